@@ -1,0 +1,20 @@
+//! Typed tables over the runtime's store, and the one committer that makes writes durable.
+//!
+//! A [`Reader`] sees only what is durable. A [`Txn`] also sees what its own [`Writer`] has submitted, so an actor takes
+//! its next turn without waiting for the disk. Each submitted batch gets the next [`Position`].
+
+mod committer;
+mod key;
+mod notice;
+mod table;
+mod txn;
+
+pub use committer::{Db, Durable, Reader, Writer};
+pub use key::{AsKey, Global, Key, Owner, Position, Seq};
+pub use notice::Notice;
+pub use table::{Rows, Stamped, Table, owners};
+pub use txn::Txn;
+pub use weft_runtime::{Direction, Snapshot};
+
+/// The version of every key and record in the store.
+pub const FORMAT: u32 = 1;

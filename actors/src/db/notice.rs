@@ -1,0 +1,17 @@
+//! What a batch tells the rest of the server once it is durable.
+
+use ruma::{OwnedRoomId, OwnedServerName, OwnedUserId};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Notice {
+    /// Something changed that the room's joined members should sync.
+    Room(OwnedRoomId),
+    /// A local user's membership changed.
+    Standing { user: OwnedUserId, room: OwnedRoomId, joined: bool },
+    /// Something changed that one user should sync, in one room or in none.
+    User { user: OwnedUserId, room: Option<OwnedRoomId> },
+    /// The server is owed something.
+    Outbox(OwnedServerName),
+    /// A PDU from the server waits to be tried again.
+    Parked(OwnedServerName),
+}

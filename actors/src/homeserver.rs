@@ -1,0 +1,107 @@
+//! One running homeserver: its actors, and what each commit sets in motion.
+
+use std::{sync::Arc, time::Duration};
+
+use ruma::{OwnedRoomId, OwnedUserId, ServerName, UserId};
+use weft_runtime::Runtime;
+
+use crate::{
+    Result,
+    config::Config,
+    db::{Db, Notice, Position, Reader},
+    federation::{Keyring, Signer},
+    link::Links,
+    metrics::Metrics,
+    outbound::Outbound,
+    room::{Env, RoomCache},
+    shell::{KeyedLock, Registry},
+    sync::Feeds,
+    user::Nonces,
+};
+
+pub type Hs = Arc<Homeserver>;
+
+pub struct Homeserver {
+    pub config: Config,
+    pub rt: Runtime,
+    pub metrics: Arc<Metrics>,
+    pub signer: Arc<Signer>,
+    pub outbound: Outbound,
+    pub(crate) db: Arc<Db>,
+    pub(crate) env: Arc<Env>,
+    pub(crate) rooms: Registry<OwnedRoomId, RoomCache>,
+    pub(crate) users: Registry<OwnedUserId, ()>,
+    /// Writers of server-wide tables that need a check before a write, one per name.
+    pub(crate) desks: Registry<&'static str, ()>,
+    pub(crate) links: Links,
+    pub(crate) keyring: Keyring,
+    pub(crate) feeds: Feeds,
+    /// Held while a room is being joined over federation.
+    pub(crate) joins: KeyedLock<OwnedRoomId>,
+    pub(crate) nonces: Nonces,
+}
+
+impl Homeserver {
+    /// Starts the actors, and resumes whatever the store says is still owed.
+    pub async fn start(config: Config, rt: Runtime) -> Result<Hs> {
+        let metrics = Arc::new(Metrics::default());
+        let signer = Arc::new(Signer::load(&config, &rt).await?);
+        let db = Arc::new(Db::open(rt.store.clone())?);
+        let idle = Duration::from_secs(config.cache.idle_seconds.max(1));
+        let hs = Arc::new(Self {
+            env: Arc::new(Env::new(signer.clone(), metrics.clone(), &config.rooms, config.cache.state_nodes)),
+            rooms: Registry::new(&rt, &db, idle),
+            users: Registry::new(&rt, &db, idle),
+            desks: Registry::new(&rt, &db, idle),
+            links: Links::new(idle),
+            keyring: Keyring::default(),
+            feeds: Feeds::new(db.reader()),
+            joins: KeyedLock::default(),
+            nonces: Nonces::default(),
+            outbound: Outbound::new(&rt, &config.federation.allow_networks),
+            config,
+            rt,
+            metrics,
+            signer,
+            db,
+        });
+        let this = hs.clone();
+        hs.rt.tasks.spawn(async move { this.db.commit_forever(|reader, notices| this.announce(reader, notices)).await });
+        let this = hs.clone();
+        hs.rt.tasks.spawn(async move {
+            loop {
+                this.rt.clock.sleep(idle).await;
+                this.feeds.drop_idle();
+                this.outbound.close_idle();
+            }
+        });
+        Links::resume(&hs)?;
+        Ok(hs)
+    }
+
+    /// Runs after each group commit, before any of its batches is acknowledged.
+    fn announce(self: &Hs, reader: Reader, notices: &[(Position, Notice)]) {
+        self.metrics.commits.inc();
+        self.feeds.apply(reader, notices);
+        for (_, notice) in notices {
+            Links::hear(self, notice);
+        }
+    }
+
+    pub fn name(&self) -> &ServerName {
+        &self.config.server_name
+    }
+
+    pub fn is_local(&self, user: &UserId) -> bool {
+        user.server_name() == self.name()
+    }
+
+    pub fn now_ms(&self) -> u64 {
+        self.rt.clock.now_ms()
+    }
+
+    /// Everything that is durable now.
+    pub(crate) fn reader(&self) -> Reader {
+        self.db.reader()
+    }
+}

@@ -1,0 +1,20 @@
+//! The homeserver: actix actors around synchronous cores, and the read side.
+//!
+//! Nothing here knows HTTP routes, RocksDB, turmoil or the real clock. `docs/architecture.md` is the map.
+
+pub mod config;
+pub mod db;
+mod error;
+pub mod federation;
+mod homeserver;
+pub mod link;
+pub mod membership;
+pub mod metrics;
+pub mod outbound;
+pub mod room;
+mod shell;
+pub mod sync;
+pub mod user;
+
+pub use error::{Error, PeerError, PeerFault, Refusal, Result};
+pub use homeserver::{Homeserver, Hs};

@@ -1,0 +1,30 @@
+//! The outside world as traits: clock, entropy, network, store and tasks.
+//!
+//! The homeserver reaches the world only through one [`Runtime`], so the daemon and the simulator run the same code.
+//! This crate knows nothing of Matrix.
+
+mod clock;
+mod entropy;
+mod network;
+#[cfg(feature = "production")]
+pub mod production;
+mod store;
+mod tasks;
+
+use std::sync::Arc;
+
+pub use clock::{Clock, TimedOut};
+pub use entropy::Entropy;
+pub use network::{Duplex, Incoming, Listener, Network, SrvRecord, Stream, TlsFiles};
+pub use store::{Batch, Direction, Op, Snapshot, Store, StoreError, Visitor};
+pub use tasks::{Job, Tasks};
+
+/// One handle to everything outside the process's own memory.
+#[derive(Clone)]
+pub struct Runtime {
+    pub clock: Arc<dyn Clock>,
+    pub entropy: Arc<dyn Entropy>,
+    pub network: Arc<dyn Network>,
+    pub store: Arc<dyn Store>,
+    pub tasks: Arc<dyn Tasks>,
+}

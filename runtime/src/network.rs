@@ -1,0 +1,58 @@
+//! Name resolution and byte streams, with TLS below the trait.
+
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+};
+
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+pub type Stream = Box<dyn Duplex>;
+
+/// The PEM files of a listener's certificate chain and private key.
+#[derive(Clone, Debug, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TlsFiles {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SrvRecord {
+    pub priority: u16,
+    pub weight: u16,
+    pub target: String,
+    pub port: u16,
+}
+
+/// An accepted connection. Its handshake is a separate future, so that a slow peer does not hold up the listener.
+pub struct Incoming {
+    pub peer: SocketAddr,
+    pub stream: BoxFuture<'static, io::Result<Stream>>,
+}
+
+#[async_trait]
+pub trait Listener: Send + Sync {
+    fn address(&self) -> io::Result<SocketAddr>;
+
+    async fn accept(&self) -> io::Result<Incoming>;
+}
+
+#[async_trait]
+pub trait Network: Send + Sync {
+    async fn resolve(&self, host: &str) -> io::Result<Vec<IpAddr>>;
+
+    /// The SRV records of `name`; none if it has none.
+    async fn resolve_srv(&self, name: &str) -> io::Result<Vec<SrvRecord>>;
+
+    /// Connects to `address`. With a `tls_name`, the peer must show a trusted certificate for that name.
+    async fn dial(&self, address: SocketAddr, tls_name: Option<&str>) -> io::Result<Stream>;
+
+    async fn listen(&self, address: SocketAddr, tls: Option<&TlsFiles>) -> io::Result<Box<dyn Listener>>;
+}

@@ -1,0 +1,39 @@
+//! The daemon's runtime: tokio, actix arbiters, rustls and RocksDB.
+
+#![expect(clippy::disallowed_methods, clippy::disallowed_types, reason = "this is where the real world is reached")]
+
+mod data_dir;
+mod network;
+mod rocks;
+mod system;
+mod threads;
+
+use std::{path::Path, sync::Arc};
+
+pub use data_dir::OpenError;
+pub use network::TcpNetwork;
+pub use rocks::RocksStore;
+pub use system::{OsEntropy, SystemClock};
+pub use threads::Threads;
+
+use crate::Runtime;
+
+pub struct Options<'a> {
+    pub data_dir: &'a Path,
+    /// The version of the records that the caller keeps in the store.
+    pub format: u32,
+    /// Roots to trust beside the system's.
+    pub ca_file: Option<&'a Path>,
+    pub cache_bytes: usize,
+}
+
+/// Opens the store and assembles a runtime on `threads`.
+pub fn open(options: &Options<'_>, threads: Arc<Threads>) -> Result<Runtime, OpenError> {
+    Ok(Runtime {
+        clock: Arc::new(SystemClock::default()),
+        entropy: Arc::new(OsEntropy),
+        network: Arc::new(TcpNetwork::new(options.ca_file)?),
+        store: Arc::new(RocksStore::open(options.data_dir, options.format, options.cache_bytes)?),
+        tasks: threads,
+    })
+}

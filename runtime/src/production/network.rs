@@ -1,0 +1,121 @@
+//! TCP with rustls, the system's resolver for addresses, and hickory for SRV records.
+
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    path::Path,
+    sync::Arc,
+};
+
+use async_trait::async_trait;
+use hickory_resolver::{TokioResolver, proto::rr::RData};
+use rustls::{
+    ClientConfig, RootCertStore, ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::OnceCell,
+};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use super::OpenError;
+use crate::{Incoming, Listener, Network, SrvRecord, Stream, TlsFiles};
+
+pub struct TcpNetwork {
+    connector: TlsConnector,
+    /// Made on first use, so that a machine without DNS can still serve.
+    resolver: OnceCell<TokioResolver>,
+}
+
+impl TcpNetwork {
+    /// Trusts the system's roots, and those in `ca_file`.
+    pub fn new(ca_file: Option<&Path>) -> Result<Self, OpenError> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        if let Some(path) = ca_file {
+            for certificate in certificates(path)? {
+                roots.add(certificate).map_err(OpenError::at(path))?;
+            }
+        }
+        let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        Ok(Self { connector: Arc::new(config).into(), resolver: OnceCell::new() })
+    }
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, OpenError> {
+    let found: Vec<CertificateDer<'static>> =
+        CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(OpenError::at(path))?;
+    if found.is_empty() { Err(OpenError::at(path)("it holds no PEM certificate")) } else { Ok(found) }
+}
+
+fn acceptor(files: &TlsFiles) -> Result<TlsAcceptor, OpenError> {
+    let chain = certificates(&files.cert)?;
+    let key = PrivateKeyDer::from_pem_file(&files.key).map_err(OpenError::at(&files.key))?;
+    let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
+    Ok(Arc::new(config.map_err(OpenError::at(&files.key))?).into())
+}
+
+#[async_trait]
+impl Network for TcpNetwork {
+    async fn resolve(&self, host: &str) -> io::Result<Vec<IpAddr>> {
+        Ok(tokio::net::lookup_host((host, 0)).await?.map(|address| address.ip()).collect())
+    }
+
+    async fn resolve_srv(&self, name: &str) -> io::Result<Vec<SrvRecord>> {
+        let resolver = self.resolver.get_or_try_init(|| async { TokioResolver::builder_tokio()?.build() }).await;
+        let lookup = match resolver.map_err(io::Error::other)?.srv_lookup(format!("{name}.")).await {
+            Ok(lookup) => lookup,
+            Err(error) if error.is_no_records_found() => return Ok(Vec::new()),
+            Err(error) => return Err(io::Error::other(error)),
+        };
+        let records = lookup.answers().iter().filter_map(|record| match &record.data {
+            RData::SRV(srv) => Some(SrvRecord {
+                priority: srv.priority,
+                weight: srv.weight,
+                target: srv.target.to_ascii().trim_end_matches('.').to_owned(),
+                port: srv.port,
+            }),
+            _ => None,
+        });
+        Ok(records.collect())
+    }
+
+    async fn dial(&self, address: SocketAddr, tls_name: Option<&str>) -> io::Result<Stream> {
+        let stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        let Some(name) = tls_name else { return Ok(Box::new(stream)) };
+        let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
+        Ok(Box::new(self.connector.connect(name, stream).await?))
+    }
+
+    async fn listen(&self, address: SocketAddr, tls: Option<&TlsFiles>) -> io::Result<Box<dyn Listener>> {
+        let tls = tls.map(acceptor).transpose().map_err(io::Error::other)?;
+        Ok(Box::new(Socket { listener: TcpListener::bind(address).await?, tls }))
+    }
+}
+
+struct Socket {
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+}
+
+#[async_trait]
+impl Listener for Socket {
+    fn address(&self) -> io::Result<SocketAddr> {
+        self.listener.local_addr()
+    }
+
+    async fn accept(&self) -> io::Result<Incoming> {
+        let (stream, peer) = self.listener.accept().await?;
+        let tls = self.tls.clone();
+        let stream = Box::pin(async move {
+            stream.set_nodelay(true)?;
+            Ok::<Stream, io::Error>(match tls {
+                Some(tls) => Box::new(tls.accept(stream).await?),
+                None => Box::new(stream),
+            })
+        });
+        Ok(Incoming { peer, stream })
+    }
+}

@@ -1,0 +1,108 @@
+//! The store on RocksDB.
+
+use std::{fs::File, path::Path, sync::Arc};
+
+use async_trait::async_trait;
+use rocksdb::{BlockBasedOptions, Cache, DB, DBCompressionType, Options, ReadOptions, WriteBatch, WriteOptions};
+
+use super::data_dir::{self, OpenError};
+use crate::{Batch, Direction, Op, Snapshot, Store, StoreError, Visitor};
+
+struct Database {
+    db: DB,
+    /// Declared after `db`, so that the folder stays locked until RocksDB has closed.
+    _lock: File,
+}
+
+pub struct RocksStore(Arc<Database>);
+
+impl RocksStore {
+    pub fn open(data_dir: &Path, format: u32, cache_bytes: usize) -> Result<Self, OpenError> {
+        let lock = data_dir::claim(data_dir, format)?;
+        let path = data_dir.join("store");
+        let db = DB::open(&options(cache_bytes), &path).map_err(OpenError::at(&path))?;
+        Ok(Self(Arc::new(Database { db, _lock: lock })))
+    }
+}
+
+fn options(cache_bytes: usize) -> Options {
+    let mut table = BlockBasedOptions::default();
+    table.set_block_cache(&Cache::new_lru_cache(cache_bytes));
+    table.set_bloom_filter(10.0, false);
+    let mut options = Options::default();
+    options.create_if_missing(true);
+    options.set_block_based_table_factory(&table);
+    options.set_compression_type(DBCompressionType::Lz4);
+    options.set_bottommost_compression_type(DBCompressionType::Zstd);
+    options.set_write_buffer_size(16 << 20);
+    options.set_keep_log_file_num(3);
+    options
+}
+
+impl From<rocksdb::Error> for StoreError {
+    fn from(error: rocksdb::Error) -> Self {
+        Self(error.into_string())
+    }
+}
+
+#[async_trait]
+impl Store for RocksStore {
+    fn snapshot(&self) -> Arc<dyn Snapshot> {
+        Arc::new(RocksSnapshot::new(self.0.clone(), |database| database.db.snapshot()))
+    }
+
+    async fn write(&self, batch: Batch) -> Result<(), StoreError> {
+        let database = self.0.clone();
+        let write = move || {
+            let mut writes = WriteBatch::default();
+            for op in batch {
+                match op {
+                    Op::Put(key, value) => writes.put(key, value),
+                    Op::Delete(key) => writes.delete(key),
+                    Op::DeleteRange(start, end) => writes.delete_range(start, end),
+                }
+            }
+            let mut options = WriteOptions::default();
+            options.set_sync(true);
+            Ok(database.db.write_opt(writes, &options)?)
+        };
+        tokio::task::spawn_blocking(write).await.map_err(|error| StoreError(error.to_string()))?
+    }
+}
+
+type Pinned<'a> = rocksdb::Snapshot<'a>;
+
+self_cell::self_cell!(
+    struct RocksSnapshot {
+        owner: Arc<Database>,
+        #[covariant]
+        dependent: Pinned,
+    }
+);
+
+impl Snapshot for RocksSnapshot {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        Ok(self.borrow_dependent().get(key)?)
+    }
+
+    fn scan(&self, start: &[u8], end: &[u8], direction: Direction, visit: Visitor<'_>) -> Result<(), StoreError> {
+        if start >= end {
+            return Ok(());
+        }
+        let mut options = ReadOptions::default();
+        options.set_iterate_lower_bound(start);
+        options.set_iterate_upper_bound(end);
+        let mut cursor = self.borrow_dependent().raw_iterator_opt(options);
+        match direction {
+            Direction::Forward => cursor.seek_to_first(),
+            Direction::Backward => cursor.seek_to_last(),
+        }
+        while cursor.item().is_some_and(|(key, value)| visit(key, value)) {
+            match direction {
+                Direction::Forward => cursor.next(),
+                Direction::Backward => cursor.prev(),
+            }
+        }
+        Ok(cursor.status()?)
+    }
+}

@@ -1,0 +1,67 @@
+//! The daemon's threads: a tokio pool for connections, and one actix arbiter per core for actors.
+
+use std::{
+    io,
+    num::NonZero,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use actix::{Arbiter, ArbiterHandle, System};
+use futures_util::future::BoxFuture;
+use tokio::{runtime, sync::Semaphore};
+
+use crate::{Job, Tasks};
+
+pub struct Threads {
+    pool: runtime::Handle,
+    arbiters: Vec<ArbiterHandle>,
+    next: AtomicUsize,
+    /// Offloaded jobs are CPU-bound, so running more of them than there are cores only costs memory.
+    cores: Arc<Semaphore>,
+}
+
+impl Threads {
+    /// Starts the threads, runs `main` on them to its end, and stops them.
+    pub fn run<T>(main: impl AsyncFnOnce(Arc<Self>) -> T) -> io::Result<T> {
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let _system = System::new();
+        let arbiters: Vec<Arbiter> = (0..cores).map(|_| Arbiter::new()).collect();
+        let pool = runtime::Builder::new_multi_thread().enable_all().build()?;
+        let threads = Self {
+            pool: pool.handle().clone(),
+            arbiters: arbiters.iter().map(Arbiter::handle).collect(),
+            next: AtomicUsize::new(0),
+            cores: Arc::new(Semaphore::new(cores)),
+        };
+        let result = pool.block_on(main(Arc::new(threads)));
+        drop(pool);
+        for arbiter in arbiters {
+            arbiter.stop();
+            arbiter.join().map_err(|_| io::Error::other("an actor thread panicked"))?;
+        }
+        Ok(result)
+    }
+}
+
+impl Tasks for Threads {
+    fn spawn_boxed(&self, task: BoxFuture<'static, ()>) {
+        self.pool.spawn(task);
+    }
+
+    fn place(&self, start: Job) {
+        let next = self.next.fetch_add(1, Ordering::Relaxed);
+        self.arbiters[next % self.arbiters.len()].spawn_fn(start);
+    }
+
+    fn offload(&self, job: Job) {
+        let cores = self.cores.clone();
+        self.pool.spawn(async move {
+            let _core = cores.acquire().await;
+            // A job that panics drops its result channel, which is how its caller finds out.
+            let _ = tokio::task::spawn_blocking(job).await;
+        });
+    }
+}

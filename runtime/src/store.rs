@@ -1,0 +1,47 @@
+//! An ordered key-value store: atomic, durable writes, and reads from snapshots.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StoreError(pub String);
+
+#[derive(Clone, Debug)]
+pub enum Op {
+    Put(Bytes, Bytes),
+    Delete(Bytes),
+    /// Deletes the keys from the first up to, but not including, the second.
+    DeleteRange(Bytes, Bytes),
+}
+
+/// Operations that take effect in order, all or none.
+pub type Batch = Vec<Op>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Forward,
+    Backward,
+}
+
+/// Receives a key and its value, and says whether to go on.
+pub type Visitor<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> bool;
+
+/// The store as it was at one moment. Reads are synchronous: a cached read costs less than a hop to another thread.
+pub trait Snapshot: Send + Sync {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError>;
+
+    /// Visits the keys from `start` up to, but not including, `end`.
+    fn scan(&self, start: &[u8], end: &[u8], direction: Direction, visit: Visitor<'_>) -> Result<(), StoreError>;
+}
+
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Holds every write that has returned `Ok`, and nothing that a crash could take back.
+    fn snapshot(&self) -> Arc<dyn Snapshot>;
+
+    /// Returns `Ok` only once the whole batch would survive a power cut.
+    async fn write(&self, batch: Batch) -> Result<(), StoreError>;
+}

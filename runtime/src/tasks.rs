@@ -1,0 +1,36 @@
+//! Where work runs.
+
+use futures_util::future::BoxFuture;
+use tokio::sync::oneshot;
+
+pub type Job = Box<dyn FnOnce() + Send>;
+
+pub trait Tasks: Send + Sync {
+    fn spawn_boxed(&self, task: BoxFuture<'static, ()>);
+
+    /// Calls `start` on a thread that can host actix actors. Successive calls spread over those threads.
+    fn place(&self, start: Job);
+
+    /// Runs `job` where it holds up neither actors nor connections.
+    fn offload(&self, job: Job);
+}
+
+impl dyn Tasks {
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.spawn_boxed(Box::pin(task));
+    }
+
+    /// Runs `task` to its end even if the caller stops waiting. `None` means that it panicked or the runtime stopped.
+    pub async fn detached<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> Option<T> {
+        let (sender, receiver) = oneshot::channel();
+        self.spawn(async move { drop(sender.send(task.await)) });
+        receiver.await.ok()
+    }
+
+    /// The result of CPU-heavy `work`. `None` means that it panicked or the runtime stopped.
+    pub async fn blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+        let (sender, receiver) = oneshot::channel();
+        self.offload(Box::new(move || drop(sender.send(work()))));
+        receiver.await.ok()
+    }
+}
