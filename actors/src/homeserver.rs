@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use ruma::{OwnedRoomId, OwnedUserId, ServerName, UserId};
+use ruma::{OwnedRoomId, OwnedServerName, OwnedUserId, ServerName, UserId};
 use weft_runtime::Runtime;
 
 use crate::{
@@ -21,6 +21,10 @@ use crate::{
 
 pub type Hs = Arc<Homeserver>;
 
+/// The name of a writer of server-wide tables.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Desk(pub &'static str);
+
 pub struct Homeserver {
     pub config: Config,
     pub rt: Runtime,
@@ -32,12 +36,14 @@ pub struct Homeserver {
     pub(crate) rooms: Registry<OwnedRoomId, RoomCache>,
     pub(crate) users: Registry<OwnedUserId, ()>,
     /// Writers of server-wide tables that need a check before a write, one per name.
-    pub(crate) desks: Registry<&'static str, ()>,
+    pub(crate) desks: Registry<Desk, ()>,
     pub(crate) links: Links,
     pub(crate) keyring: Keyring,
     pub(crate) feeds: Feeds,
     /// Held while a room is being joined over federation.
     pub(crate) joins: KeyedLock<OwnedRoomId>,
+    /// Held while a server's transaction is being taken in.
+    pub(crate) transactions: KeyedLock<OwnedServerName>,
     pub(crate) nonces: Nonces,
 }
 
@@ -57,6 +63,7 @@ impl Homeserver {
             keyring: Keyring::default(),
             feeds: Feeds::new(db.reader()),
             joins: KeyedLock::default(),
+            transactions: KeyedLock::default(),
             nonces: Nonces::default(),
             outbound: Outbound::new(&rt, &config.federation.allow_networks),
             config,
@@ -66,7 +73,9 @@ impl Homeserver {
             db,
         });
         let this = hs.clone();
-        hs.rt.tasks.spawn(async move { this.db.commit_forever(|reader, notices| this.announce(reader, notices)).await });
+        hs.rt
+            .tasks
+            .spawn(async move { this.db.commit_forever(|reader, notices| this.announce(reader, notices)).await });
         let this = hs.clone();
         hs.rt.tasks.spawn(async move {
             loop {

@@ -4,7 +4,9 @@
 
 use std::{collections::BTreeMap, fmt::Display, mem, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use actix::{Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, SpawnHandle, WrapFuture};
+use actix::{
+    Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, SpawnHandle, WrapFuture,
+};
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use parking_lot::Mutex;

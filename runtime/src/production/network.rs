@@ -38,9 +38,17 @@ impl TcpNetwork {
                 roots.add(certificate).map_err(OpenError::at(path))?;
             }
         }
-        let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let config = builder.expect(VERSIONS).with_root_certificates(roots).with_no_client_auth();
         Ok(Self { connector: Arc::new(config).into(), resolver: OnceCell::new() })
     }
+}
+
+const VERSIONS: &str = "ring supports the default versions of TLS";
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with no further tools")]
+fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, OpenError> {
@@ -52,7 +60,8 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, OpenError> 
 fn acceptor(files: &TlsFiles) -> Result<TlsAcceptor, OpenError> {
     let chain = certificates(&files.cert)?;
     let key = PrivateKeyDer::from_pem_file(&files.key).map_err(OpenError::at(&files.key))?;
-    let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
+    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    let config = builder.expect(VERSIONS).with_no_client_auth().with_single_cert(chain, key);
     Ok(Arc::new(config.map_err(OpenError::at(&files.key))?).into())
 }
 

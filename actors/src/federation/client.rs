@@ -1,0 +1,71 @@
+//! Requests to other servers, as ruma's types.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderValue, Response, header};
+use ruma::{
+    ServerName,
+    api::{
+        IncomingResponseExt, OutgoingRequest, OutgoingRequestExt,
+        auth_scheme::{AuthScheme, NoAuthentication},
+        federation::authentication::{ServerSignatures, XMatrixSigningInput},
+        path_builder::SinglePath,
+    },
+};
+use serde_json::{Map, Value};
+
+use super::discovery::discover;
+use crate::{Error, Homeserver, PeerFault, Refusal, Result, outbound::Limits};
+
+const USUAL: Limits = Limits { time: Duration::from_secs(30), bytes: 16 << 20 };
+/// For answers that hold a room's whole state.
+const WHOLE_ROOM: Limits = Limits { time: Duration::from_secs(120), bytes: 256 << 20 };
+
+/// How a server-to-server request proves who sent it.
+pub(crate) trait Credentials: AuthScheme {
+    fn of<'a>(hs: &'a Homeserver, destination: &ServerName) -> Self::Input<'a>;
+}
+
+impl Credentials for NoAuthentication {
+    fn of(_: &Homeserver, _: &ServerName) {}
+}
+
+impl Credentials for ServerSignatures {
+    fn of<'a>(hs: &'a Homeserver, destination: &ServerName) -> XMatrixSigningInput<'a> {
+        XMatrixSigningInput::new(hs.name().to_owned(), destination.to_owned(), hs.signer.pair())
+    }
+}
+
+pub(crate) async fn request<R>(hs: &Homeserver, server: &ServerName, request: R) -> Result<R::IncomingResponse>
+where
+    R: OutgoingRequest<Authentication: Credentials, PathBuilder = SinglePath>,
+{
+    let request = request.try_into_http_request::<Vec<u8>>("", R::Authentication::of(hs, server), ());
+    let (parts, body) = exchange(hs, server, request.map_err(Error::bad_json)?).await?.into_parts();
+    let response = R::IncomingResponse::try_from_http_response(Response::from_parts(parts, &body[..]));
+    response.map_err(|error| Error::bad_answer(server, error))
+}
+
+async fn exchange(
+    hs: &Homeserver,
+    server: &ServerName,
+    mut request: http::Request<Vec<u8>>,
+) -> Result<Response<Bytes>> {
+    let route = discover(server);
+    let whole_room = ["send_join", "state", "state_ids"].map(Some).contains(&request.uri().path().split('/').nth(4));
+    let headers = request.headers_mut();
+    headers.insert(header::HOST, route.authority.try_into().map_err(Error::invalid_param)?);
+    headers.insert(header::USER_AGENT, HeaderValue::from_static(concat!("Weft/", env!("CARGO_PKG_VERSION"))));
+    let response =
+        hs.outbound.send(&route.target, request.map(Bytes::from), if whole_room { WHOLE_ROOM } else { USUAL }).await;
+    let response = response.map_err(|cause| PeerFault::Unreachable(cause).of(server))?;
+    if response.status().is_success() {
+        return Ok(response);
+    }
+    let mut details: Map<String, Value> = serde_json::from_slice(response.body()).unwrap_or_default();
+    let mut text = |name: &str| details.remove(name).and_then(|value| value.as_str().map(str::to_owned));
+    let code = text("errcode").as_deref().unwrap_or("M_UNKNOWN").into();
+    let message = text("error").unwrap_or_default();
+    Err(PeerFault::Refused(Refusal { status: response.status(), code, message, details }).of(server))
+}

@@ -1,0 +1,32 @@
+//! EDUs from other servers, each handed to the part that owns its kind.
+
+use ruma::ServerName;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::{Hs, Result};
+
+#[derive(Deserialize)]
+struct Edu<'a> {
+    edu_type: String,
+    #[serde(borrow)]
+    content: &'a RawValue,
+}
+
+/// Fails only if sending the transaction again could help. An EDU that is malformed or refused is dropped.
+pub(super) async fn receive(hs: &Hs, origin: &ServerName, json: &RawValue) -> Result<()> {
+    let Ok(Edu { edu_type, content }) = serde_json::from_str(json.get()) else { return Ok(()) };
+    match dispatch(hs, origin, &edu_type, content).await {
+        Err(error) if error.is_transient() => return Err(error),
+        Err(error) => {
+            hs.metrics.note(&error);
+            tracing::debug!(%origin, edu_type, %error, "dropped an EDU");
+        }
+        Ok(()) => {}
+    }
+    Ok(())
+}
+
+async fn dispatch(_hs: &Hs, _origin: &ServerName, kind: &str, _content: &RawValue) -> Result<()> {
+    Err(crate::Error::bad_json(format!("{kind} is not a known kind of EDU")))
+}

@@ -1,0 +1,162 @@
+//! Fetching what a pushed event needs before it can be judged: its parents, its auth events, or the state at a gap.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ruma::{
+    EventId, OwnedEventId, RoomId, ServerName, UInt,
+    api::federation::{
+        authorization::get_event_authorization,
+        event::{get_event, get_missing_events, get_room_state, get_room_state_ids},
+    },
+    room_version_rules::RoomVersionRules,
+};
+use serde_json::value::RawValue;
+
+use super::{request, verify_all};
+use crate::{
+    Error, Hs, Result,
+    room::{Pdu, Receipt, ServerView, sort_topologically},
+};
+
+const EVENTS_PER_ROUND: u32 = 50;
+/// Synapse sends at most this many events in a round, so a shorter answer is a complete one.
+const FULL_ANSWER: usize = 20;
+const MAX_ROUNDS: usize = 10;
+/// With more events than this to fetch one by one, the whole state is cheaper.
+const MAX_SINGLE_FETCHES: usize = 50;
+/// How many states one pushed event can make us fetch.
+const MAX_ANCHORS: usize = 20;
+
+pub(super) struct Fetcher<'a> {
+    pub hs: &'a Hs,
+    pub origin: &'a ServerName,
+    pub room: &'a RoomId,
+    pub rules: RoomVersionRules,
+}
+
+impl Fetcher<'_> {
+    /// Gets the history of `pushed` from its sender, then takes it in.
+    pub async fn complete(&self, pushed: &Pdu) -> Result<()> {
+        let mut anchors = MAX_ANCHORS;
+        for pdu in self.missing_events(pushed).await? {
+            match self.take(&pdu, &mut anchors).await {
+                Err(error) if error.is_transient() => return Err(error),
+                Err(error) => self.hs.metrics.note(&error),
+                Ok(()) => {}
+            }
+        }
+        // A server that may say what the state before its own new event is may say anything, so this gets no anchors.
+        self.take(pushed, &mut 0).await
+    }
+
+    fn view(&self) -> Result<ServerView<'_>> {
+        ServerView::own(self.hs, self.room)?.ok_or_else(|| Error::not_found("The room is gone."))
+    }
+
+    async fn verified(&self, events: Vec<Box<RawValue>>) -> Result<Vec<Pdu>> {
+        let (pdus, transient) = verify_all(self.hs, self.room, events, &self.rules).await;
+        transient.map_or(Ok(pdus), Err)
+    }
+
+    async fn missing_events(&self, pushed: &Pdu) -> Result<Vec<Pdu>> {
+        let mut found: BTreeMap<OwnedEventId, Pdu> = BTreeMap::new();
+        for _ in 0..MAX_ROUNDS {
+            let view = self.view()?;
+            let mut latest = Vec::new();
+            for pdu in found.values().chain([pushed]) {
+                for parent in &pdu.prev_events {
+                    if !found.contains_key(parent) && !view.has_placed(parent)? && latest.last() != Some(&pdu.id) {
+                        latest.push(pdu.id.clone());
+                    }
+                }
+            }
+            if latest.is_empty() {
+                break;
+            }
+            let mut ask = get_missing_events::v1::Request::new(self.room.to_owned(), view.extremities(), latest);
+            ask.limit = UInt::from(EVENTS_PER_ROUND);
+            let mut events = request(self.hs, self.origin, ask).await?.events;
+            events.truncate(EVENTS_PER_ROUND as usize);
+            let (answered, before) = (events.len(), found.len());
+            for pdu in self.verified(events).await? {
+                if !view.has_placed(&pdu.id)? {
+                    found.insert(pdu.id.clone(), pdu);
+                }
+            }
+            if answered < FULL_ANSWER || found.len() == before {
+                break;
+            }
+        }
+        Ok(sort_topologically(found.into_values().collect()))
+    }
+
+    async fn take(&self, pdu: &Pdu, anchors: &mut usize) -> Result<()> {
+        let mut receipt = self.offer(pdu).await?;
+        if let Receipt::MissingParents(parents) = &receipt
+            && let Some(left) = anchors.checked_sub(parents.len())
+        {
+            *anchors = left;
+            for parent in parents {
+                self.anchor(parent).await?;
+            }
+            receipt = self.offer(pdu).await?;
+        }
+        if let Receipt::MissingAuth(_) = receipt {
+            self.auth_chain(&pdu.id).await?;
+            receipt = self.offer(pdu).await?;
+        }
+        match receipt {
+            Receipt::MissingParents(ids) | Receipt::MissingAuth(ids) => {
+                Err(Error::forbidden(format!("Your server does not give the events that this one cites: {ids:?}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn offer(&self, pdu: &Pdu) -> Result<Receipt> {
+        let pdu = pdu.clone();
+        self.hs.room(self.room, move |room| room.receive(&pdu)).await
+    }
+
+    async fn auth_chain(&self, id: &EventId) -> Result<()> {
+        let ask = get_event_authorization::v1::Request::new(self.room.to_owned(), id.to_owned());
+        let chain = self.verified(request(self.hs, self.origin, ask).await?.auth_chain).await?;
+        self.hs.room(self.room, move |room| room.add_outliers(chain)).await
+    }
+
+    /// Fetches the event `id` and the state before it.
+    async fn anchor(&self, id: &EventId) -> Result<()> {
+        let (id, room) = (id.to_owned(), self.room.to_owned());
+        let ids = request(self.hs, self.origin, get_room_state_ids::v1::Request::new(id.clone(), room.clone())).await?;
+        let view = self.view()?;
+        let mut missing = BTreeSet::new();
+        for cited in ids.pdu_ids.iter().chain(&ids.auth_chain_ids) {
+            missing.extend((!view.has(cited)?).then(|| cited.clone()));
+        }
+        let mut events = Vec::new();
+        if missing.len() > MAX_SINGLE_FETCHES {
+            let all = request(self.hs, self.origin, get_room_state::v1::Request::new(id.clone(), room)).await?;
+            events.extend(all.auth_chain.into_iter().chain(all.pdus));
+            missing.clear();
+        }
+        missing.extend((!view.has(&id)?).then(|| id.clone()));
+        for wanted in missing {
+            match request(self.hs, self.origin, get_event::v1::Request::new(wanted)).await {
+                Ok(answer) => events.push(answer.pdu),
+                Err(error) if error.is_transient() => return Err(error),
+                Err(error) => tracing::debug!(%error, "an event of the state can't be had"),
+            }
+        }
+        let pdus = self.verified(events).await?;
+        let own = pdus.iter().find(|pdu| pdu.id == id).cloned();
+        self.hs.room(self.room, move |room| room.add_outliers(pdus)).await?;
+        if !self.view()?.has(&id)? {
+            self.auth_chain(&id).await?;
+        }
+        let anchored = self.hs.room(self.room, move |room| {
+            room.add_outliers(own.into_iter().collect())?;
+            room.anchor(&id, &ids.pdu_ids)
+        });
+        anchored.await
+    }
+}

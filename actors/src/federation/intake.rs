@@ -1,0 +1,101 @@
+//! Transactions from other servers. A PDU is on disk, in its room or parked, before the transaction is answered.
+
+use std::collections::BTreeMap;
+
+use ruma::{OwnedEventId, OwnedRoomId, OwnedServerName, RoomId, ServerName};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{edu, fetch::Fetcher, verify_pdu};
+use crate::{
+    Error, Hs, Result, link, membership,
+    room::{Pdu, Receipt, ServerView, Unverified, version},
+};
+
+const MAX_PDUS: usize = 50;
+const MAX_EDUS: usize = 100;
+
+/// Takes in a transaction, and says why each PDU that was not taken was not.
+pub async fn receive_transaction(
+    hs: &Hs,
+    origin: OwnedServerName,
+    pdus: Vec<Box<RawValue>>,
+    edus: Vec<Box<RawValue>>,
+) -> Result<BTreeMap<OwnedEventId, Result<(), String>>> {
+    if pdus.len() > MAX_PDUS || edus.len() > MAX_EDUS {
+        return Err(Error::bad_json(format!("A transaction may hold {MAX_PDUS} PDUs and {MAX_EDUS} EDUs.")));
+    }
+    #[derive(Deserialize)]
+    struct InRoom {
+        room_id: OwnedRoomId,
+    }
+    let mut rooms: BTreeMap<OwnedRoomId, Vec<Box<RawValue>>> = BTreeMap::new();
+    for pdu in pdus {
+        if let Ok(InRoom { room_id }) = serde_json::from_str(pdu.get()) {
+            rooms.entry(room_id).or_default().push(pdu);
+        }
+    }
+    // The work outlives a sender that gives up waiting, so that its retry finds it done.
+    let this = hs.clone();
+    let work = hs.rt.tasks.detached(async move {
+        let _one_at_a_time = this.transactions.lock(origin.clone()).await;
+        let mut results = BTreeMap::new();
+        for (room, pdus) in rooms {
+            for (pdu, outcome) in take_in(&this, &origin, &room, pdus).await? {
+                let outcome = match outcome {
+                    Err(error) if error.is_transient() => Ok(link::park(&this, &origin, &pdu).await?),
+                    outcome => outcome.inspect_err(|error| this.metrics.note(error)),
+                };
+                results.insert(pdu.id, outcome.map_err(|error| error.to_string()));
+            }
+        }
+        for edu in edus {
+            edu::receive(&this, &origin, &edu).await?;
+        }
+        Ok(results)
+    });
+    work.await.ok_or_else(|| Error::invariant("taking in a transaction panicked"))?
+}
+
+/// Takes in PDUs that `origin` pushed for one room. Those that are malformed have no ID, and get no outcome.
+pub(crate) async fn take_in(
+    hs: &Hs,
+    origin: &ServerName,
+    room: &RoomId,
+    pdus: Vec<Box<RawValue>>,
+) -> Result<Vec<(Pdu, Result<()>)>> {
+    // A resident server starts sending as soon as it has our join, which may be before we have its answer.
+    drop(hs.joins.lock(room.to_owned()).await);
+    let view = ServerView::own(hs, room)?.map(|view| (version::rules(view.version()), view.is_resident()));
+    if view.as_ref().is_none_or(|(_, resident)| !resident) {
+        for json in &pdus {
+            membership::hear_from_outside(hs, room, json).await?;
+        }
+    }
+    let Some((rules, _)) = view else { return Ok(Vec::new()) };
+    let rules = rules?;
+
+    let (mut outcomes, mut verified) = (Vec::new(), Vec::new());
+    for event in pdus.iter().filter_map(|json| Unverified::parse(json, &rules).ok()) {
+        let claims = event.claims().clone();
+        match verify_pdu(hs, event, &rules).await {
+            Ok(pdu) => verified.push(pdu),
+            Err(error) => outcomes.push((claims, Err(error))),
+        }
+    }
+    let receipts = hs.room(room, move |room| {
+        verified.into_iter().map(|pdu| Ok((room.receive(&pdu)?, pdu))).collect::<Result<Vec<_>>>()
+    });
+    let fetcher = Fetcher { hs, origin, room, rules };
+    let mut outage: Option<Error> = None;
+    for (receipt, pdu) in receipts.await? {
+        let outcome = match (receipt, &outage) {
+            (Receipt::MissingParents(_) | Receipt::MissingAuth(_), Some(outage)) => Err(outage.clone()),
+            (Receipt::MissingParents(_) | Receipt::MissingAuth(_), None) => fetcher.complete(&pdu).await,
+            _ => Ok(()),
+        };
+        outage = outage.or(outcome.clone().err().filter(Error::is_transient));
+        outcomes.push((pdu, outcome));
+    }
+    Ok(outcomes)
+}

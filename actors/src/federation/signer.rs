@@ -1,0 +1,110 @@
+//! This server's signing key.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use ruma::{
+    CanonicalJsonObject, OwnedServerName, ServerName,
+    room_version_rules::RoomVersionRules,
+    serde::{Base64, base64::Standard},
+    signatures::{Ed25519KeyPair, hash_and_sign_event, sign_event, sign_json},
+};
+use serde_json::json;
+use weft_runtime::{Op, Runtime};
+
+use crate::{Error, Result, config::Config, room::Pdu};
+
+const STORED_KEY: &[u8] = b"\0signing_key";
+/// What turns an Ed25519 seed into a PKCS #8 document (RFC 8410).
+const PKCS8_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
+/// How long peers may rely on our published key without asking again.
+const VALIDITY: Duration = Duration::from_secs(24 * 3600);
+
+pub struct Signer {
+    name: OwnedServerName,
+    pair: Ed25519KeyPair,
+}
+
+impl Signer {
+    pub fn new(name: OwnedServerName, version: &str, seed: &[u8; 32]) -> Result<Self> {
+        let pair = Ed25519KeyPair::from_der(&[PKCS8_PREFIX, seed].concat(), version.to_owned());
+        Ok(Self { name, pair: pair.map_err(Error::invalid_param)? })
+    }
+
+    /// Reads a key in Synapse's form: `ed25519 VERSION SEED`.
+    pub fn parse(name: OwnedServerName, line: &str) -> Result<Self> {
+        if let ["ed25519", version, seed] = line.split_whitespace().collect::<Vec<_>>()[..]
+            && version.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+            && let Ok(seed) = Base64::<Standard>::parse(seed)
+            && let Ok(seed) = seed.as_bytes().try_into()
+        {
+            return Self::new(name, version, seed);
+        }
+        Err(Error::invalid_param("a signing key is `ed25519 VERSION SEED`, with a 32-byte seed in base64"))
+    }
+
+    /// The configured key, or else the store's, which is made on first start.
+    pub async fn load(config: &Config, rt: &Runtime) -> Result<Self> {
+        let name = config.server_name.clone();
+        if let Some(line) = &config.signing_key {
+            return Self::parse(name, line);
+        }
+        if let Some(line) = rt.store.snapshot().get(STORED_KEY)? {
+            return Self::parse(name, str::from_utf8(&line).map_err(Error::invariant)?);
+        }
+        let seed = Base64::<Standard, _>::new(rt.entropy.bytes::<32>());
+        let line = format!("ed25519 {} {seed}", rt.entropy.token(6));
+        rt.store.write(vec![Op::Put(Bytes::from_static(STORED_KEY), line.clone().into())]).await?;
+        Self::parse(name, &line)
+    }
+
+    pub fn name(&self) -> &ServerName {
+        &self.name
+    }
+
+    pub fn pair(&self) -> &Ed25519KeyPair {
+        &self.pair
+    }
+
+    pub fn key_id(&self) -> String {
+        format!("ed25519:{}", self.pair.version())
+    }
+
+    pub fn public_key(&self) -> Base64 {
+        Base64::new(self.pair.public_key().to_vec())
+    }
+
+    pub fn sign_json(&self, object: &mut CanonicalJsonObject) -> Result<()> {
+        sign_json(self.name.as_str(), &self.pair, object).map_err(Error::bad_json)
+    }
+
+    pub fn sign_new_event(&self, mut object: CanonicalJsonObject, rules: &RoomVersionRules) -> Result<Pdu> {
+        hash_and_sign_event(self.name.as_str(), &self.pair, &mut object, &rules.redaction).map_err(
+            |error| match error {
+                ruma::signatures::JsonError::PduTooLarge => Error::too_large("An event may have 65,536 bytes."),
+                error => Error::bad_json(error),
+            },
+        )?;
+        Pdu::trusting(&object, rules)
+    }
+
+    /// Adds our signature to another server's event. The caller has checked what it says.
+    pub fn countersign(&self, pdu: &Pdu, rules: &RoomVersionRules) -> Result<Pdu> {
+        let mut object = pdu.object()?;
+        sign_event(self.name.as_str(), &self.pair, &mut object, &rules.redaction).map_err(Error::bad_json)?;
+        Pdu::trusting(&object, rules)
+    }
+
+    /// The signed answer to `/_matrix/key/v2/server`.
+    pub fn published(&self, now_ms: u64) -> Result<CanonicalJsonObject> {
+        let keys = json!({
+            "server_name": self.name,
+            "verify_keys": {self.key_id(): {"key": self.public_key()}},
+            "old_verify_keys": {},
+            "valid_until_ts": now_ms + VALIDITY.as_secs() * 1000,
+        });
+        let mut keys = serde_json::from_value(keys).map_err(Error::invariant)?;
+        self.sign_json(&mut keys)?;
+        Ok(keys)
+    }
+}

@@ -1,0 +1,58 @@
+//! Links: one actor per remote server, which delivers what that server is owed.
+//!
+//! What is owed is appended to the server's outbox in the batch that gives rise to it, and is deleted only once the
+//! server has acknowledged it. A link holds one transaction in memory, so a dead peer costs disk alone.
+
+mod outbox;
+mod parked;
+
+use std::time::Duration;
+
+use ruma::{OwnedServerName, ServerName};
+
+pub use self::outbox::owe_edu;
+pub(crate) use self::{outbox::owe_pdu, parked::park};
+use crate::{
+    Hs, Result,
+    db::{Notice, owners},
+    shell::Pumps,
+};
+
+pub struct Links {
+    senders: Pumps<outbox::Sender>,
+    retriers: Pumps<parked::Retrier>,
+}
+
+impl Links {
+    pub(crate) fn new(idle: Duration) -> Self {
+        Self { senders: Pumps::new(idle), retriers: Pumps::new(idle) }
+    }
+
+    /// Starts the links that had work when the server last stopped.
+    pub(crate) fn resume(hs: &Hs) -> Result<()> {
+        let reader = hs.reader();
+        for server in owners::<ServerName>(&reader)?.into_iter().filter_map(|name| OwnedServerName::try_from(name).ok())
+        {
+            if outbox::OUTBOX.of(&server).first(&reader, ..)?.is_some() {
+                hs.links.senders.wake(hs, &server);
+            }
+            if parked::PARKED.of(&server).first(&reader, ..)?.is_some() {
+                hs.links.retriers.wake(hs, &server);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn hear(hs: &Hs, notice: &Notice) {
+        match notice {
+            Notice::Outbox(server) => hs.links.senders.wake(hs, server),
+            Notice::Parked(server) => hs.links.retriers.wake(hs, server),
+            _ => {}
+        }
+    }
+
+    /// A request from `server` shows that it is up, so its link stops backing off.
+    pub(crate) fn heard_from(hs: &Hs, server: &OwnedServerName) {
+        hs.links.senders.nudge(server);
+    }
+}

@@ -1,0 +1,116 @@
+//! A server's outbox, and the transactions that empty it.
+
+use std::ops::ControlFlow;
+
+use async_trait::async_trait;
+use ruma::{
+    MilliSecondsSinceUnixEpoch, OwnedRoomId, OwnedServerName, RoomId, ServerName, UInt,
+    api::federation::transactions::send_transaction_message::v1::Request, serde::Raw,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{json, value::RawValue};
+
+use crate::{
+    Error, Hs, Result,
+    db::{Direction, Notice, Seq, Table, Txn},
+    federation::request,
+    room::{EventNo, ServerView},
+    shell::{Progress, Work},
+};
+
+pub(super) const OUTBOX: Table<ServerName, Seq, Owed> = Table::new("outbox");
+const MAX_PDUS: usize = 50;
+const MAX_EDUS: usize = 100;
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Owed {
+    Pdu(OwnedRoomId, EventNo),
+    Edu(String),
+}
+
+pub(crate) fn owe_pdu(txn: &mut Txn, server: &ServerName, room: &RoomId, event: EventNo) {
+    owe(txn, server, &Owed::Pdu(room.to_owned(), event));
+}
+
+pub fn owe_edu(txn: &mut Txn, server: &ServerName, kind: &str, content: impl Serialize) {
+    owe(txn, server, &Owed::Edu(json!({"edu_type": kind, "content": content}).to_string()));
+}
+
+fn owe(txn: &mut Txn, server: &ServerName, owed: &Owed) {
+    OUTBOX.of(server).append(txn, owed);
+    txn.notify(Notice::Outbox(server.to_owned()));
+}
+
+pub(super) struct Sender {
+    server: OwnedServerName,
+    /// The transaction being tried, and the rows that it carries. A retry sends it unchanged.
+    in_flight: Option<(Request, Vec<Seq>)>,
+    /// The most rows for a transaction. It shrinks to find a row that the peer refuses.
+    rows: usize,
+    /// Everything up to here is delivered. Starting after it skips the store's tombstones.
+    delivered: Seq,
+}
+
+impl Sender {
+    fn next_transaction(&self, hs: &Hs) -> Result<Option<(Request, Vec<Seq>)>> {
+        // Random, so that no ID is used again even after a restore from backup.
+        let id = hs.rt.entropy.token(20).into();
+        let now = MilliSecondsSinceUnixEpoch(UInt::new_saturating(hs.now_ms()));
+        let (mut transaction, mut rows) = (Request::new(id, hs.name().to_owned(), now), Vec::new());
+        OUTBOX.of(&self.server).scan(&hs.reader(), self.delivered.., Direction::Forward, |row, owed| {
+            match owed {
+                Owed::Pdu(room, event) => {
+                    transaction.pdus.extend(ServerView::own(hs, &room)?.map(|view| view.owed(event)).transpose()?);
+                }
+                Owed::Edu(json) => {
+                    transaction.edus.push(Raw::from_json(RawValue::from_string(json).map_err(Error::invariant)?))
+                }
+            }
+            rows.push(row);
+            let full =
+                transaction.pdus.len() == MAX_PDUS || transaction.edus.len() == MAX_EDUS || rows.len() == self.rows;
+            Ok(if full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        })?;
+        Ok((!rows.is_empty()).then_some((transaction, rows)))
+    }
+}
+
+/// Whether the fault lies with what a transaction holds, so that sending it again would not help.
+fn is_poisoned(error: &Error) -> bool {
+    matches!(error, Error::Refused(_))
+        || error.peer_refusal().is_some_and(|refusal| matches!(refusal.status.as_u16(), 400 | 413))
+}
+
+#[async_trait]
+impl Work for Sender {
+    type Key = OwnedServerName;
+
+    fn new(server: OwnedServerName) -> Self {
+        Self { server, in_flight: None, rows: usize::MAX, delivered: Seq::default() }
+    }
+
+    async fn step(&mut self, hs: &Hs) -> Result<Progress> {
+        if self.in_flight.is_none() {
+            self.in_flight = self.next_transaction(hs)?;
+        }
+        let Some((transaction, rows)) = self.in_flight.clone() else { return Ok(Progress::Idle) };
+        match request(hs, &self.server, transaction).await {
+            Ok(_) => self.rows = self.rows.saturating_mul(2),
+            Err(error) if !is_poisoned(&error) => return Err(error),
+            Err(_) if rows.len() > 1 => {
+                (self.in_flight, self.rows) = (None, rows.len() / 2);
+                return Ok(Progress::More);
+            }
+            Err(error) => tracing::warn!(to = %self.server, %error, "dropped an item that the server refuses"),
+        }
+        let outbox = OUTBOX.of(&self.server);
+        let deleted = hs.db.write(|txn| {
+            rows.iter().for_each(|row| outbox.delete(txn, row));
+            Ok(())
+        });
+        deleted.await?;
+        self.delivered = rows.last().copied().unwrap_or(self.delivered);
+        self.in_flight = None;
+        Ok(Progress::More)
+    }
+}

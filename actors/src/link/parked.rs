@@ -1,0 +1,80 @@
+//! PDUs that were acknowledged but could not be judged yet, because a key or a parent could not be fetched.
+//!
+//! Failing the transaction instead would let one unreachable third server block everything that the sender owes us.
+
+use async_trait::async_trait;
+use ruma::{OwnedRoomId, OwnedServerName, ServerName};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::{
+    Error, Hs, Result,
+    db::{Direction, Notice, Seq, Table},
+    federation::take_in,
+    room::Pdu,
+    shell::{Progress, Work},
+};
+
+pub(super) const PARKED: Table<ServerName, Seq, Parked> = Table::new("parked");
+/// Past this many from one server, its transactions are refused until some clear.
+const MAX_PARKED: usize = 1000;
+const EXPIRY_MS: u64 = 24 * 3600 * 1000;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Parked {
+    room: OwnedRoomId,
+    json: String,
+    since_ms: u64,
+}
+
+pub(crate) async fn park(hs: &Hs, origin: &ServerName, pdu: &Pdu) -> Result<()> {
+    let parked = Parked { room: pdu.room.clone(), json: pdu.json.get().to_owned(), since_ms: hs.now_ms() };
+    let write = hs.db.write(|txn| {
+        if PARKED.of(origin).range(txn, .., Direction::Forward, MAX_PARKED)?.len() == MAX_PARKED {
+            return Err(Error::busy("Too many of your events wait for keys or history."));
+        }
+        PARKED.of(origin).append(txn, &parked);
+        txn.notify(Notice::Parked(origin.to_owned()));
+        Ok(())
+    });
+    write.await
+}
+
+pub(super) struct Retrier(OwnedServerName);
+
+#[async_trait]
+impl Work for Retrier {
+    type Key = OwnedServerName;
+
+    fn new(origin: OwnedServerName) -> Self {
+        Self(origin)
+    }
+
+    /// Tries each room's events in order, up to the first that still can't be judged.
+    async fn step(&mut self, hs: &Hs) -> Result<Progress> {
+        let rows = PARKED.of(&self.0);
+        let (mut stuck, mut failure) = (Vec::new(), None);
+        for (row, Parked { room, json, since_ms }) in rows.all(&hs.reader())? {
+            if stuck.contains(&room) {
+                continue;
+            }
+            let json = RawValue::from_string(json).map_err(Error::invariant)?;
+            let outcome = take_in(hs, &self.0, &room, vec![json]).await?.pop().map(|(_, outcome)| outcome);
+            match outcome {
+                Some(Err(error)) if error.is_transient() && hs.now_ms() < since_ms + EXPIRY_MS => {
+                    stuck.push(room);
+                    failure = Some(error);
+                    continue;
+                }
+                Some(Err(error)) => hs.metrics.note(&error),
+                _ => {}
+            }
+            let deleted = hs.db.write(|txn| {
+                rows.delete(txn, row);
+                Ok(())
+            });
+            deleted.await?;
+        }
+        failure.map_or(Ok(Progress::Idle), Err)
+    }
+}

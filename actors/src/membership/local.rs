@@ -1,0 +1,144 @@
+//! What local users ask for: to join, leave, invite, kick, ban and unban.
+
+use std::ops::ControlFlow;
+
+use ruma::{
+    OwnedEventId, OwnedServerName, RoomId, UserId,
+    api::federation::membership::{RawStrippedState, create_invite},
+};
+use serde_json::Value;
+
+use super::remote::{self, AUTHORISER};
+use crate::{
+    Error, Hs, Result,
+    federation::{request, verify_pdu},
+    room::{Draft, MEMBER, Membership, ServerView, Unverified, send_event, standing},
+};
+
+/// A membership event. `extra` is an object with the rest of its content, in which nulls are left out.
+pub fn draft(_hs: &Hs, sender: &UserId, target: &UserId, membership: Membership, extra: Value) -> Result<Draft> {
+    let Value::Object(mut content) = extra else { return Err(Error::bad_json("The content must be an object.")) };
+    content.retain(|_, value| !value.is_null());
+    content.insert("membership".to_owned(), serde_json::json!(membership));
+    Draft::new(sender, MEMBER, Some(target.as_str()), content)
+}
+
+pub async fn join(hs: &Hs, user: &UserId, room: &RoomId, via: Vec<OwnedServerName>, extra: Value) -> Result<()> {
+    let draft = draft(hs, user, user, Membership::Join, extra)?;
+    let resident = || -> Result<bool> { Ok(ServerView::own(hs, room)?.is_some_and(|view| view.is_resident())) };
+    // An invite that the room has not brought us yet is known only to the inviter's server.
+    let invited_outside = standing(&hs.reader(), user, room)?
+        .is_some_and(|standing| standing.value.is_outside() && standing.value.membership == Membership::Invite);
+    if resident()? && !invited_outside {
+        return send_event(hs, room, draft, None).await.map(drop);
+    }
+    let joining = hs.joins.lock(room.to_owned()).await;
+    if resident()? {
+        match send_event(hs, room, draft.clone(), None).await {
+            Err(Error::Refused(_)) if invited_outside => {}
+            outcome => return outcome.map(drop),
+        }
+    }
+    // Once a resident server has the join, we must store it too, whether or not the client still waits.
+    let (this, room) = (hs.clone(), room.to_owned());
+    let joined = hs.rt.tasks.detached(async move {
+        let _joining = joining;
+        remote::join(&this, &room, via, draft).await
+    });
+    joined.await.ok_or_else(|| Error::invariant("a join panicked"))?
+}
+
+pub async fn leave(hs: &Hs, user: &UserId, room: &RoomId, extra: Value) -> Result<()> {
+    let draft = draft(hs, user, user, Membership::Leave, extra)?;
+    let standing =
+        standing(&hs.reader(), user, room)?.ok_or_else(|| Error::forbidden("You are not in this room."))?.value;
+    match standing.membership {
+        Membership::Leave => Ok(()),
+        Membership::Invite | Membership::Knock
+            if standing.is_outside() || ServerView::own(hs, room)?.is_none_or(|view| !view.is_resident()) =>
+        {
+            remote::decline(hs, room, standing, draft).await
+        }
+        _ => send_event(hs, room, draft, None).await.map(drop),
+    }
+}
+
+/// Sends a state event that a client wrote out, which may be a change of membership.
+pub async fn set_state(hs: &Hs, room: &RoomId, mut draft: Draft) -> Result<OwnedEventId> {
+    if draft.kind == MEMBER {
+        // Our signature would vouch for it.
+        draft.content.remove(AUTHORISER);
+        if draft.content.get("membership").and_then(|membership| membership.as_str()) == Some("invite") {
+            return invite(hs, room, draft).await;
+        }
+    }
+    send_event(hs, room, draft, None).await
+}
+
+/// Sends an invite. A remote invitee's server signs it first.
+pub async fn invite(hs: &Hs, room: &RoomId, draft: Draft) -> Result<OwnedEventId> {
+    let target = draft.state_key.as_deref().and_then(|key| UserId::parse(key).ok());
+    let target = target.ok_or_else(|| Error::invalid_param("The state key must be a user ID."))?;
+    let invitee = target.clone();
+    let remote = !hs.is_local(&target);
+    let prepared = hs.room(room, move |room| {
+        if room.membership(&invitee)? == Some(Membership::Join)
+            && room.membership(&draft.sender)? == Some(Membership::Join)
+        {
+            return Err(Error::forbidden(format!("{invitee} is already in the room.")));
+        }
+        if !remote {
+            return room.send(draft, None).map(ControlFlow::Break);
+        }
+        let pdu = room.build(draft)?;
+        room.check(&pdu)?;
+        Ok(ControlFlow::Continue((room.preview(&pdu.sender)?, pdu, room.version().clone(), room.rules.clone())))
+    });
+    let (preview, pdu, version, rules) = match prepared.await? {
+        ControlFlow::Break(sent) => return Ok(sent),
+        ControlFlow::Continue(unsigned) => unsigned,
+    };
+
+    let server = target.server_name();
+    let preview = preview.into_iter().map(RawStrippedState::Pdu).collect();
+    let ask = create_invite::v2::Request::new(room.to_owned(), pdu.id.clone(), version, pdu.json.clone(), preview);
+    let signed = verify_pdu(hs, Unverified::parse(&request(hs, server, ask).await?.event, &rules)?, &rules).await?;
+    if signed.id != pdu.id || signed.content.get() != pdu.content.get() {
+        return Err(Error::bad_answer(server, "it changed the invite"));
+    }
+    hs.room(room, move |room| room.admit(&signed, None).map(|_| signed.id)).await
+}
+
+#[derive(Clone, Copy)]
+pub enum Moderation {
+    Kick,
+    Ban,
+    Unban,
+}
+
+pub async fn moderate(
+    hs: &Hs,
+    room: &RoomId,
+    sender: &UserId,
+    target: &UserId,
+    action: Moderation,
+    extra: Value,
+) -> Result<()> {
+    let membership = if matches!(action, Moderation::Ban) { Membership::Ban } else { Membership::Leave };
+    let (draft, target) = (draft(hs, sender, target, membership, extra)?, target.to_owned());
+    let turn = hs.room(room, move |room| {
+        if room.membership(&draft.sender)? != Some(Membership::Join) {
+            return Err(Error::forbidden("You are not in this room."));
+        }
+        match (action, room.membership(&target)?) {
+            (Moderation::Kick, None | Some(Membership::Leave | Membership::Ban)) => {
+                Err(Error::forbidden(format!("{target} is not in the room.")))
+            }
+            (Moderation::Unban, old) if old != Some(Membership::Ban) => {
+                Err(Error::forbidden(format!("{target} is not banned.")))
+            }
+            _ => room.send(draft, None).map(drop),
+        }
+    });
+    turn.await
+}

@@ -1,0 +1,145 @@
+//! Joining, or declining to join, a room through a server that is in it.
+
+use ruma::{
+    CanonicalJsonObject, OwnedServerName, RoomId, RoomVersionId, ServerName,
+    api::federation::membership::{create_join_event, create_leave_event, prepare_join_event, prepare_leave_event},
+};
+use serde_json::{json, value::RawValue};
+
+use crate::{
+    Error, Hs, Result,
+    federation::{request, verify_all, verify_pdu},
+    room::{CREATE, Draft, Pdu, ServerView, Standing, Unverified, standing, version},
+};
+
+const MAX_CANDIDATES: usize = 20;
+pub(super) const AUTHORISER: &str = "join_authorised_via_users_server";
+
+/// The servers that may be in `room`, likeliest first.
+fn candidates(hs: &Hs, room: &RoomId, draft: &Draft, via: Vec<OwnedServerName>) -> Result<Vec<OwnedServerName>> {
+    let inviter =
+        standing(&hs.reader(), &draft.sender, room)?.map(|standing| standing.value.sender.server_name().to_owned());
+    let known = ServerView::own(hs, room)?.map(|view| view.servers()).transpose()?.unwrap_or_default();
+    let mut servers = Vec::new();
+    for server in via.into_iter().chain(inviter).chain(room.server_name().map(ToOwned::to_owned)).chain(known) {
+        if server != hs.name() && !servers.contains(&server) && servers.len() < MAX_CANDIDATES {
+            servers.push(server);
+        }
+    }
+    Ok(servers)
+}
+
+/// Signs `draft` at the place that a peer's template gives. Nothing else of the template is believed.
+fn fill_in(
+    hs: &Hs,
+    server: &ServerName,
+    room: &RoomId,
+    version: &RoomVersionId,
+    template: &RawValue,
+    mut draft: Draft,
+) -> Result<Pdu> {
+    let mut template: CanonicalJsonObject =
+        serde_json::from_str(template.get()).map_err(|error| Error::bad_answer(server, error))?;
+    let authoriser = template.get("content").and_then(|content| content.as_object()?.get(AUTHORISER));
+    draft.content.remove(AUTHORISER);
+    draft.content.extend(authoriser.map(|user| (AUTHORISER.into(), user.clone())));
+    let mut take = |name: &str| template.remove(name);
+    let placement = json!({"room_id": room, "prev_events": take("prev_events"), "auth_events": take("auth_events"), "depth": take("depth")});
+    let signed = hs.signer.sign_new_event(draft.into_object(placement, hs.now_ms())?, &version::rules(version)?);
+    signed.map_err(|error| Error::bad_answer(server, error))
+}
+
+pub(super) async fn join(hs: &Hs, room: &RoomId, via: Vec<OwnedServerName>, draft: Draft) -> Result<()> {
+    let mut failure = Error::not_found("No server is known to be in that room.");
+    for server in candidates(hs, room, &draft, via)? {
+        match join_through(hs, &server, room, draft.clone()).await {
+            Ok(()) => return Ok(()),
+            // A resident server's refusal holds for all of them.
+            Err(error) if error.peer_refusal().is_some_and(|refusal| refusal.status == 403) => return Err(error),
+            Err(error) => failure = error,
+        }
+        hs.metrics.note(&failure);
+    }
+    Err(failure)
+}
+
+async fn join_through(hs: &Hs, server: &ServerName, room: &RoomId, draft: Draft) -> Result<()> {
+    let mut ask = prepare_join_event::v1::Request::new(room.to_owned(), draft.sender.clone());
+    ask.ver = version::SUPPORTED.to_vec();
+    let template = request(hs, server, ask).await?;
+    let version = template.room_version.unwrap_or(RoomVersionId::V1);
+    let rules = version::rules(&version)?;
+    let mut join = fill_in(hs, server, room, &version, &template.event, draft)?;
+
+    let ask = create_join_event::v2::Request::new(room.to_owned(), join.id.clone(), join.json.clone());
+    let answer = request(hs, server, ask).await?.room_state;
+    if let Some(signed) = answer.event.filter(|_| join.field::<String>(AUTHORISER).is_some()) {
+        let signed = verify_pdu(hs, Unverified::parse(&signed, &rules)?, &rules).await?;
+        if signed.id != join.id {
+            return Err(Error::bad_answer(server, "it changed the join"));
+        }
+        join = signed;
+    }
+    let (state, transient) = verify_all(hs, room, answer.state, &rules).await;
+    let (chain, _) = verify_all(hs, room, answer.auth_chain, &rules).await;
+    let create = state.iter().find(|pdu| pdu.kind == CREATE && pdu.state_key.as_deref() == Some(""));
+    if create.and_then(|create| create.field::<RoomVersionId>("room_version")).as_ref() != Some(&version) {
+        return Err(transient
+            .unwrap_or_else(|| Error::bad_answer(server, "its state has no create event of the room's version")));
+    }
+    let ids: Vec<_> = state.iter().map(|pdu| pdu.id.clone()).collect();
+    let turn = hs.room_or_new(room, Some(version.clone()), move |room| {
+        if *room.version() != version {
+            return Err(Error::forbidden("The room that was sent has another version than the one we know."));
+        }
+        room.add_outliers(chain.into_iter().chain(state).collect())?;
+        room.join_with_state(&join, &ids)
+    });
+    turn.await
+}
+
+/// Rejects an invite or withdraws a knock. It succeeds for the user even if no server will hear of it.
+pub(super) async fn decline(hs: &Hs, room: &RoomId, standing: Standing, draft: Draft) -> Result<()> {
+    let mut sent = None;
+    for server in candidates(hs, room, &draft, Vec::new())? {
+        match leave_through(hs, &server, room, &standing.version, draft.clone()).await {
+            Ok(leave) => sent = Some(leave),
+            Err(error) => tracing::info!(%room, %error, "a leave was not delivered"),
+        }
+        if sent.is_some() {
+            break;
+        }
+    }
+    let delivered = sent.is_some();
+    let leave = match sent {
+        Some(leave) => leave,
+        None => {
+            let after = [&standing.event_id];
+            let placement = json!({"room_id": room, "prev_events": after, "auth_events": after, "depth": 1});
+            hs.signer.sign_new_event(draft.into_object(placement, hs.now_ms())?, &version::rules(&standing.version)?)?
+        }
+    };
+    hs.room_or_new(room, Some(standing.version), move |room| {
+        // Nobody sends our own event back to us, so a room that we are in takes it here.
+        if delivered && room.is_resident() {
+            room.receive(&leave)?;
+        }
+        room.stand_outside(&leave, &[])
+    })
+    .await
+}
+
+async fn leave_through(
+    hs: &Hs,
+    server: &ServerName,
+    room: &RoomId,
+    version: &RoomVersionId,
+    draft: Draft,
+) -> Result<Pdu> {
+    let template =
+        request(hs, server, prepare_leave_event::v1::Request::new(room.to_owned(), draft.sender.clone())).await?;
+    let leave = fill_in(hs, server, room, version, &template.event, draft)?;
+    request(hs, server, create_leave_event::v2::Request::new(room.to_owned(), leave.id.clone(), leave.json.clone()))
+        .await?;
+    Ok(leave)
+}

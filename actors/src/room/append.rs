@@ -1,0 +1,146 @@
+//! Appending an accepted event to the log, with all that follows from it in the same batch.
+
+use std::collections::BTreeSet;
+
+use ruma::{OwnedDeviceId, OwnedEventId, OwnedServerName, UserId};
+
+use super::{
+    EventNo, LogPos, MEMBER, Membership, Pdu, Room,
+    event::Fate,
+    receive::Footing,
+    state::{Change, Entry, StateId},
+    tables::{Extremity, JOINED_MEMBERS, JOINED_ROOMS, LOG, SERVERS, WANTED},
+};
+use crate::{Error, Result, link};
+
+/// How many refused events one append looks behind for extremities that it replaces.
+const REFUSED_WALK: usize = 1000;
+
+impl Room<'_> {
+    pub(super) fn append(
+        &mut self,
+        pdu: &Pdu,
+        footing: Footing,
+        txn: Option<(OwnedDeviceId, String)>,
+    ) -> Result<EventNo> {
+        let (replaced, absent) = self.ancestry(pdu)?;
+        if !absent.is_empty() {
+            self.head.mark.end = LogPos { segment: self.head.mark.end.segment + 1, offset: 0 };
+        }
+        let pos = self.head.mark.end;
+        for parent in absent {
+            WANTED.of(self.id).put(self.txn, parent, &pos.segment);
+        }
+        let (event, mut stored) = self.place(pdu, footing, Fate::Logged(pos))?;
+        let states = stored.states.ok_or_else(|| Error::invariant("a placed event has no state"))?;
+        if txn.is_some() || pdu.redacts.is_some() {
+            stored.txn = txn;
+            stored.withheld = !self.carry_out_redaction(event, &stored)?;
+            self.save(event, &stored);
+        }
+        LOG.of(self.id).put(self.txn, pos, &event);
+        self.head.mark.end = pos.next();
+
+        // An event that was wanted has children already, so it is no extremity.
+        if WANTED.of(self.id).get(self.txn, &pdu.id)?.is_some() {
+            WANTED.of(self.id).delete(self.txn, &pdu.id);
+        } else {
+            self.head.extremities.push(Extremity { event, id: pdu.id.clone(), depth: pdu.depth, state: states.after });
+        }
+        self.head.extremities.retain(|extremity| !replaced.contains(&extremity.id));
+        let current = self.merge(self.head.extremities.iter().map(|extremity| extremity.state).collect())?;
+        self.move_state(current, event)?;
+        Ok(event)
+    }
+
+    /// The logged events that `pdu` follows, directly or through refused ones, and its parents across a gap.
+    fn ancestry(&mut self, pdu: &Pdu) -> Result<(BTreeSet<OwnedEventId>, Vec<OwnedEventId>)> {
+        let (mut seen, mut absent) = (BTreeSet::new(), Vec::new());
+        let mut stack = pdu.prev_events.clone();
+        while let Some(id) = stack.pop() {
+            if !seen.insert(id.clone()) || self.head.extremities.iter().any(|extremity| extremity.id == id) {
+                continue;
+            }
+            match self.data().find(&id)? {
+                Some((_, stored)) if matches!(stored.fate, Fate::Logged(_)) => {}
+                Some((event, stored)) if stored.fate != Fate::Outlier => {
+                    if seen.len() < REFUSED_WALK {
+                        stack.extend_from_slice(&self.pdu(event)?.prev_events);
+                    }
+                }
+                _ if WANTED.of(self.id).get(self.txn, &id)?.is_some() => {}
+                _ => absent.push(id),
+            }
+        }
+        Ok((seen, absent))
+    }
+
+    /// Makes `state` current, and brings the counts and the local members' standings in line with it.
+    fn move_state(&mut self, state: StateId, cause: EventNo) -> Result<()> {
+        let changes = self.data().diff(self.head.mark.state, state)?;
+        self.head.mark.state = state;
+        for Change { slot: (kind, key), old, new } in changes {
+            let Some(user) = <&UserId>::try_from(key.as_str()).ok().filter(|_| kind == MEMBER) else { continue };
+            let step = |membership: Membership| {
+                let is = |entry: Option<Entry>| i32::from(entry.and_then(|entry| entry.membership) == Some(membership));
+                is(new) - is(old)
+            };
+            let joined = step(Membership::Join);
+            self.head.joined = self.head.joined.saturating_add_signed(joined);
+            self.head.invited = self.head.invited.saturating_add_signed(step(Membership::Invite));
+            if self.is_local(user) {
+                self.head.local = self.head.local.saturating_add_signed(joined);
+                self.restate(user, old, new)?;
+            }
+            if joined != 0 {
+                self.count_member(user, joined, cause)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn count_member(&mut self, user: &UserId, step: i32, cause: EventNo) -> Result<()> {
+        let (servers, server) = (SERVERS.of(self.id), user.server_name());
+        if step > 0 {
+            JOINED_ROOMS.of(user).put(self.txn, self.id, &());
+            JOINED_MEMBERS.of(self.id).put(self.txn, (server, user), &());
+        } else {
+            JOINED_ROOMS.of(user).delete(self.txn, self.id);
+            JOINED_MEMBERS.of(self.id).delete(self.txn, (server, user));
+        }
+        let old = servers.get(self.txn, server)?;
+        match old.unwrap_or(0).saturating_add_signed(step) {
+            0 => servers.delete(self.txn, server),
+            count => servers.put(self.txn, server, &count),
+        }
+        // What we sent while this server's join was on its way did not go to it. Our tips let it fetch the rest.
+        if old.is_none() && !self.is_local(user) {
+            for tip in self.head.extremities.iter().map(|extremity| extremity.event).collect::<Vec<_>>() {
+                if tip != cause && self.is_local(&self.data().event(tip)?.sender) {
+                    self.federate(tip, [server.to_owned()]);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The servers that are owed `pdu`, by the state before it.
+    pub(super) fn audience(&self, pdu: &Pdu) -> Result<BTreeSet<OwnedServerName>> {
+        let mut servers: BTreeSet<_> = self.data().servers()?.into_iter().collect();
+        // An invited or knocking user's server may have nobody in the room, but must hear how that ended.
+        if let Some((target, Membership::Leave | Membership::Ban)) = pdu.membership()
+            && matches!(self.membership(target)?, Some(Membership::Invite | Membership::Knock))
+        {
+            servers.insert(target.server_name().to_owned());
+        }
+        servers.remove(self.env.signer.name());
+        servers.remove(pdu.sender.server_name());
+        Ok(servers)
+    }
+
+    pub(super) fn federate(&mut self, event: EventNo, servers: impl IntoIterator<Item = OwnedServerName>) {
+        for server in servers {
+            link::owe_pdu(self.txn, &server, self.id, event);
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Unchecked reads of a room's rows, which the core and the views share. Nothing outside `room` can make these.
+
+use std::collections::BTreeSet;
+
+use ruma::{EventId, OwnedServerName, RoomId};
+
+use super::{
+    Env, EventNo, Roster,
+    event::StoredEvent,
+    state::StateId,
+    tables::{EVENTS, HEAD, Head, NUMBERS},
+};
+use crate::{Result, db::Snapshot};
+
+#[derive(Clone, Copy)]
+pub(super) struct RoomData<'a> {
+    pub read: &'a dyn Snapshot,
+    pub env: &'a Env,
+    pub id: &'a RoomId,
+}
+
+impl RoomData<'_> {
+    pub fn head(&self) -> Result<Option<Head>> {
+        Ok(HEAD.of(self.id).get(self.read, ())?.map(|head| head.value))
+    }
+
+    pub fn number(&self, id: &EventId) -> Result<Option<EventNo>> {
+        NUMBERS.of(self.id).get(self.read, id)
+    }
+
+    pub fn event(&self, event: EventNo) -> Result<StoredEvent> {
+        EVENTS.of(self.id).require(self.read, event)
+    }
+
+    pub fn find(&self, id: &EventId) -> Result<Option<(EventNo, StoredEvent)>> {
+        self.number(id)?.map(|event| Ok((event, self.event(event)?))).transpose()
+    }
+
+    pub fn state_event(&self, state: StateId, kind: &str, key: &str) -> Result<Option<StoredEvent>> {
+        self.lookup(state, kind, key)?.map(|entry| self.event(entry.event)).transpose()
+    }
+
+    /// The servers with a joined member, ours included.
+    pub fn servers(&self) -> Result<Vec<OwnedServerName>> {
+        Roster(self.read).servers(self.id)
+    }
+
+    /// `events`, and every event that they cite for authorization, directly or not.
+    pub fn auth_closure(&self, events: impl IntoIterator<Item = EventNo>) -> Result<BTreeSet<EventNo>> {
+        let mut stack: Vec<EventNo> = events.into_iter().collect();
+        let mut seen = BTreeSet::new();
+        while let Some(event) = stack.pop() {
+            if seen.insert(event) {
+                stack.extend(self.event(event)?.auth);
+            }
+        }
+        Ok(seen)
+    }
+}

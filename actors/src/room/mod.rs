@@ -1,0 +1,50 @@
+//! Rooms: one actor each, over a synchronous core, and the views through which they are read.
+//!
+//! - [`Room`] is the core. It exists for one turn, and is the only writer of the room's rows and of its local members'
+//!   [`Standing`]s. It never waits.
+//! - [`RoomView`] and [`ServerView`] are the only readers. Each is made for one viewer, and skips the mailbox.
+
+mod actor;
+mod append;
+mod auth;
+mod build;
+mod core;
+mod create;
+mod data;
+mod event;
+mod gap;
+mod merge;
+mod offline;
+mod pdu;
+mod power;
+mod receive;
+mod redact;
+mod roster;
+mod send;
+mod standing;
+mod state;
+mod tables;
+pub mod version;
+mod view;
+
+pub use self::{
+    build::Draft,
+    core::{Env, Room, RoomCache},
+    create::create_room,
+    event::{EventNo, LogPos, Mark, Membership},
+    merge::MergeCase,
+    offline::OfflineRoom,
+    pdu::{Pdu, Unverified, sort_topologically},
+    receive::Receipt,
+    roster::Roster,
+    send::{Sending, send_event},
+    standing::{Standing, standing, standings},
+    view::{Page, RoomView, ServerView, Timeline, Viewer},
+};
+
+pub const CREATE: &str = "m.room.create";
+pub const HISTORY_VISIBILITY: &str = "m.room.history_visibility";
+pub const JOIN_RULES: &str = "m.room.join_rules";
+pub const MEMBER: &str = "m.room.member";
+pub const POWER_LEVELS: &str = "m.room.power_levels";
+pub const REDACTION: &str = "m.room.redaction";

@@ -1,0 +1,143 @@
+//! The checks on receipt of a PDU that follow its signatures and hashes.
+
+use ruma::{OwnedDeviceId, OwnedEventId};
+
+use super::{
+    EventNo, Pdu, Room,
+    event::{Fate, States, StoredEvent},
+    state::{Entry, StateId},
+    tables::CREATE_EVENT,
+};
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Receipt {
+    Known,
+    Accepted,
+    /// Allowed where it stands in the DAG, but not by the current state.
+    SoftFailed(String),
+    Rejected(String),
+    /// Nothing was stored: the state after these parents is not known.
+    MissingParents(Vec<OwnedEventId>),
+    /// Nothing was stored: these auth events are not known.
+    MissingAuth(Vec<OwnedEventId>),
+}
+
+/// An event's place in the DAG.
+pub(super) struct Footing {
+    pub auth: Vec<EventNo>,
+    pub before: StateId,
+}
+
+impl Room<'_> {
+    /// Takes in an event from federation. Whatever the checks say of it is stored with it.
+    pub fn receive(&mut self, pdu: &Pdu) -> Result<Receipt> {
+        let (receipt, footing) = self.judge(pdu)?;
+        let Some(footing) = footing else { return Ok(receipt) };
+        match receipt {
+            Receipt::Accepted => drop(self.append(pdu, footing, None)?),
+            Receipt::SoftFailed(_) => drop(self.place(pdu, footing, Fate::SoftFailed)?),
+            // A rejected create event can't be stored, since it would become the room's first.
+            _ if self.head.next == CREATE_EVENT => {}
+            _ => drop(self.place(pdu, footing, Fate::Rejected)?),
+        }
+        Ok(receipt)
+    }
+
+    /// Accepts an event that this server answers for and sends it to the others, or refuses it and stores nothing.
+    pub fn admit(&mut self, pdu: &Pdu, txn: Option<(OwnedDeviceId, String)>) -> Result<EventNo> {
+        let Some(footing) = self.vet(pdu)? else {
+            return self.data().number(&pdu.id)?.ok_or_else(|| Error::invariant("a known event has no number"));
+        };
+        let audience = self.audience(pdu)?;
+        let event = self.append(pdu, footing, txn)?;
+        self.federate(event, audience);
+        Ok(event)
+    }
+
+    /// Refuses an event that [`Self::admit`] would refuse.
+    pub fn check(&mut self, pdu: &Pdu) -> Result<()> {
+        self.vet(pdu).map(drop)
+    }
+
+    /// `None` for an event that was accepted before.
+    fn vet(&mut self, pdu: &Pdu) -> Result<Option<Footing>> {
+        let logged = |room: &Self| -> Result<bool> {
+            Ok(room.data().find(&pdu.id)?.is_some_and(|(_, stored)| matches!(stored.fate, Fate::Logged(_))))
+        };
+        match self.judge(pdu)? {
+            (Receipt::Accepted, footing) => Ok(footing),
+            (Receipt::Known, _) if logged(self)? => Ok(None),
+            (Receipt::Rejected(rule) | Receipt::SoftFailed(rule), _) => {
+                Err(Error::forbidden(format!("The room's rules forbid this event: {rule}.")))
+            }
+            _ => Err(Error::forbidden("The event does not follow from this room's history.")),
+        }
+    }
+
+    fn judge(&mut self, pdu: &Pdu) -> Result<(Receipt, Option<Footing>)> {
+        if pdu.room != self.id {
+            return Ok((Receipt::Rejected("it belongs to another room".to_owned()), None));
+        }
+        if self.data().find(&pdu.id)?.is_some_and(|(_, stored)| stored.fate != Fate::Outlier) {
+            return Ok((Receipt::Known, None));
+        }
+        let (mut states, mut missing) = (Vec::new(), Vec::new());
+        for parent in &pdu.prev_events {
+            match self.state_after(parent)? {
+                Some(state) => states.push(state),
+                None => missing.push(parent.clone()),
+            }
+        }
+        if !missing.is_empty() {
+            return Ok((Receipt::MissingParents(missing), None));
+        }
+        let auth = match self.cited(pdu)? {
+            Ok(auth) => auth,
+            Err(missing) => return Ok((Receipt::MissingAuth(missing), None)),
+        };
+        let (before, current) = (self.merge(states)?, self.head.mark.state);
+        let receipt = if let Err(rule) = self.check_against_cited(pdu, &auth)? {
+            Receipt::Rejected(rule)
+        } else if let Err(rule) = self.check_against_state(pdu, before)? {
+            Receipt::Rejected(rule)
+        } else if before != current
+            && let Err(rule) = self.check_against_state(pdu, current)?
+        {
+            Receipt::SoftFailed(rule)
+        } else {
+            Receipt::Accepted
+        };
+        Ok((receipt, Some(Footing { auth, before })))
+    }
+
+    fn state_after(&self, id: &OwnedEventId) -> Result<Option<StateId>> {
+        if let Some(extremity) = self.head.extremities.iter().find(|extremity| extremity.id == *id) {
+            return Ok(Some(extremity.state));
+        }
+        Ok(self.data().find(id)?.and_then(|(_, stored)| stored.states).map(|states| states.after))
+    }
+
+    /// Stores an event with the states around it. An outlier keeps its number, and stays redacted if it was.
+    pub(super) fn place(&mut self, pdu: &Pdu, footing: Footing, fate: Fate) -> Result<(EventNo, StoredEvent)> {
+        let Footing { auth, before } = footing;
+        let (event, mut stored) = match self.data().find(&pdu.id)? {
+            // States may name this outlier already, and no state names a rejected event.
+            Some(known) if fate == Fate::Rejected => known,
+            Some((event, mut stored)) => {
+                stored.fate = fate;
+                (event, stored)
+            }
+            None => (self.enrol(pdu), StoredEvent::new(pdu, auth, fate)),
+        };
+        let mut after = before;
+        if let Some(key) = pdu.state_key.as_ref().filter(|_| fate != Fate::Rejected) {
+            stored.replaces = self.data().lookup(before, &pdu.kind, key)?.map(|entry| entry.event);
+            after = self.update(before, [((pdu.kind.clone(), key.clone()), Some(Entry::of(event, pdu)))])?;
+        }
+        stored.states = Some(States { before, after });
+        self.apply_early_redactions(&mut stored)?;
+        self.save(event, &stored);
+        Ok((event, stored))
+    }
+}

@@ -1,0 +1,58 @@
+//! Who is joined where. This decides whom the server tells of something; it is not for showing to anyone.
+
+use std::collections::BTreeSet;
+
+use ruma::{OwnedRoomId, OwnedServerName, OwnedUserId, RoomId, ServerName, UserId};
+
+use super::tables::{JOINED_MEMBERS, JOINED_ROOMS, SERVERS};
+use crate::{Result, db::Snapshot};
+
+/// The roster as a reader or a turn sees it. It covers remote users too.
+#[derive(Clone, Copy)]
+pub struct Roster<'a>(pub &'a dyn Snapshot);
+
+fn keys<K, V>(rows: Vec<(K, V)>) -> Vec<K> {
+    rows.into_iter().map(|(key, _)| key).collect()
+}
+
+impl Roster<'_> {
+    pub fn is_joined(self, room: &RoomId, user: &UserId) -> Result<bool> {
+        Ok(JOINED_ROOMS.of(user).get(self.0, room)?.is_some())
+    }
+
+    pub fn rooms_of(self, user: &UserId) -> Result<Vec<OwnedRoomId>> {
+        JOINED_ROOMS.of(user).all(self.0).map(keys)
+    }
+
+    pub fn members(self, room: &RoomId) -> Result<Vec<OwnedUserId>> {
+        Ok(JOINED_MEMBERS.of(room).all(self.0)?.into_iter().map(|((_, user), ())| user).collect())
+    }
+
+    pub fn members_on(self, room: &RoomId, server: &ServerName) -> Result<Vec<OwnedUserId>> {
+        JOINED_MEMBERS.of(room).within(server).all(self.0).map(keys)
+    }
+
+    /// The servers with a joined member, ours included.
+    pub fn servers(self, room: &RoomId) -> Result<Vec<OwnedServerName>> {
+        SERVERS.of(room).all(self.0).map(keys)
+    }
+
+    /// The other servers that share a room with `user`.
+    pub fn servers_near(self, user: &UserId) -> Result<BTreeSet<OwnedServerName>> {
+        let mut servers = BTreeSet::new();
+        for room in self.rooms_of(user)? {
+            servers.extend(self.servers(&room)?);
+        }
+        servers.remove(user.server_name());
+        Ok(servers)
+    }
+
+    pub fn share_a_room(self, user: &UserId, other: &UserId) -> Result<bool> {
+        for room in self.rooms_of(other)? {
+            if self.is_joined(&room, user)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,150 @@
+//! Where each local user stands in each room. The room's actor writes these rows, under the user, in the batch that
+//! changes the membership.
+
+use ruma::{OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, RoomVersionId, UserId};
+use serde::{Deserialize, Serialize};
+use serde_json::{json, value::RawValue};
+
+use super::{
+    CREATE, EventNo, JOIN_RULES, MEMBER, Mark, Membership, Pdu, Room,
+    event::{Fate, StoredEvent},
+    state::Entry,
+};
+use crate::{
+    Error, Result,
+    db::{Notice, Snapshot, Stamped, Table},
+};
+
+const STANDINGS: Table<UserId, OwnedRoomId, Stamped<Standing>> = Table::new("standing");
+
+/// The state that helps someone outside a room decide whether to join it.
+const PREVIEW: [&str; 7] =
+    [CREATE, JOIN_RULES, "m.room.name", "m.room.avatar", "m.room.topic", "m.room.canonical_alias", "m.room.encryption"];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Standing {
+    pub membership: Membership,
+    pub version: RoomVersionId,
+    pub event_id: OwnedEventId,
+    pub sender: OwnedUserId,
+    pub(super) cause: Cause,
+    /// Stripped state events, for an invite or a knock.
+    pub preview: Vec<String>,
+    /// The room just after the user last stopped being joined.
+    pub departed: Option<Mark>,
+    pub forgotten: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum Cause {
+    Inside(EventNo),
+    /// The event reached us by itself, not as part of the room.
+    Outside(Box<StoredEvent>),
+}
+
+impl Standing {
+    pub fn is_outside(&self) -> bool {
+        matches!(self.cause, Cause::Outside(_))
+    }
+}
+
+pub fn standing(read: &dyn Snapshot, user: &UserId, room: &RoomId) -> Result<Option<Stamped<Standing>>> {
+    STANDINGS.of(user).get(read, room)
+}
+
+pub fn standings(read: &dyn Snapshot, user: &UserId) -> Result<Vec<(OwnedRoomId, Stamped<Standing>)>> {
+    STANDINGS.of(user).all(read)
+}
+
+/// The stripped form of a state event, or `None` if `json` is not one.
+fn strip(json: &str) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Stripped {
+        #[serde(rename = "type")]
+        kind: String,
+        state_key: String,
+        sender: OwnedUserId,
+        content: serde_json::Map<String, serde_json::Value>,
+        origin_server_ts: Option<u64>,
+    }
+    let Stripped { kind, state_key, sender, content, origin_server_ts } = serde_json::from_str(json).ok()?;
+    let mut stripped = json!({"type": kind, "state_key": state_key, "sender": sender, "content": content});
+    if let Some(ts) = origin_server_ts.filter(|_| kind == CREATE) {
+        stripped["origin_server_ts"] = ts.into();
+    }
+    Some(stripped.to_string())
+}
+
+impl Room<'_> {
+    pub fn standing(&self, user: &UserId) -> Result<Option<Standing>> {
+        Ok(standing(self.txn, user, self.id)?.map(|stamped| stamped.value))
+    }
+
+    /// The whole events of the state that an invitation from `sender` shows.
+    pub fn preview(&mut self, sender: &UserId) -> Result<Vec<Box<RawValue>>> {
+        let mut events = Vec::new();
+        for (kind, key) in PREVIEW.map(|kind| (kind, "")).into_iter().chain([(MEMBER, sender.as_str())]) {
+            events.extend(self.current(kind, key)?.map(|pdu| pdu.json.clone()));
+        }
+        Ok(events)
+    }
+
+    /// Follows a change of `user`'s slot in the current state. A merge can empty it, which counts as leaving.
+    pub(super) fn restate(&mut self, user: &UserId, old: Option<Entry>, new: Option<Entry>) -> Result<()> {
+        let event = new.or(old).ok_or_else(|| Error::invariant("a change changed nothing"))?.event;
+        let pdu = self.pdu(event)?;
+        let membership = new.and_then(|entry| entry.membership).unwrap_or(Membership::Leave);
+        let preview = if membership == Membership::Join { Vec::new() } else { self.preview(&pdu.sender)? };
+        self.stand(user, membership, &pdu, Cause::Inside(event), &preview)
+    }
+
+    /// Records a local user's invite, knock or leave that reached us outside the room's DAG.
+    pub fn stand_outside(&mut self, pdu: &Pdu, preview: &[Box<RawValue>]) -> Result<()> {
+        let (user, membership) = pdu.membership().ok_or_else(|| Error::bad_json("Not a membership event."))?;
+        let old = self.standing(user)?;
+        // The room itself brings the news to a joined member, and may have brought this event already.
+        let in_room = self.data().find(&pdu.id)?.is_some_and(|(_, stored)| matches!(stored.fate, Fate::Logged(_)));
+        if in_room || old.is_some_and(|old| old.membership == Membership::Join || old.event_id == pdu.id) {
+            return Ok(());
+        }
+        let cause = Cause::Outside(Box::new(StoredEvent::new(pdu, Vec::new(), Fate::Outlier)));
+        self.stand(user, membership, pdu, cause, preview)
+    }
+
+    fn stand(
+        &mut self,
+        user: &UserId,
+        membership: Membership,
+        pdu: &Pdu,
+        cause: Cause,
+        preview: &[Box<RawValue>],
+    ) -> Result<()> {
+        let old = self.standing(user)?;
+        let gone = matches!(membership, Membership::Leave | Membership::Ban);
+        let forgotten = gone && old.as_ref().is_some_and(|old| old.forgotten);
+        let departed = match old {
+            Some(old) if old.membership == Membership::Join && membership != Membership::Join => Some(self.head.mark),
+            old => old.and_then(|old| old.departed),
+        };
+        let shown =
+            preview.iter().chain([&pdu.json]).filter(|_| matches!(membership, Membership::Invite | Membership::Knock));
+        let standing = Standing {
+            membership,
+            version: self.head.version.clone(),
+            event_id: pdu.id.clone(),
+            sender: pdu.sender.clone(),
+            cause,
+            preview: shown.filter_map(|json| strip(json.get())).collect(),
+            departed,
+            forgotten,
+        };
+        self.put_standing(user, &standing);
+        Ok(())
+    }
+
+    pub(crate) fn put_standing(&mut self, user: &UserId, standing: &Standing) {
+        STANDINGS.of(user).stamp(self.txn, self.id, standing);
+        let joined = standing.membership == Membership::Join;
+        self.txn.notify(Notice::Standing { user: user.to_owned(), room: self.id.to_owned(), joined });
+    }
+}

@@ -1,0 +1,56 @@
+//! A room's rows.
+
+use ruma::{OwnedDeviceId, OwnedEventId, OwnedRoomId, OwnedServerName, OwnedUserId, RoomId, RoomVersionId, UserId};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    EventNo, LogPos, Mark,
+    event::StoredEvent,
+    state::{Node, StateId},
+};
+use crate::db::{Global, Seq, Stamped, Table};
+
+pub(super) const HEAD: Table<RoomId, (), Stamped<Head>> = Table::new("head");
+pub(super) const EVENTS: Table<RoomId, EventNo, StoredEvent> = Table::new("e");
+pub(super) const NUMBERS: Table<RoomId, OwnedEventId, EventNo> = Table::new("n");
+pub(super) const LOG: Table<RoomId, LogPos, EventNo> = Table::new("l");
+/// The room after each batch that changed it. This is what turns a sync token into a place in the log.
+pub(super) const MARKS: Table<RoomId, Seq, Mark> = Table::new("m");
+pub(super) const NODES: Table<RoomId, StateId, Node> = Table::new("s");
+/// How many joined members each server has.
+pub(super) const SERVERS: Table<RoomId, OwnedServerName, u32> = Table::new("servers");
+/// The rooms that a user, local or remote, is joined to. Each room's actor writes its own row.
+pub(super) const JOINED_ROOMS: Table<UserId, OwnedRoomId, ()> = Table::new("joined");
+/// The joined members, by server.
+pub(super) const JOINED_MEMBERS: Table<RoomId, (OwnedServerName, OwnedUserId), ()> = Table::new("joined");
+/// Parents of logged events that are not in the log themselves, with the segment that they belong before.
+pub(super) const WANTED: Table<RoomId, OwnedEventId, u32> = Table::new("wanted");
+/// Redactions whose target has not arrived.
+pub(super) const EARLY_REDACTIONS: Table<RoomId, (OwnedEventId, EventNo), ()> = Table::new("early_redactions");
+/// The event that a device's request made, by the request's path and transaction ID.
+pub(super) const SENT: Table<RoomId, SentKey, EventNo> = Table::new("t");
+pub(super) type SentKey = ((OwnedUserId, OwnedDeviceId), (String, String));
+pub(super) const ROOM_OF: Table<Global, OwnedEventId, OwnedRoomId> = Table::new("room_of");
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Head {
+    pub version: RoomVersionId,
+    pub next: EventNo,
+    pub mark: Mark,
+    pub extremities: Vec<Extremity>,
+    pub joined: u32,
+    pub invited: u32,
+    /// Joined members of this server.
+    pub local: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Extremity {
+    pub event: EventNo,
+    pub id: OwnedEventId,
+    pub depth: u64,
+    pub state: StateId,
+}
+
+/// Every other event has the create event among its auth ancestors, so it is numbered first.
+pub(super) const CREATE_EVENT: EventNo = EventNo(0);

@@ -1,0 +1,97 @@
+//! The gate for reads. A view is made for one viewer, and hands out only what that viewer may see.
+
+mod filter;
+mod render;
+mod server;
+mod state;
+mod timeline;
+mod visibility;
+
+use ruma::{OwnedDeviceId, OwnedRoomId, OwnedUserId, RoomId};
+
+pub use self::{
+    server::ServerView,
+    timeline::{Page, Timeline},
+};
+use super::{
+    Mark, Membership, Standing,
+    data::RoomData,
+    standing,
+    state::Visibility,
+    tables::{Head, MARKS},
+};
+use crate::{
+    Error, Homeserver, Result,
+    db::{Position, Reader, Seq, Stamped},
+};
+
+/// A local user, and the device that asks.
+#[derive(Clone, Debug)]
+pub struct Viewer {
+    pub user: OwnedUserId,
+    pub device: OwnedDeviceId,
+}
+
+/// A room as one user may see it at one position.
+pub struct RoomView<'a> {
+    hs: &'a Homeserver,
+    reader: Reader,
+    viewer: &'a Viewer,
+    id: OwnedRoomId,
+    head: Head,
+    /// The latest moment that the viewer may see: now, or when they left.
+    reach: Mark,
+    /// Whether the viewer is or was joined, and so is not just looking into a world-readable room.
+    insider: bool,
+}
+
+impl<'a> RoomView<'a> {
+    pub fn open(hs: &'a Homeserver, viewer: &'a Viewer, room: &RoomId) -> Result<Self> {
+        let reader = hs.reader();
+        let standing = standing(&reader, &viewer.user, room)?.map(|Stamped { value, .. }| value);
+        Self::at(hs, reader, viewer, room, standing.as_ref())?
+            .ok_or_else(|| Error::forbidden("You are not in this room."))
+    }
+
+    /// `None` if the viewer, whose standing in `reader` is `standing`, may see nothing of the room.
+    pub(crate) fn at(
+        hs: &'a Homeserver,
+        reader: Reader,
+        viewer: &'a Viewer,
+        room: &RoomId,
+        standing: Option<&Standing>,
+    ) -> Result<Option<Self>> {
+        let data = RoomData { read: &reader, env: &hs.env, id: room };
+        let Some(head) = data.head()? else { return Ok(None) };
+        let own = standing.filter(|standing| !standing.forgotten).and_then(|standing| match standing.membership {
+            Membership::Join => Some(head.mark),
+            _ => standing.departed,
+        });
+        let reach = match own {
+            Some(reach) => reach,
+            None if data.visibility(head.mark.state)? == Visibility::WorldReadable => head.mark,
+            None => return Ok(None),
+        };
+        Ok(Some(Self { hs, reader, viewer, id: room.to_owned(), head, reach, insider: own.is_some() }))
+    }
+
+    fn data(&self) -> RoomData<'_> {
+        RoomData { read: &self.reader, env: &self.hs.env, id: &self.id }
+    }
+
+    pub fn reach(&self) -> Mark {
+        self.reach
+    }
+
+    /// The room at a sync position, or at the viewer's reach if that is earlier.
+    pub fn mark_at(&self, position: Position) -> Result<Mark> {
+        let mark =
+            MARKS.of(&self.id).last(&self.reader, ..Seq::after(position))?.map(|(_, mark)| mark).unwrap_or_default();
+        Ok(if mark.end > self.reach.end { self.reach } else { mark })
+    }
+
+    /// The joined and invited counts.
+    pub fn counts(&self) -> Option<(u32, u32)> {
+        (self.reach == self.head.mark).then_some((self.head.joined, self.head.invited))
+    }
+}

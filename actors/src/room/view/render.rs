@@ -1,0 +1,126 @@
+//! Events in the form that clients get.
+
+use ruma::{EventId, RoomId, UserId, serde::Raw};
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::{RoomView, Viewer, visibility::Lens};
+use crate::{
+    Error, Homeserver, Result,
+    db::Reader,
+    room::{Membership, Standing, data::RoomData, event::StoredEvent, standing::Cause},
+};
+
+#[derive(Serialize)]
+struct ClientEvent<'a> {
+    event_id: &'a EventId,
+    #[serde(rename = "type")]
+    kind: &'a str,
+    sender: &'a UserId,
+    origin_server_ts: u64,
+    content: &'a RawValue,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    room_id: Option<&'a RoomId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state_key: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    redacts: Option<&'a EventId>,
+    unsigned: Unsigned<'a>,
+}
+
+#[derive(Default, Serialize)]
+struct Unsigned<'a> {
+    age: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    membership: Option<Membership>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    transaction_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replaces_state: Option<&'a EventId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prev_content: Option<&'a RawValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prev_sender: Option<&'a UserId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    redacted_because: Option<Box<ClientEvent<'a>>>,
+}
+
+/// Whether an event names its room. Those in a sync response do not.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    Full,
+    Sync,
+}
+
+pub(super) struct Renderer<'a> {
+    data: RoomData<'a>,
+    viewer: &'a Viewer,
+    form: Form,
+    now_ms: u64,
+}
+
+impl Renderer<'_> {
+    fn bare<'e>(&'e self, event: &'e StoredEvent) -> Result<ClientEvent<'e>> {
+        let own =
+            event.txn.as_ref().filter(|(device, _)| event.sender == self.viewer.user && *device == self.viewer.device);
+        Ok(ClientEvent {
+            event_id: &event.id,
+            kind: &event.kind,
+            sender: &event.sender,
+            origin_server_ts: event.ts,
+            content: event.content()?,
+            room_id: (self.form == Form::Full).then_some(self.data.id),
+            state_key: event.state_key.as_deref(),
+            redacts: event.redacts.as_deref(),
+            unsigned: Unsigned {
+                age: self.now_ms.wrapping_sub(event.ts).cast_signed(),
+                transaction_id: own.map(|(_, txn_id)| txn_id.as_str()),
+                ..Unsigned::default()
+            },
+        })
+    }
+
+    /// `membership` is the viewer's, just after the event.
+    pub fn render<T>(&self, event: &StoredEvent, membership: Option<Membership>) -> Result<Raw<T>> {
+        let replaced = event.replaces.map(|replaced| self.data.event(replaced)).transpose()?;
+        let redaction = event.redacted_by.map(|redaction| self.data.event(redaction)).transpose()?;
+        let mut rendered = self.bare(event)?;
+        rendered.unsigned.membership = membership;
+        if let Some(replaced) = &replaced {
+            rendered.unsigned.replaces_state = Some(&replaced.id);
+            rendered.unsigned.prev_content = Some(replaced.content()?);
+            rendered.unsigned.prev_sender = Some(&replaced.sender);
+        }
+        if let Some(redaction) = &redaction {
+            rendered.unsigned.redacted_because = Some(Box::new(self.bare(redaction)?));
+        }
+        Ok(Raw::from_json(to_raw_value(&rendered).map_err(Error::invariant)?))
+    }
+}
+
+impl RoomView<'_> {
+    pub(super) fn renderer(&self, form: Form) -> Renderer<'_> {
+        Renderer { data: self.data(), viewer: self.viewer, form, now_ms: self.hs.now_ms() }
+    }
+
+    pub fn event<T>(&self, id: &EventId) -> Result<Raw<T>> {
+        if let Some((_, event)) = self.data().find(id)?
+            && let Some(access) = self.sight(&mut Lens::default(), &event)?
+        {
+            return self.renderer(Form::Full).render(&event, access.membership.or(Some(Membership::Leave)));
+        }
+        Err(Error::not_found("There is no such event, or you may not see it."))
+    }
+}
+
+impl Standing {
+    /// The viewer's own membership event, which they may always see, in the form of a sync response.
+    pub(crate) fn event<T>(&self, hs: &Homeserver, reader: &Reader, viewer: &Viewer, room: &RoomId) -> Result<Raw<T>> {
+        let data = RoomData { read: reader, env: &hs.env, id: room };
+        let renderer = Renderer { data, viewer, form: Form::Sync, now_ms: hs.now_ms() };
+        match &self.cause {
+            Cause::Inside(event) => renderer.render(&data.event(*event)?, Some(self.membership)),
+            Cause::Outside(event) => renderer.render(event, Some(self.membership)),
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! A room's state, for a user: the current one, or the one that they left.
+
+use ruma::{api::client::filter::RoomEventFilter, serde::Raw};
+use serde_json::value::RawValue;
+
+use super::{RoomView, filter::passes, render::Form};
+use crate::{
+    Result,
+    room::{EventNo, Mark, Membership, state::Part},
+};
+
+impl RoomView<'_> {
+    pub(super) fn render_all<T>(
+        &self,
+        form: Form,
+        filter: &RoomEventFilter,
+        mut events: Vec<EventNo>,
+    ) -> Result<Vec<Raw<T>>> {
+        events.sort();
+        let renderer = self.renderer(form);
+        let mut rendered = Vec::with_capacity(events.len());
+        for event in events {
+            let event = self.data().event(event)?;
+            if passes(filter, &event) {
+                rendered.push(renderer.render(&event, None)?);
+            }
+        }
+        Ok(rendered)
+    }
+
+    pub fn state<T>(&self) -> Result<Vec<Raw<T>>> {
+        let entries = self.data().entries(self.reach.state, Part::All)?;
+        self.render_all(Form::Full, &RoomEventFilter::default(), entries.iter().map(|(_, entry)| entry.event).collect())
+    }
+
+    pub fn state_event<T>(&self, kind: &str, key: &str) -> Result<Option<Raw<T>>> {
+        let event = self.data().state_event(self.reach.state, kind, key)?;
+        event.map(|event| self.renderer(Form::Full).render(&event, None)).transpose()
+    }
+
+    pub fn state_content(&self, kind: &str, key: &str) -> Result<Option<Box<RawValue>>> {
+        let event = self.data().state_event(self.reach.state, kind, key)?;
+        event.map(|event| Ok(event.content()?.to_owned())).transpose()
+    }
+
+    /// The membership events that `wanted` picks, at the place that `token` names or at the viewer's reach.
+    pub fn members<T>(&self, token: Option<&str>, wanted: impl Fn(Membership) -> bool) -> Result<Vec<Raw<T>>> {
+        let state = token.map_or(Ok(self.reach.state), |token| self.state_at(token))?;
+        let entries = self.data().entries(state, Part::Members)?;
+        let events = entries.iter().filter(|(_, entry)| entry.membership.is_some_and(&wanted));
+        self.render_all(Form::Full, &RoomEventFilter::default(), events.map(|(_, entry)| entry.event).collect())
+    }
+
+    pub fn was_joined(&self, mark: Mark) -> Result<bool> {
+        Ok(self.data().membership(mark.state, self.viewer.user.as_str())? == Some(Membership::Join))
+    }
+}
