@@ -1,0 +1,43 @@
+//! The HTTP face of the homeserver. A handler authenticates, calls `weft_actors`, and renders.
+
+mod client;
+pub mod config;
+mod federation;
+mod http;
+mod metrics;
+
+use std::{net::SocketAddr, sync::LazyLock};
+
+use anyhow::Context;
+use weft_actors::{Homeserver, Hs, config::Config};
+use weft_runtime::Runtime;
+
+use crate::http::Router;
+
+static MATRIX: LazyLock<Router> = LazyLock::new(|| Router::with(&[client::routes, federation::routes]));
+static METRICS: LazyLock<Router> = LazyLock::new(|| Router::with(&[metrics::routes]));
+
+pub struct Running {
+    pub hs: Hs,
+    /// Where each of the config's listeners is bound.
+    pub addresses: Vec<SocketAddr>,
+}
+
+/// Starts a homeserver. The daemon and every simulated host begin here.
+pub async fn start(config: Config, rt: Runtime) -> anyhow::Result<Running> {
+    let matrix = config.listeners.iter().map(|listener| (listener.address, listener.tls.as_ref(), &*MATRIX));
+    let mut bound = Vec::new();
+    for (address, tls, router) in matrix.chain(config.metrics.address.map(|address| (address, None, &*METRICS))) {
+        bound.push((
+            rt.network.listen(address, tls).await.with_context(|| format!("can't listen on {address}"))?,
+            router,
+        ));
+    }
+    let addresses = bound.iter().take(config.listeners.len()).map(|(listener, _)| listener.address());
+    let addresses = addresses.collect::<Result<_, _>>()?;
+    let hs = Homeserver::start(config, rt).await?;
+    for (listener, router) in bound {
+        hs.rt.tasks.spawn(http::serve(hs.clone(), listener, router));
+    }
+    Ok(Running { hs, addresses })
+}

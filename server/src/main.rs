@@ -1,1 +1,40 @@
-fn main(){}
+//! The `weft` command.
+
+#![expect(clippy::disallowed_methods, reason = "the command line reads its files before there is a runtime")]
+
+mod cli;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+/// A Matrix homeserver.
+#[derive(Parser)]
+#[command(name = "weft", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the homeserver
+    Serve {
+        /// Without one: the name `localhost`, data in ./weft-data, and 127.0.0.1:8008
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
+}
+
+fn main() -> ExitCode {
+    let outcome = match Arguments::parse().command {
+        Command::Serve { config } => cli::serve::run(config.as_deref()),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("weft: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

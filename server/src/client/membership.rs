@@ -1,0 +1,71 @@
+//! Joining, leaving, inviting and moderating.
+
+use ruma::{
+    OwnedRoomId,
+    api::client::membership::{
+        ban_user::v3 as ban,
+        invite_user::v3::{self as invite, InvitationRecipient},
+        join_room_by_id::v3 as join_by_id,
+        join_room_by_id_or_alias::v3 as join,
+        kick_user::v3 as kick,
+        leave_room::v3 as leave,
+        unban_user::v3 as unban,
+    },
+};
+use serde_json::json;
+use weft_actors::{
+    Error, Hs, Result,
+    membership::{self, Moderation},
+    room::{Membership, Viewer},
+};
+
+use crate::http::Router;
+
+pub fn routes(router: &mut Router) {
+    router.add(join).add(join_by_id).add(leave).add(invite).add(kick).add(ban).add(unban);
+}
+
+async fn join(hs: Hs, viewer: Viewer, request: join::Request) -> Result<join::Response> {
+    let room =
+        OwnedRoomId::try_from(request.room_id_or_alias).map_err(|_| Error::not_found("There is no such alias."))?;
+    membership::join(&hs, &viewer.user, &room, request.via, json!({"reason": request.reason})).await?;
+    Ok(join::Response::new(room))
+}
+
+async fn join_by_id(hs: Hs, viewer: Viewer, request: join_by_id::Request) -> Result<join_by_id::Response> {
+    membership::join(&hs, &viewer.user, &request.room_id, Vec::new(), json!({"reason": request.reason})).await?;
+    Ok(join_by_id::Response::new(request.room_id))
+}
+
+async fn leave(hs: Hs, viewer: Viewer, request: leave::Request) -> Result<leave::Response> {
+    membership::leave(&hs, &viewer.user, &request.room_id, json!({"reason": request.reason})).await?;
+    Ok(leave::Response::new())
+}
+
+async fn invite(hs: Hs, viewer: Viewer, request: invite::Request) -> Result<invite::Response> {
+    let InvitationRecipient::UserId(invitee) = request.recipient else {
+        return Err(Error::forbidden("This server uses no identity server, so it invites by user ID only."));
+    };
+    let draft =
+        membership::draft(&hs, &viewer.user, &invitee.user_id, Membership::Invite, json!({"reason": invitee.reason}))?;
+    membership::invite(&hs, &request.room_id, draft).await?;
+    Ok(invite::Response::new())
+}
+
+async fn kick(hs: Hs, viewer: Viewer, request: kick::Request) -> Result<kick::Response> {
+    let extra = json!({"reason": request.reason});
+    membership::moderate(&hs, &request.room_id, &viewer.user, &request.user_id, Moderation::Kick, extra).await?;
+    Ok(kick::Response::new())
+}
+
+async fn ban(hs: Hs, viewer: Viewer, request: ban::Request) -> Result<ban::Response> {
+    let extra = json!({"reason": request.reason});
+    membership::moderate(&hs, &request.room_id, &viewer.user, &request.user_id, Moderation::Ban, extra).await?;
+    Ok(ban::Response::new())
+}
+
+async fn unban(hs: Hs, viewer: Viewer, request: unban::Request) -> Result<unban::Response> {
+    let extra = json!({"reason": request.reason});
+    membership::moderate(&hs, &request.room_id, &viewer.user, &request.user_id, Moderation::Unban, extra).await?;
+    Ok(unban::Response::new())
+}

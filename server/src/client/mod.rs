@@ -1,0 +1,21 @@
+//! The client-server API.
+
+mod discovery;
+mod membership;
+mod register;
+mod room;
+mod send;
+mod session;
+mod sync;
+
+use crate::http::Router;
+
+pub fn routes(router: &mut Router) {
+    discovery::routes(router);
+    membership::routes(router);
+    register::routes(router);
+    room::routes(router);
+    send::routes(router);
+    session::routes(router);
+    sync::routes(router);
+}

@@ -1,0 +1,75 @@
+//! Reading a room.
+
+use ruma::{
+    api::{
+        Direction,
+        client::{
+            membership::get_member_events::v3 as members,
+            message::get_message_events::v3 as messages,
+            room::get_room_event::v3 as event,
+            state::{
+                get_state_event_for_key::v3::{self as state_event, StateEventFormat},
+                get_state_events::v3 as state,
+            },
+        },
+    },
+    events::room::member::MembershipState,
+    serde::Raw,
+};
+use serde_json::json;
+use weft_actors::{
+    Error, Hs, Result, db,
+    room::{Membership, RoomView, Viewer},
+};
+
+use crate::http::Router;
+
+pub fn routes(router: &mut Router) {
+    router.add(event).add(messages).add(state).add(state_event).add(members);
+}
+
+async fn event(hs: Hs, viewer: Viewer, request: event::Request) -> Result<event::Response> {
+    // An outsider learns nothing from the answer, not even that the room exists.
+    let view = RoomView::open(&hs, &viewer, &request.room_id).map_err(|error| match error {
+        Error::Refused(_) => Error::not_found("There is no such event, or you may not see it."),
+        error => error,
+    })?;
+    view.event(&request.event_id).map(event::Response::new)
+}
+
+async fn messages(hs: Hs, viewer: Viewer, request: messages::Request) -> Result<messages::Response> {
+    let direction = if request.dir == Direction::Forward { db::Direction::Forward } else { db::Direction::Backward };
+    let limit = usize::try_from(request.limit).unwrap_or(usize::MAX);
+    let view = RoomView::open(&hs, &viewer, &request.room_id)?;
+    let page = view.page(request.from.as_deref(), request.to.as_deref(), direction, limit, &request.filter)?;
+    let mut response = messages::Response::new();
+    response.start = request.from.unwrap_or_else(|| page.start.to_string());
+    response.end = page.end.map(|end| end.to_string());
+    response.chunk = page.events;
+    Ok(response)
+}
+
+async fn state(hs: Hs, viewer: Viewer, request: state::Request) -> Result<state::Response> {
+    RoomView::open(&hs, &viewer, &request.room_id)?.state().map(state::Response::new)
+}
+
+async fn state_event(hs: Hs, viewer: Viewer, request: state_event::Request) -> Result<state_event::Response> {
+    let (view, kind) = (RoomView::open(&hs, &viewer, &request.room_id)?, request.event_type.to_string());
+    let found = match request.format {
+        StateEventFormat::Event => view.state_event::<()>(&kind, &request.state_key)?.map(Raw::into_json),
+        _ => view.state_content(&kind, &request.state_key)?,
+    };
+    found.map(state_event::Response::new).ok_or_else(|| Error::not_found("The room has no such state."))
+}
+
+async fn members(hs: Hs, viewer: Viewer, request: members::Request) -> Result<members::Response> {
+    let is = |membership: Membership, asked: &MembershipState| json!(membership) == asked.as_str();
+    let wanted = |membership: Membership| match (&request.membership, &request.not_membership) {
+        (None, None) => true,
+        (only, not) => {
+            only.as_ref().is_some_and(|only| is(membership, only))
+                || not.as_ref().is_some_and(|not| !is(membership, not))
+        }
+    };
+    RoomView::open(&hs, &viewer, &request.room_id)?.members(request.at.as_deref(), wanted).map(members::Response::new)
+}

@@ -1,0 +1,41 @@
+//! Making rooms and events.
+
+use ruma::api::client::{
+    message::send_message_event::v3 as message, redact::redact_event::v3 as redact, room::create_room::v3 as create,
+    state::send_state_event::v3 as state,
+};
+use serde_json::json;
+use weft_actors::{
+    Hs, Result, membership,
+    room::{self, Draft, REDACTION, Sending, Viewer},
+};
+
+use crate::http::Router;
+
+pub fn routes(router: &mut Router) {
+    router.add(create).add(message).add(state).add(redact);
+}
+
+async fn create(hs: Hs, viewer: Viewer, request: create::Request) -> Result<create::Response> {
+    room::create_room(&hs, &viewer.user, request).await.map(create::Response::new)
+}
+
+async fn message(hs: Hs, viewer: Viewer, request: message::Request) -> Result<message::Response> {
+    let draft = Draft::new(&viewer.user, &request.event_type.to_string(), None, &request.body)?;
+    let sending =
+        Sending { device: viewer.device, scope: format!("send/{}", draft.kind), txn_id: request.txn_id.into() };
+    room::send_event(&hs, &request.room_id, draft, Some(sending)).await.map(message::Response::new)
+}
+
+async fn state(hs: Hs, viewer: Viewer, request: state::Request) -> Result<state::Response> {
+    let draft = Draft::new(&viewer.user, &request.event_type.to_string(), Some(&request.state_key), &request.body)?;
+    membership::set_state(&hs, &request.room_id, draft).await.map(state::Response::new)
+}
+
+async fn redact(hs: Hs, viewer: Viewer, request: redact::Request) -> Result<redact::Response> {
+    let content = request.reason.map_or_else(|| json!({}), |reason| json!({"reason": reason}));
+    let sending =
+        Sending { device: viewer.device, scope: format!("redact/{}", request.event_id), txn_id: request.txn_id.into() };
+    let draft = Draft { redacts: Some(request.event_id), ..Draft::new(&viewer.user, REDACTION, None, content)? };
+    room::send_event(&hs, &request.room_id, draft, Some(sending)).await.map(redact::Response::new)
+}

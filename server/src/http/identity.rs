@@ -1,0 +1,65 @@
+//! Who sent a request. An endpoint's authentication scheme decides the type that its handler gets, so a handler can't
+//! skip the check.
+
+use http::Request;
+use ruma::{
+    OwnedServerName,
+    api::{
+        auth_scheme::{
+            AccessToken, AccessTokenOptional, AppserviceTokenOptional, AuthScheme, NoAccessToken, NoAuthentication,
+        },
+        error::ErrorCode,
+        federation::authentication::ServerSignatures,
+    },
+};
+use weft_actors::{Error, Hs, Result, federation, room::Viewer, user};
+
+pub trait Scheme {
+    type Identity: Send;
+
+    const MAX_BODY_BYTES: usize = 1 << 20;
+
+    fn identify(hs: &Hs, request: &Request<&[u8]>) -> impl Future<Output = Result<Self::Identity>> + Send;
+}
+
+macro_rules! anonymous {
+    ($($scheme:ty),*) => {$(
+        impl Scheme for $scheme {
+            type Identity = ();
+
+            async fn identify(_: &Hs, _: &Request<&[u8]>) -> Result<()> {
+                Ok(())
+            }
+        }
+    )*};
+}
+anonymous!(NoAuthentication, NoAccessToken, AppserviceTokenOptional);
+
+impl Scheme for AccessToken {
+    type Identity = Viewer;
+
+    async fn identify(hs: &Hs, request: &Request<&[u8]>) -> Result<Viewer> {
+        let token = Self::extract_authentication(request)
+            .map_err(|error| Error::unauthorized(ErrorCode::MissingToken, error))?;
+        user::authenticate(hs, &token)
+    }
+}
+
+impl Scheme for AccessTokenOptional {
+    type Identity = Option<Viewer>;
+
+    async fn identify(hs: &Hs, request: &Request<&[u8]>) -> Result<Option<Viewer>> {
+        Self::extract_authentication(request).ok().flatten().map(|token| user::authenticate(hs, &token)).transpose()
+    }
+}
+
+impl Scheme for ServerSignatures {
+    type Identity = OwnedServerName;
+
+    /// A full transaction of the largest events, with room to spare.
+    const MAX_BODY_BYTES: usize = 200 * 65_536;
+
+    async fn identify(hs: &Hs, request: &Request<&[u8]>) -> Result<OwnedServerName> {
+        federation::authenticate(hs, request).await
+    }
+}

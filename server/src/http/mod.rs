@@ -1,0 +1,12 @@
+//! HTTP plumbing: connections, routing, authentication, and the one place where an error becomes a response.
+
+mod identity;
+mod listener;
+mod reply;
+mod router;
+
+pub use self::{
+    listener::serve,
+    reply::{Body, full, json},
+    router::{Call, Router},
+};

@@ -1,0 +1,74 @@
+//! Responses, and errors as the spec words them.
+
+use std::io;
+
+use bytes::Bytes;
+use http::{HeaderValue, Response, StatusCode, header};
+use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
+use ruma::api::error::{DeserializationError, ErrorCode, FromHttpRequestError};
+use serde_json::{Map, Value};
+use weft_actors::{Error, Refusal};
+
+pub type Body = UnsyncBoxBody<Bytes, io::Error>;
+
+pub fn full(bytes: impl Into<Bytes>) -> Body {
+    Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
+}
+
+pub fn json(value: &Value) -> Response<Body> {
+    let mut response = Response::new(full(value.to_string()));
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}
+
+pub(super) fn failure(error: Error) -> Response<Body> {
+    let unknown = |status: StatusCode, message: String| Refusal {
+        status,
+        code: ErrorCode::Unknown,
+        message,
+        details: Map::new(),
+    };
+    // A peer's verdict on what the user asked for is passed on. Its verdict on this server is not the user's fault.
+    let verdict = error.peer_refusal().filter(|refusal| matches!(refusal.status.as_u16(), 400 | 403 | 404)).cloned();
+    let Refusal { status, code, message, mut details } = match error {
+        Error::Refused(refusal) => *refusal,
+        Error::Peer(error) => verdict.unwrap_or_else(|| unknown(StatusCode::BAD_GATEWAY, error.to_string())),
+        Error::Store(_) => {
+            unknown(StatusCode::SERVICE_UNAVAILABLE, "The server can't use its storage just now.".to_owned())
+        }
+        Error::Invariant(_) => {
+            unknown(StatusCode::INTERNAL_SERVER_ERROR, "The server failed; its log says why.".to_owned())
+        }
+    };
+    details.extend([("errcode".to_owned(), code.as_str().into()), ("error".to_owned(), message.into())]);
+    let mut response = json(&details.into());
+    *response.status_mut() = status;
+    response
+}
+
+pub(super) fn bad_json(error: &serde_json::Error) -> Error {
+    if error.is_data() { Error::bad_json(error) } else { Error::bad_request(ErrorCode::NotJson, error) }
+}
+
+pub(super) fn unparsable(error: FromHttpRequestError) -> Error {
+    match error {
+        FromHttpRequestError::Deserialization(DeserializationError::Json(error)) => bad_json(&error),
+        FromHttpRequestError::Deserialization(DeserializationError::Query(error))
+            if error.to_string().starts_with("missing field") =>
+        {
+            Error::bad_request(ErrorCode::MissingParam, error)
+        }
+        error => Error::invalid_param(error),
+    }
+}
+
+/// Browsers must be able to read every answer, errors too.
+pub(super) fn allow_cross_origin(response: &mut Response<Body>) {
+    for (name, value) in [
+        (header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
+        (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, HEAD, POST, PUT, DELETE, OPTIONS"),
+        (header::ACCESS_CONTROL_ALLOW_HEADERS, "X-Requested-With, Content-Type, Authorization"),
+    ] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+}

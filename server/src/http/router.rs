@@ -1,0 +1,145 @@
+//! From a request to its handler.
+
+use std::panic::AssertUnwindSafe;
+
+use bytes::Bytes;
+use futures_util::{FutureExt, future::BoxFuture};
+use http::{Method, Request, Response, StatusCode};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use percent_encoding::percent_decode_str;
+use ruma::api::{
+    IncomingRequest, IncomingRequestExt, OutgoingResponseExt, error::ErrorCode, path_builder::PathBuilder,
+};
+use serde::de::DeserializeOwned;
+use weft_actors::{Error, Hs, Result};
+
+use super::{
+    Body, full,
+    identity::Scheme,
+    reply::{allow_cross_origin, bad_json, failure, unparsable},
+};
+
+/// A request that has found its route, with its body still unread.
+pub struct Call {
+    pub hs: Hs,
+    pub request: Request<Incoming>,
+    /// The path's parameters, decoded.
+    pub args: Vec<String>,
+}
+
+impl Call {
+    pub async fn body(&mut self, limit: usize) -> Result<Bytes> {
+        match Limited::new(self.request.body_mut(), limit).collect().await {
+            Ok(body) => Ok(body.to_bytes()),
+            Err(error) if error.is::<LengthLimitError>() => {
+                Err(Error::too_large(format!("The body may have {limit} bytes.")))
+            }
+            Err(error) => Err(Error::bad_request(ErrorCode::Unknown, error)),
+        }
+    }
+
+    pub async fn json<T: DeserializeOwned>(&mut self) -> Result<T> {
+        serde_json::from_slice(&self.body(1 << 20).await?).map_err(|error| bad_json(&error))
+    }
+}
+
+type Handler = Box<dyn Fn(Call) -> BoxFuture<'static, Result<Response<Body>>> + Send + Sync>;
+
+#[derive(Default)]
+pub struct Router {
+    paths: matchit::Router<usize>,
+    /// Each path's pattern, and its handler for each method.
+    routes: Vec<(String, Vec<(Method, Handler)>)>,
+}
+
+impl Router {
+    pub fn with(groups: &[fn(&mut Self)]) -> Self {
+        let mut router = Self::default();
+        groups.iter().for_each(|add| add(&mut router));
+        router
+    }
+
+    /// Adds a route that ruma has no types for, or that streams. The handler does its own authentication.
+    pub fn raw<F>(
+        &mut self,
+        method: Method,
+        path: &str,
+        handler: impl Fn(Call) -> F + Send + Sync + 'static,
+    ) -> &mut Self
+    where
+        F: Future<Output = Result<Response<Body>>> + Send + 'static,
+    {
+        // The matcher wants a parameter to have the same name in every path that shares it.
+        let parts = path.split('/').enumerate();
+        let parts =
+            parts.map(|(index, part)| if part.starts_with('{') { format!("{{p{index}}}") } else { part.to_owned() });
+        let pattern = parts.collect::<Vec<_>>().join("/");
+        let index = self.routes.iter().position(|(known, _)| *known == pattern).unwrap_or_else(|| {
+            self.paths.insert(&pattern, self.routes.len()).expect("routes do not conflict");
+            self.routes.push((pattern, Vec::new()));
+            self.routes.len() - 1
+        });
+        let handlers = &mut self.routes[index].1;
+        assert!(handlers.iter().all(|(known, _)| *known != method), "{method} {path} has two handlers");
+        handlers.push((method, Box::new(move |call| Box::pin(handler(call)))));
+        self
+    }
+
+    /// Adds a ruma endpoint under all of its paths.
+    pub fn add<R, F>(
+        &mut self,
+        handler: impl Fn(Hs, <R::Authentication as Scheme>::Identity, R) -> F + Copy + Send + Sync + 'static,
+    ) -> &mut Self
+    where
+        R: IncomingRequest<Authentication: Scheme> + Send + 'static,
+        F: Future<Output = Result<R::OutgoingResponse>> + Send,
+    {
+        for path in R::PATH_BUILDER.all_paths() {
+            let arity = path.matches('{').count();
+            // An empty state key may be left out, with or without its slash.
+            let short =
+                path.strip_suffix("{state_key}").into_iter().flat_map(|rest| [rest, rest.trim_end_matches('/')]);
+            for path in short.chain([path]) {
+                self.raw(R::METHOD, path, move |mut call: Call| async move {
+                    let body = call.body(R::Authentication::MAX_BODY_BYTES).await?;
+                    let Call { hs, request, mut args } = call;
+                    let request = request.map(|_| &body[..]);
+                    let identity = R::Authentication::identify(&hs, &request).await?;
+                    args.resize(arity, String::new());
+                    let args: Vec<&str> = args.iter().map(String::as_str).collect();
+                    let request = R::try_from_http_request(request, &args).map_err(unparsable)?;
+                    let response = handler(hs, identity, request).await?.try_into_http_response::<Vec<u8>>();
+                    Ok(response.map_err(Error::invariant)?.map(full))
+                });
+            }
+        }
+        self
+    }
+
+    pub(super) async fn answer(&self, hs: &Hs, request: Request<Incoming>) -> Response<Body> {
+        let outcome = AssertUnwindSafe(self.dispatch(hs, request)).catch_unwind().await;
+        let mut response =
+            outcome.unwrap_or_else(|_| Err(Error::invariant("a handler panicked"))).unwrap_or_else(|error| {
+                hs.metrics.note(&error);
+                failure(error)
+            });
+        allow_cross_origin(&mut response);
+        response
+    }
+
+    async fn dispatch(&self, hs: &Hs, request: Request<Incoming>) -> Result<Response<Body>> {
+        let unrecognized = |status: StatusCode| Error::refuse(status, ErrorCode::Unrecognized, "Unrecognized request.");
+        let method = match request.method() {
+            &Method::OPTIONS => return Ok(Response::new(full(Bytes::new()))),
+            &Method::HEAD => &Method::GET,
+            method => method,
+        };
+        let found = self.paths.at(request.uri().path()).map_err(|_| unrecognized(StatusCode::NOT_FOUND))?;
+        let handler = self.routes[*found.value].1.iter().find(|(known, _)| known == method);
+        let (_, handler) = handler.ok_or_else(|| unrecognized(StatusCode::METHOD_NOT_ALLOWED))?;
+        let args = found.params.iter().map(|(_, arg)| percent_decode_str(arg).decode_utf8().map(String::from));
+        let args = args.collect::<Result<_, _>>().map_err(Error::invalid_param)?;
+        handler(Call { hs: hs.clone(), request, args }).await
+    }
+}

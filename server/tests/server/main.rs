@@ -1,0 +1,7 @@
+//! Tests of real `weft` processes, on RocksDB and over loopback.
+
+#![expect(clippy::disallowed_methods, clippy::disallowed_types, reason = "these tests drive real processes")]
+
+mod support;
+
+mod two_servers;

@@ -1,0 +1,32 @@
+//! What the tests share: daemons, users, and bounded waits.
+
+mod daemon;
+mod http;
+mod user;
+
+use std::{
+    fmt::Debug,
+    time::{Duration, Instant},
+};
+
+pub use self::{
+    daemon::Daemon,
+    http::{Reply, encoded, request},
+    user::{User, bodies},
+};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Looks until `done` holds of what it sees. On giving up, it says what it saw last.
+#[track_caller]
+pub fn eventually<T: Debug>(what: &str, mut look: impl FnMut() -> T, done: impl Fn(&T) -> bool) -> T {
+    let started = Instant::now();
+    loop {
+        let seen = look();
+        if done(&seen) {
+            return seen;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}; last saw {seen:#?}");
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
