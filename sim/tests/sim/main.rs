@@ -1,0 +1,4 @@
+//! Tests of the simulator, and of the homeserver under it.
+
+mod seeds;
+mod store_contract;

@@ -1,0 +1,100 @@
+//! One contract, which both stores must keep.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use weft_runtime::{Direction, Op, Snapshot, Store, production::RocksStore};
+use weft_sim::{Journal, runtime::Disk};
+
+fn put(key: &'static [u8], value: &'static str) -> Op {
+    Op::Put(Bytes::from_static(key), value.into())
+}
+
+fn values(snapshot: &dyn Snapshot, start: &[u8], end: &[u8], direction: Direction, limit: usize) -> String {
+    let mut seen = String::new();
+    let visit = &mut |_: &[u8], value: &[u8]| {
+        seen += str::from_utf8(value).unwrap();
+        seen.len() < limit
+    };
+    snapshot.scan(start, end, direction, visit).unwrap();
+    seen
+}
+
+fn all(snapshot: &dyn Snapshot) -> String {
+    values(snapshot, b"", b"\xff\xff", Direction::Forward, usize::MAX)
+}
+
+async fn keeps_the_contract<S: Store>(open: impl Fn() -> S) {
+    let store = open();
+    let empty = store.snapshot();
+    store
+        .write(vec![put(b"b", "2"), put(b"a", "1"), put(b"b\0", "3"), put(b"c", "4"), put(b"\xff", "5")])
+        .await
+        .unwrap();
+    let first = store.snapshot();
+    assert_eq!((all(&*empty).as_str(), all(&*first).as_str()), ("", "12345"), "keys sort as bytes");
+    assert_eq!((first.get(b"b").unwrap(), first.get(b"bb").unwrap()), (Some(b"2".to_vec()), None));
+
+    assert_eq!(values(&*first, b"b", b"c", Direction::Forward, 9), "23", "a range holds its start and not its end");
+    assert_eq!(values(&*first, b"b", b"c", Direction::Backward, 9), "32");
+    assert_eq!(values(&*first, b"a", b"z", Direction::Backward, 2), "43", "a visitor can stop");
+    assert_eq!(
+        values(&*first, b"c", b"a", Direction::Forward, 9) + &values(&*first, b"b", b"b", Direction::Backward, 9),
+        ""
+    );
+
+    let range = Op::DeleteRange("b".into(), "c".into());
+    store
+        .write(vec![put(b"b1", "x"), range, put(b"b2", "6"), put(b"a", "x"), Op::Delete("a".into()), put(b"e", "")])
+        .await
+        .unwrap();
+    assert_eq!(all(&*store.snapshot()), "645", "operations apply in order");
+    assert_eq!(store.snapshot().get(b"e").unwrap(), Some(Vec::new()), "an empty value is a value");
+    assert_eq!(all(&*first), "12345", "a snapshot never changes");
+
+    drop((empty, first, store));
+    assert_eq!(all(&*open().snapshot()), "645", "what was acknowledged is there on reopening");
+}
+
+#[tokio::test]
+async fn rocksdb_keeps_the_contract() {
+    let folder = tempfile::tempdir().unwrap();
+    keeps_the_contract(|| RocksStore::open(folder.path(), 1, 1 << 20).unwrap()).await;
+}
+
+fn simulate(test: impl Future<Output = ()> + 'static) {
+    let mut sim = turmoil::Builder::new().build();
+    sim.client("host", async {
+        test.await;
+        Ok(())
+    });
+    sim.run().unwrap();
+}
+
+#[test]
+fn the_simulated_store_keeps_the_contract() {
+    let disk = Disk::new(1, Journal::default());
+    simulate(keeps_the_contract(move || disk.mount()));
+}
+
+#[test]
+#[expect(clippy::disallowed_methods, reason = "this is turmoil's clock")]
+fn a_crash_loses_an_unsynced_batch_whole_or_not_at_all() {
+    simulate(async {
+        let mut outcomes = std::collections::BTreeSet::new();
+        for seed in 0..50 {
+            let disk = Disk::new(seed, Journal::default());
+            let store = disk.mount();
+            let cut = async {
+                tokio::time::sleep(Duration::from_millis(4)).await;
+                disk.cut_power();
+            };
+            let (written, ()) = tokio::join!(store.write(vec![put(b"a", "1"), put(b"b", "2")]), cut);
+            outcomes.insert((written.is_ok(), all(&*disk.mount().snapshot())));
+        }
+        assert_eq!(
+            Vec::from_iter(outcomes),
+            [(false, String::new()), (false, "12".to_owned()), (true, "12".to_owned())]
+        );
+    });
+}
