@@ -1,0 +1,37 @@
+//! The subcommands. Each has its `Arguments` and a `main`, whose error means bad usage or unreadable input.
+
+pub mod run;
+
+use std::{fmt::Display, process::ExitCode};
+
+use clap::ValueEnum;
+use serde::Serialize;
+use serde_json::json;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Output {
+    Text,
+    Json,
+}
+
+impl Output {
+    /// Prints a command's one document. Its text form ends its own lines.
+    pub fn print(self, document: &(impl Serialize + Display)) {
+        match self {
+            Self::Text => print!("{document}"),
+            Self::Json => println!("{}", json!(document)),
+        }
+    }
+
+    pub fn refuse(self, error: &anyhow::Error) -> ExitCode {
+        eprintln!("weft-sim: {error:#}");
+        if self == Self::Json {
+            println!("{}", json!({"status": "error", "exit_code": 2, "error": format!("{error:#}")}));
+        }
+        ExitCode::from(2)
+    }
+}
+
+pub fn exit_code(all_held: bool) -> ExitCode {
+    ExitCode::from(u8::from(!all_held))
+}
