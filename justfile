@@ -3,6 +3,7 @@
 set positional-arguments
 
 target := env("CARGO_TARGET_DIR", "target")
+python := env("WEFT_TOOLS", target) / "python/bin"
 
 # List the recipes.
 default:
@@ -25,6 +26,34 @@ test *args:
 lint:
     cargo fmt --all --check
     cargo clippy --locked --workspace --all-targets -- --deny warnings
+
+# Lint all Python, and check the types of all but its tests.
+lint-python: _python-tools
+    {{ python }}/ruff format --check .
+    {{ python }}/ruff check .
+    {{ python }}/mypy $(git ls-files '*.py' ':!*/test_*')
+
+_python-tools:
+    @test -x {{ python }}/pytest || { python3 -m venv {{ python }}/.. && {{ python }}/pip install --quiet mypy==2.5.0 pytest==9.2.0 ruff==0.17.8; }
+
+# Build Complement's image of Weft, as weft-complement.
+complement-image base="debian:bookworm-slim" binary=(target / "release/weft"):
+    #!/usr/bin/env bash
+    set -euo pipefail
+    context=$(mktemp -d) && trap 'rm -rf "$context"' EXIT
+    mkdir "$context/lib"
+    cp server/complement/{Dockerfile,entrypoint.sh} "$2" "$context"
+    ldd "$2" | awk -v tools="$WEFT_TOOLS" 'index($3, tools) == 1 { print $3 }' | xargs -r cp -t "$context/lib"
+    docker build --build-arg "BASE=$1" --tag weft-complement "$context"
+
+# Work with Complement's ledger: check, report, compare RUN, mixed RUN or record RUN.
+ledger *args:
+    @python3 server/complement/ledger.py "$@"
+
+# Test the ledger's tool, then hold the ledger against the blacklist.
+ledger-check: _python-tools
+    {{ python }}/pytest --quiet server/complement
+    python3 server/complement/ledger.py check
 
 # Run cargo with the prebuilt RocksDB.
 cargo *args:

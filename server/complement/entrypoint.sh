@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Runs at every start of a Complement container. The store in /data outlives it.
+set -euo pipefail
+mkdir -p /data
+cd /data
+
+openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 7 -keyout key.pem -out cert.pem \
+    -CA /complement/ca/ca.crt -CAkey /complement/ca/ca.key -subj "/CN=$SERVER_NAME" \
+    -addext "subjectAltName=DNS:$SERVER_NAME" -addext "basicConstraints=CA:FALSE"
+
+cat > weft.toml <<TOML
+server_name = "$SERVER_NAME"
+data_dir = "store"
+listeners = [
+    { address = "0.0.0.0:8008" },
+    { address = "0.0.0.0:8448", tls = { cert = "cert.pem", key = "key.pem" } },
+]
+registration = { open = true, shared_secret = "complement" }
+passwords = { memory_kib = 64, iterations = 1 }
+rate_limits.enabled = false
+
+[federation]
+ca_file = "/complement/ca/ca.crt"
+allow_networks = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"]
+TOML
+
+exec /opt/weft/weft serve --config weft.toml
