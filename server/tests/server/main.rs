@@ -4,4 +4,5 @@
 
 mod support;
 
+mod checks_on_receipt;
 mod two_servers;

@@ -2,6 +2,8 @@
 
 mod daemon;
 mod http;
+mod peer;
+mod peer_room;
 mod user;
 
 use std::{
@@ -12,6 +14,8 @@ use std::{
 pub use self::{
     daemon::Daemon,
     http::{Reply, encoded, request},
+    peer::{Event, Peer},
+    peer_room::strings,
     user::{User, bodies},
 };
 
