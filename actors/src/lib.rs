@@ -2,8 +2,10 @@
 //!
 //! Nothing here knows HTTP routes, RocksDB, turmoil or the real clock. `docs/architecture.md` is the map.
 
+pub mod account_data;
 pub mod config;
 pub mod db;
+pub mod ephemeral;
 mod error;
 pub mod federation;
 mod homeserver;

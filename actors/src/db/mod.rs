@@ -7,12 +7,14 @@ mod committer;
 mod key;
 mod notice;
 mod table;
+mod tracked;
 mod txn;
 
 pub use committer::{Db, Durable, Reader, Writer};
 pub use key::{AsKey, Global, Key, Owner, Position, Seq};
 pub use notice::Notice;
 pub use table::{Rows, Stamped, Table, owners};
+pub use tracked::Tracked;
 pub use txn::Txn;
 pub use weft_runtime::{Direction, Snapshot};
 

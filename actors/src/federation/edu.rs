@@ -27,6 +27,9 @@ pub(super) async fn receive(hs: &Hs, origin: &ServerName, json: &RawValue) -> Re
     Ok(())
 }
 
-async fn dispatch(_hs: &Hs, _origin: &ServerName, kind: &str, _content: &RawValue) -> Result<()> {
-    Err(crate::Error::bad_json(format!("{kind} is not a known kind of EDU")))
+async fn dispatch(hs: &Hs, origin: &ServerName, kind: &str, content: &RawValue) -> Result<()> {
+    match kind {
+        "m.receipt" => crate::ephemeral::receipts::receive(hs, origin, content).await,
+        _ => Err(crate::Error::bad_json(format!("{kind} is not a known kind of EDU"))),
+    }
 }

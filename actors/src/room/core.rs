@@ -111,6 +111,14 @@ impl Room<'_> {
         self.data().membership(self.head.mark.state, user.as_str())
     }
 
+    /// Where an event is in the log.
+    pub fn place_of(&self, id: &ruma::EventId) -> Result<Option<super::LogPos>> {
+        Ok(match self.data().find(id)?.map(|(_, stored)| stored.fate) {
+            Some(super::event::Fate::Logged(pos)) => Some(pos),
+            _ => None,
+        })
+    }
+
     /// An event of the current state.
     pub fn current(&mut self, kind: &str, key: &str) -> Result<Option<Arc<Pdu>>> {
         self.state_pdu(self.head.mark.state, kind, key)

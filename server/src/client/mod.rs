@@ -1,6 +1,8 @@
 //! The client-server API.
 
+mod account_data;
 mod discovery;
+mod ephemeral;
 mod membership;
 mod register;
 mod room;
@@ -11,7 +13,9 @@ mod sync;
 use crate::http::Router;
 
 pub fn routes(router: &mut Router) {
+    account_data::routes(router);
     discovery::routes(router);
+    ephemeral::routes(router);
     membership::routes(router);
     register::routes(router);
     room::routes(router);
