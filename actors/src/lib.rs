@@ -5,6 +5,7 @@
 pub mod account_data;
 pub mod config;
 pub mod db;
+pub mod directory;
 pub mod ephemeral;
 mod error;
 pub mod federation;
@@ -13,6 +14,7 @@ pub mod link;
 pub mod membership;
 pub mod metrics;
 pub mod outbound;
+pub mod profile;
 pub mod room;
 mod shell;
 pub mod sync;

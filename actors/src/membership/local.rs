@@ -16,9 +16,12 @@ use crate::{
 };
 
 /// A membership event. `extra` is an object with the rest of its content, in which nulls are left out.
-pub fn draft(_hs: &Hs, sender: &UserId, target: &UserId, membership: Membership, extra: Value) -> Result<Draft> {
+pub fn draft(hs: &Hs, sender: &UserId, target: &UserId, membership: Membership, extra: Value) -> Result<Draft> {
     let Value::Object(mut content) = extra else { return Err(Error::bad_json("The content must be an object.")) };
     content.retain(|_, value| !value.is_null());
+    if hs.is_local(target) && !matches!(membership, Membership::Leave | Membership::Ban) {
+        content = crate::profile::carried(&hs.reader(), target)?.into_iter().chain(content).collect();
+    }
     content.insert("membership".to_owned(), serde_json::json!(membership));
     Draft::new(sender, MEMBER, Some(target.as_str()), content)
 }

@@ -1,10 +1,13 @@
 //! Creating a room: its first events are one batch, so a refused one leaves nothing behind.
 
 use ruma::{
-    OwnedRoomId, RoomVersionId, UserId,
-    api::client::room::{
-        Visibility,
-        create_room::v3::{Request, RoomPreset},
+    OwnedRoomId, RoomAliasId, RoomVersionId, UserId,
+    api::{
+        client::room::{
+            Visibility,
+            create_room::v3::{Request, RoomPreset},
+        },
+        error::ErrorCode,
     },
     room_version_rules::RoomVersionRules,
 };
@@ -12,9 +15,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
-    CREATE, Draft, HISTORY_VISIBILITY, JOIN_RULES, MEMBER, Membership, POWER_LEVELS, tables::CREATE_EVENT, version,
+    CANONICAL_ALIAS, CREATE, Draft, HISTORY_VISIBILITY, JOIN_RULES, MEMBER, Membership, POWER_LEVELS,
+    tables::CREATE_EVENT, version,
 };
-use crate::{Error, Hs, Result, membership};
+use crate::{Error, Hs, Result, directory::alias, membership};
 
 #[derive(Deserialize)]
 struct InitialState {
@@ -29,8 +33,10 @@ pub async fn create_room(hs: &Hs, creator: &UserId, request: Request) -> Result<
     let version = request.room_version.clone().unwrap_or(version::DEFAULT);
     let rules = version::rules(&version)?;
     let create = create_content(creator, &request, &version, &rules)?;
-    let drafts = first_events(hs, creator, &request, &rules)?;
-    let room = found(hs, Draft::new(creator, CREATE, Some(""), create)?, version, drafts).await?;
+    let name = request.room_alias_name.as_deref().filter(|name| !name.is_empty());
+    let alias = name.map(|name| alias::named(hs, name)).transpose()?;
+    let drafts = first_events(hs, creator, &request, alias.as_deref(), &rules)?;
+    let room = found(hs, Draft::new(creator, CREATE, Some(""), create)?, version, alias.as_deref(), drafts).await?;
     for invitee in &request.invite {
         let extra = if request.is_direct { json!({"is_direct": true}) } else { json!({}) };
         membership::invite(hs, &room, membership::draft(hs, creator, invitee, Membership::Invite, extra)?).await?;
@@ -39,7 +45,13 @@ pub async fn create_room(hs: &Hs, creator: &UserId, request: Request) -> Result<
 }
 
 /// Makes a room of a create event and the events that follow it.
-pub(crate) async fn found(hs: &Hs, create: Draft, version: RoomVersionId, drafts: Vec<Draft>) -> Result<OwnedRoomId> {
+pub(crate) async fn found(
+    hs: &Hs,
+    create: Draft,
+    version: RoomVersionId,
+    alias: Option<&RoomAliasId>,
+    drafts: Vec<Draft>,
+) -> Result<OwnedRoomId> {
     let rules = version::rules(&version)?;
     // From version 12 the ID is the create event's hash, which two like requests in one millisecond would share.
     for ts in hs.now_ms().. {
@@ -49,6 +61,11 @@ pub(crate) async fn found(hs: &Hs, create: Draft, version: RoomVersionId, drafts
         }
         let pdu = hs.signer.sign_new_event(create.clone().into_object(placement, ts)?, &rules)?;
         let (id, drafts) = (pdu.room.clone(), drafts.clone());
+        if let Some(alias) = alias
+            && !alias::claim(hs, &create.sender, alias, &id).await?
+        {
+            return Err(Error::bad_request(ErrorCode::RoomInUse, format!("{alias} is taken.")));
+        }
         let founded = hs.room_or_new(&id, Some(version.clone()), move |room| {
             if room.head.next != CREATE_EVENT {
                 return Ok(false);
@@ -57,7 +74,11 @@ pub(crate) async fn found(hs: &Hs, create: Draft, version: RoomVersionId, drafts
             drafts.into_iter().try_for_each(|draft| room.send(draft, None).map(drop))?;
             Ok(true)
         });
-        if founded.await? {
+        let founded = founded.await;
+        if let Some(alias) = alias.filter(|_| !matches!(founded, Ok(true))) {
+            alias::release(hs, alias, &id).await?;
+        }
+        if founded? {
             return Ok(id);
         }
     }
@@ -121,7 +142,13 @@ fn power_levels(creator: &UserId, request: &Request, preset: &RoomPreset, rules:
 }
 
 /// The events after the create event, in the spec's order.
-fn first_events(hs: &Hs, creator: &UserId, request: &Request, rules: &RoomVersionRules) -> Result<Vec<Draft>> {
+fn first_events(
+    hs: &Hs,
+    creator: &UserId,
+    request: &Request,
+    alias: Option<&RoomAliasId>,
+    rules: &RoomVersionRules,
+) -> Result<Vec<Draft>> {
     let by_visibility =
         if request.visibility == Visibility::Public { RoomPreset::PublicChat } else { RoomPreset::PrivateChat };
     let preset = request.preset.clone().unwrap_or(by_visibility);
@@ -146,6 +173,9 @@ fn first_events(hs: &Hs, creator: &UserId, request: &Request, rules: &RoomVersio
         (JOIN_RULES, chosen(JOIN_RULES, json!({"join_rule": if public { "public" } else { "invite" }}))),
         (HISTORY_VISIBILITY, chosen(HISTORY_VISIBILITY, json!({"history_visibility": "shared"}))),
     ];
+    if let Some(alias) = alias {
+        state.insert(1, (CANONICAL_ALIAS, json!({"alias": alias})));
+    }
     if !public {
         state.push(("m.room.guest_access", chosen("m.room.guest_access", json!({"guest_access": "can_join"}))));
     }

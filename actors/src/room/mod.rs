@@ -12,6 +12,7 @@ mod core;
 mod create;
 mod data;
 mod event;
+mod forget;
 mod gap;
 mod merge;
 mod offline;
@@ -32,6 +33,7 @@ pub use self::{
     core::{Env, Room, RoomCache},
     create::create_room,
     event::{EventNo, LogPos, Mark, Membership},
+    forget::forget,
     merge::MergeCase,
     offline::OfflineRoom,
     pdu::{Pdu, Unverified, sort_topologically},
@@ -42,6 +44,7 @@ pub use self::{
     view::{Page, RoomView, ServerView, Timeline, Viewer},
 };
 
+pub const CANONICAL_ALIAS: &str = "m.room.canonical_alias";
 pub const CREATE: &str = "m.room.create";
 pub const HISTORY_VISIBILITY: &str = "m.room.history_visibility";
 pub const JOIN_RULES: &str = "m.room.join_rules";

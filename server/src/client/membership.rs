@@ -1,20 +1,18 @@
 //! Joining, leaving, inviting and moderating.
 
-use ruma::{
-    OwnedRoomId,
-    api::client::membership::{
-        ban_user::v3 as ban,
-        invite_user::v3::{self as invite, InvitationRecipient},
-        join_room_by_id::v3 as join_by_id,
-        join_room_by_id_or_alias::v3 as join,
-        kick_user::v3 as kick,
-        leave_room::v3 as leave,
-        unban_user::v3 as unban,
-    },
+use ruma::api::client::membership::{
+    ban_user::v3 as ban,
+    invite_user::v3::{self as invite, InvitationRecipient},
+    join_room_by_id::v3 as join_by_id,
+    join_room_by_id_or_alias::v3 as join,
+    kick_user::v3 as kick,
+    leave_room::v3 as leave,
+    unban_user::v3 as unban,
 };
 use serde_json::json;
 use weft_actors::{
     Error, Hs, Result,
+    directory::alias::{self, Address},
     membership::{self, Moderation},
     room::{Membership, Viewer},
 };
@@ -26,9 +24,8 @@ pub fn routes(router: &mut Router) {
 }
 
 async fn join(hs: Hs, viewer: Viewer, request: join::Request) -> Result<join::Response> {
-    let room =
-        OwnedRoomId::try_from(request.room_id_or_alias).map_err(|_| Error::not_found("There is no such alias."))?;
-    membership::join(&hs, &viewer.user, &room, request.via, json!({"reason": request.reason})).await?;
+    let Address { room, servers } = alias::locate(&hs, request.room_id_or_alias, request.via).await?;
+    membership::join(&hs, &viewer.user, &room, servers, json!({"reason": request.reason})).await?;
     Ok(join::Response::new(room))
 }
 

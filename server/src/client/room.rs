@@ -1,10 +1,15 @@
 //! Reading a room.
 
+use http::{Method, Response};
 use ruma::{
+    RoomId,
     api::{
-        Direction,
+        Direction, Metadata,
         client::{
-            membership::get_member_events::v3 as members,
+            membership::{
+                forget_room::v3 as forget, get_member_events::v3 as members, joined_members::v3 as joined_members,
+                joined_rooms::v3 as joined_rooms,
+            },
             message::get_message_events::v3 as messages,
             room::get_room_event::v3 as event,
             state::{
@@ -12,6 +17,7 @@ use ruma::{
                 get_state_events::v3 as state,
             },
         },
+        path_builder::PathBuilder,
     },
     events::room::member::MembershipState,
     serde::Raw,
@@ -19,13 +25,19 @@ use ruma::{
 use serde_json::json;
 use weft_actors::{
     Error, Hs, Result, db,
-    room::{Membership, RoomView, Viewer},
+    room::{self, Membership, RoomView, Viewer},
 };
 
-use crate::http::Router;
+use super::untyped::caller;
+use crate::http::{self as reply, Body, Call, Router};
 
 pub fn routes(router: &mut Router) {
     router.add(event).add(messages).add(state).add(state_event).add(members);
+    router.add(joined_rooms).add(forget);
+    // ruma's type leaves out a missing name or avatar, which clients expect as null.
+    for path in joined_members::Request::PATH_BUILDER.all_paths() {
+        router.raw(Method::GET, path, joined_members);
+    }
 }
 
 async fn event(hs: Hs, viewer: Viewer, request: event::Request) -> Result<event::Response> {
@@ -72,4 +84,19 @@ async fn members(hs: Hs, viewer: Viewer, request: members::Request) -> Result<me
         }
     };
     RoomView::open(&hs, &viewer, &request.room_id)?.members(request.at.as_deref(), wanted).map(members::Response::new)
+}
+
+async fn joined_members(mut call: Call) -> Result<Response<Body>> {
+    let viewer = caller(&mut call).await?;
+    let room = RoomId::parse(&call.args[0]).map_err(Error::invalid_param)?;
+    Ok(reply::json(&json!({"joined": RoomView::open(&call.hs, &viewer, &room)?.joined_members()?})))
+}
+
+async fn joined_rooms(hs: Hs, viewer: Viewer, _: joined_rooms::Request) -> Result<joined_rooms::Response> {
+    viewer.joined_rooms(&hs).map(joined_rooms::Response::new)
+}
+
+async fn forget(hs: Hs, viewer: Viewer, request: forget::Request) -> Result<forget::Response> {
+    room::forget(&hs, &viewer.user, &request.room_id).await?;
+    Ok(forget::Response::new())
 }

@@ -6,7 +6,9 @@ use ruma::api::client::{
 };
 use serde_json::json;
 use weft_actors::{
-    Hs, Result, membership,
+    Hs, Result,
+    directory::alias,
+    membership,
     room::{self, Draft, REDACTION, Sending, Viewer},
 };
 
@@ -29,6 +31,7 @@ async fn message(hs: Hs, viewer: Viewer, request: message::Request) -> Result<me
 
 async fn state(hs: Hs, viewer: Viewer, request: state::Request) -> Result<state::Response> {
     let draft = Draft::new(&viewer.user, &request.event_type.to_string(), Some(&request.state_key), &request.body)?;
+    alias::check_canonical(&hs, &request.room_id, &draft).await?;
     membership::set_state(&hs, &request.room_id, draft).await.map(state::Response::new)
 }
 

@@ -1,5 +1,6 @@
 //! The server-server API.
 
+mod directory;
 mod events;
 mod keys;
 mod membership;
@@ -7,6 +8,7 @@ mod membership;
 use crate::http::Router;
 
 pub fn routes(router: &mut Router) {
+    directory::routes(router);
     events::routes(router);
     keys::routes(router);
     membership::routes(router);

@@ -6,6 +6,7 @@ mod reply;
 mod router;
 
 pub use self::{
+    identity::Scheme,
     listener::serve,
     reply::{Body, full, json},
     router::{Call, Router},

@@ -4,5 +4,7 @@
 
 mod support;
 
+mod aliases;
 mod checks_on_receipt;
+mod profiles;
 mod two_servers;

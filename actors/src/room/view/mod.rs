@@ -32,6 +32,12 @@ pub struct Viewer {
     pub device: OwnedDeviceId,
 }
 
+impl Viewer {
+    pub fn joined_rooms(&self, hs: &Homeserver) -> Result<Vec<OwnedRoomId>> {
+        super::Roster(&hs.reader()).rooms_of(&self.user)
+    }
+}
+
 /// A room as one user may see it at one position.
 pub struct RoomView<'a> {
     hs: &'a Homeserver,
@@ -77,6 +83,16 @@ impl<'a> RoomView<'a> {
 
     fn data(&self) -> RoomData<'_> {
         RoomData { read: &self.reader, env: &self.hs.env, id: &self.id }
+    }
+
+    /// Refuses a viewer who has left, unless the room is world-readable.
+    pub fn require_present(&self) -> Result<()> {
+        let (data, now) = (self.data(), self.head.mark.state);
+        let joined = data.membership(now, self.viewer.user.as_str())? == Some(Membership::Join);
+        if joined || data.visibility(now)? == Visibility::WorldReadable {
+            return Ok(());
+        }
+        Err(Error::forbidden("You are not in this room."))
     }
 
     pub fn reach(&self) -> Mark {

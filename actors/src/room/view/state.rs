@@ -1,13 +1,23 @@
 //! A room's state, for a user: the current one, or the one that they left.
 
-use ruma::{api::client::filter::RoomEventFilter, serde::Raw};
+use std::collections::BTreeMap;
+
+use ruma::{OwnedUserId, api::client::filter::RoomEventFilter, serde::Raw};
+use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::{RoomView, filter::passes, render::Form};
 use crate::{
     Result,
-    room::{EventNo, Mark, Membership, state::Part},
+    room::{EventNo, Mark, Membership, pdu::field, state::Part},
 };
+
+/// How a member appears in a room.
+#[derive(Serialize)]
+pub struct Appearance {
+    pub display_name: Option<String>,
+    pub avatar_url: Option<String>,
+}
 
 impl RoomView<'_> {
     pub(super) fn render_all<T>(
@@ -49,6 +59,20 @@ impl RoomView<'_> {
         let entries = self.data().entries(state, Part::Members)?;
         let events = entries.iter().filter(|(_, entry)| entry.membership.is_some_and(&wanted));
         self.render_all(Form::Full, &RoomEventFilter::default(), events.map(|(_, entry)| entry.event).collect())
+    }
+
+    pub fn joined_members(&self) -> Result<BTreeMap<OwnedUserId, Appearance>> {
+        self.require_present()?;
+        let mut members = BTreeMap::new();
+        for (_, entry) in self.data().entries(self.head.mark.state, Part::Members)? {
+            if entry.membership == Some(Membership::Join) {
+                let event = self.data().event(entry.event)?;
+                let content = event.content()?;
+                let (display_name, avatar_url) = (field(content, "displayname"), field(content, "avatar_url"));
+                members.insert(event.sender, Appearance { display_name, avatar_url });
+            }
+        }
+        Ok(members)
     }
 
     pub fn was_joined(&self, mark: Mark) -> Result<bool> {

@@ -1,0 +1,221 @@
+//! Room aliases. One desk writes them all, so that no two requests take the same name.
+
+use ruma::{
+    CanonicalJsonObject, CanonicalJsonValue, OwnedRoomAliasId, OwnedRoomId, OwnedRoomOrAliasId, OwnedServerName,
+    OwnedUserId, RoomAliasId, RoomId, UserId,
+    api::{error::ErrorCode, federation::query::get_room_information},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Error, Hs, Result,
+    db::{Global, Table, Txn},
+    federation::request,
+    homeserver::Desk,
+    room::{CANONICAL_ALIAS, Draft, Membership, Room, RoomView, Roster, Viewer},
+};
+
+const DESK: Desk = Desk("aliases");
+const ALIASES: Table<Global, OwnedRoomAliasId, Alias> = Table::new("alias");
+const ALIASES_OF: Table<RoomId, OwnedRoomAliasId, ()> = Table::new("alias");
+
+const MAX_ALIAS_BYTES: usize = 255;
+/// Checking an alias may take a request to another server.
+const MAX_NEWLY_ADVERTISED: usize = 50;
+
+#[derive(Serialize, Deserialize)]
+struct Alias {
+    room: OwnedRoomId,
+    creator: OwnedUserId,
+}
+
+/// A room, and servers that may be in it.
+pub struct Address {
+    pub room: OwnedRoomId,
+    pub servers: Vec<OwnedServerName>,
+}
+
+fn unknown(alias: &RoomAliasId) -> Error {
+    Error::not_found(format!("There is no room at {alias}."))
+}
+
+fn check_local(hs: &Hs, alias: &RoomAliasId) -> Result<()> {
+    if alias.server_name() != hs.name() {
+        return Err(Error::invalid_param(format!("An alias on this server ends in :{}.", hs.name())));
+    }
+    if alias.alias().is_empty() || alias.as_str().len() > MAX_ALIAS_BYTES || alias.alias().contains(char::is_whitespace)
+    {
+        return Err(Error::invalid_param("An alias needs a name without spaces, and may have 255 bytes."));
+    }
+    Ok(())
+}
+
+/// This server's alias with the local part `name`.
+pub(crate) fn named(hs: &Hs, name: &str) -> Result<OwnedRoomAliasId> {
+    let alias = RoomAliasId::parse(format!("#{name}:{}", hs.name()));
+    let alias = alias.map_err(|error| Error::invalid_param(format!("{name:?} can't name an alias: {error}")))?;
+    check_local(hs, &alias).map(|()| alias)
+}
+
+/// Looks among this server's own aliases.
+pub fn resolve_local(hs: &Hs, alias: &RoomAliasId) -> Result<Address> {
+    let reader = hs.reader();
+    let Alias { room, .. } = ALIASES.of(&Global).get(&reader, alias)?.ok_or_else(|| unknown(alias))?;
+    let mut servers = Roster(&reader).servers(&room)?;
+    servers.sort_by_key(|server| server != hs.name());
+    Ok(Address { room, servers })
+}
+
+pub async fn resolve(hs: &Hs, alias: &RoomAliasId) -> Result<Address> {
+    let server = alias.server_name();
+    if server == hs.name() {
+        return resolve_local(hs, alias);
+    }
+    let mut answer = request(hs, server, get_room_information::v1::Request::new(alias.to_owned())).await?;
+    answer.servers.sort_by_key(|other| other != server);
+    Ok(Address { room: answer.room_id, servers: answer.servers })
+}
+
+/// The room that a client named, with the servers that it gave before those that an alias gives.
+pub async fn locate(hs: &Hs, name: OwnedRoomOrAliasId, mut via: Vec<OwnedServerName>) -> Result<Address> {
+    match OwnedRoomId::try_from(name) {
+        Ok(room) => Ok(Address { room, servers: via }),
+        Err(alias) => {
+            let Address { room, servers } = resolve(hs, &alias).await?;
+            via.extend(servers);
+            Ok(Address { room, servers: via })
+        }
+    }
+}
+
+pub async fn create(hs: &Hs, user: &UserId, alias: &RoomAliasId, room: &RoomId) -> Result<()> {
+    check_local(hs, alias)?;
+    if !Roster(&hs.reader()).is_joined(room, user)? {
+        return Err(Error::forbidden("You must be in a room to give it an alias."));
+    }
+    if claim(hs, user, alias, room).await? {
+        return Ok(());
+    }
+    Err(Error::refuse(http::StatusCode::CONFLICT, ErrorCode::Unknown, format!("{alias} is taken.")))
+}
+
+fn put(txn: &mut Txn, name: &RoomAliasId, alias: &Alias) {
+    ALIASES.of(&Global).put(txn, name, alias);
+    ALIASES_OF.of(&alias.room).put(txn, name, &());
+}
+
+/// Points `alias` at `room`. Returns false if it is taken.
+pub(crate) async fn claim(hs: &Hs, creator: &UserId, alias: &RoomAliasId, room: &RoomId) -> Result<bool> {
+    let (name, alias) = (alias.to_owned(), Alias { room: room.to_owned(), creator: creator.to_owned() });
+    let turn = hs.desks.turn(DESK, move |txn, ()| {
+        let free = ALIASES.of(&Global).get(txn, &name)?.is_none();
+        if free {
+            put(txn, &name, &alias);
+        }
+        Ok(free)
+    });
+    turn.await
+}
+
+/// Frees `alias` if it still points at `room`.
+pub(crate) async fn release(hs: &Hs, alias: &RoomAliasId, room: &RoomId) -> Result<()> {
+    let (name, room) = (alias.to_owned(), room.to_owned());
+    let turn = hs.desks.turn(DESK, move |txn, ()| {
+        if ALIASES.of(&Global).get(txn, &name)?.is_some_and(|alias| alias.room == room) {
+            ALIASES.of(&Global).delete(txn, &name);
+            ALIASES_OF.of(&room).delete(txn, &name);
+        }
+        Ok(())
+    });
+    turn.await
+}
+
+/// Its creator may delete an alias, and so may a member who may set the room's canonical alias.
+pub async fn delete(hs: &Hs, user: &UserId, alias: &RoomAliasId) -> Result<()> {
+    let Alias { room, creator } = ALIASES.of(&Global).get(&hs.reader(), alias)?.ok_or_else(|| unknown(alias))?;
+    let moderator = may_advertise(hs, user, &room).await?;
+    if creator != user && !moderator {
+        return Err(Error::forbidden("Only its creator or a moderator of the room may delete an alias."));
+    }
+    release(hs, alias, &room).await?;
+    if moderator {
+        let (user, alias) = (user.to_owned(), alias.to_owned());
+        match hs.room(&room, move |room| withdraw(room, &user, &alias)).await {
+            Err(Error::Refused(_)) => {}
+            outcome => outcome?,
+        }
+    }
+    Ok(())
+}
+
+/// Whether `user` is a member who decides how the room can be found.
+pub(super) async fn may_advertise(hs: &Hs, user: &UserId, room: &RoomId) -> Result<bool> {
+    if !Roster(&hs.reader()).is_joined(room, user)? {
+        return Ok(false);
+    }
+    let user = user.to_owned();
+    let turn = hs.room(room, move |room| {
+        Ok(room.membership(&user)? == Some(Membership::Join) && room.power()?.allows_state(&user, CANONICAL_ALIAS))
+    });
+    turn.await
+}
+
+fn canonical(room: &mut Room<'_>) -> Result<CanonicalJsonObject> {
+    let content = room.current(CANONICAL_ALIAS, "")?.and_then(|pdu| serde_json::from_str(pdu.content.get()).ok());
+    Ok(content.unwrap_or_default())
+}
+
+/// Takes `alias` out of the room's canonical alias event.
+fn withdraw(room: &mut Room<'_>, user: &UserId, alias: &RoomAliasId) -> Result<()> {
+    let old = canonical(room)?;
+    let mut new = old.clone();
+    new.retain(|key, value| key != "alias" || value.as_str() != Some(alias.as_str()));
+    if let Some(CanonicalJsonValue::Array(others)) = new.get_mut("alt_aliases") {
+        others.retain(|other| other.as_str() != Some(alias.as_str()));
+    }
+    if new != old {
+        room.send(Draft::new(user, CANONICAL_ALIAS, Some(""), new)?, None)?;
+    }
+    Ok(())
+}
+
+/// This server's aliases for a room, which its members may list, and anyone if it is world-readable.
+pub fn list(hs: &Hs, viewer: &Viewer, room: &RoomId) -> Result<Vec<OwnedRoomAliasId>> {
+    RoomView::open(hs, viewer, room)?.require_present()?;
+    Ok(ALIASES_OF.of(room).all(&hs.reader())?.into_iter().map(|(alias, ())| alias).collect())
+}
+
+fn advertised(content: &CanonicalJsonObject) -> impl Iterator<Item = &CanonicalJsonValue> {
+    let main = content.get("alias").filter(|alias| **alias != CanonicalJsonValue::Null && alias.as_str() != Some(""));
+    main.into_iter().chain(content.get("alt_aliases").and_then(|others| others.as_array()).into_iter().flatten())
+}
+
+/// If `draft` is a canonical alias event, each alias that it adds must lead to `room`.
+pub async fn check_canonical(hs: &Hs, room: &RoomId, draft: &Draft) -> Result<()> {
+    if draft.kind != CANONICAL_ALIAS {
+        return Ok(());
+    }
+    if !may_advertise(hs, &draft.sender, room).await? {
+        return Err(Error::forbidden("You may not set this room's canonical alias."));
+    }
+    let others = draft.content.get("alt_aliases").filter(|others| **others != CanonicalJsonValue::Null);
+    if others.is_some_and(|others| others.as_array().is_none()) {
+        return Err(Error::invalid_param("`alt_aliases` must be a list."));
+    }
+    let old = hs.room(room, canonical).await?;
+    let added = advertised(&draft.content).filter(|alias| advertised(&old).all(|known| known != *alias));
+    let added: Vec<_> = added.take(MAX_NEWLY_ADVERTISED + 1).collect();
+    if added.len() > MAX_NEWLY_ADVERTISED {
+        return Err(Error::invalid_param(format!("One event may add {MAX_NEWLY_ADVERTISED} aliases.")));
+    }
+    for value in added {
+        let alias = value.as_str().and_then(|alias| RoomAliasId::parse(alias).ok());
+        let alias = alias.ok_or_else(|| Error::invalid_param(format!("{value} is not an alias.")))?;
+        match resolve(hs, &alias).await {
+            Ok(address) if address.room == room => {}
+            Err(error @ (Error::Store(_) | Error::Invariant(_))) => return Err(error),
+            _ => return Err(Error::bad_request(ErrorCode::BadAlias, format!("{alias} does not lead to this room."))),
+        }
+    }
+    Ok(())
+}

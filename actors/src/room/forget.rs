@@ -1,0 +1,23 @@
+//! Forgetting a room, which ends a former member's access to its history.
+
+use ruma::{RoomId, UserId, api::error::ErrorCode};
+
+use super::{Membership, Standing, standing};
+use crate::{Error, Hs, Result};
+
+pub async fn forget(hs: &Hs, user: &UserId, room: &RoomId) -> Result<()> {
+    if standing(&hs.reader(), user, room)?.is_none() {
+        return Ok(());
+    }
+    let user = user.to_owned();
+    let turn = hs.room(room, move |room| {
+        let Some(old) = room.standing(&user)?.filter(|old| !old.forgotten) else { return Ok(()) };
+        if !matches!(old.membership, Membership::Leave | Membership::Ban) {
+            return Err(Error::bad_request(ErrorCode::Unknown, "Leave the room before you forget it."));
+        }
+        // Without its reach, a later invite does not bring the history back.
+        room.put_standing(&user, &Standing { forgotten: true, departed: None, ..old });
+        Ok(())
+    });
+    turn.await
+}
