@@ -59,16 +59,24 @@ pub struct Registration {
 }
 
 /// The cost of argon2id for new passwords.
-#[derive(Clone, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Passwords {
-    pub memory_kib: u32,
-    pub iterations: u32,
+#[derive(Clone, Default, Deserialize)]
+#[serde(try_from = "PasswordCost")]
+pub struct Passwords(pub argon2::Params);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PasswordCost {
+    memory_kib: Option<u32>,
+    iterations: Option<u32>,
 }
 
-impl Default for Passwords {
-    fn default() -> Self {
-        Self { memory_kib: argon2::Params::DEFAULT_M_COST, iterations: argon2::Params::DEFAULT_T_COST }
+impl TryFrom<PasswordCost> for Passwords {
+    type Error = String;
+
+    fn try_from(cost: PasswordCost) -> Result<Self, String> {
+        let memory = cost.memory_kib.unwrap_or(argon2::Params::DEFAULT_M_COST);
+        let params = argon2::Params::new(memory, cost.iterations.unwrap_or(argon2::Params::DEFAULT_T_COST), 1, None);
+        params.map(Self).map_err(|error| format!("argon2 refuses this cost: {error}"))
     }
 }
 

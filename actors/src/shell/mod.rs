@@ -7,6 +7,8 @@
 mod lock;
 mod pump;
 mod registry;
+#[cfg(test)]
+mod tests;
 
 use std::any::Any;
 

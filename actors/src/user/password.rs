@@ -1,6 +1,6 @@
 //! Password hashes: argon2id, off the actors' threads.
 
-use argon2::{Argon2, Params, PasswordHasher, PasswordVerifier};
+use argon2::{Argon2, PasswordHasher, PasswordVerifier};
 
 use crate::{Error, Hs, Result};
 
@@ -10,8 +10,7 @@ pub(super) async fn hash(hs: &Hs, password: String) -> Result<String> {
     if password.is_empty() || password.len() > MAX_PASSWORD_BYTES {
         return Err(Error::invalid_param(format!("A password has 1 to {MAX_PASSWORD_BYTES} bytes.")));
     }
-    let cost = &hs.config.passwords;
-    let argon2 = Argon2::from(Params::new(cost.memory_kib, cost.iterations, 1, None).map_err(Error::invariant)?);
+    let argon2 = Argon2::from(&hs.config.passwords.0);
     let salt = hs.rt.entropy.bytes::<16>();
     let hash = hs.rt.tasks.blocking(move || argon2.hash_password_with_salt(password.as_bytes(), &salt)).await;
     Ok(hash.ok_or_else(|| Error::invariant("hashing panicked"))?.map_err(Error::invariant)?.to_string())

@@ -106,6 +106,16 @@ impl Daemon {
         command
     }
 
+    /// What a subcommand that must fail says.
+    #[track_caller]
+    pub fn refusal(&self, subcommand: &str) -> String {
+        let mut child = self.command(subcommand).stderr(std::process::Stdio::piped()).spawn().unwrap();
+        eventually("the command fails", || child.try_wait().unwrap(), Option::is_some);
+        let output = child.wait_with_output().unwrap();
+        assert_eq!(output.status.code(), Some(1), "{output:?}");
+        String::from_utf8(output.stderr).unwrap()
+    }
+
     /// The log of the latest start.
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("log")).unwrap_or_default()

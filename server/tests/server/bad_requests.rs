@@ -1,0 +1,44 @@
+//! Bad requests get the spec's error, and change nothing.
+
+use serde_json::{Value, json};
+
+use crate::support::{Daemon, User};
+
+#[test]
+fn bad_requests_get_the_specs_error_and_change_nothing() {
+    let daemon = Daemon::start();
+    let alice = daemon.register("alice");
+    let room = alice.create_room(json!({}));
+    let before = alice.sync(&Value::Null);
+
+    let send = format!("/rooms/{room}/send/m.room.message/1");
+    let deep = format!("{{\"a\":{}{}}}", "[".repeat(110), "]".repeat(110));
+    let long = json!({"body": "x".repeat(70_000)}).to_string();
+    let huge = " ".repeat((1 << 20) + 1);
+    for (body, status, errcode) in [
+        (&b"{\"body\": "[..], 400, "M_NOT_JSON"),
+        (b"{\"body\": \"\xff\"}", 400, "M_NOT_JSON"),
+        (b"[]", 400, "M_BAD_JSON"),
+        (b"{\"size\": 1.5}", 400, "M_BAD_JSON"),
+        (b"{\"size\": 9007199254740992}", 400, "M_BAD_JSON"),
+        (deep.as_bytes(), 400, "M_BAD_JSON"),
+        (long.as_bytes(), 413, "M_TOO_LARGE"),
+        (huge.as_bytes(), 413, "M_TOO_LARGE"),
+    ] {
+        alice.try_call("PUT", &send, body).unwrap().refused(status, errcode);
+    }
+    daemon.anonymous().put(&send, json!({})).refused(401, "M_MISSING_TOKEN");
+    User { token: "guess".into(), ..alice.clone() }.put(&send, json!({})).refused(401, "M_UNKNOWN_TOKEN");
+    alice.post(&send, json!({})).refused(405, "M_UNRECOGNIZED");
+    alice.get("/sync?since=nonsense").refused(400, "M_INVALID_PARAM");
+    alice.post("/createRoom", json!({"room_version": "nonsense"})).refused(400, "M_UNSUPPORTED_ROOM_VERSION");
+    let unsigned = json!({"origin": "a.test", "origin_server_ts": 0, "pdus": []});
+    daemon.anonymous().put("/_matrix/federation/v1/send/1", unsigned).refused(401, "M_UNAUTHORIZED");
+
+    let unknown = alice.get("/nowhere");
+    assert_eq!(unknown.headers["access-control-allow-origin"], "*");
+    unknown.refused(404, "M_UNRECOGNIZED");
+    assert_eq!(alice.sync(&before)["rooms"]["join"][&room], Value::Null);
+    alice.put(&send, json!({"msgtype": "m.text", "body": "fine"})).ok();
+    assert!(alice.sync(&before)["rooms"]["join"][&room].is_object());
+}

@@ -1,0 +1,42 @@
+//! Config files, good and bad.
+
+use std::fs;
+
+use crate::support::Daemon;
+
+fn refusal(text: impl AsRef<[u8]>) -> String {
+    let daemon = Daemon::prepare("");
+    fs::write(daemon.path("weft.toml"), text).unwrap();
+    daemon.refusal("serve")
+}
+
+#[test]
+fn a_bad_config_names_its_line_and_its_fault() {
+    for (text, expected) in [
+        (
+            "\n[rooms]\nmax_fork_windw = 3",
+            "line 4: unknown key `max_fork_windw`; the nearest known key is `max_fork_window`",
+        ),
+        ("[federaton]", "line 2: unknown key `federaton`; the nearest known key is `federation`"),
+        ("[[listeners]]\naddress = 'nowhere'", "line 3: invalid socket address"),
+        ("[registration]\nopen = 'yes'", "line 3: invalid type"),
+        ("data_dir = \"unclosed", "line 2: "),
+        ("\nsigning_key = 'rsa 1 abc'", "line 3: a signing key is"),
+        ("[passwords]\nmemory_kib = 1", "line 2: argon2"),
+    ] {
+        let message = refusal(format!("server_name = 'example.org'\n{text}\n"));
+        assert!(message.contains("weft.toml: ") && message.contains(expected), "{text}: {message}");
+    }
+    assert!(refusal("").contains("missing field `server_name`"));
+    assert!(refusal(b"\xff\xfes\0").contains("UTF-8"));
+}
+
+#[test]
+fn a_config_with_a_byte_order_mark_and_crlf_reads_like_a_clean_one() {
+    let mut daemon = Daemon::prepare("");
+    let clean = fs::read_to_string(daemon.path("weft.toml")).unwrap();
+    fs::write(daemon.path("weft.toml"), format!("\u{feff}{}", clean.replace('\n', " \t\r\n"))).unwrap();
+    daemon.restart();
+    assert_eq!(daemon.register("alice").id, format!("@alice:{}", daemon.name));
+    assert!(refusal("\u{feff}server_name = 'a'\r\n\r\ndata_dri = 'b'\r\n").contains("line 3: unknown key `data_dri`"));
+}
