@@ -115,7 +115,7 @@ impl Fetcher<'_> {
 
     async fn offer(&self, pdu: &Pdu) -> Result<Receipt> {
         let pdu = pdu.clone();
-        self.hs.room(self.room, move |room| room.receive(&pdu)).await
+        self.hs.room_patiently(self.room, move |room| room.receive(&pdu)).await
     }
 
     async fn auth_chain(&self, id: &EventId) -> Result<()> {

@@ -83,8 +83,8 @@ pub(crate) async fn take_in(
             Err(error) => outcomes.push((claims, Err(error))),
         }
     }
-    let receipts = hs.room(room, move |room| {
-        verified.into_iter().map(|pdu| Ok((room.receive(&pdu)?, pdu))).collect::<Result<Vec<_>>>()
+    let receipts = hs.room_patiently(room, move |room| {
+        verified.iter().map(|pdu| Ok((room.receive(pdu)?, pdu.clone()))).collect::<Result<Vec<_>>>()
     });
     let fetcher = Fetcher { hs, origin, room, rules };
     let mut outage: Option<Error> = None;

@@ -109,7 +109,7 @@ pub async fn invite(hs: &Hs, room: &RoomId, draft: Draft) -> Result<OwnedEventId
     if signed.id != pdu.id || signed.content.get() != pdu.content.get() {
         return Err(Error::bad_answer(server, "it changed the invite"));
     }
-    hs.room(room, move |room| room.admit(&signed, None).map(|_| signed.id)).await
+    hs.room_patiently(room, move |room| room.admit(&signed, None).map(|_| signed.id.clone())).await
 }
 
 #[derive(Clone, Copy)]

@@ -87,7 +87,7 @@ pub async fn accept_join(
     let (join, _) = checked(hs, origin, (room, id), &resident_version(hs, room)?, json, Membership::Join).await?;
     let mut answer = RoomState::new();
     answer.event = Some(join.json.clone());
-    hs.room(room, move |room| room.admit(&join, None)).await?;
+    hs.room_patiently(room, move |room| room.admit(&join, None)).await?;
     let view = ServerView::unchecked(hs, origin, room)?.ok_or_else(|| Error::not_found("The room is gone."))?;
     let before = view.state(id)?;
     (answer.state, answer.auth_chain) = (before.state, before.auth_chain);
@@ -96,7 +96,7 @@ pub async fn accept_join(
 
 pub async fn accept_leave(hs: &Hs, origin: &ServerName, room: &RoomId, id: &EventId, json: &RawValue) -> Result<()> {
     let (leave, _) = checked(hs, origin, (room, id), &resident_version(hs, room)?, json, Membership::Leave).await?;
-    hs.room(room, move |room| room.admit(&leave, None).map(drop)).await
+    hs.room_patiently(room, move |room| room.admit(&leave, None).map(drop)).await
 }
 
 /// Records an invite for a local user, and returns it with our signature.

@@ -24,6 +24,7 @@ impl Room<'_> {
         txn: Option<(OwnedDeviceId, String)>,
     ) -> Result<EventNo> {
         let (replaced, absent) = self.ancestry(pdu)?;
+        self.merge_ahead(pdu, footing.before, &replaced)?;
         if !absent.is_empty() {
             self.head.mark.end = LogPos { segment: self.head.mark.end.segment + 1, offset: 0 };
         }
@@ -48,7 +49,7 @@ impl Room<'_> {
             self.head.extremities.push(Extremity { event, id: pdu.id.clone(), depth: pdu.depth, state: states.after });
         }
         self.head.extremities.retain(|extremity| !replaced.contains(&extremity.id));
-        let current = self.merge(self.head.extremities.iter().map(|extremity| extremity.state).collect())?;
+        let current = self.merge(self.head.extremities.iter().map(Extremity::tip).collect())?;
         self.move_state(current, event)?;
         Ok(event)
     }

@@ -76,7 +76,7 @@ impl Room<'_> {
         if parents.len() > MAX_PREV_EVENTS {
             parents.sort_by_key(|parent| Reverse(parent.event));
             parents.truncate(MAX_PREV_EVENTS);
-            before = self.merge(parents.iter().map(|parent| parent.state).collect())?;
+            before = self.merge(parents.iter().map(|parent| parent.tip()).collect())?;
         }
         if self.rules.redaction.content_field_redacts {
             draft.content.extend(draft.redacts.take().map(|target| ("redacts".into(), target.as_str().into())));

@@ -9,6 +9,7 @@ use super::{
     EventNo, Mark, Membership, Pdu,
     data::RoomData,
     event::StoredEvent,
+    merge::Patience,
     state::{Node, StateId},
     tables::{EVENTS, HEAD, Head, MARKS, NUMBERS, ROOM_OF},
     version,
@@ -52,6 +53,8 @@ pub struct Room<'a> {
     pub(super) env: &'a Env,
     pub(super) cache: &'a mut RoomCache,
     pub(super) head: Head,
+    /// Set in a turn that can be put off for a deep merge.
+    pub(super) patience: Option<Patience>,
 }
 
 /// What a turn needs beside the room's own rows.
@@ -84,7 +87,8 @@ impl Turn<'_> {
             return Ok(None);
         };
         let (next, mark) = (head.next, head.mark);
-        let mut room = Room { id, rules: version::rules(&head.version)?, now_ms, txn, env, cache, head };
+        let mut room =
+            Room { id, rules: version::rules(&head.version)?, now_ms, txn, env, cache, head, patience: None };
         let value = decide(&mut room)?;
         if room.head.mark != mark {
             MARKS.of(id).append(room.txn, &room.head.mark);
@@ -159,6 +163,7 @@ impl Room<'_> {
 
     pub(super) fn save(&mut self, event: EventNo, stored: &StoredEvent) {
         self.cache.pdus.remove(&event);
+        self.index_citations(event, stored);
         EVENTS.of(self.id).put(self.txn, event, stored);
     }
 }

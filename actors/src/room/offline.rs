@@ -5,11 +5,12 @@ use std::sync::Arc;
 use ruma::{EventId, OwnedEventId, OwnedRoomId, RoomVersionId, owned_server_name};
 
 use super::{
-    Env, Pdu, Receipt, Room, RoomCache,
+    Env, EventNo, Pdu, Receipt, Room, RoomCache,
     core::Turn,
     data::RoomData,
     event::States,
-    state::{Part, StateId},
+    merge::{Attempt, Patience, Tip},
+    state::{Entry, Part, Slot, StateId},
     tables::LOG,
 };
 use crate::{
@@ -59,15 +60,39 @@ impl OfflineRoom {
     }
 
     pub fn receive(&mut self, pdu: &Pdu) -> Result<Receipt> {
-        self.turn(|room| room.receive(pdu))
+        self.receive_while(pdu, |_| Ok(()))
+    }
+
+    /// Takes in `pdu` as the daemon does. `meanwhile` runs each time that it waits for a merge to be worked out.
+    pub fn receive_while(&mut self, pdu: &Pdu, mut meanwhile: impl FnMut(&mut Self) -> Result<()>) -> Result<Receipt> {
+        let mut patience = Patience::default();
+        loop {
+            match self.turn(|room| room.attempt(patience, |room| room.receive(pdu)))? {
+                Attempt::Done(receipt) => return Ok(receipt),
+                Attempt::Deferred(merge) => patience = merge.resolve(&self.txn, &self.env, &self.id)?,
+            }
+            meanwhile(self)?;
+        }
+    }
+
+    /// The resolution of the states after `tips`, worked out afresh, as the slots in which it differs from the first.
+    pub fn merge(&mut self, tips: &[OwnedEventId]) -> Result<Vec<(Slot, Option<OwnedEventId>)>> {
+        let tips = tips.iter().map(|id| self.states(id).map(|(event, states)| Tip { event, state: states.after }));
+        let tips = tips.collect::<Result<Vec<_>>>()?;
+        let first = tips.first().map(|tip| tip.state).unwrap_or_default();
+        self.cache = RoomCache::default();
+        let merged = self.turn(|room| room.merge(tips))?;
+        let id = |entry: Entry| self.data().event(entry.event).map(|stored| stored.id);
+        let changes = self.data().diff(first, merged)?.into_iter();
+        changes.map(|change| Ok((change.slot, change.new.map(id).transpose()?))).collect()
     }
 
     fn data(&self) -> RoomData<'_> {
         RoomData { read: &self.txn, env: &self.env, id: &self.id }
     }
 
-    fn states(&self, id: &EventId) -> Result<States> {
-        let states = self.data().find(id)?.and_then(|(_, stored)| stored.states);
+    fn states(&self, id: &EventId) -> Result<(EventNo, States)> {
+        let states = self.data().find(id)?.and_then(|(event, stored)| Some((event, stored.states?)));
         states.ok_or_else(|| Error::not_found(format!("The state at {id} is not known.")))
     }
 
@@ -80,11 +105,11 @@ impl OfflineRoom {
     }
 
     pub fn state_before(&self, id: &EventId) -> Result<Vec<OwnedEventId>> {
-        self.sorted_ids(self.states(id)?.before)
+        self.sorted_ids(self.states(id)?.1.before)
     }
 
     pub fn state_after(&self, id: &EventId) -> Result<Vec<OwnedEventId>> {
-        self.sorted_ids(self.states(id)?.after)
+        self.sorted_ids(self.states(id)?.1.after)
     }
 
     pub fn current_state(&self) -> Result<Vec<OwnedEventId>> {

@@ -5,6 +5,7 @@ use ruma::{OwnedDeviceId, OwnedEventId};
 use super::{
     EventNo, Pdu, Room,
     event::{Fate, States, StoredEvent},
+    merge::Tip,
     state::{Entry, StateId},
     tables::CREATE_EVENT,
 };
@@ -96,7 +97,7 @@ impl Room<'_> {
             Ok(auth) => auth,
             Err(missing) => return Ok((Receipt::MissingAuth(missing), None)),
         };
-        let (before, current) = (self.merge(states)?, self.head.mark.state);
+        let (before, current) = (self.merge_parents(pdu, states)?, self.head.mark.state);
         let receipt = if let Err(rule) = self.check_against_cited(pdu, &auth)? {
             Receipt::Rejected(rule)
         } else if let Err(rule) = self.check_against_state(pdu, before)? {
@@ -111,11 +112,11 @@ impl Room<'_> {
         Ok((receipt, Some(Footing { auth, before })))
     }
 
-    fn state_after(&self, id: &OwnedEventId) -> Result<Option<StateId>> {
+    fn state_after(&self, id: &OwnedEventId) -> Result<Option<Tip>> {
         if let Some(extremity) = self.head.extremities.iter().find(|extremity| extremity.id == *id) {
-            return Ok(Some(extremity.state));
+            return Ok(Some(extremity.tip()));
         }
-        Ok(self.data().find(id)?.and_then(|(_, stored)| stored.states).map(|states| states.after))
+        Ok(self.data().find(id)?.and_then(|(event, stored)| Some(Tip { event, state: stored.states?.after })))
     }
 
     /// Stores an event with the states around it. An outlier keeps its number, and stays redacted if it was.

@@ -13,6 +13,8 @@ use crate::db::{Global, Seq, Stamped, Table};
 pub(super) const HEAD: Table<RoomId, (), Stamped<Head>> = Table::new("head");
 pub(super) const EVENTS: Table<RoomId, EventNo, StoredEvent> = Table::new("e");
 pub(super) const NUMBERS: Table<RoomId, OwnedEventId, EventNo> = Table::new("n");
+/// The auth graph upside down: each event, with the state events that cite it.
+pub(super) const CITED_BY: Table<RoomId, (EventNo, EventNo), ()> = Table::new("c");
 pub(super) const LOG: Table<RoomId, LogPos, EventNo> = Table::new("l");
 /// The room after each batch that changed it. This is what turns a sync token into a place in the log.
 pub(super) const MARKS: Table<RoomId, Seq, Mark> = Table::new("m");

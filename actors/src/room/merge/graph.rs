@@ -1,0 +1,101 @@
+//! The events that one merge reads, loaded once each and counted against its budget.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    rc::Rc,
+    sync::Arc,
+};
+
+use ruma::{EventId, OwnedEventId, room_version_rules::RoomVersionRules};
+use ruma_state_res::auth_types_for_event;
+
+use crate::{
+    Error, Result,
+    room::{EventNo, Pdu, Room, data::RoomData, event::StoredEvent, state::Slot, tables::CITED_BY},
+};
+
+pub(super) struct Vertex {
+    pub pdu: Arc<Pdu>,
+    pub auth: Vec<EventNo>,
+    pub replaces: Option<EventNo>,
+}
+
+impl Vertex {
+    pub fn slot(&self) -> Slot {
+        (self.pdu.kind.clone(), self.pdu.state_key.clone().unwrap_or_default())
+    }
+}
+
+pub(super) struct Graph<'a> {
+    pub data: RoomData<'a>,
+    pub rules: &'a RoomVersionRules,
+    /// How many more rows may be read. `None` once a read was refused.
+    budget: Cell<Option<usize>>,
+    vertices: RefCell<BTreeMap<EventNo, Rc<Vertex>>>,
+    numbers: RefCell<BTreeMap<OwnedEventId, EventNo>>,
+}
+
+impl<'a> Graph<'a> {
+    pub fn new(data: RoomData<'a>, rules: &'a RoomVersionRules, budget: usize) -> Self {
+        Self { data, rules, budget: Cell::new(Some(budget)), vertices: RefCell::default(), numbers: RefCell::default() }
+    }
+
+    /// Whether a read was refused, so that whatever was worked out from this graph is void.
+    pub fn is_exhausted(&self) -> bool {
+        self.budget.get().is_none()
+    }
+
+    pub fn spend(&self, reads: usize) -> Result<()> {
+        self.budget.set(self.budget.get().and_then(|left| left.checked_sub(reads)));
+        if self.is_exhausted() { Err(Error::busy("The merge is too large for the room's own thread.")) } else { Ok(()) }
+    }
+
+    pub fn vertex(&self, event: EventNo) -> Result<Rc<Vertex>> {
+        if let Some(vertex) = self.vertices.borrow().get(&event) {
+            return Ok(vertex.clone());
+        }
+        self.spend(1)?;
+        let stored = self.data.event(event)?;
+        let vertex =
+            Rc::new(Vertex { pdu: Arc::new(stored.pdu(self.rules)?), auth: stored.auth, replaces: stored.replaces });
+        self.numbers.borrow_mut().insert(stored.id, event);
+        self.vertices.borrow_mut().insert(event, vertex.clone());
+        Ok(vertex)
+    }
+
+    pub fn id(&self, event: EventNo) -> Result<OwnedEventId> {
+        Ok(self.vertex(event)?.pdu.id.clone())
+    }
+
+    pub fn number(&self, id: &EventId) -> Result<Option<EventNo>> {
+        self.numbers.borrow().get(id).map_or_else(|| self.data.number(id), |event| Ok(Some(*event)))
+    }
+
+    /// The number of an event that a state or an auth chain names.
+    pub fn require(&self, id: &EventId) -> Result<EventNo> {
+        self.number(id)?.ok_or_else(|| Error::invariant(format!("state resolution needs {id}, which is not stored")))
+    }
+
+    /// The newest state event before `before` that cites `event` for authorization.
+    pub fn citer(&self, event: EventNo, before: EventNo) -> Result<Option<EventNo>> {
+        self.spend(1)?;
+        Ok(CITED_BY.of(self.data.id).within(event).last(self.data.read, ..before)?.map(|(citer, ())| citer))
+    }
+
+    /// The slots that the authorization rules read for `pdu`. `None` if it is malformed, which they refuse.
+    pub fn slots_read_by(&self, pdu: &Pdu) -> Option<Vec<Slot>> {
+        let (kind, key) = (pdu.kind.as_str().into(), pdu.state_key.as_deref());
+        let slots = auth_types_for_event(&kind, &pdu.sender, key, &pdu.content, &self.rules.authorization).ok()?;
+        Some(slots.into_iter().map(|(kind, key)| (kind.to_string(), key)).collect())
+    }
+}
+
+impl Room<'_> {
+    /// Records whom an event cites. Only a state event can be part of a state's auth chain.
+    pub(in crate::room) fn index_citations(&mut self, event: EventNo, stored: &StoredEvent) {
+        for cited in stored.auth.iter().filter(|_| stored.state_key.is_some()) {
+            CITED_BY.of(self.id).put(self.txn, (*cited, event), &());
+        }
+    }
+}
