@@ -29,6 +29,8 @@ pub struct Config {
     #[serde(default)]
     pub rooms: Rooms,
     #[serde(default)]
+    pub presence: Presence,
+    #[serde(default)]
     pub cache: Cache,
     #[serde(default)]
     pub rate_limits: RateLimits,
@@ -97,6 +99,18 @@ pub struct Rooms {
 impl Default for Rooms {
     fn default() -> Self {
         Self { max_fork_window: 512 }
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Presence {
+    pub enabled: bool,
+}
+
+impl Default for Presence {
+    fn default() -> Self {
+        Self { enabled: true }
     }
 }
 

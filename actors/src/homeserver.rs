@@ -9,6 +9,7 @@ use crate::{
     Result,
     config::Config,
     db::{Db, Notice, Position, Reader},
+    ephemeral::{Alarms, Claims},
     federation::{Keyring, Signer},
     link::Links,
     metrics::Metrics,
@@ -40,6 +41,8 @@ pub struct Homeserver {
     pub(crate) links: Links,
     pub(crate) keyring: Keyring,
     pub(crate) feeds: Feeds,
+    pub(crate) alarms: Alarms,
+    pub(crate) claims: Claims,
     /// Held while a room is being joined over federation.
     pub(crate) joins: KeyedLock<OwnedRoomId>,
     /// Held while a server's transaction is being taken in.
@@ -62,6 +65,8 @@ impl Homeserver {
             links: Links::new(idle),
             keyring: Keyring::default(),
             feeds: Feeds::new(db.reader()),
+            alarms: Alarms::default(),
+            claims: Claims::default(),
             joins: KeyedLock::default(),
             transactions: KeyedLock::default(),
             nonces: Nonces::default(),
@@ -84,6 +89,7 @@ impl Homeserver {
                 this.outbound.close_idle();
             }
         });
+        Alarms::resume(&hs)?;
         Links::resume(&hs)?;
         Ok(hs)
     }

@@ -10,6 +10,8 @@ pub enum Notice {
     Standing { user: OwnedUserId, room: OwnedRoomId, joined: bool },
     /// Something changed that one user should sync, in one room or in none.
     User { user: OwnedUserId, room: Option<OwnedRoomId> },
+    /// The presence of a user who is joined to `rooms` changed.
+    Presence { user: OwnedUserId, rooms: Vec<OwnedRoomId> },
     /// The server is owed something.
     Outbox(OwnedServerName),
     /// A PDU from the server waits to be tried again.

@@ -1,12 +1,16 @@
-//! What members tell each other outside a room's DAG.
+//! What members tell each other outside a room's DAG: receipts, typing and presence.
 
+mod alarms;
+pub mod presence;
 pub mod receipts;
+pub mod typing;
 
 use ruma::{RoomId, ServerName, UserId};
 use serde_json::Value;
 
+pub(crate) use self::{alarms::Alarms, presence::Claims};
 use crate::{
-    Error, Result,
+    Error, Hs, Result,
     link::owe_edu,
     room::{Room, Roster},
 };
@@ -16,7 +20,7 @@ fn require_member(room: &Room<'_>, user: &UserId) -> Result<()> {
 }
 
 /// Whether `origin` may speak for `user` in a room.
-fn speaks_for(hs: &crate::Hs, origin: &ServerName, user: &UserId, room: &RoomId) -> Result<bool> {
+fn speaks_for(hs: &Hs, origin: &ServerName, user: &UserId, room: &RoomId) -> Result<bool> {
     Ok(user.server_name() == origin && !hs.is_local(user) && Roster(&hs.reader()).is_joined(room, user)?)
 }
 
@@ -25,6 +29,27 @@ fn tell_servers(room: &mut Room<'_>, user: &UserId, kind: &str, content: &Value)
     for server in Roster(room.txn).servers(room.id)? {
         if server != user.server_name() {
             owe_edu(room.txn, &server, kind, content);
+        }
+    }
+    Ok(())
+}
+
+/// Follows a join or a departure, once the roster shows it. `first` says that the user's server had nobody in the room.
+pub(crate) fn member_moved(
+    room: &mut Room<'_>,
+    ours: &ServerName,
+    user: &UserId,
+    joined: bool,
+    first: bool,
+) -> Result<()> {
+    if !joined {
+        typing::record(room, user, false)?;
+    } else if user.server_name() == ours {
+        let servers = Roster(room.txn).servers(room.id)?;
+        presence::introduce(room, user, &servers)?;
+    } else if first {
+        for member in Roster(room.txn).members_on(room.id, ours)? {
+            presence::introduce(room, &member, &[user.server_name().to_owned()])?;
         }
     }
     Ok(())

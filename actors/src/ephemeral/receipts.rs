@@ -14,11 +14,9 @@ use crate::{
     room::{LogPos, Room},
 };
 
-pub const EDU: &str = "m.receipt";
+pub const RECEIPT: &str = "m.receipt";
 pub const PUBLIC: &str = "m.read";
 pub const PRIVATE: &str = "m.read.private";
-/// A client that is further behind than this in one room gets only the newest.
-const MAX_SHOWN: usize = 1000;
 const MAX_PER_EDU: usize = 1000;
 
 /// A user, the receipt's type, and its thread, which is empty for an unthreaded receipt.
@@ -100,7 +98,7 @@ pub async fn mark(
                     let (public, ts) = (kind == PUBLIC, room.now_ms);
                     if record(room, &(reader.clone(), (kind, thread.clone())), event.clone(), ts)? && public {
                         let receipt = json!({"event_ids": [event], "data": details(ts, &thread)});
-                        tell_servers(room, &reader, EDU, &json!({room.id: {PUBLIC: {reader.as_str(): receipt}}}))?;
+                        tell_servers(room, &reader, RECEIPT, &json!({room.id: {PUBLIC: {reader.as_str(): receipt}}}))?;
                     }
                 }
                 _ => return Err(Error::invalid_param(format!("{kind} is not a type of receipt."))),
@@ -155,22 +153,26 @@ pub(crate) async fn receive(hs: &Hs, origin: &ServerName, content: &RawValue) ->
     Ok(())
 }
 
-/// The content of the `m.receipt` events that bring `viewer` up to date from `since`.
+/// The content of the `m.receipt` events that bring `viewer` up to date from `since`. Past `limit` receipts, only
+/// the newest and the viewer's own are given.
 ///
-/// There are several only if one user has the same type of receipt on one event for several threads.
+/// There are several only if one user has the same type of receipt on one event for several threads. The
+/// unthreaded one is then in the first.
 pub(crate) fn changed(
     read: &dyn Snapshot,
     room: &RoomId,
     viewer: &UserId,
     since: Option<Position>,
+    limit: usize,
     shown: impl Fn(&UserId) -> bool,
 ) -> Result<Vec<Value>> {
-    let mut receipts = rows(room).changed(read, since, MAX_SHOWN)?;
-    if receipts.len() == MAX_SHOWN {
+    let mut receipts = rows(room).changed(read, since, limit)?;
+    if receipts.len() == limit {
         receipts.retain(|((user, _), _)| user != viewer);
         let own = RECEIPTS.of(room).within(viewer).all(read)?;
         receipts.extend(own.into_iter().map(|(key, read)| ((viewer.to_owned(), key), read.value)));
     }
+    receipts.sort_by_key(|((_, (_, thread)), _)| !thread.is_empty());
     let (mut contents, mut taken) = (Vec::<Value>::new(), BTreeSet::new());
     for ((user, (kind, thread)), Read { event, ts, .. }) in &receipts {
         if (kind == PUBLIC || user == viewer) && shown(user) {

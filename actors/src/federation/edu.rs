@@ -29,6 +29,8 @@ pub(super) async fn receive(hs: &Hs, origin: &ServerName, json: &RawValue) -> Re
 
 async fn dispatch(hs: &Hs, origin: &ServerName, kind: &str, content: &RawValue) -> Result<()> {
     match kind {
+        "m.presence" => crate::ephemeral::presence::receive(hs, origin, content).await,
+        "m.typing" => crate::ephemeral::typing::receive(hs, origin, content).await,
         "m.receipt" => crate::ephemeral::receipts::receive(hs, origin, content).await,
         _ => Err(crate::Error::bad_json(format!("{kind} is not a known kind of EDU"))),
     }

@@ -114,6 +114,8 @@ impl Room<'_> {
             0 => servers.delete(self.txn, server),
             count => servers.put(self.txn, server, &count),
         }
+        let env = self.env;
+        crate::ephemeral::member_moved(self, env.signer.name(), user, step > 0, old.is_none())?;
         // What we sent while this server's join was on its way did not go to it. Our tips let it fetch the rest.
         if old.is_none() && !self.is_local(user) {
             for tip in self.head.extremities.iter().map(|extremity| extremity.event).collect::<Vec<_>>() {

@@ -41,7 +41,7 @@ pub use self::{
     roster::Roster,
     send::{Sending, send_event},
     standing::{Standing, standing, standings},
-    view::{Page, RoomView, ServerView, Timeline, Viewer},
+    view::{Ask, Page, RoomView, ServerView, Shown, Timeline, Viewer, filter, show},
 };
 
 pub const CANONICAL_ALIAS: &str = "m.room.canonical_alias";

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{json, value::RawValue};
 
 use super::{
-    CREATE, EventNo, JOIN_RULES, MEMBER, Mark, Membership, Pdu, Room,
+    CREATE, EventNo, JOIN_RULES, MEMBER, Mark, Membership, Pdu, Room, Shown,
     event::{Fate, StoredEvent},
     state::Entry,
 };
@@ -43,6 +43,10 @@ pub(super) enum Cause {
 }
 
 impl Standing {
+    pub fn shown_preview(&self) -> Result<Vec<Shown>> {
+        self.preview.iter().map(|json| Shown::from_json_string(json.clone()).map_err(Error::invariant)).collect()
+    }
+
     pub fn is_outside(&self) -> bool {
         matches!(self.cause, Cause::Outside(_))
     }

@@ -57,6 +57,8 @@ pub(super) struct Change {
 pub(super) enum Part {
     All,
     Members,
+    /// Everything but the members.
+    Rest,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,7 +1,11 @@
-//! Sync: what changed for a user since a position. It reads one snapshot, and never enters a mailbox.
+//! Sync: what changed for a user since a position. It reads one snapshot, and enters a mailbox only to store what the
+//! request itself changes, such as the user's presence.
 
-mod classic;
+pub mod classic;
 mod feed;
+mod fields;
+pub mod legacy;
+mod poll;
 mod token;
 
-pub use self::{classic::sync, feed::Feeds, token::SyncToken};
+pub use self::{feed::Feeds, token::SyncToken};

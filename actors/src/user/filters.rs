@@ -1,14 +1,31 @@
 //! Stored filters. A filter's ID is its hash, so a client that uploads the same one at each start costs one row.
 
-use ruma::{UserId, api::client::filter::FilterDefinition};
+use ruma::{
+    UserId,
+    api::client::filter::{EventFormat, FilterDefinition},
+};
 use sha2::{Digest, Sha256};
 
 use crate::{Error, Hs, Result, db::Table};
 
 const FILTERS: Table<UserId, String, String> = Table::new("filters");
+/// Every event of a sync is matched against the filter, so its size bounds that work.
+const MAX_BYTES: usize = 65_536;
+
+/// The filter's JSON, if it is one that can be applied.
+fn checked(filter: &FilterDefinition) -> Result<String> {
+    let json = serde_json::to_string(filter).map_err(Error::bad_json)?;
+    if json.len() > MAX_BYTES {
+        return Err(Error::too_large(format!("A filter may have {MAX_BYTES} bytes.")));
+    }
+    match filter.event_format {
+        EventFormat::Client | EventFormat::Federation => Ok(json),
+        _ => Err(Error::bad_json("The event_format is \"client\" or \"federation\".")),
+    }
+}
 
 pub async fn save_filter(hs: &Hs, user: &UserId, filter: &FilterDefinition) -> Result<String> {
-    let json = serde_json::to_string(filter).map_err(Error::bad_json)?;
+    let json = checked(filter)?;
     let id = hex::encode(&Sha256::digest(&json)[..8]);
     let turn = hs.user(user, move |txn, user| {
         FILTERS.of(user).put(txn, &id, &json);
@@ -17,7 +34,27 @@ pub async fn save_filter(hs: &Hs, user: &UserId, filter: &FilterDefinition) -> R
     turn.await
 }
 
+fn stored(hs: &Hs, user: &UserId, id: &str) -> Result<Option<FilterDefinition>> {
+    FILTERS
+        .of(user)
+        .get(&hs.reader(), id)?
+        .map(|json| serde_json::from_str(&json).map_err(Error::invariant))
+        .transpose()
+}
+
 pub fn load_filter(hs: &Hs, user: &UserId, id: &str) -> Result<FilterDefinition> {
-    let json = FILTERS.of(user).get(&hs.reader(), id)?.ok_or_else(|| Error::not_found("There is no such filter."))?;
-    serde_json::from_str(&json).map_err(Error::invariant)
+    stored(hs, user, id)?.ok_or_else(|| Error::not_found("There is no such filter."))
+}
+
+/// The filter that a sync's parameter spells out or names.
+pub fn sync_filter(hs: &Hs, user: &UserId, parameter: Option<&str>) -> Result<FilterDefinition> {
+    match parameter.map(str::trim).unwrap_or_default() {
+        "" => Ok(FilterDefinition::default()),
+        json if json.starts_with('{') => {
+            let filter =
+                serde_json::from_str(json).map_err(|error| Error::bad_json(format!("In the filter: {error}")))?;
+            checked(&filter).map(|_| filter)
+        }
+        id => stored(hs, user, id)?.ok_or_else(|| Error::invalid_param("There is no such filter.")),
+    }
 }

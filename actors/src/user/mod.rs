@@ -10,7 +10,7 @@ use ruma::UserId;
 
 pub use self::{
     account::{NewAccount, available, create_account, exists},
-    filters::{load_filter, save_filter},
+    filters::{load_filter, save_filter, sync_filter},
     registration::{Nonces, SharedSecretRequest, first_run_token, issue_nonce, register, register_with_secret},
     session::{Login, authenticate, check_password, log_in, log_out, log_out_everywhere},
 };

@@ -58,6 +58,7 @@ async fn messages(hs: Hs, viewer: Viewer, request: messages::Request) -> Result<
     response.start = request.from.unwrap_or_else(|| page.start.to_string());
     response.end = page.end.map(|end| end.to_string());
     response.chunk = page.events;
+    response.state = page.state;
     Ok(response)
 }
 

@@ -1,26 +1,38 @@
-//! `/sync` and its filters.
+//! `/sync` in its classic, sliding and deprecated forms, and filters.
 
 use ruma::{
-    UserId,
-    api::client::{
-        filter::{create_filter::v3 as create_filter, get_filter::v3 as get_filter},
-        sync::sync_events::v3 as sync,
+    OwnedEventId, OwnedRoomId,
+    api::{
+        auth_scheme::AccessToken,
+        client::{
+            filter::{create_filter::v3 as create_filter, get_filter::v3 as get_filter},
+            peeking::{get_current_state::v3 as room_initial_sync, listen_to_new_events::v3 as events},
+            sync::sync_events::v3,
+        },
     },
+    metadata,
 };
-use weft_actors::{Error, Hs, Result, room::Viewer, user};
+use serde::de::IgnoredAny;
+use weft_actors::{
+    Hs, Result,
+    room::{RoomView, Viewer},
+    sync::{
+        classic,
+        legacy::{self, EventsRequest, InitialRequest},
+    },
+    user,
+};
 
-use crate::http::Router;
+use super::account_data::own;
+use crate::http::{Custom, Json, Router};
 
 pub fn routes(router: &mut Router) {
     router.add(sync).add(create_filter).add(get_filter);
+    router.add(events).add(one_event).add(initial_sync).add(room_initial_sync);
 }
 
-async fn sync(hs: Hs, viewer: Viewer, request: sync::Request) -> Result<sync::Response> {
-    weft_actors::sync::sync(&hs, &viewer, request).await
-}
-
-fn own<'a>(viewer: &Viewer, user: &'a UserId) -> Result<&'a UserId> {
-    if viewer.user == user { Ok(user) } else { Err(Error::forbidden("Those are another user's filters.")) }
+async fn sync(hs: Hs, viewer: Viewer, request: Custom<v3::Request, classic::Request>) -> Result<Json> {
+    Json::of(&classic::sync(&hs, &viewer, request.query).await?)
 }
 
 async fn create_filter(hs: Hs, viewer: Viewer, request: create_filter::Request) -> Result<create_filter::Response> {
@@ -29,4 +41,48 @@ async fn create_filter(hs: Hs, viewer: Viewer, request: create_filter::Request) 
 
 async fn get_filter(hs: Hs, viewer: Viewer, request: get_filter::Request) -> Result<get_filter::Response> {
     user::load_filter(&hs, own(&viewer, &request.user_id)?, &request.filter_id).map(get_filter::Response::new)
+}
+
+async fn events(hs: Hs, viewer: Viewer, request: Custom<events::Request, EventsRequest>) -> Result<Json> {
+    Json::of(&legacy::events(&hs, &viewer, request.query).await?)
+}
+
+struct OneEvent;
+metadata! {
+    @for OneEvent,
+    method: GET,
+    rate_limited: false,
+    authentication: AccessToken,
+    history: {
+        1.0 => "/_matrix/client/r0/events/{event_id}",
+        1.1 => "/_matrix/client/v3/events/{event_id}",
+    }
+}
+
+async fn one_event(hs: Hs, viewer: Viewer, request: Custom<OneEvent, IgnoredAny>) -> Result<Json> {
+    Json::of(&RoomView::event_anywhere(&hs, &viewer, &request.arg::<OwnedEventId>(0)?)?)
+}
+
+struct InitialSync;
+metadata! {
+    @for InitialSync,
+    method: GET,
+    rate_limited: false,
+    authentication: AccessToken,
+    history: {
+        1.0 => "/_matrix/client/r0/initialSync",
+        1.1 => "/_matrix/client/v3/initialSync",
+    }
+}
+
+async fn initial_sync(hs: Hs, viewer: Viewer, request: Custom<InitialSync, InitialRequest>) -> Result<Json> {
+    Json::of(&legacy::initial_sync(&hs, &viewer, &request.query)?)
+}
+
+async fn room_initial_sync(
+    hs: Hs,
+    viewer: Viewer,
+    request: Custom<room_initial_sync::Request, InitialRequest>,
+) -> Result<Json> {
+    Json::of(&legacy::room_initial_sync(&hs, &viewer, &request.arg::<OwnedRoomId>(0)?, &request.query)?)
 }

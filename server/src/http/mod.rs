@@ -1,11 +1,13 @@
 //! HTTP plumbing: connections, routing, authentication, and the one place where an error becomes a response.
 
+mod custom;
 mod identity;
 mod listener;
 mod reply;
 mod router;
 
 pub use self::{
+    custom::{Custom, Json},
     identity::Scheme,
     listener::serve,
     reply::{Body, full, json},

@@ -5,11 +5,11 @@
 mod support;
 
 mod aliases;
-mod checks_on_receipt;
-mod profiles;
 mod bad_requests;
+mod checks_on_receipt;
 mod config;
 mod data_dir;
 mod kill;
+mod profiles;
 mod room_life;
 mod two_servers;

@@ -1,6 +1,9 @@
 //! Clients' event filters.
 
-use ruma::api::client::filter::{RoomEventFilter, UrlFilter};
+use ruma::{
+    OwnedUserId, RoomId, UInt, UserId,
+    api::client::filter::{Filter, RoomEventFilter, UrlFilter},
+};
 use serde::de::IgnoredAny;
 
 use crate::room::{event::StoredEvent, pdu::field};
@@ -13,13 +16,55 @@ fn wildcard(pattern: &str, text: &str) -> bool {
     inner.and_then(|inner| middle.split('*').try_fold(inner, |text, part| Some(text.split_once(part)?.1))).is_some()
 }
 
+/// What the filters of all sections have in common.
+#[derive(Clone, Copy)]
+pub struct Sieve<'a> {
+    types: Option<&'a [String]>,
+    not_types: &'a [String],
+    senders: Option<&'a [OwnedUserId]>,
+    not_senders: &'a [OwnedUserId],
+    pub limit: Option<UInt>,
+}
+
+macro_rules! sieve_from {
+    ($($filter:ty),*) => {$(
+        impl<'a> From<&'a $filter> for Sieve<'a> {
+            fn from(filter: &'a $filter) -> Self {
+                Self {
+                    types: filter.types.as_deref(),
+                    not_types: &filter.not_types,
+                    senders: filter.senders.as_deref(),
+                    not_senders: &filter.not_senders,
+                    limit: filter.limit,
+                }
+            }
+        }
+    )*};
+}
+sieve_from!(Filter, RoomEventFilter);
+
+impl Sieve<'_> {
+    pub fn admits_type(self, kind: &str) -> bool {
+        let named = |patterns: &[String]| patterns.iter().any(|pattern| wildcard(pattern, kind));
+        self.types.is_none_or(named) && !named(self.not_types)
+    }
+
+    pub fn admits_sender(self, sender: &UserId) -> bool {
+        let named = |users: &[OwnedUserId]| users.iter().any(|user| user == sender);
+        self.senders.is_none_or(named) && !named(self.not_senders)
+    }
+}
+
+/// Whether the filter lets anything of `room` through.
+pub fn covers(filter: &RoomEventFilter, room: &RoomId) -> bool {
+    let named = |rooms: &Vec<ruma::OwnedRoomId>| rooms.iter().any(|named| named == room);
+    filter.rooms.as_ref().is_none_or(named) && !named(&filter.not_rooms)
+}
+
 pub(super) fn passes(filter: &RoomEventFilter, event: &StoredEvent) -> bool {
-    let named = |patterns: &Vec<String>| patterns.iter().any(|pattern| wildcard(pattern, &event.kind));
     let has_url = || event.content().is_ok_and(|content| field::<IgnoredAny>(content, "url").is_some());
-    filter.types.as_ref().is_none_or(named)
-        && !named(&filter.not_types)
-        && filter.senders.as_ref().is_none_or(|senders| senders.contains(&event.sender))
-        && !filter.not_senders.contains(&event.sender)
+    Sieve::from(filter).admits_type(&event.kind)
+        && Sieve::from(filter).admits_sender(&event.sender)
         && filter.url_filter.is_none_or(|wanted| has_url() == (wanted == UrlFilter::EventsWithUrl))
 }
 

@@ -1,6 +1,8 @@
 //! The gate for reads. A view is made for one viewer, and hands out only what that viewer may see.
 
-mod filter;
+pub mod filter;
+mod heroes;
+mod recent;
 mod render;
 mod server;
 mod state;
@@ -10,8 +12,9 @@ mod visibility;
 use ruma::{OwnedDeviceId, OwnedRoomId, OwnedUserId, RoomId};
 
 pub use self::{
+    recent::{Ask, Shown, Timeline, show},
     server::ServerView,
-    timeline::{Page, Timeline},
+    timeline::Page,
 };
 use super::{
     Mark, Membership, Standing,

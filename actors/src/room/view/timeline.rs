@@ -1,4 +1,4 @@
-//! Reading the log: pages for `/messages`, and the recent end for `/sync`.
+//! Reading the log: walks over it, its tokens, and pages for `/messages`.
 
 use std::{
     collections::BTreeMap,
@@ -6,54 +6,54 @@ use std::{
 };
 
 use ruma::{
-    api::client::filter::{RoomEventFilter, RoomFilter},
-    events::{AnySyncStateEvent, AnySyncTimelineEvent, AnyTimelineEvent},
+    EventId,
+    api::client::filter::RoomEventFilter,
+    events::{AnyStateEvent, AnyTimelineEvent},
     serde::Raw,
 };
 
-use super::{RoomView, filter::passes, render::Form, visibility::Lens};
+use super::{
+    RoomView, Shown, Viewer,
+    filter::{covers, passes},
+    render::Form,
+    visibility::Lens,
+};
 use crate::{
-    Result,
-    db::Direction,
+    Error, Homeserver, Result,
+    account_data::ignored_users,
+    db::{Direction, Global, Position, Seq},
     room::{
-        EventNo, LogPos, Mark, Membership,
+        EventNo, LogPos, MEMBER, Membership, Standing,
         event::StoredEvent,
-        state::{Slot, StateId},
-        tables::LOG,
+        state::StateId,
+        tables::{LOG, MARKS, ROOM_OF},
     },
     sync::SyncToken,
 };
 
-const MAX_PAGE: usize = 1000;
+pub(super) const MAX_PAGE: usize = 1000;
 /// How many entries one request examines, however few of them pass its filter.
 const MAX_EXAMINED: usize = 5000;
-const DEFAULT_TIMELINE: usize = 10;
 
 pub struct Page {
     pub start: LogPos,
     /// Where to go on from, unless there is nothing further.
     pub end: Option<LogPos>,
     pub events: Vec<Raw<AnyTimelineEvent>>,
+    /// The senders' membership events, if the filter loads members lazily.
+    pub state: Vec<Raw<AnyStateEvent>>,
 }
 
-pub struct Timeline {
-    pub events: Vec<Raw<AnySyncTimelineEvent>>,
-    pub limited: bool,
-    pub prev_batch: LogPos,
-    /// What the client needs, before `events`, to end at the current state.
-    pub state: Vec<Raw<AnySyncStateEvent>>,
-}
-
-struct Seen {
-    pos: LogPos,
-    number: EventNo,
-    event: StoredEvent,
-    membership: Membership,
+pub(super) struct Seen {
+    pub pos: LogPos,
+    pub number: EventNo,
+    pub event: StoredEvent,
+    pub membership: Membership,
 }
 
 impl RoomView<'_> {
     /// Up to `limit` visible events, and the last place examined if the range holds more.
-    fn walk(
+    pub(super) fn walk(
         &self,
         range: Range<LogPos>,
         direction: Direction,
@@ -61,6 +61,10 @@ impl RoomView<'_> {
         filter: &RoomEventFilter,
     ) -> Result<(Vec<Seen>, Option<LogPos>)> {
         let (mut seen, mut lens, mut examined, mut stopped) = (Vec::new(), Lens::default(), 0, None);
+        if range.is_empty() || !covers(filter, &self.id) {
+            return Ok((seen, stopped));
+        }
+        let ignored = ignored_users(&self.reader, &self.viewer.user)?;
         LOG.of(&self.id).scan(&self.reader, range.start..range.end.min(self.reach.end), direction, |pos, number| {
             if seen.len() >= limit || examined >= MAX_EXAMINED {
                 stopped = Some(if direction == Direction::Forward { pos } else { pos.next() });
@@ -69,6 +73,7 @@ impl RoomView<'_> {
             examined += 1;
             let event = self.data().event(number)?;
             if passes(filter, &event)
+                && (event.state_key.is_some() || !ignored.contains(&event.sender))
                 && let Some(access) = self.sight(&mut lens, &event)?
             {
                 seen.push(Seen { pos, number, event, membership: access.membership.unwrap_or(Membership::Leave) });
@@ -83,10 +88,16 @@ impl RoomView<'_> {
         token.parse().or_else(|_| Ok(self.mark_at(token.parse::<SyncToken>()?.0)?.end))
     }
 
-    /// The state after the last event before `token` that the viewer may see.
+    /// The state after the last event before `token` that the viewer may see, or if there is none, after the first
+    /// membership event that they may.
     pub(super) fn state_at(&self, token: &str) -> Result<StateId> {
         let range = LogPos::START..self.locate(token)?;
-        let (seen, _) = self.walk(range, Direction::Backward, 1, &RoomEventFilter::default())?;
+        let mut filter = RoomEventFilter::default();
+        let (mut seen, _) = self.walk(range, Direction::Backward, 1, &filter)?;
+        if seen.is_empty() {
+            filter.types = Some(vec![MEMBER.to_owned()]);
+            (seen, _) = self.walk(LogPos::START..self.reach.end, Direction::Forward, 1, &filter)?;
+        }
         Ok(seen.first().and_then(|last| last.event.states).map(|states| states.after).unwrap_or_default())
     }
 
@@ -107,52 +118,39 @@ impl RoomView<'_> {
         let end = stopped.or(seen.last().map(|last| if forward { last.pos.next() } else { last.pos }));
         let renderer = self.renderer(Form::Full);
         let events = seen.iter().map(|seen| renderer.render(&seen.event, Some(seen.membership)));
-        Ok(Page { start, end, events: events.collect::<Result<_>>()? })
+        let state = if filter.lazy_load_options.is_disabled() { Vec::new() } else { self.senders(&seen)? };
+        Ok(Page { start, end, events: events.collect::<Result<_>>()?, state })
     }
 
-    /// What happened after `since`, up to the viewer's reach. The client's state is that of `known`, or empty.
-    pub fn timeline(&self, since: Option<Mark>, known: Option<Mark>, filter: &RoomFilter) -> Result<Timeline> {
-        let limit = filter.timeline.limit.map_or(DEFAULT_TIMELINE, |limit| usize::try_from(limit).unwrap_or(MAX_PAGE));
-        let after = since.map_or(LogPos::START, |mark| mark.end);
-        // A timeline never spans a gap.
-        let start = after.max(LogPos { segment: self.reach.end.segment, offset: i64::MIN });
-        let (mut seen, stopped) =
-            self.walk(start..self.reach.end, Direction::Backward, limit.min(MAX_PAGE), &filter.timeline)?;
-        let mut limited = stopped.is_some() || start > after;
-
-        // Clients apply a timeline's state events in order, so the last one of each slot must be the one that holds.
-        // The timeline therefore starts after the newest event that lost a merge. The rest is there to page back to.
-        let mut replaced: BTreeMap<Slot, Option<EventNo>> = BTreeMap::new();
-        for (index, Seen { number, event, .. }) in seen.iter().enumerate() {
-            let Some(key) = &event.state_key else { continue };
-            let slot = (event.kind.clone(), key.clone());
-            if !replaced.contains_key(&slot)
-                && self.data().lookup(self.reach.state, &event.kind, key)?.map(|entry| entry.event) != Some(*number)
-            {
-                seen.truncate(index);
-                limited = true;
-                break;
+    /// The membership of each sender in `seen`, as it was at their first event there.
+    pub(super) fn senders<T>(&self, seen: &[Seen]) -> Result<Vec<Raw<T>>> {
+        let mut members = BTreeMap::new();
+        for Seen { event, .. } in seen {
+            if let (Some(states), false) = (event.states, members.contains_key(&event.sender)) {
+                members.insert(&event.sender, self.data().lookup(states.after, MEMBER, event.sender.as_str())?);
             }
-            replaced.insert(slot, event.replaces);
         }
-        seen.reverse();
+        let events = members.into_values().flatten().map(|entry| entry.event).collect();
+        self.render_all(Form::Full, &RoomEventFilter::default(), events)
+    }
 
-        let old = known.map(|mark| mark.state).unwrap_or_default();
-        let mut state = Vec::new();
-        for change in self.data().diff(old, self.reach.state)? {
-            let before_timeline = replaced.get(&change.slot).copied().unwrap_or(change.new.map(|entry| entry.event));
-            let caught_up = known.is_some() && !limited && replaced.contains_key(&change.slot);
-            state.extend(before_timeline.filter(|event| !caught_up && Some(*event) != change.old.map(|old| old.event)));
-        }
-        let renderer = self.renderer(Form::Sync);
-        Ok(Timeline {
-            prev_batch: seen.first().map_or(self.reach.end, |first| first.pos),
-            events: seen
-                .iter()
-                .map(|seen| renderer.render(&seen.event, Some(seen.membership)))
-                .collect::<Result<_>>()?,
-            limited,
-            state: self.render_all(Form::Sync, &filter.state, state)?,
-        })
+    /// The position of the room's `count`th batch after `from`.
+    pub fn position_after(&self, from: Position, count: usize) -> Result<Option<Position>> {
+        let marks = MARKS.of(&self.id).range(&self.reader, Seq::after(from).., Direction::Forward, count)?;
+        Ok(marks.last().filter(|_| marks.len() == count).map(|(seq, _)| seq.position))
+    }
+
+    /// Whether what the viewer may see of the room includes the event that their standing comes from.
+    pub fn ends_with(&self, standing: &Standing) -> Result<bool> {
+        let own = self.data().state_event(self.reach.state, MEMBER, self.viewer.user.as_str())?;
+        Ok(own.is_some_and(|own| own.id == standing.event_id))
+    }
+
+    /// An event of whichever room has it.
+    pub fn event_anywhere(hs: &Homeserver, viewer: &Viewer, id: &EventId) -> Result<Shown> {
+        let hidden = || Error::not_found("There is no such event, or you may not see it.");
+        let room = ROOM_OF.of(&Global).get(&hs.reader(), id)?.ok_or_else(hidden)?;
+        let view = RoomView::open(hs, viewer, &room);
+        view.map_err(|error| if matches!(error, Error::Refused(_)) { hidden() } else { error })?.event(id)
     }
 }

@@ -1,0 +1,188 @@
+//! The recent end of the log for a sync, and the state that goes with it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ruma::{OwnedUserId, api::client::filter::RoomEventFilter, serde::Raw};
+use serde_json::{Value, json, value::to_raw_value};
+
+use super::{
+    RoomView,
+    filter::{covers, passes},
+    render::Form,
+    timeline::{MAX_PAGE, Seen},
+};
+use crate::{
+    Error, Result,
+    db::Direction,
+    room::{
+        EventNo, LogPos, MEMBER, Mark, Membership,
+        event::StoredEvent,
+        state::{Change, Part, Slot},
+    },
+};
+
+const DEFAULT_TIMELINE: usize = 10;
+
+/// An event as it goes into a response.
+pub type Shown = Raw<()>;
+
+pub fn show(event: &impl serde::Serialize) -> Result<Shown> {
+    to_raw_value(event).map(Raw::from_json).map_err(Error::invariant)
+}
+
+/// What a classic sync asks of a room.
+pub struct Ask<'a> {
+    /// Where the client's timeline ends.
+    pub since: Option<Mark>,
+    /// The state that the client has.
+    pub known: Option<Mark>,
+    pub timeline: &'a RoomEventFilter,
+    pub state: &'a RoomEventFilter,
+    /// Whether state is wanted as of the timeline's end, rather than its start.
+    pub state_after: bool,
+    /// Whether events are wanted as they travel between servers.
+    pub federation_format: bool,
+    /// Members that the client needs although they may not have spoken.
+    pub heroes: &'a [OwnedUserId],
+}
+
+pub struct Timeline {
+    pub events: Vec<Shown>,
+    pub limited: bool,
+    pub prev_batch: LogPos,
+    /// What the client needs, beside `events`, to end at the current state.
+    pub state: Vec<Shown>,
+    /// Who has joined since the state that the client has.
+    pub joiners: Vec<OwnedUserId>,
+}
+
+pub(super) fn member_slot(user: &str) -> Slot {
+    (MEMBER.to_owned(), user.to_owned())
+}
+
+impl RoomView<'_> {
+    /// The last visible events after `since`, newest first, and whether any are left out. They never span a gap.
+    pub(super) fn tail(
+        &self,
+        since: Option<Mark>,
+        limit: usize,
+        filter: &RoomEventFilter,
+    ) -> Result<(Vec<Seen>, bool)> {
+        let after = since.map_or(LogPos::START, |mark| mark.end);
+        let start = after.max(LogPos { segment: self.reach.end.segment, offset: i64::MIN });
+        let (seen, stopped) = self.walk(start..self.reach.end, Direction::Backward, limit.min(MAX_PAGE), filter)?;
+        Ok((seen, stopped.is_some() || start > after))
+    }
+
+    /// What stands for state that a merge took back, leaving its slot empty. Sync can't say that a slot is empty, so
+    /// this is the lost event with nothing in it, which is how clients see state that was unset.
+    pub(super) fn vacated(&self, lost: &StoredEvent) -> Result<Shown> {
+        let content = if lost.kind == MEMBER { json!({"membership": Membership::Leave}) } else { json!({}) };
+        show(&json!({
+            "event_id": lost.id,
+            "type": lost.kind,
+            "state_key": lost.state_key,
+            "sender": lost.sender,
+            "origin_server_ts": lost.ts,
+            "content": content,
+            "unsigned": {"weft.vacated": true},
+        }))
+    }
+
+    /// The slots whose event differs from `known`. With no `known` and no `members`, the members are not even read.
+    fn changes(&self, known: Option<Mark>, members: bool) -> Result<Vec<Change>> {
+        if let Some(known) = known {
+            return self.data().diff(known.state, self.reach.state);
+        }
+        let entries = self.data().entries(self.reach.state, if members { Part::All } else { Part::Rest })?;
+        Ok(entries.into_iter().map(|(slot, entry)| Change { slot, old: None, new: Some(entry) }).collect())
+    }
+
+    /// Clients apply a timeline's state events in order, so the last one of each slot must be the one that holds. The
+    /// timeline therefore starts after the newest event that lost a merge, and the rest is there to page back to.
+    ///
+    /// Gives what each slot that the timeline writes held before it.
+    fn cut_at_loser(&self, seen: &mut Vec<Seen>) -> Result<BTreeMap<Slot, Option<EventNo>>> {
+        let mut replaced = BTreeMap::new();
+        for (index, Seen { number, event, .. }) in seen.iter().enumerate() {
+            let Some(key) = &event.state_key else { continue };
+            let slot = (event.kind.clone(), key.clone());
+            if !replaced.contains_key(&slot) && self.holder(&slot)? != Some(*number) {
+                seen.truncate(index);
+                break;
+            }
+            replaced.insert(slot, event.replaces);
+        }
+        Ok(replaced)
+    }
+
+    pub(super) fn holder(&self, (kind, key): &Slot) -> Result<Option<EventNo>> {
+        Ok(self.data().lookup(self.reach.state, kind, key)?.map(|entry| entry.event))
+    }
+
+    /// What happened after `ask.since`, up to the viewer's reach.
+    pub fn timeline(&self, ask: &Ask<'_>) -> Result<Timeline> {
+        let limit = ask.timeline.limit.map_or(DEFAULT_TIMELINE, |limit| usize::try_from(limit).unwrap_or(MAX_PAGE));
+        let (mut seen, limited) = self.tail(ask.since, limit, ask.timeline)?;
+        let uncut = seen.len();
+        let replaced = if ask.state_after { BTreeMap::new() } else { self.cut_at_loser(&mut seen)? };
+        let limited = limited || seen.len() < uncut;
+        seen.reverse();
+
+        let lazy = !ask.state.lazy_load_options.is_disabled();
+        let (mut state, mut lost, mut joiners) = (BTreeSet::new(), Vec::new(), Vec::new());
+        for Change { slot, old, new } in self.changes(ask.known, !lazy)? {
+            let [was_in, is_in] =
+                [old, new].map(|entry| entry.and_then(|entry| entry.membership) == Some(Membership::Join));
+            if ask.known.is_some() && is_in && !was_in {
+                joiners.extend(OwnedUserId::try_from(slot.1.as_str()));
+            }
+            let (old, new) = (old.map(|old| old.event), new.map(|new| new.event));
+            match replaced.get(&slot) {
+                Some(_) if ask.known.is_some() && !limited => {}
+                Some(before) => state.extend(before.filter(|_| *before != old)),
+                None if new.is_some() => state.extend(new),
+                None => lost.extend(old),
+            }
+        }
+        if lazy {
+            let senders = seen.iter().map(|seen| seen.event.sender.as_str());
+            let targets =
+                seen.iter().filter(|seen| seen.event.kind == MEMBER).flat_map(|seen| seen.event.state_key.as_deref());
+            let own = ask.known.is_none().then_some(self.viewer.user.as_str());
+            let users = senders.chain(targets).chain(own).chain(ask.heroes.iter().map(|hero| hero.as_str()));
+            for slot in users.collect::<BTreeSet<_>>().into_iter().map(member_slot) {
+                state.extend(replaced.get(&slot).map_or_else(|| self.holder(&slot), |before| Ok(*before))?);
+            }
+        }
+
+        let renderer = self.renderer(Form::Sync);
+        let render = |event: &StoredEvent, membership| {
+            let shown = renderer.render(event, membership)?;
+            if ask.federation_format { as_federated(event, &shown) } else { Ok(shown) }
+        };
+        let mut shown_state = Vec::new();
+        let all = state.into_iter().map(|event| (event, true)).chain(lost.into_iter().map(|event| (event, false)));
+        for (event, holds) in all.filter(|_| covers(ask.state, &self.id)) {
+            let event = self.data().event(event)?;
+            if passes(ask.state, &event) {
+                shown_state.push(if holds { render(&event, None)? } else { self.vacated(&event)? });
+            }
+        }
+        Ok(Timeline {
+            prev_batch: seen.first().map_or(self.reach.end, |first| first.pos),
+            events: seen.iter().map(|seen| render(&seen.event, Some(seen.membership))).collect::<Result<_>>()?,
+            limited,
+            state: shown_state,
+            joiners,
+        })
+    }
+}
+
+/// The event as it was signed, with the ID and the `unsigned` data of its client form.
+fn as_federated(event: &StoredEvent, shown: &Shown) -> Result<Shown> {
+    let mut fields: BTreeMap<String, Shown> = serde_json::from_str(&event.json).map_err(Error::invariant)?;
+    fields.insert("event_id".to_owned(), show(&Value::from(event.id.as_str()))?);
+    fields.extend(shown.get_field("unsigned").map_err(Error::invariant)?.map(|data| ("unsigned".to_owned(), data)));
+    show(&fields)
+}

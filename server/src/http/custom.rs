@@ -1,0 +1,67 @@
+//! Endpoints whose query, body or answer ruma's types don't fit. They go through `Router::add` like any other.
+
+use std::marker::PhantomData;
+
+use http::{Method, Request, Response, header};
+use ruma::api::{
+    BytesBody, IncomingRequest, Metadata, OutgoingResponse,
+    error::{DeserializationError, IntoHttpError},
+};
+use serde::{
+    Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use weft_actors::{Error, Result};
+
+/// A request to the paths of `M`, with a query and a JSON body of our own types.
+pub struct Custom<M, Q, B = IgnoredAny> {
+    pub args: Vec<String>,
+    pub query: Q,
+    pub body: B,
+    endpoint: PhantomData<fn(M)>,
+}
+
+impl<M, Q, B> Custom<M, Q, B> {
+    /// The path's parameter at `index`.
+    pub fn arg<T: TryFrom<String, Error: std::fmt::Display>>(&self, index: usize) -> Result<T> {
+        self.args.get(index).cloned().unwrap_or_default().try_into().map_err(Error::invalid_param)
+    }
+}
+
+impl<M: Metadata, Q, B> Metadata for Custom<M, Q, B> {
+    const METHOD: Method = M::METHOD;
+    const RATE_LIMITED: bool = M::RATE_LIMITED;
+    type Authentication = M::Authentication;
+    type PathBuilder = M::PathBuilder;
+    const PATH_BUILDER: Self::PathBuilder = M::PATH_BUILDER;
+}
+
+impl<M: Metadata, Q: DeserializeOwned, B: DeserializeOwned> IncomingRequest for Custom<M, Q, B> {
+    type EndpointError = ruma::api::error::Error;
+    type OutgoingResponse = Json;
+
+    fn try_from_http_request_inner(request: Request<&[u8]>, args: &[&str]) -> Result<Self, DeserializationError> {
+        Ok(Self {
+            args: args.iter().map(|arg| (*arg).to_owned()).collect(),
+            query: serde_html_form::from_str(request.uri().query().unwrap_or_default())?,
+            body: serde_json::from_slice(if request.body().is_empty() { b"{}" } else { request.body() })?,
+            endpoint: PhantomData,
+        })
+    }
+}
+
+pub struct Json(Vec<u8>);
+
+impl Json {
+    pub fn of(answer: &impl Serialize) -> Result<Self> {
+        serde_json::to_vec(answer).map(Self).map_err(Error::invariant)
+    }
+}
+
+impl OutgoingResponse for Json {
+    type Body = BytesBody;
+
+    fn try_into_http_response_inner(self) -> Result<Response<BytesBody>, IntoHttpError> {
+        Ok(Response::builder().header(header::CONTENT_TYPE, "application/json").body(BytesBody(self.0))?)
+    }
+}
