@@ -27,6 +27,8 @@ pub struct Config {
     #[serde(default)]
     pub federation: Federation,
     #[serde(default)]
+    pub well_known: WellKnown,
+    #[serde(default)]
     pub rooms: Rooms,
     #[serde(default)]
     pub presence: Presence,
@@ -88,6 +90,14 @@ pub struct Federation {
     pub ca_file: Option<PathBuf>,
     pub allow_networks: Vec<IpNet>,
     pub notaries: Vec<OwnedServerName>,
+}
+
+/// What the documents under `/.well-known/matrix/` say.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WellKnown {
+    pub server: Option<OwnedServerName>,
+    pub client: Option<url::Url>,
 }
 
 #[derive(Clone, Deserialize)]

@@ -18,6 +18,7 @@ use serde_json::{Map, Value};
 use super::discovery::discover;
 use crate::{Error, Homeserver, PeerFault, Refusal, Result, outbound::Limits};
 
+pub(super) const USER_AGENT: &str = concat!("Weft/", env!("CARGO_PKG_VERSION"));
 const USUAL: Limits = Limits { time: Duration::from_secs(30), bytes: 16 << 20 };
 /// For answers that hold a room's whole state.
 const WHOLE_ROOM: Limits = Limits { time: Duration::from_secs(120), bytes: 256 << 20 };
@@ -52,13 +53,18 @@ async fn exchange(
     server: &ServerName,
     mut request: http::Request<Vec<u8>>,
 ) -> Result<Response<Bytes>> {
-    let route = discover(server);
+    let route = discover(hs, server).await;
     let whole_room = ["send_join", "state", "state_ids"].map(Some).contains(&request.uri().path().split('/').nth(4));
     let headers = request.headers_mut();
-    headers.insert(header::HOST, route.authority.try_into().map_err(Error::invalid_param)?);
-    headers.insert(header::USER_AGENT, HeaderValue::from_static(concat!("Weft/", env!("CARGO_PKG_VERSION"))));
-    let response =
-        hs.outbound.send(&route.target, request.map(Bytes::from), if whole_room { WHOLE_ROOM } else { USUAL }).await;
+    headers.insert(header::HOST, route.authority.as_str().try_into().map_err(Error::invalid_param)?);
+    headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+    let (request, mut response) = (request.map(Bytes::from), Err(String::new()));
+    for target in &route.targets {
+        response = hs.outbound.send(target, request.clone(), if whole_room { WHOLE_ROOM } else { USUAL }).await;
+        if response.is_ok() {
+            break;
+        }
+    }
     let response = response.map_err(|cause| PeerFault::Unreachable(cause).of(server))?;
     if response.status().is_success() {
         return Ok(response);

@@ -49,8 +49,8 @@ impl Fetcher<'_> {
         self.take(pushed, &mut 0).await
     }
 
-    fn view(&self) -> Result<ServerView<'_>> {
-        ServerView::own(self.hs, self.room)?.ok_or_else(|| Error::not_found("The room is gone."))
+    pub fn view(&self) -> Result<ServerView<'_>> {
+        ServerView::required(self.hs, self.room)
     }
 
     async fn verified(&self, events: Vec<Box<RawValue>>) -> Result<Vec<Pdu>> {
@@ -118,14 +118,13 @@ impl Fetcher<'_> {
         self.hs.room_patiently(self.room, move |room| room.receive(&pdu)).await
     }
 
-    async fn auth_chain(&self, id: &EventId) -> Result<()> {
+    pub async fn auth_chain(&self, id: &EventId) -> Result<()> {
         let ask = get_event_authorization::v1::Request::new(self.room.to_owned(), id.to_owned());
-        let chain = self.verified(request(self.hs, self.origin, ask).await?.auth_chain).await?;
-        self.hs.room(self.room, move |room| room.add_outliers(chain)).await
+        self.store_outliers(request(self.hs, self.origin, ask).await?.auth_chain).await
     }
 
-    /// Fetches the event `id` and the state before it.
-    async fn anchor(&self, id: &EventId) -> Result<()> {
+    /// Stores the events of the state before `id`, and gives their IDs.
+    pub async fn state_before(&self, id: &EventId) -> Result<Vec<OwnedEventId>> {
         let (id, room) = (id.to_owned(), self.room.to_owned());
         let ids = request(self.hs, self.origin, get_room_state_ids::v1::Request::new(id.clone(), room.clone())).await?;
         let view = self.view()?;
@@ -135,28 +134,44 @@ impl Fetcher<'_> {
         }
         let mut events = Vec::new();
         if missing.len() > MAX_SINGLE_FETCHES {
-            let all = request(self.hs, self.origin, get_room_state::v1::Request::new(id.clone(), room)).await?;
+            let all = request(self.hs, self.origin, get_room_state::v1::Request::new(id, room)).await?;
             events.extend(all.auth_chain.into_iter().chain(all.pdus));
             missing.clear();
         }
-        missing.extend((!view.has(&id)?).then(|| id.clone()));
         for wanted in missing {
-            match request(self.hs, self.origin, get_event::v1::Request::new(wanted)).await {
-                Ok(answer) => events.push(answer.pdu),
-                Err(error) if error.is_transient() => return Err(error),
-                Err(error) => tracing::debug!(%error, "an event of the state can't be had"),
+            events.extend(self.event(wanted).await?);
+        }
+        self.store_outliers(events).await?;
+        Ok(ids.pdu_ids)
+    }
+
+    async fn event(&self, id: OwnedEventId) -> Result<Option<Box<RawValue>>> {
+        match request(self.hs, self.origin, get_event::v1::Request::new(id)).await {
+            Ok(answer) => Ok(Some(answer.pdu)),
+            Err(error) if error.is_transient() => Err(error),
+            Err(error) => {
+                tracing::debug!(%error, "an event can't be had");
+                Ok(None)
             }
         }
+    }
+
+    async fn store_outliers(&self, events: Vec<Box<RawValue>>) -> Result<()> {
         let pdus = self.verified(events).await?;
-        let own = pdus.iter().find(|pdu| pdu.id == id).cloned();
-        self.hs.room(self.room, move |room| room.add_outliers(pdus)).await?;
+        self.hs.room(self.room, move |room| room.add_outliers(pdus)).await
+    }
+
+    /// Fetches the event `id` and the state before it.
+    async fn anchor(&self, id: &EventId) -> Result<()> {
+        let (state, id) = (self.state_before(id).await?, id.to_owned());
         if !self.view()?.has(&id)? {
-            self.auth_chain(&id).await?;
+            let own = Vec::from_iter(self.event(id.clone()).await?);
+            self.store_outliers(own.clone()).await?;
+            if !self.view()?.has(&id)? {
+                self.auth_chain(&id).await?;
+                self.store_outliers(own).await?;
+            }
         }
-        let anchored = self.hs.room(self.room, move |room| {
-            room.add_outliers(own.into_iter().collect())?;
-            room.anchor(&id, &ids.pdu_ids)
-        });
-        anchored.await
+        self.hs.room(self.room, move |room| room.anchor(&id, &state)).await
     }
 }

@@ -6,10 +6,10 @@ use ruma::{OwnedEventId, OwnedRoomId, OwnedServerName, RoomId, ServerName};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{edu, fetch::Fetcher, verify_pdu};
+use super::{edu, fetch::Fetcher, verify::verify_each};
 use crate::{
     Error, Hs, Result, link, membership,
-    room::{Pdu, Receipt, ServerView, Unverified, version},
+    room::{Pdu, Receipt, ServerView, Unverified, check_acl, version},
 };
 
 const MAX_PDUS: usize = 50;
@@ -67,7 +67,8 @@ pub(crate) async fn take_in(
     // A resident server starts sending as soon as it has our join, which may be before we have its answer.
     drop(hs.joins.lock(room.to_owned()).await);
     let view = ServerView::own(hs, room)?.map(|view| (version::rules(view.version()), view.is_resident()));
-    if view.as_ref().is_none_or(|(_, resident)| !resident) {
+    let allowed = check_acl(hs, origin, room);
+    if allowed.is_ok() && view.as_ref().is_none_or(|(_, resident)| !resident) {
         for json in &pdus {
             membership::hear_from_outside(hs, room, json).await?;
         }
@@ -75,10 +76,14 @@ pub(crate) async fn take_in(
     let Some((rules, _)) = view else { return Ok(Vec::new()) };
     let rules = rules?;
 
+    let events: Vec<_> = pdus.iter().filter_map(|json| Unverified::parse(json, &rules).ok()).collect();
+    let claims: Vec<Pdu> = events.iter().map(|event| event.claims().clone()).collect();
+    if allowed.is_err() {
+        return Ok(claims.into_iter().map(|pdu| (pdu, allowed.clone())).collect());
+    }
     let (mut outcomes, mut verified) = (Vec::new(), Vec::new());
-    for event in pdus.iter().filter_map(|json| Unverified::parse(json, &rules).ok()) {
-        let claims = event.claims().clone();
-        match verify_pdu(hs, event, &rules).await {
+    for (claims, outcome) in claims.into_iter().zip(verify_each(hs, events, &rules).await) {
+        match outcome {
             Ok(pdu) => verified.push(pdu),
             Err(error) => outcomes.push((claims, Err(error))),
         }

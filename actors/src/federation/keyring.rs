@@ -1,33 +1,36 @@
-//! Other servers' keys: fetched once, checked, and kept in the store.
+//! Other servers' keys: fetched from their owner or through a notary, checked, and kept in the store.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use ruma::{
-    CanonicalJsonObject, OwnedServerName, RoomId, ServerName,
-    api::federation::discovery::{ServerSigningKeys, get_server_keys},
-    room_version_rules::RoomVersionRules,
-    serde::Base64,
-    signatures::{PublicKeyMap, PublicKeySet, required_server_signatures_to_verify_event, verify_json},
+    CanonicalJsonObject, MilliSecondsSinceUnixEpoch, OwnedServerName, ServerName, UInt,
+    api::federation::discovery::{
+        ServerSigningKeys,
+        get_remote_server_keys_batch::v2::{self as query, QueryCriteria},
+        get_server_keys,
+    },
+    serde::{Base64, Raw},
+    signatures::{PublicKeySet, verify_json},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use super::request;
-use crate::{
-    Error, Homeserver, Result,
-    db::Table,
-    room::{Pdu, Unverified},
-    shell::KeyedLock,
-};
+use crate::{Error, Homeserver, Result, db::Table, shell::KeyedLock};
 
 const KEYS: Table<ServerName, String, Key> = Table::new("keys");
+/// What a server published, by the first current key in it, for passing on as a notary.
+pub(super) const DOCUMENTS: Table<ServerName, String, Document> = Table::new("key_documents");
 /// The spec's cap on how far ahead a key may be trusted.
 const LONGEST_VALIDITY_MS: u64 = 7 * 24 * 3600 * 1000;
 /// A server is asked at most this often, however many unknown keys are cited in its name.
 const ASK_INTERVAL: Duration = Duration::from_secs(2);
-const CONCURRENT_FETCHES: usize = 32;
+/// A server whose keys can't be had for this long is taken to be gone, and events stop waiting for them.
+const PATIENCE: Duration = Duration::from_secs(3600);
+const MAX_REMEMBERED: usize = 10_000;
+const MAX_DOCUMENT_BYTES: usize = 65_536;
+/// The most keys in one query to a notary, and the most documents taken from its answer.
+pub(super) const MAX_DOCUMENTS: usize = 32;
 
 #[derive(Serialize, Deserialize)]
 struct Key {
@@ -35,105 +38,177 @@ struct Key {
     valid_until_ms: u64,
 }
 
-#[derive(Default)]
-pub struct Keyring {
-    asking: KeyedLock<OwnedServerName>,
-    /// When each server was last asked, and how that went.
-    asked: Mutex<BTreeMap<OwnedServerName, (Duration, Result<()>)>>,
+#[derive(Serialize, Deserialize)]
+pub(super) struct Document {
+    pub json: String,
+    pub key_ids: Vec<String>,
+    pub fetched_ms: u64,
+    pub valid_until_ms: u64,
 }
 
-/// Those of `server`'s keys `ids` that were valid at `at_ms`. Asks the server if none is known.
-pub(super) async fn keys(hs: &Homeserver, server: &ServerName, ids: &[&str], at_ms: u64) -> Result<PublicKeySet> {
+/// Any one of a server's keys `ids`, if it was valid at `at_ms`.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Need {
+    pub ids: Vec<String>,
+    pub at_ms: u64,
+}
+
+/// Whose keys are asked for, and who is asked.
+type Question = (OwnedServerName, OwnedServerName);
+
+#[derive(Clone)]
+struct Asked {
+    at: Duration,
+    outcome: Result<()>,
+    failing_since: Option<Duration>,
+}
+
+#[derive(Default)]
+pub struct Keyring {
+    asking: KeyedLock<Question>,
+    asked: Mutex<BTreeMap<Question, Asked>>,
+}
+
+/// The keys that meet `need`, as far as they are known here.
+pub(super) fn known(hs: &Homeserver, server: &ServerName, need: &Need) -> Result<PublicKeySet> {
     if server == hs.name() {
-        return Ok([(hs.signer.key_id(), hs.signer.public_key())].into());
+        return Ok(hs.signer.keys_at(need.at_ms));
     }
-    let known = || -> Result<PublicKeySet> {
-        let mut found = PublicKeySet::new();
-        for id in ids {
-            let key = KEYS.of(server).get(&hs.reader(), *id)?.filter(|key| key.valid_until_ms >= at_ms);
-            found.extend(key.map(|key| ((*id).to_owned(), Base64::new(key.public))));
-        }
-        Ok(found)
-    };
-    let mut found = known()?;
-    if found.is_empty() && !ids.is_empty() {
-        let _asking = hs.keyring.asking.lock(server.to_owned()).await;
-        if known()?.is_empty() {
-            refresh(hs, server).await?;
-        }
-        found = known()?;
+    let (reader, mut found) = (hs.reader(), PublicKeySet::new());
+    for id in &need.ids {
+        let key = KEYS.of(server).get(&reader, id)?.filter(|key| key.valid_until_ms >= need.at_ms);
+        found.extend(key.map(|key| (id.clone(), Base64::new(key.public))));
     }
     Ok(found)
 }
 
-async fn refresh(hs: &Homeserver, server: &ServerName) -> Result<()> {
-    let recent = {
-        let mut asked = hs.keyring.asked.lock();
-        asked.retain(|_, (at, _)| hs.rt.clock.uptime() < *at + ASK_INTERVAL);
-        asked.get(server).map(|(_, outcome)| outcome.clone())
-    };
-    if let Some(outcome) = recent {
-        return outcome;
+/// Asks `server`, and then each notary, until `needs` are met. If they are not, gives the likeliest cause.
+pub(super) async fn obtain(hs: &Homeserver, server: &ServerName, mut needs: Vec<Need>) -> Result<()> {
+    let notaries = hs.config.federation.notaries.iter().filter(|notary| *notary != server && *notary != hs.name());
+    let mut failure: Option<Error> = None;
+    for notary in [None].into_iter().chain(notaries.map(Some)).collect::<Vec<_>>() {
+        needs.retain(|need| !need.ids.is_empty() && !known(hs, server, need).is_ok_and(|keys| !keys.is_empty()));
+        if needs.is_empty() || server == hs.name() {
+            return Ok(());
+        }
+        let outcome = match notary {
+            None => ask_owner(hs, server).await,
+            Some(notary) => {
+                sparingly(hs, (server.to_owned(), notary.clone()), ask_notary(hs, notary, server, &needs)).await
+            }
+        };
+        failure = failure.filter(Error::is_transient).or(outcome.err());
     }
-    let outcome = fetch(hs, server).await;
-    hs.keyring.asked.lock().insert(server.to_owned(), (hs.rt.clock.uptime(), outcome.clone()));
+    let met = needs.iter().all(|need| known(hs, server, need).is_ok_and(|keys| !keys.is_empty()));
+    failure.filter(|_| !met).map_or(Ok(()), Err)
+}
+
+/// Runs `ask`, unless the same question was just answered.
+async fn sparingly(hs: &Homeserver, question: Question, ask: impl Future<Output = Result<()>>) -> Result<()> {
+    let _asking = hs.keyring.asking.lock(question.clone()).await;
+    let last = hs.keyring.asked.lock().get(&question).cloned();
+    if let Some(last) = last.as_ref().filter(|last| hs.rt.clock.uptime() < last.at + ASK_INTERVAL) {
+        return last.outcome.clone();
+    }
+    let (mut outcome, at) = (ask.await, hs.rt.clock.uptime());
+    let failing_since = outcome.is_err().then(|| last.and_then(|last| last.failing_since).unwrap_or(at));
+    if let Err(error @ Error::Peer(_)) = &outcome
+        && failing_since.is_some_and(|since| at > since + PATIENCE)
+    {
+        outcome = Err(Error::forbidden(format!("The keys of {} can't be had: {error}", question.0)));
+    }
+    let mut asked = hs.keyring.asked.lock();
+    if asked.len() >= MAX_REMEMBERED {
+        asked.pop_first();
+    }
+    asked.insert(question, Asked { at, outcome: outcome.clone(), failing_since });
     outcome
 }
 
-async fn fetch(hs: &Homeserver, server: &ServerName) -> Result<()> {
-    let raw = request(hs, server, get_server_keys::v2::Request::new()).await?.server_key;
+pub(super) async fn ask_owner(hs: &Homeserver, server: &ServerName) -> Result<()> {
+    let ask =
+        async { keep(hs, server, request(hs, server, get_server_keys::v2::Request::new()).await?.server_key).await };
+    sparingly(hs, (server.to_owned(), server.to_owned()), ask).await
+}
+
+async fn ask_notary(hs: &Homeserver, notary: &ServerName, server: &ServerName, needs: &[Need]) -> Result<()> {
+    let mut wanted = BTreeMap::new();
+    for (id, at_ms) in needs.iter().flat_map(|need| need.ids.iter().map(|id| (id, need.at_ms))) {
+        if let Ok(id) = id.as_str().try_into()
+            && wanted.len() < MAX_DOCUMENTS
+        {
+            let criteria: &mut QueryCriteria = wanted.entry(id).or_default();
+            let at = Some(MilliSecondsSinceUnixEpoch(UInt::new_saturating(at_ms)));
+            criteria.minimum_valid_until_ts = criteria.minimum_valid_until_ts.max(at);
+        }
+    }
+    let answer = request(hs, notary, query::Request::new([(server.to_owned(), wanted)].into())).await?;
+    for document in answer.server_keys.into_iter().take(MAX_DOCUMENTS) {
+        let object = document.deserialize_as_unchecked().map_err(|error| Error::bad_answer(notary, error))?;
+        let need = Need { ids: signed_with(&object, notary), at_ms: hs.now_ms() };
+        if known(hs, notary, &need)?.is_empty() {
+            ask_owner(hs, notary).await?;
+        }
+        check_signature(object, notary, known(hs, notary, &need)?)?;
+        keep(hs, server, document).await?;
+    }
+    Ok(())
+}
+
+/// The IDs of the keys with which `server` is said to have signed `object`.
+pub(super) fn signed_with(object: &CanonicalJsonObject, server: &ServerName) -> Vec<String> {
+    let signatures = object.get("signatures").and_then(|all| all.as_object()?.get(server.as_str())?.as_object());
+    signatures.into_iter().flat_map(|by_key| by_key.keys().cloned()).collect()
+}
+
+/// Checks the signature of `server` on a document of keys, and returns the document with no one else's.
+fn check_signature(
+    mut object: CanonicalJsonObject,
+    server: &ServerName,
+    keys: PublicKeySet,
+) -> Result<CanonicalJsonObject> {
+    let bad =
+        |cause: &dyn std::fmt::Display| Error::bad_answer(server, format!("its signature on keys fails: {cause}"));
+    let own = object.get("signatures").and_then(|all| all.as_object()?.get(server.as_str())).cloned();
+    let own = CanonicalJsonObject::from([(server.to_string(), own.ok_or_else(|| bad(&"there is none"))?)]);
+    object.insert("signatures".into(), own.into());
+    verify_json(&[(server.to_string(), keys)].into(), &object).map_err(|error| bad(&error))?;
+    Ok(object)
+}
+
+async fn keep(hs: &Homeserver, server: &ServerName, raw: Raw<ServerSigningKeys>) -> Result<()> {
     let bad = |cause: &dyn std::fmt::Display| Error::bad_answer(server, format!("its keys are not valid: {cause}"));
-    let published: ServerSigningKeys = raw.deserialize().map_err(|error| bad(&error))?;
-    let object: CanonicalJsonObject = serde_json::from_str(raw.json().get()).map_err(|error| bad(&error))?;
-    if published.server_name != server || published.signatures.get(server).is_none() {
-        return Err(bad(&"they are not signed in its name"));
+    let published = raw.deserialize().map_err(|error| bad(&error))?;
+    if published.server_name != server || raw.json().get().len() > MAX_DOCUMENT_BYTES {
+        return Err(bad(&"they are another server's, or too many"));
     }
     let current: PublicKeySet = published.verify_keys.into_iter().map(|(id, key)| (id.to_string(), key.key)).collect();
-    verify_json(&[(server.to_string(), current.clone())].into(), &object).map_err(|error| bad(&error))?;
+    let object =
+        check_signature(raw.deserialize_as_unchecked().map_err(|error| bad(&error))?, server, current.clone())?;
 
-    let until = u64::from(published.valid_until_ts.get()).min(hs.now_ms() + LONGEST_VALIDITY_MS);
+    let (now, name) = (hs.now_ms(), current.keys().next().cloned().unwrap_or_default());
+    let until = u64::from(published.valid_until_ts.get()).min(now + LONGEST_VALIDITY_MS);
+    // An old key signs no requests, whatever expiry is claimed for it.
+    let old = published.old_verify_keys.into_iter();
     let old =
-        published.old_verify_keys.into_iter().map(|(id, old)| (id.to_string(), old.key, old.expired_ts.get().into()));
-    let all = old.chain(current.into_iter().map(|(id, key)| (id, key, until)));
+        old.map(|(id, old)| (id.to_string(), old.key, u64::from(old.expired_ts.get()).min(now.saturating_sub(1))));
+    let all: Vec<_> = old.chain(current.into_iter().map(|(id, key)| (id, key, until))).collect();
+    let document = Document {
+        json: serde_json::to_string(&object).map_err(Error::invariant)?,
+        key_ids: all.iter().map(|(id, ..)| id.clone()).collect(),
+        fetched_ms: now,
+        valid_until_ms: until,
+    };
     let store = hs.db.write(|txn| {
+        // A notary may hold an older copy than ours.
+        if DOCUMENTS.of(server).get(txn, &name)?.is_some_and(|kept| kept.valid_until_ms > until && until < now) {
+            return Ok(());
+        }
         for (id, key, valid_until_ms) in all {
             KEYS.of(server).put(txn, id, &Key { public: key.into_inner(), valid_until_ms });
         }
+        DOCUMENTS.of(server).put(txn, &name, &document);
         Ok(())
     });
     store.await
-}
-
-pub(crate) async fn verify_pdu(hs: &Homeserver, event: Unverified, rules: &RoomVersionRules) -> Result<Pdu> {
-    let signers =
-        required_server_signatures_to_verify_event(&event.object, &rules.signatures).map_err(Error::bad_json)?;
-    let at_ms = if rules.enforce_key_validity { event.claims().ts.get().into() } else { 0 };
-    let mut map = PublicKeyMap::new();
-    for server in signers {
-        let signatures =
-            event.object.get("signatures").and_then(|all| all.as_object()?.get(server.as_str())?.as_object());
-        let ids: Vec<&str> = signatures.into_iter().flat_map(|by_key| by_key.keys().map(String::as_str)).collect();
-        map.insert(server.to_string(), keys(hs, &server, &ids, at_ms).await?);
-    }
-    event.verify(&map, rules)
-}
-
-/// The events of `room` among `events` that verify, and the first failure that might not recur.
-pub(crate) async fn verify_all(
-    hs: &Homeserver,
-    room: &RoomId,
-    events: Vec<Box<RawValue>>,
-    rules: &RoomVersionRules,
-) -> (Vec<Pdu>, Option<Error>) {
-    let checks = events.into_iter().map(async |json| verify_pdu(hs, Unverified::parse(&json, rules)?, rules).await);
-    let mut outcomes = stream::iter(checks.collect::<Vec<_>>()).buffered(CONCURRENT_FETCHES);
-    let (mut verified, mut transient) = (Vec::new(), None);
-    while let Some(outcome) = outcomes.next().await {
-        match outcome {
-            Ok(pdu) => verified.extend((pdu.room == room).then_some(pdu)),
-            Err(error) if error.is_transient() => transient = transient.or(Some(error)),
-            Err(error) => tracing::debug!(%room, %error, "dropped an event"),
-        }
-    }
-    (verified, transient)
 }

@@ -2,18 +2,30 @@
 //!
 //! All waiting on the network happens here, outside any room's turn.
 
+mod backfill;
 mod client;
+mod delegation;
 mod discovery;
 mod edu;
 mod fetch;
 mod intake;
 mod keyring;
+mod notary;
 mod signer;
+mod verify;
 mod x_matrix;
 
+pub use self::{
+    backfill::{Backfills, event_at, fill_page},
+    discovery::Routes,
+    intake::receive_transaction,
+    keyring::Keyring,
+    notary::{KeyQuery, vouch},
+    signer::Signer,
+    x_matrix::authenticate,
+};
 pub(crate) use self::{
     client::request,
     intake::take_in,
-    keyring::{verify_all, verify_pdu},
+    verify::{verify_all, verify_pdu},
 };
-pub use self::{intake::receive_transaction, keyring::Keyring, signer::Signer, x_matrix::authenticate};

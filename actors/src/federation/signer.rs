@@ -1,34 +1,44 @@
 //! This server's signing key.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use ruma::{
     CanonicalJsonObject, OwnedServerName, ServerName,
     room_version_rules::RoomVersionRules,
     serde::{Base64, base64::Standard},
-    signatures::{Ed25519KeyPair, hash_and_sign_event, sign_event, sign_json},
+    signatures::{Ed25519KeyPair, PublicKeySet, hash_and_sign_event, sign_event, sign_json},
 };
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use weft_runtime::{Op, Runtime};
 
 use crate::{Error, Result, config::Config, room::Pdu};
 
 const STORED_KEY: &[u8] = b"\0signing_key";
+const STORED_HISTORY: &[u8] = b"\0verify_keys";
 /// What turns an Ed25519 seed into a PKCS #8 document (RFC 8410).
 const PKCS8_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 /// How long peers may rely on our published key without asking again.
 const VALIDITY: Duration = Duration::from_secs(24 * 3600);
 
+/// A key that this server has signed with, in the form of `old_verify_keys`.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct UsedKey {
+    key: Base64,
+    expired_ts: Option<u64>,
+}
+
 pub struct Signer {
     name: OwnedServerName,
     pair: Ed25519KeyPair,
+    old: BTreeMap<String, UsedKey>,
 }
 
 impl Signer {
     pub fn new(name: OwnedServerName, version: &str, seed: &[u8; 32]) -> Result<Self> {
         let pair = Ed25519KeyPair::from_der(&[PKCS8_PREFIX, seed].concat(), version.to_owned());
-        Ok(Self { name, pair: pair.map_err(Error::invalid_param)? })
+        Ok(Self { name, pair: pair.map_err(Error::invalid_param)?, old: BTreeMap::new() })
     }
 
     /// Reads a key in Synapse's form: `ed25519 VERSION SEED`.
@@ -43,8 +53,32 @@ impl Signer {
         Err(Error::invalid_param("a signing key is `ed25519 VERSION SEED`, with a 32-byte seed in base64"))
     }
 
-    /// The configured key, or else the store's, which is made on first start.
+    /// Loads the current key. Any other that was in use here expires now, and stays published so that its events verify.
     pub async fn load(config: &Config, rt: &Runtime) -> Result<Self> {
+        let mut signer = Self::current(config, rt).await?;
+        let stored = rt.store.snapshot().get(STORED_HISTORY)?.map(|json| serde_json::from_slice(&json));
+        let stored: BTreeMap<String, UsedKey> = stored.transpose().map_err(Error::invariant)?.unwrap_or_default();
+        let mut used = stored.clone();
+        for key in used.values_mut() {
+            key.expired_ts.get_or_insert(rt.clock.now_ms());
+        }
+        let (id, key) = (signer.key_id(), signer.public_key());
+        if used.insert(id.clone(), UsedKey { key: key.clone(), expired_ts: None }).is_some_and(|old| old.key != key) {
+            return Err(Error::invalid_param(format!(
+                "another key was published as {id}: give the new one a new version"
+            )));
+        }
+        if used != stored {
+            let json = serde_json::to_vec(&used).map_err(Error::invariant)?;
+            rt.store.write(vec![Op::Put(Bytes::from_static(STORED_HISTORY), json.into())]).await?;
+        }
+        used.remove(&id);
+        signer.old = used;
+        Ok(signer)
+    }
+
+    /// The configured key, or else the store's, which is made on first start.
+    async fn current(config: &Config, rt: &Runtime) -> Result<Self> {
         let name = config.server_name.clone();
         if let Some(line) = &config.signing_key {
             return Self::parse(name, line);
@@ -74,6 +108,12 @@ impl Signer {
         Base64::new(self.pair.public_key().to_vec())
     }
 
+    /// The keys that had not expired at `at_ms`.
+    pub(super) fn keys_at(&self, at_ms: u64) -> PublicKeySet {
+        let old = self.old.iter().filter(|(_, old)| old.expired_ts >= Some(at_ms));
+        old.map(|(id, old)| (id.clone(), old.key.clone())).chain([(self.key_id(), self.public_key())]).collect()
+    }
+
     pub fn sign_json(&self, object: &mut CanonicalJsonObject) -> Result<()> {
         sign_json(self.name.as_str(), &self.pair, object).map_err(Error::bad_json)
     }
@@ -100,7 +140,7 @@ impl Signer {
         let keys = json!({
             "server_name": self.name,
             "verify_keys": {self.key_id(): {"key": self.public_key()}},
-            "old_verify_keys": {},
+            "old_verify_keys": self.old,
             "valid_until_ts": now_ms + VALIDITY.as_secs() * 1000,
         });
         let mut keys = serde_json::from_value(keys).map_err(Error::invariant)?;

@@ -8,7 +8,7 @@ use ruma::{
 };
 use serde_json::{Value, json};
 
-use super::keyring::keys;
+use super::keyring::{Need, known, obtain};
 use crate::{Error, Hs, Result, link::Links};
 
 fn unauthorized(message: impl std::fmt::Display) -> Error {
@@ -23,9 +23,10 @@ pub async fn authenticate(hs: &Hs, request: &Request<&[u8]>) -> Result<OwnedServ
     if header.destination.as_ref().is_some_and(|destination| destination != hs.name()) {
         return Err(unauthorized("The request is meant for another server."));
     }
-    let keys = keys(hs, &header.origin, &[header.key.as_str()], hs.now_ms()).await;
-    let key =
-        keys.map_err(|error| unauthorized(format!("Your key can't be fetched: {error}")))?.remove(header.key.as_str());
+    let need = Need { ids: vec![header.key.to_string()], at_ms: hs.now_ms() };
+    let fetched = obtain(hs, &header.origin, vec![need.clone()]).await;
+    fetched.map_err(|error| unauthorized(format!("Your key can't be fetched: {error}")))?;
+    let key = known(hs, &header.origin, &need)?.remove(header.key.as_str());
     let key = key.ok_or_else(|| unauthorized(format!("{} does not publish the key {}.", header.origin, header.key)))?;
 
     let uri = request.uri().path_and_query().map_or("", |uri| uri.as_str());

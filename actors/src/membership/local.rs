@@ -4,11 +4,17 @@ use std::ops::ControlFlow;
 
 use ruma::{
     OwnedEventId, OwnedServerName, RoomId, UserId,
-    api::federation::membership::{RawStrippedState, create_invite},
+    api::{
+        error::ErrorCode,
+        federation::membership::{RawStrippedState, create_invite},
+    },
 };
 use serde_json::Value;
 
-use super::remote::{self, AUTHORISER};
+use super::{
+    remote,
+    restricted::{self, AUTHORISER},
+};
 use crate::{
     Error, Hs, Result,
     federation::{request, verify_pdu},
@@ -18,7 +24,7 @@ use crate::{
 /// A membership event. `extra` is an object with the rest of its content, in which nulls are left out.
 pub fn draft(hs: &Hs, sender: &UserId, target: &UserId, membership: Membership, extra: Value) -> Result<Draft> {
     let Value::Object(mut content) = extra else { return Err(Error::bad_json("The content must be an object.")) };
-    content.retain(|_, value| !value.is_null());
+    content.retain(|name, value| !value.is_null() && name != AUTHORISER);
     if hs.is_local(target) && !matches!(membership, Membership::Leave | Membership::Ban) {
         content = crate::profile::carried(&hs.reader(), target)?.into_iter().chain(content).collect();
     }
@@ -26,20 +32,26 @@ pub fn draft(hs: &Hs, sender: &UserId, target: &UserId, membership: Membership, 
     Draft::new(sender, MEMBER, Some(target.as_str()), content)
 }
 
-pub async fn join(hs: &Hs, user: &UserId, room: &RoomId, via: Vec<OwnedServerName>, extra: Value) -> Result<()> {
+pub async fn join(hs: &Hs, user: &UserId, room: &RoomId, mut via: Vec<OwnedServerName>, extra: Value) -> Result<()> {
     let draft = draft(hs, user, user, Membership::Join, extra)?;
     let resident = || -> Result<bool> { Ok(ServerView::own(hs, room)?.is_some_and(|view| view.is_resident())) };
     // An invite that the room has not brought us yet is known only to the inviter's server.
     let invited_outside = standing(&hs.reader(), user, room)?
         .is_some_and(|standing| standing.value.is_outside() && standing.value.membership == Membership::Invite);
     if resident()? && !invited_outside {
-        return send_event(hs, room, draft, None).await.map(drop);
+        match join_here(hs, room, draft.clone()).await {
+            Err(error) if restricted::is_for_another_server(&error) => {}
+            outcome => return outcome,
+        }
     }
     let joining = hs.joins.lock(room.to_owned()).await;
     if resident()? {
-        match send_event(hs, room, draft.clone(), None).await {
+        match join_here(hs, room, draft.clone()).await {
             Err(Error::Refused(_)) if invited_outside => {}
-            outcome => return outcome.map(drop),
+            Err(error) if restricted::is_for_another_server(&error) => {
+                via.extend(hs.room(room, |room| restricted::authorising_servers(room)).await?);
+            }
+            outcome => return outcome,
         }
     }
     // Once a resident server has the join, we must store it too, whether or not the client still waits.
@@ -49,6 +61,30 @@ pub async fn join(hs: &Hs, user: &UserId, room: &RoomId, via: Vec<OwnedServerNam
         remote::join(&this, &room, via, draft).await
     });
     joined.await.ok_or_else(|| Error::invariant("a join panicked"))?
+}
+
+async fn join_here(hs: &Hs, room: &RoomId, mut draft: Draft) -> Result<()> {
+    let here = hs.name().to_owned();
+    let turn = hs.room(room, move |room| {
+        restricted::authorise(room, &here, &mut draft)?;
+        room.send(draft, None).map(drop)
+    });
+    turn.await
+}
+
+pub async fn knock(hs: &Hs, user: &UserId, room: &RoomId, via: Vec<OwnedServerName>, extra: Value) -> Result<()> {
+    let draft = draft(hs, user, user, Membership::Knock, extra)?;
+    // The answer to a knock may come before the knock is stored here, and must wait for that.
+    let knocking = hs.joins.lock(room.to_owned()).await;
+    if ServerView::own(hs, room)?.is_some_and(|view| view.is_resident()) {
+        return send_event(hs, room, draft, None).await.map(drop);
+    }
+    let (this, room) = (hs.clone(), room.to_owned());
+    let knocked = hs.rt.tasks.detached(async move {
+        let _knocking = knocking;
+        remote::knock(&this, &room, via, draft).await
+    });
+    knocked.await.ok_or_else(|| Error::invariant("a knock panicked"))?
 }
 
 pub async fn leave(hs: &Hs, user: &UserId, room: &RoomId, extra: Value) -> Result<()> {
@@ -105,7 +141,13 @@ pub async fn invite(hs: &Hs, room: &RoomId, draft: Draft) -> Result<OwnedEventId
     let server = target.server_name();
     let preview = preview.into_iter().map(RawStrippedState::Pdu).collect();
     let ask = create_invite::v2::Request::new(room.to_owned(), pdu.id.clone(), version, pdu.json.clone(), preview);
-    let signed = verify_pdu(hs, Unverified::parse(&request(hs, server, ask).await?.event, &rules)?, &rules).await?;
+    let answer =
+        request(hs, server, ask).await.map_err(|error| match error.peer_refusal().map(|refusal| &refusal.code) {
+            // These are about our request, not the user's.
+            Some(ErrorCode::MissingParam | ErrorCode::InvalidParam) => Error::bad_answer(server, &error),
+            _ => error,
+        })?;
+    let signed = verify_pdu(hs, Unverified::parse(&answer.event, &rules)?, &rules).await?;
     if signed.id != pdu.id || signed.content.get() != pdu.content.get() {
         return Err(Error::bad_answer(server, "it changed the invite"));
     }

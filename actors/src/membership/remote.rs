@@ -1,32 +1,73 @@
-//! Joining, or declining to join, a room through a server that is in it.
+//! Joining, knocking on, or declining to join a room through a server that is in it.
 
 use ruma::{
-    CanonicalJsonObject, OwnedServerName, RoomId, RoomVersionId, ServerName,
-    api::federation::membership::{create_join_event, create_leave_event, prepare_join_event, prepare_leave_event},
+    CanonicalJsonObject, OwnedRoomId, OwnedServerName, RoomId, RoomVersionId, ServerName, UserId,
+    api::federation::membership::{
+        create_join_event, create_knock_event, create_leave_event, prepare_join_event, prepare_knock_event,
+        prepare_leave_event,
+    },
 };
-use serde_json::{json, value::RawValue};
+use serde_json::{
+    json,
+    value::{RawValue, to_raw_value},
+};
 
+use super::restricted::AUTHORISER;
 use crate::{
     Error, Hs, Result,
+    db::Table,
     federation::{request, verify_all, verify_pdu},
-    room::{CREATE, Draft, Pdu, ServerView, Standing, Unverified, standing, version},
+    room::{CREATE, Draft, Membership, Pdu, ServerView, Standing, Unverified, standing, version},
 };
 
+/// The server that took a user's knock, which may be the only one known to withdraw it through.
+const KNOCKED_THROUGH: Table<UserId, OwnedRoomId, OwnedServerName> = Table::new("knocked_through");
 const MAX_CANDIDATES: usize = 20;
-pub(super) const AUTHORISER: &str = "join_authorised_via_users_server";
 
-/// The servers that may be in `room`, likeliest first.
+/// The servers that may be in `room`, likeliest first. If the user names some, we make no guesses of our own.
 fn candidates(hs: &Hs, room: &RoomId, draft: &Draft, via: Vec<OwnedServerName>) -> Result<Vec<OwnedServerName>> {
-    let inviter =
-        standing(&hs.reader(), &draft.sender, room)?.map(|standing| standing.value.sender.server_name().to_owned());
-    let known = ServerView::own(hs, room)?.map(|view| view.servers()).transpose()?.unwrap_or_default();
+    let standing = standing(&hs.reader(), &draft.sender, room)?.map(|standing| standing.value);
+    let view = ServerView::own(hs, room)?;
+    let mut guesses = Vec::new();
+    if via.iter().all(|server| server == hs.name()) || view.as_ref().is_some_and(ServerView::is_resident) {
+        guesses.extend(KNOCKED_THROUGH.of(&draft.sender).get(&hs.reader(), room)?);
+        guesses.extend(room.server_name().map(ToOwned::to_owned));
+        guesses.extend(view.map(|view| view.peers(MAX_CANDIDATES)).transpose()?.unwrap_or_default());
+    }
+    let inviter = standing.filter(|standing| standing.membership == Membership::Invite);
     let mut servers = Vec::new();
-    for server in via.into_iter().chain(inviter).chain(room.server_name().map(ToOwned::to_owned)).chain(known) {
+    for server in via.into_iter().chain(inviter.map(|invite| invite.sender.server_name().to_owned())).chain(guesses) {
         if server != hs.name() && !servers.contains(&server) && servers.len() < MAX_CANDIDATES {
             servers.push(server);
         }
     }
     Ok(servers)
+}
+
+/// Tries `attempt` on each server in turn.
+async fn through_any<F>(
+    hs: &Hs,
+    servers: Vec<OwnedServerName>,
+    mut failure: Error,
+    attempt: impl Fn(OwnedServerName) -> F,
+) -> Result<()>
+where
+    F: Future<Output = Result<()>>,
+{
+    for server in servers {
+        match attempt(server).await {
+            Ok(()) => return Ok(()),
+            // A resident server's refusal holds for all of them.
+            Err(error) if error.peer_refusal().is_some_and(|refusal| refusal.status == 403) => return Err(error),
+            Err(error) => failure = error,
+        }
+        hs.metrics.note(&failure);
+    }
+    Err(failure)
+}
+
+fn nobody() -> Error {
+    Error::not_found("No server is known to be in that room.")
 }
 
 /// Signs `draft` at the place that a peer's template gives. Nothing else of the template is believed.
@@ -41,7 +82,11 @@ fn fill_in(
     let mut template: CanonicalJsonObject =
         serde_json::from_str(template.get()).map_err(|error| Error::bad_answer(server, error))?;
     let authoriser = template.get("content").and_then(|content| content.as_object()?.get(AUTHORISER));
-    draft.content.remove(AUTHORISER);
+    // Our signature would vouch for an authoriser of our own, and we have checked nothing.
+    let foreign = |user: &str| <&UserId>::try_from(user).is_ok_and(|user| !hs.is_local(user));
+    if authoriser.is_some_and(|user| !user.as_str().is_some_and(foreign)) {
+        return Err(Error::bad_answer(server, "its template names an authoriser that it can't speak for"));
+    }
     draft.content.extend(authoriser.map(|user| (AUTHORISER.into(), user.clone())));
     let mut take = |name: &str| template.remove(name);
     let placement = json!({"room_id": room, "prev_events": take("prev_events"), "auth_events": take("auth_events"), "depth": take("depth")});
@@ -50,17 +95,31 @@ fn fill_in(
 }
 
 pub(super) async fn join(hs: &Hs, room: &RoomId, via: Vec<OwnedServerName>, draft: Draft) -> Result<()> {
-    let mut failure = Error::not_found("No server is known to be in that room.");
-    for server in candidates(hs, room, &draft, via)? {
-        match join_through(hs, &server, room, draft.clone()).await {
-            Ok(()) => return Ok(()),
-            // A resident server's refusal holds for all of them.
-            Err(error) if error.peer_refusal().is_some_and(|refusal| refusal.status == 403) => return Err(error),
-            Err(error) => failure = error,
-        }
-        hs.metrics.note(&failure);
-    }
-    Err(failure)
+    let resident = ServerView::own(hs, room)?.is_some_and(|view| view.is_resident());
+    let failure = if resident { Error::forbidden("No server in that room can let you in.") } else { nobody() };
+    let draft = &draft;
+    let attempt = |server: OwnedServerName| async move { join_through(hs, &server, room, draft.clone()).await };
+    through_any(hs, candidates(hs, room, draft, via)?, failure, attempt).await
+}
+
+pub(super) async fn knock(hs: &Hs, room: &RoomId, via: Vec<OwnedServerName>, draft: Draft) -> Result<()> {
+    let attempt = |server| knock_through(hs, server, room, draft.clone());
+    through_any(hs, candidates(hs, room, &draft, via)?, nobody(), attempt).await
+}
+
+async fn knock_through(hs: &Hs, server: OwnedServerName, room: &RoomId, draft: Draft) -> Result<()> {
+    let mut ask = prepare_knock_event::v1::Request::new(room.to_owned(), draft.sender.clone());
+    ask.ver = version::SUPPORTED.to_vec();
+    let template = request(hs, &server, ask).await?;
+    let knock = fill_in(hs, &server, room, &template.room_version, &template.event, draft)?;
+    let ask = create_knock_event::v1::Request::new(room.to_owned(), knock.id.clone(), knock.json.clone());
+    let preview = request(hs, &server, ask).await?.knock_room_state;
+    let preview = super::resident::bounded(preview.iter().filter_map(|event| to_raw_value(event).ok()).collect());
+    let turn = hs.room_or_new(room, Some(template.room_version), move |room| {
+        KNOCKED_THROUGH.of(&knock.sender).put(room.txn, room.id, &server);
+        room.stand_outside(&knock, &preview)
+    });
+    turn.await
 }
 
 async fn join_through(hs: &Hs, server: &ServerName, room: &RoomId, draft: Draft) -> Result<()> {
@@ -73,12 +132,17 @@ async fn join_through(hs: &Hs, server: &ServerName, room: &RoomId, draft: Draft)
 
     let ask = create_join_event::v2::Request::new(room.to_owned(), join.id.clone(), join.json.clone());
     let answer = request(hs, server, ask).await?.room_state;
-    if let Some(signed) = answer.event.filter(|_| join.field::<String>(AUTHORISER).is_some()) {
+    if join.field::<String>(AUTHORISER).is_some() {
+        let signed =
+            answer.event.ok_or_else(|| Error::bad_answer(server, "it did not sign the join that it authorised"))?;
         let signed = verify_pdu(hs, Unverified::parse(&signed, &rules)?, &rules).await?;
-        if signed.id != join.id {
+        if signed.id != join.id || signed.content.get() != join.content.get() {
             return Err(Error::bad_answer(server, "it changed the join"));
         }
         join = signed;
+    }
+    if answer.members_omitted {
+        return Err(Error::bad_answer(server, "it left members out of the state"));
     }
     let (state, transient) = verify_all(hs, room, answer.state, &rules).await;
     let (chain, _) = verify_all(hs, room, answer.auth_chain, &rules).await;
@@ -100,6 +164,8 @@ async fn join_through(hs: &Hs, server: &ServerName, room: &RoomId, draft: Draft)
 
 /// Rejects an invite or withdraws a knock. It succeeds for the user even if no server will hear of it.
 pub(super) async fn decline(hs: &Hs, room: &RoomId, standing: Standing, draft: Draft) -> Result<()> {
+    // A new invite may follow the leave at once, and must not be the one that it ends.
+    let _leaving = hs.joins.lock(room.to_owned()).await;
     let mut sent = None;
     for server in candidates(hs, room, &draft, Vec::new())? {
         match leave_through(hs, &server, room, &standing.version, draft.clone()).await {

@@ -1,25 +1,38 @@
-//! Answering other servers' joins, leaves and invites. Nothing that a peer supplies is signed or stored unchecked.
+//! Answering other servers' joins, knocks, leaves and invites. Nothing that a peer supplies is signed or stored unchecked.
 
 use ruma::{
     CanonicalJsonObject, EventId, OwnedUserId, RoomId, RoomVersionId, ServerName, UserId,
     api::{error::ErrorCode, federation::membership::create_join_event::v2::RoomState},
+    room_version_rules::RoomVersionRules,
 };
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 
+use super::restricted::{self, AUTHORISER};
 use crate::{
     Error, Hs, Result,
     federation::verify_pdu,
-    room::{Draft, MEMBER, Membership, Pdu, ServerView, Unverified, standing, version},
+    room::{Draft, MEMBER, Membership, Pdu, ServerView, Unverified, check_acl, standing, version},
     user,
 };
 
-fn resident_version(hs: &Hs, room: &RoomId) -> Result<RoomVersionId> {
+/// Every sync that lists an invite or a knock carries its preview.
+const MAX_PREVIEW: usize = 20;
+
+pub(super) fn bounded(mut preview: Vec<Box<RawValue>>) -> Vec<Box<RawValue>> {
+    preview.retain(|event| event.get().len() <= 65_536);
+    preview.truncate(MAX_PREVIEW);
+    preview
+}
+
+/// The version of a room that we are in, and that does not ban `origin`.
+fn resident_version(hs: &Hs, origin: &ServerName, room: &RoomId) -> Result<RoomVersionId> {
+    check_acl(hs, origin, room)?;
     let view = ServerView::own(hs, room)?.filter(ServerView::is_resident);
     Ok(view.ok_or_else(|| Error::not_found("This server is not in that room."))?.version().clone())
 }
 
-fn incompatible(version: &RoomVersionId) -> Error {
+pub fn incompatible(version: &RoomVersionId) -> Error {
     Error::bad_request(
         ErrorCode::IncompatibleRoomVersion,
         format!("Room version {version} is not supported by both servers."),
@@ -39,12 +52,16 @@ pub async fn make_template(
     if user.server_name() != origin {
         return Err(Error::forbidden("That user is not one of your server's."));
     }
-    let version = resident_version(hs, room)?;
+    let version = resident_version(hs, origin, room)?;
     if !versions.contains(&version) {
         return Err(incompatible(&version));
     }
-    let draft = Draft::new(user, MEMBER, Some(user.as_str()), json!({"membership": membership}))?;
+    let mut draft = Draft::new(user, MEMBER, Some(user.as_str()), json!({"membership": membership}))?;
+    let here = hs.name().to_owned();
     let template = hs.room(room, move |room| {
+        if membership == Membership::Join {
+            restricted::authorise(room, &here, &mut draft)?;
+        }
         let trial = room.build(draft.clone())?;
         room.check(&trial)?;
         room.template(draft)
@@ -52,17 +69,15 @@ pub async fn make_template(
     Ok((version, template.await?))
 }
 
-/// Verifies that `json` is the event `id` of `room`, by a user of `origin`, and sets `membership`. Gives its target.
-async fn checked(
-    hs: &Hs,
+/// Checks that `json` claims to be the event `id` of `room`, by a user of `origin`, and sets `membership`. Gives its target.
+fn expected(
     origin: &ServerName,
     (room, id): (&RoomId, &EventId),
-    version: &RoomVersionId,
+    rules: &RoomVersionRules,
     json: &RawValue,
     membership: Membership,
-) -> Result<(Pdu, OwnedUserId)> {
-    let rules = version::rules(version)?;
-    let event = Unverified::parse(json, &rules)?;
+) -> Result<(Unverified, OwnedUserId)> {
+    let event = Unverified::parse(json, rules)?;
     let claims = event.claims();
     let target = claims.membership().filter(|(_, claimed)| *claimed == membership).map(|(target, _)| target.to_owned());
     let target = target.filter(|target| membership == Membership::Invite || *target == claims.sender);
@@ -74,7 +89,7 @@ async fn checked(
     if claims.sender.server_name() != origin {
         return Err(Error::forbidden("The event's sender is not one of your server's users."));
     }
-    Ok((verify_pdu(hs, event, &rules).await?, target))
+    Ok((event, target))
 }
 
 pub async fn accept_join(
@@ -83,20 +98,77 @@ pub async fn accept_join(
     room: &RoomId,
     id: &EventId,
     json: &RawValue,
+    omit_members: bool,
 ) -> Result<RoomState> {
-    let (join, _) = checked(hs, origin, (room, id), &resident_version(hs, room)?, json, Membership::Join).await?;
-    let mut answer = RoomState::new();
+    let rules = version::rules(&resident_version(hs, origin, room)?)?;
+    let (mut event, user) = expected(origin, (room, id), &rules, json, Membership::Join)?;
+    let authoriser =
+        event.claims().field::<OwnedUserId>(AUTHORISER).filter(|_| rules.authorization.restricted_join_rule);
+    let vouching = authoriser.is_some_and(|authoriser| hs.is_local(&authoriser));
+    if vouching {
+        // The event does not verify without our signature, which leaves this function only if the checks below pass.
+        event = Unverified::parse(&hs.signer.countersign(event.claims(), &rules)?.json, &rules)?;
+    }
+    let content = event.claims().content.clone();
+    let join = verify_pdu(hs, event, &rules).await?;
+    // Our signature would cover the content that the hash stands for, which we have not seen.
+    if vouching && join.content.get() != content.get() {
+        return Err(Error::bad_json("The event's content does not match its hash."));
+    }
+    let (mut answer, here) = (RoomState::new(), hs.name().to_owned());
     answer.event = Some(join.json.clone());
-    hs.room_patiently(room, move |room| room.admit(&join, None)).await?;
+    let turn = hs.room_patiently(room, move |room| {
+        if vouching {
+            restricted::check(room, &here, &user)?;
+        }
+        room.admit(&join, None)
+    });
+    turn.await?;
     let view = ServerView::unchecked(hs, origin, room)?.ok_or_else(|| Error::not_found("The room is gone."))?;
-    let before = view.state(id)?;
+    let before = if omit_members {
+        let (before, servers) = view.partial_state(id)?;
+        (answer.members_omitted, answer.servers_in_room) = (true, Some(Vec::from_iter(servers)));
+        before
+    } else {
+        view.state(id)?
+    };
     (answer.state, answer.auth_chain) = (before.state, before.auth_chain);
     Ok(answer)
 }
 
+/// Verifies a user's own leave or knock.
+async fn checked(
+    hs: &Hs,
+    origin: &ServerName,
+    (room, id): (&RoomId, &EventId),
+    json: &RawValue,
+    membership: Membership,
+) -> Result<Pdu> {
+    let rules = version::rules(&resident_version(hs, origin, room)?)?;
+    verify_pdu(hs, expected(origin, (room, id), &rules, json, membership)?.0, &rules).await
+}
+
 pub async fn accept_leave(hs: &Hs, origin: &ServerName, room: &RoomId, id: &EventId, json: &RawValue) -> Result<()> {
-    let (leave, _) = checked(hs, origin, (room, id), &resident_version(hs, room)?, json, Membership::Leave).await?;
+    let leave = checked(hs, origin, (room, id), json, Membership::Leave).await?;
     hs.room_patiently(room, move |room| room.admit(&leave, None).map(drop)).await
+}
+
+/// Gives the state that the knocking user is shown.
+pub async fn accept_knock(
+    hs: &Hs,
+    origin: &ServerName,
+    room: &RoomId,
+    id: &EventId,
+    json: &RawValue,
+) -> Result<Vec<Box<RawValue>>> {
+    let knock = checked(hs, origin, (room, id), json, Membership::Knock).await?;
+    let turn = hs.room_patiently(room, move |room| {
+        room.admit(&knock, None)?;
+        let mut preview = room.preview(&knock.sender)?;
+        preview.retain(|event| event.get() != knock.json.get());
+        Ok(preview)
+    });
+    turn.await
 }
 
 /// Records an invite for a local user, and returns it with our signature.
@@ -109,12 +181,15 @@ pub async fn accept_invite(
     preview: Vec<Box<RawValue>>,
 ) -> Result<Box<RawValue>> {
     let rules = version::rules(&version).map_err(|_| incompatible(&version))?;
-    let (invite, invitee) = checked(hs, origin, (room, id), &version, json, Membership::Invite).await?;
+    check_acl(hs, origin, room)?;
+    let (invite, invitee) = expected(origin, (room, id), &rules, json, Membership::Invite)?;
+    let (invite, preview) = (verify_pdu(hs, invite, &rules).await?, bounded(preview));
     if !user::exists(hs, &invitee)? {
         return Err(Error::forbidden(format!("{invitee} is not a user of this server.")));
     }
     let invite = hs.signer.countersign(&invite, &rules)?;
     let signed = invite.json.clone();
+    drop(hs.joins.lock(room.to_owned()).await);
     hs.room_or_new(room, Some(version), move |room| room.stand_outside(&invite, &preview)).await?;
     Ok(signed)
 }

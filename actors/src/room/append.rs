@@ -6,10 +6,11 @@ use ruma::{OwnedDeviceId, OwnedEventId, OwnedServerName, UserId};
 
 use super::{
     EventNo, LogPos, MEMBER, Membership, Pdu, Room,
-    event::Fate,
+    event::{Fate, StoredEvent},
     receive::Footing,
     state::{Change, Entry, StateId},
     tables::{Extremity, JOINED_MEMBERS, JOINED_ROOMS, LOG, SERVERS, WANTED},
+    view::hole::TIMES,
 };
 use crate::{Error, Result, link};
 
@@ -30,28 +31,39 @@ impl Room<'_> {
         }
         let pos = self.head.mark.end;
         for parent in absent {
-            WANTED.of(self.id).put(self.txn, parent, &pos.segment);
+            self.want(&parent, pos.segment)?;
         }
-        let (event, mut stored) = self.place(pdu, footing, Fate::Logged(pos))?;
+        let (event, stored) = self.enter(pdu, footing, pos, txn)?;
         let states = stored.states.ok_or_else(|| Error::invariant("a placed event has no state"))?;
-        if txn.is_some() || pdu.redacts.is_some() {
-            stored.txn = txn;
-            stored.withheld = !self.carry_out_redaction(event, &stored)?;
-            self.save(event, &stored);
-        }
-        LOG.of(self.id).put(self.txn, pos, &event);
         self.head.mark.end = pos.next();
 
         // An event that was wanted has children already, so it is no extremity.
-        if WANTED.of(self.id).get(self.txn, &pdu.id)?.is_some() {
-            WANTED.of(self.id).delete(self.txn, &pdu.id);
-        } else {
+        if !self.stop_wanting(&pdu.id)? {
             self.head.extremities.push(Extremity { event, id: pdu.id.clone(), depth: pdu.depth, state: states.after });
         }
         self.head.extremities.retain(|extremity| !replaced.contains(&extremity.id));
         let current = self.merge(self.head.extremities.iter().map(Extremity::tip).collect())?;
         self.move_state(current, event)?;
         Ok(event)
+    }
+
+    /// Puts an accepted event in the log and its indexes, whether it is live or backfilled.
+    pub(super) fn enter(
+        &mut self,
+        pdu: &Pdu,
+        footing: Footing,
+        pos: LogPos,
+        txn: Option<(OwnedDeviceId, String)>,
+    ) -> Result<(EventNo, StoredEvent)> {
+        let (event, mut stored) = self.place(pdu, footing, Fate::Logged(pos))?;
+        if txn.is_some() || pdu.redacts.is_some() {
+            stored.txn = txn;
+            stored.withheld = !self.carry_out_redaction(event, &stored)?;
+            self.save(event, &stored);
+        }
+        LOG.of(self.id).put(self.txn, pos, &event);
+        TIMES.of(self.id).put(self.txn, (stored.ts, pos), &event);
+        Ok((event, stored))
     }
 
     /// The logged events that `pdu` follows, directly or through refused ones, and its parents across a gap.

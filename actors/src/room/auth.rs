@@ -29,6 +29,9 @@ impl Room<'_> {
         if first != (pdu.kind == CREATE) {
             return Ok(Err("a room has one create event, which comes first".to_owned()));
         }
+        if pdu.has_long_key() {
+            return Ok(Err("its type or state key is longer than 255 bytes".to_owned()));
+        }
         let mut events = cited.iter().map(|event| self.pdu(*event)).collect::<Result<Vec<_>>>()?;
         if !first && self.rules.authorization.room_create_event_id_as_room_id {
             events.push(self.pdu(CREATE_EVENT)?);

@@ -62,7 +62,7 @@ impl Room<'_> {
     }
 
     /// The state made of those of `ids` that are authorized state events of this room.
-    fn claimed_state(&mut self, ids: &[OwnedEventId]) -> Result<StateId> {
+    pub(super) fn claimed_state(&mut self, ids: &[OwnedEventId]) -> Result<StateId> {
         let mut claimed: BTreeMap<Slot, Entry> = BTreeMap::new();
         for id in ids {
             let Some(event) = self.data().number(id)? else { continue };

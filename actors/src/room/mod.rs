@@ -14,6 +14,7 @@ mod data;
 mod event;
 mod forget;
 mod gap;
+mod hole;
 mod merge;
 mod offline;
 mod pdu;
@@ -34,6 +35,7 @@ pub use self::{
     create::create_room,
     event::{EventNo, LogPos, Mark, Membership},
     forget::forget,
+    hole::Ancestor,
     merge::MergeCase,
     offline::OfflineRoom,
     pdu::{Pdu, Unverified, sort_topologically},
@@ -41,7 +43,7 @@ pub use self::{
     roster::Roster,
     send::{Sending, send_event},
     standing::{Standing, standing, standings},
-    view::{Ask, Page, RoomView, ServerView, Shown, Timeline, Viewer, filter, show},
+    view::{Ask, Dated, Page, RoomView, ServerView, Shown, Timeline, Viewer, check_acl, filter, show},
 };
 
 pub const CANONICAL_ALIAS: &str = "m.room.canonical_alias";

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ruma::{
-    CanonicalJsonObject, MilliSecondsSinceUnixEpoch, OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, UserId,
+    CanonicalJsonObject, CanonicalJsonValue, MilliSecondsSinceUnixEpoch, OwnedEventId, OwnedRoomId, OwnedUserId,
+    RoomId, UserId,
     canonical_json::redact,
     events::TimelineEventType,
     room_version_rules::RoomVersionRules,
@@ -71,6 +72,33 @@ impl Pdu {
             return Err(Error::too_large("An event may have 65,536 bytes, and its type and state key 255 each."));
         }
         ruma_state_res::check_pdu_format(object, &rules.event_format).map_err(malformed)?;
+        Self::identified(object, json, rules)
+    }
+
+    /// Before room version 11, Synapse counted keys in characters. Such an event is rejected, but others may follow it.
+    fn tolerating(object: &CanonicalJsonObject, rules: &RoomVersionRules) -> Result<Self> {
+        let refusal = match Self::trusting(object, rules) {
+            Err(refusal) if !rules.authorization.use_room_create_sender => refusal,
+            outcome => return outcome,
+        };
+        let mut narrow = object.clone();
+        for (_, value) in narrow.iter_mut().filter(|(name, _)| ["type", "state_key"].contains(&name.as_str())) {
+            if let CanonicalJsonValue::String(key) = value {
+                *key = key.replace(|letter: char| !letter.is_ascii(), "?");
+            }
+        }
+        let json = serde_json::value::to_raw_value(object).map_err(malformed)?;
+        if json.get().len() > MAX_EVENT_BYTES || Self::trusting(&narrow, rules).is_err() {
+            return Err(refusal);
+        }
+        Self::identified(object, json, rules)
+    }
+
+    pub(super) fn has_long_key(&self) -> bool {
+        self.state_key.iter().chain([&self.kind]).any(|key| key.len() > MAX_KEY_BYTES)
+    }
+
+    fn identified(object: &CanonicalJsonObject, json: Box<RawValue>, rules: &RoomVersionRules) -> Result<Self> {
         let id = format!("${}", reference_hash(object, rules).map_err(malformed)?);
         Self::from_json(id.try_into().map_err(malformed)?, json, rules)
     }
@@ -138,6 +166,13 @@ pub(super) fn field<T: DeserializeOwned>(content: &RawValue, name: &str) -> Opti
     serde_json::from_str(fields.get(name)?.get()).ok()
 }
 
+/// Before room version 6, content may hold floats. Without them its hash fails, so the event is kept as if redacted.
+fn canonical_part(content: &RawValue) -> Result<CanonicalJsonValue> {
+    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(content.get()).map_err(malformed)?;
+    let kept = fields.into_iter().filter_map(|(name, value)| Some((name, serde_json::from_str(value.get()).ok()?)));
+    Ok(CanonicalJsonValue::Object(kept.collect()))
+}
+
 /// A well-formed event from a peer.
 pub struct Unverified {
     pub object: CanonicalJsonObject,
@@ -149,9 +184,14 @@ impl Unverified {
         // `unsigned` need not be canonical, so it goes before the rest is parsed.
         let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json.get()).map_err(malformed)?;
         let signed = fields.into_iter().filter(|(name, _)| name != "unsigned");
-        let object = signed.map(|(name, value)| Ok((name, serde_json::from_str(value.get()).map_err(malformed)?)));
+        let object = signed.map(|(name, value)| match serde_json::from_str(value.get()) {
+            Err(_) if name == "content" && !rules.authorization.strict_canonical_json => {
+                Ok((name, canonical_part(value)?))
+            }
+            parsed => Ok((name, parsed.map_err(malformed)?)),
+        });
         let object: CanonicalJsonObject = object.collect::<Result<_>>()?;
-        Ok(Self { pdu: Pdu::trusting(&object, rules)?, object })
+        Ok(Self { pdu: Pdu::tolerating(&object, rules)?, object })
     }
 
     /// What the event says of itself.
@@ -161,11 +201,17 @@ impl Unverified {
 
     /// Checks the signatures. An event whose content does not match its hash comes back redacted.
     pub fn verify(self, keys: &PublicKeyMap, rules: &RoomVersionRules) -> Result<Pdu> {
-        match verify_event(keys, &self.object, rules) {
-            Ok(Verified::All) => Ok(self.pdu),
-            Ok(Verified::Signatures) => self.pdu.redacted(rules),
-            Err(error) => Err(Error::forbidden(format!("The signatures of {} are not valid: {error}", self.pdu.id))),
+        let check = |object: &CanonicalJsonObject| {
+            let invalid = |error| Error::forbidden(format!("The signatures of {} are not valid: {error}", self.pdu.id));
+            verify_event(keys, object, rules).map_err(invalid)
+        };
+        if check(&self.object)? == Verified::All {
+            return Ok(self.pdu);
         }
+        // Redaction can turn a third-party invite, which needs no signature of its sender's, into a plain one.
+        let redacted = self.pdu.redacted(rules)?;
+        check(&redacted.object()?)?;
+        Ok(redacted)
     }
 }
 

@@ -112,7 +112,7 @@ impl Room<'_> {
         Ok((receipt, Some(Footing { auth, before })))
     }
 
-    fn state_after(&self, id: &OwnedEventId) -> Result<Option<Tip>> {
+    pub(super) fn state_after(&self, id: &OwnedEventId) -> Result<Option<Tip>> {
         if let Some(extremity) = self.head.extremities.iter().find(|extremity| extremity.id == *id) {
             return Ok(Some(extremity.tip()));
         }

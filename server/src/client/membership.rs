@@ -1,13 +1,20 @@
 //! Joining, leaving, inviting and moderating.
 
-use ruma::api::client::membership::{
-    ban_user::v3 as ban,
-    invite_user::v3::{self as invite, InvitationRecipient},
-    join_room_by_id::v3 as join_by_id,
-    join_room_by_id_or_alias::v3 as join,
-    kick_user::v3 as kick,
-    leave_room::v3 as leave,
-    unban_user::v3 as unban,
+use ruma::{
+    RoomId,
+    api::client::{
+        knock::knock_room::v3 as knock,
+        membership::{
+            ThirdPartySigned,
+            ban_user::v3 as ban,
+            invite_user::v3::{self as invite, InvitationRecipient},
+            join_room_by_id::v3 as join_by_id,
+            join_room_by_id_or_alias::v3 as join,
+            kick_user::v3 as kick,
+            leave_room::v3 as leave,
+            unban_user::v3 as unban,
+        },
+    },
 };
 use serde_json::json;
 use weft_actors::{
@@ -20,18 +27,32 @@ use weft_actors::{
 use crate::http::Router;
 
 pub fn routes(router: &mut Router) {
-    router.add(join).add(join_by_id).add(leave).add(invite).add(kick).add(ban).add(unban);
+    router.add(join).add(join_by_id).add(knock).add(leave).add(invite).add(kick).add(ban).add(unban);
 }
 
 async fn join(hs: Hs, viewer: Viewer, request: join::Request) -> Result<join::Response> {
     let Address { room, servers } = alias::locate(&hs, request.room_id_or_alias, request.via).await?;
+    claim(&hs, &viewer, &room, request.third_party_signed).await?;
     membership::join(&hs, &viewer.user, &room, servers, json!({"reason": request.reason})).await?;
     Ok(join::Response::new(room))
 }
 
 async fn join_by_id(hs: Hs, viewer: Viewer, request: join_by_id::Request) -> Result<join_by_id::Response> {
+    claim(&hs, &viewer, &request.room_id, request.third_party_signed).await?;
     membership::join(&hs, &viewer.user, &request.room_id, Vec::new(), json!({"reason": request.reason})).await?;
     Ok(join_by_id::Response::new(request.room_id))
+}
+
+/// Turns the third-party invite that a join may carry into a real one.
+async fn claim(hs: &Hs, viewer: &Viewer, room: &RoomId, signed: Option<ThirdPartySigned>) -> Result<()> {
+    let Some(signed) = signed else { return Ok(()) };
+    membership::claim_third_party_invite(hs, room, &signed.sender, &viewer.user, json!(signed)).await
+}
+
+async fn knock(hs: Hs, viewer: Viewer, request: knock::Request) -> Result<knock::Response> {
+    let Address { room, servers } = alias::locate(&hs, request.room_id_or_alias, request.via).await?;
+    membership::knock(&hs, &viewer.user, &room, servers, json!({"reason": request.reason})).await?;
+    Ok(knock::Response::new(room))
 }
 
 async fn leave(hs: Hs, viewer: Viewer, request: leave::Request) -> Result<leave::Response> {

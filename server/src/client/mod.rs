@@ -4,6 +4,7 @@ mod account_data;
 mod directory;
 mod discovery;
 mod ephemeral;
+mod history;
 mod membership;
 mod profile;
 mod register;
@@ -20,6 +21,7 @@ pub fn routes(router: &mut Router) {
     directory::routes(router);
     discovery::routes(router);
     ephemeral::routes(router);
+    history::routes(router);
     membership::routes(router);
     profile::routes(router);
     register::routes(router);

@@ -52,6 +52,8 @@ async fn event(hs: Hs, viewer: Viewer, request: event::Request) -> Result<event:
 async fn messages(hs: Hs, viewer: Viewer, request: messages::Request) -> Result<messages::Response> {
     let direction = if request.dir == Direction::Forward { db::Direction::Forward } else { db::Direction::Backward };
     let limit = usize::try_from(request.limit).unwrap_or(usize::MAX);
+    weft_actors::federation::fill_page(&hs, &viewer, &request.room_id, request.from.as_deref(), direction, limit)
+        .await?;
     let view = RoomView::open(&hs, &viewer, &request.room_id)?;
     let page = view.page(request.from.as_deref(), request.to.as_deref(), direction, limit, &request.filter)?;
     let mut response = messages::Response::new();

@@ -2,22 +2,40 @@
 
 use ruma::{
     MilliSecondsSinceUnixEpoch, OwnedServerName, UInt,
+    api::Direction,
     api::federation::{
         authorization::get_event_authorization::v1 as event_auth,
+        backfill::get_backfill::v1 as backfill,
         event::{
-            get_event::v1 as event, get_missing_events::v1 as missing, get_room_state::v1 as state,
-            get_room_state_ids::v1 as state_ids,
+            get_event::v1 as event, get_event_by_timestamp::v1 as by_timestamp, get_missing_events::v1 as missing,
+            get_room_state::v1 as state, get_room_state_ids::v1 as state_ids,
         },
         transactions::send_transaction_message::v1 as transaction,
     },
     serde::Raw,
 };
-use weft_actors::{Error, Hs, Result, federation, room::ServerView};
+use weft_actors::{Error, Hs, Result, db, federation, room::ServerView};
 
 use crate::http::Router;
 
 pub fn routes(router: &mut Router) {
-    router.add(transaction).add(event).add(event_auth).add(missing).add(state).add(state_ids);
+    router
+        .add(transaction)
+        .add(event)
+        .add(event_auth)
+        .add(missing)
+        .add(state)
+        .add(state_ids)
+        .add(backfill)
+        .add(by_timestamp);
+}
+
+pub fn direction(dir: Direction) -> db::Direction {
+    if dir == Direction::Forward { db::Direction::Forward } else { db::Direction::Backward }
+}
+
+fn timestamp(ms: u64) -> MilliSecondsSinceUnixEpoch {
+    MilliSecondsSinceUnixEpoch(UInt::new_saturating(ms))
 }
 
 async fn transaction(hs: Hs, origin: OwnedServerName, request: transaction::Request) -> Result<transaction::Response> {
@@ -30,7 +48,7 @@ async fn transaction(hs: Hs, origin: OwnedServerName, request: transaction::Requ
 
 async fn event(hs: Hs, origin: OwnedServerName, request: event::Request) -> Result<event::Response> {
     let pdu = ServerView::around(&hs, &origin, &request.event_id)?.event(&request.event_id)?;
-    Ok(event::Response::new(hs.name().to_owned(), MilliSecondsSinceUnixEpoch(UInt::new_saturating(hs.now_ms())), pdu))
+    Ok(event::Response::new(hs.name().to_owned(), timestamp(hs.now_ms()), pdu))
 }
 
 async fn event_auth(hs: Hs, origin: OwnedServerName, request: event_auth::Request) -> Result<event_auth::Response> {
@@ -40,7 +58,8 @@ async fn event_auth(hs: Hs, origin: OwnedServerName, request: event_auth::Reques
 async fn missing(hs: Hs, origin: OwnedServerName, request: missing::Request) -> Result<missing::Response> {
     let (view, limit) =
         (ServerView::open(&hs, &origin, &request.room_id)?, usize::try_from(request.limit).unwrap_or(usize::MAX));
-    view.missing_events(&request.earliest_events, &request.latest_events, limit).map(missing::Response::new)
+    view.missing_events(&request.earliest_events, &request.latest_events, request.min_depth.into(), limit)
+        .map(missing::Response::new)
 }
 
 async fn state(hs: Hs, origin: OwnedServerName, request: state::Request) -> Result<state::Response> {
@@ -51,4 +70,20 @@ async fn state(hs: Hs, origin: OwnedServerName, request: state::Request) -> Resu
 async fn state_ids(hs: Hs, origin: OwnedServerName, request: state_ids::Request) -> Result<state_ids::Response> {
     let before = ServerView::open(&hs, &origin, &request.room_id)?.state_ids(&request.event_id)?;
     Ok(state_ids::Response::new(before.auth_chain, before.state))
+}
+
+async fn backfill(hs: Hs, origin: OwnedServerName, request: backfill::Request) -> Result<backfill::Response> {
+    let limit = usize::try_from(request.limit).unwrap_or(usize::MAX);
+    let pdus = ServerView::open(&hs, &origin, &request.room_id)?.backfill(&request.v, limit)?;
+    Ok(backfill::Response::new(hs.name().to_owned(), timestamp(hs.now_ms()), pdus))
+}
+
+async fn by_timestamp(
+    hs: Hs,
+    origin: OwnedServerName,
+    request: by_timestamp::Request,
+) -> Result<by_timestamp::Response> {
+    let event =
+        ServerView::open(&hs, &origin, &request.room_id)?.nearest(request.ts.get().into(), direction(request.dir))?;
+    Ok(by_timestamp::Response::new(event.id, timestamp(event.ts)))
 }

@@ -1,13 +1,16 @@
-//! The handshakes by which other servers' users join, leave and invite.
+//! The handshakes by which other servers' users join, knock, leave and invite.
 
 use ruma::{
     OwnedServerName,
     api::federation::membership::{
-        create_invite::v2 as invite, create_join_event::v2 as send_join, create_leave_event::v2 as send_leave,
-        prepare_join_event::v1 as make_join, prepare_leave_event::v1 as make_leave,
+        RawStrippedState, create_invite::v2 as invite, create_join_event::v2 as send_join,
+        create_knock_event::v1 as send_knock, create_leave_event::v2 as send_leave,
+        prepare_join_event::v1 as make_join, prepare_knock_event::v1 as make_knock,
+        prepare_leave_event::v1 as make_leave,
     },
+    api::federation::thirdparty::{bind_callback::v1 as on_bind, exchange_invite::v1 as exchange},
 };
-use serde_json::value::to_raw_value;
+use serde_json::{Value, value::to_raw_value};
 use weft_actors::{
     Error, Hs, Result, membership,
     room::{Membership, version},
@@ -15,8 +18,12 @@ use weft_actors::{
 
 use crate::http::Router;
 
+/// Anyone may call `onbind`, and each of its invites can cost a request.
+const MAX_BOUND_INVITES: usize = 100;
+
 pub fn routes(router: &mut Router) {
     router.add(make_join).add(send_join).add(make_leave).add(send_leave).add(invite);
+    router.add(make_knock).add(send_knock).add(on_bind).add(exchange);
 }
 
 async fn make_join(hs: Hs, origin: OwnedServerName, request: make_join::Request) -> Result<make_join::Response> {
@@ -29,7 +36,7 @@ async fn make_join(hs: Hs, origin: OwnedServerName, request: make_join::Request)
 }
 
 async fn send_join(hs: Hs, origin: OwnedServerName, request: send_join::Request) -> Result<send_join::Response> {
-    membership::accept_join(&hs, &origin, &request.room_id, &request.event_id, &request.pdu)
+    membership::accept_join(&hs, &origin, &request.room_id, &request.event_id, &request.pdu, request.omit_members)
         .await
         .map(send_join::Response::new)
 }
@@ -52,4 +59,36 @@ async fn invite(hs: Hs, origin: OwnedServerName, request: invite::Request) -> Re
     membership::accept_invite(&hs, &origin, path, request.room_version, &request.event, preview)
         .await
         .map(invite::Response::new)
+}
+
+async fn make_knock(hs: Hs, origin: OwnedServerName, request: make_knock::Request) -> Result<make_knock::Response> {
+    let (room, user) = (&request.room_id, &request.user_id);
+    let (version, event) = membership::make_template(&hs, &origin, room, user, Membership::Knock, &request.ver).await?;
+    Ok(make_knock::Response::new(version, to_raw_value(&event).map_err(Error::invariant)?))
+}
+
+async fn send_knock(hs: Hs, origin: OwnedServerName, request: send_knock::Request) -> Result<send_knock::Response> {
+    let preview = membership::accept_knock(&hs, &origin, &request.room_id, &request.event_id, &request.pdu).await?;
+    Ok(send_knock::Response::new(preview.into_iter().map(RawStrippedState::Pdu).collect()))
+}
+
+/// Every invite is tried, and the first failure is the answer.
+async fn on_bind(hs: Hs, (): (), request: on_bind::Request) -> Result<on_bind::Response> {
+    if request.invites.len() > MAX_BOUND_INVITES {
+        return Err(Error::too_large(format!("A request may hold {MAX_BOUND_INVITES} invites.")));
+    }
+    let mut outcome = Ok(());
+    for invite in request.invites {
+        let signed = invite.signed.deserialize_as_unchecked().map_err(Error::bad_json)?;
+        let claimed = membership::claim_third_party_invite(&hs, &invite.room_id, &invite.sender, &invite.mxid, signed);
+        outcome = outcome.and(claimed.await);
+    }
+    outcome.map(|()| on_bind::Response::new())
+}
+
+async fn exchange(hs: Hs, origin: OwnedServerName, request: exchange::Request) -> Result<exchange::Response> {
+    let content: Value = request.content.deserialize_as_unchecked().map_err(Error::bad_json)?;
+    let (signed, room) = (content["third_party_invite"]["signed"].clone(), &request.room_id);
+    membership::exchange_third_party_invite(&hs, &origin, room, &request.sender, &request.state_key, signed).await?;
+    Ok(exchange::Response::new())
 }

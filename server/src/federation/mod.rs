@@ -3,13 +3,16 @@
 mod directory;
 mod events;
 mod keys;
+mod legacy;
 mod membership;
 
+pub use self::events::direction;
 use crate::http::Router;
 
 pub fn routes(router: &mut Router) {
     directory::routes(router);
     events::routes(router);
     keys::routes(router);
+    legacy::routes(router);
     membership::routes(router);
 }

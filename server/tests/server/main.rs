@@ -5,11 +5,14 @@
 mod support;
 
 mod aliases;
+mod backfill;
 mod bad_requests;
 mod checks_on_receipt;
 mod config;
 mod data_dir;
+mod handshakes;
 mod kill;
 mod profiles;
 mod room_life;
+mod server_keys;
 mod two_servers;

@@ -1,7 +1,9 @@
 //! The gate for reads. A view is made for one viewer, and hands out only what that viewer may see.
 
+mod acl;
 pub mod filter;
 mod heroes;
+pub(super) mod hole;
 mod recent;
 mod render;
 mod server;
@@ -12,6 +14,8 @@ mod visibility;
 use ruma::{OwnedDeviceId, OwnedRoomId, OwnedUserId, RoomId};
 
 pub use self::{
+    acl::check_acl,
+    hole::Dated,
     recent::{Ask, Shown, Timeline, show},
     server::ServerView,
     timeline::Page,

@@ -113,9 +113,12 @@ impl RoomView<'_> {
         let (first, last) = if forward { (LogPos::START, self.reach.end) } else { (self.reach.end, LogPos::START) };
         let start = from.map_or(Ok(first), |token| self.locate(token))?;
         let stop = to.map_or(Ok(last), |token| self.locate(token))?;
+        // Paging back halts at a hole, so that the next page begins with what fills it.
+        let hole = if forward { None } else { self.hole_ahead(start, direction)?.filter(|hole| *hole > stop) };
+        let stop = hole.unwrap_or(stop);
         let (seen, stopped) =
             self.walk(if forward { start..stop } else { stop..start }, direction, limit.min(MAX_PAGE), filter)?;
-        let end = stopped.or(seen.last().map(|last| if forward { last.pos.next() } else { last.pos }));
+        let end = stopped.or(hole).or(seen.last().map(|last| if forward { last.pos.next() } else { last.pos }));
         let renderer = self.renderer(Form::Full);
         let events = seen.iter().map(|seen| renderer.render(&seen.event, Some(seen.membership)));
         let state = if filter.lazy_load_options.is_disabled() { Vec::new() } else { self.senders(&seen)? };

@@ -1,6 +1,9 @@
 //! A room as another server may see it.
 
-use std::collections::{BTreeSet, VecDeque};
+mod history;
+mod state;
+
+use std::cmp::Reverse;
 
 use ruma::{EventId, OwnedEventId, OwnedRoomId, OwnedServerName, RoomId, RoomVersionId, ServerName, UserId};
 use serde_json::value::RawValue;
@@ -9,16 +12,14 @@ use crate::{
     Error, Homeserver, Result,
     db::{Global, Reader},
     room::{
-        EventNo, Membership,
+        EventNo, Membership, check_acl,
         data::RoomData,
         event::{Fate, StoredEvent},
         state::{Part, Visibility},
-        tables::{Head, ROOM_OF, SERVERS},
+        tables::{CREATE_EVENT, Head, ROOM_OF, SERVERS},
         version,
     },
 };
-
-const MAX_MISSING_EVENTS: usize = 100;
 
 pub struct ServerView<'a> {
     hs: &'a Homeserver,
@@ -28,17 +29,12 @@ pub struct ServerView<'a> {
     head: Head,
 }
 
-/// The state before an event, and the auth chain of that state.
-pub struct StateAt<T> {
-    pub state: Vec<T>,
-    pub auth_chain: Vec<T>,
-}
-
 impl<'a> ServerView<'a> {
     /// For a server with a joined member, or for any server if the room is world-readable.
     pub fn open(hs: &'a Homeserver, server: &'a ServerName, room: &RoomId) -> Result<Self> {
         let view =
             Self::unchecked(hs, server, room)?.ok_or_else(|| Error::forbidden("This server is not in that room."))?;
+        check_acl(hs, server, room)?;
         let inside = SERVERS.of(room).get(&view.reader, server)?.is_some();
         if inside || view.data().visibility(view.head.mark.state)? == Visibility::WorldReadable {
             return Ok(view);
@@ -54,6 +50,11 @@ impl<'a> ServerView<'a> {
     /// This server's own view, for its federation code. `None` if the room is unknown.
     pub(crate) fn own(hs: &'a Homeserver, room: &RoomId) -> Result<Option<Self>> {
         Self::unchecked(hs, hs.name(), room)
+    }
+
+    /// As [`Self::own`], for a room that was known a moment ago.
+    pub(crate) fn required(hs: &'a Homeserver, room: &RoomId) -> Result<Self> {
+        Self::own(hs, room)?.ok_or_else(|| Error::not_found("The room is gone."))
     }
 
     /// For a server whose join was just accepted, which a merge may have undone again.
@@ -78,6 +79,15 @@ impl<'a> ServerView<'a> {
 
     pub fn servers(&self) -> Result<Vec<OwnedServerName>> {
         self.data().servers()
+    }
+
+    /// Up to `limit` other servers in the room, those likeliest to hold its history first: its creator's, then the largest.
+    pub(crate) fn peers(&self, limit: usize) -> Result<Vec<OwnedServerName>> {
+        let creator = self.data().event(CREATE_EVENT)?.sender;
+        let mut servers = SERVERS.of(&self.id).all(&self.reader)?;
+        servers.retain(|(server, _)| server != self.hs.name());
+        servers.sort_by_key(|(server, members)| (server != creator.server_name(), Reverse(*members)));
+        Ok(servers.into_iter().take(limit).map(|(server, _)| server).collect())
     }
 
     pub fn extremities(&self) -> Vec<OwnedEventId> {
@@ -132,64 +142,5 @@ impl<'a> ServerView<'a> {
         } else {
             self.shown(&event)
         }
-    }
-
-    pub fn auth_chain(&self, id: &EventId) -> Result<Vec<Box<RawValue>>> {
-        let chain = self.data().auth_closure(self.find(id)?.auth)?;
-        chain.into_iter().map(|event| self.data().event(event)?.raw()).collect()
-    }
-
-    fn state_before<T>(&self, id: &EventId, form: impl Fn(StoredEvent) -> Result<T>) -> Result<StateAt<T>> {
-        let (data, event) = (self.data(), self.find(id)?);
-        let states = event.states.ok_or_else(|| Error::not_found("The state at that event is not known."))?;
-        let (mut state, mut cited) = (Vec::new(), event.auth);
-        for (_, entry) in data.entries(states.before, Part::All)? {
-            let event = data.event(entry.event)?;
-            cited.extend(&event.auth);
-            state.push(form(event)?);
-        }
-        let chain = data.auth_closure(cited)?.into_iter().map(|event| form(data.event(event)?));
-        Ok(StateAt { state, auth_chain: chain.collect::<Result<_>>()? })
-    }
-
-    pub fn state_ids(&self, id: &EventId) -> Result<StateAt<OwnedEventId>> {
-        self.state_before(id, |event| Ok(event.id))
-    }
-
-    pub fn state(&self, id: &EventId) -> Result<StateAt<Box<RawValue>>> {
-        self.state_before(id, |event| event.raw())
-    }
-
-    /// The ancestors of `latest`, nearest first and not past `earliest`, returned oldest first.
-    pub fn missing_events(
-        &self,
-        earliest: &[OwnedEventId],
-        latest: &[OwnedEventId],
-        limit: usize,
-    ) -> Result<Vec<Box<RawValue>>> {
-        let rules = version::rules(self.version())?;
-        let mut seen: BTreeSet<OwnedEventId> = earliest.iter().chain(latest).cloned().collect();
-        let mut queue = VecDeque::new();
-        for id in latest.iter().take(MAX_MISSING_EVENTS) {
-            if let Some((_, event)) = self.data().find(id)? {
-                queue.extend(event.pdu(&rules)?.prev_events);
-            }
-        }
-        let mut found = Vec::new();
-        while found.len() < limit.min(MAX_MISSING_EVENTS)
-            && let Some(id) = queue.pop_front()
-        {
-            if seen.insert(id.clone())
-                && let Some((_, event)) = self.data().find(&id)?
-                && event.states.is_some()
-                && event.fate != Fate::Rejected
-            {
-                let pdu = event.pdu(&rules)?;
-                queue.extend(pdu.prev_events);
-                found.push((pdu.depth, self.shown(&event)?));
-            }
-        }
-        found.sort_by_key(|(depth, _)| *depth);
-        Ok(found.into_iter().map(|(_, json)| json).collect())
     }
 }

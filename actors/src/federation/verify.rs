@@ -1,0 +1,84 @@
+//! Checking the signatures of events, with the keys that were valid when each was sent.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures_util::{StreamExt, stream};
+use ruma::{
+    OwnedServerName, RoomId,
+    room_version_rules::RoomVersionRules,
+    signatures::{PublicKeyMap, required_server_signatures_to_verify_event},
+};
+use serde_json::value::RawValue;
+
+use super::keyring::{Need, known, obtain, signed_with};
+use crate::{
+    Error, Homeserver, Result,
+    room::{Pdu, Unverified},
+};
+
+const CONCURRENT_FETCHES: usize = 32;
+
+fn needs(event: &Unverified, rules: &RoomVersionRules) -> Vec<(OwnedServerName, Need)> {
+    // An event that names its signers badly needs no keys to fail.
+    let mut signers = required_server_signatures_to_verify_event(&event.object, &rules.signatures).unwrap_or_default();
+    // A third-party invite needs its sender's signature only once it is redacted.
+    signers.insert(event.claims().sender.server_name().to_owned());
+    let at_ms = if rules.enforce_key_validity { event.claims().ts.get().into() } else { 0 };
+    signers
+        .into_iter()
+        .map(|server| (server.clone(), Need { ids: signed_with(&event.object, &server), at_ms }))
+        .collect()
+}
+
+/// Verifies each event. A server is asked for its keys once, however many of the events it signed.
+pub(super) async fn verify_each(
+    hs: &Homeserver,
+    events: Vec<Unverified>,
+    rules: &RoomVersionRules,
+) -> Vec<Result<Pdu>> {
+    let mut wanted: BTreeMap<OwnedServerName, BTreeSet<Need>> = BTreeMap::new();
+    for (server, need) in events.iter().flat_map(|event| needs(event, rules)) {
+        wanted.entry(server).or_default().insert(need);
+    }
+    let fetches = wanted.into_iter().map(async |(server, needs)| {
+        let outcome = obtain(hs, &server, Vec::from_iter(needs)).await;
+        (server, outcome)
+    });
+    let fetched: BTreeMap<_, _> =
+        stream::iter(fetches.collect::<Vec<_>>()).buffer_unordered(CONCURRENT_FETCHES).collect().await;
+    let verify = |event: Unverified| {
+        let (mut keys, mut cause) = (PublicKeyMap::new(), None);
+        for (server, need) in needs(&event, rules) {
+            let found = known(hs, &server, &need)?;
+            if found.is_empty() {
+                cause = cause.or(fetched.get(&server).cloned().and_then(Result::err));
+            }
+            keys.insert(server.to_string(), found);
+        }
+        event.verify(&keys, rules).map_err(|error| cause.unwrap_or(error))
+    };
+    events.into_iter().map(verify).collect()
+}
+
+pub(crate) async fn verify_pdu(hs: &Homeserver, event: Unverified, rules: &RoomVersionRules) -> Result<Pdu> {
+    verify_each(hs, vec![event], rules).await.pop().ok_or_else(|| Error::invariant("an event has no outcome"))?
+}
+
+/// The events of `room` among `events` that verify, and the first failure that might not recur.
+pub(crate) async fn verify_all(
+    hs: &Homeserver,
+    room: &RoomId,
+    events: Vec<Box<RawValue>>,
+    rules: &RoomVersionRules,
+) -> (Vec<Pdu>, Option<Error>) {
+    let events = events.into_iter().filter_map(|json| Unverified::parse(&json, rules).ok());
+    let (mut verified, mut transient) = (Vec::new(), None);
+    for outcome in verify_each(hs, events.filter(|event| event.claims().room == room).collect(), rules).await {
+        match outcome {
+            Ok(pdu) => verified.push(pdu),
+            Err(error) if error.is_transient() => transient = transient.or(Some(error)),
+            Err(error) => tracing::debug!(%room, %error, "dropped an event"),
+        }
+    }
+    (verified, transient)
+}

@@ -1,0 +1,92 @@
+//! States and auth chains, for another server.
+
+use std::collections::BTreeSet;
+
+use ruma::{EventId, OwnedEventId, UserId};
+use serde_json::value::RawValue;
+
+use super::ServerView;
+use crate::{
+    Error, Result,
+    room::{
+        EventNo, MEMBER, Membership,
+        event::StoredEvent,
+        state::{Entry, Part, Slot},
+        tables::CREATE_EVENT,
+    },
+};
+
+const HEROES: usize = 5;
+
+/// The state before an event, and the auth chain of that state.
+pub struct StateAt<T> {
+    pub state: Vec<T>,
+    pub auth_chain: Vec<T>,
+}
+
+impl ServerView<'_> {
+    /// From room version 12 on, events no longer cite the create event, but it authorizes them all the same.
+    fn chain_of(&self, cited: Vec<EventNo>) -> Result<BTreeSet<EventNo>> {
+        self.data().auth_closure(cited.into_iter().chain([CREATE_EVENT]))
+    }
+
+    pub fn auth_chain(&self, id: &EventId) -> Result<Vec<Box<RawValue>>> {
+        let mut chain = self.chain_of(self.find(id)?.auth)?;
+        if self.data().number(id)? == Some(CREATE_EVENT) {
+            chain.clear();
+        }
+        chain.into_iter().map(|event| self.data().event(event)?.raw()).collect()
+    }
+
+    /// The auth events of `id`, and the state before it.
+    fn footing(&self, id: &EventId) -> Result<(Vec<EventNo>, Vec<(Slot, Entry)>)> {
+        let event = self.find(id)?;
+        let states = event.states.ok_or_else(|| Error::not_found("The state at that event is not known."))?;
+        Ok((event.auth, self.data().entries(states.before, Part::All)?))
+    }
+
+    fn with_chain<T>(
+        &self,
+        (mut cited, entries): (Vec<EventNo>, Vec<(Slot, Entry)>),
+        omit_repeats: bool,
+        form: impl Fn(StoredEvent) -> Result<T>,
+    ) -> Result<StateAt<T>> {
+        let (data, mut state) = (self.data(), Vec::new());
+        for (_, entry) in &entries {
+            let event = data.event(entry.event)?;
+            cited.extend(&event.auth);
+            state.push(form(event)?);
+        }
+        let mut chain = if entries.is_empty() { BTreeSet::new() } else { self.chain_of(cited)? };
+        for (_, entry) in entries.iter().filter(|_| omit_repeats) {
+            chain.remove(&entry.event);
+        }
+        Ok(StateAt {
+            state,
+            auth_chain: chain.into_iter().map(|event| form(data.event(event)?)).collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn state_ids(&self, id: &EventId) -> Result<StateAt<OwnedEventId>> {
+        self.with_chain(self.footing(id)?, false, |event| Ok(event.id))
+    }
+
+    pub fn state(&self, id: &EventId) -> Result<StateAt<Box<RawValue>>> {
+        self.with_chain(self.footing(id)?, false, |event| event.raw())
+    }
+
+    /// The state before a join, with only the members that authorize it or name the room, and the servers in it.
+    pub fn partial_state(&self, join: &EventId) -> Result<(StateAt<Box<RawValue>>, BTreeSet<String>)> {
+        let (cited, mut entries) = self.footing(join)?;
+        let joined = entries.iter().filter(|(_, entry)| entry.membership == Some(Membership::Join));
+        let servers = joined
+            .filter_map(|((_, user), _)| Some(<&UserId>::try_from(user.as_str()).ok()?.server_name().to_string()));
+        let servers = servers.collect();
+        let named = entries.iter().any(|((kind, _), _)| kind == "m.room.name" || kind == "m.room.canonical_alias");
+        let present = entries.iter().filter(|(_, entry)| entry.membership.is_some_and(|m| m <= Membership::Invite));
+        let present: BTreeSet<EventNo> = present.map(|(_, entry)| entry.event).collect();
+        let kept: Vec<_> = present.into_iter().take(if named { 0 } else { HEROES }).chain(cited.clone()).collect();
+        entries.retain(|((kind, _), entry)| kind != MEMBER || kept.contains(&entry.event));
+        Ok((self.with_chain((cited, entries), true, |event| event.raw())?, servers))
+    }
+}
