@@ -36,14 +36,29 @@ lint-python: _python-tools
 _python-tools:
     @test -x {{ python }}/pytest || { python3 -m venv {{ python }}/.. && {{ python }}/pip install --quiet mypy==2.5.0 pytest==9.2.0 ruff==0.17.8; }
 
+# Make a release archive in the target directory.
+dist: (cargo "build" "--locked" "--release" "--package" "weft-server")
+    #!/usr/bin/env bash
+    set -euo pipefail
+    name=$({{ target }}/release/weft --version | tr ' ' -)-$(uname -m)
+    folder=$(mktemp -d) && trap 'rm -rf "$folder"' EXIT
+    just _stage {{ target }}/release/weft "$folder/$name"
+    cp -r LICENSE README.md docs server/deploy/* "$folder/$name"
+    tar -C "$folder" --owner=0 --group=0 -czf "{{ target }}/$name.tar.gz" "$name"
+    echo "{{ target }}/$name.tar.gz"
+
+# Copy a binary into a folder, with the libraries that ./x got for it.
+_stage binary folder:
+    mkdir -p "$2/lib" && cp "$1" "$2"
+    ldd "$1" | awk -v tools="$WEFT_TOOLS" 'index($3, tools) == 1 { print $3 }' | xargs -r cp -t "$2/lib"
+
 # Build Complement's image of Weft, as weft-complement.
 complement-image base="debian:bookworm-slim" binary=(target / "release/weft"):
     #!/usr/bin/env bash
     set -euo pipefail
     context=$(mktemp -d) && trap 'rm -rf "$context"' EXIT
-    mkdir "$context/lib"
-    cp server/complement/{Dockerfile,entrypoint.sh} "$2" "$context"
-    ldd "$2" | awk -v tools="$WEFT_TOOLS" 'index($3, tools) == 1 { print $3 }' | xargs -r cp -t "$context/lib"
+    just _stage "$2" "$context"
+    cp server/complement/{Dockerfile,entrypoint.sh} "$context"
     docker build --build-arg "BASE=$1" --tag weft-complement "$context"
 
 # Work with Complement's ledger: check, report, compare RUN, mixed RUN or record RUN.

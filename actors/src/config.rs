@@ -2,7 +2,9 @@
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
+    num::NonZeroU32,
     path::PathBuf,
+    time::Duration,
 };
 
 use ipnet::IpNet;
@@ -34,6 +36,13 @@ pub struct Config {
     pub presence: Presence,
     #[serde(default)]
     pub cache: Cache,
+    /// Proxies whose `X-Forwarded-For` is believed.
+    #[serde(default)]
+    pub trusted_proxies: Vec<IpNet>,
+    #[serde(default)]
+    pub limits: Limits,
+    #[serde(default)]
+    pub log: Log,
     #[serde(default)]
     pub rate_limits: RateLimits,
     #[serde(default)]
@@ -144,12 +153,74 @@ impl Default for Cache {
 #[serde(default, deny_unknown_fields)]
 pub struct RateLimits {
     pub enabled: bool,
+    /// All requests from one address.
+    pub address: Rate,
+    /// Writes with no token, such as logins, from one address.
+    pub anonymous: Rate,
+    /// One user's writes.
+    pub user: Rate,
+    /// All requests from one server.
+    pub server: Rate,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rate {
+    pub per_minute: NonZeroU32,
+    pub burst: NonZeroU32,
+}
+
+fn positive(number: u32) -> NonZeroU32 {
+    NonZeroU32::new(number).unwrap_or(NonZeroU32::MIN)
 }
 
 impl Default for RateLimits {
     fn default() -> Self {
-        Self { enabled: true }
+        let rate = |per_minute: u32, burst: u32| Rate { per_minute: positive(per_minute), burst: positive(burst) };
+        Self {
+            enabled: true,
+            address: rate(12_000, 2000),
+            anonymous: rate(30, 30),
+            user: rate(600, 200),
+            server: rate(6000, 1000),
+        }
     }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub connections: NonZeroU32,
+    /// Requests other than reads that may be under way at once.
+    pub writes: NonZeroU32,
+    /// Memory for the bodies of all requests together.
+    pub bodies_mib: NonZeroU32,
+    /// How long a client may take over a handshake, a request's head, or its body.
+    pub slow_client_seconds: NonZeroU32,
+}
+
+impl Limits {
+    pub fn patience(&self) -> Duration {
+        Duration::from_secs(self.slow_client_seconds.get().into())
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: positive(20_000),
+            writes: positive(4096),
+            bodies_mib: positive(128),
+            slow_client_seconds: positive(120),
+        }
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    /// One JSON object to a line, instead of text.
+    pub json: bool,
 }
 
 #[derive(Clone, Default, Deserialize)]

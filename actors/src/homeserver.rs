@@ -85,6 +85,7 @@ impl Homeserver {
         hs.rt
             .tasks
             .spawn(async move { this.db.commit_forever(|reader, notices| this.announce(reader, notices)).await });
+        crate::health::claim_store(&hs.db, &hs.config.server_name).await?;
         let this = hs.clone();
         hs.rt.tasks.spawn(async move {
             loop {

@@ -9,6 +9,7 @@ pub mod directory;
 pub mod ephemeral;
 mod error;
 pub mod federation;
+mod health;
 mod homeserver;
 pub mod link;
 pub mod membership;

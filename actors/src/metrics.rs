@@ -1,10 +1,19 @@
 //! Counters, for Prometheus and for the simulator's marks.
 
+use std::time::Duration;
+
 use prometheus_client::{
     encoding::text::encode,
-    metrics::{counter::Counter, family::Family},
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
     registry::Registry,
 };
+
+use ruma::OwnedServerName;
 
 use crate::{Error, room::MergeCase};
 
@@ -13,6 +22,12 @@ type Labelled = Family<[(&'static str, &'static str); 1], Counter>;
 pub struct Metrics {
     registry: Registry,
     merges: Labelled,
+    requests: Family<[(&'static str, &'static str); 3], Counter>,
+    request_seconds: Family<[(&'static str, &'static str); 1], Histogram>,
+    actors: Family<[(&'static str, &'static str); 1], Gauge>,
+    mailbox_turns: Family<[(&'static str, &'static str); 1], Gauge>,
+    link_lag_seconds: Family<[(&'static str, String); 1], Gauge>,
+    pub refused_connections: Counter,
     pub commits: Counter,
     pub broken_invariants: Counter,
 }
@@ -27,9 +42,35 @@ impl Default for Metrics {
         };
         let commits = counter("commits", "Synced writes to the store");
         let broken_invariants = counter("broken_invariants", "Panics and other bugs that were contained");
+        let refused_connections = counter("refused_connections", "Connections closed because there were too many");
         let merges = Labelled::default();
         registry.register("fork_merges", "Merges of room state, by the path that they took", merges.clone());
-        let metrics = Self { registry, merges, commits, broken_invariants };
+        let mut metrics = Self {
+            registry,
+            merges,
+            requests: Family::default(),
+            request_seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 9))),
+            actors: Family::default(),
+            mailbox_turns: Family::default(),
+            link_lag_seconds: Family::default(),
+            refused_connections,
+            commits,
+            broken_invariants,
+        };
+        let registry = &mut metrics.registry;
+        registry.register("requests", "Requests answered", metrics.requests.clone());
+        registry.register(
+            "request_seconds",
+            "Time to answer, waiting in long polls included",
+            metrics.request_seconds.clone(),
+        );
+        registry.register("actors", "Actors that are running", metrics.actors.clone());
+        registry.register("mailbox_turns", "Turns that are queued or awaiting the disk", metrics.mailbox_turns.clone());
+        registry.register(
+            "link_lag_seconds",
+            "How long a server has been owed something and taken nothing",
+            metrics.link_lag_seconds.clone(),
+        );
         for case in MergeCase::ALL {
             metrics.merges(case);
         }
@@ -40,6 +81,23 @@ impl Default for Metrics {
 impl Metrics {
     pub fn merges(&self, case: MergeCase) -> Counter {
         self.merges.get_or_create(&[("case", case.label())]).clone()
+    }
+
+    pub fn count_request(&self, method: &'static str, route: &'static str, class: &'static str, took: Duration) {
+        self.requests.get_or_create(&[("method", method), ("route", route), ("status", class)]).inc();
+        self.request_seconds.get_or_create(&[("route", route)]).observe(took.as_secs_f64());
+    }
+
+    pub(crate) fn set_load(&self, kind: &'static str, actors: usize, turns: usize) {
+        self.actors.get_or_create(&[("kind", kind)]).set(actors as i64);
+        self.mailbox_turns.get_or_create(&[("kind", kind)]).set(turns as i64);
+    }
+
+    pub(crate) fn set_link_lags(&self, lags: Vec<(OwnedServerName, Duration)>) {
+        self.link_lag_seconds.clear();
+        for (server, lag) in lags {
+            self.link_lag_seconds.get_or_create(&[("server", server.into())]).set(lag.as_secs().cast_signed());
+        }
     }
 
     /// Logs and counts `error` if it is a broken invariant. Call it wherever an error stops travelling.

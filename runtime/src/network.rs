@@ -42,6 +42,11 @@ pub trait Listener: Send + Sync {
     fn address(&self) -> io::Result<SocketAddr>;
 
     async fn accept(&self) -> io::Result<Incoming>;
+
+    /// Reads the certificate again, if there is one. On failure the old one stays.
+    fn reload(&self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 #[async_trait]

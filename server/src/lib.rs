@@ -6,21 +6,39 @@ mod federation;
 mod http;
 mod metrics;
 
-use std::{net::SocketAddr, sync::LazyLock};
+use std::{
+    net::SocketAddr,
+    sync::{Arc, LazyLock},
+};
 
 use anyhow::Context;
 use weft_actors::{Homeserver, Hs, config::Config};
-use weft_runtime::Runtime;
+use weft_runtime::{Listener, Runtime};
 
-use crate::http::Router;
+use crate::http::{Gate, Router};
 
-static MATRIX: LazyLock<Router> = LazyLock::new(|| Router::with(&[client::routes, federation::routes]));
-static METRICS: LazyLock<Router> = LazyLock::new(|| Router::with(&[metrics::routes]));
+static MATRIX: LazyLock<Router> =
+    LazyLock::new(|| Router::with(&[client::routes, federation::routes, metrics::health_route]));
+static METRICS: LazyLock<Router> = LazyLock::new(|| Router::with(&[metrics::routes, metrics::health_route]));
 
 pub struct Running {
     pub hs: Hs,
     /// Where each of the config's listeners is bound.
     pub addresses: Vec<SocketAddr>,
+    listeners: Vec<Arc<dyn Listener>>,
+    gate: Arc<Gate>,
+}
+
+impl Running {
+    pub fn reload_certificates(&self) -> std::io::Result<()> {
+        self.listeners.iter().try_for_each(|listener| listener.reload())
+    }
+
+    /// Stops listening, and waits for the writes that are under way.
+    pub async fn drain(self) {
+        drop(self.listeners);
+        self.gate.drain().await;
+    }
 }
 
 /// Starts a homeserver. The daemon and every simulated host begin here.
@@ -36,8 +54,11 @@ pub async fn start(config: Config, rt: Runtime) -> anyhow::Result<Running> {
     let addresses = bound.iter().take(config.listeners.len()).map(|(listener, _)| listener.address());
     let addresses = addresses.collect::<Result<_, _>>()?;
     let hs = Homeserver::start(config, rt).await?;
+    let (gate, mut listeners) = (Gate::open(&hs), Vec::new());
     for (listener, router) in bound {
-        hs.rt.tasks.spawn(http::serve(hs.clone(), listener, router));
+        let listener: Arc<dyn Listener> = listener.into();
+        hs.rt.tasks.spawn(http::serve(gate.clone(), listener.clone(), router));
+        listeners.push(listener);
     }
-    Ok(Running { hs, addresses })
+    Ok(Running { hs, addresses, listeners, gate })
 }

@@ -18,6 +18,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a commented config and a signing key
+    Init(cli::init::Arguments),
     /// Run the homeserver
     Serve {
         /// Without one: the name `localhost`, data in ./weft-data, and 127.0.0.1:8008
@@ -28,6 +30,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
+        Command::Init(arguments) => cli::init::run(arguments),
         Command::Serve { config } => cli::serve::run(config.as_deref()),
     };
     match outcome {

@@ -1,4 +1,4 @@
-//! The metrics listener.
+//! The routes that monitoring asks for.
 
 use http::{Method, Response, header::CONTENT_TYPE};
 use weft_actors::{Error, Result};
@@ -9,8 +9,16 @@ pub fn routes(router: &mut Router) {
     router.raw(Method::GET, "/metrics", metrics);
 }
 
+pub fn health_route(router: &mut Router) {
+    router.raw(Method::GET, "/health", health);
+}
+
 async fn metrics(call: Call) -> Result<Response<Body>> {
     let response =
         Response::builder().header(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8");
-    response.body(full(call.hs.metrics.render())).map_err(Error::invariant)
+    response.body(full(call.hs.render_metrics())).map_err(Error::invariant)
+}
+
+async fn health(call: Call) -> Result<Response<Body>> {
+    call.hs.check_health().await.map(|()| Response::new(full("OK\n")))
 }

@@ -57,6 +57,7 @@ pub struct Db {
     durable: RwLock<Reader>,
     queue: Mutex<Queue>,
     submitted: Notify,
+    last_write_failed: AtomicBool,
 }
 
 impl Db {
@@ -69,11 +70,16 @@ impl Db {
             durable: RwLock::new(Reader { position, snapshot }),
             queue: Mutex::new(Queue { last: position, waiting: Vec::new() }),
             submitted: Notify::new(),
+            last_write_failed: AtomicBool::new(false),
         })
     }
 
     pub fn reader(&self) -> Reader {
         self.durable.read().clone()
+    }
+
+    pub fn last_write_failed(&self) -> bool {
+        self.last_write_failed.load(Ordering::Relaxed)
     }
 
     /// Writes outside any actor: for appends, and for rows that only the caller writes.
@@ -98,6 +104,7 @@ impl Db {
             batch.push(Op::Put(Bytes::from_static(POSITION_KEY), Bytes::copy_from_slice(&position.0.to_be_bytes())));
 
             let outcome = self.store.write(batch).await;
+            self.last_write_failed.store(outcome.is_err(), Ordering::Relaxed);
             if let Err(error) = &outcome {
                 tracing::error!(%error, "a write failed; the requests in it are refused");
                 group.iter().for_each(|submitted| submitted.failed.store(true, Ordering::SeqCst));

@@ -181,6 +181,16 @@ impl<V: Serialize> Rows<Seq, V> {
     }
 }
 
+/// Whether any owner of type `O` has a row in any table.
+pub fn has_owners<O: Owner + ?Sized>(read: &dyn Snapshot) -> Result<bool> {
+    let mut found = false;
+    read.scan(&[O::SPACE], &[O::SPACE + 1], Direction::Forward, &mut |_, _| {
+        found = true;
+        false
+    })?;
+    Ok(found)
+}
+
 /// The name of every owner of type `O` that has a row in any table.
 pub fn owners<O: Owner + ?Sized>(read: &dyn Snapshot) -> Result<Vec<String>> {
     let mut names = Vec::new();

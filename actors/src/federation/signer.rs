@@ -11,7 +11,7 @@ use ruma::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use weft_runtime::{Op, Runtime};
+use weft_runtime::{Entropy, Op, Runtime};
 
 use crate::{Error, Result, config::Config, room::Pdu};
 
@@ -53,6 +53,11 @@ impl Signer {
         Err(Error::invalid_param("a signing key is `ed25519 VERSION SEED`, with a 32-byte seed in base64"))
     }
 
+    /// A new key, in the form that [`Self::parse`] reads.
+    pub fn generate(entropy: &(dyn Entropy + 'static)) -> String {
+        format!("ed25519 {} {}", entropy.token(6), Base64::<Standard, _>::new(entropy.bytes::<32>()))
+    }
+
     /// Loads the current key. Any other that was in use here expires now, and stays published so that its events verify.
     pub async fn load(config: &Config, rt: &Runtime) -> Result<Self> {
         let mut signer = Self::current(config, rt).await?;
@@ -86,8 +91,7 @@ impl Signer {
         if let Some(line) = rt.store.snapshot().get(STORED_KEY)? {
             return Self::parse(name, str::from_utf8(&line).map_err(Error::invariant)?);
         }
-        let seed = Base64::<Standard, _>::new(rt.entropy.bytes::<32>());
-        let line = format!("ed25519 {} {seed}", rt.entropy.token(6));
+        let line = Self::generate(&*rt.entropy);
         rt.store.write(vec![Op::Put(Bytes::from_static(STORED_KEY), line.clone().into())]).await?;
         Self::parse(name, &line)
     }

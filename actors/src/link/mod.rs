@@ -43,6 +43,11 @@ impl Links {
         Ok(())
     }
 
+    /// For each running link, how long it has owed something and delivered nothing.
+    pub(crate) fn lags(&self, uptime: Duration) -> Vec<(OwnedServerName, Duration)> {
+        self.senders.lags(uptime)
+    }
+
     pub(crate) fn hear(hs: &Hs, notice: &Notice) {
         match notice {
             Notice::Outbox(server) => hs.links.senders.wake(hs, server),

@@ -38,6 +38,8 @@ struct Slot<W: Work> {
     woken: bool,
     /// The other side has shown a sign of life since the last step began.
     nudged: bool,
+    /// Since when there has been work and no step has succeeded.
+    waiting_since: Option<Duration>,
 }
 
 type Running<W> = Arc<Mutex<BTreeMap<<W as Work>::Key, Slot<W>>>>;
@@ -65,11 +67,18 @@ impl<W: Work> Pumps<W> {
                 failing_since: None,
                 timer: None,
             };
-            Slot { address: place(&*hs.rt.tasks, pump), woken: false, nudged: false }
+            Slot { address: place(&*hs.rt.tasks, pump), woken: false, nudged: false, waiting_since: None }
         });
+        slot.waiting_since.get_or_insert_with(|| hs.rt.clock.uptime());
         if !mem::replace(&mut slot.woken, true) {
             slot.address.do_send(Signal);
         }
+    }
+
+    /// For each running actor, how long it has had work and got none of it done.
+    pub fn lags(&self, uptime: Duration) -> Vec<(W::Key, Duration)> {
+        let lag = |slot: &Slot<W>| uptime.saturating_sub(slot.waiting_since.unwrap_or(uptime));
+        self.running.lock().iter().map(|(key, slot)| (key.clone(), lag(slot))).collect()
     }
 
     /// Ends the back-off of `key`, if it is in one.
@@ -129,6 +138,10 @@ impl<W: Work> Pump<W> {
         match outcome {
             Ok(progress) => {
                 self.failing_since = None;
+                if let Some(slot) = self.running.lock().get_mut(&self.key) {
+                    let more = slot.woken || matches!(progress, Progress::More);
+                    slot.waiting_since = more.then(|| self.hs.rt.clock.uptime());
+                }
                 match progress {
                     Progress::Idle if !woken => self.timer = Some(context.run_later(self.idle, Self::retire)),
                     _ => self.step(context),

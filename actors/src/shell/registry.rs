@@ -67,6 +67,12 @@ impl<K: Id, M: Memory> Registry<K, M> {
         value?.ok_or_else(|| Error::invariant("a turn gave no answer"))
     }
 
+    /// How many actors run, and how many turns are queued or awaiting the disk.
+    pub fn load(&self) -> (usize, usize) {
+        let running = self.running.lock();
+        (running.len(), running.values().map(|(_, permits)| MAILBOX - permits.available_permits()).sum())
+    }
+
     fn admit(&self, key: K) -> Result<(Addr<Shell<K, M>>, OwnedSemaphorePermit)> {
         let mut running = self.running.lock();
         let (address, permits) = running.entry(key).or_insert_with_key(|key| {

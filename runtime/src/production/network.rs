@@ -9,18 +9,22 @@ use std::{
 
 use async_trait::async_trait;
 use hickory_resolver::{TokioResolver, proto::rr::RData};
+use parking_lot::RwLock;
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
 };
 use tokio::{
-    net::{TcpListener, TcpStream},
+    net::{TcpListener, TcpSocket, TcpStream},
     sync::OnceCell,
 };
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::OpenError;
 use crate::{Incoming, Listener, Network, SrvRecord, Stream, TlsFiles};
+
+/// Every client reconnects at once after a restart.
+const BACKLOG: u32 = 4096;
 
 pub struct TcpNetwork {
     connector: TlsConnector,
@@ -99,14 +103,19 @@ impl Network for TcpNetwork {
     }
 
     async fn listen(&self, address: SocketAddr, tls: Option<&TlsFiles>) -> io::Result<Box<dyn Listener>> {
-        let tls = tls.map(acceptor).transpose().map_err(io::Error::other)?;
-        Ok(Box::new(Socket { listener: TcpListener::bind(address).await?, tls }))
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        let socket = Socket { listener: socket.listen(BACKLOG)?, files: tls.cloned(), tls: RwLock::default() };
+        socket.reload()?;
+        Ok(Box::new(socket))
     }
 }
 
 struct Socket {
     listener: TcpListener,
-    tls: Option<TlsAcceptor>,
+    files: Option<TlsFiles>,
+    tls: RwLock<Option<TlsAcceptor>>,
 }
 
 #[async_trait]
@@ -115,9 +124,14 @@ impl Listener for Socket {
         self.listener.local_addr()
     }
 
+    fn reload(&self) -> io::Result<()> {
+        *self.tls.write() = self.files.as_ref().map(acceptor).transpose().map_err(io::Error::other)?;
+        Ok(())
+    }
+
     async fn accept(&self) -> io::Result<Incoming> {
         let (stream, peer) = self.listener.accept().await?;
-        let tls = self.tls.clone();
+        let tls = self.tls.read().clone();
         let stream = Box::pin(async move {
             stream.set_nodelay(true)?;
             Ok::<Stream, io::Error>(match tls {

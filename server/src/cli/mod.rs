@@ -1,5 +1,6 @@
 //! The subcommands of `weft`.
 
+pub mod init;
 pub mod serve;
 
 use std::path::Path;
@@ -9,7 +10,10 @@ use weft_actors::config::Config;
 use weft_server::config;
 
 fn load_config(file: Option<&Path>) -> anyhow::Result<Config> {
-    let Some(file) = file else { return Ok(config::parse(config::BUILT_IN, Path::new(""))?) };
+    let environment =
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let Some(file) = file else { return Ok(config::parse_with(config::BUILT_IN, Path::new(""), environment)?) };
     let text = std::fs::read_to_string(file).with_context(|| format!("can't read {}", file.display()))?;
-    config::parse(&text, file.parent().unwrap_or(Path::new(""))).with_context(|| file.display().to_string())
+    config::parse_with(&text, file.parent().unwrap_or(Path::new("")), environment)
+        .with_context(|| file.display().to_string())
 }

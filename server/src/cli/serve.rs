@@ -13,9 +13,15 @@ use weft_runtime::production::{self, Options, Threads};
 pub fn run(file: Option<&Path>) -> anyhow::Result<()> {
     let config = super::load_config(file)?;
     let filter = EnvFilter::try_from_env("WEFT_LOG").unwrap_or_else(|_| "info,ruma_state_res=error".into());
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr).with_ansi(stderr().is_terminal()).init();
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr);
+    if config.log.json {
+        log.json().flatten_event(true).init()
+    } else {
+        log.with_ansi(stderr().is_terminal()).init()
+    }
     Threads::run(async |threads| {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut hangup = signal(SignalKind::hangup())?;
         let options = Options {
             data_dir: &config.data_dir,
             format: FORMAT,
@@ -24,7 +30,7 @@ pub fn run(file: Option<&Path>) -> anyhow::Result<()> {
         };
         let rt = production::open(&options, threads)?;
         let running = weft_server::start(config, rt).await?;
-        if file.is_none()
+        if running.hs.needs_first_account()?
             && let Some(token) = user::first_run_token(&running.hs).await?
         {
             tracing::info!("register the first account, an admin, with this one-use registration token: {token}");
@@ -32,11 +38,18 @@ pub fn run(file: Option<&Path>) -> anyhow::Result<()> {
         for address in &running.addresses {
             tracing::info!("{} is listening on {address}", running.hs.name());
         }
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+                _ = hangup.recv() => match running.reload_certificates() {
+                    Ok(()) => tracing::info!("reloaded the certificates"),
+                    Err(error) => tracing::error!(%error, "can't reload a certificate, so the old one stays"),
+                },
+            }
         }
         tracing::info!("stopping");
+        running.drain().await;
         Ok(())
     })?
 }

@@ -15,7 +15,7 @@ use ruma::{
 use weft_actors::{Error, Hs, Result, federation, room::Viewer, user};
 
 pub trait Scheme {
-    type Identity: Send;
+    type Identity: super::gate::Payer + Send;
 
     const MAX_BODY_BYTES: usize = 1 << 20;
 

@@ -1,37 +1,53 @@
 //! Accepting connections.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
+use futures_util::future::select;
 use hyper::{server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
-use weft_actors::Hs;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::sync::OwnedSemaphorePermit;
 use weft_runtime::{Incoming, Listener};
 
-use super::Router;
+use super::{Gate, Router};
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Accepting fails when file descriptors run out, and trying again at once would spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const MAX_HEAD_BYTES: usize = 64 << 10;
 
-pub async fn serve(hs: Hs, listener: Box<dyn Listener>, router: &'static Router) {
-    loop {
-        match listener.accept().await {
-            Ok(incoming) => hs.rt.tasks.spawn(converse(hs.clone(), incoming, router)),
-            Err(error) => {
-                tracing::warn!(%error, "can't accept a connection");
-                hs.rt.clock.sleep(ACCEPT_PAUSE).await;
+/// Serves `listener` until the gate closes.
+pub async fn serve(gate: Arc<Gate>, listener: Arc<dyn Listener>, router: &'static Router) {
+    let rt = &gate.hs.rt;
+    let accept = async {
+        loop {
+            match (listener.accept().await, gate.connections.clone().try_acquire_owned()) {
+                (Ok(incoming), Ok(seat)) => rt.tasks.spawn(converse(gate.clone(), incoming, router, seat)),
+                (Ok(_), Err(_)) => drop(gate.hs.metrics.refused_connections.inc()),
+                (Err(error), _) => {
+                    tracing::warn!(%error, "can't accept a connection");
+                    rt.clock.sleep(ACCEPT_PAUSE).await;
+                }
             }
         }
-    }
+    };
+    let mut closing = gate.closing.subscribe();
+    select(pin!(accept), pin!(closing.changed())).await;
 }
 
-async fn converse(hs: Hs, Incoming { peer, stream }: Incoming, router: &'static Router) {
-    let Ok(Ok(stream)) = hs.rt.clock.timeout(HANDSHAKE_TIMEOUT, stream).await else { return };
-    let service = service_fn(|request| async { Ok::<_, Infallible>(router.answer(&hs, request).await) });
-    // hyper would read the real clock for the date.
-    if let Err(error) =
-        http1::Builder::new().auto_date_header(false).serve_connection(TokioIo::new(stream), service).await
-    {
+async fn converse(
+    gate: Arc<Gate>,
+    Incoming { peer, stream }: Incoming,
+    router: &'static Router,
+    _: OwnedSemaphorePermit,
+) {
+    let patience = gate.hs.config.limits.patience();
+    let Ok(Ok(stream)) = gate.hs.rt.clock.timeout(patience, stream).await else { return };
+    // Boxed, so that a connection that waits for a request holds no room for one.
+    let service =
+        service_fn(|request| Box::pin(async { Ok::<_, Infallible>(router.answer(&gate, peer.ip(), request).await) }));
+    let mut builder = http1::Builder::new();
+    // hyper would read the real clock for the date. Its timer is tokio's, which follows simulated time.
+    builder.auto_date_header(false).timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MAX_HEAD_BYTES);
+    if let Err(error) = builder.serve_connection(TokioIo::new(stream), service).await {
         tracing::debug!(%peer, %error, "a connection ended badly");
     }
 }

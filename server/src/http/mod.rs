@@ -1,6 +1,7 @@
 //! HTTP plumbing: connections, routing, authentication, and the one place where an error becomes a response.
 
 mod custom;
+mod gate;
 mod identity;
 mod listener;
 mod reply;
@@ -8,6 +9,7 @@ mod router;
 
 pub use self::{
     custom::{Custom, Json},
+    gate::Gate,
     identity::Scheme,
     listener::serve,
     reply::{Body, full, json},

@@ -1,12 +1,12 @@
 //! From a request to its handler.
 
-use std::panic::AssertUnwindSafe;
+use std::{net::IpAddr, panic::AssertUnwindSafe, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{Method, Request, Response, StatusCode};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::Incoming;
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
 use percent_encoding::percent_decode_str;
 use ruma::api::{
     IncomingRequest, IncomingRequestExt, OutgoingResponseExt, error::ErrorCode, path_builder::PathBuilder,
@@ -16,6 +16,7 @@ use weft_actors::{Error, Hs, Result};
 
 use super::{
     Body, full,
+    gate::{Gate, Payer, Ticket},
     identity::Scheme,
     reply::{allow_cross_origin, bad_json, failure, unparsable},
 };
@@ -30,13 +31,27 @@ pub struct Call {
 
 impl Call {
     pub async fn body(&mut self, limit: usize) -> Result<Bytes> {
-        match Limited::new(self.request.body_mut(), limit).collect().await {
-            Ok(body) => Ok(body.to_bytes()),
-            Err(error) if error.is::<LengthLimitError>() => {
-                Err(Error::too_large(format!("The body may have {limit} bytes.")))
-            }
-            Err(error) => Err(Error::bad_request(ErrorCode::Unknown, error)),
+        let too_large = || Error::too_large(format!("The body may have {limit} bytes."));
+        if self.request.body().is_end_stream() {
+            return Ok(Bytes::new());
         }
+        let (ticket, mut body) = (Ticket::of(&self.request)?.clone(), Vec::new());
+        let read = async {
+            while let Some(frame) = self.request.body_mut().frame().await {
+                let frame = frame.map_err(|error| Error::bad_request(ErrorCode::Unknown, error))?;
+                let data = frame.into_data().unwrap_or_default();
+                if body.len() + data.len() > limit {
+                    return Err(too_large());
+                }
+                ticket.hold_bytes(data.len())?;
+                body.extend_from_slice(&data);
+            }
+            Ok(())
+        };
+        let slow =
+            |_| Error::refuse(StatusCode::REQUEST_TIMEOUT, ErrorCode::Unknown, "The body took too long to arrive.");
+        self.hs.rt.clock.timeout(self.hs.config.limits.patience(), read).await.map_err(slow)??;
+        Ok(body.into())
     }
 
     pub async fn json<T: DeserializeOwned>(&mut self) -> Result<T> {
@@ -106,6 +121,7 @@ impl Router {
                     let Call { hs, request, mut args } = call;
                     let request = request.map(|_| &body[..]);
                     let identity = R::Authentication::identify(&hs, &request).await?;
+                    identity.pay(Ticket::of(&request)?)?;
                     args.resize(arity, String::new());
                     let args: Vec<&str> = args.iter().map(String::as_str).collect();
                     let request = R::try_from_http_request(request, &args).map_err(unparsable)?;
@@ -117,18 +133,38 @@ impl Router {
         self
     }
 
-    pub(super) async fn answer(&self, hs: &Hs, request: Request<Incoming>) -> Response<Body> {
-        let outcome = AssertUnwindSafe(self.dispatch(hs, request)).catch_unwind().await;
+    pub(super) async fn answer(
+        &'static self,
+        gate: &Arc<Gate>,
+        peer: IpAddr,
+        request: Request<Incoming>,
+    ) -> Response<Body> {
+        let (hs, started, mut route) = (&gate.hs, gate.hs.rt.clock.uptime(), ("", "none"));
+        let outcome = AssertUnwindSafe(self.dispatch(gate, peer, request, &mut route)).catch_unwind().await;
         let mut response =
             outcome.unwrap_or_else(|_| Err(Error::invariant("a handler panicked"))).unwrap_or_else(|error| {
                 hs.metrics.note(&error);
                 failure(error)
             });
         allow_cross_origin(&mut response);
+        // Only the route's pattern is logged: paths and queries can hold tokens.
+        let ((method, route), status) = (route, response.status().as_u16());
+        let took = hs.rt.clock.uptime().saturating_sub(started);
+        tracing::debug!(method, route, status, ?took, "answered");
+        let class = ["2xx", "3xx", "4xx", "5xx"][usize::from(status / 100).clamp(2, 5) - 2];
+        hs.metrics.count_request(method, route, class, took);
         response
     }
 
-    async fn dispatch(&self, hs: &Hs, request: Request<Incoming>) -> Result<Response<Body>> {
+    async fn dispatch(
+        &'static self,
+        gate: &Arc<Gate>,
+        peer: IpAddr,
+        mut request: Request<Incoming>,
+        route: &mut (&'static str, &'static str),
+    ) -> Result<Response<Body>> {
+        let ticket = gate.admit(peer, &request)?;
+        request.extensions_mut().insert(ticket.clone());
         let unrecognized = |status: StatusCode| Error::refuse(status, ErrorCode::Unrecognized, "Unrecognized request.");
         let method = match request.method() {
             &Method::OPTIONS => return Ok(Response::new(full(Bytes::new()))),
@@ -137,9 +173,10 @@ impl Router {
         };
         let found = self.paths.at(request.uri().path()).map_err(|_| unrecognized(StatusCode::NOT_FOUND))?;
         let handler = self.routes[*found.value].1.iter().find(|(known, _)| known == method);
-        let (_, handler) = handler.ok_or_else(|| unrecognized(StatusCode::METHOD_NOT_ALLOWED))?;
+        let (method, handler) = handler.ok_or_else(|| unrecognized(StatusCode::METHOD_NOT_ALLOWED))?;
+        *route = (method.as_str(), &self.routes[*found.value].0);
         let args = found.params.iter().map(|(_, arg)| percent_decode_str(arg).decode_utf8().map(String::from));
         let args = args.collect::<Result<_, _>>().map_err(Error::invalid_param)?;
-        handler(Call { hs: hs.clone(), request, args }).await
+        handler(Call { hs: gate.hs.clone(), request, args }).await
     }
 }

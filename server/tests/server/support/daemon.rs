@@ -51,6 +51,7 @@ pub struct Daemon {
     /// The plain listener, as `http://127.0.0.1:PORT`.
     pub url: String,
     pub folder: TempDir,
+    pub environment: Vec<(&'static str, String)>,
     child: Option<Child>,
 }
 
@@ -92,7 +93,7 @@ impl Daemon {
             [("weft.toml", &config.to_string()), ("ca.pem", &TLS.ca), ("cert.pem", &TLS.cert), ("key.pem", &TLS.key)];
         files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
         let name = config["server_name"].as_str().unwrap().to_owned();
-        Self { name, url: format!("http://127.0.0.1:{plain}"), folder, child: None }
+        Self { name, url: format!("http://127.0.0.1:{plain}"), folder, environment: Vec::new(), child: None }
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -102,7 +103,7 @@ impl Daemon {
     /// `weft SUBCOMMAND --config` this daemon's file.
     pub fn command(&self, subcommand: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_weft"));
-        command.args(subcommand.split(' ')).arg("--config").arg(self.path("weft.toml"));
+        command.args(subcommand.split(' ')).arg("--config").arg(self.path("weft.toml")).envs(self.environment.clone());
         command
     }
 
@@ -141,10 +142,15 @@ impl Daemon {
         }
     }
 
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.child.as_ref().unwrap().id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
     /// SIGTERM, which must end in a clean exit.
     pub fn stop(&mut self) {
+        self.signal("TERM");
         let mut child = self.child.take().unwrap();
-        assert!(Command::new("sh").args(["-c", &format!("kill {}", child.id())]).status().unwrap().success());
         let status = eventually("the daemon exits", || child.try_wait().unwrap(), Option::is_some);
         assert!(status.unwrap().success(), "{status:?}: {}", self.log());
     }

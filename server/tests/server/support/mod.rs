@@ -12,7 +12,7 @@ use std::{
 };
 
 pub use self::{
-    daemon::Daemon,
+    daemon::{Daemon, free_port},
     http::{Reply, encoded, request},
     peer::{Event, Peer},
     peer_room::strings,

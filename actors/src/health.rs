@@ -1,0 +1,53 @@
+//! What the server says of its own condition, and the check that a store is its own.
+
+use ruma::{OwnedServerName, UserId};
+
+use crate::{
+    Error, Homeserver, Result,
+    db::{Db, Global, Table, has_owners},
+};
+
+const NAME: Table<Global, (), OwnedServerName> = Table::new("server_name");
+
+/// Marks a new store with the server's name, and refuses one that bears another.
+pub(crate) async fn claim_store(db: &Db, name: &OwnedServerName) -> Result<()> {
+    match NAME.of(&Global).get(&db.reader(), ())? {
+        Some(stored) if stored != *name => Err(Error::invalid_param(format!(
+            "server_name is {name}, but this store belongs to {stored}. The name is part of every user ID and signed \
+             event, so it can't change: set it back, or choose a new data_dir"
+        ))),
+        Some(_) => Ok(()),
+        None => write_name(db, name).await,
+    }
+}
+
+async fn write_name(db: &Db, name: &OwnedServerName) -> Result<()> {
+    db.write(|txn| {
+        NAME.of(&Global).put(txn, (), name);
+        Ok(())
+    })
+    .await
+}
+
+impl Homeserver {
+    /// Whether there is no account, and the config gives no way to make one.
+    pub fn needs_first_account(&self) -> Result<bool> {
+        let registration = &self.config.registration;
+        Ok(!registration.open && registration.shared_secret.is_none() && !has_owners::<UserId>(&self.reader())?)
+    }
+
+    /// Fails while the store can't be written.
+    pub async fn check_health(&self) -> Result<()> {
+        // A load balancer that has stopped sending us work would otherwise never see the store recover.
+        if self.db.last_write_failed() { write_name(&self.db, &self.config.server_name).await } else { Ok(()) }
+    }
+
+    /// The Prometheus text form, with the gauges as they are now.
+    pub fn render_metrics(&self) -> String {
+        for (kind, (actors, turns)) in [("room", self.rooms.load()), ("user", self.users.load())] {
+            self.metrics.set_load(kind, actors, turns);
+        }
+        self.metrics.set_link_lags(self.links.lags(self.rt.clock.uptime()));
+        self.metrics.render()
+    }
+}

@@ -1,0 +1,83 @@
+//! Reading a config, with messages that name the line or the variable at fault.
+
+mod overrides;
+mod secrets;
+
+use std::path::Path;
+
+use serde::Deserialize;
+use toml::de::{DeTable, Deserializer};
+use weft_actors::{config::Config, federation::Signer};
+
+use self::overrides::Override;
+
+/// What `weft serve` runs on when it is given no file.
+pub const BUILT_IN: &str = "server_name = \"localhost\"";
+
+#[derive(Debug, thiserror::Error)]
+#[error("{place}: {message}")]
+pub struct ConfigError {
+    /// A line, or an environment variable.
+    pub place: String,
+    pub message: String,
+}
+
+/// What is wrong, and at which byte.
+struct Fault(usize, String);
+
+impl From<toml::de::Error> for Fault {
+    fn from(error: toml::de::Error) -> Self {
+        Self(error.span().map_or(0, |span| span.start), with_suggestion(error.message()))
+    }
+}
+
+/// Parses a config whose relative paths start at `folder`.
+pub fn parse(text: &str, folder: &Path) -> Result<Config, ConfigError> {
+    parse_with(text, folder, [])
+}
+
+/// As [`parse`], with the `WEFT__` variables of `environment` laid over the file.
+pub fn parse_with(
+    text: &str,
+    folder: &Path,
+    environment: impl IntoIterator<Item = (String, String)>,
+) -> Result<Config, ConfigError> {
+    let overrides = Override::all(environment, text.len() + 1);
+    read(text, folder, &overrides).map_err(|Fault(at, message)| {
+        let line = || format!("line {}", 1 + text.bytes().take(at).filter(|byte| *byte == b'\n').count());
+        let place = overrides.iter().rfind(|one| one.start <= at).map_or_else(line, |one| one.variable.clone());
+        ConfigError { place, message }
+    })
+}
+
+fn read(text: &str, folder: &Path, overrides: &[Override]) -> Result<Config, Fault> {
+    let mut table = DeTable::parse(text)?;
+    overrides.iter().try_for_each(|one| one.apply(table.get_mut()))?;
+    secrets::read_files(table.get_mut(), folder)?;
+    let key_at = table.get_ref().get("signing_key").map_or(0, |key| key.span().start);
+    let mut config = Config::deserialize(Deserializer::from(table))?;
+    if let Some(key) = &config.signing_key {
+        Signer::parse(config.server_name.clone(), key).map_err(|error| Fault(key_at, error.to_string()))?;
+    }
+    let tls = config
+        .listeners
+        .iter_mut()
+        .flat_map(|listener| &mut listener.tls)
+        .flat_map(|tls| [&mut tls.cert, &mut tls.key]);
+    for path in tls.chain(&mut config.federation.ca_file).chain([&mut config.data_dir]) {
+        *path = folder.join(&*path);
+    }
+    Ok(config)
+}
+
+/// Turns serde's "unknown field `a`, expected one of `b`, `c`" into a pointer to the nearest known key.
+fn with_suggestion(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    if message.starts_with("unknown field")
+        && let Some(unknown) = quoted.next()
+        && let Some(nearest) = quoted.min_by_key(|known| strsim::damerau_levenshtein(unknown, known))
+    {
+        return format!("unknown key `{unknown}`; the nearest known key is `{nearest}`");
+    }
+    message.to_owned()
+}

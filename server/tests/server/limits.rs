@@ -1,0 +1,107 @@
+//! Rate limits, and the limits on what the server takes on at once.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    time::Duration,
+};
+
+use serde_json::json;
+
+use crate::support::{Daemon, eventually, request};
+
+fn connect(daemon: &Daemon, text: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(&daemon.url["http://".len()..]).unwrap();
+    stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    stream.write_all(text.as_bytes()).unwrap();
+    stream
+}
+
+fn rest(mut stream: TcpStream) -> String {
+    let mut text = String::new();
+    stream.read_to_string(&mut text).unwrap();
+    text
+}
+
+#[test]
+fn a_user_past_their_rate_is_told_when_to_retry_and_others_go_on() {
+    let daemon = Daemon::with("rate_limits = { enabled = true, user = { per_minute = 1, burst = 2 } }");
+    let (alice, bob) = (daemon.register("alice"), daemon.register("bob"));
+    let room = alice.create_room(json!({}));
+    alice.say(&room, "one");
+    let limited = alice.send(&room, "m.room.message", json!({"msgtype": "m.text", "body": "two"}));
+    let seconds: u64 = limited.headers["retry-after"].to_str().unwrap().parse().unwrap();
+    assert_eq!(limited.refused(429, "M_LIMIT_EXCEEDED")["retry_after_ms"].as_u64().unwrap().div_ceil(1000), seconds);
+    assert!((1..=60).contains(&seconds));
+    alice.await_message(&room, "one");
+    bob.create_room(json!({}));
+}
+
+#[test]
+fn a_remote_server_past_its_rate_is_refused() {
+    let (one, two) =
+        (Daemon::with("rate_limits = { enabled = true, server = { per_minute = 1, burst = 1 } }"), Daemon::start());
+    let room = one.register("alice").create_room(json!({"preset": "public_chat"}));
+    let refusal =
+        two.register("bob").post(&format!("/join/{room}?via={}", one.name), json!({})).refused(502, "M_UNKNOWN");
+    assert!(refusal["error"].as_str().unwrap().contains("429 M_LIMIT_EXCEEDED"), "{refusal}");
+}
+
+#[test]
+fn only_a_trusted_proxy_can_say_whose_login_it_is() {
+    for (proxies, expected) in [("['127.0.0.0/8']", [403, 429, 429, 403]), ("[]", [403, 429, 429, 429])] {
+        let rate = "rate_limits = { enabled = true, anonymous = { per_minute = 1, burst = 1 } }";
+        let daemon = Daemon::with(&format!("trusted_proxies = {proxies}\n{rate}"));
+        let body =
+            json!({"type": "m.login.password", "identifier": {"type": "m.id.user", "user": "x"}, "password": "y"});
+        let statuses = ["192.0.2.1", "192.0.2.1", "192.0.2.9, 192.0.2.1", "192.0.2.2"].map(|hops| {
+            let url = format!("{}/_matrix/client/v3/login", daemon.url);
+            request("POST", &url, &[("x-forwarded-for", hops)], body.to_string().as_bytes()).unwrap().status
+        });
+        assert_eq!(statuses, expected, "{proxies}");
+    }
+}
+
+const UNFINISHED: &str = "POST /_matrix/client/v3/login HTTP/1.1\r\nHost: a\r\nContent-Length: 1048576\r\n\r\n{";
+
+#[test]
+fn a_slow_client_is_cut_off() {
+    let daemon = Daemon::with("limits.slow_client_seconds = 1");
+    let (in_head, in_body) = (connect(&daemon, "GET /health HT"), connect(&daemon, UNFINISHED));
+    assert_eq!(rest(in_head), "");
+    assert!(rest(in_body).starts_with("HTTP/1.1 408"));
+}
+
+#[test]
+fn past_a_limit_writes_are_shed_while_reads_go_on_and_it_recovers() {
+    for (limit, padding) in [("limits.writes = 1", 0), ("limits.bodies_mib = 1", (1 << 20) - 2)] {
+        let daemon = Daemon::with(limit);
+        let alice = daemon.register("alice");
+        let write = || alice.post("/createRoom", json!({})).status;
+        let hog = eventually(
+            "writes are shed",
+            || {
+                let hog = connect(&daemon, &(UNFINISHED.to_owned() + &" ".repeat(padding)));
+                std::thread::sleep(Duration::from_millis(200));
+                (hog, write())
+            },
+            |(_, status)| *status == 503,
+        );
+        alice.get("/account/whoami").ok();
+        drop(hog);
+        eventually("writes are taken again", write, |status| *status == 200);
+    }
+}
+
+#[test]
+fn a_connection_past_the_limit_is_closed_at_once() {
+    let daemon = Daemon::with("limits.connections = 2");
+    let seated = [connect(&daemon, ""), connect(&daemon, "")];
+    assert_eq!(rest(connect(&daemon, "")), "");
+    drop(seated);
+    eventually(
+        "there is room again",
+        || daemon.anonymous().try_call("GET", "/_matrix/client/versions", b"").is_ok(),
+        |answered| *answered,
+    );
+}
