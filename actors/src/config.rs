@@ -32,6 +32,7 @@ pub struct Config {
     pub well_known: WellKnown,
     #[serde(default)]
     pub rooms: Rooms,
+    pub turn: Option<crate::turn::Config>,
     #[serde(default)]
     pub presence: Presence,
     #[serde(default)]

@@ -45,6 +45,7 @@ pub struct Homeserver {
     pub(crate) feeds: Feeds,
     pub(crate) alarms: Alarms,
     pub(crate) claims: Claims,
+    pub(crate) walks: crate::directory::hierarchy::Walks,
     /// Held while a room is being joined over federation.
     pub(crate) joins: KeyedLock<OwnedRoomId>,
     /// Held while a server's transaction is being taken in.
@@ -71,6 +72,7 @@ impl Homeserver {
             feeds: Feeds::new(db.reader()),
             alarms: Alarms::default(),
             claims: Claims::default(),
+            walks: Default::default(),
             joins: KeyedLock::default(),
             transactions: KeyedLock::default(),
             nonces: Nonces::default(),

@@ -14,11 +14,15 @@ mod homeserver;
 pub mod link;
 pub mod membership;
 pub mod metrics;
+pub mod openid;
 pub mod outbound;
 pub mod profile;
+pub mod reports;
 pub mod room;
+pub mod search;
 mod shell;
 pub mod sync;
+pub mod turn;
 pub mod user;
 
 pub use error::{Error, PeerError, PeerFault, Refusal, Result};

@@ -3,6 +3,7 @@
 //! Only the user's actor writes it. A `room` of `None` means the global data.
 
 mod ignored;
+mod inherit;
 mod tags;
 
 use ruma::{OwnedRoomId, RoomId, UserId, api::error::ErrorCode, push::Ruleset};
@@ -11,6 +12,7 @@ use serde_json::{json, value::RawValue};
 
 pub use self::{
     ignored::{ignored_users, ignores},
+    inherit::inherit,
     tags::{set_tag, tags},
 };
 use crate::{

@@ -130,6 +130,19 @@ pub(crate) async fn release(hs: &Hs, alias: &RoomAliasId, room: &RoomId) -> Resu
     turn.await
 }
 
+/// Points all of this server's aliases for `old` at `new`.
+pub(crate) async fn transfer(hs: &Hs, old: &RoomId, new: &RoomId) -> Result<()> {
+    let (old, new) = (old.to_owned(), new.to_owned());
+    let turn = hs.desks.turn(DESK, move |txn, ()| {
+        for (name, ()) in ALIASES_OF.of(&old).all(txn)? {
+            let alias = ALIASES.of(&Global).require(txn, &name)?;
+            put(txn, &name, &Alias { room: new.clone(), ..alias });
+        }
+        ALIASES_OF.of(&old).clear(txn)
+    });
+    turn.await
+}
+
 /// Its creator may delete an alias, and so may a member who may set the room's canonical alias.
 pub async fn delete(hs: &Hs, user: &UserId, alias: &RoomAliasId) -> Result<()> {
     let Alias { room, creator } = ALIASES.of(&Global).get(&hs.reader(), alias)?.ok_or_else(|| unknown(alias))?;

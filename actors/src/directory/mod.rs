@@ -1,3 +1,6 @@
 //! Finding rooms: by alias, in the public list, and through spaces.
 
 pub mod alias;
+pub mod hierarchy;
+pub mod public;
+pub mod summary;

@@ -62,6 +62,7 @@ impl Room<'_> {
             self.save(event, &stored);
         }
         LOG.of(self.id).put(self.txn, pos, &event);
+        self.index(event, &stored)?;
         TIMES.of(self.id).put(self.txn, (stored.ts, pos), &event);
         Ok((event, stored))
     }
@@ -105,6 +106,7 @@ impl Room<'_> {
                 self.head.local = self.head.local.saturating_add_signed(joined);
                 self.restate(user, old, new)?;
             }
+            self.index_member(user, old, new)?;
             if joined != 0 {
                 self.count_member(user, joined, cause)?;
             }

@@ -1,5 +1,7 @@
 //! Creating a room: its first events are one batch, so a refused one leaves nothing behind.
 
+use std::collections::BTreeSet;
+
 use ruma::{
     OwnedRoomId, RoomAliasId, RoomVersionId, UserId,
     api::{
@@ -18,7 +20,12 @@ use super::{
     CANONICAL_ALIAS, CREATE, Draft, HISTORY_VISIBILITY, JOIN_RULES, MEMBER, Membership, POWER_LEVELS,
     tables::CREATE_EVENT, version,
 };
-use crate::{Error, Hs, Result, directory::alias, membership};
+use crate::{
+    Error, Hs, Result,
+    account_data::inherit,
+    directory::{alias, public},
+    membership,
+};
 
 #[derive(Deserialize)]
 struct InitialState {
@@ -32,16 +39,29 @@ struct InitialState {
 pub async fn create_room(hs: &Hs, creator: &UserId, request: Request) -> Result<OwnedRoomId> {
     let version = request.room_version.clone().unwrap_or(version::DEFAULT);
     let rules = version::rules(&version)?;
+    if !request.invite_3pid.is_empty() {
+        return Err(Error::forbidden("This server uses no identity server, so it invites by user ID only."));
+    }
+    if request.invite.iter().any(|invitee| invitee == creator) {
+        return Err(Error::invalid_param("A room's creator can't be invited to it."));
+    }
     let create = create_content(creator, &request, &version, &rules)?;
     let name = request.room_alias_name.as_deref().filter(|name| !name.is_empty());
     let alias = name.map(|name| alias::named(hs, name)).transpose()?;
     let drafts = first_events(hs, creator, &request, alias.as_deref(), &rules)?;
     let room = found(hs, Draft::new(creator, CREATE, Some(""), create)?, version, alias.as_deref(), drafts).await?;
-    for invitee in &request.invite {
-        let extra = if request.is_direct { json!({"is_direct": true}) } else { json!({}) };
-        membership::invite(hs, &room, membership::draft(hs, creator, invitee, Membership::Invite, extra)?).await?;
+    if request.visibility == Visibility::Public {
+        public::record(hs, &room, true).await?;
     }
-    Ok(room)
+    inherit(hs, creator, &room).await?;
+    // One server that is down does not keep the others' users from being invited.
+    let mut outcome = Ok(());
+    for invitee in request.invite.iter().collect::<BTreeSet<_>>() {
+        let extra = if request.is_direct { json!({"is_direct": true}) } else { json!({}) };
+        let invite = membership::draft(hs, creator, invitee, Membership::Invite, extra)?;
+        outcome = outcome.and(membership::invite(hs, &room, invite).await.map(drop));
+    }
+    outcome.map(|()| room)
 }
 
 /// Makes a room of a create event and the events that follow it.
@@ -71,7 +91,7 @@ pub(crate) async fn found(
                 return Ok(false);
             }
             room.admit(&pdu, None).map_err(Error::bad_json)?;
-            drafts.into_iter().try_for_each(|draft| room.send(draft, None).map(drop))?;
+            drafts.into_iter().try_for_each(|draft| room.send(draft, None).map(drop)).map_err(invalid_state)?;
             Ok(true)
         });
         let founded = founded.await;
@@ -83,6 +103,15 @@ pub(crate) async fn found(
         }
     }
     Err(Error::invariant("the clock ran out"))
+}
+
+fn invalid_state(error: Error) -> Error {
+    match error {
+        Error::Refused(refusal) if refusal.code == ErrorCode::Forbidden => {
+            Error::bad_request(ErrorCode::InvalidRoomState, refusal.message)
+        }
+        error => error,
+    }
 }
 
 fn object(json: &serde_json::value::RawValue) -> Result<Map<String, Value>> {

@@ -40,6 +40,17 @@ impl RoomData<'_> {
         self.lookup(state, kind, key)?.map(|entry| self.event(entry.event)).transpose()
     }
 
+    /// A field of the state event of type `kind` with an empty key, if it is there and is a `T`.
+    pub fn state_field<T: serde::de::DeserializeOwned>(
+        &self,
+        state: StateId,
+        kind: &str,
+        name: &str,
+    ) -> Result<Option<T>> {
+        let Some(event) = self.state_event(state, kind, "")? else { return Ok(None) };
+        Ok(super::pdu::field(event.content()?, name))
+    }
+
     /// The servers with a joined member, ours included.
     pub fn servers(&self) -> Result<Vec<OwnedServerName>> {
         Roster(self.read).servers(self.id)

@@ -99,6 +99,8 @@ pub(super) struct StoredEvent {
     pub redacted_by: Option<EventNo>,
     /// A redaction that is not known to be valid, which clients must not see.
     pub withheld: bool,
+    /// Whether some event may have to be bundled with this one.
+    pub has_children: bool,
     /// The local device that sent it, and its transaction ID.
     pub txn: Option<(OwnedDeviceId, String)>,
 }
@@ -120,6 +122,7 @@ impl StoredEvent {
             replaces: None,
             redacted_by: None,
             withheld: false,
+            has_children: false,
             txn: None,
         }
     }

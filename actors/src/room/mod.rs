@@ -15,6 +15,7 @@ mod event;
 mod forget;
 mod gap;
 mod hole;
+mod index;
 mod merge;
 mod offline;
 mod pdu;
@@ -26,6 +27,7 @@ mod send;
 mod standing;
 mod state;
 mod tables;
+mod upgrade;
 pub mod version;
 mod view;
 
@@ -44,6 +46,14 @@ pub use self::{
     send::{Sending, send_event},
     standing::{Standing, standing, standings},
     view::{Ask, Dated, Page, RoomView, ServerView, Shown, Timeline, Viewer, check_acl, filter, show},
+};
+pub(crate) use self::{
+    upgrade::predecessor,
+    view::{Asker, Hit, Lookup, Outline, SPACE_CHILD},
+};
+pub use self::{
+    upgrade::upgrade,
+    view::{RECURSION_DEPTH, RelationQuery, find_people},
 };
 
 pub const CANONICAL_ALIAS: &str = "m.room.canonical_alias";

@@ -14,7 +14,7 @@ pub struct Power {
 }
 
 /// Rooms before version 10 may spell a level as a string.
-fn level(value: &Value) -> Option<i64> {
+pub(super) fn level(value: &Value) -> Option<i64> {
     value.as_i64().or_else(|| value.as_str()?.trim().parse().ok())
 }
 

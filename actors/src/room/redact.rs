@@ -41,6 +41,7 @@ impl Room<'_> {
         // As in Synapse, the create event can't be redacted: before version 11 that would strip the room's version.
         let valid = target.kind != CREATE && (same_server || self.may_redact_any(redaction)?);
         if valid && target.redacted_by.is_none() {
+            self.unindex(target)?;
             target.rewrite(&target.pdu(&self.rules)?.redacted(&self.rules)?);
             target.redacted_by = Some(event);
             if target.state_key.is_some() {

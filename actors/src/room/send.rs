@@ -2,7 +2,7 @@
 
 use ruma::{OwnedDeviceId, OwnedEventId, RoomId};
 
-use super::{CREATE, Draft, REDACTION, Room, tables::SENT};
+use super::{CREATE, Draft, POWER_LEVELS, REDACTION, Room, tables::SENT};
 use crate::{Error, Hs, Result};
 
 /// What makes a client's request the same as an earlier one.
@@ -36,7 +36,11 @@ impl Room<'_> {
         if draft.kind == REDACTION && draft.state_key.is_none() {
             self.aim_redaction(&mut draft)?;
         }
+        if draft.kind == POWER_LEVELS {
+            self.check_creators_are_unranked(&draft)?;
+        }
         let pdu = self.build(draft)?;
+        self.check_relation(&pdu)?;
         if let Some(key) = &pdu.state_key
             && let Some(current) = self.current(&pdu.kind, key)?
             && (&current.sender, current.content.get()) == (&pdu.sender, pdu.content.get())
@@ -50,6 +54,18 @@ impl Room<'_> {
             SENT.of(self.id).put(self.txn, key, &event);
         }
         Ok(pdu.id)
+    }
+
+    /// The room's rules forbid this too, but it is a mistake in the content and not a lack of power.
+    fn check_creators_are_unranked(&self, draft: &Draft) -> Result<()> {
+        let (power, users) = (self.power()?, draft.content.get("users").and_then(|users| users.as_object()));
+        let ranked = power.creators.iter().find(|id| users.is_some_and(|users| users.contains_key(id.as_str())));
+        match ranked.filter(|_| self.rules.authorization.explicitly_privilege_room_creators) {
+            Some(creator) if self.membership(&draft.sender)? == Some(super::Membership::Join) => {
+                Err(Error::bad_json(format!("{creator} created the room, and so can't be given a power level.")))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Servers trust each other's redactions of their own users' events, so the check on the user is ours to make.

@@ -19,6 +19,7 @@ use ruma::{
 use serde_json::json;
 use weft_actors::{
     Error, Hs, Result,
+    account_data::inherit,
     directory::alias::{self, Address},
     membership::{self, Moderation},
     room::{Membership, Viewer},
@@ -34,12 +35,14 @@ async fn join(hs: Hs, viewer: Viewer, request: join::Request) -> Result<join::Re
     let Address { room, servers } = alias::locate(&hs, request.room_id_or_alias, request.via).await?;
     claim(&hs, &viewer, &room, request.third_party_signed).await?;
     membership::join(&hs, &viewer.user, &room, servers, json!({"reason": request.reason})).await?;
+    inherit(&hs, &viewer.user, &room).await?;
     Ok(join::Response::new(room))
 }
 
 async fn join_by_id(hs: Hs, viewer: Viewer, request: join_by_id::Request) -> Result<join_by_id::Response> {
     claim(&hs, &viewer, &request.room_id, request.third_party_signed).await?;
     membership::join(&hs, &viewer.user, &request.room_id, Vec::new(), json!({"reason": request.reason})).await?;
+    inherit(&hs, &viewer.user, &request.room_id).await?;
     Ok(join_by_id::Response::new(request.room_id))
 }
 

@@ -1,6 +1,8 @@
 //! The client-server API.
 
 mod account_data;
+mod context;
+mod credentials;
 mod directory;
 mod discovery;
 mod ephemeral;
@@ -8,9 +10,13 @@ mod history;
 mod membership;
 mod profile;
 mod register;
+mod relations;
+mod reports;
 mod room;
+mod search;
 mod send;
 mod session;
+mod spaces;
 mod sync;
 mod untyped;
 
@@ -25,6 +31,12 @@ pub fn routes(router: &mut Router) {
     membership::routes(router);
     profile::routes(router);
     register::routes(router);
+    context::routes(router);
+    credentials::routes(router);
+    relations::routes(router);
+    reports::routes(router);
+    search::routes(router);
+    spaces::routes(router);
     room::routes(router);
     send::routes(router);
     session::routes(router);

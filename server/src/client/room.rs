@@ -1,10 +1,8 @@
 //! Reading a room.
 
-use http::{Method, Response};
 use ruma::{
-    RoomId,
     api::{
-        Direction, Metadata,
+        Direction,
         client::{
             membership::{
                 forget_room::v3 as forget, get_member_events::v3 as members, joined_members::v3 as joined_members,
@@ -17,7 +15,6 @@ use ruma::{
                 get_state_events::v3 as state,
             },
         },
-        path_builder::PathBuilder,
     },
     events::room::member::MembershipState,
     serde::Raw,
@@ -28,28 +25,19 @@ use weft_actors::{
     room::{self, Membership, RoomView, Viewer},
 };
 
-use super::untyped::caller;
-use crate::http::{self as reply, Body, Call, Router};
+use super::untyped::{Json, Loose, Messages};
+use crate::http::Router;
 
 pub fn routes(router: &mut Router) {
     router.add(event).add(messages).add(state).add(state_event).add(members);
-    router.add(joined_rooms).add(forget);
-    // ruma's type leaves out a missing name or avatar, which clients expect as null.
-    for path in joined_members::Request::PATH_BUILDER.all_paths() {
-        router.raw(Method::GET, path, joined_members);
-    }
+    router.add(joined_members).add(joined_rooms).add(forget);
 }
 
 async fn event(hs: Hs, viewer: Viewer, request: event::Request) -> Result<event::Response> {
-    // An outsider learns nothing from the answer, not even that the room exists.
-    let view = RoomView::open(&hs, &viewer, &request.room_id).map_err(|error| match error {
-        Error::Refused(_) => Error::not_found("There is no such event, or you may not see it."),
-        error => error,
-    })?;
-    view.event(&request.event_id).map(event::Response::new)
+    RoomView::open_for_event(&hs, &viewer, &request.room_id)?.event(&request.event_id).map(event::Response::new)
 }
 
-async fn messages(hs: Hs, viewer: Viewer, request: messages::Request) -> Result<messages::Response> {
+async fn messages(hs: Hs, viewer: Viewer, Messages(request): Messages) -> Result<messages::Response> {
     let direction = if request.dir == Direction::Forward { db::Direction::Forward } else { db::Direction::Backward };
     let limit = usize::try_from(request.limit).unwrap_or(usize::MAX);
     weft_actors::federation::fill_page(&hs, &viewer, &request.room_id, request.from.as_deref(), direction, limit)
@@ -89,10 +77,9 @@ async fn members(hs: Hs, viewer: Viewer, request: members::Request) -> Result<me
     RoomView::open(&hs, &viewer, &request.room_id)?.members(request.at.as_deref(), wanted).map(members::Response::new)
 }
 
-async fn joined_members(mut call: Call) -> Result<Response<Body>> {
-    let viewer = caller(&mut call).await?;
-    let room = RoomId::parse(&call.args[0]).map_err(Error::invalid_param)?;
-    Ok(reply::json(&json!({"joined": RoomView::open(&call.hs, &viewer, &room)?.joined_members()?})))
+/// ruma's response leaves out a missing name or avatar, which clients expect as null.
+async fn joined_members(hs: Hs, viewer: Viewer, Loose(request, _): Loose<joined_members::Request>) -> Result<Json> {
+    Json::of(json!({"joined": RoomView::open(&hs, &viewer, &request.room_id)?.joined_members()?}))
 }
 
 async fn joined_rooms(hs: Hs, viewer: Viewer, _: joined_rooms::Request) -> Result<joined_rooms::Response> {

@@ -1,7 +1,9 @@
 //! Making rooms and events.
 
 use ruma::api::client::{
-    message::send_message_event::v3 as message, redact::redact_event::v3 as redact, room::create_room::v3 as create,
+    message::send_message_event::v3 as message,
+    redact::redact_event::v3 as redact,
+    room::{create_room::v3 as create, upgrade_room::v3 as upgrade},
     state::send_state_event::v3 as state,
 };
 use serde_json::json;
@@ -15,7 +17,7 @@ use weft_actors::{
 use crate::http::Router;
 
 pub fn routes(router: &mut Router) {
-    router.add(create).add(message).add(state).add(redact);
+    router.add(create).add(message).add(state).add(redact).add(upgrade);
 }
 
 async fn create(hs: Hs, viewer: Viewer, request: create::Request) -> Result<create::Response> {
@@ -41,4 +43,9 @@ async fn redact(hs: Hs, viewer: Viewer, request: redact::Request) -> Result<reda
         Sending { device: viewer.device, scope: format!("redact/{}", request.event_id), txn_id: request.txn_id.into() };
     let draft = Draft { redacts: Some(request.event_id), ..Draft::new(&viewer.user, REDACTION, None, content)? };
     room::send_event(&hs, &request.room_id, draft, Some(sending)).await.map(redact::Response::new)
+}
+
+async fn upgrade(hs: Hs, viewer: Viewer, request: upgrade::Request) -> Result<upgrade::Response> {
+    let new = room::upgrade(&hs, &viewer.user, request.room_id, request.new_version, request.additional_creators);
+    new.await.map(upgrade::Response::new)
 }

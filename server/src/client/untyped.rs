@@ -1,8 +1,15 @@
 //! For the endpoints whose ruma types can't carry what clients send or expect.
 
-use http::Request;
-use ruma::api::auth_scheme::AccessToken;
-use weft_actors::{Result, room::Viewer};
+use http::{Request, Response};
+use ruma::api::{
+    IncomingRequest, Metadata, OutgoingBodyJson, OutgoingResponse,
+    auth_scheme::AccessToken,
+    client::message::get_message_events::v3 as messages,
+    error::{DeserializationError, IntoHttpError},
+};
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
+use weft_actors::{Error, Result, room::Viewer};
 
 use crate::http::{Call, Scheme};
 
@@ -13,4 +20,68 @@ pub(super) async fn caller(call: &mut Call) -> Result<Viewer> {
     *head.uri_mut() = call.request.uri().clone();
     *head.headers_mut() = call.request.headers().clone();
     AccessToken::identify(&call.hs, &head).await
+}
+
+/// Makes `$type` a request to the same endpoint as `$like`.
+macro_rules! same_endpoint {
+    ([$($generics:tt)*] $type:ty, $like:ty) => {
+        impl<$($generics)*> Metadata for $type {
+            const METHOD: http::Method = <$like>::METHOD;
+            const RATE_LIMITED: bool = <$like>::RATE_LIMITED;
+            type Authentication = <$like as Metadata>::Authentication;
+            type PathBuilder = <$like as Metadata>::PathBuilder;
+            const PATH_BUILDER: Self::PathBuilder = <$like>::PATH_BUILDER;
+        }
+    };
+}
+
+/// ruma's request and the body that it came from. The answer may have any shape.
+pub(super) struct Loose<R>(pub R, pub Vec<u8>);
+same_endpoint!([R: Metadata] Loose<R>, R);
+
+impl<R: IncomingRequest> IncomingRequest for Loose<R> {
+    type EndpointError = R::EndpointError;
+    type OutgoingResponse = Json;
+
+    fn try_from_http_request_inner(request: Request<&[u8]>, args: &[&str]) -> Result<Self, DeserializationError> {
+        let body = request.body().to_vec();
+        Ok(Self(R::try_from_http_request_inner(request, args)?, body))
+    }
+}
+
+#[derive(Serialize, OutgoingBodyJson)]
+#[serde(transparent)]
+pub(super) struct Json(Box<RawValue>);
+
+impl Json {
+    pub fn of(value: impl Serialize) -> Result<Self> {
+        to_raw_value(&value).map(Self).map_err(Error::invariant)
+    }
+}
+
+impl OutgoingResponse for Json {
+    type Body = Self;
+
+    fn try_into_http_response_inner(self) -> Result<Response<Self>, IntoHttpError> {
+        Ok(Response::new(self))
+    }
+}
+
+/// A request for `/messages`, which goes backwards if it has no `dir`, as in Synapse.
+pub(super) struct Messages(pub messages::Request);
+same_endpoint!([] Messages, messages::Request);
+
+impl IncomingRequest for Messages {
+    type EndpointError = <messages::Request as IncomingRequest>::EndpointError;
+    type OutgoingResponse = messages::Response;
+
+    fn try_from_http_request_inner(mut request: Request<&[u8]>, args: &[&str]) -> Result<Self, DeserializationError> {
+        let query = request.uri().query().unwrap_or_default();
+        if !query.split('&').any(|pair| pair.starts_with("dir="))
+            && let Ok(uri) = format!("/?dir=b&{query}").parse()
+        {
+            *request.uri_mut() = uri;
+        }
+        messages::Request::try_from_http_request_inner(request, args).map(Self)
+    }
 }

@@ -2,14 +2,19 @@
 
 use ruma::{
     OwnedServerName,
-    api::federation::query::{get_profile_information::v1 as profile, get_room_information::v1 as alias},
+    api::federation::{
+        directory::{get_public_rooms::v1 as public_rooms, get_public_rooms_filtered::v1 as search_rooms},
+        openid::get_openid_userinfo::v1 as userinfo,
+        query::{get_profile_information::v1 as profile, get_room_information::v1 as alias},
+        space::get_hierarchy::v1 as hierarchy,
+    },
 };
-use weft_actors::{Hs, Result, directory};
+use weft_actors::{Hs, Result, directory, openid};
 
 use crate::http::Router;
 
 pub fn routes(router: &mut Router) {
-    router.add(alias).add(profile);
+    router.add(alias).add(profile).add(public_rooms).add(search_rooms).add(hierarchy).add(userinfo);
 }
 
 async fn alias(hs: Hs, _: OwnedServerName, request: alias::Request) -> Result<alias::Response> {
@@ -20,4 +25,25 @@ async fn alias(hs: Hs, _: OwnedServerName, request: alias::Request) -> Result<al
 async fn profile(hs: Hs, _: OwnedServerName, request: profile::Request) -> Result<profile::Response> {
     let field = request.field.as_ref().map(|field| field.as_str());
     Ok(weft_actors::profile::local(&hs, &request.user_id, field)?.into_iter().collect())
+}
+
+async fn public_rooms(hs: Hs, _: OwnedServerName, request: public_rooms::Request) -> Result<public_rooms::Response> {
+    let mut ask = search_rooms::Request::new();
+    (ask.limit, ask.since, ask.room_network) = (request.limit, request.since, request.room_network);
+    let (page, mut response) = (directory::public::list_local(&hs, &ask)?, public_rooms::Response::new());
+    (response.chunk, response.total_room_count_estimate) = (page.chunk, page.total_room_count_estimate);
+    (response.prev_batch, response.next_batch) = (page.prev_batch, page.next_batch);
+    Ok(response)
+}
+
+async fn search_rooms(hs: Hs, _: OwnedServerName, request: search_rooms::Request) -> Result<search_rooms::Response> {
+    directory::public::list_local(&hs, &request)
+}
+
+async fn hierarchy(hs: Hs, origin: OwnedServerName, request: hierarchy::Request) -> Result<hierarchy::Response> {
+    directory::summary::for_server(&hs, &origin, &request.room_id, request.suggested_only)
+}
+
+async fn userinfo(hs: Hs, (): (), request: userinfo::Request) -> Result<userinfo::Response> {
+    openid::holder(&hs, &request.access_token).map(userinfo::Response::new)
 }

@@ -1,11 +1,17 @@
 //! The gate for reads. A view is made for one viewer, and hands out only what that viewer may see.
 
 mod acl;
+mod bundle;
+mod context;
 pub mod filter;
 mod heroes;
 pub(super) mod hole;
+mod outline;
+mod people;
 mod recent;
+mod relations;
 mod render;
+mod search;
 mod server;
 mod state;
 mod timeline;
@@ -16,9 +22,15 @@ use ruma::{OwnedDeviceId, OwnedRoomId, OwnedUserId, RoomId};
 pub use self::{
     acl::check_acl,
     hole::Dated,
+    people::find_people,
     recent::{Ask, Shown, Timeline, show},
+    relations::{RECURSION_DEPTH, RelationQuery},
     server::ServerView,
     timeline::Page,
+};
+pub(crate) use self::{
+    outline::{Asker, Lookup, Outline, SPACE_CHILD},
+    search::Hit,
 };
 use super::{
     Mark, Membership, Standing,
@@ -43,6 +55,16 @@ impl Viewer {
     pub fn joined_rooms(&self, hs: &Homeserver) -> Result<Vec<OwnedRoomId>> {
         super::Roster(&hs.reader()).rooms_of(&self.user)
     }
+
+    pub fn rooms_shared_with(&self, hs: &Homeserver, other: &ruma::UserId) -> Result<Vec<OwnedRoomId>> {
+        let (reader, mut shared) = (hs.reader(), Vec::new());
+        for room in super::Roster(&reader).rooms_of(&self.user)? {
+            if super::Roster(&reader).is_joined(&room, other)? {
+                shared.push(room);
+            }
+        }
+        Ok(shared)
+    }
 }
 
 /// A room as one user may see it at one position.
@@ -64,6 +86,12 @@ impl<'a> RoomView<'a> {
         let standing = standing(&reader, &viewer.user, room)?.map(|Stamped { value, .. }| value);
         Self::at(hs, reader, viewer, room, standing.as_ref())?
             .ok_or_else(|| Error::forbidden("You are not in this room."))
+    }
+
+    /// As [`Self::open`], but an outsider hears what they would of an event that does not exist.
+    pub fn open_for_event(hs: &'a Homeserver, viewer: &'a Viewer, room: &RoomId) -> Result<Self> {
+        Self::open(hs, viewer, room)
+            .map_err(|error| if let Error::Refused(_) = error { render::unseen() } else { error })
     }
 
     /// `None` if the viewer, whose standing in `reader` is `standing`, may see nothing of the room.
@@ -94,12 +122,23 @@ impl<'a> RoomView<'a> {
 
     /// Refuses a viewer who has left, unless the room is world-readable.
     pub fn require_present(&self) -> Result<()> {
-        let (data, now) = (self.data(), self.head.mark.state);
-        let joined = data.membership(now, self.viewer.user.as_str())? == Some(Membership::Join);
-        if joined || data.visibility(now)? == Visibility::WorldReadable {
+        let joined = self.own_membership()? == Some(Membership::Join);
+        if joined || self.data().visibility(self.head.mark.state)? == Visibility::WorldReadable {
             return Ok(());
         }
         Err(Error::forbidden("You are not in this room."))
+    }
+
+    pub fn room_id(&self) -> &RoomId {
+        &self.id
+    }
+
+    pub fn own_membership(&self) -> Result<Option<Membership>> {
+        self.data().membership(self.head.mark.state, self.viewer.user.as_str())
+    }
+
+    pub fn account_data(&self) -> Result<Vec<crate::account_data::Item>> {
+        crate::account_data::changed(&self.reader, &self.viewer.user, Some(&self.id), None)
     }
 
     pub fn reach(&self) -> Mark {

@@ -4,11 +4,16 @@ use ruma::{EventId, RoomId, UserId, serde::Raw};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{RoomView, Viewer, visibility::Lens};
+use super::{RoomView, Viewer, bundle::Bundle, visibility::Lens};
 use crate::{
     Error, Homeserver, Result,
     db::Reader,
-    room::{Membership, Standing, data::RoomData, event::StoredEvent, standing::Cause},
+    room::{
+        LogPos, Membership, Standing,
+        data::RoomData,
+        event::{Fate, StoredEvent},
+        standing::Cause,
+    },
 };
 
 #[derive(Serialize)]
@@ -43,6 +48,8 @@ struct Unsigned<'a> {
     prev_sender: Option<&'a UserId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     redacted_because: Option<Box<ClientEvent<'a>>>,
+    #[serde(rename = "m.relations", skip_serializing_if = "Option::is_none")]
+    relations: Option<Bundle>,
 }
 
 /// Whether an event names its room. Those in a sync response do not.
@@ -54,6 +61,8 @@ pub(super) enum Form {
 
 pub(super) struct Renderer<'a> {
     data: RoomData<'a>,
+    /// What aggregations are read through.
+    view: Option<&'a RoomView<'a>>,
     viewer: &'a Viewer,
     form: Form,
     now_ms: u64,
@@ -86,6 +95,9 @@ impl Renderer<'_> {
         let redaction = event.redacted_by.map(|redaction| self.data.event(redaction)).transpose()?;
         let mut rendered = self.bare(event)?;
         rendered.unsigned.membership = membership;
+        if let Some(view) = self.view {
+            rendered.unsigned.relations = view.bundle(event, self.form)?;
+        }
         if let Some(replaced) = &replaced {
             rendered.unsigned.replaces_state = Some(&replaced.id);
             rendered.unsigned.prev_content = Some(replaced.content()?);
@@ -100,24 +112,35 @@ impl Renderer<'_> {
 
 impl RoomView<'_> {
     pub(super) fn renderer(&self, form: Form) -> Renderer<'_> {
-        Renderer { data: self.data(), viewer: self.viewer, form, now_ms: self.hs.now_ms() }
+        Renderer { data: self.data(), view: Some(self), viewer: self.viewer, form, now_ms: self.hs.now_ms() }
+    }
+
+    /// An event that the viewer may see, with its place and their membership just after it.
+    pub(super) fn visible(&self, id: &EventId) -> Result<(LogPos, StoredEvent, Membership)> {
+        if let Some((_, event)) = self.data().find(id)?
+            && let Fate::Logged(pos) = event.fate
+            && let Some(access) = self.sight(&mut Lens::default(), &event)?
+        {
+            return Ok((pos, event, access.membership.unwrap_or(Membership::Leave)));
+        }
+        Err(unseen())
     }
 
     pub fn event<T>(&self, id: &EventId) -> Result<Raw<T>> {
-        if let Some((_, event)) = self.data().find(id)?
-            && let Some(access) = self.sight(&mut Lens::default(), &event)?
-        {
-            return self.renderer(Form::Full).render(&event, access.membership.or(Some(Membership::Leave)));
-        }
-        Err(Error::not_found("There is no such event, or you may not see it."))
+        let (_, event, membership) = self.visible(id)?;
+        self.renderer(Form::Full).render(&event, Some(membership))
     }
+}
+
+pub(super) fn unseen() -> Error {
+    Error::not_found("There is no such event, or you may not see it.")
 }
 
 impl Standing {
     /// The viewer's own membership event, which they may always see, in the form of a sync response.
     pub(crate) fn event<T>(&self, hs: &Homeserver, reader: &Reader, viewer: &Viewer, room: &RoomId) -> Result<Raw<T>> {
         let data = RoomData { read: reader, env: &hs.env, id: room };
-        let renderer = Renderer { data, viewer, form: Form::Sync, now_ms: hs.now_ms() };
+        let renderer = Renderer { data, view: None, viewer, form: Form::Sync, now_ms: hs.now_ms() };
         match &self.cause {
             Cause::Inside(event) => renderer.render(&data.event(*event)?, Some(self.membership)),
             Cause::Outside(event) => renderer.render(event, Some(self.membership)),

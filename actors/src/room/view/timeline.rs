@@ -15,11 +15,11 @@ use ruma::{
 use super::{
     RoomView, Shown, Viewer,
     filter::{covers, passes},
-    render::Form,
+    render::{Form, unseen},
     visibility::Lens,
 };
 use crate::{
-    Error, Homeserver, Result,
+    Homeserver, Result,
     account_data::ignored_users,
     db::{Direction, Global, Position, Seq},
     room::{
@@ -151,9 +151,7 @@ impl RoomView<'_> {
 
     /// An event of whichever room has it.
     pub fn event_anywhere(hs: &Homeserver, viewer: &Viewer, id: &EventId) -> Result<Shown> {
-        let hidden = || Error::not_found("There is no such event, or you may not see it.");
-        let room = ROOM_OF.of(&Global).get(&hs.reader(), id)?.ok_or_else(hidden)?;
-        let view = RoomView::open(hs, viewer, &room);
-        view.map_err(|error| if matches!(error, Error::Refused(_)) { hidden() } else { error })?.event(id)
+        let room = ROOM_OF.of(&Global).get(&hs.reader(), id)?.ok_or_else(unseen)?;
+        RoomView::open_for_event(hs, viewer, &room)?.event(id)
     }
 }

@@ -1,0 +1,119 @@
+//! The published room directory.
+
+use std::cmp::Reverse;
+
+use ruma::{
+    OwnedRoomId, RoomId, ServerName, UInt, UserId,
+    api::federation::directory::{get_public_rooms, get_public_rooms_filtered::v1 as listing},
+    directory::{Filter, RoomNetwork},
+    room::RoomSummary,
+};
+
+use super::alias::may_advertise;
+use crate::{
+    Error, Hs, Result,
+    db::{Global, Table},
+    federation::request,
+    room::{Asker, Lookup, Outline, ServerView},
+    search::text::fold,
+};
+
+/// Each room's actor writes its own row.
+const PUBLISHED: Table<Global, OwnedRoomId, ()> = Table::new("published");
+
+const MAX_PAGE: usize = 500;
+
+fn require_known(hs: &Hs, room: &RoomId) -> Result<()> {
+    ServerView::own(hs, room)?.map(drop).ok_or_else(|| Error::not_found("There is no such room."))
+}
+
+pub fn is_published(hs: &Hs, room: &RoomId) -> Result<bool> {
+    require_known(hs, room)?;
+    Ok(PUBLISHED.of(&Global).get(&hs.reader(), room)?.is_some())
+}
+
+pub async fn set_published(hs: &Hs, user: &UserId, room: &RoomId, published: bool) -> Result<()> {
+    require_known(hs, room)?;
+    if !may_advertise(hs, user, room).await? {
+        return Err(Error::forbidden(
+            "Only a member who may set the room's canonical alias may publish or withdraw it.",
+        ));
+    }
+    record(hs, room, published).await
+}
+
+pub(crate) async fn record(hs: &Hs, room: &RoomId, published: bool) -> Result<()> {
+    let turn = hs.room(room, move |room| {
+        let rows = PUBLISHED.of(&Global);
+        if published {
+            rows.put(room.txn, room.id, &())
+        } else {
+            rows.delete(room.txn, room.id)
+        }
+        Ok(())
+    });
+    turn.await
+}
+
+fn matches(filter: &Filter, summary: &RoomSummary) -> bool {
+    let kind = summary.room_type.as_ref().map(|kind| kind.as_str());
+    let alias = summary.canonical_alias.as_ref().map(|alias| alias.as_str());
+    let mut texts = [summary.name.as_deref(), summary.topic.as_deref(), alias].into_iter().flatten();
+    let term = filter.generic_search_term.as_deref().map(str::trim).filter(|term| !term.is_empty()).map(fold);
+    (filter.room_types.is_empty() || filter.room_types.iter().any(|wanted| wanted.as_str() == kind))
+        && term.is_none_or(|term| texts.any(|text| fold(text).contains(&term)))
+}
+
+/// A page of this server's directory, largest room first. A room that outsiders may not see is left out.
+pub fn list_local(hs: &Hs, ask: &listing::Request) -> Result<listing::Response> {
+    let mut page = listing::Response::new();
+    if matches!(ask.room_network, RoomNetwork::ThirdParty(_)) {
+        return Ok(page);
+    }
+    let (reader, mut rooms) = (hs.reader(), Vec::new());
+    for (room, ()) in PUBLISHED.of(&Global).all(&reader)? {
+        rooms.extend(Outline::size(hs, &reader, &room)?.map(|size| (Reverse(size), room)));
+    }
+    rooms.sort();
+    page.total_room_count_estimate = UInt::try_from(rooms.len()).ok();
+
+    // A token is a direction, and a boundary between two rooms of the list.
+    let since = ask.since.as_deref().filter(|since| !since.is_empty()).unwrap_or("n0");
+    let token = since.split_at_checked(1).filter(|(way, _)| ["n", "p"].contains(way));
+    let token = token.and_then(|(way, at)| Some((way == "n", at.parse::<usize>().ok()?.min(rooms.len()))));
+    let (forward, at) = token.ok_or_else(|| Error::invalid_param("Unknown token."))?;
+    let limit = ask.limit.and_then(|limit| usize::try_from(limit).ok()).filter(|limit| *limit > 0);
+    let limit = limit.unwrap_or(MAX_PAGE).min(MAX_PAGE);
+    let mut onward = None;
+    for index in if forward { Vec::from_iter(at..rooms.len()) } else { Vec::from_iter((0..at).rev()) } {
+        if let Lookup::Shown(outline) = Outline::open(hs, Asker::Anyone, &rooms[index].1)?
+            && matches(&ask.filter, &outline.summary)
+        {
+            if page.chunk.len() == limit {
+                onward = Some(if forward { index } else { index + 1 });
+                break;
+            }
+            page.chunk.push(outline.summary.into());
+        }
+    }
+    let (previous, next) = if forward { ((at > 0).then_some(at), onward) } else { (onward, Some(at)) };
+    if !forward {
+        page.chunk.reverse();
+    }
+    (page.prev_batch, page.next_batch) = (previous.map(|at| format!("p{at}")), next.map(|at| format!("n{at}")));
+    Ok(page)
+}
+
+/// A page of any server's directory.
+pub async fn list(hs: &Hs, server: Option<&ServerName>, ask: listing::Request) -> Result<listing::Response> {
+    let Some(server) = server.filter(|server| *server != hs.name()) else { return list_local(hs, &ask) };
+    if !ask.filter.is_empty() {
+        return request(hs, server, ask).await;
+    }
+    let mut plain = get_public_rooms::v1::Request::new();
+    (plain.limit, plain.since, plain.room_network) = (ask.limit, ask.since, ask.room_network);
+    let (answer, mut page) = (request(hs, server, plain).await?, listing::Response::new());
+    (page.chunk, page.total_room_count_estimate) = (answer.chunk, answer.total_room_count_estimate);
+    (page.prev_batch, page.next_batch) = (answer.prev_batch, answer.next_batch);
+    Ok(page)
+}

@@ -1,0 +1,54 @@
+//! What users report to the server's operator.
+
+use ruma::{OwnedEventId, OwnedRoomId, OwnedUserId};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Error, Hs, Result,
+    db::{Global, Seq, Table},
+    room::{RoomView, Roster, ServerView, Viewer},
+    user,
+};
+
+pub(crate) const REPORTS: Table<Global, Seq, Report> = Table::new("reports");
+
+const MAX_REASON_BYTES: usize = 8192;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Subject {
+    Event(OwnedRoomId, OwnedEventId),
+    Room(OwnedRoomId),
+    User(OwnedUserId),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Report {
+    pub reporter: OwnedUserId,
+    pub subject: Subject,
+    pub reason: String,
+    pub ts: u64,
+}
+
+pub async fn report(hs: &Hs, viewer: &Viewer, subject: Subject, reason: String) -> Result<()> {
+    if reason.len() > MAX_REASON_BYTES {
+        return Err(Error::invalid_param(format!("A reason may have {MAX_REASON_BYTES} bytes.")));
+    }
+    let known = match &subject {
+        Subject::Event(room, event) => {
+            Roster(&hs.reader()).is_joined(room, &viewer.user)?
+                && RoomView::open(hs, viewer, room)?.event::<()>(event).map(|_| true)?
+        }
+        Subject::Room(room) => ServerView::own(hs, room)?.is_some(),
+        Subject::User(user) => !hs.is_local(user) || user::exists(hs, user)?,
+    };
+    if !known {
+        return Err(Error::not_found("There is no such thing to report, or you may not see it."));
+    }
+    tracing::warn!(reporter = %viewer.user, ?subject, ?reason, "a user made a report");
+    let report = Report { reporter: viewer.user.clone(), subject, reason, ts: hs.now_ms() };
+    let turn = hs.user(&viewer.user, move |txn, _| {
+        REPORTS.of(&Global).append(txn, &report);
+        Ok(())
+    });
+    turn.await
+}

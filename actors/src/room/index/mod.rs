@@ -1,0 +1,33 @@
+//! What a room derives from its events so that they can be found. A redaction removes an event's rows.
+
+mod people;
+mod relations;
+mod words;
+
+pub(super) use self::{
+    people::PEOPLE,
+    relations::{REFERENCE, REPLACE, Relation, THREAD, THREADS},
+    words::{SKETCHES, searchable},
+};
+use super::{
+    EventNo, Room,
+    event::{Fate, StoredEvent},
+};
+use crate::Result;
+
+impl Room<'_> {
+    /// Indexes an event that was just saved with its place in the log, whether live or backfilled.
+    pub(super) fn index(&mut self, event: EventNo, stored: &StoredEvent) -> Result<()> {
+        let Fate::Logged(pos) = stored.fate else { return Ok(()) };
+        self.index_words(pos, stored)?;
+        self.index_relation(event, pos, stored)
+    }
+
+    /// Undoes [`Self::index`], for an event that is about to lose its content.
+    pub(super) fn unindex(&mut self, stored: &StoredEvent) -> Result<()> {
+        self.unindex_name(stored)?;
+        let Fate::Logged(pos) = stored.fate else { return Ok(()) };
+        SKETCHES.of(self.id).delete(self.txn, pos);
+        self.unindex_relation(pos, stored)
+    }
+}

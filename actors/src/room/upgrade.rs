@@ -1,0 +1,218 @@
+//! Upgrading a room: a successor with the same settings, and a tombstone that points to it.
+
+use std::collections::BTreeMap;
+
+use ruma::{
+    OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, RoomVersionId, UserId, room_version_rules::RoomVersionRules,
+};
+use serde_json::{Value, json};
+
+use super::{
+    CANONICAL_ALIAS, CREATE, Draft, HISTORY_VISIBILITY, JOIN_RULES, MEMBER, Membership, POWER_LEVELS, Room,
+    SPACE_CHILD,
+    create::found,
+    data::RoomData,
+    power::{Power, level},
+    state::Part,
+    version,
+};
+use crate::{
+    Error, Hs, Result,
+    account_data::inherit,
+    directory::{alias, public},
+    membership,
+};
+
+const TOMBSTONE: &str = "m.room.tombstone";
+const COPIED: [&str; 14] = [
+    CANONICAL_ALIAS,
+    HISTORY_VISIBILITY,
+    JOIN_RULES,
+    SPACE_CHILD,
+    "m.policy.rule.room",
+    "m.policy.rule.server",
+    "m.policy.rule.user",
+    "m.room.avatar",
+    "m.room.encryption",
+    "m.room.guest_access",
+    "m.room.name",
+    "m.room.server_acl",
+    "m.room.topic",
+    "m.space.parent",
+];
+const THRESHOLDS: [&str; 7] = ["ban", "events_default", "invite", "kick", "redact", "state_default", "users_default"];
+
+/// What the successor takes from the old room.
+struct Estate {
+    create: Value,
+    power: Power,
+    creators_were_supreme: bool,
+    /// Settings, then bans.
+    state: Vec<Draft>,
+    last_event: Option<OwnedEventId>,
+}
+
+/// The room that `room` says it replaces.
+pub(crate) fn predecessor(hs: &Hs, room: &RoomId) -> Result<Option<OwnedRoomId>> {
+    let reader = hs.reader();
+    let data = RoomData { read: &reader, env: &hs.env, id: room };
+    let Some(head) = data.head()? else { return Ok(None) };
+    let predecessor: Option<Value> = data.state_field(head.mark.state, CREATE, "predecessor")?;
+    Ok(predecessor.and_then(|predecessor| predecessor["room_id"].as_str()?.try_into().ok()))
+}
+
+pub async fn upgrade(
+    hs: &Hs,
+    user: &UserId,
+    room: OwnedRoomId,
+    version: RoomVersionId,
+    co_creators: Vec<OwnedUserId>,
+) -> Result<OwnedRoomId> {
+    // Once the successor exists, the rest must follow whether or not the client still waits.
+    let (this, user) = (hs.clone(), user.to_owned());
+    let upgraded = hs.rt.tasks.detached(async move { replace(&this, &user, &room, version, co_creators).await });
+    upgraded.await.ok_or_else(|| Error::invariant("an upgrade panicked"))?
+}
+
+async fn replace(
+    hs: &Hs,
+    user: &UserId,
+    old: &RoomId,
+    version: RoomVersionId,
+    mut creators: Vec<OwnedUserId>,
+) -> Result<OwnedRoomId> {
+    let (rules, sender) = (version::rules(&version)?, user.to_owned());
+    let estate = hs.room(old, move |room| room.estate(&sender)).await?;
+    let mut create = json!({"room_version": version, "predecessor": {"room_id": old}});
+    for key in ["type", "m.federate"].into_iter().filter(|key| !estate.create[key].is_null()) {
+        create[key] = estate.create[key].clone();
+    }
+    if !rules.authorization.room_create_event_id_as_room_id {
+        create["predecessor"]["event_id"] = json!(estate.last_event);
+    }
+    if !rules.authorization.use_room_create_sender {
+        create["creator"] = json!(user);
+    }
+    if rules.authorization.additional_room_creators && !creators.is_empty() {
+        create["additional_creators"] = json!(creators);
+    }
+    creators.push(user.to_owned());
+    let levels = Draft::new(user, POWER_LEVELS, Some(""), estate.levels(&creators, &rules))?;
+    let (create, join) =
+        (Draft::new(user, CREATE, Some(""), create)?, membership::draft(hs, user, user, Membership::Join, json!({}))?);
+
+    let mut state = estate.state;
+    state.retain(|draft| {
+        draft.kind != MEMBER || creators.iter().all(|id| draft.state_key.as_deref() != Some(id.as_str()))
+    });
+    let drafts = [vec![join.clone(), levels.clone()], state.clone()].concat();
+    let new = match found(hs, create.clone(), version.clone(), None, drafts).await {
+        // Someone who may upgrade a room need not be allowed to set all of its state, so they hold full power meanwhile.
+        Err(Error::Refused(_)) if !rules.authorization.explicitly_privilege_room_creators => {
+            let interim = Draft::new(user, POWER_LEVELS, Some(""), json!({"users": {user: ruma::Int::MAX}}))?;
+            found(hs, create, version, None, [vec![join, interim], state, vec![levels]].concat()).await?
+        }
+        outcome => outcome?,
+    };
+
+    let content = json!({"body": "This room has been replaced", "replacement_room": new});
+    let tombstone = Draft::new(user, TOMBSTONE, Some(""), content)?;
+    hs.room(old, move |room| room.close(tombstone)).await?;
+    alias::transfer(hs, old, &new).await?;
+    if public::is_published(hs, old)? {
+        public::record(hs, &new, true).await?;
+        public::record(hs, old, false).await?;
+    }
+    inherit(hs, user, &new).await?;
+    Ok(new)
+}
+
+impl Estate {
+    /// The old power levels, in the form that `rules` want.
+    fn levels(&self, creators: &[OwnedUserId], rules: &RoomVersionRules) -> Value {
+        let old = &self.power.levels;
+        let numbers = |key: &str| -> BTreeMap<String, i64> {
+            let entries = old[key].as_object().into_iter().flatten();
+            entries.filter_map(|(name, value)| Some((name.clone(), level(value)?))).collect()
+        };
+        let mut new = if old.is_object() { old.clone() } else { json!({}) };
+        for key in THRESHOLDS {
+            if let Some(level) = level(&old[key]) {
+                new[key] = level.into();
+            }
+        }
+        let (mut users, mut events) = (numbers("users"), numbers("events"));
+        if rules.authorization.explicitly_privilege_room_creators {
+            users.retain(|user, _| creators.iter().all(|creator| creator != user));
+            if !self.creators_were_supreme {
+                events.entry(TOMBSTONE.to_owned()).and_modify(|level| *level = 150.max(*level)).or_insert(150);
+            }
+        } else if self.creators_were_supreme || old.is_null() {
+            let top = users.values().chain(events.values()).copied().fold(100, i64::max);
+            users.extend(self.power.creators.iter().map(|creator| (creator.to_string(), top)));
+        }
+        (new["users"], new["events"]) = (json!(users), json!(events));
+        if !old["notifications"].is_null() {
+            new["notifications"] = json!(numbers("notifications"));
+        }
+        new
+    }
+}
+
+impl Room<'_> {
+    fn estate(&mut self, user: &UserId) -> Result<Estate> {
+        let power = self.power()?;
+        if self.membership(user)? != Some(Membership::Join) || !power.allows_state(user, TOMBSTONE) {
+            return Err(Error::forbidden("You may not upgrade this room."));
+        }
+        let mut entries = self.data().entries(self.head.mark.state, Part::All)?;
+        entries.sort_by_key(|((kind, _), entry)| (kind == MEMBER, entry.event));
+        let (mut create, mut state) = (Value::Null, Vec::new());
+        for ((kind, key), entry) in entries {
+            let banned = entry.membership == Some(Membership::Ban);
+            if banned || kind == CREATE || COPIED.contains(&kind.as_str()) {
+                let content: Value = serde_json::from_str(self.pdu(entry.event)?.content.get()).unwrap_or_default();
+                if kind == CREATE {
+                    create = content;
+                } else if banned {
+                    let mut ban = json!({"membership": "ban"});
+                    if content["reason"].is_string() {
+                        ban["reason"] = content["reason"].clone();
+                    }
+                    state.push(Draft::new(user, MEMBER, Some(&key), ban)?);
+                } else if content != json!({}) && !key.starts_with('@') {
+                    // Old versions allow content that is not canonical, which can't be sent again.
+                    state.extend(Draft::new(user, &kind, Some(&key), content).ok());
+                }
+            }
+        }
+        let last_event = self.head.extremities.last().map(|extremity| extremity.id.clone());
+        let creators_were_supreme = self.rules.authorization.explicitly_privilege_room_creators;
+        Ok(Estate { create, power, creators_were_supreme, state, last_event })
+    }
+
+    /// Sends the tombstone. As far as its sender may, it also drops the canonical alias and stops further talk.
+    fn close(&mut self, tombstone: Draft) -> Result<()> {
+        let user = tombstone.sender.clone();
+        self.send(tombstone, None)?;
+        let mut extras = Vec::new();
+        if self.current(CANONICAL_ALIAS, "")?.is_some() {
+            extras.push((CANONICAL_ALIAS, json!({})));
+        }
+        let mut levels = self.power()?.levels;
+        if levels.is_object() {
+            let floor = level(&levels["users_default"]).unwrap_or(0).saturating_add(1).max(50);
+            for key in ["events_default", "invite"] {
+                levels[key] = level(&levels[key]).unwrap_or(0).max(floor).into();
+            }
+            extras.push((POWER_LEVELS, levels));
+        }
+        for (kind, content) in extras {
+            match Draft::new(&user, kind, Some(""), content).and_then(|draft| self.send(draft, None)) {
+                Ok(_) | Err(Error::Refused(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}

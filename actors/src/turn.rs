@@ -1,0 +1,38 @@
+//! Credentials for the operator's TURN server.
+
+use std::time::Duration;
+
+use ring::hmac;
+use ruma::{
+    UserId,
+    api::client::voip::get_turn_server_info::v3::Response,
+    serde::{Base64, base64::Standard},
+};
+use serde::Deserialize;
+
+use crate::{Error, Hs, Result};
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    uris: Vec<String>,
+    /// coturn's `static-auth-secret`.
+    shared_secret: String,
+    #[serde(default = "default_lifetime")]
+    lifetime_seconds: u32,
+}
+
+fn default_lifetime() -> u32 {
+    86_400
+}
+
+pub fn credentials(hs: &Hs, user: &UserId) -> Result<Response> {
+    let config = hs.config.turn.as_ref().filter(|config| !config.uris.is_empty());
+    let config = config.ok_or_else(|| Error::not_found("This server has no TURN server."))?;
+    let lifetime = u64::from(config.lifetime_seconds);
+    let username = format!("{}:{user}", hs.now_ms() / 1000 + lifetime);
+    let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, config.shared_secret.as_bytes());
+    // TURN servers want the padding that Matrix leaves out, and 20 bytes take one sign.
+    let password = format!("{}=", Base64::<Standard, _>::new(hmac::sign(&key, username.as_bytes())).encode());
+    Ok(Response::new(username, password, config.uris.clone(), Duration::from_secs(lifetime)))
+}

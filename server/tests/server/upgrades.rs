@@ -1,0 +1,83 @@
+//! Upgrading and creating rooms.
+
+use serde_json::{Value, json};
+
+use crate::support::{Daemon, User, encoded};
+
+fn upgrade(user: &User, room: &str, body: Value) -> String {
+    user.post(&format!("/rooms/{room}/upgrade"), body).ok()["replacement_room"].as_str().unwrap().to_owned()
+}
+
+fn state(user: &User, room: &str, slot: &str) -> Value {
+    user.get(&format!("/rooms/{room}/state/m.room.{slot}")).ok()
+}
+
+#[test]
+fn an_upgrade_carries_over_settings_bans_aliases_and_each_users_own_data() {
+    let one = Daemon::start();
+    let (alice, bob, eve) = (one.register("alice"), one.register("bob"), one.register("eve"));
+    let old = alice.create_room(json!({
+        "room_version": "9",
+        "visibility": "public",
+        "room_alias_name": "plans",
+        "name": "Plans",
+        "creation_content": {"type": "org.example"},
+        "power_level_content_override": {"users": {&alice.id: 100, &bob.id: "10", "@carol:a.test": 50}},
+    }));
+    bob.join(&old, &alice);
+    alice.post(&format!("/rooms/{old}/ban"), json!({"user_id": eve.id})).ok();
+    let own = format!("/user/{}", bob.id);
+    bob.put(&format!("{own}/rooms/{old}/tags/m.favourite"), json!({})).ok();
+    bob.put(&format!("{own}/account_data/m.direct"), json!({&alice.id: [old]})).ok();
+    bob.post(&format!("/rooms/{old}/upgrade"), json!({"new_version": "12"})).refused(403, "M_FORBIDDEN");
+    alice
+        .post(&format!("/rooms/{old}/upgrade"), json!({"new_version": "x"}))
+        .refused(400, "M_UNSUPPORTED_ROOM_VERSION");
+
+    let new = upgrade(&alice, &old, json!({"new_version": "12", "additional_creators": ["@carol:a.test"]}));
+    let create = json!({"room_version": "12", "type": "org.example", "predecessor": {"room_id": old}, "additional_creators": ["@carol:a.test"]});
+    assert_eq!(state(&alice, &new, "create"), create);
+    assert_eq!(state(&alice, &new, "power_levels")["users"], json!({&bob.id: 10}));
+    assert_eq!(state(&alice, &new, &format!("member/{}", eve.id))["membership"], "ban");
+    assert_eq!(
+        (&state(&bob, &old, "tombstone")["replacement_room"], state(&bob, &old, "canonical_alias")),
+        (&json!(new), json!({}))
+    );
+    bob.send(&old, "m.room.message", json!({})).refused(403, "M_FORBIDDEN");
+    let listed = alice.get("/publicRooms").ok()["chunk"].clone();
+    assert_eq!((&listed[0]["room_id"], &listed[0]["name"], &listed[1]), (&json!(new), &json!("Plans"), &Value::Null));
+
+    let alias = encoded(listed[0]["canonical_alias"].as_str().unwrap());
+    assert_eq!(bob.post(&format!("/join/{alias}"), json!({})).ok()["room_id"], new);
+    assert_eq!(bob.get(&format!("{own}/rooms/{new}/tags")).ok()["tags"], json!({"m.favourite": {}}));
+    assert_eq!(bob.get(&format!("{own}/account_data/m.direct")).ok(), json!({&alice.id: [old, new]}));
+}
+
+#[test]
+fn a_moderator_who_may_upgrade_ends_with_the_power_that_they_had() {
+    let one = Daemon::start();
+    let (alice, bob) = (one.register("alice"), one.register("bob"));
+    let levels = json!({"users": {&bob.id: 20}, "events": {"m.room.tombstone": 20}});
+    let old =
+        alice.create_room(json!({"preset": "public_chat", "name": "Plans", "power_level_content_override": levels}));
+    bob.join(&old, &alice);
+    let new = upgrade(&bob, &old, json!({"new_version": "10"}));
+    assert_eq!(state(&bob, &new, "power_levels")["users"], json!({&alice.id: 100, &bob.id: 20}));
+    assert_eq!(state(&bob, &new, "name")["name"], "Plans");
+    assert!(state(&bob, &new, "create")["predecessor"]["event_id"].is_string());
+}
+
+#[test]
+fn a_room_that_can_not_be_made_as_asked_is_not_made() {
+    let one = Daemon::start();
+    let alice = one.register("alice");
+    for (options, code) in [
+        (json!({"power_level_content_override": {"users": {&alice.id: 100}}}), "M_BAD_JSON"),
+        (json!({"room_version": "11", "power_level_content_override": {"users": {}}}), "M_INVALID_ROOM_STATE"),
+        (json!({"creation_content": {"additional_creators": ["nobody"]}}), "M_BAD_JSON"),
+        (json!({"invite": [alice.id]}), "M_INVALID_PARAM"),
+    ] {
+        alice.post("/createRoom", options).refused(400, code);
+    }
+    assert_eq!(alice.get("/joined_rooms").ok()["joined_rooms"], json!([]));
+}
