@@ -25,6 +25,10 @@ pub struct Config {
     #[serde(default)]
     pub registration: Registration,
     #[serde(default)]
+    pub sessions: Sessions,
+    #[serde(default)]
+    pub discovery: Discovery,
+    #[serde(default)]
     pub passwords: Passwords,
     #[serde(default)]
     pub federation: Federation,
@@ -70,6 +74,29 @@ pub struct Listener {
 pub struct Registration {
     pub open: bool,
     pub shared_secret: Option<String>,
+    pub guests: bool,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sessions {
+    /// How long an access token lasts if its client can refresh it.
+    pub refresh_seconds: std::num::NonZeroU32,
+}
+
+impl Default for Sessions {
+    fn default() -> Self {
+        Self { refresh_seconds: const { std::num::NonZeroU32::new(300).unwrap() } }
+    }
+}
+
+/// What clients find under `/.well-known/matrix`.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Discovery {
+    pub base_url: Option<String>,
+    pub support_page: Option<String>,
+    pub admin_email: Option<String>,
 }
 
 /// The cost of argon2id for new passwords.

@@ -9,6 +9,7 @@ use crate::{
     Result,
     config::Config,
     db::{Db, Notice, Position, Reader},
+    e2ee::Announcers,
     ephemeral::{Alarms, Claims},
     federation::{Backfills, Keyring, Routes, Signer},
     link::Links,
@@ -17,7 +18,7 @@ use crate::{
     room::{Env, RoomCache},
     shell::{KeyedLock, Registry},
     sync::Feeds,
-    user::Nonces,
+    user::{Secrets, departures::Departures},
 };
 
 pub type Hs = Arc<Homeserver>;
@@ -50,7 +51,9 @@ pub struct Homeserver {
     pub(crate) joins: KeyedLock<OwnedRoomId>,
     /// Held while a server's transaction is being taken in.
     pub(crate) transactions: KeyedLock<OwnedServerName>,
-    pub(crate) nonces: Nonces,
+    pub(crate) secrets: Secrets,
+    pub(crate) announcers: Announcers,
+    pub(crate) departures: Departures,
 }
 
 impl Homeserver {
@@ -75,7 +78,9 @@ impl Homeserver {
             walks: Default::default(),
             joins: KeyedLock::default(),
             transactions: KeyedLock::default(),
-            nonces: Nonces::default(),
+            secrets: Secrets::default(),
+            announcers: Announcers::new(idle),
+            departures: Departures::new(idle),
             outbound: Outbound::new(&rt, &config.federation.allow_networks),
             config,
             rt,
@@ -97,6 +102,8 @@ impl Homeserver {
             }
         });
         Alarms::resume(&hs)?;
+        Announcers::resume(&hs);
+        Departures::resume(&hs)?;
         Links::resume(&hs)?;
         Ok(hs)
     }
@@ -106,6 +113,8 @@ impl Homeserver {
         self.metrics.commits.inc();
         self.feeds.apply(reader, notices);
         for (_, notice) in notices {
+            Announcers::hear(self, notice);
+            Departures::hear(self, notice);
             Links::hear(self, notice);
         }
     }

@@ -6,6 +6,7 @@ pub mod account_data;
 pub mod config;
 pub mod db;
 pub mod directory;
+pub mod e2ee;
 pub mod ephemeral;
 mod error;
 pub mod federation;

@@ -12,6 +12,10 @@ pub enum Notice {
     User { user: OwnedUserId, room: Option<OwnedRoomId> },
     /// The presence of a user who is joined to `rooms` changed.
     Presence { user: OwnedUserId, rooms: Vec<OwnedRoomId> },
+    /// News of a local user's keys waits to be spread.
+    KeyAnnouncement,
+    /// The user with this ID, or the guests of the room with this ID, must leave.
+    Departure(String),
     /// The server is owed something.
     Outbox(OwnedServerName),
     /// A PDU from the server waits to be tried again.

@@ -44,6 +44,9 @@ pub async fn join(hs: &Hs, user: &UserId, room: &RoomId, mut via: Vec<OwnedServe
             outcome => return outcome,
         }
     }
+    if crate::user::active_account(hs, user)?.is_some_and(|account| account.guest) {
+        return Err(crate::user::closed_to_guests("Guests may join only rooms that this server is in."));
+    }
     let joining = hs.joins.lock(room.to_owned()).await;
     if resident()? {
         match join_here(hs, room, draft.clone()).await {

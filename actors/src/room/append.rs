@@ -93,7 +93,12 @@ impl Room<'_> {
     fn move_state(&mut self, state: StateId, cause: EventNo) -> Result<()> {
         let changes = self.data().diff(self.head.mark.state, state)?;
         self.head.mark.state = state;
+        // With no local member yet, nobody follows the devices of those who are already here.
+        let watched = self.head.local > 0;
         for Change { slot: (kind, key), old, new } in changes {
+            if kind == super::restrictions::GUEST_ACCESS && old.is_some() {
+                crate::user::departures::queue(self.txn, self.id.as_str());
+            }
             let Some(user) = <&UserId>::try_from(key.as_str()).ok().filter(|_| kind == MEMBER) else { continue };
             let step = |membership: Membership| {
                 let is = |entry: Option<Entry>| i32::from(entry.and_then(|entry| entry.membership) == Some(membership));
@@ -109,6 +114,10 @@ impl Room<'_> {
             self.index_member(user, old, new)?;
             if joined != 0 {
                 self.count_member(user, joined, cause)?;
+                let local = self.is_local(user);
+                if watched || local {
+                    crate::e2ee::membership_moved(self.txn, self.id, user, joined > 0, local);
+                }
             }
         }
         Ok(())
@@ -132,6 +141,7 @@ impl Room<'_> {
         crate::ephemeral::member_moved(self, env.signer.name(), user, step > 0, old.is_none())?;
         // What we sent while this server's join was on its way did not go to it. Our tips let it fetch the rest.
         if old.is_none() && !self.is_local(user) {
+            crate::e2ee::server_arrived(self.txn, self.id, server);
             for tip in self.head.extremities.iter().map(|extremity| extremity.event).collect::<Vec<_>>() {
                 if tip != cause && self.is_local(&self.data().event(tip)?.sender) {
                     self.federate(tip, [server.to_owned()]);

@@ -100,6 +100,7 @@ impl Room<'_> {
 
     /// A signed event that is not yet in the room.
     pub fn build(&mut self, draft: Draft) -> Result<Pdu> {
+        self.check_account(&draft)?;
         let object = self.template(draft)?;
         self.env.signer.sign_new_event(object, &self.rules)
     }

@@ -22,6 +22,7 @@ mod pdu;
 mod power;
 mod receive;
 mod redact;
+mod restrictions;
 mod roster;
 mod send;
 mod standing;

@@ -1,32 +1,78 @@
-//! Accounts.
+//! Accounts: making them, their passwords, and closing them.
 
-use ruma::{OwnedUserId, UserId, api::error::ErrorCode};
+use http::StatusCode;
+use ruma::{
+    OwnedDeviceId, OwnedUserId, UserId,
+    api::{client::uiaa::AuthData, error::ErrorCode},
+};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::password;
-use crate::{Error, Hs, Result, db::Table};
+use super::{confirm, departures, device::remove_devices_except, password};
+use crate::{
+    Error, Hs, Result,
+    db::{Snapshot, Table},
+    e2ee, profile,
+    room::Viewer,
+};
 
 pub(super) const ACCOUNT: Table<UserId, (), Account> = Table::new("account");
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct Account {
-    pub password_hash: Option<String>,
+#[derive(Default, Serialize, Deserialize)]
+pub struct Account {
+    pub(super) password_hash: Option<String>,
     pub admin: bool,
+    pub guest: bool,
     pub created_ms: u64,
+    pub locked: bool,
+    pub suspended: bool,
+    /// The row stays, so that nobody else gets the name.
+    pub deactivated: bool,
+}
+
+impl Account {
+    pub(super) fn check_unlocked(&self) -> Result<()> {
+        if self.locked {
+            return Err(Error::unauthorized(ErrorCode::UserLocked, "The account is locked.").with("soft_logout", true));
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn suspended() -> Error {
+    Error::refuse(StatusCode::FORBIDDEN, ErrorCode::UserSuspended, "You can't do that while you are suspended.")
 }
 
 pub struct NewAccount {
     pub user: OwnedUserId,
     pub password: Option<String>,
     pub admin: bool,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Full,
+    Guest,
+    /// A guest's account becomes a full one, and keeps its rooms and devices.
+    Upgrade,
 }
 
 fn taken() -> Error {
     Error::bad_request(ErrorCode::UserInUse, "That user name is taken.")
 }
 
+pub(crate) fn account(read: &dyn Snapshot, user: &UserId) -> Result<Option<Account>> {
+    ACCOUNT.of(user).get(read, ())
+}
+
+/// The account of a local user, unless it is closed.
+pub fn active_account(hs: &Hs, user: &UserId) -> Result<Option<Account>> {
+    Ok(account(&hs.reader(), user)?.filter(|account| !account.deactivated))
+}
+
 pub fn exists(hs: &Hs, user: &UserId) -> Result<bool> {
-    Ok(ACCOUNT.of(user).get(&hs.reader(), ())?.is_some())
+    Ok(account(&hs.reader(), user)?.is_some())
 }
 
 /// The ID that `name` would get, if it is allowed and free.
@@ -39,17 +85,68 @@ pub fn available(hs: &Hs, name: &str) -> Result<OwnedUserId> {
     if exists(hs, &user)? { Err(taken()) } else { Ok(user) }
 }
 
-pub async fn create_account(hs: &Hs, new: NewAccount) -> Result<()> {
-    let password_hash = match new.password {
+pub async fn create_account(hs: &Hs, NewAccount { user, password, admin, kind }: NewAccount) -> Result<()> {
+    let password_hash = match password {
         Some(password) => Some(password::hash(hs, password).await?),
         None => None,
     };
-    let account = Account { password_hash, admin: new.admin, created_ms: hs.now_ms() };
-    let turn = hs.user(&new.user, move |txn, user| {
-        if ACCOUNT.of(user).get(txn, ())?.is_some() {
-            return Err(taken());
-        }
-        ACCOUNT.of(user).put(txn, (), &account);
+    let created_ms = hs.now_ms();
+    let turn = hs.user(&user, move |txn, user| {
+        let base = match account(txn, user)? {
+            None => Account { created_ms, ..Account::default() },
+            Some(old) if kind == Kind::Upgrade && old.guest && !old.deactivated => old,
+            Some(_) => return Err(taken()),
+        };
+        ACCOUNT.of(user).put(txn, (), &Account { password_hash, admin, guest: kind == Kind::Guest, ..base });
+        Ok(())
+    });
+    turn.await
+}
+
+/// With `log_out`, every device but `kept` is removed in the same batch.
+pub async fn set_password(
+    hs: &Hs,
+    user: &UserId,
+    password: String,
+    log_out: bool,
+    kept: Option<OwnedDeviceId>,
+) -> Result<()> {
+    let password_hash = Some(password::hash(hs, password).await?);
+    let turn = hs.user(user, move |txn, user| {
+        let old = account(txn, user)?.filter(|account| !account.deactivated).ok_or_else(no_such_user)?;
+        ACCOUNT.of(user).put(txn, (), &Account { password_hash, ..old });
+        if log_out { remove_devices_except(txn, user, kept.as_deref()) } else { Ok(()) }
+    });
+    turn.await
+}
+
+pub async fn change_password(
+    hs: &Hs,
+    viewer: Viewer,
+    new: String,
+    log_out: bool,
+    auth: Option<AuthData>,
+) -> Result<()> {
+    password::check_length(&new)?;
+    confirm(hs, &viewer.user, "change your password", &json!([new, log_out]), auth).await?;
+    set_password(hs, &viewer.user, new, log_out, Some(viewer.device)).await
+}
+
+pub(super) fn no_such_user() -> Error {
+    Error::not_found("There is no such user.")
+}
+
+/// Closes an account for good. It leaves its rooms soon after, even if the server restarts first.
+pub async fn deactivate(hs: &Hs, user: &UserId, erase: bool) -> Result<()> {
+    if erase {
+        profile::erase(hs, user).await?;
+    }
+    let turn = hs.user(user, |txn, user| {
+        let old = account(txn, user)?.ok_or_else(no_such_user)?;
+        ACCOUNT.of(user).put(txn, (), &Account { password_hash: None, deactivated: true, ..old });
+        remove_devices_except(txn, user, None)?;
+        e2ee::backup::delete_all(txn, user)?;
+        departures::queue(txn, user.as_str());
         Ok(())
     });
     turn.await

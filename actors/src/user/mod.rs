@@ -1,20 +1,52 @@
 //! Local users. Each has an actor, which is the only writer of their account, devices and tokens.
 
+mod access;
 mod account;
+pub(crate) mod departures;
+mod device;
 mod filters;
+mod interactive;
+mod moderation;
 mod password;
 mod registration;
+mod registration_token;
 mod session;
+mod tickets;
 
 use ruma::UserId;
 
-pub use self::{
-    account::{NewAccount, available, create_account, exists},
-    filters::{load_filter, save_filter, sync_filter},
-    registration::{Nonces, SharedSecretRequest, first_run_token, issue_nonce, register, register_with_secret},
-    session::{Login, authenticate, check_password, log_in, log_out, log_out_everywhere},
+use self::tickets::Tickets;
+pub(crate) use self::{
+    access::closed_to_guests,
+    account::{account, suspended},
+    device::{device, devices},
 };
-use crate::{Homeserver, Result, db::Txn};
+pub use self::{
+    access::{Attempt, authenticate},
+    account::{
+        Account, Kind, NewAccount, active_account, available, change_password, create_account, deactivate, exists,
+        set_password,
+    },
+    device::{Device, Seen, delete_devices, list_devices, rename_device},
+    filters::{load_filter, save_filter, sync_filter},
+    interactive::{AuthSession, Stage, answer_fallback, auth_session, confirm},
+    moderation::{inspect, moderate, require_admin},
+    registration::{SharedSecretRequest, check_token, issue_nonce, register, register_guest, register_with_secret},
+    registration_token::{create_token, delete_token, first_run_token},
+    session::{
+        LOGIN_TOKEN_LIFETIME, Login, check_password, issue_login_token, log_in, log_out, log_out_everywhere,
+        redeem_login_token, refresh,
+    },
+};
+use crate::{Homeserver, Result, db::Txn, room::Viewer};
+
+/// What has been handed out for a few minutes, and is not worth storing.
+#[derive(Default)]
+pub(crate) struct Secrets {
+    nonces: Tickets<()>,
+    sessions: Tickets<AuthSession>,
+    login_tokens: Tickets<Viewer>,
+}
 
 impl Homeserver {
     /// Runs `decide` as the user's next turn, and answers once its writes are durable.

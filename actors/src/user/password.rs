@@ -6,10 +6,15 @@ use crate::{Error, Hs, Result};
 
 const MAX_PASSWORD_BYTES: usize = 512;
 
-pub(super) async fn hash(hs: &Hs, password: String) -> Result<String> {
+pub(super) fn check_length(password: &str) -> Result<()> {
     if password.is_empty() || password.len() > MAX_PASSWORD_BYTES {
         return Err(Error::invalid_param(format!("A password has 1 to {MAX_PASSWORD_BYTES} bytes.")));
     }
+    Ok(())
+}
+
+pub(super) async fn hash(hs: &Hs, password: String) -> Result<String> {
+    check_length(&password)?;
     let argon2 = Argon2::from(&hs.config.passwords.0);
     let salt = hs.rt.entropy.bytes::<16>();
     let hash = hs.rt.tasks.blocking(move || argon2.hash_password_with_salt(password.as_bytes(), &salt)).await;

@@ -1,111 +1,91 @@
 //! Who may make an account: anyone if registration is open, and else the holder of a token or of the shared secret.
 
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 
-use http::StatusCode;
-use parking_lot::Mutex;
+use http::Method;
 use ring::hmac;
 use ruma::{
-    OwnedUserId, UserId,
-    api::{client::uiaa::AuthData, error::ErrorCode},
+    OwnedUserId,
+    api::{client::account::register::v3::Request, error::ErrorCode},
 };
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
-    NewAccount, available, create_account,
-    session::{TokenHash, token_hash},
+    Attempt, AuthSession, Kind, NewAccount, Stage, active_account, authenticate, available, create_account,
+    device::check_device,
+    password,
+    registration_token::{any_token, is_valid_token, reserve, settle},
+    session::named_user,
 };
-use crate::{
-    Error, Hs, Result,
-    db::{Global, Table},
-    homeserver::Desk,
-};
+use crate::{Error, Hs, Result};
 
-const TOKENS: Table<Global, TokenHash, RegistrationToken> = Table::new("registration_tokens");
-/// Set once the first-run token has made its account.
-const FOUNDED: Table<Global, (), ()> = Table::new("founded");
-const DESK: Desk = Desk("registration");
 const NONCE_LIFETIME: Duration = Duration::from_secs(60);
-const MAX_NONCES: usize = 1024;
 
-#[derive(Serialize, Deserialize)]
-struct RegistrationToken {
-    /// The user who has begun to register with it. Nobody else can.
-    claimed_by: Option<OwnedUserId>,
-}
-
-/// A new one-use token for the first account, which is an admin, unless that account exists.
-pub async fn first_run_token(hs: &Hs) -> Result<Option<String>> {
-    let token = hs.rt.entropy.token(24);
-    let turn = hs.desks.turn(DESK, move |txn, ()| {
-        if FOUNDED.of(&Global).get(txn, ())?.is_some() {
-            return Ok(None);
-        }
-        TOKENS.of(&Global).clear(txn)?;
-        TOKENS.of(&Global).put(txn, token_hash(&token), &RegistrationToken { claimed_by: None });
-        Ok(Some(token))
-    });
-    turn.await
-}
-
-async fn claim(hs: &Hs, token: TokenHash, user: &UserId) -> Result<bool> {
-    let user = user.to_owned();
-    let turn = hs.desks.turn(DESK, move |txn, ()| {
-        let found = TOKENS.of(&Global).get(txn, token)?;
-        let free = found.is_some_and(|token| token.claimed_by.is_none_or(|claimant| claimant == user));
-        if free {
-            TOKENS.of(&Global).put(txn, token, &RegistrationToken { claimed_by: Some(user) });
-        }
-        Ok(free)
-    });
-    turn.await
-}
-
-/// Makes an account, or answers with the interactive authentication that it needs.
-pub async fn register(
-    hs: &Hs,
-    name: Option<&str>,
-    password: Option<String>,
-    auth: Option<AuthData>,
-) -> Result<OwnedUserId> {
-    let open = hs.config.registration.open;
-    if !open && TOKENS.of(&Global).first(&hs.reader(), ..)?.is_none() {
-        return Err(Error::forbidden("Registration is closed."));
+fn stage(hs: &Hs) -> Result<Stage> {
+    if hs.config.registration.open {
+        Ok(Stage::Dummy)
+    } else if any_token(&hs.reader())? {
+        Ok(Stage::RegistrationToken)
+    } else {
+        Err(Error::forbidden("Registration is closed."))
     }
-    let user = available(hs, &name.map_or_else(|| hs.rt.entropy.token(12), str::to_owned))?;
-    let token = match &auth {
-        Some(AuthData::Dummy(_)) if open => None,
-        Some(AuthData::RegistrationToken(given)) if claim(hs, token_hash(&given.token), &user).await? => {
-            Some(token_hash(&given.token))
-        }
-        _ => {
-            let stage = if open { "m.login.dummy" } else { "m.login.registration_token" };
-            let session =
-                auth.as_ref().and_then(AuthData::session).map_or_else(|| hs.rt.entropy.token(24), str::to_owned);
-            let challenge =
-                Error::refuse(StatusCode::UNAUTHORIZED, ErrorCode::Forbidden, format!("Complete the stage {stage}."));
-            return Err(challenge
-                .with("flows", json!([{"stages": [stage]}]))
-                .with("params", json!({}))
-                .with("session", session));
-        }
-    };
-    create_account(hs, NewAccount { user: user.clone(), password, admin: token.is_some() }).await?;
-    if let Some(token) = token {
-        let spent = hs.desks.turn(DESK, move |txn, ()| {
-            TOKENS.of(&Global).delete(txn, token);
-            FOUNDED.of(&Global).put(txn, (), &());
-            Ok(())
-        });
-        spent.await?;
+}
+
+/// Whether a registration token could be used now.
+pub fn check_token(hs: &Hs, token: &str) -> Result<bool> {
+    stage(hs)?;
+    is_valid_token(hs, token)
+}
+
+/// The guest whose token this is, if they have asked for the name that they have.
+async fn upgrading(hs: &Hs, token: &str, name: Option<&str>) -> Result<OwnedUserId> {
+    let attempt = Attempt { method: &Method::GET, path: "/_matrix/client/v3/account/whoami", ip: None, agent: None };
+    let user = authenticate(hs, token, attempt).await?.user;
+    let is_guest = active_account(hs, &user)?.is_some_and(|account| account.guest);
+    if !is_guest || name.and_then(|name| named_user(hs, name)).as_ref() != Some(&user) {
+        return Err(Error::forbidden("To upgrade, give a guest's token and that guest's user name."));
     }
     Ok(user)
 }
 
-/// Nonces of shared-secret registration that are still good, oldest first.
-#[derive(Default)]
-pub struct Nonces(Mutex<VecDeque<(String, Duration)>>);
+/// Makes an account, or answers with the interactive authentication that it needs.
+pub async fn register(hs: &Hs, request: Request) -> Result<OwnedUserId> {
+    let session = AuthSession::new(stage(hs)?, "create an account", &Value::Null);
+    let (user, kind) = match (&request.guest_access_token, request.username) {
+        (Some(token), name) => (upgrading(hs, token, name.as_deref()).await?, Kind::Upgrade),
+        (None, name) => (available(hs, &name.unwrap_or_else(|| hs.rt.entropy.token(12)))?, Kind::Full),
+    };
+    // What would fail the login that follows must not leave an account behind.
+    check_device(request.device_id.as_deref(), request.initial_device_display_name.as_deref())?;
+    request.password.as_deref().map(password::check_length).transpose()?;
+    let token = session.clone().pass(hs, request.auth).await?.token;
+    if request.password.is_none() {
+        return Err(Error::bad_request(ErrorCode::MissingParam, "An account needs a password."));
+    }
+    let mut account = NewAccount { user: user.clone(), password: request.password, admin: false, kind };
+    let Some(token) = token else { return create_account(hs, account).await.map(|()| user) };
+    // A use that is held must be settled, whether or not the client still waits.
+    let this = hs.clone();
+    let made = hs.rt.tasks.detached(async move {
+        let held = reserve(&this, token.clone(), &user).await?;
+        account.admin = held.ok_or_else(|| session.challenge(&this, None, "The registration token is used up."))?;
+        let outcome = create_account(&this, account).await;
+        settle(&this, token, &user, outcome.is_ok()).await?;
+        outcome.map(|()| user)
+    });
+    made.await.ok_or_else(|| Error::invariant("a registration panicked"))?
+}
+
+pub async fn register_guest(hs: &Hs, device_name: Option<&str>) -> Result<OwnedUserId> {
+    if !hs.config.registration.guests {
+        return Err(Error::forbidden("Guest access is disabled."));
+    }
+    check_device(None, device_name)?;
+    let user = available(hs, &hs.rt.entropy.token(12))?;
+    create_account(hs, NewAccount { user: user.clone(), password: None, admin: false, kind: Kind::Guest }).await?;
+    Ok(user)
+}
 
 #[derive(Deserialize)]
 pub struct SharedSecretRequest {
@@ -125,23 +105,14 @@ fn shared_secret(hs: &Hs) -> Result<&str> {
 
 pub fn issue_nonce(hs: &Hs) -> Result<String> {
     shared_secret(hs)?;
-    let (nonce, mut nonces) = (hs.rt.entropy.token(32), hs.nonces.0.lock());
-    if nonces.len() == MAX_NONCES {
-        nonces.pop_front();
-    }
-    nonces.push_back((nonce.clone(), hs.rt.clock.uptime() + NONCE_LIFETIME));
-    Ok(nonce)
+    Ok(hs.secrets.nonces.issue(hs, NONCE_LIFETIME, ()))
 }
 
 /// Synapse's shared-secret registration.
 pub async fn register_with_secret(hs: &Hs, request: SharedSecretRequest) -> Result<OwnedUserId> {
     let SharedSecretRequest { nonce, username, password, admin, user_type, mac } = request;
     let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, shared_secret(hs)?.as_bytes());
-    let expiry = {
-        let mut nonces = hs.nonces.0.lock();
-        nonces.iter().position(|(issued, _)| *issued == nonce).and_then(|index| nonces.remove(index))
-    };
-    if expiry.is_none_or(|(_, expiry)| expiry < hs.rt.clock.uptime()) {
+    if hs.secrets.nonces.take(hs, &nonce).is_none() {
         return Err(Error::bad_request(ErrorCode::Unknown, "The nonce is not known, or has expired."));
     }
     let mut signed = vec![&*nonce, &username, &password, if admin { "admin" } else { "notadmin" }];
@@ -149,6 +120,6 @@ pub async fn register_with_secret(hs: &Hs, request: SharedSecretRequest) -> Resu
     hmac::verify(&key, signed.join("\0").as_bytes(), &hex::decode(mac).unwrap_or_default())
         .map_err(|_| Error::forbidden("The MAC is wrong."))?;
     let user = available(hs, &username)?;
-    create_account(hs, NewAccount { user: user.clone(), password: Some(password), admin }).await?;
+    create_account(hs, NewAccount { user: user.clone(), password: Some(password), admin, kind: Kind::Full }).await?;
     Ok(user)
 }

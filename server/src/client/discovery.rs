@@ -1,20 +1,25 @@
 //! What this server supports.
 
-use ruma::api::client::discovery::{
-    get_capabilities::v3::{self as capabilities, Capabilities, RoomVersionStability, RoomVersionsCapability},
-    get_supported_versions,
-};
+use http::{Method, Response};
+use ruma::api::client::discovery::get_supported_versions;
+use serde_json::{Map, json};
 use weft_actors::{
-    Hs, Result,
+    Error, Hs, Result,
     room::{Viewer, version},
+    user,
 };
 
-use crate::http::Router;
+use super::untyped::caller;
+use crate::http::{Body, Call, Router, json};
 
 const NEWEST_MINOR: u32 = 19;
 
 pub fn routes(router: &mut Router) {
-    router.add(versions).add(get_capabilities);
+    router.add(versions);
+    router.raw(Method::GET, "/_matrix/client/r0/capabilities", capabilities);
+    router.raw(Method::GET, "/_matrix/client/v3/capabilities", capabilities);
+    router.raw(Method::GET, "/.well-known/matrix/client", homeserver);
+    router.raw(Method::GET, "/.well-known/matrix/support", support);
 }
 
 /// Clients match exact strings, so every version is listed.
@@ -27,11 +32,40 @@ async fn versions(
     Ok(get_supported_versions::Response::new(["r0.6.1".to_owned()].into_iter().chain(stable).collect()))
 }
 
-async fn get_capabilities(_: Hs, _: Viewer, _: capabilities::Request) -> Result<capabilities::Response> {
-    let mut capabilities = Capabilities::new();
-    let available = version::SUPPORTED.map(|version| (version, RoomVersionStability::Stable));
-    capabilities.room_versions = RoomVersionsCapability::new(version::DEFAULT, available.into());
-    capabilities.change_password.enabled = false;
-    capabilities.thirdparty_id_changes.enabled = false;
-    Ok(capabilities::Response::new(capabilities))
+/// ruma would leave out those that have their default value, which some clients look for.
+async fn capabilities(mut call: Call) -> Result<Response<Body>> {
+    let viewer = caller(&mut call).await?;
+    let account = user::active_account(&call.hs, &viewer.user)?.unwrap_or_default();
+    let available: Map<_, _> =
+        version::SUPPORTED.iter().map(|version| (version.to_string(), "stable".into())).collect();
+    let mut capabilities = json!({
+        "m.room_versions": {"default": version::DEFAULT, "available": available},
+        "m.change_password": {"enabled": !account.guest},
+        "m.get_login_token": {"enabled": !account.guest},
+        "m.3pid_changes": {"enabled": false},
+        "m.set_displayname": {"enabled": true},
+        "m.set_avatar_url": {"enabled": !account.guest},
+        "m.profile_fields": {"enabled": true},
+    });
+    if account.guest {
+        capabilities["m.profile_fields"]["allowed"] = json!(["displayname"]);
+    }
+    if account.admin {
+        capabilities["m.account_moderation"] = json!({"lock": true, "suspend": true});
+    }
+    Ok(json(&json!({"capabilities": capabilities})))
+}
+
+async fn homeserver(call: Call) -> Result<Response<Body>> {
+    let url = call.hs.config.discovery.base_url.as_ref().ok_or_else(|| Error::not_found("No address is published."))?;
+    Ok(json(&json!({"m.homeserver": {"base_url": url}})))
+}
+
+async fn support(call: Call) -> Result<Response<Body>> {
+    let (config, mut body) = (&call.hs.config.discovery, Map::new());
+    body.extend(config.support_page.as_ref().map(|page| ("support_page".to_owned(), json!(page))));
+    if let Some(address) = &config.admin_email {
+        body.insert("contacts".to_owned(), json!([{"role": "m.role.admin", "email_address": address}]));
+    }
+    if body.is_empty() { Err(Error::not_found("No contact is published.")) } else { Ok(json(&body.into())) }
 }

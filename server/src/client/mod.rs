@@ -1,13 +1,20 @@
 //! The client-server API.
 
+mod account;
 mod account_data;
 mod context;
 mod credentials;
+mod contact;
+mod devices;
 mod directory;
 mod discovery;
 mod ephemeral;
+mod fallback;
 mod history;
+mod key_backup;
+mod keys;
 mod membership;
+mod moderation;
 mod profile;
 mod register;
 mod relations;
@@ -23,12 +30,19 @@ mod untyped;
 use crate::http::Router;
 
 pub fn routes(router: &mut Router) {
+    account::routes(router);
     account_data::routes(router);
+    contact::routes(router);
+    devices::routes(router);
     directory::routes(router);
     discovery::routes(router);
     ephemeral::routes(router);
     history::routes(router);
+    fallback::routes(router);
+    key_backup::routes(router);
+    keys::routes(router);
     membership::routes(router);
+    moderation::routes(router);
     profile::routes(router);
     register::routes(router);
     context::routes(router);

@@ -2,6 +2,7 @@
 
 use http::{Method, Response};
 use ruma::api::client::account::{
+    check_registration_token_validity::v1 as validity,
     get_username_availability::v3 as availability,
     register::{RegistrationKind, v3 as register},
 };
@@ -11,7 +12,7 @@ use weft_actors::{Error, Hs, Result, user};
 use crate::http::{Body, Call, Router, json};
 
 pub fn routes(router: &mut Router) {
-    router.add(register).add(available);
+    router.add(register).add(available).add(validity);
     router.raw(Method::GET, "/_synapse/admin/v1/register", nonce).raw(
         Method::POST,
         "/_synapse/admin/v1/register",
@@ -20,17 +21,25 @@ pub fn routes(router: &mut Router) {
 }
 
 async fn register(hs: Hs, (): (), request: register::Request) -> Result<register::Response> {
-    if request.kind != RegistrationKind::User {
-        return Err(Error::forbidden("Guest access is disabled."));
-    }
-    let user = user::register(&hs, request.username.as_deref(), request.password, request.auth).await?;
+    let (name, refreshable) = (request.initial_device_display_name.clone(), request.refresh_token);
+    let (logs_in, device, user) = match request.kind {
+        RegistrationKind::User => {
+            (!request.inhibit_login, request.device_id.clone(), user::register(&hs, request).await?)
+        }
+        RegistrationKind::Guest => (true, None, user::register_guest(&hs, name.as_deref()).await?),
+        _ => return Err(Error::invalid_param("`kind` is `user` or `guest`.")),
+    };
     let mut response = register::Response::new(user);
-    if !request.inhibit_login {
-        let login =
-            user::log_in(&hs, &response.user_id, request.device_id, request.initial_device_display_name).await?;
+    if logs_in {
+        let login = user::log_in(&hs, &response.user_id, device, name, refreshable).await?;
         (response.access_token, response.device_id) = (Some(login.access_token), Some(login.device));
+        (response.refresh_token, response.expires_in) = (login.refresh_token, login.expires_in);
     }
     Ok(response)
+}
+
+async fn validity(hs: Hs, (): (), request: validity::Request) -> Result<validity::Response> {
+    user::check_token(&hs, &request.token).map(validity::Response::new)
 }
 
 async fn available(hs: Hs, (): (), request: availability::Request) -> Result<availability::Response> {
@@ -44,7 +53,7 @@ async fn nonce(call: Call) -> Result<Response<Body>> {
 async fn with_secret(mut call: Call) -> Result<Response<Body>> {
     let request = call.json().await?;
     let user = user::register_with_secret(&call.hs, request).await?;
-    let login = user::log_in(&call.hs, &user, None, None).await?;
+    let login = user::log_in(&call.hs, &user, None, None, false).await?;
     Ok(json(
         &json!({"user_id": user, "home_server": call.hs.name(), "access_token": login.access_token, "device_id": login.device}),
     ))

@@ -4,10 +4,12 @@ use ruma::api::{
     client::{
         account::whoami::v3 as whoami,
         session::{
-            get_login_types::v3::{self as login_types, LoginType, PasswordLoginType},
-            login::v3::{self as login, LoginInfo},
+            get_login_token::v1 as login_token,
+            get_login_types::v3::{self as login_types, LoginType, PasswordLoginType, TokenLoginType},
+            login::v3::{self as login, LoginInfo, Password},
             logout::v3 as logout,
             logout_all::v3 as logout_all,
+            refresh_token::v3 as refresh,
         },
         uiaa::UserIdentifier,
     },
@@ -18,26 +20,47 @@ use weft_actors::{Error, Hs, Result, room::Viewer, user};
 use crate::http::Router;
 
 pub fn routes(router: &mut Router) {
-    router.add(login_types).add(login).add(logout).add(logout_all).add(whoami);
+    router.add(login_types).add(login).add(login_token).add(refresh).add(logout).add(logout_all).add(whoami);
 }
 
 async fn login_types(_: Hs, (): (), _: login_types::Request) -> Result<login_types::Response> {
-    Ok(login_types::Response::new(vec![LoginType::Password(PasswordLoginType::new())]))
+    let mut token = TokenLoginType::new();
+    token.get_login_token = true;
+    Ok(login_types::Response::new(vec![LoginType::Password(PasswordLoginType::new()), LoginType::Token(token)]))
+}
+
+#[expect(deprecated, reason = "older clients name the user outside `identifier`")]
+fn name(info: &Password) -> Result<&str> {
+    match (&info.identifier, &info.user) {
+        (Some(UserIdentifier::Matrix(identifier)), _) => Ok(&identifier.user),
+        (None, Some(name)) => Ok(name),
+        _ => Err(Error::forbidden("Log in with a user name.")),
+    }
 }
 
 async fn login(hs: Hs, (): (), request: login::Request) -> Result<login::Response> {
-    let LoginInfo::Password(info) = request.login_info else {
-        return Err(Error::bad_request(ErrorCode::Unknown, "That login type is not supported."));
+    let user = match request.login_info {
+        LoginInfo::Password(info) => user::check_password(&hs, name(&info)?, info.password.clone()).await?,
+        LoginInfo::Token(info) => user::redeem_login_token(&hs, &info.token)?,
+        _ => return Err(Error::bad_request(ErrorCode::Unknown, "That login type is not supported.")),
     };
-    #[expect(deprecated, reason = "older clients name the user outside `identifier`")]
-    let name = match (info.identifier, info.user) {
-        (Some(UserIdentifier::Matrix(identifier)), _) => identifier.user,
-        (None, Some(name)) => name,
-        _ => return Err(Error::forbidden("Log in with a user name.")),
-    };
-    let user = user::check_password(&hs, &name, info.password).await?;
-    let login = user::log_in(&hs, &user, request.device_id, request.initial_device_display_name).await?;
-    Ok(login::Response::new(user, login.access_token, login.device))
+    let name = request.initial_device_display_name;
+    let login = user::log_in(&hs, &user, request.device_id, name, request.refresh_token).await?;
+    let mut response = login::Response::new(user, login.access_token, login.device);
+    (response.refresh_token, response.expires_in) = (login.refresh_token, login.expires_in);
+    Ok(response)
+}
+
+async fn login_token(hs: Hs, viewer: Viewer, request: login_token::Request) -> Result<login_token::Response> {
+    let token = user::issue_login_token(&hs, viewer, request.auth).await?;
+    Ok(login_token::Response::new(user::LOGIN_TOKEN_LIFETIME, token))
+}
+
+async fn refresh(hs: Hs, (): (), request: refresh::Request) -> Result<refresh::Response> {
+    let login = user::refresh(&hs, &request.refresh_token).await?;
+    let mut response = refresh::Response::new(login.access_token);
+    (response.refresh_token, response.expires_in_ms) = (login.refresh_token, login.expires_in);
+    Ok(response)
 }
 
 async fn logout(hs: Hs, viewer: Viewer, _: logout::Request) -> Result<logout::Response> {
@@ -48,8 +71,9 @@ async fn logout_all(hs: Hs, viewer: Viewer, _: logout_all::Request) -> Result<lo
     user::log_out_everywhere(&hs, &viewer.user).await.map(|()| logout_all::Response::new())
 }
 
-async fn whoami(_: Hs, viewer: Viewer, _: whoami::Request) -> Result<whoami::Response> {
-    let mut response = whoami::Response::new(viewer.user, false);
+async fn whoami(hs: Hs, viewer: Viewer, _: whoami::Request) -> Result<whoami::Response> {
+    let guest = user::active_account(&hs, &viewer.user)?.is_some_and(|account| account.guest);
+    let mut response = whoami::Response::new(viewer.user, guest);
     response.device_id = Some(viewer.device);
     Ok(response)
 }

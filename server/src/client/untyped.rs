@@ -19,6 +19,7 @@ pub(super) async fn caller(call: &mut Call) -> Result<Viewer> {
     *head.method_mut() = call.request.method().clone();
     *head.uri_mut() = call.request.uri().clone();
     *head.headers_mut() = call.request.headers().clone();
+    *head.extensions_mut() = call.request.extensions().clone();
     AccessToken::identify(&call.hs, &head).await
 }
 

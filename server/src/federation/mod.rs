@@ -1,5 +1,6 @@
 //! The server-server API.
 
+mod devices;
 mod directory;
 mod events;
 mod keys;
@@ -10,6 +11,7 @@ pub use self::events::direction;
 use crate::http::Router;
 
 pub fn routes(router: &mut Router) {
+    devices::routes(router);
     directory::routes(router);
     events::routes(router);
     keys::routes(router);

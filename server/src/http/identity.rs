@@ -1,7 +1,7 @@
 //! Who sent a request. An endpoint's authentication scheme decides the type that its handler gets, so a handler can't
 //! skip the check.
 
-use http::Request;
+use http::{Request, header::USER_AGENT};
 use ruma::{
     OwnedServerName,
     api::{
@@ -35,13 +35,23 @@ macro_rules! anonymous {
 }
 anonymous!(NoAuthentication, NoAccessToken, AppserviceTokenOptional);
 
+async fn client(hs: &Hs, token: &str, request: &Request<&[u8]>) -> Result<Viewer> {
+    let attempt = user::Attempt {
+        method: request.method(),
+        path: request.uri().path(),
+        ip: Some(super::Ticket::of(request)?.address),
+        agent: request.headers().get(USER_AGENT).and_then(|agent| agent.to_str().ok()),
+    };
+    user::authenticate(hs, token, attempt).await
+}
+
 impl Scheme for AccessToken {
     type Identity = Viewer;
 
     async fn identify(hs: &Hs, request: &Request<&[u8]>) -> Result<Viewer> {
         let token = Self::extract_authentication(request)
             .map_err(|error| Error::unauthorized(ErrorCode::MissingToken, error))?;
-        user::authenticate(hs, &token)
+        client(hs, &token, request).await
     }
 }
 
@@ -49,7 +59,8 @@ impl Scheme for AccessTokenOptional {
     type Identity = Option<Viewer>;
 
     async fn identify(hs: &Hs, request: &Request<&[u8]>) -> Result<Option<Viewer>> {
-        Self::extract_authentication(request).ok().flatten().map(|token| user::authenticate(hs, &token)).transpose()
+        let Ok(Some(token)) = Self::extract_authentication(request) else { return Ok(None) };
+        client(hs, &token, request).await.map(Some)
     }
 }
 

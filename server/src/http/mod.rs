@@ -9,7 +9,7 @@ mod router;
 
 pub use self::{
     custom::{Custom, Json},
-    gate::Gate,
+    gate::{Gate, Payer, Ticket},
     identity::Scheme,
     listener::serve,
     reply::{Body, full, json},

@@ -41,7 +41,10 @@ pub(super) fn failure(error: Error) -> Response<Body> {
         }
     };
     let retry_after = details.get("retry_after_ms").and_then(Value::as_u64).map(|millis| millis.div_ceil(1000).max(1));
-    details.extend([("errcode".to_owned(), code.as_str().into()), ("error".to_owned(), message.into())]);
+    // The first challenge of interactive authentication has no code, which clients would show as a failure.
+    if !code.as_str().is_empty() {
+        details.extend([("errcode".to_owned(), code.as_str().into()), ("error".to_owned(), message.into())]);
+    }
     let mut response = json(&details.into());
     *response.status_mut() = status;
     response.headers_mut().extend(retry_after.map(|seconds| (header::RETRY_AFTER, seconds.into())));

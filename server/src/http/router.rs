@@ -122,6 +122,8 @@ impl Router {
                     let request = request.map(|_| &body[..]);
                     let identity = R::Authentication::identify(&hs, &request).await?;
                     identity.pay(Ticket::of(&request)?)?;
+                    // serde does not look inside the strings that it skips.
+                    str::from_utf8(&body).map_err(|error| Error::bad_request(ErrorCode::NotJson, error))?;
                     args.resize(arity, String::new());
                     let args: Vec<&str> = args.iter().map(String::as_str).collect();
                     let request = R::try_from_http_request(request, &args).map_err(unparsable)?;

@@ -4,6 +4,7 @@
 
 mod support;
 
+mod accounts;
 mod aliases;
 mod backfill;
 mod bad_requests;
@@ -11,6 +12,7 @@ mod checks_on_receipt;
 mod config;
 mod credentials;
 mod data_dir;
+mod encryption;
 mod handshakes;
 mod install;
 mod kill;

@@ -33,6 +33,7 @@ pub async fn sync(hs: &Hs, viewer: &Viewer, request: Request) -> Result<Response
     let since = SyncToken::since(hs, request.since.as_deref())?;
     let timeout = poll::timeout(request.timeout);
     presence::syncing(hs, viewer, request.set_presence, timeout).await?;
+    let device = crate::e2ee::DeviceSync::resume(hs, viewer, request.since.as_deref(), since).await?;
     let answer = poll(hs, timeout, || {
         let changes = hs.feeds.changes(&viewer.user, since.filter(|_| !request.full_state))?;
         let reader = &changes.reader;
@@ -48,13 +49,14 @@ pub async fn sync(hs: &Hs, viewer: &Viewer, request: Request) -> Result<Response
             met: BTreeSet::from_iter(since.is_none().then(|| viewer.user.clone())),
             near: changes.presence.unwrap_or_else(|| vec![viewer.user.clone()]).into_iter().collect(),
         };
-        let response = Response {
+        let mut response = Response {
             next_batch: SyncToken(reader.position).to_string(),
-            rooms: pass.rooms(changes.rooms)?,
+            rooms: pass.rooms(changes.rooms.clone())?,
             presence: pass.presence()?,
             account_data: pass.account_data(None, (&filter.account_data).into(), since)?,
             ..Response::default()
         };
+        device.fill(&mut response, reader, changes.rooms.as_deref())?;
         let news = since.is_none() || request.full_state || response.has_news();
         Ok(Look { answer: response, news, wake: changes.wake })
     });

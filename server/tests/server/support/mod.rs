@@ -1,5 +1,6 @@
 //! What the tests share: daemons, users, and bounded waits.
 
+mod accounts;
 mod daemon;
 mod http;
 mod peer;

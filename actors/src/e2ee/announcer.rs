@@ -1,0 +1,205 @@
+//! Spreads the news that a local user's keys changed, to their rooms and to the servers in them.
+//!
+//! This works from a durable queue, after the change itself. So whoever joins at the same moment is either in the
+//! roster by then, or joins late enough to find the new keys.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use async_trait::async_trait;
+use ruma::{DeviceId, OwnedDeviceId, OwnedRoomId, OwnedServerName, OwnedUserId, RoomId, ServerName, UserId};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    cross_signing::{MASTER, SELF_SIGNING, signing_key},
+    device_keys::DEVICE_KEYS,
+    device_lists::{News, ROOM_NEWS, tell, tell_rooms},
+};
+use crate::{
+    Hs, Result,
+    db::{Direction, Global, Notice, Seq, Snapshot, Table, Txn},
+    link::owe_edu,
+    room::Roster,
+    shell::{Progress, Pumps, Work},
+    user,
+};
+
+const QUEUE: Table<Global, Seq, Job> = Table::new("key_announcements");
+/// The `stream_id` of a user's latest update.
+const STREAM: Table<UserId, (), u64> = Table::new("device_stream");
+/// The latest `stream_id` that each server was sent.
+const TOLD: Table<UserId, OwnedServerName, u64> = Table::new("device_stream_told");
+
+const JOBS_PER_STEP: usize = 32;
+/// How far back in a room's news to look for changes that a server missed while its join was on the way.
+const CATCH_UP: usize = 200;
+
+#[derive(Serialize, Deserialize)]
+enum Job {
+    Device(OwnedUserId, OwnedDeviceId),
+    SigningKeys(OwnedUserId),
+    UserJoined(OwnedRoomId, OwnedUserId),
+    ServerArrived(OwnedRoomId, OwnedServerName),
+}
+
+fn queue(txn: &mut Txn, job: &Job) {
+    QUEUE.of(&Global).append(txn, job);
+    txn.notify(Notice::KeyAnnouncement);
+}
+
+/// A device was added, renamed, given keys or removed.
+pub(crate) fn device_changed(txn: &mut Txn, user: &UserId, device: &DeviceId) {
+    tell(txn, user, user);
+    queue(txn, &Job::Device(user.to_owned(), device.to_owned()));
+}
+
+pub(super) fn signing_keys_changed(txn: &mut Txn, user: &UserId) {
+    tell(txn, user, user);
+    queue(txn, &Job::SigningKeys(user.to_owned()));
+}
+
+pub(super) fn user_joined(txn: &mut Txn, room: &RoomId, user: &UserId) {
+    queue(txn, &Job::UserJoined(room.to_owned(), user.to_owned()));
+}
+
+/// Called by a room when another server's first member joins.
+pub(crate) fn server_arrived(txn: &mut Txn, room: &RoomId, server: &ServerName) {
+    queue(txn, &Job::ServerArrived(room.to_owned(), server.to_owned()));
+}
+
+pub(super) fn stream_id(read: &dyn Snapshot, user: &UserId) -> Result<u64> {
+    Ok(STREAM.of(user).get(read, ())?.unwrap_or(0))
+}
+
+type Edu = (&'static str, Value);
+
+/// The device as it is now. With no `previous`, the receiver fetches the whole list.
+fn device_update(read: &dyn Snapshot, user: &UserId, id: &DeviceId, stream: u64, previous: Option<u64>) -> Result<Edu> {
+    let mut update = json!({"user_id": user, "device_id": id, "stream_id": stream, "prev_id": previous.as_slice()});
+    match user::device(read, user, id)?.map(|device| device.name) {
+        None => update["deleted"] = true.into(),
+        Some(Some(name)) => update["device_display_name"] = name.into(),
+        Some(None) => {}
+    }
+    if let Some(keys) = DEVICE_KEYS.of(user).get(read, id)? {
+        update["keys"] = json!(keys.raw::<()>()?);
+    }
+    Ok(("m.device_list_update", update))
+}
+
+fn signing_key_update(read: &dyn Snapshot, user: &UserId) -> Result<Option<Edu>> {
+    let Some(master) = signing_key(read, user, MASTER)? else { return Ok(None) };
+    let mut update = json!({"user_id": user, "master_key": master});
+    if let Some(key) = signing_key(read, user, SELF_SIGNING)? {
+        update["self_signing_key"] = json!(key);
+    }
+    Ok(Some(("m.signing_key_update", update)))
+}
+
+fn send(txn: &mut Txn, user: &UserId, server: &ServerName, stream: u64, edus: &[Edu]) {
+    edus.iter().for_each(|(kind, content)| owe_edu(txn, server, kind, content));
+    TOLD.of(user).put(txn, server, &stream);
+}
+
+fn spread(txn: &mut Txn, user: &UserId, device: Option<&DeviceId>) -> Result<()> {
+    tell_rooms(txn, user)?;
+    let previous = stream_id(txn, user)?;
+    let (stream, edu) = match device {
+        Some(id) => (previous + 1, Some(device_update(txn, user, id, previous + 1, Some(previous))?)),
+        None => (previous, signing_key_update(txn, user)?),
+    };
+    STREAM.of(user).put(txn, (), &stream);
+    let near = Roster(txn).servers_near(user)?;
+    // These miss this change, so they get everything if they come back.
+    for (server, _) in TOLD.of(user).all(txn)?.into_iter().filter(|(server, _)| !near.contains(server)) {
+        TOLD.of(user).delete(txn, server);
+    }
+    near.iter().for_each(|server| send(txn, user, server, stream, edu.as_slice()));
+    Ok(())
+}
+
+/// Sends all that there is about `user` to those of `servers` that are not up to date.
+fn introduce(txn: &mut Txn, user: &UserId, servers: &[OwnedServerName]) -> Result<()> {
+    let (stream, mut edus) = (stream_id(txn, user)?, Vec::new());
+    for server in servers.iter().filter(|server| *server != user.server_name()) {
+        if TOLD.of(user).get(txn, server)? == Some(stream) {
+            continue;
+        }
+        if edus.is_empty() {
+            for (id, _) in user::devices(txn, user)? {
+                edus.push(device_update(txn, user, &id, stream, None)?);
+            }
+            edus.extend(signing_key_update(txn, user)?);
+        }
+        send(txn, user, server, stream, &edus);
+    }
+    Ok(())
+}
+
+fn carry_out(hs: &Hs, txn: &mut Txn, job: Job) -> Result<()> {
+    match job {
+        Job::Device(user, device) => spread(txn, &user, Some(&device)),
+        Job::SigningKeys(user) => spread(txn, &user, None),
+        Job::UserJoined(room, user) => {
+            let servers = Roster(txn).servers(&room)?;
+            introduce(txn, &user, &servers)
+        }
+        Job::ServerArrived(room, server) => {
+            let news = ROOM_NEWS.of(&room).range(txn, .., Direction::Backward, CATCH_UP)?.into_iter();
+            let changed = news.filter(|(_, (news, user))| *news == News::Changed && hs.is_local(user));
+            for user in changed.map(|(_, (_, user))| user).collect::<BTreeSet<_>>() {
+                if Roster(txn).is_joined(&room, &user)? {
+                    introduce(txn, &user, std::slice::from_ref(&server))?;
+                }
+            }
+            Ok(())
+        }
+    }
+}
+
+struct Announcer {
+    /// Everything up to here is done. Starting after it skips the store's tombstones.
+    done: Seq,
+}
+
+#[async_trait]
+impl Work for Announcer {
+    type Key = &'static str;
+
+    fn new(_: &'static str) -> Self {
+        Self { done: Seq::default() }
+    }
+
+    async fn step(&mut self, hs: &Hs) -> Result<Progress> {
+        let jobs = QUEUE.of(&Global).range(&hs.reader(), self.done.., Direction::Forward, JOBS_PER_STEP)?;
+        let Some(last) = jobs.last().map(|(seq, _)| *seq) else { return Ok(Progress::Idle) };
+        let written = hs.db.write(|txn| {
+            jobs.into_iter().try_for_each(|(seq, job)| {
+                QUEUE.of(&Global).delete(txn, seq);
+                carry_out(hs, txn, job)
+            })
+        });
+        written.await?;
+        self.done = last;
+        Ok(Progress::More)
+    }
+}
+
+/// Runs the server's one announcer.
+pub(crate) struct Announcers(Pumps<Announcer>);
+
+impl Announcers {
+    pub fn new(idle: Duration) -> Self {
+        Self(Pumps::new(idle))
+    }
+
+    pub fn resume(hs: &Hs) {
+        hs.announcers.0.wake(hs, &"device lists");
+    }
+
+    pub fn hear(hs: &Hs, notice: &Notice) {
+        if *notice == Notice::KeyAnnouncement {
+            Self::resume(hs);
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The identity keys of devices.
+
+use ruma::{
+    DeviceId, OwnedDeviceId, UserId,
+    api::client::keys::upload_keys::v3::{Request, Response},
+    encryption::DeviceKeys,
+    serde::Raw,
+};
+
+use super::{device_changed, key_counts, one_time_keys, signed::Signed};
+use crate::{
+    Error, Hs, Result,
+    db::{Table, Txn},
+    room::Viewer,
+    user,
+};
+
+pub(super) const DEVICE_KEYS: Table<UserId, OwnedDeviceId, Signed> = Table::new("device_keys");
+
+pub async fn upload_keys(hs: &Hs, viewer: Viewer, request: Request) -> Result<Response> {
+    let keys = request.device_keys.map(|keys| checked(&viewer, &keys)).transpose()?;
+    let owner = viewer.user.clone();
+    let turn = hs.user(&owner, move |txn, user| {
+        // It may have logged out while this waited.
+        user::device(txn, user, &viewer.device)?.ok_or_else(|| Error::forbidden("The device has logged out."))?;
+        if let Some(keys) = keys {
+            store(txn, user, &viewer.device, keys)?;
+        }
+        one_time_keys::add(txn, &viewer, request.one_time_keys, request.fallback_keys)?;
+        Ok(Response::new(key_counts(txn, &viewer)?.one_time))
+    });
+    turn.await
+}
+
+fn checked(viewer: &Viewer, keys: &Raw<DeviceKeys>) -> Result<Signed> {
+    let DeviceKeys { user_id, device_id, .. } = keys.deserialize().map_err(Error::bad_json)?;
+    if user_id != viewer.user || device_id != viewer.device {
+        return Err(Error::bad_json("The keys name another user or device."));
+    }
+    Signed::parse(keys.json())
+}
+
+pub(super) fn store(txn: &mut Txn, user: &UserId, device: &DeviceId, keys: Signed) -> Result<()> {
+    let old = DEVICE_KEYS.of(user).get(txn, device)?;
+    let keys = keys.keeping_signatures(user, old.as_ref());
+    if old.as_ref() != Some(&keys) {
+        DEVICE_KEYS.of(user).put(txn, device, &keys);
+        device_changed(txn, user, device);
+    }
+    Ok(())
+}

@@ -1,0 +1,41 @@
+//! What end-to-end encryption needs of a server: keys, to-device messages, backups, and news of whose devices changed.
+//!
+//! A user's actor writes their keys. Other servers' keys are not kept: each query goes to the server that owns them.
+
+mod announcer;
+pub mod backup;
+mod classic;
+mod cross_signing;
+mod device_keys;
+mod device_lists;
+mod lookup;
+mod one_time_keys;
+mod recent;
+mod signed;
+mod to_device;
+
+use ruma::{DeviceId, UserId};
+
+pub(crate) use self::{
+    announcer::{Announcers, device_changed, server_arrived},
+    classic::DeviceSync,
+    cross_signing::is_signing_key,
+    device_lists::{membership_moved, receive_key_update},
+    to_device::receive_to_device,
+};
+pub use self::{
+    cross_signing::{upload_signatures, upload_signing_keys},
+    device_keys::upload_keys,
+    device_lists::{device_list_changes, key_changes},
+    lookup::{claim_keys, claim_local_keys, local_devices, local_keys, query_keys},
+    one_time_keys::{KeyCounts, key_counts},
+    to_device::{Inbox, acknowledge, inbox, send_to_device},
+};
+use crate::{Result, db::Txn};
+
+/// Drops all that a device held.
+pub(crate) fn forget_device(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<()> {
+    device_keys::DEVICE_KEYS.of(user).delete(txn, device);
+    one_time_keys::forget(txn, user, device)?;
+    to_device::forget(txn, user, device)
+}

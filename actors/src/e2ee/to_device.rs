@@ -1,0 +1,160 @@
+//! To-device messages. Each waits in its device's inbox, in order, until the device acknowledges it.
+
+use std::{collections::BTreeMap, ops::ControlFlow};
+
+use ruma::{
+    DeviceId, OwnedDeviceId, ServerName, UserId,
+    api::{
+        client::to_device::send_event_to_device::v3::{Messages, Request},
+        federation::transactions::edu::DirectDeviceContent,
+    },
+    events::AnyToDeviceEvent,
+    serde::{JsonObject, Raw},
+    to_device::DeviceIdOrAllDevices,
+};
+use serde_json::{json, value::RawValue};
+
+use super::recent::{Print, Recent};
+use crate::{
+    Error, Hs, Result,
+    db::{Direction, Notice, Position, Reader, Seq, Table, Txn},
+    link::owe_edu,
+    room::Viewer,
+    user,
+};
+
+const INBOX: Table<UserId, (OwnedDeviceId, Seq), String> = Table::new("inbox");
+/// The transaction IDs that a device has sent with.
+const SENT: Table<UserId, (OwnedDeviceId, Print), ()> = Table::new("to_device_sent");
+const SENT_ORDER: Table<UserId, (OwnedDeviceId, u64), Print> = Table::new("to_device_sent_order");
+/// The message IDs that a server has sent. Its transactions are taken one at a time, so these have one writer.
+const HEARD: Table<ServerName, Print, ()> = Table::new("to_device_heard");
+const HEARD_ORDER: Table<ServerName, u64, Print> = Table::new("to_device_heard_order");
+
+const MAX_MESSAGE_BYTES: usize = 65_536;
+/// Past this, what is for one server goes in several EDUs.
+const EDU_BYTES: usize = 60_000;
+
+fn sent(user: &UserId, device: &DeviceId) -> Recent {
+    Recent { members: SENT.of(user).within(device), order: SENT_ORDER.of(user).within(device) }
+}
+
+/// The event as its recipient gets it. Parsing the content keeps out what no client could read.
+fn event<T>(sender: &UserId, kind: &str, content: &Raw<T>) -> Result<String> {
+    if kind.len() + content.json().get().len() > MAX_MESSAGE_BYTES {
+        return Err(Error::too_large(format!("A message may have {MAX_MESSAGE_BYTES} bytes.")));
+    }
+    let content: JsonObject = serde_json::from_str(content.json().get()).map_err(Error::bad_json)?;
+    Ok(json!({"sender": sender, "type": kind, "content": content}).to_string())
+}
+
+/// A message for a device that we don't have is dropped.
+fn deliver(txn: &mut Txn, user: &UserId, target: &DeviceIdOrAllDevices, event: &String) -> Result<()> {
+    let devices = match target {
+        DeviceIdOrAllDevices::DeviceId(id) => Vec::from_iter(user::device(txn, user, id)?.map(|_| id.clone())),
+        DeviceIdOrAllDevices::AllDevices => user::devices(txn, user)?.into_iter().map(|(id, _)| id).collect(),
+    };
+    for device in devices {
+        INBOX.of(user).within(device).append(txn, event);
+        txn.notify(Notice::User { user: user.to_owned(), room: None });
+    }
+    Ok(())
+}
+
+/// Fills the inboxes and outboxes in one batch. A repeated request does nothing.
+pub async fn send_to_device(hs: &Hs, viewer: &Viewer, request: Request) -> Result<()> {
+    let (kind, mut local) = (request.event_type.to_string(), Vec::new());
+    let mut remote = BTreeMap::<_, Vec<(usize, Messages)>>::new();
+    for (user, targets) in request.messages {
+        for (target, content) in targets {
+            let event = event(&viewer.user, &kind, &content)?;
+            if hs.is_local(&user) {
+                local.push((user.clone(), target, event));
+                continue;
+            }
+            let edus = remote.entry(user.server_name().to_owned()).or_default();
+            let size = user.as_str().len() + target.to_string().len() + event.len();
+            let (bytes, mut messages) = edus.pop_if(|(bytes, _)| *bytes + size <= EDU_BYTES).unwrap_or_default();
+            messages.entry(user.clone()).or_default().insert(target, content);
+            edus.push((bytes + size, messages));
+        }
+    }
+    let (device, entropy) = (viewer.device.clone(), hs.rt.entropy.clone());
+    let turn = hs.user(&viewer.user, move |txn, sender| {
+        if !sent(sender, &device).insert(txn, &[&kind, request.txn_id.as_str()])? {
+            return Ok(());
+        }
+        for (server, edus) in remote {
+            for (_, messages) in edus {
+                let edu =
+                    json!({"sender": sender, "type": kind, "message_id": entropy.token(24), "messages": messages});
+                owe_edu(txn, &server, "m.direct_to_device", edu);
+            }
+        }
+        local.iter().try_for_each(|(user, target, event)| deliver(txn, user, target, event))
+    });
+    turn.await
+}
+
+/// Takes in an `m.direct_to_device`, unless it has come before.
+pub(crate) async fn receive_to_device(hs: &Hs, origin: &ServerName, content: &RawValue) -> Result<()> {
+    let edu: DirectDeviceContent = serde_json::from_str(content.get()).map_err(Error::bad_json)?;
+    if edu.sender.server_name() != origin {
+        return Err(Error::forbidden("The sender is of another server."));
+    }
+    let (heard, kind) = (Recent { members: HEARD.of(origin), order: HEARD_ORDER.of(origin) }, edu.ev_type.to_string());
+    let written = hs.db.write(|txn| {
+        if heard.insert(txn, &[edu.sender.as_str(), edu.message_id.as_str()])? {
+            for (user, targets) in &edu.messages {
+                for (target, content) in targets {
+                    // One bad message does not cost the other recipients theirs.
+                    event(&edu.sender, &kind, content).map_or(Ok(()), |event| deliver(txn, user, target, &event))?;
+                }
+            }
+        }
+        Ok(())
+    });
+    written.await
+}
+
+pub struct Inbox {
+    pub events: Vec<Raw<AnyToDeviceEvent>>,
+    /// Acknowledging this acknowledges just `events` and what came before. It is the reader's position unless more wait.
+    pub next: Position,
+}
+
+/// About `limit` of the device's messages, from those after `after`. Messages of one batch are never split.
+pub fn inbox(reader: &Reader, viewer: &Viewer, after: Option<Position>, limit: usize) -> Result<Inbox> {
+    let mut last = after.filter(|after| *after <= reader.position).unwrap_or_default();
+    let mut inbox = Inbox { events: Vec::new(), next: reader.position };
+    let rows = INBOX.of(&viewer.user).within(&viewer.device);
+    rows.scan(reader, Seq::after(last).., Direction::Forward, |seq, event| {
+        if inbox.events.len() >= limit && seq.position != last {
+            inbox.next = last;
+            return Ok(ControlFlow::Break(()));
+        }
+        inbox.events.push(Raw::from_json_string(event).map_err(Error::invariant)?);
+        last = seq.position;
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(inbox)
+}
+
+/// Deletes the device's messages up to `position`. One from the future predates a restore, and acknowledges nothing.
+pub async fn acknowledge(hs: &Hs, viewer: &Viewer, position: Position) -> Result<()> {
+    let (reader, rows) = (hs.reader(), INBOX.of(&viewer.user).within(&viewer.device));
+    if position > reader.position {
+        return Ok(());
+    }
+    let received = rows.range(&reader, ..Seq::after(position), Direction::Forward, usize::MAX)?;
+    let deleted = hs.db.write(|txn| {
+        received.iter().for_each(|(seq, _)| rows.delete(txn, seq));
+        Ok(())
+    });
+    deleted.await
+}
+
+pub(super) fn forget(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<()> {
+    INBOX.of(user).within(device).clear(txn)?;
+    sent(user, device).clear(txn)
+}

@@ -1,0 +1,108 @@
+//! Devices.
+
+use ruma::{DeviceId, OwnedDeviceId, UserId, api::client::uiaa::AuthData};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{confirm, session};
+use crate::{
+    Error, Hs, Result,
+    db::{Snapshot, Table, Txn},
+    e2ee,
+};
+
+const DEVICES: Table<UserId, OwnedDeviceId, Device> = Table::new("devices");
+const MAX_TEXT_BYTES: usize = 255;
+
+#[derive(Serialize, Deserialize)]
+pub struct Device {
+    pub name: Option<String>,
+    pub seen: Option<Seen>,
+}
+
+/// A recent request from a device.
+#[derive(Serialize, Deserialize)]
+pub struct Seen {
+    pub at_ms: u64,
+    pub ip: Option<String>,
+    pub agent: Option<String>,
+}
+
+pub(crate) fn device(read: &dyn Snapshot, user: &UserId, id: &DeviceId) -> Result<Option<Device>> {
+    DEVICES.of(user).get(read, id)
+}
+
+pub(crate) fn devices(read: &dyn Snapshot, user: &UserId) -> Result<Vec<(OwnedDeviceId, Device)>> {
+    DEVICES.of(user).all(read)
+}
+
+pub fn list_devices(hs: &Hs, user: &UserId) -> Result<Vec<(OwnedDeviceId, Device)>> {
+    devices(&hs.reader(), user)
+}
+
+pub(super) fn check_device(id: Option<&DeviceId>, name: Option<&str>) -> Result<()> {
+    let id = id.map(DeviceId::as_str);
+    if id.into_iter().chain(name).any(|text| text.len() > MAX_TEXT_BYTES) {
+        return Err(Error::invalid_param(format!("A device's ID and name may have {MAX_TEXT_BYTES} bytes each.")));
+    }
+    if matches!(id, Some("" | "*")) {
+        return Err(Error::invalid_param("A device's ID can't be empty or `*`."));
+    }
+    Ok(())
+}
+
+/// A device that exists keeps its name and its keys.
+pub(super) fn add_device(txn: &mut Txn, user: &UserId, id: &DeviceId, name: Option<String>) -> Result<()> {
+    check_device(Some(id), name.as_deref())?;
+    if device(txn, user, id)?.is_none() {
+        if e2ee::is_signing_key(txn, user, id)? {
+            return Err(Error::forbidden("That device ID is one of your cross-signing keys."));
+        }
+        // A message may have reached an earlier device of this ID while it was being removed.
+        e2ee::forget_device(txn, user, id)?;
+        DEVICES.of(user).put(txn, id, &Device { name, seen: None });
+        e2ee::device_changed(txn, user, id);
+    }
+    Ok(())
+}
+
+pub async fn rename_device(hs: &Hs, user: &UserId, id: OwnedDeviceId, name: Option<String>) -> Result<()> {
+    check_device(None, name.as_deref())?;
+    let turn = hs.user(user, move |txn, user| {
+        let old = device(txn, user, &id)?.ok_or_else(|| Error::not_found("There is no such device."))?;
+        if name.is_some() && name != old.name {
+            DEVICES.of(user).put(txn, &id, &Device { name, ..old });
+            e2ee::device_changed(txn, user, &id);
+        }
+        Ok(())
+    });
+    turn.await
+}
+
+/// Every way of losing a device ends here.
+pub(super) fn remove_device(txn: &mut Txn, user: &UserId, id: &DeviceId) -> Result<()> {
+    if device(txn, user, id)?.is_some() {
+        DEVICES.of(user).delete(txn, id);
+        session::revoke(txn, user, id)?;
+        e2ee::forget_device(txn, user, id)?;
+        e2ee::device_changed(txn, user, id);
+    }
+    Ok(())
+}
+
+pub(super) fn remove_devices_except(txn: &mut Txn, user: &UserId, kept: Option<&DeviceId>) -> Result<()> {
+    let all = devices(txn, user)?;
+    all.iter().filter(|(id, _)| Some(&**id) != kept).try_for_each(|(id, _)| remove_device(txn, user, id))
+}
+
+pub async fn delete_devices(hs: &Hs, user: &UserId, ids: Vec<OwnedDeviceId>, auth: Option<AuthData>) -> Result<()> {
+    confirm(hs, user, "remove devices from your account", &json!(ids), auth).await?;
+    hs.user(user, move |txn, user| ids.iter().try_for_each(|id| remove_device(txn, user, id))).await
+}
+
+pub(super) fn note_seen(txn: &mut Txn, user: &UserId, id: &DeviceId, seen: Seen) -> Result<()> {
+    if let Some(old) = device(txn, user, id)? {
+        DEVICES.of(user).put(txn, id, &Device { seen: Some(seen), ..old });
+    }
+    Ok(())
+}

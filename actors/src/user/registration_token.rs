@@ -1,0 +1,127 @@
+//! Registration tokens. They are stored as they are, because an admin lists them.
+
+use ruma::{OwnedUserId, UserId};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Error, Hs, Result,
+    db::{Global, Snapshot, Table},
+    homeserver::Desk,
+};
+
+const TOKENS: Table<Global, String, RegistrationToken> = Table::new("registration_tokens");
+/// Set once the first-run token has made its account.
+const FOUNDED: Table<Global, (), ()> = Table::new("founded");
+const DESK: Desk = Desk("registration");
+const MAX_TOKEN_BYTES: usize = 64;
+
+#[derive(Default, Serialize, Deserialize)]
+struct RegistrationToken {
+    uses_allowed: Option<u64>,
+    expires_ms: Option<u64>,
+    completed: u64,
+    /// The users whose accounts are being made with it. Each holds a use, and may try again after a crash.
+    pending: Vec<OwnedUserId>,
+    /// Whether it makes an admin, as only the first-run token does.
+    first_run: bool,
+}
+
+impl RegistrationToken {
+    fn is_live(&self, now_ms: u64, held: usize) -> bool {
+        self.expires_ms.is_none_or(|expiry| now_ms < expiry)
+            && self.uses_allowed.is_none_or(|allowed| self.completed + (held as u64) < allowed)
+    }
+}
+
+/// A new one-use token for the first account, which is an admin, unless that account exists.
+pub async fn first_run_token(hs: &Hs) -> Result<Option<String>> {
+    let name = hs.rt.entropy.token(24);
+    let turn = hs.desks.turn(DESK, move |txn, ()| {
+        if FOUNDED.of(&Global).get(txn, ())?.is_some() {
+            return Ok(None);
+        }
+        for (old, _) in TOKENS.of(&Global).all(txn)?.into_iter().filter(|(_, token)| token.first_run) {
+            TOKENS.of(&Global).delete(txn, old);
+        }
+        let token = RegistrationToken { uses_allowed: Some(1), first_run: true, ..Default::default() };
+        TOKENS.of(&Global).put(txn, &name, &token);
+        Ok(Some(name))
+    });
+    turn.await
+}
+
+/// Makes a token, which is random unless it has a `name`.
+pub async fn create_token(
+    hs: &Hs,
+    name: Option<String>,
+    uses_allowed: Option<u64>,
+    expires_ms: Option<u64>,
+) -> Result<String> {
+    let name = name.unwrap_or_else(|| hs.rt.entropy.token(24));
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._~-".contains(&byte);
+    if name.is_empty() || name.len() > MAX_TOKEN_BYTES || !name.bytes().all(allowed) {
+        return Err(Error::invalid_param(format!(
+            "A registration token has 1 to {MAX_TOKEN_BYTES} of A-Z, a-z, 0-9 and the characters ._~-"
+        )));
+    }
+    let turn = hs.desks.turn(DESK, move |txn, ()| {
+        if TOKENS.of(&Global).get(txn, &name)?.is_some() {
+            return Err(Error::invalid_param("That token exists already."));
+        }
+        TOKENS.of(&Global).put(txn, &name, &RegistrationToken { uses_allowed, expires_ms, ..Default::default() });
+        Ok(name)
+    });
+    turn.await
+}
+
+pub async fn delete_token(hs: &Hs, name: String) -> Result<()> {
+    let turn = hs.desks.turn(DESK, move |txn, ()| {
+        TOKENS.of(&Global).get(txn, &name)?.ok_or_else(|| Error::not_found("There is no such token."))?;
+        TOKENS.of(&Global).delete(txn, &name);
+        Ok(())
+    });
+    turn.await
+}
+
+/// Whether registration by token is on offer.
+pub(super) fn any_token(read: &dyn Snapshot) -> Result<bool> {
+    Ok(TOKENS.of(&Global).first(read, ..)?.is_some())
+}
+
+pub(super) fn is_valid_token(hs: &Hs, name: &str) -> Result<bool> {
+    Ok(TOKENS.of(&Global).get(&hs.reader(), name)?.is_some_and(|token| token.is_live(hs.now_ms(), 0)))
+}
+
+/// Holds one use for `user`, and says whether it makes an admin. `None` if there is none left.
+pub(super) async fn reserve(hs: &Hs, name: String, user: &UserId) -> Result<Option<bool>> {
+    let (user, now_ms) = (user.to_owned(), hs.now_ms());
+    let turn = hs.desks.turn(DESK, move |txn, ()| {
+        let Some(mut token) = TOKENS.of(&Global).get(txn, &name)? else { return Ok(None) };
+        token.pending.retain(|other| *other != user);
+        if !token.is_live(now_ms, token.pending.len()) {
+            return Ok(None);
+        }
+        token.pending.push(user);
+        TOKENS.of(&Global).put(txn, &name, &token);
+        Ok(Some(token.first_run))
+    });
+    turn.await
+}
+
+/// Spends the use that `user` holds if their account was `made`, and otherwise gives it back.
+pub(super) async fn settle(hs: &Hs, name: String, user: &UserId, made: bool) -> Result<()> {
+    let user = user.to_owned();
+    let turn = hs.desks.turn(DESK, move |txn, ()| {
+        let Some(mut token) = TOKENS.of(&Global).get(txn, &name)? else { return Ok(()) };
+        token.pending.retain(|other| *other != user);
+        token.completed += u64::from(made);
+        if made && token.first_run {
+            TOKENS.of(&Global).delete(txn, &name);
+            FOUNDED.of(&Global).put(txn, (), &());
+        } else {
+            TOKENS.of(&Global).put(txn, &name, &token);
+        }
+        Ok(())
+    });
+    turn.await
+}

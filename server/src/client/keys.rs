@@ -1,0 +1,46 @@
+//! Encryption keys and to-device messages.
+
+use ruma::api::client::{
+    keys::{
+        claim_keys::v3 as claim, get_key_changes::v3 as changes, get_keys::v3 as query, upload_keys::v3 as upload,
+        upload_signatures::v3 as signatures, upload_signing_keys::v3 as signing_keys,
+    },
+    to_device::send_event_to_device::v3 as to_device,
+};
+use weft_actors::{Hs, Result, e2ee, room::Viewer, sync::SyncToken};
+
+use crate::http::Router;
+
+pub fn routes(router: &mut Router) {
+    router.add(upload).add(query).add(claim).add(changes).add(signing_keys).add(signatures).add(to_device);
+}
+
+async fn upload(hs: Hs, viewer: Viewer, request: upload::Request) -> Result<upload::Response> {
+    e2ee::upload_keys(&hs, viewer, request).await
+}
+
+async fn query(hs: Hs, viewer: Viewer, request: query::Request) -> Result<query::Response> {
+    e2ee::query_keys(&hs, &viewer.user, request.device_keys, request.timeout).await
+}
+
+async fn claim(hs: Hs, _: Viewer, request: claim::Request) -> Result<claim::Response> {
+    e2ee::claim_keys(&hs, request.one_time_keys, request.timeout).await
+}
+
+async fn changes(hs: Hs, viewer: Viewer, request: changes::Request) -> Result<changes::Response> {
+    let (from, to): (SyncToken, SyncToken) = (request.from.parse()?, request.to.parse()?);
+    let lists = e2ee::key_changes(&hs, &viewer.user, from.0, to.0)?;
+    Ok(changes::Response::new(lists.changed, lists.left))
+}
+
+async fn signing_keys(hs: Hs, viewer: Viewer, request: signing_keys::Request) -> Result<signing_keys::Response> {
+    e2ee::upload_signing_keys(&hs, &viewer.user, request).await.map(|()| signing_keys::Response::new())
+}
+
+async fn signatures(hs: Hs, viewer: Viewer, request: signatures::Request) -> Result<signatures::Response> {
+    e2ee::upload_signatures(&hs, &viewer.user, request).await
+}
+
+async fn to_device(hs: Hs, viewer: Viewer, request: to_device::Request) -> Result<to_device::Response> {
+    e2ee::send_to_device(&hs, &viewer, request).await.map(|()| to_device::Response::new())
+}

@@ -1,0 +1,94 @@
+//! What admins do to accounts, and to who may make one.
+
+use http::{Method, Response};
+use ruma::{
+    MilliSecondsSinceUnixEpoch, UInt,
+    api::client::admin::{
+        get_user_info::v3::{self as whois, ConnectionInfo, DeviceInfo, SessionInfo},
+        is_user_locked::v1 as is_locked,
+        is_user_suspended::v1 as is_suspended,
+        lock_user::v1 as lock,
+        suspend_user::v1 as suspend,
+    },
+};
+use serde::Deserialize;
+use serde_json::json;
+use weft_actors::{Error, Hs, Result, room::Viewer, user};
+
+use super::untyped::caller;
+use crate::http::{Body, Call, Router, json};
+
+pub fn routes(router: &mut Router) {
+    router.add(whois).add(is_locked).add(lock).add(is_suspended).add(suspend);
+    router.raw(Method::POST, "/_synapse/admin/v1/registration_tokens/new", create_token);
+    router.raw(Method::DELETE, "/_synapse/admin/v1/registration_tokens/{token}", delete_token);
+}
+
+fn connection(seen: user::Seen) -> ConnectionInfo {
+    let mut connection = ConnectionInfo::new();
+    connection.last_seen = Some(MilliSecondsSinceUnixEpoch(UInt::new_saturating(seen.at_ms)));
+    (connection.ip, connection.user_agent) = (seen.ip, seen.agent);
+    connection
+}
+
+async fn whois(hs: Hs, viewer: Viewer, request: whois::Request) -> Result<whois::Response> {
+    if request.user_id != viewer.user {
+        user::require_admin(&hs, &viewer.user)?;
+    }
+    if !user::exists(&hs, &request.user_id)? {
+        return Err(Error::not_found("There is no such user."));
+    }
+    let mut response = whois::Response::new();
+    for (id, device) in user::list_devices(&hs, &request.user_id)? {
+        let (mut info, mut session) = (DeviceInfo::new(), SessionInfo::new());
+        session.connections.extend(device.seen.map(connection));
+        info.sessions.push(session);
+        response.devices.insert(id.to_string(), info);
+    }
+    response.user_id = Some(request.user_id);
+    Ok(response)
+}
+
+async fn is_locked(hs: Hs, viewer: Viewer, request: is_locked::Request) -> Result<is_locked::Response> {
+    Ok(is_locked::Response::new(user::inspect(&hs, &viewer.user, &request.user_id)?.locked))
+}
+
+async fn lock(hs: Hs, viewer: Viewer, lock::Request { user_id, locked, .. }: lock::Request) -> Result<lock::Response> {
+    user::moderate(&hs, &viewer.user, &user_id, move |account| account.locked = locked).await?;
+    Ok(lock::Response::new(locked))
+}
+
+async fn is_suspended(hs: Hs, viewer: Viewer, request: is_suspended::Request) -> Result<is_suspended::Response> {
+    Ok(is_suspended::Response::new(user::inspect(&hs, &viewer.user, &request.user_id)?.suspended))
+}
+
+async fn suspend(hs: Hs, viewer: Viewer, request: suspend::Request) -> Result<suspend::Response> {
+    let suspended = request.suspended;
+    user::moderate(&hs, &viewer.user, &request.user_id, move |account| account.suspended = suspended).await?;
+    Ok(suspend::Response::new(suspended))
+}
+
+async fn admin(call: &mut Call) -> Result<()> {
+    let viewer = caller(call).await?;
+    user::require_admin(&call.hs, &viewer.user)
+}
+
+async fn create_token(mut call: Call) -> Result<Response<Body>> {
+    #[derive(Deserialize)]
+    struct Request {
+        token: Option<String>,
+        uses_allowed: Option<u64>,
+        expiry_time: Option<u64>,
+    }
+    admin(&mut call).await?;
+    let Request { token, uses_allowed, expiry_time } = call.json().await?;
+    let token = user::create_token(&call.hs, token, uses_allowed, expiry_time).await?;
+    Ok(json(
+        &json!({"token": token, "uses_allowed": uses_allowed, "expiry_time": expiry_time, "pending": 0, "completed": 0}),
+    ))
+}
+
+async fn delete_token(mut call: Call) -> Result<Response<Body>> {
+    admin(&mut call).await?;
+    user::delete_token(&call.hs, call.args.remove(0)).await.map(|()| json(&json!({})))
+}

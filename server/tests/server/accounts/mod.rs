@@ -1,0 +1,10 @@
+//! Making, using, restricting and closing accounts.
+
+mod discovery;
+mod interactive;
+mod registration;
+mod restrictions;
+mod sessions;
+
+const WHOAMI: &str = "/account/whoami";
+const SHARED_SECRET: &str = "registration.shared_secret = 'shared'";

@@ -1,0 +1,111 @@
+use serde_json::{Value, json};
+
+use super::{await_listed, device_keys, query, upload};
+use crate::support::{Daemon, Peer, User, strings};
+
+fn public_room(creator: &User) -> String {
+    creator.create_room(json!({"preset": "public_chat"}))
+}
+
+fn leave(user: &User, room: &str) {
+    user.post(&format!("/rooms/{room}/leave"), json!({})).ok();
+}
+
+#[test]
+fn a_user_is_followed_from_the_first_shared_room_to_the_last() {
+    let daemon = Daemon::start();
+    let [alice, bob, stranger] = ["alice", "bob", "stranger"].map(|name| daemon.register(name));
+    let (first, second) = (public_room(&alice), public_room(&alice));
+    public_room(&stranger);
+    let start = alice.sync(&Value::Null);
+    bob.join(&first, &alice);
+    bob.join(&second, &alice);
+    let joined = await_listed(&alice, &start, "changed", &bob.id);
+
+    upload(&stranger, "key");
+    upload(&bob, "key");
+    let changed = await_listed(&alice, &joined, "changed", &bob.id);
+    let [from, to] = [&joined, &changed].map(|sync| sync["next_batch"].as_str().unwrap());
+    leave(&bob, &first);
+    assert_eq!(alice.sync(&changed)["device_lists"], Value::Null);
+    assert_eq!(alice.get(&format!("/keys/changes?from={from}&to={to}")).ok(), json!({"changed": [bob.id], "left": []}));
+
+    leave(&bob, &second);
+    assert_eq!(alice.sync(&joined)["device_lists"], json!({"left": [bob.id]}));
+}
+
+#[test]
+fn someone_who_left_learns_nothing_of_those_who_came_later() {
+    let daemon = Daemon::start();
+    let [alice, bob, carol] = ["alice", "bob", "carol"].map(|name| daemon.register(name));
+    let room = public_room(&alice);
+    let outside = bob.sync(&Value::Null);
+    bob.join(&room, &alice);
+    let inside = bob.sync(&outside);
+    assert!(strings(&inside["device_lists"]["changed"]).contains(&alice.id));
+    leave(&bob, &room);
+    carol.join(&room, &alice);
+    assert_eq!(bob.sync(&inside)["device_lists"], json!({"left": [alice.id]}));
+}
+
+#[test]
+fn a_user_in_no_room_hears_of_their_own_new_device() {
+    let daemon = Daemon::start();
+    let alice = daemon.register("alice");
+    let start = alice.sync(&Value::Null);
+    daemon.log_in("alice");
+    assert_eq!(alice.sync(&start)["device_lists"], json!({"changed": [alice.id]}));
+}
+
+#[test]
+fn a_change_made_during_an_outage_reaches_the_other_server() {
+    let (mut one, mut two) = (Daemon::start(), Daemon::start());
+    let (alice, bob) = (one.register("alice"), two.register("bob"));
+    let room = public_room(&alice);
+    bob.join(&room, &alice);
+    alice.say(&room, "settled");
+    bob.await_message(&room, "settled");
+    let before = bob.sync(&Value::Null);
+    two.kill();
+    upload(&alice, "new");
+    one.restart();
+    two.restart();
+    await_listed(&bob, &before, "changed", &alice.id);
+    assert_eq!(query(&bob, &alice.id)["device_keys"][&alice.id][&alice.device], device_keys(&alice, "new"));
+}
+
+#[test]
+fn a_peer_gets_a_chain_of_updates_from_when_it_shares_a_room() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let (alice, carol) = (daemon.register("alice"), daemon.register("carol"));
+    let room = public_room(&alice);
+    upload(&alice, "before");
+    let update = |fits: &dyn Fn(&Value) -> bool| {
+        peer.await_received("edus", |edu| edu["edu_type"] == "m.device_list_update" && fits(&edu["content"]))["content"]
+            .take()
+    };
+    peer.join(&daemon, &room, "bob");
+    let first = update(&|update| update["keys"] == device_keys(&alice, "before"));
+    alice.post("/logout", json!({})).ok();
+    let second = update(&|update| update["deleted"] == true);
+    assert_eq!((&second["prev_id"], &second["device_id"]), (&json!([first["stream_id"]]), &json!(alice.device)));
+
+    carol.join(&room, &alice);
+    assert_eq!(update(&|update| update["user_id"] == *carol.id)["device_id"], *carol.device);
+}
+
+#[test]
+fn a_peer_is_believed_only_about_its_own_users() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let (alice, carol) = (daemon.register("alice"), daemon.register("carol"));
+    let room = public_room(&alice);
+    carol.join(&room, &alice);
+    let bob = peer.join(&daemon, &room, "bob").user;
+    for kind in ["m.device_list_update", "m.signing_key_update"] {
+        let before = alice.sync(&Value::Null);
+        let edu =
+            |user: &String| json!({"edu_type": kind, "content": {"user_id": user, "device_id": "D", "stream_id": 1}});
+        peer.push(&daemon, &[], &[&carol.id, &peer.user("outsider"), &bob].map(edu)).ok();
+        assert_eq!(alice.sync(&before)["device_lists"], json!({"changed": [bob]}));
+    }
+}
