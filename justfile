@@ -22,6 +22,14 @@ build:
 test *args:
     cargo test --locked --workspace "$@"
 
+# Hold the room core against the oracle on `count` generated DAGs, from seed `first` on.
+dags count="1000000" first="0":
+    WEFT_DAGS="$1" WEFT_FIRST_SEED="$2" cargo test --locked --release --package weft-oracle --test oracle -- --ignored --nocapture many_dags
+
+# Time merges against the oracle, and appends against the length of the log.
+bench-merge:
+    cargo bench --locked --package weft-oracle --bench merge
+
 # Check formatting and lints on all code, tests too.
 lint:
     cargo fmt --all --check

@@ -29,6 +29,7 @@ pub struct Metrics {
     link_lag_seconds: Family<[(&'static str, String); 1], Gauge>,
     pub refused_connections: Counter,
     pub commits: Counter,
+    pub resolutions: Counter,
     pub broken_invariants: Counter,
 }
 
@@ -41,6 +42,7 @@ impl Default for Metrics {
             counter
         };
         let commits = counter("commits", "Synced writes to the store");
+        let resolutions = counter("state_resolutions", "Calls to the state resolver");
         let broken_invariants = counter("broken_invariants", "Panics and other bugs that were contained");
         let refused_connections = counter("refused_connections", "Connections closed because there were too many");
         let merges = Labelled::default();
@@ -55,6 +57,7 @@ impl Default for Metrics {
             link_lag_seconds: Family::default(),
             refused_connections,
             commits,
+            resolutions,
             broken_invariants,
         };
         let registry = &mut metrics.registry;

@@ -2,14 +2,25 @@
 //!
 //! It shares no code with `weft-actors`, so that the two can't be wrong together.
 
+mod author;
+mod dag;
 mod event;
+pub mod generate;
 mod room;
 
+use ruma::{RoomVersionId, room_version_rules::RoomVersionRules};
+
+pub use author::{Act, Author};
+pub use dag::{Dag, Vertex};
 pub use room::{Room, State};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(pub String);
+
+fn rules(version: &RoomVersionId) -> Result<RoomVersionRules, Error> {
+    version.rules().ok_or_else(|| Error(format!("room version {version} is not known")))
+}
 
 impl Error {
     fn from(cause: impl ToString) -> Self {

@@ -32,16 +32,25 @@ fn slot(event: &Event) -> Option<(String, String)> {
 
 impl Room {
     pub fn new(version: &RoomVersionId) -> Result<Self, Error> {
-        let rules = version.rules().ok_or_else(|| Error(format!("room version {version} is not known")))?;
-        Ok(Self { rules, nodes: BTreeMap::new(), create: None })
+        Ok(Self { rules: crate::rules(version)?, nodes: BTreeMap::new(), create: None })
     }
 
     /// Adds an event, all of whose parents and auth events have been added.
     pub fn add(&mut self, pdu: &CanonicalJsonObject) -> Result<OwnedEventId, Error> {
-        let mut event = Event::parse(pdu, &self.rules)?;
-        let id = event.event_id.clone();
+        let event = Event::parse(pdu, &self.rules)?;
         let parents = event.prev_events.iter().map(|parent| self.state_after(parent)).collect::<Result<Vec<_>, _>>()?;
         let before = self.resolve(&parents)?;
+        self.insert(event, before)
+    }
+
+    /// Adds an event whose parents are known to resolve to `before`, or to a state that has it as the part that the
+    /// event's auth check reads. The second spares a large room a copy of its state for each event.
+    pub fn add_on(&mut self, pdu: &CanonicalJsonObject, before: State) -> Result<OwnedEventId, Error> {
+        self.insert(Event::parse(pdu, &self.rules)?, before)
+    }
+
+    fn insert(&mut self, mut event: Event, before: State) -> Result<OwnedEventId, Error> {
+        let id = event.event_id.clone();
         event.rejected = !self.allows(&event, &before)?;
         let mut after = before.clone();
         after.extend(slot(&event).filter(|_| !event.rejected).map(|slot| (slot, id.clone())));
@@ -70,6 +79,11 @@ impl Room {
 
     pub fn is_rejected(&self, id: &EventId) -> Result<bool, Error> {
         Ok(self.node(id)?.event.rejected)
+    }
+
+    /// Whether an event would be allowed if `state` came before it. One that the current state forbids is soft-failed.
+    pub fn is_allowed_by(&self, id: &EventId, state: &State) -> Result<bool, Error> {
+        self.allows(&self.node(id)?.event, state)
     }
 
     fn allows(&self, event: &Event, before: &State) -> Result<bool, Error> {

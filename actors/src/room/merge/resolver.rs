@@ -90,6 +90,7 @@ impl Graph<'_> {
         let subgraph = |conflicted: &StateMap<Vec<OwnedEventId>>| {
             self.ids(&subgraph(&conflicted.values().flatten().map(|id| self.require(id)).collect::<Result<_>>()?)?)
         };
+        self.data.env.metrics.resolutions.inc();
         let resolved = ruma_state_res::resolve(
             &self.rules.authorization,
             self.resolution_rules()?,

@@ -1,0 +1,6 @@
+//! The daemon's room core, held against the oracle.
+
+mod coverage;
+mod paths;
+mod properties;
+mod replay;
