@@ -17,7 +17,7 @@ use crate::{
     outbound::Outbound,
     room::{Env, RoomCache},
     shell::{KeyedLock, Registry},
-    sync::Feeds,
+    sync::{Feeds, sliding::Sliders},
     user::{Secrets, departures::Departures},
 };
 
@@ -44,6 +44,7 @@ pub struct Homeserver {
     pub(crate) routes: Routes,
     pub(crate) backfills: Backfills,
     pub(crate) feeds: Feeds,
+    pub(crate) sliders: Sliders,
     pub(crate) alarms: Alarms,
     pub(crate) claims: Claims,
     pub(crate) walks: crate::directory::hierarchy::Walks,
@@ -73,6 +74,7 @@ impl Homeserver {
             routes: Routes::default(),
             backfills: Backfills::default(),
             feeds: Feeds::new(db.reader()),
+            sliders: Sliders::default(),
             alarms: Alarms::default(),
             claims: Claims::default(),
             walks: Default::default(),
@@ -98,6 +100,7 @@ impl Homeserver {
             loop {
                 this.rt.clock.sleep(idle).await;
                 this.feeds.drop_idle();
+                this.sliders.drop_idle(this.rt.clock.uptime());
                 this.outbound.close_idle();
             }
         });

@@ -13,7 +13,7 @@ use serde_json::{json, value::RawValue};
 pub use self::{
     ignored::{ignored_users, ignores},
     inherit::inherit,
-    tags::{set_tag, tags},
+    tags::{set_tag, tags, tags_in},
 };
 use crate::{
     Error, Hs, Result,

@@ -15,18 +15,18 @@ struct Tags {
     tags: Map<String, Value>,
 }
 
-fn stored(read: &dyn Snapshot, user: &UserId, room: &RoomId) -> Result<Tags> {
-    Ok(get(read, user, Some(room), TAG)?.unwrap_or_default())
+pub fn tags_in(read: &dyn Snapshot, user: &UserId, room: &RoomId) -> Result<Map<String, Value>> {
+    Ok(get::<Tags>(read, user, Some(room), TAG)?.unwrap_or_default().tags)
 }
 
 pub fn tags(hs: &Hs, user: &UserId, room: &RoomId) -> Result<Map<String, Value>> {
-    Ok(stored(&hs.reader(), user, room)?.tags)
+    tags_in(&hs.reader(), user, room)
 }
 
 /// Adds a tag, or with no `info` removes it.
 pub async fn set_tag(hs: &Hs, user: &UserId, room: OwnedRoomId, tag: String, info: Option<Value>) -> Result<()> {
     let turn = hs.user(user, move |txn, user| {
-        let mut content = stored(txn, user, &room)?;
+        let mut content = Tags { tags: tags_in(txn, user, &room)? };
         match info {
             Some(_) if tag.len() > MAX_TYPE_BYTES || content.tags.len() >= MAX_TAGS => {
                 let limits = format!("A room may have {MAX_TAGS} tags, of {MAX_TYPE_BYTES} bytes each.");

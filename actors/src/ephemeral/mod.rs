@@ -12,7 +12,7 @@ pub(crate) use self::{alarms::Alarms, presence::Claims};
 use crate::{
     Error, Hs, Result,
     link::owe_edu,
-    room::{Room, Roster},
+    room::{Room, Roster, check_acl},
 };
 
 fn require_member(room: &Room<'_>, user: &UserId) -> Result<()> {
@@ -21,7 +21,13 @@ fn require_member(room: &Room<'_>, user: &UserId) -> Result<()> {
 
 /// Whether `origin` may speak for `user` in a room.
 fn speaks_for(hs: &Hs, origin: &ServerName, user: &UserId, room: &RoomId) -> Result<bool> {
-    Ok(user.server_name() == origin && !hs.is_local(user) && Roster(&hs.reader()).is_joined(room, user)?)
+    if user.server_name() != origin || hs.is_local(user) || !Roster(&hs.reader()).is_joined(room, user)? {
+        return Ok(false);
+    }
+    match check_acl(hs, origin, room) {
+        Err(Error::Refused(_)) => Ok(false),
+        outcome => outcome.map(|()| true),
+    }
 }
 
 /// Owes an EDU about the local `user` to the room's other servers.

@@ -46,7 +46,10 @@ pub use self::{
     roster::Roster,
     send::{Sending, send_event},
     standing::{Standing, standing, standings},
-    view::{Ask, Dated, Page, RoomView, ServerView, Shown, Timeline, Viewer, check_acl, filter, show},
+    view::{
+        Ask, Dated, Glimpse, Page, RequiredState, RoomView, ServerView, Shown, Timeline, Viewer, Wish, check_acl,
+        filter, show,
+    },
 };
 pub(crate) use self::{
     upgrade::predecessor,

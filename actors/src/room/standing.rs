@@ -3,16 +3,17 @@
 
 use ruma::{OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, RoomVersionId, UserId};
 use serde::{Deserialize, Serialize};
-use serde_json::{json, value::RawValue};
+use serde_json::{Value, json, value::RawValue};
 
 use super::{
     CREATE, EventNo, JOIN_RULES, MEMBER, Mark, Membership, Pdu, Room, Shown,
     event::{Fate, StoredEvent},
     state::Entry,
+    tables::MARKS,
 };
 use crate::{
     Error, Result,
-    db::{Notice, Snapshot, Stamped, Table},
+    db::{Notice, Position, Snapshot, Stamped, Table},
 };
 
 const STANDINGS: Table<UserId, OwnedRoomId, Stamped<Standing>> = Table::new("standing");
@@ -27,6 +28,9 @@ pub struct Standing {
     pub version: RoomVersionId,
     pub event_id: OwnedEventId,
     pub sender: OwnedUserId,
+    pub ts: u64,
+    /// The `type` in the room's create event.
+    pub room_type: Option<String>,
     pub(super) cause: Cause,
     /// Stripped state events, for an invite or a knock.
     pub preview: Vec<String>,
@@ -43,6 +47,19 @@ pub(super) enum Cause {
 }
 
 impl Standing {
+    /// A field of a previewed event's content, if it is text.
+    pub fn previewed(&self, kind: &str, name: &str) -> Option<String> {
+        let mut events = self.preview.iter().filter_map(|json| serde_json::from_str::<Value>(json).ok());
+        let event = events.find(|event| event["type"] == kind && event["state_key"] == "")?;
+        event["content"][name].as_str().map(str::to_owned)
+    }
+
+    /// When the room last changed, which only a joined member may know.
+    pub fn last_activity(&self, read: &dyn Snapshot, room: &RoomId) -> Result<Position> {
+        let last = MARKS.of(room).last(read, ..)?.filter(|_| self.membership == Membership::Join);
+        Ok(last.map(|(seq, _)| seq.position).unwrap_or_default())
+    }
+
     pub fn shown_preview(&self) -> Result<Vec<Shown>> {
         self.preview.iter().map(|json| Shown::from_json_string(json.clone()).map_err(Error::invariant)).collect()
     }
@@ -132,15 +149,21 @@ impl Room<'_> {
         };
         let shown =
             preview.iter().chain([&pdu.json]).filter(|_| matches!(membership, Membership::Invite | Membership::Knock));
-        let standing = Standing {
+        let mut standing = Standing {
             membership,
             version: self.head.version.clone(),
             event_id: pdu.id.clone(),
             sender: pdu.sender.clone(),
+            ts: pdu.ts.get().into(),
+            room_type: None,
             cause,
             preview: shown.filter_map(|json| strip(json.get())).collect(),
             departed,
             forgotten,
+        };
+        standing.room_type = match self.current(CREATE, "")? {
+            Some(create) => create.field("type"),
+            None => standing.previewed(CREATE, "type"),
         };
         self.put_standing(user, &standing);
         Ok(())

@@ -6,6 +6,7 @@ mod feed;
 mod fields;
 pub mod legacy;
 mod poll;
+pub mod sliding;
 mod token;
 
 pub use self::{feed::Feeds, token::SyncToken};

@@ -13,6 +13,7 @@ use super::untyped::caller;
 use crate::http::{Body, Call, Router, json};
 
 const NEWEST_MINOR: u32 = 19;
+const UNSTABLE: &[&str] = &["org.matrix.msc4222", "org.matrix.simplified_msc3575"];
 
 pub fn routes(router: &mut Router) {
     router.add(versions);
@@ -29,7 +30,9 @@ async fn versions(
     _: get_supported_versions::Request,
 ) -> Result<get_supported_versions::Response> {
     let stable = (1..=NEWEST_MINOR).map(|minor| format!("v1.{minor}"));
-    Ok(get_supported_versions::Response::new(["r0.6.1".to_owned()].into_iter().chain(stable).collect()))
+    let mut response = get_supported_versions::Response::new(["r0.6.1".to_owned()].into_iter().chain(stable).collect());
+    response.unstable_features = UNSTABLE.iter().map(|feature| ((*feature).to_owned(), true)).collect();
+    Ok(response)
 }
 
 /// ruma would leave out those that have their default value, which some clients look for.

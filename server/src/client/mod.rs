@@ -2,9 +2,9 @@
 
 mod account;
 mod account_data;
+mod contact;
 mod context;
 mod credentials;
-mod contact;
 mod devices;
 mod directory;
 mod discovery;

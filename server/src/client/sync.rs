@@ -7,7 +7,7 @@ use ruma::{
         client::{
             filter::{create_filter::v3 as create_filter, get_filter::v3 as get_filter},
             peeking::{get_current_state::v3 as room_initial_sync, listen_to_new_events::v3 as events},
-            sync::sync_events::v3,
+            sync::sync_events::{v3, v5},
         },
     },
     metadata,
@@ -19,6 +19,7 @@ use weft_actors::{
     sync::{
         classic,
         legacy::{self, EventsRequest, InitialRequest},
+        sliding,
     },
     user,
 };
@@ -27,12 +28,20 @@ use super::account_data::own;
 use crate::http::{Custom, Json, Router};
 
 pub fn routes(router: &mut Router) {
-    router.add(sync).add(create_filter).add(get_filter);
+    router.add(sync).add(sliding_sync).add(create_filter).add(get_filter);
     router.add(events).add(one_event).add(initial_sync).add(room_initial_sync);
 }
 
 async fn sync(hs: Hs, viewer: Viewer, request: Custom<v3::Request, classic::Request>) -> Result<Json> {
     Json::of(&classic::sync(&hs, &viewer, request.query).await?)
+}
+
+async fn sliding_sync(
+    hs: Hs,
+    viewer: Viewer,
+    request: Custom<v5::Request, sliding::Query, sliding::Request>,
+) -> Result<Json> {
+    Json::of(&sliding::sync(&hs, &viewer, request.query, request.body).await?)
 }
 
 async fn create_filter(hs: Hs, viewer: Viewer, request: create_filter::Request) -> Result<create_filter::Response> {

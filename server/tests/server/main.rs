@@ -24,5 +24,6 @@ mod room_life;
 mod search;
 mod server_keys;
 mod spaces;
+mod sync;
 mod two_servers;
 mod upgrades;

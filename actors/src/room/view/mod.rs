@@ -4,6 +4,7 @@ mod acl;
 mod bundle;
 mod context;
 pub mod filter;
+mod glimpse;
 mod heroes;
 pub(super) mod hole;
 mod outline;
@@ -21,6 +22,7 @@ use ruma::{OwnedDeviceId, OwnedRoomId, OwnedUserId, RoomId};
 
 pub use self::{
     acl::check_acl,
+    glimpse::{Glimpse, RequiredState, Wish},
     hole::Dated,
     people::find_people,
     recent::{Ask, Shown, Timeline, show},

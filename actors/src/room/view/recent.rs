@@ -2,20 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ruma::{OwnedUserId, api::client::filter::RoomEventFilter, serde::Raw};
+use ruma::{OwnedUserId, RoomId, api::client::filter::RoomEventFilter, serde::Raw};
 use serde_json::{Value, json, value::to_raw_value};
 
 use super::{
-    RoomView,
+    RoomView, Viewer,
     filter::{covers, passes},
     render::Form,
     timeline::{MAX_PAGE, Seen},
 };
 use crate::{
-    Error, Result,
-    db::Direction,
+    Error, Homeserver, Result,
+    db::{Direction, Reader},
     room::{
-        EventNo, LogPos, MEMBER, Mark, Membership,
+        EventNo, LogPos, MEMBER, Mark, Membership, Standing,
         event::StoredEvent,
         state::{Change, Part, Slot},
     },
@@ -58,6 +58,38 @@ pub struct Timeline {
 
 pub(super) fn member_slot(user: &str) -> Slot {
     (MEMBER.to_owned(), user.to_owned())
+}
+
+impl Seen {
+    /// The members that a client needs in order to show the event.
+    pub(super) fn members(&self) -> impl Iterator<Item = &str> {
+        let target = self.event.state_key.as_deref().filter(|_| self.event.kind == MEMBER);
+        target.into_iter().chain([self.event.sender.as_str()])
+    }
+}
+
+impl Standing {
+    /// Ends a timeline, and the state as of its end, with the viewer's own membership event. This is for one that lies
+    /// beyond what they may see of the room: a ban after leaving, or the end of an invite.
+    pub(crate) fn add_event(
+        &self,
+        hs: &Homeserver,
+        reader: &Reader,
+        viewer: &Viewer,
+        room: &RoomId,
+        timeline: &mut Vec<Shown>,
+        state: Option<&mut Vec<Shown>>,
+    ) -> Result<()> {
+        let own: Shown = self.event(hs, reader, viewer, room)?;
+        if let Some(state) = state {
+            let slot = |event: &Shown| ["type", "state_key"].map(|name| event.get_field::<String>(name).ok().flatten());
+            let replaced = slot(&own);
+            state.retain(|event| slot(event) != replaced);
+            state.push(own.clone());
+        }
+        timeline.push(own);
+        Ok(())
+    }
 }
 
 impl RoomView<'_> {
@@ -146,11 +178,9 @@ impl RoomView<'_> {
             }
         }
         if lazy {
-            let senders = seen.iter().map(|seen| seen.event.sender.as_str());
-            let targets =
-                seen.iter().filter(|seen| seen.event.kind == MEMBER).flat_map(|seen| seen.event.state_key.as_deref());
             let own = ask.known.is_none().then_some(self.viewer.user.as_str());
-            let users = senders.chain(targets).chain(own).chain(ask.heroes.iter().map(|hero| hero.as_str()));
+            let users =
+                seen.iter().flat_map(Seen::members).chain(own).chain(ask.heroes.iter().map(|hero| hero.as_str()));
             for slot in users.collect::<BTreeSet<_>>().into_iter().map(member_slot) {
                 state.extend(replaced.get(&slot).map_or_else(|| self.holder(&slot), |before| Ok(*before))?);
             }

@@ -167,16 +167,9 @@ impl Pass<'_> {
             (timeline, state) = (wire::Timeline { events, limited, prev_batch: Some(prev_batch.to_string()) }, changes);
             told = mark != Some(view.reach()) && view.ends_with(standing)?;
         }
-        // A ban after leaving, or the end of an invite, lies beyond what the user may see of the room.
         if !told {
-            let own = standing.event(self.hs, self.reader, self.viewer, id)?;
-            if self.wants_state_after() {
-                let key = |event: &Shown| event.get_field::<OwnedUserId>("state_key").ok().flatten();
-                let is_member = |event: &Shown| event.get_field("type").ok().flatten() == Some(crate::room::MEMBER);
-                state.retain(|event| !is_member(event) || key(event).as_ref() != Some(&self.viewer.user));
-                state.push(own.clone());
-            }
-            timeline.events.push(own);
+            let state = self.wants_state_after().then_some(&mut state);
+            standing.add_event(self.hs, self.reader, self.viewer, id, &mut timeline.events, state)?;
         }
         self.story(id, timeline, state, self.since)
     }

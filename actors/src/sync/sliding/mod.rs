@@ -1,0 +1,99 @@
+//! Simplified sliding sync (MSC4186): windows over a user's rooms in order of activity.
+//!
+//! Every request carries all of its lists and subscriptions. What each connection was sent is remembered, so an answer
+//! holds only what the client lacks, and a request that is sent again gets the same again.
+
+mod connection;
+mod encryption;
+mod room;
+mod rules;
+mod shelf;
+mod wire;
+
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use ruma::{OwnedUserId, RoomId};
+use serde_json::Value;
+
+use self::{connection::Known, wire::Count};
+pub use self::{
+    connection::Sliders,
+    wire::{Query, Request, Response},
+};
+use super::poll::{self, Look, poll};
+use crate::{
+    Hs, Result,
+    account_data::{self, ignored_users},
+    db::Reader,
+    ephemeral::presence,
+    room::Viewer,
+};
+
+pub async fn sync(hs: &Hs, viewer: &Viewer, query: Query, request: Request) -> Result<Response> {
+    rules::check(&request)?;
+    let (slider, name) = (hs.sliders.of(&viewer.user), connection::name(viewer, request.conn_id.as_deref()));
+    let pos = query.pos.as_deref().filter(|pos| !pos.is_empty());
+    let known = slider.resume(hs, &name, pos)?;
+    request.extensions.to_device.acknowledge(hs, viewer).await?;
+    let timeout = poll::timeout(query.timeout);
+    presence::syncing(hs, viewer, query.set_presence, timeout).await?;
+    let answer = poll(hs, timeout, || {
+        // A connection for encryption alone never looks at a room.
+        let mut shelf = (request.lists.len() + request.room_subscriptions.len() > 0).then(|| slider.shelf.lock());
+        let (reader, wake) = match &mut shelf {
+            Some(shelf) => shelf.refresh(hs, viewer)?,
+            None => hs.feeds.changes(&viewer.user, None).map(|changes| (changes.reader, changes.wake))?,
+        };
+        let ignored = ignored_users(&reader, &viewer.user)?;
+        let pass =
+            Pass { hs, viewer, reader: &reader, request: &request, known: &known, ignored, direct: OnceCell::new() };
+        let (picks, counts) = shelf.map(|shelf| pass.pick(&shelf)).transpose()?.unwrap_or_default();
+
+        let (mut response, mut rooms) = (Response::default(), BTreeMap::new());
+        for pick in picks {
+            let id = pick.room.clone();
+            rooms.extend(pass.room(pick, &mut response)?.map(|sent| (id, sent)));
+        }
+        (response.extensions.to_device, response.extensions.e2ee) = (pass.inbox()?, pass.keys()?);
+        let mut account_data = known.account_data;
+        if request.extensions.account_data.is_on() {
+            response.extensions.account_data.global = account_data::changed(&reader, &viewer.user, None, account_data)?;
+            account_data = Some(reader.position);
+        }
+        response.lists = counts.iter().map(|(name, count)| (name.clone(), Count { count: *count })).collect();
+        let news = pos.is_none() || response.has_news() || counts != known.counts;
+        let offer = Known { at: Some(reader.position), account_data, counts, rooms: Arc::new(rooms), ..known };
+        Ok(Look { answer: (response, offer), news, wake })
+    });
+    let (mut response, offer) = answer.await?;
+    response.pos = slider.offer(hs, &name, pos, offer);
+    Ok(response)
+}
+
+/// One look at one snapshot.
+struct Pass<'a> {
+    hs: &'a Hs,
+    viewer: &'a Viewer,
+    reader: &'a Reader,
+    request: &'a Request,
+    known: &'a Known,
+    ignored: BTreeSet<OwnedUserId>,
+    /// The rooms that `m.direct` names, once something has asked.
+    direct: OnceCell<Result<BTreeSet<String>>>,
+}
+
+impl Pass<'_> {
+    fn is_direct(&self, room: &RoomId) -> Result<bool> {
+        let direct = self.direct.get_or_init(|| {
+            let by_user: Option<BTreeMap<String, Value>> =
+                account_data::get(self.reader, &self.viewer.user, None, "m.direct")?;
+            let rooms = by_user.iter().flat_map(BTreeMap::values).filter_map(Value::as_array).flatten();
+            Ok(rooms.filter_map(Value::as_str).map(str::to_owned).collect())
+        });
+        direct.as_ref().map(|direct| direct.contains(room.as_str())).map_err(Clone::clone)
+    }
+}

@@ -1,0 +1,90 @@
+//! Account data, tags and ignored users.
+
+use serde_json::{Value, json};
+
+use super::{content, ephemeral, items, pair, set_state, set_typing, sync_with, woken_by};
+use crate::support::{Daemon, bodies};
+
+#[test]
+fn account_data_reads_back_wakes_a_poll_and_syncs_once() {
+    let mut daemon = Daemon::start();
+    let (alice, bob, room) = pair(&daemon, &daemon);
+    let global = format!("/user/{}/account_data/org.example", alice.id);
+    let in_room = format!("/user/{}/rooms/{room}/account_data/org.example", alice.id);
+    alice.get(&global).refused(404, "M_NOT_FOUND");
+    let first = alice.sync(&Value::Null);
+    assert!(content(&first["account_data"]["events"], "m.push_rules")["global"]["override"].is_array());
+
+    let woken =
+        woken_by(|| sync_with(&alice, &first, "timeout=60000"), || drop(alice.put(&global, json!({"n": 1})).ok()));
+    assert_eq!(woken["account_data"]["events"], json!([{"type": "org.example", "content": {"n": 1}}]));
+    alice.get(&in_room).refused(404, "M_NOT_FOUND");
+    alice.put(&in_room, json!({"n": 2})).ok();
+    alice.put(&in_room, json!({"n": 3})).ok();
+    daemon.restart();
+    let next = alice.sync(&woken);
+    assert_eq!(next["account_data"]["events"], json!([]));
+    assert_eq!(
+        next["rooms"]["join"][&room]["account_data"]["events"],
+        json!([{"type": "org.example", "content": {"n": 3}}])
+    );
+    assert_eq!(alice.sync(&next)["rooms"], json!({}));
+    assert_eq!((alice.get(&global).ok(), alice.get(&in_room).ok()), (json!({"n": 1}), json!({"n": 3})));
+
+    bob.get(&global).refused(403, "M_FORBIDDEN");
+    bob.put(&in_room, json!({})).refused(403, "M_FORBIDDEN");
+    assert_eq!(bob.sync(&Value::Null)["rooms"]["join"][&room]["account_data"]["events"], json!([]));
+}
+
+#[test]
+fn account_data_that_is_no_object_or_is_the_servers_to_manage_is_refused() {
+    let daemon = Daemon::start();
+    let alice = daemon.register("alice");
+    let path = |kind: &str| format!("/user/{}/account_data/{kind}", alice.id);
+    alice.put(&path("org.example"), json!([1])).refused(400, "M_BAD_JSON");
+    alice.put(&path("m.push_rules"), json!({})).refused(405, "M_BAD_JSON");
+    alice.put(&path("m.fully_read"), json!({})).refused(405, "M_BAD_JSON");
+    alice.put(&path(&"x".repeat(256)), json!({})).refused(400, "M_INVALID_PARAM");
+    assert!(alice.get(&path("m.push_rules")).ok()["global"].is_object());
+    alice.put(&path("m.ignored_user_list"), json!({"ignored_users": 7})).ok();
+    assert_eq!(items(&alice.sync(&Value::Null)["account_data"]["events"]).count(), 2);
+}
+
+#[test]
+fn tags_are_added_listed_synced_and_removed() {
+    let daemon = Daemon::start();
+    let (alice, _, room) = pair(&daemon, &daemon);
+    let (tags, first) = (format!("/user/{}/rooms/{room}/tags", alice.id), alice.sync(&Value::Null));
+    assert_eq!(alice.get(&tags).ok(), json!({"tags": {}}));
+    alice.put(&format!("{tags}/m.favourite"), json!({"order": 0.25})).ok();
+    alice.put(&format!("{tags}/u.work"), json!({})).ok();
+    alice.call("DELETE", &format!("{tags}/u.work"), Value::Null).ok();
+    let expected = json!({"tags": {"m.favourite": {"order": 0.25}}});
+    assert_eq!(alice.get(&tags).ok(), expected);
+    assert_eq!(content(&alice.sync(&first)["rooms"]["join"][&room]["account_data"]["events"], "m.tag"), expected);
+}
+
+#[test]
+fn an_ignored_user_is_silent_but_for_state() {
+    let daemon = Daemon::start();
+    let (alice, bob, room) = pair(&daemon, &daemon);
+    let list = format!("/user/{}/account_data/m.ignored_user_list", bob.id);
+    bob.put(&list, json!({"ignored_users": {&alice.id: {}}})).ok();
+    let first = bob.sync(&Value::Null);
+    alice.say(&room, "unheard");
+    set_typing(&alice, &room, json!({"typing": true}));
+    set_state(&alice, &room, "m.room.topic", json!({"topic": "seen"}));
+    bob.say(&room, "heard");
+    alice.create_room(json!({"invite": [bob.id]}));
+
+    let next = bob.sync(&first);
+    let timeline = &next["rooms"]["join"][&room]["timeline"]["events"];
+    assert_eq!(bodies(timeline), ["heard"]);
+    assert_eq!(content(timeline, "m.room.topic")["topic"], "seen");
+    assert_eq!(ephemeral(&next, &room, "m.typing"), json!({"user_ids": []}));
+    assert_eq!(next["rooms"]["invite"], Value::Null);
+    assert_eq!(bodies(&bob.history(&room)), ["heard"]);
+    bob.put(&list, json!({"ignored_users": {}})).ok();
+    assert_eq!(bodies(&bob.history(&room)), ["unheard", "heard"]);
+    assert!(bob.sync(&Value::Null)["rooms"]["invite"].is_object());
+}
