@@ -124,14 +124,15 @@ mod tests {
     const WELL_KNOWN: &str = "https://a.test/.well-known/matrix/server";
     const A_DAY: Verdict = Verdict::Delegated(Duration::from_secs(DEFAULT_LIFETIME));
 
-    /// Pages as URL, status and text (the body, and the place redirected to); records as name, priority and target.
+    /// Pages as URL, status and text (the body, or the place redirected to); records as name, priority and target.
     struct World<'a>(&'a [(&'a str, u16, &'a str)], &'a [(&'a str, u16, &'a str)]);
 
     #[async_trait]
     impl Lookups for World<'_> {
         async fn get(&self, url: &Url) -> Option<Response<Bytes>> {
             let (_, status, text) = self.0.iter().find(|page| page.0 == url.as_str())?;
-            let response = Response::builder().status(*status).header(header::LOCATION, *text);
+            let response =
+                Response::builder().status(*status).header(header::LOCATION, if *status == 200 { "" } else { text });
             Some(response.body(text.to_string().into()).unwrap())
         }
 

@@ -200,6 +200,8 @@ fn an_acl_shuts_a_server_out_of_every_route_of_the_room() {
     for (route, body) in sends.into_iter().chain([("/v2/invite", invite)]) {
         peer.call(&daemon, "PUT", &path(route, &room, &message), body).refused(403, "M_FORBIDDEN");
     }
-    assert!(peer.push(&daemon, &[&message], &[]).ok()["pdus"][&message.id]["error"].is_string());
+    let typing = json!({"edu_type": "m.typing", "content": {"room_id": room, "user_id": remote.user, "typing": true}});
+    assert!(peer.push(&daemon, &[&message], &[typing]).ok()["pdus"][&message.id]["error"].is_string());
+    assert!(!alice.sync(&Value::Null).to_string().contains("m.typing"));
     assert_eq!(bodies(&alice.history(&room)), [""; 0]);
 }
