@@ -4,6 +4,7 @@ set positional-arguments
 
 target := env("CARGO_TARGET_DIR", "target")
 python := env("WEFT_TOOLS", target) / "python/bin"
+synapse := env("WEFT_TOOLS", target) / "synapse"
 
 # List the recipes.
 default:
@@ -59,6 +60,13 @@ dist: (cargo "build" "--locked" "--release" "--package" "weft-server")
 _stage binary folder:
     mkdir -p "$2/lib" && cp "$1" "$2"
     ldd "$1" | awk -v tools="$WEFT_TOOLS" 'index($3, tools) == 1 { print $3 }' | xargs -r cp -t "$2/lib"
+# Federate with a real Synapse on loopback. Options: --seeds A..B, --only TEXT.
+interop *args: _synapse
+    cargo build --locked --workspace --bin weft
+    {{ synapse }}/bin/python server/interop/interop.py --weft {{ target }}/debug/weft "$@"
+
+_synapse:
+    @cmp -s server/interop/requirements.txt {{ synapse }}/requirements.txt || { python3 -m venv {{ synapse }} && {{ synapse }}/bin/pip install --quiet --requirement server/interop/requirements.txt && cp server/interop/requirements.txt {{ synapse }}; }
 
 # Build Complement's image of Weft, as weft-complement.
 complement-image base="debian:bookworm-slim" binary=(target / "release/weft"):

@@ -1,0 +1,133 @@
+"""A Matrix client, and bounded waits."""
+
+import http.client
+import json
+import time
+import uuid
+from collections.abc import Callable
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from relay import LOOPBACK
+
+PATIENCE_SECONDS = 120
+T = TypeVar("T")
+
+
+class MismatchError(Exception):
+    """A server did something other than what a check requires."""
+
+
+class RefusedError(Exception):
+    def __init__(self, request: str, status: int, body: bytes) -> None:
+        super().__init__(f"{request} answered {status}: {body[:500]!r}")
+        self.status = status
+
+
+def require(what: str, seen: object, wanted: object) -> None:
+    if seen != wanted:
+        raise MismatchError(f"{what}: saw {seen!r}, wanted {wanted!r}")
+
+
+def eventually(what: str, look: Callable[[], T], done: Callable[[T], object] = bool) -> T:
+    """Looks until `done` holds. A refusal or a closed port counts as not yet."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    last: object
+    while True:
+        try:
+            last = seen = look()
+            if done(seen):
+                return seen
+        except (RefusedError, ConnectionError) as error:
+            last = error
+        if time.monotonic() > deadline:
+            raise MismatchError(f"gave up waiting until {what}; last saw {last!r}")
+        time.sleep(0.2)
+
+
+def fetch(port: int, method: str, path: str, body: bytes | None, headers: dict[str, str]) -> bytes:
+    connection = http.client.HTTPConnection(LOOPBACK, port, timeout=PATIENCE_SECONDS)
+    try:
+        connection.request(method, path, body, headers)
+        response = connection.getresponse()
+        answer = response.read()
+    finally:
+        connection.close()
+    if response.status != http.client.OK:
+        raise RefusedError(f"{method} :{port}{path}", response.status, answer)
+    return answer
+
+
+def segment(text: str) -> str:
+    return quote(text, safe="")
+
+
+class User:
+    """A newly registered user."""
+
+    def __init__(self, port: int) -> None:
+        self._port = port
+        self._headers: dict[str, str] = {}
+        name = f"u{uuid.uuid4().hex[:12]}"
+        session = self.post("/register", username=name, password=name, auth={"type": "m.login.dummy"})
+        self._headers["Authorization"] = f"Bearer {session['access_token']}"
+        self.id: str = session["user_id"]
+        self.device: str = session["device_id"]
+        self.server = self.id.split(":", 1)[1]
+
+    def raw(self, method: str, path: str, body: bytes | None = None, kind: str = "application/json") -> bytes:
+        """A `path` that does not start with `/_` follows `/_matrix/client/v3`."""
+        path = path if path.startswith("/_") else f"/_matrix/client/v3{path}"
+        return fetch(self._port, method, path, body, {**self._headers, "Content-Type": kind})
+
+    def get(self, path: str) -> Any:
+        return json.loads(self.raw("GET", path))
+
+    def post(self, path: str, /, **body: object) -> Any:
+        return json.loads(self.raw("POST", path, json.dumps(body).encode()))
+
+    def put(self, path: str, /, **body: object) -> Any:
+        return json.loads(self.raw("PUT", path, json.dumps(body).encode()))
+
+    def create_room(self, **options: object) -> str:
+        return str(self.post("/createRoom", **options)["room_id"])
+
+    def join(self, room: str, through: "User") -> None:
+        self.post(f"/join/{room}?via={through.server}")
+
+    def say(self, room: str, body: str) -> str:
+        path = f"/rooms/{room}/send/m.room.message/{uuid.uuid4()}"
+        return str(self.put(path, msgtype="m.text", body=body)["event_id"])
+
+    def event(self, room: str, event: str) -> Any:
+        return self.get(f"/rooms/{room}/event/{segment(event)}")
+
+    def member(self, room: str, user: "User") -> Any:
+        return self.get(f"/rooms/{room}/state/m.room.member/{user.id}")
+
+    def await_membership(self, room: str, user: "User", membership: str) -> None:
+        what = f"{self.id} sees {user.id} as {membership}"
+        eventually(what, lambda: self.member(room, user), lambda content: content["membership"] == membership)
+
+    def await_section(self, section: str, room: str, since: str | None = None) -> Any:
+        """Waits until a sync lists `room` under `section`, and gives its entry."""
+        path = f"/sync?since={since}" if since else "/sync"
+        what = f"{self.id} has {room} under {section}"
+        return eventually(what, lambda: self.get(path).get("rooms", {}).get(section, {}).get(room))
+
+    def history(self, room: str) -> list[Any]:
+        """Every event that the user can page back to, oldest first."""
+        events, start = [], ""
+        for _ in range(100):
+            page = self.get(f"/rooms/{room}/messages?dir=b&limit=50{start}")
+            events += page["chunk"]
+            if "end" not in page:
+                return events[::-1]
+            start = f"&from={page['end']}"
+        raise MismatchError(f"paging through {room} does not end for {self.id}")
+
+    def bodies(self, room: str) -> list[str]:
+        return [event["content"]["body"] for event in self.history(room) if "body" in event["content"]]
+
+    def await_history(self, room: str, bodies: list[str]) -> None:
+        eventually(f"{self.id} reads {bodies}", lambda: self.bodies(room), lambda seen: seen == bodies)

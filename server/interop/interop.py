@@ -1,0 +1,76 @@
+"""Federates real Weft processes with a real Synapse on loopback."""
+
+import argparse
+import shutil
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from client import MismatchError, RefusedError, User, require
+from features import CHECKS
+from partition import run_seed
+from servers import Server, federation
+
+
+def seed_range(text: str) -> range:
+    start, end = text.split("..")
+    return range(int(start), int(end))
+
+
+def between(check: Callable[[User, User], None], host: Server, guest: Server) -> None:
+    check(host.register(), guest.register())
+
+
+def check_log(server: Server) -> None:
+    faults = [line for line in server.log().splitlines() if "broken invariant" in line or "panicked" in line]
+    require("faults", faults, [])
+
+
+def cases(servers: list[Server], seeds: range) -> Iterator[tuple[str, Callable[[], None]]]:
+    synapse, weft, _ = servers
+    for check in CHECKS:
+        for host, guest in ((weft, synapse), (synapse, weft)):
+            yield f"{check.__name__}, hosted by {host.label}", partial(between, check, host, guest)
+    for seed in seeds:
+        yield f"partition, seed {seed}", partial(run_seed, servers, seed)
+
+
+def passes(name: str, case: Callable[[], None]) -> bool:
+    started, failure = time.monotonic(), ""
+    try:
+        case()
+    except (MismatchError, RefusedError, OSError, LookupError):
+        failure = traceback.format_exc()
+    print(f"{'FAIL' if failure else 'ok  '} {name} ({time.monotonic() - started:.1f} s)\n{failure}", end="", flush=True)
+    return not failure
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="interop", description=__doc__)
+    parser.add_argument("--weft", type=Path, required=True, help="the daemon to run")
+    parser.add_argument(
+        "--seeds", type=seed_range, default="0..3", metavar="A..B", help="B is left out (default: 0..3)"
+    )
+    parser.add_argument("--only", default="", metavar="TEXT", help="run only the cases with this in their name")
+    options = parser.parse_args()
+
+    folder = Path(tempfile.mkdtemp(prefix="weft-interop-"))
+    with federation(folder, options.weft.resolve()) as servers:
+        results = [passes(name, case) for name, case in cases(servers, options.seeds) if options.only in name]
+        if not results:
+            parser.error(f"no case has {options.only!r} in its name")
+        clean = [passes(f"the log of {server.label}", partial(check_log, server)) for server in servers[1:]]
+    print(f"{sum(results)} of {len(results)} cases passed")
+    if not all(results + clean):
+        print(f"The servers' files and logs are in {folder}")
+        return 1
+    shutil.rmtree(folder)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

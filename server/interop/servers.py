@@ -1,0 +1,139 @@
+"""Weft and Synapse as processes on loopback. Each is named after the relay in front of its TLS port."""
+
+import base64
+import json
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from ipaddress import IPv4Network
+from pathlib import Path
+from typing import Any
+
+import trustme
+from signedjson.key import decode_signing_key_base64
+from signedjson.sign import sign_json
+
+from client import MismatchError, User, eventually, fetch
+from relay import LOOPBACK, Relay
+
+ALL_BUT_LOOPBACK = list(IPv4Network("0.0.0.0/0").address_exclude(IPv4Network("127.0.0.0/8")))
+UNLIMITED = {"per_second": 10_000, "burst_count": 10_000}
+
+
+def free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+class Server:
+    def __init__(self, folder: Path, authority: trustme.CA) -> None:
+        self.folder, self.label = folder, folder.name
+        self.port, self.tls_port = free_port(), free_port()
+        self.relay = Relay(self.tls_port)
+        self.name = f"{LOOPBACK}:{self.relay.port}"
+        self._seed = base64.b64encode(os.urandom(32)).decode().rstrip("=")
+        self.signing_key = f"ed25519 interop {self._seed}"
+        folder.mkdir()
+        certificate = authority.issue_cert(LOOPBACK)
+        authority.cert_pem.write_to_path(folder / "ca.pem")
+        certificate.cert_chain_pems[0].write_to_path(folder / "cert.pem")
+        certificate.private_key_pem.write_to_path(folder / "key.pem")
+
+    def register(self) -> User:
+        return User(self.port)
+
+    def ask(self, other: "Server", path: str) -> Any:
+        """A federation request to `other` in this server's name, which no relay can cut."""
+        request = {"method": "GET", "uri": path, "origin": self.name, "destination": other.name}
+        signed = sign_json(request, self.name, decode_signing_key_base64("ed25519", "interop", self._seed))
+        signature = signed["signatures"][self.name]["ed25519:interop"]
+        header = f'X-Matrix origin="{self.name}",destination="{other.name}",key="ed25519:interop",sig="{signature}"'
+        return json.loads(fetch(other.port, "GET", path, None, {"Authorization": header}))
+
+    def log(self) -> str:
+        return (self.folder / "log").read_text(errors="replace")
+
+    @contextmanager
+    def running(self, command: list[str]) -> Iterator[None]:
+        environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+        with (self.folder / "log").open("w") as log:
+            process = subprocess.Popen(command, cwd=self.folder, env=environment, stdout=log, stderr=log)
+
+        def is_up() -> bytes:
+            if process.poll() is not None:
+                raise MismatchError(f"{self.label} stopped:\n{self.log()[-2000:]}")
+            return fetch(self.port, "GET", "/_matrix/client/versions", None, {})
+
+        try:
+            eventually(f"{self.label} listens", is_up)
+            yield
+        finally:
+            process.kill()
+            process.wait()
+
+
+def configure_weft(server: Server, binary: Path) -> list[str]:
+    (server.folder / "weft.toml").write_text(f"""
+        server_name = "{server.name}"
+        signing_key = "{server.signing_key}"
+        listeners = [
+            {{ address = "{LOOPBACK}:{server.port}" }},
+            {{ address = "{LOOPBACK}:{server.tls_port}", tls = {{ cert = "cert.pem", key = "key.pem" }} }},
+        ]
+        registration.open = true
+        passwords = {{ memory_kib = 8, iterations = 1 }}
+        federation = {{ ca_file = "ca.pem", allow_networks = ["127.0.0.0/8"] }}
+        rate_limits.enabled = false
+    """)
+    return [str(binary), "serve", "--config", "weft.toml"]
+
+
+def configure_synapse(server: Server) -> list[str]:
+    listener = {"type": "http", "bind_addresses": [LOOPBACK], "resources": [{"names": ["client", "federation"]}]}
+    config = {
+        "server_name": server.name,
+        "signing_key": server.signing_key,
+        "macaroon_secret_key": "interop",
+        "listeners": [{**listener, "port": server.port}, {**listener, "port": server.tls_port, "tls": True}],
+        "tls_certificate_path": "cert.pem",
+        "tls_private_key_path": "key.pem",
+        "federation_custom_ca_list": ["ca.pem"],
+        "database": {"name": "sqlite3", "args": {"database": ":memory:"}},
+        "media_store_path": "media",
+        "report_stats": False,
+        "trusted_key_servers": [],
+        # Synapse does not consult its allow-list for IP literals.
+        "ip_range_blacklist": [str(other) for other in ALL_BUT_LOOPBACK],
+        "enable_registration": True,
+        "enable_registration_without_verification": True,
+        "bcrypt_rounds": 4,
+        "caches": {"sync_response_cache_duration": 0},
+        "federation": {
+            "destination_min_retry_interval": "1s",
+            "destination_max_retry_interval": "1s",
+            "max_long_retries": 60,
+            "max_long_retry_delay": "1s",
+            "max_short_retry_delay": "1s",
+        },
+        **dict.fromkeys(["rc_message", "rc_registration", "rc_room_creation", "rc_joins_per_room"], UNLIMITED),
+        "rc_joins": dict.fromkeys(["local", "remote"], UNLIMITED),
+        "rc_invites": dict.fromkeys(["per_room", "per_user", "per_issuer"], UNLIMITED),
+        "rc_federation": {"sleep_limit": 10_000, "reject_limit": 10_000, "concurrent": 100},
+    }
+    (server.folder / "homeserver.yaml").write_text(json.dumps(config))
+    return [sys.executable, "-m", "synapse.app.homeserver", "--config-path", "homeserver.yaml"]
+
+
+@contextmanager
+def federation(folder: Path, binary: Path) -> Iterator[list[Server]]:
+    """One Synapse, then two Wefts."""
+    authority = trustme.CA()
+    servers = [Server(folder / label, authority) for label in ("synapse", "weft", "weft2")]
+    with ExitStack() as running:
+        for server in servers:
+            command = configure_synapse(server) if server.label == "synapse" else configure_weft(server, binary)
+            running.enter_context(server.running(command))
+        yield servers
