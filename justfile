@@ -60,6 +60,7 @@ dist: (cargo "build" "--locked" "--release" "--package" "weft-server")
 _stage binary folder:
     mkdir -p "$2/lib" && cp "$1" "$2"
     ldd "$1" | awk -v tools="$WEFT_TOOLS" 'index($3, tools) == 1 { print $3 }' | xargs -r cp -t "$2/lib"
+
 # Federate with a real Synapse on loopback. Options: --seeds A..B, --only TEXT.
 interop *args: _synapse
     cargo build --locked --workspace --bin weft

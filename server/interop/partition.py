@@ -4,6 +4,7 @@ A seed fixes the room's version and host, the cuts and the changes. Timing is re
 """
 
 import random
+from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
 
@@ -39,7 +40,7 @@ class Trial:
         pick, room = self.random.choice, f"/rooms/{self.room}"
         admin, member, text = pick(self.admins), pick(self.members), f"{self.random.getrandbits(32):x}"
         anyone, level, rule = pick([admin, member]), pick([0, 50, 75]), pick(["public", "invite"])
-        changes = [
+        changes: list[Callable[[], object]] = [
             lambda: anyone.put(f"{room}/state/m.room.topic", topic=text),
             lambda: anyone.put(f"{room}/state/m.room.name", name=text),
             lambda: admin.put(f"{room}/state/m.room.join_rules", join_rule=rule),

@@ -40,7 +40,8 @@ impl RoomView<'_> {
     /// `limits` are for the events before and after.
     pub fn context(&self, id: &EventId, limits: (usize, usize), filter: &RoomEventFilter) -> Result<Context> {
         let (pos, event, membership) = self.visible(id)?;
-        let (before, _) = self.walk(LogPos::START..pos, Direction::Backward, limits.0.min(MAX_PAGE / 2), filter)?;
+        let floor = self.hole_ahead(pos, Direction::Backward)?.unwrap_or(LogPos::START);
+        let (before, _) = self.walk(floor..pos, Direction::Backward, limits.0.min(MAX_PAGE / 2), filter)?;
         let (after, _) =
             self.walk(pos.next()..self.reach.end, Direction::Forward, limits.1.min(MAX_PAGE / 2), filter)?;
         let renderer = self.renderer(Form::Full);
