@@ -2,12 +2,9 @@
 
 use ruma::{
     MilliSecondsSinceUnixEpoch,
-    api::{
-        client::discovery::discover_homeserver::{self as client_well_known, HomeserverInfo},
-        federation::discovery::{
-            ServerSigningKeys, discover_homeserver as well_known, get_remote_server_keys::v2 as query_one,
-            get_remote_server_keys_batch::v2 as query, get_server_keys::v2 as keys, get_server_version::v1 as version,
-        },
+    api::federation::discovery::{
+        ServerSigningKeys, discover_homeserver as well_known, get_remote_server_keys::v2 as query_one,
+        get_remote_server_keys_batch::v2 as query, get_server_keys::v2 as keys, get_server_version::v1 as version,
     },
     serde::Raw,
 };
@@ -20,7 +17,7 @@ use weft_actors::{
 use crate::http::Router;
 
 pub fn routes(router: &mut Router) {
-    router.add(keys).add(query).add(query_one).add(version).add(well_known).add(client_well_known);
+    router.add(keys).add(query).add(query_one).add(version).add(well_known);
 }
 
 async fn keys(hs: Hs, (): (), _: keys::Request) -> Result<keys::Response> {
@@ -59,9 +56,4 @@ async fn version(_: Hs, (): (), _: version::Request) -> Result<version::Response
 async fn well_known(hs: Hs, (): (), _: well_known::Request) -> Result<well_known::Response> {
     let server = hs.config.well_known.server.clone();
     server.map(well_known::Response::new).ok_or_else(|| Error::not_found("well_known.server is not set."))
-}
-
-async fn client_well_known(hs: Hs, (): (), _: client_well_known::Request) -> Result<client_well_known::Response> {
-    let url = hs.config.well_known.client.as_ref().ok_or_else(|| Error::not_found("well_known.client is not set."))?;
-    Ok(client_well_known::Response::new(HomeserverInfo::new(url.as_str().trim_end_matches('/').to_owned())))
 }
