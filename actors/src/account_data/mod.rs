@@ -4,15 +4,18 @@
 
 mod ignored;
 mod inherit;
+mod invites;
 mod tags;
 
 use ruma::{OwnedRoomId, RoomId, UserId, api::error::ErrorCode, push::Ruleset};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{json, value::RawValue};
 
+pub(crate) use self::invites::check_invitable;
 pub use self::{
     ignored::{ignored_users, ignores},
     inherit::inherit,
+    invites::blocks_invites,
     tags::{set_tag, tags, tags_in},
 };
 use crate::{

@@ -72,6 +72,9 @@ pub async fn send_to_device(hs: &Hs, viewer: &Viewer, request: Request) -> Resul
                 local.push((user.clone(), target, event));
                 continue;
             }
+            // A transaction is signed as canonical JSON, so it could not carry this message.
+            serde_json::from_str::<ruma::CanonicalJsonObject>(content.json().get())
+                .map_err(|error| Error::bad_json(format!("A message for another server must be canonical: {error}")))?;
             let edus = remote.entry(user.server_name().to_owned()).or_default();
             let size = user.as_str().len() + target.to_string().len() + event.len();
             let (bytes, mut messages) = edus.pop_if(|(bytes, _)| *bytes + size <= EDU_BYTES).unwrap_or_default();

@@ -11,7 +11,7 @@ use serde_json::Value;
 pub(crate) use self::{alarms::Alarms, presence::Claims};
 use crate::{
     Error, Hs, Result,
-    link::owe_edu,
+    link::owe_status,
     room::{Room, Roster, check_acl},
 };
 
@@ -30,11 +30,12 @@ fn speaks_for(hs: &Hs, origin: &ServerName, user: &UserId, room: &RoomId) -> Res
     }
 }
 
-/// Owes an EDU about the local `user` to the room's other servers.
-fn tell_servers(room: &mut Room<'_>, user: &UserId, kind: &str, content: &Value) -> Result<()> {
+/// Owes an EDU about the local `user` to the room's other servers. It replaces the last of its `kind` and `thread`.
+fn tell_servers(room: &mut Room<'_>, user: &UserId, kind: &str, thread: &str, content: &Value) -> Result<()> {
+    let subject = format!("{} {user} {thread}", room.id);
     for server in Roster(room.txn).servers(room.id)? {
         if server != user.server_name() {
-            owe_edu(room.txn, &server, kind, content);
+            owe_status(room.txn, &server, kind, &subject, content);
         }
     }
     Ok(())

@@ -15,7 +15,7 @@ use super::alarms::Alarm;
 use crate::{
     Error, Hs, Result,
     db::{Global, Notice, Position, Snapshot, Stamped, Table, Txn},
-    link::owe_edu,
+    link::owe_status,
     room::{Room, Roster, Viewer},
 };
 
@@ -83,7 +83,7 @@ impl Presence {
             .zip(self.content(now_ms).as_object())
             .for_each(|(to, from)| to.extend(from.clone()));
         for server in servers.into_iter().filter(|server| server != user.server_name()) {
-            owe_edu(txn, &server, PRESENCE, json!({"push": [&update]}));
+            owe_status(txn, &server, PRESENCE, user.as_str(), json!({"push": [&update]}));
         }
     }
 

@@ -98,7 +98,13 @@ pub async fn mark(
                     let (public, ts) = (kind == PUBLIC, room.now_ms);
                     if record(room, &(reader.clone(), (kind, thread.clone())), event.clone(), ts)? && public {
                         let receipt = json!({"event_ids": [event], "data": details(ts, &thread)});
-                        tell_servers(room, &reader, RECEIPT, &json!({room.id: {PUBLIC: {reader.as_str(): receipt}}}))?;
+                        tell_servers(
+                            room,
+                            &reader,
+                            RECEIPT,
+                            &thread,
+                            &json!({room.id: {PUBLIC: {reader.as_str(): receipt}}}),
+                        )?;
                     }
                 }
                 _ => return Err(Error::invalid_param(format!("{kind} is not a type of receipt."))),

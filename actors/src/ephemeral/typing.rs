@@ -45,7 +45,7 @@ pub(super) fn record(room: &mut Room<'_>, user: &UserId, typing: bool) -> Result
 /// A renewal goes to other servers too, since they time it out by themselves.
 fn announce(hs: &Hs, room: &mut Room<'_>, user: &UserId, typing: bool) -> Result<()> {
     if (record(room, user, typing)? || typing) && hs.is_local(user) {
-        tell_servers(room, user, TYPING, &json!({"room_id": room.id, "user_id": user, "typing": typing}))?;
+        tell_servers(room, user, TYPING, "", &json!({"room_id": room.id, "user_id": user, "typing": typing}))?;
     }
     Ok(())
 }

@@ -42,10 +42,26 @@ pub(crate) async fn request<R>(hs: &Homeserver, server: &ServerName, request: R)
 where
     R: OutgoingRequest<Authentication: Credentials, PathBuilder = SinglePath>,
 {
-    let request = request.try_into_http_request::<Vec<u8>>("", R::Authentication::of(hs, server), ());
-    let (parts, body) = exchange(hs, server, request.map_err(Error::bad_json)?).await?.into_parts();
+    let (parts, body) = answer(hs, server, request).await?.into_parts();
     let response = R::IncomingResponse::try_from_http_response(Response::from_parts(parts, &body[..]));
     response.map_err(|error| Error::bad_answer(server, error))
+}
+
+/// For a request whose answer says nothing that we need. Any JSON object acknowledges it, but a proxy's page does not.
+pub(crate) async fn deliver<R>(hs: &Homeserver, server: &ServerName, request: R) -> Result<()>
+where
+    R: OutgoingRequest<Authentication: Credentials, PathBuilder = SinglePath>,
+{
+    let object = serde_json::from_slice::<Map<String, Value>>(answer(hs, server, request).await?.body());
+    object.map(drop).map_err(|error| Error::bad_answer(server, error))
+}
+
+async fn answer<R>(hs: &Homeserver, server: &ServerName, request: R) -> Result<Response<Bytes>>
+where
+    R: OutgoingRequest<Authentication: Credentials, PathBuilder = SinglePath>,
+{
+    let request = request.try_into_http_request::<Vec<u8>>("", R::Authentication::of(hs, server), ());
+    exchange(hs, server, request.map_err(Error::bad_json)?).await
 }
 
 async fn exchange(

@@ -12,7 +12,7 @@ use ruma::{
 };
 use serde_json::value::RawValue;
 
-use super::{request, verify_all};
+use super::{endorse, request, verify_all};
 use crate::{
     Error, Hs, Result,
     room::{Pdu, Receipt, ServerView, sort_topologically},
@@ -109,13 +109,28 @@ impl Fetcher<'_> {
             Receipt::MissingParents(ids) | Receipt::MissingAuth(ids) => {
                 Err(Error::forbidden(format!("Your server does not give the events that this one cites: {ids:?}")))
             }
+            Receipt::Unendorsed => self.take_unendorsed(pdu.clone()).await,
             _ => Ok(()),
         }
     }
 
+    /// Asks the room's policy server for the signature that the sender did not bring. Without it the event soft-fails.
+    async fn take_unendorsed(&self, mut pdu: Pdu) -> Result<()> {
+        let policy = self.view()?.unmet_policy(&pdu)?;
+        if let Some(policy) = policy {
+            match endorse(self.hs, &policy, &pdu).await {
+                Ok(signed) => pdu = signed,
+                Err(error) => {
+                    tracing::info!(room = %self.room, event = %pdu.id, %error, "the policy server did not sign")
+                }
+            }
+        }
+        self.hs.room_patiently(self.room, move |room| room.offer_finally(&pdu).map(drop)).await
+    }
+
     async fn offer(&self, pdu: &Pdu) -> Result<Receipt> {
         let pdu = pdu.clone();
-        self.hs.room_patiently(self.room, move |room| room.receive(&pdu)).await
+        self.hs.room_patiently(self.room, move |room| room.offer(&pdu)).await
     }
 
     pub async fn auth_chain(&self, id: &EventId) -> Result<()> {

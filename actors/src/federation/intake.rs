@@ -36,9 +36,9 @@ pub async fn receive_transaction(
         }
     }
     // The work outlives a sender that gives up waiting, so that its retry finds it done.
-    let this = hs.clone();
+    let (this, turn) = (hs.clone(), hs.transactions.lock(origin.clone()).await);
     let work = hs.rt.tasks.detached(async move {
-        let _one_at_a_time = this.transactions.lock(origin.clone()).await;
+        let _one_at_a_time = turn;
         let mut results = BTreeMap::new();
         for (room, pdus) in rooms {
             for (pdu, outcome) in take_in(&this, &origin, &room, pdus).await? {
@@ -88,16 +88,20 @@ pub(crate) async fn take_in(
             Err(error) => outcomes.push((claims, Err(error))),
         }
     }
-    let receipts = hs.room_patiently(room, move |room| {
-        verified.iter().map(|pdu| Ok((room.receive(pdu)?, pdu.clone()))).collect::<Result<Vec<_>>>()
-    });
+    let batch = verified.clone();
+    let receipts = hs.room_patiently(room, move |room| batch.iter().map(|pdu| room.offer(pdu)).collect());
+    let receipts: Vec<Receipt> = match receipts.await {
+        Err(error) if error.is_transient() => return Err(error),
+        // One of them spoils the turn, so each gets a turn of its own.
+        outcome => outcome.unwrap_or_default(),
+    };
     let fetcher = Fetcher { hs, origin, room, rules };
     let mut outage: Option<Error> = None;
-    for (receipt, pdu) in receipts.await? {
-        let outcome = match (receipt, &outage) {
-            (Receipt::MissingParents(_) | Receipt::MissingAuth(_), Some(outage)) => Err(outage.clone()),
-            (Receipt::MissingParents(_) | Receipt::MissingAuth(_), None) => fetcher.complete(&pdu).await,
-            _ => Ok(()),
+    for (index, pdu) in verified.into_iter().enumerate() {
+        let outcome = match (receipts.get(index), &outage) {
+            (Some(receipt), _) if receipt.is_final() => Ok(()),
+            (_, Some(outage)) => Err(outage.clone()),
+            (_, None) => fetcher.complete(&pdu).await,
         };
         outage = outage.or(outcome.clone().err().filter(Error::is_transient));
         outcomes.push((pdu, outcome));

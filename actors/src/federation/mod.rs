@@ -11,6 +11,7 @@ mod fetch;
 mod intake;
 mod keyring;
 mod notary;
+mod policy;
 mod signer;
 mod verify;
 mod x_matrix;
@@ -25,7 +26,8 @@ pub use self::{
     x_matrix::authenticate,
 };
 pub(crate) use self::{
-    client::request,
+    client::{deliver, request},
     intake::take_in,
+    policy::{admit_endorsed, endorse},
     verify::{verify_all, verify_pdu},
 };

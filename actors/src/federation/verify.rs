@@ -17,6 +17,8 @@ use crate::{
 };
 
 const CONCURRENT_FETCHES: usize = 32;
+/// More events than a transaction or a page holds are checked where they hold up no connection.
+const MAX_INLINE: usize = 100;
 
 fn needs(event: &Unverified, rules: &RoomVersionRules) -> Vec<(OwnedServerName, Need)> {
     // An event that names its signers badly needs no keys to fail.
@@ -46,7 +48,7 @@ pub(super) async fn verify_each(
     });
     let fetched: BTreeMap<_, _> =
         stream::iter(fetches.collect::<Vec<_>>()).buffer_unordered(CONCURRENT_FETCHES).collect().await;
-    let verify = |event: Unverified| {
+    let with_keys = |event: Unverified| {
         let (mut keys, mut cause) = (PublicKeyMap::new(), None);
         for (server, need) in needs(&event, rules) {
             let found = known(hs, &server, &need)?;
@@ -55,9 +57,20 @@ pub(super) async fn verify_each(
             }
             keys.insert(server.to_string(), found);
         }
-        event.verify(&keys, rules).map_err(|error| cause.unwrap_or(error))
+        Ok((event, keys, cause))
     };
-    events.into_iter().map(verify).collect()
+    let (jobs, rules): (Vec<Result<_>>, _) = (events.into_iter().map(with_keys).collect(), rules.clone());
+    let count = jobs.len();
+    let verify = move || {
+        let check = |(event, keys, cause): (Unverified, PublicKeyMap, Option<Error>)| {
+            event.verify(&keys, &rules).map_err(|error| cause.unwrap_or(error))
+        };
+        jobs.into_iter().map(|job| job.and_then(check)).collect()
+    };
+    if count <= MAX_INLINE {
+        return verify();
+    }
+    hs.rt.tasks.blocking(verify).await.unwrap_or_else(|| vec![Err(Error::invariant("verifying panicked")); count])
 }
 
 pub(crate) async fn verify_pdu(hs: &Homeserver, event: Unverified, rules: &RoomVersionRules) -> Result<Pdu> {

@@ -5,13 +5,17 @@
 
 mod outbox;
 mod parked;
+mod superseded;
 
 use std::time::Duration;
 
 use ruma::{OwnedServerName, ServerName};
 
 pub use self::outbox::owe_edu;
-pub(crate) use self::{outbox::owe_pdu, parked::park};
+pub(crate) use self::{
+    outbox::{owe_pdu, owe_status},
+    parked::park,
+};
 use crate::{
     Hs, Result,
     db::{Notice, owners},

@@ -10,10 +10,11 @@ use ruma::{
 use serde::{Deserialize, Serialize};
 use serde_json::{json, value::RawValue};
 
+use super::superseded;
 use crate::{
     Error, Hs, Result,
     db::{Direction, Notice, Seq, Table, Txn},
-    federation::request,
+    federation::deliver,
     room::{EventNo, ServerView},
     shell::{Progress, Work},
 };
@@ -26,6 +27,11 @@ const MAX_EDUS: usize = 100;
 pub(super) enum Owed {
     Pdu(OwnedRoomId, EventNo),
     Edu(String),
+    /// An EDU that says all there is to say on its topic, so that a later one makes it needless.
+    Status {
+        topic: String,
+        json: String,
+    },
 }
 
 pub(crate) fn owe_pdu(txn: &mut Txn, server: &ServerName, room: &RoomId, event: EventNo) {
@@ -33,7 +39,16 @@ pub(crate) fn owe_pdu(txn: &mut Txn, server: &ServerName, room: &RoomId, event: 
 }
 
 pub fn owe_edu(txn: &mut Txn, server: &ServerName, kind: &str, content: impl Serialize) {
-    owe(txn, server, &Owed::Edu(json!({"edu_type": kind, "content": content}).to_string()));
+    owe(txn, server, &Owed::Edu(edu(kind, content)));
+}
+
+/// Owes an EDU that replaces the earlier ones of its `kind` about `subject`.
+pub(crate) fn owe_status(txn: &mut Txn, server: &ServerName, kind: &str, subject: &str, content: impl Serialize) {
+    owe(txn, server, &Owed::Status { topic: format!("{kind} {subject}"), json: edu(kind, content) });
+}
+
+fn edu(kind: &str, content: impl Serialize) -> String {
+    json!({"edu_type": kind, "content": content}).to_string()
 }
 
 fn owe(txn: &mut Txn, server: &ServerName, owed: &Owed) {
@@ -49,20 +64,25 @@ pub(super) struct Sender {
     rows: usize,
     /// Everything up to here is delivered. Starting after it skips the store's tombstones.
     delivered: Seq,
+    /// Up to here, superseded rows have been removed.
+    swept: Seq,
+}
+
+fn empty_transaction(hs: &Hs) -> Request {
+    // Random, so that no ID is used again even after a restore from backup.
+    let id = hs.rt.entropy.token(20).into();
+    Request::new(id, hs.name().to_owned(), MilliSecondsSinceUnixEpoch(UInt::new_saturating(hs.now_ms())))
 }
 
 impl Sender {
     fn next_transaction(&self, hs: &Hs) -> Result<Option<(Request, Vec<Seq>)>> {
-        // Random, so that no ID is used again even after a restore from backup.
-        let id = hs.rt.entropy.token(20).into();
-        let now = MilliSecondsSinceUnixEpoch(UInt::new_saturating(hs.now_ms()));
-        let (mut transaction, mut rows) = (Request::new(id, hs.name().to_owned(), now), Vec::new());
+        let (mut transaction, mut rows) = (empty_transaction(hs), Vec::new());
         OUTBOX.of(&self.server).scan(&hs.reader(), self.delivered.., Direction::Forward, |row, owed| {
             match owed {
                 Owed::Pdu(room, event) => {
                     transaction.pdus.extend(ServerView::own(hs, &room)?.map(|view| view.owed(event)).transpose()?);
                 }
-                Owed::Edu(json) => {
+                Owed::Edu(json) | Owed::Status { json, .. } => {
                     transaction.edus.push(Raw::from_json(RawValue::from_string(json).map_err(Error::invariant)?))
                 }
             }
@@ -73,12 +93,15 @@ impl Sender {
         })?;
         Ok((!rows.is_empty()).then_some((transaction, rows)))
     }
-}
 
-/// Whether the fault lies with what a transaction holds, so that sending it again would not help.
-fn is_poisoned(error: &Error) -> bool {
-    matches!(error, Error::Refused(_))
-        || error.peer_refusal().is_some_and(|refusal| matches!(refusal.status.as_u16(), 400 | 413))
+    /// Whether the fault lies with what a transaction holds, so that sending it again would not help.
+    async fn is_poisoned(&self, hs: &Hs, error: &Error) -> bool {
+        match error.peer_refusal().map(|refusal| refusal.status.as_u16()) {
+            // A proxy that is set up wrongly answers this to everything, and that must not empty the outbox.
+            Some(400 | 413) => deliver(hs, &self.server, empty_transaction(hs)).await.is_ok(),
+            _ => matches!(error, Error::Refused(_)),
+        }
+    }
 }
 
 #[async_trait]
@@ -86,7 +109,7 @@ impl Work for Sender {
     type Key = OwnedServerName;
 
     fn new(server: OwnedServerName) -> Self {
-        Self { server, in_flight: None, rows: usize::MAX, delivered: Seq::default() }
+        Self { server, in_flight: None, rows: usize::MAX, delivered: Seq::default(), swept: Seq::default() }
     }
 
     async fn step(&mut self, hs: &Hs) -> Result<Progress> {
@@ -94,9 +117,12 @@ impl Work for Sender {
             self.in_flight = self.next_transaction(hs)?;
         }
         let Some((transaction, rows)) = self.in_flight.clone() else { return Ok(Progress::Idle) };
-        match request(hs, &self.server, transaction).await {
-            Ok(_) => self.rows = self.rows.saturating_mul(2),
-            Err(error) if !is_poisoned(&error) => return Err(error),
+        match deliver(hs, &self.server, transaction).await {
+            Ok(()) => self.rows = self.rows.saturating_mul(2),
+            Err(error) if !self.is_poisoned(hs, &error).await => {
+                self.swept = superseded::sweep(hs, &self.server, self.swept.max(self.delivered)).await?;
+                return Err(error);
+            }
             Err(_) if rows.len() > 1 => {
                 (self.in_flight, self.rows) = (None, rows.len() / 2);
                 return Ok(Progress::More);

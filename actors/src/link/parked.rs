@@ -16,7 +16,7 @@ use crate::{
 };
 
 pub(super) const PARKED: Table<ServerName, Seq, Parked> = Table::new("parked");
-/// Past this many from one server, its transactions are refused until some clear.
+/// Past this many from one server, each new one replaces the oldest of its room, which it leads back to anyway.
 const MAX_PARKED: usize = 1000;
 const EXPIRY_MS: u64 = 24 * 3600 * 1000;
 
@@ -30,8 +30,10 @@ pub(super) struct Parked {
 pub(crate) async fn park(hs: &Hs, origin: &ServerName, pdu: &Pdu) -> Result<()> {
     let parked = Parked { room: pdu.room.clone(), json: pdu.json.get().to_owned(), since_ms: hs.now_ms() };
     let write = hs.db.write(|txn| {
-        if PARKED.of(origin).range(txn, .., Direction::Forward, MAX_PARKED)?.len() == MAX_PARKED {
-            return Err(Error::busy("Too many of your events wait for keys or history."));
+        let waiting = PARKED.of(origin).range(txn, .., Direction::Forward, MAX_PARKED)?;
+        if waiting.len() == MAX_PARKED {
+            let (row, _) = waiting.iter().find(|(_, other)| other.room == parked.room).unwrap_or(&waiting[0]);
+            PARKED.of(origin).delete(txn, row);
         }
         PARKED.of(origin).append(txn, &parked);
         txn.notify(Notice::Parked(origin.to_owned()));

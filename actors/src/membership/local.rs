@@ -1,13 +1,8 @@
 //! What local users ask for: to join, leave, invite, kick, ban and unban.
 
-use std::ops::ControlFlow;
-
 use ruma::{
     OwnedEventId, OwnedServerName, RoomId, UserId,
-    api::{
-        error::ErrorCode,
-        federation::membership::{RawStrippedState, create_invite},
-    },
+    api::federation::membership::{RawStrippedState, create_invite},
 };
 use serde_json::Value;
 
@@ -17,8 +12,9 @@ use super::{
 };
 use crate::{
     Error, Hs, Result,
-    federation::{request, verify_pdu},
-    room::{Draft, MEMBER, Membership, ServerView, Unverified, send_event, standing},
+    account_data::check_invitable,
+    federation::{admit_endorsed, endorse, request, verify_pdu},
+    room::{Draft, MEMBER, Membership, Room, ServerView, Unverified, send_decided, send_event, standing},
 };
 
 /// A membership event. `extra` is an object with the rest of its content, in which nulls are left out.
@@ -68,11 +64,9 @@ pub async fn join(hs: &Hs, user: &UserId, room: &RoomId, mut via: Vec<OwnedServe
 
 async fn join_here(hs: &Hs, room: &RoomId, mut draft: Draft) -> Result<()> {
     let here = hs.name().to_owned();
-    let turn = hs.room(room, move |room| {
-        restricted::authorise(room, &here, &mut draft)?;
-        room.send(draft, None).map(drop)
-    });
-    turn.await
+    send_decided(hs, room, None, move |room| restricted::authorise(room, &here, &mut draft).map(|()| draft))
+        .await
+        .map(drop)
 }
 
 pub async fn knock(hs: &Hs, user: &UserId, room: &RoomId, via: Vec<OwnedServerName>, extra: Value) -> Result<()> {
@@ -122,39 +116,38 @@ pub async fn invite(hs: &Hs, room: &RoomId, draft: Draft) -> Result<OwnedEventId
     let target = draft.state_key.as_deref().and_then(|key| UserId::parse(key).ok());
     let target = target.ok_or_else(|| Error::invalid_param("The state key must be a user ID."))?;
     let invitee = target.clone();
-    let remote = !hs.is_local(&target);
-    let prepared = hs.room(room, move |room| {
+    let unless_joined = move |room: &mut Room<'_>| {
         if room.membership(&invitee)? == Some(Membership::Join)
             && room.membership(&draft.sender)? == Some(Membership::Join)
         {
             return Err(Error::forbidden(format!("{invitee} is already in the room.")));
         }
-        if !remote {
-            return room.send(draft, None).map(ControlFlow::Break);
-        }
+        Ok(draft)
+    };
+    if hs.is_local(&target) {
+        check_invitable(&hs.reader(), &target)?;
+        return send_decided(hs, room, None, unless_joined).await;
+    }
+    let prepared = hs.room(room, move |room| {
+        let draft = unless_joined(room)?;
         let pdu = room.build(draft)?;
         room.check(&pdu)?;
-        Ok(ControlFlow::Continue((room.preview(&pdu.sender)?, pdu, room.version().clone(), room.rules.clone())))
+        Ok((room.preview(&pdu.sender)?, room.policy_to_ask(&pdu)?, pdu, room.version().clone(), room.rules.clone()))
     });
-    let (preview, pdu, version, rules) = match prepared.await? {
-        ControlFlow::Break(sent) => return Ok(sent),
-        ControlFlow::Continue(unsigned) => unsigned,
-    };
+    let (preview, policy, mut pdu, version, rules) = prepared.await?;
+    if let Some(policy) = policy {
+        pdu = endorse(hs, &policy, &pdu).await?;
+    }
 
     let server = target.server_name();
     let preview = preview.into_iter().map(RawStrippedState::Pdu).collect();
     let ask = create_invite::v2::Request::new(room.to_owned(), pdu.id.clone(), version, pdu.json.clone(), preview);
-    let answer =
-        request(hs, server, ask).await.map_err(|error| match error.peer_refusal().map(|refusal| &refusal.code) {
-            // These are about our request, not the user's.
-            Some(ErrorCode::MissingParam | ErrorCode::InvalidParam) => Error::bad_answer(server, &error),
-            _ => error,
-        })?;
+    let answer = request(hs, server, ask).await.map_err(|error| remote::not_the_users(server, error))?;
     let signed = verify_pdu(hs, Unverified::parse(&answer.event, &rules)?, &rules).await?;
     if signed.id != pdu.id || signed.content.get() != pdu.content.get() {
         return Err(Error::bad_answer(server, "it changed the invite"));
     }
-    hs.room_patiently(room, move |room| room.admit(&signed, None).map(|_| signed.id.clone())).await
+    Ok(admit_endorsed(hs, signed, |_| Ok(())).await?.id)
 }
 
 #[derive(Clone, Copy)]
@@ -174,7 +167,7 @@ pub async fn moderate(
 ) -> Result<()> {
     let membership = if matches!(action, Moderation::Ban) { Membership::Ban } else { Membership::Leave };
     let (draft, target) = (draft(hs, sender, target, membership, extra)?, target.to_owned());
-    let turn = hs.room(room, move |room| {
+    let sent = send_decided(hs, room, None, move |room| {
         if room.membership(&draft.sender)? != Some(Membership::Join) {
             return Err(Error::forbidden("You are not in this room."));
         }
@@ -185,8 +178,8 @@ pub async fn moderate(
             (Moderation::Unban, old) if old != Some(Membership::Ban) => {
                 Err(Error::forbidden(format!("{target} is not banned.")))
             }
-            _ => room.send(draft, None).map(drop),
+            _ => Ok(draft),
         }
     });
-    turn.await
+    sent.await.map(drop)
 }

@@ -3,6 +3,7 @@
 //! `local` is what our users ask for, `remote` is the handshakes that we start, and `resident` answers those of others.
 
 mod local;
+mod preview;
 mod remote;
 mod resident;
 mod restricted;

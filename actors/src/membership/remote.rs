@@ -1,28 +1,32 @@
 //! Joining, knocking on, or declining to join a room through a server that is in it.
 
+use std::time::Duration;
+
 use ruma::{
     CanonicalJsonObject, OwnedRoomId, OwnedServerName, RoomId, RoomVersionId, ServerName, UserId,
-    api::federation::membership::{
-        create_join_event, create_knock_event, create_leave_event, prepare_join_event, prepare_knock_event,
-        prepare_leave_event,
+    api::{
+        error::ErrorCode,
+        federation::membership::{
+            create_join_event, create_knock_event, create_leave_event, prepare_join_event, prepare_knock_event,
+            prepare_leave_event,
+        },
     },
 };
-use serde_json::{
-    json,
-    value::{RawValue, to_raw_value},
-};
+use serde_json::{json, value::RawValue};
 
-use super::restricted::AUTHORISER;
+use super::{preview, restricted::AUTHORISER};
 use crate::{
     Error, Hs, Result,
     db::Table,
     federation::{request, verify_all, verify_pdu},
-    room::{CREATE, Draft, Membership, Pdu, ServerView, Standing, Unverified, standing, version},
+    room::{CREATE, Draft, MEMBER, Membership, Pdu, ServerView, Standing, Unverified, standing, version},
 };
 
 /// The server that took a user's knock, which may be the only one known to withdraw it through.
 const KNOCKED_THROUGH: Table<UserId, OwnedRoomId, OwnedServerName> = Table::new("knocked_through");
 const MAX_CANDIDATES: usize = 20;
+/// How long a user who declines an invite waits for some server to hear of it.
+const DECLINE_PATIENCE: Duration = Duration::from_secs(15);
 
 /// The servers that may be in `room`, likeliest first. If the user names some, we make no guesses of our own.
 fn candidates(hs: &Hs, room: &RoomId, draft: &Draft, via: Vec<OwnedServerName>) -> Result<Vec<OwnedServerName>> {
@@ -66,6 +70,14 @@ where
     Err(failure)
 }
 
+/// A refusal that is about the form of our request is no verdict on what the user asked for.
+pub(super) fn not_the_users(server: &ServerName, error: Error) -> Error {
+    match error.peer_refusal().map(|refusal| &refusal.code) {
+        Some(ErrorCode::MissingParam | ErrorCode::InvalidParam) => Error::bad_answer(server, &error),
+        _ => error,
+    }
+}
+
 fn nobody() -> Error {
     Error::not_found("No server is known to be in that room.")
 }
@@ -81,7 +93,15 @@ fn fill_in(
 ) -> Result<Pdu> {
     let mut template: CanonicalJsonObject =
         serde_json::from_str(template.get()).map_err(|error| Error::bad_answer(server, error))?;
-    let authoriser = template.get("content").and_then(|content| content.as_object()?.get(AUTHORISER));
+    let content = |name: &str| template.get("content").and_then(|content| content.as_object()?.get(name));
+    let user = draft.sender.as_str();
+    let fields = [("room_id", room.as_str()), ("type", MEMBER), ("sender", user), ("state_key", user)];
+    if fields.iter().any(|(name, value)| template.get(*name).and_then(|given| given.as_str()) != Some(value))
+        || content("membership") != draft.content.get("membership")
+    {
+        return Err(Error::bad_answer(server, "its template is not of the event that was asked for"));
+    }
+    let authoriser = content(AUTHORISER);
     // Our signature would vouch for an authoriser of our own, and we have checked nothing.
     let foreign = |user: &str| <&UserId>::try_from(user).is_ok_and(|user| !hs.is_local(user));
     if authoriser.is_some_and(|user| !user.as_str().is_some_and(foreign)) {
@@ -113,8 +133,8 @@ async fn knock_through(hs: &Hs, server: OwnedServerName, room: &RoomId, draft: D
     let template = request(hs, &server, ask).await?;
     let knock = fill_in(hs, &server, room, &template.room_version, &template.event, draft)?;
     let ask = create_knock_event::v1::Request::new(room.to_owned(), knock.id.clone(), knock.json.clone());
-    let preview = request(hs, &server, ask).await?.knock_room_state;
-    let preview = super::resident::bounded(preview.iter().filter_map(|event| to_raw_value(event).ok()).collect());
+    let state = request(hs, &server, ask).await.map_err(|error| not_the_users(&server, error))?.knock_room_state;
+    let preview = preview::shown(hs, room, &version::rules(&template.room_version)?, &state).await;
     let turn = hs.room_or_new(room, Some(template.room_version), move |room| {
         KNOCKED_THROUGH.of(&knock.sender).put(room.txn, room.id, &server);
         room.stand_outside(&knock, &preview)
@@ -131,7 +151,7 @@ async fn join_through(hs: &Hs, server: &ServerName, room: &RoomId, draft: Draft)
     let mut join = fill_in(hs, server, room, &version, &template.event, draft)?;
 
     let ask = create_join_event::v2::Request::new(room.to_owned(), join.id.clone(), join.json.clone());
-    let answer = request(hs, server, ask).await?.room_state;
+    let answer = request(hs, server, ask).await.map_err(|error| not_the_users(server, error))?.room_state;
     if join.field::<String>(AUTHORISER).is_some() {
         let signed =
             answer.event.ok_or_else(|| Error::bad_answer(server, "it did not sign the join that it authorised"))?;
@@ -166,16 +186,17 @@ async fn join_through(hs: &Hs, server: &ServerName, room: &RoomId, draft: Draft)
 pub(super) async fn decline(hs: &Hs, room: &RoomId, standing: Standing, draft: Draft) -> Result<()> {
     // A new invite may follow the leave at once, and must not be the one that it ends.
     let _leaving = hs.joins.lock(room.to_owned()).await;
-    let mut sent = None;
-    for server in candidates(hs, room, &draft, Vec::new())? {
-        match leave_through(hs, &server, room, &standing.version, draft.clone()).await {
-            Ok(leave) => sent = Some(leave),
-            Err(error) => tracing::info!(%room, %error, "a leave was not delivered"),
+    let servers = candidates(hs, room, &draft, Vec::new())?;
+    let attempts = async {
+        for server in servers {
+            match leave_through(hs, &server, room, &standing.version, draft.clone()).await {
+                Ok(leave) => return Some(leave),
+                Err(error) => tracing::info!(%room, %error, "a leave was not delivered"),
+            }
         }
-        if sent.is_some() {
-            break;
-        }
-    }
+        None
+    };
+    let sent = hs.rt.clock.timeout(DECLINE_PATIENCE, attempts).await.ok().flatten();
     let delivered = sent.is_some();
     let leave = match sent {
         Some(leave) => leave,

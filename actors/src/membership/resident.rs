@@ -2,28 +2,26 @@
 
 use ruma::{
     CanonicalJsonObject, EventId, OwnedUserId, RoomId, RoomVersionId, ServerName, UserId,
-    api::{error::ErrorCode, federation::membership::create_join_event::v2::RoomState},
+    api::{
+        error::ErrorCode,
+        federation::membership::{RawStrippedState, create_join_event::v2::RoomState},
+    },
     room_version_rules::RoomVersionRules,
 };
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 
-use super::restricted::{self, AUTHORISER};
+use super::{
+    preview,
+    restricted::{self, AUTHORISER},
+};
 use crate::{
     Error, Hs, Result,
-    federation::verify_pdu,
+    account_data::check_invitable,
+    federation::{admit_endorsed, verify_pdu},
     room::{Draft, MEMBER, Membership, Pdu, ServerView, Unverified, check_acl, standing, version},
     user,
 };
-
-/// Every sync that lists an invite or a knock carries its preview.
-const MAX_PREVIEW: usize = 20;
-
-pub(super) fn bounded(mut preview: Vec<Box<RawValue>>) -> Vec<Box<RawValue>> {
-    preview.retain(|event| event.get().len() <= 65_536);
-    preview.truncate(MAX_PREVIEW);
-    preview
-}
 
 /// The version of a room that we are in, and that does not ban `origin`.
 fn resident_version(hs: &Hs, origin: &ServerName, room: &RoomId) -> Result<RoomVersionId> {
@@ -82,9 +80,9 @@ fn expected(
     let target = claims.membership().filter(|(_, claimed)| *claimed == membership).map(|(target, _)| target.to_owned());
     let target = target.filter(|target| membership == Membership::Invite || *target == claims.sender);
     let target =
-        target.ok_or_else(|| Error::bad_json("The event is not the membership change that this route takes."))?;
+        target.ok_or_else(|| Error::invalid_param("The event is not the membership change that this route takes."))?;
     if claims.room != room || claims.id != id {
-        return Err(Error::bad_json("The event is not the one that the path names."));
+        return Err(Error::invalid_param("The event is not the one that the path names."));
     }
     if claims.sender.server_name() != origin {
         return Err(Error::forbidden("The event's sender is not one of your server's users."));
@@ -116,14 +114,9 @@ pub async fn accept_join(
         return Err(Error::bad_json("The event's content does not match its hash."));
     }
     let (mut answer, here) = (RoomState::new(), hs.name().to_owned());
-    answer.event = Some(join.json.clone());
-    let turn = hs.room_patiently(room, move |room| {
-        if vouching {
-            restricted::check(room, &here, &user)?;
-        }
-        room.admit(&join, None)
-    });
-    turn.await?;
+    let admitted =
+        admit_endorsed(hs, join, move |room| if vouching { restricted::check(room, &here, &user) } else { Ok(()) });
+    answer.event = Some(admitted.await?.json);
     let view = ServerView::unchecked(hs, origin, room)?.ok_or_else(|| Error::not_found("The room is gone."))?;
     let before = if omit_members {
         let (before, servers) = view.partial_state(id)?;
@@ -150,7 +143,7 @@ async fn checked(
 
 pub async fn accept_leave(hs: &Hs, origin: &ServerName, room: &RoomId, id: &EventId, json: &RawValue) -> Result<()> {
     let leave = checked(hs, origin, (room, id), json, Membership::Leave).await?;
-    hs.room_patiently(room, move |room| room.admit(&leave, None).map(drop)).await
+    admit_endorsed(hs, leave, |_| Ok(())).await.map(drop)
 }
 
 /// Gives the state that the knocking user is shown.
@@ -162,8 +155,8 @@ pub async fn accept_knock(
     json: &RawValue,
 ) -> Result<Vec<Box<RawValue>>> {
     let knock = checked(hs, origin, (room, id), json, Membership::Knock).await?;
-    let turn = hs.room_patiently(room, move |room| {
-        room.admit(&knock, None)?;
+    let knock = admit_endorsed(hs, knock, |_| Ok(())).await?;
+    let turn = hs.room(room, move |room| {
         let mut preview = room.preview(&knock.sender)?;
         preview.retain(|event| event.get() != knock.json.get());
         Ok(preview)
@@ -178,16 +171,20 @@ pub async fn accept_invite(
     (room, id): (&RoomId, &EventId),
     version: RoomVersionId,
     json: &RawValue,
-    preview: Vec<Box<RawValue>>,
+    state: &[RawStrippedState],
 ) -> Result<Box<RawValue>> {
     let rules = version::rules(&version).map_err(|_| incompatible(&version))?;
     check_acl(hs, origin, room)?;
     let (invite, invitee) = expected(origin, (room, id), &rules, json, Membership::Invite)?;
-    let (invite, preview) = (verify_pdu(hs, invite, &rules).await?, bounded(preview));
+    if ServerView::own(hs, room)?.is_some_and(|view| *view.version() != version) {
+        return Err(Error::invalid_param("The room has another version than the invite says."));
+    }
+    let invite = verify_pdu(hs, invite, &rules).await?;
     if !user::exists(hs, &invitee)? {
         return Err(Error::forbidden(format!("{invitee} is not a user of this server.")));
     }
-    let invite = hs.signer.countersign(&invite, &rules)?;
+    check_invitable(&hs.reader(), &invitee)?;
+    let (invite, preview) = (hs.signer.countersign(&invite, &rules)?, preview::shown(hs, room, &rules, state).await);
     let signed = invite.json.clone();
     drop(hs.joins.lock(room.to_owned()).await);
     hs.room_or_new(room, Some(version), move |room| room.stand_outside(&invite, &preview)).await?;

@@ -11,7 +11,7 @@ use crate::{
     Error, Hs, Result,
     db::{Snapshot, Table},
     federation::request,
-    room::{Draft, MEMBER, Membership, Room, Roster},
+    room::{Draft, MEMBER, Membership, Room, Roster, send_decided},
     user,
 };
 
@@ -142,19 +142,22 @@ async fn spread(hs: Hs, user: ruma::OwnedUserId) -> Result<()> {
     let rooms = Roster(&hs.reader()).rooms_of(&user)?;
     let turns = stream::iter(rooms).map(|room| {
         let (hs, user) = (hs.clone(), user.clone());
-        async move { hs.room(&room, move |room| restate(room, &user)).await }
+        async move { send_decided(&hs, &room, None, move |room| restate(room, &user)).await.map(drop) }
     });
-    // A room whose rules refuse the new event keeps the old one.
+    // A room whose rules or policy server refuse the new event keeps the old one.
     let outcomes: Vec<_> = turns.buffered(ROOMS_AT_ONCE).collect().await;
-    outcomes.into_iter().filter(|outcome| outcome.as_ref().is_err_and(Error::is_transient)).collect()
+    outcomes
+        .into_iter()
+        .filter(|outcome| outcome.as_ref().is_err_and(|error| error.is_transient() && !matches!(error, Error::Peer(_))))
+        .collect()
 }
 
 /// The profile is read within the room's turn, so that the last of two changes is the one that stays.
-fn restate(room: &mut Room<'_>, user: &UserId) -> Result<()> {
+fn restate(room: &mut Room<'_>, user: &UserId) -> Result<Draft> {
     if room.membership(user)? != Some(Membership::Join) {
-        return Ok(());
+        return Err(Error::forbidden("You are not in this room."));
     }
     let mut content = carried(room.txn, user)?;
     content.insert("membership".to_owned(), json!(Membership::Join));
-    room.send(Draft::new(user, MEMBER, Some(user.as_str()), content)?, None).map(drop)
+    Draft::new(user, MEMBER, Some(user.as_str()), content)
 }

@@ -19,6 +19,7 @@ mod index;
 mod merge;
 mod offline;
 mod pdu;
+mod policy;
 mod power;
 mod receive;
 mod redact;
@@ -52,6 +53,8 @@ pub use self::{
     },
 };
 pub(crate) use self::{
+    policy::Policy,
+    send::send_decided,
     upgrade::predecessor,
     view::{Asker, Hit, Lookup, Outline, SPACE_CHILD},
 };

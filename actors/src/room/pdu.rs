@@ -18,6 +18,8 @@ use crate::{Error, Result};
 
 const MAX_EVENT_BYTES: usize = 65_536;
 const MAX_KEY_BYTES: usize = 255;
+/// Many JSON parsers, ours too, stop at 128 levels, and a field sits some levels down in a response.
+const MAX_FIELD_DEPTH: usize = 110;
 
 /// A well-formed event that we signed, or whose signatures were checked.
 #[derive(Clone, Debug)]
@@ -166,10 +168,27 @@ pub(super) fn field<T: DeserializeOwned>(content: &RawValue, name: &str) -> Opti
     serde_json::from_str(fields.get(name)?.get()).ok()
 }
 
-/// Before room version 6, content may hold floats. Without them its hash fails, so the event is kept as if redacted.
+fn is_too_deep(json: &RawValue) -> bool {
+    let (mut depth, mut quoted, mut escaped) = (0, false, false);
+    json.get().bytes().any(|byte| {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'"' => quoted = !quoted,
+            b'[' | b'{' if !quoted => depth += 1,
+            b']' | b'}' if !quoted => depth -= 1,
+            _ => {}
+        }
+        depth > MAX_FIELD_DEPTH
+    })
+}
+
+/// Content may be nested without end and, before room version 6, hold floats. Without those parts its hash fails, so
+/// the event is kept as if redacted.
 fn canonical_part(content: &RawValue) -> Result<CanonicalJsonValue> {
     let fields: BTreeMap<String, &RawValue> = serde_json::from_str(content.get()).map_err(malformed)?;
-    let kept = fields.into_iter().filter_map(|(name, value)| Some((name, serde_json::from_str(value.get()).ok()?)));
+    let shallow = fields.into_iter().filter(|(_, value)| !is_too_deep(value));
+    let kept = shallow.filter_map(|(name, value)| Some((name, serde_json::from_str(value.get()).ok()?)));
     Ok(CanonicalJsonValue::Object(kept.collect()))
 }
 
@@ -183,8 +202,10 @@ impl Unverified {
     pub fn parse(json: &RawValue, rules: &RoomVersionRules) -> Result<Self> {
         // `unsigned` need not be canonical, so it goes before the rest is parsed.
         let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json.get()).map_err(malformed)?;
-        let signed = fields.into_iter().filter(|(name, _)| name != "unsigned");
+        let signed =
+            fields.into_iter().filter(|(name, value)| name != "unsigned" && (name == "content" || !is_too_deep(value)));
         let object = signed.map(|(name, value)| match serde_json::from_str(value.get()) {
+            _ if name == "content" && is_too_deep(value) => Ok((name, canonical_part(value)?)),
             Err(_) if name == "content" && !rules.authorization.strict_canonical_json => {
                 Ok((name, canonical_part(value)?))
             }

@@ -22,6 +22,14 @@ pub enum Receipt {
     MissingParents(Vec<OwnedEventId>),
     /// Nothing was stored: these auth events are not known.
     MissingAuth(Vec<OwnedEventId>),
+    /// Nothing was stored: all that it lacks is the signature of the room's policy server.
+    Unendorsed,
+}
+
+impl Receipt {
+    pub(crate) fn is_final(&self) -> bool {
+        !matches!(self, Self::MissingParents(_) | Self::MissingAuth(_) | Self::Unendorsed)
+    }
 }
 
 /// An event's place in the DAG.
@@ -33,7 +41,30 @@ pub(super) struct Footing {
 impl Room<'_> {
     /// Takes in an event from federation. Whatever the checks say of it is stored with it.
     pub fn receive(&mut self, pdu: &Pdu) -> Result<Receipt> {
-        let (receipt, footing) = self.judge(pdu)?;
+        let judged = self.judge(pdu)?;
+        self.settle(pdu, judged)
+    }
+
+    /// As [`Self::receive`], except that an event which the room's policy server has not signed is handed back.
+    pub(crate) fn offer(&mut self, pdu: &Pdu) -> Result<Receipt> {
+        self.receive_policed(pdu, Receipt::Unendorsed)
+    }
+
+    /// As [`Self::offer`], once the policy server has been asked.
+    pub(crate) fn offer_finally(&mut self, pdu: &Pdu) -> Result<Receipt> {
+        self.receive_policed(pdu, Receipt::SoftFailed("the room's policy server has not signed it".to_owned()))
+    }
+
+    fn receive_policed(&mut self, pdu: &Pdu, if_unsigned: Receipt) -> Result<Receipt> {
+        let (mut receipt, footing) = self.judge(pdu)?;
+        if receipt == Receipt::Accepted && self.data().unmet_policy(self.head.mark.state, &self.rules, pdu)?.is_some() {
+            receipt = if_unsigned;
+        }
+        let footing = footing.filter(|_| receipt.is_final());
+        self.settle(pdu, (receipt, footing))
+    }
+
+    fn settle(&mut self, pdu: &Pdu, (receipt, footing): (Receipt, Option<Footing>)) -> Result<Receipt> {
         let Some(footing) = footing else { return Ok(receipt) };
         match receipt {
             Receipt::Accepted => drop(self.append(pdu, footing, None)?),

@@ -1,9 +1,11 @@
 //! Events that local users send.
 
-use ruma::{OwnedDeviceId, OwnedEventId, RoomId};
+use std::ops::ControlFlow::{self, Break, Continue};
 
-use super::{CREATE, Draft, POWER_LEVELS, REDACTION, Room, tables::SENT};
-use crate::{Error, Hs, Result};
+use ruma::{OwnedDeviceId, OwnedEventId, RoomId, UserId};
+
+use super::{CREATE, Draft, POWER_LEVELS, Pdu, REDACTION, Room, tables::SENT};
+use crate::{Error, Hs, Result, federation::endorse};
 
 /// What makes a client's request the same as an earlier one.
 pub struct Sending {
@@ -14,18 +16,61 @@ pub struct Sending {
 }
 
 pub async fn send_event(hs: &Hs, room: &RoomId, draft: Draft, sending: Option<Sending>) -> Result<OwnedEventId> {
-    hs.room(room, move |room| room.send(draft, sending)).await
+    send_decided(hs, room, sending, |_| Ok(draft)).await
+}
+
+/// Sends what `decide` drafts, in the same turn unless the room has a policy server to ask in between.
+pub(crate) async fn send_decided(
+    hs: &Hs,
+    room: &RoomId,
+    sending: Option<Sending>,
+    decide: impl FnOnce(&mut Room<'_>) -> Result<Draft> + Send + 'static,
+) -> Result<OwnedEventId> {
+    let turn = hs.room(room, move |room| {
+        let draft = decide(room)?;
+        Ok(match room.prepare(draft, sending.as_ref())? {
+            Break(earlier) => Break(earlier),
+            Continue(pdu) => match room.policy_to_ask(&pdu)? {
+                Some(policy) => Continue((policy, pdu, sending)),
+                None => Break(room.conclude(&pdu, sending.as_ref())?),
+            },
+        })
+    });
+    let (policy, pdu, sending) = match turn.await? {
+        Break(sent) => return Ok(sent),
+        Continue(unsigned) => unsigned,
+    };
+    let pdu = endorse(hs, &policy, &pdu).await?;
+    let turn = hs.room_patiently(room, move |room| match room.sent_before(&pdu.sender, sending.as_ref())? {
+        Some(earlier) => Ok(earlier),
+        None => room.conclude(&pdu, sending.as_ref()),
+    });
+    turn.await
 }
 
 impl Room<'_> {
-    /// Sends `draft`. A repeated request, or a repeat of the current state, gives the earlier event.
-    pub fn send(&mut self, mut draft: Draft, sending: Option<Sending>) -> Result<OwnedEventId> {
-        let sender = draft.sender.clone();
-        let key = sending.as_ref().map(|sending| ((&sender, &sending.device), (&sending.scope, &sending.txn_id)));
+    /// Sends `draft` without asking any policy server, so that those who receive it will.
+    pub fn send(&mut self, draft: Draft, sending: Option<Sending>) -> Result<OwnedEventId> {
+        match self.prepare(draft, sending.as_ref())? {
+            Break(earlier) => Ok(earlier),
+            Continue(pdu) => self.conclude(&pdu, sending.as_ref()),
+        }
+    }
+
+    fn sent_before(&self, sender: &UserId, sending: Option<&Sending>) -> Result<Option<OwnedEventId>> {
+        let key = sending.map(|sending| ((sender, &sending.device), (&sending.scope, &sending.txn_id)));
         if let Some(key) = key
             && let Some(event) = SENT.of(self.id).get(self.txn, key)?
         {
-            return Ok(self.data().event(event)?.id);
+            return Ok(Some(self.data().event(event)?.id));
+        }
+        Ok(None)
+    }
+
+    /// Signs `draft`. A repeated request, or a repeat of the current state, gives the earlier event instead.
+    fn prepare(&mut self, mut draft: Draft, sending: Option<&Sending>) -> Result<ControlFlow<OwnedEventId, Pdu>> {
+        if let Some(earlier) = self.sent_before(&draft.sender, sending)? {
+            return Ok(Break(earlier));
         }
         if !self.is_resident() && self.head.joined > 0 {
             return Err(Error::forbidden("You are not in this room."));
@@ -46,14 +91,17 @@ impl Room<'_> {
             && (&current.sender, current.content.get()) == (&pdu.sender, pdu.content.get())
         {
             self.check(&pdu)?;
-            return Ok(current.id.clone());
+            return Ok(Break(current.id.clone()));
         }
-        let event =
-            self.admit(&pdu, sending.as_ref().map(|sending| (sending.device.clone(), sending.txn_id.clone())))?;
-        if let Some(key) = key {
-            SENT.of(self.id).put(self.txn, key, &event);
+        Ok(Continue(pdu))
+    }
+
+    fn conclude(&mut self, pdu: &Pdu, sending: Option<&Sending>) -> Result<OwnedEventId> {
+        let event = self.admit(pdu, sending.map(|sending| (sending.device.clone(), sending.txn_id.clone())))?;
+        if let Some(Sending { device, scope, txn_id }) = sending {
+            SENT.of(self.id).put(self.txn, ((&pdu.sender, device), (scope, txn_id)), &event);
         }
-        Ok(pdu.id)
+        Ok(pdu.id.clone())
     }
 
     /// The room's rules forbid this too, but it is a mistake in the content and not a lack of power.

@@ -80,6 +80,7 @@ fn stream(
             && !told
             && (from < at && at <= end)
             && !ignores(reader, &viewer.user, &value.sender)?
+            && !(value.membership == Membership::Invite && account_data::blocks_invites(reader, &viewer.user)?)
         {
             chunk.push(show(&own_event(hs, reader, viewer, &room, &value)?)?);
         }
@@ -173,7 +174,10 @@ pub fn initial_sync(hs: &Hs, viewer: &Viewer, request: &InitialRequest) -> Resul
     for (room, Stamped { value: standing, .. }) in standings(&reader, &viewer.user)? {
         let listed = match standing.membership {
             Membership::Join => true,
-            Membership::Invite => !ignores(&reader, &viewer.user, &standing.sender)?,
+            Membership::Invite => {
+                !ignores(&reader, &viewer.user, &standing.sender)?
+                    && !account_data::blocks_invites(&reader, &viewer.user)?
+            }
             Membership::Knock => false,
             Membership::Leave | Membership::Ban => request.archived && !standing.forgotten,
         };

@@ -54,9 +54,8 @@ async fn send_leave(hs: Hs, origin: OwnedServerName, request: send_leave::Reques
 }
 
 async fn invite(hs: Hs, origin: OwnedServerName, request: invite::Request) -> Result<invite::Response> {
-    let preview = request.invite_room_state.iter().filter_map(|event| to_raw_value(event).ok()).collect();
     let path = (&*request.room_id, &*request.event_id);
-    membership::accept_invite(&hs, &origin, path, request.room_version, &request.event, preview)
+    membership::accept_invite(&hs, &origin, path, request.room_version, &request.event, &request.invite_room_state)
         .await
         .map(invite::Response::new)
 }

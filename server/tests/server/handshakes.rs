@@ -95,13 +95,33 @@ fn send_join_countersigns_only_for_a_user_who_meets_the_conditions() {
 }
 
 #[test]
-fn a_template_that_names_our_own_user_as_authoriser_is_not_signed() {
+fn a_template_of_another_event_or_with_our_own_user_as_authoriser_is_not_signed() {
     let (daemon, peer) = (Daemon::start(), Peer::start());
     let alice = daemon.register("alice");
-    let event = json!({"content": {AUTHORISER: alice.id}, "prev_events": [], "auth_events": [], "depth": 1});
-    peer.answer("/_matrix/federation/v1/make_join", move |_| (200, json!({"room_version": "10", "event": event})));
-    alice.post(&format!("/join/!room:{0}?via={0}", peer.name), json!({})).refused(502, "M_UNKNOWN");
-    assert!(peer.heard("/_matrix/federation/v2/send_join").is_empty());
+    let room = format!("!room:{}", peer.name);
+    let honest = json!({
+        "room_id": room, "type": "m.room.member", "sender": alice.id, "state_key": alice.id,
+        "content": {"membership": "join"}, "prev_events": [], "auth_events": ["$create"], "depth": 1,
+    });
+    let is_signed_with = |field: &str, value: Value| {
+        let mut event = honest.clone();
+        event[field] = value;
+        peer.answer("/_matrix/federation/v1/make_join", move |_| (200, json!({"room_version": "10", "event": event})));
+        peer.answer("/_matrix/federation/v2/send_join", |_| (400, json!({"errcode": "M_INVALID_PARAM"})));
+        alice.post(&format!("/join/{room}?via={}", peer.name), json!({})).refused(502, "M_UNKNOWN");
+        !peer.heard("/_matrix/federation/v2/send_join").is_empty()
+    };
+    for (field, value) in [
+        ("content", json!({"membership": "join", AUTHORISER: alice.id})),
+        ("content", json!({"membership": "leave"})),
+        ("room_id", json!("!other:a.test")),
+        ("type", json!("m.room.name")),
+        ("sender", json!(peer.user("bob"))),
+        ("state_key", json!(peer.user("bob"))),
+    ] {
+        assert!(!is_signed_with(field, value), "{field}");
+    }
+    assert!(is_signed_with("depth", json!(2)));
 }
 
 #[test]

@@ -48,7 +48,11 @@ impl Pass<'_> {
             let all = self.since.is_none() || self.request.full_state;
             match standing.membership {
                 Membership::Join => rooms.join.extend(self.joined(&id, &standing, blind)?.map(|room| (id, room))),
-                Membership::Invite if (news || all) && !self.ignored.contains(&standing.sender) => {
+                Membership::Invite
+                    if (news || all)
+                        && !self.ignored.contains(&standing.sender)
+                        && !crate::account_data::blocks_invites(self.reader, user)? =>
+                {
                     rooms.invite.insert(id, Preview::Invite(Events { events: standing.shown_preview()? }));
                 }
                 Membership::Knock if news || all => {

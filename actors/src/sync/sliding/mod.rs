@@ -49,8 +49,17 @@ pub async fn sync(hs: &Hs, viewer: &Viewer, query: Query, request: Request) -> R
             None => hs.feeds.changes(&viewer.user, None).map(|changes| (changes.reader, changes.wake))?,
         };
         let ignored = ignored_users(&reader, &viewer.user)?;
-        let pass =
-            Pass { hs, viewer, reader: &reader, request: &request, known: &known, ignored, direct: OnceCell::new() };
+        let blocks_invites = account_data::blocks_invites(&reader, &viewer.user)?;
+        let pass = Pass {
+            hs,
+            viewer,
+            reader: &reader,
+            request: &request,
+            known: &known,
+            ignored,
+            blocks_invites,
+            direct: OnceCell::new(),
+        };
         let (picks, counts) = shelf.map(|shelf| pass.pick(&shelf)).transpose()?.unwrap_or_default();
 
         let (mut response, mut rooms) = (Response::default(), BTreeMap::new());
@@ -82,6 +91,7 @@ struct Pass<'a> {
     request: &'a Request,
     known: &'a Known,
     ignored: BTreeSet<OwnedUserId>,
+    blocks_invites: bool,
     /// The rooms that `m.direct` names, once something has asked.
     direct: OnceCell<Result<BTreeSet<String>>>,
 }

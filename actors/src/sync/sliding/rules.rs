@@ -101,7 +101,7 @@ impl Pass<'_> {
     }
 
     fn hides(&self, entry: &Entry) -> bool {
-        entry.membership == Membership::Invite && self.ignored.contains(&entry.sender)
+        entry.membership == Membership::Invite && (self.blocks_invites || self.ignored.contains(&entry.sender))
     }
 
     fn admits(&self, filters: &Filters, room: &RoomId, entry: &Entry) -> Result<bool> {
@@ -128,7 +128,7 @@ impl Pass<'_> {
             let filters = filters.unwrap_or(&none);
             let children = filters.spaces.as_deref().map(|spaces| self.children(spaces)).transpose()?;
             // With nothing to filter by, the length is known and the walk ends with the window.
-            let whole = *filters == none && self.ignored.is_empty();
+            let whole = *filters == none && self.ignored.is_empty() && !self.blocks_invites;
             let end = ranges.iter().map(|(_, last)| last.saturating_add(1)).max().unwrap_or(0);
             let mut count = 0;
             for (_, room) in shelf.listed.newest_first().take(if whole { end } else { usize::MAX }) {

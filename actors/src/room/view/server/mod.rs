@@ -5,6 +5,7 @@ mod state;
 
 use std::cmp::Reverse;
 
+use parking_lot::Mutex;
 use ruma::{EventId, OwnedEventId, OwnedRoomId, OwnedServerName, RoomId, RoomVersionId, ServerName, UserId};
 use serde_json::value::RawValue;
 
@@ -12,10 +13,10 @@ use crate::{
     Error, Homeserver, Result,
     db::{Global, Reader},
     room::{
-        EventNo, Membership, check_acl,
+        EventNo, Membership, Pdu, Policy, check_acl,
         data::RoomData,
         event::{Fate, StoredEvent},
-        state::{Part, Visibility},
+        state::{Part, StateId, Visibility},
         tables::{CREATE_EVENT, Head, ROOM_OF, SERVERS},
         version,
     },
@@ -27,16 +28,17 @@ pub struct ServerView<'a> {
     server: &'a ServerName,
     id: OwnedRoomId,
     head: Head,
+    /// The last state that was looked at, and the best membership of the server's users in it. Neighbours share theirs.
+    last_standing: Mutex<Option<(StateId, Option<Membership>)>>,
 }
 
 impl<'a> ServerView<'a> {
-    /// For a server with a joined member, or for any server if the room is world-readable.
+    /// For a server with a joined member.
     pub fn open(hs: &'a Homeserver, server: &'a ServerName, room: &RoomId) -> Result<Self> {
         let view =
             Self::unchecked(hs, server, room)?.ok_or_else(|| Error::forbidden("This server is not in that room."))?;
         check_acl(hs, server, room)?;
-        let inside = SERVERS.of(room).get(&view.reader, server)?.is_some();
-        if inside || view.data().visibility(view.head.mark.state)? == Visibility::WorldReadable {
+        if SERVERS.of(room).get(&view.reader, server)?.is_some() {
             return Ok(view);
         }
         Err(Error::forbidden("Your server is not in that room."))
@@ -61,7 +63,7 @@ impl<'a> ServerView<'a> {
     pub(crate) fn unchecked(hs: &'a Homeserver, server: &'a ServerName, room: &RoomId) -> Result<Option<Self>> {
         let reader = hs.reader();
         let head = RoomData { read: &reader, env: &hs.env, id: room }.head()?;
-        Ok(head.map(|head| Self { hs, reader, server, id: room.to_owned(), head }))
+        Ok(head.map(|head| Self { hs, reader, server, id: room.to_owned(), head, last_standing: Mutex::default() }))
     }
 
     fn data(&self) -> RoomData<'_> {
@@ -94,6 +96,10 @@ impl<'a> ServerView<'a> {
         self.head.extremities.iter().map(|extremity| extremity.id.clone()).collect()
     }
 
+    pub(crate) fn unmet_policy(&self, pdu: &Pdu) -> Result<Option<Policy>> {
+        self.data().unmet_policy(self.head.mark.state, &version::rules(self.version())?, pdu)
+    }
+
     pub(crate) fn has(&self, id: &EventId) -> Result<bool> {
         Ok(self.data().number(id)?.is_some())
     }
@@ -115,21 +121,33 @@ impl<'a> ServerView<'a> {
 
     /// The event whole if the server may see it, and redacted otherwise.
     fn shown(&self, event: &StoredEvent) -> Result<Box<RawValue>> {
-        let Some(states) = event.states else { return event.raw() };
-        let lowest = match self.data().visibility(states.after)?.min(self.data().visibility(states.before)?) {
-            Visibility::WorldReadable | Visibility::Shared => return event.raw(),
-            Visibility::Invited => Membership::Invite,
-            Visibility::Joined => Membership::Join,
-        };
-        let theirs = |user: &str| <&UserId>::try_from(user).is_ok_and(|user| user.server_name() == self.server);
-        let members = self.data().entries(states.after, Part::Members)?;
-        let present =
-            members.iter().any(|(slot, entry)| entry.membership.is_some_and(|m| m <= lowest) && theirs(&slot.1));
-        if present || theirs(event.sender.as_str()) || event.state_key.as_deref().is_some_and(theirs) {
+        if self.may_see(event)? {
             return event.raw();
         }
         let rules = version::rules(self.version())?;
         Ok(event.pdu(&rules)?.redacted(&rules)?.json)
+    }
+
+    fn may_see(&self, event: &StoredEvent) -> Result<bool> {
+        let theirs = |user: &str| <&UserId>::try_from(user).is_ok_and(|user| user.server_name() == self.server);
+        if theirs(event.sender.as_str()) || event.state_key.as_deref().is_some_and(theirs) {
+            return Ok(true);
+        }
+        // Who may see an outlier is not known, but one that sets state is part of a state or an auth chain.
+        let Some(states) = event.states else { return Ok(event.state_key.is_some()) };
+        let lowest = match self.data().visibility(states.after)?.min(self.data().visibility(states.before)?) {
+            Visibility::WorldReadable | Visibility::Shared => return Ok(true),
+            Visibility::Invited => Membership::Invite,
+            Visibility::Joined => Membership::Join,
+        };
+        let mut last = self.last_standing.lock();
+        if last.is_none_or(|(state, _)| state != states.after) {
+            let members = self.data().entries(states.after, Part::Members)?;
+            let best =
+                members.iter().filter(|(slot, _)| theirs(&slot.1)).filter_map(|(_, entry)| entry.membership).min();
+            *last = Some((states.after, best));
+        }
+        Ok(last.and_then(|(_, best)| best).is_some_and(|best| best <= lowest))
     }
 
     pub fn event(&self, id: &EventId) -> Result<Box<RawValue>> {

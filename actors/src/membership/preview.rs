@@ -1,0 +1,33 @@
+//! The state that comes with another server's invite, or with its answer to a knock.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use ruma::{RoomId, api::federation::membership::RawStrippedState, room_version_rules::RoomVersionRules};
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::{Hs, federation::verify_all};
+
+/// Every sync that lists an invite or a knock carries its preview.
+const MAX_EVENTS: usize = 20;
+const MAX_EVENT_BYTES: usize = 65_536;
+/// How long an event of a third server waits for that server's key.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// What the user is shown of `sent`. From room version 12 that is only the room's own events, rightly signed; in older
+/// rooms, servers still send stripped events, which can't be checked.
+pub(super) async fn shown(
+    hs: &Hs,
+    room: &RoomId,
+    rules: &RoomVersionRules,
+    sent: &[RawStrippedState],
+) -> Vec<Box<RawValue>> {
+    let events = sent.iter().filter_map(|event| to_raw_value(event).ok());
+    let events = events.filter(|event| event.get().len() <= MAX_EVENT_BYTES).take(MAX_EVENTS);
+    if !rules.authorization.room_create_event_id_as_room_id {
+        return events.collect();
+    }
+    let checks: Vec<_> =
+        events.map(|event| hs.rt.clock.timeout(PATIENCE, verify_all(hs, room, vec![event], rules))).collect();
+    join_all(checks).await.into_iter().flatten().flat_map(|(verified, _)| verified).map(|pdu| pdu.json).collect()
+}

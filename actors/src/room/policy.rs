@@ -1,0 +1,47 @@
+//! Policy servers: a room may name a server whose signature each new event needs.
+
+use ruma::{
+    events::room::policy::RoomPolicyEventContent, room_version_rules::RoomVersionRules,
+    signatures::verify_policy_server_signature,
+};
+
+use super::{Pdu, Room, data::RoomData, state::StateId, tables::SERVERS};
+use crate::Result;
+
+const POLICY: &str = "m.room.policy";
+
+#[derive(Clone)]
+pub(crate) struct Policy {
+    pub content: RoomPolicyEventContent,
+    pub rules: RoomVersionRules,
+}
+
+impl Policy {
+    pub fn is_met_by(&self, pdu: &Pdu) -> Result<bool> {
+        Ok(verify_policy_server_signature(&self.content, &pdu.object()?, &self.rules).is_ok())
+    }
+}
+
+impl RoomData<'_> {
+    /// The policy in the `current` state, if there is one in force and `pdu` lacks its signature.
+    pub fn unmet_policy(&self, current: StateId, rules: &RoomVersionRules, pdu: &Pdu) -> Result<Option<Policy>> {
+        let Some(event) = self.state_event(current, POLICY, "")? else { return Ok(None) };
+        let Ok(content) = serde_json::from_str::<RoomPolicyEventContent>(event.content()?.get()) else {
+            return Ok(None);
+        };
+        // Weft is no policy server itself.
+        let in_force = content.public_keys.contains_key(&ruma::SigningKeyAlgorithm::Ed25519)
+            && content.via != self.env.signer.name()
+            && SERVERS.of(self.id).get(self.read, &content.via)?.is_some();
+        let policy = Policy { content, rules: rules.clone() };
+        Ok((in_force && !policy.is_met_by(pdu)?).then_some(policy))
+    }
+}
+
+impl Room<'_> {
+    /// The policy whose server has yet to sign `pdu`. It is not troubled with an event that the room's rules refuse.
+    pub(crate) fn policy_to_ask(&mut self, pdu: &Pdu) -> Result<Option<Policy>> {
+        let policy = self.data().unmet_policy(self.head.mark.state, &self.rules, pdu)?;
+        policy.map(|policy| self.check(pdu).map(|()| policy)).transpose()
+    }
+}
