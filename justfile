@@ -30,6 +30,12 @@ dags count="1000000" first="0":
 # Time merges against the oracle, and appends against the length of the log.
 bench-merge:
     cargo bench --locked --package weft-oracle --bench merge
+# Hold the DAG files in fixtures/ against their answers; takes --update, --fixture NAME and --watch.
+fixtures *args:
+    cargo run --locked --bin weft-sim -- fixtures "$@"
+
+# Hold a folder of DAG files against the answers that another implementation gave.
+corpus dir: (fixtures "--dir" dir)
 
 # Check formatting and lints on all code, tests too.
 lint:

@@ -5,7 +5,9 @@
 
 mod check;
 mod client;
+pub mod dag;
 mod driver;
+pub mod fixtures;
 mod journal;
 mod plan;
 pub mod runtime;

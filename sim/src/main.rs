@@ -22,11 +22,17 @@ struct Arguments {
 enum Command {
     /// Run the plan that one seed draws
     Run(cli::run::Arguments),
+    /// Give the rejections and states of a DAG file, by the daemon's room code
+    Dag(cli::dag::Arguments),
+    /// Hold a folder of DAG files against their expected answers
+    Fixtures(cli::fixtures::Arguments),
 }
 
 fn main() -> ExitCode {
     let Arguments { output, command } = Arguments::parse();
     let outcome = match command {
+        Command::Dag(arguments) => cli::dag::main(arguments, output),
+        Command::Fixtures(arguments) => cli::fixtures::main(arguments, output),
         Command::Run(arguments) => cli::run::main(arguments, output),
     };
     outcome.unwrap_or_else(|error| output.refuse(&error))

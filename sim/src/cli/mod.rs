@@ -1,5 +1,7 @@
 //! The subcommands. Each has its `Arguments` and a `main`, whose error means bad usage or unreadable input.
 
+pub mod dag;
+pub mod fixtures;
 pub mod run;
 
 use std::{fmt::Display, process::ExitCode};

@@ -1,4 +1,5 @@
 //! Tests of the simulator, and of the homeserver under it.
 
+mod fixtures;
 mod seeds;
 mod store_contract;
