@@ -13,6 +13,7 @@ mod config;
 mod credentials;
 mod data_dir;
 mod encryption;
+mod fork_injection;
 mod handshakes;
 mod install;
 mod invitations;

@@ -107,7 +107,13 @@ impl Room<'_> {
         }
         // States name events by number. As an outlier the event keeps its number, whatever turns come in between.
         self.add_outliers(vec![pdu.clone()])?;
-        let event = self.data().number(&pdu.id)?.ok_or_else(|| Error::invariant("an accepted event has no number"))?;
+        let found = self.data().find(&pdu.id)?;
+        let (event, mut stored) = found.ok_or_else(|| Error::invariant("an accepted event is not stored"))?;
+        // Case 2 must know what the event replaces, which is otherwise recorded only when it is placed.
+        if let Some(key) = &pdu.state_key {
+            stored.replaces = self.data().lookup(before, &pdu.kind, key)?.map(|entry| entry.event);
+            self.save(event, &stored);
+        }
         let write = pdu.state_key.clone().map(|key| ((pdu.kind.clone(), key), Some(Entry::of(event, pdu))));
         tips.push(Tip { event, state: self.update(before, write)? });
         self.merge_or_defer(pdu, tips).map(drop)

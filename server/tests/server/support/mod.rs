@@ -15,8 +15,8 @@ use std::{
 pub use self::{
     daemon::{Daemon, free_port},
     http::{Reply, encoded, request},
-    peer::{Event, Peer},
-    peer_room::strings,
+    peer::{Event, Peer, now_ms},
+    peer_room::{PeerRoom, strings},
     user::{User, bodies},
 };
 
