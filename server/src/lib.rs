@@ -21,6 +21,11 @@ static MATRIX: LazyLock<Router> =
     LazyLock::new(|| Router::with(&[client::routes, federation::routes, metrics::health_route]));
 static METRICS: LazyLock<Router> = LazyLock::new(|| Router::with(&[metrics::routes, metrics::health_route]));
 
+/// The method and path template of every route of the Matrix listeners.
+pub fn routes() -> &'static [(::http::Method, String)] {
+    &MATRIX.added
+}
+
 pub struct Running {
     pub hs: Hs,
     /// Where each of the config's listeners is bound.

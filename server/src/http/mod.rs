@@ -6,6 +6,7 @@ mod identity;
 mod listener;
 mod reply;
 mod router;
+mod screen;
 
 pub use self::{
     custom::{Custom, Json},

@@ -66,6 +66,8 @@ pub struct Router {
     paths: matchit::Router<usize>,
     /// Each path's pattern, and its handler for each method.
     routes: Vec<(String, Vec<(Method, Handler)>)>,
+    /// Each method and path, as they were added.
+    pub added: Vec<(Method, String)>,
 }
 
 impl Router {
@@ -97,6 +99,7 @@ impl Router {
         });
         let handlers = &mut self.routes[index].1;
         assert!(handlers.iter().all(|(known, _)| *known != method), "{method} {path} has two handlers");
+        self.added.push((method.clone(), path.to_owned()));
         handlers.push((method, Box::new(move |call| Box::pin(handler(call)))));
         self
     }
@@ -126,6 +129,7 @@ impl Router {
                     str::from_utf8(&body).map_err(|error| Error::bad_request(ErrorCode::NotJson, error))?;
                     args.resize(arity, String::new());
                     let args: Vec<&str> = args.iter().map(String::as_str).collect();
+                    super::screen::screen::<R>(&body)?;
                     let request = R::try_from_http_request(request, &args).map_err(unparsable)?;
                     let response = handler(hs, identity, request).await?.try_into_http_response::<Vec<u8>>();
                     Ok(response.map_err(Error::invariant)?.map(full))

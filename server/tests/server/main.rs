@@ -7,6 +7,7 @@ mod support;
 mod accounts;
 mod aliases;
 mod backfill;
+mod bad_input;
 mod bad_requests;
 mod checks_on_receipt;
 mod config;

@@ -44,12 +44,14 @@ pub fn request(method: &str, url: &str, headers: &[(&str, &str)], body: &[u8]) -
     let request = http::Request::builder().method(method).uri(url);
     let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
     let response = if body.is_empty() { AGENT.run(request.body(())?) } else { AGENT.run(request.body(body)?) };
-    let (parts, mut body) = response?.into_parts();
-    let bytes = body.with_config().read_to_vec()?;
-    Ok(Reply {
+    let (parts, mut answer) = response?.into_parts();
+    let bytes = answer.with_config().read_to_vec()?;
+    let reply = Reply {
         status: parts.status.as_u16(),
         headers: parts.headers,
         json: serde_json::from_slice(&bytes).unwrap_or_default(),
         bytes,
-    })
+    };
+    super::record::exchange(method, url, body, &reply);
+    Ok(reply)
 }

@@ -5,6 +5,7 @@ mod daemon;
 mod http;
 mod peer;
 mod peer_room;
+mod record;
 mod user;
 
 use std::{

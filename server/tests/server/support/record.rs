@@ -1,0 +1,36 @@
+//! The record of the tests' exchanges that `./x schema-check` reads: one JSON object a line, after a list of the routes.
+
+use std::{
+    fs::File,
+    io::Write,
+    sync::{LazyLock, Mutex},
+};
+
+use serde_json::{Value, json};
+
+use super::Reply;
+
+/// Larger bodies are those that test a limit, and no event can come of them.
+const LARGEST_REQUEST: usize = 200_000;
+
+static RECORD: LazyLock<Option<Mutex<File>>> = LazyLock::new(|| {
+    let mut file = File::create(std::env::var_os("WEFT_EXCHANGES")?).unwrap();
+    let routes: Vec<_> = weft_server::routes().iter().map(|(method, path)| (method.as_str(), path)).collect();
+    writeln!(file, "{}", json!({"routes": routes})).unwrap();
+    Some(Mutex::new(file))
+});
+
+pub fn exchange(method: &str, url: &str, body: &[u8], reply: &Reply) {
+    let Some(file) = &*RECORD else { return };
+    let request: Option<Value> = (body.len() <= LARGEST_REQUEST).then(|| serde_json::from_slice(body).ok()).flatten();
+    let line = json!({
+        "test": std::thread::current().name(),
+        "method": method,
+        "url": url,
+        "request": request,
+        "status": reply.status,
+        "type": reply.headers.get("content-type").and_then(|value| value.to_str().ok()),
+        "response": reply.json,
+    });
+    file.lock().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
+}
