@@ -64,7 +64,9 @@ pub async fn make_template(
         room.check(&trial)?;
         room.template(draft)
     });
-    Ok((version, template.await?))
+    let mut template = template.await?;
+    template.insert("origin".into(), hs.name().as_str().into());
+    Ok((version, template))
 }
 
 /// Checks that `json` claims to be the event `id` of `room`, by a user of `origin`, and sets `membership`. Gives its target.
