@@ -19,6 +19,7 @@ use super::{
     gate::{Gate, Payer, Ticket},
     identity::Scheme,
     reply::{allow_cross_origin, bad_json, failure, unparsable},
+    screen::screen,
 };
 
 /// A request that has found its route, with its body still unread.
@@ -55,7 +56,9 @@ impl Call {
     }
 
     pub async fn json<T: DeserializeOwned>(&mut self) -> Result<T> {
-        serde_json::from_slice(&self.body(1 << 20).await?).map_err(|error| bad_json(&error))
+        let body = self.body(1 << 20).await?;
+        screen::<()>(self.request.uri().path(), &body)?;
+        serde_json::from_slice(&body).map_err(|error| bad_json(&error))
     }
 }
 
@@ -129,7 +132,7 @@ impl Router {
                     str::from_utf8(&body).map_err(|error| Error::bad_request(ErrorCode::NotJson, error))?;
                     args.resize(arity, String::new());
                     let args: Vec<&str> = args.iter().map(String::as_str).collect();
-                    super::screen::screen::<R>(&body)?;
+                    screen::<R>(path, &body)?;
                     let request = R::try_from_http_request(request, &args).map_err(unparsable)?;
                     let response = handler(hs, identity, request).await?.try_into_http_response::<Vec<u8>>();
                     Ok(response.map_err(Error::invariant)?.map(full))

@@ -24,7 +24,7 @@ fn odd_strings() -> [String; 5] {
 }
 
 fn odd_values() -> Vec<Value> {
-    let deep = (0..120).fold(json!(1), |inner, _| json!({"a ": inner}));
+    let deep = (0..124).fold(json!(1), |inner, _| json!({"a ": inner}));
     let others =
         json!([null, true, -1, 1.5, 9_007_199_254_740_991_u64, u64::MAX, [], [null], [{}], {}, {"": {"": 0}}, deep]);
     let strings = odd_strings().into_iter().chain([" x".repeat(35_000)]).map(Value::from);
@@ -104,6 +104,9 @@ impl Probe<'_> {
         let reply =
             request(self.method, &format!("{}{target}", self.daemon.url), &[("authorization", &authorization)], body);
         let fault = match &reply {
+            Ok(reply) if reply.json.is_null() && reply.bytes.starts_with(b"{\"") => {
+                Some("JSON that a client can't parse".to_owned())
+            }
             Ok(reply) if reply.status < 400 || (reply.status == 401 && reply.json["flows"].is_array()) => None,
             // 502 is about another server, as when the peer has no answer to what the route asks of it.
             Ok(reply) if (reply.status < 500 || reply.status == 502) && reply.json["errcode"].is_string() => None,

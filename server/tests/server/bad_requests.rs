@@ -30,6 +30,9 @@ fn bad_requests_get_the_specs_error_and_change_nothing() {
     daemon.anonymous().put(&send, json!({})).refused(401, "M_MISSING_TOKEN");
     User { token: "guess".into(), ..alice.clone() }.put(&send, json!({})).refused(401, "M_UNKNOWN_TOKEN");
     alice.post(&send, json!({})).refused(405, "M_UNRECOGNIZED");
+    let data = format!("/user/{}/account_data/deep", alice.id);
+    alice.try_call("PUT", &data, deep.as_bytes()).unwrap().refused(400, "M_BAD_JSON");
+    alice.put(&data, json!({"brackets in a string": format!("\"{}", "[".repeat(200))})).ok();
     alice.post("/login", json!({"password": "secret"})).refused(400, "M_BAD_JSON");
     alice.get("/sync?since=nonsense").refused(400, "M_INVALID_PARAM");
     alice.post("/createRoom", json!({"room_version": "nonsense"})).refused(400, "M_UNSUPPORTED_ROOM_VERSION");
