@@ -30,12 +30,22 @@ dags count="1000000" first="0":
 # Time merges against the oracle, and appends against the length of the log.
 bench-merge:
     cargo bench --locked --package weft-oracle --bench merge
+
 # Hold the DAG files in fixtures/ against their answers; takes --update, --fixture NAME and --watch.
 fixtures *args:
     cargo run --locked --bin weft-sim -- fixtures "$@"
 
 # Hold a folder of DAG files against the answers that another implementation gave.
 corpus dir: (fixtures "--dir" dir)
+
+# Run the server's tests, and hold every answer that they get against the schemas in a copy of the Matrix spec.
+schema-check spec: _python-tools
+    #!/usr/bin/env bash
+    set -euo pipefail
+    {{ python }}/pytest --quiet server/schema
+    record=$(mktemp) && trap 'rm -f "$record"' EXIT
+    WEFT_EXCHANGES=$record cargo test --locked --workspace --test server
+    {{ python }}/python server/schema/check.py "$1" "$record"
 
 # Check formatting and lints on all code, tests too.
 lint:
@@ -49,7 +59,9 @@ lint-python: _python-tools
     {{ python }}/mypy $(git ls-files '*.py' ':!*/test_*')
 
 _python-tools:
-    @test -x {{ python }}/pytest || { python3 -m venv {{ python }}/.. && {{ python }}/pip install --quiet mypy==2.5.0 pytest==9.2.0 ruff==0.17.8; }
+    @test -x {{ python }}/pip || python3 -m venv {{ python }}/..
+    @{{ python }}/pip install --quiet --disable-pip-version-check mypy==2.5.0 pytest==9.2.0 ruff==0.17.8 \
+        jsonschema==4.26.0 PyYAML==6.0.3 types-jsonschema==4.26.0.20261006 types-PyYAML==6.0.12.20261223
 
 # Make a release archive in the target directory.
 dist: (cargo "build" "--locked" "--release" "--package" "weft-server")
