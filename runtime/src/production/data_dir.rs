@@ -7,6 +7,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub(super) const FORMAT: &str = "FORMAT";
+pub(super) const STORE: &str = "store";
+/// Is there from the first write of a restore until its last.
+pub(super) const RESTORING: &str = "RESTORING";
+
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error("{dir} is in use by another weft process; stop it, or choose another data_dir")]
@@ -26,31 +31,59 @@ impl OpenError {
     }
 }
 
-/// Checks the format of `dir`, creating it if it is new, and locks it for as long as the returned file is open.
-pub(super) fn claim(dir: &Path, supported: u32) -> Result<File, OpenError> {
-    DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(OpenError::at(dir))?;
+/// Keeps other weft processes out of `dir` for as long as the returned file is open.
+pub fn lock(dir: &Path) -> Result<File, OpenError> {
     let lock = File::open(dir).map_err(OpenError::at(dir))?;
     lock.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => OpenError::InUse { dir: dir.to_owned() },
         TryLockError::Error(error) => OpenError::at(dir)(error),
     })?;
+    Ok(lock)
+}
 
-    let path = dir.join("FORMAT");
-    if !path.exists() {
-        write_format(&path, supported).and_then(|()| lock.sync_all()).map_err(OpenError::at(&path))?;
+/// Makes a folder that only its owner can read, unless it is there.
+pub(super) fn create(dir: &Path) -> Result<(), OpenError> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(OpenError::at(dir))
+}
+
+/// The format of the store in `dir`, which is `supported` or an earlier one.
+pub(super) fn format(dir: &Path, supported: u32) -> Result<u32, OpenError> {
+    let path = dir.join(FORMAT);
+    if dir.join(RESTORING).exists() {
+        return Err(OpenError::at(dir)("a restore into it did not finish; run `weft restore` again"));
+    }
+    if !path.try_exists().map_err(OpenError::at(dir))? {
+        return Err(OpenError::at(dir)("it holds no store; is data_dir right?"));
     }
     let text = fs::read_to_string(&path).map_err(OpenError::at(&path))?;
     let found: u32 = text.trim().parse().map_err(|_| OpenError::at(&path)("this is not a format version"))?;
-    if found != supported {
+    if !(1..=supported).contains(&found) {
         return Err(OpenError::Format { dir: dir.to_owned(), found, supported });
+    }
+    Ok(found)
+}
+
+/// Creates `dir` if it is new, and locks it. It is marked as of the `supported` format before a migration begins, so
+/// that an older weft stays out of a half-migrated store.
+pub(super) fn claim(dir: &Path, supported: u32) -> Result<File, OpenError> {
+    create(dir)?;
+    let lock = lock(dir)?;
+    let is_new = !dir.join(FORMAT).exists() && !dir.join(RESTORING).exists();
+    if is_new || format(dir, supported)? < supported {
+        replace(dir, FORMAT, format!("{supported}\n").as_bytes())?;
     }
     Ok(lock)
 }
 
-fn write_format(path: &Path, format: u32) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    let mut file = File::create(&draft)?;
-    writeln!(file, "{format}")?;
-    file.sync_all()?;
-    fs::rename(draft, path)
+/// Writes a file so that a power cut leaves the old one or the new.
+pub(super) fn replace(dir: &Path, name: &str, content: &[u8]) -> Result<(), OpenError> {
+    let (path, draft) = (dir.join(name), dir.join(name).with_extension("new"));
+    let write = || -> io::Result<()> {
+        let mut file = File::create(&draft)?;
+        file.write_all(content)?;
+        file.sync_all()?;
+        fs::rename(&draft, &path)?;
+        File::open(dir)?.sync_all()
+    };
+    write().map_err(OpenError::at(&path))
 }

@@ -3,6 +3,7 @@
 #![expect(clippy::disallowed_methods, clippy::disallowed_types, reason = "this is where the real world is reached")]
 
 mod data_dir;
+mod live;
 mod network;
 mod rocks;
 mod system;
@@ -10,7 +11,7 @@ mod threads;
 
 use std::{path::Path, sync::Arc};
 
-pub use data_dir::OpenError;
+pub use data_dir::{OpenError, lock};
 pub use network::TcpNetwork;
 pub use rocks::RocksStore;
 pub use system::{OsEntropy, SystemClock};

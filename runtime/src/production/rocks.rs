@@ -5,23 +5,46 @@ use std::{fs::File, path::Path, sync::Arc};
 use async_trait::async_trait;
 use rocksdb::{BlockBasedOptions, Cache, DB, DBCompressionType, Options, ReadOptions, WriteBatch, WriteOptions};
 
-use super::data_dir::{self, OpenError};
+use super::{
+    data_dir::{self, OpenError, STORE},
+    live,
+};
 use crate::{Batch, Direction, Op, Snapshot, Store, StoreError, Visitor};
 
 struct Database {
     db: DB,
     /// Declared after `db`, so that the folder stays locked until RocksDB has closed.
-    _lock: File,
+    _lock: Option<File>,
 }
 
 pub struct RocksStore(Arc<Database>);
 
 impl RocksStore {
     pub fn open(data_dir: &Path, format: u32, cache_bytes: usize) -> Result<Self, OpenError> {
-        let lock = data_dir::claim(data_dir, format)?;
-        let path = data_dir.join("store");
+        Self::open_locked(data_dir, data_dir::claim(data_dir, format)?, cache_bytes)
+    }
+
+    pub(super) fn open_locked(data_dir: &Path, lock: File, cache_bytes: usize) -> Result<Self, OpenError> {
+        let path = data_dir.join(STORE);
         let db = DB::open(&options(cache_bytes), &path).map_err(OpenError::at(&path))?;
-        Ok(Self(Arc::new(Database { db, _lock: lock })))
+        Ok(Self(Arc::new(Database { db, _lock: Some(lock) })))
+    }
+
+    /// The store as it is now, whether a daemon has it open or not. This changes no file, and refuses writes.
+    pub fn read_only(data_dir: &Path, format: u32, cache_bytes: usize) -> Result<Self, OpenError> {
+        let found = data_dir::format(data_dir, format)?;
+        if found != format {
+            return Err(OpenError::at(data_dir)("its format is an earlier one; `weft serve` brings it up to date"));
+        }
+        let (path, mut options) = (data_dir.join(STORE), options(cache_bytes));
+        options.create_if_missing(false);
+        // Every table stays open, so the daemon's deletions take none away.
+        options.set_max_open_files(-1);
+        // Damage inside the write-ahead log is an error, where RocksDB would take it for the log's end.
+        options.set_wal_recovery_mode(rocksdb::DBRecoveryMode::TolerateCorruptedTailRecords);
+        let db =
+            live::steadily(&path, || DB::open_for_read_only(&options, &path, false).map_err(OpenError::at(&path)))?;
+        Ok(Self(Arc::new(Database { db, _lock: None })))
     }
 }
 
