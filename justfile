@@ -53,7 +53,7 @@ lint:
     cargo clippy --locked --workspace --all-targets -- --deny warnings
 
 # Lint all Python, and check the types of all but its tests.
-lint-python: _python-tools
+lint-python: _bridge-tools
     {{ python }}/ruff format --check .
     {{ python }}/ruff check .
     {{ python }}/mypy $(git ls-files '*.py' ':!*/test_*')
@@ -62,6 +62,13 @@ _python-tools:
     @test -x {{ python }}/pip || python3 -m venv {{ python }}/..
     @{{ python }}/pip install --quiet --disable-pip-version-check mypy==2.5.0 pytest==9.2.0 ruff==0.17.8 \
         jsonschema==4.26.0 PyYAML==6.0.3 types-jsonschema==4.26.0.20261006 types-PyYAML==6.0.12.20261223
+
+# Run a bridge on the mautrix library against the daemon.
+bridge: _bridge-tools (cargo "build" "--locked" "--workspace" "--bin" "weft")
+    WEFT="{{ absolute_path(join(target, "debug/weft")) }}" {{ python }}/pytest --quiet server/clients/bridge
+
+_bridge-tools: _python-tools
+    @{{ python }}/pip install --quiet --disable-pip-version-check --requirement server/clients/bridge/requirements.txt
 
 # Make a release archive in the target directory.
 dist: (cargo "build" "--locked" "--release" "--package" "weft-server")

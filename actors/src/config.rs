@@ -37,6 +37,12 @@ pub struct Config {
     #[serde(default)]
     pub rooms: Rooms,
     pub turn: Option<crate::turn::Config>,
+    /// The registration files of application services.
+    #[serde(default)]
+    pub appservices: Vec<PathBuf>,
+    /// What those files say.
+    #[serde(skip)]
+    pub services: crate::appservice::Services,
     #[serde(default)]
     pub presence: Presence,
     #[serde(default)]

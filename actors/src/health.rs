@@ -4,7 +4,8 @@ use ruma::{OwnedServerName, UserId};
 
 use crate::{
     Error, Homeserver, Result,
-    db::{Db, Global, Table, has_owners},
+    db::{Db, Global, Table, has_owners, owners},
+    user::account,
 };
 
 const NAME: Table<Global, (), OwnedServerName> = Table::new("server_name");
@@ -30,10 +31,22 @@ async fn write_name(db: &Db, name: &OwnedServerName) -> Result<()> {
 }
 
 impl Homeserver {
-    /// Whether there is no account, and the config gives no way to make one.
+    /// Whether no person has an account, and the config gives no way to make one.
     pub fn needs_first_account(&self) -> Result<bool> {
         let registration = &self.config.registration;
-        Ok(!registration.open && registration.shared_secret.is_none() && !has_owners::<UserId>(&self.reader())?)
+        if registration.open || registration.shared_secret.is_some() {
+            return Ok(false);
+        }
+        let reader = self.reader();
+        if self.config.services.is_empty() {
+            return Ok(!has_owners::<UserId>(&reader)?);
+        }
+        for user in owners::<UserId>(&reader)?.iter().filter_map(|name| UserId::parse(name).ok()) {
+            if account(&reader, &user)?.is_some_and(|account| !account.bridged) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Fails while the store can't be written.

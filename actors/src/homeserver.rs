@@ -7,6 +7,7 @@ use weft_runtime::Runtime;
 
 use crate::{
     Result,
+    appservice::Bridges,
     config::Config,
     db::{Db, Notice, Position, Reader},
     e2ee::Announcers,
@@ -40,6 +41,7 @@ pub struct Homeserver {
     /// Writers of server-wide tables that need a check before a write, one per name.
     pub(crate) desks: Registry<Desk, ()>,
     pub(crate) links: Links,
+    pub(crate) bridges: Bridges,
     pub(crate) keyring: Keyring,
     pub(crate) routes: Routes,
     pub(crate) backfills: Backfills,
@@ -64,12 +66,14 @@ impl Homeserver {
         let signer = Arc::new(Signer::load(&config, &rt).await?);
         let db = Arc::new(Db::open(rt.store.clone())?);
         let idle = Duration::from_secs(config.cache.idle_seconds.max(1));
+        let env = Env::new(signer.clone(), metrics.clone(), &config.rooms, config.cache.state_nodes);
         let hs = Arc::new(Self {
-            env: Arc::new(Env::new(signer.clone(), metrics.clone(), &config.rooms, config.cache.state_nodes)),
+            env: Arc::new(env.serving(&config.services)),
             rooms: Registry::new(&rt, &db, idle),
             users: Registry::new(&rt, &db, idle),
             desks: Registry::new(&rt, &db, idle),
             links: Links::new(idle),
+            bridges: Bridges::new(&rt, idle),
             keyring: Keyring::default(),
             routes: Routes::default(),
             backfills: Backfills::default(),
@@ -106,6 +110,7 @@ impl Homeserver {
         });
         Alarms::resume(&hs)?;
         Announcers::resume(&hs);
+        Bridges::resume(&hs).await?;
         Departures::resume(&hs)?;
         Links::resume(&hs)?;
         Ok(hs)
@@ -117,6 +122,7 @@ impl Homeserver {
         self.feeds.apply(reader, notices);
         for (_, notice) in notices {
             Announcers::hear(self, notice);
+            Bridges::hear(self, notice);
             Departures::hear(self, notice);
             Links::hear(self, notice);
         }

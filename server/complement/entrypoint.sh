@@ -8,6 +8,9 @@ openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 7 -ke
     -CA /complement/ca/ca.crt -CAkey /complement/ca/ca.key -subj "/CN=$SERVER_NAME" \
     -addext "subjectAltName=DNS:$SERVER_NAME" -addext "basicConstraints=CA:FALSE"
 
+shopt -s nullglob
+appservices=$(for file in /complement/appservice/*.yaml; do printf '"%s", ' "$file"; done)
+
 cat > weft.toml <<TOML
 server_name = "$SERVER_NAME"
 data_dir = "store"
@@ -18,6 +21,7 @@ listeners = [
 registration = { open = true, shared_secret = "complement" }
 passwords = { memory_kib = 64, iterations = 1 }
 rate_limits.enabled = false
+appservices = [$appservices]
 
 [federation]
 ca_file = "/complement/ca/ca.crt"

@@ -16,6 +16,8 @@ pub enum Notice {
     KeyAnnouncement,
     /// The user with this ID, or the guests of the room with this ID, must leave.
     Departure(String),
+    /// The application service with this ID is owed something.
+    Service(String),
     /// The server is owed something.
     Outbox(OwnedServerName),
     /// A PDU from the server waits to be tried again.

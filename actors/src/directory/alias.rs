@@ -8,11 +8,11 @@ use ruma::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, Hs, Result,
-    db::{Global, Table, Txn},
+    Error, Hs, Result, appservice,
+    db::{Global, Snapshot, Table, Txn},
     federation::request,
     homeserver::Desk,
-    room::{CANONICAL_ALIAS, Draft, Membership, Room, RoomView, Roster, Viewer},
+    room::{CANONICAL_ALIAS, Draft, Membership, Room, RoomView, Roster, ServerView, Viewer},
 };
 
 const DESK: Desk = Desk("aliases");
@@ -57,8 +57,11 @@ pub(crate) fn named(hs: &Hs, name: &str) -> Result<OwnedRoomAliasId> {
     check_local(hs, &alias).map(|()| alias)
 }
 
-/// Looks among this server's own aliases.
-pub fn resolve_local(hs: &Hs, alias: &RoomAliasId) -> Result<Address> {
+/// Looks among this server's own aliases. An application service may make the alias on being asked.
+pub async fn resolve_local(hs: &Hs, alias: &RoomAliasId) -> Result<Address> {
+    if alias.server_name() == hs.name() && ALIASES.of(&Global).get(&hs.reader(), alias)?.is_none() {
+        appservice::find_alias(hs, alias).await?;
+    }
     let reader = hs.reader();
     let Alias { room, .. } = ALIASES.of(&Global).get(&reader, alias)?.ok_or_else(|| unknown(alias))?;
     let mut servers = Roster(&reader).servers(&room)?;
@@ -69,7 +72,7 @@ pub fn resolve_local(hs: &Hs, alias: &RoomAliasId) -> Result<Address> {
 pub async fn resolve(hs: &Hs, alias: &RoomAliasId) -> Result<Address> {
     let server = alias.server_name();
     if server == hs.name() {
-        return resolve_local(hs, alias);
+        return resolve_local(hs, alias).await;
     }
     let mut answer = request(hs, server, get_room_information::v1::Request::new(alias.to_owned())).await?;
     answer.servers.sort_by_key(|other| other != server);
@@ -88,9 +91,12 @@ pub async fn locate(hs: &Hs, name: OwnedRoomOrAliasId, mut via: Vec<OwnedServerN
     }
 }
 
-pub async fn create(hs: &Hs, user: &UserId, alias: &RoomAliasId, room: &RoomId) -> Result<()> {
+pub async fn create(hs: &Hs, viewer: &Viewer, alias: &RoomAliasId, room: &RoomId) -> Result<()> {
     check_local(hs, alias)?;
-    if !Roster(&hs.reader()).is_joined(room, user)? {
+    let (user, bridged) = (&viewer.user, appservice::check_alias(hs, viewer, alias)?);
+    if bridged {
+        ServerView::own(hs, room)?.ok_or_else(|| Error::not_found("There is no such room."))?;
+    } else if !Roster(&hs.reader()).is_joined(room, user)? {
         return Err(Error::forbidden("You must be in a room to give it an alias."));
     }
     if claim(hs, user, alias, room).await? {
@@ -143,11 +149,13 @@ pub(crate) async fn transfer(hs: &Hs, old: &RoomId, new: &RoomId) -> Result<()> 
     turn.await
 }
 
-/// Its creator may delete an alias, and so may a member who may set the room's canonical alias.
-pub async fn delete(hs: &Hs, user: &UserId, alias: &RoomAliasId) -> Result<()> {
+/// Its creator may delete an alias, and so may a member who may set the room's canonical alias, and a service
+/// that has it in its namespaces.
+pub async fn delete(hs: &Hs, viewer: &Viewer, alias: &RoomAliasId) -> Result<()> {
+    let (user, bridged) = (&*viewer.user, appservice::check_alias(hs, viewer, alias)?);
     let Alias { room, creator } = ALIASES.of(&Global).get(&hs.reader(), alias)?.ok_or_else(|| unknown(alias))?;
     let moderator = may_advertise(hs, user, &room).await?;
-    if creator != user && !moderator {
+    if creator != user && !moderator && !bridged {
         return Err(Error::forbidden("Only its creator or a moderator of the room may delete an alias."));
     }
     release(hs, alias, &room).await?;
@@ -195,7 +203,11 @@ fn withdraw(room: &mut Room<'_>, user: &UserId, alias: &RoomAliasId) -> Result<(
 /// This server's aliases for a room, which its members may list, and anyone if it is world-readable.
 pub fn list(hs: &Hs, viewer: &Viewer, room: &RoomId) -> Result<Vec<OwnedRoomAliasId>> {
     RoomView::open(hs, viewer, room)?.require_present()?;
-    Ok(ALIASES_OF.of(room).all(&hs.reader())?.into_iter().map(|(alias, ())| alias).collect())
+    all_of(&hs.reader(), room)
+}
+
+pub(crate) fn all_of(read: &dyn Snapshot, room: &RoomId) -> Result<Vec<OwnedRoomAliasId>> {
+    Ok(ALIASES_OF.of(room).all(read)?.into_iter().map(|(alias, ())| alias).collect())
 }
 
 fn advertised(content: &CanonicalJsonObject) -> impl Iterator<Item = &CanonicalJsonValue> {

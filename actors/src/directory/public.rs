@@ -1,6 +1,6 @@
 //! The published room directory.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use ruma::{
     OwnedRoomId, RoomId, ServerName, UInt, UserId,
@@ -12,7 +12,7 @@ use ruma::{
 use super::alias::may_advertise;
 use crate::{
     Error, Hs, Result,
-    db::{Global, Table},
+    db::{Global, Snapshot, Table},
     federation::request,
     room::{Asker, Lookup, Outline, ServerView},
     search::text::fold,
@@ -20,6 +20,8 @@ use crate::{
 
 /// Each room's actor writes its own row.
 const PUBLISHED: Table<Global, OwnedRoomId, ()> = Table::new("published");
+/// The directories of application services' networks, by instance ID.
+const BRIDGED: Table<Global, (String, OwnedRoomId), ()> = Table::new("published_by_network");
 
 const MAX_PAGE: usize = 500;
 
@@ -55,6 +57,29 @@ pub(crate) async fn record(hs: &Hs, room: &RoomId, published: bool) -> Result<()
     turn.await
 }
 
+pub(crate) async fn set_bridged(hs: &Hs, network: String, room: &RoomId, published: bool) -> Result<()> {
+    require_known(hs, room)?;
+    let turn = hs.room(room, move |room| {
+        let rows = BRIDGED.of(&Global).within(network);
+        if published {
+            rows.put(room.txn, room.id, &())
+        } else {
+            rows.delete(room.txn, room.id)
+        }
+        Ok(())
+    });
+    turn.await
+}
+
+fn listed(read: &dyn Snapshot, network: &RoomNetwork) -> Result<BTreeSet<OwnedRoomId>> {
+    let own = match network {
+        RoomNetwork::ThirdParty(id) => BRIDGED.of(&Global).within(id).all(read)?,
+        _ => PUBLISHED.of(&Global).all(read)?,
+    };
+    let others = if *network == RoomNetwork::All { BRIDGED.of(&Global).all(read)? } else { Vec::new() };
+    Ok(own.into_iter().map(|(room, ())| room).chain(others.into_iter().map(|((_, room), ())| room)).collect())
+}
+
 fn matches(filter: &Filter, summary: &RoomSummary) -> bool {
     let kind = summary.room_type.as_ref().map(|kind| kind.as_str());
     let alias = summary.canonical_alias.as_ref().map(|alias| alias.as_str());
@@ -67,11 +92,8 @@ fn matches(filter: &Filter, summary: &RoomSummary) -> bool {
 /// A page of this server's directory, largest room first. A room that outsiders may not see is left out.
 pub fn list_local(hs: &Hs, ask: &listing::Request) -> Result<listing::Response> {
     let mut page = listing::Response::new();
-    if matches!(ask.room_network, RoomNetwork::ThirdParty(_)) {
-        return Ok(page);
-    }
     let (reader, mut rooms) = (hs.reader(), Vec::new());
-    for (room, ()) in PUBLISHED.of(&Global).all(&reader)? {
+    for room in listed(&reader, &ask.room_network)? {
         rooms.extend(Outline::size(hs, &reader, &room)?.map(|size| (Reverse(size), room)));
     }
     rooms.sort();

@@ -101,8 +101,8 @@ fn send(txn: &mut Txn, user: &UserId, server: &ServerName, stream: u64, edus: &[
     TOLD.of(user).put(txn, server, &stream);
 }
 
-fn spread(txn: &mut Txn, user: &UserId, device: Option<&DeviceId>) -> Result<()> {
-    tell_rooms(txn, user)?;
+fn spread(hs: &Hs, txn: &mut Txn, user: &UserId, device: Option<&DeviceId>) -> Result<()> {
+    tell_rooms(hs, txn, user)?;
     let previous = stream_id(txn, user)?;
     let (stream, edu) = match device {
         Some(id) => (previous + 1, Some(device_update(txn, user, id, previous + 1, Some(previous))?)),
@@ -138,8 +138,8 @@ fn introduce(txn: &mut Txn, user: &UserId, servers: &[OwnedServerName]) -> Resul
 
 fn carry_out(hs: &Hs, txn: &mut Txn, job: Job) -> Result<()> {
     match job {
-        Job::Device(user, device) => spread(txn, &user, Some(&device)),
-        Job::SigningKeys(user) => spread(txn, &user, None),
+        Job::Device(user, device) => spread(hs, txn, &user, Some(&device)),
+        Job::SigningKeys(user) => spread(hs, txn, &user, None),
         Job::UserJoined(room, user) => {
             let servers = Roster(txn).servers(&room)?;
             introduce(txn, &user, &servers)

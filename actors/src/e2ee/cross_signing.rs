@@ -26,6 +26,7 @@ use super::{
 use crate::{
     Error, Hs, Result,
     db::{Snapshot, Table, Txn},
+    room::Viewer,
     user,
 };
 
@@ -53,7 +54,8 @@ fn checked(user: &UserId, usage: &str, raw: &Raw<CrossSigningKey>) -> Result<Sig
 }
 
 /// Once there is a master key, any new key takes interactive authentication.
-pub async fn upload_signing_keys(hs: &Hs, user: &UserId, request: signing_keys::Request) -> Result<()> {
+pub async fn upload_signing_keys(hs: &Hs, viewer: &Viewer, request: signing_keys::Request) -> Result<()> {
+    let user = &*viewer.user;
     let given = [
         (MASTER, request.master_key),
         (SELF_SIGNING, request.self_signing_key),
@@ -66,7 +68,7 @@ pub async fn upload_signing_keys(hs: &Hs, user: &UserId, request: signing_keys::
         return Ok(());
     }
     let public: Vec<_> = keys.iter().map(|(_, key)| key.ed25519()).collect();
-    user::confirm(hs, user, "replace your cross-signing keys", &json!(public), request.auth).await?;
+    user::confirm_viewer(hs, viewer, "replace your cross-signing keys", &json!(public), request.auth).await?;
     hs.user(user, move |txn, user| store(txn, user, keys, true)).await.map(drop)
 }
 

@@ -18,6 +18,9 @@ use crate::{
 pub(super) const DEVICE_KEYS: Table<UserId, OwnedDeviceId, Signed> = Table::new("device_keys");
 
 pub async fn upload_keys(hs: &Hs, viewer: Viewer, request: Request) -> Result<Response> {
+    if !viewer.has_device() {
+        return Err(Error::invalid_param("Keys belong to a device: give a `device_id`."));
+    }
     let keys = request.device_keys.map(|keys| checked(&viewer, &keys)).transpose()?;
     let owner = viewer.user.clone();
     let turn = hs.user(&owner, move |txn, user| {

@@ -32,8 +32,9 @@ pub(super) fn tell(txn: &mut Txn, user: &UserId, about: &UserId) {
     txn.notify(Notice::User { user: user.to_owned(), room: None });
 }
 
-/// Tells the local members of each room of `user` that their keys changed.
-pub(super) fn tell_rooms(txn: &mut Txn, user: &UserId) -> Result<()> {
+/// Tells the local members of each room of `user`, and the services near them, that their keys changed.
+pub(super) fn tell_rooms(hs: &Hs, txn: &mut Txn, user: &UserId) -> Result<()> {
+    hs.config.services.keys_changed(txn, user)?;
     for room in Roster(txn).rooms_of(user)? {
         ROOM_NEWS.of(&room).append(txn, &(News::Changed, user.to_owned()));
         txn.notify(Notice::Room(room));
@@ -59,7 +60,7 @@ pub(crate) async fn receive_key_update(hs: &Hs, origin: &ServerName, content: &R
     if user_id.server_name() != origin {
         return Err(Error::forbidden("The user is of another server."));
     }
-    hs.db.write(|txn| tell_rooms(txn, &user_id)).await
+    hs.db.write(|txn| tell_rooms(hs, txn, &user_id)).await
 }
 
 /// What changed for `user` after `from` and up to `to`. `rooms` has each of their rooms that may have changed since

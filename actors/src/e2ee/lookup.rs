@@ -147,10 +147,14 @@ pub async fn claim_local_keys(hs: &Hs, claims: OneTimeKeyClaims) -> Result<OneTi
     for (owner, devices) in claims {
         if user::exists(hs, &owner)? {
             turns.push(async move {
-                let turn = hs.user(&owner, |txn, user| {
+                let services = hs.config.services.clone();
+                let turn = hs.user(&owner, move |txn, user| {
                     let mut found = BTreeMap::new();
                     for (device, algorithm) in devices {
                         let key = one_time_keys::claim(txn, user, &device, algorithm.as_str())?;
+                        if key.is_some() {
+                            services.count_keys(txn, user, &device);
+                        }
                         found.extend(key.map(|key| (device, key)));
                     }
                     Ok((user.to_owned(), found))

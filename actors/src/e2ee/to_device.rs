@@ -17,6 +17,7 @@ use serde_json::{json, value::RawValue};
 use super::recent::{Print, Recent};
 use crate::{
     Error, Hs, Result,
+    appservice::Services,
     db::{Direction, Notice, Position, Reader, Seq, Table, Txn},
     link::owe_edu,
     room::Viewer,
@@ -49,14 +50,22 @@ fn event<T>(sender: &UserId, kind: &str, content: &Raw<T>) -> Result<String> {
 }
 
 /// A message for a device that we don't have is dropped.
-fn deliver(txn: &mut Txn, user: &UserId, target: &DeviceIdOrAllDevices, event: &String) -> Result<()> {
+fn deliver(
+    txn: &mut Txn,
+    services: &Services,
+    user: &UserId,
+    target: &DeviceIdOrAllDevices,
+    event: &String,
+) -> Result<()> {
     let devices = match target {
         DeviceIdOrAllDevices::DeviceId(id) => Vec::from_iter(user::device(txn, user, id)?.map(|_| id.clone())),
         DeviceIdOrAllDevices::AllDevices => user::devices(txn, user)?.into_iter().map(|(id, _)| id).collect(),
     };
     for device in devices {
-        INBOX.of(user).within(device).append(txn, event);
-        txn.notify(Notice::User { user: user.to_owned(), room: None });
+        if services.to_device(txn, user, &device, event)? {
+            INBOX.of(user).within(device).append(txn, event);
+            txn.notify(Notice::User { user: user.to_owned(), room: None });
+        }
     }
     Ok(())
 }
@@ -82,7 +91,7 @@ pub async fn send_to_device(hs: &Hs, viewer: &Viewer, request: Request) -> Resul
             edus.push((bytes + size, messages));
         }
     }
-    let (device, entropy) = (viewer.device.clone(), hs.rt.entropy.clone());
+    let (device, entropy, services) = (viewer.device.clone(), hs.rt.entropy.clone(), hs.config.services.clone());
     let turn = hs.user(&viewer.user, move |txn, sender| {
         if !sent(sender, &device).insert(txn, &[&kind, request.txn_id.as_str()])? {
             return Ok(());
@@ -94,7 +103,7 @@ pub async fn send_to_device(hs: &Hs, viewer: &Viewer, request: Request) -> Resul
                 owe_edu(txn, &server, "m.direct_to_device", edu);
             }
         }
-        local.iter().try_for_each(|(user, target, event)| deliver(txn, user, target, event))
+        local.iter().try_for_each(|(user, target, event)| deliver(txn, &services, user, target, event))
     });
     turn.await
 }
@@ -111,7 +120,8 @@ pub(crate) async fn receive_to_device(hs: &Hs, origin: &ServerName, content: &Ra
             for (user, targets) in &edu.messages {
                 for (target, content) in targets {
                     // One bad message does not cost the other recipients theirs.
-                    event(&edu.sender, &kind, content).map_or(Ok(()), |event| deliver(txn, user, target, &event))?;
+                    event(&edu.sender, &kind, content)
+                        .map_or(Ok(()), |event| deliver(txn, &hs.config.services, user, target, &event))?;
                 }
             }
         }

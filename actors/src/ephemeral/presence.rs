@@ -88,7 +88,7 @@ impl Presence {
     }
 
     /// Stores this in place of `old`, and wakes those who share a room with the user if they would see a difference.
-    fn store(&self, txn: &mut Txn, user: &UserId, old: &Self) -> Result<()> {
+    fn store(&self, hs: &Hs, txn: &mut Txn, user: &UserId, old: &Self) -> Result<()> {
         STORED.of(user).stamp(txn, (), self);
         match self.status {
             Status::Offline => ABOUT.of(&Global).delete(txn, user),
@@ -97,6 +97,8 @@ impl Presence {
         if (self.status, &self.message, self.active) != (old.status, &old.message, old.active) {
             let rooms = Roster(txn).rooms_of(user)?;
             txn.notify(Notice::Presence { user: user.to_owned(), rooms });
+            let event = || json!({"type": PRESENCE, "sender": user, "content": self.content(hs.now_ms())});
+            hs.config.services.presence_changed(txn, user, event)?;
         }
         Ok(())
     }
@@ -142,7 +144,7 @@ async fn settle(hs: &Hs, user: &UserId, message: Option<Option<String>>) -> Resu
             let active = status == Status::Online;
             let active_ms = if active || old.active { Some(now_ms) } else { old.active_ms };
             let new = Presence { status, message, active, active_ms, written_ms: now_ms };
-            new.store(txn, user, &old)?;
+            new.store(&this, txn, user, &old)?;
             let servers = Roster(txn).servers_near(user)?;
             new.tell(txn, user, servers, now_ms);
         }
@@ -195,7 +197,7 @@ pub(super) async fn expire(hs: &Hs, user: &UserId) -> Result<()> {
         if renewed {
             Ok(())
         } else {
-            Presence { status: Status::Offline, active: false, ..old.clone() }.store(txn, user, &old)
+            Presence { status: Status::Offline, active: false, ..old.clone() }.store(&this, txn, user, &old)
         }
     });
     turn.await
@@ -254,7 +256,7 @@ pub(crate) async fn receive(hs: &Hs, origin: &ServerName, content: &RawValue) ->
                     this.alarms.set(Alarm::Presence(user.to_owned()), this.rt.clock.uptime() + REMOTE);
                 }
                 let old = Presence::of(txn, user)?;
-                new.store(txn, user, &old)
+                new.store(&this, txn, user, &old)
             });
             turn.await
         });

@@ -62,11 +62,13 @@ fn details(ts: u64, thread: &str) -> Value {
 
 /// Every receipt passes here. Says whether it moved.
 fn record(room: &mut Room<'_>, key: &Key, event: OwnedEventId, ts: u64) -> Result<bool> {
-    let (user, (kind, _)) = key;
+    let (user, (kind, thread)) = key;
     let (place, old) = (room.place_of(&event)?, RECEIPTS.of(room.id).get(room.txn, key)?.map(|old| old.value));
     if old.as_ref().is_some_and(|old| old.event == event || (place.is_some() && place < old.place)) {
         return Ok(false);
     }
+    let content = |_: &Room<'_>| Ok(json!({event.as_str(): {kind: {user.as_str(): details(ts, thread)}}}));
+    room.tell_services_briefly(RECEIPT, (kind != PUBLIC).then_some(user), content)?;
     rows(room.id).put(room.txn, key, &Read { event, ts, place: place.or(old.and_then(|old| old.place)) })?;
     room.txn.notify(match kind.as_str() {
         PUBLIC => Notice::Room(room.id.to_owned()),

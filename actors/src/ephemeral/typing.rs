@@ -39,6 +39,9 @@ pub(super) fn record(room: &mut Room<'_>, user: &UserId, typing: bool) -> Result
     }
     CHANGED.of(room.id).stamp(room.txn, (), &());
     room.txn.notify(Notice::Room(room.id.to_owned()));
+    room.tell_services_briefly(TYPING, None, |room| {
+        Ok(changed(room.txn, room.id, Some(Position(0)), |_| true)?.unwrap_or_default())
+    })?;
     Ok(true)
 }
 

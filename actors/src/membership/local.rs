@@ -115,6 +115,7 @@ pub async fn set_state(hs: &Hs, room: &RoomId, mut draft: Draft) -> Result<Owned
 pub async fn invite(hs: &Hs, room: &RoomId, draft: Draft) -> Result<OwnedEventId> {
     let target = draft.state_key.as_deref().and_then(|key| UserId::parse(key).ok());
     let target = target.ok_or_else(|| Error::invalid_param("The state key must be a user ID."))?;
+    crate::appservice::find_user(hs, &target).await?;
     let invitee = target.clone();
     let unless_joined = move |room: &mut Room<'_>| {
         if room.membership(&invitee)? == Some(Membership::Join)

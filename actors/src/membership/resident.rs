@@ -182,7 +182,9 @@ pub async fn accept_invite(
         return Err(Error::invalid_param("The room has another version than the invite says."));
     }
     let invite = verify_pdu(hs, invite, &rules).await?;
-    if !user::exists(hs, &invitee)? {
+    crate::appservice::find_user(hs, &invitee).await?;
+    // Many bridges make a user only once they see the invite.
+    if !user::exists(hs, &invitee)? && !hs.config.services.reserves_user(&invitee) {
         return Err(Error::forbidden(format!("{invitee} is not a user of this server.")));
     }
     check_invitable(&hs.reader(), &invitee)?;

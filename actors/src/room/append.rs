@@ -43,7 +43,9 @@ impl Room<'_> {
         }
         self.head.extremities.retain(|extremity| !replaced.contains(&extremity.id));
         let current = self.merge(self.head.extremities.iter().map(Extremity::tip).collect())?;
+        let services = self.services_for(pdu)?;
         self.move_state(current, event)?;
+        self.tell_services(&services, pdu, event)?;
         Ok(event)
     }
 
@@ -137,6 +139,7 @@ impl Room<'_> {
             0 => servers.delete(self.txn, server),
             count => servers.put(self.txn, server, &count),
         }
+        self.member_moved_for_services(user, step > 0)?;
         let env = self.env;
         crate::ephemeral::member_moved(self, env.signer.name(), user, step > 0, old.is_none())?;
         // What we sent while this server's join was on its way did not go to it. Our tips let it fetch the rest.

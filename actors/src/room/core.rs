@@ -15,7 +15,9 @@ use super::{
     version,
 };
 use crate::{
-    Result, config,
+    Result,
+    appservice::Services,
+    config,
     db::{Global, Notice, Txn},
     federation::Signer,
     metrics::Metrics,
@@ -29,11 +31,16 @@ pub struct Env {
     pub(super) metrics: Arc<Metrics>,
     pub config: config::Rooms,
     pub(super) nodes: Cache<StateId, Arc<Node>>,
+    pub(super) services: Services,
 }
 
 impl Env {
     pub fn new(signer: Arc<Signer>, metrics: Arc<Metrics>, config: &config::Rooms, state_nodes: usize) -> Self {
-        Self { signer, metrics, config: config.clone(), nodes: Cache::new(state_nodes) }
+        Self { signer, metrics, config: config.clone(), nodes: Cache::new(state_nodes), services: Services::default() }
+    }
+
+    pub(crate) fn serving(self, services: &Services) -> Self {
+        Self { services: services.clone(), ..self }
     }
 }
 
@@ -43,6 +50,8 @@ pub struct RoomCache {
     pub(super) pdus: BTreeMap<EventNo, Arc<Pdu>>,
     /// Results of merges, by their sorted inputs.
     pub(super) merges: BTreeMap<Vec<StateId>, StateId>,
+    /// Whether each application service has a joined user.
+    pub(super) services: BTreeMap<String, bool>,
 }
 
 pub struct Room<'a> {

@@ -26,6 +26,7 @@ mod redact;
 mod restrictions;
 mod roster;
 mod send;
+mod services;
 mod standing;
 mod state;
 mod tables;
@@ -55,6 +56,7 @@ pub use self::{
 pub(crate) use self::{
     policy::Policy,
     send::send_decided,
+    services::Pass,
     upgrade::predecessor,
     view::{Asker, Hit, Lookup, Outline, SPACE_CHILD},
 };

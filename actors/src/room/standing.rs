@@ -129,7 +129,8 @@ impl Room<'_> {
             return Ok(());
         }
         let cause = Cause::Outside(Box::new(StoredEvent::new(pdu, Vec::new(), Fate::Outlier)));
-        self.stand(user, membership, pdu, cause, preview)
+        self.stand(user, membership, pdu, cause.clone(), preview)?;
+        self.tell_services_of(user, pdu, &cause)
     }
 
     fn stand(

@@ -48,7 +48,7 @@ pub async fn authenticate(hs: &Hs, token: &str, attempt: Attempt<'_>) -> Result<
     if unused {
         hs.user(&user, move |txn, _| note_first_use(txn, token)).await?;
     }
-    Ok(Viewer { user, device: id })
+    Ok(Viewer::new(user, id))
 }
 
 /// The path after its API and version, and after the namespace of an unstable one.
@@ -61,7 +61,7 @@ fn endpoint(path: &str) -> Vec<&str> {
     }
 }
 
-fn admit(account: &Account, attempt: &Attempt<'_>) -> Result<()> {
+pub(crate) fn admit(account: &Account, attempt: &Attempt<'_>) -> Result<()> {
     if !(account.locked || account.guest || account.suspended) {
         return Ok(());
     }

@@ -23,6 +23,8 @@ pub struct Account {
     pub(super) password_hash: Option<String>,
     pub admin: bool,
     pub guest: bool,
+    /// An application service made it.
+    pub bridged: bool,
     pub created_ms: u64,
     pub locked: bool,
     pub suspended: bool,
@@ -54,6 +56,8 @@ pub struct NewAccount {
 pub enum Kind {
     Full,
     Guest,
+    /// An application service's own user, or one of its namespace.
+    Service,
     /// A guest's account becomes a full one, and keeps its rooms and devices.
     Upgrade,
 }
@@ -82,6 +86,9 @@ pub fn available(hs: &Hs, name: &str) -> Result<OwnedUserId> {
     let user = user.filter(|user| user.validate_strict().is_ok() && user.localpart() == name).ok_or_else(|| {
         Error::bad_request(ErrorCode::InvalidUsername, "A user name may hold only a-z, 0-9 and the characters ._=-/+")
     })?;
+    if hs.config.services.reserves_user(&user) {
+        return Err(Error::bad_request(ErrorCode::Exclusive, "That user name is reserved by an application service."));
+    }
     if exists(hs, &user)? { Err(taken()) } else { Ok(user) }
 }
 
@@ -93,7 +100,7 @@ pub async fn create_account(hs: &Hs, NewAccount { user, password, admin, kind }:
     let created_ms = hs.now_ms();
     let turn = hs.user(&user, move |txn, user| {
         let base = match account(txn, user)? {
-            None => Account { created_ms, ..Account::default() },
+            None => Account { created_ms, bridged: kind == Kind::Service, ..Account::default() },
             Some(old) if kind == Kind::Upgrade && old.guest && !old.deactivated => old,
             Some(_) => return Err(taken()),
         };

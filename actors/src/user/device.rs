@@ -4,14 +4,17 @@ use ruma::{DeviceId, OwnedDeviceId, UserId, api::client::uiaa::AuthData};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{confirm, session};
+use super::{confirm_viewer, session};
 use crate::{
     Error, Hs, Result,
     db::{Snapshot, Table, Txn},
     e2ee,
+    room::Viewer,
 };
 
 const DEVICES: Table<UserId, OwnedDeviceId, Device> = Table::new("devices");
+/// What the device ID starts with when an application service acts with no device. No real one does.
+pub(crate) const NO_DEVICE: char = '\0';
 const MAX_TEXT_BYTES: usize = 255;
 
 #[derive(Serialize, Deserialize)]
@@ -45,8 +48,8 @@ pub(super) fn check_device(id: Option<&DeviceId>, name: Option<&str>) -> Result<
     if id.into_iter().chain(name).any(|text| text.len() > MAX_TEXT_BYTES) {
         return Err(Error::invalid_param(format!("A device's ID and name may have {MAX_TEXT_BYTES} bytes each.")));
     }
-    if matches!(id, Some("" | "*")) {
-        return Err(Error::invalid_param("A device's ID can't be empty or `*`."));
+    if id.is_some_and(|id| matches!(id, "" | "*") || id.starts_with(NO_DEVICE)) {
+        return Err(Error::invalid_param("A device's ID can't be empty or `*`, or start with a null."));
     }
     Ok(())
 }
@@ -64,6 +67,14 @@ pub(super) fn add_device(txn: &mut Txn, user: &UserId, id: &DeviceId, name: Opti
         e2ee::device_changed(txn, user, id);
     }
     Ok(())
+}
+
+/// Renames a device. For an application service it makes one that is not there, and then gives `true`.
+pub async fn put_device(hs: &Hs, viewer: &Viewer, id: OwnedDeviceId, name: Option<String>) -> Result<bool> {
+    if viewer.service.is_none() || device(&hs.reader(), &viewer.user, &id)?.is_some() {
+        return rename_device(hs, &viewer.user, id, name).await.map(|()| false);
+    }
+    hs.user(&viewer.user, move |txn, user| add_device(txn, user, &id, name)).await.map(|()| true)
 }
 
 pub async fn rename_device(hs: &Hs, user: &UserId, id: OwnedDeviceId, name: Option<String>) -> Result<()> {
@@ -95,9 +106,9 @@ pub(super) fn remove_devices_except(txn: &mut Txn, user: &UserId, kept: Option<&
     all.iter().filter(|(id, _)| Some(&**id) != kept).try_for_each(|(id, _)| remove_device(txn, user, id))
 }
 
-pub async fn delete_devices(hs: &Hs, user: &UserId, ids: Vec<OwnedDeviceId>, auth: Option<AuthData>) -> Result<()> {
-    confirm(hs, user, "remove devices from your account", &json!(ids), auth).await?;
-    hs.user(user, move |txn, user| ids.iter().try_for_each(|id| remove_device(txn, user, id))).await
+pub async fn delete_devices(hs: &Hs, viewer: &Viewer, ids: Vec<OwnedDeviceId>, auth: Option<AuthData>) -> Result<()> {
+    confirm_viewer(hs, viewer, "remove devices from your account", &json!(ids), auth).await?;
+    hs.user(&viewer.user, move |txn, user| ids.iter().try_for_each(|id| remove_device(txn, user, id))).await
 }
 
 pub(super) fn note_seen(txn: &mut Txn, user: &UserId, id: &DeviceId, seen: Seen) -> Result<()> {

@@ -18,7 +18,7 @@ use super::{
     registration_token::is_valid_token,
     session::{TokenHash, check_password, named_user, token_hash},
 };
-use crate::{Error, Hs, Result};
+use crate::{Error, Hs, Result, room::Viewer};
 
 const SESSION_LIFETIME: Duration = Duration::from_secs(30 * 60);
 
@@ -124,6 +124,17 @@ pub async fn confirm(
     auth: Option<AuthData>,
 ) -> Result<()> {
     AuthSession::new(Stage::Password(user.to_owned()), action, details).pass(hs, auth).await.map(drop)
+}
+
+/// As [`confirm`], but an application service has no password to give, and is not asked.
+pub async fn confirm_viewer(
+    hs: &Hs,
+    viewer: &Viewer,
+    action: &'static str,
+    details: &Value,
+    auth: Option<AuthData>,
+) -> Result<()> {
+    if viewer.service.is_some() { Ok(()) } else { confirm(hs, &viewer.user, action, details, auth).await }
 }
 
 /// The session that the fallback page for `stage` was opened with.

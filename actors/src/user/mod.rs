@@ -16,20 +16,15 @@ mod tickets;
 use ruma::UserId;
 
 use self::tickets::Tickets;
-pub(crate) use self::{
-    access::closed_to_guests,
-    account::{account, suspended},
-    device::{device, devices},
-};
 pub use self::{
     access::{Attempt, authenticate},
     account::{
         Account, Kind, NewAccount, active_account, available, change_password, create_account, deactivate, exists,
         set_password,
     },
-    device::{Device, Seen, delete_devices, list_devices, rename_device},
+    device::{Device, Seen, delete_devices, list_devices, put_device, rename_device},
     filters::{load_filter, save_filter, sync_filter},
-    interactive::{AuthSession, Stage, answer_fallback, auth_session, confirm},
+    interactive::{AuthSession, Stage, answer_fallback, auth_session, confirm, confirm_viewer},
     moderation::{inspect, moderate, require_admin},
     registration::{SharedSecretRequest, check_token, issue_nonce, register, register_guest, register_with_secret},
     registration_token::{create_token, delete_token, first_run_token},
@@ -37,6 +32,12 @@ pub use self::{
         LOGIN_TOKEN_LIFETIME, Login, check_password, issue_login_token, log_in, log_out, log_out_everywhere,
         redeem_login_token, refresh,
     },
+};
+pub(crate) use self::{
+    access::{admit, closed_to_guests},
+    account::{account, suspended},
+    device::{NO_DEVICE, device, devices},
+    session::has_token,
 };
 use crate::{Homeserver, Result, db::Txn, room::Viewer};
 

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     Error, Hs, Result,
-    db::{Global, Table, Txn},
+    db::{Global, Snapshot, Table, Txn},
     room::Viewer,
 };
 
@@ -165,6 +165,10 @@ pub(super) fn note_first_use(txn: &mut Txn, token: TokenHash) -> Result<()> {
     }
     ACCESS.of(&Global).put(txn, token, &Access { unused: false, ..access });
     Ok(())
+}
+
+pub(crate) fn has_token(read: &dyn Snapshot, user: &UserId, device: &DeviceId) -> Result<bool> {
+    Ok(GRANTS.of(user).get(read, device)?.is_some())
 }
 
 pub(super) fn revoke(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<()> {

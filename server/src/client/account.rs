@@ -24,9 +24,9 @@ async fn password(hs: Hs, viewer: Option<Viewer>, request: password::Request) ->
 }
 
 async fn deactivate(hs: Hs, viewer: Option<Viewer>, request: deactivate::Request) -> Result<deactivate::Response> {
-    let user = required(viewer)?.user;
-    user::confirm(&hs, &user, "close your account for good", &json!(request.erase), request.auth).await?;
-    user::deactivate(&hs, &user, request.erase).await?;
+    let viewer = required(viewer)?;
+    user::confirm_viewer(&hs, &viewer, "close your account for good", &json!(request.erase), request.auth).await?;
+    user::deactivate(&hs, &viewer.user, request.erase).await?;
     // The spec's answer when there was nothing to unbind.
     Ok(deactivate::Response::new(ThirdPartyIdRemovalStatus::Success))
 }

@@ -7,9 +7,11 @@ use ruma::{
         get_devices::v3 as list, update_device::v3 as update,
     },
 };
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::json;
 use weft_actors::{Error, Hs, Result, room::Viewer, user};
 
-use crate::http::Router;
+use crate::http::{Custom, Json, Router};
 
 pub fn routes(router: &mut Router) {
     router.add(list).add(get).add(update).add(delete_one).add(delete_many);
@@ -34,17 +36,22 @@ async fn get(hs: Hs, viewer: Viewer, request: get::Request) -> Result<get::Respo
     found.map(render).map(get::Response::new).ok_or_else(|| Error::not_found("There is no such device."))
 }
 
-async fn update(hs: Hs, viewer: Viewer, request: update::Request) -> Result<update::Response> {
-    user::rename_device(&hs, &viewer.user, request.device_id, request.display_name).await?;
-    Ok(update::Response::new())
+#[derive(Deserialize)]
+struct Naming {
+    display_name: Option<String>,
+}
+
+async fn update(hs: Hs, viewer: Viewer, request: Custom<update::Request, IgnoredAny, Naming>) -> Result<Json> {
+    let created = user::put_device(&hs, &viewer, request.arg(0)?, request.body.display_name).await?;
+    Ok(Json::of(&json!({}))?.with_status(if created { http::StatusCode::CREATED } else { http::StatusCode::OK }))
 }
 
 async fn delete_one(hs: Hs, viewer: Viewer, request: delete_one::Request) -> Result<delete_one::Response> {
-    user::delete_devices(&hs, &viewer.user, vec![request.device_id], request.auth).await?;
+    user::delete_devices(&hs, &viewer, vec![request.device_id], request.auth).await?;
     Ok(delete_one::Response::new())
 }
 
 async fn delete_many(hs: Hs, viewer: Viewer, request: delete_many::Request) -> Result<delete_many::Response> {
-    user::delete_devices(&hs, &viewer.user, request.devices, request.auth).await?;
+    user::delete_devices(&hs, &viewer, request.devices, request.auth).await?;
     Ok(delete_many::Response::new())
 }

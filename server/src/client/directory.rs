@@ -13,7 +13,7 @@ pub fn routes(router: &mut Router) {
 }
 
 async fn create_alias(hs: Hs, viewer: Viewer, request: create_alias::Request) -> Result<create_alias::Response> {
-    alias::create(&hs, &viewer.user, &request.room_alias, &request.room_id).await?;
+    alias::create(&hs, &viewer, &request.room_alias, &request.room_id).await?;
     Ok(create_alias::Response::new())
 }
 
@@ -23,7 +23,7 @@ async fn get_alias(hs: Hs, (): (), request: get_alias::Request) -> Result<get_al
 }
 
 async fn delete_alias(hs: Hs, viewer: Viewer, request: delete_alias::Request) -> Result<delete_alias::Response> {
-    alias::delete(&hs, &viewer.user, &request.room_alias).await?;
+    alias::delete(&hs, &viewer, &request.room_alias).await?;
     Ok(delete_alias::Response::new())
 }
 

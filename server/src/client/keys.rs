@@ -34,7 +34,7 @@ async fn changes(hs: Hs, viewer: Viewer, request: changes::Request) -> Result<ch
 }
 
 async fn signing_keys(hs: Hs, viewer: Viewer, request: signing_keys::Request) -> Result<signing_keys::Response> {
-    e2ee::upload_signing_keys(&hs, &viewer.user, request).await.map(|()| signing_keys::Response::new())
+    e2ee::upload_signing_keys(&hs, &viewer, request).await.map(|()| signing_keys::Response::new())
 }
 
 async fn signatures(hs: Hs, viewer: Viewer, request: signatures::Request) -> Result<signatures::Response> {

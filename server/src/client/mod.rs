@@ -2,6 +2,7 @@
 
 mod account;
 mod account_data;
+mod appservice;
 mod contact;
 mod context;
 mod credentials;
@@ -32,6 +33,7 @@ use crate::http::Router;
 pub fn routes(router: &mut Router) {
     account::routes(router);
     account_data::routes(router);
+    appservice::routes(router);
     contact::routes(router);
     devices::routes(router);
     directory::routes(router);

@@ -4,12 +4,12 @@ use http::{Method, Response};
 use ruma::api::client::account::{
     check_registration_token_validity::v1 as validity,
     get_username_availability::v3 as availability,
-    register::{RegistrationKind, v3 as register},
+    register::{LoginType, RegistrationKind, v3 as register},
 };
 use serde_json::json;
-use weft_actors::{Error, Hs, Result, user};
+use weft_actors::{Error, Hs, Result, appservice, user};
 
-use crate::http::{Body, Call, Router, json};
+use crate::http::{Body, Call, Router, ServiceToken, json};
 
 pub fn routes(router: &mut Router) {
     router.add(register).add(available).add(validity);
@@ -20,9 +20,13 @@ pub fn routes(router: &mut Router) {
     );
 }
 
-async fn register(hs: Hs, (): (), request: register::Request) -> Result<register::Response> {
+async fn register(hs: Hs, token: ServiceToken, request: register::Request) -> Result<register::Response> {
     let (name, refreshable) = (request.initial_device_display_name.clone(), request.refresh_token);
     let (logs_in, device, user) = match request.kind {
+        RegistrationKind::User if matches!(request.login_type, Some(LoginType::ApplicationService)) => {
+            let user = appservice::register(&hs, &*token.service()?, request.username.as_deref()).await?;
+            (!request.inhibit_login, request.device_id, user)
+        }
         RegistrationKind::User => {
             (!request.inhibit_login, request.device_id.clone(), user::register(&hs, request).await?)
         }

@@ -79,6 +79,7 @@ async fn members(hs: Hs, viewer: Viewer, request: members::Request) -> Result<me
 
 /// ruma's response leaves out a missing name or avatar, which clients expect as null.
 async fn joined_members(hs: Hs, viewer: Viewer, Loose(request, _): Loose<joined_members::Request>) -> Result<Json> {
+    let viewer = weft_actors::appservice::stand_in(&hs, viewer, &request.room_id)?;
     Json::of(json!({"joined": RoomView::open(&hs, &viewer, &request.room_id)?.joined_members()?}))
 }
 

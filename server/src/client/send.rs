@@ -8,7 +8,7 @@ use ruma::api::client::{
 };
 use serde_json::json;
 use weft_actors::{
-    Hs, Result,
+    Hs, Result, appservice,
     directory::alias,
     membership,
     room::{self, Draft, REDACTION, Sending, Viewer},
@@ -20,12 +20,19 @@ pub fn routes(router: &mut Router) {
     router.add(create).add(message).add(state).add(redact).add(upgrade);
 }
 
+/// Only an application service may say when an event was sent.
+fn dated(draft: Draft, viewer: &Viewer, ts: Option<ruma::MilliSecondsSinceUnixEpoch>) -> Draft {
+    Draft { ts: ts.filter(|_| viewer.service.is_some()).map(|ts| ts.get().into()), ..draft }
+}
+
 async fn create(hs: Hs, viewer: Viewer, request: create::Request) -> Result<create::Response> {
+    appservice::check_new_room(&hs, &viewer, request.room_alias_name.as_deref())?;
     room::create_room(&hs, &viewer.user, request).await.map(create::Response::new)
 }
 
 async fn message(hs: Hs, viewer: Viewer, request: message::Request) -> Result<message::Response> {
     let draft = Draft::new(&viewer.user, &request.event_type.to_string(), None, &request.body)?;
+    let draft = dated(draft, &viewer, request.timestamp);
     let sending =
         Sending { device: viewer.device, scope: format!("send/{}", draft.kind), txn_id: request.txn_id.into() };
     room::send_event(&hs, &request.room_id, draft, Some(sending)).await.map(message::Response::new)
@@ -33,6 +40,7 @@ async fn message(hs: Hs, viewer: Viewer, request: message::Request) -> Result<me
 
 async fn state(hs: Hs, viewer: Viewer, request: state::Request) -> Result<state::Response> {
     let draft = Draft::new(&viewer.user, &request.event_type.to_string(), Some(&request.state_key), &request.body)?;
+    let draft = dated(draft, &viewer, request.timestamp);
     alias::check_canonical(&hs, &request.room_id, &draft).await?;
     membership::set_state(&hs, &request.room_id, draft).await.map(state::Response::new)
 }

@@ -5,8 +5,10 @@ use ruma::api::{
         account::whoami::v3 as whoami,
         session::{
             get_login_token::v1 as login_token,
-            get_login_types::v3::{self as login_types, LoginType, PasswordLoginType, TokenLoginType},
-            login::v3::{self as login, LoginInfo, Password},
+            get_login_types::v3::{
+                self as login_types, ApplicationServiceLoginType, LoginType, PasswordLoginType, TokenLoginType,
+            },
+            login::v3::{self as login, LoginInfo},
             logout::v3 as logout,
             logout_all::v3 as logout_all,
             refresh_token::v3 as refresh,
@@ -15,9 +17,9 @@ use ruma::api::{
     },
     error::ErrorCode,
 };
-use weft_actors::{Error, Hs, Result, room::Viewer, user};
+use weft_actors::{Error, Hs, Result, appservice, room::Viewer, user};
 
-use crate::http::Router;
+use crate::http::{Router, ServiceToken};
 
 pub fn routes(router: &mut Router) {
     router.add(login_types).add(login).add(login_token).add(refresh).add(logout).add(logout_all).add(whoami);
@@ -26,21 +28,31 @@ pub fn routes(router: &mut Router) {
 async fn login_types(_: Hs, (): (), _: login_types::Request) -> Result<login_types::Response> {
     let mut token = TokenLoginType::new();
     token.get_login_token = true;
-    Ok(login_types::Response::new(vec![LoginType::Password(PasswordLoginType::new()), LoginType::Token(token)]))
+    let service = LoginType::ApplicationService(ApplicationServiceLoginType::new());
+    Ok(login_types::Response::new(vec![
+        LoginType::Password(PasswordLoginType::new()),
+        LoginType::Token(token),
+        service,
+    ]))
 }
 
-#[expect(deprecated, reason = "older clients name the user outside `identifier`")]
-fn name(info: &Password) -> Result<&str> {
-    match (&info.identifier, &info.user) {
+fn name<'a>(identifier: &'a Option<UserIdentifier>, user: &'a Option<String>) -> Result<&'a str> {
+    match (identifier, user) {
         (Some(UserIdentifier::Matrix(identifier)), _) => Ok(&identifier.user),
         (None, Some(name)) => Ok(name),
         _ => Err(Error::forbidden("Log in with a user name.")),
     }
 }
 
-async fn login(hs: Hs, (): (), request: login::Request) -> Result<login::Response> {
+#[expect(deprecated, reason = "older clients name the user outside `identifier`")]
+async fn login(hs: Hs, token: ServiceToken, request: login::Request) -> Result<login::Response> {
     let user = match request.login_info {
-        LoginInfo::Password(info) => user::check_password(&hs, name(&info)?, info.password.clone()).await?,
+        LoginInfo::Password(info) => {
+            user::check_password(&hs, name(&info.identifier, &info.user)?, info.password.clone()).await?
+        }
+        LoginInfo::ApplicationService(info) => {
+            appservice::user_to_log_in(&hs, &*token.service()?, name(&info.identifier, &info.user)?)?
+        }
         LoginInfo::Token(info) => user::redeem_login_token(&hs, &info.token)?,
         _ => return Err(Error::bad_request(ErrorCode::Unknown, "That login type is not supported.")),
     };
@@ -73,7 +85,7 @@ async fn logout_all(hs: Hs, viewer: Viewer, _: logout_all::Request) -> Result<lo
 
 async fn whoami(hs: Hs, viewer: Viewer, _: whoami::Request) -> Result<whoami::Response> {
     let guest = user::active_account(&hs, &viewer.user)?.is_some_and(|account| account.guest);
-    let mut response = whoami::Response::new(viewer.user, guest);
-    response.device_id = Some(viewer.device);
+    let mut response = whoami::Response::new(viewer.user.clone(), guest);
+    response.device_id = viewer.has_device().then_some(viewer.device);
     Ok(response)
 }

@@ -1,5 +1,6 @@
 //! Reading a config, with messages that name the line or the variable at fault.
 
+mod appservices;
 mod overrides;
 mod secrets;
 
@@ -55,10 +56,14 @@ fn read(text: &str, folder: &Path, overrides: &[Override]) -> Result<Config, Fau
     overrides.iter().try_for_each(|one| one.apply(table.get_mut()))?;
     secrets::read_files(table.get_mut(), folder)?;
     let key_at = table.get_ref().get("signing_key").map_or(0, |key| key.span().start);
+    let files = table.get_ref().get("appservices").and_then(|files| files.get_ref().as_array());
+    let files_at: Vec<usize> = files.into_iter().flatten().map(|file| file.span().start).collect();
     let mut config = Config::deserialize(Deserializer::from(table))?;
     if let Some(key) = &config.signing_key {
         Signer::parse(config.server_name.clone(), key).map_err(|error| Fault(key_at, error.to_string()))?;
     }
+    appservices::read_files(&mut config, folder)
+        .map_err(|(index, message)| Fault(files_at.get(index).copied().unwrap_or(0), message))?;
     let tls = config
         .listeners
         .iter_mut()

@@ -18,7 +18,7 @@ pub fn routes(router: &mut Router) {
 }
 
 async fn alias(hs: Hs, _: OwnedServerName, request: alias::Request) -> Result<alias::Response> {
-    let address = directory::alias::resolve_local(&hs, &request.room_alias)?;
+    let address = directory::alias::resolve_local(&hs, &request.room_alias).await?;
     Ok(alias::Response::new(address.room, address.servers))
 }
 

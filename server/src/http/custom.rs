@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use http::{Method, Request, Response, header};
+use http::{Method, Request, Response, StatusCode, header};
 use ruma::api::{
     BytesBody, IncomingRequest, Metadata, OutgoingResponse,
     error::{DeserializationError, IntoHttpError},
@@ -50,11 +50,15 @@ impl<M: Metadata, Q: DeserializeOwned, B: DeserializeOwned> IncomingRequest for 
     }
 }
 
-pub struct Json(Vec<u8>);
+pub struct Json(Vec<u8>, StatusCode);
 
 impl Json {
     pub fn of(answer: &impl Serialize) -> Result<Self> {
-        serde_json::to_vec(answer).map(Self).map_err(Error::invariant)
+        serde_json::to_vec(answer).map(|body| Self(body, StatusCode::OK)).map_err(Error::invariant)
+    }
+
+    pub fn with_status(self, status: StatusCode) -> Self {
+        Self(self.0, status)
     }
 }
 
@@ -62,6 +66,9 @@ impl OutgoingResponse for Json {
     type Body = BytesBody;
 
     fn try_into_http_response_inner(self) -> Result<Response<BytesBody>, IntoHttpError> {
-        Ok(Response::builder().header(header::CONTENT_TYPE, "application/json").body(BytesBody(self.0))?)
+        Ok(Response::builder()
+            .status(self.1)
+            .header(header::CONTENT_TYPE, "application/json")
+            .body(BytesBody(self.0))?)
     }
 }

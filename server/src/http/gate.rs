@@ -11,7 +11,9 @@ use http::{Request, StatusCode};
 use parking_lot::Mutex;
 use ruma::{OwnedServerName, api::error::ErrorCode};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
-use weft_actors::{Error, Hs, Result, config::Rate, room::Viewer};
+use weft_actors::{Error, Hs, Result, appservice::Service, config::Rate, room::Viewer};
+
+use super::ServiceToken;
 
 const DRAIN_LIMIT: Duration = Duration::from_secs(10);
 /// Time for the last answers to leave.
@@ -127,7 +129,10 @@ impl Gate {
 
     pub(super) fn admit<B>(self: &Arc<Self>, peer: IpAddr, request: &Request<B>) -> Result<Ticket> {
         let (address, is_write) = (self.client_address(peer, request), !request.method().is_safe());
-        self.by_address.charge(household(address))?;
+        // All of a bridge's users come from one address.
+        if self.hs.config.services.is_empty() || ServiceToken::of(&self.hs, request).0.is_err() {
+            self.by_address.charge(household(address))?;
+        }
         let permit = is_write.then(|| self.writes.clone().try_acquire_owned().map_err(|_| overloaded())).transpose()?;
         if *self.closing.borrow() {
             return Err(overloaded());
@@ -173,7 +178,20 @@ impl Payer for () {
 
 impl Payer for Viewer {
     fn pay(&self, ticket: &Ticket) -> Result<()> {
-        if ticket.is_write { ticket.gate.by_user.charge(&self.user) } else { Ok(()) }
+        let limited = self.service.as_ref().is_none_or(|service| service.is_limited_as(&self.user));
+        if ticket.is_write && limited { ticket.gate.by_user.charge(&self.user) } else { Ok(()) }
+    }
+}
+
+impl Payer for Arc<Service> {
+    fn pay(&self, _: &Ticket) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Payer for ServiceToken {
+    fn pay(&self, ticket: &Ticket) -> Result<()> {
+        self.0.as_ref().ok().cloned().pay(ticket)
     }
 }
 

@@ -1,18 +1,27 @@
 //! Who sent a request. An endpoint's authentication scheme decides the type that its handler gets, so a handler can't
 //! skip the check.
 
+use std::sync::Arc;
+
 use http::{Request, header::USER_AGENT};
 use ruma::{
     OwnedServerName,
     api::{
         auth_scheme::{
-            AccessToken, AccessTokenOptional, AppserviceTokenOptional, AuthScheme, NoAccessToken, NoAuthentication,
+            AccessToken, AccessTokenOptional, AppserviceToken, AppserviceTokenOptional, AuthScheme, NoAccessToken,
+            NoAuthentication, extract_bearer_or_query_token,
         },
         error::ErrorCode,
         federation::authentication::ServerSignatures,
     },
 };
-use weft_actors::{Error, Hs, Result, federation, room::Viewer, user};
+use weft_actors::{
+    Error, Hs, Result,
+    appservice::{self, Service},
+    federation,
+    room::Viewer,
+    user,
+};
 
 pub trait Scheme {
     type Identity: super::gate::Payer + Send;
@@ -33,7 +42,7 @@ macro_rules! anonymous {
         }
     )*};
 }
-anonymous!(NoAuthentication, NoAccessToken, AppserviceTokenOptional);
+anonymous!(NoAuthentication, NoAccessToken);
 
 async fn client(hs: &Hs, token: &str, request: &Request<&[u8]>) -> Result<Viewer> {
     let attempt = user::Attempt {
@@ -42,7 +51,45 @@ async fn client(hs: &Hs, token: &str, request: &Request<&[u8]>) -> Result<Viewer
         ip: Some(super::Ticket::of(request)?.address),
         agent: request.headers().get(USER_AGENT).and_then(|agent| agent.to_str().ok()),
     };
-    user::authenticate(hs, token, attempt).await
+    let Some(service) = hs.config.services.with_token(token) else {
+        return user::authenticate(hs, token, attempt).await;
+    };
+    let assertion =
+        serde_html_form::from_str(request.uri().query().unwrap_or_default()).map_err(Error::invalid_param)?;
+    appservice::act_as(hs, service, assertion, &attempt)
+}
+
+/// The application service that sent a login or a registration. Anyone else's token there counts for nothing.
+pub struct ServiceToken(pub(super) Result<Arc<Service>>);
+
+impl ServiceToken {
+    pub(super) fn of<B>(hs: &Hs, request: &Request<B>) -> Self {
+        let token = extract_bearer_or_query_token(request).ok().flatten();
+        let token = token.ok_or_else(|| Error::unauthorized(ErrorCode::MissingToken, "This takes an `as_token`."));
+        let unknown = || Error::unauthorized(ErrorCode::UnknownToken, "The token is no application service's.");
+        Self(token.and_then(|token| hs.config.services.with_token(&token).cloned().ok_or_else(unknown)))
+    }
+
+    pub fn service(self) -> Result<Arc<Service>> {
+        self.0
+    }
+}
+
+impl Scheme for AppserviceTokenOptional {
+    type Identity = ServiceToken;
+
+    async fn identify(hs: &Hs, request: &Request<&[u8]>) -> Result<ServiceToken> {
+        Ok(ServiceToken::of(hs, request))
+    }
+}
+
+impl Scheme for AppserviceToken {
+    type Identity = Arc<Service>;
+
+    async fn identify(hs: &Hs, request: &Request<&[u8]>) -> Result<Arc<Service>> {
+        let service = AccessToken::identify(hs, request).await?.service;
+        service.ok_or_else(|| Error::forbidden("Only an application service may do that."))
+    }
 }
 
 impl Scheme for AccessToken {

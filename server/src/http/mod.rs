@@ -11,7 +11,7 @@ mod screen;
 pub use self::{
     custom::{Custom, Json},
     gate::{Gate, Payer, Ticket},
-    identity::Scheme,
+    identity::{Scheme, ServiceToken},
     listener::serve,
     reply::{Body, full, json},
     router::{Call, Router},

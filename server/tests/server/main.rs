@@ -6,6 +6,7 @@ mod support;
 
 mod accounts;
 mod aliases;
+mod appservices;
 mod backfill;
 mod bad_input;
 mod bad_requests;

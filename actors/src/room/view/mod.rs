@@ -14,6 +14,7 @@ mod relations;
 mod render;
 mod search;
 mod server;
+mod service;
 mod state;
 mod timeline;
 mod visibility;
@@ -51,9 +52,20 @@ use crate::{
 pub struct Viewer {
     pub user: OwnedUserId,
     pub device: OwnedDeviceId,
+    /// The application service that acts as the user, if one does.
+    pub service: Option<std::sync::Arc<crate::appservice::Service>>,
 }
 
 impl Viewer {
+    pub fn new(user: OwnedUserId, device: OwnedDeviceId) -> Self {
+        Self { user, device, service: None }
+    }
+
+    /// An application service may act with no device.
+    pub fn has_device(&self) -> bool {
+        !self.device.as_str().starts_with(crate::user::NO_DEVICE)
+    }
+
     pub fn joined_rooms(&self, hs: &Homeserver) -> Result<Vec<OwnedRoomId>> {
         super::Roster(&hs.reader()).rooms_of(&self.user)
     }

@@ -68,7 +68,12 @@ pub(super) struct Renderer<'a> {
     now_ms: u64,
 }
 
-impl Renderer<'_> {
+impl<'a> Renderer<'a> {
+    /// For whole events with nothing bundled.
+    pub fn plain(data: RoomData<'a>, viewer: &'a Viewer, now_ms: u64) -> Self {
+        Self { data, view: None, viewer, form: Form::Full, now_ms }
+    }
+
     fn bare<'e>(&'e self, event: &'e StoredEvent) -> Result<ClientEvent<'e>> {
         let own =
             event.txn.as_ref().filter(|(device, _)| event.sender == self.viewer.user && *device == self.viewer.device);

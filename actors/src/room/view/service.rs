@@ -1,0 +1,36 @@
+//! An event as an application service gets it.
+
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
+
+use super::{Viewer, render::Renderer};
+use crate::{
+    Error, Homeserver, Result,
+    appservice::Service,
+    db::Reader,
+    room::{Pass, data::RoomData, standing::Cause, tables::EVENTS},
+};
+
+impl Pass {
+    /// The event as it is now, so redacted if it has been since. `None` if it is gone, or no client may see it.
+    pub(crate) fn show(self, hs: &Homeserver, reader: &Reader, service: &Service) -> Result<Option<Box<RawValue>>> {
+        let event = match self.cause {
+            Cause::Inside(event) => EVENTS.of(&self.room).get(reader, event)?,
+            Cause::Outside(event) => Some(*event),
+        };
+        let Some(event) = event.filter(|event| !event.withheld) else { return Ok(None) };
+        let data = RoomData { read: reader, env: &hs.env, id: &self.room };
+        let viewer = Viewer::new(service.sender.clone(), "".into());
+        let shown = Renderer::plain(data, &viewer, hs.now_ms()).render::<()>(&event, None)?.into_json();
+        if self.preview.is_empty() {
+            return Ok(Some(shown));
+        }
+        // Another server's invite may be nested deeper than this parses, and then goes without its preview.
+        let Ok(mut invite) = serde_json::from_str::<Value>(shown.get()) else { return Ok(Some(shown)) };
+        invite["unsigned"]["invite_room_state"] =
+            self.preview.iter().filter_map(|json| serde_json::from_str::<Value>(json).ok()).collect();
+        to_raw_value(&invite).map(Some).map_err(Error::invariant)
+    }
+}
