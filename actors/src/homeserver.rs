@@ -8,6 +8,7 @@ use weft_runtime::Runtime;
 use crate::{
     Result,
     appservice::Bridges,
+    admin::deletion::Deleters,
     config::Config,
     db::{Db, Notice, Position, Reader},
     e2ee::Announcers,
@@ -42,6 +43,7 @@ pub struct Homeserver {
     pub(crate) desks: Registry<Desk, ()>,
     pub(crate) links: Links,
     pub(crate) bridges: Bridges,
+    pub(crate) deleters: Deleters,
     pub(crate) keyring: Keyring,
     pub(crate) routes: Routes,
     pub(crate) backfills: Backfills,
@@ -74,6 +76,7 @@ impl Homeserver {
             desks: Registry::new(&rt, &db, idle),
             links: Links::new(idle),
             bridges: Bridges::new(&rt, idle),
+            deleters: Deleters::new(idle),
             keyring: Keyring::default(),
             routes: Routes::default(),
             backfills: Backfills::default(),
@@ -111,6 +114,7 @@ impl Homeserver {
         Alarms::resume(&hs)?;
         Announcers::resume(&hs);
         Bridges::resume(&hs).await?;
+        Deleters::resume(&hs)?;
         Departures::resume(&hs)?;
         Links::resume(&hs)?;
         Ok(hs)
@@ -123,6 +127,7 @@ impl Homeserver {
         for (_, notice) in notices {
             Announcers::hear(self, notice);
             Bridges::hear(self, notice);
+            Deleters::hear(self, notice);
             Departures::hear(self, notice);
             Links::hear(self, notice);
         }

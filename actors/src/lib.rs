@@ -4,6 +4,7 @@
 
 pub mod account_data;
 pub mod appservice;
+pub mod admin;
 pub mod config;
 pub mod db;
 pub mod directory;

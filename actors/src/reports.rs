@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, Hs, Result,
-    db::{Global, Seq, Table},
+    admin::Admin,
+    db::{Global, Position, Seq, Table},
     room::{RoomView, Roster, ServerView, Viewer},
     user,
 };
@@ -51,4 +52,24 @@ pub async fn report(hs: &Hs, viewer: &Viewer, subject: Subject, reason: String) 
         Ok(())
     });
     turn.await
+}
+
+impl Admin {
+    /// Oldest first. A report is alone in its batch, so the batch's position is its ID.
+    pub fn reports(&self) -> Result<Vec<(u64, Report)>> {
+        let rows = REPORTS.of(&Global).all(&self.hs.reader())?;
+        Ok(rows.into_iter().map(|(row, report)| (row.position.0, report)).collect())
+    }
+
+    pub fn report(&self, id: u64) -> Result<Option<Report>> {
+        REPORTS.of(&Global).get(&self.hs.reader(), Seq { position: Position(id), index: 0 })
+    }
+
+    pub async fn delete_report(&self, id: u64) -> Result<()> {
+        let deleted = self.hs.db.write(|txn| {
+            REPORTS.of(&Global).delete(txn, Seq { position: Position(id), index: 0 });
+            Ok(())
+        });
+        deleted.await
+    }
 }

@@ -44,4 +44,9 @@ pub trait Store: Send + Sync {
 
     /// Returns `Ok` only once the whole batch would survive a power cut.
     async fn write(&self, batch: Batch) -> Result<(), StoreError>;
+
+    /// Gives back now the space of a range that was deleted, if the store would otherwise do that in its own time.
+    async fn reclaim(&self, _start: Bytes, _end: Bytes) -> Result<(), StoreError> {
+        Ok(())
+    }
 }

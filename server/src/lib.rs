@@ -1,5 +1,6 @@
 //! The HTTP face of the homeserver. A handler authenticates, calls `weft_actors`, and renders.
 
+mod admin;
 mod client;
 pub mod config;
 mod federation;
@@ -18,7 +19,7 @@ use weft_runtime::{Listener, Runtime};
 use crate::http::{Gate, Router};
 
 static MATRIX: LazyLock<Router> =
-    LazyLock::new(|| Router::with(&[client::routes, federation::routes, metrics::health_route]));
+    LazyLock::new(|| Router::with(&[admin::routes, client::routes, federation::routes, metrics::health_route]));
 static METRICS: LazyLock<Router> = LazyLock::new(|| Router::with(&[metrics::routes, metrics::health_route]));
 
 /// The method and path template of every route of the Matrix listeners.

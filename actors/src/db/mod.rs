@@ -13,7 +13,7 @@ mod txn;
 pub use committer::{Db, Durable, Reader, Writer};
 pub use key::{AsKey, Global, Key, Owner, Position, Seq};
 pub use notice::Notice;
-pub use table::{Rows, Stamped, Table, has_owners, owners};
+pub use table::{Rows, Stamped, Table, has_owners, owners, span_of};
 pub use tracked::Tracked;
 pub use txn::Txn;
 pub use weft_runtime::{Direction, Snapshot};

@@ -18,6 +18,8 @@ pub enum Notice {
     Departure(String),
     /// The application service with this ID is owed something.
     Service(String),
+    /// The room is to be deleted.
+    Deletion(OwnedRoomId),
     /// The server is owed something.
     Outbox(OwnedServerName),
     /// A PDU from the server waits to be tried again.

@@ -181,6 +181,14 @@ impl<V: Serialize> Rows<Seq, V> {
     }
 }
 
+/// The range of keys that holds all of an owner's rows, and nobody else's.
+pub fn span_of<O: Owner + ?Sized>(owner: &O) -> (bytes::Bytes, bytes::Bytes) {
+    let mut start = vec![O::SPACE];
+    write_text(owner.name(), &mut start);
+    let end = past(&start);
+    (start.into(), end.into())
+}
+
 /// Whether any owner of type `O` has a row in any table.
 pub fn has_owners<O: Owner + ?Sized>(read: &dyn Snapshot) -> Result<bool> {
     let mut found = false;

@@ -27,6 +27,7 @@ struct Draft {
     stamped: BTreeSet<Vec<u8>>,
     appends: Vec<(Vec<u8>, Vec<u8>)>,
     notices: BTreeSet<Notice>,
+    erased: Batch,
 }
 
 impl Txn {
@@ -54,8 +55,13 @@ impl Txn {
         self.draft.notices.insert(notice);
     }
 
+    /// Deletes a range of keys. Reads go on seeing them until the batch is durable, so nobody may depend on them.
+    pub fn erase(&mut self, start: Bytes, end: Bytes) {
+        self.draft.erased.push(Op::DeleteRange(start, end));
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.draft.writes.is_empty() && self.draft.appends.is_empty() && self.draft.notices.is_empty()
+        self.draft.writes.is_empty() && self.draft.erased.is_empty() && self.draft.appends.is_empty() && self.draft.notices.is_empty()
     }
 
     pub(super) fn set(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
@@ -74,7 +80,7 @@ impl Txn {
 
     /// Turns the draft into the batch at `position`, and moves its writes to the pending ones.
     pub(super) fn seal(&mut self, position: Position) -> (Batch, BTreeSet<Notice>) {
-        let Draft { mut writes, stamped, appends, notices } = mem::take(&mut self.draft);
+        let Draft { mut writes, stamped, appends, notices, erased } = mem::take(&mut self.draft);
         for key in stamped {
             if let Some(Some(value)) = writes.get_mut(&key) {
                 value[..8].copy_from_slice(&position.0.to_be_bytes());
@@ -92,7 +98,7 @@ impl Txn {
                 None => Op::Delete(key),
             }
         });
-        (batch.collect(), notices)
+        (erased.into_iter().chain(batch).collect(), notices)
     }
 }
 

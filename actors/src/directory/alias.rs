@@ -200,9 +200,11 @@ fn withdraw(room: &mut Room<'_>, user: &UserId, alias: &RoomAliasId) -> Result<(
     Ok(())
 }
 
-/// This server's aliases for a room, which its members may list, and anyone if it is world-readable.
+/// This server's aliases for a room, which its members and admins may list, and anyone if it is world-readable.
 pub fn list(hs: &Hs, viewer: &Viewer, room: &RoomId) -> Result<Vec<OwnedRoomAliasId>> {
-    RoomView::open(hs, viewer, room)?.require_present()?;
+    if crate::user::require_admin(hs, &viewer.user).is_err() {
+        RoomView::open(hs, viewer, room)?.require_present()?;
+    }
     all_of(&hs.reader(), room)
 }
 

@@ -31,7 +31,16 @@ fn require_known(hs: &Hs, room: &RoomId) -> Result<()> {
 
 pub fn is_published(hs: &Hs, room: &RoomId) -> Result<bool> {
     require_known(hs, room)?;
-    Ok(PUBLISHED.of(&Global).get(&hs.reader(), room)?.is_some())
+    is_listed(&hs.reader(), room)
+}
+
+pub(crate) fn is_listed(read: &dyn Snapshot, room: &RoomId) -> Result<bool> {
+    Ok(PUBLISHED.of(&Global).get(read, room)?.is_some())
+}
+
+/// Takes a room off the list, if it is there.
+pub(crate) async fn withdraw(hs: &Hs, room: &RoomId) -> Result<()> {
+    if is_listed(&hs.reader(), room)? { record(hs, room, false).await } else { Ok(()) }
 }
 
 pub async fn set_published(hs: &Hs, user: &UserId, room: &RoomId, published: bool) -> Result<()> {

@@ -10,7 +10,7 @@ use serde_json::{Value, json, value::RawValue};
 use super::{alarms::Alarm, require_member, speaks_for, tell_servers};
 use crate::{
     Error, Hs, Result,
-    db::{Direction, Global, Notice, Position, Snapshot, Stamped, Table},
+    db::{Direction, Global, Notice, Position, Snapshot, Stamped, Table, Txn},
     room::Room,
 };
 
@@ -45,6 +45,10 @@ pub(super) fn record(room: &mut Room<'_>, user: &UserId, typing: bool) -> Result
     Ok(true)
 }
 
+pub(crate) fn forget_room(txn: &mut Txn, room: &RoomId) -> Result<()> {
+    TYPISTS.of(&Global).within(room).clear(txn)
+}
+
 /// A renewal goes to other servers too, since they time it out by themselves.
 fn announce(hs: &Hs, room: &mut Room<'_>, user: &UserId, typing: bool) -> Result<()> {
     if (record(room, user, typing)? || typing) && hs.is_local(user) {
@@ -57,6 +61,7 @@ pub async fn set(hs: &Hs, room: &RoomId, user: OwnedUserId, typing: bool, timeou
     let this = hs.clone();
     let turn = hs.room(room, move |room| {
         require_member(room, &user)?;
+        let typing = typing && !crate::user::is_shadow_banned(room.txn, &user)?;
         announce(&this, room, &user, typing)?;
         if typing {
             let timeout = timeout.filter(|timeout| !timeout.is_zero()).unwrap_or(USUAL).clamp(SHORTEST, LONGEST);

@@ -3,6 +3,8 @@
 //! What is owed is appended to the server's outbox in the batch that gives rise to it, and is deleted only once the
 //! server has acknowledged it. A link holds one transaction in memory, so a dead peer costs disk alone.
 
+mod inspect;
+mod orphans;
 mod outbox;
 mod parked;
 mod superseded;
@@ -11,11 +13,8 @@ use std::time::Duration;
 
 use ruma::{OwnedServerName, ServerName};
 
-pub use self::outbox::owe_edu;
-pub(crate) use self::{
-    outbox::{owe_pdu, owe_status},
-    parked::park,
-};
+pub use self::{inspect::Destination, outbox::owe_edu};
+pub(crate) use self::{orphans::{count_owed, detach_room}, outbox::{owe_pdu, owe_status}, parked::park};
 use crate::{
     Hs, Result,
     db::{Notice, owners},

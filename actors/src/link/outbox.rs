@@ -32,6 +32,8 @@ pub(super) enum Owed {
         topic: String,
         json: String,
     },
+    /// A PDU of a room that has been deleted since.
+    Orphan(String),
 }
 
 pub(crate) fn owe_pdu(txn: &mut Txn, server: &ServerName, room: &RoomId, event: EventNo) {
@@ -76,12 +78,11 @@ fn empty_transaction(hs: &Hs) -> Request {
 
 impl Sender {
     fn next_transaction(&self, hs: &Hs) -> Result<Option<(Request, Vec<Seq>)>> {
-        let (mut transaction, mut rows) = (empty_transaction(hs), Vec::new());
-        OUTBOX.of(&self.server).scan(&hs.reader(), self.delivered.., Direction::Forward, |row, owed| {
+        let (reader, mut transaction, mut rows) = (hs.reader(), empty_transaction(hs), Vec::new());
+        OUTBOX.of(&self.server).scan(&reader, self.delivered.., Direction::Forward, |row, owed| {
             match owed {
-                Owed::Pdu(room, event) => {
-                    transaction.pdus.extend(ServerView::own(hs, &room)?.map(|view| view.owed(event)).transpose()?);
-                }
+                Owed::Pdu(room, event) => transaction.pdus.push(ServerView::owed(hs, &reader, &room, event)?),
+                Owed::Orphan(json) => transaction.pdus.push(RawValue::from_string(json).map_err(Error::invariant)?),
                 Owed::Edu(json) | Owed::Status { json, .. } => {
                     transaction.edus.push(Raw::from_json(RawValue::from_string(json).map_err(Error::invariant)?))
                 }

@@ -13,6 +13,7 @@ use super::{
 use crate::{
     Error, Hs, Result,
     account_data::check_invitable,
+    admin::closure::require_open,
     federation::{admit_endorsed, endorse, request, verify_pdu},
     room::{Draft, MEMBER, Membership, Room, ServerView, Unverified, send_decided, send_event, standing},
 };
@@ -44,6 +45,7 @@ pub async fn join(hs: &Hs, user: &UserId, room: &RoomId, mut via: Vec<OwnedServe
         return Err(crate::user::closed_to_guests("Guests may join only rooms that this server is in."));
     }
     let joining = hs.joins.lock(room.to_owned()).await;
+    require_open(&hs.reader(), room)?;
     if resident()? {
         match join_here(hs, room, draft.clone()).await {
             Err(Error::Refused(_)) if invited_outside => {}
@@ -73,6 +75,7 @@ pub async fn knock(hs: &Hs, user: &UserId, room: &RoomId, via: Vec<OwnedServerNa
     let draft = draft(hs, user, user, Membership::Knock, extra)?;
     // The answer to a knock may come before the knock is stored here, and must wait for that.
     let knocking = hs.joins.lock(room.to_owned()).await;
+    require_open(&hs.reader(), room)?;
     if ServerView::own(hs, room)?.is_some_and(|view| view.is_resident()) {
         return send_event(hs, room, draft, None).await.map(drop);
     }
@@ -116,7 +119,7 @@ pub async fn invite(hs: &Hs, room: &RoomId, draft: Draft) -> Result<OwnedEventId
     let target = draft.state_key.as_deref().and_then(|key| UserId::parse(key).ok());
     let target = target.ok_or_else(|| Error::invalid_param("The state key must be a user ID."))?;
     crate::appservice::find_user(hs, &target).await?;
-    let invitee = target.clone();
+    let (invitee, shadowed) = (target.clone(), crate::user::is_shadow_banned(&hs.reader(), &draft.sender)?);
     let unless_joined = move |room: &mut Room<'_>| {
         if room.membership(&invitee)? == Some(Membership::Join)
             && room.membership(&draft.sender)? == Some(Membership::Join)
@@ -125,7 +128,8 @@ pub async fn invite(hs: &Hs, room: &RoomId, draft: Draft) -> Result<OwnedEventId
         }
         Ok(draft)
     };
-    if hs.is_local(&target) {
+    // A shadow-banned user's invite ends in the room, without the invitee's server hearing of it.
+    if hs.is_local(&target) || shadowed {
         check_invitable(&hs.reader(), &target)?;
         return send_decided(hs, room, None, unless_joined).await;
     }

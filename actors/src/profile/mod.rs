@@ -78,7 +78,7 @@ fn fits(value: &Value, levels: usize) -> bool {
     }
 }
 
-fn check(key: &str, value: Option<&Value>) -> Result<()> {
+pub(crate) fn check(key: &str, value: Option<&Value>) -> Result<()> {
     if key.len() > MAX_KEY_BYTES {
         return Err(Error::bad_request("M_KEY_TOO_LARGE".into(), "A profile key may have 255 bytes."));
     }

@@ -6,7 +6,7 @@ use super::{Membership, Standing, standing};
 use crate::{Error, Hs, Result};
 
 pub async fn forget(hs: &Hs, user: &UserId, room: &RoomId) -> Result<()> {
-    if standing(&hs.reader(), user, room)?.is_none() {
+    if standing(&hs.reader(), user, room)?.is_none_or(|standing| standing.value.forgotten) {
         return Ok(());
     }
     let user = user.to_owned();

@@ -50,6 +50,7 @@ impl Room<'_> {
         if self.data().find(&join.id)?.is_some_and(|(_, stored)| matches!(stored.fate, Fate::Logged(_))) {
             return Ok(());
         }
+        self.check_entry(join)?;
         let before = self.claimed_state(state)?;
         let auth = self.cited(join)?.map_err(|_| Error::forbidden("The join's auth events were not all sent."))?;
         let ruling = self.check_against_cited(join, &auth)?.and(self.check_against_state(join, before)?);

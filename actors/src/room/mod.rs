@@ -21,6 +21,7 @@ mod offline;
 mod pdu;
 mod policy;
 mod power;
+pub(crate) mod purge;
 mod receive;
 mod redact;
 mod restrictions;
@@ -62,7 +63,7 @@ pub(crate) use self::{
 };
 pub use self::{
     upgrade::upgrade,
-    view::{RECURSION_DEPTH, RelationQuery, find_people},
+    view::{AdminView, RECURSION_DEPTH, RelationQuery, find_people},
 };
 
 pub const CANONICAL_ALIAS: &str = "m.room.canonical_alias";

@@ -94,6 +94,7 @@ impl Room<'_> {
 
     /// `None` for an event that was accepted before.
     fn vet(&mut self, pdu: &Pdu) -> Result<Option<Footing>> {
+        self.check_entry(pdu)?;
         let logged = |room: &Self| -> Result<bool> {
             Ok(room.data().find(&pdu.id)?.is_some_and(|(_, stored)| matches!(stored.fate, Fate::Logged(_))))
         };

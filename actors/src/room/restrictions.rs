@@ -1,9 +1,9 @@
-//! What the state of a local user's account keeps them from sending.
+//! What the state of a local user's account, or an admin's closing of a room, keeps from being sent.
 
 use serde_json::Value;
 
-use super::{Draft, MEMBER, REDACTION, Room};
-use crate::{Error, Result, user};
+use super::{Draft, MEMBER, Membership, Pdu, REDACTION, Room};
+use crate::{Error, Result, admin::closure::require_open, user};
 
 pub(super) const GUEST_ACCESS: &str = "m.room.guest_access";
 
@@ -30,6 +30,27 @@ impl Room<'_> {
             return Err(user::closed_to_guests("This room does not admit guests."));
         }
         Ok(())
+    }
+
+    /// Refuses a new join, knock or invite if the room is closed.
+    pub(super) fn check_entry(&self, pdu: &Pdu) -> Result<()> {
+        let Some((target, membership)) = pdu.membership() else { return Ok(()) };
+        match require_open(self.txn, self.id) {
+            Err(closed) if membership < Membership::Leave && self.membership(target)? != Some(Membership::Join) => Err(closed),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether `pdu` only seems to be sent. A shadow-banned user can still found a room, join and leave.
+    pub(crate) fn is_shadowed(&self, pdu: &Pdu) -> Result<bool> {
+        if !user::is_shadow_banned(self.txn, &pdu.sender)? || self.data().head()?.is_none() {
+            return Ok(false);
+        }
+        Ok(match pdu.membership().filter(|(target, _)| *target == pdu.sender) {
+            Some((_, Membership::Join)) => self.membership(&pdu.sender)? == Some(Membership::Join),
+            Some((_, Membership::Leave)) => false,
+            _ => true,
+        })
     }
 
     fn redacts_own(&self, draft: &Draft) -> Result<bool> {

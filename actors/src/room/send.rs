@@ -86,6 +86,9 @@ impl Room<'_> {
         }
         let pdu = self.build(draft)?;
         self.check_relation(&pdu)?;
+        if self.is_shadowed(&pdu)? {
+            return self.check(&pdu).map(|()| pdu.id);
+        }
         if let Some(key) = &pdu.state_key
             && let Some(current) = self.current(&pdu.kind, key)?
             && (&current.sender, current.content.get()) == (&pdu.sender, pdu.content.get())

@@ -16,7 +16,9 @@ use crate::{
     db::{Notice, Position, Snapshot, Stamped, Table},
 };
 
-const STANDINGS: Table<UserId, OwnedRoomId, Stamped<Standing>> = Table::new("standing");
+pub(super) const STANDINGS: Table<UserId, OwnedRoomId, Stamped<Standing>> = Table::new("standing");
+/// The users who have a standing in the room.
+pub(super) const STOOD: Table<RoomId, OwnedUserId, ()> = Table::new("stood");
 
 /// The state that helps someone outside a room decide whether to join it.
 const PREVIEW: [&str; 7] =
@@ -122,6 +124,7 @@ impl Room<'_> {
     /// Records a local user's invite, knock or leave that reached us outside the room's DAG.
     pub fn stand_outside(&mut self, pdu: &Pdu, preview: &[Box<RawValue>]) -> Result<()> {
         let (user, membership) = pdu.membership().ok_or_else(|| Error::bad_json("Not a membership event."))?;
+        self.check_entry(pdu)?;
         let old = self.standing(user)?;
         // The room itself brings the news to a joined member, and may have brought this event already.
         let in_room = self.data().find(&pdu.id)?.is_some_and(|(_, stored)| matches!(stored.fate, Fate::Logged(_)));
@@ -172,6 +175,7 @@ impl Room<'_> {
 
     pub(crate) fn put_standing(&mut self, user: &UserId, standing: &Standing) {
         STANDINGS.of(user).stamp(self.txn, self.id, standing);
+        STOOD.of(self.id).put(self.txn, user, &());
         let joined = standing.membership == Membership::Join;
         self.txn.notify(Notice::Standing { user: user.to_owned(), room: self.id.to_owned(), joined });
     }

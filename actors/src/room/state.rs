@@ -126,6 +126,11 @@ impl RoomData<'_> {
         }
     }
 
+    /// How many slots `state` fills.
+    pub fn count(&self, state: StateId) -> Result<usize> {
+        Ok(self.node(state)?.entries())
+    }
+
     pub fn membership(&self, state: StateId, user: &str) -> Result<Option<Membership>> {
         Ok(self.lookup(state, MEMBER, user)?.and_then(|entry| entry.membership))
     }

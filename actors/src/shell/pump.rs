@@ -40,6 +40,16 @@ struct Slot<W: Work> {
     nudged: bool,
     /// Since when there has been work and no step has succeeded.
     waiting_since: Option<Duration>,
+    retry: Option<Retry>,
+}
+
+/// Why an actor is backing off, and for how long.
+#[derive(Clone)]
+pub struct Retry {
+    pub failing_since_ms: u64,
+    pub failed_ms: u64,
+    pub delay: Duration,
+    pub cause: String,
 }
 
 type Running<W> = Arc<Mutex<BTreeMap<<W as Work>::Key, Slot<W>>>>;
@@ -67,7 +77,7 @@ impl<W: Work> Pumps<W> {
                 failing_since: None,
                 timer: None,
             };
-            Slot { address: place(&*hs.rt.tasks, pump), woken: false, nudged: false, waiting_since: None }
+            Slot { address: place(&*hs.rt.tasks, pump), woken: false, nudged: false, waiting_since: None, retry: None }
         });
         slot.waiting_since.get_or_insert_with(|| hs.rt.clock.uptime());
         if !mem::replace(&mut slot.woken, true) {
@@ -79,6 +89,10 @@ impl<W: Work> Pumps<W> {
     pub fn lags(&self, uptime: Duration) -> Vec<(W::Key, Duration)> {
         let lag = |slot: &Slot<W>| uptime.saturating_sub(slot.waiting_since.unwrap_or(uptime));
         self.running.lock().iter().map(|(key, slot)| (key.clone(), lag(slot))).collect()
+    }
+
+    pub fn retry(&self, key: &W::Key) -> Option<Retry> {
+        self.running.lock().get(key)?.retry.clone()
     }
 
     /// Ends the back-off of `key`, if it is in one.
@@ -139,6 +153,7 @@ impl<W: Work> Pump<W> {
             Ok(progress) => {
                 self.failing_since = None;
                 if let Some(slot) = self.running.lock().get_mut(&self.key) {
+                    slot.retry = None;
                     let more = slot.woken || matches!(progress, Progress::More);
                     slot.waiting_since = more.then(|| self.hs.rt.clock.uptime());
                 }
@@ -152,6 +167,11 @@ impl<W: Work> Pump<W> {
                 let now = self.hs.rt.clock.uptime();
                 let failing_for = now - *self.failing_since.get_or_insert(now);
                 let delay = if nudged { SHORTEST_BACKOFF } else { backoff(failing_for) };
+                if let Some(slot) = self.running.lock().get_mut(&self.key) {
+                    let failed_ms = self.hs.now_ms();
+                    let failing_since_ms = slot.retry.as_ref().map_or(failed_ms, |retry| retry.failing_since_ms);
+                    slot.retry = Some(Retry { failing_since_ms, failed_ms, delay, cause: error.to_string() });
+                }
                 tracing::info!(to = %self.key, %error, ?delay, "will try again");
                 self.timer = Some(context.run_later(delay, Self::step));
             }

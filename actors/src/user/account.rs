@@ -30,6 +30,11 @@ pub struct Account {
     pub suspended: bool,
     /// The row stays, so that nobody else gets the name.
     pub deactivated: bool,
+    pub erased: bool,
+    /// What the user sends seems to them to be accepted, and reaches nobody.
+    pub shadow_banned: bool,
+    /// An admin's label, `bot` or `support`.
+    pub user_type: Option<String>,
 }
 
 impl Account {
@@ -148,9 +153,9 @@ pub async fn deactivate(hs: &Hs, user: &UserId, erase: bool) -> Result<()> {
     if erase {
         profile::erase(hs, user).await?;
     }
-    let turn = hs.user(user, |txn, user| {
+    let turn = hs.user(user, move |txn, user| {
         let old = account(txn, user)?.ok_or_else(no_such_user)?;
-        ACCOUNT.of(user).put(txn, (), &Account { password_hash: None, deactivated: true, ..old });
+        ACCOUNT.of(user).put(txn, (), &Account { password_hash: None, deactivated: true, erased: erase || old.erased, ..old });
         remove_devices_except(txn, user, None)?;
         e2ee::backup::delete_all(txn, user)?;
         departures::queue(txn, user.as_str());

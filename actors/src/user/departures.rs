@@ -12,7 +12,7 @@ use crate::{
     Error, Hs, Result,
     db::{Global, Notice, Seq, Table, Txn},
     membership,
-    room::{Membership, Roster, standings},
+    room::{Membership, Roster, ServerView, standings},
     shell::{Progress, Pumps, Work},
 };
 
@@ -45,7 +45,7 @@ async fn leave_everything(hs: &Hs, user: &UserId) -> Result<()> {
 }
 
 async fn evict_guests(hs: &Hs, room: &RoomId) -> Result<()> {
-    if hs.room(room, |room| room.admits_guests()).await? {
+    if ServerView::own(hs, room)?.is_none() || hs.room(room, |room| room.admits_guests()).await? {
         return Ok(());
     }
     let members = Roster(&hs.reader()).members_on(room, hs.name())?;

@@ -91,7 +91,7 @@ pub async fn rename_device(hs: &Hs, user: &UserId, id: OwnedDeviceId, name: Opti
 }
 
 /// Every way of losing a device ends here.
-pub(super) fn remove_device(txn: &mut Txn, user: &UserId, id: &DeviceId) -> Result<()> {
+pub(crate) fn remove_device(txn: &mut Txn, user: &UserId, id: &DeviceId) -> Result<()> {
     if device(txn, user, id)?.is_some() {
         DEVICES.of(user).delete(txn, id);
         session::revoke(txn, user, id)?;

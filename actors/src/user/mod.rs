@@ -27,7 +27,7 @@ pub use self::{
     interactive::{AuthSession, Stage, answer_fallback, auth_session, confirm, confirm_viewer},
     moderation::{inspect, moderate, require_admin},
     registration::{SharedSecretRequest, check_token, issue_nonce, register, register_guest, register_with_secret},
-    registration_token::{create_token, delete_token, first_run_token},
+    registration_token::{RegistrationToken, first_run_token},
     session::{
         LOGIN_TOKEN_LIFETIME, Login, check_password, issue_login_token, log_in, log_out, log_out_everywhere,
         redeem_login_token, refresh,
@@ -39,6 +39,7 @@ pub(crate) use self::{
     device::{NO_DEVICE, device, devices},
     session::has_token,
 };
+pub(crate) use self::{device::remove_device, moderation::{amend, is_shadow_banned}, password::check_length as check_password_length, session::log_in_until};
 use crate::{Homeserver, Result, db::Txn, room::Viewer};
 
 /// What has been handed out for a few minutes, and is not worth storing.

@@ -6,7 +6,7 @@ use crate::{Error, Hs, Result};
 
 const MAX_PASSWORD_BYTES: usize = 512;
 
-pub(super) fn check_length(password: &str) -> Result<()> {
+pub(crate) fn check_length(password: &str) -> Result<()> {
     if password.is_empty() || password.len() > MAX_PASSWORD_BYTES {
         return Err(Error::invalid_param(format!("A password has 1 to {MAX_PASSWORD_BYTES} bytes.")));
     }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, Hs, Result,
+    admin::Admin,
     db::{Global, Snapshot, Table},
     homeserver::Desk,
 };
@@ -16,18 +17,18 @@ const DESK: Desk = Desk("registration");
 const MAX_TOKEN_BYTES: usize = 64;
 
 #[derive(Default, Serialize, Deserialize)]
-struct RegistrationToken {
-    uses_allowed: Option<u64>,
-    expires_ms: Option<u64>,
-    completed: u64,
+pub struct RegistrationToken {
+    pub uses_allowed: Option<u64>,
+    pub expires_ms: Option<u64>,
+    pub completed: u64,
     /// The users whose accounts are being made with it. Each holds a use, and may try again after a crash.
-    pending: Vec<OwnedUserId>,
+    pub pending: Vec<OwnedUserId>,
     /// Whether it makes an admin, as only the first-run token does.
     first_run: bool,
 }
 
 impl RegistrationToken {
-    fn is_live(&self, now_ms: u64, held: usize) -> bool {
+    pub fn is_live(&self, now_ms: u64, held: usize) -> bool {
         self.expires_ms.is_none_or(|expiry| now_ms < expiry)
             && self.uses_allowed.is_none_or(|allowed| self.completed + (held as u64) < allowed)
     }
@@ -50,37 +51,63 @@ pub async fn first_run_token(hs: &Hs) -> Result<Option<String>> {
     turn.await
 }
 
-/// Makes a token, which is random unless it has a `name`.
-pub async fn create_token(
-    hs: &Hs,
-    name: Option<String>,
-    uses_allowed: Option<u64>,
-    expires_ms: Option<u64>,
-) -> Result<String> {
-    let name = name.unwrap_or_else(|| hs.rt.entropy.token(24));
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._~-".contains(&byte);
-    if name.is_empty() || name.len() > MAX_TOKEN_BYTES || !name.bytes().all(allowed) {
-        return Err(Error::invalid_param(format!(
-            "A registration token has 1 to {MAX_TOKEN_BYTES} of A-Z, a-z, 0-9 and the characters ._~-"
-        )));
-    }
-    let turn = hs.desks.turn(DESK, move |txn, ()| {
-        if TOKENS.of(&Global).get(txn, &name)?.is_some() {
-            return Err(Error::invalid_param("That token exists already."));
-        }
-        TOKENS.of(&Global).put(txn, &name, &RegistrationToken { uses_allowed, expires_ms, ..Default::default() });
-        Ok(name)
-    });
-    turn.await
+fn unknown() -> Error {
+    Error::not_found("There is no such token.")
 }
 
-pub async fn delete_token(hs: &Hs, name: String) -> Result<()> {
-    let turn = hs.desks.turn(DESK, move |txn, ()| {
-        TOKENS.of(&Global).get(txn, &name)?.ok_or_else(|| Error::not_found("There is no such token."))?;
-        TOKENS.of(&Global).delete(txn, &name);
-        Ok(())
-    });
-    turn.await
+impl Admin {
+    pub fn tokens(&self) -> Result<Vec<(String, RegistrationToken)>> {
+        TOKENS.of(&Global).all(&self.hs.reader())
+    }
+
+    pub fn token(&self, name: &str) -> Result<RegistrationToken> {
+        TOKENS.of(&Global).get(&self.hs.reader(), name)?.ok_or_else(unknown)
+    }
+
+    /// Makes a token, which is `length` random characters unless it has a `name`.
+    pub async fn create_token(
+        &self,
+        name: Option<String>,
+        length: usize,
+        uses_allowed: Option<u64>,
+        expires_ms: Option<u64>,
+    ) -> Result<String> {
+        let name = name.unwrap_or_else(|| self.hs.rt.entropy.token(length.min(MAX_TOKEN_BYTES + 1)));
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._~-".contains(&byte);
+        // `new` is the path that makes a token, so a token of that name could not be looked up or deleted.
+        if name.is_empty() || name.len() > MAX_TOKEN_BYTES || !name.bytes().all(allowed) || name == "new" {
+            return Err(Error::invalid_param(format!(
+                "A registration token has 1 to {MAX_TOKEN_BYTES} of A-Z, a-z, 0-9 and ._~-, and is not `new`."
+            )));
+        }
+        let turn = self.hs.desks.turn(DESK, move |txn, ()| {
+            if TOKENS.of(&Global).get(txn, &name)?.is_some() {
+                return Err(Error::invalid_param("That token exists already."));
+            }
+            TOKENS.of(&Global).put(txn, &name, &RegistrationToken { uses_allowed, expires_ms, ..Default::default() });
+            Ok(name)
+        });
+        turn.await
+    }
+
+    pub async fn change_token(&self, name: String, change: impl FnOnce(&mut RegistrationToken) + Send + 'static) -> Result<()> {
+        let turn = self.hs.desks.turn(DESK, move |txn, ()| {
+            let mut token = TOKENS.of(&Global).get(txn, &name)?.ok_or_else(unknown)?;
+            change(&mut token);
+            TOKENS.of(&Global).put(txn, &name, &token);
+            Ok(())
+        });
+        turn.await
+    }
+
+    pub async fn delete_token(&self, name: String) -> Result<()> {
+        let turn = self.hs.desks.turn(DESK, move |txn, ()| {
+            TOKENS.of(&Global).get(txn, &name)?.ok_or_else(unknown)?;
+            TOKENS.of(&Global).delete(txn, &name);
+            Ok(())
+        });
+        turn.await
+    }
 }
 
 /// Whether registration by token is on offer.

@@ -83,7 +83,7 @@ impl Login {
         if let Some(refresh) = current.refresh {
             REFRESH.of(&Global).put(txn, refresh, &(user.clone(), device.clone()));
         }
-        let expires_ms = self.expires_in.map(|lifetime| now_ms + lifetime.as_secs() * 1000);
+        let expires_ms = self.expires_in.map(|lifetime| now_ms.saturating_add(lifetime.as_secs() * 1000));
         ACCESS.of(&Global).put(txn, current.access, &Access { user, device, expires_ms, unused: previous.is_some() });
     }
 }
@@ -122,7 +122,18 @@ pub async fn log_in(
     refreshable: bool,
 ) -> Result<Login> {
     let device = device.unwrap_or_else(|| hs.rt.entropy.token(10).to_ascii_uppercase().into());
-    let (login, now_ms) = (Login::new(hs, device, refreshable), hs.now_ms());
+    open(hs, user, Login::new(hs, device, refreshable), name).await
+}
+
+/// A new device, whose token can't be refreshed and may end at `until_ms`.
+pub(crate) async fn log_in_until(hs: &Hs, user: &UserId, name: String, until_ms: Option<u64>) -> Result<Login> {
+    let login = Login::new(hs, hs.rt.entropy.token(10).to_ascii_uppercase().into(), false);
+    let expires_in = until_ms.map(|until| Duration::from_millis(until.saturating_sub(hs.now_ms())));
+    open(hs, user, Login { expires_in, ..login }, Some(name)).await
+}
+
+async fn open(hs: &Hs, user: &UserId, login: Login, name: Option<String>) -> Result<Login> {
+    let now_ms = hs.now_ms();
     let turn = hs.user(user, move |txn, user| {
         let account = ACCOUNT.of(user).require(txn, ())?;
         if account.deactivated {

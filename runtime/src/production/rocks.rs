@@ -74,6 +74,18 @@ impl Store for RocksStore {
         Arc::new(RocksSnapshot::new(self.0.clone(), |database| database.db.snapshot()))
     }
 
+    async fn reclaim(&self, start: bytes::Bytes, end: bytes::Bytes) -> Result<(), StoreError> {
+        let database = self.0.clone();
+        let compact = move || {
+            let mut options = rocksdb::CompactOptions::default();
+            options.set_bottommost_level_compaction(rocksdb::BottommostLevelCompaction::Force);
+            database.db.flush()?;
+            database.db.compact_range_opt(Some(start), Some(end), &options);
+            Ok(())
+        };
+        tokio::task::spawn_blocking(compact).await.map_err(|error| StoreError(error.to_string()))?
+    }
+
     async fn write(&self, batch: Batch) -> Result<(), StoreError> {
         let database = self.0.clone();
         let write = move || {

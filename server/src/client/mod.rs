@@ -15,7 +15,7 @@ mod history;
 mod key_backup;
 mod keys;
 mod membership;
-mod moderation;
+pub(crate) mod moderation;
 mod profile;
 mod register;
 mod relations;
@@ -26,7 +26,7 @@ mod send;
 mod session;
 mod spaces;
 mod sync;
-mod untyped;
+pub(crate) mod untyped;
 
 use crate::http::Router;
 

@@ -1,6 +1,5 @@
-//! What admins do to accounts, and to who may make one.
+//! What admins do to accounts.
 
-use http::{Method, Response};
 use ruma::{
     MilliSecondsSinceUnixEpoch, UInt,
     api::client::admin::{
@@ -11,17 +10,12 @@ use ruma::{
         suspend_user::v1 as suspend,
     },
 };
-use serde::Deserialize;
-use serde_json::json;
 use weft_actors::{Error, Hs, Result, room::Viewer, user};
 
-use super::untyped::caller;
-use crate::http::{Body, Call, Router, json};
+use crate::http::Router;
 
 pub fn routes(router: &mut Router) {
     router.add(whois).add(is_locked).add(lock).add(is_suspended).add(suspend);
-    router.raw(Method::POST, "/_synapse/admin/v1/registration_tokens/new", create_token);
-    router.raw(Method::DELETE, "/_synapse/admin/v1/registration_tokens/{token}", delete_token);
 }
 
 fn connection(seen: user::Seen) -> ConnectionInfo {
@@ -35,17 +29,21 @@ async fn whois(hs: Hs, viewer: Viewer, request: whois::Request) -> Result<whois:
     if request.user_id != viewer.user {
         user::require_admin(&hs, &viewer.user)?;
     }
-    if !user::exists(&hs, &request.user_id)? {
+    describe(&hs, request.user_id)
+}
+
+pub(crate) fn describe(hs: &Hs, user: ruma::OwnedUserId) -> Result<whois::Response> {
+    if !user::exists(hs, &user)? {
         return Err(Error::not_found("There is no such user."));
     }
     let mut response = whois::Response::new();
-    for (id, device) in user::list_devices(&hs, &request.user_id)? {
+    for (id, device) in user::list_devices(hs, &user)? {
         let (mut info, mut session) = (DeviceInfo::new(), SessionInfo::new());
         session.connections.extend(device.seen.map(connection));
         info.sessions.push(session);
         response.devices.insert(id.to_string(), info);
     }
-    response.user_id = Some(request.user_id);
+    response.user_id = Some(user);
     Ok(response)
 }
 
@@ -66,29 +64,4 @@ async fn suspend(hs: Hs, viewer: Viewer, request: suspend::Request) -> Result<su
     let suspended = request.suspended;
     user::moderate(&hs, &viewer.user, &request.user_id, move |account| account.suspended = suspended).await?;
     Ok(suspend::Response::new(suspended))
-}
-
-async fn admin(call: &mut Call) -> Result<()> {
-    let viewer = caller(call).await?;
-    user::require_admin(&call.hs, &viewer.user)
-}
-
-async fn create_token(mut call: Call) -> Result<Response<Body>> {
-    #[derive(Deserialize)]
-    struct Request {
-        token: Option<String>,
-        uses_allowed: Option<u64>,
-        expiry_time: Option<u64>,
-    }
-    admin(&mut call).await?;
-    let Request { token, uses_allowed, expiry_time } = call.json().await?;
-    let token = user::create_token(&call.hs, token, uses_allowed, expiry_time).await?;
-    Ok(json(
-        &json!({"token": token, "uses_allowed": uses_allowed, "expiry_time": expiry_time, "pending": 0, "completed": 0}),
-    ))
-}
-
-async fn delete_token(mut call: Call) -> Result<Response<Body>> {
-    admin(&mut call).await?;
-    user::delete_token(&call.hs, call.args.remove(0)).await.map(|()| json(&json!({})))
 }

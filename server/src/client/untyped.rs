@@ -14,7 +14,7 @@ use weft_actors::{Error, Result, room::Viewer};
 use crate::http::{Call, Scheme};
 
 /// The client that made `call`.
-pub(super) async fn caller(call: &mut Call) -> Result<Viewer> {
+pub(crate) async fn caller(call: &mut Call) -> Result<Viewer> {
     let mut head = Request::new(&[][..]);
     *head.method_mut() = call.request.method().clone();
     *head.uri_mut() = call.request.uri().clone();

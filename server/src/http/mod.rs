@@ -13,6 +13,6 @@ pub use self::{
     gate::{Gate, Payer, Ticket},
     identity::{Scheme, ServiceToken},
     listener::serve,
-    reply::{Body, full, json},
+    reply::{Body, bad_json, full, json},
     router::{Call, Router},
 };

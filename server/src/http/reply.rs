@@ -51,7 +51,7 @@ pub(super) fn failure(error: Error) -> Response<Body> {
     response
 }
 
-pub(super) fn bad_json(error: &serde_json::Error) -> Error {
+pub fn bad_json(error: &serde_json::Error) -> Error {
     if error.is_data() { Error::bad_json(error) } else { Error::bad_request(ErrorCode::NotJson, error) }
 }
 

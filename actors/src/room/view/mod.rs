@@ -1,6 +1,7 @@
 //! The gate for reads. A view is made for one viewer, and hands out only what that viewer may see.
 
 mod acl;
+mod admin;
 mod bundle;
 mod context;
 pub mod filter;
@@ -23,6 +24,7 @@ use ruma::{OwnedDeviceId, OwnedRoomId, OwnedUserId, RoomId};
 
 pub use self::{
     acl::check_acl,
+    admin::AdminView,
     glimpse::{Glimpse, RequiredState, Wish},
     hole::Dated,
     people::find_people,

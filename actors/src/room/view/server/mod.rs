@@ -110,8 +110,8 @@ impl<'a> ServerView<'a> {
     }
 
     /// An event that the room's actor said is owed to a server.
-    pub(crate) fn owed(&self, event: EventNo) -> Result<Box<RawValue>> {
-        self.data().event(event)?.raw()
+    pub(crate) fn owed(hs: &Homeserver, read: &Reader, id: &RoomId, event: EventNo) -> Result<Box<RawValue>> {
+        RoomData { read, env: &hs.env, id }.event(event)?.raw()
     }
 
     fn find(&self, id: &EventId) -> Result<StoredEvent> {

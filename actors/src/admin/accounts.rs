@@ -1,0 +1,130 @@
+//! Accounts, as admins list and change them.
+
+use ruma::{OwnedDeviceId, OwnedRoomId, OwnedUserId, UserId};
+use serde_json::Value;
+
+use super::Admin;
+use crate::{
+    Error, Result,
+    db::owners,
+    profile,
+    room::Roster,
+    user::{self, Account, Kind, NewAccount},
+};
+
+/// What to change in an account. `None` leaves a field as it is.
+#[derive(Default)]
+pub struct Changes {
+    pub password: Option<String>,
+    /// Whether a new password logs every device out.
+    pub log_out: bool,
+    pub displayname: Option<String>,
+    pub avatar_url: Option<String>,
+    pub admin: Option<bool>,
+    pub deactivated: Option<bool>,
+    pub locked: Option<bool>,
+    pub suspended: Option<bool>,
+    pub shadow_banned: Option<bool>,
+    pub user_type: Option<Option<String>>,
+}
+
+impl Admin {
+    pub fn accounts(&self) -> Result<Vec<(OwnedUserId, Account)>> {
+        let (reader, mut accounts) = (self.hs.reader(), Vec::new());
+        for user in owners::<UserId>(&reader)?.into_iter().filter_map(|name| OwnedUserId::try_from(name).ok()) {
+            accounts.extend(user::account(&reader, &user)?.map(|account| (user, account)));
+        }
+        Ok(accounts)
+    }
+
+    pub fn account(&self, user: &UserId) -> Result<Account> {
+        self.require_local(user)?;
+        user::account(&self.hs.reader(), user)?.ok_or_else(|| Error::not_found("There is no such user."))
+    }
+
+    /// For a remote user, the rooms that they share with this server.
+    pub fn rooms_of(&self, user: &UserId) -> Result<Vec<OwnedRoomId>> {
+        Roster(&self.hs.reader()).rooms_of(user)
+    }
+
+    /// Makes the account if there is none, and says whether it did.
+    pub async fn put_account(&self, user: &UserId, mut changes: Changes) -> Result<bool> {
+        self.require_local(user)?;
+        self.vet(user, &changes)?;
+        let new = !user::exists(&self.hs, user)?;
+        if new {
+            if user::available(&self.hs, user.localpart())? != user {
+                return Err(Error::invalid_param("A user name may not hold capitals."));
+            }
+            let password = changes.password.take();
+            user::create_account(&self.hs, NewAccount { user: user.to_owned(), password, admin: false, kind: Kind::Full })
+                .await?;
+        }
+        self.change_account(user, changes).await.map(|()| new)
+    }
+
+    /// Refuses a bad request before any of it is carried out.
+    fn vet(&self, user: &UserId, changes: &Changes) -> Result<()> {
+        let shut_out = [changes.admin.map(|admin| !admin), changes.locked, changes.suspended].contains(&Some(true));
+        if shut_out && user == self.user() {
+            return Err(Error::invalid_param("You can't demote, lock or suspend yourself."));
+        }
+        if changes.user_type.iter().flatten().any(|kind| !["bot", "support"].contains(&kind.as_str())) {
+            return Err(Error::invalid_param("A user's type is `bot`, `support` or null."));
+        }
+        changes.password.as_deref().map(user::check_password_length).transpose()?;
+        profile::check("displayname", changes.displayname.clone().map(Value::from).as_ref())?;
+        profile::check("avatar_url", changes.avatar_url.clone().map(Value::from).as_ref())
+    }
+
+    pub async fn change_account(&self, user: &UserId, changes: Changes) -> Result<()> {
+        let (hs, old) = (&self.hs, self.account(user)?);
+        self.vet(user, &changes)?;
+        let Changes { password, log_out, displayname, avatar_url, deactivated, user_type, .. } = changes;
+        if old.deactivated && deactivated != Some(false) && password.is_some() {
+            return Err(Error::invalid_param("The account is deactivated. Activate it to give it a password."));
+        }
+        if old.deactivated && deactivated == Some(false) && password.is_none() {
+            return Err(Error::invalid_param("Give a password to activate an account: it lost its own."));
+        }
+        tracing::info!(admin = %self.user, %user, "an admin changes an account");
+        let change = user::amend(hs, user, move |account| {
+            account.admin = changes.admin.unwrap_or(account.admin);
+            account.locked = changes.locked.unwrap_or(account.locked);
+            account.suspended = changes.suspended.unwrap_or(account.suspended);
+            account.shadow_banned = changes.shadow_banned.unwrap_or(account.shadow_banned);
+            account.user_type = user_type.unwrap_or(account.user_type.take());
+            account.deactivated &= deactivated != Some(false);
+            account.erased &= account.deactivated;
+        });
+        change.await?;
+        if let Some(password) = password {
+            user::set_password(hs, user, password, log_out, None).await?;
+        }
+        for (key, value) in [("displayname", displayname), ("avatar_url", avatar_url)] {
+            if let Some(value) = value {
+                profile::set(hs, user, key, Some(value.into())).await?;
+            }
+        }
+        if deactivated == Some(true) { self.deactivate(user, false).await } else { Ok(()) }
+    }
+
+    pub async fn deactivate(&self, user: &UserId, erase: bool) -> Result<()> {
+        self.account(user)?;
+        tracing::info!(admin = %self.user, %user, erase, "an admin deactivates an account");
+        user::deactivate(&self.hs, user, erase).await
+    }
+
+    pub async fn remove_devices(&self, user: &UserId, ids: Vec<OwnedDeviceId>) -> Result<()> {
+        self.account(user)?;
+        self.hs.user(user, move |txn, user| ids.iter().try_for_each(|id| user::remove_device(txn, user, id))).await
+    }
+
+    /// An access token for `user`. Its device is in their list, under the admin's name.
+    pub async fn log_in_as(&self, user: &UserId, until_ms: Option<u64>) -> Result<String> {
+        self.account(user)?;
+        tracing::info!(admin = %self.user, %user, "an admin logs in as a user");
+        let name = format!("Admin {}", self.user.localpart().chars().take(50).collect::<String>());
+        Ok(user::log_in_until(&self.hs, user, name, until_ms).await?.access_token)
+    }
+}

@@ -1,0 +1,42 @@
+//! Rooms that nobody may enter: those that are blocked, and those that are being deleted.
+//!
+//! These rows are server-wide, so they outlive the room's own. The room's actor writes them, so no join slips past.
+
+use ruma::{OwnedRoomId, OwnedUserId, RoomId};
+
+use super::{Admin, deletion::DELETIONS};
+use crate::{
+    Error, Result,
+    db::{Global, Snapshot, Table},
+};
+
+/// Who blocked each room.
+pub(super) const BLOCKED: Table<Global, OwnedRoomId, OwnedUserId> = Table::new("blocked");
+
+/// Refuses a join, a knock or an invite to a room that is closed.
+pub(crate) fn require_open(read: &dyn Snapshot, room: &RoomId) -> Result<()> {
+    if BLOCKED.of(&Global).get(read, room)?.is_some() {
+        return Err(Error::forbidden("This room is blocked on this server."));
+    }
+    match DELETIONS.of(&Global).get(read, room)? {
+        Some(deletion) if deletion.is_active() => Err(Error::forbidden("This room is being deleted.")),
+        _ => Ok(()),
+    }
+}
+
+impl Admin {
+    pub fn blocked_by(&self, room: &RoomId) -> Result<Option<OwnedUserId>> {
+        BLOCKED.of(&Global).get(&self.hs.reader(), room)
+    }
+
+    /// The room need not be known here. Those who are in it stay.
+    pub async fn block(&self, room: OwnedRoomId, block: bool) -> Result<()> {
+        tracing::info!(admin = %self.user, %room, block, "an admin sets a room's block");
+        let (admin, rows) = (self.user.clone(), BLOCKED.of(&Global));
+        let turn = self.hs.rooms.turn(room.clone(), move |txn, _| {
+            if block { rows.put(txn, room, &admin) } else { rows.delete(txn, room) }
+            Ok(())
+        });
+        turn.await
+    }
+}

@@ -1,0 +1,235 @@
+//! Deleting a room. The duty is stored before it is acknowledged, and one actor per room carries it out in stages, each
+//! of which is safe to repeat after a crash. The room is closed throughout.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use ruma::{
+    OwnedRoomAliasId, OwnedRoomId, OwnedUserId, RoomId,
+    api::client::room::create_room::v3::{Request, RoomPreset},
+    serde::Raw,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Admin, closure::BLOCKED};
+use crate::{
+    Error, Hs, Result,
+    db::{Global, Notice, Table},
+    directory::{alias, public},
+    link, membership,
+    room::{self, Draft, Membership, ServerView, purge},
+    shell::{Progress, Pumps, Work},
+};
+
+/// Each room's latest deletion.
+pub(super) const DELETIONS: Table<Global, OwnedRoomId, Deletion> = Table::new("deletions");
+
+/// How long the other servers may take no leave at all before the purge goes on without them.
+const DELIVERY_PAUSE: Duration = Duration::from_millis(500);
+const POLL: Duration = Duration::from_millis(50);
+
+/// A new room that tells the members what became of the old one.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Refuge {
+    pub creator: OwnedUserId,
+    pub name: String,
+    pub message: String,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Stage {
+    Evicting,
+    Purging,
+    Complete,
+    Failed(String),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Deletion {
+    pub id: String,
+    pub stage: Stage,
+    purge: bool,
+    refuge: Option<Refuge>,
+    pub new_room: Option<OwnedRoomId>,
+    /// The local members and aliases that the room had.
+    pub members: Vec<OwnedUserId>,
+    pub aliases: Vec<OwnedRoomAliasId>,
+}
+
+impl Deletion {
+    pub fn is_active(&self) -> bool {
+        matches!(self.stage, Stage::Evicting | Stage::Purging)
+    }
+}
+
+impl Admin {
+    /// Starts a deletion, and gives its ID. Without `purge`, the members leave and the history stays.
+    pub async fn delete_room(&self, room: OwnedRoomId, block: bool, purge: bool, refuge: Option<Refuge>) -> Result<String> {
+        if let Some(refuge) = &refuge
+            && self.account(&refuge.creator)?.deactivated
+        {
+            return Err(Error::invalid_param("The new room's creator is deactivated."));
+        }
+        if !block && ServerView::own(&self.hs, &room)?.is_none() {
+            return Err(Error::not_found("There is no such room."));
+        }
+        tracing::info!(admin = %self.user, %room, block, purge, "an admin deletes a room");
+        let (hs, admin) = (self.hs.clone(), self.user.clone());
+        let turn = self.hs.rooms.turn(room.clone(), move |txn, _| {
+            if DELETIONS.of(&Global).get(txn, &room)?.is_some_and(|old| old.is_active()) {
+                return Err(Error::invalid_param("That room is being deleted already."));
+            }
+            let deletion = Deletion {
+                id: hs.rt.entropy.token(16),
+                stage: Stage::Evicting,
+                purge,
+                refuge,
+                new_room: None,
+                members: room::Roster(txn).members_on(&room, hs.name())?,
+                aliases: alias::all_of(txn, &room)?,
+            };
+            if block {
+                BLOCKED.of(&Global).put(txn, &room, &admin);
+            }
+            DELETIONS.of(&Global).put(txn, &room, &deletion);
+            txn.notify(Notice::Deletion(room));
+            Ok(deletion.id)
+        });
+        turn.await
+    }
+
+    pub fn deletions(&self) -> Result<Vec<(OwnedRoomId, Deletion)>> {
+        DELETIONS.of(&Global).all(&self.hs.reader())
+    }
+
+    pub async fn await_deletion(&self, room: &RoomId) -> Result<Deletion> {
+        loop {
+            let deletion = DELETIONS.of(&Global).require(&self.hs.reader(), room)?;
+            if !deletion.is_active() {
+                return Ok(deletion);
+            }
+            self.hs.rt.clock.sleep(POLL).await;
+        }
+    }
+}
+
+async fn found_refuge(hs: &Hs, refuge: &Refuge) -> Result<OwnedRoomId> {
+    let mut request = Request::new();
+    (request.name, request.preset) = (Some(refuge.name.clone()), Some(RoomPreset::PublicChat));
+    let muted = Raw::new(&json!({"users_default": -10})).map_err(Error::invariant)?;
+    request.power_level_content_override = Some(muted.cast_unchecked());
+    let room = room::create_room(hs, &refuge.creator, request).await?;
+    let message = json!({"msgtype": "m.text", "body": refuge.message});
+    room::send_event(hs, &room, Draft::new(&refuge.creator, "m.room.message", None, message)?, None).await?;
+    Ok(room)
+}
+
+/// Ends every local user's membership, invite and knock, and takes the room out of the directories.
+async fn evict(hs: &Hs, room: &RoomId, deletion: &Deletion) -> Result<()> {
+    // A remote join that began before the room closed ends here.
+    drop(hs.joins.lock(room.to_owned()).await);
+    let mut present = purge::present(&hs.reader(), room)?;
+    // While someone is joined, declining an invite needs no other server.
+    present.sort_by_key(|(_, membership)| *membership == Membership::Join);
+    for (user, _) in present {
+        membership::leave(hs, &user, room, json!({})).await?;
+    }
+    public::withdraw(hs, room).await?;
+    let Some(refuge) = &deletion.new_room else {
+        for name in alias::all_of(&hs.reader(), room)? {
+            alias::release(hs, &name, room).await?;
+        }
+        return Ok(());
+    };
+    for user in &deletion.members {
+        match membership::join(hs, user, refuge, Vec::new(), json!({})).await {
+            // A guest, or someone who is suspended, can't follow.
+            Err(error) if !error.is_transient() => hs.metrics.note(&error),
+            outcome => outcome?,
+        }
+    }
+    alias::transfer(hs, room, refuge).await
+}
+
+/// Waits for as long as other servers keep taking the room's last events.
+async fn await_delivery(hs: &Hs, room: &RoomId) -> Result<()> {
+    let mut before = usize::MAX;
+    loop {
+        let owed = link::count_owed(&hs.reader(), room)?;
+        if owed == 0 || owed >= before {
+            return Ok(());
+        }
+        before = owed;
+        hs.rt.clock.sleep(DELIVERY_PAUSE).await;
+    }
+}
+
+async fn advance(hs: &Hs, room: &RoomId, deletion: &mut Deletion) -> Result<()> {
+    if let Some(refuge) = deletion.refuge.take() {
+        deletion.new_room = Some(found_refuge(hs, &refuge).await?);
+    } else if deletion.stage == Stage::Evicting {
+        evict(hs, room, deletion).await?;
+        if deletion.purge {
+            await_delivery(hs, room).await?;
+            purge::retire(hs, room).await?;
+        }
+        deletion.stage = if deletion.purge { Stage::Purging } else { Stage::Complete };
+    } else {
+        purge::erase(hs, room).await?;
+        deletion.stage = Stage::Complete;
+    }
+    Ok(())
+}
+
+struct Deleter(OwnedRoomId);
+
+#[async_trait]
+impl Work for Deleter {
+    type Key = OwnedRoomId;
+
+    fn new(room: OwnedRoomId) -> Self {
+        Self(room)
+    }
+
+    async fn step(&mut self, hs: &Hs) -> Result<Progress> {
+        let (room, rows) = (self.0.clone(), DELETIONS.of(&Global));
+        let Some(mut deletion) = rows.get(&hs.reader(), &room)?.filter(Deletion::is_active) else {
+            return Ok(Progress::Idle);
+        };
+        match advance(hs, &room, &mut deletion).await {
+            // A half-purged room must stay closed, so only an eviction can be given up.
+            Err(error) if !error.is_transient() && deletion.stage == Stage::Evicting => {
+                hs.metrics.note(&error);
+                deletion.stage = Stage::Failed(error.to_string());
+            }
+            outcome => outcome?,
+        }
+        let turn = hs.rooms.turn(room.clone(), move |txn, cache| {
+            *cache = Default::default();
+            rows.put(txn, room, &deletion);
+            Ok(Progress::More)
+        });
+        turn.await
+    }
+}
+
+pub(crate) struct Deleters(Pumps<Deleter>);
+
+impl Deleters {
+    pub fn new(idle: Duration) -> Self {
+        Self(Pumps::new(idle))
+    }
+
+    pub fn resume(hs: &Hs) -> Result<()> {
+        let all = DELETIONS.of(&Global).all(&hs.reader())?;
+        all.iter().filter(|(_, deletion)| deletion.is_active()).for_each(|(room, _)| hs.deleters.0.wake(hs, room));
+        Ok(())
+    }
+
+    pub fn hear(hs: &Hs, notice: &Notice) {
+        if let Notice::Deletion(room) = notice {
+            hs.deleters.0.wake(hs, room);
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! The servers that this one sends to.
+
+use http::Method;
+use ruma::OwnedServerName;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use weft_actors::{Result, link::Destination, room::AdminView};
+
+use super::{
+    Ask, Routes, blocking,
+    page::{Paging, holds},
+};
+
+pub(super) fn routes(routes: &mut Routes<'_>) {
+    routes.get("v1/federation/destinations", list);
+    routes.get("v1/federation/destinations/{server}", |ask| Ok(row(destination(ask)?)));
+    routes.get("v1/federation/destinations/{server}/rooms", rooms);
+    routes.add(Method::POST, "v1/federation/destinations/{server}/reset_connection", |ask| {
+        blocking(ask, |ask| ask.admin.retry_now(&ask.arg::<OwnedServerName>(0)?))
+    });
+}
+
+fn destination(ask: &Ask) -> Result<Destination> {
+    ask.admin.destination(&ask.arg::<OwnedServerName>(0)?)
+}
+
+fn row(Destination { server, queued, retry }: Destination) -> Value {
+    let retry = retry.as_ref();
+    json!({
+        "destination": server,
+        "failure_ts": retry.map(|retry| retry.failing_since_ms),
+        "retry_last_ts": retry.map_or(0, |retry| retry.failed_ms),
+        "retry_interval": retry.map_or(0, |retry| retry.delay.as_millis()),
+        "last_error": retry.map(|retry| &retry.cause),
+        "queued": queued,
+    })
+}
+
+fn list(ask: &Ask) -> Result<Value> {
+    #[derive(Deserialize)]
+    struct Filter {
+        destination: Option<String>,
+    }
+    let (filter, paging) = (ask.query::<Filter>()?, ask.query::<Paging>()?);
+    let mut rows: Vec<_> = ask.admin.destinations()?.into_iter().map(row).collect();
+    rows.retain(|row| holds(&row["destination"], filter.destination.as_deref()));
+    paging.sort(&mut rows, "destination")?;
+    Ok(paging.answer("destinations", rows, |next| next.to_string()))
+}
+
+fn rooms(ask: &Ask) -> Result<Value> {
+    let (server, paging, mut rows) = (destination(ask)?.server, ask.query::<Paging>()?, Vec::new());
+    for view in AdminView::all(&ask.admin)? {
+        rows.extend(view.servers()?.contains(&server).then(|| json!({"room_id": view.id()})));
+    }
+    paging.sort(&mut rows, "room_id")?;
+    Ok(paging.answer("rooms", rows, |next| next.to_string()))
+}

@@ -1,0 +1,122 @@
+//! Synapse's admin API. Every route is added through [`Routes`], so no handler runs for anyone but an admin.
+
+mod destinations;
+mod devices;
+mod page;
+mod reports;
+mod rooms;
+mod tokens;
+mod users;
+
+use std::{fmt::Display, str::FromStr};
+
+use bytes::Bytes;
+use http::{Method, Response, StatusCode};
+use ruma::api::error::ErrorCode;
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde_json::{Value, json};
+use weft_actors::{Error, Result, admin::Admin};
+
+use crate::{
+    client::untyped::caller,
+    http::{Body, Call, Router, bad_json, json},
+};
+
+const MAX_BODY_BYTES: usize = 1 << 20;
+
+pub fn routes(router: &mut Router) {
+    let routes = &mut Routes(router);
+    routes.get("v1/server_version", |_| Ok(json!({"server_version": concat!("Weft ", env!("CARGO_PKG_VERSION"))})));
+    destinations::routes(routes);
+    devices::routes(routes);
+    reports::routes(routes);
+    rooms::routes(routes);
+    tokens::routes(routes);
+    users::routes(routes);
+}
+
+/// A request from an admin.
+struct Ask {
+    admin: Admin,
+    args: Vec<String>,
+    query: String,
+    body: Bytes,
+}
+
+impl Ask {
+    async fn read(mut call: Call) -> Result<Self> {
+        let user = caller(&mut call).await?.user;
+        let admin = Admin::check(&call.hs, user)?;
+        let body = call.body(MAX_BODY_BYTES).await?;
+        Ok(Self { admin, query: call.request.uri().query().unwrap_or_default().to_owned(), args: call.args, body })
+    }
+
+    fn arg<T: FromStr<Err: Display>>(&self, index: usize) -> Result<T> {
+        let arg = &self.args[index];
+        arg.parse().map_err(|error| Error::invalid_param(format!("{arg:?} in the path is not valid: {error}")))
+    }
+
+    fn query<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_html_form::from_str(&self.query).map_err(Error::invalid_param)
+    }
+
+    fn body<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_slice(if self.body.is_empty() { b"{}" } else { &self.body }).map_err(|error| bad_json(&error))
+    }
+}
+
+/// Tells a field that is null from one that is left out.
+fn given<'de, T: Deserialize<'de>, D: Deserializer<'de>>(input: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(input).map(Some)
+}
+
+fn unsupported(message: &str) -> Error {
+    Error::bad_request(ErrorCode::Unrecognized, message)
+}
+
+trait Answer {
+    fn respond(self) -> Response<Body>;
+}
+
+impl Answer for Value {
+    fn respond(self) -> Response<Body> {
+        json(&self)
+    }
+}
+
+impl Answer for () {
+    fn respond(self) -> Response<Body> {
+        json(&json!({}))
+    }
+}
+
+impl Answer for (StatusCode, Value) {
+    fn respond(self) -> Response<Body> {
+        let mut response = json(&self.1);
+        *response.status_mut() = self.0;
+        response
+    }
+}
+
+struct Routes<'a>(&'a mut Router);
+
+impl Routes<'_> {
+    fn add<A: Answer, F>(&mut self, method: Method, path: &str, handler: impl Fn(Ask) -> F + Copy + Send + Sync + 'static)
+    where
+        F: Future<Output = Result<A>> + Send,
+    {
+        self.0.raw(method, &format!("/_synapse/admin/{path}"), move |call| async move {
+            Ok(handler(Ask::read(call).await?).await?.respond())
+        });
+    }
+
+    /// A listing may read every account or room, so it runs where it holds nobody up.
+    fn get(&mut self, path: &str, handler: fn(&Ask) -> Result<Value>) {
+        self.add(Method::GET, path, move |ask| blocking(ask, handler));
+    }
+}
+
+async fn blocking<T: Send + 'static>(ask: Ask, work: impl FnOnce(&Ask) -> Result<T> + Send + 'static) -> Result<T> {
+    let tasks = ask.admin.hs.rt.tasks.clone();
+    tasks.blocking(move || work(&ask)).await.ok_or_else(|| Error::invariant("an admin's request panicked"))?
+}

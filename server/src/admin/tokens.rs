@@ -1,0 +1,75 @@
+//! Registration tokens.
+
+use http::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use weft_actors::{Result, user::RegistrationToken};
+
+use super::{Ask, Routes, given};
+
+const USUAL_LENGTH: usize = 16;
+
+pub(super) fn routes(routes: &mut Routes<'_>) {
+    routes.get("v1/registration_tokens", list);
+    routes.add(Method::POST, "v1/registration_tokens/new", create);
+    routes.get("v1/registration_tokens/{token}", |ask| details(ask, &ask.args[0]));
+    routes.add(Method::PUT, "v1/registration_tokens/{token}", change);
+    routes.add(Method::DELETE, "v1/registration_tokens/{token}", delete);
+}
+
+fn row(name: &str, token: &RegistrationToken) -> Value {
+    json!({
+        "token": name,
+        "uses_allowed": token.uses_allowed,
+        "expiry_time": token.expires_ms,
+        "pending": token.pending.len(),
+        "completed": token.completed,
+    })
+}
+
+fn details(ask: &Ask, name: &str) -> Result<Value> {
+    Ok(row(name, &ask.admin.token(name)?))
+}
+
+fn list(ask: &Ask) -> Result<Value> {
+    #[derive(Deserialize)]
+    struct Filter {
+        valid: Option<bool>,
+    }
+    let (Filter { valid }, mut tokens) = (ask.query()?, ask.admin.tokens()?);
+    tokens.retain(|(_, token)| valid != Some(!token.is_live(ask.admin.hs.now_ms(), token.pending.len())));
+    Ok(json!({"registration_tokens": Vec::from_iter(tokens.iter().map(|(name, token)| row(name, token)))}))
+}
+
+async fn create(ask: Ask) -> Result<Value> {
+    #[derive(Deserialize)]
+    struct Request {
+        token: Option<String>,
+        length: Option<usize>,
+        uses_allowed: Option<u64>,
+        expiry_time: Option<u64>,
+    }
+    let Request { token, length, uses_allowed, expiry_time } = ask.body()?;
+    details(&ask, &ask.admin.create_token(token, length.unwrap_or(USUAL_LENGTH), uses_allowed, expiry_time).await?)
+}
+
+async fn change(ask: Ask) -> Result<Value> {
+    #[derive(Deserialize)]
+    struct Request {
+        #[serde(default, deserialize_with = "given")]
+        uses_allowed: Option<Option<u64>>,
+        #[serde(default, deserialize_with = "given")]
+        expiry_time: Option<Option<u64>>,
+    }
+    let Request { uses_allowed, expiry_time } = ask.body()?;
+    let changed = ask.admin.change_token(ask.args[0].clone(), move |token| {
+        token.uses_allowed = uses_allowed.unwrap_or(token.uses_allowed);
+        token.expires_ms = expiry_time.unwrap_or(token.expires_ms);
+    });
+    changed.await?;
+    details(&ask, &ask.args[0])
+}
+
+async fn delete(ask: Ask) -> Result<()> {
+    ask.admin.delete_token(ask.args[0].clone()).await
+}

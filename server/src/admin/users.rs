@@ -1,0 +1,216 @@
+//! Accounts.
+
+use http::{Method, StatusCode};
+use ruma::{OwnedRoomId, OwnedUserId, UserId};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use weft_actors::{
+    Error, Result,
+    admin::accounts::Changes,
+    profile,
+    user::{self, Account},
+};
+
+use super::{
+    Ask, Routes, given,
+    page::{Paging, holds},
+    unsupported,
+};
+
+const USUAL_REDACTIONS: usize = 1000;
+
+pub(super) fn routes(routes: &mut Routes<'_>) {
+    routes.get("v2/users", list);
+    routes.get("v2/users/{user}", details);
+    routes.add(Method::PUT, "v2/users/{user}", put);
+    routes.add(Method::POST, "v1/deactivate/{user}", deactivate);
+    routes.add(Method::POST, "v1/reset_password/{user}", reset_password);
+    routes.add(Method::PUT, "v1/suspend/{user}", suspend);
+    routes.add(Method::POST, "v1/users/{user}/shadow_ban", |ask| shadow_ban(ask, true));
+    routes.add(Method::DELETE, "v1/users/{user}/shadow_ban", |ask| shadow_ban(ask, false));
+    routes.get("v1/users/{user}/admin", |ask| Ok(json!({"admin": ask.admin.account(&ask.user()?)?.admin})));
+    routes.add(Method::PUT, "v1/users/{user}/admin", set_admin);
+    routes.get("v1/users/{user}/joined_rooms", joined_rooms);
+    routes.add(Method::POST, "v1/users/{user}/login", log_in);
+    routes.add(Method::POST, "v1/user/{user}/redact", redact);
+    routes.get("v1/user/redact_status/{id}", redact_status);
+    for path in ["v1/threepid/{medium}/users/{address}", "v1/auth_providers/{provider}/users/{id}"] {
+        routes.get(path, |_| Err(Error::not_found("Accounts here have no third-party or external IDs.")));
+    }
+}
+
+impl Ask {
+    /// The user that the path starts with.
+    pub(super) fn user(&self) -> Result<OwnedUserId> {
+        self.arg(0)
+    }
+
+    async fn change(&self, changes: Changes) -> Result<()> {
+        self.admin.change_account(&self.user()?, changes).await
+    }
+}
+
+fn row(ask: &Ask, user: &UserId, account: &Account) -> Result<Value> {
+    let (profile, devices) = (profile::local(&ask.admin.hs, user, None)?, user::list_devices(&ask.admin.hs, user)?);
+    Ok(json!({
+        "name": user,
+        "displayname": profile.get("displayname"),
+        "avatar_url": profile.get("avatar_url"),
+        "is_guest": account.guest,
+        "admin": account.admin,
+        "user_type": account.user_type,
+        "deactivated": account.deactivated,
+        "erased": account.erased,
+        "shadow_banned": account.shadow_banned,
+        "locked": account.locked,
+        "suspended": account.suspended,
+        "creation_ts": account.created_ms,
+        "last_seen_ts": devices.iter().filter_map(|(_, device)| Some(device.seen.as_ref()?.at_ms)).max(),
+    }))
+}
+
+fn list(ask: &Ask) -> Result<Value> {
+    #[derive(Deserialize)]
+    struct Filter {
+        name: Option<String>,
+        user_id: Option<String>,
+        guests: Option<bool>,
+        admins: Option<bool>,
+        #[serde(default)]
+        deactivated: bool,
+        #[serde(default)]
+        locked: bool,
+        #[serde(default)]
+        not_user_type: Vec<String>,
+    }
+    let (filter, paging, mut rows) = (ask.query::<Filter>()?, ask.query::<Paging>()?, Vec::new());
+    for (user, account) in ask.admin.accounts()? {
+        let hidden = (account.guest && filter.guests == Some(false))
+            || (account.deactivated && !filter.deactivated)
+            || (account.locked && !filter.locked)
+            || filter.admins == Some(!account.admin)
+            || filter.not_user_type.contains(&account.user_type.clone().unwrap_or_default());
+        if hidden {
+            continue;
+        }
+        let (row, name) = (row(ask, &user, &account)?, filter.name.as_deref());
+        let named = holds(&user.localpart().into(), name) || holds(&row["displayname"], name);
+        rows.extend((named && holds(&row["name"], filter.user_id.as_deref())).then_some(row));
+    }
+    paging.sort(&mut rows, "name")?;
+    Ok(paging.answer("users", rows, |next| next.to_string()))
+}
+
+fn details(ask: &Ask) -> Result<Value> {
+    let user = ask.user()?;
+    let account = ask.admin.account(&user)?;
+    let mut details = row(ask, &user, &account)?;
+    // Synapse gives milliseconds in the list, and seconds here.
+    details["creation_ts"] = (account.created_ms / 1000).into();
+    (details["threepids"], details["external_ids"]) = (json!([]), json!([]));
+    Ok(details)
+}
+
+async fn put(ask: Ask) -> Result<(StatusCode, Value)> {
+    #[derive(Deserialize)]
+    struct Request {
+        password: Option<String>,
+        logout_devices: Option<bool>,
+        displayname: Option<String>,
+        avatar_url: Option<String>,
+        admin: Option<bool>,
+        deactivated: Option<bool>,
+        locked: Option<bool>,
+        #[serde(default, deserialize_with = "given")]
+        user_type: Option<Option<String>>,
+        #[serde(default)]
+        threepids: Vec<Value>,
+        #[serde(default)]
+        external_ids: Vec<Value>,
+    }
+    let request: Request = ask.body()?;
+    if !(request.threepids.is_empty() && request.external_ids.is_empty()) {
+        return Err(unsupported("This server keeps no third-party or external IDs."));
+    }
+    let Request { password, displayname, avatar_url, admin, deactivated, locked, user_type, .. } = request;
+    let log_out = request.logout_devices.unwrap_or(true);
+    let changes =
+        Changes { password, log_out, displayname, avatar_url, admin, deactivated, locked, user_type, ..Changes::default() };
+    let created = ask.admin.put_account(&ask.user()?, changes).await?;
+    Ok((if created { StatusCode::CREATED } else { StatusCode::OK }, details(&ask)?))
+}
+
+async fn deactivate(ask: Ask) -> Result<Value> {
+    #[derive(Deserialize)]
+    struct Request {
+        #[serde(default)]
+        erase: bool,
+    }
+    ask.admin.deactivate(&ask.user()?, ask.body::<Request>()?.erase).await?;
+    Ok(json!({"id_server_unbind_result": "success"}))
+}
+
+async fn reset_password(ask: Ask) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Request {
+        new_password: String,
+        logout_devices: Option<bool>,
+    }
+    let Request { new_password, logout_devices } = ask.body()?;
+    let log_out = logout_devices.unwrap_or(true);
+    ask.change(Changes { password: Some(new_password), log_out, ..Changes::default() }).await
+}
+
+async fn suspend(ask: Ask) -> Result<Value> {
+    #[derive(Deserialize)]
+    struct Request {
+        suspend: bool,
+    }
+    let Request { suspend } = ask.body()?;
+    ask.change(Changes { suspended: Some(suspend), ..Changes::default() }).await?;
+    Ok(json!({format!("user_{}_suspended", ask.user()?): suspend}))
+}
+
+async fn shadow_ban(ask: Ask, banned: bool) -> Result<()> {
+    ask.change(Changes { shadow_banned: Some(banned), ..Changes::default() }).await
+}
+
+async fn set_admin(ask: Ask) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Request {
+        admin: bool,
+    }
+    let Request { admin } = ask.body()?;
+    ask.change(Changes { admin: Some(admin), ..Changes::default() }).await
+}
+
+fn joined_rooms(ask: &Ask) -> Result<Value> {
+    let rooms = ask.admin.rooms_of(&ask.user()?)?;
+    Ok(json!({"total": rooms.len(), "joined_rooms": rooms}))
+}
+
+async fn log_in(ask: Ask) -> Result<Value> {
+    #[derive(Deserialize)]
+    struct Request {
+        valid_until_ms: Option<u64>,
+    }
+    Ok(json!({"access_token": ask.admin.log_in_as(&ask.user()?, ask.body::<Request>()?.valid_until_ms).await?}))
+}
+
+async fn redact(ask: Ask) -> Result<Value> {
+    #[derive(Deserialize)]
+    struct Request {
+        rooms: Vec<OwnedRoomId>,
+        reason: Option<String>,
+        limit: Option<usize>,
+    }
+    let (Request { rooms, reason, limit }, user) = (ask.body()?, ask.user()?);
+    let tasks = ask.admin.hs.rt.tasks.clone();
+    let redacted = tasks.detached(async move { ask.admin.redact(user, rooms, reason, limit.unwrap_or(USUAL_REDACTIONS)).await });
+    Ok(json!({"redact_id": redacted.await.ok_or_else(|| Error::invariant("a redaction panicked"))??}))
+}
+
+/// A redaction's ID is given out only once it is complete.
+fn redact_status(ask: &Ask) -> Result<Value> {
+    Ok(json!({"status": "complete", "failed_redactions": ask.admin.redaction_failures(&ask.args[0])?}))
+}
