@@ -4,6 +4,7 @@ set positional-arguments
 
 target := env("CARGO_TARGET_DIR", "target")
 python := env("WEFT_TOOLS", target) / "python/bin"
+synadm := env("WEFT_TOOLS", target) / "synadm"
 synapse := env("WEFT_TOOLS", target) / "synapse"
 
 # List the recipes.
@@ -93,6 +94,12 @@ interop *args: _synapse
 
 _synapse:
     @cmp -s server/interop/requirements.txt {{ synapse }}/requirements.txt || { python3 -m venv {{ synapse }} && {{ synapse }}/bin/pip install --quiet --requirement server/interop/requirements.txt && cp server/interop/requirements.txt {{ synapse }}; }
+
+# Administer a daemon with the real synadm. Arguments go to pytest.
+synadm *args:
+    @cmp -s server/synadm/requirements.txt {{ synadm }}/requirements.txt || { python3 -m venv {{ synadm }} && {{ synadm }}/bin/pip install --quiet --requirement server/synadm/requirements.txt && cp server/synadm/requirements.txt {{ synadm }}; }
+    cargo build --locked --workspace --bin weft
+    WEFT={{ target }}/debug/weft {{ synadm }}/bin/pytest --quiet server/synadm "$@"
 
 # Build Complement's image of Weft, as weft-complement.
 complement-image base="debian:bookworm-slim" binary=(target / "release/weft"):

@@ -195,6 +195,8 @@ pub struct RateLimits {
     pub user: Rate,
     /// All requests from one server.
     pub server: Rate,
+    /// Open connections from one address that is no trusted proxy.
+    pub connections: NonZeroU32,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -217,6 +219,7 @@ impl Default for RateLimits {
             anonymous: rate(30, 30),
             user: rate(600, 200),
             server: rate(6000, 1000),
+            connections: positive(2000),
         }
     }
 }
@@ -229,7 +232,7 @@ pub struct Limits {
     pub writes: NonZeroU32,
     /// Memory for the bodies of all requests together.
     pub bodies_mib: NonZeroU32,
-    /// How long a client may take over a handshake, a request's head, or its body.
+    /// How long a client may take over a handshake, a request's head or its body, or go without reading an answer.
     pub slow_client_seconds: NonZeroU32,
 }
 

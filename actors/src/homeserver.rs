@@ -7,8 +7,8 @@ use weft_runtime::Runtime;
 
 use crate::{
     Result,
-    appservice::Bridges,
     admin::deletion::Deleters,
+    appservice::Bridges,
     config::Config,
     db::{Db, Notice, Position, Reader},
     e2ee::Announcers,

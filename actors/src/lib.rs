@@ -3,8 +3,8 @@
 //! Nothing here knows HTTP routes, RocksDB, turmoil or the real clock. `docs/architecture.md` is the map.
 
 pub mod account_data;
-pub mod appservice;
 pub mod admin;
+pub mod appservice;
 pub mod config;
 pub mod db;
 pub mod directory;

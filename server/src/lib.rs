@@ -3,6 +3,7 @@
 mod admin;
 mod client;
 pub mod config;
+pub mod doctor;
 mod federation;
 mod http;
 mod metrics;

@@ -20,6 +20,11 @@ struct Arguments {
 enum Command {
     /// Write a commented config and a signing key
     Init(cli::init::Arguments),
+    /// Check a live deployment, as other servers and clients reach it
+    Doctor(cli::doctor::Arguments),
+    /// Export a room, or explain its state
+    #[command(subcommand)]
+    Room(cli::room::Command),
     /// Run the homeserver
     Serve {
         /// Without one: the name `localhost`, data in ./weft-data, and 127.0.0.1:8008
@@ -31,6 +36,8 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Init(arguments) => cli::init::run(arguments),
+        Command::Doctor(arguments) => cli::doctor::run(arguments),
+        Command::Room(command) => cli::room::run(command),
         Command::Serve { config } => cli::serve::run(config.as_deref()),
     };
     match outcome {

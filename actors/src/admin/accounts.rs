@@ -57,8 +57,11 @@ impl Admin {
                 return Err(Error::invalid_param("A user name may not hold capitals."));
             }
             let password = changes.password.take();
-            user::create_account(&self.hs, NewAccount { user: user.to_owned(), password, admin: false, kind: Kind::Full })
-                .await?;
+            user::create_account(
+                &self.hs,
+                NewAccount { user: user.to_owned(), password, admin: false, kind: Kind::Full },
+            )
+            .await?;
         }
         self.change_account(user, changes).await.map(|()| new)
     }

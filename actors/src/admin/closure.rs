@@ -34,7 +34,11 @@ impl Admin {
         tracing::info!(admin = %self.user, %room, block, "an admin sets a room's block");
         let (admin, rows) = (self.user.clone(), BLOCKED.of(&Global));
         let turn = self.hs.rooms.turn(room.clone(), move |txn, _| {
-            if block { rows.put(txn, room, &admin) } else { rows.delete(txn, room) }
+            if block {
+                rows.put(txn, room, &admin)
+            } else {
+                rows.delete(txn, room)
+            }
             Ok(())
         });
         turn.await

@@ -65,7 +65,13 @@ impl Deletion {
 
 impl Admin {
     /// Starts a deletion, and gives its ID. Without `purge`, the members leave and the history stays.
-    pub async fn delete_room(&self, room: OwnedRoomId, block: bool, purge: bool, refuge: Option<Refuge>) -> Result<String> {
+    pub async fn delete_room(
+        &self,
+        room: OwnedRoomId,
+        block: bool,
+        purge: bool,
+        refuge: Option<Refuge>,
+    ) -> Result<String> {
         if let Some(refuge) = &refuge
             && self.account(&refuge.creator)?.deactivated
         {

@@ -21,7 +21,8 @@ pub type Failures = BTreeMap<OwnedEventId, String>;
 
 fn needs_invite(room: &mut Room<'_>, user: &UserId) -> Result<bool> {
     let rule = room.current(JOIN_RULES, "")?.and_then(|rules| rules.field::<String>("join_rule"));
-    Ok(rule.as_deref() != Some("public") && !matches!(room.membership(user)?, Some(Membership::Join | Membership::Invite)))
+    Ok(rule.as_deref() != Some("public")
+        && !matches!(room.membership(user)?, Some(Membership::Join | Membership::Invite)))
 }
 
 impl Admin {
@@ -36,7 +37,8 @@ impl Admin {
     }
 
     async fn invite_if_needed(&self, sender: &UserId, user: &UserId, room: &RoomId) -> Result<()> {
-        let (invite, user) = (membership::draft(&self.hs, sender, user, Membership::Invite, json!({}))?, user.to_owned());
+        let (invite, user) =
+            (membership::draft(&self.hs, sender, user, Membership::Invite, json!({}))?, user.to_owned());
         if self.hs.room(room, move |room| needs_invite(room, &user)).await? {
             membership::invite(&self.hs, room, invite).await?;
         }
@@ -56,7 +58,8 @@ impl Admin {
             // A creator's power is not a number that can be granted.
             let level = Some(power.of(&sponsor)).filter(|level| *level < i64::MAX).unwrap_or(100);
             if power.of(&target) < level {
-                let mut levels = if power.levels.is_null() { json!({"users": {&sponsor: level}}) } else { power.levels };
+                let mut levels =
+                    if power.levels.is_null() { json!({"users": {&sponsor: level}}) } else { power.levels };
                 if !levels["users"].is_object() {
                     levels["users"] = json!({});
                 }
@@ -69,7 +72,13 @@ impl Admin {
     }
 
     /// Redacts the last `limit` events of `user` in each of `rooms`, or else in all rooms. Gives the ID of the outcome.
-    pub async fn redact(&self, user: OwnedUserId, mut rooms: Vec<OwnedRoomId>, reason: Option<String>, limit: usize) -> Result<String> {
+    pub async fn redact(
+        &self,
+        user: OwnedUserId,
+        mut rooms: Vec<OwnedRoomId>,
+        reason: Option<String>,
+        limit: usize,
+    ) -> Result<String> {
         tracing::info!(admin = %self.user, %user, "an admin redacts a user's events");
         if rooms.is_empty() {
             rooms = AdminView::room_ids(self)?;
@@ -101,6 +110,9 @@ impl Admin {
     }
 
     pub fn redaction_failures(&self, id: &str) -> Result<Failures> {
-        REDACTIONS.of(&Global).get(&self.hs.reader(), id)?.ok_or_else(|| Error::not_found("There is no such redaction."))
+        REDACTIONS
+            .of(&Global)
+            .get(&self.hs.reader(), id)?
+            .ok_or_else(|| Error::not_found("There is no such redaction."))
     }
 }

@@ -61,7 +61,10 @@ impl Txn {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.draft.writes.is_empty() && self.draft.erased.is_empty() && self.draft.appends.is_empty() && self.draft.notices.is_empty()
+        self.draft.writes.is_empty()
+            && self.draft.erased.is_empty()
+            && self.draft.appends.is_empty()
+            && self.draft.notices.is_empty()
     }
 
     pub(super) fn set(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {

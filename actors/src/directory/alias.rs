@@ -57,6 +57,10 @@ pub(crate) fn named(hs: &Hs, name: &str) -> Result<OwnedRoomAliasId> {
     check_local(hs, &alias).map(|()| alias)
 }
 
+pub(crate) fn target(read: &dyn Snapshot, alias: &RoomAliasId) -> Result<Option<OwnedRoomId>> {
+    Ok(ALIASES.of(&Global).get(read, alias)?.map(|alias| alias.room))
+}
+
 /// Looks among this server's own aliases. An application service may make the alias on being asked.
 pub async fn resolve_local(hs: &Hs, alias: &RoomAliasId) -> Result<Address> {
     if alias.server_name() == hs.name() && ALIASES.of(&Global).get(&hs.reader(), alias)?.is_none() {

@@ -21,14 +21,14 @@ const DEFAULT_LIFETIME: u64 = 24 * 3600;
 const LONGEST_LIFETIME: u64 = 48 * 3600;
 
 #[async_trait]
-pub(super) trait Lookups: Sync {
+pub trait Lookups: Sync {
     /// `None` if no answer came.
     async fn get(&self, url: &Url) -> Option<Response<Bytes>>;
 
     async fn srv(&self, name: &str) -> io::Result<Vec<SrvRecord>>;
 }
 
-pub(super) struct Route {
+pub struct Route {
     /// To be tried in order. There is at least one.
     pub targets: Vec<Target>,
     /// The `Host` header.
@@ -36,7 +36,7 @@ pub(super) struct Route {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub enum Verdict {
     /// `.well-known` names a server, for this long.
     Delegated(Duration),
     Undelegated,
@@ -44,14 +44,14 @@ pub(super) enum Verdict {
     Unanswered,
 }
 
-pub(super) fn direct(server: &ServerName) -> Route {
+pub fn direct(server: &ServerName) -> Route {
     let host = server.host().trim_matches(['[', ']']).to_owned();
     let target = Target { tls_name: Some(host.clone()), host, port: server.port().unwrap_or(DEFAULT_PORT) };
     Route { targets: vec![target], authority: server.to_string() }
 }
 
 /// Resolves a DNS name that has no port.
-pub(super) async fn resolve(lookups: &dyn Lookups, server: &ServerName) -> (Route, Verdict) {
+pub async fn resolve(lookups: &dyn Lookups, server: &ServerName) -> (Route, Verdict) {
     let (name, verdict) = match well_known(lookups, server).await {
         Ok((name, lifetime)) => (name, Verdict::Delegated(lifetime)),
         Err(verdict) => (server.to_owned(), verdict),

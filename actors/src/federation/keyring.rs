@@ -16,7 +16,11 @@ use ruma::{
 use serde::{Deserialize, Serialize};
 
 use super::request;
-use crate::{Error, Homeserver, Result, db::Table, shell::KeyedLock};
+use crate::{
+    Error, Homeserver, Result,
+    db::{Snapshot, Table},
+    shell::KeyedLock,
+};
 
 const KEYS: Table<ServerName, String, Key> = Table::new("keys");
 /// What a server published, by the first current key in it, for passing on as a notary.
@@ -80,6 +84,14 @@ pub(super) fn known(hs: &Homeserver, server: &ServerName, need: &Need) -> Result
         found.extend(key.map(|key| (id.clone(), Base64::new(key.public))));
     }
     Ok(found)
+}
+
+/// Every key of `server` that the store holds, current or not.
+pub(crate) fn stored_keys(read: &dyn Snapshot, server: &ServerName, is_own: bool) -> Result<PublicKeySet> {
+    if is_own {
+        return super::signer::used_keys(read);
+    }
+    Ok(KEYS.of(server).all(read)?.into_iter().map(|(id, key)| (id, Base64::new(key.public))).collect())
 }
 
 /// Asks `server`, and then each notary, until `needs` are met. If they are not, gives the likeliest cause.

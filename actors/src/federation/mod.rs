@@ -4,7 +4,7 @@
 
 mod backfill;
 mod client;
-mod delegation;
+pub mod delegation;
 mod discovery;
 mod edu;
 mod fetch;
@@ -28,6 +28,7 @@ pub use self::{
 pub(crate) use self::{
     client::{deliver, request},
     intake::take_in,
+    keyring::stored_keys,
     policy::{admit_endorsed, endorse},
     verify::{verify_all, verify_pdu},
 };

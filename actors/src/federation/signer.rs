@@ -1,6 +1,6 @@
 //! This server's signing key.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use ruma::{
@@ -11,7 +11,7 @@ use ruma::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use weft_runtime::{Entropy, Op, Runtime};
+use weft_runtime::{Entropy, Op, Runtime, Snapshot};
 
 use crate::{Error, Result, config::Config, room::Pdu};
 
@@ -19,8 +19,6 @@ const STORED_KEY: &[u8] = b"\0signing_key";
 const STORED_HISTORY: &[u8] = b"\0verify_keys";
 /// What turns an Ed25519 seed into a PKCS #8 document (RFC 8410).
 const PKCS8_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
-/// How long peers may rely on our published key without asking again.
-const VALIDITY: Duration = Duration::from_secs(24 * 3600);
 
 /// A key that this server has signed with, in the form of `old_verify_keys`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -35,7 +33,20 @@ pub struct Signer {
     old: BTreeMap<String, UsedKey>,
 }
 
+/// Every key that this server has signed with.
+pub(super) fn used_keys(read: &dyn Snapshot) -> Result<PublicKeySet> {
+    Ok(history(read)?.into_iter().map(|(id, used)| (id, used.key)).collect())
+}
+
+fn history(read: &dyn Snapshot) -> Result<BTreeMap<String, UsedKey>> {
+    let stored = read.get(STORED_HISTORY)?.map(|json| serde_json::from_slice(&json));
+    Ok(stored.transpose().map_err(Error::invariant)?.unwrap_or_default())
+}
+
 impl Signer {
+    /// How long peers may rely on our published key without asking again.
+    pub const VALIDITY_MS: u64 = 24 * 3600 * 1000;
+
     pub fn new(name: OwnedServerName, version: &str, seed: &[u8; 32]) -> Result<Self> {
         let pair = Ed25519KeyPair::from_der(&[PKCS8_PREFIX, seed].concat(), version.to_owned());
         Ok(Self { name, pair: pair.map_err(Error::invalid_param)?, old: BTreeMap::new() })
@@ -61,8 +72,7 @@ impl Signer {
     /// Loads the current key. Any other that was in use here expires now, and stays published so that its events verify.
     pub async fn load(config: &Config, rt: &Runtime) -> Result<Self> {
         let mut signer = Self::current(config, rt).await?;
-        let stored = rt.store.snapshot().get(STORED_HISTORY)?.map(|json| serde_json::from_slice(&json));
-        let stored: BTreeMap<String, UsedKey> = stored.transpose().map_err(Error::invariant)?.unwrap_or_default();
+        let stored = history(&*rt.store.snapshot())?;
         let mut used = stored.clone();
         for key in used.values_mut() {
             key.expired_ts.get_or_insert(rt.clock.now_ms());
@@ -145,7 +155,7 @@ impl Signer {
             "server_name": self.name,
             "verify_keys": {self.key_id(): {"key": self.public_key()}},
             "old_verify_keys": self.old,
-            "valid_until_ts": now_ms + VALIDITY.as_secs() * 1000,
+            "valid_until_ts": now_ms + Self::VALIDITY_MS,
         });
         let mut keys = serde_json::from_value(keys).map_err(Error::invariant)?;
         self.sign_json(&mut keys)?;

@@ -27,7 +27,8 @@ impl Admin {
     /// The servers that share a room with this one, are owed something, or have shown their keys.
     fn known_servers(&self) -> Result<BTreeSet<OwnedServerName>> {
         let names = owners::<ServerName>(&self.hs.reader())?;
-        let mut servers: BTreeSet<OwnedServerName> = names.into_iter().filter_map(|name| name.try_into().ok()).collect();
+        let mut servers: BTreeSet<OwnedServerName> =
+            names.into_iter().filter_map(|name| name.try_into().ok()).collect();
         for view in AdminView::all(self)? {
             servers.extend(view.servers()?);
         }
@@ -45,7 +46,9 @@ impl Admin {
     }
 
     pub fn destination(&self, server: &ServerName) -> Result<Destination> {
-        self.describe(self.known_servers()?.take(server).ok_or_else(|| Error::not_found("That server is not known here."))?)
+        self.describe(
+            self.known_servers()?.take(server).ok_or_else(|| Error::not_found("That server is not known here."))?,
+        )
     }
 
     /// Ends the wait before the next attempt.

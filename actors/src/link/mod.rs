@@ -14,7 +14,11 @@ use std::time::Duration;
 use ruma::{OwnedServerName, ServerName};
 
 pub use self::{inspect::Destination, outbox::owe_edu};
-pub(crate) use self::{orphans::{count_owed, detach_room}, outbox::{owe_pdu, owe_status}, parked::park};
+pub(crate) use self::{
+    orphans::{count_owed, detach_room},
+    outbox::{owe_pdu, owe_status},
+    parked::park,
+};
 use crate::{
     Hs, Result,
     db::{Notice, owners},

@@ -16,6 +16,7 @@ mod forget;
 mod gap;
 mod hole;
 mod index;
+mod inspect;
 mod merge;
 mod offline;
 mod pdu;
@@ -42,6 +43,7 @@ pub use self::{
     event::{EventNo, LogPos, Mark, Membership},
     forget::forget,
     hole::Ancestor,
+    inspect::{Defeat, Explanation, Exported, Inspector, Merge, Origin, Place},
     merge::MergeCase,
     offline::OfflineRoom,
     pdu::{Pdu, Unverified, sort_topologically},

@@ -116,6 +116,10 @@ impl OfflineRoom {
         self.sorted_ids(self.data().head()?.map(|head| head.mark.state).unwrap_or_default())
     }
 
+    pub fn inspect(&self) -> Result<super::Inspector<'_>> {
+        super::Inspector::open(&self.txn, (&*self.id).into())
+    }
+
     pub fn log(&self) -> Result<Vec<OwnedEventId>> {
         LOG.of(&self.id).all(&self.txn)?.into_iter().map(|(_, event)| Ok(self.data().event(event)?.id)).collect()
     }

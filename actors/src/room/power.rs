@@ -3,7 +3,7 @@
 use ruma::{OwnedUserId, UserId, room_version_rules::RoomVersionRules};
 use serde_json::Value;
 
-use super::{CREATE, POWER_LEVELS, Room, data::RoomData, state::StateId};
+use super::{CREATE, POWER_LEVELS, Room, data::RoomData, event::StoredEvent, state::StateId};
 use crate::Result;
 
 pub struct Power {
@@ -19,6 +19,25 @@ pub(super) fn level(value: &Value) -> Option<i64> {
 }
 
 impl Power {
+    pub(super) fn new(
+        create: Option<StoredEvent>,
+        levels_event: Option<StoredEvent>,
+        rules: &RoomVersionRules,
+    ) -> Result<Self> {
+        let mut creators = Vec::new();
+        if let Some(create) = create {
+            if rules.authorization.additional_room_creators {
+                creators = super::pdu::field(create.content()?, "additional_creators").unwrap_or_default();
+            }
+            creators.push(create.sender);
+        }
+        let mut levels = Value::Null;
+        if let Some(event) = levels_event {
+            levels = serde_json::from_str(event.content()?.get()).unwrap_or_default();
+        }
+        Ok(Self { levels, creators, creators_are_supreme: rules.authorization.explicitly_privilege_room_creators })
+    }
+
     pub fn of(&self, user: &UserId) -> i64 {
         match self.creators.iter().any(|creator| creator == user) {
             true if self.creators_are_supreme => i64::MAX,
@@ -40,18 +59,7 @@ impl Power {
 
 impl RoomData<'_> {
     pub fn power(&self, state: StateId, rules: &RoomVersionRules) -> Result<Power> {
-        let mut creators = Vec::new();
-        if let Some(create) = self.state_event(state, CREATE, "")? {
-            if rules.authorization.additional_room_creators {
-                creators = super::pdu::field(create.content()?, "additional_creators").unwrap_or_default();
-            }
-            creators.push(create.sender);
-        }
-        let mut levels = Value::Null;
-        if let Some(event) = self.state_event(state, POWER_LEVELS, "")? {
-            levels = serde_json::from_str(event.content()?.get()).unwrap_or_default();
-        }
-        Ok(Power { levels, creators, creators_are_supreme: rules.authorization.explicitly_privilege_room_creators })
+        Power::new(self.state_event(state, CREATE, "")?, self.state_event(state, POWER_LEVELS, "")?, rules)
     }
 }
 

@@ -27,7 +27,9 @@ pub(crate) fn present(read: &dyn Snapshot, room: &RoomId) -> Result<Vec<(OwnedUs
     let mut present = Vec::new();
     for (user, ()) in STOOD.of(room).all(read)? {
         let membership = standing(read, &user, room)?.map(|standing| standing.value.membership);
-        present.extend(membership.filter(|membership| *membership < Membership::Leave).map(|membership| (user, membership)));
+        present.extend(
+            membership.filter(|membership| *membership < Membership::Leave).map(|membership| (user, membership)),
+        );
     }
     Ok(present)
 }

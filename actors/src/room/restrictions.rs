@@ -36,7 +36,9 @@ impl Room<'_> {
     pub(super) fn check_entry(&self, pdu: &Pdu) -> Result<()> {
         let Some((target, membership)) = pdu.membership() else { return Ok(()) };
         match require_open(self.txn, self.id) {
-            Err(closed) if membership < Membership::Leave && self.membership(target)? != Some(Membership::Join) => Err(closed),
+            Err(closed) if membership < Membership::Leave && self.membership(target)? != Some(Membership::Join) => {
+                Err(closed)
+            }
             _ => Ok(()),
         }
     }

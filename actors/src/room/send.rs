@@ -87,7 +87,7 @@ impl Room<'_> {
         let pdu = self.build(draft)?;
         self.check_relation(&pdu)?;
         if self.is_shadowed(&pdu)? {
-            return self.check(&pdu).map(|()| pdu.id);
+            return self.check(&pdu).map(|()| Break(pdu.id));
         }
         if let Some(key) = &pdu.state_key
             && let Some(current) = self.current(&pdu.kind, key)?

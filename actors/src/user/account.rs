@@ -155,7 +155,11 @@ pub async fn deactivate(hs: &Hs, user: &UserId, erase: bool) -> Result<()> {
     }
     let turn = hs.user(user, move |txn, user| {
         let old = account(txn, user)?.ok_or_else(no_such_user)?;
-        ACCOUNT.of(user).put(txn, (), &Account { password_hash: None, deactivated: true, erased: erase || old.erased, ..old });
+        ACCOUNT.of(user).put(
+            txn,
+            (),
+            &Account { password_hash: None, deactivated: true, erased: erase || old.erased, ..old },
+        );
         remove_devices_except(txn, user, None)?;
         e2ee::backup::delete_all(txn, user)?;
         departures::queue(txn, user.as_str());

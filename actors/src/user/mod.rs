@@ -36,10 +36,11 @@ pub use self::{
 pub(crate) use self::{
     access::{admit, closed_to_guests},
     account::{account, suspended},
-    device::{NO_DEVICE, device, devices},
-    session::has_token,
+    device::{NO_DEVICE, device, devices, remove_device},
+    moderation::{amend, is_shadow_banned},
+    password::check_length as check_password_length,
+    session::{has_token, log_in_until},
 };
-pub(crate) use self::{device::remove_device, moderation::{amend, is_shadow_banned}, password::check_length as check_password_length, session::log_in_until};
 use crate::{Homeserver, Result, db::Txn, room::Viewer};
 
 /// What has been handed out for a few minutes, and is not worth storing.

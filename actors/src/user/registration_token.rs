@@ -90,7 +90,11 @@ impl Admin {
         turn.await
     }
 
-    pub async fn change_token(&self, name: String, change: impl FnOnce(&mut RegistrationToken) + Send + 'static) -> Result<()> {
+    pub async fn change_token(
+        &self,
+        name: String,
+        change: impl FnOnce(&mut RegistrationToken) + Send + 'static,
+    ) -> Result<()> {
         let turn = self.hs.desks.turn(DESK, move |txn, ()| {
             let mut token = TOKENS.of(&Global).get(txn, &name)?.ok_or_else(unknown)?;
             change(&mut token);

@@ -23,7 +23,7 @@ impl<F: Fn() -> String> Drop for OnFailure<F> {
     }
 }
 
-fn for_seeds(seeds: Range<u64>, mut property: impl FnMut(&[u8])) {
+pub fn for_seeds(seeds: Range<u64>, mut property: impl FnMut(&[u8])) {
     for seed in seeds {
         let _seed = OnFailure(|| format!("seed {seed} failed"));
         let mut bytes = [0; BYTES];
@@ -33,7 +33,7 @@ fn for_seeds(seeds: Range<u64>, mut property: impl FnMut(&[u8])) {
 }
 
 /// Runs `check` on a forked DAG and a window, and hands on the dice.
-fn on_a_fork(bytes: &[u8], check: impl FnOnce(&Dag, usize, &mut Dice<'_>)) {
+pub fn on_a_fork(bytes: &[u8], check: impl FnOnce(&Dag, usize, &mut Dice<'_>)) {
     let mut dice = Dice::new(bytes);
     let (version, window) = (dice.pick(&SUPPORTED), dice.pick(&[512, 512, 512, 512, 512, 1, 2, 3, 5, 8, 13]));
     let dag = generate::forked(&mut dice, &version).unwrap();

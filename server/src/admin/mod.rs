@@ -101,8 +101,12 @@ impl Answer for (StatusCode, Value) {
 struct Routes<'a>(&'a mut Router);
 
 impl Routes<'_> {
-    fn add<A: Answer, F>(&mut self, method: Method, path: &str, handler: impl Fn(Ask) -> F + Copy + Send + Sync + 'static)
-    where
+    fn add<A: Answer, F>(
+        &mut self,
+        method: Method,
+        path: &str,
+        handler: impl Fn(Ask) -> F + Copy + Send + Sync + 'static,
+    ) where
         F: Future<Output = Result<A>> + Send,
     {
         self.0.raw(method, &format!("/_synapse/admin/{path}"), move |call| async move {

@@ -17,7 +17,8 @@ use super::{
 pub(super) fn routes(routes: &mut Routes<'_>) {
     for listing in ["event_reports", "room_reports", "user_reports"] {
         let one = format!("v1/{listing}/{{id}}");
-        routes.add(Method::GET, &format!("v1/{listing}"), move |ask| super::blocking(ask, move |ask| list(ask, listing)));
+        routes
+            .add(Method::GET, &format!("v1/{listing}"), move |ask| super::blocking(ask, move |ask| list(ask, listing)));
         routes.add(Method::GET, &one, move |ask| async move { row(&ask, ask.arg(0)?, &find(&ask, listing)?, true) });
         routes.add(Method::DELETE, &one, move |ask| async move {
             find(&ask, listing)?;
@@ -77,7 +78,8 @@ fn list(ask: &Ask, listing: &str) -> Result<Value> {
     let (filter, paging, mut rows) = (ask.query::<Filter>()?, ask.query::<Paging>()?, Vec::new());
     for (id, report) in ask.admin.reports()?.iter().filter(|(_, report)| listing_of(report) == listing) {
         let row = row(ask, *id, report, false)?;
-        let terms = [("user_id", &filter.user_id), ("room_id", &filter.room_id), ("sender", &filter.event_sender_user_id)];
+        let terms =
+            [("user_id", &filter.user_id), ("room_id", &filter.room_id), ("sender", &filter.event_sender_user_id)];
         rows.extend(terms.iter().all(|(field, term)| holds(&row[field], term.as_deref())).then_some(row));
     }
     if paging.dir != Some(Dir::Forward) {

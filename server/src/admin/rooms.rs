@@ -92,7 +92,10 @@ fn members(ask: &Ask) -> Result<Value> {
 }
 
 fn block_status(ask: &Ask) -> Result<Value> {
-    Ok(ask.admin.blocked_by(&ask.room()?)?.map_or(json!({"block": false}), |user| json!({"block": true, "user_id": user})))
+    Ok(ask
+        .admin
+        .blocked_by(&ask.room()?)?
+        .map_or(json!({"block": false}), |user| json!({"block": true, "user_id": user})))
 }
 
 async fn block(ask: Ask) -> Result<Value> {

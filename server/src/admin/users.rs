@@ -134,8 +134,17 @@ async fn put(ask: Ask) -> Result<(StatusCode, Value)> {
     }
     let Request { password, displayname, avatar_url, admin, deactivated, locked, user_type, .. } = request;
     let log_out = request.logout_devices.unwrap_or(true);
-    let changes =
-        Changes { password, log_out, displayname, avatar_url, admin, deactivated, locked, user_type, ..Changes::default() };
+    let changes = Changes {
+        password,
+        log_out,
+        displayname,
+        avatar_url,
+        admin,
+        deactivated,
+        locked,
+        user_type,
+        ..Changes::default()
+    };
     let created = ask.admin.put_account(&ask.user()?, changes).await?;
     Ok((if created { StatusCode::CREATED } else { StatusCode::OK }, details(&ask)?))
 }
@@ -206,7 +215,8 @@ async fn redact(ask: Ask) -> Result<Value> {
     }
     let (Request { rooms, reason, limit }, user) = (ask.body()?, ask.user()?);
     let tasks = ask.admin.hs.rt.tasks.clone();
-    let redacted = tasks.detached(async move { ask.admin.redact(user, rooms, reason, limit.unwrap_or(USUAL_REDACTIONS)).await });
+    let redacted =
+        tasks.detached(async move { ask.admin.redact(user, rooms, reason, limit.unwrap_or(USUAL_REDACTIONS)).await });
     Ok(json!({"redact_id": redacted.await.ok_or_else(|| Error::invariant("a redaction panicked"))??}))
 }
 

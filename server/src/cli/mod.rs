@@ -1,6 +1,8 @@
 //! The subcommands of `weft`.
 
+pub mod doctor;
 pub mod init;
+pub mod room;
 pub mod serve;
 
 use std::path::Path;

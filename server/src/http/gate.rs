@@ -1,6 +1,7 @@
 //! Admission: how many connections and requests the server takes on, and how fast anyone may ask.
 
 use std::{
+    collections::BTreeMap,
     net::{IpAddr, Ipv6Addr},
     sync::Arc,
     time::Duration,
@@ -53,7 +54,8 @@ impl Limiter {
 /// What all listeners of a server share.
 pub struct Gate {
     pub hs: Hs,
-    pub(super) connections: Arc<Semaphore>,
+    connections: Arc<Semaphore>,
+    connections_by_address: Mutex<BTreeMap<IpAddr, Arc<Semaphore>>>,
     pub(super) closing: watch::Sender<bool>,
     /// Requests that may change something. Reads are bounded by connections alone.
     writes: Arc<Semaphore>,
@@ -93,6 +95,7 @@ impl Gate {
         let gate = Arc::new(Self {
             hs: hs.clone(),
             connections: Arc::new(Semaphore::new(limits.connections.get() as usize)),
+            connections_by_address: Mutex::default(),
             closing: watch::Sender::new(false),
             writes: Arc::new(Semaphore::new(limits.writes.get() as usize)),
             body_bytes: Arc::new(Semaphore::new((limits.bodies_mib.get() as usize) << 20)),
@@ -105,6 +108,7 @@ impl Gate {
         hs.rt.tasks.spawn(async move {
             loop {
                 this.hs.rt.clock.sleep(SWEEP_INTERVAL).await;
+                this.connections_by_address.lock().retain(|_, seats| Arc::strong_count(seats) > 1);
                 for limiter in [&this.by_address, &this.anonymous, &this.by_user, &this.by_server] {
                     limiter.0.iter().for_each(RateLimiter::retain_recent);
                 }
@@ -113,13 +117,26 @@ impl Gate {
         gate
     }
 
+    fn is_proxy(&self, address: IpAddr) -> bool {
+        self.hs.config.trusted_proxies.iter().any(|proxies| proxies.contains(&address))
+    }
+
+    /// A place for a new connection, unless the server or the peer has too many.
+    pub(super) fn seat(&self, peer: IpAddr) -> Option<Vec<OwnedSemaphorePermit>> {
+        let (rates, peer) = (&self.hs.config.rate_limits, peer.to_canonical());
+        let own = (rates.enabled && !self.is_proxy(peer)).then(|| {
+            let fresh = || Arc::new(Semaphore::new(rates.connections.get() as usize));
+            self.connections_by_address.lock().entry(household(peer)).or_insert_with(fresh).clone()
+        });
+        own.into_iter().chain([self.connections.clone()]).map(|seats| seats.try_acquire_owned().ok()).collect()
+    }
+
     /// The nearest hop that is not one of our proxies. What lies beyond it is only the client's word.
     fn client_address<B>(&self, peer: IpAddr, request: &Request<B>) -> IpAddr {
-        let trusted = |address: IpAddr| self.hs.config.trusted_proxies.iter().any(|proxies| proxies.contains(&address));
         let headers = request.headers().get_all("x-forwarded-for").iter().rev();
         let mut hops = headers.flat_map(|header| header.to_str().unwrap_or_default().rsplit(','));
         let mut address = peer.to_canonical();
-        while trusted(address)
+        while self.is_proxy(address)
             && let Some(Ok(hop)) = hops.next().map(|hop| hop.trim().parse::<IpAddr>())
         {
             address = hop.to_canonical();

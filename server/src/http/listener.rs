@@ -6,6 +6,7 @@ use futures_util::future::select;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::sync::OwnedSemaphorePermit;
+use tokio_io_timeout::TimeoutWriter;
 use weft_runtime::{Incoming, Listener};
 
 use super::{Gate, Router};
@@ -19,10 +20,10 @@ pub async fn serve(gate: Arc<Gate>, listener: Arc<dyn Listener>, router: &'stati
     let rt = &gate.hs.rt;
     let accept = async {
         loop {
-            match (listener.accept().await, gate.connections.clone().try_acquire_owned()) {
-                (Ok(incoming), Ok(seat)) => rt.tasks.spawn(converse(gate.clone(), incoming, router, seat)),
-                (Ok(_), Err(_)) => drop(gate.hs.metrics.refused_connections.inc()),
-                (Err(error), _) => {
+            match listener.accept().await.map(|incoming| (gate.seat(incoming.peer.ip()), incoming)) {
+                Ok((Some(seat), incoming)) => rt.tasks.spawn(converse(gate.clone(), incoming, router, seat)),
+                Ok((None, _)) => drop(gate.hs.metrics.refused_connections.inc()),
+                Err(error) => {
                     tracing::warn!(%error, "can't accept a connection");
                     rt.clock.sleep(ACCEPT_PAUSE).await;
                 }
@@ -37,17 +38,19 @@ async fn converse(
     gate: Arc<Gate>,
     Incoming { peer, stream }: Incoming,
     router: &'static Router,
-    _: OwnedSemaphorePermit,
+    _seat: Vec<OwnedSemaphorePermit>,
 ) {
     let patience = gate.hs.config.limits.patience();
     let Ok(Ok(stream)) = gate.hs.rt.clock.timeout(patience, stream).await else { return };
+    let mut stream = TimeoutWriter::new(stream);
+    stream.set_timeout(Some(patience));
     // Boxed, so that a connection that waits for a request holds no room for one.
     let service =
         service_fn(|request| Box::pin(async { Ok::<_, Infallible>(router.answer(&gate, peer.ip(), request).await) }));
     let mut builder = http1::Builder::new();
     // hyper would read the real clock for the date. Its timer is tokio's, which follows simulated time.
     builder.auto_date_header(false).timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MAX_HEAD_BYTES);
-    if let Err(error) = builder.serve_connection(TokioIo::new(stream), service).await {
+    if let Err(error) = builder.serve_connection(TokioIo::new(Box::pin(stream)), service).await {
         tracing::debug!(%peer, %error, "a connection ended badly");
     }
 }

@@ -105,3 +105,58 @@ fn a_connection_past_the_limit_is_closed_at_once() {
         |answered| *answered,
     );
 }
+
+#[test]
+fn one_address_has_only_its_share_of_connections_unless_it_is_a_proxy() {
+    let request = "GET /health HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n";
+    let share = "rate_limits = { enabled = true, connections = 2 }";
+    let (direct, proxied) = (Daemon::with(share), Daemon::with(&format!("trusted_proxies = ['127.0.0.0/8']\n{share}")));
+    let seated = [&direct, &direct, &proxied, &proxied].map(|daemon| connect(daemon, ""));
+    assert_eq!(rest(connect(&direct, "")), "");
+    assert!(rest(connect(&proxied, request)).starts_with("HTTP/1.1 200"));
+    drop(seated);
+    let answers = || direct.anonymous().try_call("GET", "/_matrix/client/versions", b"").is_ok();
+    eventually("there is room again", answers, |answered| *answered);
+}
+
+#[test]
+fn a_client_that_stops_reading_is_cut_off() {
+    let mut daemon = Daemon::prepare("limits.slow_client_seconds = 2");
+    daemon.environment.push(("WEFT_LOG", "info,weft_server::http::listener=debug".into()));
+    daemon.restart();
+    let alice = daemon.register("alice");
+    let path = format!("/_matrix/client/v3/user/{}/account_data/large", alice.id);
+    alice.put(&path, json!({"text": "x".repeat(60_000)})).ok();
+    // More answers than the kernel's buffers hold.
+    let request = format!("GET {path} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {}\r\n\r\n", alice.token);
+    let _unread = connect(&daemon, &request.repeat(300));
+    eventually("the connection is dropped", || daemon.log(), |log| log.contains("error writing"));
+}
+
+#[test]
+fn a_head_a_filter_or_a_transaction_past_its_size_is_refused() {
+    let daemon = Daemon::start();
+    let alice = daemon.register("alice");
+    let mut answer = [0; 12];
+    let head = format!("GET /health HTTP/1.1\r\nHost: a\r\nX: {}", "x".repeat(65_536));
+    connect(&daemon, &head).read_exact(&mut answer).unwrap();
+    assert_eq!(&answer, b"HTTP/1.1 431");
+
+    let filter =
+        |bytes| alice.post(&format!("/user/{}/filter", alice.id), json!({"event_fields": ["x".repeat(bytes)]}));
+    filter(65_000).ok();
+    filter(65_536).refused(413, "M_TOO_LARGE");
+
+    let send = |bytes| daemon.anonymous().try_call("PUT", "/_matrix/federation/v1/send/1", &vec![b' '; bytes]).unwrap();
+    assert_eq!((send(200 * 65_536).status, send(200 * 65_536 + 1).status), (401, 413));
+}
+
+#[test]
+fn a_page_has_at_most_a_thousand_events_whatever_is_asked() {
+    let daemon = Daemon::start();
+    let alice = daemon.register("alice");
+    let notes = (0..1000).map(|key| json!({"type": "note", "state_key": key.to_string(), "content": {}}));
+    let room = alice.create_room(json!({"initial_state": Vec::from_iter(notes)}));
+    let page = alice.get(&format!("/rooms/{room}/messages?limit=1000000")).ok();
+    assert_eq!((page["chunk"].as_array().unwrap().len(), page["end"].is_string()), (1000, true));
+}

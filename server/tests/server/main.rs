@@ -5,6 +5,7 @@
 mod support;
 
 mod accounts;
+mod admin;
 mod aliases;
 mod appservices;
 mod backfill;
@@ -14,9 +15,11 @@ mod checks_on_receipt;
 mod config;
 mod credentials;
 mod data_dir;
+mod doctor;
 mod encryption;
 mod fork_injection;
 mod handshakes;
+mod inspection;
 mod install;
 mod invitations;
 mod kill;

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Whether `pdu` can take a right from someone else. Resolution settles such events first.
-fn is_power_event(pdu: &Pdu) -> bool {
+pub(super) fn is_power_event(pdu: &Pdu) -> bool {
     match pdu.membership() {
         Some((target, membership)) => matches!(membership, Membership::Leave | Membership::Ban) && target != pdu.sender,
         None => [CREATE, POWER_LEVELS, JOIN_RULES].contains(&pdu.kind.as_str()),

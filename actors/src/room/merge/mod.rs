@@ -6,11 +6,15 @@ mod conflict;
 mod disjoint;
 mod graph;
 mod overflow;
+mod replay;
 mod resolver;
 mod walk;
 
-pub(super) use self::overflow::{Attempt, Patience};
 use self::{conflict::Conflict, graph::Graph};
+pub(super) use self::{
+    overflow::{Attempt, Patience},
+    replay::{Rank, Step, replay},
+};
 use super::{
     EventNo, Room,
     state::{Entry, Slot, StateId},
