@@ -43,6 +43,7 @@ impl Dag {
                     bail!("event {number} ({name}) is rejected: {rule}. If that is meant, add \"rejected\": true")
                 }
                 Receipt::Rejected(_) => drop(answer.rejected.insert(name.clone())),
+                Receipt::Unendorsed => bail!("event {number} ({name}) waits for a policy server"),
                 Receipt::MissingParents(ids) | Receipt::MissingAuth(ids) => {
                     bail!("event {number} ({name}) cites {ids:?}, which must come before it")
                 }
