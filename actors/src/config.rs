@@ -46,6 +46,8 @@ pub struct Config {
     #[serde(default)]
     pub presence: Presence,
     #[serde(default)]
+    pub media: crate::media::Settings,
+    #[serde(default)]
     pub cache: Cache,
     /// Proxies whose `X-Forwarded-For` is believed.
     #[serde(default)]

@@ -47,6 +47,7 @@ pub struct Homeserver {
     pub(crate) keyring: Keyring,
     pub(crate) routes: Routes,
     pub(crate) backfills: Backfills,
+    pub(crate) media: crate::media::Media,
     pub(crate) feeds: Feeds,
     pub(crate) sliders: Sliders,
     pub(crate) alarms: Alarms,
@@ -80,6 +81,7 @@ impl Homeserver {
             keyring: Keyring::default(),
             routes: Routes::default(),
             backfills: Backfills::default(),
+            media: crate::media::Media::new(&rt, &config.media),
             feeds: Feeds::new(db.reader()),
             sliders: Sliders::default(),
             alarms: Alarms::default(),
@@ -116,6 +118,7 @@ impl Homeserver {
         Bridges::resume(&hs).await?;
         Deleters::resume(&hs)?;
         Departures::resume(&hs)?;
+        hs.rt.tasks.spawn(crate::media::expire_forever(hs.clone()));
         Links::resume(&hs)?;
         Ok(hs)
     }

@@ -15,6 +15,7 @@ pub mod federation;
 mod health;
 mod homeserver;
 pub mod link;
+pub mod media;
 pub mod membership;
 pub mod metrics;
 pub mod openid;

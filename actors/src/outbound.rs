@@ -1,5 +1,7 @@
 //! HTTP requests to other hosts. Every one passes the address policy, has a deadline, and has a bounded answer.
 
+mod stream;
+
 use std::{
     collections::BTreeMap,
     net::{IpAddr, SocketAddr},

@@ -1,8 +1,9 @@
-//! The outside world as traits: clock, entropy, network, store and tasks.
+//! The outside world as traits: clock, entropy, network, store, blobs and tasks.
 //!
 //! The homeserver reaches the world only through one [`Runtime`], so the daemon and the simulator run the same code.
 //! This crate knows nothing of Matrix.
 
+mod blobs;
 mod clock;
 mod entropy;
 mod network;
@@ -13,6 +14,7 @@ mod tasks;
 
 use std::sync::Arc;
 
+pub use blobs::{BlobName, Blobs, Chunks};
 pub use clock::{Clock, TimedOut};
 pub use entropy::Entropy;
 pub use network::{Duplex, Incoming, Listener, Network, SrvRecord, Stream, TlsFiles};
@@ -22,6 +24,7 @@ pub use tasks::{Job, Tasks};
 /// One handle to everything outside the process's own memory.
 #[derive(Clone)]
 pub struct Runtime {
+    pub blobs: Arc<dyn Blobs>,
     pub clock: Arc<dyn Clock>,
     pub entropy: Arc<dyn Entropy>,
     pub network: Arc<dyn Network>,

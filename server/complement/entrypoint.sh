@@ -23,6 +23,11 @@ passwords = { memory_kib = 64, iterations = 1 }
 rate_limits.enabled = false
 appservices = [$appservices]
 
+[media]
+unauthenticated = true
+url_previews = true
+preview_networks = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"]
+
 [federation]
 ca_file = "/complement/ca/ca.crt"
 allow_networks = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"]

@@ -6,6 +6,7 @@ pub mod config;
 pub mod doctor;
 mod federation;
 mod http;
+mod media;
 mod metrics;
 
 use std::{
@@ -20,7 +21,7 @@ use weft_runtime::{Listener, Runtime};
 use crate::http::{Gate, Router};
 
 static MATRIX: LazyLock<Router> =
-    LazyLock::new(|| Router::with(&[admin::routes, client::routes, federation::routes, metrics::health_route]));
+    LazyLock::new(|| Router::with(&[admin::routes, client::routes, federation::routes, media::routes, metrics::health_route]));
 static METRICS: LazyLock<Router> = LazyLock::new(|| Router::with(&[metrics::routes, metrics::health_route]));
 
 /// The method and path template of every route of the Matrix listeners.

@@ -85,9 +85,13 @@ async fn exchange(
     if response.status().is_success() {
         return Ok(response);
     }
-    let mut details: Map<String, Value> = serde_json::from_slice(response.body()).unwrap_or_default();
+    Err(refusal(server, response.status(), response.body()))
+}
+
+pub(super) fn refusal(server: &ServerName, status: http::StatusCode, body: &[u8]) -> Error {
+    let mut details: Map<String, Value> = serde_json::from_slice(body).unwrap_or_default();
     let mut text = |name: &str| details.remove(name).and_then(|value| value.as_str().map(str::to_owned));
     let code = text("errcode").as_deref().unwrap_or("M_UNKNOWN").into();
     let message = text("error").unwrap_or_default();
-    Err(PeerFault::Refused(Refusal { status: response.status(), code, message, details }).of(server))
+    PeerFault::Refused(Refusal { status, code, message, details }).of(server)
 }

@@ -6,6 +6,7 @@ mod backfill;
 mod client;
 pub mod delegation;
 mod discovery;
+mod download;
 mod edu;
 mod fetch;
 mod intake;
@@ -32,3 +33,4 @@ pub(crate) use self::{
     policy::{admit_endorsed, endorse},
     verify::{verify_all, verify_pdu},
 };
+pub(crate) use download::download;

@@ -2,6 +2,7 @@
 
 #![expect(clippy::disallowed_methods, clippy::disallowed_types, reason = "this is where the real world is reached")]
 
+mod blobs;
 mod data_dir;
 mod live;
 mod network;
@@ -12,6 +13,7 @@ mod threads;
 use std::{path::Path, sync::Arc};
 
 pub use data_dir::{OpenError, lock};
+pub use blobs::FileBlobs;
 pub use network::TcpNetwork;
 pub use rocks::RocksStore;
 pub use system::{OsEntropy, SystemClock};
@@ -35,6 +37,8 @@ pub fn open(options: &Options<'_>, threads: Arc<Threads>) -> Result<Runtime, Ope
         entropy: Arc::new(OsEntropy),
         network: Arc::new(TcpNetwork::new(options.ca_file)?),
         store: Arc::new(RocksStore::open(options.data_dir, options.format, options.cache_bytes)?),
+        // After the store, which locks the folder.
+        blobs: Arc::new(FileBlobs::open(&options.data_dir.join("media"))?),
         tasks: threads,
     })
 }

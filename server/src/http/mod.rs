@@ -4,6 +4,7 @@ mod custom;
 mod gate;
 mod identity;
 mod listener;
+mod raw;
 mod reply;
 mod router;
 mod screen;

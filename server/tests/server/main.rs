@@ -25,6 +25,7 @@ mod invitations;
 mod kill;
 mod limits;
 mod links;
+mod media;
 mod monitoring;
 mod peers_word;
 mod policy_servers;

@@ -2,12 +2,14 @@
 
 #![expect(clippy::disallowed_methods, reason = "these reach turmoil's tokio, not the real world")]
 
+mod blobs;
 mod network;
 mod store;
 
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+pub use blobs::SimBlobs;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use rand::{Rng, SeedableRng};
@@ -18,6 +20,7 @@ use weft_runtime::{Clock, Entropy, Job, Runtime, Tasks};
 /// The runtime of one life of one host. Must be called inside that host.
 pub fn simulated(seed: u64, disk: &Disk) -> Runtime {
     Runtime {
+        blobs: Arc::new(disk.blobs()),
         clock: Arc::new(SimClock { started: turmoil::elapsed() }),
         entropy: Arc::new(SimEntropy(Mutex::new(ChaCha8Rng::seed_from_u64(seed)))),
         network: Arc::new(network::SimNetwork),

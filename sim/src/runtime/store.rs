@@ -20,6 +20,7 @@ struct Rows(OrdMap<Bytes, Bytes>);
 pub struct Disk(Arc<Mutex<Platter>>);
 
 struct Platter {
+    blobs: super::SimBlobs,
     synced: Rows,
     /// Counts crashes. A store that was mounted before the last one is cut off.
     life: u64,
@@ -30,11 +31,16 @@ struct Platter {
 impl Disk {
     pub fn new(seed: u64, journal: Journal) -> Self {
         Self(Arc::new(Mutex::new(Platter {
+            blobs: super::SimBlobs::default(),
             synced: Rows::default(),
             life: 0,
             rng: ChaCha8Rng::seed_from_u64(seed),
             journal,
         })))
+    }
+
+    pub fn blobs(&self) -> super::SimBlobs {
+        self.0.lock().blobs.clone()
     }
 
     pub fn mount(&self) -> impl Store + use<> {

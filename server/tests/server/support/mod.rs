@@ -6,6 +6,7 @@ mod http;
 mod peer;
 mod peer_room;
 mod record;
+mod site;
 mod user;
 
 use std::{
@@ -18,6 +19,7 @@ pub use self::{
     http::{Reply, encoded, request},
     peer::{Event, Peer, now_ms},
     peer_room::{PeerRoom, strings},
+    site::Site,
     user::{User, bodies},
 };
 

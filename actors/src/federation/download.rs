@@ -1,0 +1,43 @@
+//! Requests to other servers whose answers are streamed.
+
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use http::{Request, Response, header};
+use ruma::{
+    ServerName,
+    api::{auth_scheme::AuthScheme, federation::authentication::ServerSignatures},
+};
+use weft_runtime::Chunks;
+
+use super::{
+    client::{Credentials, refusal},
+    discovery::discover,
+};
+use crate::{Error, Homeserver, PeerFault, Result};
+
+/// A signed `GET` of `path`. The caller bounds the answer's body, in bytes and in time.
+pub(crate) async fn download(hs: &Homeserver, server: &ServerName, path: &str) -> Result<Response<Chunks<'static>>> {
+    let route = discover(hs, server).await;
+    let request = Request::get(path).header(header::HOST, &route.authority).body(Vec::new());
+    let mut request = request.map_err(Error::invalid_param)?;
+    ServerSignatures::add_authentication(&mut request, ServerSignatures::of(hs, server)).map_err(Error::bad_json)?;
+    let (request, mut response) = (request.map(Bytes::from), Err(String::new()));
+    for target in &route.targets {
+        response = hs.outbound.open(target, request.clone()).await;
+        if response.is_ok() {
+            break;
+        }
+    }
+    let response = response.map_err(|cause| PeerFault::Unreachable(cause).of(server))?;
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let (mut content, mut body) = (response.into_body(), Vec::new());
+    while body.len() < 1 << 16
+        && let Ok(Some(chunk)) = content.try_next().await
+    {
+        body.extend_from_slice(&chunk);
+    }
+    Err(refusal(server, status, &body))
+}

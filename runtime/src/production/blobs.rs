@@ -1,0 +1,95 @@
+//! Blobs as files. One is written under `incoming/`, synced, and then renamed into a folder named after its first byte.
+
+use std::{
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
+};
+
+use async_trait::async_trait;
+use bytes::BytesMut;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::{
+    fs::{self, File},
+    io::{AsyncReadExt, AsyncWriteExt, BufWriter},
+};
+
+use super::OpenError;
+use crate::{BlobName, Blobs, Chunks};
+
+const INCOMING: &str = "incoming";
+const CHUNK: usize = 1 << 17;
+
+pub struct FileBlobs {
+    root: PathBuf,
+}
+
+/// Removes a file that was not finished.
+struct Draft(PathBuf);
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        // A finished draft has been renamed, and one that can't be removed goes at the next start.
+        let _ = std::fs::remove_file(&self.0);
+    }
+}
+
+fn present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    outcome.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
+}
+
+fn file_name(name: BlobName) -> String {
+    format!("{:032x}", u128::from_be_bytes(name.0))
+}
+
+impl FileBlobs {
+    /// Removes what a crash left unfinished, so the caller must hold the data folder's lock.
+    pub fn open(root: &Path) -> Result<Self, OpenError> {
+        let prepare = || {
+            present(std::fs::remove_dir_all(root.join(INCOMING)))?;
+            std::fs::create_dir_all(root.join(INCOMING))?;
+            std::fs::File::open(root.join(".."))?.sync_all()
+        };
+        prepare().map_err(OpenError::at(root))?;
+        Ok(Self { root: root.to_owned() })
+    }
+
+    fn folder(&self, name: BlobName) -> PathBuf {
+        self.root.join(format!("{:02x}", name.0[0]))
+    }
+
+    fn path(&self, name: BlobName) -> PathBuf {
+        self.folder(name).join(file_name(name))
+    }
+}
+
+#[async_trait]
+impl Blobs for FileBlobs {
+    async fn write(&self, name: BlobName, mut content: Chunks<'_>) -> io::Result<u64> {
+        let draft = Draft(self.root.join(INCOMING).join(file_name(name)));
+        let (mut file, mut length) = (BufWriter::with_capacity(CHUNK, File::create_new(&draft.0).await?), 0);
+        while let Some(chunk) = content.try_next().await? {
+            file.write_all(&chunk).await?;
+            length += chunk.len() as u64;
+        }
+        file.flush().await?;
+        file.get_ref().sync_all().await?;
+        fs::create_dir_all(self.folder(name)).await?;
+        fs::rename(&draft.0, self.path(name)).await?;
+        for folder in [&self.folder(name), &self.root] {
+            File::open(folder).await?.sync_all().await?;
+        }
+        Ok(length)
+    }
+
+    async fn read(&self, name: BlobName) -> io::Result<Option<Chunks<'static>>> {
+        let next = |mut file: File| async {
+            let mut chunk = BytesMut::with_capacity(CHUNK);
+            Ok((file.read_buf(&mut chunk).await? > 0).then(|| (chunk.freeze(), file)))
+        };
+        Ok(present(File::open(self.path(name)).await)?.map(|file| stream::try_unfold(file, next).boxed()))
+    }
+
+    async fn delete(&self, name: BlobName) -> io::Result<()> {
+        present(fs::remove_file(self.path(name)).await).map(drop)
+    }
+}

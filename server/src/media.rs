@@ -1,0 +1,187 @@
+//! The content repository's routes, for clients and for servers. They stream, so they do not use ruma's types.
+
+use std::{io, time::Duration};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use http::{Method, Response, header};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Body as _, Frame};
+use ruma::api::{auth_scheme::AccessToken, federation::authentication::ServerSignatures};
+use serde::Deserialize;
+use serde_json::json;
+use weft_actors::{
+    Error, Result,
+    media::{self, Label, Mxc, Size},
+};
+use weft_runtime::Chunks;
+
+use crate::http::{Body, Call, Router, json};
+
+const POLICY: &str = "sandbox; default-src 'none'; script-src 'none'; plugin-types application/pdf; \
+    style-src 'unsafe-inline'; media-src 'self'; object-src 'self';";
+const USUAL_WAIT_MS: u64 = 20_000;
+
+/// Which family of routes a request came by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Door {
+    Client,
+    Legacy,
+    Federation,
+}
+
+#[derive(Clone, Copy)]
+enum Form {
+    Original,
+    Thumbnail,
+}
+
+pub fn routes(router: &mut Router) {
+    let legacy = ["/_matrix/media/r0", "/_matrix/media/v3"];
+    for (door, base) in
+        legacy.map(|base| (Door::Legacy, base)).into_iter().chain([(Door::Client, "/_matrix/client/v1/media")])
+    {
+        for (path, form) in [
+            ("download/{server}/{id}", Form::Original),
+            ("download/{server}/{id}/{filename}", Form::Original),
+            ("thumbnail/{server}/{id}", Form::Thumbnail),
+        ] {
+            router.raw(Method::GET, &format!("{base}/{path}"), move |call| download(call, door, form));
+        }
+        router.raw(Method::GET, &format!("{base}/config"), config);
+        router.raw(Method::GET, &format!("{base}/preview_url"), preview);
+    }
+    for base in legacy {
+        router.raw(Method::POST, &format!("{base}/upload"), upload);
+    }
+    router.raw(Method::POST, "/_matrix/media/v1/create", reserve);
+    router.raw(Method::PUT, "/_matrix/media/v3/upload/{server}/{id}", fill);
+    for (path, form) in [("download", Form::Original), ("thumbnail", Form::Thumbnail)] {
+        let path = format!("/_matrix/federation/v1/media/{path}/{{id}}");
+        router.raw(Method::GET, &path, move |call| download(call, Door::Federation, form));
+    }
+}
+
+async fn config(call: Call) -> Result<Response<Body>> {
+    call.identify::<AccessToken>().await?;
+    Ok(json(&json!({"m.upload.size": call.hs.config.media.max_bytes()})))
+}
+
+async fn preview(call: Call) -> Result<Response<Body>> {
+    #[derive(Deserialize)]
+    struct Query {
+        url: String,
+    }
+    call.identify::<AccessToken>().await?;
+    Ok(json(&media::preview(&call.hs, &call.query::<Query>()?.url).await?.into()))
+}
+
+/// The file that a request brings.
+fn brought(call: Call) -> Result<(Label, Chunks<'static>)> {
+    #[derive(Deserialize)]
+    struct Query {
+        filename: Option<String>,
+    }
+    let limit = call.hs.config.media.max_bytes();
+    if call.request.body().size_hint().lower() > limit {
+        return Err(media::too_large(limit));
+    }
+    let label = Label::new(call.request.headers(), call.query::<Query>()?.filename.as_deref());
+    Ok((label, call.request.into_body().into_data_stream().map_err(io::Error::other).boxed()))
+}
+
+async fn upload(call: Call) -> Result<Response<Body>> {
+    let (hs, viewer) = (call.hs.clone(), call.identify::<AccessToken>().await?);
+    let (label, content) = brought(call)?;
+    Ok(json(&json!({"content_uri": media::upload(&hs, &viewer.user, label, content).await?.uri()})))
+}
+
+async fn reserve(call: Call) -> Result<Response<Body>> {
+    let viewer = call.identify::<AccessToken>().await?;
+    let (mxc, expires_ms) = media::reserve(&call.hs, &viewer.user).await?;
+    Ok(json(&json!({"content_uri": mxc.uri(), "unused_expires_at": expires_ms})))
+}
+
+async fn fill(call: Call) -> Result<Response<Body>> {
+    let (hs, viewer) = (call.hs.clone(), call.identify::<AccessToken>().await?);
+    let mxc = Mxc::new(&call.args[0], &call.args[1])?;
+    let (label, content) = brought(call)?;
+    media::fill(&hs, &viewer.user, mxc, label, content).await?;
+    Ok(json(&json!({})))
+}
+
+fn size(call: &Call) -> Result<Size> {
+    #[derive(Deserialize)]
+    struct Query {
+        width: u32,
+        height: u32,
+        method: Option<String>,
+    }
+    let Query { width, height, method } = call.query()?;
+    match method.as_deref().unwrap_or("scale") {
+        method @ ("crop" | "scale") => Ok(Size { width, height, crop: method == "crop" }),
+        _ => Err(Error::invalid_param("The method must be crop or scale.")),
+    }
+}
+
+async fn download(call: Call, door: Door, form: Form) -> Result<Response<Body>> {
+    #[derive(Deserialize)]
+    struct Query {
+        timeout_ms: Option<u64>,
+        allow_remote: Option<bool>,
+    }
+    let hs = &call.hs;
+    let mxc = match door {
+        Door::Federation => call.identify::<ServerSignatures>().await.and(Mxc::new(hs.name().as_str(), &call.args[0])),
+        Door::Client => call.identify::<AccessToken>().await.and(Mxc::new(&call.args[0], &call.args[1])),
+        Door::Legacy if hs.config.media.unauthenticated => Mxc::new(&call.args[0], &call.args[1]),
+        Door::Legacy => Err(media::missing()),
+    }?;
+    let Query { timeout_ms, allow_remote } = call.query()?;
+    let size = matches!(form, Form::Thumbnail).then(|| size(&call)).transpose()?;
+    let wait = Duration::from_millis(timeout_ms.unwrap_or(USUAL_WAIT_MS));
+    let file = media::find(hs, &mxc, wait, door == Door::Client || allow_remote != Some(false)).await?;
+    let (mut label, length, content) = match size {
+        Some(size) => media::thumbnail(hs, &mxc, &file, size).await?,
+        None => (file.label.clone(), file.length, file.open(hs).await?),
+    };
+    if let Some(filename) = call.args.get(2) {
+        label.rename(filename);
+    }
+    let (response, length, content) = if door == Door::Federation {
+        multipart(&hs.rt.entropy.token(32), &label, length, content)
+    } else {
+        let response = Response::builder()
+            .header(header::CONTENT_TYPE, &label.content_type)
+            .header(header::CONTENT_DISPOSITION, label.disposition());
+        (response, length, content)
+    };
+    response
+        .header(header::CONTENT_LENGTH, length)
+        .header(header::CONTENT_SECURITY_POLICY, POLICY)
+        .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
+        .header("cross-origin-resource-policy", "cross-origin")
+        .header(header::CACHE_CONTROL, "private, max-age=86400, immutable")
+        .body(StreamBody::new(content.map_ok(Frame::data)).boxed_unsync())
+        .map_err(Error::invariant)
+}
+
+/// Wraps a file as servers exchange it: empty metadata, then the content.
+fn multipart(
+    boundary: &str,
+    label: &Label,
+    length: u64,
+    content: Chunks<'static>,
+) -> (http::response::Builder, u64, Chunks<'static>) {
+    let head = format!(
+        "--{boundary}\r\nContent-Type: application/json\r\n\r\n{{}}\r\n\
+         --{boundary}\r\nContent-Type: {}\r\nContent-Disposition: {}\r\n\r\n",
+        label.content_type,
+        label.disposition()
+    );
+    let tail = format!("\r\n--{boundary}--\r\n");
+    let length = length + (head.len() + tail.len()) as u64;
+    let [head, tail] = [head, tail].map(|text| stream::iter([Ok(Bytes::from(text))]));
+    let response = Response::builder().header(header::CONTENT_TYPE, format!("multipart/mixed; boundary={boundary}"));
+    (response, length, head.chain(content).chain(tail).boxed())
+}

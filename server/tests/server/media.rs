@@ -1,0 +1,208 @@
+//! Uploads, downloads, thumbnails and URL previews.
+
+use std::io::Cursor;
+
+use image::{GenericImageView, ImageEncoder, ImageFormat, Rgb, RgbImage, codecs::jpeg::JpegEncoder};
+use serde_json::{Value, json};
+
+use crate::support::{Daemon, Reply, Site, User, encoded, eventually, request};
+
+const MEDIA: &str = "/_matrix/client/v1/media";
+
+fn send(user: &User, method: &str, path: &str, content_type: &str, bytes: &[u8]) -> Reply {
+    let headers = [("authorization", &*format!("Bearer {}", user.token)), ("content-type", content_type)];
+    request(method, &format!("{}/_matrix/media/v3/upload{path}", user.url), &headers, bytes).unwrap()
+}
+
+/// `server/id` of an `mxc://` URI.
+fn name(uri: &Value) -> String {
+    uri.as_str().unwrap().strip_prefix("mxc://").unwrap().to_owned()
+}
+
+fn upload(user: &User, filename: &str, content_type: &str, bytes: &[u8]) -> String {
+    name(&send(user, "POST", &format!("?filename={}", encoded(filename)), content_type, bytes).ok()["content_uri"])
+}
+
+fn download(user: &User, media: &str) -> Reply {
+    user.get(&format!("{MEDIA}/download/{media}"))
+}
+
+fn thumbnail(user: &User, media: &str, width: i64, height: i64, method: &str) -> Reply {
+    user.get(&format!("{MEDIA}/thumbnail/{media}?width={width}&height={height}&method={method}"))
+}
+
+fn png(width: u32, height: u32) -> Vec<u8> {
+    let mut bytes = Cursor::new(Vec::new());
+    RgbImage::new(width, height).write_to(&mut bytes, ImageFormat::Png).unwrap();
+    bytes.into_inner()
+}
+
+fn dimensions(reply: Reply) -> (u32, u32) {
+    assert_eq!(reply.status, 200, "{}", reply.json);
+    image::load_from_memory(&reply.bytes).unwrap().dimensions()
+}
+
+fn files(daemon: &Daemon) -> usize {
+    let folders = std::fs::read_dir(daemon.path("data/media")).unwrap();
+    folders.map(|folder| std::fs::read_dir(folder.unwrap().path()).unwrap().count()).sum()
+}
+
+#[test]
+fn an_upload_survives_a_kill_and_is_served_only_with_a_token() {
+    let mut daemon = Daemon::start();
+    let alice = daemon.register("alice");
+    let content: Vec<u8> = (0..3_000_000_u32).map(|index| (index % 251) as u8).collect();
+    let media = upload(&alice, "clip.mp4", "video/mp4", &content);
+    daemon.restart();
+    assert!(download(&alice, &media).bytes == content);
+    download(&daemon.anonymous(), &media).refused(401, "M_MISSING_TOKEN");
+    alice.get(&format!("/_matrix/media/v3/download/{media}")).refused(404, "M_NOT_FOUND");
+    for id in ["unknown", "..%2F..%2FFORMAT"] {
+        download(&alice, &format!("{}/{id}", daemon.name)).refused(404, "M_NOT_FOUND");
+    }
+}
+
+#[test]
+fn the_routes_without_a_token_serve_media_when_the_config_opens_them() {
+    let daemon = Daemon::with("media.unauthenticated = true");
+    let media = upload(&daemon.register("alice"), "a.png", "image/png", &png(8, 8));
+    for path in
+        [format!("download/{media}"), format!("download/{media}/b"), format!("thumbnail/{media}?width=8&height=8")]
+    {
+        assert_eq!(dimensions(daemon.anonymous().get(&format!("/_matrix/media/v3/{path}"))), (8, 8));
+    }
+}
+
+#[test]
+fn media_is_sandboxed_and_only_safe_types_are_inline() {
+    let daemon = Daemon::start();
+    let alice = daemon.register("alice");
+    for (filename, content_type, served, disposition) in [
+        ("a b.txt", "Text/Plain; charset=utf-8", "Text/Plain; charset=utf-8", "inline; filename=\"a b.txt\""),
+        ("", "image/svg+xml", "image/svg+xml", "attachment"),
+        ("é\r\n.html", "text/html", "text/html", "attachment; filename*=utf-8''%C3%A9.html"),
+        ("", "image/png;,text/html", "image/png;", "inline"),
+    ] {
+        let headers = download(&alice, &upload(&alice, filename, content_type, b"<p>")).headers;
+        assert_eq!([&headers["content-type"], &headers["content-disposition"]], [served, disposition]);
+        assert!(headers["content-security-policy"].to_str().unwrap().starts_with("sandbox;"));
+    }
+    let renamed = download(&alice, &format!("{}/new.txt", upload(&alice, "old", "text/plain", b"x")));
+    assert_eq!(renamed.headers["content-disposition"], "inline; filename=new.txt");
+}
+
+#[test]
+fn a_file_over_the_limit_is_refused_and_leaves_nothing() {
+    let (strict, lax) = (Daemon::with("media.max_file_mib = 0"), Daemon::start());
+    let (alice, bob) = (strict.register("alice"), lax.register("bob"));
+    for base in [MEDIA, "/_matrix/media/v3"] {
+        assert_eq!(bob.get(&format!("{base}/config")).ok(), json!({"m.upload.size": 50 << 20}));
+    }
+    send(&alice, "POST", "", "text/plain", b"x").refused(413, "M_TOO_LARGE");
+    download(&alice, &upload(&bob, "", "text/plain", b"x")).refused(502, "M_TOO_LARGE");
+    assert_eq!((files(&strict), files(&lax)), (0, 1));
+}
+
+#[test]
+fn a_reserved_id_is_filled_once_by_its_owner_and_wakes_who_waits() {
+    let (daemon, other) = (Daemon::start(), Daemon::start());
+    let (alice, bob, carol) = (daemon.register("alice"), daemon.register("bob"), other.register("carol"));
+    let media = name(&alice.post("/_matrix/media/v1/create", json!({})).ok()["content_uri"]);
+    for user in [&bob, &carol] {
+        download(user, &format!("{media}?timeout_ms=10")).refused(504, "M_NOT_YET_UPLOADED");
+    }
+    let fill = |user: &User| send(user, "PUT", &format!("/{media}"), "text/plain", b"late");
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| download(&carol, &media));
+        fill(&bob).refused(403, "M_FORBIDDEN");
+        fill(&alice).ok();
+        assert_eq!(waiting.join().unwrap().bytes, b"late");
+    });
+    fill(&alice).refused(409, "M_CANNOT_OVERWRITE_MEDIA");
+    let granted = (0..60).take_while(|_| alice.post("/_matrix/media/v1/create", json!({})).status == 200);
+    assert_eq!(granted.count(), 50);
+}
+
+#[test]
+fn thumbnails_fit_or_fill_their_box_and_never_grow() {
+    let daemon = Daemon::with("media.max_megapixels = 1");
+    let alice = daemon.register("alice");
+    let media = upload(&alice, "", "image/png", &png(400, 200));
+    for _made_and_then_kept in 0..2 {
+        assert_eq!(dimensions(thumbnail(&alice, &media, 100, 100, "scale")), (100, 50));
+        assert_eq!(dimensions(thumbnail(&alice, &media, 100, 100, "crop")), (100, 100));
+        assert_eq!(dimensions(thumbnail(&alice, &media, 800, 600, "scale")), (400, 200));
+        assert_eq!(dimensions(thumbnail(&alice, &media, u32::MAX.into(), 1, "crop")), (400, 1));
+    }
+    (1..20).for_each(|side| assert_eq!(dimensions(thumbnail(&alice, &media, side, side, "crop")).0, side as u32));
+    assert_eq!(files(&daemon), 17, "sixteen sizes are kept");
+    thumbnail(&alice, &media, 0, 9, "crop").refused(400, "M_UNKNOWN");
+    thumbnail(&alice, &media, -1, 9, "crop").refused(400, "M_INVALID_PARAM");
+    thumbnail(&alice, &upload(&alice, "", "image/png", &png(90, 90)[..60]), 9, 9, "crop").refused(400, "M_UNKNOWN");
+    thumbnail(&alice, &upload(&alice, "", "image/png", &png(1001, 1000)), 9, 9, "crop").refused(413, "M_TOO_LARGE");
+}
+
+#[test]
+fn the_thumbnail_of_a_photo_with_an_exif_rotation_is_upright() {
+    let daemon = Daemon::start();
+    let alice = daemon.register("alice");
+    let (photo, mut bytes) = (RgbImage::from_fn(80, 40, |x, _| Rgb([if x < 40 { 255 } else { 0 }; 3])), Vec::new());
+    let mut encoder = JpegEncoder::new(&mut bytes);
+    // One entry: orientation 6, a quarter turn clockwise.
+    encoder.set_exif_metadata(b"MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0".to_vec()).unwrap();
+    photo.write_with_encoder(encoder).unwrap();
+    let reply = thumbnail(&alice, &upload(&alice, "", "image/jpeg", &bytes), 40, 40, "scale");
+    let upright = image::load_from_memory(&reply.bytes).unwrap();
+    assert_eq!(upright.dimensions(), (20, 40));
+    assert!(upright.get_pixel(10, 5)[0] > 200 && upright.get_pixel(10, 35)[0] < 50, "the left side is now on top");
+}
+
+#[test]
+fn remote_media_is_cached_until_it_expires() {
+    let (mut origin, mut daemon) = (Daemon::start(), Daemon::with("media.remote_days = 0"));
+    let (alice, bob) = (origin.register("alice"), daemon.register("bob"));
+    let media = upload(&alice, "☕.png", "image/png", &png(64, 64));
+    download(&bob, &format!("{}/unknown", origin.name)).refused(404, "M_NOT_FOUND");
+    let (remote, local) = (download(&bob, &media), download(&alice, &media));
+    assert_eq!((remote.bytes, remote.headers), (local.bytes, local.headers));
+    origin.kill();
+    assert_eq!(dimensions(thumbnail(&bob, &media, 32, 32, "crop")), (32, 32));
+    upload(&bob, "", "text/plain", b"stays");
+    assert_eq!(files(&daemon), 3);
+    daemon.restart();
+    eventually("only the upload is left", || files(&daemon), |files| *files == 1);
+    download(&bob, &media).refused(502, "M_UNKNOWN");
+}
+
+#[test]
+fn previews_are_off_by_default_and_reach_only_allowed_addresses_even_by_redirect() {
+    let hidden =
+        Site::at("127.0.0.2", |_| (200, "content-type: text/html".to_owned(), b"<title>Secret</title>".to_vec()));
+    let secret = hidden.url.clone();
+    let site = Site::start(move |asked| match asked.path.as_str() {
+        "/moved" => (302, "location: /dir/page".to_owned(), Vec::new()),
+        "/dir/page" => {
+            let page = "<title>Plain</title><meta property=og:title content='A &amp; B'><meta property=og:image content=i.png>";
+            (200, "content-type: text/html".to_owned(), page.into())
+        }
+        "/dir/i.png" => (200, "content-type: image/png".to_owned(), png(30, 20)),
+        _ => (302, format!("location: {secret}"), Vec::new()),
+    });
+    let preview = |user: &User, base: &str, url: &str| user.get(&format!("{base}/preview_url?url={}", encoded(url)));
+    let plain = Daemon::start();
+    preview(&plain.register("bob"), MEDIA, &site.url).refused(403, "M_FORBIDDEN");
+
+    let daemon = Daemon::with("media = { url_previews = true, preview_networks = ['127.0.0.1/32'] }");
+    let alice = daemon.register("alice");
+    for base in [MEDIA, "/_matrix/media/v3"] {
+        let page = preview(&alice, base, &format!("{}/moved", site.url)).ok();
+        assert_eq!((&page["og:title"], &page["og:image:width"]), (&json!("A & B"), &json!(30)));
+        assert_eq!(download(&alice, &name(&page["og:image"])).bytes, png(30, 20));
+    }
+    assert_eq!(site.asked().len(), 3, "the second preview came from the cache");
+    for url in [&hidden.url, &format!("{}/away", site.url)] {
+        preview(&alice, MEDIA, url).refused(502, "M_UNKNOWN");
+    }
+    assert_eq!((site.asked().len(), hidden.asked().len()), (4, 0));
+    preview(&alice, MEDIA, "mailto:alice@example.org").refused(400, "M_INVALID_PARAM");
+}

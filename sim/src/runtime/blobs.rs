@@ -1,0 +1,36 @@
+//! Blobs in memory. A write takes time, so a crash can fall before it lands, or between that and its acknowledgement.
+
+use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use weft_runtime::{BlobName, Blobs, Chunks};
+
+const LATENCY: Duration = Duration::from_millis(3);
+
+/// Outlives the crashes of its host.
+#[derive(Clone, Default)]
+pub struct SimBlobs(Arc<Mutex<BTreeMap<BlobName, Vec<Bytes>>>>);
+
+#[async_trait]
+impl Blobs for SimBlobs {
+    async fn write(&self, name: BlobName, content: Chunks<'_>) -> io::Result<u64> {
+        let chunks: Vec<Bytes> = content.try_collect().await?;
+        let length = chunks.iter().map(|chunk| chunk.len() as u64).sum();
+        tokio::time::sleep(LATENCY).await;
+        self.0.lock().insert(name, chunks);
+        tokio::time::sleep(LATENCY).await;
+        Ok(length)
+    }
+
+    async fn read(&self, name: BlobName) -> io::Result<Option<Chunks<'static>>> {
+        Ok(self.0.lock().get(&name).cloned().map(|chunks| stream::iter(chunks).map(Ok).boxed()))
+    }
+
+    async fn delete(&self, name: BlobName) -> io::Result<()> {
+        self.0.lock().remove(&name);
+        Ok(())
+    }
+}
