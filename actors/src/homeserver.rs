@@ -17,6 +17,7 @@ use crate::{
     link::Links,
     metrics::Metrics,
     outbound::Outbound,
+    push::Push,
     room::{Env, RoomCache},
     shell::{KeyedLock, Registry},
     sync::{Feeds, sliding::Sliders},
@@ -48,6 +49,7 @@ pub struct Homeserver {
     pub(crate) routes: Routes,
     pub(crate) backfills: Backfills,
     pub(crate) media: crate::media::Media,
+    pub(crate) push: Push,
     pub(crate) feeds: Feeds,
     pub(crate) sliders: Sliders,
     pub(crate) alarms: Alarms,
@@ -82,6 +84,7 @@ impl Homeserver {
             routes: Routes::default(),
             backfills: Backfills::default(),
             media: crate::media::Media::new(&rt, &config.media),
+            push: Push::new(idle),
             feeds: Feeds::new(db.reader()),
             sliders: Sliders::default(),
             alarms: Alarms::default(),
@@ -119,6 +122,7 @@ impl Homeserver {
         Deleters::resume(&hs)?;
         Departures::resume(&hs)?;
         hs.rt.tasks.spawn(crate::media::expire_forever(hs.clone()));
+        Push::resume(&hs)?;
         Links::resume(&hs)?;
         Ok(hs)
     }
@@ -133,6 +137,7 @@ impl Homeserver {
             Deleters::hear(self, notice);
             Departures::hear(self, notice);
             Links::hear(self, notice);
+            Push::hear(self, notice);
         }
     }
 

@@ -21,6 +21,7 @@ pub mod metrics;
 pub mod openid;
 pub mod outbound;
 pub mod profile;
+pub mod push;
 pub mod reports;
 pub mod room;
 pub mod search;

@@ -7,9 +7,9 @@ mod inherit;
 mod invites;
 mod tags;
 
-use ruma::{OwnedRoomId, RoomId, UserId, api::error::ErrorCode, push::Ruleset};
+use ruma::{OwnedRoomId, RoomId, UserId, api::error::ErrorCode};
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{json, value::RawValue};
+use serde_json::value::RawValue;
 
 pub(crate) use self::invites::check_invitable;
 pub use self::{
@@ -58,6 +58,11 @@ pub fn get<T: DeserializeOwned>(
     Ok(rows(user, room).rows.get(read, kind)?.and_then(|row| serde_json::from_str(&row.value).ok()))
 }
 
+/// When a piece of global data was last stored.
+pub(crate) fn changed_at(read: &dyn Snapshot, user: &UserId, kind: &str) -> Result<Option<Position>> {
+    Ok(rows(user, None).rows.get(read, kind)?.map(|row| row.at))
+}
+
 /// Stores `content` and tells the user's devices. It must be called in the user's turn.
 pub fn put(txn: &mut Txn, user: &UserId, room: Option<&RoomId>, kind: &str, content: &impl Serialize) -> Result<()> {
     let json = serde_json::to_string(content).map_err(Error::bad_json)?;
@@ -74,7 +79,7 @@ pub fn put(txn: &mut Txn, user: &UserId, room: Option<&RoomId>, kind: &str, cont
 
 /// The push rules of a user who has never changed them.
 fn default_push_rules(user: &UserId) -> Result<Box<RawValue>> {
-    raw(json!({"global": Ruleset::server_default(user)}).to_string())
+    raw(crate::push::rules::default_content(user)?.to_string())
 }
 
 /// What changed after `since`, or everything.

@@ -20,6 +20,8 @@ pub enum Notice {
     Service(String),
     /// The room is to be deleted.
     Deletion(OwnedRoomId),
+    /// A user's pushers changed.
+    Pushers(OwnedUserId),
     /// The server is owed something.
     Outbox(OwnedServerName),
     /// A PDU from the server waits to be tried again.

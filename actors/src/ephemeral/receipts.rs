@@ -47,6 +47,11 @@ pub fn read_up_to(read: &dyn Snapshot, room: &RoomId, user: &UserId) -> Result<B
     Ok(furthest)
 }
 
+/// Whether a receipt of `user` has moved after `since`.
+pub(crate) fn moved(read: &dyn Snapshot, room: &RoomId, user: &UserId, since: Option<Position>) -> Result<bool> {
+    Ok(RECEIPTS.of(room).within(user).all(read)?.iter().any(|(_, receipt)| Some(receipt.at) > since))
+}
+
 fn thread_name(thread: &ReceiptThread) -> Result<String> {
     match thread {
         ReceiptThread::Unthreaded | ReceiptThread::Main | ReceiptThread::Thread(_) => {

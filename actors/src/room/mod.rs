@@ -61,7 +61,7 @@ pub(crate) use self::{
     send::send_decided,
     services::Pass,
     upgrade::predecessor,
-    view::{Asker, Hit, Lookup, Outline, SPACE_CHILD},
+    view::{Asker, Hit, Lookup, Outline, SPACE_CHILD, Tiding, Walked},
 };
 pub use self::{
     upgrade::upgrade,

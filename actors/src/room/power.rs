@@ -51,6 +51,11 @@ impl Power {
         self.of(user) >= level(&self.levels[action]).unwrap_or(if action == "invite" { 0 } else { 50 })
     }
 
+    /// Whether `user` may notify a whole room in the way that `key` names.
+    pub fn allows_notifying(&self, user: &UserId, key: &str) -> bool {
+        self.of(user) >= level(&self.levels["notifications"][key]).unwrap_or(50)
+    }
+
     pub fn allows_state(&self, user: &UserId, kind: &str) -> bool {
         let needed = level(&self.levels["events"][kind]).or(level(&self.levels["state_default"]));
         self.of(user) >= needed.unwrap_or(if self.levels.is_null() { 0 } else { 50 })

@@ -96,6 +96,7 @@ pub(crate) fn remove_device(txn: &mut Txn, user: &UserId, id: &DeviceId) -> Resu
         DEVICES.of(user).delete(txn, id);
         session::revoke(txn, user, id)?;
         e2ee::forget_device(txn, user, id)?;
+        crate::push::forget_device(txn, user, id)?;
         e2ee::device_changed(txn, user, id);
     }
     Ok(())

@@ -17,6 +17,7 @@ mod keys;
 mod membership;
 pub(crate) mod moderation;
 mod profile;
+mod push;
 mod register;
 mod relations;
 mod reports;
@@ -46,6 +47,7 @@ pub fn routes(router: &mut Router) {
     membership::routes(router);
     moderation::routes(router);
     profile::routes(router);
+    push::routes(router);
     register::routes(router);
     context::routes(router);
     credentials::routes(router);

@@ -5,7 +5,11 @@ use ruma::api::error::ErrorCode;
 use serde::de::DeserializeOwned;
 use weft_actors::{Error, Result};
 
-use super::{Call, identity::Scheme};
+use super::{
+    Call,
+    gate::{Payer, Ticket},
+    identity::Scheme,
+};
 
 impl Call {
     /// Who sent the request, whose body is not read.
@@ -15,7 +19,9 @@ impl Call {
         *request.uri_mut() = self.request.uri().clone();
         *request.headers_mut() = self.request.headers().clone();
         *request.extensions_mut() = self.request.extensions().clone();
-        S::identify(&self.hs, &request).await
+        let identity = S::identify(&self.hs, &request).await?;
+        identity.pay(Ticket::of(&request)?)?;
+        Ok(identity)
     }
 
     pub fn query<T: DeserializeOwned>(&self) -> Result<T> {

@@ -30,6 +30,7 @@ mod monitoring;
 mod peers_word;
 mod policy_servers;
 mod profiles;
+mod push;
 mod relations;
 mod room_life;
 mod search;

@@ -17,11 +17,13 @@ mod search;
 mod server;
 mod service;
 mod state;
+mod tidings;
 mod timeline;
 mod visibility;
 
 use ruma::{OwnedDeviceId, OwnedRoomId, OwnedUserId, RoomId};
 
+pub(crate) use self::tidings::{Tiding, Walked};
 pub use self::{
     acl::check_acl,
     admin::AdminView,

@@ -19,6 +19,7 @@ use crate::{
         receipts::{self, RECEIPT},
         typing::{self, TYPING},
     },
+    push::Unread,
     room::{
         Ask, Mark, Membership, RoomView, Roster, Shown, Standing, Timeline,
         filter::{Sieve, covers},
@@ -149,7 +150,7 @@ impl Pass<'_> {
         let limited = limited || (afresh && self.since.is_some());
         let quiet = events.is_empty() && state.is_empty() && !limited;
         let timeline = wire::Timeline { events, limited, prev_batch: Some(prev_batch.to_string()) };
-        let room = JoinedRoom {
+        let mut room = JoinedRoom {
             story: self.story(id, timeline, state, since)?,
             ephemeral: self.ephemeral(id, since)?,
             summary,
@@ -157,7 +158,15 @@ impl Pass<'_> {
             unread_thread_notifications: BTreeMap::new(),
         };
         let quiet = quiet && room.story.account_data.events.is_empty() && room.ephemeral.events.is_empty();
-        Ok((afresh || self.request.full_state || !quiet).then_some(room))
+        if !afresh && !self.request.full_state && quiet && !receipts::moved(self.reader, id, &self.viewer.user, since)?
+        {
+            return Ok(None);
+        }
+        let Unread { all, main, threads } = Unread::of(&view)?;
+        let by_thread = self.filter.room.timeline.unread_thread_notifications;
+        (room.unread_notifications, room.unread_thread_notifications) =
+            if by_thread { (main, threads) } else { (all, BTreeMap::new()) };
+        Ok(Some(room))
     }
 
     fn left(&self, id: &RoomId, standing: &Standing) -> Result<Story> {

@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 use ruma::{
     OneTimeKeyAlgorithm, OwnedEventId, OwnedRoomId, UInt,
     api::client::sync::sync_events::{
-        DeviceLists, UnreadNotificationsCount,
+        DeviceLists,
         v3::{RoomSummary, ToDevice},
     },
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{ephemeral::presence::Status, room::Shown};
+use crate::{ephemeral::presence::Status, push::Counts, room::Shown};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -100,7 +100,7 @@ pub struct JoinedRoom {
     pub story: Story,
     pub ephemeral: Events,
     pub summary: RoomSummary,
-    pub unread_notifications: UnreadNotificationsCount,
+    pub unread_notifications: Counts,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub unread_thread_notifications: BTreeMap<OwnedEventId, UnreadNotificationsCount>,
+    pub unread_thread_notifications: BTreeMap<OwnedEventId, Counts>,
 }

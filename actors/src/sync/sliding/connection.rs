@@ -17,6 +17,7 @@ use super::{rules::Needs, shelf::Shelf};
 use crate::{
     Error, Hs, Result,
     db::Position,
+    push::Unread,
     room::{Membership, Viewer},
     sync::SyncToken,
 };
@@ -37,6 +38,7 @@ pub(super) struct Sent {
     pub depth: usize,
     /// How far it has account data, receipts and typing.
     pub extras: [Option<Position>; 3],
+    pub unread: Unread,
 }
 
 pub(super) type Rooms = BTreeMap<OwnedRoomId, Sent>;

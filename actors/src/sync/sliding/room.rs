@@ -16,6 +16,7 @@ use crate::{
         receipts::{self, RECEIPT},
         typing::{self, TYPING},
     },
+    push::Unread,
     room::{Glimpse, MEMBER, Mark, Membership, RoomView, Standing, Wish, standing},
 };
 
@@ -62,6 +63,7 @@ impl Pass<'_> {
             needs: pick.needs.clone(),
             depth: had.map_or(0, |had| had.depth),
             extras: had.map_or([None; 3], |had| had.extras),
+            unread: Unread::default(),
         };
         let mut room = Room { initial: had.is_none(), membership: Some(membership), ..Room::default() };
         let inside = membership == Membership::Join || (!outside && standing.departed.is_some());
@@ -69,6 +71,9 @@ impl Pass<'_> {
         if inside && let Some(view) = RoomView::at(self.hs, self.reader.clone(), self.viewer, id, Some(&standing))? {
             self.follow(&view, had, &mut sent, &mut room)?;
             told = view.ends_with(&standing)?;
+            if membership == Membership::Join {
+                sent.unread = Unread::of(&view)?;
+            }
         }
         if moved && !told {
             self.own_membership(id, &standing, &mut room)?;
@@ -77,7 +82,8 @@ impl Pass<'_> {
             room.bump_stamp = Some(standing.ts.min(self.hs.now_ms()));
         }
         let quiet = room.timeline.is_empty() && room.required_state.is_empty() && !room.limited && room.name.is_none();
-        if moved || !quiet {
+        if moved || !quiet || had.is_some_and(|had| had.unread != sent.unread) {
+            (room.unread, room.unread_thread_notifications) = (sent.unread.all, sent.unread.threads.clone());
             room.is_dm = self.is_direct(id)?;
             response.rooms.insert(pick.room.clone(), room);
         }

@@ -3,11 +3,8 @@
 use std::collections::BTreeMap;
 
 use ruma::{
-    OwnedRoomId, OwnedUserId,
-    api::client::sync::sync_events::{
-        UnreadNotificationsCount,
-        v5::response::{E2EE, ToDevice},
-    },
+    OwnedEventId, OwnedRoomId, OwnedUserId,
+    api::client::sync::sync_events::v5::response::{E2EE, ToDevice},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,6 +12,7 @@ use serde_json::Value;
 use crate::{
     account_data::Item,
     ephemeral::presence::Status,
+    push::Counts,
     room::{Membership, Shown},
 };
 
@@ -129,7 +127,10 @@ pub(super) struct Room {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub invited_count: Option<u32>,
     #[serde(flatten)]
-    pub unread: UnreadNotificationsCount,
+    pub unread: Counts,
+    /// The part of `unread` that is in each thread.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub unread_thread_notifications: BTreeMap<OwnedEventId, Counts>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub invite_state: Vec<Shown>,
     pub required_state: Vec<Shown>,

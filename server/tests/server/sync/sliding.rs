@@ -230,3 +230,28 @@ fn list_filters_pick_their_rooms() {
     slider.ask(json!({"lists": {"bad": {"ranges": [[3, 1]]}}}), 0).refused(400, "M_INVALID_PARAM");
     slider.ask(json!({"lists": {"bad": {"timeline_limit": -1}}}), 0).refused(400, "M_BAD_JSON");
 }
+
+#[test]
+fn a_room_carries_its_unread_counts_and_comes_again_when_a_receipt_changes_them() {
+    let daemon = Daemon::start();
+    let (alice, bob, room) = pair(&daemon, &daemon);
+    let root = alice.say(&room, "root");
+    let reply = json!({"body": "bob?", "m.relates_to": {"rel_type": "m.thread", "event_id": root}});
+    let reply = alice.send(&room, "m.room.message", reply).ok()["event_id"].as_str().unwrap().to_owned();
+    let mut slider = Slider::new(&bob, "list");
+    let counts = |answer: Value| {
+        let room = &answer["rooms"][&room];
+        let thread = &room["unread_thread_notifications"][&root];
+        json!([room["notification_count"], room["highlight_count"], thread["notification_count"]])
+    };
+    assert_eq!(counts(slider.next(window(1))), json!([2, 1, 1]));
+    let read = |event: &str, thread: &str| {
+        let path = format!("/rooms/{room}/receipt/m.read.private/{}", crate::support::encoded(event));
+        bob.post(&path, json!({"thread_id": thread})).ok();
+    };
+    read(&reply, &root);
+    assert_eq!(counts(slider.next(window(1))), json!([1, 0, null]));
+    assert!(rooms(&slider.next(window(1))).is_empty());
+    read(&root, "main");
+    assert_eq!(counts(slider.next(window(1))), json!([0, 0, null]));
+}
