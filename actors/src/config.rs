@@ -44,6 +44,8 @@ pub struct Config {
     #[serde(skip)]
     pub services: crate::appservice::Services,
     #[serde(default)]
+    pub calls: Calls,
+    #[serde(default)]
     pub presence: Presence,
     #[serde(default)]
     pub media: crate::media::Settings,
@@ -154,6 +156,31 @@ pub struct Rooms {
 impl Default for Rooms {
     fn default() -> Self {
         Self { max_fork_window: 512 }
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Calls {
+    livekit_service_urls: Vec<url::Url>,
+    max_delay_seconds: u32,
+}
+
+impl Calls {
+    pub fn max_delay_ms(&self) -> u64 {
+        u64::from(self.max_delay_seconds) * 1000
+    }
+
+    /// As MSC4143 lists them. Clients add a path to a URL as it stands, so it has no slash at its end.
+    pub fn transports(&self) -> Vec<serde_json::Value> {
+        let urls = self.livekit_service_urls.iter().map(|url| url.as_str().trim_end_matches('/'));
+        urls.map(|url| serde_json::json!({"type": "livekit", "livekit_service_url": url})).collect()
+    }
+}
+
+impl Default for Calls {
+    fn default() -> Self {
+        Self { livekit_service_urls: Vec::new(), max_delay_seconds: 86_400 }
     }
 }
 

@@ -7,6 +7,7 @@ pub mod admin;
 pub mod appservice;
 pub mod config;
 pub mod db;
+pub mod delayed;
 pub mod directory;
 pub mod e2ee;
 pub mod ephemeral;

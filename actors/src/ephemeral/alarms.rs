@@ -1,4 +1,4 @@
-//! The time-outs of typing and presence. They live in memory, and each start sets them again from the store.
+//! The time-outs of typing, presence and delayed events. They live in memory, and each start sets them from the store.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,14 +10,15 @@ use ruma::{OwnedRoomId, OwnedUserId};
 use tokio::sync::Notify;
 
 use super::{presence, typing};
-use crate::{Hs, Result};
+use crate::{Hs, Result, delayed};
 
 const RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Alarm {
+pub(crate) enum Alarm {
     Typing(OwnedRoomId, OwnedUserId),
     Presence(OwnedUserId),
+    Delayed(OwnedRoomId),
 }
 
 #[derive(Default)]
@@ -35,7 +36,18 @@ pub(crate) struct Alarms {
 impl Alarms {
     /// Sets or moves an alarm. `at` is an uptime.
     pub(super) fn set(&self, alarm: Alarm, at: Duration) {
-        let Schedule { due, by_time } = &mut *self.schedule.lock();
+        self.place(&mut self.schedule.lock(), alarm, at);
+    }
+
+    /// Sets an alarm, unless it is set to ring sooner.
+    pub(crate) fn set_by(&self, alarm: Alarm, at: Duration) {
+        let mut schedule = self.schedule.lock();
+        if schedule.due.get(&alarm).is_none_or(|set| at < *set) {
+            self.place(&mut schedule, alarm, at);
+        }
+    }
+
+    fn place(&self, Schedule { due, by_time }: &mut Schedule, alarm: Alarm, at: Duration) {
         if by_time.first().is_none_or(|(first, _)| at < *first) {
             self.sooner.notify_one();
         }
@@ -65,6 +77,7 @@ impl Alarms {
     pub(crate) fn resume(hs: &Hs) -> Result<()> {
         typing::resume(hs)?;
         presence::resume(hs)?;
+        delayed::resume(hs)?;
         let this = hs.clone();
         hs.rt.tasks.spawn(async move {
             loop {
@@ -82,11 +95,13 @@ async fn ring(hs: Hs, alarm: Alarm) {
     let outcome = match &alarm {
         Alarm::Typing(room, user) => typing::expire(&hs, room, user.clone()).await,
         Alarm::Presence(user) => presence::expire(&hs, user).await,
+        Alarm::Delayed(room) => delayed::send_due(&hs, room).await,
     };
     if let Err(error) = outcome {
         hs.metrics.note(&error);
-        if error.is_transient() && !hs.alarms.is_set(&alarm) {
-            hs.alarms.set(alarm, hs.rt.clock.uptime() + RETRY);
+        // One alarm stands for all of a room's delayed events, so a later one is no renewal.
+        if error.is_transient() && (matches!(alarm, Alarm::Delayed(_)) || !hs.alarms.is_set(&alarm)) {
+            hs.alarms.set_by(alarm, hs.rt.clock.uptime() + RETRY);
         }
     }
 }

@@ -8,7 +8,10 @@ pub mod typing;
 use ruma::{RoomId, ServerName, UserId};
 use serde_json::Value;
 
-pub(crate) use self::{alarms::Alarms, presence::Claims};
+pub(crate) use self::{
+    alarms::{Alarm, Alarms},
+    presence::Claims,
+};
 use crate::{
     Error, Hs, Result,
     link::owe_status,

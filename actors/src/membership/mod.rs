@@ -9,9 +9,9 @@ mod resident;
 mod restricted;
 mod third_party;
 
-pub(crate) use self::resident::hear_from_outside;
 pub use self::{
     local::{Moderation, draft, invite, join, knock, leave, moderate, set_state},
     resident::{accept_invite, accept_join, accept_knock, accept_leave, incompatible, make_template},
     third_party::{claim_third_party_invite, exchange_third_party_invite},
 };
+pub(crate) use self::{resident::hear_from_outside, restricted::AUTHORISER};

@@ -8,7 +8,7 @@ use crate::{
     room::{Draft, JOIN_RULES, Membership, Room, Roster},
 };
 
-pub(super) const AUTHORISER: &str = "join_authorised_via_users_server";
+pub(crate) const AUTHORISER: &str = "join_authorised_via_users_server";
 
 /// Whether a refusal says only that this server can't let the user in, where another might.
 pub(super) fn is_for_another_server(error: &Error) -> bool {

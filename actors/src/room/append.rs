@@ -46,6 +46,7 @@ impl Room<'_> {
         let services = self.services_for(pdu)?;
         self.move_state(current, event)?;
         self.tell_services(&services, pdu, event)?;
+        crate::delayed::overtake(self, pdu)?;
         Ok(event)
     }
 

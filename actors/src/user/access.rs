@@ -88,6 +88,7 @@ fn open_to_guests(reads: bool, endpoint: &[&str]) -> bool {
     match endpoint {
         ["rooms", _, "join" | "leave" | "send" | "state", ..] | ["join", _] | ["sendToDevice", ..] => true,
         ["sync"] | ["user", _, "filter", ..] | ["publicRooms"] | ["profile", _, "displayname"] => true,
+        ["delayed_events", ..] | ["rooms", _, "delayed_event", ..] | ["rtc", "transports"] => true,
         ["keys", "upload" | "query" | "claim" | "changes"] | ["devices", ..] => true,
         ["rooms", _, "context" | "event" | "messages" | "members" | "initialSync" | "hierarchy" | "relations", ..]
         | ["media", "download" | "thumbnail", ..]

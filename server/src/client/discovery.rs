@@ -4,7 +4,7 @@ use http::{Method, Response};
 use ruma::api::client::discovery::get_supported_versions;
 use serde_json::{Map, json};
 use weft_actors::{
-    Error, Hs, Result,
+    Error, Hs, Result, delayed,
     room::{Viewer, version},
     user,
 };
@@ -13,7 +13,7 @@ use super::untyped::caller;
 use crate::http::{Body, Call, Router, json};
 
 const NEWEST_MINOR: u32 = 19;
-const UNSTABLE: &[&str] = &["org.matrix.msc4222", "org.matrix.simplified_msc3575"];
+const UNSTABLE: &[&str] = &["org.matrix.msc4140", "org.matrix.msc4222", "org.matrix.simplified_msc3575"];
 
 pub fn routes(router: &mut Router) {
     router.add(versions);
@@ -25,13 +25,16 @@ pub fn routes(router: &mut Router) {
 
 /// Clients match exact strings, so every version is listed.
 async fn versions(
-    _: Hs,
+    hs: Hs,
     _: Option<Viewer>,
     _: get_supported_versions::Request,
 ) -> Result<get_supported_versions::Response> {
     let stable = (1..=NEWEST_MINOR).map(|minor| format!("v1.{minor}"));
     let mut response = get_supported_versions::Response::new(["r0.6.1".to_owned()].into_iter().chain(stable).collect());
     response.unstable_features = UNSTABLE.iter().map(|feature| ((*feature).to_owned(), true)).collect();
+    if !hs.config.calls.transports().is_empty() {
+        response.unstable_features.insert("org.matrix.msc4143".to_owned(), true);
+    }
     Ok(response)
 }
 
@@ -49,6 +52,10 @@ async fn capabilities(mut call: Call) -> Result<Response<Body>> {
         "m.set_displayname": {"enabled": true},
         "m.set_avatar_url": {"enabled": !account.guest},
         "m.profile_fields": {"enabled": true},
+        "org.matrix.msc4140.delayed_events": {
+            "max_delay_ms": call.hs.config.calls.max_delay_ms(),
+            "max_scheduled": delayed::MAX_SCHEDULED,
+        },
     });
     if account.guest {
         capabilities["m.profile_fields"]["allowed"] = json!(["displayname"]);
@@ -61,7 +68,11 @@ async fn capabilities(mut call: Call) -> Result<Response<Body>> {
 
 async fn homeserver(call: Call) -> Result<Response<Body>> {
     let url = call.hs.config.discovery.base_url.as_ref().ok_or_else(|| Error::not_found("No address is published."))?;
-    Ok(json(&json!({"m.homeserver": {"base_url": url}})))
+    let (mut body, transports) = (json!({"m.homeserver": {"base_url": url}}), call.hs.config.calls.transports());
+    if !transports.is_empty() {
+        body["org.matrix.msc4143.rtc_foci"] = transports.into();
+    }
+    Ok(json(&body))
 }
 
 async fn support(call: Call) -> Result<Response<Body>> {

@@ -6,6 +6,7 @@ mod appservice;
 mod contact;
 mod context;
 mod credentials;
+mod delayed;
 mod devices;
 mod directory;
 mod discovery;
@@ -36,6 +37,7 @@ pub fn routes(router: &mut Router) {
     account_data::routes(router);
     appservice::routes(router);
     contact::routes(router);
+    delayed::routes(router);
     devices::routes(router);
     directory::routes(router);
     discovery::routes(router);

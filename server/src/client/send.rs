@@ -8,12 +8,13 @@ use ruma::api::client::{
 };
 use serde_json::json;
 use weft_actors::{
-    Hs, Result, appservice,
+    Hs, Result, appservice, delayed,
     directory::alias,
     membership,
     room::{self, Draft, REDACTION, Sending, Viewer},
 };
 
+use super::untyped::{Delayable, Json};
 use crate::http::Router;
 
 pub fn routes(router: &mut Router) {
@@ -30,19 +31,25 @@ async fn create(hs: Hs, viewer: Viewer, request: create::Request) -> Result<crea
     room::create_room(&hs, &viewer.user, request).await.map(create::Response::new)
 }
 
-async fn message(hs: Hs, viewer: Viewer, request: message::Request) -> Result<message::Response> {
+async fn message(hs: Hs, viewer: Viewer, Delayable(request, delay): Delayable<message::Request>) -> Result<Json> {
     let draft = Draft::new(&viewer.user, &request.event_type.to_string(), None, &request.body)?;
     let draft = dated(draft, &viewer, request.timestamp);
     let sending =
         Sending { device: viewer.device, scope: format!("send/{}", draft.kind), txn_id: request.txn_id.into() };
-    room::send_event(&hs, &request.room_id, draft, Some(sending)).await.map(message::Response::new)
+    Json::of(match delay {
+        Some(ms) => json!({"delay_id": delayed::schedule(&hs, &request.room_id, draft, ms, Some(sending)).await?}),
+        None => json!({"event_id": room::send_event(&hs, &request.room_id, draft, Some(sending)).await?}),
+    })
 }
 
-async fn state(hs: Hs, viewer: Viewer, request: state::Request) -> Result<state::Response> {
+async fn state(hs: Hs, viewer: Viewer, Delayable(request, delay): Delayable<state::Request>) -> Result<Json> {
     let draft = Draft::new(&viewer.user, &request.event_type.to_string(), Some(&request.state_key), &request.body)?;
     let draft = dated(draft, &viewer, request.timestamp);
     alias::check_canonical(&hs, &request.room_id, &draft).await?;
-    membership::set_state(&hs, &request.room_id, draft).await.map(state::Response::new)
+    Json::of(match delay {
+        Some(ms) => json!({"delay_id": delayed::schedule(&hs, &request.room_id, draft, ms, None).await?}),
+        None => json!({"event_id": membership::set_state(&hs, &request.room_id, draft).await?}),
+    })
 }
 
 async fn redact(hs: Hs, viewer: Viewer, request: redact::Request) -> Result<redact::Response> {

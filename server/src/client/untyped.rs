@@ -7,7 +7,7 @@ use ruma::api::{
     client::message::get_message_events::v3 as messages,
     error::{DeserializationError, IntoHttpError},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use weft_actors::{Error, Result, room::Viewer};
 
@@ -47,6 +47,25 @@ impl<R: IncomingRequest> IncomingRequest for Loose<R> {
     fn try_from_http_request_inner(request: Request<&[u8]>, args: &[&str]) -> Result<Self, DeserializationError> {
         let body = request.body().to_vec();
         Ok(Self(R::try_from_http_request_inner(request, args)?, body))
+    }
+}
+
+/// A request to send an event, and by how many milliseconds to delay it (MSC4140).
+pub(super) struct Delayable<R>(pub R, pub Option<u64>);
+same_endpoint!([R: Metadata] Delayable<R>, R);
+
+impl<R: IncomingRequest> IncomingRequest for Delayable<R> {
+    type EndpointError = R::EndpointError;
+    type OutgoingResponse = Json;
+
+    fn try_from_http_request_inner(request: Request<&[u8]>, args: &[&str]) -> Result<Self, DeserializationError> {
+        #[derive(Deserialize)]
+        struct Query {
+            #[serde(rename = "org.matrix.msc4140.delay")]
+            delay: Option<u64>,
+        }
+        let Query { delay } = serde_html_form::from_str(request.uri().query().unwrap_or_default())?;
+        Ok(Self(R::try_from_http_request_inner(request, args)?, delay))
     }
 }
 

@@ -11,6 +11,7 @@ mod appservices;
 mod backfill;
 mod bad_input;
 mod bad_requests;
+mod calls;
 mod checks_on_receipt;
 mod config;
 mod credentials;

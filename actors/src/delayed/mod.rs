@@ -1,0 +1,165 @@
+//! Delayed events (MSC4140), by which a call hangs up for a member whose client has vanished.
+//!
+//! The room's actor writes all of it. An event is sent in the batch that takes it off the schedule, so it is sent once
+//! whatever crashes, and a cancellation that was acknowledged came in time.
+
+mod schedule;
+
+use std::time::Duration;
+
+use ruma::{CanonicalJsonValue, OwnedRoomId, RoomId, UserId, api::error::ErrorCode};
+use serde::Deserialize;
+use serde_json::Value;
+
+pub(crate) use self::schedule::overtake;
+use self::schedule::{ASKED, Delayed, ROOMS};
+use crate::{
+    Error, Hs, Result,
+    db::Global,
+    ephemeral::Alarm,
+    membership::AUTHORISER,
+    room::{Draft, MEMBER, Membership, Room, Sending},
+};
+
+pub const MAX_SCHEDULED: usize = 100;
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Cancel,
+    Restart,
+    Send,
+}
+
+fn unknown() -> Error {
+    Error::not_found("No event is scheduled under that ID.")
+}
+
+/// An alarm is only ever brought forward, so setting one in a turn that then fails does no harm.
+fn wake_by(hs: &Hs, room: &RoomId, due_ms: u64) {
+    let wait = Duration::from_millis(due_ms.saturating_sub(hs.now_ms()));
+    hs.alarms.set_by(Alarm::Delayed(room.to_owned()), hs.rt.clock.uptime() + wait);
+}
+
+/// Gives the delay ID, which is all that anyone needs in order to act on the event.
+pub async fn schedule(
+    hs: &Hs,
+    room: &RoomId,
+    mut draft: Draft,
+    delay_ms: u64,
+    sending: Option<Sending>,
+) -> Result<String> {
+    let longest = hs.config.calls.max_delay_ms();
+    if delay_ms > longest {
+        // In the form from which matrix-js-sdk learns the limit.
+        return Err(Error::bad_request(ErrorCode::Unknown, format!("A delay may last {longest} ms."))
+            .with("org.matrix.msc4140.errcode", "M_MAX_DELAY_EXCEEDED")
+            .with("org.matrix.msc4140.max_delay", longest));
+    }
+    if draft.kind == MEMBER {
+        draft.content.remove(AUTHORISER);
+        if draft.content.get("membership").and_then(CanonicalJsonValue::as_str) == Some("invite") {
+            return Err(Error::invalid_param("An invite can't be delayed."));
+        }
+    }
+    let (this, id) = (hs.clone(), hs.rt.entropy.token(32));
+    let turn = hs.room(room, move |room| {
+        let key = sending.as_ref().map(|sending| ((&draft.sender, &sending.device), (&sending.scope, &sending.txn_id)));
+        if let Some(key) = key
+            && let Some(id) = ASKED.of(room.id).get(room.txn, key)?
+        {
+            return Ok(id);
+        }
+        if room.membership(&draft.sender)? != Some(Membership::Join) {
+            return Err(Error::forbidden("You are not in this room."));
+        }
+        if schedule::of_user(room.txn, &draft.sender)?.len() >= MAX_SCHEDULED {
+            return Err(Error::busy(format!("You may have {MAX_SCHEDULED} events scheduled.")));
+        }
+        // An event that could never be sent is refused now. Whether its sender has the power is judged when it is due.
+        let content = room.build(draft.clone())?.content.get().to_owned();
+        if let Some(key) = key {
+            ASKED.of(room.id).put(room.txn, key, &id);
+        }
+        let Draft { sender, kind, state_key, .. } = draft;
+        let event = Delayed { id, sender, kind, state_key, content, delay_ms, since_ms: room.now_ms };
+        event.insert(room);
+        wake_by(&this, room.id, event.due_ms());
+        Ok(event.id)
+    });
+    turn.await
+}
+
+/// A user's scheduled events as clients get them, the soonest first.
+pub fn list(hs: &Hs, user: &UserId) -> Result<Vec<Value>> {
+    let mut all = schedule::of_user(&hs.reader(), user)?;
+    all.sort_by_key(|(_, event)| event.due_ms());
+    all.iter().map(|(room, event)| event.shown(room)).collect()
+}
+
+pub fn get(hs: &Hs, user: &UserId, id: &str) -> Result<Value> {
+    list(hs, user)?.into_iter().find(|event| event["delay_id"] == id).ok_or_else(unknown)
+}
+
+fn send(room: &mut Room<'_>, event: &Delayed) -> Result<()> {
+    event.remove(room);
+    room.send(Draft::new(&event.sender, &event.kind, event.state_key.as_deref(), event.content()?)?, None).map(drop)
+}
+
+/// An event that the room refuses to send early stays scheduled.
+pub async fn act(hs: &Hs, id: String, action: Action) -> Result<()> {
+    let (this, room) = (hs.clone(), ROOMS.of(&Global).get(&hs.reader(), &id)?.ok_or_else(unknown)?);
+    let turn = hs.room(&room, move |room| {
+        let event = Delayed::get(room, &id)?.ok_or_else(unknown)?;
+        match action {
+            Action::Send => send(room, &event)?,
+            Action::Cancel => event.remove(room),
+            Action::Restart => {
+                event.remove(room);
+                let event = Delayed { since_ms: room.now_ms, ..event };
+                event.insert(room);
+                wake_by(&this, room.id, event.due_ms());
+            }
+        }
+        Ok(())
+    });
+    turn.await
+}
+
+/// Runs `settle` on an event, unless it has been restarted, sent or cancelled since it was found to be due.
+async fn if_due(hs: &Hs, room: &RoomId, id: String, settle: fn(&mut Room<'_>, &Delayed) -> Result<()>) -> Result<()> {
+    let turn = hs.room(room, move |room| {
+        let event = Delayed::get(room, &id)?.filter(|event| event.due_ms() <= room.now_ms);
+        event.map_or(Ok(()), |event| settle(room, &event))
+    });
+    turn.await
+}
+
+/// Sends a room's events that are due, in order, and drops those that the room refuses.
+pub(crate) async fn send_due(hs: &Hs, room: &RoomId) -> Result<()> {
+    while let Some((due_ms, id)) = hs.room(room, |room| schedule::first(room)).await? {
+        if due_ms > hs.now_ms() {
+            wake_by(hs, room, due_ms);
+            break;
+        }
+        match if_due(hs, room, id.clone(), send).await {
+            Err(error) if !error.is_transient() => {
+                hs.metrics.note(&error);
+                tracing::info!(%room, %error, "a delayed event is dropped");
+                let discard = |room: &mut Room<'_>, event: &Delayed| {
+                    event.remove(room);
+                    Ok(())
+                };
+                if_due(hs, room, id, discard).await?;
+            }
+            outcome => outcome?,
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn resume(hs: &Hs) -> Result<()> {
+    let rooms: Vec<(String, OwnedRoomId)> = ROOMS.of(&Global).all(&hs.reader())?;
+    rooms.iter().for_each(|(_, room)| wake_by(hs, room, 0));
+    Ok(())
+}
