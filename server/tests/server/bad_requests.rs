@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Daemon, User};
+use crate::support::{Daemon, User, request};
 
 #[test]
 fn bad_requests_get_the_specs_error_and_change_nothing() {
@@ -45,4 +45,39 @@ fn bad_requests_get_the_specs_error_and_change_nothing() {
     assert_eq!(alice.sync(&before)["rooms"]["join"][&room], Value::Null);
     alice.put(&send, json!({"msgtype": "m.text", "body": "fine"})).ok();
     assert!(alice.sync(&before)["rooms"]["join"][&room].is_object());
+}
+
+#[test]
+fn a_browser_may_ask_first_and_can_read_every_refusal() {
+    let daemon = Daemon::start();
+    for (method, path, status) in
+        [("OPTIONS", "logout", 200), ("GET", "logout", 405), ("POST", "logout", 401), ("POST", "login", 400)]
+    {
+        let reply = daemon.anonymous().call(method, &format!("/{path}"), Value::Null);
+        assert_eq!((reply.status, reply.headers["access-control-allow-origin"].as_bytes()), (status, &b"*"[..]));
+        assert!(reply.headers["access-control-allow-headers"].to_str().unwrap().contains("Authorization"));
+    }
+}
+
+#[test]
+fn an_empty_token_is_nobodys() {
+    let daemon = Daemon::start();
+    daemon.register("alice");
+    let whoami = format!("{}/_matrix/client/v3/account/whoami", daemon.url);
+    assert_eq!(request("GET", &whoami, &[("authorization", "Bearer ")], b"").unwrap().status, 401);
+    let anonymous = daemon.anonymous();
+    anonymous.get("/account/whoami?access_token=").refused(401, "M_UNKNOWN_TOKEN");
+    anonymous.post("/refresh", json!({"refresh_token": ""})).refused(401, "M_UNKNOWN_TOKEN");
+    anonymous.post("/login", json!({"type": "m.login.token", "token": ""})).refused(403, "M_FORBIDDEN");
+}
+
+/// Bridges match the text.
+#[test]
+fn inviting_a_member_says_that_they_are_already_in_the_room() {
+    let daemon = Daemon::start();
+    let (alice, bob) = (daemon.register("alice"), daemon.register("bob"));
+    let room = alice.create_room(json!({"preset": "public_chat"}));
+    bob.join(&room, &alice);
+    let refusal = alice.post(&format!("/rooms/{room}/invite"), json!({"user_id": bob.id})).refused(403, "M_FORBIDDEN");
+    assert!(refusal["error"].as_str().unwrap().contains("is already in the room"), "{refusal}");
 }

@@ -30,6 +30,7 @@ mod media;
 mod monitoring;
 mod peers_word;
 mod policy_servers;
+mod odd_content;
 mod profiles;
 mod push;
 mod relations;

@@ -108,3 +108,34 @@ fn moderators_kick_ban_unban_and_redact_and_others_cannot() {
         assert_eq!(bodies(&bob.history(&room)), ["rules"]);
     }
 }
+
+#[test]
+fn no_way_of_reading_an_event_shows_its_transaction_id_to_another_user_or_device() {
+    let daemon = Daemon::start();
+    let (alice, bob) = (daemon.register("alice"), daemon.register("bob"));
+    let room = alice.create_room(json!({"preset": "public_chat"}));
+    bob.join(&room, &alice);
+    let root = alice.say(&room, "root");
+    let thread = json!({"rel_type": "m.thread", "event_id": root});
+    let root = crate::support::encoded(&root);
+    let reply = json!({"msgtype": "m.text", "body": "needle", "m.relates_to": thread});
+    alice.put(&format!("/rooms/{room}/send/m.room.message/private-txn"), reply).ok();
+    for (user, sees) in [(&alice, true), (&daemon.log_in("alice"), false), (&bob, false)] {
+        let paths = [
+            "/sync".to_owned(),
+            format!("/rooms/{room}/messages?dir=b"),
+            format!("/rooms/{room}/event/{root}"),
+            format!("/rooms/{room}/context/{root}"),
+            format!("/_matrix/client/v1/rooms/{room}/relations/{root}"),
+            format!("/_matrix/client/v1/rooms/{room}/threads"),
+        ];
+        let sliding = json!({"room_subscriptions": {&room: {"timeline_limit": 5}}});
+        let posted = [
+            user.post("/search", json!({"search_categories": {"room_events": {"search_term": "needle"}}})),
+            user.post("/_matrix/client/unstable/org.matrix.simplified_msc3575/sync", sliding),
+        ];
+        for answer in paths.iter().map(|path| user.get(path)).chain(posted).map(|reply| reply.ok().to_string()) {
+            assert_eq!((answer.contains("needle"), answer.contains("private-txn")), (true, sees), "{answer}");
+        }
+    }
+}
