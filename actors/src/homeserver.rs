@@ -59,6 +59,8 @@ pub struct Homeserver {
     pub(crate) joins: KeyedLock<OwnedRoomId>,
     /// Held while a server's transaction is being taken in.
     pub(crate) transactions: KeyedLock<OwnedServerName>,
+    /// Held while a user's room for server notices is being made.
+    pub(crate) notice_rooms: KeyedLock<OwnedUserId>,
     pub(crate) secrets: Secrets,
     pub(crate) announcers: Announcers,
     pub(crate) departures: Departures,
@@ -92,6 +94,7 @@ impl Homeserver {
             walks: Default::default(),
             joins: KeyedLock::default(),
             transactions: KeyedLock::default(),
+            notice_rooms: KeyedLock::default(),
             secrets: Secrets::default(),
             announcers: Announcers::new(idle),
             departures: Departures::new(idle),

@@ -26,6 +26,7 @@ pub mod push;
 pub mod reports;
 pub mod room;
 pub mod search;
+pub mod server_notices;
 mod shell;
 pub mod sync;
 pub mod turn;

@@ -18,7 +18,7 @@ impl Room<'_> {
         let about_self = draft.kind == MEMBER && draft.state_key.as_deref() == Some(draft.sender.as_str());
         let membership = draft.content.get("membership").and_then(|value| value.as_str()).filter(|_| about_self);
         if membership == Some("leave") {
-            return Ok(());
+            return if account.deactivated { Ok(()) } else { crate::server_notices::check_leave(self, &draft.sender) };
         }
         if account.deactivated {
             return Err(Error::forbidden("The account is closed."));

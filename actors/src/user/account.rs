@@ -94,7 +94,7 @@ pub fn available(hs: &Hs, name: &str) -> Result<OwnedUserId> {
     if hs.config.services.reserves_user(&user) {
         return Err(Error::bad_request(ErrorCode::Exclusive, "That user name is reserved by an application service."));
     }
-    if exists(hs, &user)? { Err(taken()) } else { Ok(user) }
+    if name == crate::server_notices::LOCALPART || exists(hs, &user)? { Err(taken()) } else { Ok(user) }
 }
 
 pub async fn create_account(hs: &Hs, NewAccount { user, password, admin, kind }: NewAccount) -> Result<()> {

@@ -25,6 +25,7 @@ mod reports;
 mod room;
 mod search;
 mod send;
+mod server_notices;
 mod session;
 mod spaces;
 mod sync;
@@ -59,6 +60,7 @@ pub fn routes(router: &mut Router) {
     spaces::routes(router);
     room::routes(router);
     send::routes(router);
+    server_notices::routes(router);
     session::routes(router);
     sync::routes(router);
 }
