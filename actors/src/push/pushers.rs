@@ -110,8 +110,6 @@ pub async fn set_pusher(hs: &Hs, viewer: Viewer, action: PusherAction) -> Result
             format!("An app ID may have 64 characters, a push key 512 bytes, and a pusher {MAX_PUSHER_BYTES}.");
         return Err(Error::invalid_param(limits));
     }
-    // It must still parse from inside a push.
-    serde_json::from_str::<serde_json::Value>(&format!("[[[[{json}]]]]")).map_err(Error::bad_json)?;
     let mut pusher = Pusher { device: viewer.device, since: hs.reader().position, set_ms: hs.now_ms(), url, json };
     let id = PusherId { user: viewer.user, key: key.clone() };
     hs.user(&id.user, move |txn, user| {

@@ -113,8 +113,6 @@ async fn edit(hs: &Hs, user: &UserId, change: impl FnOnce(&mut Ruleset) -> Resul
         if size(&content) > before.max(MAX_RULESET_BYTES) {
             return Err(Error::too_large(format!("Push rules may have {MAX_RULESET_BYTES} bytes in all.")));
         }
-        // What is stored must still parse from inside a sync response.
-        serde_json::from_str::<Value>(&format!("[[[[[[[[{content}]]]]]]]]")).map_err(Error::bad_json)?;
         account_data::put(txn, user, None, PUSH_RULES, &content)
     });
     turn.await

@@ -45,7 +45,7 @@ fn previewed(standing: &Standing, kind: &str, key: &str, field: &str) -> Option<
 }
 
 fn look(hs: &Homeserver, reader: &Reader, id: &PusherId, pusher: &Pusher, room: &RoomId) -> Result<Look> {
-    let viewer = Viewer { user: id.user.clone(), device: pusher.device.clone() };
+    let viewer = Viewer { user: id.user.clone(), device: pusher.device.clone(), service: None };
     let cursor = CURSORS.of(&id.user).get(reader, (by(&id.key), room))?;
     let Some(Stamped { at, value: standing }) = standing(reader, &id.user, room)? else { return Ok(Look::default()) };
     if standing.membership == Membership::Join

@@ -98,6 +98,9 @@ pub fn available(hs: &Hs, name: &str) -> Result<OwnedUserId> {
 }
 
 pub async fn create_account(hs: &Hs, NewAccount { user, password, admin, kind }: NewAccount) -> Result<()> {
+    if user.localpart() == crate::server_notices::LOCALPART {
+        return Err(taken());
+    }
     let password_hash = match password {
         Some(password) => Some(password::hash(hs, password).await?),
         None => None,

@@ -12,8 +12,8 @@ mod threads;
 
 use std::{path::Path, sync::Arc};
 
-pub use data_dir::{OpenError, lock};
 pub use blobs::FileBlobs;
+pub use data_dir::{OpenError, lock};
 pub use network::TcpNetwork;
 pub use rocks::RocksStore;
 pub use system::{OsEntropy, SystemClock};

@@ -1,6 +1,6 @@
 //! Tests of the simulator, and of the homeserver under it.
 
-mod fixtures;
 mod blobs_contract;
+mod fixtures;
 mod seeds;
 mod store_contract;
