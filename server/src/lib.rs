@@ -20,8 +20,9 @@ use weft_runtime::{Listener, Runtime};
 
 use crate::http::{Gate, Router};
 
-static MATRIX: LazyLock<Router> =
-    LazyLock::new(|| Router::with(&[admin::routes, client::routes, federation::routes, media::routes, metrics::health_route]));
+static MATRIX: LazyLock<Router> = LazyLock::new(|| {
+    Router::with(&[admin::routes, client::routes, federation::routes, media::routes, metrics::health_route])
+});
 static METRICS: LazyLock<Router> = LazyLock::new(|| Router::with(&[metrics::routes, metrics::health_route]));
 
 /// The method and path template of every route of the Matrix listeners.

@@ -10,9 +10,7 @@ use serde_json::Value;
 
 #[derive(Clone, Debug)]
 pub struct Asked {
-    pub method: String,
     pub path: String,
-    pub bearer: Option<String>,
     pub json: Value,
     /// What the site answered.
     pub status: u16,
@@ -32,9 +30,8 @@ fn read(stream: &TcpStream) -> Option<Asked> {
     let header = |name: &str| lines.iter().find_map(|line| line.strip_prefix(name)).map(str::to_owned);
     let mut body = vec![0; header("content-length: ").map_or(0, |length| length.parse().unwrap())];
     reader.read_exact(&mut body).ok()?;
-    let mut words = lines.first()?.split(' ').map(str::to_owned);
-    let (bearer, json) = (header("authorization: Bearer "), serde_json::from_slice(&body).unwrap_or_default());
-    Some(Asked { method: words.next()?, path: words.next()?, bearer, json, status: 0 })
+    let path = lines.first()?.split(' ').nth(1)?.to_owned();
+    Some(Asked { path, json: serde_json::from_slice(&body).unwrap_or_default(), status: 0 })
 }
 
 impl Site {
