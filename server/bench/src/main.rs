@@ -1,0 +1,94 @@
+//! Loads the same data into several homeservers through the client API, and measures them in turns.
+//!
+//! `docs/performance.md` has the method. This reads `/proc`, so it runs on Linux only.
+
+#![expect(clippy::disallowed_methods, clippy::disallowed_types, reason = "this measures real processes in real time")]
+
+mod client;
+mod federation;
+mod growth;
+mod launch;
+mod measure;
+mod operations;
+mod report;
+mod throughput;
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+use crate::{
+    launch::{Lab, Server},
+    report::Report,
+};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Operations,
+    Throughput,
+    Federation,
+    Growth,
+}
+
+/// Measures Weft beside other homeservers.
+#[derive(Parser)]
+struct Arguments {
+    /// A release build of `weft`
+    #[arg(long)]
+    weft: PathBuf,
+    /// A Python that has Synapse, which then runs on SQLite
+    #[arg(long)]
+    synapse: Option<PathBuf>,
+    /// PostgreSQL's bin folder; Synapse then runs on that too
+    #[arg(long, requires = "synapse")]
+    postgres: Option<PathBuf>,
+    /// Any other homeserver, with open registration, as HOST:PORT. Its CPU, memory and disk are not measured
+    #[arg(long)]
+    url: Vec<String>,
+    /// What to measure; everything by default
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Part>,
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    repeats: u8,
+    /// Divides the sizes of the federation and growth parts, for a quick look
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=100))]
+    shrink: u16,
+    /// Where bench.json, bench.md and bench.svg go
+    #[arg(long)]
+    out: PathBuf,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let arguments = Arguments::parse();
+    let (repeats, shrink) = (usize::from(arguments.repeats), usize::from(arguments.shrink));
+    let wanted = |part: Part| arguments.only.is_empty() || arguments.only.contains(&part);
+    let lab = Lab::new()?;
+    let mut servers = vec![lab.weft("Weft", &arguments.weft).await?];
+    if let Some(python) = &arguments.synapse {
+        servers.push(lab.synapse(python, None).await?);
+        if let Some(postgres) = &arguments.postgres {
+            servers.push(lab.synapse(python, Some(postgres)).await?);
+        }
+    }
+    servers.extend(arguments.url.iter().map(|address| Server::external(address)));
+
+    let mut report = Report::default();
+    for server in &servers {
+        report.add_if("idle memory", "MB", server, server.memory_mb());
+    }
+    if wanted(Part::Operations) {
+        operations::run(&servers, repeats, &mut report).await?;
+    }
+    if wanted(Part::Throughput) {
+        throughput::run(&servers, repeats, &mut report).await?;
+    }
+    if wanted(Part::Federation) {
+        federation::run(&lab.weft("source", &arguments.weft).await?, &servers, shrink, &mut report).await?;
+    }
+    drop(servers);
+    if wanted(Part::Growth) {
+        growth::run(&mut lab.weft("Weft", &arguments.weft).await?, shrink, &mut report).await?;
+    }
+    report.write(&arguments.out)
+}
