@@ -16,7 +16,7 @@ use ruma::{
         },
     },
 };
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use weft_actors::{
     Error, Hs, Result,
     account_data::inherit,
@@ -25,25 +25,36 @@ use weft_actors::{
     room::{Membership, Viewer},
 };
 
+use super::untyped::{Json, Loose};
 use crate::http::Router;
 
 pub fn routes(router: &mut Router) {
     router.add(join).add(join_by_id).add(knock).add(leave).add(invite).add(kick).add(ban).add(unban);
 }
 
-async fn join(hs: Hs, viewer: Viewer, request: join::Request) -> Result<join::Response> {
+async fn join(hs: Hs, viewer: Viewer, Loose(request, body): Loose<join::Request>) -> Result<Json> {
     let Address { room, servers } = alias::locate(&hs, request.room_id_or_alias, request.via).await?;
     claim(&hs, &viewer, &room, request.third_party_signed).await?;
-    membership::join(&hs, &viewer.user, &room, servers, json!({"reason": request.reason})).await?;
+    membership::join(&hs, &viewer.user, &room, servers, own_content(&body)?).await?;
     inherit(&hs, &viewer.user, &room).await?;
-    Ok(join::Response::new(room))
+    Json::of(json!({"room_id": room}))
 }
 
-async fn join_by_id(hs: Hs, viewer: Viewer, request: join_by_id::Request) -> Result<join_by_id::Response> {
+async fn join_by_id(hs: Hs, viewer: Viewer, Loose(request, body): Loose<join_by_id::Request>) -> Result<Json> {
     claim(&hs, &viewer, &request.room_id, request.third_party_signed).await?;
-    membership::join(&hs, &viewer.user, &request.room_id, Vec::new(), json!({"reason": request.reason})).await?;
+    membership::join(&hs, &viewer.user, &request.room_id, Vec::new(), own_content(&body)?).await?;
     inherit(&hs, &viewer.user, &request.room_id).await?;
-    Ok(join_by_id::Response::new(request.room_id))
+    Json::of(json!({"room_id": request.room_id}))
+}
+
+/// As in Synapse, a join's body becomes its content, but for the fields that only a server may vouch for.
+fn own_content(body: &[u8]) -> Result<Value> {
+    let mut content =
+        if body.is_empty() { Map::new() } else { serde_json::from_slice(body).map_err(Error::bad_json)? };
+    for key in ["join_authorised_via_users_server", "third_party_invite", "third_party_signed"] {
+        content.remove(key);
+    }
+    Ok(content.into())
 }
 
 /// Turns the third-party invite that a join may carry into a real one.

@@ -146,3 +146,19 @@ fn context_gives_the_neighbours_their_state_and_tokens_to_go_on_from() {
     assert_eq!(bob.get(&peek).ok()["membership"], "join");
     assert_eq!(bodies(&bob.get(&format!("/rooms/{room}/messages?limit=1")).ok()["chunk"]), ["7"]);
 }
+
+#[test]
+fn backfilled_events_are_searched_and_gather_the_replies_that_came_first() {
+    let (one, two) = (Daemon::start(), Daemon::start());
+    let (alice, bob) = (one.register("alice"), two.register("bob"));
+    let room = alice.create_room(json!({"preset": "public_chat"}));
+    let root = alice.say(&room, "ancient");
+    relate(&alice, &room, "m.thread", &root, "old reply");
+    bob.join(&room, &alice);
+    let latest = relate(&bob, &room, "m.thread", &root, "new reply");
+    bob.await_message(&room, "ancient");
+    let found = bob.post("/search", json!({"search_categories": {"room_events": {"search_term": "ancient"}}})).ok();
+    let thread =
+        &found["search_categories"]["room_events"]["results"][0]["result"]["unsigned"]["m.relations"]["m.thread"];
+    assert_eq!((&thread["count"], &thread["latest_event"]["event_id"]), (&json!(2), &json!(latest)), "{found}");
+}
