@@ -111,6 +111,12 @@ impl Client {
         .await
     }
 
+    /// A token for now, from a sync whose filter leaves out every room.
+    pub async fn sync_token(&mut self) -> Result<String> {
+        let path = "v3/sync?set_presence=offline&filter=%7B%22room%22%3A%7B%22rooms%22%3A%5B%5D%7D%7D";
+        text(&self.get(path).await?["next_batch"])
+    }
+
     /// The first request of Element X's room list, for a window of 20 rooms.
     pub async fn sliding_window(&mut self) -> Result<Bytes> {
         let state = json!([

@@ -1,11 +1,13 @@
 //! How Weft's costs change when history, members, or a user's rooms grow tenfold.
 
-use anyhow::Result;
-use futures_util::future::try_join_all;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use futures_util::future::{try_join, try_join_all};
 use serde_json::Value;
 
 use crate::{
-    client::{Client, sentence, text},
+    client::{Client, bodies, sentence, text},
     launch::Server,
     measure::time,
     report::Report,
@@ -38,23 +40,63 @@ pub async fn add_members(server: &Server, room: &str, count: usize) -> Result<()
     in_lanes(&Client::anonymous(&server.address), count, join).await
 }
 
+async fn add_rooms(user: &Client, count: usize) -> Result<()> {
+    in_lanes(user, count, async |mut user, _| user.create_room("other").await.map(|_| user)).await
+}
+
+/// The CPU, for each of `count` members who wait in a long poll, of one message that wakes them all.
+async fn wake_up(server: &Server, count: usize) -> Result<f64> {
+    const ROUNDS: usize = 10;
+    let mut host = server.register().await?;
+    let (room, mut listeners) = (host.create_room("audience").await?, Vec::new());
+    for _ in 0..count {
+        let mut listener = server.register().await?;
+        listener.join(&room).await?;
+        listeners.push((listener, String::new()));
+    }
+    for (listener, since) in &mut listeners {
+        *since = listener.sync_token().await?;
+    }
+    let round = async |index: usize| {
+        let polls = listeners.iter_mut().map(async |(listener, since)| {
+            let answer = listener.get(&format!("v3/sync?timeout=60000&set_presence=offline&since={since}")).await?;
+            ensure!(bodies(&answer["rooms"]["join"][&room]["timeline"]["events"]) == [sentence(index)], "{answer}");
+            *since = text(&answer["next_batch"])?;
+            Ok(())
+        });
+        let send = async {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            host.say(&room, &sentence(index)).await
+        };
+        try_join(try_join_all(polls), send).await.map(drop)
+    };
+    Ok(time(server, ROUNDS, round).await?.0.cpu_ms.unwrap_or_default() / count as f64)
+}
+
 /// The CPU of a send, a page, an incremental sync and a sliding window.
 async fn costs(server: &Server, user: &mut Client, room: &str) -> Result<[f64; 4]> {
     let (send, _) = time(server, SAMPLES, async |index| user.say(room, &sentence(index)).await).await?;
-    let since = text(&user.get("v3/sync?filter=%7B%22room%22%3A%7B%22rooms%22%3A%5B%5D%7D%7D").await?["next_batch"])?;
+    let since = user.sync_token().await?;
     user.say(room, "news").await?;
     let mut read =
         async |path: String| time(server, SAMPLES, async |_| user.call("GET", &path, &Value::Null).await).await;
     let (page, _) = read(format!("v3/rooms/{room}/messages?dir=b&limit=50")).await?;
-    let (sync, _) = read(format!("v3/sync?since={since}")).await?;
+    let (sync, _) = read(format!("v3/sync?set_presence=offline&since={since}")).await?;
     let (window, _) = time(server, SAMPLES / 5, async |_| user.sliding_window().await).await?;
     Ok([send, page, sync, window].map(|timing| timing.cpu_ms.unwrap_or_default()))
 }
 
 pub async fn run(server: &mut Server, shrink: usize, report: &mut Report) -> Result<()> {
-    for (what, most) in [("members", 50_000), ("rooms of the user", 5000), ("events", 1_000_000)] {
+    let (few, many) = (100_usize.div_ceil(shrink), 1000 / shrink);
+    let ratio = wake_up(server, many).await? / wake_up(server, few).await?;
+    report.add(&format!("waking one listener, of {many} over one of {few}"), "×", server, ratio);
+    for (what, most) in
+        [("rooms on the server", 10_000), ("members", 50_000), ("rooms of the user", 5000), ("events", 1_000_000)]
+    {
         eprintln!("measuring growth in {what}");
         let mut user = server.register().await?;
+        // A full window from the start, so that only the growth differs.
+        add_rooms(&user, 20).await?;
         let room = user.create_room("growing").await?;
         let (large, small) = (most / shrink, most / shrink / 10);
         let mut measured = Vec::new();
@@ -62,7 +104,8 @@ pub async fn run(server: &mut Server, shrink: usize, report: &mut Report) -> Res
             match what {
                 "members" => add_members(server, &room, more).await?,
                 "events" => add_messages(&user, &room, more).await?,
-                _ => in_lanes(&user, more, async |mut user, _| user.create_room("other").await.map(|_| user)).await?,
+                "rooms of the user" => add_rooms(&user, more).await?,
+                _ => add_rooms(&server.register().await?, more).await?,
             }
             measured.push(costs(server, &mut user, &room).await?);
         }

@@ -65,6 +65,10 @@ impl Server {
         }
     }
 
+    pub fn is_weft(&self) -> bool {
+        self.restart.is_some()
+    }
+
     /// Stops a Weft and starts it again. Gives the time from starting to its first answer.
     pub async fn restart(&mut self) -> Result<Duration> {
         self.stop();

@@ -4,6 +4,7 @@
 
 #![expect(clippy::disallowed_methods, clippy::disallowed_types, reason = "this measures real processes in real time")]
 
+mod ceiling;
 mod client;
 mod federation;
 mod growth;
@@ -78,10 +79,10 @@ async fn main() -> anyhow::Result<()> {
         report.add_if("idle memory", "MB", server, server.memory_mb());
     }
     if wanted(Part::Operations) {
-        operations::run(&servers, repeats, &mut report).await?;
+        operations::run(&mut servers, repeats, &mut report).await?;
     }
     if wanted(Part::Throughput) {
-        throughput::run(&servers, repeats, &mut report).await?;
+        throughput::run(&mut servers, repeats, &mut report).await?;
     }
     if wanted(Part::Federation) {
         federation::run(&lab.weft("source", &arguments.weft).await?, &servers, shrink, &mut report).await?;

@@ -19,6 +19,7 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 fn bytes_under(path: &Path) -> u64 {
     match path.file_name().and_then(|name| name.to_str()).unwrap_or_default() {
         "pg_wal" | "synapse.db-wal" => 0,
+        name if name.ends_with(".log") => 0,
         _ if path.is_dir() => entries(path).map(|path| bytes_under(&path)).sum(),
         _ => fs::metadata(path).map_or(0, |file| file.len()),
     }
@@ -70,8 +71,13 @@ impl Server {
         self.proc_folders().iter().filter_map(kib).reduce(|a, b| a + b).map(|kib| kib * 1024.0 / 1e6)
     }
 
-    pub fn disk_bytes(&self) -> Option<f64> {
-        self.folder.as_ref().map(|folder| bytes_under(&folder.join("data")) as f64)
+    /// A Weft is restarted first, which moves all that its write-ahead log holds into its tables.
+    pub async fn disk_bytes(&mut self) -> Result<Option<f64>> {
+        if self.is_weft() {
+            self.restart().await?;
+            self.settled_cpu_ms(&self.cpu_clock()).await;
+        }
+        Ok(self.folder.as_ref().map(|folder| bytes_under(&folder.join("data")) as f64))
     }
 }
 

@@ -37,8 +37,7 @@ const OPERATIONS: [(Operation, &str); 7] = [
     (Operation::SlidingSync, "first sliding sync, 20 rooms"),
 ];
 
-struct World<'a> {
-    server: &'a Server,
+struct World {
     /// The first is the user who is measured.
     members: Vec<Client>,
     room: String,
@@ -82,8 +81,8 @@ fn gist(operation: Operation, answer: &Bytes) -> Result<Value> {
     })
 }
 
-impl<'a> World<'a> {
-    async fn load(server: &'a Server) -> Result<Self> {
+impl World {
+    async fn load(server: &Server) -> Result<Self> {
         let mut members = Vec::new();
         for _ in 0..MEMBERS {
             members.push(server.register().await?);
@@ -102,26 +101,34 @@ impl<'a> World<'a> {
                 serde_json::from_slice(&members[number % MEMBERS].say(&room, &sentence(number)).await?)?;
             event_ids.push(text(&answer["event_id"])?.replace('$', "%24"));
         }
-        Ok(Self { server, members, room, event_ids })
+        Ok(Self { members, room, event_ids })
     }
 
-    /// Measures `operation`, and gives the gist of its answers.
-    async fn measure(&mut self, operation: Operation) -> Result<(Timing, Vec<Value>)> {
-        let (server, room, ids) = (self.server, &self.room, &self.event_ids);
+    /// Measures `operation`, and gives the gist of its answers. A `cold` one is the first that a new process does.
+    async fn measure(&mut self, server: &mut Server, operation: Operation, cold: bool) -> Result<(Timing, Vec<Value>)> {
+        let mut rooms = Vec::new();
+        while matches!(operation, Operation::Join) && rooms.len() < 3 {
+            rooms.push(self.members[1].create_room("joined").await?);
+        }
+        if cold {
+            server.restart().await?;
+            for member in &mut self.members[..3] {
+                member.get("v3/account/whoami").await?;
+            }
+        }
+        let times = |warm: usize| if cold { 1 } else { warm };
+        let (server, room, ids) = (&*server, &self.room, &self.event_ids);
         let (user, others) = self.members.split_at_mut(1);
         let user = &mut user[0];
         let (timing, answers) = match operation {
-            Operation::Send => time(server, 60, async |index| user.say(room, &sentence(index)).await).await?,
+            Operation::Send => time(server, times(60), async |index| user.say(room, &sentence(index)).await).await?,
             Operation::Join => {
-                let mut rooms = Vec::new();
-                for _ in 0..3 {
-                    rooms.push(others[0].create_room("joined").await?);
-                }
                 let joiners = &mut others[1..];
                 let count = joiners.len();
-                time(server, 3 * count, async |index| joiners[index % count].join(&rooms[index / count]).await).await?
+                time(server, times(3 * count), async |index| joiners[index % count].join(&rooms[index / count]).await)
+                    .await?
             }
-            Operation::SlidingSync => time(server, READS, async |_| user.sliding_window().await).await?,
+            Operation::SlidingSync => time(server, times(READS), async |_| user.sliding_window().await).await?,
             read => {
                 let path = |index: usize| match read {
                     Operation::Messages => format!("v3/rooms/{room}/messages?dir=b&limit=50"),
@@ -129,16 +136,16 @@ impl<'a> World<'a> {
                     Operation::State => format!("v3/rooms/{room}/state"),
                     _ => "v3/sync".to_owned(),
                 };
-                time(server, READS, async |index| user.call("GET", &path(index), &Value::Null).await).await?
+                time(server, times(READS), async |index| user.call("GET", &path(index), &Value::Null).await).await?
             }
         };
         Ok((timing, answers.iter().map(|answer| gist(operation, answer)).collect::<Result<_>>()?))
     }
 }
 
-pub async fn run(servers: &[Server], repeats: usize, report: &mut Report) -> Result<()> {
+pub async fn run(servers: &mut [Server], repeats: usize, report: &mut Report) -> Result<()> {
     let mut worlds = Vec::new();
-    for server in servers {
+    for server in &*servers {
         eprintln!("loading {}", server.label);
         worlds.push(World::load(server).await?);
     }
@@ -146,17 +153,23 @@ pub async fn run(servers: &[Server], repeats: usize, report: &mut Report) -> Res
         eprintln!("measuring {name}");
         for _ in 0..repeats {
             let mut agreed = None;
-            for world in &mut worlds {
-                let (timing, gists) = world.measure(operation).await?;
-                let label = &world.server.label;
+            for (world, server) in worlds.iter_mut().zip(&mut *servers) {
+                let (timing, gists) = world.measure(server, operation, false).await?;
+                let label = &server.label;
                 let empty = [json!([]), json!({}), json!(false)];
                 ensure!(!gists.iter().any(|gist| empty.contains(gist)), "{label} gave an empty answer to {name}");
                 let first = agreed.get_or_insert_with(|| gists.clone());
                 if let Some((ours, theirs)) = first.iter().zip(&gists).find(|(ours, theirs)| ours != theirs) {
                     anyhow::bail!("the answers to {name} differ:\n{ours}\n{label}:\n{theirs}");
                 }
-                report.add_timing(name, world.server, &timing);
+                report.add_timing(name, server, &timing);
             }
+        }
+    }
+    for (operation, name) in OPERATIONS {
+        for _ in 0..repeats {
+            let (timing, _) = worlds[0].measure(&mut servers[0], operation, true).await?;
+            report.add_if(name, "ms CPU, cold", &servers[0], timing.cpu_ms);
         }
     }
     Ok(())

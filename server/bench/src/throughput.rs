@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 
 use crate::{
+    ceiling,
     client::{Client, sentence},
     launch::Server,
     report::Report,
@@ -52,13 +53,17 @@ async fn flood(clients: &mut [(Client, String)]) -> Result<(usize, f64)> {
     Ok((count, rate))
 }
 
-pub async fn run(servers: &[Server], repeats: usize, report: &mut Report) -> Result<()> {
+pub async fn run(servers: &mut [Server], repeats: usize, report: &mut Report) -> Result<()> {
+    if let Some(folder) = &servers[0].folder {
+        report.add("ceiling: signatures on one core", "/s", &servers[0], ceiling::signing()?);
+        report.add("ceiling: fsyncs of 64 messages each", "/s", &servers[0], ceiling::syncing(folder, CLIENTS)?);
+    }
     for (rooms, name) in [(16, "sends a second, 64 clients in 16 rooms"), (1, "sends a second, 64 clients in one room")]
     {
         eprintln!("measuring {name}");
-        for server in servers {
+        for server in &mut *servers {
             let mut clients = crowd(server, rooms).await?;
-            let (disk, mut events) = (server.disk_bytes(), 0);
+            let (disk, mut events) = (server.disk_bytes().await?, 0);
             for _ in 0..repeats {
                 let before = server.cpu_clock();
                 let (count, rate) = flood(&mut clients).await?;
@@ -67,7 +72,8 @@ pub async fn run(servers: &[Server], repeats: usize, report: &mut Report) -> Res
                 events += count;
             }
             if rooms > 1 {
-                let grown = server.disk_bytes().zip(disk).map(|(after, before)| (after - before) / events as f64);
+                let grown =
+                    server.disk_bytes().await?.zip(disk).map(|(after, before)| (after - before) / events as f64);
                 report.add_if("disk per message", "bytes", server, grown);
             }
         }
