@@ -19,6 +19,7 @@ mod data_dir;
 mod doctor;
 mod encryption;
 mod fork_injection;
+mod growth;
 mod handshakes;
 mod inspection;
 mod install;
