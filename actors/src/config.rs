@@ -200,6 +200,7 @@ impl Default for Presence {
 #[serde(default, deny_unknown_fields)]
 pub struct Cache {
     pub store_mib: usize,
+    pub rows_mib: usize,
     /// Nodes of the state trie, over all rooms.
     pub state_nodes: usize,
     /// How long an actor with nothing to do keeps its memory.
@@ -208,7 +209,7 @@ pub struct Cache {
 
 impl Default for Cache {
     fn default() -> Self {
-        Self { store_mib: 64, state_nodes: 32_768, idle_seconds: 300 }
+        Self { store_mib: 64, rows_mib: 32, state_nodes: 32_768, idle_seconds: 300 }
     }
 }
 

@@ -71,7 +71,8 @@ impl Homeserver {
     pub async fn start(config: Config, rt: Runtime) -> Result<Hs> {
         let metrics = Arc::new(Metrics::default());
         let signer = Arc::new(Signer::load(&config, &rt).await?);
-        let db = Arc::new(Db::open(rt.store.clone())?);
+        let db =
+            Arc::new(Db::open(rt.store.clone())?.with_cache(config.cache.rows_mib.saturating_mul(1 << 20), &metrics));
         let idle = Duration::from_secs(config.cache.idle_seconds.max(1));
         let env = Env::new(signer.clone(), metrics.clone(), &config.rooms, config.cache.state_nodes);
         let hs = Arc::new(Self {
@@ -106,9 +107,9 @@ impl Homeserver {
             db,
         });
         let this = hs.clone();
-        hs.rt
-            .tasks
-            .spawn(async move { this.db.commit_forever(|reader, notices| this.announce(reader, notices)).await });
+        hs.rt.tasks.spawn_writer(Box::pin(async move {
+            this.db.commit_forever(|reader, notices| this.announce(reader, notices)).await;
+        }));
         crate::health::claim_store(&hs.db, &hs.config.server_name).await?;
         let this = hs.clone();
         hs.rt.tasks.spawn(async move {

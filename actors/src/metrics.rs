@@ -29,6 +29,9 @@ pub struct Metrics {
     link_lag_seconds: Family<[(&'static str, String); 1], Gauge>,
     pub refused_connections: Counter,
     pub commits: Counter,
+    pub store_reads: Counter,
+    pub store_written_bytes: Counter,
+    pub sync_looks: Counter,
     pub resolutions: Counter,
     pub broken_invariants: Counter,
 }
@@ -42,6 +45,9 @@ impl Default for Metrics {
             counter
         };
         let commits = counter("commits", "Synced writes to the store");
+        let store_reads = counter("store_reads", "Seeks and rows that were read from the store, past the row cache");
+        let store_written_bytes = counter("store_written_bytes", "Bytes of keys and values written to the store");
+        let sync_looks = counter("sync_looks", "Times that a sync looked for news: once, and again at each wake-up");
         let resolutions = counter("state_resolutions", "Calls to the state resolver");
         let broken_invariants = counter("broken_invariants", "Panics and other bugs that were contained");
         let refused_connections = counter("refused_connections", "Connections closed because there were too many");
@@ -57,6 +63,9 @@ impl Default for Metrics {
             link_lag_seconds: Family::default(),
             refused_connections,
             commits,
+            store_reads,
+            store_written_bytes,
+            sync_looks,
             resolutions,
             broken_invariants,
         };

@@ -17,6 +17,16 @@ pub enum Op {
     DeleteRange(Bytes, Bytes),
 }
 
+impl Op {
+    /// The bytes of its keys and its value.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Put(first, second) | Self::DeleteRange(first, second) => first.len() + second.len(),
+            Self::Delete(key) => key.len(),
+        }
+    }
+}
+
 /// Operations that take effect in order, all or none.
 pub type Batch = Vec<Op>;
 
@@ -42,7 +52,8 @@ pub trait Store: Send + Sync {
     /// Holds every write that has returned `Ok`, and nothing that a crash could take back.
     fn snapshot(&self) -> Arc<dyn Snapshot>;
 
-    /// Returns `Ok` only once the whole batch would survive a power cut.
+    /// Returns `Ok` only once the whole batch would survive a power cut. It may block its thread until then, so a
+    /// running server calls it only from [`Tasks::spawn_writer`](crate::Tasks::spawn_writer).
     async fn write(&self, batch: Batch) -> Result<(), StoreError>;
 
     /// Gives back now the space of a range that was deleted, if the store would otherwise do that in its own time.

@@ -8,6 +8,11 @@ pub type Job = Box<dyn FnOnce() + Send>;
 pub trait Tasks: Send + Sync {
     fn spawn_boxed(&self, task: BoxFuture<'static, ()>);
 
+    /// Runs the task that writes to the store. It has a thread to itself, which it may block.
+    fn spawn_writer(&self, task: BoxFuture<'static, ()>) {
+        self.spawn_boxed(task);
+    }
+
     /// Calls `start` on a thread that can host actix actors. Successive calls spread over those threads.
     fn place(&self, start: Job);
 

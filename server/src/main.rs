@@ -8,6 +8,9 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A Matrix homeserver.
 #[derive(Parser)]
 #[command(name = "weft", version)]

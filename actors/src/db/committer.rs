@@ -11,11 +11,16 @@ use std::{
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
+use prometheus_client::metrics::counter::Counter;
 use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
 use weft_runtime::{Batch, Direction, Op, Snapshot, Store, StoreError, Visitor};
 
-use super::{Notice, Position, Txn, txn::Pending};
-use crate::{Error, Result};
+use super::{
+    Notice, Position, Txn,
+    cache::{Cached, RowCache},
+    txn::Pending,
+};
+use crate::{Error, Result, metrics::Metrics};
 
 /// Holds the position of the last durable batch.
 const POSITION_KEY: &[u8] = b"\0position";
@@ -42,7 +47,7 @@ struct Submitted {
     batch: Batch,
     notices: BTreeSet<Notice>,
     failed: Arc<AtomicBool>,
-    done: oneshot::Sender<Result<(), StoreError>>,
+    done: Done,
     /// A turn counts against its actor's mailbox until it is durable, which is what bounds the queue.
     _permit: Option<OwnedSemaphorePermit>,
 }
@@ -54,6 +59,8 @@ struct Queue {
 
 pub struct Db {
     store: Arc<dyn Store>,
+    cache: Option<Arc<RowCache>>,
+    written_bytes: Counter,
     durable: RwLock<Reader>,
     queue: Mutex<Queue>,
     submitted: Notify,
@@ -67,11 +74,32 @@ impl Db {
         let position = Position(u64::from_be_bytes(stored.map_err(|_| Error::invariant("the position is damaged"))?));
         Ok(Self {
             store,
+            cache: None,
+            written_bytes: Counter::default(),
             durable: RwLock::new(Reader { position, snapshot }),
             queue: Mutex::new(Queue { last: position, waiting: Vec::new() }),
             submitted: Notify::new(),
             last_write_failed: AtomicBool::new(false),
         })
+    }
+
+    /// Keeps up to `bytes` of rows in memory, and counts what reaches the store.
+    pub fn with_cache(mut self, bytes: usize, metrics: &Metrics) -> Self {
+        self.cache = Some(Arc::new(RowCache::new(bytes, metrics.store_reads.clone())));
+        self.written_bytes = metrics.store_written_bytes.clone();
+        self.publish(self.reader().position);
+        self
+    }
+
+    /// Makes what the store holds, which is everything up to `position`, the snapshot that readers get.
+    fn publish(&self, position: Position) -> Reader {
+        let mut snapshot = self.store.snapshot();
+        if let Some(cache) = self.cache.clone() {
+            snapshot = Arc::new(Cached { cache, position, store: snapshot });
+        }
+        let reader = Reader { position, snapshot };
+        *self.durable.write() = reader.clone();
+        reader
     }
 
     pub fn reader(&self) -> Reader {
@@ -87,7 +115,9 @@ impl Db {
         let mut writer = Writer::default();
         let mut txn = writer.begin(self);
         let value = decide(&mut txn)?;
-        writer.submit(self, txn, None).wait().await?;
+        let (done, durable) = Durable::channel();
+        writer.submit(self, txn, None, done);
+        durable.wait().await?;
         Ok(value)
     }
 
@@ -103,14 +133,15 @@ impl Db {
             let mut batch: Batch = group.iter_mut().flat_map(|submitted| mem::take(&mut submitted.batch)).collect();
             batch.push(Op::Put(Bytes::from_static(POSITION_KEY), Bytes::copy_from_slice(&position.0.to_be_bytes())));
 
+            self.written_bytes.inc_by(batch.iter().map(Op::size).sum::<usize>() as u64);
+            self.cache.iter().for_each(|cache| cache.note(&batch, position));
             let outcome = self.store.write(batch).await;
             self.last_write_failed.store(outcome.is_err(), Ordering::Relaxed);
             if let Err(error) = &outcome {
                 tracing::error!(%error, "a write failed; the requests in it are refused");
                 group.iter().for_each(|submitted| submitted.failed.store(true, Ordering::SeqCst));
             } else {
-                let reader = Reader { position, snapshot: self.store.snapshot() };
-                *self.durable.write() = reader.clone();
+                let reader = self.publish(position);
                 let mut notices = Vec::new();
                 for submitted in &mut group {
                     notices.extend(mem::take(&mut submitted.notices).into_iter().map(|one| (submitted.position, one)));
@@ -144,11 +175,12 @@ impl Writer {
     }
 
     /// Queues the turn's writes. A turn that wrote nothing still waits for the pending writes that it could have read.
-    pub fn submit(&mut self, db: &Db, mut txn: Txn, permit: Option<OwnedSemaphorePermit>) -> Durable {
+    pub fn submit(&mut self, db: &Db, mut txn: Txn, permit: Option<OwnedSemaphorePermit>, done: Done) {
         if txn.is_empty() && txn.pending.is_empty() && !self.has_failed() {
-            return Durable(None);
+            drop(permit);
+            let _ = done.send(Ok(()));
+            return;
         }
-        let (done, outcome) = oneshot::channel();
         let mut queue = db.queue.lock();
         queue.last.0 += 1;
         let position = queue.last;
@@ -157,16 +189,22 @@ impl Writer {
         drop(queue);
         db.submitted.notify_one();
         self.pending = txn.pending;
-        Durable(Some(outcome))
     }
 }
 
+/// Tells a [`Durable`] how its batch ended.
+pub type Done = oneshot::Sender<Result<(), StoreError>>;
+
 #[must_use = "nothing may be acknowledged before it is durable"]
-pub struct Durable(Option<oneshot::Receiver<Result<(), StoreError>>>);
+pub struct Durable(oneshot::Receiver<Result<(), StoreError>>);
 
 impl Durable {
+    pub fn channel() -> (Done, Self) {
+        let (done, outcome) = oneshot::channel();
+        (done, Self(outcome))
+    }
+
     pub async fn wait(self) -> Result<()> {
-        let Some(outcome) = self.0 else { return Ok(()) };
-        Ok(outcome.await.unwrap_or_else(|_| Err(StoreError("an earlier write failed".to_owned())))?)
+        Ok(self.0.await.unwrap_or_else(|_| Err(StoreError("an earlier write failed".to_owned())))?)
     }
 }

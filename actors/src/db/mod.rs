@@ -3,6 +3,7 @@
 //! A [`Reader`] sees only what is durable. A [`Txn`] also sees what its own [`Writer`] has submitted, so an actor takes
 //! its next turn without waiting for the disk. Each submitted batch gets the next [`Position`].
 
+mod cache;
 mod committer;
 mod key;
 mod notice;

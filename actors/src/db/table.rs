@@ -57,7 +57,7 @@ fn damaged(key: &[u8]) -> Error {
 }
 
 /// The first byte string after all that start with `prefix`.
-fn past(prefix: &[u8]) -> Vec<u8> {
+pub(super) fn past(prefix: &[u8]) -> Vec<u8> {
     let mut end = prefix.to_vec();
     while end.pop_if(|byte| *byte == u8::MAX).is_some() {}
     if let Some(last) = end.last_mut() {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use ruma::{
     OwnedServerName, RoomId,
     room_version_rules::RoomVersionRules,
@@ -17,8 +17,9 @@ use crate::{
 };
 
 const CONCURRENT_FETCHES: usize = 32;
-/// More events than a transaction or a page holds are checked where they hold up no connection.
-const MAX_INLINE: usize = 100;
+/// More events than this are checked off the connection's thread, this many to a job.
+const SHARE: usize = 64;
+const CONCURRENT_SHARES: usize = 16;
 
 fn needs(event: &Unverified, rules: &RoomVersionRules) -> Vec<(OwnedServerName, Need)> {
     // An event that names its signers badly needs no keys to fail.
@@ -57,20 +58,34 @@ pub(super) async fn verify_each(
             }
             keys.insert(server.to_string(), found);
         }
-        Ok((event, keys, cause))
+        Ok(Check { event, keys, cause })
     };
-    let (jobs, rules): (Vec<Result<_>>, _) = (events.into_iter().map(with_keys).collect(), rules.clone());
-    let count = jobs.len();
-    let verify = move || {
-        let check = |(event, keys, cause): (Unverified, PublicKeyMap, Option<Error>)| {
-            event.verify(&keys, &rules).map_err(|error| cause.unwrap_or(error))
-        };
-        jobs.into_iter().map(|job| job.and_then(check)).collect()
-    };
-    if count <= MAX_INLINE {
-        return verify();
+    let mut checks = events.into_iter().map(with_keys);
+    if checks.len() <= SHARE {
+        return checks.map(|check| check?.run(rules)).collect();
     }
-    hs.rt.tasks.blocking(verify).await.unwrap_or_else(|| vec![Err(Error::invariant("verifying panicked")); count])
+    let mut shares = Vec::new();
+    while checks.len() > 0 {
+        let (share, rules): (Vec<Result<Check>>, _) = (checks.by_ref().take(SHARE).collect(), rules.clone());
+        let failed = vec![Err(Error::invariant("a check of signatures panicked")); share.len()];
+        let work = move || share.into_iter().map(|check| check?.run(&rules)).collect();
+        shares.push(hs.rt.tasks.blocking(work).map(|outcomes| outcomes.unwrap_or(failed)));
+    }
+    stream::iter(shares).buffered(CONCURRENT_SHARES).concat().await
+}
+
+/// An event with the keys that should have signed it.
+struct Check {
+    event: Unverified,
+    keys: PublicKeyMap,
+    /// Why a key is missing.
+    cause: Option<Error>,
+}
+
+impl Check {
+    fn run(self, rules: &RoomVersionRules) -> Result<Pdu> {
+        self.event.verify(&self.keys, rules).map_err(|error| self.cause.unwrap_or(error))
+    }
 }
 
 pub(crate) async fn verify_pdu(hs: &Homeserver, event: Unverified, rules: &RoomVersionRules) -> Result<Pdu> {

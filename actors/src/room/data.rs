@@ -1,16 +1,22 @@
 //! Unchecked reads of a room's rows, which the core and the views share. Nothing outside `room` can make these.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    ops::{ControlFlow, Range},
+};
 
 use ruma::{EventId, OwnedServerName, RoomId};
 
 use super::{
-    Env, EventNo, Roster,
+    Env, EventNo, LogPos, Roster,
     event::StoredEvent,
     state::StateId,
-    tables::{EVENTS, HEAD, Head, NUMBERS},
+    tables::{EVENTS, HEAD, Head, LOG, NUMBERS},
 };
-use crate::{Result, db::Snapshot};
+use crate::{
+    Result,
+    db::{Direction, Snapshot},
+};
 
 #[derive(Clone, Copy)]
 pub(super) struct RoomData<'a> {
@@ -34,6 +40,31 @@ impl RoomData<'_> {
 
     pub fn find(&self, id: &EventId) -> Result<Option<(EventNo, StoredEvent)>> {
         self.number(id)?.map(|event| Ok((event, self.event(event)?))).transpose()
+    }
+
+    /// Visits the log's entries in `range`. A segment's offsets have no gaps, so most are read by key, which the row
+    /// cache serves whatever the range.
+    pub fn scan_log(
+        &self,
+        mut range: Range<LogPos>,
+        direction: Direction,
+        mut visit: impl FnMut(LogPos, EventNo) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let (log, forward) = (LOG.of(self.id), direction == Direction::Forward);
+        while !range.is_empty() {
+            let guess = if forward { range.start } else { range.end.previous() };
+            let found = if guess < range.end { log.get(self.read, guess)? } else { None };
+            let found = match found {
+                Some(event) => Some((guess, event)),
+                None => log.range(self.read, range.clone(), direction, 1)?.pop(),
+            };
+            let Some((pos, event)) = found else { break };
+            if visit(pos, event)?.is_break() {
+                break;
+            }
+            range = if forward { pos.next()..range.end } else { range.start..pos };
+        }
+        Ok(())
     }
 
     pub fn state_event(&self, state: StateId, kind: &str, key: &str) -> Result<Option<StoredEvent>> {

@@ -30,6 +30,10 @@ impl LogPos {
     pub fn next(self) -> Self {
         Self { offset: self.offset.saturating_add(1), ..self }
     }
+
+    pub(super) fn previous(self) -> Self {
+        Self { offset: self.offset.saturating_sub(1), ..self }
+    }
 }
 
 impl fmt::Display for LogPos {

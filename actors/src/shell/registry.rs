@@ -52,18 +52,20 @@ impl<K: Id, M: Memory> Registry<K, M> {
         decide: impl FnOnce(&mut Txn, &mut M) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (address, permit) = self.admit(key)?;
-        let (reply, answer) = oneshot::channel();
+        let ((reply, answer), (done, durable)) = (oneshot::channel(), Durable::channel());
         address.do_send(Turn(Box::new(move |shell| {
             let mut value = None;
             let mut decide = Some(decide);
-            let (outcome, durable) = shell.run(permit, &mut |txn, memory| {
+            let (outcome, txn) = shell.run(&mut |txn, memory| {
                 value = decide.take().map(|decide| decide(txn, memory)).transpose()?;
                 Ok(())
             });
-            let _ = reply.send((outcome.map(|()| value), durable));
+            let _ = reply.send(outcome.map(|()| value));
+            shell.writer.submit(&shell.db, txn, Some(permit), done);
         })));
-        let (value, durable) = answer.await.map_err(|_| StoreError("the server is stopping".to_owned()))?;
+        // In this order, the caller is woken once.
         durable.wait().await?;
+        let value = answer.await.map_err(|_| StoreError("the server is stopping".to_owned()))?;
         value?.ok_or_else(|| Error::invariant("a turn gave no answer"))
     }
 
@@ -103,11 +105,7 @@ struct Shell<K: Id, M: Memory> {
 }
 
 impl<K: Id, M: Memory> Shell<K, M> {
-    fn run(
-        &mut self,
-        permit: OwnedSemaphorePermit,
-        decide: &mut dyn FnMut(&mut Txn, &mut M) -> Result<()>,
-    ) -> (Result<()>, Durable) {
+    fn run(&mut self, decide: &mut dyn FnMut(&mut Txn, &mut M) -> Result<()>) -> (Result<()>, Txn) {
         self.used = true;
         if self.writer.has_failed() {
             (self.writer, self.memory) = Default::default();
@@ -119,7 +117,7 @@ impl<K: Id, M: Memory> Shell<K, M> {
             txn.discard();
             self.memory = M::default();
         }
-        (outcome, self.writer.submit(&self.db, txn, Some(permit)))
+        (outcome, txn)
     }
 
     /// Leaves the registry if no turn is queued or awaiting the disk, so that a successor finds everything durable.

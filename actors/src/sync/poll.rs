@@ -24,6 +24,7 @@ pub(super) struct Look<T> {
 pub(super) async fn poll<T>(hs: &Hs, timeout: Duration, mut look: impl FnMut() -> Result<Look<T>>) -> Result<T> {
     let deadline = hs.rt.clock.uptime() + timeout;
     loop {
+        hs.metrics.sync_looks.inc();
         let Look { answer, news, mut wake } = look()?;
         let left = deadline.saturating_sub(hs.rt.clock.uptime());
         if news || left.is_zero() || hs.rt.clock.timeout(left, wake.changed()).await.is_err() {

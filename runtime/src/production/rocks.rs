@@ -3,7 +3,10 @@
 use std::{fs::File, path::Path, sync::Arc};
 
 use async_trait::async_trait;
-use rocksdb::{BlockBasedOptions, Cache, DB, DBCompressionType, Options, ReadOptions, WriteBatch, WriteOptions};
+use rocksdb::{
+    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, Options, ReadOptions, WriteBatch,
+    WriteOptions,
+};
 
 use super::{
     data_dir::{self, OpenError, STORE},
@@ -52,12 +55,23 @@ fn options(cache_bytes: usize) -> Options {
     let mut table = BlockBasedOptions::default();
     table.set_block_cache(&Cache::new_lru_cache(cache_bytes));
     table.set_bloom_filter(10.0, false);
+    // Indexes and filters count against the cache, in parts, so that memory does not grow with the store.
+    table.set_cache_index_and_filter_blocks(true);
+    table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+    table.set_partition_filters(true);
+    table.set_pin_top_level_index_and_filter(true);
+    table.set_pin_l0_filter_and_index_blocks_in_cache(true);
+    // An event repeats most of its neighbours, so a block of several packs far better than a block of few.
+    table.set_block_size(16 << 10);
     let mut options = Options::default();
     options.create_if_missing(true);
     options.set_block_based_table_factory(&table);
-    options.set_compression_type(DBCompressionType::Lz4);
-    options.set_bottommost_compression_type(DBCompressionType::Zstd);
+    // Hashes and signatures are base64, which only an entropy coder shrinks.
+    options.set_compression_type(DBCompressionType::Zstd);
     options.set_write_buffer_size(16 << 20);
+    // Every new event asks whether its ID and its transaction ID are known.
+    options.set_memtable_prefix_bloom_ratio(0.02);
+    options.set_memtable_whole_key_filtering(true);
     options.set_keep_log_file_num(3);
     options
 }
@@ -87,21 +101,17 @@ impl Store for RocksStore {
     }
 
     async fn write(&self, batch: Batch) -> Result<(), StoreError> {
-        let database = self.0.clone();
-        let write = move || {
-            let mut writes = WriteBatch::default();
-            for op in batch {
-                match op {
-                    Op::Put(key, value) => writes.put(key, value),
-                    Op::Delete(key) => writes.delete(key),
-                    Op::DeleteRange(start, end) => writes.delete_range(start, end),
-                }
+        let mut writes = WriteBatch::default();
+        for op in batch {
+            match op {
+                Op::Put(key, value) => writes.put(key, value),
+                Op::Delete(key) => writes.delete(key),
+                Op::DeleteRange(start, end) => writes.delete_range(start, end),
             }
-            let mut options = WriteOptions::default();
-            options.set_sync(true);
-            Ok(database.db.write_opt(writes, &options)?)
-        };
-        tokio::task::spawn_blocking(write).await.map_err(|error| StoreError(error.to_string()))?
+        }
+        let mut options = WriteOptions::default();
+        options.set_sync(true);
+        Ok(self.0.db.write_opt(writes, &options)?)
     }
 }
 

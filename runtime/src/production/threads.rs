@@ -1,4 +1,4 @@
-//! The daemon's threads: a tokio pool for connections, and one actix arbiter per core for actors.
+//! The daemon's threads: a tokio pool for connections, one actix arbiter per core for actors, and one for the disk.
 
 use std::{
     io,
@@ -18,6 +18,7 @@ use crate::{Job, Tasks};
 pub struct Threads {
     pool: runtime::Handle,
     arbiters: Vec<ArbiterHandle>,
+    writer: ArbiterHandle,
     next: AtomicUsize,
     /// Offloaded jobs are CPU-bound, so running more of them than there are cores only costs memory.
     cores: Arc<Semaphore>,
@@ -29,16 +30,18 @@ impl Threads {
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let _system = System::new();
         let arbiters: Vec<Arbiter> = (0..cores).map(|_| Arbiter::new()).collect();
+        let writer = Arbiter::new();
         let pool = runtime::Builder::new_multi_thread().enable_all().build()?;
         let threads = Self {
             pool: pool.handle().clone(),
             arbiters: arbiters.iter().map(Arbiter::handle).collect(),
+            writer: writer.handle(),
             next: AtomicUsize::new(0),
             cores: Arc::new(Semaphore::new(cores)),
         };
         let result = pool.block_on(main(Arc::new(threads)));
         drop(pool);
-        for arbiter in arbiters {
+        for arbiter in arbiters.into_iter().chain([writer]) {
             arbiter.stop();
             arbiter.join().map_err(|_| io::Error::other("an actor thread panicked"))?;
         }
@@ -49,6 +52,10 @@ impl Threads {
 impl Tasks for Threads {
     fn spawn_boxed(&self, task: BoxFuture<'static, ()>) {
         self.pool.spawn(task);
+    }
+
+    fn spawn_writer(&self, task: BoxFuture<'static, ()>) {
+        self.writer.spawn(task);
     }
 
     fn place(&self, start: Job) {

@@ -26,7 +26,7 @@ use crate::{
         EventNo, LogPos, MEMBER, Membership, Standing,
         event::StoredEvent,
         state::StateId,
-        tables::{LOG, MARKS, ROOM_OF},
+        tables::{MARKS, ROOM_OF},
     },
     sync::SyncToken,
 };
@@ -65,7 +65,7 @@ impl RoomView<'_> {
             return Ok((seen, stopped));
         }
         let ignored = ignored_users(&self.reader, &self.viewer.user)?;
-        LOG.of(&self.id).scan(&self.reader, range.start..range.end.min(self.reach.end), direction, |pos, number| {
+        self.data().scan_log(range.start..range.end.min(self.reach.end), direction, |pos, number| {
             if seen.len() >= limit || examined >= MAX_EXAMINED {
                 stopped = Some(if direction == Direction::Forward { pos } else { pos.next() });
                 return Ok(ControlFlow::Break(()));
