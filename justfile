@@ -92,6 +92,11 @@ interop *args: _synapse
     cargo build --locked --workspace --bin weft
     {{ synapse }}/bin/python server/interop/interop.py --weft {{ target }}/debug/weft "$@"
 
+# Measure Weft beside Synapse, on SQLite and on PostgreSQL. `--help` lists the options.
+bench *args: _synapse
+    cargo build --locked --release --package weft-server --package weft-bench
+    {{ target }}/release/weft-bench --weft {{ target }}/release/weft --synapse {{ synapse }}/bin/python --postgres "$(pg_config --bindir)" --out {{ target }}/bench "$@"
+
 _synapse:
     @cmp -s server/interop/requirements.txt {{ synapse }}/requirements.txt || { python3 -m venv {{ synapse }} && {{ synapse }}/bin/pip install --quiet --requirement server/interop/requirements.txt && cp server/interop/requirements.txt {{ synapse }}; }
 
