@@ -13,7 +13,7 @@ default:
 
 # Run a homeserver; with no arguments, on the built-in defaults.
 serve *args:
-    cargo run --locked --release --bin weft -- serve "$@"
+    cargo run --locked --release --package weft-server -- serve "$@"
 
 # Leave release `weft` and `weft-sim` in the target directory.
 build:
@@ -24,6 +24,10 @@ build:
 test *args:
     cargo test --locked --workspace "$@"
 
+# Debug `weft` and `weft-sim`, as the tests build them. `cargo build` would compile many dependencies a second time.
+_weft:
+    @cargo test --quiet --locked --workspace --test server --test sim --no-run
+
 # Hold the room core against the oracle on `count` generated DAGs, from seed `first` on.
 dags count="1000000" first="0":
     WEFT_DAGS="$1" WEFT_FIRST_SEED="$2" cargo test --locked --release --package weft-oracle --test oracle -- --ignored --nocapture many_dags
@@ -33,8 +37,8 @@ bench-merge:
     cargo bench --locked --package weft-oracle --bench merge
 
 # Hold the DAG files in fixtures/ against their answers; takes --update, --fixture NAME and --watch.
-fixtures *args:
-    cargo run --locked --bin weft-sim -- fixtures "$@"
+fixtures *args: _weft
+    {{ target }}/debug/weft-sim fixtures "$@"
 
 # Hold a folder of DAG files against the answers that another implementation gave.
 corpus dir: (fixtures "--dir" dir)
@@ -65,7 +69,7 @@ _python-tools:
         jsonschema==4.26.0 PyYAML==6.0.3 types-jsonschema==4.26.0.20261006 types-PyYAML==6.0.12.20261223
 
 # Run a bridge on the mautrix library against the daemon.
-bridge: _bridge-tools (cargo "build" "--locked" "--workspace" "--bin" "weft")
+bridge: _bridge-tools _weft
     WEFT="{{ absolute_path(join(target, "debug/weft")) }}" {{ python }}/pytest --quiet server/clients/bridge
 
 _bridge-tools: _python-tools
@@ -88,8 +92,7 @@ _stage binary folder:
     ldd "$1" | awk -v tools="$WEFT_TOOLS" 'index($3, tools) == 1 { print $3 }' | xargs -r cp -t "$2/lib"
 
 # Federate with a real Synapse on loopback. Options: --seeds A..B, --only TEXT.
-interop *args: _synapse
-    cargo build --locked --workspace --bin weft
+interop *args: _synapse _weft
     {{ synapse }}/bin/python server/interop/interop.py --weft {{ target }}/debug/weft "$@"
 
 # Measure Weft beside Synapse, on SQLite and on PostgreSQL. `--help` lists the options.
@@ -101,9 +104,8 @@ _synapse:
     @cmp -s server/interop/requirements.txt {{ synapse }}/requirements.txt || { python3 -m venv {{ synapse }} && {{ synapse }}/bin/pip install --quiet --requirement server/interop/requirements.txt && cp server/interop/requirements.txt {{ synapse }}; }
 
 # Administer a daemon with the real synadm. Arguments go to pytest.
-synadm *args:
+synadm *args: _weft
     @cmp -s server/synadm/requirements.txt {{ synadm }}/requirements.txt || { python3 -m venv {{ synadm }} && {{ synadm }}/bin/pip install --quiet --requirement server/synadm/requirements.txt && cp server/synadm/requirements.txt {{ synadm }}; }
-    cargo build --locked --workspace --bin weft
     WEFT={{ target }}/debug/weft {{ synadm }}/bin/pytest --quiet server/synadm "$@"
 
 # Build Complement's image of Weft, as weft-complement.
