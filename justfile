@@ -129,3 +129,8 @@ ledger-check: _python-tools
 # Run cargo with the prebuilt RocksDB.
 cargo *args:
     @cargo "$@"
+
+# Kill, starve and flood real daemons, on Linux. `form` is short or full, and `only` names one scenario.
+torture form="full" only="":
+    WEFT_TORTURE="$1" cargo test --locked {{ if form == "full" { "--release" } else { "" } }} --workspace --test server -- \
+        --ignored --nocapture --test-threads 1 "torture::$2"

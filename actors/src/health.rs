@@ -1,10 +1,10 @@
 //! What the server says of its own condition, and the check that a store is its own.
 
-use ruma::{OwnedServerName, UserId};
+use ruma::{OwnedServerName, ServerName, UserId};
 
 use crate::{
     Error, Homeserver, Result,
-    db::{Db, Global, Table, has_owners, owners},
+    db::{Db, Global, Snapshot, Table, has_owners, owners},
     user::account,
 };
 
@@ -12,13 +12,16 @@ const NAME: Table<Global, (), OwnedServerName> = Table::new("server_name");
 
 /// Marks a new store with the server's name, and refuses one that bears another.
 pub(crate) async fn claim_store(db: &Db, name: &OwnedServerName) -> Result<()> {
-    match NAME.of(&Global).get(&db.reader(), ())? {
-        Some(stored) if stored != *name => Err(Error::invalid_param(format!(
+    if is_claimed(&db.reader(), name)? { Ok(()) } else { write_name(db, name).await }
+}
+
+pub(crate) fn is_claimed(read: &dyn Snapshot, name: &ServerName) -> Result<bool> {
+    match NAME.of(&Global).get(read, ())? {
+        Some(stored) if stored != name => Err(Error::invalid_param(format!(
             "server_name is {name}, but this store belongs to {stored}. The name is part of every user ID and signed \
              event, so it can't change: set it back, or choose a new data_dir"
         ))),
-        Some(_) => Ok(()),
-        None => write_name(db, name).await,
+        stored => Ok(stored.is_some()),
     }
 }
 

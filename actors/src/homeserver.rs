@@ -70,6 +70,7 @@ impl Homeserver {
     /// Starts the actors, and resumes whatever the store says is still owed.
     pub async fn start(config: Config, rt: Runtime) -> Result<Hs> {
         let metrics = Arc::new(Metrics::default());
+        crate::db::offline::migrate(&*rt.store).await?;
         let signer = Arc::new(Signer::load(&config, &rt).await?);
         let db =
             Arc::new(Db::open(rt.store.clone())?.with_cache(config.cache.rows_mib.saturating_mul(1 << 20), &metrics));

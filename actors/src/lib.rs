@@ -5,6 +5,7 @@
 pub mod account_data;
 pub mod admin;
 pub mod appservice;
+pub mod check;
 pub mod config;
 pub mod db;
 pub mod delayed;
@@ -24,6 +25,7 @@ pub mod outbound;
 pub mod profile;
 pub mod push;
 pub mod reports;
+pub mod restore;
 pub mod room;
 pub mod search;
 pub mod server_notices;

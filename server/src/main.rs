@@ -34,13 +34,29 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
     },
+    /// Back up the store, the media and the signing key, whether the daemon runs or not
+    Backup(cli::keep::BackupArguments),
+    /// Restore a backup into an empty data_dir
+    Restore(cli::keep::RestoreArguments),
+    /// Verify the store and the media of a stopped daemon
+    Check {
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
 }
 
 fn main() -> ExitCode {
+    // Each connection and each table is an open file, and the usual soft limit is 1,024.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        eprintln!("can't raise the limit on open files: {error}");
+    }
     let outcome = match Arguments::parse().command {
         Command::Init(arguments) => cli::init::run(arguments),
         Command::Doctor(arguments) => cli::doctor::run(arguments),
         Command::Room(command) => cli::room::run(command),
+        Command::Backup(arguments) => cli::keep::backup(arguments),
+        Command::Restore(arguments) => cli::keep::restore(arguments),
+        Command::Check { config } => cli::keep::check(config.as_deref()),
         Command::Serve { config } => cli::serve::run(config.as_deref()),
     };
     match outcome {

@@ -25,11 +25,28 @@ use crate::{Error, Result, metrics::Metrics};
 /// Holds the position of the last durable batch.
 const POSITION_KEY: &[u8] = b"\0position";
 
+pub(crate) fn position_of(read: &dyn Snapshot) -> Result<Position> {
+    let stored = read.get(POSITION_KEY)?.map_or(Ok([0; 8]), <[u8; 8]>::try_from);
+    let position = stored.ok().map(u64::from_be_bytes).filter(|position| *position < 1 << 62);
+    position.map(Position).ok_or_else(|| Error::invariant("the position is damaged"))
+}
+
+pub(super) fn position_op(position: Position) -> Op {
+    Op::Put(Bytes::from_static(POSITION_KEY), Bytes::copy_from_slice(&position.0.to_be_bytes()))
+}
+
 /// The store as it was at one position.
 #[derive(Clone)]
 pub struct Reader {
     pub position: Position,
     snapshot: Arc<dyn Snapshot>,
+}
+
+impl Reader {
+    /// A turn over this snapshot whose writes go nowhere.
+    pub(crate) fn scratch(&self) -> Txn {
+        Txn::new(self.snapshot.clone(), Pending::new())
+    }
 }
 
 impl Snapshot for Reader {
@@ -70,8 +87,7 @@ pub struct Db {
 impl Db {
     pub fn open(store: Arc<dyn Store>) -> Result<Self> {
         let snapshot = store.snapshot();
-        let stored = snapshot.get(POSITION_KEY)?.map_or(Ok([0; 8]), <[u8; 8]>::try_from);
-        let position = Position(u64::from_be_bytes(stored.map_err(|_| Error::invariant("the position is damaged"))?));
+        let position = position_of(&*snapshot)?;
         Ok(Self {
             store,
             cache: None,
@@ -131,7 +147,7 @@ impl Db {
                 waiting.into_iter().filter(|submitted| !submitted.failed.load(Ordering::SeqCst)).collect();
             let Some(position) = group.last().map(|last| last.position) else { continue };
             let mut batch: Batch = group.iter_mut().flat_map(|submitted| mem::take(&mut submitted.batch)).collect();
-            batch.push(Op::Put(Bytes::from_static(POSITION_KEY), Bytes::copy_from_slice(&position.0.to_be_bytes())));
+            batch.push(position_op(position));
 
             self.written_bytes.inc_by(batch.iter().map(Op::size).sum::<usize>() as u64);
             self.cache.iter().for_each(|cache| cache.note(&batch, position));

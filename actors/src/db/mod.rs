@@ -7,17 +7,18 @@ mod cache;
 mod committer;
 mod key;
 mod notice;
+pub(crate) mod offline;
 mod table;
 mod tracked;
 mod txn;
 
+pub(crate) use committer::position_of;
 pub use committer::{Db, Durable, Reader, Writer};
 pub use key::{AsKey, Global, Key, Owner, Position, Seq};
 pub use notice::Notice;
+pub use offline::FORMAT;
+pub(crate) use table::is_key;
 pub use table::{Rows, Stamped, Table, has_owners, owners, span_of};
 pub use tracked::Tracked;
 pub use txn::Txn;
 pub use weft_runtime::{Direction, Snapshot};
-
-/// The version of every key and record in the store.
-pub const FORMAT: u32 = 1;

@@ -189,6 +189,12 @@ pub fn span_of<O: Owner + ?Sized>(owner: &O) -> (bytes::Bytes, bytes::Bytes) {
     (start.into(), end.into())
 }
 
+/// Whether `key` names an owner and a table, or is one of the store's own.
+pub(crate) fn is_key(key: &[u8]) -> bool {
+    let Some((space, mut rest)) = key.split_first() else { return false };
+    *space == 0 || (space.is_ascii_lowercase() && read_text(&mut rest).and(read_text(&mut rest)).is_some())
+}
+
 /// Whether any owner of type `O` has a row in any table.
 pub fn has_owners<O: Owner + ?Sized>(read: &dyn Snapshot) -> Result<bool> {
     let mut found = false;

@@ -71,6 +71,12 @@ pub(super) fn stream_id(read: &dyn Snapshot, user: &UserId) -> Result<u64> {
     Ok(STREAM.of(user).get(read, ())?.unwrap_or(0))
 }
 
+pub(super) fn leap(txn: &mut Txn, user: &UserId, leap: crate::restore::Leap) -> Result<()> {
+    let stream = leap.fast(stream_id(txn, user)?);
+    STREAM.of(user).put(txn, (), &stream);
+    Ok(())
+}
+
 type Edu = (&'static str, Value);
 
 /// The device as it is now. With no `previous`, the receiver fetches the whole list.

@@ -213,3 +213,13 @@ pub async fn delete_keys(hs: &Hs, user: &UserId, version: String, scope: Scope) 
     });
     turn.await
 }
+
+/// After a restore, no version number or etag may stand for something else than a client remembers.
+pub(super) fn leap(txn: &mut Txn, user: &UserId, leap: crate::restore::Leap) -> Result<()> {
+    let last = LAST_NUMBER.of(user).get(txn, ())?.unwrap_or(0);
+    LAST_NUMBER.of(user).put(txn, (), &leap.slow(last));
+    for (number, version) in VERSIONS.of(user).all(txn)? {
+        VERSIONS.of(user).put(txn, number, &Version { etag: leap.fast(version.etag), ..version });
+    }
+    Ok(())
+}

@@ -27,6 +27,8 @@ impl<'a> DeviceSync<'a> {
         if let Some(delivered) = delivered {
             acknowledge(hs, viewer, delivered).await?;
         }
+        // A client whose token was taken back can't trust any device list that it has.
+        let since = since.or(token.filter(|token| !token.is_empty()).map(|_| Position::default()));
         Ok(Self { viewer, since, delivered })
     }
 

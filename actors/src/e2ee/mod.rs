@@ -21,6 +21,7 @@ pub(crate) use self::{
     classic::DeviceSync,
     cross_signing::is_signing_key,
     device_lists::{membership_moved, receive_key_update},
+    one_time_keys::check_keys,
     to_device::receive_to_device,
 };
 pub use self::{
@@ -38,4 +39,18 @@ pub(crate) fn forget_device(txn: &mut Txn, user: &UserId, device: &DeviceId) -> 
     device_keys::DEVICE_KEYS.of(user).delete(txn, device);
     one_time_keys::forget(txn, user, device)?;
     to_device::forget(txn, user, device)
+}
+
+/// Leaves nothing of `user`'s to be handed out that the lost future may have handed out already.
+pub(crate) fn recover(txn: &mut Txn, user: &UserId, leap: crate::restore::Leap) -> Result<()> {
+    let devices = crate::user::devices(txn, user)?;
+    if devices.is_empty() && announcer::stream_id(txn, user)? == 0 {
+        return Ok(());
+    }
+    devices.iter().try_for_each(|(device, _)| one_time_keys::spend_all(txn, user, device))?;
+    backup::leap(txn, user, leap)?;
+    announcer::leap(txn, user, leap)?;
+    // This update follows one that no peer has seen, so each fetches the whole list again.
+    devices.iter().take(1).for_each(|(device, _)| device_changed(txn, user, device));
+    Ok(())
 }

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     Error, Result,
+    check::ensure,
     db::{Snapshot, Table, Txn},
     room::Viewer,
 };
@@ -136,6 +137,28 @@ pub(super) fn claim(txn: &mut Txn, user: &UserId, device: &DeviceId, algorithm: 
     STOCKS.of(user).put(txn, (device, algorithm), &stock);
     let id = key.id.try_into().map_err(Error::invariant)?;
     Ok(Some(Keys::from([(id, Raw::from_json_string(key.json).map_err(Error::invariant)?)])))
+}
+
+/// Counts every key as claimed and every fallback key as used, so that the device uploads new ones.
+pub(super) fn spend_all(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<()> {
+    for (algorithm, stock) in STOCKS.of(user).within(device).all(txn)? {
+        for _ in stock.first..=stock.next {
+            claim(txn, user, device, &algorithm)?;
+        }
+    }
+    Ok(())
+}
+
+/// Holds the queues to their stocks and their index.
+pub(crate) fn check_keys(read: &dyn Snapshot, user: &UserId) -> Result<()> {
+    for ((device, algorithm), stock) in STOCKS.of(user).all(read)? {
+        let queue = QUEUE.of(user).within(&device).within(algorithm).all(read)?;
+        ensure(queue.iter().map(|(place, _)| *place).eq(stock.first..stock.next), "its one-time keys are miscounted")?;
+        for (place, key) in queue {
+            ensure(PLACES.of(user).get(read, (&device, key.id))? == Some(place), "a one-time key is not indexed")?;
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn forget(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<()> {

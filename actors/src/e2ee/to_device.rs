@@ -20,6 +20,7 @@ use crate::{
     appservice::Services,
     db::{Direction, Notice, Position, Reader, Seq, Table, Txn},
     link::owe_edu,
+    restore::is_lost,
     room::Viewer,
     user,
 };
@@ -138,7 +139,8 @@ pub struct Inbox {
 
 /// About `limit` of the device's messages, from those after `after`. Messages of one batch are never split.
 pub fn inbox(reader: &Reader, viewer: &Viewer, after: Option<Position>, limit: usize) -> Result<Inbox> {
-    let mut last = after.filter(|after| *after <= reader.position).unwrap_or_default();
+    let after = after.unwrap_or_default();
+    let mut last = if is_lost(reader, after)? { Position::default() } else { after };
     let mut inbox = Inbox { events: Vec::new(), next: reader.position };
     let rows = INBOX.of(&viewer.user).within(&viewer.device);
     rows.scan(reader, Seq::after(last).., Direction::Forward, |seq, event| {
@@ -153,10 +155,10 @@ pub fn inbox(reader: &Reader, viewer: &Viewer, after: Option<Position>, limit: u
     Ok(inbox)
 }
 
-/// Deletes the device's messages up to `position`. One from the future predates a restore, and acknowledges nothing.
+/// Deletes the device's messages up to `position`. One that a restore took back acknowledges nothing.
 pub async fn acknowledge(hs: &Hs, viewer: &Viewer, position: Position) -> Result<()> {
     let (reader, rows) = (hs.reader(), INBOX.of(&viewer.user).within(&viewer.device));
-    if position > reader.position {
+    if is_lost(&reader, position)? {
         return Ok(());
     }
     let received = rows.range(&reader, ..Seq::after(position), Direction::Forward, usize::MAX)?;
@@ -164,7 +166,8 @@ pub async fn acknowledge(hs: &Hs, viewer: &Viewer, position: Position) -> Result
         received.iter().for_each(|(seq, _)| rows.delete(txn, seq));
         Ok(())
     });
-    deleted.await
+    // A sync goes on while the disk is full. It skips these messages, and a later one deletes them.
+    deleted.await.or_else(|error| if let Error::Store(_) = error { Ok(()) } else { Err(error) })
 }
 
 pub(super) fn forget(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<()> {

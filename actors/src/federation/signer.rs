@@ -102,8 +102,13 @@ impl Signer {
             return Self::parse(name, str::from_utf8(&line).map_err(Error::invariant)?);
         }
         let line = Self::generate(&*rt.entropy);
-        rt.store.write(vec![Op::Put(Bytes::from_static(STORED_KEY), line.clone().into())]).await?;
+        Self::keep(&*rt.store, &line).await?;
         Self::parse(name, &line)
+    }
+
+    /// Makes `line` the store's key.
+    pub(crate) async fn keep(store: &dyn weft_runtime::Store, line: &str) -> Result<()> {
+        Ok(store.write(vec![Op::Put(Bytes::from_static(STORED_KEY), line.to_owned().into())]).await?)
     }
 
     pub fn name(&self) -> &ServerName {

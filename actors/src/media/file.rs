@@ -10,6 +10,7 @@ use ruma::{
     http_headers::{ContentDisposition, ContentDispositionType},
 };
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use weft_runtime::{BlobName, Chunks, StoreError};
 
 use super::missing;
@@ -65,6 +66,7 @@ impl Label {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct File {
     pub(super) blob: BlobName,
+    pub(super) sha256: [u8; 32],
     pub length: u64,
     pub label: Label,
 }
@@ -93,8 +95,15 @@ impl File {
             if length > limit { Err(too_large(limit)) } else { Ok(Some((chunk, (content, length)))) }
         });
         let blob = BlobName(hs.rt.entropy.bytes());
+        let mut hash = Sha256::new();
+        let bounded = bounded.inspect_ok(|chunk| hash.update(chunk));
         let written = hs.rt.blobs.write(blob, bounded.map_err(io::Error::other).boxed()).await;
-        Ok(Self { blob, length: written.map_err(|error| error.downcast().unwrap_or_else(failed))?, label })
+        Ok(Self {
+            blob,
+            sha256: hash.finalize().into(),
+            length: written.map_err(|error| error.downcast().unwrap_or_else(failed))?,
+            label,
+        })
     }
 
     pub async fn open(&self, hs: &Homeserver) -> Result<Chunks<'static>> {

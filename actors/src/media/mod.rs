@@ -3,6 +3,7 @@
 //! Content is a blob under a random name, which is durable before the record that names it is written. One desk writes
 //! every record.
 
+mod audit;
 mod file;
 mod markup;
 mod picture;
@@ -21,6 +22,7 @@ use serde::Deserialize;
 use tokio::sync::{Semaphore, watch};
 use weft_runtime::Runtime;
 
+pub(crate) use self::audit::{check_files, drop_missing};
 pub(crate) use self::records::expire_forever;
 pub use self::{
     file::{File, Label, too_large},

@@ -15,7 +15,7 @@ use crate::{
 
 key_as!(Mxc, (OwnedServerName, String), |mxc| (mxc.server.clone(), mxc.id.clone()), |(server, id)| Mxc { server, id });
 
-const RECORDS: Table<Global, (OwnedServerName, String), Record> = Table::new("media");
+pub(super) const RECORDS: Table<Global, (OwnedServerName, String), Record> = Table::new("media");
 pub(super) const THUMBNAILS: Table<Global, (Mxc, Size), File> = Table::new("thumbnails");
 const EXPIRIES: Table<Global, (u64, Mxc), ()> = Table::new("media_expiries");
 const UPLOADS: Table<UserId, Mxc, ()> = Table::new("uploads");

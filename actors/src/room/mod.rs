@@ -8,6 +8,7 @@ mod actor;
 mod append;
 mod auth;
 mod build;
+mod check;
 mod core;
 mod create;
 mod data;
@@ -17,6 +18,7 @@ mod gap;
 mod hole;
 mod index;
 mod inspect;
+mod leap;
 mod merge;
 mod offline;
 mod pdu;
@@ -57,6 +59,8 @@ pub use self::{
     },
 };
 pub(crate) use self::{
+    check::{check_event_index, check_room, check_rooms_of},
+    leap::leap,
     policy::Policy,
     send::send_decided,
     services::Pass,

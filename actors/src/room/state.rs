@@ -72,6 +72,11 @@ pub(super) enum Node {
 }
 
 impl Node {
+    pub fn id(&self) -> Result<StateId> {
+        let hash = Sha256::digest(postcard::to_stdvec(self).map_err(Error::invariant)?);
+        Ok(StateId(std::array::from_fn(|index| hash[index])))
+    }
+
     fn entries(&self) -> usize {
         match self {
             Self::Leaf(entries) => entries.len(),
@@ -240,7 +245,7 @@ impl Room<'_> {
         let entries = node.entries();
         let mut id = StateId::default();
         if entries > 0 {
-            id.0.copy_from_slice(&Sha256::digest(postcard::to_stdvec(&node).map_err(Error::invariant)?)[..20]);
+            id = node.id()?;
             // The cache is shared between rooms, so a hit there does not mean that this room has the row.
             NODES.of(self.id).put(self.txn, id, &node);
             self.env.nodes.insert(id, Arc::new(node));

@@ -24,6 +24,9 @@ use crate::{
 /// How many turns may be queued or awaiting the disk for one actor. Past that, callers are told to retry.
 const MAILBOX: usize = 1024;
 
+/// An actor lets the others on its thread run after this many turns. actix would first empty its mailbox.
+const TURNS_IN_A_ROW: u64 = 8;
+
 pub trait Id: Ord + Clone + Send + Unpin + 'static {}
 impl<T: Ord + Clone + Send + Unpin + 'static> Id for T {}
 
@@ -84,6 +87,7 @@ impl<K: Id, M: Memory> Registry<K, M> {
                 db: self.db.clone(),
                 idle: self.idle,
                 used: true,
+                turns: 0,
                 writer: Writer::default(),
                 memory: M::default(),
             };
@@ -100,6 +104,7 @@ struct Shell<K: Id, M: Memory> {
     db: Arc<Db>,
     idle: Duration,
     used: bool,
+    turns: u64,
     writer: Writer,
     memory: M,
 }
@@ -151,7 +156,11 @@ impl<K: Id, M: Memory> Message for Turn<K, M> {
 impl<K: Id, M: Memory> Handler<Turn<K, M>> for Shell<K, M> {
     type Result = ();
 
-    fn handle(&mut self, turn: Turn<K, M>, _: &mut Context<Self>) {
+    fn handle(&mut self, turn: Turn<K, M>, context: &mut Context<Self>) {
         turn.0(self);
+        self.turns += 1;
+        if self.turns.is_multiple_of(TURNS_IN_A_ROW) {
+            context.wait(actix::fut::wrap_future(tokio::task::yield_now()));
+        }
     }
 }

@@ -10,10 +10,12 @@ use crate::{Error, Homeserver, Result, db::Position};
 pub struct SyncToken(pub Position);
 
 impl SyncToken {
-    /// Where a client goes on from. A token from the future predates a restore from backup, so its holder starts over.
+    /// Where a client goes on from. The holder of a token that a restore from backup took back starts over.
     pub(super) fn since(hs: &Homeserver, token: Option<&str>) -> Result<Option<Position>> {
-        let token = token.filter(|token| !token.is_empty()).map(str::parse::<Self>).transpose()?;
-        Ok(token.map(|token| token.0).filter(|since| *since <= hs.reader().position))
+        let Some(Self(since)) = token.filter(|token| !token.is_empty()).map(str::parse).transpose()? else {
+            return Ok(None);
+        };
+        Ok((!crate::restore::is_lost(&hs.reader(), since)?).then_some(since))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Blobs as files. One is written under `incoming/`, synced, and then renamed into a folder named after its first byte.
 
 use std::{
-    io::{self, ErrorKind},
+    io,
     path::{Path, PathBuf},
 };
 
@@ -13,10 +13,10 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, BufWriter},
 };
 
-use super::OpenError;
+use super::{OpenError, archive, data_dir::MEDIA, live::present};
 use crate::{BlobName, Blobs, Chunks};
 
-const INCOMING: &str = "incoming";
+pub(super) const INCOMING: &str = "incoming";
 const CHUNK: usize = 1 << 17;
 
 pub struct FileBlobs {
@@ -33,10 +33,6 @@ impl Drop for Draft {
     }
 }
 
-fn present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
-    outcome.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
-}
-
 fn file_name(name: BlobName) -> String {
     format!("{:032x}", u128::from_be_bytes(name.0))
 }
@@ -51,6 +47,16 @@ impl FileBlobs {
         };
         prepare().map_err(OpenError::at(root))?;
         Ok(Self { root: root.to_owned() })
+    }
+
+    /// Where a blob is in a data folder.
+    pub fn locate(data_dir: &Path, name: BlobName) -> PathBuf {
+        Self { root: data_dir.join(MEDIA) }.path(name)
+    }
+
+    /// The SHA-256 of a blob in a data folder.
+    pub fn digest(data_dir: &Path, name: BlobName) -> io::Result<[u8; 32]> {
+        Ok(archive::copy(std::fs::File::open(Self::locate(data_dir, name))?, io::sink(), drop)?.0)
     }
 
     fn folder(&self, name: BlobName) -> PathBuf {

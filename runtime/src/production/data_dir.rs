@@ -3,12 +3,13 @@
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
     io::{self, Write},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
 pub(super) const FORMAT: &str = "FORMAT";
 pub(super) const STORE: &str = "store";
+pub(super) const MEDIA: &str = "media";
 /// Is there from the first write of a restore until its last.
 pub(super) const RESTORING: &str = "RESTORING";
 
@@ -47,7 +48,7 @@ pub(super) fn create(dir: &Path) -> Result<(), OpenError> {
 }
 
 /// The format of the store in `dir`, which is `supported` or an earlier one.
-pub(super) fn format(dir: &Path, supported: u32) -> Result<u32, OpenError> {
+pub fn format(dir: &Path, supported: u32) -> Result<u32, OpenError> {
     let path = dir.join(FORMAT);
     if dir.join(RESTORING).exists() {
         return Err(OpenError::at(dir)("a restore into it did not finish; run `weft restore` again"));
@@ -79,7 +80,7 @@ pub(super) fn claim(dir: &Path, supported: u32) -> Result<File, OpenError> {
 pub(super) fn replace(dir: &Path, name: &str, content: &[u8]) -> Result<(), OpenError> {
     let (path, draft) = (dir.join(name), dir.join(name).with_extension("new"));
     let write = || -> io::Result<()> {
-        let mut file = File::create(&draft)?;
+        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
         file.write_all(content)?;
         file.sync_all()?;
         fs::rename(&draft, &path)?;

@@ -5,7 +5,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
+    fs::{self, File},
     io::{self, ErrorKind},
     path::Path,
     time::Duration,
@@ -21,7 +21,7 @@ pub(super) fn present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     outcome.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
 }
 
-fn names(store: &Path) -> io::Result<Vec<String>> {
+pub(super) fn names(store: &Path) -> io::Result<Vec<String>> {
     fs::read_dir(store)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
 }
 
@@ -49,4 +49,22 @@ pub(super) fn steadily<T>(store: &Path, open: impl Fn() -> Result<T, OpenError>)
         std::thread::sleep(PAUSE);
     }
     Err(OpenError::at(store)("its files change too fast to be read; try again when the daemon is less busy"))
+}
+
+/// Each file of the store by name, open, and with the length that it had at one moment.
+pub(super) fn hold(store: &Path) -> Result<Vec<(String, File, fs::Metadata)>, OpenError> {
+    let open = || {
+        let mut files = Vec::new();
+        for name in names(store)? {
+            let is_data = name == "CURRENT"
+                || name.starts_with("MANIFEST-")
+                || [".log", ".sst", ".blob"].iter().any(|end| name.ends_with(end));
+            if is_data && let Some(file) = present(File::open(store.join(&name)))? {
+                let metadata = file.metadata()?;
+                files.push((name, file, metadata));
+            }
+        }
+        io::Result::Ok(files)
+    };
+    steadily(store, || open().map_err(OpenError::at(store)))
 }

@@ -2,19 +2,25 @@
 
 #![expect(clippy::disallowed_methods, clippy::disallowed_types, reason = "this is where the real world is reached")]
 
+mod archive;
+mod backup;
 mod blobs;
 mod data_dir;
 mod live;
 mod network;
+mod restore;
 mod rocks;
 mod system;
 mod threads;
 
 use std::{path::Path, sync::Arc};
 
+pub use archive::{Manifest, Progress};
+pub use backup::{Backup, Taken};
 pub use blobs::FileBlobs;
-pub use data_dir::{OpenError, lock};
+pub use data_dir::{OpenError, format, lock};
 pub use network::TcpNetwork;
+pub use restore::Restored;
 pub use rocks::RocksStore;
 pub use system::{OsEntropy, SystemClock};
 pub use threads::Threads;
@@ -38,7 +44,7 @@ pub fn open(options: &Options<'_>, threads: Arc<Threads>) -> Result<Runtime, Ope
         network: Arc::new(TcpNetwork::new(options.ca_file)?),
         store: Arc::new(RocksStore::open(options.data_dir, options.format, options.cache_bytes)?),
         // After the store, which locks the folder.
-        blobs: Arc::new(FileBlobs::open(&options.data_dir.join("media"))?),
+        blobs: Arc::new(FileBlobs::open(&options.data_dir.join(data_dir::MEDIA))?),
         tasks: threads,
     })
 }

@@ -2,6 +2,7 @@
 
 pub mod doctor;
 pub mod init;
+pub mod keep;
 pub mod room;
 pub mod serve;
 
@@ -11,11 +12,17 @@ use anyhow::Context;
 use weft_actors::config::Config;
 use weft_server::config;
 
+fn environment() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+}
+
 fn load_config(file: Option<&Path>) -> anyhow::Result<Config> {
-    let environment =
-        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    let Some(file) = file else { return Ok(config::parse_with(config::BUILT_IN, Path::new(""), environment)?) };
+    let Some(file) = file else { return Ok(config::parse_with(config::BUILT_IN, Path::new(""), environment())?) };
     let text = std::fs::read_to_string(file).with_context(|| format!("can't read {}", file.display()))?;
-    config::parse_with(&text, file.parent().unwrap_or(Path::new("")), environment)
+    parse_config(&text, file)
+}
+
+fn parse_config(text: &str, file: &Path) -> anyhow::Result<Config> {
+    config::parse_with(text, file.parent().unwrap_or(Path::new("")), environment())
         .with_context(|| file.display().to_string())
 }

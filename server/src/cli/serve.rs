@@ -13,7 +13,8 @@ use weft_runtime::production::{self, Options, Threads};
 pub fn run(file: Option<&Path>) -> anyhow::Result<()> {
     let config = super::load_config(file)?;
     let filter = EnvFilter::try_from_env("WEFT_LOG").unwrap_or_else(|_| "info,ruma_state_res=error".into());
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr);
+    // Reporting that the log can't be written, as on a full disk, would itself panic.
+    let log = tracing_subscriber::fmt().log_internal_errors(false).with_env_filter(filter).with_writer(stderr);
     if config.log.json {
         log.json().flatten_event(true).init()
     } else {

@@ -21,7 +21,7 @@ const ANNOTATION: &str = "m.annotation";
 const MAX_CHILDREN: usize = 10_000;
 
 /// By the parent's ID, since a child can arrive first.
-const CHILDREN: Table<RoomId, (OwnedEventId, LogPos), Child> = Table::new("c");
+const CHILDREN: Table<RoomId, (OwnedEventId, LogPos), Child> = Table::new("r");
 /// Each thread's root, by the place of its last reply.
 pub(in crate::room) const THREADS: Table<RoomId, LogPos, OwnedEventId> = Table::new("threads");
 
@@ -35,7 +35,7 @@ pub(in crate::room) struct Child {
 #[derive(Deserialize)]
 pub(in crate::room) struct Relation {
     pub rel_type: String,
-    event_id: OwnedEventId,
+    pub event_id: OwnedEventId,
     #[serde(default)]
     key: Value,
 }

@@ -147,7 +147,7 @@ impl Pass<'_> {
         }
 
         // What a client kept from an earlier stay in the room does not lead up to this timeline.
-        let limited = limited || (afresh && self.since.is_some());
+        let limited = limited || (afresh && self.request.since.as_ref().is_some_and(|token| !token.is_empty()));
         let quiet = events.is_empty() && state.is_empty() && !limited;
         let timeline = wire::Timeline { events, limited, prev_batch: Some(prev_batch.to_string()) };
         let mut room = JoinedRoom {

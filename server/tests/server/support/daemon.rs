@@ -52,6 +52,8 @@ pub struct Daemon {
     pub url: String,
     pub folder: TempDir,
     pub environment: Vec<(&'static str, String)>,
+    /// A command that `weft` runs under, such as `prlimit`.
+    pub launcher: Vec<String>,
     child: Option<Child>,
 }
 
@@ -93,7 +95,14 @@ impl Daemon {
             [("weft.toml", &config.to_string()), ("ca.pem", &TLS.ca), ("cert.pem", &TLS.cert), ("key.pem", &TLS.key)];
         files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
         let name = config["server_name"].as_str().unwrap().to_owned();
-        Self { name, url: format!("http://127.0.0.1:{plain}"), folder, environment: Vec::new(), child: None }
+        Self {
+            name,
+            url: format!("http://127.0.0.1:{plain}"),
+            folder,
+            environment: Vec::new(),
+            launcher: Vec::new(),
+            child: None,
+        }
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -102,9 +111,20 @@ impl Daemon {
 
     /// `weft SUBCOMMAND --config` this daemon's file.
     pub fn command(&self, subcommand: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_weft"));
+        let binary = std::env::var("WEFT_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_weft").to_owned());
+        let words: Vec<_> = self.launcher.iter().chain([&binary]).collect();
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]);
         command.args(subcommand.split(' ')).arg("--config").arg(self.path("weft.toml")).envs(self.environment.clone());
         command
+    }
+
+    /// What a subcommand that must succeed prints.
+    #[track_caller]
+    pub fn outcome(&self, subcommand: &str) -> String {
+        let output = self.command(subcommand).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
     }
 
     /// What a subcommand that must fail says.
@@ -142,8 +162,12 @@ impl Daemon {
         }
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.as_ref().unwrap().id()
+    }
+
     pub fn signal(&self, name: &str) {
-        let kill = format!("kill -{name} {}", self.child.as_ref().unwrap().id());
+        let kill = format!("kill -{name} {}", self.pid());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 

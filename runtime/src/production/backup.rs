@@ -1,0 +1,125 @@
+//! Taking a backup of a data folder, whether a daemon is writing to it or not.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::{self, File, Metadata},
+    io::{self, Read},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    OpenError,
+    archive::{Entry, MANIFEST, Manifest, OBJECTS, Progress, copy, listing, sync},
+    blobs::INCOMING,
+    data_dir::{self, MEDIA, STORE},
+    live::{self, present},
+};
+
+pub struct Backup<'a> {
+    pub data_dir: &'a Path,
+    pub to: &'a Path,
+    /// The format of the store in `data_dir`.
+    pub format: u32,
+    pub owner: &'a str,
+    pub secret: Option<&'a str>,
+    /// Trusts the files that the backup has already, instead of reading them back.
+    pub quick: bool,
+}
+
+pub struct Taken {
+    pub files: usize,
+    pub bytes: u64,
+    pub copied_bytes: u64,
+}
+
+impl Backup<'_> {
+    pub fn take(&self, progress: Progress<'_>) -> Result<Taken, OpenError> {
+        let (_lock, previous) = self.open()?;
+        // The store comes first: a blob is written before the record that names it, so none is missed.
+        let store = live::hold(&self.data_dir.join(STORE))?.into_iter();
+        let mut sources: Vec<_> =
+            store.map(|(name, file, metadata)| (Path::new(STORE).join(name), Some(file), metadata)).collect();
+        sources.extend(self.media()?.into_iter().map(|(path, metadata)| (path, None, metadata)));
+
+        let (total, mut done) = (sources.iter().map(|(.., metadata)| metadata.len()).sum(), 0);
+        let (mut files, mut copied_bytes) = (BTreeMap::new(), 0);
+        for (path, held, metadata) in sources {
+            let mut step = |bytes| {
+                done += bytes;
+                progress("backing up", done.min(total), total);
+            };
+            let (length, modified) = (metadata.len(), (metadata.mtime(), metadata.mtime_nsec()));
+            if let Some(entry) = previous.get(&path).filter(|old| (old.length, old.modified) == (length, modified))
+                && self.holds(&path, entry, &mut step)
+            {
+                files.insert(path, entry.clone());
+                continue;
+            }
+            let source = self.data_dir.join(&path);
+            let file = held.map_or_else(|| File::open(&source), Ok);
+            let Some(file) = present(file).map_err(OpenError::at(&source))? else { continue };
+            let fault = |error| OpenError::at(self.to)(format!("can't copy {} into it: {error}", source.display()));
+            let (sha256, length) = self.add(file.take(length), step).map_err(fault)?;
+            copied_bytes += length;
+            files.insert(path, Entry { length, modified, sha256 });
+        }
+
+        let (owner, secret) = (self.owner.to_owned(), self.secret.map(str::to_owned));
+        let (manifest, objects) = (Manifest { owner, secret, format: self.format, files }, self.to.join(OBJECTS));
+        sync(&objects)?;
+        manifest.write(self.to)?;
+        let kept: BTreeSet<_> = manifest.files.values().map(|entry| &entry.sha256).collect();
+        for name in listing(&objects)?.iter().filter(|name| !kept.contains(name)) {
+            fs::remove_file(objects.join(name)).map_err(OpenError::at(&objects))?;
+        }
+        Ok(Taken { files: manifest.files.len(), bytes: manifest.bytes(), copied_bytes })
+    }
+
+    /// Locks the backup's folder, and gives the files of the backup that is in it.
+    fn open(&self) -> Result<(File, BTreeMap<PathBuf, Entry>), OpenError> {
+        if let Some(name) = listing(self.to)?.iter().find(|name| *name != OBJECTS && !name.starts_with(MANIFEST)) {
+            return Err(OpenError::at(self.to)(format!("it holds {name}, so it is no backup; choose an empty folder")));
+        }
+        data_dir::create(&self.to.join(OBJECTS))?;
+        let lock = data_dir::lock(self.to)?;
+        match Manifest::read(self.to) {
+            Ok(previous) if previous.owner != self.owner => {
+                Err(OpenError::at(self.to)(format!("it holds a backup of {}; choose another folder", previous.owner)))
+            }
+            // With no manifest, or a damaged one, everything is copied.
+            previous => Ok((lock, previous.map(|previous| previous.files).unwrap_or_default())),
+        }
+    }
+
+    fn media(&self) -> Result<Vec<(PathBuf, Metadata)>, OpenError> {
+        let mut found = Vec::new();
+        for folder in listing(&self.data_dir.join(MEDIA))?.iter().filter(|name| *name != INCOMING) {
+            let folder = Path::new(MEDIA).join(folder);
+            for path in listing(&self.data_dir.join(&folder))?.iter().map(|name| folder.join(name)) {
+                let metadata = present(fs::metadata(self.data_dir.join(&path))).map_err(OpenError::at(&path))?;
+                found.extend(metadata.map(|metadata| (path, metadata)));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Whether the backup's copy of a file is still good.
+    fn holds(&self, path: &Path, entry: &Entry, mut step: impl FnMut(u64)) -> bool {
+        if !self.quick {
+            return entry.extract(self.to, path, io::sink(), step).is_ok();
+        }
+        step(entry.length);
+        fs::metadata(entry.object(self.to)).is_ok_and(|object| object.len() == entry.length)
+    }
+
+    /// Gives the new object's name and length.
+    fn add(&self, content: impl Read, step: impl FnMut(u64)) -> io::Result<(String, u64)> {
+        let draft = self.to.join(OBJECTS).join("draft");
+        let mut file = File::create(&draft)?;
+        let (sha256, length) = copy(content, &mut file, step)?;
+        file.sync_all()?;
+        fs::rename(&draft, draft.with_file_name(hex::encode(sha256)))?;
+        Ok((hex::encode(sha256), length))
+    }
+}

@@ -1,0 +1,139 @@
+//! `weft backup`, `weft restore` and `weft check`.
+
+use std::{
+    fs::{self, OpenOptions},
+    io::Write,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, ensure};
+use weft_actors::{
+    config::Config,
+    db::{Db, FORMAT, Reader},
+    restore,
+};
+use weft_runtime::{
+    Clock,
+    production::{self, Backup, FileBlobs, Manifest, Restored, RocksStore, SystemClock},
+};
+
+const PROGRESS_EVERY: Duration = Duration::from_secs(2);
+const FAULTS_SHOWN: usize = 100;
+
+#[derive(clap::Args)]
+pub struct BackupArguments {
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// An empty folder, or an earlier backup to bring up to date
+    #[arg(long, value_name = "DIR")]
+    to: PathBuf,
+    /// Trust the files that the backup has already, instead of reading them back
+    #[arg(long)]
+    quick: bool,
+}
+
+#[derive(clap::Args)]
+pub struct RestoreArguments {
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The folder that `weft backup` wrote
+    #[arg(long, value_name = "DIR")]
+    from: PathBuf,
+}
+
+/// Prints a line now and then, which suits a terminal and a log alike. A total of zero is unknown.
+fn progress() -> impl FnMut(&str, u64, u64) {
+    let mut last = Instant::now();
+    move |what, done, total| {
+        if last.elapsed() >= PROGRESS_EVERY {
+            last = Instant::now();
+            match (done * 100).checked_div(total) {
+                Some(percent) => eprintln!("{what}: {percent}%"),
+                None => eprintln!("{what}: {done}"),
+            }
+        }
+    }
+}
+
+fn mib(bytes: u64) -> String {
+    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
+}
+
+fn read(config: &Config, format: u32) -> anyhow::Result<Reader> {
+    let store = RocksStore::read_only(&config.data_dir, format, config.cache.store_mib.saturating_mul(1 << 20))?;
+    Ok(Db::open(Arc::new(store))?.reader())
+}
+
+pub fn backup(BackupArguments { config, to, quick }: BackupArguments) -> anyhow::Result<()> {
+    let config = super::load_config(config.as_deref())?;
+    let (data_dir, owner) = (&config.data_dir, config.server_name.as_str());
+    let inside = std::path::absolute(&to)?.starts_with(std::path::absolute(data_dir)?);
+    ensure!(
+        !inside || to.iter().any(|part| part == ".."),
+        "{} is inside data_dir; choose another folder",
+        to.display()
+    );
+    let format = production::format(data_dir, FORMAT)?;
+    // A store that does not open must not replace a good backup.
+    restore::require_owner(&read(&config, format)?, &config.server_name)?;
+    let backup = Backup { data_dir, to: &to, format, owner, secret: config.signing_key.as_deref(), quick };
+    let taken = backup.take(&mut progress())?;
+    let (whole, copied) = (mib(taken.bytes), mib(taken.copied_bytes));
+    println!("backed up {owner} to {}: {} files, {whole}, of which {copied} copied now", to.display(), taken.files);
+    Ok(())
+}
+
+/// The config, and its `signing_key_file` if that was lost with the rest.
+fn config_to_restore(file: Option<&Path>) -> anyhow::Result<(Config, Option<PathBuf>)> {
+    if let Some(file) = file
+        && let Ok(Ok(mut table)) = fs::read_to_string(file).map(|text| text.parse::<toml::Table>())
+        && let Some(toml::Value::String(key)) = table.remove("signing_key_file")
+        && let key = file.with_file_name("").join(key)
+        && !key.exists()
+    {
+        return Ok((super::parse_config(&table.to_string(), file)?, Some(key)));
+    }
+    Ok((super::load_config(file)?, None))
+}
+
+pub fn restore(RestoreArguments { config, from }: RestoreArguments) -> anyhow::Result<()> {
+    let (config, lost_key) = config_to_restore(config.as_deref())?;
+    let (manifest, name, data_dir) = (Manifest::read(&from)?, &config.server_name, &config.data_dir);
+    let (owner, key) = (&manifest.owner, manifest.secret.as_deref());
+    ensure!(owner == name.as_str(), "{} is a backup of {owner}, but server_name is {name}", from.display());
+    ensure!(
+        lost_key.is_none() || key.is_some(),
+        "signing_key_file is not there. Remove that line from the config: this backup's key is in its store"
+    );
+    let restored = Restored::unpack(&from, data_dir, FORMAT, &mut progress())?;
+    let has_blob = |name| FileBlobs::locate(data_dir, name).exists();
+    let recovery = restore::recover(&restored.store, SystemClock::default().now_ms(), key, has_blob);
+    tokio::runtime::Builder::new_current_thread().build()?.block_on(recovery)?;
+    if let Some((path, key)) = lost_key.zip(key) {
+        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
+        let written = file.and_then(|mut file| writeln!(file, "{key}").and_then(|()| file.sync_all()));
+        written.with_context(|| format!("can't write the signing key to {}", path.display()))?;
+        println!("wrote the signing key to {}", path.display());
+    }
+    restored.finish()?;
+    if config.signing_key.is_some() && config.signing_key.as_deref() != key {
+        println!("the config has another signing key than the backup, whose key will be published as expired");
+    }
+    println!("restored {name} into {}: {}", data_dir.display(), mib(manifest.bytes()));
+    Ok(())
+}
+
+pub fn check(file: Option<&Path>) -> anyhow::Result<()> {
+    let config = super::load_config(file)?;
+    let _lock = production::lock(&config.data_dir)?;
+    let digest = |name| FileBlobs::digest(&config.data_dir, name);
+    let report = weft_actors::check::check(&read(&config, FORMAT)?, &config.server_name, &digest, &mut progress())?;
+    report.faults.iter().take(FAULTS_SHOWN).for_each(|fault| eprintln!("{fault}"));
+    ensure!(report.faults.is_empty(), "the store is damaged (faults: {}); restore a backup", report.faults.len());
+    let weft_actors::check::Report { records, rooms, events, files, .. } = report;
+    println!("the store is sound: {records} records, {rooms} rooms, {events} events, {files} media files");
+    Ok(())
+}
