@@ -2,5 +2,6 @@
 
 mod blobs_contract;
 mod fixtures;
+mod fuzz;
 mod seeds;
 mod store_contract;

@@ -14,7 +14,8 @@ const ALLOWED_GROWTH_MIB: f64 = 8.0;
 #[ignore = "run by `just torture`"]
 fn memory_stays_flat() {
     let daemons = [Daemon::with(CACHES), Daemon::with(CACHES)];
-    let (crowd, seconds) = (Crowd::gather(&daemons), scaled(2, 600));
+    let minutes: usize = std::env::var("WEFT_SOAK_MINUTES").map_or(60, |minutes| minutes.parse().unwrap());
+    let (crowd, seconds) = (Crowd::gather(&daemons), scaled(2, minutes * 60 / PERIODS));
     // The write buffer fills and empties, so only peaks can be compared.
     let mut peaks = [[0.0_f64; PERIODS]; 2];
     crowd.run(Duration::from_millis(300), || {
