@@ -151,11 +151,13 @@ pub struct WellKnown {
 #[serde(default, deny_unknown_fields)]
 pub struct Rooms {
     pub max_fork_window: usize,
+    #[serde(deserialize_with = "crate::room::version::supported")]
+    pub default_version: ruma::RoomVersionId,
 }
 
 impl Default for Rooms {
     fn default() -> Self {
-        Self { max_fork_window: 512 }
+        Self { max_fork_window: 512, default_version: crate::room::version::DEFAULT }
     }
 }
 

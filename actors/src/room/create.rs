@@ -37,7 +37,7 @@ struct InitialState {
 }
 
 pub async fn create_room(hs: &Hs, creator: &UserId, request: Request) -> Result<OwnedRoomId> {
-    let version = request.room_version.clone().unwrap_or(version::DEFAULT);
+    let version = request.room_version.clone().unwrap_or_else(|| hs.config.rooms.default_version.clone());
     let rules = version::rules(&version)?;
     if !request.invite_3pid.is_empty() {
         return Err(Error::forbidden("This server uses no identity server, so it invites by user ID only."));

@@ -5,6 +5,7 @@ use ruma::{
     api::error::ErrorCode,
     room_version_rules::RoomVersionRules,
 };
+use serde::{Deserialize, Deserializer};
 
 use crate::{Error, Result};
 
@@ -15,4 +16,10 @@ pub fn rules(version: &RoomVersionId) -> Result<RoomVersionRules> {
     version.rules().filter(|_| SUPPORTED.contains(version)).ok_or_else(|| {
         Error::bad_request(ErrorCode::UnsupportedRoomVersion, format!("Room version {version} is not supported."))
     })
+}
+
+/// Reads a version from the config.
+pub(crate) fn supported<'de, D: Deserializer<'de>>(from: D) -> Result<RoomVersionId, D::Error> {
+    let version = RoomVersionId::deserialize(from)?;
+    rules(&version).map(|_| version).map_err(serde::de::Error::custom)
 }

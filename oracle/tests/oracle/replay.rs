@@ -27,7 +27,7 @@ pub struct Replay<'a> {
 impl<'a> Replay<'a> {
     pub fn new(dag: &'a Dag, window: usize) -> Self {
         let pdus = Vec::from_iter(dag.events.iter().map(|event| Pdu::trusting(&event.pdu, &dag.author.rules).unwrap()));
-        let config = config::Rooms { max_fork_window: window };
+        let config = config::Rooms { max_fork_window: window, ..Default::default() };
         let room = OfflineRoom::new(pdus[0].room.clone(), dag.author.version.clone(), &config).unwrap();
         Self { dag, room, pdus, accepted: Vec::new(), tips: Vec::new(), current: State::new() }
     }

@@ -45,7 +45,7 @@ async fn capabilities(mut call: Call) -> Result<Response<Body>> {
     let available: Map<_, _> =
         version::SUPPORTED.iter().map(|version| (version.to_string(), "stable".into())).collect();
     let mut capabilities = json!({
-        "m.room_versions": {"default": version::DEFAULT, "available": available},
+        "m.room_versions": {"default": call.hs.config.rooms.default_version, "available": available},
         "m.change_password": {"enabled": !account.guest},
         "m.get_login_token": {"enabled": !account.guest},
         "m.3pid_changes": {"enabled": false},

@@ -22,6 +22,7 @@ fn a_bad_config_names_its_line_and_its_fault() {
         ("[registration]\nopen = 'yes'", "line 3: invalid type"),
         ("data_dir = \"unclosed", "line 2: "),
         ("\nsigning_key = 'rsa 1 abc'", "line 3: a signing key is"),
+        ("[rooms]\ndefault_version = '2'", "line 3: Room version 2 is not supported"),
         ("[passwords]\nmemory_kib = 1", "line 2: argon2"),
     ] {
         let message = refusal(format!("server_name = 'example.org'\n{text}\n"));
@@ -39,4 +40,13 @@ fn a_config_with_a_byte_order_mark_and_crlf_reads_like_a_clean_one() {
     daemon.restart();
     assert_eq!(daemon.register("alice").id, format!("@alice:{}", daemon.name));
     assert!(refusal("\u{feff}server_name = 'a'\r\n\r\ndata_dri = 'b'\r\n").contains("line 3: unknown key `data_dri`"));
+}
+
+#[test]
+fn the_default_room_version_is_advertised_and_used() {
+    let daemon = Daemon::with("rooms.default_version = '10'");
+    let alice = daemon.register("alice");
+    assert_eq!(alice.get("/capabilities").ok()["capabilities"]["m.room_versions"]["default"], "10");
+    let room = alice.create_room(serde_json::json!({}));
+    assert_eq!(alice.get(&format!("/rooms/{room}/state/m.room.create")).ok()["room_version"], "10");
 }
