@@ -55,10 +55,17 @@ pub(crate) async fn receive_key_update(hs: &Hs, origin: &ServerName, content: &R
     #[derive(Deserialize)]
     struct Update {
         user_id: OwnedUserId,
+        prev_id: Option<Vec<serde::de::IgnoredAny>>,
+        keys: Option<serde::de::IgnoredAny>,
+        deleted: Option<bool>,
     }
-    let Update { user_id } = serde_json::from_str(content.get()).map_err(Error::bad_json)?;
+    let Update { user_id, prev_id, keys, deleted } = serde_json::from_str(content.get()).map_err(Error::bad_json)?;
     if user_id.server_name() != origin {
         return Err(Error::forbidden("The user is of another server."));
+    }
+    // A join brings a first word of each device. No client is shown one without keys, and the join has told them.
+    if prev_id.is_some_and(|ids| ids.is_empty()) && keys.is_none() && deleted != Some(true) {
+        return Ok(());
     }
     hs.db.write(|txn| tell_rooms(hs, txn, &user_id)).await
 }

@@ -109,3 +109,22 @@ fn a_peer_is_believed_only_about_its_own_users() {
         assert_eq!(alice.sync(&before)["device_lists"], json!({"changed": [bob]}));
     }
 }
+
+#[test]
+fn the_first_word_of_a_device_is_news_only_if_it_has_keys() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let alice = daemon.register("alice");
+    let bob = peer.join(&daemon, &public_room(&alice), "bob").user;
+    for (field, value, news) in [
+        ("device_display_name", json!("Phone"), false),
+        ("keys", json!({}), true),
+        ("deleted", json!(true), true),
+        ("prev_id", json!([1]), true),
+    ] {
+        let before = alice.sync(&Value::Null);
+        let mut content = json!({"user_id": bob, "device_id": "D", "stream_id": 2, "prev_id": []});
+        content[field] = value;
+        peer.push(&daemon, &[], &[json!({"edu_type": "m.device_list_update", "content": content})]).ok();
+        assert_eq!(alice.sync(&before)["device_lists"]["changed"] == json!([bob]), news, "{field}");
+    }
+}
