@@ -135,8 +135,10 @@ impl Fetcher<'_> {
     async fn backfill(&self, segment: u32, wanted: &[OwnedEventId]) -> Result<()> {
         let ask = get_backfill::v1::Request::new(self.room.to_owned(), wanted.to_vec(), EVENTS_PER_ROUND.into());
         let answer = request(self.hs, self.origin, ask).await?.pdus;
-        let events =
-            answer.iter().take(EVENTS_PER_ROUND as usize).filter_map(|json| Unverified::parse(json, &self.rules).ok());
+        let events = answer
+            .iter()
+            .take(EVENTS_PER_ROUND as usize)
+            .filter_map(|json| Unverified::parse_historic(json, &self.rules).ok());
         let events =
             events.filter(|event| event.claims().room == self.room).map(|event| (event.claims().id.clone(), event));
         let events = self.reachable(segment, wanted, events.collect())?;

@@ -38,15 +38,22 @@ impl Fetcher<'_> {
     /// Gets the history of `pushed` from its sender, then takes it in.
     pub async fn complete(&self, pushed: &Pdu) -> Result<()> {
         let mut anchors = MAX_ANCHORS;
-        for pdu in self.missing_events(pushed).await? {
+        let (missing, past) = self.missing_events(pushed).await?;
+        for pdu in missing {
             match self.take(&pdu, &mut anchors).await {
                 Err(error) if error.is_transient() => return Err(error),
                 Err(error) => self.hs.metrics.note(&error),
                 Ok(()) => {}
             }
         }
-        // A server that may say what the state before its own new event is may say anything, so this gets no anchors.
-        self.take(pushed, &mut 0).await
+        // A server that may say what the state before its own new event is may say anything, so this gets anchors only
+        // in history that we knew we lacked.
+        for parent in &pushed.prev_events {
+            if !past.contains(parent) && !self.view()?.is_wanted(parent)? && !self.view()?.has_placed(parent)? {
+                anchors = 0;
+            }
+        }
+        self.take(pushed, &mut anchors).await
     }
 
     pub fn view(&self) -> Result<ServerView<'_>> {
@@ -58,14 +65,16 @@ impl Fetcher<'_> {
         transient.map_or(Ok(pdus), Err)
     }
 
-    async fn missing_events(&self, pushed: &Pdu) -> Result<Vec<Pdu>> {
-        let mut found: BTreeMap<OwnedEventId, Pdu> = BTreeMap::new();
+    /// The ancestors of `pushed` that are news, oldest first, and the IDs of those that are left to backfill.
+    async fn missing_events(&self, pushed: &Pdu) -> Result<(Vec<Pdu>, BTreeSet<OwnedEventId>)> {
+        let (mut found, mut past) = (BTreeMap::<OwnedEventId, Pdu>::new(), BTreeSet::new());
         for _ in 0..MAX_ROUNDS {
             let view = self.view()?;
             let mut latest = Vec::new();
             for pdu in found.values().chain([pushed]) {
                 for parent in &pdu.prev_events {
-                    if !found.contains_key(parent) && !view.has_placed(parent)? && latest.last() != Some(&pdu.id) {
+                    let met = found.contains_key(parent) || past.contains(parent) || view.is_wanted(parent)?;
+                    if !met && !view.has_placed(parent)? && latest.last() != Some(&pdu.id) {
                         latest.push(pdu.id.clone());
                     }
                 }
@@ -83,11 +92,22 @@ impl Fetcher<'_> {
                     found.insert(pdu.id.clone(), pdu);
                 }
             }
-            if answered < FULL_ANSWER || found.len() == before {
+            // A branch that forked inside a hole leads back through that hole, whose events must not arrive as new.
+            let (floor, mut behind) = (view.depth_of_join()?, Vec::new());
+            for pdu in found.values() {
+                if pdu.depth < floor || past.contains(&pdu.id) || view.is_wanted(&pdu.id)? {
+                    behind.push(pdu.id.clone());
+                }
+            }
+            while let Some(id) = behind.pop() {
+                behind.extend(found.remove(&id).into_iter().flat_map(|pdu| pdu.prev_events));
+                past.insert(id);
+            }
+            if answered < FULL_ANSWER || found.len() <= before {
                 break;
             }
         }
-        Ok(sort_topologically(found.into_values().collect()))
+        Ok((sort_topologically(found.into_values().collect()), past))
     }
 
     async fn take(&self, pdu: &Pdu, anchors: &mut usize) -> Result<()> {

@@ -101,9 +101,17 @@ pub(crate) async fn take_in(
         let outcome = match (receipts.get(index), &outage) {
             (Some(receipt), _) if receipt.is_final() => Ok(()),
             (_, Some(outage)) => Err(outage.clone()),
-            (_, None) => fetcher.complete(&pdu).await,
+            (_, None) => match fetcher.complete(&pdu).await {
+                // The event itself is sound, so as with one that is rejected, its sender hears of no error.
+                Err(error) if !error.is_transient() => {
+                    hs.metrics.note(&error);
+                    tracing::info!(%room, %origin, event = %pdu.id, %error, "dropped an event whose history can't be had");
+                    Ok(())
+                }
+                outcome => outcome,
+            },
         };
-        outage = outage.or(outcome.clone().err().filter(Error::is_transient));
+        outage = outage.or(outcome.clone().err());
         outcomes.push((pdu, outcome));
     }
     Ok(outcomes)

@@ -200,6 +200,32 @@ pub struct Unverified {
 
 impl Unverified {
     pub fn parse(json: &RawValue, rules: &RoomVersionRules) -> Result<Self> {
+        let object = Self::signed_part(json, rules)?;
+        // To cite the create event breaks an authorization rule, not the format: such an event may have children.
+        let mut rules = rules.clone();
+        rules.event_format.allow_room_create_in_auth_events = true;
+        Ok(Self { pdu: Pdu::tolerating(&object, &rules)?, object })
+    }
+
+    /// As [`Self::parse`], for backfill: there were once no limits on how many events one may cite.
+    pub(crate) fn parse_historic(json: &RawValue, rules: &RoomVersionRules) -> Result<Self> {
+        Self::parse(json, rules).or_else(|refusal| {
+            let object = Self::signed_part(json, rules)?;
+            let mut brief = object.clone();
+            for name in ["prev_events", "auth_events"] {
+                if let Some(CanonicalJsonValue::Array(cited)) = brief.get_mut(name) {
+                    cited.truncate(1);
+                }
+            }
+            let json = serde_json::value::to_raw_value(&object).map_err(malformed)?;
+            if json.get().len() > MAX_EVENT_BYTES || Pdu::trusting(&brief, rules).is_err() {
+                return Err(refusal);
+            }
+            Ok(Self { pdu: Pdu::identified(&object, json, rules)?, object })
+        })
+    }
+
+    fn signed_part(json: &RawValue, rules: &RoomVersionRules) -> Result<CanonicalJsonObject> {
         // `unsigned` need not be canonical, so it goes before the rest is parsed.
         let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json.get()).map_err(malformed)?;
         let signed =
@@ -211,8 +237,7 @@ impl Unverified {
             }
             parsed => Ok((name, parsed.map_err(malformed)?)),
         });
-        let object: CanonicalJsonObject = object.collect::<Result<_>>()?;
-        Ok(Self { pdu: Pdu::tolerating(&object, rules)?, object })
+        object.collect()
     }
 
     /// What the event says of itself.

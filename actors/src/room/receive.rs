@@ -112,7 +112,12 @@ impl Room<'_> {
         if pdu.room != self.id {
             return Ok((Receipt::Rejected("it belongs to another room".to_owned()), None));
         }
-        if self.data().find(&pdu.id)?.is_some_and(|(_, stored)| stored.fate != Fate::Outlier) {
+        // Only backfill gives the create event its place. Here it would be refused as a second one.
+        if self
+            .data()
+            .find(&pdu.id)?
+            .is_some_and(|(event, stored)| stored.fate != Fate::Outlier || event == CREATE_EVENT)
+        {
             return Ok((Receipt::Known, None));
         }
         let (mut states, mut missing) = (Vec::new(), Vec::new());

@@ -146,3 +146,60 @@ fn a_date_from_before_the_join_leads_to_an_event_that_can_be_read() {
         }
     }
 }
+
+#[test]
+fn an_old_event_with_more_parents_than_is_allowed_today_is_backfilled() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let alice = daemon.register("alice");
+    let room = alice.create_room(json!({"preset": "public_chat"}));
+    let mut remote = peer.join(&daemon, &room, "bob");
+    let parents: Vec<String> = (0..21).map(|_| alice.say(&room, "parent")).collect();
+    let state: Vec<String> = remote.state(&[&parents[20]]).values().map(ToString::to_string).collect();
+    let mut after = |parent: &str, body: &str| {
+        let mut event = remote.message(&[&parents[20]], body).json;
+        event["prev_events"] = json!([parent]);
+        peer.sign("12", event)
+    };
+    let mut wide = after("$any", "wide").json;
+    wide["prev_events"] = json!(parents);
+    let wide = peer.sign_unchecked("12", wide);
+    let anchor = after(&wide.id, "anchor");
+    let missing = after(&anchor.id, "missing");
+    let pushed = after(&missing.id, "pushed");
+    let pdus = |pdus: Value| (200, json!({"origin": "peer.test", "origin_server_ts": 0, "pdus": pdus}));
+    let past = json!([anchor.json, wide.json]);
+    peer.answer("/_matrix/federation/v1/get_missing_events", move |_| (200, json!({"events": [missing.json]})));
+    peer.answer("/_matrix/federation/v1/state_ids", move |_| (200, json!({"pdu_ids": state, "auth_chain_ids": []})));
+    peer.answer("/_matrix/federation/v1/event/", move |_| pdus(json!([anchor.json])));
+    peer.answer("/_matrix/federation/v1/backfill", move |_| pdus(past.clone()));
+    remote.push(&[&pushed]);
+    assert_eq!(bodies(&alice.history(&room))[21..], ["wide", "anchor", "missing", "pushed"]);
+}
+
+#[test]
+fn a_branch_that_forked_before_the_join_arrives_without_the_history_behind_it() {
+    let (one, two, peer) = (Daemon::start(), Daemon::start(), Peer::start());
+    let (alice, bob) = (one.register("alice"), two.register("bob"));
+    for said_since in [0, 3] {
+        let room = alice.create_room(json!({"preset": "public_chat"}));
+        let mut remote = peer.join(&one, &room, "carol");
+        let fork = alice.say(&room, "early");
+        let since = say_many(&alice, &room, "since", said_since);
+        bob.join(&room, &alice);
+        let synced = bob.sync(&Value::Null);
+        let content = json!({"membership": "join", "displayname": "Late"});
+        let late =
+            remote.event(&[&fork], json!({"type": "m.room.member", "state_key": remote.user, "content": content}));
+        remote.push(&[&late]);
+        alice.say(&room, "merge");
+
+        let merged = |sync: &Value| bodies(&sync["rooms"]["join"][&room]["timeline"]["events"]);
+        let news = eventually("the merge arrives", || merged(&bob.sync(&synced)), |news| !news.is_empty());
+        assert_eq!(news, ["merge"]);
+        let member = bob.get(&format!("/rooms/{room}/state/m.room.member/{}", remote.user)).ok();
+        assert_eq!(member["displayname"], "Late");
+        let mut read = bodies(&bob.history(&room));
+        read.sort();
+        assert_eq!(read, [vec!["early".to_owned(), "merge".to_owned()], since].concat());
+    }
+}

@@ -54,7 +54,8 @@ fn a_gap_that_a_peer_keeps_extending_is_walked_only_so_far() {
         let events = chain.iter().rev().skip(20 * round.fetch_add(1, Ordering::Relaxed)).take(20);
         (200, json!({"events": events.map(|event| &event.json).collect::<Vec<_>>()}))
     });
-    assert!(peer.push(&daemon, &[&pushed], &[]).ok()["pdus"][&pushed.id]["error"].is_string());
+    remote.push(&[&pushed]);
+    assert_eq!(bodies(&alice.history(&room)), [""; 0]);
     let asked = |route: &str| peer.heard(&format!("{V1}/{route}")).len();
     assert_eq!((asked("get_missing_events"), asked("state_ids")), (10, 20));
 }
@@ -109,4 +110,19 @@ fn a_server_outside_a_room_reads_none_of_it_even_if_it_is_world_readable() {
     ] {
         peer.get(&daemon, &path).refused(403, "M_FORBIDDEN");
     }
+}
+
+#[test]
+fn an_event_that_cites_the_create_event_in_version_12_is_rejected_but_has_children() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let alice = daemon.register("alice");
+    let room = alice.create_room(json!({"preset": "public_chat", "room_version": "12"}));
+    let mut remote = peer.join(&daemon, &room, "bob");
+    let mut citing = remote.message(&[&remote.join.clone()], "citing").json;
+    citing["auth_events"].as_array_mut().unwrap().push(room.replacen('!', "$", 1).into());
+    let citing = peer.sign_unchecked("12", citing);
+    let mut child = remote.message(&[&remote.join.clone()], "child").json;
+    child["prev_events"] = json!([citing.id]);
+    remote.push(&[&citing, &peer.sign("12", child)]);
+    assert_eq!(bodies(&alice.history(&room)), ["child"]);
 }

@@ -200,6 +200,14 @@ impl Peer {
         self.call(daemon, "PUT", &path, body)
     }
 
+    /// As [`Self::sign`], for an event that is not well-formed.
+    pub fn sign_unchecked(&self, room_version: &str, event: Value) -> Event {
+        let rules = version::rules(&room_version.parse().unwrap()).unwrap();
+        let mut object = serde_json::from_value(event).unwrap();
+        ruma::signatures::hash_and_sign_event(&self.name, self.signer.pair(), &mut object, &rules.redaction).unwrap();
+        Event { id: format!("${}", ruma::signatures::reference_hash(&object, &rules).unwrap()), json: json!(object) }
+    }
+
     /// Hashes and signs `event` as it is.
     #[track_caller]
     pub fn sign(&self, room_version: &str, event: Value) -> Event {

@@ -9,7 +9,7 @@ use super::ServerView;
 use crate::{
     Error, Result,
     db::Direction,
-    room::{Dated, Pdu, event::Fate, version},
+    room::{Dated, Pdu, event::Fate, tables::WANTED, version},
 };
 
 const MAX_EVENTS: usize = 100;
@@ -82,6 +82,18 @@ impl ServerView<'_> {
 
     pub(crate) fn lies_beyond(&self, id: &EventId, segment: u32) -> Result<bool> {
         self.data().lies_beyond(id, segment)
+    }
+
+    /// Whether a hole starts with `id`.
+    pub(crate) fn is_wanted(&self, id: &EventId) -> Result<bool> {
+        Ok(WANTED.of(&self.id).get(&self.reader, id)?.is_some())
+    }
+
+    /// The depth of the log's first entry. What lies higher up than that came before this server's join.
+    pub(crate) fn depth_of_join(&self) -> Result<u64> {
+        let (_, first) = self.data().first_of(0)?;
+        let first = self.data().event(first)?.pdu(&version::rules(self.version())?)?;
+        Ok(if first.prev_events.is_empty() { 0 } else { first.depth })
     }
 
     pub(crate) fn has_logged(&self, id: &EventId) -> Result<bool> {
