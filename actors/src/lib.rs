@@ -22,6 +22,7 @@ pub mod membership;
 pub mod metrics;
 pub mod openid;
 pub mod outbound;
+pub mod plants;
 pub mod profile;
 pub mod push;
 pub mod reports;

@@ -34,6 +34,7 @@ pub struct Metrics {
     pub sync_looks: Counter,
     pub resolutions: Counter,
     pub broken_invariants: Counter,
+    pub busy_senders: Gauge,
 }
 
 impl Default for Metrics {
@@ -68,6 +69,7 @@ impl Default for Metrics {
             sync_looks,
             resolutions,
             broken_invariants,
+            busy_senders: Gauge::default(),
         };
         let registry = &mut metrics.registry;
         registry.register("requests", "Requests answered", metrics.requests.clone());
@@ -76,6 +78,7 @@ impl Default for Metrics {
             "Time to answer, waiting in long polls included",
             metrics.request_seconds.clone(),
         );
+        registry.register("busy_senders", "Links and other senders with work to do", metrics.busy_senders.clone());
         registry.register("actors", "Actors that are running", metrics.actors.clone());
         registry.register("mailbox_turns", "Turns that are queued or awaiting the disk", metrics.mailbox_turns.clone());
         registry.register(

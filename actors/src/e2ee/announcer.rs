@@ -115,6 +115,9 @@ fn spread(hs: &Hs, txn: &mut Txn, user: &UserId, device: Option<&DeviceId>) -> R
         None => (previous, signing_key_update(txn, user)?),
     };
     STREAM.of(user).put(txn, (), &stream);
+    if crate::plants::planted!("logout_not_announced") && edu.iter().any(|(_, update)| update["deleted"] == true) {
+        return Ok(());
+    }
     let near = Roster(txn).servers_near(user)?;
     // These miss this change, so they get everything if they come back.
     for (server, _) in TOLD.of(user).all(txn)?.into_iter().filter(|(server, _)| !near.contains(server)) {

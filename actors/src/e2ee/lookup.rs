@@ -148,10 +148,15 @@ pub async fn claim_local_keys(hs: &Hs, claims: OneTimeKeyClaims) -> Result<OneTi
         if user::exists(hs, &owner)? {
             turns.push(async move {
                 let services = hs.config.services.clone();
+                let stale =
+                    crate::plants::planted!("key_claimed_twice").then(|| crate::db::Writer::default().begin(&hs.db));
                 let turn = hs.user(&owner, move |txn, user| {
-                    let mut found = BTreeMap::new();
+                    let (mut found, mut stale) = (BTreeMap::new(), stale);
                     for (device, algorithm) in devices {
-                        let key = one_time_keys::claim(txn, user, &device, algorithm.as_str())?;
+                        let mut key = one_time_keys::claim(txn, user, &device, algorithm.as_str())?;
+                        if let Some(stale) = &mut stale {
+                            key = one_time_keys::claim(stale, user, &device, algorithm.as_str())?;
+                        }
                         if key.is_some() {
                             services.count_keys(txn, user, &device);
                         }

@@ -20,6 +20,7 @@ use crate::{
     appservice::Services,
     db::{Direction, Notice, Position, Reader, Seq, Table, Txn},
     link::owe_edu,
+    plants::planted,
     restore::is_lost,
     room::Viewer,
     user,
@@ -117,7 +118,7 @@ pub(crate) async fn receive_to_device(hs: &Hs, origin: &ServerName, content: &Ra
     }
     let (heard, kind) = (Recent { members: HEARD.of(origin), order: HEARD_ORDER.of(origin) }, edu.ev_type.to_string());
     let written = hs.db.write(|txn| {
-        if heard.insert(txn, &[edu.sender.as_str(), edu.message_id.as_str()])? {
+        if heard.insert(txn, &[edu.sender.as_str(), edu.message_id.as_str()])? || planted!("to_device_repeated") {
             for (user, targets) in &edu.messages {
                 for (target, content) in targets {
                     // One bad message does not cost the other recipients theirs.

@@ -69,6 +69,7 @@ async fn exchange(
     server: &ServerName,
     mut request: http::Request<Vec<u8>>,
 ) -> Result<Response<Bytes>> {
+    hs.signer.stand_by(&request);
     let route = discover(hs, server).await;
     let whole_room = ["send_join", "state", "state_ids"].map(Some).contains(&request.uri().path().split('/').nth(4));
     let headers = request.headers_mut();

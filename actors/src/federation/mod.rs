@@ -11,6 +11,7 @@ mod edu;
 mod fetch;
 mod intake;
 mod keyring;
+pub(crate) mod memo;
 mod notary;
 mod policy;
 mod signer;

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use weft_runtime::{Entropy, Op, Runtime, Snapshot};
 
+use super::memo;
 use crate::{Error, Result, config::Config, room::Pdu};
 
 const STORED_KEY: &[u8] = b"\0signing_key";
@@ -131,6 +132,11 @@ impl Signer {
     pub(super) fn keys_at(&self, at_ms: u64) -> PublicKeySet {
         let old = self.old.iter().filter(|(_, old)| old.expired_ts >= Some(at_ms));
         old.map(|(id, old)| (id.clone(), old.key.clone())).chain([(self.key_id(), self.public_key())]).collect()
+    }
+
+    /// Tells the other servers of a simulation that this key has just signed `request`.
+    pub fn stand_by(&self, request: &http::Request<impl AsRef<[u8]>>) {
+        memo::holds(memo::of_request(&self.pair.public_key(), request), || true);
     }
 
     pub fn sign_json(&self, object: &mut CanonicalJsonObject) -> Result<()> {

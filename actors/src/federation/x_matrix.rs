@@ -8,7 +8,10 @@ use ruma::{
 };
 use serde_json::{Value, json};
 
-use super::keyring::{Need, known, obtain};
+use super::{
+    keyring::{Need, known, obtain},
+    memo,
+};
 use crate::{Error, Hs, Result, link::Links};
 
 fn unauthorized(message: impl std::fmt::Display) -> Error {
@@ -41,7 +44,8 @@ pub async fn authenticate(hs: &Hs, request: &Request<&[u8]>) -> Result<OwnedServ
     };
     // Most senders put canonical JSON on the wire. `Value` sorts the keys of the rest, and unlike ruma's canonical
     // type it takes floats, so that one bad event does not fail its whole transaction.
-    if !signed(body) && !serde_json::from_slice::<Value>(body).is_ok_and(|body| signed(body.to_string().as_bytes())) {
+    let sorted = || serde_json::from_slice::<Value>(body).is_ok_and(|body| signed(body.to_string().as_bytes()));
+    if !memo::holds(memo::of_request(key.as_bytes(), request), || signed(body) || sorted()) {
         return Err(unauthorized("The request's signature is not valid."));
     }
     Links::heard_from(hs, &header.origin);

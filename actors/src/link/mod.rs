@@ -40,7 +40,9 @@ impl Links {
         let reader = hs.reader();
         for server in owners::<ServerName>(&reader)?.into_iter().filter_map(|name| OwnedServerName::try_from(name).ok())
         {
-            if outbox::OUTBOX.of(&server).first(&reader, ..)?.is_some() {
+            if outbox::OUTBOX.of(&server).first(&reader, ..)?.is_some()
+                && !crate::plants::planted!("outbox_not_resumed")
+            {
                 hs.links.senders.wake(hs, &server);
             }
             if parked::PARKED.of(&server).first(&reader, ..)?.is_some() {

@@ -118,6 +118,10 @@ impl Work for Sender {
             self.in_flight = self.next_transaction(hs)?;
         }
         let Some((transaction, rows)) = self.in_flight.clone() else { return Ok(Progress::Idle) };
+        if crate::plants::planted!("cursor_before_delivery") {
+            self.delivered = rows.last().map_or(self.delivered, |row| Seq::after(row.position));
+            self.in_flight = None;
+        }
         match deliver(hs, &self.server, transaction).await {
             Ok(()) => self.rows = self.rows.saturating_mul(2),
             Err(error) if !self.is_poisoned(hs, &error).await => {

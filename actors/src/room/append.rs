@@ -36,6 +36,7 @@ impl Room<'_> {
         let (event, stored) = self.enter(pdu, footing, pos, txn)?;
         let states = stored.states.ok_or_else(|| Error::invariant("a placed event has no state"))?;
         self.head.mark.end = pos.next();
+        tracing::debug!(room = %self.id, event = %pdu.id, kind = pdu.kind, sender = %pdu.sender, %pos, "appended");
 
         // An event that was wanted has children already, so it is no extremity.
         if !self.stop_wanting(&pdu.id)? {
@@ -43,6 +44,7 @@ impl Room<'_> {
         }
         self.head.extremities.retain(|extremity| !replaced.contains(&extremity.id));
         let current = self.merge(self.head.extremities.iter().map(Extremity::tip).collect())?;
+        let current = if crate::plants::planted!("newest_branch_wins") { states.after } else { current };
         let services = self.services_for(pdu)?;
         self.move_state(current, event)?;
         self.tell_services(&services, pdu, event)?;
@@ -103,6 +105,7 @@ impl Room<'_> {
                 crate::user::departures::queue(self.txn, self.id.as_str());
             }
             let Some(user) = <&UserId>::try_from(key.as_str()).ok().filter(|_| kind == MEMBER) else { continue };
+            assert!(!(crate::plants::planted!("panic_on_emptied_slot") && new.is_none()), "a member has no event");
             let step = |membership: Membership| {
                 let is = |entry: Option<Entry>| i32::from(entry.and_then(|entry| entry.membership) == Some(membership));
                 is(new) - is(old)

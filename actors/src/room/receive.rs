@@ -65,6 +65,9 @@ impl Room<'_> {
     }
 
     fn settle(&mut self, pdu: &Pdu, (receipt, footing): (Receipt, Option<Footing>)) -> Result<Receipt> {
+        if !matches!(receipt, Receipt::Accepted | Receipt::Known) {
+            tracing::debug!(room = %self.id, event = %pdu.id, kind = pdu.kind, ?receipt, "not appended");
+        }
         let Some(footing) = footing else { return Ok(receipt) };
         match receipt {
             Receipt::Accepted => drop(self.append(pdu, footing, None)?),

@@ -60,6 +60,7 @@ impl Room<'_> {
     fn sent_before(&self, sender: &UserId, sending: Option<&Sending>) -> Result<Option<OwnedEventId>> {
         let key = sending.map(|sending| ((sender, &sending.device), (&sending.scope, &sending.txn_id)));
         if let Some(key) = key
+            && !(crate::plants::planted!("txn_id_in_memory") && self.cache.pdus.is_empty())
             && let Some(event) = SENT.of(self.id).get(self.txn, key)?
         {
             return Ok(Some(self.data().event(event)?.id));

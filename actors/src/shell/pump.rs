@@ -12,7 +12,7 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 
 use super::{panicked, place, registry::Id};
-use crate::{Hs, Result};
+use crate::{Hs, Result, plants::planted};
 
 const SHORTEST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
@@ -38,6 +38,8 @@ struct Slot<W: Work> {
     woken: bool,
     /// The other side has shown a sign of life since the last step began.
     nudged: bool,
+    /// The queue may hold something.
+    busy: bool,
     /// Since when there has been work and no step has succeeded.
     waiting_since: Option<Duration>,
     retry: Option<Retry>,
@@ -77,8 +79,9 @@ impl<W: Work> Pumps<W> {
                 failing_since: None,
                 timer: None,
             };
-            Slot { address: place(&*hs.rt.tasks, pump), woken: false, nudged: false, waiting_since: None, retry: None }
+            Slot { address: place(&*hs.rt.tasks, pump), woken: false, nudged: false, busy: false, waiting_since: None, retry: None }
         });
+        hs.metrics.busy_senders.inc_by((!mem::replace(&mut slot.busy, true)).into());
         slot.waiting_since.get_or_insert_with(|| hs.rt.clock.uptime());
         if !mem::replace(&mut slot.woken, true) {
             slot.address.do_send(Signal);
@@ -148,7 +151,7 @@ impl<W: Work> Pump<W> {
     }
 
     fn stepped(&mut self, outcome: Result<Progress>, context: &mut Context<Self>) {
-        let (woken, nudged) = self.signals();
+        let (_, nudged) = self.signals();
         match outcome {
             Ok(progress) => {
                 self.failing_since = None;
@@ -158,7 +161,7 @@ impl<W: Work> Pump<W> {
                     slot.waiting_since = more.then(|| self.hs.rt.clock.uptime());
                 }
                 match progress {
-                    Progress::Idle if !woken => self.timer = Some(context.run_later(self.idle, Self::retire)),
+                    Progress::Idle if self.rest() => self.timer = Some(context.run_later(self.idle, Self::retire)),
                     _ => self.step(context),
                 }
             }
@@ -173,9 +176,20 @@ impl<W: Work> Pump<W> {
                     slot.retry = Some(Retry { failing_since_ms, failed_ms, delay, cause: error.to_string() });
                 }
                 tracing::info!(to = %self.key, %error, ?delay, "will try again");
+                if planted!("missed_wake_after_heal") && failing_for > SHORTEST_BACKOFF && !nudged {
+                    return;
+                }
                 self.timer = Some(context.run_later(delay, Self::step));
             }
         }
+    }
+
+    /// Stops counting as busy, unless the queue has grown meanwhile.
+    fn rest(&self) -> bool {
+        let mut running = self.running.lock();
+        let Some(slot) = running.get_mut(&self.key).filter(|slot| !slot.woken) else { return false };
+        self.hs.metrics.busy_senders.dec_by(mem::take(&mut slot.busy).into());
+        true
     }
 
     fn retire(&mut self, context: &mut Context<Self>) {

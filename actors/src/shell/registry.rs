@@ -67,7 +67,9 @@ impl<K: Id, M: Memory> Registry<K, M> {
             shell.writer.submit(&shell.db, txn, Some(permit), done);
         })));
         // In this order, the caller is woken once.
-        durable.wait().await?;
+        if !(crate::plants::planted!("ack_before_fsync") && std::any::type_name::<M>().ends_with("RoomCache")) {
+            durable.wait().await?;
+        }
         let value = answer.await.map_err(|_| StoreError("the server is stopping".to_owned()))?;
         value?.ok_or_else(|| Error::invariant("a turn gave no answer"))
     }

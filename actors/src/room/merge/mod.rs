@@ -102,6 +102,7 @@ impl Room<'_> {
         let answer = if graph.is_exhausted() { None } else { answer? };
         let Some((case, writes)) = answer else { return Ok(None) };
         self.env.metrics.merges(case).inc();
+        tracing::debug!(room = %self.id, case = case.label(), branches = states.len(), "merged");
         self.adopt(states, writes).map(Some)
     }
 
@@ -123,7 +124,7 @@ fn shortcut(graph: &Graph<'_>, tips: &[Tip], states: &[StateId], window: usize) 
     }
     let conflict = Conflict::new(graph, states)?;
     if let Some(writes) = conflict.disjoint_writes()?
-        && conflict.resolution_keeps(&writes)?
+        && (crate::plants::planted!("case2_unguarded") || conflict.resolution_keeps(&writes)?)
     {
         let writes = writes.into_iter().map(|(slot, entry)| (slot, Some(entry)));
         return Ok(Some((MergeCase::Disjoint, writes.collect())));

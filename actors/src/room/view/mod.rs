@@ -124,6 +124,7 @@ impl<'a> RoomView<'a> {
         let Some(head) = data.head()? else { return Ok(None) };
         let own = standing.filter(|standing| !standing.forgotten).and_then(|standing| match standing.membership {
             Membership::Join => Some(head.mark),
+            _ if crate::plants::planted!("sync_after_leave") => standing.departed.and(Some(head.mark)),
             _ => standing.departed,
         });
         let reach = match own {

@@ -103,7 +103,7 @@ impl RoomView<'_> {
         let after = since.map_or(LogPos::START, |mark| mark.end);
         let start = after.max(LogPos { segment: self.reach.end.segment, offset: i64::MIN });
         let (seen, stopped) = self.walk(start..self.reach.end, Direction::Backward, limit.min(MAX_PAGE), filter)?;
-        Ok((seen, stopped.is_some() || start > after))
+        Ok((seen, stopped.is_some() && !crate::plants::planted!("limited_not_set") || start > after))
     }
 
     /// What stands for state that a merge took back, leaving its slot empty. Sync can't say that a slot is empty, so
@@ -172,6 +172,7 @@ impl RoomView<'_> {
             let (old, new) = (old.map(|old| old.event), new.map(|new| new.event));
             match replaced.get(&slot) {
                 Some(_) if ask.known.is_some() && !limited => {}
+                None if ask.known.is_some() && !limited && crate::plants::planted!("sync_forgets_merge") => {}
                 Some(before) => state.extend(before.filter(|_| *before != old)),
                 None if new.is_some() => state.extend(new),
                 None => lost.extend(old),

@@ -29,7 +29,9 @@ impl RoomView<'_> {
         }
         let data = self.data();
         let membership = data.membership(state, self.viewer.user.as_str())?;
-        Ok(*lens.0.insert(Access { state, visibility: data.visibility(state)?, membership }))
+        let visibility =
+            data.visibility(if crate::plants::planted!("visibility_as_of_now") { self.reach.state } else { state })?;
+        Ok(*lens.0.insert(Access { state, visibility, membership }))
     }
 
     /// The viewer's access just after `event`, if they may see it.

@@ -42,6 +42,12 @@ impl ServerView<'_> {
     fn footing(&self, id: &EventId) -> Result<(Vec<EventNo>, Vec<(Slot, Entry)>)> {
         let event = self.find(id)?;
         let states = event.states.ok_or_else(|| Error::not_found("The state at that event is not known."))?;
+        if crate::plants::planted!("state_ids_one_branch")
+            && let Some(parent) = event.pdu(&crate::room::version::rules(self.version())?)?.prev_events.first()
+            && let Some(branch) = self.data().find(parent)?.and_then(|(_, parent)| parent.states)
+        {
+            return Ok((event.auth, self.data().entries(branch.after, Part::All)?));
+        }
         Ok((event.auth, self.data().entries(states.before, Part::All)?))
     }
 
