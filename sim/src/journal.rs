@@ -1,87 +1,96 @@
-//! What a run leaves behind: a digest of everything that happened, its marks, and its violations.
+//! What a run leaves behind: a digest of everything that happened, its marks, its story and its violations.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
-use serde::Serialize;
-use sha2::{Digest, Sha256};
 
-const MARKS: [&str; 7] = ["partition", "heal", "crash", "fork_case_1", "fork_case_2", "fork_case_3", "fork_overflow"];
+use crate::{
+    Marks, Report, Status, Violation,
+    check::History,
+    report::{Happening, Kind},
+};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    Passed,
-    Failed,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Report {
-    pub seed: u64,
-    pub status: Status,
-    pub digest: String,
-    pub servers: usize,
-    /// Distinct room events.
-    pub events: usize,
-    pub sim_seconds: f64,
-    pub marks: BTreeMap<&'static str, u64>,
-    pub violations: Vec<String>,
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { seed, status, digest, servers, events, sim_seconds, .. } = self;
-        writeln!(
-            out,
-            "seed {seed}: {status:?}. {servers} servers, {events} events, {sim_seconds:.0} s, digest {digest}"
-        )?;
-        self.marks.iter().try_for_each(|(name, count)| writeln!(out, "  {name}: {count}"))?;
-        self.violations.iter().try_for_each(|violation| writeln!(out, "violation: {violation}"))
-    }
-}
+/// One fault trips a checker many times over, and the first few say it all.
+const KEPT_PER_CHECKER: usize = 3;
 
 #[derive(Clone, Default)]
 pub struct Journal(Arc<Mutex<Entries>>);
 
 #[derive(Default)]
 struct Entries {
-    digest: Sha256,
-    marks: BTreeMap<&'static str, u64>,
-    violations: Vec<String>,
-    events: usize,
+    /// It only has to tell two runs of one build apart, and every byte that is stored or answered goes through it.
+    digest: DefaultHasher,
+    marks: Marks,
+    violations: Vec<Violation>,
+    happenings: Vec<Happening>,
+    histories: Vec<History>,
+}
+
+/// Simulated time since the run began. Zero outside a host.
+pub(crate) fn now() -> Duration {
+    turmoil::sim_elapsed().unwrap_or_default()
 }
 
 impl Journal {
     /// Adds `bytes`, and the simulated time, to the digest.
     pub fn record(&self, bytes: &[u8]) {
-        let digest = &mut self.0.lock().digest;
-        digest.update(turmoil::sim_elapsed().unwrap_or_default().as_nanos().to_be_bytes());
-        digest.update(bytes);
+        (now(), bytes).hash(&mut self.0.lock().digest);
     }
 
     pub fn mark(&self, name: &'static str, count: u64) {
-        *self.0.lock().marks.entry(name).or_default() += count;
+        self.0.lock().marks.add(name, count);
     }
 
-    pub fn violation(&self, what: impl fmt::Display) {
-        self.0.lock().violations.push(what.to_string());
+    pub fn marked(&self, name: &str) -> u64 {
+        self.0.lock().marks.count(name)
     }
 
-    pub fn count_events(&self, events: usize) {
-        self.0.lock().events += events;
+    pub fn violation(&self, violation: Violation) {
+        let violations = &mut self.0.lock().violations;
+        if violations.iter().filter(|known| known.checker == violation.checker).count() < KEPT_PER_CHECKER {
+            violations.push(violation);
+        }
     }
 
-    pub fn report(&self, seed: u64, servers: usize, sim_seconds: f64) -> Report {
-        let Entries { digest, marks, violations, events } = std::mem::take(&mut *self.0.lock());
+    pub(crate) fn tell(&self, happening: Happening) {
+        self.0.lock().happenings.push(happening);
+    }
+
+    /// Tells of something that lasts until [`Self::end`].
+    pub(crate) fn begin(&self, server: usize, kind: Kind, from: Duration, label: String) {
+        self.tell(Happening { server, kind, from, until: Duration::MAX, label, event: None });
+    }
+
+    pub(crate) fn end(&self, server: usize, kind: Kind, at: Duration) {
+        for happening in self.0.lock().happenings.iter_mut().filter(|one| (one.server, one.kind) == (server, kind)) {
+            happening.until = happening.until.min(at);
+        }
+    }
+
+    pub(crate) fn keep(&self, history: History) {
+        self.0.lock().histories.push(history);
+    }
+
+    pub(crate) fn report(&self, seed: u64, servers: usize, elapsed: Duration) -> Report {
+        let Entries { digest, marks, mut violations, mut happenings, histories } = std::mem::take(&mut *self.0.lock());
+        violations.sort_by_key(|violation| violation.checker);
+        happenings.iter_mut().for_each(|happening| happening.until = happening.until.min(elapsed));
+        happenings.sort_by_key(|happening| happening.from);
         Report {
             seed,
             status: if violations.is_empty() { Status::Passed } else { Status::Failed },
-            digest: hex::encode(digest.finalize()),
+            digest: format!("{:016x}", digest.finish()),
             servers,
-            events,
-            sim_seconds,
-            marks: MARKS.map(|name| (name, 0)).into_iter().chain(marks).collect(),
+            events: histories.iter().map(|history| history.events.len()).sum(),
+            sim_seconds: elapsed.as_secs_f64(),
+            marks,
             violations,
+            happenings,
+            histories,
         }
     }
 }

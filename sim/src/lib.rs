@@ -1,18 +1,26 @@
 //! Whole Weft servers under a seeded, replayable simulation.
 //!
-//! A seed draws a [`Plan`]. [`run`] starts the plan's servers under turmoil, through the function that the daemon
-//! starts with, plays the plan at them over HTTP, and checks the outcome from outside.
+//! [`cluster`] starts servers under turmoil, through the function that the daemon starts with, and hands a script
+//! their HTTP and their faults. A seed draws a [`Plan`], and [`run`] is the script that plays one and checks the
+//! outcome from outside. `docs/simulation.md` is the manual.
 
 mod check;
-mod client;
+pub mod cluster;
 pub mod dag;
-mod driver;
+pub mod explore;
 pub mod fixtures;
 mod journal;
+mod marks;
+pub mod page;
 mod plan;
+mod play;
+mod report;
 pub mod runtime;
-mod world;
+mod shrink;
 
-pub use journal::{Journal, Report, Status};
-pub use plan::Plan;
-pub use world::run;
+pub use journal::Journal;
+pub use marks::Marks;
+pub use plan::{Plan, Profile};
+pub use play::{Options, run};
+pub use report::{Checker, Difference, Report, Status, Violation};
+pub use shrink::shrink;

@@ -8,6 +8,10 @@ use clap::{Parser, Subcommand};
 
 use crate::cli::Output;
 
+/// A run is mostly small allocations, for JSON.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs Weft servers under a seeded simulation. Exits 0 if all held, 1 on a violation, and 2 on bad usage.
 #[derive(Parser)]
 #[command(name = "weft-sim", version)]
@@ -22,6 +26,14 @@ struct Arguments {
 enum Command {
     /// Run the plan that one seed draws
     Run(cli::run::Arguments),
+    /// Run many seeds, on every core
+    Explore(cli::explore::Arguments),
+    /// Cut a failing seed's plan down to the steps that matter
+    Shrink(cli::shrink::Arguments),
+    /// Run a plan from a file
+    Replay(cli::replay::Arguments),
+    /// List the bugs that --plant can switch on
+    Plants,
     /// Give the rejections and states of a DAG file, by the daemon's room code
     Dag(cli::dag::Arguments),
     /// Hold a folder of DAG files against their expected answers
@@ -34,6 +46,10 @@ fn main() -> ExitCode {
         Command::Dag(arguments) => cli::dag::main(arguments, output),
         Command::Fixtures(arguments) => cli::fixtures::main(arguments, output),
         Command::Run(arguments) => cli::run::main(arguments, output),
+        Command::Explore(arguments) => cli::explore::main(arguments, output),
+        Command::Shrink(arguments) => cli::shrink::main(arguments, output),
+        Command::Replay(arguments) => cli::replay::main(arguments, output),
+        Command::Plants => cli::plants::main(output),
     };
     outcome.unwrap_or_else(|error| output.refuse(&error))
 }

@@ -1,48 +1,106 @@
-//! The checks at the end of a run. They look only through the client and federation APIs.
+//! The checkers. They look only through the client and federation APIs, and at the servers' metrics.
 
-mod delivery;
+mod devices;
+mod durability;
+pub mod health;
+mod history;
+mod liveness;
+pub mod privacy;
 mod state;
+pub mod sync;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
+use anyhow::ensure;
 use serde_json::Value;
-use weft_actors::federation::Signer;
 
+pub use self::history::{Event, History, event_id, rules};
 use crate::{
-    client::{Reply, User},
-    driver::{Stage, text},
-    plan::Action,
-    world::{server_name, signing_key},
+    Difference,
+    cluster::{encoded, items, text},
+    plan::Person,
+    play::{Room, Sight, Stage},
 };
 
-/// How long after the last fault everything must have arrived.
-const SETTLING: Duration = Duration::from_secs(90);
+/// How long a client may take to hear of what its server has.
+const CLIENT_LAG: Duration = Duration::from_secs(60);
+const MAX_PAGES: usize = 1000;
+
+/// Event IDs by type and state key.
+pub type Slots = BTreeMap<(String, String), String>;
 
 pub async fn all(stage: &Stage) -> anyhow::Result<()> {
-    stage.rt.clock.sleep(SETTLING).await;
-    delivery::check(stage).await?;
-    // Servers soft-fail different events, so their states must agree only once later events have tied those in.
-    for server in 0..stage.plan.servers {
-        stage.act(stage.plan.steps.len(), server * 2, &Action::Say).await?;
-        stage.rt.clock.sleep(SETTLING / 3 + Duration::from_secs(5)).await;
+    let rooms: Vec<Rc<Room>> = stage.rooms.borrow().values().cloned().collect();
+    // Up to the end of these, nothing that the checkers do makes a server talk to another.
+    let settled = liveness::settle(stage).await;
+    let mut timelines = Vec::new();
+    for room in &rooms {
+        timelines.push(liveness::check(stage, room).await?);
     }
-    state::check(stage).await
+    if settled {
+        devices::check(stage).await?;
+    }
+    for (room, timelines) in rooms.iter().zip(timelines) {
+        let knot = if settled { Some(state::tie_in(stage, room).await?) } else { None };
+        if settled {
+            sync::check(stage, room).await?;
+        }
+        let history = History::gather(stage, room).await?;
+        durability::check(stage, room, &timelines, &history);
+        state::check(stage, room, &history, &timelines, knot).await?;
+        privacy::check(stage, room, &history);
+        stage.cluster.journal.keep(history);
+    }
+    Ok(())
 }
 
-/// Asks `server` in the name of its neighbour.
-async fn audit(stage: &Stage, server: usize, path: &str) -> anyhow::Result<Reply> {
-    let origin = (server + 1) % stage.plan.servers;
-    let signer = Signer::parse(server_name(origin).try_into()?, &signing_key(&stage.plan, origin))?;
-    stage.client.ask(&signer, server, path).await
+/// Asks `server` in its own name, which tells it nothing about who else is reachable. `None` if it refuses.
+async fn audit(stage: &Stage, server: usize, path: &str) -> anyhow::Result<Option<Value>> {
+    let reply =
+        stage.cluster.client.ask(stage.cluster.machines[server].signer()?.as_ref(), server, path, &Value::Null).await?;
+    if matches!(reply.status, 403 | 404) { Ok(None) } else { reply.ok().map(Some) }
 }
 
-/// Everything that `user` can page back to, newest first.
-async fn timeline(stage: &Stage, user: &User) -> anyhow::Result<Vec<Value>> {
-    let (mut events, mut from) = (Vec::new(), String::new());
-    loop {
-        let page = stage.client.get(user, &format!("/rooms/{}/messages?dir=b&limit=50{from}", stage.room)).await?;
-        events.extend(page["chunk"].as_array().into_iter().flatten().cloned());
-        let Ok(end) = text(&page["end"]) else { return Ok(events) };
-        from = format!("&from={end}");
+/// Everything that `person` can page through, in the order of the log. Only paging backwards fetches history.
+async fn timeline(stage: &Stage, person: Person, room: &Room, backwards: bool) -> anyhow::Result<Vec<Value>> {
+    let (mut events, mut from, direction) = (Vec::new(), String::new(), if backwards { 'b' } else { 'f' });
+    for page in 0.. {
+        ensure!(page < MAX_PAGES, "{person} pages through room {} for ever", room.number);
+        let path = room.path(&format!("/messages?dir={direction}&limit=150{from}"));
+        let mut page = stage.cluster.client.get(&stage.users[&person], &path).await?;
+        events.append(page["chunk"].as_array_mut().unwrap_or(&mut Vec::new()));
+        let Ok(end) = text(&page["end"]) else { break };
+        from = format!("&from={}", encoded(&end));
     }
+    if backwards {
+        events.reverse();
+    }
+    stage.witness(person, &room.id, &events, Sight::TIMELINE);
+    Ok(events)
+}
+
+pub fn slot_of(event: &Value) -> Option<((String, String), String)> {
+    let field = |name: &str| event[name].as_str().map(str::to_owned);
+    let key = field("state_key")?;
+    Some(((field("type")?, key), field("event_id")?))
+}
+
+async fn current_state(stage: &Stage, person: Person, room: &Room) -> anyhow::Result<Slots> {
+    let state = stage.cluster.client.get(&stage.users[&person], &room.path("/state")).await?;
+    Ok(items(&state).iter().filter_map(slot_of).collect())
+}
+
+async fn is_joined(stage: &Stage, person: Person, room: &Room) -> anyhow::Result<bool> {
+    let answer = stage.cluster.client.get(&stage.users[&person], "/joined_rooms").await?;
+    Ok(items(&answer["joined_rooms"]).iter().any(|id| *id == room.id))
+}
+
+/// `None` if the two states are equal.
+fn difference(holders: [String; 2], states: [&Slots; 2]) -> Option<Difference> {
+    let sides = |slot| states.map(|state| state.get(slot).cloned());
+    let all: BTreeMap<_, _> = states.iter().flat_map(|state| state.keys()).map(|slot| (slot, sides(slot))).collect();
+    let differing = all.into_iter().filter(|(_, [left, right])| left != right);
+    let slots: Vec<_> =
+        differing.map(|((kind, key), sides)| (format!("{kind} {key}").trim_end().to_owned(), sides)).collect();
+    (!slots.is_empty()).then_some(Difference { holders, slots })
 }

@@ -1,69 +1,152 @@
-//! Each server's state is the oracle's, at every merge that it has seen and at the end.
+//! Each server's state is the oracle's at every merge that it has seen, and after the heal all servers agree.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use ruma::OwnedEventId;
+use futures_util::future::try_join_all;
 use serde_json::Value;
-use weft_oracle::{Room, State};
 
-use super::{audit, timeline};
+use super::{History, Slots, audit, current_state, difference, is_joined, liveness};
 use crate::{
-    client::encoded,
-    driver::{Stage, text},
+    Checker,
+    cluster::{encoded, items},
+    plan::{Person, Role},
+    play::{Room, Stage},
 };
 
-fn ids(list: &Value) -> BTreeSet<String> {
-    list.as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|item| text(item).or_else(|_| text(&item["event_id"])).ok())
-        .collect()
+/// An event names at most this many parents, so with this many it may not follow from the whole current state.
+const MAX_PARENTS: usize = 20;
+
+/// The messages that tie a room's branches together.
+pub struct Knot {
+    /// Each speaker, the state that they saw just before, and their message.
+    spoken: Vec<(Person, Slots, String)>,
+    /// The state that each speaker who is still joined saw at the end.
+    last: Vec<(Person, Slots)>,
 }
 
-fn compare(stage: &Stage, what: &str, seen: &BTreeSet<String>, oracle: &State) {
-    let expected: BTreeSet<String> = oracle.values().map(ToString::to_string).collect();
-    if *seen != expected {
-        let (extra, lacking): (Vec<_>, Vec<_>) =
-            (seen.difference(&expected).collect(), expected.difference(seen).collect());
-        stage.journal.violation(format!("{what} has {extra:?} where the oracle has {lacking:?}"));
-    }
-}
-
-/// The room's whole DAG, from the server that created it.
-async fn dag(stage: &Stage) -> anyhow::Result<BTreeMap<String, Value>> {
-    let mut wanted = Vec::from_iter(ids(&timeline(stage, &stage.users[0]).await?.into()));
-    let mut pdus = BTreeMap::new();
-    while let Some(id) = wanted.pop() {
-        if let std::collections::btree_map::Entry::Vacant(slot) = pdus.entry(id) {
-            let pdu = audit(stage, 0, &format!("/event/{}", encoded(slot.key()))).await?.ok()?["pdus"][0].take();
-            wanted.extend(ids(&slot.insert(pdu)["prev_events"]));
+/// Servers soft-fail different events, so their states need agree only once later events have tied those in. Each
+/// home speaks in turn, then each visitor that believes it is in the room, and then the first home again.
+pub async fn tie_in(stage: &Stage, room: &Room) -> anyhow::Result<Knot> {
+    let mut speakers = room.anchors.clone();
+    for server in (0..stage.world.servers).filter(|server| !room.is_home(*server)) {
+        for person in Role::ALL.map(|role| Person { server, role }) {
+            if is_joined(stage, person, room).await? {
+                speakers.push(person);
+                break;
+            }
         }
     }
-    Ok(pdus)
+    let mut knot = Knot { spoken: Vec::new(), last: Vec::new() };
+    for &speaker in speakers.iter().chain(&room.anchors[..1]) {
+        let state = current_state(stage, speaker, room).await?;
+        match stage.say(speaker, room).await {
+            Ok(id) => knot.spoken.push((speaker, state, id)),
+            Err(error) if room.anchors.contains(&speaker) => {
+                let message = format!("{speaker} may no longer speak in room {}: {error}", room.number);
+                stage.cluster.journal.violation(Checker::State.says(message).on(speaker.server));
+            }
+            Err(_) => {}
+        }
+        liveness::settle(stage).await;
+    }
+    for speaker in speakers {
+        if is_joined(stage, speaker, room).await? {
+            knot.last.push((speaker, current_state(stage, speaker, room).await?));
+        }
+    }
+    Ok(knot)
 }
 
-pub async fn check(stage: &Stage) -> anyhow::Result<()> {
-    let mut pdus = Vec::from_iter(dag(stage).await?.into_values());
-    pdus.sort_by_key(|pdu| pdu["depth"].as_u64());
-    stage.journal.count_events(pdus.len());
-    let mut oracle = Room::new(&stage.plan.room_version.to_string().try_into()?)?;
-    let mut tips: BTreeSet<OwnedEventId> = BTreeSet::new();
-    for pdu in pdus {
-        let parents = ids(&pdu["prev_events"]);
-        let id = oracle.add(&serde_json::from_value(pdu)?)?;
-        for server in (0..stage.plan.servers).filter(|_| parents.len() > 1) {
-            let reply =
-                audit(stage, server, &format!("/state_ids/{}?event_id={}", stage.room, encoded(id.as_str()))).await?;
-            let what = format!("the state of server {server} before {id}");
-            compare(stage, &what, &ids(&reply.ok()?["pdu_ids"]), oracle.state_before(&id)?);
-        }
-        tips.retain(|tip| !parents.contains(tip.as_str()));
-        tips.insert(id);
+/// Reports a state of `server` that is not the oracle's before (side 0) or after (side 1) the event `id`.
+fn compare(stage: &Stage, history: &History, server: usize, seen: &Slots, id: &str, side: usize) -> bool {
+    let Some(states) = history.states(id) else { return true };
+    let expected: Slots = states[side].iter().map(|(slot, id)| (slot.clone(), id.to_string())).collect();
+    let Some(difference) = difference([format!("hs{server}"), "the oracle".to_owned()], [seen, &expected]) else {
+        return true;
+    };
+    let (when, event) = (["before", "after"][side], history.describe(id));
+    let violation = Checker::State.says(format!("in room {}, {when} {event}, {difference}", history.room));
+    stage.cluster.journal.violation(violation.on(server).at(id).showing(difference));
+    false
+}
+
+pub async fn check(
+    stage: &Stage,
+    room: &Room,
+    history: &History,
+    timelines: &[(Person, Vec<Value>)],
+    knot: Option<Knot>,
+) -> anyhow::Result<()> {
+    if !merges(stage, room, history, timelines).await? {
+        return Ok(());
     }
-    let current = oracle.resolve(&tips.iter().map(|tip| oracle.state_after(tip)).collect::<Result<Vec<_>, _>>()?)?;
-    for server in 0..stage.plan.servers {
-        let state = stage.client.get(&stage.users[server * 2], &format!("/rooms/{}/state", stage.room)).await?;
-        compare(stage, &format!("the current state of server {server}"), &ids(&state), &current);
+    if let Some(sent) = room.sent.borrow().iter().find(|sent| history.is_rejected(&sent.id)) {
+        let message = format!("hs{} accepted {}, which the oracle rejects", sent.by.server, history.describe(&sent.id));
+        stage.cluster.journal.violation(Checker::State.says(message).on(sent.by.server).at(&sent.id));
+    }
+    let Some(Knot { spoken, last }) = knot else { return Ok(()) };
+    let whole = |id: &str| history.event(id).is_some_and(|event| event.parents.len() < MAX_PARENTS);
+    for (speaker, state, id) in spoken.iter().filter(|(.., id)| whole(id)) {
+        compare(stage, history, speaker.server, state, id, 0);
+    }
+    let Some((.., end)) = spoken.last().filter(|_| spoken.iter().all(|(.., id)| whole(id))) else { return Ok(()) };
+    let Some((place, [_, after])) = history.place(end).zip(history.states(end)) else { return Ok(()) };
+    let tied = |id: &str| id == end || history.place(id).is_some_and(|earlier| history.is_ancestor(earlier, place));
+    for (person, state) in last {
+        // Nobody owes a visitor anything once a merge has put it out of the room, or if its message was not taken.
+        let member = history.field(after, &("m.room.member".to_owned(), person.id()), "membership") == Some("join");
+        let heard = spoken.iter().any(|(speaker, ..)| *speaker == person) && spoken.iter().all(|(.., id)| tied(id));
+        if room.anchors.contains(&person) || member && heard {
+            compare(stage, history, person.server, &state, end, 1);
+        }
     }
     Ok(())
+}
+
+/// Goes through the merges in order, and stops at the first where a server is wrong.
+async fn merges(
+    stage: &Stage,
+    room: &Room,
+    history: &History,
+    timelines: &[(Person, Vec<Value>)],
+) -> anyhow::Result<bool> {
+    let mut servers = Vec::new();
+    for server in 0..stage.world.servers {
+        let mut inside = room.is_home(server);
+        for role in Role::ALL {
+            inside = inside || is_joined(stage, Person { server, role }, room).await?;
+        }
+        servers.extend(inside.then_some(server));
+    }
+    let shown: BTreeSet<_> = timelines
+        .iter()
+        .flat_map(|(anchor, events)| {
+            events.iter().filter_map(|event| Some((anchor.server, event["event_id"].as_str()?)))
+        })
+        .collect();
+    for event in history.events.iter().filter(|event| event.parents.len() > 1) {
+        let Some([before, _]) = history.states(&event.id) else { continue };
+        let parents = event.parents.iter().filter_map(|parent| history.states(&history.events[*parent].id));
+        let emptied = parents.flat_map(|[_, after]| after.keys()).any(|slot| !before.contains_key(slot));
+        stage.cluster.journal.mark("state_reset", emptied.into());
+
+        let path = format!("/v1/state_ids/{}?event_id={}", encoded(&room.id), encoded(&event.id));
+        let answers = try_join_all(servers.iter().map(|server| audit(stage, *server, &path))).await?;
+        for (&server, answer) in servers.iter().zip(answers) {
+            let Some(answer) = answer else {
+                if shown.contains(&(server, event.id.as_str())) {
+                    let message =
+                        format!("hs{server} shows {}, but gives no state for it", history.describe(&event.id));
+                    stage.cluster.journal.violation(Checker::State.says(message).on(server).at(&event.id));
+                }
+                continue;
+            };
+            let ids: BTreeSet<&str> = items(&answer["pdu_ids"]).iter().filter_map(Value::as_str).collect();
+            let equal = ids.len() == before.len() && before.values().all(|id| ids.contains(id.as_str()));
+            if !equal && !compare(stage, history, server, &history.slots(ids.into_iter()), &event.id, 0) {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(true)
 }

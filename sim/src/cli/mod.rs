@@ -1,8 +1,13 @@
 //! The subcommands. Each has its `Arguments` and a `main`, whose error means bad usage or unreadable input.
 
+mod choice;
 pub mod dag;
+pub mod explore;
 pub mod fixtures;
+pub mod plants;
+pub mod replay;
 pub mod run;
+pub mod shrink;
 
 use std::{fmt::Display, process::ExitCode};
 

@@ -2,19 +2,22 @@
 
 use std::process::ExitCode;
 
-use weft_sim::{Plan, Status};
+use weft_sim::{Plan, Profile, Status};
 
-use super::{Output, exit_code};
+use super::{Output, choice::Telling, exit_code};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[arg(long)]
     seed: u64,
+    #[arg(long, default_value_t)]
+    profile: Profile,
+    #[command(flatten)]
+    telling: Telling,
 }
 
 pub fn main(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
-    anyhow::ensure!(cfg!(tokio_unstable), "built without `--cfg tokio_unstable`, so runs would not replay");
-    let report = weft_sim::run(&Plan::draw(arguments.seed));
+    let report = arguments.telling.run(&Plan::draw(arguments.seed, arguments.profile))?;
     output.print(&report);
     Ok(exit_code(report.status == Status::Passed))
 }

@@ -5,8 +5,15 @@
 mod blobs;
 mod network;
 mod store;
+mod wire;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicI64, AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use async_trait::async_trait;
 pub use blobs::SimBlobs;
@@ -16,27 +23,48 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 pub use store::Disk;
 use weft_runtime::{Clock, Entropy, Job, Runtime, Tasks};
+pub use wire::{Socket, Traffic};
+
+/// What a host keeps from one life to the next, and what faults act on.
+pub struct Hardware {
+    pub disk: Disk,
+    pub socket: Arc<Socket>,
+    /// How far the wall clock is ahead of true time.
+    pub skew_ms: AtomicI64,
+    /// The most tasks that were ever alive at once.
+    pub most_tasks: AtomicUsize,
+}
+
+impl Hardware {
+    pub fn new(seed: u64, journal: &crate::Journal) -> Arc<Self> {
+        let (disk, socket) = (Disk::new(seed, journal.clone()), Socket::new(journal.clone()));
+        Arc::new(Self { disk, socket, skew_ms: 0.into(), most_tasks: 0.into() })
+    }
+}
 
 /// The runtime of one life of one host. Must be called inside that host.
-pub fn simulated(seed: u64, disk: &Disk) -> Runtime {
+pub fn simulated(seed: u64, hardware: &Arc<Hardware>) -> Runtime {
+    let disk = &hardware.disk;
     Runtime {
         blobs: Arc::new(disk.blobs()),
-        clock: Arc::new(SimClock { started: turmoil::elapsed() }),
+        clock: Arc::new(SimClock { started: turmoil::elapsed(), hardware: hardware.clone() }),
         entropy: Arc::new(SimEntropy(Mutex::new(ChaCha8Rng::seed_from_u64(seed)))),
-        network: Arc::new(network::SimNetwork),
+        network: Arc::new(network::SimNetwork(hardware.socket.clone())),
         store: Arc::new(disk.mount()),
-        tasks: Arc::new(SimTasks),
+        tasks: Arc::new(SimTasks { alive: Arc::default(), hardware: hardware.clone() }),
     }
 }
 
 struct SimClock {
     started: Duration,
+    hardware: Arc<Hardware>,
 }
 
 #[async_trait]
 impl Clock for SimClock {
     fn now_ms(&self) -> u64 {
-        turmoil::since_epoch().unwrap_or_default().as_millis().try_into().unwrap_or(u64::MAX)
+        let true_ms = u64::try_from(turmoil::since_epoch().unwrap_or_default().as_millis()).unwrap_or(u64::MAX);
+        true_ms.saturating_add_signed(self.hardware.skew_ms.load(Ordering::Relaxed))
     }
 
     fn uptime(&self) -> Duration {
@@ -57,11 +85,20 @@ impl Entropy for SimEntropy {
 }
 
 /// Everything runs on the host's one thread.
-struct SimTasks;
+struct SimTasks {
+    /// Each task holds a clone.
+    alive: Arc<()>,
+    hardware: Arc<Hardware>,
+}
 
 impl Tasks for SimTasks {
     fn spawn_boxed(&self, task: BoxFuture<'static, ()>) {
-        tokio::task::spawn_local(task);
+        self.hardware.most_tasks.fetch_max(Arc::strong_count(&self.alive), Ordering::Relaxed);
+        let alive = self.alive.clone();
+        tokio::task::spawn_local(async move {
+            task.await;
+            drop(alive);
+        });
     }
 
     fn place(&self, start: Job) {

@@ -3,13 +3,16 @@
 use std::{
     io,
     net::{IpAddr, SocketAddr},
+    sync::Arc,
 };
 
 use async_trait::async_trait;
 use turmoil::net::{TcpListener, TcpStream};
 use weft_runtime::{Incoming, Listener, Network, SrvRecord, Stream, TlsFiles};
 
-pub struct SimNetwork;
+use super::Socket;
+
+pub struct SimNetwork(pub Arc<Socket>);
 
 #[async_trait]
 impl Network for SimNetwork {
@@ -22,15 +25,15 @@ impl Network for SimNetwork {
     }
 
     async fn dial(&self, address: SocketAddr, _: Option<&str>) -> io::Result<Stream> {
-        Ok(Box::new(TcpStream::connect(address).await?))
+        Ok(Box::new(self.0.dialled(TcpStream::connect(address).await?, address.ip())))
     }
 
     async fn listen(&self, address: SocketAddr, _: Option<&TlsFiles>) -> io::Result<Box<dyn Listener>> {
-        Ok(Box::new(SimListener(TcpListener::bind(address).await?)))
+        Ok(Box::new(SimListener(TcpListener::bind(address).await?, self.0.clone())))
     }
 }
 
-struct SimListener(TcpListener);
+struct SimListener(TcpListener, Arc<Socket>);
 
 #[async_trait]
 impl Listener for SimListener {
@@ -40,6 +43,7 @@ impl Listener for SimListener {
 
     async fn accept(&self) -> io::Result<Incoming> {
         let (stream, peer) = self.0.accept().await?;
+        let stream = self.1.accepted(stream, peer.ip());
         Ok(Incoming { peer, stream: Box::pin(async { Ok(Box::new(stream) as Stream) }) })
     }
 }

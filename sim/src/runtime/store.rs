@@ -12,6 +12,8 @@ use weft_runtime::{Batch, Direction, Op, Snapshot, Store, StoreError, Visitor};
 
 use crate::Journal;
 
+const USUAL_LATENCY_MS: u64 = 7;
+
 #[derive(Clone, Default)]
 struct Rows(OrdMap<Bytes, Bytes>);
 
@@ -24,6 +26,14 @@ struct Platter {
     synced: Rows,
     /// Counts crashes. A store that was mounted before the last one is cut off.
     life: u64,
+    /// The longest that each half of a write takes.
+    latency_ms: u64,
+    /// How many of the next writes fail.
+    failures: u32,
+    /// The power goes during this many-th write from now.
+    fuse: Option<u32>,
+    /// The power is gone, and the host has yet to be stopped.
+    blown: bool,
     rng: ChaCha8Rng,
     journal: Journal,
 }
@@ -34,6 +44,10 @@ impl Disk {
             blobs: super::SimBlobs::default(),
             synced: Rows::default(),
             life: 0,
+            latency_ms: USUAL_LATENCY_MS,
+            failures: 0,
+            fuse: None,
+            blown: false,
             rng: ChaCha8Rng::seed_from_u64(seed),
             journal,
         })))
@@ -45,12 +59,72 @@ impl Disk {
 
     pub fn mount(&self) -> impl Store + use<> {
         let platter = self.0.lock();
-        Mounted { disk: self.clone(), life: platter.life, acknowledged: Mutex::new(platter.synced.clone()) }
+        Mounted {
+            disk: self.clone(),
+            life: platter.life,
+            acknowledged: Mutex::new(platter.synced.clone()),
+            head: ().into(),
+        }
     }
 
     /// Call this before the host's tasks are dropped, so that nothing they do on the way out reaches the disk.
     pub fn cut_power(&self) {
         self.0.lock().life += 1;
+    }
+
+    /// Has the host crashed during its `write`-th write from now, or at once if that is 0.
+    pub fn blow_fuse(&self, write: u32) {
+        let platter = &mut *self.0.lock();
+        platter.blown |= write == 0;
+        platter.fuse = write.checked_sub(1);
+    }
+
+    pub(crate) fn take_blown(&self) -> bool {
+        std::mem::take(&mut self.0.lock().blown)
+    }
+
+    pub fn slow_down(&self, latency_ms: u64) {
+        self.0.lock().latency_ms = latency_ms;
+    }
+
+    pub fn fail_writes(&self, count: u32) {
+        self.0.lock().failures = count;
+    }
+
+    /// Takes back every fault that is set.
+    pub fn mend(&self) {
+        let platter = &mut *self.0.lock();
+        (platter.latency_ms, platter.failures, platter.fuse) = (USUAL_LATENCY_MS, 0, None);
+    }
+}
+
+impl Platter {
+    fn sync(&mut self, batch: &Batch) {
+        for op in batch {
+            self.synced.apply(op);
+            if let Op::Put(key, value) = op {
+                self.journal.record(key);
+                self.journal.record(value);
+            }
+        }
+    }
+
+    /// Whether the power lasted.
+    fn write(&mut self, batch: &Batch) -> Result<bool, StoreError> {
+        if self.failures > 0 {
+            self.failures -= 1;
+            self.journal.mark("failed_write", 1);
+            return Err(StoreError("the disk failed".to_owned()));
+        }
+        let blows = self.fuse == Some(0);
+        self.fuse = self.fuse.and_then(|writes| writes.checked_sub(1));
+        self.blown |= blows;
+        if blows && self.rng.random_bool(0.7) {
+            self.journal.mark("crash_lost_write", 1);
+        } else {
+            self.sync(batch);
+        }
+        Ok(!blows)
     }
 }
 
@@ -58,13 +132,17 @@ struct Mounted {
     disk: Disk,
     life: u64,
     acknowledged: Mutex<Rows>,
+    head: tokio::sync::Mutex<()>,
 }
 
 impl Mounted {
     /// Waits for the disk, and fails if the power was cut meanwhile.
     async fn spin(&self) -> Result<(), StoreError> {
-        let latency = Duration::from_millis(self.disk.0.lock().rng.random_range(0..8));
-        tokio::time::sleep(latency).await;
+        let latency_ms = {
+            let platter = &mut *self.disk.0.lock();
+            platter.rng.random_range(0..=platter.latency_ms)
+        };
+        tokio::time::sleep(Duration::from_millis(latency_ms)).await;
         if self.disk.0.lock().life == self.life { Ok(()) } else { Err(StoreError("the power is off".to_owned())) }
     }
 }
@@ -76,16 +154,14 @@ impl Store for Mounted {
     }
 
     async fn write(&self, batch: Batch) -> Result<(), StoreError> {
+        let _one_at_a_time = self.head.lock().await;
         self.spin().await?;
-        for op in &batch {
-            let platter = &mut *self.disk.0.lock();
-            platter.synced.apply(op);
-            if let Op::Put(key, value) = op {
-                platter.journal.record(&[&key[..], value].concat());
-            }
+        if !self.disk.0.lock().write(&batch)? {
+            return std::future::pending().await;
         }
+        let synced = self.disk.0.lock().synced.clone();
         self.spin().await?;
-        batch.iter().for_each(|op| self.acknowledged.lock().apply(op));
+        *self.acknowledged.lock() = synced;
         Ok(())
     }
 }

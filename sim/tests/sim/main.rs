@@ -1,7 +1,10 @@
 //! Tests of the simulator, and of the homeserver under it.
 
 mod blobs_contract;
+mod cluster;
+mod command;
 mod fixtures;
 mod fuzz;
+mod plans;
 mod seeds;
 mod store_contract;

@@ -1,31 +1,49 @@
-//! Fixed seeds pass, and replay in another process.
+//! Seeds pass, and replay in another process.
 
-use std::process::Command;
+use std::{collections::BTreeSet, process::Command};
 
 use serde_json::Value;
 
-fn run(seed: u64) -> Value {
-    let arguments = ["run", "--seed", &seed.to_string(), "-o", "json"];
-    let output = Command::new(env!("CARGO_BIN_EXE_weft-sim")).args(arguments).output().unwrap();
-    assert!(output.status.success(), "seed {seed}: {output:?}");
-    serde_json::from_slice(&output.stdout).unwrap()
+use crate::command::weft_sim;
+
+/// Runs a seed in two processes at once, and gives the report that they agree on.
+fn run_twice(seed: u64, profile: &str) -> Value {
+    let run = || weft_sim(&["run", "--seed", &seed.to_string(), "--profile", profile]);
+    let (first, second) = std::thread::scope(|scope| {
+        let second = scope.spawn(run);
+        (run(), second.join().unwrap())
+    });
+    let (code, report, _) = &first;
+    assert_eq!(*code, 0, "weft-sim run --seed {seed} --profile {profile}\n{}", report["violations"]);
+    assert_eq!(first, second);
+    first.1
 }
 
 #[test]
 fn fifty_seeds_pass_with_the_same_digest_in_a_second_process() {
-    let mut digests = std::collections::BTreeSet::new();
+    let mut digests = BTreeSet::new();
     for seed in 0..50 {
-        let (first, second) = std::thread::scope(|scope| {
-            let second = scope.spawn(|| run(seed));
-            (run(seed), second.join().unwrap())
-        });
-        assert_eq!(first, second);
-        assert_eq!(first["status"], "passed");
-        let reached = |mark: &str| first["marks"][mark].as_u64().unwrap() > 0;
-        assert!(
-            reached("partition") && reached("heal") && (reached("fork_case_2") || reached("fork_case_3")),
-            "{first}"
-        );
-        assert!(digests.insert(first["digest"].to_string()), "two seeds share a digest");
+        let report = run_twice(seed, "default");
+        let reached = |mark: &str| report["marks"][mark].as_u64().unwrap() > 0;
+        let merged = ["fork_case_2", "fork_case_3", "fork_overflow"].into_iter().any(reached);
+        assert!(report["servers"].as_u64() >= Some(3) && reached("partition") && reached("heal") && merged, "{report}");
+        assert!(digests.insert(report["digest"].to_string()), "two seeds share a digest");
     }
+}
+
+#[test]
+fn chaos_and_hub_seeds_pass_with_the_same_digest_in_a_second_process() {
+    for (seed, profile) in [(0, "chaos"), (1, "chaos"), (0, "hub")] {
+        assert!(run_twice(seed, profile)["events"].as_u64() > Some(50));
+    }
+}
+
+#[test]
+fn seeds_derived_from_the_commit_pass() {
+    // Outside a checkout there is no commit, and the seeds are those of the empty name.
+    let commit =
+        Command::new("git").args(["rev-parse", "HEAD"]).output().map(|output| output.stdout).unwrap_or_default();
+    let first = commit.iter().fold(1 << 20, |seed: u32, byte| seed.wrapping_mul(31).wrapping_add((*byte).into()));
+    let (code, findings, _) = weft_sim(&["explore", "--seeds", &format!("{first}..{}", u64::from(first) + 4)]);
+    assert_eq!((code, &findings["runs"]), (0, &4.into()), "{}", findings["failures"]);
 }

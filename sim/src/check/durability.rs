@@ -1,0 +1,40 @@
+//! Everything that a server acknowledged is there, once.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::History;
+use crate::{
+    Checker,
+    plan::Person,
+    play::{Room, Stage},
+};
+
+/// Called for an acknowledged event that its own server does not have.
+pub fn lost(stage: &Stage, room: &Room, by: Person, id: &str) {
+    let message = format!("hs{} told {by} that {id} was sent to room {}, and no longer has it", by.server, room.number);
+    stage.cluster.journal.violation(Checker::Durability.says(message).on(by.server).at(id));
+}
+
+pub fn check(stage: &Stage, room: &Room, timelines: &[(Person, Vec<Value>)], history: &History) {
+    let report = |message: String, server, id: &str| {
+        stage
+            .cluster
+            .journal
+            .violation(Checker::Durability.says(format!("in room {}, {message}", room.number)).on(server).at(id));
+    };
+    for (anchor, events) in timelines {
+        let (mut ids, mut bodies) = (BTreeSet::new(), BTreeSet::new());
+        for event in events {
+            let id = event["event_id"].as_str().unwrap_or_default();
+            if !ids.insert(id) {
+                report(format!("{anchor} pages through {} twice", history.describe(id)), anchor.server, id);
+            } else if let Some(body) = event["content"]["body"].as_str().filter(|_| event["type"] == "m.room.message")
+                && !bodies.insert(body)
+            {
+                report(format!("one request made two events of \"{body}\""), anchor.server, id);
+            }
+        }
+    }
+}

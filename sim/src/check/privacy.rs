@@ -1,0 +1,77 @@
+//! Nobody receives what they may not see.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::History;
+use crate::{
+    Checker, Journal,
+    plan::Person,
+    play::{FORGED, Room, Stage},
+};
+
+fn report(journal: &Journal, person: Person, event: &Value, what: &str) {
+    let id = event["event_id"].as_str().unwrap_or_default();
+    journal.violation(Checker::Privacy.says(format!("{person} is shown {id}, {what}")).on(person.server).at(id));
+}
+
+/// What can be told from one event as it is shown.
+pub fn of_event(journal: &Journal, person: Person, event: &Value) {
+    if !event["content"][FORGED].is_null() {
+        report(journal, person, event, "which the rogue server forged");
+    }
+    if !event["unsigned"]["transaction_id"].is_null() && event["sender"] != person.id() {
+        report(journal, person, event, "with its sender's transaction ID");
+    }
+}
+
+/// A message whose redaction is in the timeline has no content left.
+pub fn of_timeline(stage: &Stage, person: Person, events: &[Value]) {
+    let redactions = events.iter().filter(|event| event["type"] == "m.room.redaction");
+    let targets: BTreeSet<_> =
+        redactions.filter_map(|event| event["redacts"].as_str().or(event["content"]["redacts"].as_str())).collect();
+    for event in events.iter().filter(|event| event["event_id"].as_str().is_some_and(|id| targets.contains(id))) {
+        if !event["content"]["body"].is_null() {
+            report(&stage.cluster.journal, person, event, "with the content that was redacted");
+        }
+    }
+}
+
+/// Holds every event that a user was shown against the spec's rules of history visibility, on the oracle's states.
+pub fn check(stage: &Stage, room: &Room, history: &History) {
+    let states: Vec<_> = history.events.iter().filter_map(|event| history.states(&event.id)).collect();
+    let setting = ("m.room.history_visibility".to_owned(), String::new());
+    let visibilities: Vec<_> =
+        states.iter().map(|both| both.map(|state| history.field(state, &setting, "history_visibility"))).collect();
+    for (&person, seen) in &stage.seen {
+        let (seen, own) = (seen.borrow(), ("m.room.member".to_owned(), person.id()));
+        let memberships: Vec<_> =
+            states.iter().map(|both| both.map(|state| history.field(state, &own, "membership"))).collect();
+        for (id, sight) in seen.sights.get(&room.id).into_iter().flatten() {
+            let Some(place) = history.place(id) else { continue };
+            // With forks, "later" is any point that does not come before the event.
+            let later = |holds: &dyn Fn(usize) -> bool| {
+                (0..states.len()).rev().any(|at| holds(at) && !history.is_ancestor(at, place))
+            };
+            let joined_later = || sight.while_joined || later(&|at| memberships[at].contains(&Some("join")));
+            let allows = |side: usize| match (visibilities[place][side], memberships[place][side]) {
+                (Some("world_readable"), _) | (_, Some("join")) | (Some("invited"), Some("invite")) => true,
+                (Some("invited" | "joined"), _) => false,
+                _ => joined_later(),
+            };
+            let as_state =
+                || sight.as_state && (joined_later() || later(&|at| visibilities[at][1] == Some("world_readable")));
+            if !(allows(0) || allows(1) || history.events[place].pdu["state_key"] == own.1 || as_state()) {
+                let (visibility, membership) =
+                    (visibilities[place][0].unwrap_or("shared"), memberships[place][0].unwrap_or("none"));
+                let message = format!(
+                    "in room {}, {person} is shown {}, where history is `{visibility}` and their membership is `{membership}`",
+                    room.number,
+                    history.describe(id),
+                );
+                stage.cluster.journal.violation(Checker::Privacy.says(message).on(person.server).at(id));
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! A client's folded syncs equal `/state`, and its timeline has no hole and no repeat.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::{CLIENT_LAG, current_state, difference, is_joined, privacy, timeline};
+use crate::{
+    Checker, Violation,
+    cluster::{encoded, items},
+    plan::Person,
+    play::{Folded, Room, Stage},
+};
+
+/// How many of a client's latest gaps it pages back into.
+const GAPS_PAGED: usize = 2;
+
+/// The ID of an event that is in a timeline from the start or never. A redaction is held back until its target comes.
+pub fn fixed_id(event: &Value) -> Option<String> {
+    event["event_id"].as_str().filter(|_| event["type"] != "m.room.redaction").map(str::to_owned)
+}
+
+pub async fn check(stage: &Stage, room: &Room) -> anyhow::Result<()> {
+    for &person in stage.users.keys() {
+        if let Some(violation) = of_client(stage, room, person).await? {
+            stage.cluster.journal.violation(violation.on(person.server));
+        }
+    }
+    Ok(())
+}
+
+async fn of_client(stage: &Stage, room: &Room, person: Person) -> anyhow::Result<Option<Violation>> {
+    let kind = if stage.slides(person) { "sliding sync" } else { "sync" };
+    let says = |what: String| Checker::Sync.says(format!("in room {}, by {kind}, {what}", room.number));
+    let folded = || stage.seen[&person].borrow().rooms.get(&room.id).cloned();
+    if !is_joined(stage, person, room).await? {
+        let told = stage.cluster.within(CLIENT_LAG, async || folded().is_none()).await;
+        return Ok((!told).then(|| says(format!("{person} never hears that they are out"))));
+    }
+    let events = timeline(stage, person, room, true).await?;
+    privacy::of_timeline(stage, person, &events);
+    let (log, state): (Vec<_>, _) =
+        (events.iter().filter_map(fixed_id).collect(), current_state(stage, person, room).await?);
+    // After a gap the client knows that it must page back, so a last stretch that is empty is up to date.
+    let at_end =
+        |folded: &Folded| folded.stretches.last().is_some_and(|(_, ids)| ids.is_empty() || ids.last() == log.last());
+    let caught_up = async || folded().is_some_and(|folded| folded.state == state && at_end(&folded));
+    stage.cluster.within(CLIENT_LAG, caught_up).await;
+    let folded = folded().unwrap_or_default();
+    if let Some(difference) = difference([format!("{person}'s client"), "/state".to_owned()], [&folded.state, &state]) {
+        let event = difference.slots.iter().find_map(|(_, [_, event])| event.clone()).unwrap_or_default();
+        return Ok(Some(says(difference.to_string()).at(&event).showing(difference)));
+    }
+    if let Some(last) = log.last().filter(|_| !at_end(&folded)) {
+        return Ok(Some(says(format!("{person}'s timeline does not end at {last}")).at(last)));
+    }
+
+    let places: BTreeMap<&String, usize> = log.iter().zip(0..).collect();
+    let mut given = BTreeSet::new();
+    for (index, (token, ids)) in folded.stretches.iter().enumerate() {
+        if let Some(id) = ids.iter().find(|id| !given.insert(*id)) {
+            return Ok(Some(says(format!("{person} is given {id} twice")).at(id)));
+        }
+        if let Some(id) = ids.iter().find(|id| !places.contains_key(id)) {
+            return Ok(Some(says(format!("{person} is given {id}, which paging does not show")).at(id)));
+        }
+        if let Some(pair) = ids.windows(2).find(|pair| places[&pair[1]] != places[&pair[0]] + 1) {
+            let message = format!("{person} is given {} straight after {}, and paging disagrees", pair[1], pair[0]);
+            return Ok(Some(says(message).at(&pair[1])));
+        }
+        let (Some(token), Some(first), true) = (token, ids.first(), index + GAPS_PAGED >= folded.stretches.len())
+        else {
+            continue;
+        };
+        let path = room.path(&format!("/messages?dir=b&limit=5&from={}", encoded(token)));
+        let page = stage.cluster.client.get(&stage.users[&person], &path).await?;
+        let earlier: Vec<_> = items(&page["chunk"]).iter().rev().filter_map(fixed_id).collect();
+        if !log[..places[first]].ends_with(&earlier) {
+            return Ok(Some(
+                says(format!("{person}'s prev_batch does not lead to the events before {first}")).at(first),
+            ));
+        }
+    }
+    Ok(None)
+}

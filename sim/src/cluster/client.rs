@@ -1,0 +1,124 @@
+//! HTTP from a script to the simulated servers, as a user or as another server.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use bytes::Bytes;
+use http::{Method, Request, header};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use ruma::api::federation::authentication::{XMatrix, XMatrixSigningInput};
+use serde_json::{Value, json};
+use weft_actors::{
+    federation::Signer,
+    outbound::{Limits, Outbound, Target},
+};
+use weft_runtime::Runtime;
+
+use super::{PORT, server_name};
+use crate::Journal;
+
+/// Longer than any server takes to give up, so that no request is still being worked on after its caller has left.
+const LIMITS: Limits = Limits { time: Duration::from_secs(3600), bytes: 64 << 20 };
+
+pub fn encoded(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
+pub fn text(value: &Value) -> anyhow::Result<String> {
+    value.as_str().map(str::to_owned).with_context(|| format!("{value} is not a string"))
+}
+
+/// The items of an array, and none of anything else.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// One device of one user.
+#[derive(Clone)]
+pub struct User {
+    pub server: usize,
+    pub id: String,
+    pub token: String,
+}
+
+pub struct Reply {
+    pub status: u16,
+    pub body: Value,
+}
+
+impl Reply {
+    pub fn ok(self) -> anyhow::Result<Value> {
+        ensure!(self.status == 200, "a server answered {} {}", self.status, self.body);
+        Ok(self.body)
+    }
+}
+
+pub struct Client {
+    outbound: Outbound,
+    journal: Journal,
+}
+
+fn bytes(body: &Value) -> Bytes {
+    if body.is_null() { Bytes::new() } else { body.to_string().into() }
+}
+
+impl Client {
+    pub const PASSWORD: &str = "secret";
+    /// The device that registration makes.
+    pub const DEVICE: &str = "MAIN";
+
+    pub(super) fn new(rt: &Runtime, journal: Journal) -> anyhow::Result<Self> {
+        Ok(Self { outbound: Outbound::new(rt, &["0.0.0.0/0".parse()?]), journal })
+    }
+
+    /// Any request that is answered with JSON. An error means that no whole answer came.
+    pub async fn send(&self, server: usize, mut request: Request<Bytes>) -> anyhow::Result<Reply> {
+        let target = Target { host: server_name(server), port: PORT, tls_name: None };
+        request.headers_mut().insert(header::HOST, target.host.parse()?);
+        let uri = request.uri().clone();
+        self.journal.record(uri.path().as_bytes());
+        let response = self.outbound.send(&target, request, LIMITS).await.map_err(|cause| anyhow!(cause))?;
+        self.journal.record(response.body());
+        let reply = Reply { status: response.status().as_u16(), body: serde_json::from_slice(response.body())? };
+        crate::check::health::of_reply(&self.journal, server, uri.path(), &reply);
+        Ok(reply)
+    }
+
+    pub async fn register(&self, server: usize, name: &str) -> anyhow::Result<User> {
+        let auth = json!({"type": "m.login.dummy"});
+        let body = json!({"username": name, "password": Self::PASSWORD, "device_id": Self::DEVICE, "auth": auth});
+        let account =
+            self.send(server, Request::post("/_matrix/client/v3/register").body(bytes(&body))?).await?.ok()?;
+        Ok(User { server, id: text(&account["user_id"])?, token: text(&account["access_token"])? })
+    }
+
+    /// `path` follows `/_matrix/client/v3`, unless it begins with `/_`. A null `body` is none.
+    pub async fn call(&self, user: &User, method: Method, path: &str, body: &Value) -> anyhow::Result<Reply> {
+        let prefix = if path.starts_with("/_") { "" } else { "/_matrix/client/v3" };
+        let request = Request::builder().method(method).uri(format!("{prefix}{path}"));
+        let request = request.header(header::AUTHORIZATION, format!("Bearer {}", user.token));
+        self.send(user.server, request.body(bytes(body))?).await
+    }
+
+    pub async fn get(&self, user: &User, path: &str) -> anyhow::Result<Value> {
+        let reply = self.call(user, Method::GET, path, &Value::Null).await;
+        reply.and_then(Reply::ok).with_context(|| format!("{} asked for {path}", user.id))
+    }
+
+    pub async fn post(&self, user: &User, path: &str, body: &Value) -> anyhow::Result<Value> {
+        let reply = self.call(user, Method::POST, path, body).await;
+        reply.and_then(Reply::ok).with_context(|| format!("{} posted to {path}", user.id))
+    }
+
+    /// A request in the name of `origin`, with a `path` that follows `/_matrix/federation`: a `GET` if `body` is null,
+    /// and otherwise a `PUT`.
+    pub async fn ask(&self, origin: &Signer, server: usize, path: &str, body: &Value) -> anyhow::Result<Reply> {
+        let request = Request::builder().method(if body.is_null() { Method::GET } else { Method::PUT });
+        let mut request = request.uri(format!("/_matrix/federation{path}")).body(bytes(body))?;
+        let input = XMatrixSigningInput::new(origin.name().to_owned(), server_name(server).try_into()?, origin.pair());
+        let signature = XMatrix::sign_http_request(&request, input)?;
+        request.headers_mut().insert(header::AUTHORIZATION, (&signature).into());
+        origin.stand_by(&request);
+        self.send(server, request).await
+    }
+}

@@ -1,0 +1,123 @@
+//! Many seeds, on every core.
+
+use std::{
+    fmt,
+    ops::Range,
+    sync::atomic::{AtomicBool, Ordering},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use crate::{Marks, Options, Plan, Profile, Report, run};
+
+pub struct Campaign {
+    pub seeds: Range<u64>,
+    pub profile: Profile,
+    pub plant: Option<&'static str>,
+    /// No run starts after this much real time.
+    pub limit: Option<Duration>,
+    pub max_failures: Option<usize>,
+    pub jobs: usize,
+}
+
+#[derive(Serialize)]
+pub struct Failure {
+    pub seed: u64,
+    pub violation: String,
+    /// The command that shows it again.
+    pub replay: String,
+}
+
+#[derive(Default, Serialize)]
+pub struct Findings {
+    pub runs: u64,
+    pub events: u64,
+    pub sim_seconds: f64,
+    pub real_seconds: f64,
+    pub runs_per_second: f64,
+    pub events_per_second: f64,
+    /// Simulated time over real time.
+    pub speedup: f64,
+    pub marks: Marks,
+    pub unreached: Vec<&'static str>,
+    pub failures: Vec<Failure>,
+}
+
+impl Campaign {
+    /// Calls `progress` after each run, with the failure if it was one.
+    #[expect(clippy::disallowed_methods, reason = "a campaign is limited and measured in real time")]
+    pub fn explore(&self, progress: impl Fn(&Findings, Option<&Failure>) + Sync) -> Findings {
+        let (start, stop) = (Instant::now(), AtomicBool::new(false));
+        let (seeds, findings) = (Mutex::new(self.seeds.clone()), Mutex::new(Findings::default()));
+        let next = || seeds.lock().next().filter(|_| !stop.load(Ordering::Relaxed));
+        let work = || {
+            while let Some(seed) = next() {
+                let report = run(&Plan::draw(seed, self.profile), &Options { plant: self.plant, logs: None });
+                let findings = &mut *findings.lock();
+                findings.add(&report, start.elapsed());
+                let failure = self.failure(&report);
+                progress(findings, failure.as_ref());
+                findings.failures.extend(failure);
+                let late = self.limit.is_some_and(|limit| start.elapsed() >= limit);
+                stop.fetch_or(
+                    late || self.max_failures.is_some_and(|most| findings.failures.len() >= most),
+                    Ordering::Relaxed,
+                );
+            }
+        };
+        std::thread::scope(|scope| {
+            for _ in 0..self.jobs {
+                // As much stack as the main thread has, so that no seed fails here alone.
+                std::thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, work).expect("a thread starts");
+            }
+        });
+        let mut findings = findings.into_inner();
+        findings.failures.sort_by_key(|failure| failure.seed);
+        findings.unreached = findings.marks.unreached();
+        findings
+    }
+
+    fn failure(&self, report: &Report) -> Option<Failure> {
+        let plant = self.plant.map(|plant| format!(" --plant {plant}")).unwrap_or_default();
+        let replay = format!("weft-sim run --seed {} --profile {}{plant}", report.seed, self.profile);
+        Some(Failure { seed: report.seed, violation: report.violations.first()?.to_string(), replay })
+    }
+}
+
+impl Findings {
+    fn add(&mut self, report: &Report, elapsed: Duration) {
+        self.runs += 1;
+        self.events += report.events as u64;
+        self.sim_seconds += report.sim_seconds;
+        self.marks.add_all(&report.marks);
+        self.real_seconds = elapsed.as_secs_f64();
+        self.runs_per_second = self.runs as f64 / self.real_seconds;
+        self.events_per_second = self.events as f64 / self.real_seconds;
+        self.speedup = self.sim_seconds / self.real_seconds;
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "seed {}: {}\n    {}", self.seed, self.violation, self.replay)
+    }
+}
+
+impl fmt::Display for Findings {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { runs, events, real_seconds, runs_per_second, events_per_second, speedup, .. } = self;
+        write!(out, "{}", self.marks)?;
+        if !self.unreached.is_empty() {
+            writeln!(out, "never reached: {}", self.unreached.join(", "))?;
+        }
+        self.failures.iter().try_for_each(|failure| writeln!(out, "{failure}"))?;
+        writeln!(
+            out,
+            "{runs} runs, {} failed, {events} events in {real_seconds:.1} s: {runs_per_second:.1} runs/s, \
+             {events_per_second:.0} events/s, {speedup:.0} times real time",
+            self.failures.len()
+        )
+    }
+}

@@ -1,0 +1,49 @@
+//! Marks count the rare situations that runs reach.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::Serialize;
+
+const NAMES: &str = "\
+    partition one_way_partition flap heal delay cut_request lost_reply \
+    crash crash_in_join crash_lost_write slow_disk failed_write clock_jump key_rotation \
+    fork_case_1 fork_case_2 fork_case_3 fork_overflow soft_failure state_reset \
+    missing_events_fetched gap_state_fetched backfill rejoin knock restricted_join upgrade redaction \
+    limited_sync sliding_sync to_device key_claim device_change \
+    forged_stale_parents forged_bad_signature forged_altered_content forged_forbidden_event forged_false_state";
+
+/// Holds every mark, those never reached too.
+#[derive(Clone, Debug, Serialize)]
+pub struct Marks(BTreeMap<&'static str, u64>);
+
+impl Default for Marks {
+    fn default() -> Self {
+        Self(NAMES.split_whitespace().map(|name| (name, 0)).collect())
+    }
+}
+
+impl Marks {
+    pub fn add(&mut self, name: &'static str, count: u64) {
+        *self.0.entry(name).or_default() += count;
+    }
+
+    pub fn add_all(&mut self, other: &Self) {
+        other.0.iter().for_each(|(name, count)| self.add(name, *count));
+    }
+
+    pub fn count(&self, name: &str) -> u64 {
+        self.0.get(name).copied().unwrap_or(0)
+    }
+
+    pub fn unreached(&self) -> Vec<&'static str> {
+        self.0.iter().filter(|(_, count)| **count == 0).map(|(name, _)| *name).collect()
+    }
+}
+
+impl fmt::Display for Marks {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let reached = self.0.iter().filter(|(_, count)| **count > 0);
+        let cells: Vec<_> = reached.map(|(name, count)| format!("{count:>9} {name:<24}")).collect();
+        cells.chunks(3).try_for_each(|row| writeln!(out, "{}", row.concat().trim_end()))
+    }
+}

@@ -1,0 +1,119 @@
+//! A plan is a world and the steps to play in it. It is data, so it can be printed, shrunk and kept.
+
+mod draw;
+mod step;
+
+use std::{fmt, ops::RangeInclusive};
+
+use anyhow::{Context, ensure};
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    draw::Profile,
+    step::{Lie, Person, Role, Step},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Plan {
+    /// Decides all that the steps leave open: keys, latencies, and the order of tasks.
+    pub seed: u64,
+    pub steps: Vec<Step>,
+    #[serde(default)]
+    pub world: World,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct World {
+    pub servers: usize,
+    /// The first so many servers have an admin in each first room from start to end. The others come and go.
+    pub homes: usize,
+    /// The version of each room that exists at the start.
+    pub rooms: Vec<u32>,
+    /// Whether a misbehaving server is in those rooms.
+    pub rogue: bool,
+    pub max_fork_window: u64,
+    pub state_nodes: u64,
+    pub idle_seconds: u64,
+    pub tick_ms: u64,
+    /// The gap between steps. Most steps take longer, so they overlap.
+    pub pace_ms: u64,
+    /// How long a client waits between syncs.
+    pub sync_gap_ms: u64,
+    pub timeline_limit: u64,
+    /// Whether every other user syncs by sliding sync.
+    pub sliding_sync: bool,
+    pub presence: bool,
+}
+
+impl Default for World {
+    fn default() -> Self {
+        Self {
+            servers: 2,
+            homes: 2,
+            rooms: vec![12],
+            rogue: false,
+            max_fork_window: 512,
+            state_nodes: 32_768,
+            idle_seconds: 300,
+            tick_ms: 20,
+            pace_ms: 100,
+            sync_gap_ms: 500,
+            timeline_limit: 10,
+            sliding_sync: false,
+            presence: false,
+        }
+    }
+}
+
+const LONGEST_MS: u64 = 3_600_000;
+
+fn within(name: &str, value: u64, range: RangeInclusive<u64>) -> anyhow::Result<()> {
+    ensure!(range.contains(&value), "{name} is {value}, and must be from {} to {}", range.start(), range.end());
+    Ok(())
+}
+
+impl Plan {
+    /// Reads the form that [`Display`](fmt::Display) writes, which is TOML.
+    pub fn parse(text: &str) -> anyhow::Result<Self> {
+        let plan: Self = toml::from_str(text)?;
+        plan.validate()?;
+        Ok(plan)
+    }
+
+    pub(crate) fn validate(&self) -> anyhow::Result<()> {
+        let world = &self.world;
+        within("servers", world.servers as u64, 1..=16)?;
+        within("homes", world.homes as u64, 1..=world.servers as u64)?;
+        within("the number of rooms", world.rooms.len() as u64, 1..=16)?;
+        world.rooms.iter().try_for_each(|version| within("a room version", (*version).into(), 3..=12))?;
+        within("tick_ms", world.tick_ms, 1..=1000)?;
+        within("pace_ms", world.pace_ms, 0..=60_000)?;
+        within("sync_gap_ms", world.sync_gap_ms, 0..=10_000)?;
+        within("timeline_limit", world.timeline_limit, 1..=1000)?;
+        let rooms = world.rooms.len() + self.steps.iter().filter(|step| matches!(step, Step::Upgrade { .. })).count();
+        for (index, step) in self.steps.iter().enumerate() {
+            let checked = || {
+                step.servers()
+                    .iter()
+                    .try_for_each(|no| within("a server", *no as u64, 0..=world.servers as u64 - 1))?;
+                step.number("room").map_or(Ok(()), |room| within("room", room, 0..=rooms as u64 + 16))?;
+                step.number("times").map_or(Ok(()), |times| within("times", times, 0..=10_000))?;
+                step.number("ms").map_or(Ok(()), |ms| within("ms", ms, 0..=LONGEST_MS))?;
+                ensure!(!step.unseats_an_admin(), "admins stay as they are, so that the checkers can rely on them");
+                Ok(())
+            };
+            checked().with_context(|| format!("step {}, {step}", index + 1))?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(out, "seed = {}\nsteps = [", self.seed)?;
+        self.steps.iter().try_for_each(|step| writeln!(out, "    {step},"))?;
+        write!(out, "]\n\n[world]\n{}", toml::to_string(&self.world).map_err(|_| fmt::Error)?)
+    }
+}

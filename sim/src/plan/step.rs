@@ -1,0 +1,201 @@
+//! The steps of a plan: what users do, and what goes wrong.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::runtime::Traffic;
+
+/// Each server has one user of each role.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// Has power 100, and no step takes that or their membership away.
+    Admin,
+    /// Starts with power 50, and on a home server starts as a member.
+    Bob,
+    /// Starts outside, with no power.
+    Carol,
+}
+
+impl Role {
+    pub const ALL: [Self; 3] = [Self::Admin, Self::Bob, Self::Carol];
+
+    pub fn name(self) -> &'static str {
+        ["admin", "bob", "carol"][self as usize]
+    }
+}
+
+/// A user as a plan names them: `bob2` is `@bob:hs2.test`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Person {
+    pub server: usize,
+    pub role: Role,
+}
+
+impl Person {
+    pub fn admin(server: usize) -> Self {
+        Self { server, role: Role::Admin }
+    }
+
+    pub fn all(servers: usize) -> impl Iterator<Item = Self> {
+        (0..servers).flat_map(|server| Role::ALL.map(|role| Self { server, role }))
+    }
+
+    pub fn id(self) -> String {
+        format!("@{}:{}", self.role.name(), crate::cluster::server_name(self.server))
+    }
+}
+
+impl fmt::Display for Person {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}{}", self.role.name(), self.server)
+    }
+}
+
+impl From<Person> for String {
+    fn from(person: Person) -> Self {
+        person.to_string()
+    }
+}
+
+impl TryFrom<String> for Person {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let named = |role: Role| Some(Self { server: name.strip_prefix(role.name())?.parse().ok()?, role });
+        let person = Role::ALL.into_iter().find_map(named);
+        person.ok_or_else(|| format!("`{name}` is no user: write admin, bob or carol, and a server's number"))
+    }
+}
+
+/// What the rogue server sends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Lie {
+    /// A valid message on a parent from long ago.
+    StaleParents,
+    BadSignature,
+    /// A valid message whose content was changed after signing.
+    AlteredContent,
+    /// A state event that its sender has no power for.
+    ForbiddenEvent,
+    /// A message across a gap, with a state for the gap that holds a forbidden event.
+    FalseState,
+}
+
+fn one() -> u32 {
+    1
+}
+
+fn is_one(times: &u32) -> bool {
+    *times == 1
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// A step about a room that does not exist, or an event that was not sent, does nothing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "do", rename_all = "snake_case", deny_unknown_fields)]
+#[rustfmt::skip]
+pub enum Step {
+    Say { user: Person, room: usize, #[serde(default = "one", skip_serializing_if = "is_one")] times: u32 },
+    SetState { user: Person, room: usize, #[serde(rename = "type")] kind: String, text: String },
+    SetPower { user: Person, room: usize, target: Person, level: u8 },
+    SetJoinRule { user: Person, room: usize, rule: String },
+    SetVisibility { user: Person, room: usize, visibility: String },
+    Rename { user: Person, room: usize, text: String },
+    Join { user: Person, room: usize },
+    Knock { user: Person, room: usize },
+    Leave { user: Person, room: usize },
+    Invite { user: Person, room: usize, target: Person },
+    Kick { user: Person, room: usize, target: Person },
+    Ban { user: Person, room: usize, target: Person },
+    Unban { user: Person, room: usize, target: Person },
+    /// These three are aimed at the latest message of `target`.
+    Redact { user: Person, room: usize, target: Person },
+    React { user: Person, room: usize, target: Person },
+    MarkRead { user: Person, room: usize, target: Person },
+    Type { user: Person, room: usize },
+    /// Pages back and reads the state, member or not.
+    Read { user: Person, room: usize },
+    /// The successor becomes room number `into`.
+    Upgrade { user: Person, room: usize, version: u32, into: usize },
+
+    ToDevice { user: Person, target: Person, #[serde(default = "one", skip_serializing_if = "is_one")] times: u32 },
+    UploadKeys { user: Person },
+    ClaimKey { user: Person, target: Person, #[serde(default = "one", skip_serializing_if = "is_one")] times: u32 },
+    AddDevice { user: Person },
+    RemoveDevice { user: Person },
+
+    Partition {
+        side: Vec<usize>,
+        #[serde(default, skip_serializing_if = "is_default")] one_way: bool,
+        #[serde(default, skip_serializing_if = "is_default")] reset: bool,
+    },
+    /// Partitions and heals `times` over, `ms` each way, while the next steps go on.
+    Flap { side: Vec<usize>, times: u32, ms: u64 },
+    Heal {},
+    Delay { server: usize, ms: u64 },
+    CutRequests { server: usize, of: Traffic, times: u32 },
+    LoseReplies { server: usize, of: Traffic, times: u32 },
+    /// Stays down for `ms`.
+    Crash { server: usize, #[serde(default, skip_serializing_if = "is_default")] in_write: u32, ms: u64 },
+    SlowDisk { server: usize, ms: u64 },
+    FailWrites { server: usize, times: u32 },
+    /// Puts the clock `ms` from true time.
+    SetClock { server: usize, ms: u64, #[serde(default, skip_serializing_if = "is_default")] behind: bool },
+    RotateKey { server: usize },
+    Forge { server: usize, room: usize, lie: Lie },
+    Wait { ms: u64 },
+}
+
+impl Step {
+    pub fn number(&self, field: &str) -> Option<u64> {
+        json!(self)[field].as_u64()
+    }
+
+    /// The same step with another value in a numeric field.
+    pub fn with(&self, field: &str, number: u64) -> Option<Self> {
+        let mut fields = json!(self);
+        fields[field] = number.into();
+        serde_json::from_value(fields).ok()
+    }
+
+    pub fn person(&self, field: &str) -> Option<Person> {
+        Person::deserialize(&json!(self)[field]).ok()
+    }
+
+    /// The servers that the step names, the one where it happens first.
+    pub fn servers(&self) -> Vec<usize> {
+        let mut servers: Vec<_> =
+            ["user", "target"].iter().filter_map(|field| Some(self.person(field)?.server)).collect();
+        servers.extend(self.number("server").map(|server| server as usize));
+        if let Self::Partition { side, .. } | Self::Flap { side, .. } = self {
+            servers.extend(side);
+        }
+        servers
+    }
+
+    pub(super) fn unseats_an_admin(&self) -> bool {
+        match self {
+            Self::Leave { user, .. } | Self::Rename { user, .. } => user.role == Role::Admin,
+            Self::SetPower { target, .. } | Self::Kick { target, .. } | Self::Ban { target, .. } => {
+                target.role == Role::Admin
+            }
+            _ => false,
+        }
+    }
+}
+
+/// An inline TOML table.
+impl fmt::Display for Step {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut line = String::new();
+        self.serialize(toml::ser::ValueSerializer::new(&mut line)).map_err(|_| fmt::Error)?;
+        out.write_str(&line)
+    }
+}

@@ -1,0 +1,52 @@
+//! The steps in which something goes wrong.
+
+use std::{sync::atomic::Ordering, time::Duration};
+
+use super::Stage;
+use crate::plan::Step;
+
+impl Stage {
+    /// `None` if `step` is no fault. Otherwise gives the event that it made, if it made one.
+    pub(super) async fn inflict(&self, step: &Step) -> Option<anyhow::Result<Option<String>>> {
+        let (cluster, millis) = (&self.cluster, Duration::from_millis);
+        let hardware = |server: usize| &cluster.machines[server].hardware;
+        let mark = |name| cluster.journal.mark(name, 1);
+        if step.person("user").is_some() {
+            return None;
+        }
+        tracing::warn!("{step}");
+        match *step {
+            Step::Partition { ref side, one_way, reset } => cluster.partition(side, one_way, reset),
+            Step::Heal {} => cluster.heal(),
+            Step::Flap { ref side, times, ms } => {
+                for _ in (0..times).take_while(|_| !self.calm.get()) {
+                    cluster.partition(side, false, true);
+                    cluster.sleep(millis(ms)).await;
+                    cluster.heal();
+                    mark("flap");
+                    cluster.sleep(millis(ms)).await;
+                }
+            }
+            Step::Delay { server, ms } => {
+                cluster.delay(server, millis(ms));
+                mark("delay");
+            }
+            Step::CutRequests { server, of, times } => hardware(server).socket.cut_requests(of, times),
+            Step::LoseReplies { server, of, times } => hardware(server).socket.lose_replies(of, times),
+            Step::Crash { server, in_write, ms } => cluster.machines[server].crash(in_write, millis(ms)),
+            Step::SlowDisk { server, ms } => {
+                hardware(server).disk.slow_down(ms);
+                mark("slow_disk");
+            }
+            Step::FailWrites { server, times } => hardware(server).disk.fail_writes(times),
+            Step::SetClock { server, ms, behind } => {
+                hardware(server).skew_ms.store(ms.cast_signed() * if behind { -1 } else { 1 }, Ordering::Relaxed);
+                mark("clock_jump");
+            }
+            Step::RotateKey { server } => cluster.machines[server].rotate_key(),
+            Step::Forge { server, room, lie } => return Some(self.forge(server, room, lie).await.map(Some)),
+            _ => {}
+        }
+        Some(Ok(None))
+    }
+}

@@ -1,0 +1,175 @@
+//! Faults of single connections: a reset, a request cut short, and a reply lost after the work was done.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    net::IpAddr,
+    pin::Pin,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
+    task::{Context, Poll, ready},
+};
+
+use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use turmoil::net::TcpStream;
+
+use crate::{Journal, cluster::OUTSIDE};
+
+/// Requests between servers that show a rare path being taken.
+const TELLING: [(&str, &str); 3] = [
+    ("POST /_matrix/federation/v1/get_missing_events/", "missing_events_fetched"),
+    ("GET /_matrix/federation/v1/state_ids/", "gap_state_fetched"),
+    ("GET /_matrix/federation/v1/backfill/", "backfill"),
+];
+
+/// A class of requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Traffic {
+    Federation,
+    Sync,
+    /// Clients' requests other than syncs and `GET`s.
+    Writes,
+}
+
+impl Traffic {
+    /// The class of the request that `line` begins, if it begins one.
+    fn of(line: &str) -> Option<Self> {
+        let (method, path) = line.split_once(" /_matrix/").filter(|(method, _)| method.len() <= "DELETE".len())?;
+        if !path.starts_with("client/") {
+            Some(Self::Federation)
+        } else if path.split(['?', ' ']).next().is_some_and(|path| path.ends_with("/sync")) {
+            Some(Self::Sync)
+        } else {
+            (method != "GET").then_some(Self::Writes)
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Trap {
+    CutRequest,
+    LoseReply,
+}
+
+/// One host's end of all its connections.
+pub struct Socket {
+    journal: Journal,
+    traps: Mutex<BTreeMap<(Traffic, Trap), u32>>,
+    dialled: Mutex<Vec<(IpAddr, Weak<Line>)>>,
+}
+
+#[derive(Default)]
+struct Line {
+    reset: AtomicBool,
+    reader: AtomicWaker,
+}
+
+impl Socket {
+    pub(super) fn new(journal: Journal) -> Arc<Self> {
+        Arc::new(Self { journal, traps: Mutex::default(), dialled: Mutex::default() })
+    }
+
+    /// Breaks the connections of the next `count` requests to this host when half of each has arrived.
+    pub fn cut_requests(&self, traffic: Traffic, count: u32) {
+        self.traps.lock().insert((traffic, Trap::CutRequest), count);
+    }
+
+    /// Lets this host handle the next `count` requests, and breaks each connection in place of the reply.
+    pub fn lose_replies(&self, traffic: Traffic, count: u32) {
+        self.traps.lock().insert((traffic, Trap::LoseReply), count);
+    }
+
+    pub fn mend(&self) {
+        self.traps.lock().clear();
+    }
+
+    /// Resets the connections that this host made to `peer`.
+    pub fn reset(&self, peer: IpAddr) {
+        for line in self.dialled.lock().iter().filter(|(to, _)| *to == peer).filter_map(|(_, line)| line.upgrade()) {
+            line.reset.store(true, Ordering::Relaxed);
+            line.reader.wake();
+        }
+    }
+
+    pub(super) fn dialled(&self, stream: TcpStream, peer: IpAddr) -> Wire {
+        let line = Arc::default();
+        let mut dialled = self.dialled.lock();
+        dialled.retain(|(_, line)| line.strong_count() > 0);
+        dialled.push((peer, Arc::downgrade(&line)));
+        Wire { stream, line, serving: None, loses_reply: false }
+    }
+
+    pub(super) fn accepted(self: &Arc<Self>, stream: TcpStream, peer: IpAddr) -> Wire {
+        let serving = Some((self.clone(), peer != turmoil::lookup(OUTSIDE)));
+        Wire { stream, line: Arc::default(), serving, loses_reply: false }
+    }
+
+    /// Looks at bytes that arrived, and springs a trap if they begin a request that one is set for.
+    fn spring(&self, arrived: &[u8], from_server: bool) -> Option<Trap> {
+        let line = String::from_utf8_lossy(&arrived[..arrived.len().min(80)]);
+        let traffic = Traffic::of(&line)?;
+        if let Some((_, mark)) = TELLING.iter().find(|(start, _)| from_server && line.starts_with(start)) {
+            self.journal.mark(mark, 1);
+        }
+        let mut traps = self.traps.lock();
+        let ((_, trap), left) = traps.iter_mut().find(|((of, _), left)| *of == traffic && **left > 0)?;
+        *left -= 1;
+        self.journal.mark(if *trap == Trap::CutRequest { "cut_request" } else { "lost_reply" }, 1);
+        Some(*trap)
+    }
+}
+
+pub(super) struct Wire {
+    stream: TcpStream,
+    line: Arc<Line>,
+    /// On the accepting side: its socket, and whether the other side is a server.
+    serving: Option<(Arc<Socket>, bool)>,
+    loses_reply: bool,
+}
+
+impl Wire {
+    fn intact(&self) -> io::Result<()> {
+        if self.line.reset.load(Ordering::Relaxed) { Err(io::ErrorKind::ConnectionReset.into()) } else { Ok(()) }
+    }
+}
+
+impl AsyncRead for Wire {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        self.intact()?;
+        self.line.reader.register(cx.waker());
+        let start = buffer.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        let arrived = &buffer.filled()[start..];
+        match self.serving.as_ref().and_then(|(socket, from_server)| socket.spring(arrived, *from_server)) {
+            Some(Trap::CutRequest) => {
+                buffer.set_filled(start + arrived.len() / 2);
+                self.line.reset.store(true, Ordering::Relaxed);
+            }
+            Some(Trap::LoseReply) => self.loses_reply = true,
+            None => {}
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Wire {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.line.reset.fetch_or(self.loses_reply, Ordering::Relaxed);
+        self.intact()?;
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
