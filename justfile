@@ -32,6 +32,15 @@ _weft:
 dags count="1000000" first="0":
     WEFT_DAGS="$1" WEFT_FIRST_SEED="$2" cargo test --locked --release --package weft-oracle --test oracle -- --ignored --nocapture many_dags
 
+# Run fresh chaos seeds for a time. Each failure is shrunk, and its plan and its page go to the folder `out`.
+chaos time="30m" out=(target / "chaos") first=`date +%s000`:
+    cargo run --locked --release --package weft-sim -- explore --profile chaos --seeds "$3.." --for "$1" --max-failures 10 --out "$2"
+
+# Find and shrink each planted bug, from seed `first` on, with a minute for the search.
+plants out=(target / "plants") first=`date +%s000`:
+    cargo build --locked --release --package weft-sim
+    sim/plants.sh {{ target }}/release/weft-sim "$1" "$2"
+
 # Time merges against the oracle, and appends against the length of the log.
 bench-merge:
     cargo bench --locked --package weft-oracle --bench merge
@@ -62,6 +71,11 @@ lint-python: _bridge-tools
     {{ python }}/ruff format --check .
     {{ python }}/ruff check .
     {{ python }}/mypy $(git ls-files '*.py' ':!*/test_*')
+
+# Check the GitHub workflows.
+lint-workflows:
+    @test -x "$WEFT_TOOLS/actionlint/bin/actionlint" || micromamba create --yes --quiet --prefix "$WEFT_TOOLS/actionlint" --override-channels --channel conda-forge actionlint=1.7.12
+    "$WEFT_TOOLS/actionlint/bin/actionlint" .github/workflows/*.yml
 
 _python-tools:
     @test -x {{ python }}/pip || python3 -m venv {{ python }}/..

@@ -79,7 +79,14 @@ impl<W: Work> Pumps<W> {
                 failing_since: None,
                 timer: None,
             };
-            Slot { address: place(&*hs.rt.tasks, pump), woken: false, nudged: false, busy: false, waiting_since: None, retry: None }
+            Slot {
+                address: place(&*hs.rt.tasks, pump),
+                woken: false,
+                nudged: false,
+                busy: false,
+                waiting_since: None,
+                retry: None,
+            }
         });
         hs.metrics.busy_senders.inc_by((!mem::replace(&mut slot.busy, true)).into());
         slot.waiting_since.get_or_insert_with(|| hs.rt.clock.uptime());

@@ -1,0 +1,32 @@
+name: Nightly
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  search:
+    name: ${{ matrix.recipe }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 240
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { recipe: chaos, arguments: 2h findings }
+          - { recipe: plants, arguments: findings }
+          - { recipe: dags, arguments: "200000 ${{ github.run_number }}000000" }
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/actions/set-up
+      - run: ./x ${{ matrix.recipe }} ${{ matrix.arguments }}
+      - if: failure()
+        uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.recipe }}
+          path: findings
+          if-no-files-found: ignore
