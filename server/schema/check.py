@@ -8,7 +8,7 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from jsonschema import ValidationError
 from spec import APIS, Operation, Spec, shape, violations
@@ -18,6 +18,8 @@ ALLOWED = Path(__file__).with_name("allowed.toml")
 MOST_ALLOWED = 0
 # The sweep's answers are validated, but a route that only the sweep reaches has no test of what it does.
 SWEEP = "bad_input::"
+# With this parameter a send is MSC4140's operation, not the spec's, and answers with a delay ID.
+DELAY = "org.matrix.msc4140.delay"
 # An event's envelope differs by endpoint, and the endpoint's own schema checks it.
 ENVELOPE = {"event_id": "$e", "room_id": "!r:a.test", "sender": "@s:a.test", "origin_server_ts": 0}
 
@@ -75,7 +77,8 @@ class Checker:
         path, status, body = urlsplit(exchange["url"]).path, exchange["status"], exchange["response"]
         if exchange["method"] in ("HEAD", "OPTIONS") or not path.startswith(("/_matrix/", "/.well-known/matrix/")):
             return
-        operations = self.spec.find(exchange["method"], path)
+        delayed = DELAY in parse_qs(urlsplit(exchange["url"]).query)
+        operations = [] if delayed else self.spec.find(exchange["method"], path)
         if status < 400 and not (exchange["test"] or "").startswith(SWEEP):
             self.exercised.update(operations)
         name = str(operations[0]) if operations else "outside the spec"
