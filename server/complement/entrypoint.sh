@@ -21,6 +21,8 @@ listeners = [
 registration = { open = true, shared_secret = "complement" }
 passwords = { memory_kib = 64, iterations = 1 }
 rate_limits.enabled = false
+# Some tests give a room's creator a power level without naming a version, and version 12 forbids that.
+rooms.default_version = "11"
 appservices = [$appservices]
 
 [media]
