@@ -46,6 +46,8 @@ pub struct Config {
     #[serde(default)]
     pub calls: Calls,
     #[serde(default)]
+    pub hub: Hub,
+    #[serde(default)]
     pub presence: Presence,
     #[serde(default)]
     pub media: crate::media::Settings,
@@ -183,6 +185,18 @@ impl Calls {
 impl Default for Calls {
     fn default() -> Self {
         Self { livekit_service_urls: Vec::new(), max_delay_seconds: 86_400 }
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Hub {
+    pub enabled: bool,
+}
+
+impl Default for Hub {
+    fn default() -> Self {
+        Self { enabled: true }
     }
 }
 

@@ -14,6 +14,7 @@ use crate::{
     e2ee::Announcers,
     ephemeral::{Alarms, Claims},
     federation::{Backfills, Keyring, Routes, Signer},
+    hub::{self, Hubs},
     link::Links,
     metrics::Metrics,
     outbound::Outbound,
@@ -45,6 +46,7 @@ pub struct Homeserver {
     pub(crate) links: Links,
     pub(crate) bridges: Bridges,
     pub(crate) deleters: Deleters,
+    pub(crate) hubs: Hubs,
     pub(crate) keyring: Keyring,
     pub(crate) routes: Routes,
     pub(crate) backfills: Backfills,
@@ -77,13 +79,14 @@ impl Homeserver {
         let idle = Duration::from_secs(config.cache.idle_seconds.max(1));
         let env = Env::new(signer.clone(), metrics.clone(), &config.rooms, config.cache.state_nodes);
         let hs = Arc::new(Self {
-            env: Arc::new(env.serving(&config.services)),
+            env: Arc::new(env.serving(&config.services, hub::Memory::new(config.hub.enabled, rt.entropy.token(16)))),
             rooms: Registry::new(&rt, &db, idle),
             users: Registry::new(&rt, &db, idle),
             desks: Registry::new(&rt, &db, idle),
             links: Links::new(idle),
             bridges: Bridges::new(&rt, idle),
             deleters: Deleters::new(idle),
+            hubs: Hubs::new(idle),
             keyring: Keyring::default(),
             routes: Routes::default(),
             backfills: Backfills::default(),
@@ -128,6 +131,7 @@ impl Homeserver {
         Departures::resume(&hs)?;
         hs.rt.tasks.spawn(crate::media::expire_forever(hs.clone()));
         Push::resume(&hs)?;
+        Hubs::resume(&hs)?;
         Links::resume(&hs)?;
         Ok(hs)
     }
@@ -141,6 +145,7 @@ impl Homeserver {
             Bridges::hear(self, notice);
             Deleters::hear(self, notice);
             Departures::hear(self, notice);
+            Hubs::hear(self, notice);
             Links::hear(self, notice);
             Push::hear(self, notice);
         }

@@ -16,6 +16,7 @@ mod error;
 pub mod federation;
 mod health;
 mod homeserver;
+pub mod hub;
 pub mod link;
 pub mod media;
 pub mod membership;

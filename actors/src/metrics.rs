@@ -32,6 +32,9 @@ pub struct Metrics {
     pub store_reads: Counter,
     pub store_written_bytes: Counter,
     pub sync_looks: Counter,
+    pub hub_suspensions: Counter,
+    pub hub_failovers: Counter,
+    pub hub_equivocations: Counter,
     pub resolutions: Counter,
     pub broken_invariants: Counter,
     pub busy_senders: Gauge,
@@ -49,6 +52,9 @@ impl Default for Metrics {
         let store_reads = counter("store_reads", "Seeks and rows that were read from the store, past the row cache");
         let store_written_bytes = counter("store_written_bytes", "Bytes of keys and values written to the store");
         let sync_looks = counter("sync_looks", "Times that a sync looked for news: once, and again at each wake-up");
+        let hub_suspensions = counter("hub_suspensions", "Times that this server gave up on a room's hub");
+        let hub_failovers = counter("hub_failovers", "Times that this server took over as a room's hub");
+        let hub_equivocations = counter("hub_equivocations", "Hubs proved to have signed two orders in a room");
         let resolutions = counter("state_resolutions", "Calls to the state resolver");
         let broken_invariants = counter("broken_invariants", "Panics and other bugs that were contained");
         let refused_connections = counter("refused_connections", "Connections closed because there were too many");
@@ -67,6 +73,9 @@ impl Default for Metrics {
             store_reads,
             store_written_bytes,
             sync_looks,
+            hub_suspensions,
+            hub_failovers,
+            hub_equivocations,
             resolutions,
             broken_invariants,
             busy_senders: Gauge::default(),

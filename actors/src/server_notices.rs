@@ -68,7 +68,7 @@ async fn deliver(
         }
         room.send(draft, sending)
     });
-    turn.await
+    turn.await?.id().await
 }
 
 #[derive(serde::Deserialize)]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from client import MismatchError, RefusedError, User, require
 from features import CHECKS
+from hub import survives_killing_the_hub
 from partition import run_seed
 from servers import Server, federation
 
@@ -35,6 +36,7 @@ def cases(servers: list[Server], seeds: range) -> Iterator[tuple[str, Callable[[
     for check in CHECKS:
         for host, guest in ((weft, synapse), (synapse, weft)):
             yield f"{check.__name__}, hosted by {host.label}", partial(between, check, host, guest)
+    yield "killing the hub", partial(survives_killing_the_hub, servers)
     for seed in seeds:
         yield f"partition, seed {seed}", partial(run_seed, servers, seed)
 

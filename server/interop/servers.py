@@ -58,21 +58,36 @@ class Server:
 
     @contextmanager
     def running(self, command: list[str]) -> Iterator[None]:
+        self._command = command
+        try:
+            self._start()
+            yield
+        finally:
+            self._kill()
+
+    @contextmanager
+    def killed(self) -> Iterator[None]:
+        self._kill()
+        try:
+            yield
+        finally:
+            self._start()
+
+    def _kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def _start(self) -> None:
         environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
-        with (self.folder / "log").open("w") as log:
-            process = subprocess.Popen(command, cwd=self.folder, env=environment, stdout=log, stderr=log)
+        with (self.folder / "log").open("a") as log:
+            self._process = subprocess.Popen(self._command, cwd=self.folder, env=environment, stdout=log, stderr=log)
 
         def is_up() -> bytes:
-            if process.poll() is not None:
+            if self._process.poll() is not None:
                 raise MismatchError(f"{self.label} stopped:\n{self.log()[-2000:]}")
             return fetch(self.port, "GET", "/_matrix/client/versions", None, {})
 
-        try:
-            eventually(f"{self.label} listens", is_up)
-            yield
-        finally:
-            process.kill()
-            process.wait()
+        eventually(f"{self.label} listens", is_up)
 
 
 def configure_weft(server: Server, binary: Path) -> list[str]:

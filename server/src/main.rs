@@ -28,6 +28,8 @@ enum Command {
     /// Export a room, or explain its state
     #[command(subcommand)]
     Room(cli::room::Command),
+    /// Check offline that a room's hub signed two orders
+    VerifyProof(cli::verify_proof::Arguments),
     /// Run the homeserver
     Serve {
         /// Without one: the name `localhost`, data in ./weft-data, and 127.0.0.1:8008
@@ -57,6 +59,7 @@ fn main() -> ExitCode {
         Command::Backup(arguments) => cli::keep::backup(arguments),
         Command::Restore(arguments) => cli::keep::restore(arguments),
         Command::Check { config } => cli::keep::check(config.as_deref()),
+        Command::VerifyProof(arguments) => cli::verify_proof::run(&arguments),
         Command::Serve { config } => cli::serve::run(config.as_deref()),
     };
     match outcome {

@@ -5,7 +5,7 @@ use std::{
     mem,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
@@ -82,6 +82,7 @@ pub struct Db {
     queue: Mutex<Queue>,
     submitted: Notify,
     last_write_failed: AtomicBool,
+    failures: AtomicU64,
 }
 
 impl Db {
@@ -96,6 +97,7 @@ impl Db {
             queue: Mutex::new(Queue { last: position, waiting: Vec::new() }),
             submitted: Notify::new(),
             last_write_failed: AtomicBool::new(false),
+            failures: AtomicU64::new(0),
         })
     }
 
@@ -155,6 +157,7 @@ impl Db {
             self.last_write_failed.store(outcome.is_err(), Ordering::Relaxed);
             if let Err(error) = &outcome {
                 tracing::error!(%error, "a write failed; the requests in it are refused");
+                self.failures.fetch_add(1, Ordering::SeqCst);
                 group.iter().for_each(|submitted| submitted.failed.store(true, Ordering::SeqCst));
             } else {
                 let reader = self.publish(position);
@@ -187,7 +190,9 @@ impl Writer {
     pub fn begin(&mut self, db: &Db) -> Txn {
         let reader = db.reader();
         self.pending.retain(|_, (position, _)| *position > reader.position);
-        Txn::new(reader.snapshot, mem::take(&mut self.pending))
+        let mut txn = Txn::new(reader.snapshot, mem::take(&mut self.pending));
+        txn.failures = db.failures.load(Ordering::SeqCst);
+        txn
     }
 
     /// Queues the turn's writes. A turn that wrote nothing still waits for the pending writes that it could have read.

@@ -22,6 +22,8 @@ pub enum Notice {
     Deletion(OwnedRoomId),
     /// A user's pushers changed.
     Pushers(OwnedUserId),
+    /// A hub room has work to be done outside its turn.
+    Hub(OwnedRoomId, crate::hub::Job),
     /// The server is owed something.
     Outbox(OwnedServerName),
     /// A PDU from the server waits to be tried again.

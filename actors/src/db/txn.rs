@@ -19,6 +19,7 @@ pub struct Txn {
     base: Option<Arc<dyn Snapshot>>,
     pub(super) pending: Pending,
     draft: Draft,
+    pub(super) failures: u64,
 }
 
 #[derive(Default)]
@@ -32,12 +33,17 @@ struct Draft {
 
 impl Txn {
     pub(super) fn new(base: Arc<dyn Snapshot>, pending: Pending) -> Self {
-        Self { base: Some(base), pending, draft: Draft::default() }
+        Self { base: Some(base), pending, draft: Draft::default(), failures: 0 }
     }
 
     /// A transaction over no store, for driving a core without an executor. [`Self::keep`] ends each turn.
     pub fn in_memory() -> Self {
-        Self { base: None, pending: Pending::new(), draft: Draft::default() }
+        Self { base: None, pending: Pending::new(), draft: Draft::default(), failures: 0 }
+    }
+
+    /// How many writes had failed in this process when the turn began.
+    pub fn failures_before(&self) -> u64 {
+        self.failures
     }
 
     /// Keeps this turn's writes in memory, as the batch at `position`.

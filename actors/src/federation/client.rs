@@ -13,6 +13,7 @@ use ruma::{
         path_builder::SinglePath,
     },
 };
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use super::discovery::discover;
@@ -62,6 +63,25 @@ where
 {
     let request = request.try_into_http_request::<Vec<u8>>("", R::Authentication::of(hs, server), ());
     exchange(hs, server, request.map_err(Error::bad_json)?).await
+}
+
+/// A signed `POST` of JSON to an endpoint of our own, which must be answered within `time`.
+pub(crate) async fn post<T: DeserializeOwned>(
+    hs: &Homeserver,
+    server: &ServerName,
+    path: &str,
+    body: &impl Serialize,
+    time: Duration,
+) -> Result<T> {
+    let request = http::Request::post(path).header(header::CONTENT_TYPE, "application/json");
+    let mut request = request.body(serde_json::to_vec(body).map_err(Error::bad_json)?).map_err(Error::bad_json)?;
+    ServerSignatures::add_authentication(&mut request, ServerSignatures::of(hs, server)).map_err(Error::bad_json)?;
+    let Ok(response) = hs.rt.clock.timeout(time, exchange(hs, server, request)).await else {
+        // The other connections to it may be just as dead.
+        hs.outbound.close_idle();
+        return Err(PeerFault::Unreachable(format!("no answer came within {time:?}")).of(server));
+    };
+    serde_json::from_slice(response?.body()).map_err(|error| Error::bad_answer(server, error))
 }
 
 async fn exchange(

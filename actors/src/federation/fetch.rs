@@ -34,9 +34,21 @@ pub(super) struct Fetcher<'a> {
     pub rules: RoomVersionRules,
 }
 
+/// Takes in what `pdu` follows, but not `pdu`.
+pub(crate) async fn fetch_parents(hs: &Hs, origin: &ServerName, pdu: &Pdu) -> Result<()> {
+    let rules = crate::room::version::rules(ServerView::required(hs, &pdu.room)?.version())?;
+    Fetcher { hs, origin, room: &pdu.room, rules }.history(pdu).await.map(drop)
+}
+
 impl Fetcher<'_> {
     /// Gets the history of `pushed` from its sender, then takes it in.
     pub async fn complete(&self, pushed: &Pdu) -> Result<()> {
+        let mut anchors = self.history(pushed).await?;
+        self.take(pushed, &mut anchors).await
+    }
+
+    /// Gives how many states `pushed` itself may have us fetch.
+    async fn history(&self, pushed: &Pdu) -> Result<usize> {
         let mut anchors = MAX_ANCHORS;
         let (missing, past) = self.missing_events(pushed).await?;
         for pdu in missing {
@@ -53,7 +65,7 @@ impl Fetcher<'_> {
                 anchors = 0;
             }
         }
-        self.take(pushed, &mut anchors).await
+        Ok(anchors)
     }
 
     pub fn view(&self) -> Result<ServerView<'_>> {

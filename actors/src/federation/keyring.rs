@@ -115,6 +115,13 @@ pub(super) async fn obtain(hs: &Homeserver, server: &ServerName, mut needs: Vec<
     failure.filter(|_| !met).map_or(Ok(()), Err)
 }
 
+/// The key `id` of `server`, whether or not it is still in use.
+pub(crate) async fn key_of(hs: &Homeserver, server: &ServerName, id: &str) -> Result<Base64> {
+    let need = Need { ids: vec![id.to_owned()], at_ms: 0 };
+    obtain(hs, server, vec![need.clone()]).await?;
+    known(hs, server, &need)?.remove(id).ok_or_else(|| Error::forbidden(format!("{server} does not publish that key.")))
+}
+
 /// Runs `ask`, unless the same question was just answered.
 async fn sparingly(hs: &Homeserver, question: Question, ask: impl Future<Output = Result<()>>) -> Result<()> {
     let _asking = hs.keyring.asking.lock(question.clone()).await;

@@ -28,8 +28,10 @@ pub use self::{
     x_matrix::authenticate,
 };
 pub(crate) use self::{
-    client::{deliver, request},
+    client::{deliver, post, request},
+    fetch::fetch_parents,
     intake::take_in,
+    keyring::key_of,
     keyring::stored_keys,
     policy::{admit_endorsed, endorse},
     verify::{verify_all, verify_pdu},

@@ -15,7 +15,7 @@ use crate::{
     account_data::check_invitable,
     admin::closure::require_open,
     federation::{admit_endorsed, endorse, request, verify_pdu},
-    room::{Draft, MEMBER, Membership, Room, ServerView, Unverified, send_decided, send_event, standing},
+    room::{Draft, MEMBER, Membership, Room, Sent, ServerView, Unverified, send_decided, send_event, standing},
 };
 
 /// A membership event. `extra` is an object with the rest of its content, in which nulls are left out.
@@ -38,7 +38,7 @@ pub async fn join(hs: &Hs, user: &UserId, room: &RoomId, mut via: Vec<OwnedServe
     if resident()? && !invited_outside {
         match join_here(hs, room, draft.clone()).await {
             Err(error) if restricted::is_for_another_server(&error) => {}
-            outcome => return outcome,
+            outcome => return outcome?.id().await.map(drop),
         }
     }
     if crate::user::active_account(hs, user)?.is_some_and(|account| account.guest) {
@@ -52,7 +52,10 @@ pub async fn join(hs: &Hs, user: &UserId, room: &RoomId, mut via: Vec<OwnedServe
             Err(error) if restricted::is_for_another_server(&error) => {
                 via.extend(hs.room(room, |room| restricted::authorising_servers(room)).await?);
             }
-            outcome => return outcome,
+            outcome => {
+                drop(joining);
+                return outcome?.id().await.map(drop);
+            }
         }
     }
     // Once a resident server has the join, we must store it too, whether or not the client still waits.
@@ -64,11 +67,9 @@ pub async fn join(hs: &Hs, user: &UserId, room: &RoomId, mut via: Vec<OwnedServe
     joined.await.ok_or_else(|| Error::invariant("a join panicked"))?
 }
 
-async fn join_here(hs: &Hs, room: &RoomId, mut draft: Draft) -> Result<()> {
+async fn join_here(hs: &Hs, room: &RoomId, mut draft: Draft) -> Result<Sent> {
     let here = hs.name().to_owned();
-    send_decided(hs, room, None, move |room| restricted::authorise(room, &here, &mut draft).map(|()| draft))
-        .await
-        .map(drop)
+    send_decided(hs, room, None, move |room| restricted::authorise(room, &here, &mut draft).map(|()| draft)).await
 }
 
 pub async fn knock(hs: &Hs, user: &UserId, room: &RoomId, via: Vec<OwnedServerName>, extra: Value) -> Result<()> {
@@ -77,6 +78,7 @@ pub async fn knock(hs: &Hs, user: &UserId, room: &RoomId, via: Vec<OwnedServerNa
     let knocking = hs.joins.lock(room.to_owned()).await;
     require_open(&hs.reader(), room)?;
     if ServerView::own(hs, room)?.is_some_and(|view| view.is_resident()) {
+        drop(knocking);
         return send_event(hs, room, draft, None).await.map(drop);
     }
     let (this, room) = (hs.clone(), room.to_owned());
@@ -131,7 +133,10 @@ pub async fn invite(hs: &Hs, room: &RoomId, draft: Draft) -> Result<OwnedEventId
     // A shadow-banned user's invite ends in the room, without the invitee's server hearing of it.
     if hs.is_local(&target) || shadowed {
         check_invitable(&hs.reader(), &target)?;
-        return send_decided(hs, room, None, unless_joined).await;
+        return send_decided(hs, room, None, unless_joined).await?.id().await;
+    }
+    if crate::hub::clears_invite(hs, room, &target).await? {
+        return send_decided(hs, room, None, unless_joined).await?.id().await;
     }
     let prepared = hs.room(room, move |room| {
         let draft = unless_joined(room)?;
@@ -186,5 +191,5 @@ pub async fn moderate(
             _ => Ok(draft),
         }
     });
-    sent.await.map(drop)
+    sent.await?.id().await.map(drop)
 }

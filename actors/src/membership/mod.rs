@@ -14,4 +14,7 @@ pub use self::{
     resident::{accept_invite, accept_join, accept_knock, accept_leave, incompatible, make_template},
     third_party::{claim_third_party_invite, exchange_third_party_invite},
 };
-pub(crate) use self::{resident::hear_from_outside, restricted::AUTHORISER};
+pub(crate) use self::{
+    resident::{hear_from_outside, require_invitable},
+    restricted::AUTHORISER,
+};

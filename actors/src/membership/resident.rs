@@ -166,6 +166,16 @@ pub async fn accept_knock(
     turn.await
 }
 
+/// Refuses another server's invite to someone who is not here, or who wants none.
+pub(crate) async fn require_invitable(hs: &Hs, invitee: &UserId) -> Result<()> {
+    crate::appservice::find_user(hs, invitee).await?;
+    // Many bridges make a user only once they see the invite.
+    if !user::exists(hs, invitee)? && !hs.config.services.reserves_user(invitee) {
+        return Err(Error::forbidden(format!("{invitee} is not a user of this server.")));
+    }
+    check_invitable(&hs.reader(), invitee)
+}
+
 /// Records an invite for a local user, and returns it with our signature.
 pub async fn accept_invite(
     hs: &Hs,
@@ -182,12 +192,7 @@ pub async fn accept_invite(
         return Err(Error::invalid_param("The room has another version than the invite says."));
     }
     let invite = verify_pdu(hs, invite, &rules).await?;
-    crate::appservice::find_user(hs, &invitee).await?;
-    // Many bridges make a user only once they see the invite.
-    if !user::exists(hs, &invitee)? && !hs.config.services.reserves_user(&invitee) {
-        return Err(Error::forbidden(format!("{invitee} is not a user of this server.")));
-    }
-    check_invitable(&hs.reader(), &invitee)?;
+    require_invitable(hs, &invitee).await?;
     let (invite, preview) = (hs.signer.countersign(&invite, &rules)?, preview::shown(hs, room, &rules, state).await);
     let signed = invite.json.clone();
     drop(hs.joins.lock(room.to_owned()).await);

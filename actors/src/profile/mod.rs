@@ -142,7 +142,7 @@ async fn spread(hs: Hs, user: ruma::OwnedUserId) -> Result<()> {
     let rooms = Roster(&hs.reader()).rooms_of(&user)?;
     let turns = stream::iter(rooms).map(|room| {
         let (hs, user) = (hs.clone(), user.clone());
-        async move { send_decided(&hs, &room, None, move |room| restate(room, &user)).await.map(drop) }
+        async move { send_decided(&hs, &room, None, move |room| restate(room, &user)).await?.id().await.map(drop) }
     });
     // A room whose rules or policy server refuse the new event keeps the old one.
     let outcomes: Vec<_> = turns.buffered(ROOMS_AT_ONCE).collect().await;

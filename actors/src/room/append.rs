@@ -12,7 +12,7 @@ use super::{
     tables::{Extremity, JOINED_MEMBERS, JOINED_ROOMS, LOG, SERVERS, WANTED},
     view::hole::TIMES,
 };
-use crate::{Error, Result, link};
+use crate::{Error, Result, hub, link};
 
 /// How many refused events one append looks behind for extremities that it replaces.
 const REFUSED_WALK: usize = 1000;
@@ -49,6 +49,9 @@ impl Room<'_> {
         self.move_state(current, event)?;
         self.tell_services(&services, pdu, event)?;
         crate::delayed::overtake(self, pdu)?;
+        if self.head.chartered {
+            hub::appended(self, pdu)?;
+        }
         Ok(event)
     }
 
@@ -101,6 +104,10 @@ impl Room<'_> {
         // With no local member yet, nobody follows the devices of those who are already here.
         let watched = self.head.local > 0;
         for Change { slot: (kind, key), old, new } in changes {
+            if kind == hub::HUB && key.is_empty() {
+                self.head.chartered = true;
+                hub::charter_changed(self);
+            }
             if kind == super::restrictions::GUEST_ACCESS && old.is_some() {
                 crate::user::departures::queue(self.txn, self.id.as_str());
             }

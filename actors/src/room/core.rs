@@ -32,15 +32,23 @@ pub struct Env {
     pub config: config::Rooms,
     pub(super) nodes: Cache<StateId, Arc<Node>>,
     pub(super) services: Services,
+    pub(crate) hub: crate::hub::Memory,
 }
 
 impl Env {
     pub fn new(signer: Arc<Signer>, metrics: Arc<Metrics>, config: &config::Rooms, state_nodes: usize) -> Self {
-        Self { signer, metrics, config: config.clone(), nodes: Cache::new(state_nodes), services: Services::default() }
+        Self {
+            signer,
+            metrics,
+            config: config.clone(),
+            nodes: Cache::new(state_nodes),
+            services: Services::default(),
+            hub: Default::default(),
+        }
     }
 
-    pub(crate) fn serving(self, services: &Services) -> Self {
-        Self { services: services.clone(), ..self }
+    pub(crate) fn serving(self, services: &Services, hub: crate::hub::Memory) -> Self {
+        Self { services: services.clone(), hub, ..self }
     }
 }
 
@@ -91,6 +99,7 @@ impl Turn<'_> {
             joined: 0,
             invited: 0,
             local: 0,
+            chartered: false,
         };
         let Some(head) = RoomData { read: txn, env, id }.head()?.or_else(|| version.map(empty)) else {
             return Ok(None);

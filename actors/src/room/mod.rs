@@ -16,6 +16,7 @@ mod event;
 mod forget;
 mod gap;
 mod hole;
+mod hub;
 mod index;
 mod inspect;
 mod leap;
@@ -51,7 +52,7 @@ pub use self::{
     pdu::{Pdu, Unverified, sort_topologically},
     receive::Receipt,
     roster::Roster,
-    send::{Sending, send_event},
+    send::{Sending, Sent, send_event},
     standing::{Standing, standing, standings},
     view::{
         Ask, Dated, Glimpse, Page, RequiredState, RoomView, ServerView, Shown, Timeline, Viewer, Wish, check_acl,

@@ -25,6 +25,11 @@ impl Policy {
 impl RoomData<'_> {
     /// The policy in the `current` state, if there is one in force and `pdu` lacks its signature.
     pub fn unmet_policy(&self, current: StateId, rules: &RoomVersionRules, pdu: &Pdu) -> Result<Option<Policy>> {
+        let Some(policy) = self.policy(current, rules)? else { return Ok(None) };
+        Ok((!policy.is_met_by(pdu)?).then_some(policy))
+    }
+
+    pub fn policy(&self, current: StateId, rules: &RoomVersionRules) -> Result<Option<Policy>> {
         let Some(event) = self.state_event(current, POLICY, "")? else { return Ok(None) };
         let Ok(content) = serde_json::from_str::<RoomPolicyEventContent>(event.content()?.get()) else {
             return Ok(None);
@@ -33,8 +38,7 @@ impl RoomData<'_> {
         let in_force = content.public_keys.contains_key(&ruma::SigningKeyAlgorithm::Ed25519)
             && content.via != self.env.signer.name()
             && SERVERS.of(self.id).get(self.read, &content.via)?.is_some();
-        let policy = Policy { content, rules: rules.clone() };
-        Ok((in_force && !policy.is_met_by(pdu)?).then_some(policy))
+        Ok(in_force.then(|| Policy { content, rules: rules.clone() }))
     }
 }
 

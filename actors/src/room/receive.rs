@@ -70,7 +70,11 @@ impl Room<'_> {
         }
         let Some(footing) = footing else { return Ok(receipt) };
         match receipt {
-            Receipt::Accepted => drop(self.append(pdu, footing, None)?),
+            Receipt::Accepted => {
+                let own = self.head.chartered && self.is_local(&pdu.sender);
+                let txn = if own { crate::hub::sent_with(self, pdu)? } else { None };
+                self.append(pdu, footing, txn)?;
+            }
             Receipt::SoftFailed(_) => drop(self.place(pdu, footing, Fate::SoftFailed)?),
             // A rejected create event can't be stored, since it would become the room's first.
             _ if self.head.next == CREATE_EVENT => {}

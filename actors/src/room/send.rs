@@ -3,11 +3,15 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use ruma::{OwnedDeviceId, OwnedEventId, RoomId, UserId};
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+use weft_runtime::StoreError;
 
-use super::{CREATE, Draft, POWER_LEVELS, Pdu, REDACTION, Room, tables::SENT};
-use crate::{Error, Hs, Result, federation::endorse};
+use super::{CREATE, Draft, EventNo, POWER_LEVELS, Pdu, REDACTION, Room, tables::SENT};
+use crate::{Error, Hs, Result, federation::endorse, hub};
 
 /// What makes a client's request the same as an earlier one.
+#[derive(PartialEq, Serialize, Deserialize)]
 pub struct Sending {
     pub device: OwnedDeviceId,
     /// The part of the path that is neither the room nor the transaction ID.
@@ -15,8 +19,25 @@ pub struct Sending {
     pub txn_id: String,
 }
 
+/// An event that a turn has sent. One that is queued goes ahead whether or not anyone waits for it.
+pub enum Sent {
+    Logged(OwnedEventId),
+    /// It waits for the room's hub.
+    Queued(oneshot::Receiver<Result<OwnedEventId>>),
+}
+
+impl Sent {
+    /// Waits until the event is in the log. The caller must not hold the room's join lock.
+    pub async fn id(self) -> Result<OwnedEventId> {
+        match self {
+            Self::Logged(id) => Ok(id),
+            Self::Queued(outcome) => outcome.await.map_err(|_| StoreError("the server is stopping".to_owned()))?,
+        }
+    }
+}
+
 pub async fn send_event(hs: &Hs, room: &RoomId, draft: Draft, sending: Option<Sending>) -> Result<OwnedEventId> {
-    send_decided(hs, room, sending, |_| Ok(draft)).await
+    send_decided(hs, room, sending, |_| Ok(draft)).await?.id().await
 }
 
 /// Sends what `decide` drafts, in the same turn unless the room has a policy server to ask in between.
@@ -25,14 +46,17 @@ pub(crate) async fn send_decided(
     room: &RoomId,
     sending: Option<Sending>,
     decide: impl FnOnce(&mut Room<'_>) -> Result<Draft> + Send + 'static,
-) -> Result<OwnedEventId> {
+) -> Result<Sent> {
     let turn = hs.room(room, move |room| {
         let draft = decide(room)?;
+        if room.waits_for_hub(&draft, sending.as_ref())? {
+            return hub::enqueue(room, draft, sending).map(Break);
+        }
         Ok(match room.prepare(draft, sending.as_ref())? {
-            Break(earlier) => Break(earlier),
+            Break(earlier) => Break(Sent::Logged(earlier)),
             Continue(pdu) => match room.policy_to_ask(&pdu)? {
                 Some(policy) => Continue((policy, pdu, sending)),
-                None => Break(room.conclude(&pdu, sending.as_ref())?),
+                None => Break(Sent::Logged(room.conclude(&pdu, sending.as_ref())?)),
             },
         })
     });
@@ -45,12 +69,23 @@ pub(crate) async fn send_decided(
         Some(earlier) => Ok(earlier),
         None => room.conclude(&pdu, sending.as_ref()),
     });
-    turn.await
+    turn.await.map(Sent::Logged)
 }
 
 impl Room<'_> {
     /// Sends `draft` without asking any policy server, so that those who receive it will.
-    pub fn send(&mut self, draft: Draft, sending: Option<Sending>) -> Result<OwnedEventId> {
+    pub fn send(&mut self, draft: Draft, sending: Option<Sending>) -> Result<Sent> {
+        if self.waits_for_hub(&draft, sending.as_ref())? {
+            return hub::enqueue(self, draft, sending);
+        }
+        self.send_now(draft, sending).map(Sent::Logged)
+    }
+
+    fn waits_for_hub(&mut self, draft: &Draft, sending: Option<&Sending>) -> Result<bool> {
+        Ok(self.head.chartered && self.sent_before(&draft.sender, sending)?.is_none() && hub::must_queue(self)?)
+    }
+
+    pub(crate) fn send_now(&mut self, draft: Draft, sending: Option<Sending>) -> Result<OwnedEventId> {
         match self.prepare(draft, sending.as_ref())? {
             Break(earlier) => Ok(earlier),
             Continue(pdu) => self.conclude(&pdu, sending.as_ref()),
@@ -69,7 +104,11 @@ impl Room<'_> {
     }
 
     /// Signs `draft`. A repeated request, or a repeat of the current state, gives the earlier event instead.
-    fn prepare(&mut self, mut draft: Draft, sending: Option<&Sending>) -> Result<ControlFlow<OwnedEventId, Pdu>> {
+    pub(crate) fn prepare(
+        &mut self,
+        mut draft: Draft,
+        sending: Option<&Sending>,
+    ) -> Result<ControlFlow<OwnedEventId, Pdu>> {
         if let Some(earlier) = self.sent_before(&draft.sender, sending)? {
             return Ok(Break(earlier));
         }
@@ -102,10 +141,14 @@ impl Room<'_> {
 
     fn conclude(&mut self, pdu: &Pdu, sending: Option<&Sending>) -> Result<OwnedEventId> {
         let event = self.admit(pdu, sending.map(|sending| (sending.device.clone(), sending.txn_id.clone())))?;
-        if let Some(Sending { device, scope, txn_id }) = sending {
-            SENT.of(self.id).put(self.txn, ((&pdu.sender, device), (scope, txn_id)), &event);
-        }
+        self.note_sent(&pdu.sender, sending, event);
         Ok(pdu.id.clone())
+    }
+
+    pub(super) fn note_sent(&mut self, sender: &UserId, sending: Option<&Sending>, event: EventNo) {
+        if let Some(Sending { device, scope, txn_id }) = sending {
+            SENT.of(self.id).put(self.txn, ((sender, device), (scope, txn_id)), &event);
+        }
     }
 
     /// The room's rules forbid this too, but it is a mistake in the content and not a lack of power.

@@ -44,6 +44,8 @@ pub(super) struct Head {
     pub invited: u32,
     /// Joined members of this server.
     pub local: u32,
+    /// Whether the current state has ever named a hub.
+    pub chartered: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

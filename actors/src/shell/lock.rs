@@ -17,6 +17,10 @@ impl<K> Default for KeyedLock<K> {
 }
 
 impl<K: Ord> KeyedLock<K> {
+    pub fn is_held(&self, key: &K) -> bool {
+        self.0.lock().get(key).is_some_and(|lock| lock.strong_count() > 0)
+    }
+
     pub async fn lock(&self, key: K) -> OwnedMutexGuard<()> {
         let lock = {
             let mut locks = self.0.lock();

@@ -5,6 +5,7 @@ pub mod init;
 pub mod keep;
 pub mod room;
 pub mod serve;
+pub mod verify_proof;
 
 use std::path::Path;
 

@@ -13,6 +13,7 @@ mod discovery;
 mod ephemeral;
 mod fallback;
 mod history;
+mod hub;
 mod key_backup;
 mod keys;
 mod membership;
@@ -45,6 +46,7 @@ pub fn routes(router: &mut Router) {
     ephemeral::routes(router);
     history::routes(router);
     fallback::routes(router);
+    hub::routes(router);
     key_backup::routes(router);
     keys::routes(router);
     membership::routes(router);

@@ -3,6 +3,7 @@
 mod devices;
 mod directory;
 mod events;
+mod hub;
 mod keys;
 mod legacy;
 mod membership;
@@ -14,6 +15,7 @@ pub fn routes(router: &mut Router) {
     devices::routes(router);
     directory::routes(router);
     events::routes(router);
+    hub::routes(router);
     keys::routes(router);
     legacy::routes(router);
     membership::routes(router);

@@ -21,6 +21,7 @@ mod encryption;
 mod fork_injection;
 mod growth;
 mod handshakes;
+mod hub;
 mod inspection;
 mod install;
 mod invitations;

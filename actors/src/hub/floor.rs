@@ -1,0 +1,70 @@
+//! Whose turn it is to append at the hub. This is only about fairness: the order is sound without it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use parking_lot::Mutex;
+use ruma::{OwnedRoomId, OwnedServerName, RoomId, ServerName};
+use tokio::sync::OwnedMutexGuard;
+
+use crate::{Error, Hs, Result, shell::KeyedLock};
+
+/// How long the room waits for a participant to sign its events anew.
+const TURN: Duration = Duration::from_secs(1);
+/// How long a participant that let its turn lapse gets no other.
+const PENALTY: Duration = Duration::from_secs(10);
+/// Shorter than a participant's patience with silence, so that it can tell a busy hub from a dead one.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+
+type Seat = (OwnedRoomId, OwnedServerName);
+
+#[derive(Default)]
+pub(super) struct Floors {
+    line: KeyedLock<OwnedRoomId>,
+    /// Each with the uptime at which it lapses.
+    kept: Mutex<BTreeMap<Seat, (Duration, OwnedMutexGuard<()>)>>,
+    barred_until: Mutex<BTreeMap<Seat, Duration>>,
+}
+
+pub(super) struct Floor {
+    seat: Seat,
+    guard: OwnedMutexGuard<()>,
+    was_kept: bool,
+}
+
+impl Floors {
+    pub fn is_taken(&self, room: &RoomId) -> bool {
+        self.line.is_held(&room.to_owned())
+    }
+}
+
+impl Floor {
+    pub async fn take(hs: &Hs, room: &RoomId, server: &ServerName) -> Result<Self> {
+        let (floors, seat) = (&hs.env.hub.floors, (room.to_owned(), server.to_owned()));
+        let kept = floors.kept.lock().remove(&seat);
+        if let Some((_, guard)) = kept {
+            return Ok(Self { seat, guard, was_kept: true });
+        }
+        let guard = hs.rt.clock.timeout(LONGEST_WAIT, floors.line.lock(room.to_owned())).await;
+        Ok(Self { seat, guard: guard.map_err(|_| Error::busy("Other servers are ahead of you."))?, was_kept: false })
+    }
+
+    /// Keeps the floor for the same server's next submission, but not twice in a row.
+    pub fn keep(self, hs: &Hs) {
+        let (floors, now) = (&hs.env.hub.floors, hs.rt.clock.uptime());
+        floors.barred_until.lock().retain(|_, until| *until > now);
+        if self.was_kept || floors.barred_until.lock().contains_key(&self.seat) {
+            return;
+        }
+        let (this, seat, lapses) = (hs.clone(), self.seat, now + TURN);
+        floors.kept.lock().insert(seat.clone(), (lapses, self.guard));
+        hs.rt.tasks.spawn(async move {
+            this.rt.clock.sleep(TURN).await;
+            let floors = &this.env.hub.floors;
+            let mut kept = floors.kept.lock();
+            if kept.get(&seat).is_some_and(|(at, _)| *at == lapses) {
+                kept.remove(&seat);
+                floors.barred_until.lock().insert(seat, lapses + PENALTY);
+            }
+        });
+    }
+}

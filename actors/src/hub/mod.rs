@@ -1,0 +1,153 @@
+//! Hub mode: one server orders a room's events, and signs that order. `docs/hub-mode.md` is the protocol.
+//!
+//! `ledger` and `queue` decide within the room's turn, and are the only writers of their rows. `order` is the hub's side
+//! of a submission, `submit` the participant's, and `gossip` all that goes by EDU. A room that has never had a charter
+//! reaches none of this.
+
+mod attestation;
+mod floor;
+mod gossip;
+mod lead;
+mod ledger;
+mod order;
+mod queue;
+mod submit;
+mod wire;
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use ruma::{OwnedRoomId, RoomId};
+use serde_json::{Value, json};
+
+pub use self::{
+    attestation::{Attestation, Epoch, Proof},
+    order::answer,
+    wire::{Answer, SUBMIT_PATH, Submission},
+};
+pub(crate) use self::{
+    gossip::receive,
+    ledger::{appended, charter_changed},
+    queue::{enqueue, must_queue, sent_with},
+    submit::clears_invite,
+};
+use crate::{
+    Error, Hs, Result,
+    db::Notice,
+    room::{Roster, Viewer},
+    shell::{Progress, Pumps, Work},
+    user,
+};
+
+/// The type of the state event that names the hub, and of the EDU.
+pub const HUB: &str = "org.weft.hub";
+
+/// What a server remembers of its hub rooms. All of it may be lost.
+#[derive(Default)]
+pub(crate) struct Memory {
+    pub enabled: bool,
+    /// Drawn at each start, so that no epoch outlives the process that opened it.
+    run: String,
+    floors: floor::Floors,
+    waiters: queue::Waiters,
+    suspensions: Mutex<BTreeMap<OwnedRoomId, lead::Suspension>>,
+}
+
+impl Memory {
+    pub fn new(enabled: bool, run: String) -> Self {
+        Self { enabled, run, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Job {
+    /// Get the queued events ordered.
+    Submit,
+    /// Send the other participants what is new.
+    Share,
+    /// Check the messages whose keys could not be had.
+    Recheck,
+    /// See whether the hub is there, and take over if it is not.
+    Probe,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Task(OwnedRoomId, Job);
+
+impl fmt::Display for Task {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "the hub of {} ({:?})", self.0, self.1)
+    }
+}
+
+struct Worker {
+    task: Task,
+    submitter: submit::Submitter,
+}
+
+#[async_trait]
+impl Work for Worker {
+    type Key = Task;
+
+    fn new(task: Task) -> Self {
+        Self { task, submitter: submit::Submitter::default() }
+    }
+
+    async fn step(&mut self, hs: &Hs) -> Result<Progress> {
+        let Task(room, job) = &self.task;
+        let outcome = match job {
+            Job::Submit => self.submitter.step(hs, room).await,
+            Job::Share => gossip::share(hs, room).await,
+            Job::Recheck => gossip::recheck(hs, room).await,
+            Job::Probe => submit::probe(hs, room).await,
+        };
+        match outcome {
+            // The room has been deleted.
+            Err(error @ Error::Refused(_)) if !error.is_transient() => Ok(Progress::Idle),
+            outcome => outcome,
+        }
+    }
+}
+
+pub(crate) struct Hubs(Pumps<Worker>);
+
+impl Hubs {
+    pub fn new(idle: Duration) -> Self {
+        Self(Pumps::new(idle))
+    }
+
+    /// Takes up what the hub rooms were doing when the server last stopped.
+    pub fn resume(hs: &Hs) -> Result<()> {
+        for room in ledger::rooms(&hs.reader())? {
+            for job in [Job::Submit, Job::Share, Job::Recheck] {
+                hs.hubs.0.wake(hs, &Task(room.clone(), job));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn hear(hs: &Hs, notice: &Notice) {
+        if let Notice::Hub(room, job) = notice {
+            hs.hubs.0.wake(hs, &Task(room.clone(), *job));
+        }
+    }
+}
+
+/// Whom this server follows in a room, for its members and for admins.
+pub async fn status(hs: &Hs, viewer: &Viewer, room: &RoomId) -> Result<Value> {
+    let admin = user::active_account(hs, &viewer.user)?.is_some_and(|account| account.admin);
+    if !admin && !Roster(&hs.reader()).is_joined(room, &viewer.user)? {
+        return Err(Error::forbidden("You are not in this room."));
+    }
+    let turn = hs.room(room, |room| {
+        let lead = lead::lead(room)?;
+        Ok(json!({
+            "hub": lead.as_ref().map(|lead| &lead.hub),
+            "suspended": lead.as_ref().is_some_and(|lead| lead.is_suspended(room)),
+            "attestation": lead.as_ref().map(|lead| &lead.latest),
+            "proofs": ledger::proofs(room)?,
+        }))
+    });
+    turn.await
+}

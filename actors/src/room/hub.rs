@@ -1,0 +1,80 @@
+//! What hub mode needs of a room's turn.
+
+use ruma::{EventId, Int, OwnedEventId, ServerName};
+use serde_json::value::RawValue;
+
+use super::{Pdu, Receipt, Room, Sending, tables::SERVERS};
+use crate::{Error, Result, federation::Signer, hub, metrics::Metrics};
+
+impl<'a> Room<'a> {
+    /// Whether the room has ever had a charter, and this server takes part in hub mode.
+    pub(crate) fn has_hub_mode(&self) -> bool {
+        self.head.chartered && self.env.hub.enabled
+    }
+
+    pub(crate) fn has_policy(&self) -> Result<bool> {
+        Ok(self.data().policy(self.head.mark.state, &self.rules)?.is_some())
+    }
+
+    pub(crate) fn hub_memory(&self) -> &'a hub::Memory {
+        &self.env.hub
+    }
+
+    pub(crate) fn signer(&self) -> &'a Signer {
+        &self.env.signer
+    }
+
+    pub(crate) fn metrics(&self) -> &'a Metrics {
+        &self.env.metrics
+    }
+
+    pub(crate) fn has_server(&self, server: &ServerName) -> Result<bool> {
+        Ok(SERVERS.of(self.id).get(self.txn, server)?.is_some())
+    }
+
+    pub(crate) fn has_event(&self, id: &EventId) -> Result<bool> {
+        Ok(self.data().number(id)?.is_some())
+    }
+
+    pub(crate) fn event_count(&self) -> u32 {
+        self.head.next.0
+    }
+
+    /// The forward extremities, newest last.
+    pub(crate) fn tips(&self) -> Vec<OwnedEventId> {
+        self.head.extremities.iter().map(|extremity| extremity.id.clone()).collect()
+    }
+
+    /// Our `pdu` with `parent` as its only parent, if there is one. That must have left the state as it is.
+    pub(crate) fn sign_after(&self, pdu: Pdu, parent: Option<&Pdu>) -> Result<Pdu> {
+        let Some(parent) = parent else { return Ok(pdu) };
+        let mut object = pdu.object()?;
+        object.retain(|name, _| name != "hashes" && name != "signatures");
+        object.insert("prev_events".into(), vec![parent.id.as_str().into()].into());
+        object.insert("depth".into(), Int::try_from(parent.depth + 1).unwrap_or(Int::MAX).into());
+        self.env.signer.sign_new_event(object, &self.rules)
+    }
+
+    /// Takes in and federates an event that we signed earlier, and that others may have already.
+    pub(crate) fn publish(
+        &mut self,
+        id: OwnedEventId,
+        json: String,
+        sending: Option<&Sending>,
+    ) -> Result<OwnedEventId> {
+        let pdu = Pdu::from_json(id, RawValue::from_string(json).map_err(Error::invariant)?, &self.rules)?;
+        let audience = self.audience(&pdu)?;
+        let receipt = self.receive(&pdu)?;
+        let Some(event) = self.place_of(&pdu.id)?.and(self.data().number(&pdu.id)?) else {
+            let rule = if let Receipt::SoftFailed(rule) | Receipt::Rejected(rule) = &receipt {
+                rule
+            } else {
+                "it is too late"
+            };
+            return Err(Error::forbidden(format!("The room's rules forbid this event: {rule}.")));
+        };
+        self.federate(event, audience);
+        self.note_sent(&pdu.sender, sending, event);
+        Ok(pdu.id)
+    }
+}
