@@ -1,7 +1,5 @@
 //! Who leads a room, and whether this server follows them.
 
-use std::cmp::Reverse;
-
 use ruma::{OwnedEventId, OwnedServerName};
 
 use super::{
@@ -47,7 +45,8 @@ pub(super) fn lead(room: &mut Room<'_>) -> Result<Option<Lead>> {
             eligible.push(server);
         }
     }
-    let latest = epochs.into_iter().min_by_key(|latest| Reverse(latest.epoch.number));
+    // The last of equals: a hub that restarts opens the same number as the successor that it has yet to hear of.
+    let latest = epochs.into_iter().max_by_key(|latest| latest.epoch.number);
     let hub = latest.as_ref().map(|latest| &latest.epoch.hub).or(eligible.first()).cloned();
     Ok(hub.map(|hub| Lead { charter: charter.id.clone(), eligible, hub, latest, highest }))
 }
