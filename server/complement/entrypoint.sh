@@ -17,7 +17,10 @@ data_dir = "store"
 listeners = [
     { address = "0.0.0.0:8008" },
     { address = "0.0.0.0:8448", tls = { cert = "cert.pem", key = "key.pem" } },
+    { address = "0.0.0.0:443", tls = { cert = "cert.pem", key = "key.pem" } },
 ]
+# With a port to go by, peers look up no SRV record, which on a machine without DNS outlasts their patience.
+well_known.server = "$SERVER_NAME:8448"
 registration = { open = true, shared_secret = "complement" }
 passwords = { memory_kib = 64, iterations = 1 }
 rate_limits.enabled = false
