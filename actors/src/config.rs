@@ -146,7 +146,6 @@ pub struct Federation {
 #[serde(default, deny_unknown_fields)]
 pub struct WellKnown {
     pub server: Option<OwnedServerName>,
-    pub client: Option<url::Url>,
 }
 
 #[derive(Clone, Deserialize)]

@@ -12,7 +12,7 @@ const MAX_REDIRECTS: usize = 5;
 impl Doctor {
     pub(super) async fn check_client_discovery(&self) -> Result<Finding, Finding> {
         let place = format!("https://{}/.well-known/matrix/client", self.server.host());
-        let publish = format!("Set well_known.client to the URL that clients use, and serve {place} from Weft.");
+        let publish = format!("Set discovery.base_url to the URL that clients use, and serve {place} from Weft.");
         let missing =
             |cause: &str| Finding::warning(CHECK, format!("{cause} Users must type the server's URL."), &publish);
         let mut url = Url::parse(&place).map_err(|error| missing(&format!("{place} is no URL: {error}.")))?;

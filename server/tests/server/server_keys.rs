@@ -75,7 +75,7 @@ fn events_signed_with_a_replaced_key_still_verify() {
 #[test]
 fn the_well_known_documents_say_what_the_config_does() {
     let (plain, delegated) =
-        (Daemon::start(), Daemon::with("well_known = { server = 'm.a.test:443', client = 'https://m.a.test' }"));
+        (Daemon::start(), Daemon::with("well_known.server = 'm.a.test:443'\ndiscovery.base_url = 'https://m.a.test'"));
     for (name, document) in [
         ("server", json!({"m.server": "m.a.test:443"})),
         ("client", json!({"m.homeserver": {"base_url": "https://m.a.test"}})),
