@@ -19,7 +19,7 @@ use crate::{
     Hs, Result,
     db::{Direction, Global, Notice, Seq, Snapshot, Table, Txn},
     link::owe_edu,
-    room::Roster,
+    room::{Membership, Roster, standings},
     shell::{Progress, Pumps, Work},
     user,
 };
@@ -124,7 +124,24 @@ fn spread(hs: &Hs, txn: &mut Txn, user: &UserId, device: Option<&DeviceId>) -> R
         TOLD.of(user).delete(txn, server);
     }
     near.iter().for_each(|server| send(txn, user, server, stream, edu.as_slice()));
+    // These may drop an update about someone who has not joined, so they don't count as told.
+    for server in inviters(txn, user)?.difference(&near) {
+        edu.iter().for_each(|(kind, content)| owe_edu(txn, server, kind, content));
+    }
     Ok(())
+}
+
+/// The other servers that we know to be in a room that `user` is invited to.
+fn inviters(read: &dyn Snapshot, user: &UserId) -> Result<BTreeSet<OwnedServerName>> {
+    let mut servers = BTreeSet::new();
+    for (room, standing) in standings(read, user)? {
+        if standing.value.membership == Membership::Invite {
+            servers.insert(standing.value.sender.server_name().to_owned());
+            servers.extend(Roster(read).servers(&room)?);
+        }
+    }
+    servers.remove(user.server_name());
+    Ok(servers)
 }
 
 /// Sends all that there is about `user` to those of `servers` that are not up to date.

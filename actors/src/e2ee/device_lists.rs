@@ -1,6 +1,7 @@
 //! Whose devices a client must look at again, and whose it can stop following.
 //!
 //! Each room has a log of who joined, left or changed their devices, so a sync reads only the rooms that changed.
+//! Clients encrypt for those who are invited too, so a room's members follow them from the invite on.
 
 use std::{collections::BTreeSet, ops::ControlFlow};
 
@@ -24,6 +25,8 @@ pub(super) enum News {
     Changed,
     Joined,
     Left,
+    /// An invite ended, and not in a join.
+    Uninvited,
 }
 
 /// Tells `user` alone that the keys of `about` changed.
@@ -32,10 +35,24 @@ pub(super) fn tell(txn: &mut Txn, user: &UserId, about: &UserId) {
     txn.notify(Notice::User { user: user.to_owned(), room: None });
 }
 
+/// The rooms whose members follow the devices of `user`.
+fn audience(read: &dyn Snapshot, user: &UserId) -> Result<Vec<OwnedRoomId>> {
+    Ok([Roster(read).rooms_of(user)?, Roster(read).invitations_of(user)?].concat())
+}
+
+fn follows(read: &dyn Snapshot, user: &UserId, other: &UserId) -> Result<bool> {
+    for room in audience(read, other)? {
+        if Roster(read).is_joined(&room, user)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// Tells the local members of each room of `user`, and the services near them, that their keys changed.
 pub(super) fn tell_rooms(hs: &Hs, txn: &mut Txn, user: &UserId) -> Result<()> {
     hs.config.services.keys_changed(txn, user)?;
-    for room in Roster(txn).rooms_of(user)? {
+    for room in audience(txn, user)? {
         ROOM_NEWS.of(&room).append(txn, &(News::Changed, user.to_owned()));
         txn.notify(Notice::Room(room));
     }
@@ -48,6 +65,11 @@ pub(crate) fn membership_moved(txn: &mut Txn, room: &RoomId, user: &UserId, join
     if joined && local {
         announcer::user_joined(txn, room, user);
     }
+}
+
+/// Called by a room, in the batch in which `user` is invited, or stops being invited without joining.
+pub(crate) fn invite_moved(txn: &mut Txn, room: &RoomId, user: &UserId, invited: bool) {
+    ROOM_NEWS.of(room).append(txn, &(if invited { News::Changed } else { News::Uninvited }, user.to_owned()));
 }
 
 /// Takes in an `m.device_list_update` or an `m.signing_key_update`.
@@ -86,7 +108,7 @@ pub fn device_list_changes(
     }
     let mut lists = DeviceLists::new();
     for other in tally.parted {
-        if other != user && !Roster(reader).share_a_room(user, &other)? {
+        if other != user && !follows(reader, user, &other)? {
             tally.changed.remove(&other);
             lists.left.push(other);
         }
@@ -122,7 +144,7 @@ impl Tally<'_> {
         let mut inside = !log.is_empty() && roster.is_joined(room, self.user)?;
         // The members at each moment of the walk, which matter only if the user came or went.
         let mut members = BTreeSet::new();
-        if log.iter().any(|(_, (news, who))| *news != News::Changed && who == self.user) {
+        if log.iter().any(|(_, (news, who))| matches!(news, News::Joined | News::Left) && who == self.user) {
             members.extend(roster.members(room)?);
         }
         for (seq, (news, who)) in log {
@@ -130,7 +152,7 @@ impl Tally<'_> {
             match news {
                 News::Joined if own && counts => self.changed.extend(members.iter().cloned()),
                 News::Left if own && counts => self.parted.extend(members.iter().cloned()),
-                News::Left if inside && counts => drop(self.parted.insert(who.clone())),
+                News::Left | News::Uninvited if inside && counts => drop(self.parted.insert(who.clone())),
                 // The user's own changes reach them directly.
                 _ if inside && counts && !own => drop(self.changed.insert(who.clone())),
                 _ => {}
@@ -138,7 +160,7 @@ impl Tally<'_> {
             match news {
                 News::Joined => drop(members.remove(&who)),
                 News::Left => drop(members.insert(who)),
-                News::Changed => continue,
+                News::Changed | News::Uninvited => continue,
             }
             if own {
                 inside = news == News::Left;

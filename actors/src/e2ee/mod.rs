@@ -20,7 +20,7 @@ pub(crate) use self::{
     announcer::{Announcers, device_changed, server_arrived},
     classic::DeviceSync,
     cross_signing::is_signing_key,
-    device_lists::{membership_moved, receive_key_update},
+    device_lists::{invite_moved, membership_moved, receive_key_update},
     one_time_keys::check_keys,
     to_device::receive_to_device,
 };

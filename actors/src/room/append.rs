@@ -9,7 +9,7 @@ use super::{
     event::{Fate, StoredEvent},
     receive::Footing,
     state::{Change, Entry, StateId},
-    tables::{Extremity, JOINED_MEMBERS, JOINED_ROOMS, LOG, SERVERS, WANTED},
+    tables::{Extremity, INVITED_MEMBERS, INVITED_ROOMS, JOINED_MEMBERS, JOINED_ROOMS, LOG, SERVERS, WANTED},
     view::hole::TIMES,
 };
 use crate::{Error, Result, hub, link};
@@ -117,14 +117,26 @@ impl Room<'_> {
                 let is = |entry: Option<Entry>| i32::from(entry.and_then(|entry| entry.membership) == Some(membership));
                 is(new) - is(old)
             };
-            let joined = step(Membership::Join);
+            let (joined, invited) = (step(Membership::Join), step(Membership::Invite));
             self.head.joined = self.head.joined.saturating_add_signed(joined);
-            self.head.invited = self.head.invited.saturating_add_signed(step(Membership::Invite));
+            self.head.invited = self.head.invited.saturating_add_signed(invited);
             if self.is_local(user) {
                 self.head.local = self.head.local.saturating_add_signed(joined);
                 self.restate(user, old, new)?;
             }
             self.index_member(user, old, new)?;
+            if invited != 0 {
+                if invited > 0 {
+                    INVITED_ROOMS.of(user).put(self.txn, self.id, &());
+                    INVITED_MEMBERS.of(self.id).put(self.txn, user, &());
+                } else {
+                    INVITED_ROOMS.of(user).delete(self.txn, self.id);
+                    INVITED_MEMBERS.of(self.id).delete(self.txn, user);
+                }
+                if watched && joined <= 0 {
+                    crate::e2ee::invite_moved(self.txn, self.id, user, invited > 0);
+                }
+            }
             if joined != 0 {
                 self.count_member(user, joined, cause)?;
                 let local = self.is_local(user);

@@ -11,7 +11,7 @@ use super::{
     index::PEOPLE,
     standing,
     standing::{Cause, STANDINGS, STOOD},
-    tables::{HEAD, JOINED_ROOMS, NUMBERS, ROOM_OF},
+    tables::{HEAD, INVITED_MEMBERS, INVITED_ROOMS, JOINED_ROOMS, NUMBERS, ROOM_OF},
 };
 use crate::{
     Error, Hs, Result,
@@ -66,6 +66,9 @@ impl Room<'_> {
         for user in Roster(self.txn).members(self.id)? {
             JOINED_ROOMS.of(&user).delete(self.txn, self.id);
             PEOPLE.of(&Global).delete(self.txn, (&user, self.id));
+        }
+        for (user, ()) in INVITED_MEMBERS.of(self.id).all(self.txn)? {
+            INVITED_ROOMS.of(&user).delete(self.txn, self.id);
         }
         typing::forget_room(self.txn, self.id)?;
         let (env, id) = (self.env, self.id);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ruma::{OwnedRoomId, OwnedServerName, OwnedUserId, RoomId, ServerName, UserId};
 
-use super::tables::{JOINED_MEMBERS, JOINED_ROOMS, SERVERS};
+use super::tables::{INVITED_ROOMS, JOINED_MEMBERS, JOINED_ROOMS, SERVERS};
 use crate::{Result, db::Snapshot};
 
 /// The roster as a reader or a turn sees it. It covers remote users too.
@@ -22,6 +22,11 @@ impl Roster<'_> {
 
     pub fn rooms_of(self, user: &UserId) -> Result<Vec<OwnedRoomId>> {
         JOINED_ROOMS.of(user).all(self.0).map(keys)
+    }
+
+    /// The rooms that `user` is invited to, of those whose state we have.
+    pub fn invitations_of(self, user: &UserId) -> Result<Vec<OwnedRoomId>> {
+        INVITED_ROOMS.of(user).all(self.0).map(keys)
     }
 
     pub fn members(self, room: &RoomId) -> Result<Vec<OwnedUserId>> {

@@ -23,6 +23,9 @@ pub(super) const NODES: Table<RoomId, StateId, Node> = Table::new("s");
 pub(super) const SERVERS: Table<RoomId, OwnedServerName, u32> = Table::new("servers");
 /// The rooms that a user, local or remote, is joined to. Each room's actor writes its own row.
 pub(super) const JOINED_ROOMS: Table<UserId, OwnedRoomId, ()> = Table::new("joined");
+/// The rooms whose state has a user as invited.
+pub(super) const INVITED_ROOMS: Table<UserId, OwnedRoomId, ()> = Table::new("invited");
+pub(super) const INVITED_MEMBERS: Table<RoomId, OwnedUserId, ()> = Table::new("invited");
 /// The joined members, by server.
 pub(super) const JOINED_MEMBERS: Table<RoomId, (OwnedServerName, OwnedUserId), ()> = Table::new("joined");
 /// Parents of logged events that are not in the log themselves, with the segment that they belong before.

@@ -35,6 +35,37 @@ fn a_user_is_followed_from_the_first_shared_room_to_the_last() {
 }
 
 #[test]
+fn a_user_is_followed_while_invited_on_either_server() {
+    let (one, two) = (Daemon::start(), Daemon::start());
+    let alice = one.register("alice");
+    for guest in [one.register("bob"), two.register("carol")] {
+        let room = alice.create_room(json!({}));
+        let start = alice.sync(&Value::Null);
+        alice.post(&format!("/rooms/{room}/invite"), json!({"user_id": guest.id})).ok();
+        let invited = await_listed(&alice, &start, "changed", &guest.id);
+        upload(&guest, "key");
+        let changed = await_listed(&alice, &invited, "changed", &guest.id);
+
+        let outside = guest.sync(&Value::Null);
+        leave(&guest, &room);
+        await_listed(&alice, &changed, "left", &guest.id);
+        assert_eq!(guest.sync(&outside)["device_lists"]["left"], Value::Null);
+    }
+}
+
+#[test]
+fn a_user_who_left_and_was_invited_back_between_two_syncs_has_changed() {
+    let daemon = Daemon::start();
+    let [alice, bob] = ["alice", "bob"].map(|name| daemon.register(name));
+    let room = public_room(&alice);
+    bob.join(&room, &alice);
+    let before = alice.sync(&Value::Null);
+    leave(&bob, &room);
+    alice.post(&format!("/rooms/{room}/invite"), json!({"user_id": bob.id})).ok();
+    assert_eq!(alice.sync(&before)["device_lists"], json!({"changed": [bob.id]}));
+}
+
+#[test]
 fn someone_who_left_learns_nothing_of_those_who_came_later() {
     let daemon = Daemon::start();
     let [alice, bob, carol] = ["alice", "bob", "carol"].map(|name| daemon.register(name));
