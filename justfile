@@ -6,6 +6,7 @@ target := env("CARGO_TARGET_DIR", "target")
 python := env("WEFT_TOOLS", target) / "python/bin"
 synadm := env("WEFT_TOOLS", target) / "synadm"
 synapse := env("WEFT_TOOLS", target) / "synapse"
+puppet := absolute_path(join(target, "rust-sdk"))
 
 # List the recipes.
 default:
@@ -88,6 +89,32 @@ bridge: _bridge-tools _weft
 
 _bridge-tools: _python-tools
     @{{ python }}/pip install --quiet --disable-pip-version-check --requirement server/clients/bridge/requirements.txt
+
+# Run real clients and a real bridge against the daemon. The first run compiles matrix-rust-sdk.
+clients: clients-js clients-rust clients-browser bridge
+
+# Run matrix-js-sdk's scenarios; with a pattern, those whose names match.
+clients-js pattern="": (_scenarios pattern "rooms" "encryption")
+
+# Run matrix-rust-sdk's scenarios, alone and with matrix-js-sdk. Clippy checks the puppet as it is built.
+clients-rust pattern="rust-sdk":
+    cd server/clients/rust-sdk && cargo fmt --check
+    cd server/clients/rust-sdk && RUSTC_WORKSPACE_WRAPPER=clippy-driver cargo build --locked --target-dir "{{ puppet }}"
+    WEFT_RUST_PUPPET="{{ puppet }}/debug/rust-sdk-puppet" just _scenarios "$1" rooms encryption
+
+# Drive a web client in Chromium: Hydrogen, or the Element Web that WEFT_ELEMENT_WEB names.
+clients-browser pattern="": (_scenarios pattern "browser")
+
+# Lint the clients' TypeScript, and check the types of all but its tests.
+lint-clients: _node-modules
+    cd server/clients && npm exec -- biome check --error-on-warnings && npm exec -- tsc
+
+_scenarios pattern +files: _node-modules _weft
+    node --test --test-force-exit --test-concurrency=2 --test-reporter=spec --test-name-pattern="${1:-.}" \
+        $(shift; printf 'server/clients/tests/%s.test.ts ' "$@")
+
+_node-modules:
+    @cd server/clients && { test node_modules/.package-lock.json -nt package-lock.json || npm ci --engine-strict --ignore-scripts; }
 
 # Make a release archive in the target directory.
 dist: (cargo "build" "--locked" "--release" "--package" "weft-server")

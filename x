@@ -1,14 +1,16 @@
 #!/usr/bin/env bash
 # The entry point on a fresh machine: gets what the build lacks, then runs the `just` recipe of the given name.
 #
-# Downloads go to $WEFT_TOOLS (default: ~/.cache/weft). Only libclang and a C++ compiler come from the system's
-# package manager, and outside CI only after you agree. Set WEFT_BUNDLED_ROCKSDB=1 to compile RocksDB from source.
+# Downloads go to $WEFT_TOOLS (default: ~/.cache/weft). Only libclang, a C++ compiler and, for the browser test,
+# Chromium come from the system's package manager, and outside CI only after you agree.
+# Set WEFT_BUNDLED_ROCKSDB=1 to compile RocksDB from source.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 
 export WEFT_TOOLS=${WEFT_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/weft}
 export PATH="$PATH:$WEFT_TOOLS/bin:$WEFT_TOOLS/just/bin"
 rocksdb_version=11.8.1 # The version that librocksdb-sys in Cargo.lock has bindings for.
+node_version=24.16.0
 
 say() { echo "x: $*" >&2; }
 die() { say "$*"; exit 1; }
@@ -65,6 +67,15 @@ if [ -z "${ROCKSDB_LIB_DIR:-}${WEFT_BUNDLED_ROCKSDB:-}" ]; then
     else
         say "no prebuilt RocksDB, so the first build compiles it, which takes 45 CPU-minutes or more."
         say "to skip that, install micromamba (https://mamba.readthedocs.io) and run this again."
+    fi
+fi
+
+if [[ ${1:-} == *clients* ]]; then
+    prefix=$WEFT_TOOLS/nodejs-$node_version
+    if [ -x "$prefix/bin/node" ] || conda_install "$prefix" "nodejs=$node_version"; then PATH=$prefix/bin:$PATH; fi
+    has npm || die "Node.js is missing. Install version ${node_version%%.*} or newer from https://nodejs.org"
+    if [[ $1 == clients || $1 == clients-browser ]] && ! has "${WEFT_CHROMIUM:-chromium}"; then
+        system_install Chromium chromium chromium chromium
     fi
 fi
 
