@@ -57,6 +57,8 @@ function screen(page: Page): Screen {
       await page.getByLabel("Room name").fill(name);
       await page.getByLabel("Enable end-to-end encryption").setChecked(encrypted);
       await press("Create room");
+      // This version fails to open the room that it has made.
+      await roomList.getByText(name).click();
       await composer.waitFor();
     },
     invite: (user) => send(`/invite ${user}`),

@@ -86,6 +86,8 @@ export function rooms(client: MatrixClient): RoomActions {
       return false;
     },
     async send(room, body, thread) {
+      // An app opens a thread before its first reply is sent.
+      if (thread && !live(room, thread)) known(room).createThread(thread, known(room).findEventById(thread), [], true);
       await client.sendTextMessage(room, thread ?? null, body);
     },
     async edit(room, event, body) {

@@ -132,9 +132,9 @@ export class Account {
     return JSON.parse(text);
   }
 
-  /** Says "`prefix` 1" and so on in the clear, and gives what it said. */
+  /** Says "`prefix` 1 of `count`" and so on in the clear, and gives what it said. */
   async chatter(room: string, prefix: string, count: number): Promise<string[]> {
-    const bodies = Array.from({ length: count }, (_, index) => `${prefix} ${index + 1}`);
+    const bodies = Array.from({ length: count }, (_, index) => `${prefix} ${index + 1} of ${count}`);
     for (const body of bodies) {
       await this.call("PUT", `/rooms/${room}/send/m.room.message/${crypto.randomUUID()}`, { msgtype: "m.text", body });
     }

@@ -39,10 +39,11 @@ export class Device {
     await becomes(`the message on ${this.name}`, async () => part(await look(), wanted), wanted);
   }
 
-  /** Makes a room, and has each guest accept an invite to it. */
+  /** Makes a room and opens it, and has each guest accept an invite to it. */
   async host(state: StateEvent[], ...guests: Device[]): Promise<string> {
     const room = await this.app.createRoom("Loom", state);
     await this.lists(room, { joined: 1 });
+    await this.app.timeline(room);
     for (const guest of guests) {
       await this.app.invite(room, guest.user);
       await guest.accept(room);
@@ -51,6 +52,7 @@ export class Device {
     return room;
   }
 
+  /** Joins a room and opens it. */
   async accept(room: string): Promise<void> {
     await this.lists(room, { invited: true });
     await this.app.join(room);
@@ -59,6 +61,7 @@ export class Device {
       () => this.listed(room),
       (seen) => seen && !seen.invited && seen.joined > 1,
     );
+    await this.app.timeline(room);
   }
 
   /** Sends a message, and gives its ID once the server has acknowledged it. */

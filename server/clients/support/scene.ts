@@ -96,7 +96,7 @@ export function scenario(name: string, play: (scene: Scene) => Promise<void>): v
       await play(scene);
       scene.check();
     } catch (error) {
-      context.diagnostic(`logs are in ${scene.folder}`);
+      context.diagnostic(`${error}\nlogs are in ${scene.folder}`);
       throw error;
     }
   });

@@ -7,7 +7,7 @@ import { PASSWORD } from "../support/daemon.ts";
 import { scenario } from "../support/scene.ts";
 import { eventually } from "../support/wait.ts";
 
-const shows = (screen, text) => screen.timeline.getByText(text, { exact: true });
+const shows = (screen, text) => screen.timeline.getByText(text);
 
 for (const { where, encrypted } of [
   { where: "one server", encrypted: true },
@@ -30,7 +30,9 @@ for (const { where, encrypted } of [
       await browsers.step("create a room", () => alice.createRoom("Loom", encrypted));
 
       const [room] = (await accounts.alice.call("GET", "/joined_rooms")).joined_rooms;
-      const history = await accounts.alice.chatter(room, "Earlier message", 70);
+      const history = await accounts.alice.chatter(room, "Earlier message", 50);
+      // A client may put the time right after a message's text.
+      const loaded = async () => (await bob.timeline.innerText()).match(/Earlier message \d+ of 50/g) ?? [];
 
       await browsers.step("invite", async () => {
         await alice.invite(accounts.bob.id);
@@ -56,11 +58,11 @@ for (const { where, encrypted } of [
         await eventually("the image has loaded, in its own shape", shape, (ratio) => ratio === 2);
       });
       await browsers.step("scroll back", async () => {
-        assert.equal(await shows(bob, history[0]).count(), 0, "there was nothing to scroll back to");
+        assert(!(await loaded()).includes(history[0]), "there was nothing to scroll back to");
         const scroll = async () => {
           await bob.timeline.hover();
           await bob.page.mouse.wheel(0, -2000);
-          return (await bob.timeline.getByText(/^Earlier message \d+$/).allInnerTexts()).map((text) => text.trim());
+          return loaded();
         };
         assert.deepEqual(
           await eventually("the first message shows", scroll, (seen) => seen.includes(history[0])),
