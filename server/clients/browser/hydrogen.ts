@@ -61,7 +61,11 @@ function screen(page: Page): Screen {
       await roomList.getByText(name).click();
       await composer.waitFor();
     },
-    invite: (user) => send(`/invite ${user}`),
+    async invite(user) {
+      await page.goto(`${page.url()}/invite`);
+      await page.getByPlaceholder("Enter user-id of user").fill(user);
+      await press("Invite");
+    },
     async accept(name) {
       await roomList.getByText(name).click();
       await press("Accept");
