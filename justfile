@@ -123,7 +123,7 @@ dist: (cargo "build" "--locked" "--release" "--package" "weft-server")
     name=$({{ target }}/release/weft --version | tr ' ' -)-$(uname -m)
     folder=$(mktemp -d) && trap 'rm -rf "$folder"' EXIT
     just _stage {{ target }}/release/weft "$folder/$name"
-    cp -r LICENSE README.md docs server/deploy/* "$folder/$name"
+    cp -r LICENSE README.md SECURITY.md docs server/deploy/* "$folder/$name"
     tar -C "$folder" --owner=0 --group=0 -czf "{{ target }}/$name.tar.gz" "$name"
     echo "{{ target }}/$name.tar.gz"
 

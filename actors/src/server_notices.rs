@@ -9,6 +9,7 @@ use serde_json::{Value, json, value::to_raw_value};
 
 use crate::{
     Error, Hs, Result, account_data,
+    admin::closure::require_open,
     db::Table,
     membership,
     room::{Draft, Membership, Room, Roster, Sending, create_room},
@@ -21,10 +22,11 @@ const NAME: &str = "Server notices";
 
 const ROOM: Table<UserId, (), OwnedRoomId> = Table::new("notice_room");
 
-/// Refuses to let `user` turn down the invite to their own notices.
+/// Refuses to let `user` turn down the invite to their own notices, unless an admin has closed that room.
 pub(crate) fn check_leave(room: &Room<'_>, user: &UserId) -> Result<()> {
     if ROOM.of(user).get(room.txn, ())?.is_some_and(|id| id == room.id)
         && room.membership(user)? == Some(Membership::Invite)
+        && require_open(room.txn, room.id).is_ok()
     {
         let message = "Join this room to read its notices, and then you may leave it.";
         return Err(Error::refuse(StatusCode::FORBIDDEN, ErrorCode::CannotLeaveServerNoticeRoom, message));

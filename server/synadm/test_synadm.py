@@ -217,6 +217,14 @@ def test_rooms_are_blocked_and_deleted(synadm):
     eventually(lambda: column(synadm("room", "list")["rooms"], "room_id") == [kept, outcome["new_room_id"]])
 
 
+def test_a_notice_reaches_its_user_and_its_room_can_be_deleted(synadm):
+    alice = synadm.user("alice")
+    assert "event_id" in synadm("notice", "send", "alice", "Back soon")[0]
+    (room,) = alice.ok("GET", "/sync")["rooms"]["invite"]
+    assert "kicked_users" in synadm("room", "delete", room, "--v1")
+    assert not alice.ok("GET", "/sync")["rooms"].get("invite")
+
+
 def test_media_is_listed_quarantined_and_deleted(synadm):
     alice = synadm.user("alice")
     room, (shown, safe, avatar, small, large) = alice.room(), [alice.upload(size) for size in (1, 2, 3000, 4, 5000)]

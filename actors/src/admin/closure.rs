@@ -18,10 +18,11 @@ pub(crate) fn require_open(read: &dyn Snapshot, room: &RoomId) -> Result<()> {
     if BLOCKED.of(&Global).get(read, room)?.is_some() {
         return Err(Error::forbidden("This room is blocked on this server."));
     }
-    match DELETIONS.of(&Global).get(read, room)? {
-        Some(deletion) if deletion.is_active() => Err(Error::forbidden("This room is being deleted.")),
-        _ => Ok(()),
-    }
+    if is_being_deleted(read, room)? { Err(Error::forbidden("This room is being deleted.")) } else { Ok(()) }
+}
+
+pub(crate) fn is_being_deleted(read: &dyn Snapshot, room: &RoomId) -> Result<bool> {
+    Ok(DELETIONS.of(&Global).get(read, room)?.is_some_and(|deletion| deletion.is_active()))
 }
 
 impl Admin {

@@ -17,7 +17,7 @@ use crate::{
     Error, Hs, Result,
     db::{Global, Notice, Table},
     directory::{alias, public},
-    link, membership,
+    membership,
     room::{self, Draft, Membership, ServerView, purge},
     shell::{Progress, Pumps, Work},
 };
@@ -158,11 +158,11 @@ async fn evict(hs: &Hs, room: &RoomId, deletion: &Deletion) -> Result<()> {
     alias::transfer(hs, room, refuge).await
 }
 
-/// Waits for as long as other servers keep taking the room's last events.
+/// Waits for as long as other servers and application services keep taking the room's last events.
 async fn await_delivery(hs: &Hs, room: &RoomId) -> Result<()> {
     let mut before = usize::MAX;
     loop {
-        let owed = link::count_owed(&hs.reader(), room)?;
+        let owed = purge::count_owed(&hs.reader(), room)?;
         if owed == 0 || owed >= before {
             return Ok(());
         }

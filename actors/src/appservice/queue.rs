@@ -13,7 +13,7 @@ use crate::{
     user,
 };
 
-pub(super) const QUEUE: Table<Global, (String, Seq), Owed> = Table::new("service_queue");
+pub(crate) const QUEUE: Table<Global, (String, Seq), Owed> = Table::new("service_queue");
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Owed {

@@ -11,8 +11,8 @@ use ruma::{CanonicalJsonValue, OwnedRoomId, RoomId, UserId, api::error::ErrorCod
 use serde::Deserialize;
 use serde_json::Value;
 
-pub(crate) use self::schedule::overtake;
 use self::schedule::{ASKED, Delayed, ROOMS};
+pub(crate) use self::schedule::{forget_room, overtake};
 use crate::{
     Error, Hs, Result,
     db::Global,

@@ -105,3 +105,8 @@ pub(crate) fn overtake(room: &mut Room<'_>, pdu: &Pdu) -> Result<()> {
     }
     Ok(())
 }
+
+pub(crate) fn forget_room(room: &mut Room<'_>) -> Result<()> {
+    EVENTS.of(room.id).all(room.txn)?.iter().for_each(|(_, event)| event.remove(room));
+    Ok(())
+}

@@ -12,7 +12,7 @@ use ruma::{
 use super::alias::may_advertise;
 use crate::{
     Error, Hs, Result,
-    db::{Global, Snapshot, Table},
+    db::{Global, Snapshot, Table, Txn},
     federation::request,
     room::{Asker, Lookup, Outline, ServerView},
     search::text::fold,
@@ -41,6 +41,13 @@ pub(crate) fn is_listed(read: &dyn Snapshot, room: &RoomId) -> Result<bool> {
 /// Takes a room off the list, if it is there.
 pub(crate) async fn withdraw(hs: &Hs, room: &RoomId) -> Result<()> {
     if is_listed(&hs.reader(), room)? { record(hs, room, false).await } else { Ok(()) }
+}
+
+/// Takes a room off every application service's list.
+pub(crate) fn forget_room(txn: &mut Txn, room: &RoomId) -> Result<()> {
+    let rows = BRIDGED.of(&Global);
+    rows.all(txn)?.iter().filter(|((_, of), ())| of == room).for_each(|(key, ())| rows.delete(txn, key));
+    Ok(())
 }
 
 pub async fn set_published(hs: &Hs, user: &UserId, room: &RoomId, published: bool) -> Result<()> {

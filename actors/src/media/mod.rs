@@ -3,6 +3,7 @@
 //! Content is a blob under a random name, which is durable before the record that names it is written. One desk writes
 //! every record.
 
+mod admin;
 mod audit;
 mod file;
 mod markup;
@@ -25,10 +26,11 @@ use weft_runtime::Runtime;
 pub(crate) use self::audit::{check_files, drop_missing};
 pub(crate) use self::records::expire_forever;
 pub use self::{
+    admin::{Held, Marks},
     file::{File, Label, too_large},
     picture::Size,
     preview::preview,
-    records::{Record, delete, of_server, of_user, record},
+    records::{Record, record},
     thumbnail::thumbnail,
     upload::{fill, reserve, upload},
 };
@@ -127,6 +129,7 @@ fn not_yet_uploaded() -> Error {
 
 /// The content of `mxc`, waiting up to `wait` for an upload that was promised. Another server is asked only if `fetch`.
 pub async fn find(hs: &Hs, mxc: &Mxc, wait: Duration, fetch: bool) -> Result<File> {
+    admin::admit(hs, mxc)?;
     let wait = wait.min(LONGEST_WAIT);
     if mxc.server != hs.name() {
         return if fetch { remote::cached(hs, mxc, wait).await } else { Err(missing()) };

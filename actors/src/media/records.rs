@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ruma::{OwnedServerName, OwnedUserId, ServerName, UserId};
+use ruma::{OwnedServerName, OwnedUserId, UserId};
 use serde::{Deserialize, Serialize};
 
 use super::{File, Mxc, Size};
@@ -105,12 +105,6 @@ pub fn record(hs: &Homeserver, mxc: &Mxc) -> Result<Option<Record>> {
     Ok(Record::get(&hs.reader(), mxc)?.filter(|record| !record.has_lapsed(hs.now_ms())))
 }
 
-/// Up to `limit` of what is held of a server's media, by ID, starting at the ID `from`.
-pub fn of_server(hs: &Homeserver, server: &ServerName, from: &str, limit: usize) -> Result<Vec<(Mxc, Record)>> {
-    let rows = RECORDS.of(&Global).within(server).range(&hs.reader(), from.to_owned().., Direction::Forward, limit)?;
-    Ok(rows.into_iter().map(|(id, record)| (Mxc { server: server.to_owned(), id }, record)).collect())
-}
-
 /// Everything that `user` has uploaded.
 pub fn of_user(hs: &Homeserver, user: &UserId) -> Result<Vec<(Mxc, Record)>> {
     let reader = hs.reader();
@@ -128,6 +122,7 @@ async fn delete_if(hs: &Homeserver, mxc: Mxc, doomed: impl FnOnce(&Record) -> bo
     let files = write(hs, move |txn| {
         let Some(record) = Record::get(txn, &mxc)?.filter(doomed) else { return Ok(None) };
         record.remove(txn, &mxc);
+        super::admin::forget(txn, &mxc)?;
         let thumbnails = THUMBNAILS.of(&Global).within(&mxc);
         let files: Vec<File> = thumbnails.all(txn)?.into_iter().map(|(_, file)| file).chain(record.file).collect();
         thumbnails.clear(txn)?;

@@ -39,6 +39,11 @@ pub(crate) struct Push {
 }
 
 impl Push {
+    /// A room that is deleted and joined again numbers its log afresh.
+    pub fn forget_room(&self, room: &ruma::RoomId) {
+        self.tallies.retain(|(_, of), _| of != room);
+    }
+
     pub fn new(idle: Duration) -> Self {
         Self {
             judges: Cache::new(CACHED_JUDGES),

@@ -73,7 +73,9 @@ pub(crate) fn check_room(
         let mut checker = Checker { room, reader, logged: 0, searchable: 0, doubts: Vec::new(), redacted_state: false };
         checker.check(report, tick)
     })?;
-    ensure(checked.is_some() || EVENTS.of(id).first(reader, ..)?.is_none(), "it has events, but no head")
+    // A deletion takes the head first, and the next start finishes it.
+    let explained = checked.is_some() || crate::admin::closure::is_being_deleted(reader, id)?;
+    ensure(explained || EVENTS.of(id).first(reader, ..)?.is_none(), "it has events, but no head")
 }
 
 fn require_state(read: &dyn Snapshot, room: &RoomId, state: StateId) -> Result<()> {

@@ -1,11 +1,11 @@
 //! Removing a room from the store. The caller has closed the room, and keeps it closed until [`erase`] is done.
 
-use std::ops::Bound;
+use std::ops::{Bound, ControlFlow};
 
 use ruma::{OwnedEventId, OwnedUserId, RoomId};
 
 use super::{
-    Membership, Room, RoomCache, Roster, Standing,
+    Membership, Pass, Room, RoomCache, Roster, Standing,
     core::Turn,
     data::RoomData,
     index::PEOPLE,
@@ -15,7 +15,10 @@ use super::{
 };
 use crate::{
     Error, Hs, Result,
-    db::{Direction, Global, Notice, Snapshot, Stamped, span_of},
+    appservice::queue::{Owed, QUEUE},
+    db::{Direction, Global, Notice, Seq, Snapshot, Stamped, span_of},
+    delayed,
+    directory::public,
     ephemeral::typing,
     link,
 };
@@ -34,6 +37,25 @@ pub(crate) fn present(read: &dyn Snapshot, room: &RoomId) -> Result<Vec<(OwnedUs
     Ok(present)
 }
 
+/// The room's events that application services are still owed.
+fn passes(read: &dyn Snapshot, room: &RoomId) -> Result<Vec<((String, Seq), Pass)>> {
+    let mut passes = Vec::new();
+    QUEUE.of(&Global).scan(read, .., Direction::Forward, |row, owed| {
+        if let Owed::Event(pass) = owed
+            && pass.room == room
+        {
+            passes.push((row, pass));
+        }
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(passes)
+}
+
+/// How many of the room's events wait for other servers and for application services.
+pub(crate) fn count_owed(read: &dyn Snapshot, room: &RoomId) -> Result<usize> {
+    Ok(link::count_owed(read, room)? + passes(read, room)?.len())
+}
+
 /// In one batch, makes the room unknown, and removes or detaches all that points into it.
 pub(crate) async fn retire(hs: &Hs, id: &RoomId) -> Result<()> {
     let (env, now_ms, id) = (hs.env.clone(), hs.now_ms(), id.to_owned());
@@ -47,6 +69,16 @@ pub(crate) async fn retire(hs: &Hs, id: &RoomId) -> Result<()> {
 }
 
 impl Room<'_> {
+    /// The same event, with nothing in it that names another by its number.
+    fn copied(&self, cause: Cause) -> Result<Cause> {
+        let mut event = match cause {
+            Cause::Inside(event) => Box::new(self.data().event(event)?),
+            Cause::Outside(event) => event,
+        };
+        (event.replaces, event.redacted_by) = (None, None);
+        Ok(Cause::Outside(event))
+    }
+
     fn detach(&mut self) -> Result<()> {
         if !present(self.txn, self.id)?.is_empty() {
             return Err(Error::busy("Someone came into the room while it was emptied."));
@@ -54,12 +86,7 @@ impl Room<'_> {
         // A client that has not synced yet must still hear of its leave, so each standing gets a copy of its event.
         for (user, ()) in STOOD.of(self.id).all(self.txn)? {
             let Stamped { at, value: old } = STANDINGS.of(&user).require(self.txn, self.id)?;
-            let mut event = match old.cause {
-                Cause::Inside(event) => Box::new(self.data().event(event)?),
-                Cause::Outside(event) => event,
-            };
-            (event.replaces, event.redacted_by) = (None, None);
-            let value = Standing { cause: Cause::Outside(event), departed: None, forgotten: true, ..old };
+            let value = Standing { cause: self.copied(old.cause)?, departed: None, forgotten: true, ..old };
             STANDINGS.of(&user).put(self.txn, self.id, &Stamped { at, value });
             self.txn.notify(Notice::Standing { user, room: self.id.to_owned(), joined: false });
         }
@@ -70,6 +97,12 @@ impl Room<'_> {
         for (user, ()) in INVITED_MEMBERS.of(self.id).all(self.txn)? {
             INVITED_ROOMS.of(&user).delete(self.txn, self.id);
         }
+        for (row, pass) in passes(self.txn, self.id)? {
+            let copy = Owed::Event(Pass { cause: self.copied(pass.cause)?, ..pass });
+            QUEUE.of(&Global).put(self.txn, row, &copy);
+        }
+        delayed::forget_room(self)?;
+        public::forget_room(self.txn, self.id)?;
         typing::forget_room(self.txn, self.id)?;
         let (env, id) = (self.env, self.id);
         link::detach_room(self.txn, id, |read, event| Ok(RoomData { read, env, id }.event(event)?.json))
@@ -96,5 +129,6 @@ pub(crate) async fn erase(hs: &Hs, id: &RoomId) -> Result<()> {
         Ok(())
     });
     erased.await?;
+    hs.push.forget_room(id);
     Ok(hs.rt.store.reclaim(start, end).await?)
 }

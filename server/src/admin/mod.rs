@@ -2,6 +2,7 @@
 
 mod destinations;
 mod devices;
+mod media;
 mod page;
 mod reports;
 mod rooms;
@@ -29,6 +30,7 @@ pub fn routes(router: &mut Router) {
     routes.get("v1/server_version", |_| Ok(json!({"server_version": concat!("Weft ", env!("CARGO_PKG_VERSION"))})));
     destinations::routes(routes);
     devices::routes(routes);
+    media::routes(routes);
     reports::routes(routes);
     rooms::routes(routes);
     tokens::routes(routes);
@@ -45,6 +47,7 @@ struct Ask {
 
 impl Ask {
     async fn read(mut call: Call) -> Result<Self> {
+        // This charges no rate: tools that work through many users or rooms do not retry.
         let user = caller(&mut call).await?.user;
         let admin = Admin::check(&call.hs, user)?;
         let body = call.body(MAX_BODY_BYTES).await?;

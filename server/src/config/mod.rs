@@ -47,7 +47,10 @@ pub fn parse_with(
     read(text, folder, &overrides).map_err(|Fault(at, message)| {
         let line = || format!("line {}", 1 + text.bytes().take(at).filter(|byte| *byte == b'\n').count());
         let place = overrides.iter().rfind(|one| one.start <= at).map_or_else(line, |one| one.variable.clone());
-        ConfigError { place, message }
+        let invisible = text.get(at..).and_then(|rest| rest.lines().next()).is_some_and(|rest| rest.contains('\u{a0}'));
+        let hint =
+            if invisible { "; this line has a no-break space, which TOML does not take for a space" } else { "" };
+        ConfigError { place, message: message + hint }
     })
 }
 

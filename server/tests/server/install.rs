@@ -125,3 +125,10 @@ fn sighup_takes_a_new_certificate_and_keeps_the_old_one_if_the_new_is_bad() {
     assert!(one.log().contains("the old one stays"));
     bob.join(&room, &alice);
 }
+
+#[test]
+fn a_no_break_space_in_the_config_is_named() {
+    let daemon = Daemon::prepare("");
+    fs::write(daemon.path("weft.toml"), "server_name =\u{a0}\"example.org\"").unwrap();
+    assert!(daemon.refusal("serve").contains("no-break space"));
+}

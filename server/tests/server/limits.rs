@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::json;
 
-use crate::support::{Daemon, eventually, request};
+use crate::support::{Daemon, Peer, encoded, eventually, request};
 
 fn connect(daemon: &Daemon, text: &str) -> TcpStream {
     let mut stream = TcpStream::connect(&daemon.url["http://".len()..]).unwrap();
@@ -152,11 +152,37 @@ fn a_head_a_filter_or_a_transaction_past_its_size_is_refused() {
 }
 
 #[test]
-fn a_page_has_at_most_a_thousand_events_whatever_is_asked() {
+fn a_long_history_is_walked_in_bounded_steps_whatever_is_asked() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let alice = daemon.register("alice");
+    let notes = (0..5000).map(|key| json!({"type": "note", "state_key": key.to_string(), "content": {}}));
+    let room = alice.create_room(json!({"preset": "public_chat", "initial_state": Vec::from_iter(notes)}));
+    let page = |query: &str| {
+        let page = alice.get(&format!("/rooms/{room}/messages?{query}")).ok();
+        (page["chunk"].as_array().unwrap().len(), page["end"].is_string())
+    };
+    assert_eq!(page("limit=1000000"), (1000, true));
+    assert_eq!(page(&format!("filter={}", encoded(r#"{"types": ["m.room.create"]}"#))), (0, true));
+
+    let join = peer.join(&daemon, &room, "bob").join;
+    let backfill = peer.get(&daemon, &format!("/v1/backfill/{}?v={}&limit=9999", encoded(&room), encoded(&join))).ok();
+    let ask = json!({"earliest_events": [], "latest_events": [join], "limit": 9999});
+    let missing = peer.call(&daemon, "POST", &format!("/v1/get_missing_events/{}", encoded(&room)), ask).ok();
+    assert_eq!([&backfill["pdus"], &missing["events"]].map(|list| list.as_array().unwrap().len()), [100, 100]);
+
+    let crowded = json!({"origin": peer.name, "origin_server_ts": 0, "pdus": vec![json!({}); 51]});
+    peer.call(&daemon, "PUT", "/v1/send/crowded", crowded).refused(400, "M_BAD_JSON");
+}
+
+#[test]
+fn a_hierarchy_is_descended_fifty_levels_and_no_further() {
     let daemon = Daemon::start();
     let alice = daemon.register("alice");
-    let notes = (0..1000).map(|key| json!({"type": "note", "state_key": key.to_string(), "content": {}}));
-    let room = alice.create_room(json!({"initial_state": Vec::from_iter(notes)}));
-    let page = alice.get(&format!("/rooms/{room}/messages?limit=1000000")).ok();
-    assert_eq!((page["chunk"].as_array().unwrap().len(), page["end"].is_string()), (1000, true));
+    let top = (0..55).fold("!bottom:a.test".to_owned(), |child, level| {
+        let link = json!({"type": "m.space.child", "state_key": child, "content": {"via": [daemon.name]}});
+        let links = Vec::from_iter((level > 0).then_some(link));
+        alice.create_room(json!({"creation_content": {"type": "m.space"}, "initial_state": links}))
+    });
+    let walked = alice.get(&format!("/_matrix/client/v1/rooms/{top}/hierarchy?limit=100&max_depth=1000")).ok();
+    assert_eq!(walked["rooms"].as_array().unwrap().len(), 51);
 }

@@ -37,7 +37,10 @@ fn deleting_a_room_frees_its_space_and_touches_no_other() {
     let (kept, doomed) = (alice.create_room(listed("kept")), alice.create_room(listed("doomed")));
     alice.say(&kept, "keep me");
     let noise: &dyn Entropy = &OsEntropy;
-    let events = Vec::from_iter((0..100).map(|_| alice.say(&doomed, &noise.token(50_000))));
+    let mut events = Vec::from_iter((0..100).map(|_| alice.say(&doomed, &noise.token(50_000))));
+    let later = format!("/rooms/{doomed}/send/m.room.message/later?org.matrix.msc4140.delay=3600000");
+    let delayed = alice.put(&later, json!({"msgtype": "m.text", "body": "later"})).ok()["delay_id"].take();
+    events.push(delayed.as_str().unwrap().to_owned());
     remote.join(&doomed, &alice);
     remote.put(&format!("/rooms/{doomed}/typing/{}", remote.id), json!({"typing": true, "timeout": 60_000})).ok();
     daemon.stop();
@@ -61,6 +64,8 @@ fn deleting_a_room_frees_its_space_and_touches_no_other() {
     assert_eq!(column(&admin.look("v1/rooms")["rooms"], "room_id"), json!([kept]));
 
     daemon.stop();
+    let checked = daemon.command("check").output().unwrap();
+    assert!(checked.status.success(), "{checked:?}");
     let after = rows(&daemon);
     let of_kept = |rows: &BTreeMap<Vec<u8>, Vec<u8>>| {
         Vec::from_iter(rows.clone().into_iter().filter(|(key, value)| mentions(key, &kept) || mentions(value, &kept)))

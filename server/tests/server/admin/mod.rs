@@ -1,6 +1,7 @@
 //! Synapse's admin API. `server/synadm` drives the same routes with the real `synadm`.
 
 mod deletion;
+mod media;
 mod rooms;
 mod users;
 

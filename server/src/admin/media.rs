@@ -1,0 +1,125 @@
+//! Media.
+
+use http::Method;
+use ruma::MxcUri;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use weft_actors::{
+    Error, Result,
+    media::{self, Held, Mxc},
+};
+
+use super::{
+    Ask, Routes, blocking,
+    page::{Dir, Paging},
+};
+
+/// The start of 1971. An earlier time was surely meant as seconds, and would silently match nothing.
+const EARLIEST_MS: u64 = 31_536_000_000;
+
+pub(super) fn routes(routes: &mut Routes<'_>) {
+    routes.get("v1/room/{room}/media", list_room);
+    routes.get("v1/users/{user}/media", list_user);
+    routes.add(Method::POST, "v1/room/{room}/media/quarantine", |ask| quarantine_all(ask, of_room));
+    routes.add(Method::POST, "v1/user/{user}/media/quarantine", |ask| quarantine_all(ask, of_user));
+    routes.add(Method::POST, "v1/media/quarantine/{server}/{id}", |ask| quarantine(ask, true));
+    routes.add(Method::POST, "v1/media/unquarantine/{server}/{id}", |ask| quarantine(ask, false));
+    routes.add(Method::POST, "v1/media/protect/{id}", |ask| protect(ask, true));
+    routes.add(Method::POST, "v1/media/unprotect/{id}", |ask| protect(ask, false));
+    routes.add(Method::DELETE, "v1/media/{server}/{id}", delete_one);
+    routes.add(Method::DELETE, "v1/users/{user}/media", |ask| delete_all(ask, page_of_user));
+    routes.add(Method::POST, "v1/media/delete", |ask| delete_all(ask, |ask| unused(ask, true)));
+    routes.add(Method::POST, "v1/purge_media_cache", |ask| async {
+        Ok(json!({"deleted": delete_all(ask, |ask| unused(ask, false)).await?["total"]}))
+    });
+}
+
+type Choice = fn(&Ask) -> Result<Vec<Mxc>>;
+
+fn of_room(ask: &Ask) -> Result<Vec<Mxc>> {
+    let parse = |uri: String| {
+        let (server, id) = <&MxcUri>::from(uri.as_str()).parts().ok()?;
+        Mxc::new(server.as_str(), id).ok()
+    };
+    Ok(ask.view()?.media()?.into_iter().filter_map(parse).collect())
+}
+
+fn of_user(ask: &Ask) -> Result<Vec<Mxc>> {
+    Ok(ask.admin.uploads(&ask.user()?)?.into_iter().map(|held| held.mxc).collect())
+}
+
+fn list_room(ask: &Ask) -> Result<Value> {
+    let (media, here) = (of_room(ask)?, ask.admin.hs.name());
+    let uris = |local| Vec::from_iter(media.iter().filter(|mxc| (mxc.server == here) == local).map(Mxc::uri));
+    Ok(json!({"local": uris(true), "remote": uris(false)}))
+}
+
+fn row(Held { mxc, record, marks }: Held) -> Value {
+    let file = record.file.as_ref();
+    json!({
+        "media_id": mxc.id,
+        "media_type": file.map(|file| &file.label.content_type),
+        "media_length": file.map(|file| file.length),
+        "upload_name": file.map(|file| &file.label.filename),
+        "created_ts": record.created_ms,
+        "last_access_ts": marks.accessed_ms,
+        "quarantined_by": marks.quarantined_by,
+        "safe_from_quarantine": marks.protected,
+    })
+}
+
+fn list_user(ask: &Ask) -> Result<Value> {
+    let (mut paging, uploads) = (ask.query::<Paging>()?, ask.admin.uploads(&ask.user()?)?);
+    if paging.order_by.is_none() {
+        paging.dir.get_or_insert(Dir::Backward);
+    }
+    let mut rows: Vec<_> = uploads.into_iter().map(row).collect();
+    paging.sort(&mut rows, "created_ts")?;
+    Ok(paging.answer("media", rows, |next| next))
+}
+
+fn page_of_user(ask: &Ask) -> Result<Vec<Mxc>> {
+    let (page, here) = (list_user(ask)?, ask.admin.hs.name().as_str());
+    let ids = page["media"].as_array().into_iter().flatten().filter_map(|row| row["media_id"].as_str());
+    ids.map(|id| Mxc::new(here, id)).collect()
+}
+
+fn unused(ask: &Ask, local: bool) -> Result<Vec<Mxc>> {
+    #[derive(Deserialize)]
+    struct Filter {
+        before_ts: u64,
+        size_gt: Option<u64>,
+        keep_profiles: Option<bool>,
+    }
+    let Filter { before_ts, size_gt, keep_profiles } = ask.query()?;
+    if before_ts < EARLIEST_MS {
+        return Err(Error::invalid_param("before_ts is in milliseconds, and that one is in 1970."));
+    }
+    let kept = if local && keep_profiles != Some(false) { ask.admin.avatars()? } else { Default::default() };
+    let mut found = ask.admin.unused_media(local, before_ts)?;
+    found.retain(|held| held.record.file.as_ref().map(|file| file.length) > size_gt && !kept.contains(&held.mxc.uri()));
+    Ok(found.into_iter().map(|held| held.mxc).collect())
+}
+
+async fn quarantine(ask: Ask, quarantined: bool) -> Result<()> {
+    ask.admin.quarantine(vec![Mxc::new(&ask.args[0], &ask.args[1])?], quarantined).await.map(drop)
+}
+
+async fn quarantine_all(ask: Ask, choose: Choice) -> Result<Value> {
+    let (admin, media) = (ask.admin.clone(), blocking(ask, choose).await?);
+    Ok(json!({"num_quarantined": admin.quarantine(media, true).await?}))
+}
+
+async fn protect(ask: Ask, protected: bool) -> Result<()> {
+    ask.admin.protect(Mxc::new(ask.admin.hs.name().as_str(), &ask.args[0])?, protected).await
+}
+
+async fn delete_all(ask: Ask, choose: Choice) -> Result<Value> {
+    let (admin, media) = (ask.admin.clone(), blocking(ask, choose).await?);
+    admin.delete_media(media).await.map(|ids| json!({"total": ids.len(), "deleted_media": ids}))
+}
+
+async fn delete_one(ask: Ask) -> Result<Value> {
+    let answer = delete_all(ask, |ask| Ok(vec![Mxc::new(&ask.args[0], &ask.args[1])?])).await?;
+    if answer["total"] == 0 { Err(media::missing()) } else { Ok(answer) }
+}
