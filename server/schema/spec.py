@@ -55,6 +55,7 @@ class Spec:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
         self.error = (self.folder / "api/client-server/definitions/errors/error.yaml").as_uri()
+        self.challenge = (self.folder / "api/client-server/definitions/auth_response.yaml").as_uri()
         self.responses: dict[Operation, dict[str, Any]] = {}
         for api in APIS:
             for file in sorted((self.folder / "api" / api).glob("*.yaml")):

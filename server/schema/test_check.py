@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+
 from check import Checker, complaints
 from spec import Spec
 
@@ -49,7 +50,9 @@ def findings(spec, response, **changes):
         "response": response,
     }
     routes = [["GET", "/_matrix/client/v3/rooms/{room_id}/state"]]
-    return sorted(Checker(spec, routes, [exchange | changes]).findings)
+    found = set(Checker(spec, routes, [exchange | changes]).findings)
+    found.remove("GET /_matrix/client/v3/rooms/{roomId}/unbuilt: not implemented")
+    return sorted(found)
 
 
 def test_a_sound_answer_has_no_finding(spec):
