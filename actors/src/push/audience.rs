@@ -83,6 +83,10 @@ impl Push {
                 }
             }
             Notice::Standing { user, room, joined } => {
+                if !joined {
+                    // The room may be deleted, and come back with another log.
+                    hs.push.tallies.remove(&(user.clone(), room.clone()));
+                }
                 audience.seat(user, room, *joined);
                 audience.touch(hs, user, room);
             }

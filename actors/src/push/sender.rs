@@ -47,7 +47,8 @@ fn previewed(standing: &Standing, kind: &str, key: &str, field: &str) -> Option<
 fn look(hs: &Homeserver, reader: &Reader, id: &PusherId, pusher: &Pusher, room: &RoomId) -> Result<Look> {
     let viewer = Viewer { user: id.user.clone(), device: pusher.device.clone(), service: None };
     let cursor = CURSORS.of(&id.user).get(reader, (by(&id.key), room))?;
-    let Some(Stamped { at, value: standing }) = standing(reader, &id.user, room)? else { return Ok(Look::default()) };
+    let gone = Look { moves_to: cursor.map(|_| None), ..Look::default() };
+    let Some(Stamped { at, value: standing }) = standing(reader, &id.user, room)? else { return Ok(gone) };
     if standing.membership == Membership::Join
         && let Some(view) = RoomView::at(hs, reader.clone(), &viewer, room, Some(&standing))?
     {
@@ -63,7 +64,7 @@ fn look(hs: &Homeserver, reader: &Reader, id: &PusherId, pusher: &Pusher, room: 
         return Ok(Look { unread: tally.notes.len() as u64, alert: alert.transpose()?, moves_to });
     }
     let Some((event, actions)) = Judge::of(hs, reader, &id.user)?.invite(hs, reader, &viewer, room, &standing)? else {
-        return Ok(Look { moves_to: cursor.map(|_| None), ..Look::default() });
+        return Ok(gone);
     };
     let owed = at > pusher.since && cursor != Some(Cursor::Invite(at));
     let alert = owed
