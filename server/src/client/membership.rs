@@ -49,8 +49,7 @@ async fn join_by_id(hs: Hs, viewer: Viewer, Loose(request, body): Loose<join_by_
 
 /// As in Synapse, a join's body becomes its content, but for the fields that only a server may vouch for.
 fn own_content(body: &[u8]) -> Result<Value> {
-    let mut content =
-        if body.is_empty() { Map::new() } else { serde_json::from_slice(body).map_err(Error::bad_json)? };
+    let mut content: Map<String, Value> = serde_json::from_slice(body).map_err(Error::bad_json)?;
     for key in ["join_authorised_via_users_server", "third_party_invite", "third_party_signed"] {
         content.remove(key);
     }

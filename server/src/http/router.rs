@@ -133,6 +133,8 @@ impl Router {
                     args.resize(arity, String::new());
                     let args: Vec<&str> = args.iter().map(String::as_str).collect();
                     screen::<R>(path, &body)?;
+                    // Clients leave out a body that has no fields, and only some of ruma's parsers allow that.
+                    let request = request.map(|body| if body.is_empty() { &b"{}"[..] } else { body });
                     let request = R::try_from_http_request(request, &args).map_err(unparsable)?;
                     let response = handler(hs, identity, request).await?.try_into_http_response::<Vec<u8>>();
                     Ok(response.map_err(Error::invariant)?.map(full))

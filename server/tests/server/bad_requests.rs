@@ -81,3 +81,15 @@ fn inviting_a_member_says_that_they_are_already_in_the_room() {
     let refusal = alice.post(&format!("/rooms/{room}/invite"), json!({"user_id": bob.id})).refused(403, "M_FORBIDDEN");
     assert!(refusal["error"].as_str().unwrap().contains("is already in the room"), "{refusal}");
 }
+
+#[test]
+fn a_missing_body_is_an_empty_object() {
+    let daemon = Daemon::start();
+    let (alice, bob) = (daemon.register("alice"), daemon.register("bob"));
+    let room = alice.create_room(json!({"preset": "public_chat"}));
+    for path in [format!("/join/{room}"), format!("/rooms/{room}/leave"), format!("/rooms/{room}/join")] {
+        bob.post(&path, Value::Null).ok();
+    }
+    bob.post(&format!("/knock/{room}"), Value::Null).refused(403, "M_FORBIDDEN");
+    alice.post(&format!("/rooms/{room}/kick"), Value::Null).refused(400, "M_BAD_JSON");
+}
