@@ -5,7 +5,7 @@ use std::io::Cursor;
 use image::{GenericImageView, ImageEncoder, ImageFormat, Rgb, RgbImage, codecs::jpeg::JpegEncoder};
 use serde_json::{Value, json};
 
-use crate::support::{Daemon, Reply, Site, User, encoded, eventually, request};
+use crate::support::{Daemon, Peer, Reply, Site, User, encoded, eventually, request};
 
 const MEDIA: &str = "/_matrix/client/v1/media";
 
@@ -205,4 +205,22 @@ fn previews_are_off_by_default_and_reach_only_allowed_addresses_even_by_redirect
     }
     assert_eq!((site.asked().len(), hidden.asked().len()), (4, 0));
     preview(&alice, MEDIA, "mailto:alice@example.org").refused(400, "M_INVALID_PARAM");
+}
+
+#[test]
+fn a_peer_that_signs_its_request_gets_a_file_or_its_thumbnail_as_the_second_of_two_parts() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let media = upload(&daemon.register("alice"), "a.png", "image/png", &png(64, 64));
+    let id = media.split_once('/').unwrap().1;
+    for (path, side) in [(format!("download/{id}"), 64), (format!("thumbnail/{id}?width=8&height=8"), 8)] {
+        assert_eq!(daemon.anonymous().get(&format!("/_matrix/federation/v1/media/{path}")).status, 401);
+        let reply = peer.get(&daemon, &format!("/v1/media/{path}"));
+        let content_type = reply.headers["content-type"].to_str().unwrap();
+        let boundary = content_type.strip_prefix("multipart/mixed; boundary=").unwrap();
+        let start = reply.bytes.windows(4).position(|bytes| bytes == b"\x89PNG").unwrap();
+        let (head, rest) = reply.bytes.split_at(start);
+        assert!(str::from_utf8(head).unwrap().contains(&format!("{{}}\r\n--{boundary}\r\nContent-Type: image/png")));
+        let file = rest.strip_suffix(format!("\r\n--{boundary}--\r\n").as_bytes()).unwrap();
+        assert_eq!(image::load_from_memory(file).unwrap().dimensions(), (side, side));
+    }
 }

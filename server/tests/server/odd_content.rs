@@ -68,10 +68,13 @@ fn mistyped_content_never_reaches_a_field_that_has_a_type() {
         }
         for path in [format!("rooms/{room}/hierarchy"), format!("rooms/{room}/threads"), format!("room_summary/{room}")]
         {
-            bob.get(&format!("/_matrix/client/v1/{path}")).ok();
+            let answer = bob.get(&format!("/_matrix/client/v1/{path}")).ok();
+            for summary in [&answer, &answer["rooms"][0]] {
+                assert!(summary["avatar_url"].is_null() && summary["encryption"].is_null(), "{summary}");
+            }
         }
         let member = &bob.get(&format!("/rooms/{room}/joined_members")).ok()["joined"][&alice.id];
-        assert!(member.as_object().unwrap().values().all(|value| value.is_string() || value.is_null()), "{member}");
+        assert!(member["avatar_url"].is_null() && member.get("display_name").is_none_or(Value::is_string), "{member}");
     }
     let listed = bob.get("/publicRooms").ok()["chunk"].to_string();
     assert_eq!(serde_json::from_str::<Vec<ruma::directory::PublicRoomsChunk>>(&listed).unwrap().len(), 6);

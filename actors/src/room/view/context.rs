@@ -80,7 +80,9 @@ impl RoomView<'_> {
         for sender in &context.senders {
             if let Some(member) = self.data().state_event(context.state, MEMBER, sender.as_str())? {
                 let content = member.content()?;
-                let fields = ["displayname", "avatar_url"].map(|key| Some((key, field(content, key)?)));
+                let shown = super::state::Appearance::new(|key| field(content, key));
+                let fields = [("displayname", shown.display_name), ("avatar_url", shown.avatar_url)];
+                let fields = fields.map(|(key, text)| Some((key, text?)));
                 profiles.insert(sender.clone(), fields.into_iter().flatten().collect());
             }
         }

@@ -23,7 +23,6 @@ mod visibility;
 
 use ruma::{OwnedDeviceId, OwnedRoomId, OwnedUserId, RoomId};
 
-pub(crate) use self::tidings::{Tiding, Walked};
 pub use self::{
     acl::check_acl,
     admin::AdminView,
@@ -38,6 +37,10 @@ pub use self::{
 pub(crate) use self::{
     outline::{Asker, Lookup, Outline, SPACE_CHILD},
     search::Hit,
+};
+pub(crate) use self::{
+    state::picture,
+    tidings::{Tiding, Walked},
 };
 use super::{
     Mark, Membership, Standing,

@@ -165,9 +165,10 @@ fn summarise(data: RoomData<'_>, head: &Head) -> Result<RoomSummary> {
     summary.canonical_alias = data.state_field(state, CANONICAL_ALIAS, "alias")?;
     summary.name = text("m.room.name", "name")?;
     summary.topic = text("m.room.topic", "topic")?;
-    summary.avatar_url = text("m.room.avatar", "url")?.map(Into::into);
+    summary.avatar_url = super::picture(text("m.room.avatar", "url")?).map(Into::into);
     summary.room_type = text(CREATE, "type")?.map(Into::into);
-    summary.encryption = text("m.room.encryption", "algorithm")?.map(Into::into);
+    let algorithm = text("m.room.encryption", "algorithm")?;
+    summary.encryption = algorithm.filter(|name| name == "m.megolm.v1.aes-sha2").map(Into::into);
     summary.room_version = Some(head.version.clone());
     Ok(summary)
 }

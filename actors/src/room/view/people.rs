@@ -63,14 +63,13 @@ impl Finder<'_> {
         if self.hs.is_local(person) {
             let profile = profile::carried(&self.reader, person)?;
             let text = |key: &str| profile.get(key).and_then(|value| value.as_str()).map(str::to_owned);
-            return Ok(Appearance { display_name: text("displayname"), avatar_url: text("avatar_url") });
+            return Ok(Appearance::new(text));
         }
         let data = RoomData { read: &self.reader, env: &self.hs.env, id: room };
         let state = data.head()?.map(|head| head.mark.state).unwrap_or_default();
         let member = data.state_event(state, MEMBER, person.as_str())?;
         let content = member.as_ref().map(|member| member.content()).transpose()?;
-        let text = |key| content.and_then(|content| field(content, key));
-        Ok(Appearance { display_name: text("displayname"), avatar_url: text("avatar_url") })
+        Ok(Appearance::new(|key| content.and_then(|content| field(content, key))))
     }
 
     fn find(&mut self, query: &Query, limit: usize) -> Result<(Vec<(OwnedUserId, Appearance)>, bool)> {

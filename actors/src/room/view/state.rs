@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ruma::{OwnedUserId, api::client::filter::RoomEventFilter, serde::Raw};
+use ruma::{MxcUri, OwnedUserId, api::client::filter::RoomEventFilter, serde::Raw};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -15,8 +15,21 @@ use crate::{
 /// How a member appears in a room.
 #[derive(Serialize)]
 pub struct Appearance {
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub display_name: Option<String>,
     pub avatar_url: Option<String>,
+}
+
+impl Appearance {
+    /// `text` gives a field of a member event or a profile.
+    pub(super) fn new(text: impl Fn(&str) -> Option<String>) -> Self {
+        Self { display_name: text("displayname"), avatar_url: picture(text("avatar_url")) }
+    }
+}
+
+/// `url`, if it is one that clients can take for an avatar's.
+pub(crate) fn picture(url: Option<String>) -> Option<String> {
+    url.filter(|url| <&MxcUri>::from(url.as_str()).is_valid())
 }
 
 impl RoomView<'_> {
@@ -68,8 +81,8 @@ impl RoomView<'_> {
             if entry.membership == Some(Membership::Join) {
                 let event = self.data().event(entry.event)?;
                 let content = event.content()?;
-                let (display_name, avatar_url) = (field(content, "displayname"), field(content, "avatar_url"));
-                members.insert(event.sender, Appearance { display_name, avatar_url });
+                let appearance = Appearance::new(|key| field(content, key));
+                members.insert(event.sender, appearance);
             }
         }
         Ok(members)

@@ -1,6 +1,6 @@
 //! One room of a sliding sync response, and its part in the extensions.
 
-use ruma::{MxcUri, OwnedUserId, RoomId, UserId};
+use ruma::{OwnedUserId, RoomId, UserId};
 use serde_json::json;
 
 use super::{
@@ -17,16 +17,12 @@ use crate::{
         typing::{self, TYPING},
     },
     push::Unread,
-    room::{Glimpse, MEMBER, Mark, Membership, RoomView, Standing, Wish, standing},
+    room::{Glimpse, MEMBER, Mark, Membership, RoomView, Standing, Wish, picture, standing},
 };
 
 const AVATAR: &str = "m.room.avatar";
 const FIRST_RECEIPTS: usize = 100;
 const MAX_RECEIPTS: usize = 1000;
-
-fn picture(url: Option<String>) -> Option<String> {
-    url.filter(|url| <&MxcUri>::from(url.as_str()).is_valid())
-}
 
 fn hero(view: &RoomView<'_>, user_id: OwnedUserId) -> Result<Hero> {
     let text = |name| view.state_text(MEMBER, user_id.as_str(), name);
