@@ -6,11 +6,12 @@ use super::{Membership, Standing, standing};
 use crate::{Error, Hs, Result};
 
 pub async fn forget(hs: &Hs, user: &UserId, room: &RoomId) -> Result<()> {
-    if standing(&hs.reader(), user, room)?.is_none_or(|standing| standing.value.forgotten) {
+    let Some(known) = standing(&hs.reader(), user, room)?.filter(|standing| !standing.value.forgotten) else {
         return Ok(());
-    }
+    };
     let user = user.to_owned();
-    let turn = hs.room(room, move |room| {
+    // After an invite or a knock, this server may never have been in the room.
+    let turn = hs.room_or_new(room, Some(known.value.version), move |room| {
         let Some(old) = room.standing(&user)?.filter(|old| !old.forgotten) else { return Ok(()) };
         if !matches!(old.membership, Membership::Leave | Membership::Ban) {
             return Err(Error::bad_request(ErrorCode::Unknown, "Leave the room before you forget it."));

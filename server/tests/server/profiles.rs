@@ -53,6 +53,19 @@ fn a_bad_profile_field_is_refused_and_changes_nothing() {
 }
 
 #[test]
+fn a_declined_invite_from_another_server_can_be_forgotten() {
+    let (one, two) = (Daemon::start(), Daemon::start());
+    let (alice, bob) = (one.register("alice"), two.register("bob"));
+    let room = alice.create_room(json!({}));
+    alice.post(&format!("/rooms/{room}/invite"), json!({"user_id": bob.id})).ok();
+    let invited = bob.sync(&serde_json::Value::Null);
+    bob.post(&format!("/rooms/{room}/forget"), json!({})).refused(400, "M_UNKNOWN");
+    bob.post(&format!("/rooms/{room}/leave"), json!({})).ok();
+    bob.post(&format!("/rooms/{room}/forget"), json!({})).ok();
+    assert!(bob.sync(&invited)["rooms"]["leave"][&room].is_object(), "another device never hears of the leave");
+}
+
+#[test]
 fn a_forgotten_room_stays_unreadable_until_it_is_joined_again() {
     let one = Daemon::start();
     let (alice, bob) = (one.register("alice"), one.register("bob"));
