@@ -1,4 +1,6 @@
 //! Encryption keys and to-device messages.
+//!
+//! ruma's answers leave out empty maps, which clients read unchecked: without `failures`, Hydrogen shares no room key.
 
 use ruma::api::client::{
     keys::{
@@ -7,8 +9,10 @@ use ruma::api::client::{
     },
     to_device::send_event_to_device::v3 as to_device,
 };
+use serde_json::json;
 use weft_actors::{Hs, Result, e2ee, room::Viewer, sync::SyncToken};
 
+use super::untyped::{Json, Loose};
 use crate::http::Router;
 
 pub fn routes(router: &mut Router) {
@@ -19,12 +23,20 @@ async fn upload(hs: Hs, viewer: Viewer, request: upload::Request) -> Result<uplo
     e2ee::upload_keys(&hs, viewer, request).await
 }
 
-async fn query(hs: Hs, viewer: Viewer, request: query::Request) -> Result<query::Response> {
-    e2ee::query_keys(&hs, &viewer.user, request.device_keys, request.timeout).await
+async fn query(hs: Hs, viewer: Viewer, Loose(request, _): Loose<query::Request>) -> Result<Json> {
+    let found = e2ee::query_keys(&hs, &viewer.user, request.device_keys, request.timeout).await?;
+    Json::of(json!({
+        "device_keys": found.device_keys,
+        "master_keys": found.master_keys,
+        "self_signing_keys": found.self_signing_keys,
+        "user_signing_keys": found.user_signing_keys,
+        "failures": found.failures,
+    }))
 }
 
-async fn claim(hs: Hs, _: Viewer, request: claim::Request) -> Result<claim::Response> {
-    e2ee::claim_keys(&hs, request.one_time_keys, request.timeout).await
+async fn claim(hs: Hs, _: Viewer, Loose(request, _): Loose<claim::Request>) -> Result<Json> {
+    let claimed = e2ee::claim_keys(&hs, request.one_time_keys, request.timeout).await?;
+    Json::of(json!({"one_time_keys": claimed.one_time_keys, "failures": claimed.failures}))
 }
 
 async fn changes(hs: Hs, viewer: Viewer, request: changes::Request) -> Result<changes::Response> {
@@ -37,8 +49,9 @@ async fn signing_keys(hs: Hs, viewer: Viewer, request: signing_keys::Request) ->
     e2ee::upload_signing_keys(&hs, &viewer, request).await.map(|()| signing_keys::Response::new())
 }
 
-async fn signatures(hs: Hs, viewer: Viewer, request: signatures::Request) -> Result<signatures::Response> {
-    e2ee::upload_signatures(&hs, &viewer.user, request).await
+async fn signatures(hs: Hs, viewer: Viewer, Loose(request, _): Loose<signatures::Request>) -> Result<Json> {
+    let failures = e2ee::upload_signatures(&hs, &viewer.user, request).await?.failures;
+    Json::of(json!({"failures": failures}))
 }
 
 async fn to_device(hs: Hs, viewer: Viewer, request: to_device::Request) -> Result<to_device::Response> {

@@ -77,14 +77,14 @@ fn signatures_on_ones_own_keys_are_seen_by_all_and_survive_a_repeated_upload() {
     let signed_device = own.sign(device_keys(&alice, &device.public));
     let signed_master = device.sign_as(&alice.device, master.json("master"));
     let signed = json!({&alice.id: {&alice.device: signed_device, &master.public: signed_master}});
-    assert_eq!(alice.post("/keys/signatures/upload", signed).ok(), json!({}));
+    assert_eq!(alice.post("/keys/signatures/upload", signed).ok(), json!({"failures": {}}));
     upload(&alice, &device.public);
     bootstrap(&alice);
 
     let seen = query(&bob, &alice.id);
     assert_eq!(seen["device_keys"][&alice.id][&alice.device], signed_device);
     assert_eq!(seen["master_keys"][&alice.id], signed_master);
-    assert!(seen["self_signing_keys"][&alice.id].is_object() && seen["user_signing_keys"].is_null());
+    assert!(seen["self_signing_keys"][&alice.id].is_object() && seen["user_signing_keys"] == json!({}));
     assert!(query(&alice, &alice.id)["user_signing_keys"][&alice.id].is_object());
 }
 
@@ -101,7 +101,7 @@ fn the_signer_alone_sees_a_signature_on_a_master_key_that_had_none_and_a_bad_one
         assert_eq!(sign(&forged)["failures"][&target.id][&master.public]["errcode"], "M_INVALID_SIGNATURE");
 
         let (before, signed) = (alice.sync(&Value::Null), others.sign(master.json("master")));
-        assert_eq!(sign(&signed), json!({}));
+        assert_eq!(sign(&signed), json!({"failures": {}}));
         await_listed(&alice, &before, "changed", &target.id);
         assert_eq!(query(&alice, &target.id)["master_keys"][&target.id], signed);
         assert_eq!(query(&carol, &target.id)["master_keys"][&target.id], master.json("master"));

@@ -107,3 +107,18 @@ fn a_peer_speaks_only_for_its_own_users_and_a_failing_one_is_listed() {
     assert_eq!(found["device_keys"][&bob], json!({"GOOD": {"user_id": bob}}));
     assert_eq!(found["failures"][&failing.name]["status"], 404);
 }
+
+#[test]
+fn answers_about_keys_keep_their_empty_maps() {
+    let daemon = Daemon::start();
+    let alice = daemon.register("alice");
+    assert_eq!(
+        alice.post("/keys/claim", json!({"one_time_keys": {}})).ok(),
+        json!({"one_time_keys": {}, "failures": {}})
+    );
+    assert_eq!(alice.post("/keys/signatures/upload", json!({})).ok(), json!({"failures": {}}));
+    let found = alice.post("/keys/query", json!({"device_keys": {}})).ok();
+    for name in ["device_keys", "master_keys", "self_signing_keys", "user_signing_keys", "failures"] {
+        assert_eq!(found[name], json!({}), "{name}");
+    }
+}
