@@ -133,12 +133,19 @@ impl TryFrom<PasswordCost> for Passwords {
     }
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Federation {
     pub ca_file: Option<PathBuf>,
     pub allow_networks: Vec<IpNet>,
     pub notaries: Vec<OwnedServerName>,
+    pub join_key_wait_seconds: u32,
+}
+
+impl Default for Federation {
+    fn default() -> Self {
+        Self { ca_file: None, allow_networks: Vec::new(), notaries: Vec::new(), join_key_wait_seconds: 15 }
+    }
 }
 
 /// What the documents under `/.well-known/matrix/` say.

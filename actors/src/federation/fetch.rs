@@ -1,6 +1,9 @@
 //! Fetching what a pushed event needs before it can be judged: its parents, its auth events, or the state at a gap.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use ruma::{
     EventId, OwnedEventId, RoomId, ServerName, UInt,
@@ -73,7 +76,7 @@ impl Fetcher<'_> {
     }
 
     async fn verified(&self, events: Vec<Box<RawValue>>) -> Result<Vec<Pdu>> {
-        let (pdus, transient) = verify_all(self.hs, self.room, events, &self.rules).await;
+        let (pdus, transient) = verify_all(self.hs, self.room, events, &self.rules, Duration::ZERO).await;
         transient.map_or(Ok(pdus), Err)
     }
 
@@ -129,7 +132,13 @@ impl Fetcher<'_> {
         {
             *anchors = left;
             for parent in parents {
-                self.anchor(parent).await?;
+                match self.anchor(parent).await {
+                    // The sender's own history begins with this event, as it does after a join.
+                    Err(error) if error.peer_refusal().is_some_and(|refusal| refusal.status == 404) => {
+                        return self.anchor(&pdu.id).await;
+                    }
+                    outcome => outcome?,
+                }
             }
             receipt = self.offer(pdu).await?;
         }

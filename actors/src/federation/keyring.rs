@@ -40,6 +40,8 @@ pub(super) const MAX_DOCUMENTS: usize = 32;
 struct Key {
     public: Vec<u8>,
     valid_until_ms: u64,
+    /// Replaced by another. It signs no requests, whatever expiry is claimed for it.
+    old: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,6 +57,8 @@ pub(super) struct Document {
 pub(super) struct Need {
     pub ids: Vec<String>,
     pub at_ms: u64,
+    /// An old key will do for an event, but not for a request.
+    pub for_event: bool,
 }
 
 /// Whose keys are asked for, and who is asked.
@@ -80,7 +84,8 @@ pub(super) fn known(hs: &Homeserver, server: &ServerName, need: &Need) -> Result
     }
     let (reader, mut found) = (hs.reader(), PublicKeySet::new());
     for id in &need.ids {
-        let key = KEYS.of(server).get(&reader, id)?.filter(|key| key.valid_until_ms >= need.at_ms);
+        let fits = |key: &Key| key.valid_until_ms >= need.at_ms && (need.for_event || !key.old);
+        let key = KEYS.of(server).get(&reader, id)?.filter(fits);
         found.extend(key.map(|key| (id.clone(), Base64::new(key.public))));
     }
     Ok(found)
@@ -150,6 +155,23 @@ pub(super) async fn ask_owner(hs: &Homeserver, server: &ServerName) -> Result<()
     sparingly(hs, (server.to_owned(), server.to_owned()), ask).await
 }
 
+/// As [`obtain`], but a server that can't be reached is tried again until the uptime is `deadline`.
+pub(super) async fn obtain_by(
+    hs: &Homeserver,
+    server: &ServerName,
+    needs: Vec<Need>,
+    deadline: Duration,
+) -> Result<()> {
+    loop {
+        match obtain(hs, server, needs.clone()).await {
+            Err(error) if error.is_transient() && hs.rt.clock.uptime() < deadline => {
+                hs.rt.clock.sleep(ASK_INTERVAL).await;
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
 async fn ask_notary(hs: &Homeserver, notary: &ServerName, server: &ServerName, needs: &[Need]) -> Result<()> {
     let mut wanted = BTreeMap::new();
     for (id, at_ms) in needs.iter().flat_map(|need| need.ids.iter().map(|id| (id, need.at_ms))) {
@@ -164,7 +186,7 @@ async fn ask_notary(hs: &Homeserver, notary: &ServerName, server: &ServerName, n
     let answer = request(hs, notary, query::Request::new([(server.to_owned(), wanted)].into())).await?;
     for document in answer.server_keys.into_iter().take(MAX_DOCUMENTS) {
         let object = document.deserialize_as_unchecked().map_err(|error| Error::bad_answer(notary, error))?;
-        let need = Need { ids: signed_with(&object, notary), at_ms: hs.now_ms() };
+        let need = Need { ids: signed_with(&object, notary), at_ms: hs.now_ms(), for_event: false };
         if known(hs, notary, &need)?.is_empty() {
             ask_owner(hs, notary).await?;
         }
@@ -207,11 +229,14 @@ async fn keep(hs: &Homeserver, server: &ServerName, raw: Raw<ServerSigningKeys>)
 
     let (now, name) = (hs.now_ms(), current.keys().next().cloned().unwrap_or_default());
     let until = u64::from(published.valid_until_ts.get()).min(now + LONGEST_VALIDITY_MS);
-    // An old key signs no requests, whatever expiry is claimed for it.
-    let old = published.old_verify_keys.into_iter();
-    let old =
-        old.map(|(id, old)| (id.to_string(), old.key, u64::from(old.expired_ts.get()).min(now.saturating_sub(1))));
-    let all: Vec<_> = old.chain(current.into_iter().map(|(id, key)| (id, key, until))).collect();
+    // An old key's expiry is by its owner's clock, as the times of its events are, so ours must not cut it short.
+    let old = published.old_verify_keys.into_iter().map(|(id, old)| {
+        let valid_until_ms = u64::from(old.expired_ts.get()).min(now + LONGEST_VALIDITY_MS);
+        (id.to_string(), Key { public: old.key.into_inner(), valid_until_ms, old: true })
+    });
+    let current =
+        current.into_iter().map(|(id, key)| (id, Key { public: key.into_inner(), valid_until_ms: until, old: false }));
+    let all: Vec<_> = old.chain(current).collect();
     let document = Document {
         json: serde_json::to_string(&object).map_err(Error::invariant)?,
         key_ids: all.iter().map(|(id, ..)| id.clone()).collect(),
@@ -223,8 +248,8 @@ async fn keep(hs: &Homeserver, server: &ServerName, raw: Raw<ServerSigningKeys>)
         if DOCUMENTS.of(server).get(txn, &name)?.is_some_and(|kept| kept.valid_until_ms > until && until < now) {
             return Ok(());
         }
-        for (id, key, valid_until_ms) in all {
-            KEYS.of(server).put(txn, id, &Key { public: key.into_inner(), valid_until_ms });
+        for (id, key) in all {
+            KEYS.of(server).put(txn, id, &key);
         }
         DOCUMENTS.of(server).put(txn, &name, &document);
         Ok(())

@@ -1,6 +1,9 @@
 //! Checking the signatures of events, with the keys that were valid when each was sent.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use futures_util::{FutureExt, StreamExt, stream};
 use ruma::{
@@ -10,7 +13,7 @@ use ruma::{
 };
 use serde_json::value::RawValue;
 
-use super::keyring::{Need, known, obtain, signed_with};
+use super::keyring::{Need, known, obtain_by, signed_with};
 use crate::{
     Error, Homeserver, Result,
     room::{Pdu, Unverified},
@@ -29,7 +32,7 @@ fn needs(event: &Unverified, rules: &RoomVersionRules) -> Vec<(OwnedServerName, 
     let at_ms = if rules.enforce_key_validity { event.claims().ts.get().into() } else { 0 };
     signers
         .into_iter()
-        .map(|server| (server.clone(), Need { ids: signed_with(&event.object, &server), at_ms }))
+        .map(|server| (server.clone(), Need { ids: signed_with(&event.object, &server), at_ms, for_event: true }))
         .collect()
 }
 
@@ -39,12 +42,21 @@ pub(super) async fn verify_each(
     events: Vec<Unverified>,
     rules: &RoomVersionRules,
 ) -> Vec<Result<Pdu>> {
+    verify_each_by(hs, events, rules, Duration::ZERO).await
+}
+
+async fn verify_each_by(
+    hs: &Homeserver,
+    events: Vec<Unverified>,
+    rules: &RoomVersionRules,
+    deadline: Duration,
+) -> Vec<Result<Pdu>> {
     let mut wanted: BTreeMap<OwnedServerName, BTreeSet<Need>> = BTreeMap::new();
     for (server, need) in events.iter().flat_map(|event| needs(event, rules)) {
         wanted.entry(server).or_default().insert(need);
     }
     let fetches = wanted.into_iter().map(async |(server, needs)| {
-        let outcome = obtain(hs, &server, Vec::from_iter(needs)).await;
+        let outcome = obtain_by(hs, &server, Vec::from_iter(needs), deadline).await;
         (server, outcome)
     });
     let fetched: BTreeMap<_, _> =
@@ -92,16 +104,20 @@ pub(crate) async fn verify_pdu(hs: &Homeserver, event: Unverified, rules: &RoomV
     verify_each(hs, vec![event], rules).await.pop().ok_or_else(|| Error::invariant("an event has no outcome"))?
 }
 
-/// The events of `room` among `events` that verify, and the first failure that might not recur.
+/// The events of `room` among `events` that verify, and the first failure that might not recur. Keys are waited
+/// for until the uptime is `deadline`.
 pub(crate) async fn verify_all(
     hs: &Homeserver,
     room: &RoomId,
     events: Vec<Box<RawValue>>,
     rules: &RoomVersionRules,
+    deadline: Duration,
 ) -> (Vec<Pdu>, Option<Error>) {
     let events = events.into_iter().filter_map(|json| Unverified::parse(&json, rules).ok());
     let (mut verified, mut transient) = (Vec::new(), None);
-    for outcome in verify_each(hs, events.filter(|event| event.claims().room == room).collect(), rules).await {
+    for outcome in
+        verify_each_by(hs, events.filter(|event| event.claims().room == room).collect(), rules, deadline).await
+    {
         match outcome {
             Ok(pdu) => verified.push(pdu),
             Err(error) if error.is_transient() => transient = transient.or(Some(error)),

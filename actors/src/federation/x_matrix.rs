@@ -26,7 +26,7 @@ pub async fn authenticate(hs: &Hs, request: &Request<&[u8]>) -> Result<OwnedServ
     if header.destination.as_ref().is_some_and(|destination| destination != hs.name()) {
         return Err(unauthorized("The request is meant for another server."));
     }
-    let need = Need { ids: vec![header.key.to_string()], at_ms: hs.now_ms() };
+    let need = Need { ids: vec![header.key.to_string()], at_ms: hs.now_ms(), for_event: false };
     let fetched = obtain(hs, &header.origin, vec![need.clone()]).await;
     fetched.map_err(|error| unauthorized(format!("Your key can't be fetched: {error}")))?;
     let key = known(hs, &header.origin, &need)?.remove(header.key.as_str());

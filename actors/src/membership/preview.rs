@@ -27,7 +27,8 @@ pub(super) async fn shown(
     if !rules.authorization.room_create_event_id_as_room_id {
         return events.collect();
     }
-    let checks: Vec<_> =
-        events.map(|event| hs.rt.clock.timeout(PATIENCE, verify_all(hs, room, vec![event], rules))).collect();
+    let checks: Vec<_> = events
+        .map(|event| hs.rt.clock.timeout(PATIENCE, verify_all(hs, room, vec![event], rules, Duration::ZERO)))
+        .collect();
     join_all(checks).await.into_iter().flatten().flat_map(|(verified, _)| verified).map(|pdu| pdu.json).collect()
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use std::time::Duration;
+
 use ruma::{
     CanonicalJsonObject, OwnedRoomId, OwnedServerName, RoomId, RoomVersionId, ServerName, UserId,
     api::{
@@ -164,8 +166,13 @@ async fn join_through(hs: &Hs, server: &ServerName, room: &RoomId, draft: Draft)
     if answer.members_omitted {
         return Err(Error::bad_answer(server, "it left members out of the state"));
     }
-    let (state, transient) = verify_all(hs, room, answer.state, &rules).await;
-    let (chain, _) = verify_all(hs, room, answer.auth_chain, &rules).await;
+    // State that is dropped here stays lost, but a room with a dead server in it must still be open to joins.
+    let deadline = hs.rt.clock.uptime() + Duration::from_secs(hs.config.federation.join_key_wait_seconds.into());
+    let (state, transient) = verify_all(hs, room, answer.state, &rules, deadline).await;
+    let (chain, in_chain) = verify_all(hs, room, answer.auth_chain, &rules, deadline).await;
+    if let Some(error) = transient.as_ref().or(in_chain.as_ref()) {
+        tracing::warn!(%room, %error, "joining without the state whose keys can't be had");
+    }
     let create = state.iter().find(|pdu| pdu.kind == CREATE && pdu.state_key.as_deref() == Some(""));
     if create.and_then(|create| create.field::<RoomVersionId>("room_version")).as_ref() != Some(&version) {
         return Err(transient

@@ -4,7 +4,7 @@ use std::{
     cell::{Cell, RefCell},
     path::Path,
     rc::Rc,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
@@ -29,6 +29,7 @@ pub struct Machine {
     journal: Journal,
     crashes: Cell<u32>,
     rotations: Cell<u32>,
+    furthest_skew_ms: Cell<i64>,
     signer: RefCell<Option<Rc<Signer>>>,
     /// There while the server is up.
     metrics: RefCell<Option<Arc<Metrics>>>,
@@ -46,6 +47,7 @@ impl Machine {
             journal: journal.clone(),
             crashes: Cell::default(),
             rotations: Cell::default(),
+            furthest_skew_ms: Cell::default(),
             signer: RefCell::default(),
             metrics: RefCell::default(),
             downtime: Cell::default(),
@@ -77,6 +79,7 @@ impl Machine {
             registration.open = true
             passwords = {{ memory_kib = 8, iterations = 1 }}
             federation.allow_networks = ['0.0.0.0/0']
+            federation.join_key_wait_seconds = 3600
             rate_limits.enabled = false
             {}",
             self.extra_config
@@ -115,8 +118,16 @@ impl Machine {
         self.hardware.disk.blow_fuse(write);
     }
 
-    /// Restarts the server with a new signing key.
+    /// Puts the clock `skew_ms` ahead of true time.
+    pub fn set_clock(&self, skew_ms: i64) {
+        self.hardware.skew_ms.store(skew_ms, Ordering::Relaxed);
+        self.furthest_skew_ms.update(|furthest| furthest.max(skew_ms));
+    }
+
+    /// Restarts the server with a new signing key. A key that expired before the times on its events would void them,
+    /// so the clock first goes as far ahead as it has ever been.
     pub fn rotate_key(&self) {
+        self.set_clock(self.furthest_skew_ms.get());
         self.rotations.update(|rotations| rotations + 1);
         self.signer.take();
         self.crash(0, Duration::ZERO);

@@ -1,6 +1,6 @@
 //! The steps in which something goes wrong.
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::time::Duration;
 
 use super::Stage;
 use crate::plan::Step;
@@ -40,7 +40,7 @@ impl Stage {
             }
             Step::FailWrites { server, times } => hardware(server).disk.fail_writes(times),
             Step::SetClock { server, ms, behind } => {
-                hardware(server).skew_ms.store(ms.cast_signed() * if behind { -1 } else { 1 }, Ordering::Relaxed);
+                cluster.machines[server].set_clock(ms.cast_signed() * if behind { -1 } else { 1 });
                 mark("clock_jump");
             }
             Step::RotateKey { server } => cluster.machines[server].rotate_key(),
