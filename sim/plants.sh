@@ -5,14 +5,16 @@ set -euo pipefail
 sim=$1 folder=$2 first=$3 status=0
 
 for plant in $("$sim" plants | cut -d' ' -f1); do
-    found=$("$sim" explore --profile chaos --plant "$plant" --seeds "$first.." --for 60s --max-failures 1 2>/dev/null) || true
+    profile=chaos
+    [[ $plant != hub_* ]] || profile=hub
+    found=$("$sim" explore --profile $profile --plant "$plant" --seeds "$first.." --for 60s --max-failures 1 2>/dev/null) || true
     seed=$(sed -n 's/^seed \([0-9]*\):.*/\1/p' <<<"$found" | head -1)
     if [ -z "$seed" ]; then
         echo "$plant: not found"
         status=1
         continue
     fi
-    "$sim" shrink --profile chaos --plant "$plant" --seed "$seed" --out "$folder/$plant.toml" >/dev/null
+    "$sim" shrink --profile $profile --plant "$plant" --seed "$seed" --out "$folder/$plant.toml" >/dev/null
     steps=$(grep -c '{ do = ' "$folder/$plant.toml") || true
     checker=$(sed -n '1s/^# \([a-z]*\):.*/\1/p' "$folder/$plant.toml")
     echo "$plant: found by $checker in run $((seed - first + 1)), shrunk to $steps steps"

@@ -44,6 +44,9 @@ mod switch {
         ("to_device_repeated", "A to-device message that a peer sends again is delivered again"),
         ("logout_not_announced", "Other servers are not told that a device is gone"),
         ("panic_on_emptied_slot", "The room panics when a merge undoes someone's membership"),
+        ("hub_takes_stale_events", "A hub accepts events that don't follow its head"),
+        ("hub_reuses_epoch", "A restarted hub counts from 0 again in its old epoch"),
+        ("hub_attestations_unshared", "Participants keep the hub's attestations to themselves"),
     ];
 
     thread_local! {

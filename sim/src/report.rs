@@ -23,6 +23,7 @@ pub enum Checker {
     Privacy,
     Sync,
     Devices,
+    Hub,
 }
 
 impl fmt::Display for Checker {

@@ -12,6 +12,8 @@ const PLAINER: &[fn(&mut World)] = &[
     |world| world.homes -= 1,
     |world| world.rooms.truncate(world.rooms.len() - 1),
     |world| world.rogue = false,
+    |world| world.plain.clear(),
+    |world| world.hubs.truncate(world.hubs.len().saturating_sub(1)),
     |world| world.sliding_sync = false,
     |world| world.presence = false,
     |world| world.max_fork_window = World::default().max_fork_window,

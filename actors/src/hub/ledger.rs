@@ -11,6 +11,7 @@ use super::{
 use crate::{
     Error, Hs, Result,
     db::{Direction, Global, Notice, Snapshot, Table},
+    plants::planted,
     room::{Pdu, Room, Roster},
 };
 
@@ -127,6 +128,8 @@ fn open(room: &mut Room<'_>, lead: &Lead, event: &EventId) -> Result<Term> {
     }
     // The count of events tells apart the epochs of a charter that a merge takes away and brings back.
     let epoch = Epoch { charter: lead.charter.clone(), hub, number, nonce: format!("{run}.{}", room.event_count()) };
+    let reused = lead.epoch().filter(|old| planted!("hub_reuses_epoch") && old.hub == epoch.hub);
+    let epoch = reused.cloned().unwrap_or(epoch);
     let first = Attestation::first(room.id.to_owned(), epoch, event.to_owned());
     attest(room, Term { run, last: first, ordered: 0 })
 }
@@ -244,7 +247,7 @@ pub(super) fn share(room: &mut Room<'_>) -> Result<bool> {
     for server in others(room)? {
         match PEERS.of(room.id).get(room.txn, &server)? {
             None => PEERS.of(room.id).put(room.txn, &server, &Peer::Greeted),
-            Some(Peer::Participant) if !news.attestations.is_empty() => {}
+            Some(Peer::Participant) if !news.attestations.is_empty() && !planted!("hub_attestations_unshared") => {}
             Some(_) => continue,
         }
         news.owe(room.txn, &server);

@@ -15,6 +15,7 @@ use crate::{
     Error, Hs, Result,
     federation::{fetch_parents, verify_pdu},
     membership::require_invitable,
+    plants::planted,
     room::{Pdu, Room, ServerView, Unverified, version},
 };
 
@@ -95,7 +96,7 @@ fn order(room: &mut Room<'_>, chain: &[Pdu], epoch: Option<&Epoch>, after: Optio
         let Some(term) = ledger::term(room)? else { return Ok(Outcome::NotHub) };
         let Some(first) = chain.first() else { return Ok(Outcome::Accepted) };
         let on_head = room.tips().iter().all(|tip| first.prev_events.contains(tip)) || after == Some(&term.token());
-        if epoch != Some(&term.last.epoch) || !on_head {
+        if epoch != Some(&term.last.epoch) || !(on_head || planted!("hub_takes_stale_events")) {
             return Ok(Outcome::Stale);
         }
     }

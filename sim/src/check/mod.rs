@@ -4,6 +4,7 @@ mod devices;
 mod durability;
 pub mod health;
 mod history;
+mod hub;
 mod liveness;
 pub mod privacy;
 mod state;
@@ -49,6 +50,9 @@ pub async fn all(stage: &Stage) -> anyhow::Result<()> {
         durability::check(stage, room, &timelines, &history);
         state::check(stage, room, &history, &timelines, knot).await?;
         privacy::check(stage, room, &history);
+        if settled {
+            hub::check(stage, room, &history, &timelines).await?;
+        }
         stage.cluster.journal.keep(history);
     }
     Ok(())

@@ -158,6 +158,9 @@ impl Machine {
         for (case, mark) in MergeCase::ALL.into_iter().zip(FORK_MARKS) {
             self.journal.mark(mark, metrics.merges(case).get());
         }
+        self.journal.mark("hub_suspension", metrics.hub_suspensions.get());
+        self.journal.mark("hub_failover", metrics.hub_failovers.get());
+        self.journal.mark("equivocation_proved", metrics.hub_equivocations.get());
         crate::check::health::of_life(&self.journal, self, &metrics);
     }
 }

@@ -3,6 +3,8 @@
 //! Each seed switches some kinds of step off altogether: a mix of everything hides the bugs that need one thing to
 //! happen many times, or another not at all.
 
+mod hub;
+
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -16,7 +18,7 @@ pub enum Profile {
     Default,
     /// Two to seven servers, a long plan, and every fault
     Chaos,
-    /// As chaos, but one server hosts the rooms, and the others only visit
+    /// As chaos, in hub mode: with plain servers, and hubs that equivocate, stall and censor
     Hub,
 }
 
@@ -68,6 +70,8 @@ struct Draw {
     /// A guess at who is in which room, so that most steps are allowed.
     members: Vec<(Person, usize)>,
     partitioned: bool,
+    /// Whether steps that could trouble a hub are left out.
+    orderly: bool,
     /// The server that the next user must be on.
     focus: Option<usize>,
 }
@@ -82,10 +86,12 @@ impl Plan {
         if profile == Profile::Default {
             draw.conflict();
         }
-        let on = MOVES.iter().enumerate().filter(|(index, _)| *index == 0 || draw.rng.random_bool(chance));
+        let extra = if profile == Profile::Hub { hub::MOVES } else { &[] };
+        let on = MOVES.iter().chain(extra).enumerate().filter(|(index, _)| *index == 0 || draw.rng.random_bool(chance));
         let moves: Vec<Move> = on.flat_map(|(_, (weight, play))| (0..*weight).map(|_| *play)).collect();
         while draw.steps.len() < length {
             draw.pick(&moves)(&mut draw);
+            draw.steps.retain(|step| !draw.orderly || step.leaves_hubs_healthy());
         }
         Self { seed, steps: draw.steps, world: draw.world }
     }
@@ -94,14 +100,21 @@ impl Plan {
 impl Draw {
     fn new(seed: u64, profile: Profile) -> Self {
         let (rng, world) = (ChaCha8Rng::seed_from_u64(seed), World::default());
-        let mut draw =
-            Self { rng, world, steps: vec![], rooms: vec![], members: vec![], partitioned: false, focus: None };
+        let mut draw = Self {
+            rng,
+            world,
+            steps: vec![],
+            rooms: vec![],
+            members: vec![],
+            partitioned: false,
+            orderly: false,
+            focus: None,
+        };
         let calm = profile == Profile::Default;
         let servers = draw.pick(if calm { &[3, 3, 3, 4, 5] } else { &[2, 2, 3, 3, 3, 3, 4, 4, 5, 6, 7] });
         let homes = match profile {
             Profile::Default => 3,
-            Profile::Chaos => draw.rng.random_range(1..=servers.min(4)).max(draw.pick(&[1, 2, 2, 2])),
-            Profile::Hub => 1,
+            Profile::Chaos | Profile::Hub => draw.rng.random_range(1..=servers.min(4)).max(draw.pick(&[1, 2, 2, 2])),
         };
         let rooms = if calm { 1 } else { draw.pick(&[1, 1, 2]) };
         draw.rooms = (0..rooms).map(|_| draw.version()).collect();
@@ -110,6 +123,8 @@ impl Draw {
             homes,
             rooms: draw.rooms.clone(),
             rogue: draw.rng.random_bool(0.3),
+            hubs: Vec::new(),
+            plain: Vec::new(),
             max_fork_window: draw.pick(if calm { &[512, 512, 8] } else { &[512, 512, 32, 4, 1] }),
             state_nodes: draw.pick(&[32_768, 32_768, 64, 2]),
             idle_seconds: draw.pick(&[300, 300, 10, 1]),
@@ -120,7 +135,8 @@ impl Draw {
             sliding_sync: draw.rng.random(),
             presence: draw.rng.random_bool(0.15),
         };
-        let seated = Person::all(homes).filter(|person| person.role != Role::Carol);
+        draw.orderly = profile == Profile::Hub && draw.name_hubs();
+        let seated = Person::all(draw.world.homes).filter(|person| person.role != Role::Carol);
         draw.members = seated.flat_map(|person| (0..rooms).map(move |room| (person, room))).collect();
         draw
     }

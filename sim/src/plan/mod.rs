@@ -33,6 +33,10 @@ pub struct World {
     pub rooms: Vec<u32>,
     /// Whether a misbehaving server is in those rooms.
     pub rogue: bool,
+    /// The hub of those rooms, and then its successors. With none, they have no charter.
+    pub hubs: Vec<usize>,
+    /// The servers that take no part in hub mode.
+    pub plain: Vec<usize>,
     pub max_fork_window: u64,
     pub state_nodes: u64,
     pub idle_seconds: u64,
@@ -54,6 +58,8 @@ impl Default for World {
             homes: 2,
             rooms: vec![12],
             rogue: false,
+            hubs: Vec::new(),
+            plain: Vec::new(),
             max_fork_window: 512,
             state_nodes: 32_768,
             idle_seconds: 300,
@@ -88,6 +94,9 @@ impl Plan {
         within("homes", world.homes as u64, 1..=world.servers as u64)?;
         within("the number of rooms", world.rooms.len() as u64, 1..=16)?;
         world.rooms.iter().try_for_each(|version| within("a room version", (*version).into(), 3..=12))?;
+        for server in world.hubs.iter().chain(&world.plain) {
+            within("a hub or a plain server", *server as u64, 0..=world.servers as u64 - 1)?;
+        }
         within("tick_ms", world.tick_ms, 1..=1000)?;
         within("pace_ms", world.pace_ms, 0..=60_000)?;
         within("sync_gap_ms", world.sync_gap_ms, 0..=10_000)?;

@@ -124,6 +124,8 @@ pub enum Step {
     Read { user: Person, room: usize },
     /// The successor becomes room number `into`.
     Upgrade { user: Person, room: usize, version: u32, into: usize },
+    /// Names a hub and its successors, or with none ends hub mode.
+    Charter { user: Person, room: usize, hubs: Vec<usize> },
 
     ToDevice { user: Person, target: Person, #[serde(default = "one", skip_serializing_if = "is_one")] times: u32 },
     UploadKeys { user: Person },
@@ -150,6 +152,12 @@ pub enum Step {
     SetClock { server: usize, ms: u64, #[serde(default, skip_serializing_if = "is_default")] behind: bool },
     RotateKey { server: usize },
     Forge { server: usize, room: usize, lie: Lie },
+    /// The hub that `server` follows shows it one order, and the server of `target` another.
+    Equivocate { server: usize, target: Person, room: usize },
+    /// Leaves every submission unanswered for `ms`.
+    Stall { server: usize, ms: u64 },
+    /// Leaves the submissions and transactions of the server of `target` unanswered for `ms`.
+    Censor { server: usize, target: Person, ms: u64 },
     Wait { ms: u64 },
 }
 
@@ -174,10 +182,23 @@ impl Step {
         let mut servers: Vec<_> =
             ["user", "target"].iter().filter_map(|field| Some(self.person(field)?.server)).collect();
         servers.extend(self.number("server").map(|server| server as usize));
-        if let Self::Partition { side, .. } | Self::Flap { side, .. } = self {
+        if let Self::Partition { side, .. } | Self::Flap { side, .. } | Self::Charter { hubs: side, .. } = self {
             servers.extend(side);
         }
         servers
+    }
+
+    /// Whether a hub stays within every participant's reach, and in time, whatever this step does.
+    pub fn leaves_hubs_healthy(&self) -> bool {
+        match self {
+            Self::Delay { ms, .. } | Self::SlowDisk { ms, .. } => *ms <= 50,
+            Self::CutRequests { of, times, .. } | Self::LoseReplies { of, times, .. } => {
+                *of != Traffic::Federation || *times == 1
+            }
+            Self::SetClock { .. } | Self::Wait { .. } => true,
+            Self::Charter { .. } => false,
+            step => step.person("user").is_some(),
+        }
     }
 
     pub(super) fn unseats_an_admin(&self) -> bool {

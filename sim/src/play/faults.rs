@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Stage;
-use crate::plan::Step;
+use crate::{cluster::server_name, plan::Step, runtime::Ignored};
 
 impl Stage {
     /// `None` if `step` is no fault. Otherwise gives the event that it made, if it made one.
@@ -45,6 +45,13 @@ impl Stage {
             }
             Step::RotateKey { server } => cluster.machines[server].rotate_key(),
             Step::Forge { server, room, lie } => return Some(self.forge(server, room, lie).await.map(Some)),
+            Step::Equivocate { server, target, room } => {
+                return Some(self.equivocate([server, target.server], room).await.map(|()| None));
+            }
+            Step::Stall { server, ms } => self.ignore(server, Ignored::Submissions, ms).await,
+            Step::Censor { server, target, ms } => {
+                self.ignore(server, Ignored::EventsOf(turmoil::lookup(server_name(target.server))), ms).await;
+            }
             _ => {}
         }
         Some(Ok(None))

@@ -2,6 +2,7 @@
 
 mod devices;
 mod faults;
+mod hub;
 mod rogue;
 mod rooms;
 mod watcher;
@@ -53,7 +54,9 @@ pub fn run(plan: &Plan, options: &Options) -> Report {
     );
     let simulation = Simulation {
         seed: plan.seed,
-        configs: vec![config; plan.world.servers],
+        configs: (0..plan.world.servers)
+            .map(|no| format!("{config}\nhub.enabled = {}", !plan.world.plain.contains(&no)))
+            .collect(),
         tick: Duration::from_millis(plan.world.tick_ms),
         logs: options.logs.clone(),
     };
@@ -70,6 +73,7 @@ pub struct Stage {
     pub seen: BTreeMap<Person, RefCell<Seen>>,
     pub ledger: RefCell<Ledger>,
     pub rogue: rogue::Rogue,
+    pub hubs: hub::Hubs,
     /// Whether the steps are over, and the faults with them.
     pub calm: Cell<bool>,
     serial: Cell<u64>,
@@ -100,6 +104,7 @@ impl Stage {
         let people = || Person::all(plan.world.servers);
         let users = try_join_all(people().map(|who| cluster.client.register(who.server, who.role.name()))).await?;
         let stage = Rc::new(Self {
+            hubs: hub::Hubs::new(plan),
             rogue: rogue::Rogue::new(plan.seed)?,
             cluster,
             world: plan.world.clone(),

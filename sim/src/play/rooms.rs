@@ -90,6 +90,9 @@ impl Stage {
         }
         ensure!(self.cluster.until_quiet(SETUP).await, "the servers never came to rest after the first joins");
         self.say(creator, &room).await?;
+        if !self.world.hubs.is_empty() {
+            self.put(creator, &room, "/state/org.weft.hub", super::hub::charter(&self.world.hubs)).await?;
+        }
         ensure!(self.cluster.until_quiet(SETUP).await, "the servers never came to rest after the first message");
         self.rooms.borrow_mut().insert(number, room);
         Ok(())
@@ -169,6 +172,7 @@ impl Stage {
             Step::SetVisibility { visibility, .. } => {
                 put("/state/m.room.history_visibility", json!({"history_visibility": visibility})).await
             }
+            Step::Charter { hubs, .. } => put("/state/org.weft.hub", super::hub::charter(hubs)).await,
             Step::Rename { text, .. } => {
                 let slot = format!("/state/m.room.member/{}", encoded(&user.id()));
                 put(&slot, json!({"membership": "join", "displayname": text})).await

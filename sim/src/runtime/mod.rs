@@ -21,9 +21,9 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-pub use store::Disk;
+pub use store::{Backup, Disk};
 use weft_runtime::{Clock, Entropy, Job, Runtime, Tasks};
-pub use wire::{Socket, Traffic};
+pub use wire::{Ignored, Socket, Traffic};
 
 /// What a host keeps from one life to the next, and what faults act on.
 pub struct Hardware {

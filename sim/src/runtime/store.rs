@@ -17,6 +17,8 @@ const USUAL_LATENCY_MS: u64 = 7;
 #[derive(Clone, Default)]
 struct Rows(OrdMap<Bytes, Bytes>);
 
+pub struct Backup(Rows);
+
 /// Outlives the crashes of its host.
 #[derive(Clone)]
 pub struct Disk(Arc<Mutex<Platter>>);
@@ -81,6 +83,15 @@ impl Disk {
 
     pub(crate) fn take_blown(&self) -> bool {
         std::mem::take(&mut self.0.lock().blown)
+    }
+
+    pub fn back_up(&self) -> Backup {
+        Backup(self.0.lock().synced.clone())
+    }
+
+    /// Call this while the host is down.
+    pub fn restore(&self, backup: Backup) {
+        self.0.lock().synced = backup.0;
     }
 
     pub fn slow_down(&self, latency_ms: u64) {

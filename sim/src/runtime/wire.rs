@@ -1,7 +1,7 @@
-//! Faults of single connections: a reset, a request cut short, and a reply lost after the work was done.
+//! Faults of single connections: a reset, a request cut short or ignored, and a reply lost after the work was done.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io,
     net::IpAddr,
     pin::Pin,
@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use turmoil::net::TcpStream;
+use weft_actors::hub::SUBMIT_PATH;
 
 use crate::{Journal, cluster::OUTSIDE};
 
@@ -55,12 +56,23 @@ impl Traffic {
 enum Trap {
     CutRequest,
     LoseReply,
+    Ignore,
+}
+
+/// Requests that a host takes and never answers.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ignored {
+    /// All that are to it as a hub.
+    Submissions,
+    /// One server's submissions and transactions.
+    EventsOf(IpAddr),
 }
 
 /// One host's end of all its connections.
 pub struct Socket {
     journal: Journal,
     traps: Mutex<BTreeMap<(Traffic, Trap), u32>>,
+    ignored: Mutex<BTreeSet<Ignored>>,
     dialled: Mutex<Vec<(IpAddr, Weak<Line>)>>,
 }
 
@@ -72,7 +84,7 @@ struct Line {
 
 impl Socket {
     pub(super) fn new(journal: Journal) -> Arc<Self> {
-        Arc::new(Self { journal, traps: Mutex::default(), dialled: Mutex::default() })
+        Arc::new(Self { journal, traps: Mutex::default(), ignored: Mutex::default(), dialled: Mutex::default() })
     }
 
     /// Breaks the connections of the next `count` requests to this host when half of each has arrived.
@@ -85,7 +97,17 @@ impl Socket {
         self.traps.lock().insert((traffic, Trap::LoseReply), count);
     }
 
+    pub fn ignore(&self, requests: Ignored, on: bool) {
+        let mut ignored = self.ignored.lock();
+        if on {
+            ignored.insert(requests)
+        } else {
+            ignored.remove(&requests)
+        };
+    }
+
     pub fn mend(&self) {
+        self.ignored.lock().clear();
         self.traps.lock().clear();
     }
 
@@ -102,20 +124,28 @@ impl Socket {
         let mut dialled = self.dialled.lock();
         dialled.retain(|(_, line)| line.strong_count() > 0);
         dialled.push((peer, Arc::downgrade(&line)));
-        Wire { stream, line, serving: None, loses_reply: false }
+        Wire { stream, line, serving: None, loses_reply: false, deaf: false }
     }
 
     pub(super) fn accepted(self: &Arc<Self>, stream: TcpStream, peer: IpAddr) -> Wire {
-        let serving = Some((self.clone(), peer != turmoil::lookup(OUTSIDE)));
-        Wire { stream, line: Arc::default(), serving, loses_reply: false }
+        let serving = Some((self.clone(), (peer != turmoil::lookup(OUTSIDE)).then_some(peer)));
+        Wire { stream, line: Arc::default(), serving, loses_reply: false, deaf: false }
     }
 
     /// Looks at bytes that arrived, and springs a trap if they begin a request that one is set for.
-    fn spring(&self, arrived: &[u8], from_server: bool) -> Option<Trap> {
+    fn spring(&self, arrived: &[u8], server: Option<IpAddr>) -> Option<Trap> {
         let line = String::from_utf8_lossy(&arrived[..arrived.len().min(80)]);
         let traffic = Traffic::of(&line)?;
-        if let Some((_, mark)) = TELLING.iter().find(|(start, _)| from_server && line.starts_with(start)) {
+        if let Some((_, mark)) = TELLING.iter().find(|(start, _)| server.is_some() && line.starts_with(start)) {
             self.journal.mark(mark, 1);
+        }
+        let submits = line.contains(SUBMIT_PATH);
+        let stall = submits.then_some((Ignored::Submissions, "hub_stall"));
+        let censor =
+            server.filter(|_| submits || line.contains("/v1/send/")).map(|of| (Ignored::EventsOf(of), "hub_censor"));
+        if let Some((_, mark)) = stall.into_iter().chain(censor).find(|(kind, _)| self.ignored.lock().contains(kind)) {
+            self.journal.mark(mark, 1);
+            return Some(Trap::Ignore);
         }
         let mut traps = self.traps.lock();
         let ((_, trap), left) = traps.iter_mut().find(|((of, _), left)| *of == traffic && **left > 0)?;
@@ -128,9 +158,10 @@ impl Socket {
 pub(super) struct Wire {
     stream: TcpStream,
     line: Arc<Line>,
-    /// On the accepting side: its socket, and whether the other side is a server.
-    serving: Option<(Arc<Socket>, bool)>,
+    /// On the accepting side: its socket, and the other side if that is a server.
+    serving: Option<(Arc<Socket>, Option<IpAddr>)>,
     loses_reply: bool,
+    deaf: bool,
 }
 
 impl Wire {
@@ -143,15 +174,23 @@ impl AsyncRead for Wire {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         self.intact()?;
         self.line.reader.register(cx.waker());
+        if self.deaf {
+            return Poll::Pending;
+        }
         let start = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
         let arrived = &buffer.filled()[start..];
-        match self.serving.as_ref().and_then(|(socket, from_server)| socket.spring(arrived, *from_server)) {
+        match self.serving.as_ref().and_then(|(socket, server)| socket.spring(arrived, *server)) {
             Some(Trap::CutRequest) => {
                 buffer.set_filled(start + arrived.len() / 2);
                 self.line.reset.store(true, Ordering::Relaxed);
             }
             Some(Trap::LoseReply) => self.loses_reply = true,
+            Some(Trap::Ignore) => {
+                buffer.set_filled(start);
+                self.deaf = true;
+                return Poll::Pending;
+            }
             None => {}
         }
         Poll::Ready(Ok(()))

@@ -5,6 +5,7 @@ mod cluster;
 mod command;
 mod fixtures;
 mod fuzz;
+mod hub;
 mod plans;
 mod seeds;
 mod store_contract;
