@@ -67,3 +67,5 @@ impl Homeserver {
         self.metrics.render()
     }
 }
+
+crate::catalog!(NAME);

@@ -45,3 +45,5 @@ pub fn holder(hs: &Hs, token: &str) -> Result<OwnedUserId> {
     }
     Err(Error::unauthorized(ErrorCode::UnknownToken, "The token is unknown or has expired."))
 }
+
+crate::catalog!(TOKENS);

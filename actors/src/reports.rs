@@ -73,3 +73,5 @@ impl Admin {
         deleted.await
     }
 }
+
+crate::catalog!(REPORTS);

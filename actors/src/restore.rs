@@ -82,3 +82,5 @@ pub async fn recover(
     }
     Ok(())
 }
+
+crate::catalog!(LEAPS);

@@ -90,3 +90,5 @@ pub async fn send(hs: &Hs, notice: Notice, sending: Option<Sending>) -> Result<O
     let draft = Draft::new(&sender, kind.as_deref().unwrap_or("m.room.message"), state_key.as_deref(), content)?;
     deliver(hs, &room_for(hs, &sender, &user_id).await?, user_id, draft, sending).await
 }
+
+crate::catalog!(ROOM);

@@ -32,3 +32,5 @@ pub fn ignored_users(read: &dyn Snapshot, user: &UserId) -> Result<BTreeSet<Owne
 pub fn ignores(read: &dyn Snapshot, user: &UserId, other: &UserId) -> Result<bool> {
     Ok(ignored_users(read, user)?.contains(other))
 }
+
+crate::catalog!(IGNORED);

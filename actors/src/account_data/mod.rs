@@ -119,3 +119,5 @@ pub async fn set(hs: &Hs, user: &UserId, room: Option<OwnedRoomId>, kind: String
     let content: serde_json::Value = serde_json::from_str(content.get()).map_err(Error::bad_json)?;
     hs.user(user, move |txn, user| put(txn, user, room.as_deref(), &kind, &content)).await
 }
+
+crate::catalog!(DATA, CHANGES, ignored::TABLES);

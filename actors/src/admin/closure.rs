@@ -45,3 +45,5 @@ impl Admin {
         turn.await
     }
 }
+
+crate::catalog!(BLOCKED);

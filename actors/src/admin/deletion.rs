@@ -239,3 +239,5 @@ impl Deleters {
         }
     }
 }
+
+crate::catalog!(DELETIONS);

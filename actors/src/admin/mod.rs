@@ -29,3 +29,5 @@ impl Admin {
         if self.hs.is_local(user) { Ok(()) } else { Err(Error::invalid_param("That user is not of this server.")) }
     }
 }
+
+crate::catalog!(closure::TABLES, deletion::TABLES, rooms::TABLES);

@@ -116,3 +116,5 @@ impl Admin {
             .ok_or_else(|| Error::not_found("There is no such redaction."))
     }
 }
+
+crate::catalog!(REDACTIONS);

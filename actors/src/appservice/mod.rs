@@ -80,3 +80,5 @@ impl Bridges {
         hs.bridges.senders.nudge(&service.id);
     }
 }
+
+crate::catalog!(queue::TABLES, sender::TABLES);

@@ -99,3 +99,5 @@ impl Services {
         Ok(!taken || user::has_token(txn, user, device)?)
     }
 }
+
+crate::catalog!(QUEUE);

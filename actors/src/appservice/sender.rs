@@ -161,3 +161,5 @@ impl Work for Sender {
         Ok(Progress::More)
     }
 }
+
+crate::catalog!(IN_FLIGHT);

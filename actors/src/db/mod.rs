@@ -4,10 +4,12 @@
 //! its next turn without waiting for the disk. Each submitted batch gets the next [`Position`].
 
 mod cache;
+pub mod catalog;
 mod committer;
 mod key;
 mod notice;
 pub(crate) mod offline;
+mod sample;
 mod table;
 mod tracked;
 mod txn;

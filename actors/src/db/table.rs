@@ -10,6 +10,7 @@ use weft_runtime::{Direction, Snapshot};
 
 use super::{
     AsKey, Key, Owner, Position, Seq, Txn,
+    catalog::{Listing, Part},
     key::{read_text, write_text},
 };
 use crate::{Error, Result};
@@ -26,12 +27,24 @@ impl<O: Owner + ?Sized, K, V> Table<O, K, V> {
     }
 
     pub fn of(&self, owner: &O) -> Rows<K, V> {
-        let mut prefix = Vec::with_capacity(128);
-        prefix.push(O::SPACE);
-        write_text(owner.name(), &mut prefix);
-        write_text(self.name, &mut prefix);
-        Rows { prefix, types: PhantomData }
+        Rows { prefix: prefix(O::SPACE, owner.name(), self.name), types: PhantomData }
     }
+
+    pub(crate) const fn listed(self, file: &'static str) -> Part
+    where
+        K: Key + DeserializeOwned,
+        V: Serialize + DeserializeOwned,
+    {
+        Part::Table(Listing::of::<O, K, V>(self.name, file))
+    }
+}
+
+pub(super) fn prefix(space: u8, owner: &str, table: &str) -> Vec<u8> {
+    let mut prefix = Vec::with_capacity(128);
+    prefix.push(space);
+    write_text(owner, &mut prefix);
+    write_text(table, &mut prefix);
+    prefix
 }
 
 /// One owner's rows of a table.
@@ -48,7 +61,7 @@ pub struct Stamped<V> {
     pub value: V,
 }
 
-fn encode<V: Serialize>(value: &V) -> Vec<u8> {
+pub(super) fn encode<V: Serialize>(value: &V) -> Vec<u8> {
     postcard::to_extend(value, Vec::with_capacity(64)).expect("records hold only types that postcard can write")
 }
 

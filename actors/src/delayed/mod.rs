@@ -163,3 +163,5 @@ pub(crate) fn resume(hs: &Hs) -> Result<()> {
     rooms.iter().for_each(|(_, room)| wake_by(hs, room, 0));
     Ok(())
 }
+
+crate::catalog!(schedule::TABLES);

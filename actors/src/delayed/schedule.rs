@@ -110,3 +110,5 @@ pub(crate) fn forget_room(room: &mut Room<'_>) -> Result<()> {
     EVENTS.of(room.id).all(room.txn)?.iter().for_each(|(_, event)| event.remove(room));
     Ok(())
 }
+
+crate::catalog!(EVENTS, DUE, SLOTS, OWNED, ROOMS, ASKED);

@@ -250,3 +250,5 @@ pub async fn check_canonical(hs: &Hs, room: &RoomId, draft: &Draft) -> Result<()
     }
     Ok(())
 }
+
+crate::catalog!(ALIASES, ALIASES_OF);

@@ -4,3 +4,5 @@ pub mod alias;
 pub mod hierarchy;
 pub mod public;
 pub mod summary;
+
+crate::catalog!(alias::TABLES, public::TABLES);

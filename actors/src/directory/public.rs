@@ -155,3 +155,5 @@ pub async fn list(hs: &Hs, server: Option<&ServerName>, ask: listing::Request) -
     (page.prev_batch, page.next_batch) = (answer.prev_batch, answer.next_batch);
     Ok(page)
 }
+
+crate::catalog!(PUBLISHED, BRIDGED);

@@ -229,3 +229,5 @@ impl Announcers {
         }
     }
 }
+
+crate::catalog!(QUEUE, STREAM, TOLD);

@@ -223,3 +223,5 @@ pub(super) fn leap(txn: &mut Txn, user: &UserId, leap: crate::restore::Leap) -> 
     }
     Ok(())
 }
+
+crate::catalog!(VERSIONS, LAST_NUMBER, SESSIONS);

@@ -197,3 +197,5 @@ pub(super) fn show_vouching(
     }
     Ok(())
 }
+
+crate::catalog!(SIGNING_KEYS, VOUCHED);

@@ -52,3 +52,5 @@ pub(super) fn store(txn: &mut Txn, user: &UserId, device: &DeviceId, keys: Signe
     }
     Ok(())
 }
+
+crate::catalog!(DEVICE_KEYS);

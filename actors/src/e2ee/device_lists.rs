@@ -169,3 +169,5 @@ impl Tally<'_> {
         Ok(())
     }
 }
+
+crate::catalog!(ROOM_NEWS, OWN_NEWS);

@@ -54,3 +54,5 @@ pub(crate) fn recover(txn: &mut Txn, user: &UserId, leap: crate::restore::Leap) 
     devices.iter().take(1).for_each(|(device, _)| device_changed(txn, user, device));
     Ok(())
 }
+
+crate::catalog!(announcer::TABLES, backup::TABLES, cross_signing::TABLES, device_keys::TABLES, device_lists::TABLES, one_time_keys::TABLES, to_device::TABLES);

@@ -167,3 +167,5 @@ pub(super) fn forget(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<
     PLACES.of(user).within(device).clear(txn)?;
     claimed(user, device).clear(txn)
 }
+
+crate::catalog!(STOCKS, QUEUE, PLACES, CLAIMED, CLAIMED_ORDER);

@@ -175,3 +175,5 @@ pub(super) fn forget(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<
     INBOX.of(user).within(device).clear(txn)?;
     sent(user, device).clear(txn)
 }
+
+crate::catalog!(INBOX, SENT, SENT_ORDER, HEARD, HEARD_ORDER);

@@ -64,3 +64,5 @@ pub(crate) fn member_moved(
     }
     Ok(())
 }
+
+crate::catalog!(presence::TABLES, receipts::TABLES, typing::TABLES);

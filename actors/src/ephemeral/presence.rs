@@ -277,3 +277,5 @@ pub(crate) fn changed(
     });
     Ok(stored.map(|stored| json!({"type": PRESENCE, "sender": user, "content": stored.value.content(now_ms)})))
 }
+
+crate::catalog!(STORED, ABOUT);

@@ -199,3 +199,5 @@ pub(crate) fn changed(
     }
     Ok(contents)
 }
+
+crate::catalog!(RECEIPTS, CHANGES);

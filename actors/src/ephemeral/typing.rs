@@ -116,3 +116,5 @@ pub(crate) fn changed(
     let users: Vec<_> = typists.into_iter().map(|(user, ())| user).filter(|user| shown(user)).collect();
     Ok((since.is_some() || !users.is_empty()).then(|| json!({"user_ids": users})))
 }
+
+crate::catalog!(TYPISTS, CHANGED);

@@ -256,3 +256,5 @@ async fn keep(hs: &Homeserver, server: &ServerName, raw: Raw<ServerSigningKeys>)
     });
     store.await
 }
+
+crate::catalog!(KEYS, DOCUMENTS);

@@ -37,3 +37,5 @@ pub(crate) use self::{
     verify::{verify_all, verify_pdu},
 };
 pub(crate) use download::download;
+
+crate::catalog!(keyring::TABLES);

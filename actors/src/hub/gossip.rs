@@ -117,3 +117,5 @@ pub(super) async fn share(hs: &Hs, room: &RoomId) -> Result<Progress> {
     hs.rt.clock.sleep(SHARE_DELAY).await;
     Ok(if hs.room(room, ledger::share).await? { Progress::More } else { Progress::Idle })
 }
+
+crate::catalog!(UNCHECKED);

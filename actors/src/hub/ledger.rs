@@ -254,3 +254,5 @@ pub(super) fn share(room: &mut Room<'_>) -> Result<bool> {
     }
     Ok(news.attestations.len() == MAX_NEWS)
 }
+
+crate::catalog!(ROOMS, HELD, UNSHARED, LATEST, PROOFS, PEERS, TERM);

@@ -151,3 +151,5 @@ pub async fn status(hs: &Hs, viewer: &Viewer, room: &RoomId) -> Result<Value> {
     });
     turn.await
 }
+
+crate::catalog!(gossip::TABLES, ledger::TABLES, queue::TABLES);

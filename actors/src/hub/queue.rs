@@ -249,3 +249,5 @@ pub(super) fn withdraw(room: &mut Room<'_>, outcomes: &mut Outcomes) -> Result<(
     FLIGHT.of(room.id).delete(room.txn, ());
     Ok(())
 }
+
+crate::catalog!(QUEUE, NEXT_TICKET, FLIGHT);

@@ -70,3 +70,5 @@ impl Links {
         hs.links.senders.nudge(server);
     }
 }
+
+crate::catalog!(outbox::TABLES, parked::TABLES, superseded::TABLES);

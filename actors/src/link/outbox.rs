@@ -145,3 +145,5 @@ impl Work for Sender {
         Ok(Progress::More)
     }
 }
+
+crate::catalog!(OUTBOX);

@@ -80,3 +80,5 @@ impl Work for Retrier {
         failure.map_or(Ok(Progress::Idle), Err)
     }
 }
+
+crate::catalog!(PARKED);

@@ -42,3 +42,5 @@ pub(super) async fn sweep(hs: &Hs, server: &ServerName, mut swept: Seq) -> Resul
         }
     }
 }
+
+crate::catalog!(LATEST);

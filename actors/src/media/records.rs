@@ -157,3 +157,5 @@ pub(crate) async fn expire_forever(hs: Hs) {
         hs.rt.clock.sleep(SWEEP_EVERY).await;
     }
 }
+
+crate::catalog!(RECORDS, THUMBNAILS, EXPIRIES, UPLOADS, RESERVATIONS);

@@ -18,3 +18,5 @@ pub(crate) use self::{
     resident::{hear_from_outside, require_invitable},
     restricted::AUTHORISER,
 };
+
+crate::catalog!(remote::TABLES);

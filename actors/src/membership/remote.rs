@@ -237,3 +237,5 @@ async fn leave_through(
         .await?;
     Ok(leave)
 }
+
+crate::catalog!(KNOCKED_THROUGH);

@@ -161,3 +161,5 @@ fn restate(room: &mut Room<'_>, user: &UserId) -> Result<Draft> {
     content.insert("membership".to_owned(), json!(Membership::Join));
     Draft::new(user, MEMBER, Some(user.as_str()), content)
 }
+
+crate::catalog!(PROFILE);

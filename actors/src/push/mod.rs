@@ -53,3 +53,5 @@ impl Push {
         }
     }
 }
+
+crate::catalog!(pushers::TABLES);

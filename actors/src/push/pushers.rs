@@ -137,3 +137,5 @@ pub async fn set_pusher(hs: &Hs, viewer: Viewer, action: PusherAction) -> Result
     }
     Ok(())
 }
+
+crate::catalog!(PUSHERS, CURSORS, BADGES, OWNERS);

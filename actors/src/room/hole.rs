@@ -127,3 +127,5 @@ impl Room<'_> {
         states.map(|states| self.merge(states)).transpose()
     }
 }
+
+crate::catalog!(HOLES);

@@ -80,3 +80,5 @@ pub const JOIN_RULES: &str = "m.room.join_rules";
 pub const MEMBER: &str = "m.room.member";
 pub const POWER_LEVELS: &str = "m.room.power_levels";
 pub const REDACTION: &str = "m.room.redaction";
+
+crate::catalog!(hole::TABLES, index::TABLES, standing::TABLES, tables::TABLES, view::TABLES);

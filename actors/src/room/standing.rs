@@ -180,3 +180,5 @@ impl Room<'_> {
         self.txn.notify(Notice::Standing { user: user.to_owned(), room: self.id.to_owned(), joined });
     }
 }
+
+crate::catalog!(STANDINGS, STOOD);

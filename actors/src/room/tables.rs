@@ -61,3 +61,20 @@ pub(super) struct Extremity {
 
 /// Every other event has the create event among its auth ancestors, so it is numbered first.
 pub(super) const CREATE_EVENT: EventNo = EventNo(0);
+
+crate::catalog!(
+    HEAD,
+    EVENTS,
+    NUMBERS,
+    CITED_BY,
+    LOG,
+    MARKS,
+    NODES,
+    SERVERS,
+    JOINED_ROOMS,
+    JOINED_MEMBERS,
+    WANTED,
+    EARLY_REDACTIONS,
+    SENT,
+    ROOM_OF
+);

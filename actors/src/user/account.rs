@@ -170,3 +170,5 @@ pub async fn deactivate(hs: &Hs, user: &UserId, erase: bool) -> Result<()> {
     });
     turn.await
 }
+
+crate::catalog!(ACCOUNT);

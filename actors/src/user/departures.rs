@@ -103,3 +103,5 @@ impl Departures {
         }
     }
 }
+
+crate::catalog!(DUE);

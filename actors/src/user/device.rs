@@ -118,3 +118,5 @@ pub(super) fn note_seen(txn: &mut Txn, user: &UserId, id: &DeviceId, seen: Seen)
     }
     Ok(())
 }
+
+crate::catalog!(DEVICES);

@@ -58,3 +58,5 @@ pub fn sync_filter(hs: &Hs, user: &UserId, parameter: Option<&str>) -> Result<Fi
         id => stored(hs, user, id)?.ok_or_else(|| Error::invalid_param("There is no such filter.")),
     }
 }
+
+crate::catalog!(FILTERS);

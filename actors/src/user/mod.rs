@@ -62,3 +62,12 @@ impl Homeserver {
         self.users.turn(user.clone(), move |txn, ()| decide(txn, &user)).await
     }
 }
+
+crate::catalog!(
+    account::TABLES,
+    departures::TABLES,
+    device::TABLES,
+    filters::TABLES,
+    registration_token::TABLES,
+    session::TABLES
+);

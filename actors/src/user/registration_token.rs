@@ -156,3 +156,5 @@ pub(super) async fn settle(hs: &Hs, name: String, user: &UserId, made: bool) -> 
     });
     turn.await
 }
+
+crate::catalog!(TOKENS, FOUNDED);

@@ -211,3 +211,5 @@ pub async fn log_out(hs: &Hs, viewer: Viewer) -> Result<()> {
 pub async fn log_out_everywhere(hs: &Hs, user: &UserId) -> Result<()> {
     hs.user(user, |txn, user| remove_devices_except(txn, user, None)).await
 }
+
+crate::catalog!(ACCESS, REFRESH, GRANTS);

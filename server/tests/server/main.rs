@@ -26,6 +26,7 @@ mod inspection;
 mod install;
 mod invitations;
 mod keep;
+mod kept_store;
 mod kill;
 mod limits;
 mod links;

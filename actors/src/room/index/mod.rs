@@ -31,3 +31,5 @@ impl Room<'_> {
         self.unindex_relation(pos, stored)
     }
 }
+
+crate::catalog!(people::TABLES, relations::TABLES, words::TABLES);

@@ -46,3 +46,5 @@ impl Room<'_> {
         Ok(())
     }
 }
+
+crate::catalog!(PEOPLE);

@@ -148,3 +148,5 @@ impl Room<'_> {
         Err(Error::bad_request(code, message))
     }
 }
+
+crate::catalog!(CHILDREN, THREADS);

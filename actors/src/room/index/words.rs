@@ -40,3 +40,5 @@ impl Room<'_> {
         Ok(())
     }
 }
+
+crate::catalog!(SKETCHES);

@@ -103,3 +103,5 @@ impl RoomView<'_> {
         Ok((Some(found), doubtful))
     }
 }
+
+crate::catalog!(TIMES);

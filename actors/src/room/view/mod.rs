@@ -179,3 +179,5 @@ impl<'a> RoomView<'a> {
         (self.reach == self.head.mark).then_some((self.head.joined, self.head.invited))
     }
 }
+
+crate::catalog!(hole::TABLES);
