@@ -1,39 +1,38 @@
 //! A user's devices.
 
 use ruma::{
-    MilliSecondsSinceUnixEpoch, OwnedDeviceId, UInt,
+    OwnedDeviceId,
     api::client::device::{
-        Device, delete_device::v3 as delete_one, delete_devices::v3 as delete_many, get_device::v3 as get,
+        delete_device::v3 as delete_one, delete_devices::v3 as delete_many, get_device::v3 as get,
         get_devices::v3 as list, update_device::v3 as update,
     },
 };
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::json;
+use serde_json::{Value, json};
 use weft_actors::{Error, Hs, Result, room::Viewer, user};
 
+use super::untyped::{self, Loose, without_nulls};
 use crate::http::{Custom, Json, Router};
 
 pub fn routes(router: &mut Router) {
     router.add(list).add(get).add(update).add(delete_one).add(delete_many);
 }
 
-fn render((id, stored): (OwnedDeviceId, user::Device)) -> Device {
-    let mut device = Device::new(id);
-    device.display_name = stored.name;
-    if let Some(seen) = stored.seen {
-        device.last_seen_ts = Some(MilliSecondsSinceUnixEpoch(UInt::new_saturating(seen.at_ms)));
-        device.last_seen_ip = seen.ip;
-    }
-    device
+/// ruma would write null for what a device lacks, which the spec does not allow.
+fn render((id, stored): (OwnedDeviceId, user::Device)) -> Value {
+    let (at_ms, ip) = stored.seen.map(|seen| (seen.at_ms, seen.ip)).unzip();
+    without_nulls(json!({"device_id": id, "display_name": stored.name, "last_seen_ts": at_ms, "last_seen_ip": ip}))
 }
 
-async fn list(hs: Hs, viewer: Viewer, _: list::Request) -> Result<list::Response> {
-    Ok(list::Response::new(user::list_devices(&hs, &viewer.user)?.into_iter().map(render).collect()))
+async fn list(hs: Hs, viewer: Viewer, _: Loose<list::Request>) -> Result<untyped::Json> {
+    untyped::Json::of(
+        json!({"devices": Vec::from_iter(user::list_devices(&hs, &viewer.user)?.into_iter().map(render))}),
+    )
 }
 
-async fn get(hs: Hs, viewer: Viewer, request: get::Request) -> Result<get::Response> {
+async fn get(hs: Hs, viewer: Viewer, Loose(request, _): Loose<get::Request>) -> Result<untyped::Json> {
     let found = user::list_devices(&hs, &viewer.user)?.into_iter().find(|(id, _)| *id == request.device_id);
-    found.map(render).map(get::Response::new).ok_or_else(|| Error::not_found("There is no such device."))
+    untyped::Json::of(found.map(render).ok_or_else(|| Error::not_found("There is no such device."))?)
 }
 
 #[derive(Deserialize)]

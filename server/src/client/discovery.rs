@@ -1,7 +1,7 @@
 //! What this server supports.
 
-use http::{Method, Response};
-use ruma::api::client::discovery::get_supported_versions;
+use http::{Method, Response, StatusCode};
+use ruma::api::{client::discovery::get_supported_versions, error::ErrorCode};
 use serde_json::{Map, json};
 use weft_actors::{
     Error, Hs, Result, delayed,
@@ -21,6 +21,17 @@ pub fn routes(router: &mut Router) {
     router.raw(Method::GET, "/_matrix/client/v3/capabilities", capabilities);
     router.raw(Method::GET, "/.well-known/matrix/client", homeserver);
     router.raw(Method::GET, "/.well-known/matrix/support", support);
+    router.raw(Method::GET, "/.well-known/matrix/policy_server", |_| async {
+        Err(Error::not_found("This server is not a policy server."))
+    });
+    for path in ["v1/auth_metadata", "v3/login/sso/redirect", "v3/login/sso/redirect/{idp_id}"] {
+        router.raw(Method::GET, &format!("/_matrix/client/{path}"), no_outside_login);
+    }
+}
+
+/// This code is how a client learns that it must log in by password.
+async fn no_outside_login(_: Call) -> Result<Response<Body>> {
+    Err(Error::refuse(StatusCode::NOT_FOUND, ErrorCode::Unrecognized, "This server offers neither SSO nor OAuth."))
 }
 
 /// Clients match exact strings, so every version is listed.

@@ -9,6 +9,7 @@ use ruma::api::client::account::{
 use serde_json::json;
 use weft_actors::{Error, Hs, Result, appservice, user};
 
+use super::untyped::{Json, Loose, without_nulls};
 use crate::http::{Body, Call, Router, ServiceToken, json};
 
 pub fn routes(router: &mut Router) {
@@ -20,7 +21,8 @@ pub fn routes(router: &mut Router) {
     );
 }
 
-async fn register(hs: Hs, token: ServiceToken, request: register::Request) -> Result<register::Response> {
+/// With no login, ruma would write a null `device_id`, which the spec does not allow.
+async fn register(hs: Hs, token: ServiceToken, Loose(request, _): Loose<register::Request>) -> Result<Json> {
     let (name, refreshable) = (request.initial_device_display_name.clone(), request.refresh_token);
     let (logs_in, device, user) = match request.kind {
         RegistrationKind::User if matches!(request.login_type, Some(LoginType::ApplicationService)) => {
@@ -33,13 +35,17 @@ async fn register(hs: Hs, token: ServiceToken, request: register::Request) -> Re
         RegistrationKind::Guest => (true, None, user::register_guest(&hs, name.as_deref()).await?),
         _ => return Err(Error::invalid_param("`kind` is `user` or `guest`.")),
     };
-    let mut response = register::Response::new(user);
-    if logs_in {
-        let login = user::log_in(&hs, &response.user_id, device, name, refreshable).await?;
-        (response.access_token, response.device_id) = (Some(login.access_token), Some(login.device));
-        (response.refresh_token, response.expires_in) = (login.refresh_token, login.expires_in);
+    if !logs_in {
+        return Json::of(json!({"user_id": user}));
     }
-    Ok(response)
+    let login = user::log_in(&hs, &user, device, name, refreshable).await?;
+    Json::of(without_nulls(json!({
+        "user_id": user,
+        "device_id": login.device,
+        "access_token": login.access_token,
+        "refresh_token": login.refresh_token,
+        "expires_in_ms": login.expires_in.map(|lifetime| lifetime.as_millis() as u64),
+    })))
 }
 
 async fn validity(hs: Hs, (): (), request: validity::Request) -> Result<validity::Response> {

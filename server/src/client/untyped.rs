@@ -8,7 +8,10 @@ use ruma::api::{
     error::{DeserializationError, IntoHttpError},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
 use weft_actors::{Error, Result, room::Viewer};
 
 use crate::http::{Call, Scheme};
@@ -77,6 +80,13 @@ impl Json {
     pub fn of(value: impl Serialize) -> Result<Self> {
         to_raw_value(&value).map(Self).map_err(Error::invariant)
     }
+}
+
+pub(super) fn without_nulls(mut object: Value) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    object
 }
 
 impl OutgoingResponse for Json {

@@ -83,3 +83,17 @@ fn a_user_who_blocks_invites_gets_no_new_one_and_is_shown_no_old_one() {
     assert_eq!(shown(), [true; 2]);
     carol.put(&member, json!({"membership": "invite"})).ok();
 }
+
+#[test]
+fn the_first_version_of_the_route_is_for_room_versions_that_are_not_supported() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let alice = daemon.register("alice");
+    let event = json!({
+        "room_id": format!("!old:{}", peer.name), "type": "m.room.member", "state_key": alice.id, "sender": peer.user("bob"),
+        "content": {"membership": "invite"}, "prev_events": [], "auth_events": [], "depth": 2, "origin_server_ts": 1,
+    });
+    let event = peer.sign("3", event);
+    let path = format!("/v1/invite/{}/{}", encoded(event.json["room_id"].as_str().unwrap()), encoded(&event.id));
+    assert_eq!(peer.call(&daemon, "PUT", &path, event.json).status, 400);
+    assert!(alice.sync(&Value::Null)["rooms"]["invite"].as_object().is_none_or(|invites| invites.is_empty()));
+}

@@ -18,6 +18,7 @@ mod credentials;
 mod data_dir;
 mod doctor;
 mod encryption;
+mod federation_reads;
 mod fork_injection;
 mod growth;
 mod handshakes;

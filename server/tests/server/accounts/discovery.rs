@@ -58,3 +58,23 @@ fn well_known_publishes_only_what_is_configured() {
         assert_eq!(daemon.anonymous().get(path).ok(), expected);
     }
 }
+
+#[test]
+fn what_needs_an_outside_service_is_refused_with_the_specs_error() {
+    let daemon = Daemon::start();
+    let alice = daemon.register("alice");
+    for path in ["/_matrix/client/v1/auth_metadata", "/login/sso/redirect?redirectUrl=x", "/login/sso/redirect/idp"] {
+        alice.get(path).refused(404, "M_UNRECOGNIZED");
+    }
+    alice.get("/.well-known/matrix/policy_server").refused(404, "M_NOT_FOUND");
+    for purpose in ["register", "account/password", "account/3pid"] {
+        for medium in ["email", "msisdn"] {
+            let path = format!("/{purpose}/{medium}/requestToken");
+            alice.post(&path, json!({})).refused(400, "M_THREEPID_MEDIUM_NOT_SUPPORTED");
+        }
+    }
+    let proof = json!({"client_secret": "s", "sid": "1", "id_server": "id.test", "id_access_token": "t"});
+    alice.post("/account/3pid", json!({"three_pid_creds": proof})).refused(403, "M_THREEPID_AUTH_FAILED");
+    alice.post("/account/3pid/add", proof.clone()).refused(400, "M_THREEPID_AUTH_FAILED");
+    alice.post("/account/3pid/bind", proof).refused(400, "M_SERVER_NOT_TRUSTED");
+}

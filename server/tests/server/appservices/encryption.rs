@@ -31,8 +31,9 @@ fn messages_and_key_counts_for_a_services_device_come_in_transactions() {
     let one = Bridged::start("org.matrix.msc3202: true\nreceive_ephemeral: true", "");
     let (alice, bot) = (one.daemon.register("alice"), &one.bot.id);
     one.bot.put("/devices/BRIDGE", json!({}));
-    let keys = json!({"signed_curve25519:a": {"key": "a"}, "signed_curve25519:b": {"key": "b"}});
-    let upload = json!({"one_time_keys": keys, "fallback_keys": {"signed_curve25519:f": {"key": "f"}}});
+    let keys = json!({"signed_curve25519:a": {"key": "a", "signatures": {}}, "signed_curve25519:b": {"key": "b", "signatures": {}}});
+    let upload =
+        json!({"one_time_keys": keys, "fallback_keys": {"signed_curve25519:f": {"key": "f", "signatures": {}}}});
     one.bot.post(&format!("/keys/upload?{ON_DEVICE}"), upload).ok();
     alice.post("/keys/claim", json!({"one_time_keys": {bot: {"BRIDGE": "signed_curve25519"}}})).ok();
     let await_field = |name: &str, expected: Value| {

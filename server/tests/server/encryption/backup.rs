@@ -3,7 +3,12 @@ use serde_json::{Value, json};
 use crate::support::{Daemon, User};
 
 fn create(user: &User) -> String {
-    let made = user.post("/room_keys/version", json!({"algorithm": "m.test", "auth_data": {"a": 1}})).ok();
+    let made = user
+        .post(
+            "/room_keys/version",
+            json!({"algorithm": "m.megolm_backup.v1.curve25519-aes-sha2", "auth_data": {"a": 1}}),
+        )
+        .ok();
     made["version"].as_str().unwrap().to_owned()
 }
 
@@ -58,7 +63,7 @@ fn only_the_latest_version_takes_keys_and_no_number_is_used_twice() {
 
     let path = format!("/room_keys/version/{new}");
     alice.put(&path, json!({"algorithm": "m.other", "auth_data": {}})).refused(400, "M_INVALID_PARAM");
-    alice.put(&path, json!({"algorithm": "m.test", "auth_data": {"a": 2}})).ok();
+    alice.put(&path, json!({"algorithm": "m.megolm_backup.v1.curve25519-aes-sha2", "auth_data": {"a": 2}})).ok();
     assert_eq!(alice.get(&path).ok()["auth_data"], json!({"a": 2}));
     alice.call("DELETE", &path, Value::Null).ok();
     assert_eq!(alice.get("/room_keys/version").ok()["version"], old);

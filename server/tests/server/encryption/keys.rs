@@ -96,15 +96,16 @@ fn a_peer_speaks_only_for_its_own_users_and_a_failing_one_is_listed() {
     let (daemon, peer, failing) = (Daemon::start(), Peer::start(), Peer::start());
     let (alice, bob) = (daemon.register("alice"), peer.user("bob"));
     upload(&alice, "true");
+    let good = json!({"user_id": bob, "device_id": "GOOD", "algorithms": [], "keys": {}, "signatures": {}});
     let answer = json!({"device_keys": {
         &alice.id: {&alice.device: device_keys(&alice, "false")},
-        &bob: {"GOOD": {"user_id": bob}, "BAD": 7},
+        &bob: {"GOOD": good, "BAD": 7},
     }});
     peer.answer("/_matrix/federation/v1/user/keys/query", move |_| (200, answer.clone()));
     let found =
         alice.post("/keys/query", json!({"device_keys": {&alice.id: [], &bob: [], failing.user("eve"): []}})).ok();
     assert_eq!(found["device_keys"][&alice.id][&alice.device], device_keys(&alice, "true"));
-    assert_eq!(found["device_keys"][&bob], json!({"GOOD": {"user_id": bob}}));
+    assert_eq!(found["device_keys"][&bob], json!({"GOOD": good}));
     assert_eq!(found["failures"][&failing.name]["status"], 404);
 }
 
