@@ -53,13 +53,27 @@ fixtures *args: _weft
 # Hold a folder of DAG files against the answers that another implementation gave.
 corpus dir: (fixtures "--dir" dir)
 
+# Hold what is stored, handed out and sent against fixtures/conformance.toml.
+conformance *args: _weft
+    {{ target }}/debug/weft-sim conformance "$@"
+
+# Accept a change of stored or sent bytes. It prints the labels that the commit must carry.
+conformance-update: (conformance "--update")
+
+# Write the kept store of the current format again.
+store-update:
+    cargo test --locked --workspace --test server -- --ignored kept_store::regenerate
+
 # Run the server's tests, and hold every answer that they get against the schemas in a copy of the Matrix spec.
-schema-check spec: _python-tools
+schema-check spec record="": _python-tools
     #!/usr/bin/env bash
     set -euo pipefail
     {{ python }}/pytest --quiet server/schema
-    record=$(mktemp) && trap 'rm -f "$record"' EXIT
-    WEFT_EXCHANGES=$record cargo test --locked --workspace --test server
+    record=$2
+    if [ -z "$record" ]; then
+        record=$(mktemp) && trap 'rm -f "$record"' EXIT
+        WEFT_EXCHANGES=$record cargo test --locked --workspace --test server
+    fi
     {{ python }}/python server/schema/check.py "$1" "$record"
 
 # Check formatting and lints on all code, tests too.

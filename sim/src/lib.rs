@@ -6,6 +6,7 @@
 
 mod check;
 pub mod cluster;
+pub mod conformance;
 pub mod dag;
 pub mod explore;
 pub mod fixtures;

@@ -38,6 +38,8 @@ enum Command {
     Dag(cli::dag::Arguments),
     /// Hold a folder of DAG files against their expected answers
     Fixtures(cli::fixtures::Arguments),
+    /// Hold stored and sent bytes against their commitments
+    Conformance(cli::conformance::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -49,6 +51,7 @@ fn main() -> ExitCode {
         Command::Explore(arguments) => cli::explore::main(arguments, output),
         Command::Shrink(arguments) => cli::shrink::main(arguments, output),
         Command::Replay(arguments) => cli::replay::main(arguments, output),
+        Command::Conformance(arguments) => cli::conformance::main(arguments, output),
         Command::Plants => cli::plants::main(output),
     };
     outcome.unwrap_or_else(|error| output.refuse(&error))

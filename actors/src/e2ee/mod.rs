@@ -55,4 +55,12 @@ pub(crate) fn recover(txn: &mut Txn, user: &UserId, leap: crate::restore::Leap) 
     Ok(())
 }
 
-crate::catalog!(announcer::TABLES, backup::TABLES, cross_signing::TABLES, device_keys::TABLES, device_lists::TABLES, one_time_keys::TABLES, to_device::TABLES);
+crate::catalog!(
+    announcer::TABLES,
+    backup::TABLES,
+    cross_signing::TABLES,
+    device_keys::TABLES,
+    device_lists::TABLES,
+    one_time_keys::TABLES,
+    to_device::TABLES
+);

@@ -72,7 +72,7 @@ fn regenerate() {
     login["refresh_token"] = json!(true);
     ben.post("/login", login).ok();
     // What is still owed stays in the store.
-    peer.answer("PUT /_matrix/federation/v1/send/", |_| (503, json!({})));
+    peer.answer("/_matrix/federation/v1/send/", |_| (503, json!({})));
     ann.say(&room, "last");
     let kept = json!({"user_id": ann.id, "device_id": ann.device, "access_token": ann.token, "next_batch": ben.sync(&Value::Null)["next_batch"]});
     daemon.stop();

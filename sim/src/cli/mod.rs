@@ -1,6 +1,7 @@
 //! The subcommands. Each has its `Arguments` and a `main`, whose error means bad usage or unreadable input.
 
 mod choice;
+pub mod conformance;
 pub mod dag;
 pub mod explore;
 pub mod fixtures;

@@ -3,9 +3,11 @@
 mod blobs_contract;
 mod cluster;
 mod command;
+mod conformance;
 mod fixtures;
 mod fuzz;
 mod hub;
+mod isolation;
 mod plans;
 mod seeds;
 mod store_contract;
