@@ -32,6 +32,8 @@ fn settle_in(ann: &User, room: &str) {
     ann.put(&format!("{own}/account_data/m.ignored_user_list"), json!({"ignored_users": {"@x:example.test": {}}})).ok();
     ann.put(&format!("{own}/rooms/{room}/tags/m.favourite"), json!({})).ok();
     ann.post(&format!("{own}/filter"), json!({"room": {"timeline": {"limit": 3}}})).ok();
+    ann.put(&format!("/pushrules/global/room/{}", encoded(room)), json!({"actions": ["notify"]})).ok();
+    ann.try_call("POST", "/_matrix/media/v3/upload", b"a file").unwrap().ok();
     ann.post(&format!("{own}/openid/request_token"), json!({})).ok();
     let device = json!({"user_id": ann.id, "device_id": ann.device, "algorithms": [], "keys": {}, "signatures": {}});
     let keys = json!({"signed_curve25519:1": "first", "signed_curve25519:2": "second"});
