@@ -38,6 +38,7 @@ pub mod user;
 
 pub use error::{Error, PeerError, PeerFault, Refusal, Result};
 pub use homeserver::{Homeserver, Hs};
+
 catalog!(
     account_data::TABLES,
     admin::TABLES,
@@ -48,6 +49,7 @@ catalog!(
     ephemeral::TABLES,
     federation::TABLES,
     health::TABLES,
+    hub::TABLES,
     link::TABLES,
     media::TABLES,
     membership::TABLES,
@@ -60,5 +62,3 @@ catalog!(
     server_notices::TABLES,
     user::TABLES
 );
-
-catalog!(account_data::TABLES, admin::TABLES, appservice::TABLES, delayed::TABLES, directory::TABLES, e2ee::TABLES, ephemeral::TABLES, federation::TABLES, health::TABLES, hub::TABLES, link::TABLES, media::TABLES, membership::TABLES, openid::TABLES, profile::TABLES, push::TABLES, reports::TABLES, restore::TABLES, room::TABLES, server_notices::TABLES, user::TABLES);

@@ -75,7 +75,7 @@ impl Settings {
 }
 
 /// What an `mxc://` URI names.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub struct Mxc {
     pub server: OwnedServerName,
     pub id: String,

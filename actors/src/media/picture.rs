@@ -8,7 +8,7 @@ use ruma::api::error::ErrorCode;
 use crate::{Error, Result, key_as};
 
 /// The size that a thumbnail is asked for in.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Deserialize)]
 pub struct Size {
     pub width: u32,
     pub height: u32,
