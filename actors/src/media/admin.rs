@@ -140,3 +140,5 @@ impl Admin {
         Ok(deleted)
     }
 }
+
+crate::catalog!(MARKS);

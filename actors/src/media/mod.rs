@@ -146,4 +146,4 @@ pub async fn find(hs: &Hs, mxc: &Mxc, wait: Duration, fetch: bool) -> Result<Fil
     hs.rt.clock.timeout(wait, arrival).await.map_err(|_| not_yet_uploaded())?
 }
 
-crate::catalog!(records::TABLES);
+crate::catalog!(admin::TABLES, records::TABLES);

@@ -72,6 +72,8 @@ crate::catalog!(
     NODES,
     SERVERS,
     JOINED_ROOMS,
+    INVITED_ROOMS,
+    INVITED_MEMBERS,
     JOINED_MEMBERS,
     WANTED,
     EARLY_REDACTIONS,
