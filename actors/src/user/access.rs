@@ -12,8 +12,6 @@ use super::{
 };
 use crate::{Error, Hs, Result, db::Global, room::Viewer};
 
-/// Keeping "last seen" any fresher would turn reads into writes.
-const SEEN_EVERY_MS: u64 = 60_000;
 const MAX_AGENT_CHARS: usize = 255;
 
 /// What the gate needs to know of a request.
@@ -33,8 +31,7 @@ pub async fn authenticate(hs: &Hs, token: &str, attempt: Attempt<'_>) -> Result<
         return Err(unknown_token("The access token has expired.", true));
     }
     admit(&ACCOUNT.of(&user).require(&reader, ())?, &attempt)?;
-    let seen = device(&reader, &user, &id)?.and_then(|device| device.seen);
-    if seen.is_none_or(|seen| now_ms.abs_diff(seen.at_ms) >= SEEN_EVERY_MS) {
+    if device(&reader, &user, &id)?.is_some_and(|device| device.is_unseen(now_ms)) {
         let agent = attempt.agent.map(|agent| agent.chars().take(MAX_AGENT_CHARS).collect());
         let seen = Seen { at_ms: now_ms, ip: attempt.ip.map(|ip| ip.to_string()), agent };
         let (this, user, id) = (hs.clone(), user.clone(), id.clone());

@@ -15,6 +15,8 @@ use crate::{
 const DEVICES: Table<UserId, OwnedDeviceId, Device> = Table::new("devices");
 /// What the device ID starts with when an application service acts with no device. No real one does.
 pub(crate) const NO_DEVICE: char = '\0';
+/// Keeping "last seen" any fresher would turn reads into writes.
+const SEEN_EVERY_MS: u64 = 60_000;
 const MAX_TEXT_BYTES: usize = 255;
 
 #[derive(Serialize, Deserialize)]
@@ -112,8 +114,16 @@ pub async fn delete_devices(hs: &Hs, viewer: &Viewer, ids: Vec<OwnedDeviceId>, a
     hs.user(&viewer.user, move |txn, user| ids.iter().try_for_each(|id| remove_device(txn, user, id))).await
 }
 
+impl Device {
+    /// Whether a request at `now_ms` is worth noting.
+    pub(super) fn is_unseen(&self, now_ms: u64) -> bool {
+        self.seen.as_ref().is_none_or(|seen| now_ms.abs_diff(seen.at_ms) >= SEEN_EVERY_MS)
+    }
+}
+
 pub(super) fn note_seen(txn: &mut Txn, user: &UserId, id: &DeviceId, seen: Seen) -> Result<()> {
-    if let Some(old) = device(txn, user, id)? {
+    // Requests that come before the first note is durable each bring another.
+    if let Some(old) = device(txn, user, id)?.filter(|old| old.is_unseen(seen.at_ms)) {
         DEVICES.of(user).put(txn, id, &Device { seen: Some(seen), ..old });
     }
     Ok(())
