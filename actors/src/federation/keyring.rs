@@ -122,7 +122,7 @@ pub(super) async fn obtain(hs: &Homeserver, server: &ServerName, mut needs: Vec<
 
 /// The key `id` of `server`, whether or not it is still in use.
 pub(crate) async fn key_of(hs: &Homeserver, server: &ServerName, id: &str) -> Result<Base64> {
-    let need = Need { ids: vec![id.to_owned()], at_ms: 0 };
+    let need = Need { ids: vec![id.to_owned()], at_ms: 0, for_event: true };
     obtain(hs, server, vec![need.clone()]).await?;
     known(hs, server, &need)?.remove(id).ok_or_else(|| Error::forbidden(format!("{server} does not publish that key.")))
 }

@@ -26,7 +26,7 @@ pub(super) fn names(store: &Path) -> io::Result<Vec<String>> {
 }
 
 /// Changes whenever the files that make up the store do.
-fn outline(store: &Path) -> io::Result<(Vec<u8>, BTreeMap<String, Option<u64>>)> {
+fn outline(store: &Path) -> io::Result<impl PartialEq + use<>> {
     let mut files = BTreeMap::new();
     for name in names(store)? {
         if name.starts_with("MANIFEST-") {
