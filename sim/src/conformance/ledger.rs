@@ -35,7 +35,7 @@ impl Ledger {
             for seed in 0..cases {
                 hash.update(Sha256::digest(subject.commit(seed).with_context(|| format!("{name}, case {seed}"))?));
             }
-            let commitment = Commitment { cases, sha256: hex::encode(hash.finalize()) };
+            let commitment = Commitment { cases, sha256: hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect() };
             ensure!(ledger.0.insert(name.clone(), commitment).is_none(), "two things are called {name}");
         }
         Ok(ledger)
