@@ -16,7 +16,7 @@ from spec import APIS, Operation, Spec, shape, violations
 
 ALLOWED = Path(__file__).with_name("allowed.toml")
 # Lower it when an entry goes. It never rises.
-MOST_ALLOWED = 5
+MOST_ALLOWED = 2
 # The sweep's answers are validated, but a route that only the sweep reaches has no test of what it does.
 SWEEP = "bad_input::"
 # With this parameter a send is MSC4140's operation, not the spec's, and answers with a delay ID.

@@ -35,7 +35,8 @@ impl Ledger {
             for seed in 0..cases {
                 hash.update(Sha256::digest(subject.commit(seed).with_context(|| format!("{name}, case {seed}"))?));
             }
-            let commitment = Commitment { cases, sha256: hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect() };
+            let commitment =
+                Commitment { cases, sha256: hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect() };
             ensure!(ledger.0.insert(name.clone(), commitment).is_none(), "two things are called {name}");
         }
         Ok(ledger)
