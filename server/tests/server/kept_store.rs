@@ -88,7 +88,6 @@ fn regenerate() {
 }
 
 #[test]
-#[ignore = "no store is kept yet"]
 fn the_kept_store_of_each_format_is_read_whole_and_served() {
     for format in 1..=FORMAT {
         let folder = Path::new(STORES).join(format.to_string());

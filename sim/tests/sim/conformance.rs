@@ -26,14 +26,12 @@ fn sources(folder: &Path) -> Vec<PathBuf> {
 }
 
 #[test]
-#[ignore = "nothing is committed to yet"]
 fn nothing_has_drifted_from_the_commitments() {
     let (code, summary) = conformance(&Path::new(ROOT).join("fixtures/conformance.toml"), &[]);
     assert!(code == 0, "{summary:#}\nIf that is meant, run `./x conformance-update`.");
 }
 
 #[test]
-#[ignore = "nothing is committed to yet"]
 fn every_table_is_in_the_catalog_under_a_name_of_its_own() {
     let (tables, mut declared) = (catalog::tables(), 0);
     for path in ["actors/src", "server/src"].iter().flat_map(|folder| sources(&Path::new(ROOT).join(folder))) {
