@@ -12,7 +12,7 @@ use super::{
     OpenError,
     archive::{Entry, MANIFEST, Manifest, OBJECTS, Progress, copy, listing, sync},
     blobs::INCOMING,
-    data_dir::{self, MEDIA, STORE},
+    data_dir::{self, Lock, MEDIA, STORE},
     live::{self, present},
 };
 
@@ -77,7 +77,7 @@ impl Backup<'_> {
     }
 
     /// Locks the backup's folder, and gives the files of the backup that is in it.
-    fn open(&self) -> Result<(File, BTreeMap<PathBuf, Entry>), OpenError> {
+    fn open(&self) -> Result<(Lock, BTreeMap<PathBuf, Entry>), OpenError> {
         if let Some(name) = listing(self.to)?.iter().find(|name| *name != OBJECTS && !name.starts_with(MANIFEST)) {
             return Err(OpenError::at(self.to)(format!("it holds {name}, so it is no backup; choose an empty folder")));
         }

@@ -32,14 +32,23 @@ impl OpenError {
     }
 }
 
-/// Keeps other weft processes out of `dir` for as long as the returned file is open.
-pub fn lock(dir: &Path) -> Result<File, OpenError> {
+/// Keeps other weft processes out of a folder.
+pub struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough while a child that another thread has just forked shares the file.
+        let _ = self.0.unlock();
+    }
+}
+
+pub fn lock(dir: &Path) -> Result<Lock, OpenError> {
     let lock = File::open(dir).map_err(OpenError::at(dir))?;
     lock.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => OpenError::InUse { dir: dir.to_owned() },
         TryLockError::Error(error) => OpenError::at(dir)(error),
     })?;
-    Ok(lock)
+    Ok(Lock(lock))
 }
 
 /// Makes a folder that only its owner can read, unless it is there.
@@ -66,7 +75,7 @@ pub fn format(dir: &Path, supported: u32) -> Result<u32, OpenError> {
 
 /// Creates `dir` if it is new, and locks it. It is marked as of the `supported` format before a migration begins, so
 /// that an older weft stays out of a half-migrated store.
-pub(super) fn claim(dir: &Path, supported: u32) -> Result<File, OpenError> {
+pub(super) fn claim(dir: &Path, supported: u32) -> Result<Lock, OpenError> {
     create(dir)?;
     let lock = lock(dir)?;
     let is_new = !dir.join(FORMAT).exists() && !dir.join(RESTORING).exists();

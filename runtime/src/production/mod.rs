@@ -18,7 +18,7 @@ use std::{path::Path, sync::Arc};
 pub use archive::{Manifest, Progress};
 pub use backup::{Backup, Taken};
 pub use blobs::FileBlobs;
-pub use data_dir::{OpenError, format, lock};
+pub use data_dir::{Lock, OpenError, format, lock};
 pub use network::TcpNetwork;
 pub use restore::Restored;
 pub use rocks::RocksStore;

@@ -1,6 +1,6 @@
 //! The store on RocksDB.
 
-use std::{fs::File, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use async_trait::async_trait;
 use rocksdb::{
@@ -9,7 +9,7 @@ use rocksdb::{
 };
 
 use super::{
-    data_dir::{self, OpenError, STORE},
+    data_dir::{self, Lock, OpenError, STORE},
     live,
 };
 use crate::{Batch, Direction, Op, Snapshot, Store, StoreError, Visitor};
@@ -17,7 +17,7 @@ use crate::{Batch, Direction, Op, Snapshot, Store, StoreError, Visitor};
 struct Database {
     db: DB,
     /// Declared after `db`, so that the folder stays locked until RocksDB has closed.
-    _lock: Option<File>,
+    _lock: Option<Lock>,
 }
 
 pub struct RocksStore(Arc<Database>);
@@ -27,7 +27,7 @@ impl RocksStore {
         Self::open_locked(data_dir, data_dir::claim(data_dir, format)?, cache_bytes)
     }
 
-    pub(super) fn open_locked(data_dir: &Path, lock: File, cache_bytes: usize) -> Result<Self, OpenError> {
+    pub(super) fn open_locked(data_dir: &Path, lock: Lock, cache_bytes: usize) -> Result<Self, OpenError> {
         let path = data_dir.join(STORE);
         let db = DB::open(&options(cache_bytes), &path).map_err(OpenError::at(&path))?;
         Ok(Self(Arc::new(Database { db, _lock: Some(lock) })))

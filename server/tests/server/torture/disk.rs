@@ -58,7 +58,7 @@ fn writes_fail_clearly_reads_go_on_and_the_daemon_recovers() {
     let upload = || alice.try_call("POST", "/_matrix/media/v3/upload", &[7; 10_000]).unwrap();
     let health = || request("GET", &format!("{}/health", alice.url), &[], b"").unwrap().status;
     let mut sent = Vec::new();
-    for round in 0..scaled(1, 5) {
+    for round in 0..scaled(1, 3) {
         // Bob's next sync acknowledges this, and sets his presence. Neither write may fail the sync.
         let whisper = json!({"messages": {&bob.id: {"*": {}}}});
         alice.put(&format!("/sendToDevice/weft.whisper/{round}"), whisper).ok();

@@ -26,6 +26,9 @@ fn nothing_acknowledged_is_lost_or_doubled() {
             victim.outcome("check");
             other.signal("CONT");
             victim.restart();
+            if cycle % 20 == 19 {
+                println!("{} kills so far", cycle + 1);
+            }
         }
     });
     for daemon in &mut daemons {

@@ -6,7 +6,7 @@ use super::{crowd::Crowd, scaled};
 use crate::support::Daemon;
 
 /// Small enough to fill early, so that whatever grows after that is a leak.
-const CACHES: &str = "cache = { store_mib = 4, state_nodes = 256, idle_seconds = 30 }";
+const CACHES: &str = "cache = { store_mib = 4, rows_mib = 1, state_nodes = 256, idle_seconds = 30 }";
 const PERIODS: usize = 6;
 const ALLOWED_GROWTH_MIB: f64 = 8.0;
 
