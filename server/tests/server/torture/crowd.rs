@@ -104,7 +104,9 @@ impl Crowd {
                 let ledger = self.ledger.lock().unwrap();
                 ledger.whispered.difference(&ledger.heard).cloned().collect::<Vec<_>>()
             };
-            eventually("every to-device message arrives", unheard, Vec::is_empty);
+            while let left @ 1.. = unheard().len() {
+                eventually("another to-device message arrives", unheard, |unheard| unheard.len() < left);
+            }
         });
         self.audit();
     }
@@ -125,7 +127,9 @@ impl Crowd {
                 call("POST", "/keys/upload", json!({"one_time_keys": {format!("curve25519:{name}"): name}}));
                 let answer =
                     call("POST", "/keys/claim", json!({"one_time_keys": {&user.id: {&user.device: "curve25519"}}}));
-                for key in answer["one_time_keys"][&user.id][&user.device].as_object().unwrap().keys() {
+                // A claim whose answer was lost has used up a key, so its retry may find none.
+                let keys = answer["one_time_keys"][&user.id][&user.device].as_object();
+                for (key, _) in keys.into_iter().flatten() {
                     assert!(ledger().claimed.insert(key.clone()), "{key} was handed out twice");
                 }
             }

@@ -13,19 +13,19 @@ use super::{
 };
 use crate::support::{Daemon, eventually};
 
-const POLLS_PER_USER: usize = 10;
 const ALLOWED_KIB_EACH: f64 = 64.0;
 
 #[test]
 #[ignore = "run by `just torture`"]
 fn idle_polls_cost_little_and_all_wake() {
-    let mut daemon = Daemon::prepare("");
+    // A user who went offline during the set-up would end their own poll by coming back.
+    let mut daemon = Daemon::prepare("presence.enabled = false");
     // The soft limit that a shell usually has.
     daemon.launcher = vec!["prlimit".to_owned(), "--nofile=1024:".to_owned()];
     daemon.restart();
     let (polls, caller) = (scaled(2000, 10_000), daemon.register("caller"));
     let room = caller.create_room(json!({}));
-    let users = (0..polls / POLLS_PER_USER).map(|number| {
+    let users = (0..scaled(20, 1000)).map(|number| {
         let user = daemon.register(&format!("u{number}"));
         user.create_room(json!({}));
         (user.sync(&user.sync(&Value::Null))["next_batch"].as_str().unwrap().to_owned(), user)
