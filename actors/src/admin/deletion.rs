@@ -188,11 +188,6 @@ async fn advance(hs: &Hs, room: &RoomId, deletion: &mut Deletion) -> Result<()> 
     Ok(())
 }
 
-/// Whether a deletion of `room` is under way, so that only part of it may be left.
-pub(crate) fn is_deleting(read: &dyn crate::db::Snapshot, room: &RoomId) -> Result<bool> {
-    Ok(DELETIONS.of(&Global).get(read, room)?.is_some_and(|deletion| deletion.is_active()))
-}
-
 struct Deleter(OwnedRoomId);
 
 #[async_trait]

@@ -24,11 +24,13 @@ const BYTES_PER_COUNTER: usize = 1024;
 /// A longer scan is not kept.
 const MAX_SCAN_BYTES: usize = 4096;
 
+type Row = (Box<[u8]>, Box<[u8]>);
+
 /// What one read gave.
 struct Reading {
     at: Position,
     /// In the order in which they came. A point read has an empty key.
-    rows: Vec<(Box<[u8]>, Box<[u8]>)>,
+    rows: Vec<Row>,
     /// False for a scan that was stopped before the end of its range.
     whole: bool,
 }

@@ -109,8 +109,10 @@ impl Presence {
 }
 
 /// What each device says of its user, and the uptime until which that holds.
+type ByDevice = BTreeMap<OwnedDeviceId, (Status, Duration)>;
+
 #[derive(Default)]
-pub(crate) struct Claims(Mutex<BTreeMap<OwnedUserId, BTreeMap<OwnedDeviceId, (Status, Duration)>>>);
+pub(crate) struct Claims(Mutex<BTreeMap<OwnedUserId, ByDevice>>);
 
 impl Claims {
     fn make(hs: &Hs, viewer: &Viewer, status: Status, lasts: Duration) {

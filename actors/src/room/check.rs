@@ -28,7 +28,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    admin::deletion::is_deleting,
+    admin::closure::is_being_deleted,
     check::{Report, ensure},
     config,
     db::{Direction::Forward, Global, Key, Reader, Rows, Snapshot},
@@ -75,8 +75,7 @@ pub(crate) fn check_room(
         checker.check(report, tick)
     })?;
     // A deletion takes the head first, and the next start finishes it.
-    let explained =
-        checked.is_some() || is_deleting(reader, id)? || crate::admin::closure::is_being_deleted(reader, id)?;
+    let explained = checked.is_some() || is_being_deleted(reader, id)?;
     ensure(explained || EVENTS.of(id).first(reader, ..)?.is_none(), "it has events, but no head")
 }
 

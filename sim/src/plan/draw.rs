@@ -43,7 +43,7 @@ const MOVES: &[(u32, Move)] = &[
     (5, Draw::aim),
     (3, Draw::read),
     (1, Draw::upgrade),
-    (5, Draw::to_device),
+    (5, Draw::send_to_device),
     (3, Draw::keys),
     (3, Draw::devices),
     (4, Draw::partition),
@@ -272,7 +272,7 @@ impl Draw {
         }
     }
 
-    fn to_device(&mut self) {
+    fn send_to_device(&mut self) {
         let (user, target, times) = (self.person(&Role::ALL), self.person(&Role::ALL), self.pick(&[1, 1, 2, 4]));
         self.steps.push(Step::ToDevice { user, target, times });
     }
@@ -348,7 +348,7 @@ impl Draw {
             Self::join,
             Self::join,
             Self::set_state,
-            Self::to_device,
+            Self::send_to_device,
             Self::keys,
         ])(self);
     }

@@ -98,13 +98,12 @@ impl Replay<'_> {
             stack.extend(counts.then_some(*event));
         }
         while let Some(event) = stack.pop() {
-            if !waiting.contains_key(&event) {
+            if let std::collections::btree_map::Entry::Vacant(place) = waiting.entry(event) {
                 let vertex = self.graph.vertex(event)?;
                 let cited =
                     Vec::from_iter(vertex.auth.iter().copied().filter(|cited| self.conflict.events.contains(cited)));
                 stack.extend(&cited);
-                waiting
-                    .insert(event, ((Reverse(self.sender_power(event)?), vertex.pdu.ts, vertex.pdu.id.clone()), cited));
+                place.insert(((Reverse(self.sender_power(event)?), vertex.pdu.ts, vertex.pdu.id.clone()), cited));
             }
         }
         let mut order = Vec::new();

@@ -25,6 +25,7 @@ const MAX_ITEMS: usize = 500;
 
 /// A bit for each list of a request.
 type Lists = u128;
+type Lengths = BTreeMap<String, usize>;
 
 pub(super) fn check(request: &Request) -> Result<()> {
     let (lists, subscriptions) = (request.lists.values(), request.room_subscriptions.values());
@@ -121,7 +122,7 @@ impl Pass<'_> {
     }
 
     /// The lists whose window each room is in, and each list's length.
-    fn windows<'s>(&self, shelf: &'s Shelf) -> Result<(BTreeMap<&'s RoomId, Lists>, BTreeMap<String, usize>)> {
+    fn windows<'s>(&self, shelf: &'s Shelf) -> Result<(BTreeMap<&'s RoomId, Lists>, Lengths)> {
         let (mut windows, mut counts, none) = (BTreeMap::new(), BTreeMap::new(), Filters::default());
         for (bit, (name, list)) in self.request.lists.iter().enumerate() {
             let (ranges, filters) = (list.ranges.as_deref().unwrap_or(&[(0, usize::MAX)]), list.filters.as_ref());

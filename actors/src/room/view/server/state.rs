@@ -24,6 +24,8 @@ pub struct StateAt<T> {
     pub auth_chain: Vec<T>,
 }
 
+type Entries = Vec<(Slot, Entry)>;
+
 impl ServerView<'_> {
     /// From room version 12 on, events no longer cite the create event, but it authorizes them all the same.
     fn chain_of(&self, cited: Vec<EventNo>) -> Result<BTreeSet<EventNo>> {
@@ -39,7 +41,7 @@ impl ServerView<'_> {
     }
 
     /// The auth events of `id`, and the state before it.
-    fn footing(&self, id: &EventId) -> Result<(Vec<EventNo>, Vec<(Slot, Entry)>)> {
+    fn footing(&self, id: &EventId) -> Result<(Vec<EventNo>, Entries)> {
         let event = self.find(id)?;
         let states = event.states.ok_or_else(|| Error::not_found("The state at that event is not known."))?;
         if crate::plants::planted!("state_ids_one_branch")
