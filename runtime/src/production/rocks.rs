@@ -68,7 +68,8 @@ fn options(cache_bytes: usize) -> Options {
     options.set_block_based_table_factory(&table);
     // Hashes and signatures are base64, which only an entropy coder shrinks.
     options.set_compression_type(DBCompressionType::Zstd);
-    options.set_write_buffer_size(16 << 20);
+    // There are two buffers at most, so they add half of the cache to it.
+    options.set_write_buffer_size((cache_bytes / 4).clamp(1 << 20, 64 << 20));
     // Every new event asks whether its ID and its transaction ID are known.
     options.set_memtable_prefix_bloom_ratio(0.02);
     options.set_memtable_whole_key_filtering(true);
