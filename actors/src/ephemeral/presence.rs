@@ -238,10 +238,12 @@ pub(crate) async fn receive(hs: &Hs, origin: &ServerName, content: &RawValue) ->
     }
     let Edu { push } = serde_json::from_str(content.get()).map_err(Error::bad_json)?;
     let updates = push.into_iter().take(MAX_PER_EDU).filter_map(|update| serde_json::from_value::<Update>(update).ok());
-    let mut turns = Vec::new();
+    // A resident server introduces its users as soon as it has our join, which may be before we know of them.
+    let (mut turns, joining) = (Vec::new(), hs.joins.is_any_held());
     for update in updates.filter(|_| hs.config.presence.enabled) {
         let user = update.user_id;
-        if user.server_name() != origin || hs.is_local(&user) || Roster(&hs.reader()).rooms_of(&user)?.is_empty() {
+        let stranger = !joining && Roster(&hs.reader()).rooms_of(&user)?.is_empty();
+        if user.server_name() != origin || hs.is_local(&user) || stranger {
             continue;
         }
         let (this, now_ms) = (hs.clone(), hs.now_ms());

@@ -21,6 +21,10 @@ impl<K: Ord> KeyedLock<K> {
         self.0.lock().get(key).is_some_and(|lock| lock.strong_count() > 0)
     }
 
+    pub fn is_any_held(&self) -> bool {
+        self.0.lock().values().any(|lock| lock.strong_count() > 0)
+    }
+
     pub async fn lock(&self, key: K) -> OwnedMutexGuard<()> {
         let lock = {
             let mut locks = self.0.lock();
