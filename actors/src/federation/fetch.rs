@@ -135,6 +135,7 @@ impl Fetcher<'_> {
                 match self.anchor(parent).await {
                     // The sender's own history begins with this event, as it does after a join.
                     Err(error) if error.peer_refusal().is_some_and(|refusal| refusal.status == 404) => {
+                        *anchors = anchors.checked_sub(1).ok_or(error)?;
                         return self.anchor(&pdu.id).await;
                     }
                     outcome => outcome?,
