@@ -34,7 +34,7 @@ pub async fn answer(hs: &Hs, origin: &ServerName, room: &RoomId, submission: Sub
     }
     let chain = verified(hs, origin, room, &pdus).await?;
     let epoch = attestation.as_ref().map(|attestation| attestation.epoch.clone());
-    gossip::hear(hs, origin, News::of(room, attestation)).await?;
+    gossip::hear(hs, origin, News::of(room, attestation.filter(|_| !planted!("hub_attestations_unshared")))).await?;
 
     let (mut floor, mut known) = (None, None);
     if let Some(first) = chain.first() {
