@@ -10,7 +10,11 @@ pub mod replay;
 pub mod run;
 pub mod shrink;
 
-use std::{fmt::Display, process::ExitCode};
+use std::{
+    fmt::Display,
+    io::{Write, stdout},
+    process::ExitCode,
+};
 
 use clap::ValueEnum;
 use serde::Serialize;
@@ -25,10 +29,11 @@ pub enum Output {
 impl Output {
     /// Prints a command's one document. Its text form ends its own lines.
     pub fn print(self, document: &(impl Serialize + Display)) {
-        match self {
-            Self::Text => print!("{document}"),
-            Self::Json => println!("{}", json!(document)),
-        }
+        // A reader such as `head` may close the pipe early, and the exit code still tells the result.
+        let _ = match self {
+            Self::Text => write!(stdout(), "{document}"),
+            Self::Json => writeln!(stdout(), "{}", json!(document)),
+        };
     }
 
     pub fn refuse(self, error: &anyhow::Error) -> ExitCode {
