@@ -95,7 +95,8 @@ class Checker:
             return
         self.responses.add(seen)
         # Where operations share a path, it is enough to be a sound answer of one.
-        faults = min((list(self.faults(op, exchange)) for op in operations or [None]), key=len)
+        readings: list[Operation | None] = [*operations] or [None]
+        faults = min((list(self.faults(op, exchange)) for op in readings), key=len)
         for fault, detail in faults:
             self.findings.setdefault(f"{name} {status}: {fault}", f"{exchange['test']}: {detail}")
         for event in events(body):

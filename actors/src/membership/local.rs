@@ -18,10 +18,16 @@ use crate::{
     room::{Draft, MEMBER, Membership, Room, Sent, ServerView, Unverified, send_decided, send_event, standing},
 };
 
-/// A membership event. `extra` is an object with the rest of its content, in which nulls are left out.
+/// A membership event. `extra` is an object with the rest of its content, in which nulls, and a name
+/// or an avatar that is not one, are left out.
 pub fn draft(hs: &Hs, sender: &UserId, target: &UserId, membership: Membership, extra: Value) -> Result<Draft> {
     let Value::Object(mut content) = extra else { return Err(Error::bad_json("The content must be an object.")) };
-    content.retain(|name, value| !value.is_null() && name != AUTHORISER);
+    content.retain(|name, value| match name.as_str() {
+        AUTHORISER => false,
+        "displayname" => value.is_string(),
+        "avatar_url" => value.as_str().is_some_and(|url| <&ruma::MxcUri>::from(url).is_valid()),
+        _ => !value.is_null(),
+    });
     if hs.is_local(target) && !matches!(membership, Membership::Leave | Membership::Ban) {
         content = crate::profile::carried(&hs.reader(), target)?.into_iter().chain(content).collect();
     }

@@ -40,7 +40,7 @@ macro_rules! same_endpoint {
 }
 
 /// ruma's request and the body that it came from. The answer may have any shape.
-pub(super) struct Loose<R>(pub R, pub Vec<u8>);
+pub(crate) struct Loose<R>(pub R, pub Vec<u8>);
 same_endpoint!([R: Metadata] Loose<R>, R);
 
 impl<R: IncomingRequest> IncomingRequest for Loose<R> {
@@ -74,7 +74,7 @@ impl<R: IncomingRequest> IncomingRequest for Delayable<R> {
 
 #[derive(Serialize, OutgoingBodyJson)]
 #[serde(transparent)]
-pub(super) struct Json(Box<RawValue>);
+pub(crate) struct Json(Box<RawValue>);
 
 impl Json {
     pub fn of(value: impl Serialize) -> Result<Self> {
@@ -82,7 +82,7 @@ impl Json {
     }
 }
 
-pub(super) fn without_nulls(mut object: Value) -> Value {
+pub(crate) fn without_nulls(mut object: Value) -> Value {
     if let Some(fields) = object.as_object_mut() {
         fields.retain(|_, value| !value.is_null());
     }

@@ -9,9 +9,13 @@ use ruma::{
         space::get_hierarchy::v1 as hierarchy,
     },
 };
+use serde_json::json;
 use weft_actors::{Hs, Result, directory, openid};
 
-use crate::http::Router;
+use crate::{
+    client::untyped::{Json, Loose, without_nulls},
+    http::Router,
+};
 
 pub fn routes(router: &mut Router) {
     router.add(alias).add(profile).add(public_rooms).add(search_rooms).add(hierarchy).add(userinfo);
@@ -36,8 +40,15 @@ async fn public_rooms(hs: Hs, _: OwnedServerName, request: public_rooms::Request
     Ok(response)
 }
 
-async fn search_rooms(hs: Hs, _: OwnedServerName, request: search_rooms::Request) -> Result<search_rooms::Response> {
-    directory::public::list_local(&hs, &request)
+/// ruma's response gives a missing token as null, which the spec does not allow.
+async fn search_rooms(hs: Hs, _: OwnedServerName, Loose(request, _): Loose<search_rooms::Request>) -> Result<Json> {
+    let page = directory::public::list_local(&hs, &request)?;
+    Json::of(without_nulls(json!({
+        "chunk": page.chunk,
+        "total_room_count_estimate": page.total_room_count_estimate,
+        "prev_batch": page.prev_batch,
+        "next_batch": page.next_batch,
+    })))
 }
 
 async fn hierarchy(hs: Hs, origin: OwnedServerName, request: hierarchy::Request) -> Result<hierarchy::Response> {

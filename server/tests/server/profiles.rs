@@ -89,7 +89,7 @@ fn a_join_carries_its_own_content_but_can_not_vouch_for_itself() {
     let one = Daemon::start();
     let (alice, bob) = (one.register("alice"), one.register("bob"));
     let room = alice.create_room(json!({"preset": "public_chat"}));
-    let body = json!({"displayname": "B", "foo": 1, "membership": "ban", "join_authorised_via_users_server": alice.id});
+    let body = json!({"displayname": "B", "avatar_url": "", "foo": 1, "membership": "ban", "join_authorised_via_users_server": alice.id});
     bob.post(&format!("/join/{room}"), body).ok();
     let content = alice.get(&format!("/rooms/{room}/state/m.room.member/{}", bob.id)).ok();
     assert_eq!(content, json!({"displayname": "B", "foo": 1, "membership": "join"}));
