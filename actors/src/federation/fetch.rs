@@ -132,13 +132,13 @@ impl Fetcher<'_> {
         {
             *anchors = left;
             for parent in parents {
-                match self.anchor(parent).await {
+                match self.state_before(parent).await {
                     // The sender's own history begins with this event, as it does after a join.
                     Err(error) if error.peer_refusal().is_some_and(|refusal| refusal.status == 404) => {
                         *anchors = anchors.checked_sub(1).ok_or(error)?;
-                        return self.anchor(&pdu.id).await;
+                        return self.anchor(&pdu.id, self.state_before(&pdu.id).await?).await;
                     }
-                    outcome => outcome?,
+                    state => self.anchor(parent, state?).await?,
                 }
             }
             receipt = self.offer(pdu).await?;
@@ -218,9 +218,9 @@ impl Fetcher<'_> {
         self.hs.room(self.room, move |room| room.add_outliers(pdus)).await
     }
 
-    /// Fetches the event `id` and the state before it.
-    async fn anchor(&self, id: &EventId) -> Result<()> {
-        let (state, id) = (self.state_before(id).await?, id.to_owned());
+    /// Fetches the event `id`, and places it after `state`.
+    async fn anchor(&self, id: &EventId, state: Vec<OwnedEventId>) -> Result<()> {
+        let id = id.to_owned();
         if !self.view()?.has(&id)? {
             let own = Vec::from_iter(self.event(id.clone()).await?);
             self.store_outliers(own.clone()).await?;
