@@ -139,3 +139,19 @@ fn no_way_of_reading_an_event_shows_its_transaction_id_to_another_user_or_device
         }
     }
 }
+
+#[test]
+fn the_timeline_of_a_declined_invite_pages_back_after_a_later_join() {
+    let daemon = Daemon::start();
+    let (alice, bob) = (daemon.register("alice"), daemon.register("bob"));
+    let room = alice.create_room(json!({"preset": "public_chat", "invite": [bob.id]}));
+    alice.say(&room, "before");
+    let invited = bob.sync(&serde_json::Value::Null);
+    bob.post(&format!("/rooms/{room}/leave"), json!({})).ok();
+    let left = bob.sync(&invited);
+    let token = left["rooms"]["leave"][&room]["timeline"]["prev_batch"].as_str().unwrap();
+    alice.say(&room, "after");
+    bob.join(&room, &alice);
+    let page = bob.get(&format!("/rooms/{room}/messages?dir=b&from={token}")).ok();
+    assert_eq!(crate::support::bodies(&page["chunk"]), ["before"]);
+}

@@ -60,7 +60,7 @@ impl Pass<'_> {
                     rooms.knock.insert(id, Preview::Knock(Events { events: standing.shown_preview()? }));
                 }
                 Membership::Leave | Membership::Ban if news || (all && filter.include_leave && !standing.forgotten) => {
-                    let room = self.left(&id, &standing)?;
+                    let room = self.left(&id, &standing, at)?;
                     rooms.leave.insert(id, room);
                 }
                 _ => {}
@@ -169,7 +169,7 @@ impl Pass<'_> {
         Ok(Some(room))
     }
 
-    fn left(&self, id: &RoomId, standing: &Standing) -> Result<Story> {
+    fn left(&self, id: &RoomId, standing: &Standing, at: Position) -> Result<Story> {
         let (mut timeline, mut state, mut told) = (wire::Timeline::default(), Vec::new(), false);
         if standing.departed.is_some()
             && !standing.forgotten
@@ -181,6 +181,10 @@ impl Pass<'_> {
             told = mark != Some(view.reach()) && view.ends_with(standing)?;
         }
         if !told {
+            // A client that joins later may keep this timeline, and page back from it.
+            timeline
+                .prev_batch
+                .get_or_insert_with(|| crate::sync::SyncToken(Position(at.0.saturating_sub(1))).to_string());
             let state = self.wants_state_after().then_some(&mut state);
             standing.add_event(self.hs, self.reader, self.viewer, id, &mut timeline.events, state)?;
         }
