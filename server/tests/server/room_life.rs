@@ -146,12 +146,15 @@ fn the_timeline_of_a_declined_invite_pages_back_after_a_later_join() {
     let (alice, bob) = (daemon.register("alice"), daemon.register("bob"));
     let room = alice.create_room(json!({"preset": "public_chat", "invite": [bob.id]}));
     alice.say(&room, "before");
-    let invited = bob.sync(&serde_json::Value::Null);
+    let invited = bob.sync(&Value::Null);
     bob.post(&format!("/rooms/{room}/leave"), json!({})).ok();
     let left = bob.sync(&invited);
     let token = left["rooms"]["leave"][&room]["timeline"]["prev_batch"].as_str().unwrap();
     alice.say(&room, "after");
     bob.join(&room, &alice);
     let page = bob.get(&format!("/rooms/{room}/messages?dir=b&from={token}")).ok();
-    assert_eq!(crate::support::bodies(&page["chunk"]), ["before"]);
+    assert_eq!(bodies(&page["chunk"]), ["before"]);
+    // The new timeline must not lead into the old one.
+    let joined = bob.sync(&left)["rooms"]["join"][&room]["timeline"].take();
+    assert_eq!((&joined["limited"], &joined["events"][0]["content"]["body"]), (&json!(true), &json!("after")));
 }

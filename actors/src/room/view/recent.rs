@@ -148,6 +148,22 @@ impl RoomView<'_> {
         Ok(replaced)
     }
 
+    /// The viewer may hold the end of an invite with no history before it. A client that finds a known event in a
+    /// limited timeline takes it that there is no gap, so a new timeline starts after that one.
+    fn cut_at_declined_invite(&self, seen: &mut Vec<Seen>) -> Result<()> {
+        let user = self.viewer.user.as_str();
+        for (index, Seen { event, membership, .. }) in seen.iter().enumerate() {
+            if let Some(states) = event.states.filter(|_| event.state_key.as_deref() == Some(user))
+                && matches!(membership, Membership::Leave | Membership::Ban)
+                && self.data().membership(states.before, user)? == Some(Membership::Invite)
+            {
+                seen.truncate(index);
+                break;
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn holder(&self, (kind, key): &Slot) -> Result<Option<EventNo>> {
         Ok(self.data().lookup(self.reach.state, kind, key)?.map(|entry| entry.event))
     }
@@ -157,6 +173,9 @@ impl RoomView<'_> {
         let limit = ask.timeline.limit.map_or(DEFAULT_TIMELINE, |limit| usize::try_from(limit).unwrap_or(MAX_PAGE));
         let (mut seen, limited) = self.tail(ask.since, limit, ask.timeline)?;
         let uncut = seen.len();
+        if ask.since.is_none() {
+            self.cut_at_declined_invite(&mut seen)?;
+        }
         let replaced = if ask.state_after { BTreeMap::new() } else { self.cut_at_loser(&mut seen)? };
         let limited = limited || seen.len() < uncut;
         seen.reverse();
