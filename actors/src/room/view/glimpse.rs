@@ -101,7 +101,7 @@ impl RoomView<'_> {
                 if wish.state.covers(&change.slot) || (lazy && !limited && change.slot.0 == MEMBER) {
                     match (change.old, change.new) {
                         (_, Some(new)) => drop(events.insert(new.event)),
-                        (Some(old), None) => vacated.push(self.vacated(&self.data().event(old.event)?)?),
+                        (Some(old), None) => vacated.push(Self::vacated(&self.data().event(old.event)?)?),
                         (None, None) => {}
                     }
                 }

@@ -108,7 +108,7 @@ impl RoomView<'_> {
 
     /// What stands for state that a merge took back, leaving its slot empty. Sync can't say that a slot is empty, so
     /// this is the lost event with nothing in it, which is how clients see state that was unset.
-    pub(super) fn vacated(&self, lost: &StoredEvent) -> Result<Shown> {
+    pub(super) fn vacated(lost: &StoredEvent) -> Result<Shown> {
         let content = if lost.kind == MEMBER { json!({"membership": Membership::Leave}) } else { json!({}) };
         show(&json!({
             "event_id": lost.id,
@@ -216,7 +216,7 @@ impl RoomView<'_> {
         for (event, holds) in all.filter(|_| covers(ask.state, &self.id)) {
             let event = self.data().event(event)?;
             if passes(ask.state, &event) {
-                shown_state.push(if holds { render(&event, None)? } else { self.vacated(&event)? });
+                shown_state.push(if holds { render(&event, None)? } else { Self::vacated(&event)? });
             }
         }
         Ok(Timeline {

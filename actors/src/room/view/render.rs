@@ -147,7 +147,14 @@ impl Standing {
         let data = RoomData { read: reader, env: &hs.env, id: room };
         let renderer = Renderer { data, view: None, viewer, form: Form::Sync, now_ms: hs.now_ms() };
         match &self.cause {
-            Cause::Inside(event) => renderer.render(&data.event(*event)?, Some(self.membership)),
+            Cause::Inside(event) => {
+                let event = data.event(*event)?;
+                // A merge has emptied the slot, and this is the event that it took back.
+                if crate::room::pdu::field(event.content()?, "membership") != Some(self.membership) {
+                    return Ok(Raw::from_json(RoomView::vacated(&event)?.into_json()));
+                }
+                renderer.render(&event, Some(self.membership))
+            }
             Cause::Outside(event) => renderer.render(event, Some(self.membership)),
         }
     }
