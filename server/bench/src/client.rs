@@ -59,6 +59,10 @@ impl Client {
 
     /// `path` follows `/_matrix/client/`. The answer is left unparsed, so that timing it times the server.
     pub async fn call(&mut self, method: &str, path: &str, body: &Value) -> Result<Bytes> {
+        self.fetch(method, &format!("/_matrix/client/{path}"), body).await
+    }
+
+    pub async fn fetch(&mut self, method: &str, path: &str, body: &Value) -> Result<Bytes> {
         let mut connection = match self.connection.take() {
             Some(connection) if !connection.is_closed() => connection,
             _ => {
@@ -69,10 +73,7 @@ impl Client {
                 connection
             }
         };
-        let mut request = Request::builder()
-            .method(method)
-            .uri(format!("/_matrix/client/{path}"))
-            .header(header::HOST, &self.address);
+        let mut request = Request::builder().method(method).uri(path).header(header::HOST, &self.address);
         if !self.token.is_empty() {
             request = request.header(header::AUTHORIZATION, format!("Bearer {}", self.token));
         }

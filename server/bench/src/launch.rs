@@ -23,6 +23,8 @@ pub struct Server {
     /// The server, and its database if that is a process of its own.
     pub processes: Vec<Child>,
     pub folder: Option<PathBuf>,
+    /// A Weft's listener for metrics.
+    pub metrics: Option<String>,
     restart: Option<Command>,
 }
 
@@ -34,6 +36,7 @@ impl Server {
             address: address.to_owned(),
             processes: Vec::new(),
             folder: None,
+            metrics: None,
             restart: None,
         }
     }
@@ -120,11 +123,13 @@ impl Lab {
 
     pub async fn weft(&self, label: &str, binary: &Path) -> Result<Server> {
         let (mut server, folder, plain, secure) = self.plot(label)?;
+        let metrics = server.metrics.insert(format!("127.0.0.1:{}", free_port()?));
         let config = format!(
             "server_name = '127.0.0.1:{secure}'
             data_dir = 'data'
             listeners = [{{ address = '127.0.0.1:{plain}' }}, {{ address = '127.0.0.1:{secure}', tls = {{ cert = '../cert.pem', key = '../key.pem' }} }}]
             registration.open = true
+            metrics.address = '{metrics}'
             passwords = {{ memory_kib = 8, iterations = 1 }}
             federation = {{ ca_file = '../ca.pem', allow_networks = ['127.0.0.0/8'] }}
             rate_limits.enabled = false"

@@ -8,6 +8,7 @@ mod ceiling;
 mod client;
 mod federation;
 mod growth;
+mod hub;
 mod launch;
 mod measure;
 mod operations;
@@ -28,6 +29,7 @@ enum Part {
     Operations,
     Throughput,
     Federation,
+    Hub,
     Growth,
 }
 
@@ -88,6 +90,9 @@ async fn main() -> anyhow::Result<()> {
         federation::run(&lab.weft("source", &arguments.weft).await?, &servers, shrink, &mut report).await?;
     }
     drop(servers);
+    if wanted(Part::Hub) {
+        hub::run(&lab, &arguments.weft, repeats, &mut report).await?;
+    }
     if wanted(Part::Growth) {
         growth::run(&mut lab.weft("Weft", &arguments.weft).await?, shrink, &mut report).await?;
     }

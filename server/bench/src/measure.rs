@@ -7,9 +7,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use crate::launch::Server;
+use crate::{client::Client, launch::Server};
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
@@ -71,6 +71,14 @@ impl Server {
         self.proc_folders().iter().filter_map(kib).reduce(|a, b| a + b).map(|kib| kib * 1024.0 / 1e6)
     }
 
+    /// The sum of a Weft's counter over all of its labels.
+    pub async fn counter(&self, name: &str) -> Result<f64> {
+        let address = self.metrics.as_deref().context("only Weft has metrics")?;
+        let page = Client::anonymous(address).fetch("GET", "/metrics", &serde_json::Value::Null).await?;
+        let series = str::from_utf8(&page)?.lines().filter(|line| line.starts_with(name));
+        series.map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?)).sum()
+    }
+
     /// A Weft is restarted first, which moves all that its write-ahead log holds into its tables.
     pub async fn disk_bytes(&mut self) -> Result<Option<f64>> {
         if self.is_weft() {
@@ -89,6 +97,11 @@ pub struct Timing {
 }
 
 impl Timing {
+    pub fn new(cpu_ms: Option<f64>, mut latencies_ms: Vec<f64>) -> Self {
+        latencies_ms.sort_by(f64::total_cmp);
+        Self { cpu_ms, latencies_ms }
+    }
+
     pub fn percentile_ms(&self, percent: usize) -> f64 {
         self.latencies_ms[(self.latencies_ms.len() - 1) * percent / 100]
     }
@@ -107,7 +120,6 @@ pub async fn time<T>(
         answers.push(operation(index).await?);
         latencies_ms.push(started.elapsed().as_secs_f64() * 1e3);
     }
-    latencies_ms.sort_by(f64::total_cmp);
     let cpu_ms = server.settled_cpu_ms(&before).await.map(|total| total / count as f64);
-    Ok((Timing { cpu_ms, latencies_ms }, answers))
+    Ok((Timing::new(cpu_ms, latencies_ms), answers))
 }
