@@ -1,5 +1,7 @@
 //! The settings of a homeserver, as its TOML file spells them.
 
+pub(crate) mod values;
+
 use std::{
     net::{Ipv4Addr, SocketAddr},
     num::NonZeroU32,
@@ -54,7 +56,7 @@ pub struct Config {
     #[serde(default)]
     pub cache: Cache,
     /// Proxies whose `X-Forwarded-For` is believed.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "values::networks")]
     pub trusted_proxies: Vec<IpNet>,
     #[serde(default)]
     pub limits: Limits,
@@ -106,7 +108,9 @@ impl Default for Sessions {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Discovery {
+    #[serde(deserialize_with = "values::web_address")]
     pub base_url: Option<String>,
+    #[serde(deserialize_with = "values::web_address")]
     pub support_page: Option<String>,
     pub admin_email: Option<String>,
 }
@@ -137,6 +141,7 @@ impl TryFrom<PasswordCost> for Passwords {
 #[serde(default, deny_unknown_fields)]
 pub struct Federation {
     pub ca_file: Option<PathBuf>,
+    #[serde(deserialize_with = "values::networks")]
     pub allow_networks: Vec<IpNet>,
     pub notaries: Vec<OwnedServerName>,
     pub join_key_wait_seconds: u32,
@@ -172,6 +177,7 @@ impl Default for Rooms {
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Calls {
+    #[serde(deserialize_with = "values::web_addresses")]
     livekit_service_urls: Vec<url::Url>,
     max_delay_seconds: u32,
 }

@@ -15,6 +15,7 @@ use crate::{Error, Hs, Result};
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
+    #[serde(deserialize_with = "crate::config::values::turn_uris")]
     uris: Vec<String>,
     /// coturn's `static-auth-secret`.
     shared_secret: String,

@@ -40,6 +40,11 @@ enum Command {
     Backup(cli::keep::BackupArguments),
     /// Restore a backup into an empty data_dir
     Restore(cli::keep::RestoreArguments),
+    /// Keep what comes before damage to a stopped daemon's write-ahead log, and drop the rest
+    Salvage {
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
     /// Verify the store and the media of a stopped daemon
     Check {
         #[arg(long, value_name = "FILE")]
@@ -58,6 +63,7 @@ fn main() -> ExitCode {
         Command::Room(command) => cli::room::run(command),
         Command::Backup(arguments) => cli::keep::backup(arguments),
         Command::Restore(arguments) => cli::keep::restore(arguments),
+        Command::Salvage { config } => cli::keep::salvage(config.as_deref()),
         Command::Check { config } => cli::keep::check(config.as_deref()),
         Command::VerifyProof(arguments) => cli::verify_proof::run(&arguments),
         Command::Serve { config } => cli::serve::run(config.as_deref()),

@@ -33,6 +33,18 @@ pub(crate) fn check_files(
     THUMBNAILS.of(&Global).scan(read, .., Forward, |(mxc, _), file| check(mxc, Some(file)))
 }
 
+/// The files that records name, and that are not there.
+pub fn missing_files(read: &dyn Snapshot, has_blob: impl Fn(BlobName) -> bool) -> Result<Vec<BlobName>> {
+    let mut missing = Vec::new();
+    let mut look = |file: Option<File>| {
+        missing.extend(file.map(|file| file.blob).filter(|blob| !has_blob(*blob)));
+        Ok(Continue(()))
+    };
+    RECORDS.of(&Global).scan(read, .., Forward, |_, record| look(record.file))?;
+    THUMBNAILS.of(&Global).scan(read, .., Forward, |_, file| look(Some(file)))?;
+    Ok(missing)
+}
+
 /// Forgets the media that was deleted while a backup was being taken: the backup has its record, but not its file.
 pub(crate) fn drop_missing(txn: &mut Txn, has_blob: impl Fn(BlobName) -> bool) -> Result<()> {
     let (mut records, mut thumbnails) = (Vec::new(), Vec::new());

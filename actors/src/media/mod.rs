@@ -23,6 +23,7 @@ use serde::Deserialize;
 use tokio::sync::{Semaphore, watch};
 use weft_runtime::Runtime;
 
+pub use self::audit::missing_files;
 pub(crate) use self::audit::{check_files, drop_missing};
 pub(crate) use self::records::expire_forever;
 pub use self::{
@@ -52,6 +53,7 @@ pub struct Settings {
     pub unauthenticated: bool,
     pub url_previews: bool,
     /// Private ranges that URL previews may reach.
+    #[serde(deserialize_with = "crate::config::values::networks")]
     pub preview_networks: Vec<IpNet>,
 }
 

@@ -33,6 +33,8 @@ pub(super) struct Entry {
 pub struct Manifest {
     /// Whose data this is.
     pub owner: String,
+    /// Which of the owner's stores it is.
+    pub store: Option<String>,
     /// A secret that the owner keeps outside the data folder.
     pub secret: Option<String>,
     pub format: u32,

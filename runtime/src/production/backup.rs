@@ -22,6 +22,10 @@ pub struct Backup<'a> {
     /// The format of the store in `data_dir`.
     pub format: u32,
     pub owner: &'a str,
+    /// The store's [identity](super::RocksStore::identity).
+    pub store: &'a str,
+    /// Files that the store names and the data folder has lost. The backup keeps its copies of them.
+    pub lost: &'a [PathBuf],
     pub secret: Option<&'a str>,
     /// Trusts the files that the backup has already, instead of reading them back.
     pub quick: bool,
@@ -44,6 +48,9 @@ impl Backup<'_> {
 
         let (total, mut done) = (sources.iter().map(|(.., metadata)| metadata.len()).sum(), 0);
         let (mut files, mut copied_bytes) = (BTreeMap::new(), 0);
+        let lost = self.lost.iter().filter_map(|path| previous.get_key_value(path.strip_prefix(self.data_dir).ok()?));
+        let good = lost.filter(|(path, entry)| self.holds(path, entry, drop));
+        files.extend(good.map(|(path, entry)| (path.clone(), entry.clone())));
         for (path, held, metadata) in sources {
             let mut step = |bytes| {
                 done += bytes;
@@ -66,7 +73,10 @@ impl Backup<'_> {
         }
 
         let (owner, secret) = (self.owner.to_owned(), self.secret.map(str::to_owned));
-        let (manifest, objects) = (Manifest { owner, secret, format: self.format, files }, self.to.join(OBJECTS));
+        let (manifest, objects) = (
+            Manifest { owner, store: Some(self.store.to_owned()), secret, format: self.format, files },
+            self.to.join(OBJECTS),
+        );
         sync(&objects)?;
         manifest.write(self.to)?;
         let kept: BTreeSet<_> = manifest.files.values().map(|entry| &entry.sha256).collect();
@@ -86,6 +96,11 @@ impl Backup<'_> {
         match Manifest::read(self.to) {
             Ok(previous) if previous.owner != self.owner => {
                 Err(OpenError::at(self.to)(format!("it holds a backup of {}; choose another folder", previous.owner)))
+            }
+            Ok(previous) if previous.store.as_ref().is_some_and(|store| store != self.store) => {
+                Err(OpenError::at(self.to)(
+                    "it holds a backup of another store than the one in data_dir; restore it, or choose another folder",
+                ))
             }
             // With no manifest, or a damaged one, everything is copied.
             previous => Ok((lock, previous.map(|previous| previous.files).unwrap_or_default())),

@@ -73,16 +73,26 @@ pub fn format(dir: &Path, supported: u32) -> Result<u32, OpenError> {
     Ok(found)
 }
 
-/// Creates `dir` if it is new, and locks it. It is marked as of the `supported` format before a migration begins, so
-/// that an older weft stays out of a half-migrated store.
-pub(super) fn claim(dir: &Path, supported: u32) -> Result<Lock, OpenError> {
+/// Creates `dir` if it is new, locks it, and has `open` open its store. A folder that has had a store never gets an
+/// empty one. It is marked as of the `supported` format before a migration begins, so that an older weft stays out of
+/// a half-migrated store.
+pub(super) fn claim<T>(
+    dir: &Path,
+    supported: u32,
+    open: impl FnOnce(Lock) -> Result<T, OpenError>,
+) -> Result<T, OpenError> {
     create(dir)?;
     let lock = lock(dir)?;
     let is_new = !dir.join(FORMAT).exists() && !dir.join(RESTORING).exists();
-    if is_new || format(dir, supported)? < supported {
+    let found = (!is_new).then(|| format(dir, supported)).transpose()?;
+    if !is_new && !dir.join(STORE).join("CURRENT").exists() {
+        return Err(OpenError::at(dir)("its store/CURRENT is gone, and it is left as it is; restore a backup"));
+    }
+    let store = open(lock)?;
+    if found != Some(supported) {
         replace(dir, FORMAT, format!("{supported}\n").as_bytes())?;
     }
-    Ok(lock)
+    Ok(store)
 }
 
 /// Writes a file so that a power cut leaves the old one or the new.

@@ -4,8 +4,8 @@ use std::{path::Path, sync::Arc};
 
 use async_trait::async_trait;
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, Options, ReadOptions, WriteBatch,
-    WriteOptions,
+    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, DBRecoveryMode, Options, ReadOptions,
+    WriteBatch, WriteOptions,
 };
 
 use super::{
@@ -24,12 +24,33 @@ pub struct RocksStore(Arc<Database>);
 
 impl RocksStore {
     pub fn open(data_dir: &Path, format: u32, cache_bytes: usize) -> Result<Self, OpenError> {
-        Self::open_locked(data_dir, data_dir::claim(data_dir, format)?, cache_bytes)
+        data_dir::claim(data_dir, format, |lock| Self::open_locked(data_dir, lock, cache_bytes))
+    }
+
+    /// Opens a store whose write-ahead log is damaged, and drops all that follows the damage.
+    pub fn salvage(data_dir: &Path, format: u32, cache_bytes: usize) -> Result<Self, OpenError> {
+        data_dir::format(data_dir, format)?;
+        let (path, mut options) = (data_dir.join(STORE), options(cache_bytes));
+        options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
+        data_dir::claim(data_dir, format, |lock| {
+            let db = DB::open(&options, &path).map_err(OpenError::at(&path))?;
+            Ok(Self(Arc::new(Database { db, _lock: Some(lock) })))
+        })
+    }
+
+    /// A name that is drawn when a store is made, and that a restore keeps.
+    pub fn identity(&self) -> Result<String, StoreError> {
+        Ok(self.0.db.get_db_identity()?.escape_ascii().to_string())
     }
 
     pub(super) fn open_locked(data_dir: &Path, lock: Lock, cache_bytes: usize) -> Result<Self, OpenError> {
         let path = data_dir.join(STORE);
-        let db = DB::open(&options(cache_bytes), &path).map_err(OpenError::at(&path))?;
+        let db = DB::open(&options(cache_bytes), &path).map_err(|error| match error.kind() {
+            rocksdb::ErrorKind::Corruption => OpenError::at(&path)(format!(
+                "{error}; restore a backup, or have `weft salvage` keep what comes before the damage"
+            )),
+            _ => OpenError::at(&path)(error.into_string()),
+        })?;
         Ok(Self(Arc::new(Database { db, _lock: Some(lock) })))
     }
 
@@ -43,8 +64,6 @@ impl RocksStore {
         options.create_if_missing(false);
         // Every table stays open, so the daemon's deletions take none away.
         options.set_max_open_files(-1);
-        // Damage inside the write-ahead log is an error, where RocksDB would take it for the log's end.
-        options.set_wal_recovery_mode(rocksdb::DBRecoveryMode::TolerateCorruptedTailRecords);
         let db =
             live::steadily(&path, || DB::open_for_read_only(&options, &path, false).map_err(OpenError::at(&path)))?;
         Ok(Self(Arc::new(Database { db, _lock: None })))
@@ -65,6 +84,8 @@ fn options(cache_bytes: usize) -> Options {
     table.set_block_size(16 << 10);
     let mut options = Options::default();
     options.create_if_missing(true);
+    // Damage inside the write-ahead log is an error, where RocksDB would take it for the log's end.
+    options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
     options.set_block_based_table_factory(&table);
     // Hashes and signatures are base64, which only an entropy coder shrinks.
     options.set_compression_type(DBCompressionType::Zstd);

@@ -1,4 +1,4 @@
-//! `weft backup`, `weft restore` and `weft check`.
+//! `weft backup`, `weft restore`, `weft salvage` and `weft check`.
 
 use std::{
     fs::{self, OpenOptions},
@@ -13,10 +13,11 @@ use anyhow::{Context, ensure};
 use weft_actors::{
     config::Config,
     db::{Db, FORMAT, Reader},
+    media::missing_files,
     restore,
 };
 use weft_runtime::{
-    Clock,
+    Clock, Direction, Snapshot, Store,
     production::{self, Backup, FileBlobs, Manifest, Restored, RocksStore, SystemClock},
 };
 
@@ -30,7 +31,7 @@ pub struct BackupArguments {
     /// An empty folder, or an earlier backup to bring up to date
     #[arg(long, value_name = "DIR")]
     to: PathBuf,
-    /// Trust the files that the backup has already, instead of reading them back
+    /// Trust the store, and the files that the backup has already, instead of reading them through
     #[arg(long)]
     quick: bool,
 }
@@ -62,9 +63,38 @@ fn mib(bytes: u64) -> String {
     format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
 }
 
-fn read(config: &Config, format: u32) -> anyhow::Result<Reader> {
-    let store = RocksStore::read_only(&config.data_dir, format, config.cache.store_mib.saturating_mul(1 << 20))?;
-    Ok(Db::open(Arc::new(store))?.reader())
+fn cache_bytes(config: &Config) -> usize {
+    config.cache.store_mib.saturating_mul(1 << 20)
+}
+
+/// The store as it is now, and its identity.
+fn read(config: &Config, format: u32) -> anyhow::Result<(Reader, String)> {
+    let store = RocksStore::read_only(&config.data_dir, format, cache_bytes(config))?;
+    let identity = store.identity()?;
+    Ok((Db::open(Arc::new(store))?.reader(), identity))
+}
+
+/// Reading every record makes the store verify its checksums.
+fn read_through(reader: &Reader) -> anyhow::Result<()> {
+    let (mut progress, mut records) = (progress(), 0);
+    let read = reader.scan(&[], &[u8::MAX], Direction::Forward, &mut |_, _| {
+        records += 1;
+        progress("verifying the store", records, 0);
+        true
+    });
+    read.context("the store is damaged, so the backup is left as it was")
+}
+
+/// Makes a store that has lost its latest writes safe to serve from.
+fn recover(store: &RocksStore, data_dir: &Path, key: Option<&str>) -> anyhow::Result<()> {
+    let has_blob = |name| FileBlobs::locate(data_dir, name).exists();
+    let missing = missing_files(&*store.snapshot(), has_blob)?.len();
+    let recovery = restore::recover(store, SystemClock::default().now_ms(), key, has_blob);
+    tokio::runtime::Builder::new_current_thread().build()?.block_on(recovery)?;
+    if missing > 0 {
+        println!("media files that are missing, and whose records are dropped: {missing}");
+    }
+    Ok(())
 }
 
 pub fn backup(BackupArguments { config, to, quick }: BackupArguments) -> anyhow::Result<()> {
@@ -77,9 +107,20 @@ pub fn backup(BackupArguments { config, to, quick }: BackupArguments) -> anyhow:
         to.display()
     );
     let format = production::format(data_dir, FORMAT)?;
-    // A store that does not open must not replace a good backup.
-    restore::require_owner(&read(&config, format)?, &config.server_name)?;
-    let backup = Backup { data_dir, to: &to, format, owner, secret: config.signing_key.as_deref(), quick };
+    // A damaged store must not replace a good backup.
+    let (reader, store) = read(&config, format)?;
+    restore::require_owner(&reader, &config.server_name)?;
+    if !quick {
+        read_through(&reader)?;
+    }
+    let locate = |name| FileBlobs::locate(data_dir, name);
+    let lost = Vec::from_iter(missing_files(&reader, |name| locate(name).exists())?.into_iter().map(locate));
+    drop(reader);
+    if !lost.is_empty() {
+        eprintln!("media files that data_dir lacks, of which the backup keeps any copy that it has: {}", lost.len());
+    }
+    let secret = config.signing_key.as_deref();
+    let backup = Backup { data_dir, to: &to, format, owner, store: &store, lost: &lost, secret, quick };
     let taken = backup.take(&mut progress())?;
     let (whole, copied) = (mib(taken.bytes), mib(taken.copied_bytes));
     println!("backed up {owner} to {}: {} files, {whole}, of which {copied} copied now", to.display(), taken.files);
@@ -108,14 +149,17 @@ pub fn restore(RestoreArguments { config, from }: RestoreArguments) -> anyhow::R
         lost_key.is_none() || key.is_some(),
         "signing_key_file is not there. Remove that line from the config: this backup's key is in its store"
     );
+    let unwritable = |path: &Path| format!("can't write the signing key to {}", path.display());
+    if let Some(path) = lost_key.as_ref().filter(|path| !path.starts_with(data_dir)) {
+        // This is better found out before a long copy.
+        fs::File::create_new(path).and_then(|_| fs::remove_file(path)).with_context(|| unwritable(path))?;
+    }
     let restored = Restored::unpack(&from, data_dir, FORMAT, &mut progress())?;
-    let has_blob = |name| FileBlobs::locate(data_dir, name).exists();
-    let recovery = restore::recover(&restored.store, SystemClock::default().now_ms(), key, has_blob);
-    tokio::runtime::Builder::new_current_thread().build()?.block_on(recovery)?;
+    recover(&restored.store, data_dir, key)?;
     if let Some((path, key)) = lost_key.zip(key) {
         let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
         let written = file.and_then(|mut file| writeln!(file, "{key}").and_then(|()| file.sync_all()));
-        written.with_context(|| format!("can't write the signing key to {}", path.display()))?;
+        written.with_context(|| unwritable(&path))?;
         println!("wrote the signing key to {}", path.display());
     }
     restored.finish()?;
@@ -126,11 +170,20 @@ pub fn restore(RestoreArguments { config, from }: RestoreArguments) -> anyhow::R
     Ok(())
 }
 
+pub fn salvage(file: Option<&Path>) -> anyhow::Result<()> {
+    let config = super::load_config(file)?;
+    let store = RocksStore::salvage(&config.data_dir, FORMAT, cache_bytes(&config))?;
+    restore::require_owner(&*store.snapshot(), &config.server_name)?;
+    recover(&store, &config.data_dir, None)?;
+    println!("kept what came before any damage to the write-ahead log; now run `weft check`");
+    Ok(())
+}
+
 pub fn check(file: Option<&Path>) -> anyhow::Result<()> {
     let config = super::load_config(file)?;
     let _lock = production::lock(&config.data_dir)?;
     let digest = |name| FileBlobs::digest(&config.data_dir, name);
-    let report = weft_actors::check::check(&read(&config, FORMAT)?, &config.server_name, &digest, &mut progress())?;
+    let report = weft_actors::check::check(&read(&config, FORMAT)?.0, &config.server_name, &digest, &mut progress())?;
     report.faults.iter().take(FAULTS_SHOWN).for_each(|fault| eprintln!("{fault}"));
     ensure!(report.faults.is_empty(), "the store is damaged (faults: {}); restore a backup", report.faults.len());
     let weft_actors::check::Report { records, rooms, events, files, .. } = report;

@@ -115,3 +115,37 @@ fn a_lost_key_file_comes_back_and_media_deleted_meanwhile_is_forgotten() {
         assert_eq!(daemon.path(secret).metadata().unwrap().mode() & 0o077, 0, "{secret}");
     }
 }
+
+#[test]
+fn a_good_backup_is_not_replaced_by_another_store_or_a_damaged_one() {
+    let mut daemon = Daemon::start();
+    let alice = daemon.register("alice");
+    let (room, again) = (alice.create_room(json!({})), format!("backup --to {}", daemon.path("backup").display()));
+    alice.say(&room, "kept");
+    daemon.restart();
+    daemon.stop();
+    daemon.back_up();
+    flip(daemon.files("data/store").iter().find(|path| path.extension().unwrap_or_default() == "sst").unwrap());
+    assert!(daemon.refusal(&again).contains("Corruption"));
+    daemon.lose_data();
+    daemon.restart();
+    assert!(daemon.refusal(&again).contains("a backup of another store"));
+    daemon.roll_back();
+    assert_eq!(bodies(&alice.history(&room)), ["kept"]);
+    daemon.back_up();
+}
+
+#[test]
+fn a_backup_keeps_its_copy_of_a_media_file_that_the_data_folder_has_lost() {
+    let mut daemon = Daemon::start();
+    let alice = daemon.register("alice");
+    let file = keep_file(&alice, b"a picture");
+    daemon.back_up();
+    keep_file(&alice, b"never backed up");
+    daemon.files("data/media").iter().for_each(|path| fs::remove_file(path).unwrap());
+    daemon.back_up();
+    daemon.lose_data();
+    assert!(daemon.outcome(&daemon.restoring()).contains("whose records are dropped: 1"));
+    daemon.restart();
+    assert_eq!(alice.get(&file).bytes, b"a picture");
+}

@@ -2,6 +2,7 @@
 
 mod backup;
 mod check;
+mod damage;
 mod lost_future;
 
 use std::{fs, path::PathBuf};
