@@ -106,6 +106,10 @@ fn send(room: &mut Room<'_>, event: &Delayed) -> Result<()> {
     room.send(Draft::new(&event.sender, &event.kind, event.state_key.as_deref(), event.content()?)?, None).map(drop)
 }
 
+pub fn is_scheduled(hs: &Hs, id: &str) -> Result<bool> {
+    Ok(ROOMS.of(&Global).get(&hs.reader(), id)?.is_some())
+}
+
 /// An event that the room refuses to send early stays scheduled.
 pub async fn act(hs: &Hs, id: String, action: Action) -> Result<()> {
     let (this, room) = (hs.clone(), ROOMS.of(&Global).get(&hs.reader(), &id)?.ok_or_else(unknown)?);

@@ -12,7 +12,8 @@ use weft_runtime::production::{self, Options, Threads};
 
 pub fn run(file: Option<&Path>) -> anyhow::Result<()> {
     let config = super::load_config(file)?;
-    let filter = EnvFilter::try_from_env("WEFT_LOG").unwrap_or_else(|_| "info,ruma_state_res=error".into());
+    // Laid over the default, so that an empty or misspelt value does not silence the log.
+    let filter = EnvFilter::new(format!("info,ruma_state_res=error,{}", std::env::var("WEFT_LOG").unwrap_or_default()));
     // Reporting that the log can't be written, as on a full disk, would itself panic.
     let log = tracing_subscriber::fmt().log_internal_errors(false).with_env_filter(filter).with_writer(stderr);
     if config.log.json {
@@ -34,7 +35,7 @@ pub fn run(file: Option<&Path>) -> anyhow::Result<()> {
         if running.hs.needs_first_account()?
             && let Some(token) = user::first_run_token(&running.hs).await?
         {
-            tracing::info!("register the first account, an admin, with this one-use registration token: {token}");
+            tracing::warn!("register the first account, an admin, with this one-use registration token: {token}");
         }
         for address in &running.addresses {
             tracing::info!("{} is listening on {address}", running.hs.name());

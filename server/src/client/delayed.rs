@@ -60,9 +60,12 @@ async fn get(call: Call) -> Result<Response<Body>> {
     Ok(json(&delayed::get(&call.hs, &viewer.user, &call.args[0])?))
 }
 
-/// The ID is the credential, so that a client can hand it to its call's service. A token only picks the rate limit.
+/// The ID is the credential, so that a client can hand it to its call's service. That restarts the events of many
+/// users from one address, so only guesses count against a limit beside the address's.
 async fn act(call: Call, action: Action) -> Result<Response<Body>> {
-    call.identify::<AccessTokenOptional>().await?;
+    if !delayed::is_scheduled(&call.hs, &call.args[0])? {
+        call.identify::<AccessTokenOptional>().await?;
+    }
     delayed::act(&call.hs, call.args[0].clone(), action).await?;
     Ok(json(&json!({})))
 }

@@ -15,6 +15,10 @@ use self::overrides::Override;
 /// What `weft serve` runs on when it is given no file.
 pub const BUILT_IN: &str = "server_name = \"localhost\"";
 
+/// The keys that end up in the last section when they are added to the end of a file.
+const ABOVE_SECTIONS: [&str; 6] =
+    ["appservices", "data_dir", "listeners", "server_name", "signing_key", "trusted_proxies"];
+
 #[derive(Debug, thiserror::Error)]
 #[error("{place}: {message}")]
 pub struct ConfigError {
@@ -43,8 +47,15 @@ pub fn parse_with(
     folder: &Path,
     environment: impl IntoIterator<Item = (String, String)>,
 ) -> Result<Config, ConfigError> {
-    let overrides = Override::all(environment, text.len() + 1);
-    read(text, folder, &overrides).map_err(|Fault(at, message)| {
+    let mut overrides = Override::all(environment, text.len() + 1);
+    let mut outcome = read(text, folder, &overrides);
+    while let Err(Fault(at, message)) = &outcome
+        && message.contains("a string")
+        && overrides.iter_mut().rfind(|one| one.start <= *at).is_some_and(Override::read_as_text)
+    {
+        outcome = read(text, folder, &overrides);
+    }
+    outcome.map_err(|Fault(at, message)| {
         let line = || format!("line {}", 1 + text.bytes().take(at).filter(|byte| *byte == b'\n').count());
         let place = overrides.iter().rfind(|one| one.start <= at).map_or_else(line, |one| one.variable.clone());
         let invisible = text.get(at..).and_then(|rest| rest.lines().next()).is_some_and(|rest| rest.contains('\u{a0}'));
@@ -85,6 +96,9 @@ fn with_suggestion(message: &str) -> String {
         && let Some(unknown) = quoted.next()
         && let Some(nearest) = quoted.min_by_key(|known| strsim::damerau_levenshtein(unknown, known))
     {
+        if ABOVE_SECTIONS.contains(&unknown) {
+            return format!("`{unknown}` is in no section, so it must come before the first [section]");
+        }
         return format!("unknown key `{unknown}`; the nearest known key is `{nearest}`");
     }
     message.to_owned()

@@ -10,6 +10,8 @@ pub(super) struct Override {
     pub start: usize,
     /// One line of TOML, after `start` spaces.
     document: String,
+    /// The same line with the value in quotes, where it has none.
+    as_text: Option<String>,
 }
 
 impl Override {
@@ -18,13 +20,23 @@ impl Override {
         for (variable, value) in environment {
             let Some(key) = variable.strip_prefix("WEFT__") else { continue };
             let key = key.to_ascii_lowercase().replace("__", ".");
-            let value = if DeValue::parse(&value).is_ok() { value } else { toml::Value::String(value).to_string() };
-            let document = format!("{}{key} = {value}", " ".repeat(start));
-            let end = document.len();
-            overrides.push(Self { variable, start, document });
+            let line = |value: &str| format!("{}{key} = {value}", " ".repeat(start));
+            let quoted = line(&toml::Value::from(value.as_str()).to_string());
+            let end = quoted.len();
+            let (document, as_text) = match DeValue::parse(&value).map(toml::Spanned::into_inner) {
+                Ok(DeValue::String(_) | DeValue::Array(_) | DeValue::Table(_)) => (line(&value), None),
+                Ok(_) => (line(&value), Some(quoted)),
+                Err(_) => (quoted, None),
+            };
+            overrides.push(Self { variable, start, document, as_text });
             start = end + 1;
         }
         overrides
+    }
+
+    /// From now on a value such as `11` is a string. Says whether that is a change.
+    pub fn read_as_text(&mut self) -> bool {
+        self.as_text.take().map(|text| self.document = text).is_some()
     }
 
     pub fn apply<'a>(&'a self, table: &mut DeTable<'a>) -> Result<(), Fault> {
@@ -35,6 +47,9 @@ impl Override {
 
 fn lay_over<'a>(table: &mut DeTable<'a>, above: DeTable<'a>) {
     for (key, value) in above {
+        // A secret and its file stand for each other.
+        let name: &str = key.get_ref();
+        table.remove(name.strip_suffix("_file").map_or_else(|| format!("{name}_file"), str::to_owned).as_str());
         match (table.get_mut(&key).map(toml::Spanned::get_mut), value.get_ref()) {
             (Some(DeValue::Table(section)), DeValue::Table(more)) => lay_over(section, more.clone()),
             _ => drop(table.insert(key, value)),

@@ -19,6 +19,10 @@ pub(super) fn read_files(table: &mut DeTable<'_>, folder: &Path) -> Result<(), F
         }
     }
     for name in SECRETS {
+        // The parser's own message would quote the secret.
+        if let Some(secret) = table.get(name).filter(|secret| !secret.get_ref().is_str()) {
+            return Err(Fault(secret.span().start, format!("{name} must be a string, in quotes")));
+        }
         let Some(path) = table.remove(format!("{name}_file").as_str()) else { continue };
         let span = path.span();
         let fault = |message: String| Fault(span.start, message);

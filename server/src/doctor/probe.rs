@@ -40,6 +40,11 @@ fn bad_certificate(error: &CertificateError, address: SocketAddr, name: &str) ->
              In a private federation, give every server federation.ca_file."
                 .to_owned(),
         ),
+        // rustls has no variant for this.
+        CertificateError::Other(cause) if cause.to_string().contains("CaUsedAsEndEntity") => (
+            "is self-signed, or is an authority's own".to_owned(),
+            "Serve the full chain of a certificate from a public authority, such as Let's Encrypt.".to_owned(),
+        ),
         other => (
             format!("is refused: {other}"),
             "Serve the full chain of a certificate from a public authority.".to_owned(),

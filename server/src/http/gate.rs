@@ -137,7 +137,9 @@ impl Gate {
         let mut hops = headers.flat_map(|header| header.to_str().unwrap_or_default().rsplit(','));
         let mut address = peer.to_canonical();
         while self.is_proxy(address)
-            && let Some(Ok(hop)) = hops.next().map(|hop| hop.trim().parse::<IpAddr>())
+            && let Some(hop) = hops.next().map(str::trim)
+            && let Ok(hop) =
+                hop.parse::<IpAddr>().or_else(|_| hop.parse().map(|with_port: std::net::SocketAddr| with_port.ip()))
         {
             address = hop.to_canonical();
         }

@@ -135,3 +135,15 @@ fn transports_are_published_in_both_places_when_they_are_configured() {
     let livekit = json!([{"type": "livekit", "livekit_service_url": "https://rtc.example"}]);
     assert_eq!(transports(&daemon), json!([true, livekit, livekit]));
 }
+
+#[test]
+fn a_call_service_restarts_events_without_using_up_the_logins_of_its_address() {
+    let daemon = Daemon::with("rate_limits = { enabled = true, anonymous = { per_minute = 1, burst = 4 } }");
+    let (alice, _, room) = room_of_two(&daemon);
+    let hang_up = id(delay(&alice, &room, "state/call", HOUR, "bye"));
+    for _ in 0..10 {
+        act(&daemon.anonymous(), &hang_up, "restart").ok();
+    }
+    daemon.log_in("alice");
+    assert_eq!([0; 2].map(|_| act(&daemon.anonymous(), "guess", "restart").status), [404, 429]);
+}

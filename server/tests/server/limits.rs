@@ -49,12 +49,12 @@ fn a_remote_server_past_its_rate_is_refused() {
 
 #[test]
 fn only_a_trusted_proxy_can_say_whose_login_it_is() {
-    for (proxies, expected) in [("['127.0.0.0/8']", [403, 429, 429, 403]), ("[]", [403, 429, 429, 429])] {
+    for (proxies, expected) in [("['127.0.0.1']", [403, 429, 429, 403]), ("[]", [403, 429, 429, 429])] {
         let rate = "rate_limits = { enabled = true, anonymous = { per_minute = 1, burst = 1 } }";
         let daemon = Daemon::with(&format!("trusted_proxies = {proxies}\n{rate}"));
         let body =
             json!({"type": "m.login.password", "identifier": {"type": "m.id.user", "user": "x"}, "password": "y"});
-        let statuses = ["192.0.2.1", "192.0.2.1", "192.0.2.9, 192.0.2.1", "192.0.2.2"].map(|hops| {
+        let statuses = ["192.0.2.1", "192.0.2.1", "192.0.2.9, 192.0.2.1", "192.0.2.2:5000"].map(|hops| {
             let url = format!("{}/_matrix/client/v3/login", daemon.url);
             request("POST", &url, &[("x-forwarded-for", hops)], body.to_string().as_bytes()).unwrap().status
         });
