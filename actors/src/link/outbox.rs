@@ -1,6 +1,6 @@
 //! A server's outbox, and the transactions that empty it.
 
-use std::ops::ControlFlow;
+use std::{ops::ControlFlow, time::Duration};
 
 use async_trait::async_trait;
 use ruma::{
@@ -22,6 +22,11 @@ use crate::{
 pub(super) const OUTBOX: Table<ServerName, Seq, Owed> = Table::new("outbox");
 const MAX_PDUS: usize = 50;
 const MAX_EDUS: usize = 100;
+/// How long a peer may fail on a transaction with a 500 before the item at fault is looked for. A PDU is then dropped,
+/// since the peer can fetch it later.
+const PDU_PATIENCE: Duration = Duration::from_secs(300);
+/// An EDU that is dropped is lost, and the peer's trouble may be its own disk, so this bounds the rate of loss.
+const EDU_PATIENCE: Duration = Duration::from_secs(3600);
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Owed {
@@ -68,6 +73,8 @@ pub(super) struct Sender {
     delivered: Seq,
     /// Up to here, superseded rows have been removed.
     swept: Seq,
+    /// Since when the peer has answered 500, and the last row that may be the cause.
+    choking: Option<(Duration, Seq)>,
 }
 
 fn empty_transaction(hs: &Hs) -> Request {
@@ -96,12 +103,20 @@ impl Sender {
     }
 
     /// Whether the fault lies with what a transaction holds, so that sending it again would not help.
-    async fn is_poisoned(&self, hs: &Hs, error: &Error) -> bool {
-        match error.peer_refusal().map(|refusal| refusal.status.as_u16()) {
-            // A proxy that is set up wrongly answers this to everything, and that must not empty the outbox.
-            Some(400 | 413) => deliver(hs, &self.server, empty_transaction(hs)).await.is_ok(),
-            _ => matches!(error, Error::Refused(_)),
-        }
+    async fn is_poisoned(&mut self, hs: &Hs, error: &Error, rows: &[Seq], has_pdus: bool) -> bool {
+        let status = error.peer_refusal().map(|refusal| refusal.status.as_u16());
+        self.choking = self.choking.filter(|_| status == Some(500));
+        let suspect = match status {
+            Some(400 | 413) => true,
+            Some(500) => {
+                let (now, last) = (hs.rt.clock.uptime(), rows.last().copied().unwrap_or_default());
+                let (since, _) = *self.choking.get_or_insert((now, last));
+                now - since >= if has_pdus || rows.len() > 1 { PDU_PATIENCE } else { EDU_PATIENCE }
+            }
+            _ => return matches!(error, Error::Refused(_)),
+        };
+        // A proxy that is set up wrongly answers the same to everything, and that must not empty the outbox.
+        suspect && deliver(hs, &self.server, empty_transaction(hs)).await.is_ok()
     }
 }
 
@@ -110,7 +125,8 @@ impl Work for Sender {
     type Key = OwnedServerName;
 
     fn new(server: OwnedServerName) -> Self {
-        Self { server, in_flight: None, rows: usize::MAX, delivered: Seq::default(), swept: Seq::default() }
+        let (delivered, swept) = Default::default();
+        Self { server, in_flight: None, rows: usize::MAX, delivered, swept, choking: None }
     }
 
     async fn step(&mut self, hs: &Hs) -> Result<Progress> {
@@ -122,9 +138,10 @@ impl Work for Sender {
             self.delivered = rows.last().map_or(self.delivered, |row| Seq::after(row.position));
             self.in_flight = None;
         }
+        let has_pdus = !transaction.pdus.is_empty();
         match deliver(hs, &self.server, transaction).await {
             Ok(()) => self.rows = self.rows.saturating_mul(2),
-            Err(error) if !self.is_poisoned(hs, &error).await => {
+            Err(error) if !self.is_poisoned(hs, &error, &rows, has_pdus).await => {
                 self.swept = superseded::sweep(hs, &self.server, self.swept.max(self.delivered)).await?;
                 return Err(error);
             }
@@ -132,7 +149,10 @@ impl Work for Sender {
                 (self.in_flight, self.rows) = (None, rows.len() / 2);
                 return Ok(Progress::More);
             }
-            Err(error) => tracing::warn!(to = %self.server, %error, "dropped an item that the server refuses"),
+            Err(error) => {
+                self.choking = None;
+                tracing::warn!(to = %self.server, %error, "dropped an item that the server refuses");
+            }
         }
         let outbox = OUTBOX.of(&self.server);
         let deleted = hs.db.write(|txn| {
@@ -142,6 +162,7 @@ impl Work for Sender {
         deleted.await?;
         self.delivered = rows.last().copied().unwrap_or(self.delivered);
         self.in_flight = None;
+        self.choking = self.choking.filter(|(_, last)| *last > self.delivered);
         Ok(Progress::More)
     }
 }
