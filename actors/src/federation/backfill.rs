@@ -14,7 +14,7 @@ use ruma::{
     },
 };
 
-use super::{fetch::Fetcher, request, verify::verify_each};
+use super::{fetch::Fetcher, keyring::is_worth_waiting, request, verify::verify_each};
 use crate::{
     Error, Homeserver, Hs, Result,
     db::Direction,
@@ -153,7 +153,7 @@ impl Fetcher<'_> {
                     verified.insert(pdu.id.clone());
                     pdus.push(pdu);
                 }
-                Err(error) if error.is_transient() && !self.view()?.has(&claims.id)? => return Err(error),
+                Err(error) if is_worth_waiting(self.hs, &error) && !self.view()?.has(&claims.id)? => return Err(error),
                 Err(_) => pdus.push(claims),
             }
         }
@@ -167,7 +167,7 @@ impl Fetcher<'_> {
             usable.extend(ancestor.usable.then(|| ancestor.pdu.id.clone()));
             ancestors.push(ancestor);
         }
-        self.hs.room(self.room, move |room| room.fill(segment, ancestors)).await
+        self.hs.room_patiently(self.room, move |room| room.fill(segment, &ancestors)).await
     }
 
     /// The events that `wanted` leads back to. It stops where a branch that was not sent could hold a later event.

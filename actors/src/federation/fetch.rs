@@ -132,14 +132,20 @@ impl Fetcher<'_> {
         {
             *anchors = left;
             for parent in parents {
-                match self.state_before(parent).await {
+                let error = match self.state_before(parent).await {
                     // The sender's own history begins with this event, as it does after a join.
-                    Err(error) if error.peer_refusal().is_some_and(|refusal| refusal.status == 404) => {
-                        *anchors = anchors.checked_sub(1).ok_or(error)?;
-                        return self.anchor(&pdu.id, self.state_before(&pdu.id).await?).await;
-                    }
-                    state => self.anchor(parent, state?).await?,
-                }
+                    Err(error) if error.peer_refusal().is_some_and(|refusal| refusal.status == 404) => error,
+                    state => match self.anchor(parent, state?).await {
+                        // The parent can't be had, or does not verify.
+                        Err(error @ Error::Refused(_)) if !error.is_transient() => error,
+                        outcome => {
+                            outcome?;
+                            continue;
+                        }
+                    },
+                };
+                *anchors = anchors.checked_sub(1).ok_or(error)?;
+                return self.anchor(&pdu.id, self.state_before(&pdu.id).await?).await;
             }
             receipt = self.offer(pdu).await?;
         }

@@ -64,8 +64,7 @@ pub(crate) async fn take_in(
     room: &RoomId,
     pdus: Vec<Box<RawValue>>,
 ) -> Result<Vec<(Pdu, Result<()>)>> {
-    // A resident server starts sending as soon as it has our join, which may be before we have its answer.
-    drop(hs.joins.lock(room.to_owned()).await);
+    membership::await_join(hs, room).await?;
     let view = ServerView::own(hs, room)?.map(|view| (version::rules(view.version()), view.is_resident()));
     let allowed = check_acl(hs, origin, room);
     if allowed.is_ok() && view.as_ref().is_none_or(|(_, resident)| !resident) {
@@ -89,7 +88,10 @@ pub(crate) async fn take_in(
         }
     }
     let batch = verified.clone();
-    let receipts = hs.room_patiently(room, move |room| batch.iter().map(|pdu| room.offer(pdu)).collect());
+    let receipts = hs.room_patiently(room, move |room| {
+        let receipts = batch.iter().map(|pdu| room.offer(pdu)).collect::<Result<_>>()?;
+        room.close_forks().map(|()| receipts)
+    });
     let receipts: Vec<Receipt> = match receipts.await {
         Err(error) if error.is_transient() => return Err(error),
         // One of them spoils the turn, so each gets a turn of its own.

@@ -127,6 +127,16 @@ pub(crate) async fn key_of(hs: &Homeserver, server: &ServerName, id: &str) -> Re
     known(hs, server, &need)?.remove(id).ok_or_else(|| Error::forbidden(format!("{server} does not publish that key.")))
 }
 
+/// Whether other events should wait for one that failed its check with `error`. They go on without it once its server's
+/// keys have been out of reach for `federation.join_key_wait_seconds`.
+pub(super) fn is_worth_waiting(hs: &Homeserver, error: &Error) -> bool {
+    let Error::Peer(peer) = error else { return error.is_transient() };
+    let question = (peer.server.clone(), peer.server.clone());
+    let since = hs.keyring.asked.lock().get(&question).and_then(|asked| asked.failing_since);
+    let wait = Duration::from_secs(hs.config.federation.join_key_wait_seconds.into());
+    error.is_transient() && since.is_none_or(|since| hs.rt.clock.uptime() <= since + wait)
+}
+
 /// Runs `ask`, unless the same question was just answered.
 async fn sparingly(hs: &Homeserver, question: Question, ask: impl Future<Output = Result<()>>) -> Result<()> {
     let _asking = hs.keyring.asking.lock(question.clone()).await;

@@ -13,7 +13,7 @@ use ruma::{
 };
 use serde_json::value::RawValue;
 
-use super::keyring::{Need, known, obtain_by, signed_with};
+use super::keyring::{Need, is_worth_waiting, known, obtain_by, signed_with};
 use crate::{
     Error, Homeserver, Result,
     room::{Pdu, Unverified},
@@ -120,7 +120,7 @@ pub(crate) async fn verify_all(
     {
         match outcome {
             Ok(pdu) => verified.push(pdu),
-            Err(error) if error.is_transient() => transient = transient.or(Some(error)),
+            Err(error) if is_worth_waiting(hs, &error) => transient = transient.or(Some(error)),
             Err(error) => tracing::debug!(%room, %error, "dropped an event"),
         }
     }

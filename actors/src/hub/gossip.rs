@@ -79,7 +79,7 @@ pub(crate) async fn receive(hs: &Hs, origin: &ServerName, content: &RawValue) ->
         return Err(Error::too_large("The EDU is too large."));
     }
     let news: News = serde_json::from_str(content.get()).map_err(Error::bad_json)?;
-    drop(hs.joins.lock(news.room_id.clone()).await);
+    crate::membership::await_join(hs, &news.room_id).await?;
     require_member(hs, origin, &news.room_id)?;
     match hear(hs, origin, news.clone()).await {
         Err(Error::Peer(_)) => {}

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     Error, Hs, Result,
     federation::{fetch_parents, verify_pdu},
-    membership::require_invitable,
+    membership::{await_join, require_invitable},
     plants::planted,
     room::{Pdu, Room, ServerView, Unverified, version},
 };
@@ -26,7 +26,7 @@ pub async fn answer(hs: &Hs, origin: &ServerName, room: &RoomId, submission: Sub
     if !hs.config.hub.enabled {
         return Err(Error::refuse(StatusCode::NOT_FOUND, ErrorCode::Unrecognized, "Unrecognized request."));
     }
-    drop(hs.joins.lock(room.to_owned()).await);
+    await_join(hs, room).await?;
     gossip::require_member(hs, origin, room)?;
     let Submission { pdus, attestation, after, invitee } = submission;
     if let Some(invitee) = invitee {
@@ -43,7 +43,8 @@ pub async fn answer(hs: &Hs, origin: &ServerName, room: &RoomId, submission: Sub
     }
     let turn = hs.room_patiently(room, move |room| {
         let outcome = order(room, &chain, epoch.as_ref(), after.as_deref())?;
-        let after = ledger::term(room)?.map(|term| term.token());
+        // The token stands for the events that go with it. A repeated submission is accepted with none.
+        let after = ledger::term(room)?.map(|term| term.token()).filter(|_| outcome != Outcome::Accepted);
         let attestation = lead(room)?.and_then(|lead| lead.latest);
         Ok((Answer { outcome, attestation, after, pdus: Vec::new() }, room.tips()))
     });

@@ -15,6 +15,7 @@ pub use self::{
     third_party::{claim_third_party_invite, exchange_third_party_invite},
 };
 pub(crate) use self::{
+    remote::await_join,
     resident::{hear_from_outside, require_invitable},
     restricted::AUTHORISER,
 };

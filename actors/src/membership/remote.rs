@@ -122,6 +122,15 @@ pub(super) async fn join(hs: &Hs, room: &RoomId, via: Vec<OwnedServerName>, draf
     through_any(hs, candidates(hs, room, draft, via)?, failure, attempt).await
 }
 
+/// Waits for a join of ours that is under way, unless we are in the room already. A resident server starts sending as
+/// soon as it has our join, which may be before we have its answer.
+pub(crate) async fn await_join(hs: &Hs, room: &RoomId) -> Result<()> {
+    if !ServerView::own(hs, room)?.is_some_and(|view| view.is_resident()) {
+        drop(hs.joins.lock(room.to_owned()).await);
+    }
+    Ok(())
+}
+
 pub(super) async fn knock(hs: &Hs, room: &RoomId, via: Vec<OwnedServerName>, draft: Draft) -> Result<()> {
     let attempt = |server| knock_through(hs, server, room, draft.clone());
     through_any(hs, candidates(hs, room, &draft, via)?, nobody(), attempt).await

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ruma::{OwnedDeviceId, OwnedEventId, OwnedServerName, UserId};
 
 use super::{
-    EventNo, LogPos, MEMBER, Membership, Pdu, Room,
+    EventNo, LogPos, MEMBER, Mark, Membership, Pdu, Room,
     event::{Fate, StoredEvent},
     receive::Footing,
     state::{Change, Entry, StateId},
@@ -24,8 +24,11 @@ impl Room<'_> {
         footing: Footing,
         txn: Option<(OwnedDeviceId, String)>,
     ) -> Result<EventNo> {
-        let (replaced, absent) = self.ancestry(pdu)?;
+        let (mut replaced, absent) = self.ancestry(pdu)?;
+        // A peer's word for a state never takes the place of ours. The two are merged.
+        replaced.retain(|_| !footing.claimed);
         self.merge_ahead(pdu, footing.before, &replaced)?;
+        let earlier = self.head.mark;
         if !absent.is_empty() {
             self.head.mark.end = LogPos { segment: self.head.mark.end.segment + 1, offset: 0 };
         }
@@ -46,7 +49,7 @@ impl Room<'_> {
         let current = self.merge(self.head.extremities.iter().map(Extremity::tip).collect())?;
         let current = if crate::plants::planted!("newest_branch_wins") { states.after } else { current };
         let services = self.services_for(pdu)?;
-        self.move_state(current, event)?;
+        self.move_state(current, event, earlier)?;
         self.tell_services(&services, pdu, event)?;
         crate::delayed::overtake(self, pdu)?;
         if self.head.chartered {
@@ -75,7 +78,8 @@ impl Room<'_> {
         Ok((event, stored))
     }
 
-    /// The logged events that `pdu` follows, directly or through refused ones, and its parents across a gap.
+    /// The logged events that `pdu` follows, directly or through refused ones, and its parents across a gap. A
+    /// refused event whose state is a peer's word counts as a gap, since that state need not hold what came before it.
     fn ancestry(&mut self, pdu: &Pdu) -> Result<(BTreeSet<OwnedEventId>, Vec<OwnedEventId>)> {
         let (mut seen, mut absent) = (BTreeSet::new(), Vec::new());
         let mut stack = pdu.prev_events.clone();
@@ -85,7 +89,9 @@ impl Room<'_> {
             }
             match self.data().find(&id)? {
                 Some((_, stored)) if matches!(stored.fate, Fate::Logged(_)) => {}
-                Some((event, stored)) if stored.fate != Fate::Outlier => {
+                Some((event, stored))
+                    if stored.fate != Fate::Outlier && stored.states.is_some_and(|it| !it.claimed) =>
+                {
                     if seen.len() < REFUSED_WALK {
                         stack.extend_from_slice(&self.pdu(event)?.prev_events);
                     }
@@ -97,8 +103,9 @@ impl Room<'_> {
         Ok((seen, absent))
     }
 
-    /// Makes `state` current, and brings the counts and the local members' standings in line with it.
-    fn move_state(&mut self, state: StateId, cause: EventNo) -> Result<()> {
+    /// Makes `state` current, and brings the counts and the local members' standings in line with it. `earlier` is the room
+    /// before `cause` came.
+    fn move_state(&mut self, state: StateId, cause: EventNo, earlier: Mark) -> Result<()> {
         let changes = self.data().diff(self.head.mark.state, state)?;
         self.head.mark.state = state;
         // With no local member yet, nobody follows the devices of those who are already here.
@@ -122,7 +129,9 @@ impl Room<'_> {
             self.head.invited = self.head.invited.saturating_add_signed(invited);
             if self.is_local(user) {
                 self.head.local = self.head.local.saturating_add_signed(joined);
-                self.restate(user, old, new)?;
+                // Whoever is put out by the merge that an event brings was never in the room with that event.
+                let reach = if new.is_some_and(|new| new.event == cause) { self.head.mark } else { earlier };
+                self.restate(user, old, new, reach)?;
             }
             self.index_member(user, old, new)?;
             if invited != 0 {

@@ -1,6 +1,6 @@
 //! The authorization rules, applied to an event's own auth events or to a state.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use ruma::{EventId, OwnedEventId, events::StateEventType};
 use ruma_state_res::{auth_types_for_event, check_state_dependent_auth_rules, check_state_independent_auth_rules};
@@ -42,6 +42,11 @@ impl Room<'_> {
     }
 
     pub(super) fn check_against_state(&mut self, pdu: &Pdu, state: StateId) -> Result<Ruling> {
+        self.check_again(pdu, state, None)
+    }
+
+    /// As [`Self::check_against_state`]. A state that has just the auth events that `pdu` has `passed` allows it too.
+    pub(super) fn check_again(&mut self, pdu: &Pdu, state: StateId, passed: Option<&[EventNo]>) -> Result<Ruling> {
         let rules = &self.rules.authorization;
         let slots =
             auth_types_for_event(&pdu.kind.as_str().into(), &pdu.sender, pdu.state_key.as_deref(), &pdu.content, rules);
@@ -49,10 +54,15 @@ impl Room<'_> {
             Ok(slots) => slots,
             Err(reason) => return Ok(Err(reason)),
         };
-        let mut events = Vec::new();
+        let mut read = BTreeSet::new();
         for (kind, key) in slots.into_iter().chain([(StateEventType::RoomCreate, String::new())]) {
-            events.extend(self.state_pdu(state, &kind.to_string(), &key)?);
+            read.extend(self.data().lookup(state, &kind.to_string(), &key)?.map(|entry| entry.event));
         }
+        let implied = rules.room_create_event_id_as_room_id.then_some(CREATE_EVENT);
+        if passed.is_some_and(|cited| read == cited.iter().copied().chain(implied).collect()) {
+            return Ok(Ok(()));
+        }
+        let events = read.into_iter().map(|event| self.pdu(event)).collect::<Result<Vec<_>>>()?;
         Ok(self.check_against(pdu, &events))
     }
 

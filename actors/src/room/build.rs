@@ -9,10 +9,14 @@ use ruma_state_res::auth_types_for_event;
 use serde::Serialize;
 use serde_json::{Value, json, value::to_raw_value};
 
-use super::{Pdu, Room};
+use super::{Pdu, Room, Roster};
 use crate::{Error, Result};
 
 const MAX_PREV_EVENTS: usize = 20;
+/// What Synapse closes forks with, and clients know not to show.
+const DUMMY: &str = "org.matrix.dummy_event";
+/// How many members are tried for the right to send one.
+const CLOSERS: usize = 20;
 /// Many JSON parsers stop at 128 levels, and content sits some levels down in a response.
 const MAX_CONTENT_DEPTH: usize = 100;
 
@@ -76,7 +80,7 @@ impl Room<'_> {
         if parents.len() > MAX_PREV_EVENTS {
             parents.sort_by_key(|parent| Reverse(parent.event));
             parents.truncate(MAX_PREV_EVENTS);
-            before = self.merge(parents.iter().map(|parent| parent.tip()).collect())?;
+            before = self.merge_or_defer(&parents[0].id, parents.iter().map(|parent| parent.tip()).collect())?;
         }
         if self.rules.redaction.content_field_redacts {
             draft.content.extend(draft.redacts.take().map(|target| ("redacts".into(), target.as_str().into())));
@@ -96,6 +100,28 @@ impl Room<'_> {
             "depth": Int::try_from(deepest + 1).unwrap_or(Int::MAX),
         });
         draft.into_object(placement, self.now_ms)
+    }
+
+    /// Has local members send empty events until the next event can name every extremity. Otherwise a peer could add
+    /// extremities without end to a room in which nobody here speaks, and each append merges them all.
+    pub(crate) fn close_forks(&mut self) -> Result<()> {
+        if self.head.extremities.len() <= MAX_PREV_EVENTS {
+            return Ok(());
+        }
+        for member in Roster(self.txn).members_on(self.id, self.env.signer.name())?.iter().take(CLOSERS) {
+            loop {
+                let tips = self.head.extremities.len();
+                if tips <= MAX_PREV_EVENTS {
+                    return Ok(());
+                }
+                match self.send_now(Draft::new(member, DUMMY, None, json!({}))?, None) {
+                    Ok(_) if self.head.extremities.len() < tips => {}
+                    Err(error) if error.is_transient() || matches!(error, Error::Invariant(_)) => return Err(error),
+                    _ => break,
+                }
+            }
+        }
+        Ok(())
     }
 
     /// A signed event that is not yet in the room.

@@ -21,8 +21,8 @@ use super::{
     standings,
     state::{Entry, Node, Part, StateId},
     tables::{
-        CITED_BY, EVENTS, Extremity, HEAD, JOINED_MEMBERS, JOINED_ROOMS, LOG, MARKS, NODES, NUMBERS, ROOM_OF, SENT,
-        SERVERS,
+        CITED_BY, EVENTS, Extremity, HEAD, INVITED_MEMBERS, INVITED_ROOMS, JOINED_MEMBERS, JOINED_ROOMS, LOG, MARKS,
+        NODES, NUMBERS, ROOM_OF, SENT, SERVERS,
     },
     view::hole::TIMES,
 };
@@ -190,8 +190,7 @@ impl Checker<'_, '_> {
         ensure(after == states.after, "the state after it is not the state before it, with the event")?;
 
         // Across a gap, in backfill and at our own joins, the state may be a peer's word and not our own work.
-        let is_own_join = pdu.membership().is_some_and(|(user, to)| to == Membership::Join && self.room.is_local(user));
-        if pos.offset <= 0 || is_own_join {
+        if pos.offset <= 0 || states.claimed {
             return Ok(());
         }
         let mut tips = Vec::new();
@@ -241,7 +240,11 @@ impl Checker<'_, '_> {
         for ((kind, key), entry) in self.room.data().entries(head.mark.state, Part::Members)? {
             let Some(user) = <&UserId>::try_from(key.as_str()).ok().filter(|_| kind == MEMBER) else { continue };
             let is_joined = entry.membership == Some(Membership::Join);
-            invited += u32::from(entry.membership == Some(Membership::Invite));
+            let is_invited = entry.membership == Some(Membership::Invite);
+            let invitation = [INVITED_ROOMS.of(user).get(reader, id)?, INVITED_MEMBERS.of(id).get(reader, user)?];
+            let agrees = invitation.iter().all(|row| row.is_some() == is_invited);
+            ensure(agrees, &format!("the invitation of {user} disagrees with its state"))?;
+            invited += u32::from(is_invited);
             let mut rows = vec![
                 JOINED_ROOMS.of(user).get(reader, id)?.is_some(),
                 PEOPLE.of(&Global).get(reader, (user, id))?.is_some(),

@@ -56,6 +56,8 @@ impl Env {
 #[derive(Default)]
 pub struct RoomCache {
     pub(super) pdus: BTreeMap<EventNo, Arc<Pdu>>,
+    /// What the last merge read.
+    pub(super) vertices: super::merge::Vertices,
     /// Results of merges, by their sorted inputs.
     pub(super) merges: BTreeMap<Vec<StateId>, StateId>,
     /// Whether each application service has a joined user.
@@ -181,6 +183,7 @@ impl Room<'_> {
 
     pub(super) fn save(&mut self, event: EventNo, stored: &StoredEvent) {
         self.cache.pdus.remove(&event);
+        self.cache.vertices.remove(&event);
         self.index_citations(event, stored);
         EVENTS.of(self.id).put(self.txn, event, stored);
     }

@@ -82,6 +82,8 @@ pub(super) enum Fate {
 pub(super) struct States {
     pub before: StateId,
     pub after: StateId,
+    /// Whether `before` is a peer's word, and so need not follow from the event's parents.
+    pub claimed: bool,
 }
 
 /// An event with what reading it needs pulled out, so that serving it parses no JSON.
@@ -139,6 +141,14 @@ impl StoredEvent {
 
     pub fn content(&self) -> Result<&RawValue> {
         serde_json::from_str(self.json.get(self.content.clone()).unwrap_or_default()).map_err(Error::invariant)
+    }
+
+    pub fn depth(&self) -> Result<u64> {
+        #[derive(Deserialize)]
+        struct Placed {
+            depth: u64,
+        }
+        serde_json::from_str(&self.json).map(|Placed { depth }| depth).map_err(Error::invariant)
     }
 
     pub fn raw(&self) -> Result<Box<RawValue>> {

@@ -2,17 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use ruma::{EventId, OwnedEventId};
+use ruma::{EventId, OwnedEventId, UserId};
 
 use super::{
-    CREATE, Pdu, Room,
+    CREATE, Membership, Pdu, Receipt, Room,
     event::{Fate, StoredEvent},
     receive::Footing,
     sort_topologically,
-    state::{Entry, Part, Slot, StateId},
+    state::{Change, Entry, Part, Slot, StateId},
     tables::CREATE_EVENT,
 };
 use crate::{Error, Result};
+
+fn forbidden(rule: String) -> Error {
+    Error::forbidden(format!("The room's rules forbid this join: {rule}."))
+}
 
 impl Room<'_> {
     /// Stores events beside the log, each checked against its own auth events. Those that lack some are dropped.
@@ -40,7 +44,7 @@ impl Room<'_> {
         if stored.states.is_none() {
             let (pdu, before) = (self.pdu(event)?, self.claimed_state(state)?);
             let fate = if self.check_against_state(&pdu, before)?.is_ok() { stored.fate } else { Fate::Rejected };
-            self.place(&pdu, Footing { auth: stored.auth, before }, fate)?;
+            self.place(&pdu, Footing { auth: stored.auth, before, claimed: true }, fate)?;
         }
         Ok(())
     }
@@ -51,15 +55,33 @@ impl Room<'_> {
             return Ok(());
         }
         self.check_entry(join)?;
+        // In a room that we are in, nobody's word is needed for what we can work out.
+        if self.is_resident() {
+            match self.receive(join)? {
+                Receipt::Rejected(rule) | Receipt::SoftFailed(rule) => return Err(forbidden(rule)),
+                Receipt::Accepted => return Ok(()),
+                Receipt::Known => return Err(forbidden("it was refused when it first came".to_owned())),
+                _ => {}
+            }
+        }
         let before = self.claimed_state(state)?;
         let auth = self.cited(join)?.map_err(|_| Error::forbidden("The join's auth events were not all sent."))?;
         let ruling = self.check_against_cited(join, &auth)?.and(self.check_against_state(join, before)?);
-        ruling.map_err(|rule| Error::forbidden(format!("The room's rules forbid this join: {rule}.")))?;
-        // What we knew when we left is stale: merging with it could only bring old state back.
-        if !self.is_resident() {
+        ruling.map_err(forbidden)?;
+        // What we knew when we left is stale, and merging with it could only bring old state back. But the peer may
+        // have yet to hear that our users are out.
+        if !self.is_resident() && !self.readmits_local_user(before)? {
             self.head.extremities.clear();
         }
-        self.append(join, Footing { auth, before }, None).map(drop)
+        self.append(join, Footing { auth, before, claimed: true }, None).map(drop)
+    }
+
+    fn readmits_local_user(&self, claimed: StateId) -> Result<bool> {
+        let changes = self.data().diff(self.head.mark.state, claimed)?;
+        Ok(changes.iter().any(|Change { slot: (_, key), old, new }| {
+            let joins = old.is_some() && new.is_some_and(|new| new.membership == Some(Membership::Join));
+            joins && <&UserId>::try_from(key.as_str()).is_ok_and(|user| self.is_local(user))
+        }))
     }
 
     /// The state made of those of `ids` that are authorized state events of this room.

@@ -9,7 +9,7 @@ use ruma::{EventId, OwnedEventId, RoomId};
 use super::{
     CREATE, EventNo, LogPos, Pdu, Room,
     data::RoomData,
-    event::Fate,
+    event::{Fate, States},
     receive::Footing,
     state::StateId,
     tables::{LOG, WANTED},
@@ -77,14 +77,19 @@ impl Room<'_> {
     }
 
     /// Puts `ancestors`, which are oldest first, before the first entry of `segment`. The current state stays as it is.
-    pub fn fill(&mut self, segment: u32, ancestors: Vec<Ancestor>) -> Result<()> {
+    ///
+    /// A patient turn may end while their states are worked out, so all of that comes before any enters the log.
+    pub fn fill(&mut self, segment: u32, ancestors: &[Ancestor]) -> Result<()> {
+        for ancestor in ancestors.iter().filter(|ancestor| ancestor.usable) {
+            self.recover(ancestor)?;
+        }
         // Places of events that turn out not to be logged stay empty.
         let (mut pos, _) = self.data().first_of(segment)?;
         pos.offset -= i64::try_from(ancestors.len()).map_err(Error::invariant)?;
         let mut parents = BTreeMap::new();
-        for ancestor in &ancestors {
+        for ancestor in ancestors {
             if ancestor.usable {
-                self.recover(ancestor, pos)?;
+                self.log_recovered(&ancestor.pdu, pos)?;
             }
             pos = pos.next();
             self.stop_wanting(&ancestor.pdu.id)?;
@@ -99,32 +104,43 @@ impl Room<'_> {
         Ok(())
     }
 
-    /// Judges an event as [`Self::receive`] does, except that nothing in the past is soft-failed.
-    fn recover(&mut self, Ancestor { pdu, state, .. }: &Ancestor, pos: LogPos) -> Result<()> {
+    /// Stores an event with its states, beside the log.
+    fn recover(&mut self, Ancestor { pdu, state, .. }: &Ancestor) -> Result<()> {
         let known = self.data().find(&pdu.id)?.map(|(_, stored)| stored);
-        if known.as_ref().is_some_and(|stored| stored.fate != Fate::Outlier && stored.states.is_some()) {
+        if known.as_ref().is_some_and(|stored| stored.states.is_some()) {
             return Ok(());
         }
-        let before = match (known.as_ref().and_then(|stored| stored.states), state) {
-            (Some(states), _) => Some(states.before),
-            (None, Some(claimed)) => Some(self.claimed_state(claimed)?),
-            (None, None) => self.state_after_parents(pdu)?,
+        let before = match state {
+            Some(claimed) => Some(self.claimed_state(claimed)?),
+            None => self.state_after_parents(pdu)?,
         };
         let (Some(before), Ok(auth)) = (before, self.cited(pdu)?) else { return Ok(()) };
         let allowed = match known {
             Some(stored) => stored.fate == Fate::Outlier,
             None => self.check_against_cited(pdu, &auth)?.is_ok(),
         };
-        if allowed && (pdu.kind == CREATE || self.check_against_state(pdu, before)?.is_ok()) {
-            self.enter(pdu, Footing { auth, before }, pos, None).map(drop)
-        } else {
-            self.place(pdu, Footing { auth, before }, Fate::Rejected).map(drop)
+        let fate = if allowed && self.fits(pdu, before)? { Fate::Outlier } else { Fate::Rejected };
+        self.place(pdu, Footing { auth, before, claimed: state.is_some() }, fate).map(drop)
+    }
+
+    /// Nothing in the past is soft-failed.
+    fn log_recovered(&mut self, pdu: &Pdu, pos: LogPos) -> Result<()> {
+        if let Some((_, stored)) = self.data().find(&pdu.id)?
+            && let (Fate::Outlier, Some(States { before, claimed, .. })) = (stored.fate, stored.states)
+            && self.fits(pdu, before)?
+        {
+            self.enter(pdu, Footing { auth: stored.auth, before, claimed }, pos, None)?;
         }
+        Ok(())
+    }
+
+    fn fits(&mut self, pdu: &Pdu, before: StateId) -> Result<bool> {
+        Ok(pdu.kind == CREATE || self.check_against_state(pdu, before)?.is_ok())
     }
 
     fn state_after_parents(&mut self, pdu: &Pdu) -> Result<Option<StateId>> {
         let states: Option<Vec<_>> = pdu.prev_events.iter().map(|id| self.state_after(id)).collect::<Result<_>>()?;
-        states.map(|states| self.merge(states)).transpose()
+        states.map(|states| self.merge_or_defer(&pdu.id, states)).transpose()
     }
 }
 

@@ -36,6 +36,8 @@ impl Receipt {
 pub(super) struct Footing {
     pub auth: Vec<EventNo>,
     pub before: StateId,
+    /// Whether `before` is a peer's word.
+    pub claimed: bool,
 }
 
 impl Room<'_> {
@@ -144,16 +146,16 @@ impl Room<'_> {
         let (before, current) = (self.merge_parents(pdu, states)?, self.head.mark.state);
         let receipt = if let Err(rule) = self.check_against_cited(pdu, &auth)? {
             Receipt::Rejected(rule)
-        } else if let Err(rule) = self.check_against_state(pdu, before)? {
+        } else if let Err(rule) = self.check_again(pdu, before, Some(&auth))? {
             Receipt::Rejected(rule)
         } else if before != current
-            && let Err(rule) = self.check_against_state(pdu, current)?
+            && let Err(rule) = self.check_again(pdu, current, Some(&auth))?
         {
             Receipt::SoftFailed(rule)
         } else {
             Receipt::Accepted
         };
-        Ok((receipt, Some(Footing { auth, before })))
+        Ok((receipt, Some(Footing { auth, before, claimed: false })))
     }
 
     pub(super) fn state_after(&self, id: &OwnedEventId) -> Result<Option<Tip>> {
@@ -165,7 +167,7 @@ impl Room<'_> {
 
     /// Stores an event with the states around it. An outlier keeps its number, and stays redacted if it was.
     pub(super) fn place(&mut self, pdu: &Pdu, footing: Footing, fate: Fate) -> Result<(EventNo, StoredEvent)> {
-        let Footing { auth, before } = footing;
+        let Footing { auth, before, claimed } = footing;
         let (event, mut stored) = match self.data().find(&pdu.id)? {
             // States may name this outlier already, and no state names a rejected event.
             Some(known) if fate == Fate::Rejected => known,
@@ -180,7 +182,7 @@ impl Room<'_> {
             stored.replaces = self.data().lookup(before, &pdu.kind, key)?.map(|entry| entry.event);
             after = self.update(before, [((pdu.kind.clone(), key.clone()), Some(Entry::of(event, pdu)))])?;
         }
-        stored.states = Some(States { before, after });
+        stored.states = Some(States { before, after, claimed });
         self.apply_early_redactions(&mut stored)?;
         self.save(event, &stored);
         Ok((event, stored))

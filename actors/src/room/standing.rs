@@ -36,7 +36,7 @@ pub struct Standing {
     pub(super) cause: Cause,
     /// Stripped state events, for an invite or a knock.
     pub preview: Vec<String>,
-    /// The room just after the user last stopped being joined.
+    /// The room as the user last stopped being joined.
     pub departed: Option<Mark>,
     pub forgotten: bool,
 }
@@ -112,13 +112,14 @@ impl Room<'_> {
         Ok(events)
     }
 
-    /// Follows a change of `user`'s slot in the current state. A merge can empty it, which counts as leaving.
-    pub(super) fn restate(&mut self, user: &UserId, old: Option<Entry>, new: Option<Entry>) -> Result<()> {
+    /// Follows a change of `user`'s slot in the current state. A merge can empty it, which counts as leaving. If they
+    /// stop being joined, `reach` is the last of the room that they may see.
+    pub(super) fn restate(&mut self, user: &UserId, old: Option<Entry>, new: Option<Entry>, reach: Mark) -> Result<()> {
         let event = new.or(old).ok_or_else(|| Error::invariant("a change changed nothing"))?.event;
         let pdu = self.pdu(event)?;
         let membership = new.and_then(|entry| entry.membership).unwrap_or(Membership::Leave);
         let preview = if membership == Membership::Join { Vec::new() } else { self.preview(&pdu.sender)? };
-        self.stand(user, membership, &pdu, Cause::Inside(event), &preview)
+        self.stand(user, membership, &pdu, Cause::Inside(event), &preview, reach)
     }
 
     /// Records a local user's invite, knock or leave that reached us outside the room's DAG.
@@ -132,7 +133,7 @@ impl Room<'_> {
             return Ok(());
         }
         let cause = Cause::Outside(Box::new(StoredEvent::new(pdu, Vec::new(), Fate::Outlier)));
-        self.stand(user, membership, pdu, cause.clone(), preview)?;
+        self.stand(user, membership, pdu, cause.clone(), preview, self.head.mark)?;
         self.tell_services_of(user, pdu, &cause)
     }
 
@@ -143,12 +144,13 @@ impl Room<'_> {
         pdu: &Pdu,
         cause: Cause,
         preview: &[Box<RawValue>],
+        reach: Mark,
     ) -> Result<()> {
         let old = self.standing(user)?;
         let gone = matches!(membership, Membership::Leave | Membership::Ban);
         let forgotten = gone && old.as_ref().is_some_and(|old| old.forgotten);
         let departed = match old {
-            Some(old) if old.membership == Membership::Join && membership != Membership::Join => Some(self.head.mark),
+            Some(old) if old.membership == Membership::Join && membership != Membership::Join => Some(reach),
             old => old.and_then(|old| old.departed),
         };
         let shown =

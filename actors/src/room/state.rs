@@ -5,8 +5,8 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use ring::digest::{Context, SHA256, digest};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::{EventNo, HISTORY_VISIBILITY, MEMBER, Membership, Pdu, Room, data::RoomData, tables::NODES};
 use crate::{Error, Result, key_as};
@@ -73,8 +73,8 @@ pub(super) enum Node {
 
 impl Node {
     pub fn id(&self) -> Result<StateId> {
-        let hash = Sha256::digest(postcard::to_stdvec(self).map_err(Error::invariant)?);
-        Ok(StateId(std::array::from_fn(|index| hash[index])))
+        let hash = digest(&SHA256, &postcard::to_stdvec(self).map_err(Error::invariant)?);
+        Ok(StateId(std::array::from_fn(|index| hash.as_ref()[index])))
     }
 
     fn entries(&self) -> usize {
@@ -91,8 +91,10 @@ struct Path([u8; 32]);
 impl Path {
     fn of(kind: &str, key: &str) -> Self {
         let length = (kind.len() as u64).to_be_bytes();
-        let mut hash: [u8; 32] =
-            Sha256::new().chain_update(length).chain_update(kind).chain_update(key).finalize().into();
+        let mut context = Context::new(&SHA256);
+        [&length[..], kind.as_bytes(), key.as_bytes()].into_iter().for_each(|part| context.update(part));
+        let digest = context.finish();
+        let mut hash: [u8; 32] = std::array::from_fn(|index| digest.as_ref()[index]);
         hash[0] = (hash[0] & 0x0f) | u8::from(kind == MEMBER) << 4;
         Self(hash)
     }
@@ -116,17 +118,19 @@ impl RoomData<'_> {
     }
 
     pub fn lookup(&self, mut state: StateId, kind: &str, key: &str) -> Result<Option<Entry>> {
-        let path = Path::of(kind, key);
+        // Most steps need no hash: the first follows from the type, and a small room has few others.
+        let path = std::cell::LazyCell::new(|| Path::of(kind, key));
         let mut depth = 0;
         loop {
             match &*self.node(state)? {
                 Node::Leaf(entries) => {
                     return Ok(entries.iter().find(|(slot, _)| slot.0 == kind && slot.1 == key).map(|found| found.1));
                 }
-                Node::Branch { children, .. } => match children.get(&path.step(depth)) {
-                    Some(child) => (state, depth) = (*child, depth + 1),
-                    None => return Ok(None),
-                },
+                Node::Branch { children, .. } => {
+                    let step = if depth == 0 { u8::from(kind == MEMBER) } else { path.step(depth) };
+                    let Some(child) = children.get(&step) else { return Ok(None) };
+                    (state, depth) = (*child, depth + 1);
+                }
             }
         }
     }

@@ -5,3 +5,6 @@ mod explanations;
 mod paths;
 mod properties;
 mod replay;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

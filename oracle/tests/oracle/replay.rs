@@ -79,7 +79,11 @@ impl<'a> Replay<'a> {
     }
 
     fn current_allows(&self, index: usize) -> bool {
-        self.dag.oracle.is_allowed_by(&self.dag.events[index].id, &self.current).unwrap()
+        let (oracle, event) = (&self.dag.oracle, &self.dag.events[index]);
+        if *oracle.state_before(&event.id).unwrap() == self.current {
+            return !event.rejected;
+        }
+        oracle.is_allowed_by(&event.id, &self.current).unwrap()
     }
 
     fn accept(&mut self, index: usize) {

@@ -20,6 +20,7 @@ mod doctor;
 mod encryption;
 mod federation_reads;
 mod fork_injection;
+mod gaps;
 mod growth;
 mod handshakes;
 mod hub;

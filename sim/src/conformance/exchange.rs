@@ -16,25 +16,32 @@ use crate::cluster::{encoded, text};
 /// Tables whose rows must equal what is later computed to look them up, or to compare with them.
 const DERIVED: [&str; 5] = ["room.s", "room.w", "global.access_tokens", "global.refresh_tokens", "user.filters"];
 
-async fn create_room(server: &Specimen, version: &RoomVersionId) -> Result<String> {
+pub(super) async fn create_room(server: &Specimen, version: &RoomVersionId) -> Result<String> {
     let options = json!({"visibility": "public", "room_version": version, "name": format!("v{version}")});
     Ok(encoded(&text(&server.call("POST", "client/v3/createRoom", options).await?["room_id"])?))
 }
 
-async fn say(server: &Specimen, room: &str, words: &str) -> Result<String> {
+pub(super) async fn say(server: &Specimen, room: &str, words: &str) -> Result<String> {
     let path = format!("client/v3/rooms/{room}/send/m.room.message/{}", encoded(words));
     text(&server.call("PUT", &path, json!({"msgtype": "m.text", "body": words})).await?["event_id"])
 }
 
-/// A peer joins and gets each kind of traffic. Then it fails for a while, and gets the same again and the backlog.
-async fn link(server: &Specimen, version: &RoomVersionId) -> Result<Vec<u8>> {
-    let user = encoded(&text(&server.register().await?["user_id"])?);
-    let (room, guest) = (create_room(server, version).await?, format!("@ben:{}", server.peer.name()));
+/// Joins a user of the peer to `room`, and gives their ID.
+pub(super) async fn join_as_peer(server: &Specimen, room: &str, version: &RoomVersionId) -> Result<String> {
+    let guest = format!("@ben:{}", server.peer.name());
     let path = format!("federation/v1/make_join/{room}/{}?ver={version}", encoded(&guest));
     let template = server.call("GET", &path, Value::Null).await?["event"].take();
     let join = server.peer.sign_new_event(serde_json::from_value(template)?, &version::rules(version)?)?;
     let path = format!("federation/v2/send_join/{room}/{}", encoded(join.id.as_str()));
     server.call("PUT", &path, json!(join.json)).await?;
+    Ok(guest)
+}
+
+/// A peer joins and gets each kind of traffic. Then it fails for a while, and gets the same again and the backlog.
+async fn link(server: &Specimen, version: &RoomVersionId) -> Result<Vec<u8>> {
+    let user = encoded(&text(&server.register().await?["user_id"])?);
+    let room = create_room(server, version).await?;
+    let guest = join_as_peer(server, &room, version).await?;
     let event = encoded(&say(server, &room, "hello").await?);
     server.call("POST", &format!("client/v3/rooms/{room}/receipt/m.read/{event}"), json!({})).await?;
     server.call("PUT", "client/v3/sendToDevice/a.note/1", json!({"messages": {guest: {"*": {"a": 1}}}})).await?;

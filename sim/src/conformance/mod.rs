@@ -2,6 +2,7 @@
 
 mod events;
 mod exchange;
+mod hub;
 mod ledger;
 mod specimen;
 mod stored;
@@ -47,5 +48,5 @@ fn rule(
 }
 
 pub fn all() -> Vec<Box<dyn Conformance>> {
-    [stored::all(), events::all(), exchange::all()].into_iter().flatten().collect()
+    [stored::all(), events::all(), exchange::all(), hub::all()].into_iter().flatten().collect()
 }

@@ -3,7 +3,6 @@
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
-    rc::Rc,
     sync::Arc,
 };
 
@@ -15,7 +14,7 @@ use crate::{
     room::{EventNo, Pdu, Room, data::RoomData, event::StoredEvent, state::Slot, tables::CITED_BY},
 };
 
-pub(super) struct Vertex {
+pub(in crate::room) struct Vertex {
     pub pdu: Arc<Pdu>,
     pub auth: Vec<EventNo>,
     pub replaces: Option<EventNo>,
@@ -27,18 +26,31 @@ impl Vertex {
     }
 }
 
+pub(in crate::room) type Vertices = BTreeMap<EventNo, Arc<Vertex>>;
+
 pub(super) struct Graph<'a> {
     pub data: RoomData<'a>,
     pub rules: &'a RoomVersionRules,
     /// How many more rows may be read. `None` once a read was refused.
     budget: Cell<Option<usize>>,
-    vertices: RefCell<BTreeMap<EventNo, Rc<Vertex>>>,
+    vertices: RefCell<Vertices>,
+    /// What earlier merges loaded. It counts against the budget all the same, so that no path depends on a cache.
+    remembered: Option<&'a Vertices>,
     numbers: RefCell<BTreeMap<OwnedEventId, EventNo>>,
 }
 
 impl<'a> Graph<'a> {
     pub fn new(data: RoomData<'a>, rules: &'a RoomVersionRules, budget: usize) -> Self {
-        Self { data, rules, budget: Cell::new(Some(budget)), vertices: RefCell::default(), numbers: RefCell::default() }
+        let (vertices, numbers) = Default::default();
+        Self { data, rules, budget: Cell::new(Some(budget)), vertices, remembered: None, numbers }
+    }
+
+    pub fn remembering(self, vertices: &'a Vertices) -> Self {
+        Self { remembered: Some(vertices), ..self }
+    }
+
+    pub fn into_vertices(self) -> Vertices {
+        self.vertices.into_inner()
     }
 
     /// Whether a read was refused, so that whatever was worked out from this graph is void.
@@ -51,15 +63,23 @@ impl<'a> Graph<'a> {
         if self.is_exhausted() { Err(Error::busy("The merge is too large for the room's own thread.")) } else { Ok(()) }
     }
 
-    pub fn vertex(&self, event: EventNo) -> Result<Rc<Vertex>> {
+    pub fn vertex(&self, event: EventNo) -> Result<Arc<Vertex>> {
         if let Some(vertex) = self.vertices.borrow().get(&event) {
             return Ok(vertex.clone());
         }
         self.spend(1)?;
-        let stored = self.data.event(event)?;
-        let vertex =
-            Rc::new(Vertex { pdu: Arc::new(stored.pdu(self.rules)?), auth: stored.auth, replaces: stored.replaces });
-        self.numbers.borrow_mut().insert(stored.id, event);
+        let vertex = match self.remembered.and_then(|vertices| vertices.get(&event)) {
+            Some(vertex) => vertex.clone(),
+            None => {
+                let stored = self.data.event(event)?;
+                Arc::new(Vertex {
+                    pdu: Arc::new(stored.pdu(self.rules)?),
+                    auth: stored.auth,
+                    replaces: stored.replaces,
+                })
+            }
+        };
+        self.numbers.borrow_mut().insert(vertex.pdu.id.clone(), event);
         self.vertices.borrow_mut().insert(event, vertex.clone());
         Ok(vertex)
     }

@@ -12,6 +12,7 @@ mod walk;
 
 use self::{conflict::Conflict, graph::Graph};
 pub(super) use self::{
+    graph::Vertices,
     overflow::{Attempt, Patience},
     replay::{Rank, Step, replay},
 };
@@ -23,6 +24,7 @@ use super::{
 use crate::Result;
 
 const CACHED_MERGES: usize = 64;
+const CACHED_VERTICES: usize = 256;
 /// A merge on the room's thread may read this many rows for each event of the window, and overflows past that.
 const READS_PER_EVENT: usize = 32;
 /// What even the shallowest fork reads of the room's founding events.
@@ -98,8 +100,12 @@ impl Room<'_> {
         let window = self.env.config.max_fork_window;
         let graph =
             Graph::new(self.data(), &self.rules, window.saturating_mul(READS_PER_EVENT).saturating_add(BASE_READS));
+        let graph = graph.remembering(&self.cache.vertices);
         let answer = shortcut(&graph, tips, &states, window);
         let answer = if graph.is_exhausted() { None } else { answer? };
+        // The next merge of a fork that is still open reads much the same events.
+        self.cache.vertices =
+            Some(graph.into_vertices()).filter(|read| read.len() <= CACHED_VERTICES).unwrap_or_default();
         let Some((case, writes)) = answer else { return Ok(None) };
         self.env.metrics.merges(case).inc();
         tracing::debug!(room = %self.id, case = case.label(), branches = states.len(), "merged");

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ruma::{OwnedEventId, RoomId, room_version_rules::RoomVersionRules};
+use ruma::{EventId, OwnedEventId, RoomId, room_version_rules::RoomVersionRules};
 
 use super::{MergeCase, Tip, Writes, graph::Graph, states_of};
 use crate::{
@@ -85,7 +85,7 @@ impl Room<'_> {
         if states.len() > 1 && states == states_of(self.head.extremities.iter().map(Extremity::tip)) {
             return Ok(self.head.mark.state);
         }
-        self.merge_or_defer(pdu, parents)
+        self.merge_or_defer(&pdu.id, parents)
     }
 
     /// Works out what the current state will be once `pdu` has taken the place of the extremities in `replaced`.
@@ -116,15 +116,16 @@ impl Room<'_> {
         }
         let write = pdu.state_key.clone().map(|key| ((pdu.kind.clone(), key), Some(Entry::of(event, pdu))));
         tips.push(Tip { event, state: self.update(before, write)? });
-        self.merge_or_defer(pdu, tips).map(drop)
+        self.merge_or_defer(&pdu.id, tips).map(drop)
     }
 
-    fn merge_or_defer(&mut self, pdu: &Pdu, tips: Vec<Tip>) -> Result<StateId> {
+    /// The resolution of `tips`, for the sake of `event`. A patient turn ends here if they overflow the window.
+    pub(in crate::room) fn merge_or_defer(&mut self, event: &EventId, tips: Vec<Tip>) -> Result<StateId> {
         if let Some(merged) = self.merge_within_window(&tips)? {
             return Ok(merged);
         }
         if let Some(patience) = &mut self.patience
-            && let deferrals = patience.deferrals.entry(pdu.id.clone()).or_default()
+            && let deferrals = patience.deferrals.entry(event.to_owned()).or_default()
             && *deferrals < DEFERRALS
         {
             *deferrals += 1;

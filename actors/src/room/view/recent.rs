@@ -18,6 +18,7 @@ use crate::{
         EventNo, LogPos, MEMBER, Mark, Membership, Standing,
         event::StoredEvent,
         state::{Change, Part, Slot},
+        tables::LOG,
     },
 };
 
@@ -58,6 +59,12 @@ pub struct Timeline {
 
 pub(super) fn member_slot(user: &str) -> Slot {
     (MEMBER.to_owned(), user.to_owned())
+}
+
+fn is_simultaneous(one: &StoredEvent, other: &StoredEvent) -> bool {
+    let is_own_membership =
+        |event: &StoredEvent| event.kind == MEMBER && event.state_key.as_deref() == Some(one.sender.as_str());
+    (one.ts, &one.sender) == (other.ts, &other.sender) && is_own_membership(one) && is_own_membership(other)
 }
 
 impl Seen {
@@ -133,19 +140,43 @@ impl RoomView<'_> {
     /// Clients apply a timeline's state events in order, so the last one of each slot must be the one that holds. The
     /// timeline therefore starts after the newest event that lost a merge, and the rest is there to page back to.
     ///
+    /// Of a user's changes to their membership within one millisecond, a merge keeps whichever has the greatest ID.
+    /// That one is moved to the end of them, and none is cut.
+    ///
     /// Gives what each slot that the timeline writes held before it.
     fn cut_at_loser(&self, seen: &mut Vec<Seen>) -> Result<BTreeMap<Slot, Option<EventNo>>> {
-        let mut replaced = BTreeMap::new();
+        let (mut replaced, mut ties) = (BTreeMap::new(), Vec::new());
         for (index, Seen { number, event, .. }) in seen.iter().enumerate() {
             let Some(key) = &event.state_key else { continue };
             let slot = (event.kind.clone(), key.clone());
-            if !replaced.contains_key(&slot) && self.holder(&slot)? != Some(*number) {
-                seen.truncate(index);
-                break;
+            if !replaced.contains_key(&slot)
+                && let holder = self.holder(&slot)?
+                && holder != Some(*number)
+            {
+                let mut tied = seen[index..].iter().take_while(|older| is_simultaneous(&older.event, event));
+                let Some(winner) = tied.position(|older| Some(older.number) == holder) else {
+                    seen.truncate(index);
+                    break;
+                };
+                ties.push(index..=index + winner);
             }
             replaced.insert(slot, event.replaces);
         }
+        ties.into_iter().for_each(|tie| seen[tie].rotate_right(1));
         Ok(replaced)
+    }
+
+    /// A first timeline does not open with state that came late from an old fork, which then goes with the room's
+    /// state. Synapse orders a first timeline by depth, so clients find it there.
+    fn cut_stragglers(&self, seen: &mut Vec<Seen>) -> Result<()> {
+        let data = self.data();
+        while let Some(oldest) = seen.last().filter(|oldest| oldest.event.state_key.is_some())
+            && let Some(earlier) = LOG.of(&self.id).get(&self.reader, oldest.pos.previous())?
+            && oldest.event.depth()? < data.event(earlier)?.depth()?
+        {
+            seen.pop();
+        }
+        Ok(())
     }
 
     /// The viewer may hold the end of an invite with no history before it. A client that finds a known event in a
@@ -175,6 +206,7 @@ impl RoomView<'_> {
         let uncut = seen.len();
         if ask.since.is_none() {
             self.cut_at_declined_invite(&mut seen)?;
+            self.cut_stragglers(&mut seen)?;
         }
         let replaced = if ask.state_after { BTreeMap::new() } else { self.cut_at_loser(&mut seen)? };
         let limited = limited || seen.len() < uncut;
@@ -220,7 +252,7 @@ impl RoomView<'_> {
             }
         }
         Ok(Timeline {
-            prev_batch: seen.first().map_or(self.reach.end, |first| first.pos),
+            prev_batch: seen.iter().map(|seen| seen.pos).min().unwrap_or(self.reach.end),
             events: seen.iter().map(|seen| render(&seen.event, Some(seen.membership))).collect::<Result<_>>()?,
             limited,
             state: shown_state,

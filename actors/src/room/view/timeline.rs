@@ -146,7 +146,8 @@ impl RoomView<'_> {
     /// Whether what the viewer may see of the room includes the event that their standing comes from.
     pub fn ends_with(&self, standing: &Standing) -> Result<bool> {
         let own = self.data().state_event(self.reach.state, MEMBER, self.viewer.user.as_str())?;
-        Ok(own.is_some_and(|own| own.id == standing.event_id))
+        let membership = self.data().membership(self.reach.state, self.viewer.user.as_str())?;
+        Ok(own.is_some_and(|own| own.id == standing.event_id) && membership == Some(standing.membership))
     }
 
     /// An event of whichever room has it.

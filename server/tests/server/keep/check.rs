@@ -20,6 +20,7 @@ fn lived_in() -> Daemon {
     alice.put(&format!("/rooms/{room}/state/m.room.name"), json!({"name": "Loom"})).ok();
     let fork = remote.message(&[&join], "on a branch");
     remote.push(&[&fork]);
+    alice.post(&format!("/rooms/{room}/invite"), json!({"user_id": daemon.register("aaron").id})).ok();
     let (kept, struck) = (alice.say(&room, "pay 10 pounds"), alice.say(&room, "oops"));
     alice.put(&format!("/rooms/{room}/redact/{struck}/1"), json!({})).ok();
     let reaction = json!({"m.relates_to": {"rel_type": "m.annotation", "event_id": kept, "key": "+1"}});
@@ -75,6 +76,8 @@ fn a_missing_row_is_found_in_every_table_that_follows_from_the_log() {
         ("r r", "the index of relations lacks it"),
         ("r s", "a node of its state is missing"),
         ("r joined", "its list of members"),
+        ("r invited", "the invitation of"),
+        ("u invited", "the invitation of"),
         ("r servers", "its list of servers"),
         ("g room_of", "the server's index of IDs lacks it"),
         ("g people", "disagree with its state"),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{filter, items, pair, set_state, sliding::Slider, sync_with};
-use crate::support::{Daemon, Peer, User};
+use crate::support::{Daemon, Event, Peer, User, now_ms};
 
 type State = BTreeMap<String, Value>;
 
@@ -114,4 +114,50 @@ fn a_merge_that_takes_state_back_reaches_every_kind_of_client() {
     alice.say(&id, "merged");
     clients.iter_mut().flatten().for_each(|client| client.catch_up(&alice, &id));
     assert_eq!(alice.get(&format!("/rooms/{id}/state/m.room.name")).ok()["name"], "Won");
+}
+
+#[test]
+fn renames_within_one_millisecond_all_stay_in_the_timeline_and_the_one_that_holds_comes_last() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let (alice, _, id) = pair(&daemon, &daemon);
+    let mut room = peer.join(&daemon, &id, "carol");
+    let (mut tip, ts, mut renames) = (alice.say(&id, "before the fork"), now_ms() + 1, Vec::new());
+    alice.say(&id, "on the other branch");
+    // A merge keeps the greatest ID, so this goes on until that is not the last.
+    while renames.iter().map(|rename: &Event| &rename.id).max().is_none_or(|greatest| *greatest == tip) {
+        let content = json!({"membership": "join", "displayname": renames.len().to_string()});
+        let rename =
+            json!({"type": "m.room.member", "state_key": room.user, "content": content, "origin_server_ts": ts});
+        renames.push(room.event(&[&tip], rename));
+        tip = renames.last().unwrap().id.clone();
+    }
+    let since = alice.sync(&Value::Null);
+    room.push(&Vec::from_iter(&renames));
+
+    let timeline = alice.sync(&since)["rooms"]["join"][&id]["timeline"].take();
+    let shown = Vec::from_iter(items(&timeline["events"]).map(|event| event["content"].clone()));
+    assert_eq!((shown.len(), &timeline["limited"]), (renames.len(), &json!(false)));
+    assert_eq!(shown.last(), Some(&alice.get(&format!("/rooms/{id}/state/m.room.member/{}", room.user)).ok()));
+}
+
+#[test]
+fn a_first_timeline_does_not_open_with_state_that_came_late_from_an_old_fork() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let (alice, _, id) = pair(&daemon, &daemon);
+    let mut room = peer.join(&daemon, &id, "carol");
+    let fork = alice.say(&id, "before the fork");
+    for body in ["one", "two"] {
+        alice.say(&id, body);
+    }
+    let content = json!({"membership": "join", "displayname": "Late"});
+    let late = room.event(&[&fork], json!({"type": "m.room.member", "state_key": room.user, "content": content}));
+    room.push(&[&late]);
+    alice.say(&id, "merged");
+    for (limit, section) in [(2, "state"), (3, "timeline")] {
+        let answer = sync_with(&alice, &Value::Null, &filter(json!({"room": {"timeline": {"limit": limit}}})));
+        let has = |name: &&str| {
+            items(&answer["rooms"]["join"][&id][name]["events"]).any(|event| event["event_id"] == late.id)
+        };
+        assert_eq!(Vec::from_iter(["state", "timeline"].into_iter().filter(has)), [section]);
+    }
 }

@@ -9,16 +9,17 @@ use super::ServerView;
 use crate::{
     Error, Result,
     db::Direction,
-    room::{Dated, Pdu, event::Fate, tables::WANTED, version},
+    room::{Dated, Pdu, tables::WANTED, version},
 };
 
 const MAX_EVENTS: usize = 100;
 
 impl ServerView<'_> {
-    /// An event that has its place in the DAG, and the form in which the server may see it.
+    /// An event that has its place in the DAG, and the form in which the server may see it. A rejected one counts,
+    /// since nothing else leads to the history behind it.
     fn placed(&self, id: &EventId) -> Result<Option<(Pdu, Box<RawValue>)>> {
         let event = self.data().find(id)?.map(|(_, event)| event);
-        let event = event.filter(|event| event.states.is_some() && event.fate != Fate::Rejected);
+        let event = event.filter(|event| event.states.is_some());
         event.map(|event| Ok((event.pdu(&version::rules(self.version())?)?, self.shown(&event)?))).transpose()
     }
 

@@ -151,14 +151,17 @@ impl<'a> ServerView<'a> {
     }
 
     pub fn event(&self, id: &EventId) -> Result<Box<RawValue>> {
-        let event = self.find(id)?;
-        // A server that fills a gap fetches the state by ID, and would keep a redacted copy as its current state.
+        self.shown_alone(&self.find(id)?)
+    }
+
+    /// A server that fills a gap fetches the state by ID, and would keep a redacted copy as its current state.
+    fn shown_alone(&self, event: &StoredEvent) -> Result<Box<RawValue>> {
         let current =
             event.state_key.as_ref().map(|key| self.data().state_event(self.head.mark.state, &event.kind, key));
-        if current.transpose()?.flatten().is_some_and(|current| current.id == id) {
+        if current.transpose()?.flatten().is_some_and(|current| current.id == event.id) {
             event.raw()
         } else {
-            self.shown(&event)
+            self.shown(event)
         }
     }
 }

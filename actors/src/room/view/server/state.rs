@@ -9,7 +9,7 @@ use super::ServerView;
 use crate::{
     Error, Result,
     room::{
-        EventNo, MEMBER, Membership,
+        CREATE, EventNo, JOIN_RULES, MEMBER, Membership, POWER_LEVELS,
         event::StoredEvent,
         state::{Entry, Part, Slot},
         tables::CREATE_EVENT,
@@ -17,6 +17,7 @@ use crate::{
 };
 
 const HEROES: usize = 5;
+const AUTHORIZING: [&str; 5] = [CREATE, JOIN_RULES, MEMBER, POWER_LEVELS, "m.room.third_party_invite"];
 
 /// The state before an event, and the auth chain of that state.
 pub struct StateAt<T> {
@@ -42,8 +43,8 @@ impl ServerView<'_> {
 
     /// The auth events of `id`, and the state before it.
     fn footing(&self, id: &EventId) -> Result<(Vec<EventNo>, Entries)> {
-        let event = self.find(id)?;
-        let states = event.states.ok_or_else(|| Error::not_found("The state at that event is not known."))?;
+        let placed = self.data().find(id)?.and_then(|(_, event)| event.states.map(|states| (event, states)));
+        let (event, states) = placed.ok_or_else(|| Error::not_found("The state at that event is not known."))?;
         if crate::plants::planted!("state_ids_one_branch")
             && let Some(parent) = event.pdu(&crate::room::version::rules(self.version())?)?.prev_events.first()
             && let Some(branch) = self.data().find(parent)?.and_then(|(_, parent)| parent.states)
@@ -79,8 +80,12 @@ impl ServerView<'_> {
         self.with_chain(self.footing(id)?, false, |event| Ok(event.id))
     }
 
+    /// What authorizes events is always whole, since redaction can change its verdicts.
     pub fn state(&self, id: &EventId) -> Result<StateAt<Box<RawValue>>> {
-        self.with_chain(self.footing(id)?, false, |event| event.raw())
+        let open = self.data().find(id)?.map(|(_, event)| self.may_see(&event)).transpose()? == Some(true);
+        self.with_chain(self.footing(id)?, false, |event| {
+            if open || AUTHORIZING.contains(&event.kind.as_str()) { event.raw() } else { self.shown_alone(&event) }
+        })
     }
 
     /// The state before a join, with only the members that authorize it or name the room, and the servers in it.
