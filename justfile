@@ -60,6 +60,10 @@ conformance *args: _weft
 # Accept a change of stored or sent bytes. It prints the labels that the commit must carry.
 conformance-update: (conformance "--update")
 
+# Check that each commit that changed a commitment carries its label.
+conformance-labels:
+    sim/labels.sh
+
 # Write the kept store of the current format again.
 store-update:
     cargo test --locked --workspace --test server -- --ignored kept_store::regenerate
