@@ -147,7 +147,7 @@ dist: (cargo "build" "--locked" "--release" "--package" "weft-server")
 
 # Copy a binary into a folder, with the libraries that ./x got for it.
 _stage binary folder:
-    mkdir -p "$2/lib" && cp "$1" "$2"
+    mkdir -p "$2/lib" && cp "$1" "$2/weft"
     ldd "$1" | awk -v tools="$WEFT_TOOLS" 'index($3, tools) == 1 { print $3 }' | xargs -r cp -t "$2/lib"
 
 # Federate with a real Synapse on loopback. Options: --seeds A..B, --only TEXT.
