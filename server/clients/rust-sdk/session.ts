@@ -9,7 +9,7 @@ import { createInterface } from "node:readline";
 import type { Login, Puppet, Sdk, Session } from "../support/puppet.ts";
 
 async function logIn(binary: string, { url, user, password, log }: Login): Promise<Session> {
-  const child = spawn(binary, [url, user, password], { env: { RUST_LOG: "warn", ...process.env } });
+  const child = spawn(binary, [url, user, password, `${log}.store`], { env: { RUST_LOG: "warn", ...process.env } });
   await once(child, "spawn");
   child.stderr.pipe(createWriteStream(log));
   const lines = createInterface(child.stdout)[Symbol.asyncIterator]();

@@ -48,6 +48,10 @@ impl Pass<'_> {
             return Ok(None);
         };
         let membership = standing.membership;
+        // A client that knows of the leave has dropped the room by the time that it is forgotten.
+        if standing.forgotten && self.known.rooms.get(id).is_some_and(|had| had.membership == membership) {
+            return Ok(None);
+        }
         let outside = matches!(membership, Membership::Invite | Membership::Knock);
         // Only a client that has followed the room since it was last sent can take a difference.
         let had =

@@ -1,5 +1,7 @@
 //! Devices, cross-signing, recovery and interactive verification.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail};
 use matrix_sdk::{
     deserialized_responses::TimelineEventKind,
@@ -27,6 +29,15 @@ pub enum Command {
 impl Puppet {
     async fn comparison(&self, user: &UserId, flow: &str) -> Option<SasVerification> {
         self.client.encryption().get_verification(user, flow).await.and_then(Verification::sas)
+    }
+
+    /// Marks the one joined room as the direct chat with `user`. Otherwise the SDK would verify them in a new room.
+    async fn make_direct(&self, user: &UserId) -> Result<()> {
+        self.client.joined_rooms().first().context("no room is shared")?.set_is_direct(true).await?;
+        while self.client.get_dm_room(user).is_none() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(())
     }
 
     /// Takes the next step that is this side's, and gives the numbers to compare once there are any.
@@ -66,6 +77,9 @@ impl Puppet {
             }
             Command::Recover([key]) => json!(encryption.recovery().recover(&key).await?),
             Command::RequestVerification([user]) => {
+                if self.client.user_id() != Some(&user) {
+                    self.make_direct(&user).await?;
+                }
                 let identity = encryption.request_user_identity(&user).await?.context("the user has no identity")?;
                 identity.request_verification().await?.flow_id().into()
             }

@@ -38,9 +38,10 @@ enum Command {
 }
 
 impl Puppet {
-    async fn log_in(url: &str, user: &str, password: &str) -> Result<Self> {
+    async fn log_in(url: &str, user: &str, password: &str, store: &str) -> Result<Self> {
         let client = Client::builder()
             .homeserver_url(url)
+            .sqlite_store(store, None)
             .sliding_sync_version_builder(VersionBuilder::DiscoverNative)
             .with_threading_support(ThreadingSupport::Enabled { with_subscriptions: false })
             .with_encryption_settings(EncryptionSettings {
@@ -67,10 +68,10 @@ impl Puppet {
 #[tokio::main(worker_threads = 2)]
 async fn main() -> Result<()> {
     tracing_subscriber::fmt().with_env_filter(EnvFilter::from_default_env()).with_writer(std::io::stderr).init();
-    let [_, url, user, password] = &Vec::from_iter(std::env::args())[..] else {
-        anyhow::bail!("usage: rust-sdk-puppet URL USER PASSWORD");
+    let [_, url, user, password, store] = &Vec::from_iter(std::env::args())[..] else {
+        anyhow::bail!("usage: rust-sdk-puppet URL USER PASSWORD STORE");
     };
-    let mut puppet = Puppet::log_in(url, user, password).await?;
+    let mut puppet = Puppet::log_in(url, user, password, store).await?;
     println!("{}", json!({"ok": puppet.client.device_id()}));
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
     while let Some(line) = lines.next_line().await? {

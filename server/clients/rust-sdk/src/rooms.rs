@@ -1,6 +1,6 @@
 //! The room list and timelines, through `matrix-sdk-ui`.
 
-use std::{pin::pin, sync::Arc};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use futures_util::StreamExt;
@@ -25,6 +25,8 @@ use serde_json::{Value, json};
 
 use crate::Puppet;
 
+const LULL: Duration = Duration::from_millis(750);
+
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Command {
@@ -42,11 +44,12 @@ pub enum Command {
     MarkRead(OwnedRoomId, OwnedEventId),
 }
 
+/// A room is listed before its state is stored, so this computes nothing that the SDK would then keep.
 async fn listed(room: &Room) -> Result<Value> {
     Ok(json!({
         "id": room.room_id(),
-        "name": room.display_name().await?.to_string(),
-        "invited": room.state() == RoomState::Invited,
+        "name": room.cached_display_name().map(|name| name.to_string()),
+        "invited": room.state() == RoomState::Invited && room.invite_details().await.is_ok(),
         "joined": room.joined_members_count(),
         "unread": room.num_unread_notifications(),
     }))
@@ -74,11 +77,20 @@ impl Puppet {
         self.client.get_room(id).with_context(|| format!("{id} is not known"))
     }
 
+    /// Waits, as a person would, until the SDK has taken in what has come. It garbles a timeline that is built, or sent
+    /// to, while it does that.
+    async fn lull(&self, id: &RoomId) -> Result<()> {
+        let (cache, _running) = self.room(id)?.event_cache().await?;
+        let (_, mut updates) = cache.subscribe().await?;
+        while tokio::time::timeout(LULL, updates.recv()).await.is_ok() {}
+        Ok(())
+    }
+
     /// Opens a room or a thread as the app does, and leaves it open.
     async fn timeline(&mut self, id: OwnedRoomId, thread: Option<OwnedEventId>) -> Result<Arc<Timeline>> {
         let key = (id, thread);
         if !self.timelines.contains_key(&key) {
-            self.sync.room_list_service().subscribe_to_rooms(&[&key.0]).await;
+            self.lull(&key.0).await?;
             let focus = match key.1.clone() {
                 Some(root_event_id) => TimelineFocus::Thread { root_event_id },
                 None => TimelineFocus::Live { hide_threaded_events: true },
@@ -86,6 +98,7 @@ impl Puppet {
             let builder = self.room(&key.0)?.timeline_builder().with_focus(focus);
             let timeline = builder.track_read_marker_and_receipts(TimelineReadReceiptTracking::AllEvents).build();
             self.timelines.insert(key.clone(), Arc::new(timeline.await?));
+            self.sync.room_list_service().subscribe_to_rooms(&[&key.0]).await;
         }
         Ok(self.timelines[&key].clone())
     }
@@ -126,7 +139,9 @@ impl Puppet {
                 return Ok(self.timeline(room, thread).await?.paginate_backwards(20).await?.into());
             }
             Command::Send(room, body, thread) => {
-                self.timeline(room, thread).await?.send(RoomMessageEventContent::text_plain(body).into()).await?;
+                let timeline = self.timeline(room.clone(), thread).await?;
+                self.lull(&room).await?;
+                timeline.send(RoomMessageEventContent::text_plain(body).into()).await?;
             }
             Command::Edit(room, event, body) => {
                 let content = EditedContent::RoomMessage(RoomMessageEventContentWithoutRelation::text_plain(body));

@@ -255,3 +255,15 @@ fn a_room_carries_its_unread_counts_and_comes_again_when_a_receipt_changes_them(
     read(&root, "main");
     assert_eq!(counts(slider.next(window(1))), json!([0, 0, null]));
 }
+
+#[test]
+fn a_room_whose_invite_was_declined_is_not_sent_again_when_it_is_forgotten() {
+    let daemon = Daemon::start();
+    let (alice, bob) = (daemon.register("alice"), daemon.register("bob"));
+    let (room, mut slider) = (alice.create_room(json!({"invite": [bob.id]})), Slider::new(&bob, "main"));
+    slider.next(window(5));
+    bob.post(&format!("/rooms/{room}/leave"), json!({})).ok();
+    assert_eq!(slider.next(window(5))["rooms"][&room]["membership"], "leave");
+    bob.post(&format!("/rooms/{room}/forget"), json!({})).ok();
+    assert_eq!(slider.next(window(5))["rooms"][&room], Value::Null);
+}
