@@ -47,6 +47,8 @@ impl Pass<'_> {
             }
             let news = self.since.is_some_and(|since| at > since);
             let all = self.since.is_none() || self.request.full_state;
+            // As in Synapse, someone who was thrown out is told even by a first sync, since they may not know it yet.
+            let listed = (filter.include_leave || standing.sender != *user) && !standing.forgotten;
             match standing.membership {
                 Membership::Join => rooms.join.extend(self.joined(&id, &standing, blind)?.map(|room| (id, room))),
                 Membership::Invite
@@ -59,7 +61,7 @@ impl Pass<'_> {
                 Membership::Knock if news || all => {
                     rooms.knock.insert(id, Preview::Knock(Events { events: standing.shown_preview()? }));
                 }
-                Membership::Leave | Membership::Ban if news || (all && filter.include_leave && !standing.forgotten) => {
+                Membership::Leave | Membership::Ban if news || (all && listed) => {
                     let room = self.left(&id, &standing, at)?;
                     rooms.leave.insert(id, room);
                 }

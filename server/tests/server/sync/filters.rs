@@ -186,3 +186,15 @@ fn members_at_the_start_of_a_room_are_its_creator() {
     let found = alice.get(&format!("/rooms/{room}/members?at={}", at.as_str().unwrap())).ok();
     assert_eq!(members(&found["chunk"]), BTreeSet::from([&*alice.id]));
 }
+
+#[test]
+fn a_first_sync_tells_of_a_kick_or_a_ban_but_not_of_the_users_own_leave() {
+    let daemon = Daemon::start();
+    let (alice, bob) = (daemon.register("alice"), daemon.register("bob"));
+    for (by, action, told) in [(&alice, "kick", true), (&alice, "ban", true), (&bob, "leave", false)] {
+        let room = alice.create_room(json!({"preset": "public_chat"}));
+        bob.join(&room, &alice);
+        by.post(&format!("/rooms/{room}/{action}"), json!({"user_id": bob.id})).ok();
+        assert_eq!(bob.sync(&Value::Null)["rooms"]["leave"][&room].is_object(), told, "{action}");
+    }
+}
