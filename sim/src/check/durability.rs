@@ -36,5 +36,8 @@ pub fn check(stage: &Stage, room: &Room, timelines: &[(Person, Vec<Value>)], his
                 report(format!("one request made two events of \"{body}\""), anchor.server, id);
             }
         }
+        for body in room.promised.borrow().iter().filter(|body| !bodies.contains(body.as_str())) {
+            report(format!("{anchor} never sees the delayed \"{body}\""), anchor.server, "");
+        }
     }
 }

@@ -42,6 +42,7 @@ const MOVES: &[(u32, Move)] = &[
     (9, Draw::moderate),
     (5, Draw::aim),
     (3, Draw::read),
+    (3, Draw::errand),
     (1, Draw::upgrade),
     (5, Draw::send_to_device),
     (3, Draw::keys),
@@ -261,6 +262,13 @@ impl Draw {
     fn read(&mut self) {
         let (user, room) = (self.commoner(), self.room());
         self.steps.push(Step::Read { user, room });
+    }
+
+    fn errand(&mut self) {
+        let (user, (target, room), ms) = (self.person(&Role::ALL), self.member(&Role::ALL), self.pick(&[0, 100, 1000]));
+        let (later, file) = (Step::SayLater { user: target, room, ms }, Step::ShareFile { user, target });
+        let step = self.pick(&[later, file, Step::LookUp { user, room, target }]);
+        self.steps.push(step);
     }
 
     fn upgrade(&mut self) {

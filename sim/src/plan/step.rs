@@ -122,6 +122,9 @@ pub enum Step {
     Type { user: Person, room: usize },
     /// Pages back and reads the state, member or not.
     Read { user: Person, room: usize },
+    /// `user` asks for a profile field and an alias that `target` sets, and for the public rooms of their server.
+    LookUp { user: Person, room: usize, target: Person },
+    SayLater { user: Person, room: usize, ms: u64 },
     /// The successor becomes room number `into`.
     Upgrade { user: Person, room: usize, version: u32, into: usize },
     /// Names a hub and its successors, or with none ends hub mode.
@@ -132,6 +135,8 @@ pub enum Step {
     ClaimKey { user: Person, target: Person, #[serde(default = "one", skip_serializing_if = "is_one")] times: u32 },
     AddDevice { user: Person },
     RemoveDevice { user: Person },
+    /// `target` downloads what `user` uploads.
+    ShareFile { user: Person, target: Person },
 
     Partition {
         side: Vec<usize>,

@@ -78,6 +78,7 @@ impl Stage {
                     self.write_to(user, target).await?;
                 }
             }
+            Step::ShareFile { user, target } => self.share_file(user, target).await?,
             Step::UploadKeys { user } => {
                 let key = |serial| {
                     let signatures = json!({user.id(): {format!("ed25519:{}", Client::DEVICE): "signature"}});

@@ -1,6 +1,7 @@
 //! Plays a plan at the servers, as their users and as everything that goes wrong.
 
 mod devices;
+mod errands;
 mod faults;
 mod hub;
 mod rogue;

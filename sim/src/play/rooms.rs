@@ -28,6 +28,8 @@ pub struct Room {
     pub anchors: Vec<Person>,
     /// What servers acknowledged, in that order.
     pub sent: RefCell<Vec<Sent>>,
+    /// The bodies of the delayed messages that must come to be sent.
+    pub promised: RefCell<Vec<String>>,
     /// The visiting servers that have been in the room.
     visited: RefCell<BTreeSet<usize>>,
     restricted: Cell<bool>,
@@ -42,8 +44,8 @@ pub struct Sent {
 
 impl Room {
     fn new(number: usize, id: String, version: u32, anchors: Vec<Person>) -> Rc<Self> {
-        let (sent, visited, restricted) = Default::default();
-        Rc::new(Self { number, id, version, anchors, sent, visited, restricted })
+        let (sent, promised, visited, restricted) = Default::default();
+        Rc::new(Self { number, id, version, anchors, sent, promised, visited, restricted })
     }
 
     pub fn path(&self, rest: &str) -> String {
@@ -200,6 +202,8 @@ impl Stage {
                 let path = format!("/typing/{}", encoded(&user.id()));
                 call(Method::PUT, &path, json!({"typing": true, "timeout": 2000})).await.map(|_| None)
             }
+            Step::LookUp { target, .. } => self.look_up(user, *target, room).await.map(|()| None),
+            Step::SayLater { ms, .. } => self.say_later(user, room, *ms).await.map(|()| None),
             Step::Upgrade { version, into, .. } => {
                 ensure!(
                     user.role == Role::Admin && self.room(*into).is_err(),
