@@ -75,10 +75,12 @@ impl Signer {
         let mut signer = Self::current(config, rt).await?;
         let stored = history(&*rt.store.snapshot())?;
         let mut used = stored.clone();
-        for key in used.values_mut() {
-            key.expired_ts.get_or_insert(rt.clock.now_ms());
+        let (id, key, now_ms) = (signer.key_id(), signer.public_key(), rt.clock.now_ms());
+        for (_, replaced) in used.iter_mut().filter(|(other, used)| **other != id && used.expired_ts.is_none()) {
+            // The clock may have gone back, and a key that expires before its events' times voids them.
+            let latest = crate::room::latest_time(&*rt.store.snapshot(), now_ms + Self::VALIDITY_MS)?;
+            replaced.expired_ts = Some(now_ms.max(latest));
         }
-        let (id, key) = (signer.key_id(), signer.public_key());
         if used.insert(id.clone(), UsedKey { key: key.clone(), expired_ts: None }).is_some_and(|old| old.key != key) {
             return Err(Error::invalid_param(format!(
                 "another key was published as {id}: give the new one a new version"

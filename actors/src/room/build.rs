@@ -13,6 +13,8 @@ use super::{Pdu, Room, Roster};
 use crate::{Error, Result};
 
 const MAX_PREV_EVENTS: usize = 20;
+/// How far a timestamp may run ahead of the clock in order to follow that of the state it replaces.
+const LONGEST_LEAD_MS: u64 = 100;
 /// What Synapse closes forks with, and clients know not to show.
 const DUMMY: &str = "org.matrix.dummy_event";
 /// How many members are tried for the right to send one.
@@ -91,6 +93,11 @@ impl Room<'_> {
         let mut auth_events = Vec::new();
         for (kind, key) in slots.map_err(Error::bad_json)? {
             auth_events.extend(self.state_pdu(before, &kind.to_string(), &key)?.map(|pdu| pdu.id.clone()));
+        }
+        // Of two writes with one timestamp, a merge may keep the earlier.
+        if let (None, Some(key), true) = (draft.ts, &draft.state_key, self.is_local(&draft.sender)) {
+            let replaced = self.state_pdu(before, &draft.kind, key)?.map(|pdu| u64::from(pdu.ts.get()));
+            draft.ts = replaced.filter(|ts| (self.now_ms..self.now_ms + LONGEST_LEAD_MS).contains(ts)).map(|ts| ts + 1);
         }
         let deepest = parents.iter().map(|parent| parent.depth).max().unwrap_or(0);
         let placement = json!({

@@ -66,7 +66,7 @@ pub(crate) use self::{
     send::send_decided,
     services::Pass,
     upgrade::predecessor,
-    view::{Asker, Hit, Lookup, Outline, SPACE_CHILD, Tiding, Walked, picture},
+    view::{Asker, Hit, Lookup, Outline, SPACE_CHILD, Tiding, Walked, hole::latest_time, picture},
 };
 pub use self::{
     upgrade::upgrade,

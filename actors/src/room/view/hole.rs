@@ -7,7 +7,7 @@ use ruma::{OwnedEventId, RoomId};
 use super::{RoomView, visibility::Lens};
 use crate::{
     Result,
-    db::{Direction, Table},
+    db::{Direction, Snapshot, Table, owners},
     room::{
         EventNo, LogPos,
         data::RoomData,
@@ -25,6 +25,16 @@ const MAX_EXAMINED: usize = 5000;
 pub struct Dated {
     pub id: OwnedEventId,
     pub ts: u64,
+}
+
+/// The latest timestamp in any room's log, among those up to `until_ms`.
+pub(crate) fn latest_time(read: &dyn Snapshot, until_ms: u64) -> Result<u64> {
+    let mut latest = 0;
+    for room in owners::<RoomId>(read)?.into_iter().filter_map(|id| RoomId::parse(id).ok()) {
+        let last = TIMES.of(&room).last(read, ..(until_ms, LogPos::START))?;
+        latest = last.map_or(latest, |((ts, _), _)| latest.max(ts));
+    }
+    Ok(latest)
 }
 
 impl RoomData<'_> {
