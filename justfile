@@ -141,6 +141,10 @@ dist: (cargo "build" "--locked" "--release" "--package" "weft-server")
     name=$({{ target }}/release/weft --version | tr ' ' -)-$(uname -m)
     folder=$(mktemp -d) && trap 'rm -rf "$folder"' EXIT
     just _stage {{ target }}/release/weft "$folder/$name"
+    for record in "${ROCKSDB_LIB_DIR:-/nonexistent}"/../conda-meta/*.json; do
+        package=$(sed -n 's/.*"extracted_package_dir": *"\([^"]*\)".*/\1/p' "$record" 2>/dev/null) || continue
+        [ ! -d "$package/info/licenses" ] || cp -r "$package/info/licenses" "$folder/$name/lib/$(basename "$package").licenses"
+    done
     cp -r LICENSE README.md SECURITY.md docs server/deploy/* "$folder/$name"
     tar -C "$folder" --owner=0 --group=0 -czf "{{ target }}/$name.tar.gz" "$name"
     echo "{{ target }}/$name.tar.gz"

@@ -152,7 +152,12 @@ pub fn restore(RestoreArguments { config, from }: RestoreArguments) -> anyhow::R
     let unwritable = |path: &Path| format!("can't write the signing key to {}", path.display());
     if let Some(path) = lost_key.as_ref().filter(|path| !path.starts_with(data_dir)) {
         // This is better found out before a long copy.
-        fs::File::create_new(path).and_then(|_| fs::remove_file(path)).with_context(|| unwritable(path))?;
+        OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .open(path)
+            .and_then(|_| fs::remove_file(path))
+            .with_context(|| unwritable(path))?;
     }
     let restored = Restored::unpack(&from, data_dir, FORMAT, &mut progress())?;
     recover(&restored.store, data_dir, key)?;
