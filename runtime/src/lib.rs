@@ -18,7 +18,7 @@ pub use blobs::{BlobName, Blobs, Chunks};
 pub use clock::{Clock, TimedOut};
 pub use entropy::Entropy;
 pub use network::{Duplex, Incoming, Listener, Network, SrvRecord, Stream, TlsFiles};
-pub use store::{Batch, Direction, Op, Snapshot, Store, StoreError, Visitor};
+pub use store::{Batch, Decoded, Decoder, Direction, Op, Snapshot, Store, StoreError, Visitor};
 pub use tasks::{Job, Tasks};
 
 /// One handle to everything outside the process's own memory.

@@ -1,6 +1,9 @@
 //! An ordered key-value store: atomic, durable writes, and reads from snapshots.
 
-use std::sync::Arc;
+use std::{
+    any::{Any, TypeId},
+    sync::Arc,
+};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -39,9 +42,24 @@ pub enum Direction {
 /// Receives a key and its value, and says whether to go on.
 pub type Visitor<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> bool;
 
+/// What was made of a value, to be shared between its readers.
+pub type Decoded = Arc<dyn Any + Send + Sync>;
+
+#[derive(Clone, Copy)]
+pub struct Decoder {
+    /// The type of what `decode` makes of a sound value.
+    pub makes: TypeId,
+    pub decode: fn(Vec<u8>) -> Decoded,
+}
+
 /// The store as it was at one moment. Reads are synchronous: a cached read costs less than a hop to another thread.
 pub trait Snapshot: Send + Sync {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError>;
+
+    /// A value, decoded. A cache may answer with what was made of it before.
+    fn decoded(&self, key: &[u8], decoder: Decoder) -> Result<Option<Decoded>, StoreError> {
+        Ok(self.get(key)?.map(decoder.decode))
+    }
 
     /// Visits the keys from `start` up to, but not including, `end`.
     fn scan(&self, start: &[u8], end: &[u8], direction: Direction, visit: Visitor<'_>) -> Result<(), StoreError>;

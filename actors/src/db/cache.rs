@@ -5,6 +5,7 @@
 //! invalidated, and two keys that share a counter cost each other only a miss.
 
 use std::{
+    any::TypeId,
     hash::BuildHasher,
     sync::{
         Arc,
@@ -14,7 +15,7 @@ use std::{
 
 use prometheus_client::metrics::counter::Counter;
 use quick_cache::{DefaultHashBuilder, Weighter, sync::Cache};
-use weft_runtime::{Direction, Op, Snapshot, StoreError, Visitor};
+use weft_runtime::{Decoded, Decoder, Direction, Op, Snapshot, StoreError, Visitor};
 
 use super::{Position, table::past};
 
@@ -26,19 +27,38 @@ const MAX_SCAN_BYTES: usize = 4096;
 
 type Row = (Box<[u8]>, Box<[u8]>);
 
-/// What one read gave.
-struct Reading {
+/// When an entry was read, and which counter says whether it has been written since.
+#[derive(Clone, Copy)]
+struct Stamp {
     at: Position,
-    /// In the order in which they came. A point read has an empty key.
+    counter: usize,
+}
+
+/// What the read of one key gave.
+#[derive(Clone)]
+struct Point {
+    stamp: Stamp,
+    value: Option<Decoded>,
+    bytes: usize,
+}
+
+/// What one scan gave.
+struct Reading {
+    stamp: Stamp,
+    /// In the order in which they came.
     rows: Vec<Row>,
     /// False for a scan that was stopped before the end of its range.
     whole: bool,
 }
 
-type Readings = Cache<Box<[u8]>, Arc<Reading>, Scale>;
-
 #[derive(Clone)]
 struct Scale;
+
+impl Weighter<Box<[u8]>, Point> for Scale {
+    fn weight(&self, key: &Box<[u8]>, point: &Point) -> u64 {
+        (OVERHEAD + key.len() + point.bytes) as u64
+    }
+}
 
 impl Weighter<Box<[u8]>, Arc<Reading>> for Scale {
     fn weight(&self, key: &Box<[u8]>, reading: &Arc<Reading>) -> u64 {
@@ -51,8 +71,8 @@ fn weight(key: &[u8], value: &[u8]) -> usize {
 }
 
 pub struct RowCache {
-    points: Readings,
-    scans: Readings,
+    points: Cache<Box<[u8]>, Point, Scale>,
+    scans: Cache<Box<[u8]>, Arc<Reading>, Scale>,
     written: Box<[AtomicU64]>,
     /// The position of the last deletion of a range, which may have touched anything.
     swept: AtomicU64,
@@ -69,10 +89,10 @@ fn table_of(key: &[u8]) -> Option<&[u8]> {
 
 impl RowCache {
     pub fn new(bytes: usize, reads: Counter) -> Self {
-        let readings = |bytes: usize| Cache::with_weighter(bytes / 512 + 1, bytes as u64, Scale);
+        let quarter = bytes / 4;
         Self {
-            points: readings(bytes / 4 * 3),
-            scans: readings(bytes / 4),
+            points: Cache::with_weighter(quarter * 3 / 512 + 1, quarter as u64 * 3, Scale),
+            scans: Cache::with_weighter(quarter / 512 + 1, quarter as u64, Scale),
             written: (0..(bytes / BYTES_PER_COUNTER).clamp(16, 1 << 20)).map(|_| AtomicU64::new(0)).collect(),
             swept: AtomicU64::new(0),
             hasher: DefaultHashBuilder::default(),
@@ -80,8 +100,8 @@ impl RowCache {
         }
     }
 
-    fn counter(&self, name: &[u8]) -> &AtomicU64 {
-        &self.written[self.hasher.hash_one(name) as usize % self.written.len()]
+    fn counter(&self, name: &[u8]) -> usize {
+        self.hasher.hash_one(name) as usize % self.written.len()
     }
 
     /// Must be called before any snapshot that holds `batch` is read.
@@ -90,17 +110,12 @@ impl RowCache {
             match op {
                 Op::Put(key, _) | Op::Delete(key) => {
                     for name in table_of(key).into_iter().chain([&key[..]]) {
-                        self.counter(name).store(position.0, Ordering::Release);
+                        self.written[self.counter(name)].store(position.0, Ordering::Release);
                     }
                 }
                 Op::DeleteRange(..) => self.swept.store(position.0, Ordering::Release),
             }
         }
-    }
-
-    /// Whether the key or table `name` has been as it is now ever since `position`.
-    fn is_settled(&self, name: &[u8], position: Position) -> bool {
-        self.counter(name).load(Ordering::Acquire).max(self.swept.load(Ordering::Acquire)) <= position.0
     }
 }
 
@@ -112,8 +127,15 @@ pub(super) struct Cached {
 }
 
 impl Cached {
-    fn recall(&self, readings: &Readings, key: &[u8], name: &[u8]) -> Option<Arc<Reading>> {
-        readings.get(key).filter(|reading| self.cache.is_settled(name, reading.at.min(self.position)))
+    /// For an entry that is read now, of the key or table `name`.
+    fn stamp(&self, name: &[u8]) -> Stamp {
+        Stamp { at: self.position, counter: self.cache.counter(name) }
+    }
+
+    /// Whether an entry holds what this snapshot does.
+    fn trusts(&self, stamp: Stamp) -> bool {
+        let written = self.cache.written[stamp.counter].load(Ordering::Acquire);
+        written.max(self.cache.swept.load(Ordering::Acquire)) <= stamp.at.min(self.position).0
     }
 
     fn scan_store(&self, start: &[u8], end: &[u8], direction: Direction, visit: Visitor<'_>) -> Result<(), StoreError> {
@@ -129,13 +151,22 @@ impl Cached {
 
 impl Snapshot for Cached {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-        if let Some(reading) = self.recall(&self.cache.points, key, key) {
-            return Ok(reading.rows.first().map(|(_, value)| value.to_vec()));
+        let as_it_is = Decoder { makes: TypeId::of::<Vec<u8>>(), decode: |bytes| Arc::new(bytes) };
+        Ok(self.decoded(key, as_it_is)?.and_then(|value| value.downcast_ref().cloned()))
+    }
+
+    fn decoded(&self, key: &[u8], decoder: Decoder) -> Result<Option<Decoded>, StoreError> {
+        if let Some(Point { stamp, value, .. }) = self.cache.points.get(key)
+            && self.trusts(stamp)
+            && value.as_deref().is_none_or(|value| std::any::Any::type_id(value) == decoder.makes)
+        {
+            return Ok(value);
         }
         self.cache.reads.inc();
-        let value = self.store.get(key)?;
-        let rows = value.iter().map(|value| (Box::default(), value[..].into())).collect();
-        self.cache.points.insert(key.into(), Arc::new(Reading { at: self.position, rows, whole: true }));
+        let stored = self.store.get(key)?;
+        let (length, value) = (stored.as_ref().map_or(0, Vec::len), stored.map(decoder.decode));
+        let bytes = length + value.as_deref().map_or(0, size_of_val);
+        self.cache.points.insert(key.into(), Point { stamp: self.stamp(key), value: value.clone(), bytes });
         Ok(value)
     }
 
@@ -145,7 +176,7 @@ impl Snapshot for Cached {
         };
         let forward = direction == Direction::Forward;
         let name = [&[u8::from(forward)], &start.len().to_be_bytes()[..], start, end].concat();
-        if let Some(reading) = self.recall(&self.cache.scans, &name, table) {
+        if let Some(reading) = self.cache.scans.get(&name[..]).filter(|reading| self.trusts(reading.stamp)) {
             if !reading.rows.iter().all(|(key, value)| visit(key, value)) || reading.whole {
                 return Ok(());
             }
@@ -155,7 +186,7 @@ impl Snapshot for Cached {
                 None => self.scan_store(start, end, direction, visit),
             };
         }
-        let (mut reading, mut bytes) = (Reading { at: self.position, rows: Vec::new(), whole: true }, 0);
+        let (mut reading, mut bytes) = (Reading { stamp: self.stamp(table), rows: Vec::new(), whole: true }, 0);
         self.scan_store(start, end, direction, &mut |key, value| {
             bytes += weight(key, value);
             reading.rows.extend((bytes <= MAX_SCAN_BYTES).then(|| (key.into(), value.into())));

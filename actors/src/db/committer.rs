@@ -13,7 +13,7 @@ use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
-use weft_runtime::{Batch, Direction, Op, Snapshot, Store, StoreError, Visitor};
+use weft_runtime::{Batch, Decoded, Decoder, Direction, Op, Snapshot, Store, StoreError, Visitor};
 
 use super::{
     Notice, Position, Txn,
@@ -52,6 +52,10 @@ impl Reader {
 impl Snapshot for Reader {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
         self.snapshot.get(key)
+    }
+
+    fn decoded(&self, key: &[u8], decoder: Decoder) -> Result<Option<Decoded>, StoreError> {
+        self.snapshot.decoded(key, decoder)
     }
 
     fn scan(&self, start: &[u8], end: &[u8], direction: Direction, visit: Visitor<'_>) -> Result<(), StoreError> {

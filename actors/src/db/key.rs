@@ -125,7 +125,7 @@ impl<A: Key, B: Key> Key for (A, B) {
 
 /// Text ends with a zero byte. Inside it, bytes 0 and 1 are written as `1 1` and `1 2`.
 pub(super) fn write_text(text: &str, out: &mut Vec<u8>) {
-    if text.bytes().all(|byte| byte > 1) {
+    if text.bytes().fold(u8::MAX, u8::min) > 1 {
         out.extend_from_slice(text.as_bytes());
     } else {
         for byte in text.bytes() {
@@ -136,7 +136,8 @@ pub(super) fn write_text(text: &str, out: &mut Vec<u8>) {
 }
 
 pub(super) fn read_text(input: &mut &[u8]) -> Option<String> {
-    let mut text = Vec::new();
+    let plain = input.iter().position(|byte| *byte <= 1)?;
+    let mut text = input.split_off(..plain)?.to_vec();
     loop {
         match *input.split_off_first()? {
             0 => return String::from_utf8(text).ok(),

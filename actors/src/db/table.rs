@@ -1,12 +1,14 @@
 //! Typed tables. A key is `owner's space, owner, table name, row key`, and a value is postcard.
 
 use std::{
+    any::TypeId,
     marker::PhantomData,
     ops::{Bound, ControlFlow, RangeBounds},
+    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use weft_runtime::{Direction, Snapshot};
+use weft_runtime::{Decoded, Decoder, Direction, Snapshot};
 
 use super::{
     AsKey, Key, Owner, Position, Seq, Txn,
@@ -168,6 +170,25 @@ impl<K: Key, V: Serialize + DeserializeOwned> Rows<K, V> {
 
     pub fn last(&self, read: &dyn Snapshot, range: impl RangeBounds<K>) -> Result<Option<(K, V)>> {
         Ok(self.range(read, range, Direction::Backward, 1)?.pop())
+    }
+}
+
+/// For rows that are read far more often than written. The row cache keeps them decoded.
+impl<K: Key, V: Serialize + DeserializeOwned + Send + Sync + 'static> Rows<K, V> {
+    pub fn get_shared(&self, read: &dyn Snapshot, key: impl AsKey<K>) -> Result<Option<Arc<V>>> {
+        let decode = |bytes: Vec<u8>| -> Decoded {
+            match postcard::from_bytes::<V>(&bytes) {
+                Ok(value) => Arc::new(value),
+                Err(error) => Arc::new(error),
+            }
+        };
+        let key = self.key(key);
+        let value = read.decoded(&key, Decoder { makes: TypeId::of::<V>(), decode })?;
+        value.map(|value| value.downcast().map_err(|_| damaged(&key))).transpose()
+    }
+
+    pub fn require_shared(&self, read: &dyn Snapshot, key: impl AsKey<K>) -> Result<Arc<V>> {
+        self.get_shared(read, &key)?.ok_or_else(|| damaged(&self.key(&key)))
     }
 }
 

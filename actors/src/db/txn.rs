@@ -8,7 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use weft_runtime::{Batch, Direction, Op, Snapshot, StoreError, Visitor};
+use weft_runtime::{Batch, Decoded, Decoder, Direction, Op, Snapshot, StoreError, Visitor};
 
 use super::{AsKey, Notice, Position, Seq};
 
@@ -73,6 +73,12 @@ impl Txn {
             && self.draft.notices.is_empty()
     }
 
+    /// What this turn or a pending one has done to `key`, if anything.
+    fn own(&self, key: &[u8]) -> Option<Option<Vec<u8>>> {
+        let pending = || self.pending.get(key).map(|(_, value)| value.as_deref().map(<[u8]>::to_vec));
+        self.draft.writes.get(key).cloned().or_else(pending)
+    }
+
     pub(super) fn set(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
         self.draft.stamped.remove(&key);
         self.draft.writes.insert(key, value);
@@ -113,13 +119,14 @@ impl Txn {
 
 impl Snapshot for Txn {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-        if let Some(value) = self.draft.writes.get(key) {
-            return Ok(value.clone());
+        self.own(key).map_or_else(|| self.base.as_ref().map_or(Ok(None), |base| base.get(key)), Ok)
+    }
+
+    fn decoded(&self, key: &[u8], decoder: Decoder) -> Result<Option<Decoded>, StoreError> {
+        match (self.own(key), &self.base) {
+            (None, Some(base)) => base.decoded(key, decoder),
+            (own, _) => Ok(own.flatten().map(decoder.decode)),
         }
-        if let Some((_, value)) = self.pending.get(key) {
-            return Ok(value.as_deref().map(<[u8]>::to_vec));
-        }
-        self.base.as_ref().map_or(Ok(None), |base| base.get(key))
     }
 
     fn scan(&self, start: &[u8], end: &[u8], direction: Direction, visit: Visitor<'_>) -> Result<(), StoreError> {
