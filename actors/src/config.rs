@@ -235,6 +235,12 @@ pub struct Cache {
     pub idle_seconds: u64,
 }
 
+impl Cache {
+    pub fn store_bytes(&self) -> usize {
+        self.store_mib.saturating_mul(1 << 20)
+    }
+}
+
 impl Default for Cache {
     fn default() -> Self {
         Self { store_mib: 64, rows_mib: 32, state_nodes: 32_768, idle_seconds: 300 }

@@ -66,6 +66,7 @@ impl Admin {
     }
 
     pub async fn delete_report(&self, id: u64) -> Result<()> {
+        tracing::info!(admin = %self.user(), id, "an admin deletes a report");
         let deleted = self.hs.db.write(|txn| {
             REPORTS.of(&Global).delete(txn, Seq { position: Position(id), index: 0 });
             Ok(())

@@ -39,8 +39,9 @@ pub struct Running {
 }
 
 impl Running {
+    /// Tries every listener, and gives the first failure.
     pub fn reload_certificates(&self) -> std::io::Result<()> {
-        self.listeners.iter().try_for_each(|listener| listener.reload())
+        self.listeners.iter().map(|listener| listener.reload()).reduce(Result::and).unwrap_or(Ok(()))
     }
 
     /// Stops listening, and waits for the writes that are under way.

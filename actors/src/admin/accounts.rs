@@ -119,6 +119,7 @@ impl Admin {
     }
 
     pub async fn remove_devices(&self, user: &UserId, ids: Vec<OwnedDeviceId>) -> Result<()> {
+        tracing::info!(admin = %self.user, %user, ?ids, "an admin removes devices");
         self.account(user)?;
         self.hs.user(user, move |txn, user| ids.iter().try_for_each(|id| user::remove_device(txn, user, id))).await
     }

@@ -126,6 +126,7 @@ impl Admin {
     }
 
     pub async fn protect(&self, mxc: Mxc, protected: bool) -> Result<()> {
+        tracing::info!(admin = %self.user(), protected, "an admin sets a file's protection");
         records::record(&self.hs, &mxc)?.ok_or_else(missing)?;
         records::write(&self.hs, move |txn| mark(txn, &mxc, |marks| marks.protected = protected)).await
     }

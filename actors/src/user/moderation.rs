@@ -36,6 +36,7 @@ pub async fn moderate(
     change: impl FnOnce(&mut Account) + Send + 'static,
 ) -> Result<()> {
     check_reach(hs, admin, target)?;
+    tracing::info!(%admin, user = %target, "an admin sets a user's restrictions");
     let turn = hs.user(target, |txn, target| {
         let mut account = subject(txn, target, false)?;
         change(&mut account);

@@ -72,6 +72,7 @@ impl Admin {
         uses_allowed: Option<u64>,
         expires_ms: Option<u64>,
     ) -> Result<String> {
+        tracing::info!(admin = %self.user(), "an admin makes a registration token");
         let name = name.unwrap_or_else(|| self.hs.rt.entropy.token(length.min(MAX_TOKEN_BYTES + 1)));
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._~-".contains(&byte);
         // `new` is the path that makes a token, so a token of that name could not be looked up or deleted.
@@ -95,6 +96,7 @@ impl Admin {
         name: String,
         change: impl FnOnce(&mut RegistrationToken) + Send + 'static,
     ) -> Result<()> {
+        tracing::info!(admin = %self.user(), "an admin changes a registration token");
         let turn = self.hs.desks.turn(DESK, move |txn, ()| {
             let mut token = TOKENS.of(&Global).get(txn, &name)?.ok_or_else(unknown)?;
             change(&mut token);
@@ -105,6 +107,7 @@ impl Admin {
     }
 
     pub async fn delete_token(&self, name: String) -> Result<()> {
+        tracing::info!(admin = %self.user(), "an admin deletes a registration token");
         let turn = self.hs.desks.turn(DESK, move |txn, ()| {
             TOKENS.of(&Global).get(txn, &name)?.ok_or_else(unknown)?;
             TOKENS.of(&Global).delete(txn, &name);

@@ -13,15 +13,12 @@ use std::{fmt::Display, str::FromStr};
 
 use bytes::Bytes;
 use http::{Method, Response, StatusCode};
-use ruma::api::error::ErrorCode;
+use ruma::api::{auth_scheme::AccessToken, error::ErrorCode};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::{Value, json};
 use weft_actors::{Error, Result, admin::Admin};
 
-use crate::{
-    client::untyped::caller,
-    http::{Body, Call, Router, bad_json, json},
-};
+use crate::http::{Body, Call, Router, bad_json, json};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 
@@ -47,8 +44,8 @@ struct Ask {
 
 impl Ask {
     async fn read(mut call: Call) -> Result<Self> {
-        // This charges no rate: tools that work through many users or rooms do not retry.
-        let user = caller(&mut call).await?.user;
+        // Tools that work through many users or rooms do not retry.
+        let user = call.identify_for_free::<AccessToken>().await?.user;
         let admin = Admin::check(&call.hs, user)?;
         let body = call.body(MAX_BODY_BYTES).await?;
         Ok(Self { admin, query: call.request.uri().query().unwrap_or_default().to_owned(), args: call.args, body })

@@ -63,13 +63,9 @@ fn mib(bytes: u64) -> String {
     format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
 }
 
-fn cache_bytes(config: &Config) -> usize {
-    config.cache.store_mib.saturating_mul(1 << 20)
-}
-
 /// The store as it is now, and its identity.
 fn read(config: &Config, format: u32) -> anyhow::Result<(Reader, String)> {
-    let store = RocksStore::read_only(&config.data_dir, format, cache_bytes(config))?;
+    let store = RocksStore::read_only(&config.data_dir, format, config.cache.store_bytes())?;
     let identity = store.identity()?;
     Ok((Db::open(Arc::new(store))?.reader(), identity))
 }
@@ -177,7 +173,7 @@ pub fn restore(RestoreArguments { config, from }: RestoreArguments) -> anyhow::R
 
 pub fn salvage(file: Option<&Path>) -> anyhow::Result<()> {
     let config = super::load_config(file)?;
-    let store = RocksStore::salvage(&config.data_dir, FORMAT, cache_bytes(&config))?;
+    let store = RocksStore::salvage(&config.data_dir, FORMAT, config.cache.store_bytes())?;
     restore::require_owner(&*store.snapshot(), &config.server_name)?;
     recover(&store, &config.data_dir, None)?;
     println!("kept what came before any damage to the write-ahead log; now run `weft check`");

@@ -50,7 +50,7 @@ pub enum Command {
 pub fn run(command: Command) -> anyhow::Result<()> {
     let (Command::Export { place, .. } | Command::Explain { place, .. }) = &command;
     let config = super::load_config(place.config.as_deref())?;
-    let store = RocksStore::read_only(&config.data_dir, FORMAT, config.cache.store_mib.saturating_mul(1 << 20))?;
+    let store = RocksStore::read_only(&config.data_dir, FORMAT, config.cache.store_bytes())?;
     let (snapshot, mut out) = (store.snapshot(), BufWriter::new(stdout().lock()));
     let room = Inspector::open(&*snapshot, &place.room)?;
     match command {

@@ -28,7 +28,7 @@ pub fn run(file: Option<&Path>) -> anyhow::Result<()> {
             data_dir: &config.data_dir,
             format: FORMAT,
             ca_file: config.federation.ca_file.as_deref(),
-            cache_bytes: config.cache.store_mib.saturating_mul(1 << 20),
+            cache_bytes: config.cache.store_bytes(),
         };
         let rt = production::open(&options, threads)?;
         let running = weft_server::start(config, rt).await?;

@@ -1,6 +1,7 @@
 //! Email addresses and phone numbers. This server can validate neither, so no account has any.
 
 use http::{Method, Response, StatusCode};
+use ruma::api::auth_scheme::AccessToken;
 use ruma::api::{
     client::account::{
         ThirdPartyIdRemovalStatus::NoSupport, add_3pid::v3 as add, bind_3pid::v3 as bind, delete_3pid::v3 as delete,
@@ -11,7 +12,6 @@ use ruma::api::{
 use serde_json::json;
 use weft_actors::{Error, Hs, Result, room::Viewer};
 
-use super::untyped::caller;
 use crate::http::{Body, Call, Router, json};
 
 const UNVALIDATED: &str = "This server has validated no email address or phone number.";
@@ -30,16 +30,16 @@ pub fn routes(router: &mut Router) {
 }
 
 /// ruma would leave out the empty list, which clients expect.
-async fn list(mut call: Call) -> Result<Response<Body>> {
-    caller(&mut call).await.map(|_| json(&json!({"threepids": []})))
+async fn list(call: Call) -> Result<Response<Body>> {
+    call.identify::<AccessToken>().await.map(|_| json(&json!({"threepids": []})))
 }
 
 async fn request_token(_: Call) -> Result<Response<Body>> {
     Err(Error::bad_request(ErrorCode::ThreepidMediumNotSupported, "This server sends neither email nor text messages."))
 }
 
-async fn add_deprecated(mut call: Call) -> Result<Response<Body>> {
-    caller(&mut call).await?;
+async fn add_deprecated(call: Call) -> Result<Response<Body>> {
+    call.identify::<AccessToken>().await?;
     Err(Error::refuse(StatusCode::FORBIDDEN, ErrorCode::ThreepidAuthFailed, UNVALIDATED))
 }
 

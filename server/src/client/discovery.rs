@@ -1,6 +1,7 @@
 //! What this server supports.
 
 use http::{Method, Response, StatusCode};
+use ruma::api::auth_scheme::AccessToken;
 use ruma::api::{client::discovery::get_supported_versions, error::ErrorCode};
 use serde_json::{Map, json};
 use weft_actors::{
@@ -9,7 +10,6 @@ use weft_actors::{
     user,
 };
 
-use super::untyped::caller;
 use crate::http::{Body, Call, Router, json};
 
 const NEWEST_MINOR: u32 = 19;
@@ -50,8 +50,8 @@ async fn versions(
 }
 
 /// ruma would leave out those that have their default value, which some clients look for.
-async fn capabilities(mut call: Call) -> Result<Response<Body>> {
-    let viewer = caller(&mut call).await?;
+async fn capabilities(call: Call) -> Result<Response<Body>> {
+    let viewer = call.identify::<AccessToken>().await?;
     let account = user::active_account(&call.hs, &viewer.user)?.unwrap_or_default();
     let available: Map<_, _> =
         version::SUPPORTED.iter().map(|version| (version.to_string(), "stable".into())).collect();

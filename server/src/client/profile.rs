@@ -1,6 +1,7 @@
 //! Profiles.
 
 use http::{Method, Response};
+use ruma::api::auth_scheme::AccessToken;
 use ruma::{
     OwnedUserId, UserId,
     api::{
@@ -19,7 +20,6 @@ use weft_actors::{
     room::Viewer,
 };
 
-use super::untyped::caller;
 use crate::http::{self as reply, Body, Call, Router};
 
 pub fn routes(router: &mut Router) {
@@ -52,7 +52,7 @@ async fn get_field(call: Call) -> Result<Response<Body>> {
 }
 
 async fn set_field(mut call: Call) -> Result<Response<Body>> {
-    let viewer = caller(&mut call).await?;
+    let viewer = call.identify::<AccessToken>().await?;
     let (user, key) = target(&call)?;
     require_own(&viewer, &user)?;
     let value = call.json::<Profile>().await?.remove(&key);

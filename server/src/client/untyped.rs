@@ -3,7 +3,6 @@
 use http::{Request, Response};
 use ruma::api::{
     IncomingRequest, Metadata, OutgoingBodyJson, OutgoingResponse,
-    auth_scheme::AccessToken,
     client::message::get_message_events::v3 as messages,
     error::{DeserializationError, IntoHttpError},
 };
@@ -12,19 +11,7 @@ use serde_json::{
     Value,
     value::{RawValue, to_raw_value},
 };
-use weft_actors::{Error, Result, room::Viewer};
-
-use crate::http::{Call, Scheme};
-
-/// The client that made `call`.
-pub(crate) async fn caller(call: &mut Call) -> Result<Viewer> {
-    let mut head = Request::new(&[][..]);
-    *head.method_mut() = call.request.method().clone();
-    *head.uri_mut() = call.request.uri().clone();
-    *head.headers_mut() = call.request.headers().clone();
-    *head.extensions_mut() = call.request.extensions().clone();
-    AccessToken::identify(&call.hs, &head).await
-}
+use weft_actors::{Error, Result};
 
 /// Makes `$type` a request to the same endpoint as `$like`.
 macro_rules! same_endpoint {

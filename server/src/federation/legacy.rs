@@ -7,7 +7,7 @@ use ruma::{
 use serde_json::{json, value::RawValue};
 use weft_actors::{Error, Hs, Result, membership};
 
-use crate::http::{Body, Call, Router, Scheme, json};
+use crate::http::{Body, Call, Payer, Router, Scheme, Ticket, json};
 
 pub fn routes(router: &mut Router) {
     router
@@ -19,7 +19,9 @@ pub fn routes(router: &mut Router) {
 async fn signed(mut call: Call) -> Result<(Hs, OwnedServerName, OwnedRoomId, OwnedEventId, Box<RawValue>)> {
     let body = call.body(ServerSignatures::MAX_BODY_BYTES).await?;
     let Call { hs, request, args, .. } = call;
-    let origin = ServerSignatures::identify(&hs, &request.map(|_| &body[..])).await?;
+    let request = request.map(|_| &body[..]);
+    let origin = ServerSignatures::identify(&hs, &request).await?;
+    origin.pay(Ticket::of(&request)?)?;
     let room = args[0].as_str().try_into().map_err(Error::invalid_param)?;
     let event = args[1].as_str().try_into().map_err(Error::invalid_param)?;
     Ok((hs, origin, room, event, serde_json::from_slice(&body).map_err(Error::bad_json)?))

@@ -14,14 +14,19 @@ use super::{
 impl Call {
     /// Who sent the request, whose body is not read.
     pub async fn identify<S: Scheme>(&self) -> Result<S::Identity> {
+        let identity = self.identify_for_free::<S>().await?;
+        identity.pay(Ticket::of(&self.request)?)?;
+        Ok(identity)
+    }
+
+    /// As [`Self::identify`], but no rate is charged.
+    pub async fn identify_for_free<S: Scheme>(&self) -> Result<S::Identity> {
         let mut request = Request::new(&[][..]);
         *request.method_mut() = self.request.method().clone();
         *request.uri_mut() = self.request.uri().clone();
         *request.headers_mut() = self.request.headers().clone();
         *request.extensions_mut() = self.request.extensions().clone();
-        let identity = S::identify(&self.hs, &request).await?;
-        identity.pay(Ticket::of(&request)?)?;
-        Ok(identity)
+        S::identify(&self.hs, &request).await
     }
 
     pub fn query<T: DeserializeOwned>(&self) -> Result<T> {

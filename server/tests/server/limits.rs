@@ -33,6 +33,9 @@ fn a_user_past_their_rate_is_told_when_to_retry_and_others_go_on() {
     let seconds: u64 = limited.headers["retry-after"].to_str().unwrap().parse().unwrap();
     assert_eq!(limited.refused(429, "M_LIMIT_EXCEEDED")["retry_after_ms"].as_u64().unwrap().div_ceil(1000), seconds);
     assert!((1..=60).contains(&seconds));
+    alice
+        .put(&format!("/profile/{}/displayname", alice.id), json!({"displayname": "A"}))
+        .refused(429, "M_LIMIT_EXCEEDED");
     alice.await_message(&room, "one");
     bob.create_room(json!({}));
 }

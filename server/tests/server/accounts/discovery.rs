@@ -1,3 +1,5 @@
+//! What the server says that it offers.
+
 use serde_json::json;
 
 use crate::support::{Daemon, strings};

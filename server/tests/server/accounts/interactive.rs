@@ -1,3 +1,5 @@
+//! Interactive authentication, and its fallback pages.
+
 use serde_json::{Value, json};
 
 use super::WHOAMI;

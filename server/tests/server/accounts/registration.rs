@@ -1,3 +1,5 @@
+//! Who may make an account.
+
 use serde_json::{Value, json};
 
 use crate::support::{Daemon, Reply};

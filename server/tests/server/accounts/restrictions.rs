@@ -1,3 +1,5 @@
+//! Locked, suspended and guest accounts.
+
 use serde_json::{Value, json};
 
 use super::{SHARED_SECRET, WHOAMI};

@@ -1,3 +1,5 @@
+//! Logins, their tokens and their devices.
+
 use serde_json::{Value, json};
 
 use super::WHOAMI;

@@ -1,3 +1,5 @@
+//! Key backup.
+
 use serde_json::{Value, json};
 
 use crate::support::{Daemon, User};

@@ -1,3 +1,5 @@
+//! Cross-signing keys and their signatures.
+
 use ruma::signatures::KeyPair;
 use serde_json::{Value, json};
 use weft_actors::federation::Signer;

@@ -1,3 +1,5 @@
+//! Whose devices a client is told to follow.
+
 use serde_json::{Value, json};
 
 use super::{await_listed, device_keys, query, upload};

@@ -1,3 +1,5 @@
+//! Uploading, querying and claiming keys.
+
 use std::{collections::BTreeSet, thread};
 
 use serde_json::{Map, Value, json};

@@ -1,3 +1,5 @@
+//! To-device messages.
+
 use serde_json::{Value, json};
 
 use crate::support::{Daemon, Peer, User, bodies, eventually};
