@@ -5,7 +5,7 @@
 
 mod schedule;
 
-use std::time::Duration;
+use std::{ops::ControlFlow, time::Duration};
 
 use ruma::{CanonicalJsonValue, OwnedRoomId, RoomId, UserId, api::error::ErrorCode};
 use serde::Deserialize;
@@ -17,6 +17,7 @@ use crate::{
     Error, Hs, Result,
     db::Global,
     ephemeral::Alarm,
+    federation::endorse,
     membership::AUTHORISER,
     room::{Draft, MEMBER, Membership, Room, Sending},
 };
@@ -55,6 +56,9 @@ pub async fn schedule(
         return Err(Error::bad_request(ErrorCode::Unknown, format!("A delay may last {longest} ms."))
             .with("org.matrix.msc4140.errcode", "M_MAX_DELAY_EXCEEDED")
             .with("org.matrix.msc4140.max_delay", longest));
+    }
+    if draft.ts.is_some() {
+        return Err(Error::invalid_param("A delayed event can't be dated."));
     }
     if draft.kind == MEMBER {
         draft.content.remove(AUTHORISER);
@@ -101,40 +105,61 @@ pub fn get(hs: &Hs, user: &UserId, id: &str) -> Result<Value> {
     list(hs, user)?.into_iter().find(|event| event["delay_id"] == id).ok_or_else(unknown)
 }
 
-fn send(room: &mut Room<'_>, event: &Delayed) -> Result<()> {
-    event.remove(room);
-    room.send(Draft::new(&event.sender, &event.kind, event.state_key.as_deref(), event.content()?)?, None).map(drop)
-}
-
 pub fn is_scheduled(hs: &Hs, id: &str) -> Result<bool> {
     Ok(ROOMS.of(&Global).get(&hs.reader(), id)?.is_some())
+}
+
+/// Looks an event up by its delay ID. `None` means that there is nothing to do.
+type Finder = fn(&Room<'_>, &str) -> Result<Option<Delayed>>;
+
+fn if_scheduled(room: &Room<'_>, id: &str) -> Result<Option<Delayed>> {
+    Delayed::get(room, id)?.ok_or_else(unknown).map(Some)
+}
+
+/// It may have been restarted, sent or cancelled since it was found to be due.
+fn if_due(room: &Room<'_>, id: &str) -> Result<Option<Delayed>> {
+    Ok(Delayed::get(room, id)?.filter(|event| event.due_ms() <= room.now_ms))
+}
+
+/// Takes one turn, unless the room has a policy server to ask in between.
+async fn send(hs: &Hs, room: &RoomId, id: &str, find: Finder) -> Result<()> {
+    let (id, again) = (id.to_owned(), id.to_owned());
+    let turn = hs.room(room, move |room| {
+        let Some(event) = find(room, &id)? else { return Ok(None) };
+        let draft = Draft::new(&event.sender, &event.kind, event.state_key.as_deref(), event.content()?)?;
+        if room.has_policy()?
+            && let ControlFlow::Continue(pdu) = room.prepare(draft.clone(), None)?
+            && let Some(policy) = room.policy_to_ask(&pdu)?
+        {
+            return Ok(Some((policy, pdu)));
+        }
+        event.remove(room);
+        room.send(draft, None).map(|_| None)
+    });
+    let Some((policy, pdu)) = turn.await? else { return Ok(()) };
+    let pdu = endorse(hs, &policy, &pdu).await?;
+    let turn = hs.room_patiently(room, move |room| {
+        let Some(event) = find(room, &again)? else { return Ok(()) };
+        room.admit(&pdu, None).map(|_| event.remove(room))
+    });
+    turn.await
 }
 
 /// An event that the room refuses to send early stays scheduled.
 pub async fn act(hs: &Hs, id: String, action: Action) -> Result<()> {
     let (this, room) = (hs.clone(), ROOMS.of(&Global).get(&hs.reader(), &id)?.ok_or_else(unknown)?);
+    if matches!(action, Action::Send) {
+        return send(hs, &room, &id, if_scheduled).await;
+    }
     let turn = hs.room(&room, move |room| {
         let event = Delayed::get(room, &id)?.ok_or_else(unknown)?;
-        match action {
-            Action::Send => send(room, &event)?,
-            Action::Cancel => event.remove(room),
-            Action::Restart => {
-                event.remove(room);
-                let event = Delayed { since_ms: room.now_ms, ..event };
-                event.insert(room);
-                wake_by(&this, room.id, event.due_ms());
-            }
+        event.remove(room);
+        if matches!(action, Action::Restart) {
+            let event = Delayed { since_ms: room.now_ms, ..event };
+            event.insert(room);
+            wake_by(&this, room.id, event.due_ms());
         }
         Ok(())
-    });
-    turn.await
-}
-
-/// Runs `settle` on an event, unless it has been restarted, sent or cancelled since it was found to be due.
-async fn if_due(hs: &Hs, room: &RoomId, id: String, settle: fn(&mut Room<'_>, &Delayed) -> Result<()>) -> Result<()> {
-    let turn = hs.room(room, move |room| {
-        let event = Delayed::get(room, &id)?.filter(|event| event.due_ms() <= room.now_ms);
-        event.map_or(Ok(()), |event| settle(room, &event))
     });
     turn.await
 }
@@ -146,15 +171,11 @@ pub(crate) async fn send_due(hs: &Hs, room: &RoomId) -> Result<()> {
             wake_by(hs, room, due_ms);
             break;
         }
-        match if_due(hs, room, id.clone(), send).await {
+        match send(hs, room, &id, if_due).await {
             Err(error) if !error.is_transient() => {
                 hs.metrics.note(&error);
                 tracing::info!(%room, %error, "a delayed event is dropped");
-                let discard = |room: &mut Room<'_>, event: &Delayed| {
-                    event.remove(room);
-                    Ok(())
-                };
-                if_due(hs, room, id, discard).await?;
+                hs.room(room, move |room| Ok(if_due(room, &id)?.map(|event| event.remove(room)))).await?;
             }
             outcome => outcome?,
         }

@@ -71,6 +71,20 @@ fn a_local_event_is_sent_only_with_the_policy_servers_signature() {
 }
 
 #[test]
+fn a_delayed_event_needs_the_signature_too() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let (alice, room) = policed_room(&daemon, &peer);
+    peer.join(&daemon, &room, "policy");
+    for (body, ms) in [("spam", 1), ("ham", 50)] {
+        let path = format!("/rooms/{room}/send/m.room.message/{body}?org.matrix.msc4140.delay={ms}");
+        alice.put(&path, json!({"body": body})).ok();
+    }
+    let sent = peer.await_received("pdus", |pdu| pdu["content"]["body"] == "ham");
+    assert_eq!(sent["signatures"][&peer.name][KEY], signature(&signer(&peer, 1), &sent));
+    assert_eq!(bodies(&alice.history(&room)), ["ham"]);
+}
+
+#[test]
 fn a_remote_event_that_the_policy_server_will_not_sign_soft_fails() {
     let (daemon, policy, peer) = (Daemon::start(), Peer::start(), Peer::start());
     let (alice, room) = policed_room(&daemon, &policy);
