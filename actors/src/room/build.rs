@@ -97,7 +97,8 @@ impl Room<'_> {
         // Of two writes with one timestamp, a merge may keep the earlier.
         if let (None, Some(key), true) = (draft.ts, &draft.state_key, self.is_local(&draft.sender)) {
             let replaced = self.state_pdu(before, &draft.kind, key)?.map(|pdu| u64::from(pdu.ts.get()));
-            draft.ts = replaced.filter(|ts| (self.now_ms..self.now_ms + LONGEST_LEAD_MS).contains(ts)).map(|ts| ts + 1);
+            let latest = self.now_ms + LONGEST_LEAD_MS;
+            draft.ts = replaced.filter(|ts| (self.now_ms..=latest).contains(ts)).map(|ts| latest.min(ts + 1));
         }
         let deepest = parents.iter().map(|parent| parent.depth).max().unwrap_or(0);
         let placement = json!({

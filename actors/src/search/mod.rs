@@ -21,6 +21,7 @@ use self::{
 };
 use crate::{
     Error, Hs, Result,
+    db::{Position, Reader},
     room::{Hit, LogPos, RoomView, Viewer, standings},
 };
 
@@ -39,16 +40,18 @@ struct Candidate {
 
 #[derive(Clone, Copy)]
 struct Token {
-    /// The newest event of the window, so that later messages do not shift the pages.
+    /// The newest event of the window.
     top: Candidate,
     skip: usize,
     count: usize,
+    /// When the search began. Later messages are left out, whatever their timestamps, so they do not shift the pages.
+    began: Position,
 }
 
 impl fmt::Display for Token {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { top: Candidate { ts, pos, room }, skip, count } = self;
-        write!(out, "{ts}.{pos}.{room}.{skip}.{count}")
+        let Self { top: Candidate { ts, pos, room }, skip, count, began } = self;
+        write!(out, "{ts}.{pos}.{room}.{skip}.{count}.{}", began.0)
     }
 }
 
@@ -60,7 +63,9 @@ impl FromStr for Token {
         let mut read = || {
             let (ts, pos) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
             let mut number = || parts.next()?.parse::<u32>().ok().map(|number| number as usize);
-            Some(Self { top: Candidate { ts, pos, room: number()? }, skip: number()?, count: number()? })
+            let (room, skip, count) = (number()?, number()?, number()?);
+            let began = Position(parts.next().map_or(Some(u64::MAX), |began| began.parse().ok())?);
+            Some(Self { top: Candidate { ts, pos, room }, skip, count, began })
         };
         read().ok_or_else(|| Error::invalid_param("Unknown token."))
     }
@@ -83,9 +88,9 @@ fn capped(number: ruma::UInt, most: usize) -> usize {
 }
 
 impl Search {
-    fn views<'a>(&self, hs: &'a Hs, viewer: &'a Viewer) -> Result<Vec<RoomView<'a>>> {
-        let (reader, filter, mut views) = (hs.reader(), &self.criteria.filter, Vec::new());
-        for (id, standing) in standings(&reader, &viewer.user)? {
+    fn views<'a>(&self, hs: &'a Hs, reader: &Reader, viewer: &'a Viewer) -> Result<Vec<RoomView<'a>>> {
+        let (filter, mut views) = (&self.criteria.filter, Vec::new());
+        for (id, standing) in standings(reader, &viewer.user)? {
             let wanted = !filter.not_rooms.contains(&id) && filter.rooms.as_ref().is_none_or(|only| only.contains(&id));
             if wanted && !standing.value.forgotten {
                 views.extend(RoomView::at(hs, reader.clone(), viewer, &id, Some(&standing.value))?);
@@ -97,10 +102,12 @@ impl Search {
     fn run(&self, hs: &Hs, viewer: &Viewer) -> Result<Found> {
         let from = self.from.as_deref().map(str::parse::<Token>).transpose()?;
         let query = Query::new(&self.criteria.search_term);
-        let views = if query.is_empty() { Vec::new() } else { self.views(hs, viewer)? };
+        let reader = hs.reader();
+        let began = from.map_or(reader.position, |from| from.began.min(reader.position));
+        let views = if query.is_empty() { Vec::new() } else { self.views(hs, &reader, viewer)? };
         let (mut window, mut candidates) = (BTreeSet::new(), 0);
         for (room, view) in views.iter().enumerate() {
-            view.candidates(&query, |ts, pos| {
+            view.candidates(&query, began, |ts, pos| {
                 let candidate = Candidate { ts, pos, room };
                 if from.is_none_or(|from| candidate <= from.top) {
                     candidates += 1;
@@ -127,8 +134,8 @@ impl Search {
         let mut answer = self.present(&page, &query)?;
         answer.count = count;
         let next = match window.last() {
-            Some(top) if page.len() == limit => Some(Token { top: *top, skip: skip + limit, count }),
-            _ => next_window.map(|top| Token { top, skip: 0, count }),
+            Some(top) if page.len() == limit => Some(Token { top: *top, skip: skip + limit, count, began }),
+            _ => next_window.map(|top| Token { top, skip: 0, count, began }),
         };
         answer.next_batch = next.map(|next| next.to_string());
         Ok(answer)

@@ -8,7 +8,7 @@ use super::{RoomView, filter::passes, visibility::Lens};
 use crate::{
     Result,
     account_data::ignores,
-    db::Direction,
+    db::{Direction, Position},
     room::{
         LogPos,
         index::{SKETCHES, searchable},
@@ -25,9 +25,11 @@ pub(crate) struct Hit {
 }
 
 impl RoomView<'_> {
-    /// Gives `note` the timestamp and place of each event that may match. Only [`Self::hit`] checks visibility.
-    pub(crate) fn candidates(&self, query: &Query, mut note: impl FnMut(u64, LogPos)) -> Result<()> {
-        SKETCHES.of(&self.id).scan(&self.reader, ..self.reach.end, Direction::Forward, |pos, (ts, sketch)| {
+    /// Gives `note` the timestamp and place of each event up to `until` that may match. Only [`Self::hit`] checks
+    /// visibility.
+    pub(crate) fn candidates(&self, query: &Query, until: Position, mut note: impl FnMut(u64, LogPos)) -> Result<()> {
+        let end = self.mark_at(until)?.end;
+        SKETCHES.of(&self.id).scan(&self.reader, ..end, Direction::Forward, |pos, (ts, sketch)| {
             if sketch.may_match(query) {
                 note(ts, pos);
             }
