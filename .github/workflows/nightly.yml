@@ -18,6 +18,7 @@ jobs:
       matrix:
         include:
           - { recipe: chaos, arguments: 2h findings }
+          - { recipe: chaos, arguments: "1h findings ${{ github.run_number }}000000 hub" }
           - { recipe: plants, arguments: findings }
           - { recipe: dags, arguments: "200000 ${{ github.run_number }}000000" }
     steps:
@@ -27,6 +28,6 @@ jobs:
       - if: failure()
         uses: actions/upload-artifact@v4
         with:
-          name: ${{ matrix.recipe }}
+          name: ${{ matrix.recipe }}-${{ strategy.job-index }}
           path: findings
           if-no-files-found: ignore

@@ -9,7 +9,7 @@ use weft_runtime::{BlobName, Snapshot, Store};
 use crate::{
     Error, Result,
     db::{self, Global, Position, Table, offline, owners},
-    e2ee, federation, media, room,
+    e2ee, federation, hub, media, room,
 };
 
 /// Where each restore took up counting, with the last position of its backup.
@@ -69,7 +69,9 @@ pub async fn recover(
     for rooms in owners::<RoomId>(&*store.snapshot())?.chunks(OWNERS_PER_BATCH) {
         let leapt = offline::write(store, resumed, |txn| {
             let mut ids = rooms.iter().map(|id| OwnedRoomId::try_from(id.as_str()).map_err(Error::invariant));
-            ids.try_for_each(|id| room::leap(txn, &id?, leap))
+            ids.try_for_each(|id| {
+                id.and_then(|id| hub::forget_queue(txn, &id).and_then(|()| room::leap(txn, &id, leap)))
+            })
         });
         leapt.await?;
     }

@@ -1,4 +1,4 @@
-"""The real synadm against a daemon on loopback. `just synadm` runs this, with the binary in $WEFT."""
+"""The real synadm against a daemon on loopback. `./x synadm` runs this, with the binary in $WEFT."""
 
 import json
 import os

@@ -57,6 +57,7 @@ impl Admin {
             let sponsor = sponsor.ok_or_else(|| Error::invalid_param("No local member may set power levels there."))?;
             // A creator's power is not a number that can be granted.
             let level = Some(power.of(&sponsor)).filter(|level| *level < i64::MAX).unwrap_or(100);
+            let mut sent = None;
             if power.of(&target) < level {
                 let mut levels =
                     if power.levels.is_null() { json!({"users": {&sponsor: level}}) } else { power.levels };
@@ -64,11 +65,15 @@ impl Admin {
                     levels["users"] = json!({});
                 }
                 levels["users"][target.as_str()] = level.into();
-                room.send(Draft::new(&sponsor, POWER_LEVELS, Some(""), levels)?, None)?;
+                sent = Some(room.send(Draft::new(&sponsor, POWER_LEVELS, Some(""), levels)?, None)?);
             }
-            Ok(sponsor)
+            Ok((sponsor, sent))
         });
-        self.invite_if_needed(&turn.await?, &user, room).await
+        let (sponsor, sent) = turn.await?;
+        if let Some(sent) = sent {
+            sent.id().await?;
+        }
+        self.invite_if_needed(&sponsor, &user, room).await
     }
 
     /// Redacts the last `limit` events of `user` in each of `rooms`, or else in all rooms. Gives the ID of the outcome.

@@ -45,7 +45,7 @@ impl Service {
     }
 
     /// Whether `user` is one of its own, or shares a room with one.
-    pub(super) fn is_near(&self, read: &dyn Snapshot, user: &UserId) -> Result<bool> {
+    fn is_near(&self, read: &dyn Snapshot, user: &UserId) -> Result<bool> {
         if self.has_user(user) {
             return Ok(true);
         }
@@ -55,6 +55,16 @@ impl Service {
             }
         }
         Ok(false)
+    }
+
+    /// Whether it encrypts for `user`: they are near, or invited to one of its rooms.
+    pub(super) fn follows_keys(&self, read: &dyn Snapshot, user: &UserId) -> Result<bool> {
+        for room in Roster(read).invitations_of(user)? {
+            if self.is_in(read, &room)? {
+                return Ok(true);
+            }
+        }
+        self.is_near(read, user)
     }
 }
 
@@ -70,7 +80,7 @@ impl Services {
 
     pub(crate) fn keys_changed(&self, txn: &mut Txn, user: &UserId) -> Result<()> {
         for service in self.listening().filter(|service| service.encrypts) {
-            if service.is_near(txn, user)? {
+            if service.follows_keys(txn, user)? {
                 owe(txn, service, &Owed::KeysChanged(user.to_owned()));
             }
         }

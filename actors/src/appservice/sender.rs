@@ -83,7 +83,7 @@ impl Body {
                 self.fallback_keys.entry(user).or_default().insert(device, counts.unused_fallback);
                 return Ok(0);
             }
-            Owed::KeysChanged(user) | Owed::Parted(user) if !service.is_near(reader, &user)? => {
+            Owed::KeysChanged(user) | Owed::Parted(user) if !service.follows_keys(reader, &user)? => {
                 self.device_lists.get_or_insert_default().left.insert(user);
                 return Ok(0);
             }

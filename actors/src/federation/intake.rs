@@ -12,8 +12,8 @@ use crate::{
     room::{Pdu, Receipt, ServerView, Unverified, check_acl, version},
 };
 
-const MAX_PDUS: usize = 50;
-const MAX_EDUS: usize = 100;
+pub(crate) const MAX_PDUS: usize = 50;
+pub(crate) const MAX_EDUS: usize = 100;
 
 /// Takes in a transaction, and says why each PDU that was not taken was not.
 pub async fn receive_transaction(

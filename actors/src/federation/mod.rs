@@ -30,7 +30,7 @@ pub use self::{
 pub(crate) use self::{
     client::{deliver, post, request},
     fetch::fetch_parents,
-    intake::take_in,
+    intake::{MAX_EDUS, MAX_PDUS, take_in},
     keyring::key_of,
     keyring::stored_keys,
     policy::{admit_endorsed, endorse},

@@ -10,8 +10,9 @@ use crate::{Error, Hs, Result, shell::KeyedLock};
 
 /// How long the room waits for a participant to sign its events anew.
 const TURN: Duration = Duration::from_secs(1);
-/// How long a participant that let its turn lapse gets no other.
-const PENALTY: Duration = Duration::from_secs(10);
+/// A participant that makes the room wait longer than this gets no other turn for `PENALTY` times that wait.
+const BRISK: Duration = Duration::from_millis(250);
+const PENALTY: u32 = 10;
 /// Shorter than a participant's patience with silence, so that it can tell a busy hub from a dead one.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
@@ -41,7 +42,10 @@ impl Floor {
     pub async fn take(hs: &Hs, room: &RoomId, server: &ServerName) -> Result<Self> {
         let (floors, seat) = (&hs.env.hub.floors, (room.to_owned(), server.to_owned()));
         let kept = floors.kept.lock().remove(&seat);
-        if let Some((_, guard)) = kept {
+        if let Some((lapses, guard)) = kept {
+            let now = hs.rt.clock.uptime();
+            let waited = (now + TURN).saturating_sub(lapses);
+            floors.barred_until.lock().extend((waited > BRISK).then(|| (seat.clone(), now + waited * PENALTY)));
             return Ok(Self { seat, guard, was_kept: true });
         }
         let guard = hs.rt.clock.timeout(LONGEST_WAIT, floors.line.lock(room.to_owned())).await;
@@ -63,7 +67,7 @@ impl Floor {
             let mut kept = floors.kept.lock();
             if kept.get(&seat).is_some_and(|(at, _)| *at == lapses) {
                 kept.remove(&seat);
-                floors.barred_until.lock().insert(seat, lapses + PENALTY);
+                floors.barred_until.lock().insert(seat, lapses + TURN * PENALTY);
             }
         });
     }

@@ -6,14 +6,16 @@ use ruma::{OwnedServerName, RoomId, ServerName, serde::Base64};
 use serde_json::value::RawValue;
 
 use super::{
-    Attestation, Job, ledger,
+    Attestation, Job,
+    lead::named_by,
+    ledger,
     wire::{MAX_NEWS, News},
 };
 use crate::{
     Error, Hs, Result,
     db::{Direction, Notice, Seq, Table},
     federation::key_of,
-    room::{Roster, check_acl},
+    room::{Roster, charters, check_acl},
     shell::Progress,
 };
 
@@ -38,7 +40,11 @@ async fn key_for(hs: &Hs, room: &RoomId, attestation: &Attestation) -> Result<Ba
     if attestation.room_id != room {
         return Err(Error::bad_json("The attestation is of another room."));
     }
-    key_of(hs, &attestation.epoch.hub, attestation.signature()?.0).await
+    let epoch = &attestation.epoch;
+    if !charters(hs, room, &epoch.charter)?.iter().any(|charter| named_by(charter).contains(&epoch.hub)) {
+        return Err(Error::forbidden(format!("No charter names {}.", epoch.hub)));
+    }
+    key_of(hs, &epoch.hub, attestation.signature()?.0).await
 }
 
 /// Checks the signatures in `news`, and hands the room what passes.

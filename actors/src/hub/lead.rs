@@ -1,13 +1,17 @@
 //! Who leads a room, and whether this server follows them.
 
-use ruma::{OwnedEventId, OwnedServerName};
+use ruma::{OwnedEventId, OwnedServerName, UInt};
 
 use super::{
     Attestation, Epoch, HUB, Job,
     ledger::{LATEST, PROOFS},
     wire::News,
 };
-use crate::{Result, db::Notice, room::Room};
+use crate::{
+    Result,
+    db::Notice,
+    room::{Pdu, Room},
+};
 
 const MAX_SUCCESSORS: usize = 15;
 /// The shortest suspension, and the time between complaints.
@@ -24,6 +28,13 @@ pub(super) struct Lead {
     pub highest: u64,
 }
 
+/// The hub, and then its successors.
+pub(super) fn named_by(charter: &Pdu) -> Vec<OwnedServerName> {
+    let Some(first) = charter.field("hub") else { return Vec::new() };
+    let successors = charter.field::<Vec<OwnedServerName>>("successors").unwrap_or_default();
+    [first].into_iter().chain(successors.into_iter().take(MAX_SUCCESSORS)).collect()
+}
+
 /// `None` while the room runs on ordinary federation.
 pub(super) fn lead(room: &mut Room<'_>) -> Result<Option<Lead>> {
     // A policy server would have to sign each copy of an event, and would take the copies for a flood.
@@ -31,10 +42,8 @@ pub(super) fn lead(room: &mut Room<'_>) -> Result<Option<Lead>> {
         return Ok(None);
     }
     let Some(charter) = room.current(HUB, "")? else { return Ok(None) };
-    let Some(first) = charter.field::<OwnedServerName>("hub") else { return Ok(None) };
-    let successors = charter.field::<Vec<OwnedServerName>>("successors").unwrap_or_default();
     let (mut eligible, mut epochs, mut highest) = (Vec::new(), Vec::new(), 0);
-    for server in [first].into_iter().chain(successors.into_iter().take(MAX_SUCCESSORS)) {
+    for server in named_by(&charter) {
         if eligible.contains(&server) || PROOFS.of(room.id).get(room.txn, &server)?.is_some() {
             continue;
         }
@@ -44,6 +53,10 @@ pub(super) fn lead(room: &mut Room<'_>) -> Result<Option<Lead>> {
             epochs.extend(latest);
             eligible.push(server);
         }
+    }
+    // No epoch could follow that one, so the room needs a new charter.
+    if highest >= UInt::MAX.into() {
+        return Ok(None);
     }
     // The last of equals: a hub that restarts opens the same number as the successor that it has yet to hear of.
     let latest = epochs.into_iter().max_by_key(|latest| latest.epoch.number);

@@ -1,10 +1,12 @@
 //! The attestations that a room has made or heard, the proofs that come of them, and who is told of either.
 
-use ruma::{EventId, OwnedEventId, OwnedRoomId, OwnedServerName, RoomId, ServerName, UInt};
+use std::sync::atomic::Ordering;
+
+use ruma::{EventId, OwnedEventId, OwnedRoomId, OwnedServerName, RoomId, ServerName};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Attestation, Epoch, Job, Proof,
+    Attestation, Epoch, HUB, Job, Proof,
     lead::{Lead, lead, saw_work},
     wire::{MAX_NEWS, News},
 };
@@ -121,13 +123,14 @@ pub(super) fn take_over(room: &mut Room<'_>, lead: &Lead) -> Result<Term> {
 
 fn open(room: &mut Room<'_>, lead: &Lead, event: &EventId) -> Result<Term> {
     let (hub, run) = (room.signer().name().to_owned(), run(room));
-    let number = (lead.highest + 1).min(UInt::MAX.into());
+    let number = lead.highest + 1;
     if lead.epoch().map_or(number > 1 || !lead.is_ours(room), |old| old.hub != hub) {
         tracing::warn!(room = %room.id, epoch = number, "taking over as the room's hub");
         room.metrics().hub_failovers.inc();
     }
-    // The count of events tells apart the epochs of a charter that a merge takes away and brings back.
-    let epoch = Epoch { charter: lead.charter.clone(), hub, number, nonce: format!("{run}.{}", room.event_count()) };
+    // A number can come again, as when the room is deleted here and joined anew.
+    let serial = room.hub_memory().opened.fetch_add(1, Ordering::Relaxed);
+    let epoch = Epoch { charter: lead.charter.clone(), hub, number, nonce: format!("{run}.{serial:010}") };
     let reused = lead.epoch().filter(|old| planted!("hub_reuses_epoch") && old.hub == epoch.hub);
     let epoch = reused.cloned().unwrap_or(epoch);
     let first = Attestation::first(room.id.to_owned(), epoch, event.to_owned());
@@ -139,17 +142,25 @@ fn attest(room: &mut Room<'_>, mut term: Term) -> Result<Term> {
     term.last = term.last.signed(room.signer())?;
     TERM.of(room.id).put(room.txn, (), &term);
     keep(room, &term.last)?;
-    let news = News::of(room.id, [term.last.clone()]);
+    tell_participants(room, &News::of(room.id, [term.last.clone()]))?;
+    Ok(term)
+}
+
+fn tell_participants(room: &mut Room<'_>, news: &News) -> Result<()> {
     for (server, peer) in PEERS.of(room.id).all(room.txn)? {
         if peer == Peer::Participant && room.has_server(&server)? {
             news.owe(room.txn, &server);
         }
     }
-    Ok(term)
+    Ok(())
 }
 
 /// Follows each append in a room that has had a charter.
 pub(crate) fn appended(room: &mut Room<'_>, pdu: &Pdu) -> Result<()> {
+    // A proof that came ahead of this charter was dropped. A greeting asks for it again.
+    if pdu.kind == HUB && room.has_hub_mode() {
+        tell_participants(room, &News::of(room.id, None))?;
+    }
     let Some(lead) = lead(room)?.filter(|lead| lead.is_ours(room)) else { return Ok(()) };
     let Some(mut term) = live_term(room, &lead)? else { return open(room, &lead, &pdu.id).map(drop) };
     term.last = term.last.next(pdu.id.clone())?;
@@ -206,6 +217,7 @@ fn convict(room: &mut Room<'_>, proof: Proof) -> Result<()> {
 
 /// Takes in what `origin` sent, whose signatures have been checked, and tells it what it turns out to lack.
 pub(super) fn hear(room: &mut Room<'_>, origin: &ServerName, news: News) -> Result<()> {
+    let greeting = news.attestations.is_empty() && news.proofs.is_empty();
     news.proofs.into_iter().try_for_each(|proof| convict(room, proof))?;
     let (mut reply, mut gained) = (News::of(room.id, None), Vec::new());
     for attestation in news.attestations {
@@ -222,6 +234,8 @@ pub(super) fn hear(room: &mut Room<'_>, origin: &ServerName, news: News) -> Resu
     let stranger = PEERS.of(room.id).get(room.txn, origin)? != Some(Peer::Participant);
     if stranger {
         PEERS.of(room.id).put(room.txn, origin, &Peer::Participant);
+    }
+    if stranger || greeting {
         reply.proofs = proofs(room)?;
     }
     reply.attestations.extend(latest.filter(|latest| stranger || gained.iter().any(|epoch| *epoch != latest.epoch)));

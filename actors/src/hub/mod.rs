@@ -14,7 +14,7 @@ mod queue;
 mod submit;
 mod wire;
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{collections::BTreeMap, fmt, sync::atomic::AtomicU64, time::Duration};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -29,7 +29,7 @@ pub use self::{
 pub(crate) use self::{
     gossip::receive,
     ledger::{appended, charter_changed},
-    queue::{enqueue, must_queue, sent_with},
+    queue::{enqueue, forget_queue, must_queue, sent_with},
     submit::clears_invite,
 };
 use crate::{
@@ -49,6 +49,8 @@ pub(crate) struct Memory {
     pub enabled: bool,
     /// Drawn at each start, so that no epoch outlives the process that opened it.
     run: String,
+    /// How many epochs this process has opened.
+    opened: AtomicU64,
     floors: floor::Floors,
     waiters: queue::Waiters,
     suspensions: Mutex<BTreeMap<OwnedRoomId, lead::Suspension>>,
@@ -129,7 +131,12 @@ impl Hubs {
 
     pub fn hear(hs: &Hs, notice: &Notice) {
         if let Notice::Hub(room, job) = notice {
-            hs.hubs.0.wake(hs, &Task(room.clone(), *job));
+            let task = Task(room.clone(), *job);
+            hs.hubs.0.wake(hs, &task);
+            // Only the disk makes this job back off, and the disk has just taken a write.
+            if *job == Job::Submit {
+                hs.hubs.0.nudge(&task);
+            }
         }
     }
 }

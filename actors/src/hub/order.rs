@@ -39,7 +39,7 @@ pub async fn answer(hs: &Hs, origin: &ServerName, room: &RoomId, submission: Sub
     let (mut floor, mut known) = (None, None);
     if let Some(first) = chain.first() {
         fetch_parents(hs, origin, first).await?;
-        (floor, known) = (Some(Floor::take(hs, room, origin).await?), Some(first.prev_events.clone()));
+        (floor, known) = (Some(Floor::take(hs, room, origin).await?), Some((first.prev_events.clone(), first.depth)));
     }
     let turn = hs.room_patiently(room, move |room| {
         let outcome = order(room, &chain, epoch.as_ref(), after.as_deref())?;
@@ -49,11 +49,12 @@ pub async fn answer(hs: &Hs, origin: &ServerName, room: &RoomId, submission: Sub
         Ok((Answer { outcome, attestation, after, pdus: Vec::new() }, room.tips()))
     });
     let (mut answer, tips) = turn.await?;
-    if let Some(known) = known.filter(|_| answer.outcome != Outcome::Accepted) {
+    if let Some((known, depth)) = known.filter(|_| answer.outcome != Outcome::Accepted) {
         let view = ServerView::open(hs, origin, room)?;
         let tips: Vec<OwnedEventId> =
             tips.into_iter().rev().filter(|tip| !known.contains(tip)).take(CATCH_UP).collect();
-        answer.pdus = view.missing_events(&known, &tips, 0, CATCH_UP)?;
+        // What is shallower than its parents may be from before the participant's join.
+        answer.pdus = view.missing_events(&known, &tips, depth.saturating_sub(1), CATCH_UP)?;
         for tip in &tips {
             answer.pdus.push(view.event(tip)?);
         }

@@ -8,6 +8,7 @@ use std::{collections::BTreeMap, ops::ControlFlow};
 use parking_lot::Mutex;
 use ruma::{OwnedDeviceId, OwnedEventId, OwnedRoomId, OwnedServerName, OwnedUserId, RoomId, UserId};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio::sync::oneshot;
 
 use super::{
@@ -17,7 +18,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    db::{Direction, Notice, Table},
+    db::{Direction, Notice, Table, Txn},
     room::{Draft, MEMBER, Membership, Pdu, Room, Sending, Sent},
 };
 
@@ -199,7 +200,12 @@ pub(super) fn next(room: &mut Room<'_>, outcomes: &mut Outcomes, after: Option<S
     }
 }
 
-/// A state event ends a chain, so that all of its events are judged by the current state.
+/// Whether `pdu` bears on what may follow it. All the events of a chain are judged by the room as it was before them.
+fn ends_chain(pdu: &Pdu) -> bool {
+    let annotates = |relation: Value| relation["rel_type"] == "m.annotation";
+    pdu.state_key.is_some() || pdu.field("m.relates_to").is_some_and(annotates)
+}
+
 fn take_off(room: &mut Room<'_>, outcomes: &mut Outcomes, lead: Lead, after: Option<String>) -> Result<Next> {
     let (mut events, mut last) = (Vec::new(), None::<Pdu>);
     for (ticket, queued) in QUEUE.of(room.id).range(room.txn, .., Direction::Forward, MAX_CHAIN)? {
@@ -212,7 +218,7 @@ fn take_off(room: &mut Room<'_>, outcomes: &mut Outcomes, lead: Lead, after: Opt
         match signed {
             Ok(ControlFlow::Continue(pdu)) => {
                 events.push((ticket, pdu.id.clone(), pdu.json.get().to_owned()));
-                if last.insert(pdu).state_key.is_some() {
+                if ends_chain(last.insert(pdu)) {
                     break;
                 }
             }
@@ -248,6 +254,12 @@ pub(super) fn withdraw(room: &mut Room<'_>, outcomes: &mut Outcomes) -> Result<(
     }
     FLIGHT.of(room.id).delete(room.txn, ());
     Ok(())
+}
+
+/// After a restore: what waited at the backup was not acknowledged then, and may have been sent since.
+pub(crate) fn forget_queue(txn: &mut Txn, room: &RoomId) -> Result<()> {
+    FLIGHT.of(room).delete(txn, ());
+    QUEUE.of(room).clear(txn)
 }
 
 crate::catalog!(QUEUE, NEXT_TICKET, FLIGHT);

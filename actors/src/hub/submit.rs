@@ -138,9 +138,12 @@ impl Submitter {
         }
         if self.failing_since.is_some_and(|at| now >= at + FAILING) || now >= since + CROWDED_OUT {
             *self = Self::default();
-            let gives_up = hs.room(room, move |room| {
-                lead(room)?.iter().filter(|lead| lead.hub == hub).for_each(|lead| lead.suspend(room));
-                Ok(())
+            // The events go in this very turn, before a new epoch can end the suspension.
+            let gives_up = turn(hs, room, move |room, outcomes| {
+                let Some(lead) = lead(room)?.filter(|lead| lead.hub == hub) else { return Ok(()) };
+                lead.suspend(room);
+                queue::land(room, outcomes)?;
+                queue::send_here(room, outcomes)
             });
             gives_up.await?;
         } else if failure.is_some() || self.rounds > EAGER_ROUNDS {

@@ -14,14 +14,12 @@ use super::superseded;
 use crate::{
     Error, Hs, Result,
     db::{Direction, Notice, Seq, Table, Txn},
-    federation::deliver,
+    federation::{MAX_EDUS, MAX_PDUS, deliver},
     room::{EventNo, ServerView},
     shell::{Progress, Work},
 };
 
 pub(super) const OUTBOX: Table<ServerName, Seq, Owed> = Table::new("outbox");
-const MAX_PDUS: usize = 50;
-const MAX_EDUS: usize = 100;
 /// How long a peer may fail on a transaction with a 500 before the item at fault is looked for. A PDU is then dropped,
 /// since the peer can fetch it later.
 const PDU_PATIENCE: Duration = Duration::from_secs(300);

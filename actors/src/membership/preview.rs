@@ -6,11 +6,10 @@ use futures_util::future::join_all;
 use ruma::{RoomId, api::federation::membership::RawStrippedState, room_version_rules::RoomVersionRules};
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::{Hs, federation::verify_all};
+use crate::{Hs, federation::verify_all, room::MAX_EVENT_BYTES};
 
 /// Every sync that lists an invite or a knock carries its preview.
 const MAX_EVENTS: usize = 20;
-const MAX_EVENT_BYTES: usize = 65_536;
 /// How long an event of a third server waits for that server's key.
 const PATIENCE: Duration = Duration::from_secs(5);
 

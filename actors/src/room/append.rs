@@ -10,7 +10,7 @@ use super::{
     receive::Footing,
     state::{Change, Entry, StateId},
     tables::{Extremity, INVITED_MEMBERS, INVITED_ROOMS, JOINED_MEMBERS, JOINED_ROOMS, LOG, SERVERS, WANTED},
-    view::hole::TIMES,
+    view::dates::TIMES,
 };
 use crate::{Error, Result, hub, link};
 
@@ -131,7 +131,7 @@ impl Room<'_> {
                 self.head.local = self.head.local.saturating_add_signed(joined);
                 // Whoever is put out by the merge that an event brings was never in the room with that event.
                 let reach = if new.is_some_and(|new| new.event == cause) { self.head.mark } else { earlier };
-                self.restate(user, old, new, reach)?;
+                self.restate(user, old, new, reach, cause)?;
             }
             self.index_member(user, old, new)?;
             if invited != 0 {
@@ -144,6 +144,7 @@ impl Room<'_> {
                 }
                 if watched && joined <= 0 {
                     crate::e2ee::invite_moved(self.txn, self.id, user, invited > 0);
+                    self.invite_moved_for_services(user, invited > 0)?;
                 }
             }
             if joined != 0 {

@@ -24,7 +24,7 @@ use super::{
         CITED_BY, EVENTS, Extremity, HEAD, INVITED_MEMBERS, INVITED_ROOMS, JOINED_MEMBERS, JOINED_ROOMS, LOG, MARKS,
         NODES, NUMBERS, ROOM_OF, SENT, SERVERS,
     },
-    view::hole::TIMES,
+    view::dates::TIMES,
 };
 use crate::{
     Error, Result,

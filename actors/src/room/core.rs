@@ -160,7 +160,7 @@ impl Room<'_> {
         if let Some(pdu) = self.cache.pdus.get(&event) {
             return Ok(pdu.clone());
         }
-        let pdu = Arc::new(self.data().event(event)?.pdu(&self.rules)?);
+        let pdu = Arc::new(self.data().shared(event)?.pdu(&self.rules)?);
         if self.cache.pdus.len() >= CACHED_PDUS {
             self.cache.pdus.clear();
         }

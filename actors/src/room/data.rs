@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     ops::{ControlFlow, Range},
+    sync::Arc,
 };
 
 use ruma::{EventId, OwnedServerName, RoomId};
@@ -27,7 +28,7 @@ pub(super) struct RoomData<'a> {
 
 impl RoomData<'_> {
     pub fn head(&self) -> Result<Option<Head>> {
-        Ok(HEAD.of(self.id).get(self.read, ())?.map(|head| head.value))
+        Ok(HEAD.of(self.id).get_shared(self.read, ())?.map(|head| head.value.clone()))
     }
 
     pub fn number(&self, id: &EventId) -> Result<Option<EventNo>> {
@@ -35,7 +36,12 @@ impl RoomData<'_> {
     }
 
     pub fn event(&self, event: EventNo) -> Result<StoredEvent> {
-        EVENTS.of(self.id).require(self.read, event)
+        self.shared(event).map(Arc::unwrap_or_clone)
+    }
+
+    /// As [`Self::event`], with no copy.
+    pub fn shared(&self, event: EventNo) -> Result<Arc<StoredEvent>> {
+        EVENTS.of(self.id).require_shared(self.read, event)
     }
 
     pub fn find(&self, id: &EventId) -> Result<Option<(EventNo, StoredEvent)>> {
@@ -78,8 +84,19 @@ impl RoomData<'_> {
         kind: &str,
         name: &str,
     ) -> Result<Option<T>> {
-        let Some(event) = self.state_event(state, kind, "")? else { return Ok(None) };
-        Ok(super::pdu::field(event.content()?, name))
+        self.slot_field(state, kind, "", name)
+    }
+
+    /// As [`Self::state_field`], for any key.
+    pub fn slot_field<T: serde::de::DeserializeOwned>(
+        &self,
+        state: StateId,
+        kind: &str,
+        key: &str,
+        name: &str,
+    ) -> Result<Option<T>> {
+        let Some(entry) = self.lookup(state, kind, key)? else { return Ok(None) };
+        Ok(super::pdu::field(self.shared(entry.event)?.content()?, name))
     }
 
     /// The servers with a joined member, ours included.
@@ -93,7 +110,7 @@ impl RoomData<'_> {
         let mut seen = BTreeSet::new();
         while let Some(event) = stack.pop() {
             if seen.insert(event) {
-                stack.extend(self.event(event)?.auth);
+                stack.extend(&self.shared(event)?.auth);
             }
         }
         Ok(seen)

@@ -1,10 +1,26 @@
 //! What hub mode needs of a room's turn.
 
-use ruma::{EventId, Int, OwnedEventId, ServerName};
+use ruma::{EventId, Int, OwnedEventId, RoomId, ServerName};
 use serde_json::value::RawValue;
 
-use super::{Pdu, Receipt, Room, Sending, tables::SERVERS};
-use crate::{Error, Result, federation::Signer, hub, metrics::Metrics};
+use super::{Pdu, Receipt, Room, Sending, data::RoomData, event::Fate, tables::SERVERS, version};
+use crate::{Error, Homeserver, Result, federation::Signer, hub, metrics::Metrics};
+
+/// The room's current charter, and the event `cited` if it was one.
+pub(crate) fn charters(hs: &Homeserver, room: &RoomId, cited: &EventId) -> Result<Vec<Pdu>> {
+    let data = RoomData { read: &hs.reader(), env: &hs.env, id: room };
+    let Some(head) = data.head()? else { return Ok(Vec::new()) };
+    let (rules, current) = (version::rules(&head.version)?, data.state_event(head.mark.state, hub::HUB, "")?);
+    let known = current.as_ref().is_some_and(|current| current.id == cited);
+    let earlier = if known { None } else { data.find(cited)?.map(|(_, event)| event) };
+    let earlier = earlier.filter(|event| event.kind == hub::HUB && event.state_key.as_deref() == Some(""));
+    current
+        .into_iter()
+        .chain(earlier)
+        .filter(|event| event.fate != Fate::Rejected)
+        .map(|event| event.pdu(&rules))
+        .collect()
+}
 
 impl<'a> Room<'a> {
     /// Whether the room has ever had a charter, and this server takes part in hub mode.
@@ -34,10 +50,6 @@ impl<'a> Room<'a> {
 
     pub(crate) fn has_event(&self, id: &EventId) -> Result<bool> {
         Ok(self.data().number(id)?.is_some())
-    }
-
-    pub(crate) fn event_count(&self) -> u32 {
-        self.head.next.0
     }
 
     /// The forward extremities, newest last.

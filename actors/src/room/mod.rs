@@ -22,6 +22,7 @@ mod inspect;
 mod leap;
 mod merge;
 mod offline;
+mod order;
 mod pdu;
 mod policy;
 mod power;
@@ -35,6 +36,7 @@ mod services;
 mod standing;
 mod state;
 mod tables;
+mod unverified;
 mod upgrade;
 pub mod version;
 mod view;
@@ -49,11 +51,13 @@ pub use self::{
     inspect::{Defeat, Explanation, Exported, Inspector, Merge, Origin, Place},
     merge::MergeCase,
     offline::OfflineRoom,
-    pdu::{Pdu, Unverified, sort_topologically},
+    order::sort_topologically,
+    pdu::Pdu,
     receive::Receipt,
     roster::Roster,
     send::{Sending, Sent, send_event},
     standing::{Standing, standing, standings},
+    unverified::Unverified,
     view::{
         Ask, Dated, Glimpse, Page, RequiredState, RoomView, ServerView, Shown, Timeline, Viewer, Wish, check_acl,
         filter, show,
@@ -61,12 +65,14 @@ pub use self::{
 };
 pub(crate) use self::{
     check::{check_event_index, check_room, check_rooms_of},
+    hub::charters,
     leap::leap,
+    pdu::MAX_EVENT_BYTES,
     policy::Policy,
     send::send_decided,
     services::Pass,
     upgrade::predecessor,
-    view::{Asker, Hit, Lookup, Outline, SPACE_CHILD, Tiding, Walked, hole::latest_time, picture},
+    view::{Asker, Hit, Lookup, Outline, SPACE_CHILD, Tiding, Walked, dates::latest_time, picture},
 };
 pub use self::{
     upgrade::upgrade,

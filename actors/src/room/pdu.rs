@@ -1,25 +1,23 @@
 //! Events as they travel between servers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{borrow::Cow, fmt};
 
 use ruma::{
-    CanonicalJsonObject, CanonicalJsonValue, MilliSecondsSinceUnixEpoch, OwnedEventId, OwnedRoomId, OwnedUserId,
-    RoomId, UserId,
-    canonical_json::redact,
-    events::TimelineEventType,
-    room_version_rules::RoomVersionRules,
-    signatures::{PublicKeyMap, Verified, reference_hash, verify_event},
+    CanonicalJsonObject, MilliSecondsSinceUnixEpoch, OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, UserId,
+    canonical_json::redact, events::TimelineEventType, room_version_rules::RoomVersionRules,
+    signatures::reference_hash,
 };
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, MapAccess, Visitor},
+};
 use serde_json::{Value, value::RawValue};
 
 use super::{CREATE, MEMBER, Membership, REDACTION};
-use crate::{Error, Result, federation::memo};
+use crate::{Error, Result};
 
-const MAX_EVENT_BYTES: usize = 65_536;
+pub(crate) const MAX_EVENT_BYTES: usize = 65_536;
 const MAX_KEY_BYTES: usize = 255;
-/// Many JSON parsers, ours too, stop at 128 levels, and a field sits some levels down in a response.
-const MAX_FIELD_DEPTH: usize = 110;
 
 /// A well-formed event that we signed, or whose signatures were checked.
 #[derive(Clone, Debug)]
@@ -60,7 +58,7 @@ struct Fields<'a> {
     content: &'a RawValue,
 }
 
-fn malformed(cause: impl std::fmt::Display) -> Error {
+pub(super) fn malformed(cause: impl std::fmt::Display) -> Error {
     Error::bad_json(format!("The event is malformed: {cause}"))
 }
 
@@ -77,30 +75,15 @@ impl Pdu {
         Self::identified(object, json, rules)
     }
 
-    /// Before room version 11, Synapse counted keys in characters. Such an event is rejected, but others may follow it.
-    fn tolerating(object: &CanonicalJsonObject, rules: &RoomVersionRules) -> Result<Self> {
-        let refusal = match Self::trusting(object, rules) {
-            Err(refusal) if !rules.authorization.use_room_create_sender => refusal,
-            outcome => return outcome,
-        };
-        let mut narrow = object.clone();
-        for (_, value) in narrow.iter_mut().filter(|(name, _)| ["type", "state_key"].contains(&name.as_str())) {
-            if let CanonicalJsonValue::String(key) = value {
-                *key = key.replace(|letter: char| !letter.is_ascii(), "?");
-            }
-        }
-        let json = serde_json::value::to_raw_value(object).map_err(malformed)?;
-        if json.get().len() > MAX_EVENT_BYTES || Self::trusting(&narrow, rules).is_err() {
-            return Err(refusal);
-        }
-        Self::identified(object, json, rules)
-    }
-
     pub(super) fn has_long_key(&self) -> bool {
         self.state_key.iter().chain([&self.kind]).any(|key| key.len() > MAX_KEY_BYTES)
     }
 
-    fn identified(object: &CanonicalJsonObject, json: Box<RawValue>, rules: &RoomVersionRules) -> Result<Self> {
+    pub(super) fn identified(
+        object: &CanonicalJsonObject,
+        json: Box<RawValue>,
+        rules: &RoomVersionRules,
+    ) -> Result<Self> {
         let id = format!("${}", reference_hash(object, rules).map_err(malformed)?);
         Self::from_json(id.try_into().map_err(malformed)?, json, rules)
     }
@@ -163,142 +146,30 @@ impl Pdu {
     }
 }
 
+/// Finds one field of an object, and copies none.
+struct Finder<'a>(&'a str);
+
+impl<'de> Visitor<'de> for Finder<'_> {
+    type Value = Option<&'de RawValue>;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self::Value, A::Error> {
+        #[derive(Deserialize)]
+        struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+        let mut found = None;
+        while let Some((Name(name), value)) = fields.next_entry()? {
+            found = if name == self.0 { Some(value) } else { found };
+        }
+        Ok(found)
+    }
+}
+
 pub(super) fn field<T: DeserializeOwned>(content: &RawValue, name: &str) -> Option<T> {
-    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(content.get()).ok()?;
-    serde_json::from_str(fields.get(name)?.get()).ok()
-}
-
-fn is_too_deep(json: &RawValue) -> bool {
-    let (mut depth, mut quoted, mut escaped) = (0, false, false);
-    json.get().bytes().any(|byte| {
-        match byte {
-            _ if escaped => escaped = false,
-            b'\\' => escaped = true,
-            b'"' => quoted = !quoted,
-            b'[' | b'{' if !quoted => depth += 1,
-            b']' | b'}' if !quoted => depth -= 1,
-            _ => {}
-        }
-        depth > MAX_FIELD_DEPTH
-    })
-}
-
-/// Content may be nested without end and, before room version 6, hold floats. Without those parts its hash fails, so
-/// the event is kept as if redacted.
-fn canonical_part(content: &RawValue) -> Result<CanonicalJsonValue> {
-    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(content.get()).map_err(malformed)?;
-    let shallow = fields.into_iter().filter(|(_, value)| !is_too_deep(value));
-    let kept = shallow.filter_map(|(name, value)| Some((name, serde_json::from_str(value.get()).ok()?)));
-    Ok(CanonicalJsonValue::Object(kept.collect()))
-}
-
-/// A well-formed event from a peer.
-pub struct Unverified {
-    pub object: CanonicalJsonObject,
-    pdu: Pdu,
-}
-
-impl Unverified {
-    pub fn parse(json: &RawValue, rules: &RoomVersionRules) -> Result<Self> {
-        let object = Self::signed_part(json, rules)?;
-        // To cite the create event breaks an authorization rule, not the format: such an event may have children.
-        let mut rules = rules.clone();
-        rules.event_format.allow_room_create_in_auth_events = true;
-        Ok(Self { pdu: Pdu::tolerating(&object, &rules)?, object })
-    }
-
-    /// As [`Self::parse`], for backfill: there were once no limits on how many events one may cite.
-    pub(crate) fn parse_historic(json: &RawValue, rules: &RoomVersionRules) -> Result<Self> {
-        Self::parse(json, rules).or_else(|refusal| {
-            let object = Self::signed_part(json, rules)?;
-            let mut brief = object.clone();
-            for name in ["prev_events", "auth_events"] {
-                if let Some(CanonicalJsonValue::Array(cited)) = brief.get_mut(name) {
-                    cited.truncate(1);
-                }
-            }
-            let json = serde_json::value::to_raw_value(&object).map_err(malformed)?;
-            if json.get().len() > MAX_EVENT_BYTES || Pdu::trusting(&brief, rules).is_err() {
-                return Err(refusal);
-            }
-            Ok(Self { pdu: Pdu::identified(&object, json, rules)?, object })
-        })
-    }
-
-    fn signed_part(json: &RawValue, rules: &RoomVersionRules) -> Result<CanonicalJsonObject> {
-        // `unsigned` need not be canonical, so it goes before the rest is parsed.
-        let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json.get()).map_err(malformed)?;
-        let signed =
-            fields.into_iter().filter(|(name, value)| name != "unsigned" && (name == "content" || !is_too_deep(value)));
-        let object = signed.map(|(name, value)| match serde_json::from_str(value.get()) {
-            _ if name == "content" && is_too_deep(value) => Ok((name, canonical_part(value)?)),
-            Err(_) if name == "content" && !rules.authorization.strict_canonical_json => {
-                Ok((name, canonical_part(value)?))
-            }
-            parsed => Ok((name, parsed.map_err(malformed)?)),
-        });
-        object.collect()
-    }
-
-    /// What the event says of itself.
-    pub fn claims(&self) -> &Pdu {
-        &self.pdu
-    }
-
-    /// Checks the signatures. An event whose content does not match its hash comes back redacted.
-    pub fn verify(self, keys: &PublicKeyMap, rules: &RoomVersionRules) -> Result<Pdu> {
-        let check = |object: &CanonicalJsonObject| {
-            let invalid = |error| Error::forbidden(format!("The signatures of {} are not valid: {error}", self.pdu.id));
-            verify_event(keys, object, rules).map_err(invalid)
-        };
-        let each_key =
-            keys.iter().flat_map(|(server, set)| set.iter().map(move |(id, key)| (server, id, key.as_bytes())));
-        let claim = (&self.pdu.id, self.pdu.json.get(), Vec::from_iter(each_key));
-        let mut outcome = Ok(Verified::All);
-        memo::holds(claim, || {
-            outcome = check(&self.object);
-            matches!(outcome, Ok(Verified::All))
-        });
-        if outcome? == Verified::All || crate::plants::planted!("content_hash_unchecked") {
-            return Ok(self.pdu);
-        }
-        // Redaction can turn a third-party invite, which needs no signature of its sender's, into a plain one.
-        let redacted = self.pdu.redacted(rules)?;
-        check(&redacted.object()?)?;
-        Ok(redacted)
-    }
-}
-
-/// Orders `pdus` so that each follows those among them that it cites, and otherwise by depth. Drops repeats.
-pub fn sort_topologically(pdus: Vec<Pdu>) -> Vec<Pdu> {
-    let mut pdus: BTreeMap<OwnedEventId, Pdu> = pdus.into_iter().map(|pdu| (pdu.id.clone(), pdu)).collect();
-    let rank = |pdu: &Pdu| (pdu.kind != CREATE, pdu.depth, pdu.ts, pdu.id.clone());
-    let mut children: BTreeMap<OwnedEventId, Vec<OwnedEventId>> = BTreeMap::new();
-    let mut waits_for = BTreeMap::new();
-    let mut ready = BTreeSet::new();
-    for pdu in pdus.values() {
-        let cited = pdu.prev_events.iter().chain(&pdu.auth_events);
-        let parents: BTreeSet<_> = cited.filter(|id| pdus.contains_key(*id)).collect();
-        for parent in &parents {
-            children.entry((*parent).clone()).or_default().push(pdu.id.clone());
-        }
-        if parents.is_empty() {
-            ready.insert(rank(pdu));
-        }
-        waits_for.insert(pdu.id.clone(), parents.len());
-    }
-    let mut sorted = Vec::with_capacity(pdus.len());
-    while let Some((.., id)) = ready.pop_first() {
-        for child in children.remove(&id).unwrap_or_default() {
-            let waiting = waits_for.entry(child.clone()).or_insert(1);
-            *waiting -= 1;
-            if *waiting == 0 {
-                ready.extend(pdus.get(&child).map(rank));
-            }
-        }
-        sorted.extend(pdus.remove(&id));
-    }
-    sorted
+    let found = serde_json::Deserializer::from_str(content.get()).deserialize_map(Finder(name)).ok()??;
+    serde_json::from_str(found.get()).ok()
 }
 
 impl ruma_state_res::Event for Pdu {

@@ -57,7 +57,7 @@ impl Room<'_> {
         services.iter().try_for_each(|service| self.issue_pass(service, pdu, Cause::Inside(event)))
     }
 
-    /// Owes a local user's invite, knock or leave from outside the room's DAG to the services that have that user.
+    /// Owes a local user's membership event that is not being appended to the services that have that user.
     pub(super) fn tell_services_of(&mut self, user: &UserId, pdu: &Pdu, cause: &Cause) -> Result<()> {
         let env = self.env;
         let mut services = env.services.listening().filter(|service| service.has_user(user));
@@ -89,6 +89,18 @@ impl Room<'_> {
             moved.extend((!own && self.has_member_of(service)?).then(|| user.to_owned()));
             for user in moved {
                 owe(self.txn, service, &if joined { Owed::KeysChanged(user) } else { Owed::Parted(user) });
+            }
+        }
+        Ok(())
+    }
+
+    /// Follows an invite that is made, or that ends with no join.
+    pub(super) fn invite_moved_for_services(&mut self, user: &UserId, invited: bool) -> Result<()> {
+        let env = self.env;
+        for service in env.services.listening().filter(|service| service.encrypts && !service.has_user(user)) {
+            if self.has_member_of(service)? {
+                let user = user.to_owned();
+                owe(self.txn, service, &if invited { Owed::KeysChanged(user) } else { Owed::Parted(user) });
             }
         }
         Ok(())

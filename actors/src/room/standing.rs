@@ -114,12 +114,23 @@ impl Room<'_> {
 
     /// Follows a change of `user`'s slot in the current state. A merge can empty it, which counts as leaving. If they
     /// stop being joined, `reach` is the last of the room that they may see.
-    pub(super) fn restate(&mut self, user: &UserId, old: Option<Entry>, new: Option<Entry>, reach: Mark) -> Result<()> {
+    pub(super) fn restate(
+        &mut self,
+        user: &UserId,
+        old: Option<Entry>,
+        new: Option<Entry>,
+        reach: Mark,
+        appended: EventNo,
+    ) -> Result<()> {
         let event = new.or(old).ok_or_else(|| Error::invariant("a change changed nothing"))?.event;
         let pdu = self.pdu(event)?;
         let membership = new.and_then(|entry| entry.membership).unwrap_or(Membership::Leave);
         let preview = if membership == Membership::Join { Vec::new() } else { self.preview(&pdu.sender)? };
-        self.stand(user, membership, &pdu, Cause::Inside(event), &preview, reach)
+        // A merge, or the state across a gap, can bring an event that services would otherwise never get.
+        let unheard =
+            new.is_some() && event != appended && self.standing(user)?.is_none_or(|old| old.event_id != pdu.id);
+        self.stand(user, membership, &pdu, Cause::Inside(event), &preview, reach)?;
+        if unheard { self.tell_services_of(user, &pdu, &Cause::Inside(event)) } else { Ok(()) }
     }
 
     /// Records a local user's invite, knock or leave that reached us outside the room's DAG.

@@ -149,13 +149,22 @@ impl RoomData<'_> {
     }
 
     pub fn entries(&self, state: StateId, part: Part) -> Result<Vec<(Slot, Entry)>> {
+        self.gather(state, part, Clone::clone)
+    }
+
+    /// The events that fill the slots.
+    pub fn holders(&self, state: StateId, part: Part) -> Result<Vec<EventNo>> {
+        self.gather(state, part, |(_, entry)| entry.event)
+    }
+
+    fn gather<T>(&self, state: StateId, part: Part, take: impl Fn(&(Slot, Entry)) -> T) -> Result<Vec<T>> {
         let wanted = |is_member: bool| part == Part::All || is_member == (part == Part::Members);
         let mut found = Vec::new();
         let mut stack = vec![state];
         while let Some(id) = stack.pop() {
             match &*self.node(id)? {
                 Node::Leaf(entries) => {
-                    found.extend(entries.iter().filter(|(slot, _)| wanted(slot.0 == MEMBER)).cloned())
+                    found.extend(entries.iter().filter(|(slot, _)| wanted(slot.0 == MEMBER)).map(&take))
                 }
                 Node::Branch { children, .. } => {
                     stack.extend(children.iter().filter(|(step, _)| id != state || wanted(**step == 1)).map(|c| *c.1));

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{
     CANONICAL_ALIAS, CREATE, Draft, HISTORY_VISIBILITY, JOIN_RULES, MEMBER, Membership, POWER_LEVELS, Room,
-    SPACE_CHILD,
+    SPACE_CHILD, Sent,
     create::found,
     data::RoomData,
     power::{Power, level},
@@ -117,7 +117,7 @@ async fn replace(
 
     let content = json!({"body": "This room has been replaced", "replacement_room": new});
     let tombstone = Draft::new(user, TOMBSTONE, Some(""), content)?;
-    hs.room(old, move |room| room.close(tombstone)).await?;
+    hs.room(old, move |room| room.close(tombstone)).await?.id().await?;
     alias::transfer(hs, old, &new).await?;
     if public::is_published(hs, old)? {
         public::record(hs, &new, true).await?;
@@ -192,9 +192,9 @@ impl Room<'_> {
     }
 
     /// Sends the tombstone. As far as its sender may, it also drops the canonical alias and stops further talk.
-    fn close(&mut self, tombstone: Draft) -> Result<()> {
+    fn close(&mut self, tombstone: Draft) -> Result<Sent> {
         let user = tombstone.sender.clone();
-        self.send(tombstone, None)?;
+        let sent = self.send(tombstone, None)?;
         let mut extras = Vec::new();
         if self.current(CANONICAL_ALIAS, "")?.is_some() {
             extras.push((CANONICAL_ALIAS, json!({})));
@@ -213,6 +213,6 @@ impl Room<'_> {
                 Err(error) => return Err(error),
             }
         }
-        Ok(())
+        Ok(sent)
     }
 }

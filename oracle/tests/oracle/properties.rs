@@ -119,7 +119,7 @@ fn state_does_not_depend_on_arrival_order() {
 }
 
 #[test]
-#[ignore = "long; run by `just dags`"]
+#[ignore = "long; run by `./x dags`"]
 fn many_dags_merge_as_full_resolution_does() {
     let number = |name: &str, default: u64| {
         env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("`{text}` is not a whole number")))

@@ -50,7 +50,7 @@ fn settle_in(ann: &User, room: &str) {
 }
 
 #[test]
-#[ignore = "writes to the checkout; run by `just store-update`"]
+#[ignore = "writes to the checkout; run by `./x store-update`"]
 fn regenerate() {
     let (mut daemon, peer) = (Daemon::with(SETTINGS), Peer::start());
     let (ann, ben) = (daemon.register_admin("ann"), daemon.register("ben"));

@@ -69,18 +69,22 @@ impl Stage {
         ensure!(!victims.contains(&hub), "a hub does not lie to itself");
         let (signer, place) = (self.cluster.machines[hub].signer()?, self.hubs.lies.borrow().len());
         self.hubs.lies.borrow_mut().push(Equivocation { room: room.number, hub: server_name(hub), seen: false });
-        let (alone, far) = (victims[0] == victims[1], FAR_AHEAD + 2 * self.serial());
-        for victim in &victims[usize::from(alone)..] {
+        let (alone, far) = (victims[0] == victims[1], FAR_AHEAD + 6 * self.serial());
+        // A server that has yet to get the charter does not listen to its hub.
+        let heeded =
+            self.hub_status(victims[1], &room).await?["attestation"]["epoch"]["charter"] == json!(real.epoch.charter);
+        // Every other time the two are neighbours, and only the later one's `previous` gives them away.
+        for (victim, step) in victims.iter().zip([0, far / 2 % 2]).skip(alone.into()) {
             let mut lie = real.clone();
             lie.event_id = format!("$for-hs{victim}").try_into()?;
-            lie.position = if alone { real.position } else { far };
+            lie.position = if alone { real.position } else { far + step };
             let edu = json!({"edu_type": HUB, "content": {"room_id": room.id, "attestations": [lie.signed(&signer)?]}});
             let body = json!({"origin": signer.name(), "origin_server_ts": 0, "pdus": [], "edus": [edu]});
             self.cluster.client.ask(&signer, *victim, &format!("/v1/send/lie{}", self.serial()), &body).await?.ok()?;
         }
         // A visitor may have left by now, and then nobody listens to it.
         let honest = |victim: &usize| room.is_home(*victim) && !self.world.plain.contains(victim);
-        self.hubs.lies.borrow_mut()[place].seen = room.is_home(hub) && victims.iter().all(honest);
+        self.hubs.lies.borrow_mut()[place].seen = heeded && room.is_home(hub) && victims.iter().all(honest);
         Ok(())
     }
 }

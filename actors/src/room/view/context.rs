@@ -48,7 +48,7 @@ impl RoomView<'_> {
         let render = |side: &[Seen]| -> Result<_> {
             side.iter().map(|seen| renderer.render(&seen.event, Some(seen.membership))).collect()
         };
-        let (last_pos, last) = after.last().map_or((pos, &event), |last| (last.pos, &last.event));
+        let (last_pos, last) = after.last().map_or((pos, &event), |last| (last.pos, &*last.event));
         let others = before.iter().chain(&after).map(|seen| &seen.event.sender);
         Ok(Context {
             event: renderer.render(&event, Some(membership))?,
@@ -63,8 +63,7 @@ impl RoomView<'_> {
 
     pub fn state_in(&self, context: &Context, filter: &RoomEventFilter) -> Result<Vec<Raw<AnyStateEvent>>> {
         let (data, lazy) = (self.data(), !filter.lazy_load_options.is_disabled());
-        let entries = data.entries(context.state, if lazy { Part::Rest } else { Part::All })?;
-        let mut events: Vec<_> = entries.into_iter().map(|(_, entry)| entry.event).collect();
+        let mut events = data.holders(context.state, if lazy { Part::Rest } else { Part::All })?;
         for sender in context.senders.iter().filter(|_| lazy) {
             events.extend(data.lookup(context.state, MEMBER, sender.as_str())?.map(|entry| entry.event));
         }

@@ -6,7 +6,7 @@ use super::RoomView;
 use crate::{
     Result,
     db::Direction,
-    room::{Mark, Membership, pdu::field, state::Part, tables::JOINED_MEMBERS},
+    room::{Mark, Membership, state::Part, tables::JOINED_MEMBERS},
 };
 
 const HEROES: usize = 5;
@@ -16,8 +16,7 @@ const CROWD: u32 = 100;
 impl RoomView<'_> {
     /// A field of a state event's content, if it is text and is not empty.
     pub fn state_text(&self, kind: &str, key: &str, name: &str) -> Result<Option<String>> {
-        let content = self.state_content(kind, key)?;
-        Ok(content.and_then(|content| field::<String>(&content, name)).filter(|text| !text.is_empty()))
+        Ok(self.data().slot_field::<String>(self.reach.state, kind, key, name)?.filter(|text| !text.is_empty()))
     }
 
     pub fn name(&self) -> Result<Option<String>> {

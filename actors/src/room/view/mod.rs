@@ -4,10 +4,11 @@ mod acl;
 mod admin;
 mod bundle;
 mod context;
+pub(super) mod dates;
 pub mod filter;
 mod glimpse;
 mod heroes;
-pub(super) mod hole;
+mod hole;
 mod outline;
 mod people;
 mod recent;
@@ -26,8 +27,8 @@ use ruma::{OwnedDeviceId, OwnedRoomId, OwnedUserId, RoomId};
 pub use self::{
     acl::check_acl,
     admin::AdminView,
+    dates::Dated,
     glimpse::{Glimpse, RequiredState, Wish},
-    hole::Dated,
     people::find_people,
     recent::{Ask, Shown, Timeline, show},
     relations::{RECURSION_DEPTH, RelationQuery},
@@ -180,4 +181,4 @@ impl<'a> RoomView<'a> {
     }
 }
 
-crate::catalog!(hole::TABLES);
+crate::catalog!(dates::TABLES);

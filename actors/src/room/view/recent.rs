@@ -172,7 +172,7 @@ impl RoomView<'_> {
         let data = self.data();
         while let Some(oldest) = seen.last().filter(|oldest| oldest.event.state_key.is_some())
             && let Some(earlier) = LOG.of(&self.id).get(&self.reader, oldest.pos.previous())?
-            && oldest.event.depth()? < data.event(earlier)?.depth()?
+            && oldest.event.depth()? < data.shared(earlier)?.depth()?
         {
             seen.pop();
         }
@@ -246,7 +246,7 @@ impl RoomView<'_> {
         let mut shown_state = Vec::new();
         let all = state.into_iter().map(|event| (event, true)).chain(lost.into_iter().map(|event| (event, false)));
         for (event, holds) in all.filter(|_| covers(ask.state, &self.id)) {
-            let event = self.data().event(event)?;
+            let event = self.data().shared(event)?;
             if passes(ask.state, &event) {
                 shown_state.push(if holds { render(&event, None)? } else { Self::vacated(&event)? });
             }

@@ -96,8 +96,8 @@ impl<'a> Renderer<'a> {
 
     /// `membership` is the viewer's, just after the event.
     pub fn render<T>(&self, event: &StoredEvent, membership: Option<Membership>) -> Result<Raw<T>> {
-        let replaced = event.replaces.map(|replaced| self.data.event(replaced)).transpose()?;
-        let redaction = event.redacted_by.map(|redaction| self.data.event(redaction)).transpose()?;
+        let replaced = event.replaces.map(|replaced| self.data.shared(replaced)).transpose()?;
+        let redaction = event.redacted_by.map(|redaction| self.data.shared(redaction)).transpose()?;
         let mut rendered = self.bare(event)?;
         rendered.unsigned.membership = membership;
         if let Some(view) = self.view {

@@ -13,6 +13,9 @@ use crate::{
     room::{Pass, data::RoomData, standing::Cause, tables::EVENTS},
 };
 
+/// Bridges refuse a large transaction, and it would be sent again for ever.
+const MAX_PREVIEW_BYTES: usize = 128 << 10;
+
 impl Pass {
     /// The event as it is now, so redacted if it has been since. `None` if it is gone, or no client may see it.
     pub(crate) fn show(self, hs: &Homeserver, reader: &Reader, service: &Service) -> Result<Option<Box<RawValue>>> {
@@ -29,8 +32,11 @@ impl Pass {
         }
         // Another server's invite may be nested deeper than this parses, and then goes without its preview.
         let Ok(mut invite) = serde_json::from_str::<Value>(shown.get()) else { return Ok(Some(shown)) };
+        let mut spare = MAX_PREVIEW_BYTES;
+        let fitting =
+            self.preview.iter().filter(|json| spare.checked_sub(json.len()).map(|rest| spare = rest).is_some());
         invite["unsigned"]["invite_room_state"] =
-            self.preview.iter().filter_map(|json| serde_json::from_str::<Value>(json).ok()).collect();
+            fitting.filter_map(|json| serde_json::from_str::<Value>(json).ok()).collect();
         to_raw_value(&invite).map(Some).map_err(Error::invariant)
     }
 }

@@ -43,7 +43,7 @@ impl RoomView<'_> {
         let renderer = self.renderer(form);
         let mut rendered = Vec::with_capacity(events.len());
         for event in events {
-            let event = self.data().event(event)?;
+            let event = self.data().shared(event)?;
             if passes(filter, &event) {
                 rendered.push(renderer.render(&event, None)?);
             }
@@ -52,8 +52,7 @@ impl RoomView<'_> {
     }
 
     pub fn state<T>(&self) -> Result<Vec<Raw<T>>> {
-        let entries = self.data().entries(self.reach.state, Part::All)?;
-        self.render_all(Form::Full, &RoomEventFilter::default(), entries.iter().map(|(_, entry)| entry.event).collect())
+        self.render_all(Form::Full, &RoomEventFilter::default(), self.data().holders(self.reach.state, Part::All)?)
     }
 
     pub fn state_event<T>(&self, kind: &str, key: &str) -> Result<Option<Raw<T>>> {

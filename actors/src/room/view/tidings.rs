@@ -25,7 +25,7 @@ const THREAD_HOPS: usize = 3;
 pub(crate) struct Tiding<'a> {
     pub pos: LogPos,
     view: &'a RoomView<'a>,
-    event: StoredEvent,
+    event: std::sync::Arc<StoredEvent>,
 }
 
 /// Why a walk ended.
@@ -129,7 +129,7 @@ impl RoomView<'_> {
                     return Ok(ControlFlow::Break(()));
                 }
                 *allowance -= 1;
-                let event = self.data().event(number)?;
+                let event = self.data().shared(number)?;
                 let joined =
                     self.sight(&mut lens, &event)?.and_then(|access| access.membership) == Some(Membership::Join);
                 if joined

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     ops::{ControlFlow, Range},
+    sync::Arc,
 };
 
 use ruma::{
@@ -33,7 +34,7 @@ use crate::{
 
 pub(super) const MAX_PAGE: usize = 1000;
 /// How many entries one request examines, however few of them pass its filter.
-const MAX_EXAMINED: usize = 5000;
+pub(super) const MAX_EXAMINED: usize = 5000;
 
 pub struct Page {
     pub start: LogPos,
@@ -47,7 +48,7 @@ pub struct Page {
 pub(super) struct Seen {
     pub pos: LogPos,
     pub number: EventNo,
-    pub event: StoredEvent,
+    pub event: Arc<StoredEvent>,
     pub membership: Membership,
 }
 
@@ -71,7 +72,7 @@ impl RoomView<'_> {
                 return Ok(ControlFlow::Break(()));
             }
             examined += 1;
-            let event = self.data().event(number)?;
+            let event = self.data().shared(number)?;
             if passes(filter, &event)
                 && (event.state_key.is_some() || !ignored.contains(&event.sender))
                 && let Some(access) = self.sight(&mut lens, &event)?
@@ -145,9 +146,10 @@ impl RoomView<'_> {
 
     /// Whether what the viewer may see of the room includes the event that their standing comes from.
     pub fn ends_with(&self, standing: &Standing) -> Result<bool> {
-        let own = self.data().state_event(self.reach.state, MEMBER, self.viewer.user.as_str())?;
-        let membership = self.data().membership(self.reach.state, self.viewer.user.as_str())?;
-        Ok(own.is_some_and(|own| own.id == standing.event_id) && membership == Some(standing.membership))
+        let Some(own) = self.data().lookup(self.reach.state, MEMBER, self.viewer.user.as_str())? else {
+            return Ok(false);
+        };
+        Ok(own.membership == Some(standing.membership) && self.data().shared(own.event)?.id == standing.event_id)
     }
 
     /// An event of whichever room has it.

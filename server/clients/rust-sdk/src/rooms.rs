@@ -46,12 +46,14 @@ pub enum Command {
 
 /// A room is listed before its state is stored, so this computes nothing that the SDK would then keep.
 async fn listed(room: &Room) -> Result<Value> {
+    // The SDK counts for itself, and keeps the server's count too.
+    let counts = [room.num_unread_notifications(), room.unread_notification_counts().notification_count];
     Ok(json!({
         "id": room.room_id(),
         "name": room.cached_display_name().map(|name| name.to_string()),
         "invited": room.state() == RoomState::Invited && room.invite_details().await.is_ok(),
         "joined": room.joined_members_count(),
-        "unread": room.num_unread_notifications(),
+        "unread": (counts[0] == counts[1]).then_some(counts[0]),
     }))
 }
 

@@ -81,4 +81,11 @@ fn a_service_hears_whose_devices_to_follow() {
     alice.post(&format!("/rooms/{room}/leave"), json!({})).ok();
     eventually("alice has left", || count("left", &alice.id), |count| *count > 0);
     assert_eq!(count("changed", &stranger.id) + count("left", &stranger.id), 0);
+
+    let own = one.bot.create_room(json!({"invite": [stranger.id]}));
+    eventually("the invitee is announced", || count("changed", &stranger.id), |count| *count == 1);
+    one.daemon.log_in("stranger");
+    eventually("so is their new device", || count("changed", &stranger.id), |count| *count > 1);
+    stranger.post(&format!("/rooms/{own}/leave"), json!({})).ok();
+    eventually("the invite is over", || count("left", &stranger.id), |count| *count > 0);
 }

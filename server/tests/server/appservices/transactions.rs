@@ -124,3 +124,18 @@ fn a_service_with_only_the_legacy_routes_gets_its_transactions() {
     let said = || one.bridge.heard("/transactions/").iter().flat_map(|heard| bodies(&heard.json["events"])).collect();
     eventually("the message arrives", said, |said: &Vec<String>| said == &["hello"]);
 }
+
+#[test]
+fn an_invite_with_a_huge_preview_still_fits_in_a_transaction() {
+    let (one, peer) = (Bridged::start("", ""), crate::support::Peer::start());
+    let (room, sender) = (format!("!large:{}", peer.name), peer.user("bob"));
+    let invite = peer.sign("10", json!({"type": "m.room.member", "room_id": room, "sender": sender, "state_key": one.bot.id,
+        "content": {"membership": "invite"}, "depth": 9, "prev_events": [], "auth_events": [], "origin_server_ts": crate::support::now_ms()}));
+    let large = |key: usize| json!({"type": "m.room.topic", "state_key": key.to_string(), "sender": sender, "content": {"topic": "x".repeat(60_000)}});
+    let body =
+        json!({"room_version": "10", "event": invite.json, "invite_room_state": Vec::from_iter((0..20).map(large))});
+    let path = format!("/v2/invite/{}/{}", super::encoded(&room), super::encoded(&invite.id));
+    peer.call(&one.daemon, "PUT", &path, body).ok();
+    let shown = one.await_received("events", |event| event["event_id"] == invite.id);
+    assert!((60_000..200_000).contains(&shown.to_string().len()));
+}

@@ -45,6 +45,11 @@ fn a_participants_clients_see_no_difference() {
     assert_eq!(history.as_array().unwrap().last().unwrap()["unsigned"]["transaction_id"], "once");
     bob.put(&format!("/rooms/{room}/state/m.room.topic"), json!({"topic": "x"})).refused(403, "M_FORBIDDEN");
 
+    let like = json!({"m.relates_to": {"rel_type": "m.annotation", "event_id": bob.say(&room, "like"), "key": "+"}});
+    let react = || bob.send(&room, "m.reaction", like.clone()).status;
+    let statuses = thread::scope(|scope| [(); 4].map(|()| scope.spawn(react)).map(|one| one.join().unwrap()));
+    assert_eq!(statuses.iter().filter(|status| **status == 200).count(), 1, "{statuses:?}");
+
     let dave = daemons[2].register("dave");
     dave.get(&format!("/_matrix/client/unstable/org.weft.hub/rooms/{room}")).refused(403, "M_FORBIDDEN");
     let nobody = format!("@nobody:{}", daemons[2].name);

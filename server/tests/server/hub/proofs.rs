@@ -5,7 +5,7 @@ use std::{fs, process::Command};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use super::{SUBMIT, charter, status, under_a_peer};
+use super::{SUBMIT, await_hub, charter, status, under_a_peer};
 use crate::support::{Daemon, Peer, eventually};
 
 /// Signed as any Matrix JSON is, with none of hub mode's code.
@@ -85,6 +85,48 @@ fn a_third_server_cannot_frame_a_hub() {
     );
     let status = status(&alice, &room);
     assert_eq!((&status["hub"], &status["proofs"]), (&json!(hub.name), &json!([])));
+}
+
+#[test]
+fn a_server_that_no_charter_names_is_not_listened_to() {
+    let (daemon, member) = (Daemon::start(), Peer::start());
+    let alice = daemon.register("alice");
+    let (_hub, room, _) = under_a_peer(&daemon, &alice);
+    member.join(&daemon, &room, "member");
+    let pair = ["$one", "$other"].map(|id| attest(&member, &member.name, &room, json!({"event_id": id})));
+    tell(&member, &daemon, json!({"room_id": room, "attestations": pair, "proofs": [{"attestations": pair}]}));
+    assert_eq!(status(&alice, &room)["proofs"], json!([]));
+}
+
+#[test]
+fn an_epoch_that_none_can_follow_pauses_hub_mode() {
+    let daemon = Daemon::start();
+    let alice = daemon.register("alice");
+    let (hub, room, charter) = under_a_peer(&daemon, &alice);
+    let epoch = json!({"charter": charter, "hub": hub.name, "number": ruma::UInt::MAX, "nonce": "n"});
+    let last = attest(&hub, &hub.name, &room, json!({"epoch": epoch}));
+    tell(&hub, &daemon, json!({"room_id": room, "attestations": [last]}));
+    alice.say(&room, "plain");
+    assert!(status(&alice, &room)["hub"].is_null() && hub.heard(SUBMIT).is_empty());
+}
+
+#[test]
+fn a_hub_that_deletes_the_room_and_joins_again_is_not_convicted() {
+    let (hub, other) = (Daemon::with("registration.shared_secret = 'shared'"), Daemon::start());
+    let (alice, bob) = (hub.register_admin("alice"), other.register("bob"));
+    let room = alice.create_room(json!({"preset": "public_chat"}));
+    bob.join(&room, &alice);
+    // With these, the room has as many events at the charter as it will have after the second join.
+    ["one", "two"].into_iter().for_each(|body| drop(alice.say(&room, body)));
+    charter(&alice, &room, &hub.name, &[]);
+    let first = await_hub(&[&alice, &bob], &room, &hub.name);
+    alice.call("DELETE", &format!("/_synapse/admin/v1/rooms/{room}"), json!({})).ok();
+    eventually("the hub has left", || status(&bob, &room), |status| status["hub"].is_null());
+    alice.join(&room, &bob);
+    let ordered = bob.say(&room, "again");
+    let status = status(&bob, &room);
+    assert_eq!((&status["proofs"], &status["attestation"]["event_id"]), (&json!([]), &json!(ordered)));
+    assert_ne!(status["attestation"]["epoch"], first);
 }
 
 #[test]

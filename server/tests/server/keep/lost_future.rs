@@ -120,3 +120,24 @@ fn a_shared_room_gets_its_lost_events_back_from_the_other_server() {
     daemon.stop();
     daemon.outcome("check");
 }
+
+#[test]
+fn an_event_that_waited_for_a_hub_at_the_backup_is_not_sent_again() {
+    const SUBMIT: &str = "/_matrix/federation/unstable/org.weft.hub/submit/";
+    let (mut daemon, hub) = (Daemon::start(), Peer::start());
+    let alice = daemon.register("alice");
+    let room = alice.create_room(json!({"preset": "public_chat"}));
+    hub.join(&daemon, &room, "hub");
+    let charter = format!("/rooms/{room}/state/org.weft.hub");
+    alice.put(&charter, json!({"hub": hub.name})).ok();
+    hub.answer(SUBMIT, |_| (429, json!({})));
+    std::thread::scope(|scope| {
+        scope.spawn(|| alice.say(&room, "once"));
+        eventually("the event is submitted", || hub.heard(SUBMIT), |heard| !heard.is_empty());
+        daemon.back_up();
+        hub.answer(SUBMIT, |_| (200, json!({"outcome": "accepted"})));
+    });
+    daemon.roll_back();
+    alice.say(&room, "later");
+    assert_eq!(bodies(&alice.history(&room)), ["later"]);
+}

@@ -44,7 +44,7 @@ impl Drop for Disk {
 }
 
 #[test]
-#[ignore = "run by `just torture`"]
+#[ignore = "run by `./x torture`"]
 fn writes_fail_clearly_reads_go_on_and_the_daemon_recovers() {
     let disk = Disk::mount();
     let mut daemon = Daemon::with(&format!("data_dir = '{}/data'", disk.path.display()));

@@ -62,7 +62,7 @@ fn offer(user: &User, room: &str, connections: usize, rate: f64, time: Duration)
 }
 
 #[test]
-#[ignore = "run by `just torture`"]
+#[ignore = "run by `./x torture`"]
 fn a_flood_is_shed_and_stalls_no_other_room() {
     let mut daemon = Daemon::prepare("");
     daemon.launcher = vec!["prlimit".to_owned(), format!("--data={}", CAP_MIB << 20)];

@@ -6,7 +6,7 @@ use super::{crowd::Crowd, scaled};
 use crate::support::{Daemon, eventually};
 
 #[test]
-#[ignore = "run by `just torture`"]
+#[ignore = "run by `./x torture`"]
 fn nothing_acknowledged_is_lost_or_doubled() {
     let mut daemons = [Daemon::start(), Daemon::start()];
     let (crowd, cycles) = (Crowd::gather(&daemons), scaled(10, 200));

@@ -16,7 +16,7 @@ use crate::support::{Daemon, eventually};
 const ALLOWED_KIB_EACH: f64 = 64.0;
 
 #[test]
-#[ignore = "run by `just torture`"]
+#[ignore = "run by `./x torture`"]
 fn idle_polls_cost_little_and_all_wake() {
     // A user who went offline during the set-up would end their own poll by coming back.
     let mut daemon = Daemon::prepare("presence.enabled = false");

@@ -11,7 +11,7 @@ const PERIODS: usize = 6;
 const ALLOWED_GROWTH_MIB: f64 = 8.0;
 
 #[test]
-#[ignore = "run by `just torture`"]
+#[ignore = "run by `./x torture`"]
 fn memory_stays_flat() {
     let daemons = [Daemon::with(CACHES), Daemon::with(CACHES)];
     let minutes: usize = std::env::var("WEFT_SOAK_MINUTES").map_or(60, |minutes| minutes.parse().unwrap());

@@ -1,4 +1,4 @@
-//! Fuzz targets. `cargo test` replays each one's corpus, and `just fuzz` grows it under libFuzzer.
+//! Fuzz targets. `cargo test` replays each one's corpus, and `./x fuzz` grows it under libFuzzer.
 
 #![expect(clippy::disallowed_methods, reason = "the sandbox is a runtime of its own, on a paused clock")]
 

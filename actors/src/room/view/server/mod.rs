@@ -111,7 +111,7 @@ impl<'a> ServerView<'a> {
 
     /// An event that the room's actor said is owed to a server.
     pub(crate) fn owed(hs: &Homeserver, read: &Reader, id: &RoomId, event: EventNo) -> Result<Box<RawValue>> {
-        RoomData { read, env: &hs.env, id }.event(event)?.raw()
+        RoomData { read, env: &hs.env, id }.shared(event)?.raw()
     }
 
     fn find(&self, id: &EventId) -> Result<StoredEvent> {

@@ -38,7 +38,7 @@ impl ServerView<'_> {
         if self.data().number(id)? == Some(CREATE_EVENT) {
             chain.clear();
         }
-        chain.into_iter().map(|event| self.data().event(event)?.raw()).collect()
+        chain.into_iter().map(|event| self.data().shared(event)?.raw()).collect()
     }
 
     /// The auth events of `id`, and the state before it.
