@@ -29,6 +29,7 @@ pub struct Machine {
     journal: Journal,
     crashes: Cell<u32>,
     rotations: Cell<u32>,
+    furthest_skew_ms: Cell<i64>,
     signer: RefCell<Option<Rc<Signer>>>,
     /// There while the server is up.
     metrics: RefCell<Option<Arc<Metrics>>>,
@@ -46,6 +47,7 @@ impl Machine {
             journal: journal.clone(),
             crashes: Cell::default(),
             rotations: Cell::default(),
+            furthest_skew_ms: Cell::default(),
             signer: RefCell::default(),
             metrics: RefCell::default(),
             downtime: Cell::default(),
@@ -119,10 +121,13 @@ impl Machine {
     /// Puts the clock `skew_ms` ahead of true time.
     pub fn set_clock(&self, skew_ms: i64) {
         self.hardware.skew_ms.store(skew_ms, Ordering::Relaxed);
+        self.furthest_skew_ms.update(|furthest| furthest.max(skew_ms));
     }
 
-    /// Restarts the server with a new signing key.
+    /// Restarts the server with a new signing key. The old key expires after every event that the server has stored, but
+    /// that could void a join that is on its way. So the clock first goes as far ahead as it has ever been.
     pub fn rotate_key(&self) {
+        self.set_clock(self.furthest_skew_ms.get());
         self.rotations.update(|rotations| rotations + 1);
         self.signer.take();
         self.crash(0, Duration::ZERO);

@@ -198,7 +198,8 @@ impl Stage {
 
     async fn refresh_devices(&self, person: Person) {
         let wanted: Map<_, _> = self.seen[&person].borrow().stale.iter().map(|id| (id.clone(), json!([]))).collect();
-        if wanted.is_empty() {
+        // A first sync names no changes, so what was asked for before it could go stale unnoticed.
+        if wanted.is_empty() || self.seen[&person].borrow().tokens[0].is_none() {
             return;
         }
         let query = json!({"device_keys": wanted});
