@@ -197,11 +197,6 @@ cargo *args:
 torture form="full" only="":
     WEFT_TORTURE="$1" cargo test --locked --workspace --test server -- --ignored --nocapture --test-threads 1 "torture::$2"
 
-# Grow the corpus of one fuzz target under libFuzzer, then minimise it: tokens, filters, pdus, records or dags.
+# Grow the corpus of one fuzz target under libFuzzer: tokens, filters, pdus, records or dags.
 fuzz name time="10m":
-    #!/usr/bin/env bash
-    set -euo pipefail
-    cargo install --locked --root "$WEFT_TOOLS" cargo-bolero@0.13.5
-    export RUSTFLAGS="--cfg tokio_unstable" CARGO_PROFILE_DEV_CODEGEN_UNITS=1
-    cargo bolero test "fuzz::$1" --package weft-sim --profile dev --sanitizer NONE -T "$2"
-    cargo bolero reduce "fuzz::$1" --package weft-sim --profile dev --sanitizer NONE
+    sim/fuzz.sh "$1" "$2"

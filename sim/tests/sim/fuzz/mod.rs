@@ -38,7 +38,7 @@ fn strictly(target: fn(&[u8]), input: &[u8]) {
     assert_eq!(PANICS.take(), [""; 0], "the server contained a panic");
 }
 
-/// Makes a test that replays the corpus in `__fuzz__`. Built by `cargo bolero`, it is the fuzzer's entry point.
+/// Makes a test that replays the corpus in `__fuzz__`. Built by `fuzz.sh`, it is the fuzzer's entry point.
 macro_rules! fuzz {
     ($($name:ident: $target:path),*) => {$(
         #[test]
