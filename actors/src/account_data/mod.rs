@@ -79,7 +79,7 @@ pub fn put(txn: &mut Txn, user: &UserId, room: Option<&RoomId>, kind: &str, cont
 
 /// The push rules of a user who has never changed them.
 fn default_push_rules(user: &UserId) -> Result<Box<RawValue>> {
-    raw(crate::push::rules::default_content(user)?.to_string())
+    raw(crate::push::rules::default_content(user)?)
 }
 
 /// What changed after `since`, or everything.

@@ -60,11 +60,12 @@ pub(super) fn tell_rooms(hs: &Hs, txn: &mut Txn, user: &UserId) -> Result<()> {
 }
 
 /// Called by a room, in the batch in which `user` starts or stops being joined.
-pub(crate) fn membership_moved(txn: &mut Txn, room: &RoomId, user: &UserId, joined: bool, local: bool) {
+pub(crate) fn membership_moved(txn: &mut Txn, room: &RoomId, user: &UserId, joined: bool, local: bool) -> Result<()> {
     ROOM_NEWS.of(room).append(txn, &(if joined { News::Joined } else { News::Left }, user.to_owned()));
-    if joined && local {
+    if joined && local && Roster(txn).servers(room)?.iter().any(|server| server != user.server_name()) {
         announcer::user_joined(txn, room, user);
     }
+    Ok(())
 }
 
 /// Called by a room, in the batch in which `user` is invited, or stops being invited without joining.

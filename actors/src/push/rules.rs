@@ -1,5 +1,7 @@
 //! A user's push rules, which are their `m.push_rules` account data.
 
+use std::sync::LazyLock;
+
 use ruma::{
     UserId,
     push::{
@@ -61,8 +63,13 @@ fn content(rules: &Ruleset) -> Result<Value> {
     Ok(json!({"global": global}))
 }
 
-pub(crate) fn default_content(user: &UserId) -> Result<Value> {
-    content(&defaults(user)?)
+/// The JSON of [`content`] for the default rules. Those of two users differ only where they name them.
+pub(crate) fn default_content(user: &UserId) -> Result<String> {
+    static FORM: LazyLock<Result<String>> =
+        LazyLock::new(|| Ok(content(&defaults(ruma::user_id!("@localpart:weft.invalid"))?)?.to_string()));
+    let form = FORM.as_ref().map_err(Clone::clone)?;
+    let form = form.replace(r#""localpart""#, &json!(user.localpart()).to_string());
+    Ok(form.replace(r#""@localpart:weft.invalid""#, &json!(user).to_string()))
 }
 
 pub(super) fn load(read: &dyn Snapshot, user: &UserId) -> Result<Ruleset> {
@@ -159,4 +166,16 @@ pub async fn set_enabled(hs: &Hs, user: &UserId, kind: RuleKind, id: String, ena
 
 pub async fn set_actions(hs: &Hs, user: &UserId, kind: RuleKind, id: String, actions: Vec<Action>) -> Result<()> {
     edit(hs, user, |rules| rules.set_actions(kind, id, actions).map_err(unknown)).await
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_default_content_is_that_of_the_default_rules() {
+        for id in ["@alice:a.test", "@localpart:weft.invalid", r#"@"odd\:a.test"#] {
+            let user = id.try_into().unwrap();
+            let expected = super::content(&super::defaults(user).unwrap()).unwrap();
+            assert_eq!(super::default_content(user).unwrap(), expected.to_string());
+        }
+    }
 }

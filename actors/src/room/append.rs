@@ -151,7 +151,7 @@ impl Room<'_> {
                 self.count_member(user, joined, cause)?;
                 let local = self.is_local(user);
                 if watched || local {
-                    crate::e2ee::membership_moved(self.txn, self.id, user, joined > 0, local);
+                    crate::e2ee::membership_moved(self.txn, self.id, user, joined > 0, local)?;
                 }
             }
         }

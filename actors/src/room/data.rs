@@ -59,9 +59,9 @@ impl RoomData<'_> {
         let (log, forward) = (LOG.of(self.id), direction == Direction::Forward);
         while !range.is_empty() {
             let guess = if forward { range.start } else { range.end.previous() };
-            let found = if guess < range.end { log.get(self.read, guess)? } else { None };
+            let found = if guess < range.end { log.get_shared(self.read, guess)? } else { None };
             let found = match found {
-                Some(event) => Some((guess, event)),
+                Some(event) => Some((guess, *event)),
                 None => log.range(self.read, range.clone(), direction, 1)?.pop(),
             };
             let Some((pos, event)) = found else { break };

@@ -140,7 +140,12 @@ impl StoredEvent {
     }
 
     pub fn content(&self) -> Result<&RawValue> {
-        serde_json::from_str(self.json.get(self.content.clone()).unwrap_or_default()).map_err(Error::invariant)
+        serde_json::from_str(self.content_text()).map_err(Error::invariant)
+    }
+
+    /// The content's JSON, unparsed.
+    pub fn content_text(&self) -> &str {
+        self.json.get(self.content.clone()).unwrap_or_default()
     }
 
     pub fn depth(&self) -> Result<u64> {

@@ -27,6 +27,9 @@ const MAILBOX: usize = 1024;
 /// An actor lets the others on its thread run after this many turns. actix would first empty its mailbox.
 const TURNS_IN_A_ROW: u64 = 8;
 
+/// An actor that starts while this many run stops after a second's rest, so that their memory stays bounded.
+const LINGERING: usize = 1024;
+
 pub trait Id: Ord + Clone + Send + Unpin + 'static {}
 impl<T: Ord + Clone + Send + Unpin + 'static> Id for T {}
 
@@ -82,12 +85,13 @@ impl<K: Id, M: Memory> Registry<K, M> {
 
     fn admit(&self, key: K) -> Result<(Addr<Shell<K, M>>, OwnedSemaphorePermit)> {
         let mut running = self.running.lock();
+        let idle = if running.len() < LINGERING { self.idle } else { self.idle.min(Duration::from_secs(1)) };
         let (address, permits) = running.entry(key).or_insert_with_key(|key| {
             let shell = Shell {
                 key: key.clone(),
                 running: self.running.clone(),
                 db: self.db.clone(),
-                idle: self.idle,
+                idle,
                 used: true,
                 turns: 0,
                 writer: Writer::default(),

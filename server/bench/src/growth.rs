@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::future::{try_join, try_join_all};
 use serde_json::Value;
 
@@ -90,6 +90,7 @@ pub async fn run(server: &mut Server, shrink: usize, report: &mut Report) -> Res
     let (few, many) = (100_usize.div_ceil(shrink), 1000 / shrink);
     let ratio = wake_up(server, many).await? / wake_up(server, few).await?;
     report.add(&format!("waking one listener, of {many} over one of {few}"), "×", server, ratio);
+    let mut last = None;
     for (what, most) in
         [("rooms on the server", 10_000), ("members", 50_000), ("rooms of the user", 5000), ("events", 1_000_000)]
     {
@@ -98,6 +99,7 @@ pub async fn run(server: &mut Server, shrink: usize, report: &mut Report) -> Res
         // A full window from the start, so that only the growth differs.
         add_rooms(&user, 20).await?;
         let room = user.create_room("growing").await?;
+        last = Some((user.clone(), room.clone(), most / shrink));
         let (large, small) = (most / shrink, most / shrink / 10);
         let mut measured = Vec::new();
         for more in [small, large - small] {
@@ -118,8 +120,11 @@ pub async fn run(server: &mut Server, shrink: usize, report: &mut Report) -> Res
             );
         }
     }
-    report.add_if("memory on the grown store", "MB", server, server.memory_mb());
+    report.add_if("memory after growing the store", "MB", server, server.memory_mb());
     let took = server.restart().await?;
     report.add("start on the grown store", "s", server, took.as_secs_f64());
+    let (mut user, room, events) = last.context("nothing was grown")?;
+    ensure!(user.recent(&room, events).await?.len() == events, "the grown room lacks some messages");
+    report.add_if(&format!("memory after paging through {events} events"), "MB", server, server.memory_mb());
     Ok(())
 }

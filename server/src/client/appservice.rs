@@ -45,16 +45,16 @@ async fn visibility(hs: Hs, service: Arc<Service>, request: visibility::Request)
 }
 
 async fn protocols(hs: Hs, _: Viewer, _: Lookup<protocols::Request>) -> Result<Json> {
-    Json::of(&appservice::protocols(&hs, None).await)
+    Json::of(appservice::protocols(&hs, None).await)
 }
 
 async fn protocol(hs: Hs, _: Viewer, request: Lookup<protocol::Request>) -> Result<Json> {
     let name: String = request.arg(0)?;
     let found = appservice::protocols(&hs, Some(&name)).await.remove(&name);
-    Json::of(&found.ok_or_else(|| Error::not_found("No application service answers for that protocol."))?)
+    Json::of(found.ok_or_else(|| Error::not_found("No application service answers for that protocol."))?)
 }
 
 async fn search<M>(hs: Hs, entity: Entity, request: Lookup<M>) -> Result<Json> {
     let found = appservice::search(&hs, entity, request.args.first().map(String::as_str), request.query).await;
-    if found.is_empty() { Err(Error::not_found("No application service found a match.")) } else { Json::of(&found) }
+    if found.is_empty() { Err(Error::not_found("No application service found a match.")) } else { Json::of(found) }
 }

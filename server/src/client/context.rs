@@ -11,8 +11,8 @@ use weft_actors::{
     room::{RoomView, Viewer},
 };
 
-use super::untyped::{Json, Loose};
-use crate::http::Router;
+use super::untyped::Loose;
+use crate::http::{Json, Router};
 
 pub fn routes(router: &mut Router) {
     router.add(context);

@@ -11,7 +11,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use weft_actors::{Error, Hs, Result, room::Viewer, user};
 
-use super::untyped::{self, Loose, without_nulls};
+use super::untyped::{Loose, without_nulls};
 use crate::http::{Custom, Json, Router};
 
 pub fn routes(router: &mut Router) {
@@ -24,15 +24,13 @@ fn render((id, stored): (OwnedDeviceId, user::Device)) -> Value {
     without_nulls(json!({"device_id": id, "display_name": stored.name, "last_seen_ts": at_ms, "last_seen_ip": ip}))
 }
 
-async fn list(hs: Hs, viewer: Viewer, _: Loose<list::Request>) -> Result<untyped::Json> {
-    untyped::Json::of(
-        json!({"devices": Vec::from_iter(user::list_devices(&hs, &viewer.user)?.into_iter().map(render))}),
-    )
+async fn list(hs: Hs, viewer: Viewer, _: Loose<list::Request>) -> Result<Json> {
+    Json::of(json!({"devices": Vec::from_iter(user::list_devices(&hs, &viewer.user)?.into_iter().map(render))}))
 }
 
-async fn get(hs: Hs, viewer: Viewer, Loose(request, _): Loose<get::Request>) -> Result<untyped::Json> {
+async fn get(hs: Hs, viewer: Viewer, Loose(request, _): Loose<get::Request>) -> Result<Json> {
     let found = user::list_devices(&hs, &viewer.user)?.into_iter().find(|(id, _)| *id == request.device_id);
-    untyped::Json::of(found.map(render).ok_or_else(|| Error::not_found("There is no such device."))?)
+    Json::of(found.map(render).ok_or_else(|| Error::not_found("There is no such device."))?)
 }
 
 #[derive(Deserialize)]
@@ -42,7 +40,7 @@ struct Naming {
 
 async fn update(hs: Hs, viewer: Viewer, request: Custom<update::Request, IgnoredAny, Naming>) -> Result<Json> {
     let created = user::put_device(&hs, &viewer, request.arg(0)?, request.body.display_name).await?;
-    Ok(Json::of(&json!({}))?.with_status(if created { http::StatusCode::CREATED } else { http::StatusCode::OK }))
+    Ok(Json::of(json!({}))?.with_status(if created { http::StatusCode::CREATED } else { http::StatusCode::OK }))
 }
 
 async fn delete_one(hs: Hs, viewer: Viewer, request: delete_one::Request) -> Result<delete_one::Response> {

@@ -57,11 +57,11 @@ async fn set_typing(hs: Hs, viewer: Viewer, request: Custom<set_typing::Request,
     let (room, user): (OwnedRoomId, OwnedUserId) = (request.arg(0)?, request.arg(1)?);
     own(&viewer, &user)?;
     typing::set(&hs, &room, user, request.body.typing, request.body.timeout.map(Duration::from_millis)).await?;
-    Json::of(&json!({}))
+    Json::of(json!({}))
 }
 
 async fn get_presence(hs: Hs, viewer: Viewer, request: Custom<get_presence::Request, IgnoredAny>) -> Result<Json> {
-    Json::of(&presence::get(&hs, &viewer, &request.arg::<OwnedUserId>(0)?)?)
+    Json::of(presence::get(&hs, &viewer, &request.arg::<OwnedUserId>(0)?)?)
 }
 
 async fn set_presence(hs: Hs, viewer: Viewer, request: set_presence::Request) -> Result<set_presence::Response> {

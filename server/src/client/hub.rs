@@ -21,5 +21,5 @@ pub fn routes(router: &mut Router) {
 }
 
 async fn status(hs: Hs, viewer: Viewer, request: Custom<Status, IgnoredAny>) -> Result<Json> {
-    Json::of(&hub::status(&hs, &viewer, &request.arg::<OwnedRoomId>(0)?).await?)
+    Json::of(hub::status(&hs, &viewer, &request.arg::<OwnedRoomId>(0)?).await?)
 }

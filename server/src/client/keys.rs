@@ -12,8 +12,8 @@ use ruma::api::client::{
 use serde_json::json;
 use weft_actors::{Hs, Result, e2ee, room::Viewer, sync::SyncToken};
 
-use super::untyped::{Json, Loose};
-use crate::http::Router;
+use super::untyped::Loose;
+use crate::http::{Json, Router};
 
 pub fn routes(router: &mut Router) {
     router.add(upload).add(query).add(claim).add(changes).add(signing_keys).add(signatures).add(to_device);

@@ -25,8 +25,8 @@ use weft_actors::{
     room::{Membership, Viewer},
 };
 
-use super::untyped::{Json, Loose};
-use crate::http::Router;
+use super::untyped::Loose;
+use crate::http::{Json, Router};
 
 pub fn routes(router: &mut Router) {
     router.add(join).add(join_by_id).add(knock).add(leave).add(invite).add(kick).add(ban).add(unban);

@@ -9,8 +9,8 @@ use ruma::api::client::account::{
 use serde_json::json;
 use weft_actors::{Error, Hs, Result, appservice, user};
 
-use super::untyped::{Json, Loose, without_nulls};
-use crate::http::{Body, Call, Router, ServiceToken, json};
+use super::untyped::{Loose, without_nulls};
+use crate::http::{Body, Call, Json, Router, ServiceToken, json};
 
 pub fn routes(router: &mut Router) {
     router.add(register).add(available).add(validity);

@@ -25,8 +25,8 @@ use weft_actors::{
     room::{self, Membership, RoomView, Viewer},
 };
 
-use super::untyped::{Json, Loose, Messages};
-use crate::http::Router;
+use super::untyped::{Loose, Messages};
+use crate::http::{Json, Router};
 
 pub fn routes(router: &mut Router) {
     router.add(event).add(messages).add(state).add(state_event).add(members);

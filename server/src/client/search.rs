@@ -16,8 +16,8 @@ use weft_actors::{
     search::{Search, search},
 };
 
-use super::untyped::{Json, Loose};
-use crate::http::Router;
+use super::untyped::Loose;
+use crate::http::{Json, Router};
 
 const MUTUAL_ROOMS_PAGE: usize = 500;
 

@@ -14,8 +14,8 @@ use weft_actors::{
     room::{self, Draft, REDACTION, Sending, Viewer},
 };
 
-use super::untyped::{Delayable, Json};
-use crate::http::Router;
+use super::untyped::Delayable;
+use crate::http::{Json, Router};
 
 pub fn routes(router: &mut Router) {
     router.add(create).add(message).add(state).add(redact).add(upgrade);

@@ -25,8 +25,8 @@ use weft_actors::{
     room::Viewer,
 };
 
-use super::untyped::{Json, Loose};
-use crate::http::Router;
+use super::untyped::Loose;
+use crate::http::{Json, Router};
 
 pub fn routes(router: &mut Router) {
     router.add(public_rooms).add(search_rooms).add(visibility).add(set_visibility);

@@ -33,7 +33,7 @@ pub fn routes(router: &mut Router) {
 }
 
 async fn sync(hs: Hs, viewer: Viewer, request: Custom<v3::Request, classic::Request>) -> Result<Json> {
-    Json::of(&classic::sync(&hs, &viewer, request.query).await?)
+    Json::of(classic::sync(&hs, &viewer, request.query).await?)
 }
 
 async fn sliding_sync(
@@ -41,7 +41,7 @@ async fn sliding_sync(
     viewer: Viewer,
     request: Custom<v5::Request, sliding::Query, sliding::Request>,
 ) -> Result<Json> {
-    Json::of(&sliding::sync(&hs, &viewer, request.query, request.body).await?)
+    Json::of(sliding::sync(&hs, &viewer, request.query, request.body).await?)
 }
 
 async fn create_filter(hs: Hs, viewer: Viewer, request: create_filter::Request) -> Result<create_filter::Response> {
@@ -53,7 +53,7 @@ async fn get_filter(hs: Hs, viewer: Viewer, request: get_filter::Request) -> Res
 }
 
 async fn events(hs: Hs, viewer: Viewer, request: Custom<events::Request, EventsRequest>) -> Result<Json> {
-    Json::of(&legacy::events(&hs, &viewer, request.query).await?)
+    Json::of(legacy::events(&hs, &viewer, request.query).await?)
 }
 
 struct OneEvent;
@@ -69,7 +69,7 @@ metadata! {
 }
 
 async fn one_event(hs: Hs, viewer: Viewer, request: Custom<OneEvent, IgnoredAny>) -> Result<Json> {
-    Json::of(&RoomView::event_anywhere(&hs, &viewer, &request.arg::<OwnedEventId>(0)?)?)
+    Json::of(RoomView::event_anywhere(&hs, &viewer, &request.arg::<OwnedEventId>(0)?)?)
 }
 
 struct InitialSync;
@@ -85,7 +85,7 @@ metadata! {
 }
 
 async fn initial_sync(hs: Hs, viewer: Viewer, request: Custom<InitialSync, InitialRequest>) -> Result<Json> {
-    Json::of(&legacy::initial_sync(&hs, &viewer, &request.query)?)
+    Json::of(legacy::initial_sync(&hs, &viewer, &request.query)?)
 }
 
 async fn room_initial_sync(
@@ -93,5 +93,5 @@ async fn room_initial_sync(
     viewer: Viewer,
     request: Custom<room_initial_sync::Request, InitialRequest>,
 ) -> Result<Json> {
-    Json::of(&legacy::room_initial_sync(&hs, &viewer, &request.arg::<OwnedRoomId>(0)?, &request.query)?)
+    Json::of(legacy::room_initial_sync(&hs, &viewer, &request.arg::<OwnedRoomId>(0)?, &request.query)?)
 }

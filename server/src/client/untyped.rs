@@ -1,17 +1,13 @@
 //! For the endpoints whose ruma types can't carry what clients send or expect.
 
-use http::{Request, Response};
+use http::Request;
 use ruma::api::{
-    IncomingRequest, Metadata, OutgoingBodyJson, OutgoingResponse,
-    client::message::get_message_events::v3 as messages,
-    error::{DeserializationError, IntoHttpError},
+    IncomingRequest, Metadata, client::message::get_message_events::v3 as messages, error::DeserializationError,
 };
-use serde::{Deserialize, Serialize};
-use serde_json::{
-    Value,
-    value::{RawValue, to_raw_value},
-};
-use weft_actors::{Error, Result};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::http::Json;
 
 /// Makes `$type` a request to the same endpoint as `$like`.
 macro_rules! same_endpoint {
@@ -59,29 +55,11 @@ impl<R: IncomingRequest> IncomingRequest for Delayable<R> {
     }
 }
 
-#[derive(Serialize, OutgoingBodyJson)]
-#[serde(transparent)]
-pub(crate) struct Json(Box<RawValue>);
-
-impl Json {
-    pub fn of(value: impl Serialize) -> Result<Self> {
-        to_raw_value(&value).map(Self).map_err(Error::invariant)
-    }
-}
-
 pub(crate) fn without_nulls(mut object: Value) -> Value {
     if let Some(fields) = object.as_object_mut() {
         fields.retain(|_, value| !value.is_null());
     }
     object
-}
-
-impl OutgoingResponse for Json {
-    type Body = Self;
-
-    fn try_into_http_response_inner(self) -> Result<Response<Self>, IntoHttpError> {
-        Ok(Response::new(self))
-    }
 }
 
 /// A request for `/messages`, which goes backwards if it has no `dir`, as in Synapse.

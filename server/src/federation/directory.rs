@@ -13,8 +13,8 @@ use serde_json::json;
 use weft_actors::{Hs, Result, directory, openid};
 
 use crate::{
-    client::untyped::{Json, Loose, without_nulls},
-    http::Router,
+    client::untyped::{Loose, without_nulls},
+    http::{Json, Router},
 };
 
 pub fn routes(router: &mut Router) {

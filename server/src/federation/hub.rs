@@ -25,5 +25,5 @@ pub fn routes(router: &mut Router) {
 
 async fn submit(hs: Hs, origin: OwnedServerName, request: Custom<Submit, IgnoredAny, Submission>) -> Result<Json> {
     let room: OwnedRoomId = request.arg(0)?;
-    Json::of(&hub::answer(&hs, &origin, &room, request.body).await?)
+    Json::of(hub::answer(&hs, &origin, &room, request.body).await?)
 }

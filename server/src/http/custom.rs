@@ -53,8 +53,8 @@ impl<M: Metadata, Q: DeserializeOwned, B: DeserializeOwned> IncomingRequest for 
 pub struct Json(Vec<u8>, StatusCode);
 
 impl Json {
-    pub fn of(answer: &impl Serialize) -> Result<Self> {
-        serde_json::to_vec(answer).map(|body| Self(body, StatusCode::OK)).map_err(Error::invariant)
+    pub fn of(answer: impl Serialize) -> Result<Self> {
+        serde_json::to_vec(&answer).map(|body| Self(body, StatusCode::OK)).map_err(Error::invariant)
     }
 
     pub fn with_status(self, status: StatusCode) -> Self {

@@ -1,6 +1,6 @@
 //! A room as sliding sync shows it: the end of its log, and just the state that the client asked for.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::LazyLock};
 
 use ruma::api::client::filter::RoomEventFilter;
 
@@ -27,6 +27,11 @@ const BUMPS: [&str; 8] = [
     "org.matrix.msc3381.poll.start",
     "m.beacon_info",
 ];
+static BUMPING: LazyLock<RoomEventFilter> = LazyLock::new(|| {
+    let mut filter = RoomEventFilter::default();
+    filter.types = Some(BUMPS.map(str::to_owned).into());
+    filter
+});
 const BUMP_SEARCH: i64 = 200;
 
 /// Pairs of a type and a state key. Either may be `*`, and the key of a membership may be `$LAZY`.
@@ -129,10 +134,8 @@ impl RoomView<'_> {
     pub fn last_bump(&self, since: Option<Mark>) -> Result<Option<u64>> {
         let end = self.reach.end;
         let recent = LogPos { offset: end.offset.saturating_sub(BUMP_SEARCH), ..end };
-        let mut filter = RoomEventFilter::default();
-        filter.types = Some(BUMPS.map(str::to_owned).into());
         let start = since.map_or(recent, |since| since.end.max(recent));
-        let (seen, _) = self.walk(start..end, Direction::Backward, 1, &filter)?;
+        let (seen, _) = self.walk(start..end, Direction::Backward, 1, &BUMPING)?;
         Ok(seen.first().map(|seen| seen.event.ts.min(self.hs.now_ms())))
     }
 

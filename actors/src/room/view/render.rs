@@ -2,7 +2,7 @@
 
 use ruma::{EventId, RoomId, UserId, serde::Raw};
 use serde::Serialize;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 
 use super::{RoomView, Viewer, bundle::Bundle, visibility::Lens};
 use crate::{
@@ -16,6 +16,9 @@ use crate::{
     },
 };
 
+/// What most events take beside their content.
+const USUAL_FRAME_BYTES: usize = 384;
+
 #[derive(Serialize)]
 struct ClientEvent<'a> {
     event_id: &'a EventId,
@@ -23,7 +26,9 @@ struct ClientEvent<'a> {
     kind: &'a str,
     sender: &'a UserId,
     origin_server_ts: u64,
-    content: &'a RawValue,
+    /// The outermost event's is copied in afterwards, which spares parsing it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content: Option<&'a RawValue>,
     #[serde(skip_serializing_if = "Option::is_none")]
     room_id: Option<&'a RoomId>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -74,15 +79,15 @@ impl<'a> Renderer<'a> {
         Self { data, view: None, viewer, form: Form::Full, now_ms }
     }
 
-    fn bare<'e>(&'e self, event: &'e StoredEvent) -> Result<ClientEvent<'e>> {
+    fn bare<'e>(&'e self, event: &'e StoredEvent) -> ClientEvent<'e> {
         let own =
             event.txn.as_ref().filter(|(device, _)| event.sender == self.viewer.user && *device == self.viewer.device);
-        Ok(ClientEvent {
+        ClientEvent {
             event_id: &event.id,
             kind: &event.kind,
             sender: &event.sender,
             origin_server_ts: event.ts,
-            content: event.content()?,
+            content: None,
             room_id: (self.form == Form::Full).then_some(self.data.id),
             state_key: event.state_key.as_deref(),
             redacts: event.redacts.as_deref(),
@@ -91,14 +96,14 @@ impl<'a> Renderer<'a> {
                 transaction_id: own.map(|(_, txn_id)| txn_id.as_str()),
                 ..Unsigned::default()
             },
-        })
+        }
     }
 
     /// `membership` is the viewer's, just after the event.
     pub fn render<T>(&self, event: &StoredEvent, membership: Option<Membership>) -> Result<Raw<T>> {
         let replaced = event.replaces.map(|replaced| self.data.shared(replaced)).transpose()?;
         let redaction = event.redacted_by.map(|redaction| self.data.shared(redaction)).transpose()?;
-        let mut rendered = self.bare(event)?;
+        let mut rendered = self.bare(event);
         rendered.unsigned.membership = membership;
         if let Some(view) = self.view {
             rendered.unsigned.relations = view.bundle(event, self.form)?;
@@ -109,9 +114,14 @@ impl<'a> Renderer<'a> {
             rendered.unsigned.prev_sender = Some(&replaced.sender);
         }
         if let Some(redaction) = &redaction {
-            rendered.unsigned.redacted_because = Some(Box::new(self.bare(redaction)?));
+            rendered.unsigned.redacted_because =
+                Some(Box::new(ClientEvent { content: Some(redaction.content()?), ..self.bare(redaction) }));
         }
-        Ok(Raw::from_json(to_raw_value(&rendered).map_err(Error::invariant)?))
+        let mut json = Vec::with_capacity(event.content_text().len() + USUAL_FRAME_BYTES);
+        serde_json::to_writer(&mut json, &rendered).map_err(Error::invariant)?;
+        json.pop();
+        [r#","content":"#, event.content_text(), "}"].iter().for_each(|part| json.extend(part.as_bytes()));
+        Raw::from_json_string(String::from_utf8(json).map_err(Error::invariant)?).map_err(Error::invariant)
     }
 }
 
