@@ -1,37 +1,13 @@
-//! What the server says of its own condition, and the check that a store is its own.
+//! What the server says of its own condition.
 
-use ruma::{OwnedServerName, ServerName, UserId};
+use ruma::UserId;
 
 use crate::{
-    Error, Homeserver, Result,
-    db::{Db, Global, Snapshot, Table, has_owners, owners},
+    Homeserver, Result,
+    claim::write_name,
+    db::{has_owners, owners},
     user::account,
 };
-
-const NAME: Table<Global, (), OwnedServerName> = Table::new("server_name");
-
-/// Marks a new store with the server's name, and refuses one that bears another.
-pub(crate) async fn claim_store(db: &Db, name: &OwnedServerName) -> Result<()> {
-    if is_claimed(&db.reader(), name)? { Ok(()) } else { write_name(db, name).await }
-}
-
-pub(crate) fn is_claimed(read: &dyn Snapshot, name: &ServerName) -> Result<bool> {
-    match NAME.of(&Global).get(read, ())? {
-        Some(stored) if stored != name => Err(Error::invalid_param(format!(
-            "server_name is {name}, but this store belongs to {stored}. The name is part of every user ID and signed \
-             event, so it can't change: set it back, or choose a new data_dir"
-        ))),
-        stored => Ok(stored.is_some()),
-    }
-}
-
-async fn write_name(db: &Db, name: &OwnedServerName) -> Result<()> {
-    db.write(|txn| {
-        NAME.of(&Global).put(txn, (), name);
-        Ok(())
-    })
-    .await
-}
 
 impl Homeserver {
     /// Whether no person has an account, and the config gives no way to make one.
@@ -67,5 +43,3 @@ impl Homeserver {
         self.metrics.render()
     }
 }
-
-crate::catalog!(NAME);

@@ -114,7 +114,7 @@ impl Homeserver {
         hs.rt.tasks.spawn_writer(Box::pin(async move {
             this.db.commit_forever(|reader, notices| this.announce(reader, notices)).await;
         }));
-        crate::health::claim_store(&hs.db, &hs.config.server_name).await?;
+        crate::claim::claim_store(&hs.db, &hs.config.server_name).await?;
         let this = hs.clone();
         hs.rt.tasks.spawn(async move {
             loop {

@@ -1,11 +1,12 @@
 //! The homeserver: actix actors around synchronous cores, and the read side.
 //!
-//! Nothing here knows HTTP routes, RocksDB, turmoil or the real clock. `docs/architecture.md` is the map.
+//! Nothing here serves HTTP, or knows RocksDB, turmoil or the real clock. `docs/architecture.md` is the map.
 
 pub mod account_data;
 pub mod admin;
 pub mod appservice;
 pub mod check;
+mod claim;
 pub mod config;
 pub mod db;
 pub mod delayed;
@@ -21,6 +22,7 @@ pub mod link;
 pub mod media;
 pub mod membership;
 pub mod metrics;
+pub mod nesting;
 pub mod openid;
 pub mod outbound;
 pub mod plants;
@@ -43,12 +45,12 @@ catalog!(
     account_data::TABLES,
     admin::TABLES,
     appservice::TABLES,
+    claim::TABLES,
     delayed::TABLES,
     directory::TABLES,
     e2ee::TABLES,
     ephemeral::TABLES,
     federation::TABLES,
-    health::TABLES,
     hub::TABLES,
     link::TABLES,
     media::TABLES,

@@ -45,7 +45,7 @@ pub(crate) fn is_lost(reader: &db::Reader, position: Position) -> Result<bool> {
 
 /// The name of the server that a store belongs to.
 pub fn require_owner(read: &dyn Snapshot, name: &ServerName) -> Result<()> {
-    crate::health::is_claimed(read, name).map(drop)
+    crate::claim::is_claimed(read, name).map(drop)
 }
 
 /// `signing_key` is the key that was configured when the backup was taken. It is kept for a config that names none.

@@ -10,7 +10,7 @@ use ruma::{
 use serde_json::value::RawValue;
 
 use super::pdu::{MAX_EVENT_BYTES, Pdu, malformed};
-use crate::{Error, Result, federation::memo};
+use crate::{Error, Result, federation::memo, nesting::is_deeper_than};
 
 /// Many JSON parsers, ours too, stop at 128 levels, and a field sits some levels down in a response.
 const MAX_FIELD_DEPTH: usize = 110;
@@ -37,18 +37,7 @@ impl Pdu {
 }
 
 fn is_too_deep(json: &RawValue) -> bool {
-    let (mut depth, mut quoted, mut escaped) = (0, false, false);
-    json.get().bytes().any(|byte| {
-        match byte {
-            _ if escaped => escaped = false,
-            b'\\' => escaped = true,
-            b'"' => quoted = !quoted,
-            b'[' | b'{' if !quoted => depth += 1,
-            b']' | b'}' if !quoted => depth -= 1,
-            _ => {}
-        }
-        depth > MAX_FIELD_DEPTH
-    })
+    is_deeper_than(MAX_FIELD_DEPTH, json.get().as_bytes())
 }
 
 /// Content may be nested without end and, before room version 6, hold floats. Without those parts its hash fails, so

@@ -1,8 +1,10 @@
 //! Synapse's admin API. Every route is added through [`Routes`], so no handler runs for anyone but an admin.
+//! Registration by shared secret needs no account, and is in `client`.
 
 mod destinations;
 mod devices;
 mod media;
+mod notices;
 mod page;
 mod reports;
 mod rooms;
@@ -13,7 +15,10 @@ use std::{fmt::Display, str::FromStr};
 
 use bytes::Bytes;
 use http::{Method, Response, StatusCode};
-use ruma::api::{auth_scheme::AccessToken, error::ErrorCode};
+use ruma::{
+    OwnedDeviceId,
+    api::{auth_scheme::AccessToken, error::ErrorCode},
+};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::{Value, json};
 use weft_actors::{Error, Result, admin::Admin};
@@ -28,6 +33,7 @@ pub fn routes(router: &mut Router) {
     destinations::routes(routes);
     devices::routes(routes);
     media::routes(routes);
+    notices::routes(routes);
     reports::routes(routes);
     rooms::routes(routes);
     tokens::routes(routes);
@@ -37,6 +43,7 @@ pub fn routes(router: &mut Router) {
 /// A request from an admin.
 struct Ask {
     admin: Admin,
+    device: OwnedDeviceId,
     args: Vec<String>,
     query: String,
     body: Bytes,
@@ -45,10 +52,11 @@ struct Ask {
 impl Ask {
     async fn read(mut call: Call) -> Result<Self> {
         // Tools that work through many users or rooms do not retry.
-        let user = call.identify_for_free::<AccessToken>().await?.user;
-        let admin = Admin::check(&call.hs, user)?;
+        let caller = call.identify_for_free::<AccessToken>().await?;
+        let admin = Admin::check(&call.hs, caller.user)?;
         let body = call.body(MAX_BODY_BYTES).await?;
-        Ok(Self { admin, query: call.request.uri().query().unwrap_or_default().to_owned(), args: call.args, body })
+        let query = call.request.uri().query().unwrap_or_default().to_owned();
+        Ok(Self { admin, device: caller.device, query, args: call.args, body })
     }
 
     fn arg<T: FromStr<Err: Display>>(&self, index: usize) -> Result<T> {

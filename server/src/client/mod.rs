@@ -26,7 +26,6 @@ mod reports;
 mod room;
 mod search;
 mod send;
-mod server_notices;
 mod session;
 mod spaces;
 mod sync;
@@ -62,7 +61,6 @@ pub fn routes(router: &mut Router) {
     spaces::routes(router);
     room::routes(router);
     send::routes(router);
-    server_notices::routes(router);
     session::routes(router);
     sync::routes(router);
 }

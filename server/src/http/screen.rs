@@ -4,29 +4,14 @@ use std::any::TypeId;
 
 use ruma::api::client::session::login;
 use serde_json::{Map, Value};
-use weft_actors::{Error, Result};
+use weft_actors::{Error, Result, nesting::is_deeper_than};
 
 /// Many JSON parsers stop at 128 levels, and what one client stores sits some levels down in another's sync.
 const MAX_DEPTH: usize = 100;
 
-fn depth(json: &[u8]) -> usize {
-    let (mut bytes, mut in_string, mut depth, mut deepest) = (json.iter(), false, 0_usize, 0);
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => drop(bytes.next()),
-            b'"' => in_string = !in_string,
-            b'{' | b'[' if !in_string => depth += 1,
-            b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        deepest = deepest.max(depth);
-    }
-    deepest
-}
-
 /// Refuses a `body` that is too deep to pass on, or on which ruma's parser of `R` would panic.
 pub(super) fn screen<R: 'static>(path: &str, body: &[u8]) -> Result<()> {
-    if path.starts_with("/_matrix/client/") && depth(body) > MAX_DEPTH {
+    if path.starts_with("/_matrix/client/") && is_deeper_than(MAX_DEPTH, body) {
         return Err(Error::bad_json(format!("JSON may be nested {MAX_DEPTH} levels deep.")));
     }
     // ruma reads an empty body as `{}`, and refuses whatever else is no object.

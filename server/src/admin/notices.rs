@@ -1,0 +1,18 @@
+//! Sending a server notice.
+
+use http::Method;
+use serde_json::{Value, json};
+use weft_actors::{Result, room::Sending, server_notices};
+
+use super::{Ask, Routes};
+
+pub fn routes(routes: &mut Routes<'_>) {
+    routes.add(Method::POST, "v1/send_server_notice", send);
+    routes.add(Method::PUT, "v1/send_server_notice/{txn}", send);
+}
+
+async fn send(mut ask: Ask) -> Result<Value> {
+    let (device, scope) = (ask.device.clone(), ask.admin.user().to_string());
+    let sending = ask.args.pop().map(|txn_id| Sending { device, scope, txn_id });
+    Ok(json!({"event_id": server_notices::send(&ask.admin.hs, ask.body()?, sending).await?}))
+}
