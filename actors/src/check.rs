@@ -7,7 +7,7 @@ use weft_runtime::{BlobName, Direction, Snapshot};
 
 use crate::{
     Error, Result,
-    db::{Reader, is_key, offline, owners},
+    db::{Reader, catalog::table_of, is_key, offline, owners},
     e2ee, media, restore, room,
 };
 
@@ -52,11 +52,13 @@ pub fn check(
     }
     let mut report = Report::default();
     // Reading every record makes the store verify its own checksums.
-    let mut malformed = Vec::new();
-    let read = reader.scan(&[], &[u8::MAX], Direction::Forward, &mut |key, _| {
+    let (mut malformed, mut unreadable) = (Vec::new(), Vec::new());
+    let read = reader.scan(&[], &[u8::MAX], Direction::Forward, &mut |key, value| {
         report.records += 1;
         progress("records", report.records, 0);
         malformed.extend((!is_key(key)).then(|| format!("{}: this is no table's key", key.escape_ascii())));
+        // Keys that start with a zero byte are the store's own, and in no table.
+        unreadable.extend((key.first() != Some(&0)).then(|| table_of(key, value).err()).flatten());
         true
     });
     report.faults.extend(malformed);
@@ -64,6 +66,7 @@ pub fn check(
     if !report.faults.is_empty() {
         return Ok(report);
     }
+    unreadable.into_iter().for_each(|fault| report.note("the store", Err(fault)));
 
     let rooms = owners::<RoomId>(reader)?;
     for id in &rooms {

@@ -116,6 +116,17 @@ fn an_altered_record_is_found() {
 }
 
 #[test]
+fn a_record_with_a_byte_too_many_is_found_in_every_table() {
+    let daemon = lived_in();
+    let tables = tables(&daemon);
+    assert!(tables.len() > 25);
+    let longer = |rows: &Vec<(Bytes, Bytes)>| Op::Put(rows[0].0.clone(), [&rows[0].1[..], &[0]].concat().into());
+    let executor = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    executor.block_on(open(&daemon).write(tables.values().map(longer).collect())).unwrap();
+    assert_eq!(daemon.refusal("check").matches("is not a row of").count(), tables.len());
+}
+
+#[test]
 fn a_flipped_bit_is_found_in_the_log_in_a_table_and_in_media() {
     let daemon = lived_in();
     let found_in = |folder: &str, extension: &str| {
