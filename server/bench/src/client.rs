@@ -103,6 +103,12 @@ impl Client {
         self.call("POST", &format!("v3/join/{room}"), &json!({})).await
     }
 
+    /// Joins a room of another server, through the one that the room's ID names.
+    pub async fn join_remote(&mut self, room: &str) -> Result<Bytes> {
+        let (_, server) = room.split_once(':').context("the room's ID names no server")?;
+        self.join(&format!("{room}?via={server}")).await
+    }
+
     pub async fn say(&mut self, room: &str, body: &str) -> Result<Bytes> {
         self.call(
             "PUT",

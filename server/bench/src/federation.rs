@@ -14,7 +14,7 @@ pub async fn run(source: &Server, servers: &[Server], shrink: usize, report: &mu
     for (earlier, server) in servers.iter().filter(|server| !server.processes.is_empty()).enumerate() {
         eprintln!("measuring federation into {}", server.label);
         let (mut user, room) = (server.register().await?, host.create_room("talk").await?);
-        user.join(&room).await?;
+        user.join_remote(&room).await?;
         let intake = time(server, 1, async |_| {
             crate::growth::add_messages(&host, &room, messages - 1).await?;
             host.say(&room, &sentence(messages)).await?;
@@ -32,7 +32,7 @@ pub async fn run(source: &Server, servers: &[Server], shrink: usize, report: &mu
 
         // Synapse answers a join before it has the members, and lists them only once it does.
         let join = time(server, 1, async |_| {
-            user.join(&large).await?;
+            user.join_remote(&large).await?;
             user.get(&format!("v3/rooms/{large}/joined_members")).await
         });
         let (timing, answers) = join.await?;

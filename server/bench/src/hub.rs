@@ -41,7 +41,7 @@ async fn converse(servers: &[Server], hub: bool) -> Result<(Timing, f64)> {
     let mut users = try_join_all(servers.iter().map(Server::register)).await?;
     let room = users[0].create_room("talk").await?;
     for user in &mut users[1..] {
-        user.join(&room).await?;
+        user.join_remote(&room).await?;
     }
     if hub {
         let host = text(&users[0].get("v3/account/whoami").await?["user_id"])?;

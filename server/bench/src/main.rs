@@ -63,7 +63,13 @@ struct Arguments {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let arguments = Arguments::parse();
+    let (arguments, mut report) = (Arguments::parse(), Report::default());
+    // What has been measured is written even if a later part fails.
+    let outcome = measure(&arguments, &mut report).await;
+    outcome.and(report.write(&arguments.out))
+}
+
+async fn measure(arguments: &Arguments, report: &mut Report) -> anyhow::Result<()> {
     let (repeats, shrink) = (usize::from(arguments.repeats), usize::from(arguments.shrink));
     let wanted = |part: Part| arguments.only.is_empty() || arguments.only.contains(&part);
     let lab = Lab::new()?;
@@ -76,25 +82,24 @@ async fn main() -> anyhow::Result<()> {
     }
     servers.extend(arguments.url.iter().map(|address| Server::external(address)));
 
-    let mut report = Report::default();
     for server in &servers {
         report.add_if("idle memory", "MB", server, server.memory_mb());
     }
     if wanted(Part::Operations) {
-        operations::run(&mut servers, repeats, &mut report).await?;
+        operations::run(&mut servers, repeats, report).await?;
     }
     if wanted(Part::Throughput) {
-        throughput::run(&mut servers, repeats, &mut report).await?;
+        throughput::run(&mut servers, repeats, report).await?;
     }
     if wanted(Part::Federation) {
-        federation::run(&lab.weft("source", &arguments.weft).await?, &servers, shrink, &mut report).await?;
+        federation::run(&lab.weft("source", &arguments.weft).await?, &servers, shrink, report).await?;
     }
     drop(servers);
     if wanted(Part::Hub) {
-        hub::run(&lab, &arguments.weft, repeats, &mut report).await?;
+        hub::run(&lab, &arguments.weft, repeats, report).await?;
     }
     if wanted(Part::Growth) {
-        growth::run(&mut lab.weft("Weft", &arguments.weft).await?, shrink, &mut report).await?;
+        growth::run(&mut lab.weft("Weft", &arguments.weft).await?, shrink, report).await?;
     }
-    report.write(&arguments.out)
+    Ok(())
 }
