@@ -4,10 +4,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::{client::sentence, growth::add_members, launch::Server, measure::time, report::Report};
+use crate::{
+    client::sentence,
+    growth::{add_members, add_messages},
+    launch::Server,
+    measure::time,
+    report::Report,
+};
+
+/// One full transaction. Once 100 events of a room wait in Synapse's queue, it drops all but the newest.
+const BURST: usize = 50;
 
 pub async fn run(source: &Server, servers: &[Server], shrink: usize, report: &mut Report) -> Result<()> {
-    let (messages, members) = (1000 / shrink, 10_000 / shrink);
+    let (bursts, members) = (20_usize.div_ceil(shrink), 10_000 / shrink);
+    let messages = bursts * BURST;
     let mut host = source.register().await?;
     let large = host.create_room("large").await?;
     add_members(source, &large, members - 1).await?;
@@ -15,11 +25,12 @@ pub async fn run(source: &Server, servers: &[Server], shrink: usize, report: &mu
         eprintln!("measuring federation into {}", server.label);
         let (mut user, room) = (server.register().await?, host.create_room("talk").await?);
         user.join_remote(&room).await?;
-        let intake = time(server, 1, async |_| {
-            crate::growth::add_messages(&host, &room, messages - 1).await?;
-            host.say(&room, &sentence(messages)).await?;
+        let intake = time(server, bursts, async |burst| {
+            let last = sentence(BURST + burst);
+            add_messages(&host, &room, BURST - 1).await?;
+            host.say(&room, &last).await?;
             let started = Instant::now();
-            while user.recent(&room, 1).await? != [sentence(messages)] {
+            while user.recent(&room, 1).await? != [last.as_str()] {
                 ensure!(started.elapsed().as_secs() < 900, "the messages did not reach {}", server.label);
                 // Looking costs the server CPU too, so it looks seldom.
                 tokio::time::sleep(Duration::from_millis(200) + started.elapsed() / 4).await;
@@ -28,7 +39,7 @@ pub async fn run(source: &Server, servers: &[Server], shrink: usize, report: &mu
         });
         let cpu_ms = intake.await?.0.cpu_ms;
         ensure!(user.recent(&room, messages).await?.len() == messages, "{} lacks some messages", server.label);
-        report.add_if("take in a PDU", "ms CPU", server, cpu_ms.map(|total| total / messages as f64));
+        report.add_if("take in a PDU", "ms CPU", server, cpu_ms.map(|burst| burst / BURST as f64));
 
         // Synapse answers a join before it has the members, and lists them only once it does.
         let join = time(server, 1, async |_| {
