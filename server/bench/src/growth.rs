@@ -15,6 +15,38 @@ use crate::{
 
 const LANES: usize = 32;
 const SAMPLES: usize = 500;
+/// Odd, so that they have a median.
+const BATCHES: usize = 5;
+
+/// The CPU of one operation, in milliseconds.
+struct Cost {
+    /// The first catches up with all that was added since the last.
+    first: f64,
+    /// In each later batch, sorted. A flush or a compaction of the whole store may fall into one.
+    later: Vec<f64>,
+}
+
+impl Cost {
+    async fn of<T>(server: &Server, batch: usize, mut operation: impl AsyncFnMut(usize) -> Result<T>) -> Result<Self> {
+        let (first, mut later) = (cpu_ms(server, 1, &mut operation).await?, Vec::new());
+        for done in (1..).step_by(batch).take(BATCHES) {
+            later.push(cpu_ms(server, batch, async |index| operation(done + index).await).await?);
+        }
+        later.sort_by(f64::total_cmp);
+        Ok(Self { first, later })
+    }
+
+    fn report_over(&self, smaller: &Self, name: &str, server: &Server, report: &mut Report) {
+        for cost in &self.later {
+            report.add(name, "×", server, cost / smaller.later[BATCHES / 2]);
+        }
+        report.add(name, "ms CPU, the first at the larger size", server, self.first);
+    }
+}
+
+async fn cpu_ms<T>(server: &Server, count: usize, operation: impl AsyncFnMut(usize) -> Result<T>) -> Result<f64> {
+    Ok(time(server, count, operation).await?.0.cpu_ms.unwrap_or_default())
+}
 
 /// Runs `work` for each number below `count`, on many connections of `client`.
 async fn in_lanes(client: &Client, count: usize, work: impl AsyncFn(Client, usize) -> Result<Client>) -> Result<()> {
@@ -45,8 +77,8 @@ async fn add_rooms(user: &Client, count: usize) -> Result<()> {
 }
 
 /// The CPU, for each of `count` members who wait in a long poll, of one message that wakes them all.
-async fn wake_up(server: &Server, count: usize) -> Result<f64> {
-    const ROUNDS: usize = 10;
+async fn wake_up(server: &Server, count: usize) -> Result<Cost> {
+    const ROUNDS: usize = 3;
     let mut host = server.register().await?;
     let (room, mut listeners) = (host.create_room("audience").await?, Vec::new());
     for _ in 0..count {
@@ -70,26 +102,27 @@ async fn wake_up(server: &Server, count: usize) -> Result<f64> {
         };
         try_join(try_join_all(polls), send).await.map(drop)
     };
-    Ok(time(server, ROUNDS, round).await?.0.cpu_ms.unwrap_or_default() / count as f64)
+    let (Cost { first, later }, each) = (Cost::of(server, ROUNDS, round).await?, |ms: f64| ms / count as f64);
+    Ok(Cost { first: each(first), later: later.into_iter().map(each).collect() })
 }
 
 /// The CPU of a send, a page, an incremental sync and a sliding window.
-async fn costs(server: &Server, user: &mut Client, room: &str) -> Result<[f64; 4]> {
-    let (send, _) = time(server, SAMPLES, async |index| user.say(room, &sentence(index)).await).await?;
+async fn costs(server: &Server, user: &mut Client, room: &str) -> Result<[Cost; 4]> {
+    let send = Cost::of(server, SAMPLES, async |index| user.say(room, &sentence(index)).await).await?;
     let since = user.sync_token().await?;
     user.say(room, "news").await?;
     let mut read =
-        async |path: String| time(server, SAMPLES, async |_| user.call("GET", &path, &Value::Null).await).await;
-    let (page, _) = read(format!("v3/rooms/{room}/messages?dir=b&limit=50")).await?;
-    let (sync, _) = read(format!("v3/sync?set_presence=offline&since={since}")).await?;
-    let (window, _) = time(server, SAMPLES / 5, async |_| user.sliding_window().await).await?;
-    Ok([send, page, sync, window].map(|timing| timing.cpu_ms.unwrap_or_default()))
+        async |path: String| Cost::of(server, SAMPLES, async |_| user.call("GET", &path, &Value::Null).await).await;
+    let page = read(format!("v3/rooms/{room}/messages?dir=b&limit=50")).await?;
+    let sync = read(format!("v3/sync?set_presence=offline&since={since}")).await?;
+    let window = Cost::of(server, SAMPLES, async |_| user.sliding_window().await).await?;
+    Ok([send, page, sync, window])
 }
 
 pub async fn run(server: &mut Server, shrink: usize, report: &mut Report) -> Result<()> {
     let (few, many) = (100_usize.div_ceil(shrink), 1000 / shrink);
-    let ratio = wake_up(server, many).await? / wake_up(server, few).await?;
-    report.add(&format!("waking one listener, of {many} over one of {few}"), "×", server, ratio);
+    let (of_few, of_many) = (wake_up(server, few).await?, wake_up(server, many).await?);
+    of_many.report_over(&of_few, &format!("waking one listener, of {many} over one of {few}"), server, report);
     let mut last = None;
     for (what, most) in
         [("rooms on the server", 10_000), ("members", 50_000), ("rooms of the user", 5000), ("events", 1_000_000)]
@@ -101,26 +134,25 @@ pub async fn run(server: &mut Server, shrink: usize, report: &mut Report) -> Res
         let room = user.create_room("growing").await?;
         last = Some((user.clone(), room.clone(), most / shrink));
         let (large, small) = (most / shrink, most / shrink / 10);
-        let mut measured = Vec::new();
+        let (mut added, mut measured) = (Vec::new(), Vec::new());
         for more in [small, large - small] {
-            match what {
-                "members" => add_members(server, &room, more).await?,
-                "events" => add_messages(&user, &room, more).await?,
-                "rooms of the user" => add_rooms(&user, more).await?,
-                _ => add_rooms(&server.register().await?, more).await?,
-            }
+            let grow = async |_| match what {
+                "members" => add_members(server, &room, more).await,
+                "events" => add_messages(&user, &room, more).await,
+                "rooms of the user" => add_rooms(&user, more).await,
+                _ => add_rooms(&server.register().await?, more).await,
+            };
+            added.push(cpu_ms(server, 1, grow).await? / more as f64);
             measured.push(costs(server, &mut user, &room).await?);
         }
         for (index, operation) in ["send", "page", "incremental sync", "sliding window"].into_iter().enumerate() {
-            report.add(
-                &format!("{operation}, {large} over {small} {what}"),
-                "×",
-                server,
-                measured[1][index] / measured[0][index],
-            );
+            let name = format!("{operation}, {large} over {small} {what}");
+            measured[1][index].report_over(&measured[0][index], &name, server, report);
         }
+        // This holds every flush and compaction that the growth caused.
+        report.add(&format!("adding one, up to {large} over up to {small} {what}"), "×", server, added[1] / added[0]);
+        report.add_if(&format!("memory after growing to {large} {what}"), "MB", server, server.memory_mb());
     }
-    report.add_if("memory after growing the store", "MB", server, server.memory_mb());
     let took = server.restart().await?;
     report.add("start on the grown store", "s", server, took.as_secs_f64());
     let (mut user, room, events) = last.context("nothing was grown")?;
