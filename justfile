@@ -145,6 +145,9 @@ dist: (cargo "build" "--locked" "--release" "--package" "weft-server")
         package=$(sed -n 's/.*"extracted_package_dir": *"\([^"]*\)".*/\1/p' "$record" 2>/dev/null) || continue
         [ ! -d "$package/info/licenses" ] || cp -r "$package/info/licenses" "$folder/$name/lib/$(basename "$package").licenses"
     done
+    # GCC's runtime libraries install their terms, where other packages keep theirs in the package cache.
+    terms=${ROCKSDB_LIB_DIR:-/nonexistent}/../share/licenses
+    [ ! -d "$terms" ] || cp -rL "$terms" "$folder/$name/lib/gcc.licenses"
     cp -r LICENSE README.md SECURITY.md docs server/deploy/* "$folder/$name"
     tar -C "$folder" --owner=0 --group=0 -czf "{{ target }}/$name.tar.gz" "$name"
     echo "{{ target }}/$name.tar.gz"
