@@ -206,7 +206,9 @@ pub async fn delete_keys(hs: &Hs, user: &UserId, version: String, scope: Scope) 
         let (number, mut version) = find(txn, user, Some(&version))?;
         for (key, _) in scope.rows(txn, user, number)? {
             sessions(user, number).delete(txn, key);
-            (version.count, version.etag) = (version.count - 1, version.etag + 1);
+            let count =
+                version.count.checked_sub(1).ok_or_else(|| Error::invariant("backed-up keys are miscounted"))?;
+            (version.count, version.etag) = (count, version.etag + 1);
         }
         VERSIONS.of(user).put(txn, number, &version);
         version.info(number)

@@ -42,6 +42,12 @@ struct Stock {
     fallback_used: bool,
 }
 
+impl Stock {
+    fn count(&self) -> Result<u64> {
+        self.next.checked_sub(self.first).ok_or_else(|| Error::invariant("one-time keys are miscounted"))
+    }
+}
+
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Key {
     id: String,
@@ -80,7 +86,7 @@ pub fn key_counts(read: &dyn Snapshot, viewer: &Viewer) -> Result<KeyCounts> {
         if stock.fallback.is_some() && !stock.fallback_used {
             counts.unused_fallback.push(algorithm.as_str().into());
         }
-        counts.one_time.insert(algorithm.into(), UInt::new_saturating(stock.next - stock.first));
+        counts.one_time.insert(algorithm.into(), UInt::new_saturating(stock.count()?));
     }
     Ok(counts)
 }
@@ -109,7 +115,8 @@ pub(super) fn add(txn: &mut Txn, Viewer { user, device, .. }: &Viewer, one_time:
             (stock.fallback, stock.fallback_used) = (key, false);
         }
     }
-    if stocks.len() > MAX_ALGORITHMS || stocks.values().any(|stock| stock.next - stock.first > MAX_KEYS) {
+    let counts: Vec<u64> = stocks.values().map(Stock::count).collect::<Result<_>>()?;
+    if counts.len() > MAX_ALGORITHMS || counts.iter().any(|count| *count > MAX_KEYS) {
         return Err(Error::too_large(format!(
             "A device may hold {MAX_KEYS} keys each of {MAX_ALGORITHMS} algorithms."
         )));

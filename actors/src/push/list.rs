@@ -100,7 +100,7 @@ fn page(hs: &Homeserver, viewer: &Viewer, request: &Request) -> Result<Response>
                     Walked::Partly(pos) => next = Some((at, pos)),
                     Walked::ToTheJoin => {}
                     Walked::Whole => {
-                        let earlier = view.arrival(Position(at.0 - 1))?;
+                        let earlier = at.0.checked_sub(1).map(|at| view.arrival(Position(at))).transpose()?.flatten();
                         sources.extend(earlier.map(|(at, range)| (at, Source::Log(view, range))));
                     }
                 }

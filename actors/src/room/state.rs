@@ -238,7 +238,8 @@ impl Room<'_> {
         }
         for (step, writes) in by_step {
             let old = children.remove(&step).unwrap_or_default();
-            entries -= self.data().node(old)?.entries();
+            let rest = entries.checked_sub(self.data().node(old)?.entries());
+            entries = rest.ok_or_else(|| Error::invariant("a state node's entries are miscounted"))?;
             let (child, count) = self.update_node(old, depth + 1, writes)?;
             entries += count;
             children.extend((count > 0).then_some((step, child)));
