@@ -23,6 +23,20 @@ export class Keychain implements CryptoCallbacks {
   };
 }
 
+/**
+ * A `fetch` that sends a verification's messages one at a time. If the other side's `mac` arrives while its own is
+ * on its way, the SDK sends `done` beside it, and a `done` that arrives first is dropped: that side never finishes.
+ */
+export function verifyingInOrder(): typeof fetch {
+  let last: Promise<unknown> = Promise.resolve();
+  return (url, options) => {
+    if (!String(url).includes("/m.key.verification.")) return fetch(url, options);
+    const answer = last.then(() => fetch(url, options));
+    last = Promise.allSettled([answer]);
+    return answer;
+  };
+}
+
 export function encryption(client: MatrixClient, keychain: Keychain): KeyActions {
   const crypto = client.getCrypto() ?? assert.fail("encryption is off");
   const requests: VerificationRequest[] = [];

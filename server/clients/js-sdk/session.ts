@@ -8,7 +8,7 @@ import { type Logger, logger as sharedLogger } from "matrix-js-sdk/lib/logger.js
 
 import type { Login, Sdk, Session } from "../support/puppet.ts";
 import { eventually } from "../support/wait.ts";
-import { encryption, Keychain } from "./encryption.ts";
+import { encryption, Keychain, verifyingInOrder } from "./encryption.ts";
 import { rooms } from "./rooms.ts";
 
 // Parts of the SDK ignore a client's own logger, and would fill the test report.
@@ -46,6 +46,7 @@ async function logIn({ url: baseUrl, user, password, log }: Login): Promise<Sess
     accessToken: session.access_token,
     timelineSupport: true,
     cryptoCallbacks: keychain,
+    fetchFn: verifyingInOrder(),
   });
   await client.initRustCrypto({ useIndexedDB: false });
   const puppet = { ...rooms(client), ...encryption(client, keychain) };
