@@ -66,6 +66,7 @@ type Question = (OwnedServerName, OwnedServerName);
 
 #[derive(Clone)]
 struct Asked {
+    began: Duration,
     at: Duration,
     outcome: Result<()>,
     failing_since: Option<Duration>,
@@ -102,6 +103,8 @@ pub(crate) fn stored_keys(read: &dyn Snapshot, server: &ServerName, is_own: bool
 /// Asks `server`, and then each notary, until `needs` are met. If they are not, gives the likeliest cause.
 pub(super) async fn obtain(hs: &Homeserver, server: &ServerName, mut needs: Vec<Need>) -> Result<()> {
     let notaries = hs.config.federation.notaries.iter().filter(|notary| *notary != server && *notary != hs.name());
+    // A refused request is made again, but a refused event is lost, and its key may be newer than the last answer.
+    let since = if needs.iter().any(|need| need.for_event) { hs.rt.clock.uptime() } else { Duration::ZERO };
     let mut failure: Option<Error> = None;
     for notary in [None].into_iter().chain(notaries.map(Some)).collect::<Vec<_>>() {
         needs.retain(|need| !need.ids.is_empty() && !known(hs, server, need).is_ok_and(|keys| !keys.is_empty()));
@@ -109,9 +112,10 @@ pub(super) async fn obtain(hs: &Homeserver, server: &ServerName, mut needs: Vec<
             return Ok(());
         }
         let outcome = match notary {
-            None => ask_owner(hs, server).await,
+            None => ask_owner(hs, server, since).await,
             Some(notary) => {
-                sparingly(hs, (server.to_owned(), notary.clone()), ask_notary(hs, notary, server, &needs)).await
+                let ask = ask_notary(hs, notary, server, &needs, since);
+                sparingly(hs, (server.to_owned(), notary.clone()), since, ask).await
             }
         };
         failure = failure.filter(Error::is_transient).or(outcome.err());
@@ -137,14 +141,23 @@ pub(super) fn is_worth_waiting(hs: &Homeserver, error: &Error) -> bool {
     error.is_transient() && since.is_none_or(|since| hs.rt.clock.uptime() <= since + wait)
 }
 
-/// Runs `ask`, unless the same question was just answered.
-async fn sparingly(hs: &Homeserver, question: Question, ask: impl Future<Output = Result<()>>) -> Result<()> {
+/// Runs `ask`, unless the same question was just answered. An answer that was asked for before the uptime was `since`
+/// will not do, so the question then waits its turn.
+async fn sparingly(
+    hs: &Homeserver,
+    question: Question,
+    since: Duration,
+    ask: impl Future<Output = Result<()>>,
+) -> Result<()> {
     let _asking = hs.keyring.asking.lock(question.clone()).await;
     let last = hs.keyring.asked.lock().get(&question).cloned();
     if let Some(last) = last.as_ref().filter(|last| hs.rt.clock.uptime() < last.at + ASK_INTERVAL) {
-        return last.outcome.clone();
+        if last.outcome.is_err() || last.began >= since {
+            return last.outcome.clone();
+        }
+        hs.rt.clock.sleep((last.at + ASK_INTERVAL).saturating_sub(hs.rt.clock.uptime())).await;
     }
-    let (mut outcome, at) = (ask.await, hs.rt.clock.uptime());
+    let (began, mut outcome, at) = (hs.rt.clock.uptime(), ask.await, hs.rt.clock.uptime());
     let failing_since = outcome.is_err().then(|| last.and_then(|last| last.failing_since).unwrap_or(at));
     if let Err(error @ Error::Peer(_)) = &outcome
         && failing_since.is_some_and(|since| at > since + PATIENCE)
@@ -155,14 +168,14 @@ async fn sparingly(hs: &Homeserver, question: Question, ask: impl Future<Output 
     if asked.len() >= MAX_REMEMBERED {
         asked.pop_first();
     }
-    asked.insert(question, Asked { at, outcome: outcome.clone(), failing_since });
+    asked.insert(question, Asked { began, at, outcome: outcome.clone(), failing_since });
     outcome
 }
 
-pub(super) async fn ask_owner(hs: &Homeserver, server: &ServerName) -> Result<()> {
+pub(super) async fn ask_owner(hs: &Homeserver, server: &ServerName, since: Duration) -> Result<()> {
     let ask =
         async { keep(hs, server, request(hs, server, get_server_keys::v2::Request::new()).await?.server_key).await };
-    sparingly(hs, (server.to_owned(), server.to_owned()), ask).await
+    sparingly(hs, (server.to_owned(), server.to_owned()), since, ask).await
 }
 
 /// As [`obtain`], but a server that can't be reached is tried again until the uptime is `deadline`.
@@ -182,7 +195,13 @@ pub(super) async fn obtain_by(
     }
 }
 
-async fn ask_notary(hs: &Homeserver, notary: &ServerName, server: &ServerName, needs: &[Need]) -> Result<()> {
+async fn ask_notary(
+    hs: &Homeserver,
+    notary: &ServerName,
+    server: &ServerName,
+    needs: &[Need],
+    since: Duration,
+) -> Result<()> {
     let mut wanted = BTreeMap::new();
     for (id, at_ms) in needs.iter().flat_map(|need| need.ids.iter().map(|id| (id, need.at_ms))) {
         if let Ok(id) = id.as_str().try_into()
@@ -198,7 +217,7 @@ async fn ask_notary(hs: &Homeserver, notary: &ServerName, server: &ServerName, n
         let object = document.deserialize_as_unchecked().map_err(|error| Error::bad_answer(notary, error))?;
         let need = Need { ids: signed_with(&object, notary), at_ms: hs.now_ms(), for_event: false };
         if known(hs, notary, &need)?.is_empty() {
-            ask_owner(hs, notary).await?;
+            ask_owner(hs, notary, since).await?;
         }
         check_signature(object, notary, known(hs, notary, &need)?)?;
         keep(hs, server, document).await?;
