@@ -212,6 +212,8 @@ impl Fetcher<'_> {
         match request(self.hs, self.origin, get_event::v1::Request::new(id)).await {
             Ok(answer) => Ok(Some(answer.pdu)),
             Err(error) if error.is_transient() => Err(error),
+            // This says nothing of the event: we have left the room. To go on would store a state with events missing.
+            Err(error) if error.peer_refusal().is_some_and(|refusal| refusal.status == 403) => Err(error),
             Err(error) => {
                 tracing::debug!(%error, "an event can't be had");
                 Ok(None)

@@ -125,6 +125,27 @@ fn events_behind_one_whose_keys_are_out_of_reach_go_on_without_it() {
 }
 
 #[test]
+fn a_state_is_taken_without_an_event_that_the_peer_lacks_but_not_without_one_that_it_withholds() {
+    for (status, shown) in [(404, &["missing", "pushed"][..]), (403, &[])] {
+        let (daemon, peer) = (Daemon::start(), Peer::start());
+        let alice = daemon.register("alice");
+        let room = alice.create_room(json!({"preset": "public_chat"}));
+        let mut remote = peer.join(&daemon, &room, "bob");
+        let (join, dave) = (remote.join.clone(), peer.user("dave"));
+        let fields =
+            json!({"type": "m.room.member", "sender": dave, "state_key": dave, "content": {"membership": "join"}});
+        let absent = remote.event(&[&join], fields);
+        let anchor = remote.message(&[&absent.id], "anchor");
+        let missing = remote.message(&[&anchor.id], "missing");
+        let pushed = remote.message(&[&missing.id], "pushed");
+        serve_gap(&peer, &[&missing], state_ids(&mut remote, &absent.id), &[&anchor]);
+        peer.answer(&format!("{V1}/event/{}", absent.id), move |_| (status, json!({"errcode": "M_UNKNOWN"})));
+        remote.push(&[&pushed]);
+        assert_eq!(bodies(&alice.history(&room)), shown, "{status}");
+    }
+}
+
+#[test]
 fn a_joiner_scrolls_back_past_a_rejected_event() {
     let (one, two, peer) = (Daemon::start(), Daemon::start(), Peer::start());
     let (alice, carol) = (one.register("alice"), two.register("carol"));
