@@ -1,6 +1,7 @@
 //! `weft-sim shrink`.
 
 use std::{
+    cell::Cell,
     fmt,
     path::{Path, PathBuf},
     process::ExitCode,
@@ -55,8 +56,14 @@ pub fn main(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
 
 pub fn shrink_to(plan: &Plan, options: &Options, out: &Path, html: Option<&Path>) -> anyhow::Result<Shrunk> {
     let spinner = ProgressBar::new_spinner();
-    let progress =
-        |best: &Plan| spinner.set_message(format!("shrinking seed {}: {} steps", plan.seed, best.steps.len()));
+    let saved = Cell::new(usize::MAX);
+    let progress = |best: &Plan| {
+        spinner.set_message(format!("shrinking seed {}: {} steps", plan.seed, best.steps.len()));
+        // A shrink that is interrupted leaves its best plan. The last write reports a file that can't be written.
+        if saved.replace(best.steps.len()) != best.steps.len() {
+            drop(write(out, &best.to_string()));
+        }
+    };
     let shrunk = weft_sim::shrink(plan, options, progress);
     spinner.finish_and_clear();
     let (small, report) =
