@@ -157,6 +157,7 @@ impl Room<'_> {
         preview: &[Box<RawValue>],
         reach: Mark,
     ) -> Result<()> {
+        tracing::debug!(room = %self.id, %user, ?membership, event = %pdu.id, "a user's standing changed");
         let old = self.standing(user)?;
         let gone = matches!(membership, Membership::Leave | Membership::Ban);
         let forgotten = gone && old.as_ref().is_some_and(|old| old.forgotten);

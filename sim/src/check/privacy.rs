@@ -1,6 +1,6 @@
 //! Nobody receives what they may not see.
 
-use std::collections::BTreeSet;
+use std::{cell::LazyCell, collections::BTreeSet};
 
 use serde_json::Value;
 
@@ -26,15 +26,18 @@ pub fn of_event(journal: &Journal, person: Person, event: &Value) {
     }
 }
 
-/// A message whose redaction is in the timeline has no content left.
-pub fn of_timeline(stage: &Stage, person: Person, events: &[Value]) {
+/// The messages that have content left, though their redaction is among `events`.
+pub fn unredacted(events: &[Value]) -> impl Iterator<Item = &Value> {
     let redactions = events.iter().filter(|event| event["type"] == "m.room.redaction");
     let targets: BTreeSet<_> =
         redactions.filter_map(|event| event["redacts"].as_str().or(event["content"]["redacts"].as_str())).collect();
-    for event in events.iter().filter(|event| event["event_id"].as_str().is_some_and(|id| targets.contains(id))) {
-        if !event["content"]["body"].is_null() {
-            report(&stage.cluster.journal, person, event, "with the content that was redacted");
-        }
+    let redacted = move |event: &Value| event["event_id"].as_str().is_some_and(|id| targets.contains(id));
+    events.iter().filter(move |event| redacted(event) && !event["content"]["body"].is_null())
+}
+
+pub fn of_timeline(stage: &Stage, person: Person, events: &[Value]) {
+    for event in unredacted(events) {
+        report(&stage.cluster.journal, person, event, "with the content that was redacted");
     }
 }
 
@@ -44,6 +47,7 @@ pub fn check(stage: &Stage, room: &Room, history: &History) {
     let setting = ("m.room.history_visibility".to_owned(), String::new());
     let visibilities: Vec<_> =
         states.iter().map(|both| both.map(|state| history.field(state, &setting, "history_visibility"))).collect();
+    let passing = LazyCell::new(|| history.passing_states());
     for (&person, seen) in &stage.seen {
         let (seen, own) = (seen.borrow(), ("m.room.member".to_owned(), person.id()));
         let memberships: Vec<_> =
@@ -55,20 +59,36 @@ pub fn check(stage: &Stage, room: &Room, history: &History) {
                 (0..states.len()).rev().any(|at| holds(at) && !history.is_ancestor(at, place))
             };
             let joined_later = || sight.while_joined || later(&|at| memberships[at].contains(&Some("join")));
-            let allows = |side: usize| match (visibilities[place][side], memberships[place][side]) {
+            let joined_in_passing = || {
+                let mut joined =
+                    passing.iter().filter(|(_, state)| history.field(state, &own, "membership") == Some("join"));
+                joined.any(|(tips, _)| tips.iter().any(|tip| !history.is_ancestor(*tip, place)))
+            };
+            let allows = |side: usize, joined_later: &dyn Fn() -> bool| match (
+                visibilities[place][side],
+                memberships[place][side],
+            ) {
                 (Some("world_readable"), _) | (_, Some("join")) | (Some("invited"), Some("invite")) => true,
                 (Some("invited" | "joined"), _) => false,
                 _ => joined_later(),
             };
-            let as_state =
-                || sight.as_state && (joined_later() || later(&|at| visibilities[at][1] == Some("world_readable")));
-            if !(allows(0) || allows(1) || history.events[place].pdu["state_key"] == own.1 || as_state()) {
+            let may_see = |joined_later: &dyn Fn() -> bool| {
+                let readable_later = || later(&|at| visibilities[at][1] == Some("world_readable"));
+                allows(0, joined_later)
+                    || allows(1, joined_later)
+                    || sight.as_state && (joined_later() || readable_later())
+            };
+            if !(history.events[place].pdu["state_key"] == own.1
+                || may_see(&joined_later)
+                || may_see(&joined_in_passing))
+            {
                 let (visibility, membership) =
                     (visibilities[place][0].unwrap_or("shared"), memberships[place][0].unwrap_or("none"));
                 let message = format!(
-                    "in room {}, {person} is shown {}, where history is `{visibility}` and their membership is `{membership}`",
+                    "in room {}, {person} is shown {} {}, where history is `{visibility}` and their membership is `{membership}`",
                     room.number,
                     history.describe(id),
+                    if sight.as_state { "as state" } else { "in a timeline" },
                 );
                 stage.cluster.journal.violation(Checker::Privacy.says(message).on(person.server).at(id));
             }

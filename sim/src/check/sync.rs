@@ -37,7 +37,11 @@ async fn of_client(stage: &Stage, room: &Room, person: Person) -> anyhow::Result
         let told = stage.cluster.within(CLIENT_LAG, async || folded().is_none()).await;
         return Ok((!told).then(|| says(format!("{person} never hears that they are out"))));
     }
-    let events = timeline(stage, person, room, true).await?;
+    let mut events = timeline(stage, person, room, true).await?;
+    // Paging back can fetch a redaction after an earlier page has shown its target.
+    if privacy::unredacted(&events).next().is_some() {
+        events = timeline(stage, person, room, true).await?;
+    }
     privacy::of_timeline(stage, person, &events);
     let (log, state): (Vec<_>, _) =
         (events.iter().filter_map(fixed_id).collect(), current_state(stage, person, room).await?);

@@ -30,6 +30,8 @@ pub struct Room {
     pub sent: RefCell<Vec<Sent>>,
     /// The bodies of the delayed messages that must come to be sent.
     pub promised: RefCell<Vec<String>>,
+    /// The servers that have been asked to upgrade the room, whatever they answered.
+    pub upgraded_on: RefCell<BTreeSet<usize>>,
     /// The visiting servers that have been in the room.
     visited: RefCell<BTreeSet<usize>>,
     restricted: Cell<bool>,
@@ -44,8 +46,8 @@ pub struct Sent {
 
 impl Room {
     fn new(number: usize, id: String, version: u32, anchors: Vec<Person>) -> Rc<Self> {
-        let (sent, promised, visited, restricted) = Default::default();
-        Rc::new(Self { number, id, version, anchors, sent, promised, visited, restricted })
+        let (sent, promised, upgraded_on, visited, restricted) = Default::default();
+        Rc::new(Self { number, id, version, anchors, sent, promised, upgraded_on, visited, restricted })
     }
 
     pub fn path(&self, rest: &str) -> String {
@@ -209,6 +211,7 @@ impl Stage {
                     user.role == Role::Admin && self.room(*into).is_err(),
                     "only an admin upgrades, into a new number"
                 );
+                room.upgraded_on.borrow_mut().insert(user.server);
                 let answer = call(Method::POST, "/upgrade", json!({"new_version": version.to_string()})).await?;
                 let successor = Room::new(*into, text(&answer["replacement_room"])?, *version, vec![user]);
                 self.rooms.borrow_mut().entry(*into).or_insert(successor);
