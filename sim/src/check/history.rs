@@ -144,18 +144,11 @@ impl History {
         Some([self.oracle.state_before(id).ok()?, self.oracle.state_after(id).ok()?])
     }
 
-    /// The resolution of each two concurrent changes of state, with their places. A server's current state passes through
-    /// these as it takes in a branch, though no event may ever have them.
-    pub(super) fn passing_states(&self) -> Vec<([usize; 2], weft_oracle::State)> {
-        let changes = |event: &Event| event.parents.len() > 1 || event.pdu["state_key"].is_string();
-        let tips = self.events.iter().enumerate().filter(|(_, event)| changes(event));
-        let tips: Vec<_> = tips.filter_map(|(place, event)| Some((place, self.states(&event.id)?[1]))).collect();
-        let pairs =
-            tips.iter().enumerate().flat_map(|(index, late)| tips[..index].iter().map(move |early| (early, late)));
-        pairs
-            .filter(|(early, late)| !self.is_ancestor(early.0, late.0))
-            .filter_map(|(early, late)| Some(([early.0, late.0], self.oracle.resolve(&[early.1, late.1]).ok()?)))
-            .collect()
+    /// The oracle's resolution of the states after the events at `places`.
+    pub(super) fn resolve(&self, places: &BTreeSet<usize>) -> Option<weft_oracle::State> {
+        let states: Option<Vec<_>> =
+            places.iter().map(|place| Some(self.states(&self.events[*place].id)?[1])).collect();
+        self.oracle.resolve(&states?).ok()
     }
 
     /// A text field of the content that `state` has in a slot.

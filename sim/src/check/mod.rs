@@ -6,6 +6,7 @@ pub mod health;
 mod history;
 mod hub;
 mod liveness;
+mod passing;
 pub mod privacy;
 mod state;
 pub mod sync;
@@ -49,7 +50,7 @@ pub async fn all(stage: &Stage) -> anyhow::Result<()> {
         let history = History::gather(stage, room).await?;
         durability::check(stage, room, &timelines, &history);
         state::check(stage, room, &history, &timelines, knot).await?;
-        privacy::check(stage, room, &history);
+        privacy::check(stage, room, &history, &timelines);
         if settled {
             hub::check(stage, room, &history, &timelines).await?;
         }

@@ -4,7 +4,7 @@ use std::{cell::LazyCell, collections::BTreeSet};
 
 use serde_json::Value;
 
-use super::History;
+use super::{History, passing};
 use crate::{
     Checker, Journal,
     plan::Person,
@@ -42,12 +42,12 @@ pub fn of_timeline(stage: &Stage, person: Person, events: &[Value]) {
 }
 
 /// Holds every event that a user was shown against the spec's rules of history visibility, on the oracle's states.
-pub fn check(stage: &Stage, room: &Room, history: &History) {
+pub fn check(stage: &Stage, room: &Room, history: &History, timelines: &[(Person, Vec<Value>)]) {
     let states: Vec<_> = history.events.iter().filter_map(|event| history.states(&event.id)).collect();
     let setting = ("m.room.history_visibility".to_owned(), String::new());
     let visibilities: Vec<_> =
         states.iter().map(|both| both.map(|state| history.field(state, &setting, "history_visibility"))).collect();
-    let passing = LazyCell::new(|| history.passing_states());
+    let passing = LazyCell::new(|| passing::states(history, timelines));
     for (&person, seen) in &stage.seen {
         let (seen, own) = (seen.borrow(), ("m.room.member".to_owned(), person.id()));
         let memberships: Vec<_> =
@@ -61,8 +61,8 @@ pub fn check(stage: &Stage, room: &Room, history: &History) {
             let joined_later = || sight.while_joined || later(&|at| memberships[at].contains(&Some("join")));
             let joined_in_passing = || {
                 let mut joined =
-                    passing.iter().filter(|(_, state)| history.field(state, &own, "membership") == Some("join"));
-                joined.any(|(tips, _)| tips.iter().any(|tip| !history.is_ancestor(*tip, place)))
+                    passing.iter().filter(|merge| history.field(&merge.state, &own, "membership") == Some("join"));
+                joined.any(|merge| merge.tips.iter().any(|tip| !history.is_ancestor(*tip, place)))
             };
             let allows = |side: usize, joined_later: &dyn Fn() -> bool| match (
                 visibilities[place][side],
