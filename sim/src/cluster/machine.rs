@@ -30,6 +30,8 @@ pub struct Machine {
     crashes: Cell<u32>,
     rotations: Cell<u32>,
     furthest_skew_ms: Cell<i64>,
+    /// The clock does not go back until the server has started with the key of this generation.
+    clock_held_for: Cell<Option<u32>>,
     signer: RefCell<Option<Rc<Signer>>>,
     /// There while the server is up.
     metrics: RefCell<Option<Arc<Metrics>>>,
@@ -48,6 +50,7 @@ impl Machine {
             crashes: Cell::default(),
             rotations: Cell::default(),
             furthest_skew_ms: Cell::default(),
+            clock_held_for: Cell::default(),
             signer: RefCell::default(),
             metrics: RefCell::default(),
             downtime: Cell::default(),
@@ -89,9 +92,12 @@ impl Machine {
 
     pub(super) async fn live(self: Rc<Self>) -> turmoil::Result {
         let seed = derive_seed(self.seed, &format!("entropy {} {}", self.number, self.crashes()));
-        let failed_writes = self.journal.marked("failed_write");
+        let (failed_writes, generation) = (self.journal.marked("failed_write"), self.rotations.get());
         match weft_server::start(self.config()?, simulated(seed, &self.hardware)).await {
-            Ok(running) => drop(self.metrics.replace(Some(running.hs.metrics.clone()))),
+            Ok(running) => {
+                self.metrics.replace(Some(running.hs.metrics.clone()));
+                self.clock_held_for.update(|held| held.filter(|awaited| *awaited > generation));
+            }
             // A daemon that can't write at start exits, and is started again.
             Err(_) if self.journal.marked("failed_write") > failed_writes => self.crash(0, Duration::from_secs(1)),
             Err(error) => return Err(error.into()),
@@ -120,8 +126,14 @@ impl Machine {
 
     /// Puts the clock `skew_ms` ahead of true time.
     pub fn set_clock(&self, skew_ms: i64) {
-        self.hardware.skew_ms.store(skew_ms, Ordering::Relaxed);
         self.furthest_skew_ms.update(|furthest| furthest.max(skew_ms));
+        let skew_ms = if self.clock_held_for.get().is_some() { self.furthest_skew_ms.get() } else { skew_ms };
+        self.hardware.skew_ms.store(skew_ms, Ordering::Relaxed);
+    }
+
+    /// Keeps the clock from going back until the server has started with its present key.
+    pub fn hold_clock(&self) {
+        self.clock_held_for.set(Some(self.rotations.get()));
     }
 
     /// Restarts the server with a new signing key. The old key expires after every event that the server has stored, but

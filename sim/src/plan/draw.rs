@@ -392,7 +392,7 @@ impl Draw {
 
     fn rotate_key(&mut self) {
         let server = self.server();
-        self.steps.push(Step::RotateKey { server });
+        self.steps.push(Step::RotateKey { server, hold_clock: true });
     }
 
     fn forge(&mut self) {

@@ -155,7 +155,8 @@ pub enum Step {
     FailWrites { server: usize, times: u32 },
     /// Puts the clock `ms` from true time.
     SetClock { server: usize, ms: u64, #[serde(default, skip_serializing_if = "is_default")] behind: bool },
-    RotateKey { server: usize },
+    /// With `hold_clock`, the clock does not go back until the server has started with the new key.
+    RotateKey { server: usize, #[serde(default, skip_serializing_if = "is_default")] hold_clock: bool },
     Forge { server: usize, room: usize, lie: Lie },
     /// The hub that `server` follows shows it one order, and the server of `target` another.
     Equivocate { server: usize, target: Person, room: usize },

@@ -43,7 +43,12 @@ impl Stage {
                 cluster.machines[server].set_clock(ms.cast_signed() * if behind { -1 } else { 1 });
                 mark("clock_jump");
             }
-            Step::RotateKey { server } => cluster.machines[server].rotate_key(),
+            Step::RotateKey { server, hold_clock } => {
+                cluster.machines[server].rotate_key();
+                if hold_clock {
+                    cluster.machines[server].hold_clock();
+                }
+            }
             Step::Forge { server, room, lie } => return Some(self.forge(server, room, lie).await.map(Some)),
             Step::Equivocate { server, target, room } => {
                 return Some(self.equivocate([server, target.server], room).await.map(|()| None));
