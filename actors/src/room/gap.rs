@@ -22,7 +22,7 @@ impl Room<'_> {
     /// Stores events beside the log, each checked against its own auth events. Those that lack some are dropped.
     pub fn add_outliers(&mut self, pdus: Vec<Pdu>) -> Result<()> {
         for pdu in sort_topologically(pdus) {
-            if pdu.room != self.id || self.data().number(&pdu.id)?.is_some() {
+            if pdu.room != self.id || self.find_and_restore(&pdu)?.is_some() {
                 continue;
             }
             let Ok(auth) = self.cited(&pdu)? else { continue };

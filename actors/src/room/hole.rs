@@ -106,7 +106,7 @@ impl Room<'_> {
 
     /// Stores an event with its states, beside the log.
     fn recover(&mut self, Ancestor { pdu, state, .. }: &Ancestor) -> Result<()> {
-        let known = self.data().find(&pdu.id)?.map(|(_, stored)| stored);
+        let known = self.find_and_restore(pdu)?.map(|(_, stored)| stored);
         if known.as_ref().is_some_and(|stored| stored.states.is_some()) {
             return Ok(());
         }

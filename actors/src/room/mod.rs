@@ -29,6 +29,7 @@ mod power;
 pub(crate) mod purge;
 mod receive;
 mod redact;
+mod restore;
 mod restrictions;
 mod roster;
 mod send;
@@ -86,5 +87,7 @@ pub const JOIN_RULES: &str = "m.room.join_rules";
 pub const MEMBER: &str = "m.room.member";
 pub const POWER_LEVELS: &str = "m.room.power_levels";
 pub const REDACTION: &str = "m.room.redaction";
+/// The kinds of state that the authorization rules read.
+const AUTHORIZING: [&str; 5] = [CREATE, JOIN_RULES, MEMBER, POWER_LEVELS, "m.room.third_party_invite"];
 
 crate::catalog!(hole::TABLES, index::TABLES, standing::TABLES, tables::TABLES, view::TABLES);

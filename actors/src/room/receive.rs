@@ -123,8 +123,7 @@ impl Room<'_> {
         }
         // Only backfill gives the create event its place. Here it would be refused as a second one.
         if self
-            .data()
-            .find(&pdu.id)?
+            .find_and_restore(pdu)?
             .is_some_and(|(event, stored)| stored.fate != Fate::Outlier || event == CREATE_EVENT)
         {
             return Ok((Receipt::Known, None));

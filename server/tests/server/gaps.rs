@@ -146,6 +146,30 @@ fn a_state_is_taken_without_an_event_that_the_peer_lacks_but_not_without_one_tha
 }
 
 #[test]
+fn a_whole_event_replaces_a_blank_copy_that_came_first_unless_it_has_been_redacted() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let alice = daemon.register("alice");
+    let room = alice.create_room(json!({"preset": "public_chat"}));
+    let mut remote = peer.join(&daemon, &room, "bob");
+    let kept = remote.message(&[&remote.join.clone()], "kept");
+    let struck = remote.message(&[&kept.id], "struck");
+    let blank = [&kept, &struck].map(|whole| {
+        let mut json = whole.json.clone();
+        json["content"] = json!({});
+        Event { id: whole.id.clone(), json }
+    });
+    remote.push(&[&blank[0], &blank[1]]);
+    assert!(bodies(&alice.history(&room)).is_empty());
+    alice.put(&format!("/rooms/{room}/redact/{}/1", encoded(&struck.id)), json!({})).ok();
+    for events in [[&kept, &struck], [&blank[0], &blank[1]]] {
+        remote.push(&events);
+        assert_eq!(bodies(&alice.history(&room)), ["kept"]);
+    }
+    let found = alice.post("/search", json!({"search_categories": {"room_events": {"search_term": "kept"}}})).ok();
+    assert_eq!(found["search_categories"]["room_events"]["results"][0]["result"]["event_id"], kept.id);
+}
+
+#[test]
 fn a_joiner_scrolls_back_past_a_rejected_event() {
     let (one, two, peer) = (Daemon::start(), Daemon::start(), Peer::start());
     let (alice, carol) = (one.register("alice"), two.register("carol"));

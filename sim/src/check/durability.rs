@@ -24,12 +24,17 @@ pub fn check(stage: &Stage, room: &Room, timelines: &[(Person, Vec<Value>)], his
             .journal
             .violation(Checker::Durability.says(format!("in room {}, {message}", room.number)).on(server).at(id));
     };
+    let (sent, struck) = (room.sent.borrow(), room.struck.borrow());
+    let messages = sent.iter().filter(|sent| sent.is_message && !struck.contains(&sent.id));
+    let whole: BTreeSet<_> = messages.map(|sent| sent.id.as_str()).collect();
     for (anchor, events) in timelines {
         let (mut ids, mut bodies) = (BTreeSet::new(), BTreeSet::new());
         for event in events {
             let id = event["event_id"].as_str().unwrap_or_default();
             if !ids.insert(id) {
                 report(format!("{anchor} pages through {} twice", history.describe(id)), anchor.server, id);
+            } else if whole.contains(id) && event["content"]["body"].is_null() {
+                report(format!("{anchor} is shown {} without its content", history.describe(id)), anchor.server, id);
             } else if let Some(body) = event["content"]["body"].as_str().filter(|_| event["type"] == "m.room.message")
                 && !bodies.insert(body)
             {

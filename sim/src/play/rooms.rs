@@ -30,6 +30,8 @@ pub struct Room {
     pub sent: RefCell<Vec<Sent>>,
     /// The bodies of the delayed messages that must come to be sent.
     pub promised: RefCell<Vec<String>>,
+    /// The messages that someone has asked to redact, whatever the answer was.
+    pub struck: RefCell<BTreeSet<String>>,
     /// The servers that have been asked to upgrade the room, whatever they answered.
     pub upgraded_on: RefCell<BTreeSet<usize>>,
     /// The visiting servers that have been in the room.
@@ -46,8 +48,8 @@ pub struct Sent {
 
 impl Room {
     fn new(number: usize, id: String, version: u32, anchors: Vec<Person>) -> Rc<Self> {
-        let (sent, promised, upgraded_on, visited, restricted) = Default::default();
-        Rc::new(Self { number, id, version, anchors, sent, promised, upgraded_on, visited, restricted })
+        let (sent, promised, struck, upgraded_on, visited, restricted) = Default::default();
+        Rc::new(Self { number, id, version, anchors, sent, promised, struck, upgraded_on, visited, restricted })
     }
 
     pub fn path(&self, rest: &str) -> String {
@@ -189,7 +191,9 @@ impl Stage {
             Step::Ban { target, .. } => post("/ban", json!({"user_id": target.id()})).await,
             Step::Unban { target, .. } => post("/unban", json!({"user_id": target.id()})).await,
             Step::Redact { target, .. } => {
-                let path = format!("/redact/{}/{}", encoded(&room.latest_message(*target)?), self.serial());
+                let message = room.latest_message(*target)?;
+                let path = format!("/redact/{}/{}", encoded(&message), self.serial());
+                room.struck.borrow_mut().insert(message);
                 put(&path, json!({})).await.inspect(|_| journal.mark("redaction", 1))
             }
             Step::React { target, .. } => {

@@ -9,7 +9,7 @@ use super::ServerView;
 use crate::{
     Error, Result,
     room::{
-        CREATE, EventNo, JOIN_RULES, MEMBER, Membership, POWER_LEVELS,
+        AUTHORIZING, EventNo, MEMBER, Membership,
         event::StoredEvent,
         state::{Entry, Part, Slot},
         tables::CREATE_EVENT,
@@ -17,7 +17,6 @@ use crate::{
 };
 
 const HEROES: usize = 5;
-const AUTHORIZING: [&str; 5] = [CREATE, JOIN_RULES, MEMBER, POWER_LEVELS, "m.room.third_party_invite"];
 
 /// The state before an event, and the auth chain of that state.
 pub struct StateAt<T> {
