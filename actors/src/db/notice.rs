@@ -20,6 +20,8 @@ pub enum Notice {
     Service(String),
     /// The room is to be deleted.
     Deletion(OwnedRoomId),
+    /// An event in the room's log has got its content back.
+    Restored(OwnedRoomId),
     /// A user's pushers changed.
     Pushers(OwnedUserId),
     /// A hub room has work to be done outside its turn.

@@ -92,6 +92,10 @@ pub(super) fn known(hs: &Homeserver, server: &ServerName, need: &Need) -> Result
     Ok(found)
 }
 
+fn is_met(hs: &Homeserver, server: &ServerName, need: &Need) -> bool {
+    known(hs, server, need).is_ok_and(|keys| !keys.is_empty())
+}
+
 /// Every key of `server` that the store holds, current or not.
 pub(crate) fn stored_keys(read: &dyn Snapshot, server: &ServerName, is_own: bool) -> Result<PublicKeySet> {
     if is_own {
@@ -103,24 +107,22 @@ pub(crate) fn stored_keys(read: &dyn Snapshot, server: &ServerName, is_own: bool
 /// Asks `server`, and then each notary, until `needs` are met. If they are not, gives the likeliest cause.
 pub(super) async fn obtain(hs: &Homeserver, server: &ServerName, mut needs: Vec<Need>) -> Result<()> {
     let notaries = hs.config.federation.notaries.iter().filter(|notary| *notary != server && *notary != hs.name());
-    // A refused request is made again, but a refused event is lost, and its key may be newer than the last answer.
-    let since = if needs.iter().any(|need| need.for_event) { hs.rt.clock.uptime() } else { Duration::ZERO };
     let mut failure: Option<Error> = None;
     for notary in [None].into_iter().chain(notaries.map(Some)).collect::<Vec<_>>() {
-        needs.retain(|need| !need.ids.is_empty() && !known(hs, server, need).is_ok_and(|keys| !keys.is_empty()));
+        needs.retain(|need| !need.ids.is_empty() && !is_met(hs, server, need));
         if needs.is_empty() || server == hs.name() {
             return Ok(());
         }
         let outcome = match notary {
-            None => ask_owner(hs, server, since).await,
+            None => ask_owner(hs, server, &needs).await,
             Some(notary) => {
-                let ask = ask_notary(hs, notary, server, &needs, since);
-                sparingly(hs, (server.to_owned(), notary.clone()), since, ask).await
+                let ask = ask_notary(hs, notary, server, &needs);
+                sparingly(hs, (server.to_owned(), notary.clone()), &needs, ask).await
             }
         };
         failure = failure.filter(Error::is_transient).or(outcome.err());
     }
-    let met = needs.iter().all(|need| known(hs, server, need).is_ok_and(|keys| !keys.is_empty()));
+    let met = needs.iter().all(|need| is_met(hs, server, need));
     failure.filter(|_| !met).map_or(Ok(()), Err)
 }
 
@@ -141,18 +143,20 @@ pub(super) fn is_worth_waiting(hs: &Homeserver, error: &Error) -> bool {
     error.is_transient() && since.is_none_or(|since| hs.rt.clock.uptime() <= since + wait)
 }
 
-/// Runs `ask`, unless the same question was just answered. An answer that was asked for before the uptime was `since`
-/// will not do, so the question then waits its turn.
+/// Runs `ask`, unless the same question was just answered. A refused request is made again, but a refused event is lost,
+/// and its key may be newer than that answer. So while an event `needs` a key, the question waits its turn instead.
 async fn sparingly(
     hs: &Homeserver,
     question: Question,
-    since: Duration,
+    needs: &[Need],
     ask: impl Future<Output = Result<()>>,
 ) -> Result<()> {
+    let since = hs.rt.clock.uptime();
     let _asking = hs.keyring.asking.lock(question.clone()).await;
     let last = hs.keyring.asked.lock().get(&question).cloned();
     if let Some(last) = last.as_ref().filter(|last| hs.rt.clock.uptime() < last.at + ASK_INTERVAL) {
-        if last.outcome.is_err() || last.began >= since {
+        let is_pressing = |need: &Need| need.for_event && !is_met(hs, &question.0, need);
+        if last.outcome.is_err() || last.began >= since || !needs.iter().any(is_pressing) {
             return last.outcome.clone();
         }
         hs.rt.clock.sleep((last.at + ASK_INTERVAL).saturating_sub(hs.rt.clock.uptime())).await;
@@ -172,10 +176,10 @@ async fn sparingly(
     outcome
 }
 
-pub(super) async fn ask_owner(hs: &Homeserver, server: &ServerName, since: Duration) -> Result<()> {
+pub(super) async fn ask_owner(hs: &Homeserver, server: &ServerName, needs: &[Need]) -> Result<()> {
     let ask =
         async { keep(hs, server, request(hs, server, get_server_keys::v2::Request::new()).await?.server_key).await };
-    sparingly(hs, (server.to_owned(), server.to_owned()), since, ask).await
+    sparingly(hs, (server.to_owned(), server.to_owned()), needs, ask).await
 }
 
 /// As [`obtain`], but a server that can't be reached is tried again until the uptime is `deadline`.
@@ -195,13 +199,7 @@ pub(super) async fn obtain_by(
     }
 }
 
-async fn ask_notary(
-    hs: &Homeserver,
-    notary: &ServerName,
-    server: &ServerName,
-    needs: &[Need],
-    since: Duration,
-) -> Result<()> {
+async fn ask_notary(hs: &Homeserver, notary: &ServerName, server: &ServerName, needs: &[Need]) -> Result<()> {
     let mut wanted = BTreeMap::new();
     for (id, at_ms) in needs.iter().flat_map(|need| need.ids.iter().map(|id| (id, need.at_ms))) {
         if let Ok(id) = id.as_str().try_into()
@@ -217,7 +215,7 @@ async fn ask_notary(
         let object = document.deserialize_as_unchecked().map_err(|error| Error::bad_answer(notary, error))?;
         let need = Need { ids: signed_with(&object, notary), at_ms: hs.now_ms(), for_event: false };
         if known(hs, notary, &need)?.is_empty() {
-            ask_owner(hs, notary, since).await?;
+            ask_owner(hs, notary, &[]).await?;
         }
         check_signature(object, notary, known(hs, notary, &need)?)?;
         keep(hs, server, document).await?;

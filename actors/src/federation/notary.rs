@@ -52,7 +52,7 @@ pub async fn vouch(hs: &Homeserver, queries: Vec<KeyQuery>) -> Result<Vec<Canoni
     let mut fetches = Vec::new();
     for query in &queries {
         if query.server != hs.name() && fetches.len() < MAX_FETCHES && !query.is_met(hs)? {
-            fetches.push(ask_owner(hs, &query.server, Duration::ZERO));
+            fetches.push(ask_owner(hs, &query.server, &[]));
         }
     }
     let _ = hs.rt.clock.timeout(FETCH_TIME, stream::iter(fetches).buffered(MAX_FETCHES).count()).await;

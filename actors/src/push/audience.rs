@@ -91,6 +91,7 @@ impl Push {
                 audience.touch(hs, user, room);
             }
             Notice::User { user, room: Some(room) } => audience.touch(hs, user, room),
+            Notice::Restored(room) => hs.push.forget_room(room),
             Notice::Pushers(user) => {
                 audience.reload(hs, &hs.reader(), user).unwrap_or_else(|error| hs.metrics.note(&error));
             }

@@ -39,7 +39,8 @@ pub(crate) struct Push {
 }
 
 impl Push {
-    /// A room that is deleted and joined again numbers its log afresh.
+    /// For when what was counted has changed: a room that is deleted and joined again numbers its log afresh, and an
+    /// event that gets its content back may notify.
     pub fn forget_room(&self, room: &ruma::RoomId) {
         self.tallies.retain(|(_, of), _| of != room);
     }

@@ -67,7 +67,7 @@ impl Room<'_> {
         txn: Option<(OwnedDeviceId, String)>,
     ) -> Result<(EventNo, StoredEvent)> {
         let (event, mut stored) = self.place(pdu, footing, Fate::Logged(pos))?;
-        if txn.is_some() || pdu.redacts.is_some() {
+        if txn.is_some() || stored.redacts.is_some() {
             stored.txn = txn;
             stored.withheld = !self.carry_out_redaction(event, &stored)?;
             self.save(event, &stored);

@@ -7,7 +7,7 @@ use super::{
     AUTHORIZING, EventNo, Pdu, Room,
     event::{Fate, StoredEvent},
 };
-use crate::{Result, hub};
+use crate::{Error, Result, db::Notice, hub};
 
 impl Room<'_> {
     /// As `find`, but if `pdu` is whole and the stored copy is not, it first takes that copy's place. `pdu` was verified.
@@ -25,9 +25,14 @@ impl Room<'_> {
         }
         tracing::debug!(room = %self.id, event = %pdu.id, "restored the content");
         self.unindex(&stored)?;
-        stored.rewrite(pdu);
+        // Signatures cover the redacted form, and ours may include a policy server's that the sender's copy lacks.
+        let mut whole = pdu.object()?;
+        whole.extend(stored.pdu(&self.rules)?.object()?.remove_entry("signatures"));
+        let json = serde_json::value::to_raw_value(&whole).map_err(Error::invariant)?;
+        stored.rewrite(&Pdu::from_json(pdu.id.clone(), json, &self.rules)?);
         if matches!(stored.fate, Fate::Logged(_)) {
             stored.withheld = !self.carry_out_redaction(event, &stored)?;
+            self.txn.notify(Notice::Restored(self.id.to_owned()));
         }
         self.save(event, &stored);
         self.index(event, &stored)?;

@@ -151,7 +151,8 @@ fn a_whole_event_replaces_a_blank_copy_that_came_first_unless_it_has_been_redact
     let alice = daemon.register("alice");
     let room = alice.create_room(json!({"preset": "public_chat"}));
     let mut remote = peer.join(&daemon, &room, "bob");
-    let kept = remote.message(&[&remote.join.clone()], "kept");
+    let content = json!({"msgtype": "m.text", "body": "kept", "m.mentions": {"user_ids": [alice.id]}});
+    let kept = remote.event(&[&remote.join.clone()], json!({"type": "m.room.message", "content": content}));
     let struck = remote.message(&[&kept.id], "struck");
     let blank = [&kept, &struck].map(|whole| {
         let mut json = whole.json.clone();
@@ -160,13 +161,39 @@ fn a_whole_event_replaces_a_blank_copy_that_came_first_unless_it_has_been_redact
     });
     remote.push(&[&blank[0], &blank[1]]);
     assert!(bodies(&alice.history(&room)).is_empty());
-    alice.put(&format!("/rooms/{room}/redact/{}/1", encoded(&struck.id)), json!({})).ok();
+    let highlights =
+        || alice.get("/sync").ok()["rooms"]["join"][&room]["unread_notifications"]["highlight_count"].take();
+    let fields = json!({"type": "m.room.redaction", "content": {"redacts": struck.id}});
+    let redaction = remote.event(&[&struck.id], fields);
+    remote.push(&[&redaction]);
+    assert_eq!(highlights(), 0);
     for events in [[&kept, &struck], [&blank[0], &blank[1]]] {
         remote.push(&events);
         assert_eq!(bodies(&alice.history(&room)), ["kept"]);
     }
+    assert_eq!(highlights(), 1);
     let found = alice.post("/search", json!({"search_categories": {"room_events": {"search_term": "kept"}}})).ok();
     assert_eq!(found["search_categories"]["room_events"]["results"][0]["result"]["event_id"], kept.id);
+}
+
+#[test]
+fn a_redaction_that_is_stored_whole_is_carried_out_when_backfill_brings_it_blank() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let alice = daemon.register("alice");
+    let room = alice.create_room(json!({"preset": "public_chat", "room_version": "10"}));
+    let mut remote = peer.join(&daemon, &room, "bob");
+    let struck = remote.message(&[&remote.join.clone()], "struck");
+    let redaction =
+        remote.event(&[&struck.id], json!({"type": "m.room.redaction", "redacts": struck.id, "content": {}}));
+    let missing = remote.message(&[&redaction.id], "missing");
+    let pushed = remote.message(&[&missing.id], "pushed");
+    let mut blank = redaction.json.clone();
+    blank.as_object_mut().unwrap().remove("redacts");
+    let page = json!({"origin": peer.name, "origin_server_ts": 0, "pdus": [blank]});
+    peer.answer(&format!("{V1}/backfill"), move |_| (200, page.clone()));
+    serve_gap(&peer, &[&missing], state_ids(&mut remote, &struck.id), &[&redaction]);
+    remote.push(&[&struck, &pushed]);
+    assert_eq!(bodies(&alice.history(&room)), ["missing", "pushed"]);
 }
 
 #[test]
