@@ -52,6 +52,7 @@ pub fn check(stage: &Stage, room: &Room, history: &History, timelines: &[(Person
         let (seen, own) = (seen.borrow(), ("m.room.member".to_owned(), person.id()));
         let memberships: Vec<_> =
             states.iter().map(|both| both.map(|state| history.field(state, &own, "membership"))).collect();
+        let across_gaps = LazyCell::new(|| passing::across_gaps(history, |at| memberships[at][1] == Some("join")));
         for (id, sight) in seen.sights.get(&room.id).into_iter().flatten() {
             let Some(place) = history.place(id) else { continue };
             // With forks, "later" is any point that does not come before the event.
@@ -59,9 +60,9 @@ pub fn check(stage: &Stage, room: &Room, history: &History, timelines: &[(Person
                 (0..states.len()).rev().any(|at| holds(at) && !history.is_ancestor(at, place))
             };
             let joined_later = || sight.while_joined || later(&|at| memberships[at].contains(&Some("join")));
-            let joined_in_passing = || {
+            let joined_in = |merges: &[passing::Passing]| {
                 let mut joined =
-                    passing.iter().filter(|merge| history.field(&merge.state, &own, "membership") == Some("join"));
+                    merges.iter().filter(|merge| history.field(&merge.state, &own, "membership") == Some("join"));
                 joined.any(|merge| merge.tips.iter().any(|tip| !history.is_ancestor(*tip, place)))
             };
             let allows = |side: usize, joined_later: &dyn Fn() -> bool| match (
@@ -80,7 +81,7 @@ pub fn check(stage: &Stage, room: &Room, history: &History, timelines: &[(Person
             };
             if !(history.events[place].pdu["state_key"] == own.1
                 || may_see(&joined_later)
-                || may_see(&joined_in_passing))
+                || may_see(&|| joined_in(&passing) || joined_in(&across_gaps)))
             {
                 let (visibility, membership) =
                     (visibilities[place][0].unwrap_or("shared"), memberships[place][0].unwrap_or("none"));
