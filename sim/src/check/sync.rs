@@ -20,6 +20,24 @@ pub fn fixed_id(event: &Value) -> Option<String> {
     event["event_id"].as_str().filter(|_| event["type"] != "m.room.redaction").map(str::to_owned)
 }
 
+/// Of a user's changes to their membership within one millisecond, `/sync` shows last the one that holds. This puts
+/// each run of them back in the order of `paged`. Whether the right one came last shows in the folded state.
+fn untied(mut folded: Folded, paged: &[Value]) -> Folded {
+    let is_own_membership = |event: &Value| event["type"] == "m.room.member" && event["state_key"] == event["sender"];
+    let is_tie = |one: &Value, other: &Value| {
+        [one, other].into_iter().all(is_own_membership)
+            && ["sender", "origin_server_ts"].into_iter().all(|field| one[field] == other[field])
+    };
+    for tie in paged.chunk_by(is_tie).filter(|tie| tie.len() > 1) {
+        let place = |id: &String| tie.iter().position(|event| event["event_id"] == **id);
+        for (_, ids) in &mut folded.stretches {
+            ids.chunk_by_mut(|one, other| place(one).and(place(other)).is_some())
+                .for_each(|run| run.sort_by_key(place));
+        }
+    }
+    folded
+}
+
 pub async fn check(stage: &Stage, room: &Room) -> anyhow::Result<()> {
     for &person in stage.users.keys() {
         if let Some(violation) = of_client(stage, room, person).await? {
@@ -45,6 +63,7 @@ async fn of_client(stage: &Stage, room: &Room, person: Person) -> anyhow::Result
     privacy::of_timeline(stage, person, &events);
     let (log, state): (Vec<_>, _) =
         (events.iter().filter_map(fixed_id).collect(), current_state(stage, person, room).await?);
+    let folded = || folded().map(|folded| if stage.slides(person) { folded } else { untied(folded, &events) });
     // After a gap the client knows that it must page back, so a last stretch that is empty is up to date.
     let at_end =
         |folded: &Folded| folded.stretches.last().is_some_and(|(_, ids)| ids.is_empty() || ids.last() == log.last());
