@@ -57,8 +57,8 @@ function screen(page: Page): Screen {
       await page.getByLabel("Room name").fill(name);
       await page.getByLabel("Enable end-to-end encryption").setChecked(encrypted);
       await press("Create room");
-      // This version fails to open the room that it has made.
-      await roomList.getByText(name).click();
+      // This version fails to open the room that it has made. Until that is synced, the list has a stand-in for it.
+      await roomList.locator('a:not([href*="/open-room/local-"])').getByText(name).click();
       await composer.waitFor();
     },
     async invite(user) {

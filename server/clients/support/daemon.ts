@@ -132,11 +132,17 @@ export class Account {
     return JSON.parse(text);
   }
 
-  /** Says "`prefix` 1 of `count`" and so on in the clear, and gives what it said. */
-  async chatter(room: string, prefix: string, count: number): Promise<string[]> {
+  /** Says "`prefix` 1 of `count`" and so on in the clear, awaiting `said` after each, and gives what it said. */
+  async chatter(
+    room: string,
+    prefix: string,
+    count: number,
+    said?: (body: string) => Promise<void>,
+  ): Promise<string[]> {
     const bodies = Array.from({ length: count }, (_, index) => `${prefix} ${index + 1} of ${count}`);
     for (const body of bodies) {
       await this.call("PUT", `/rooms/${room}/send/m.room.message/${crypto.randomUUID()}`, { msgtype: "m.text", body });
+      await said?.(body);
     }
     return bodies;
   }

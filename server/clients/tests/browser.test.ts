@@ -30,7 +30,8 @@ for (const { where, encrypted } of [
       await browsers.step("create a room", () => alice.createRoom("Loom", encrypted));
 
       const [room] = (await accounts.alice.call("GET", "/joined_rooms")).joined_rooms;
-      const history = await accounts.alice.chatter(room, "Earlier message", 50);
+      // Alice keeps up, since Hydrogen loses the order of its timeline if one gap opens while it fills another.
+      const history = await accounts.alice.chatter(room, "Earlier message", 50, (body) => shows(alice, body).waitFor());
       // A client may put the time right after a message's text.
       const loaded = async () => (await bob.timeline.innerText()).match(/Earlier message \d+ of 50/g) ?? [];
 
