@@ -149,7 +149,8 @@ pub struct Federation {
 
 impl Default for Federation {
     fn default() -> Self {
-        Self { ca_file: None, allow_networks: Vec::new(), notaries: Vec::new(), join_key_wait_seconds: 15 }
+        let notaries = vec![ruma::server_name!("matrix.org").to_owned()];
+        Self { ca_file: None, allow_networks: Vec::new(), notaries, join_key_wait_seconds: 15 }
     }
 }
 

@@ -95,7 +95,11 @@ def synadm(tmp_path):
     """A new server, set up as the manual says: `weft init`, then the first account with the token from the log."""
     weft, config, log = os.environ["WEFT"], tmp_path / "weft.toml", tmp_path / "log"
     subprocess.run([weft, "init", NAME, "--config", config], check=True)
-    environment = {"WEFT__LISTENERS": '[{ address = "127.0.0.1:0" }]', "WEFT__PASSWORDS__MEMORY_KIB": "8"}
+    environment = {
+        "WEFT__LISTENERS": '[{ address = "127.0.0.1:0" }]',
+        "WEFT__PASSWORDS__MEMORY_KIB": "8",
+        "WEFT__FEDERATION__NOTARIES": "[]",
+    }
     with log.open("w") as output:
         daemon = subprocess.Popen([weft, "serve", "--config", config], stderr=output, env=environment)
     try:

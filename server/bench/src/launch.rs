@@ -131,7 +131,7 @@ impl Lab {
             registration.open = true
             metrics.address = '{metrics}'
             passwords = {{ memory_kib = 8, iterations = 1 }}
-            federation = {{ ca_file = '../ca.pem', allow_networks = ['127.0.0.0/8'] }}
+            federation = {{ ca_file = '../ca.pem', allow_networks = ['127.0.0.0/8'], notaries = [] }}
             rate_limits.enabled = false"
         );
         fs::write(folder.join("weft.toml"), config)?;

@@ -58,7 +58,7 @@ class World:
         (folder / "line.yaml").write_text(REGISTRATION.format(port=bridge))
         (folder / "weft.toml").write_text(
             f"server_name = 'bridged.test'\nlisteners = [{{ address = '127.0.0.1:{own}' }}]\n"
-            "appservices = ['line.yaml']\nregistration.open = true\n"
+            "appservices = ['line.yaml']\nregistration.open = true\nfederation.notaries = []\n"
         )
 
     def start(self, name):

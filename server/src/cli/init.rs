@@ -52,5 +52,9 @@ pub fn run(Arguments { server_name, config, data_dir, signing_key }: Arguments) 
         .map_err(|error| anyhow::anyhow!("{}: {}", key_file.display(), error.message))?;
     create(&config, &text, 0o644)?;
     println!("Wrote {0}. Start the server with: weft serve --config {0}", config.display());
+    println!(
+        "It trusts matrix.org for the signing keys of servers that are down or gone, as Synapse does. \
+         To trust no notary, set federation.notaries = [] there."
+    );
     Ok(())
 }

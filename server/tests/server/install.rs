@@ -19,6 +19,7 @@ fn without_config() -> Daemon {
     let mut daemon = Daemon::prepare("");
     fs::remove_file(daemon.path("weft.toml")).unwrap();
     daemon.environment.push(("WEFT__LISTENERS", format!("[{{ address = '{}' }}]", &daemon.url["http://".len()..])));
+    daemon.environment.push(("WEFT__FEDERATION__NOTARIES", "[]".into()));
     daemon
 }
 
@@ -43,6 +44,16 @@ fn init_writes_a_config_that_serves_and_lets_the_first_account_in() {
     assert_ne!(register("second").status, 200);
     daemon.restart();
     assert!(!daemon.log().contains("registration token"));
+}
+
+#[test]
+fn init_shows_the_default_notary_and_how_to_have_none() {
+    let daemon = without_config();
+    assert!(daemon.outcome("init example.org").contains("federation.notaries = []"));
+    // These configs are only parsed, so nothing asks that notary.
+    let notaries = |text: &str| weft_server::config::parse(text, daemon.folder.path()).unwrap().federation.notaries;
+    assert_eq!(notaries(&fs::read_to_string(daemon.path("weft.toml")).unwrap()), ["matrix.org"]);
+    assert_eq!(notaries(weft_server::config::BUILT_IN), ["matrix.org"]);
 }
 
 #[test]

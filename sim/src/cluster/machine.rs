@@ -82,6 +82,7 @@ impl Machine {
             registration.open = true
             passwords = {{ memory_kib = 8, iterations = 1 }}
             federation.allow_networks = ['0.0.0.0/0']
+            federation.notaries = []
             federation.join_key_wait_seconds = 3600
             rate_limits.enabled = false
             {}",

@@ -81,7 +81,7 @@ impl Daemon {
             ]
             registration.open = true
             passwords = {{ memory_kib = 8, iterations = 1 }}
-            federation = {{ ca_file = 'ca.pem', allow_networks = ['127.0.0.0/8'] }}
+            federation = {{ ca_file = 'ca.pem', allow_networks = ['127.0.0.0/8'], notaries = [] }}
             rate_limits.enabled = false"
         );
         let mut config: toml::Table = usual.parse().unwrap();

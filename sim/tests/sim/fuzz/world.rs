@@ -19,6 +19,7 @@ const CONFIG: &str = "server_name = 'weft.test:1'
     cache.state_nodes = 64
     rooms.max_fork_window = 4
     federation.allow_networks = ['127.0.0.0/8']
+    federation.notaries = []
     rate_limits.enabled = false";
 
 static SIGNER: LazyLock<Signer> = LazyLock::new(|| Signer::new(PEER.parse().unwrap(), "k", &[7; 32]).unwrap());
