@@ -83,7 +83,7 @@ impl Homeserver {
             rooms: Registry::new(&rt, &db, idle),
             users: Registry::new(&rt, &db, idle),
             desks: Registry::new(&rt, &db, idle),
-            links: Links::new(idle),
+            links: Links::new(&db.reader(), idle)?,
             bridges: Bridges::new(&rt, idle),
             deleters: Deleters::new(idle),
             hubs: Hubs::new(idle),

@@ -35,6 +35,7 @@ pub struct Metrics {
     pub hub_suspensions: Counter,
     pub hub_failovers: Counter,
     pub hub_equivocations: Counter,
+    pub link_failures: Counter,
     pub resolutions: Counter,
     pub broken_invariants: Counter,
     pub busy_senders: Gauge,
@@ -55,6 +56,7 @@ impl Default for Metrics {
         let hub_suspensions = counter("hub_suspensions", "Times that this server gave up on a room's hub");
         let hub_failovers = counter("hub_failovers", "Times that this server took over as a room's hub");
         let hub_equivocations = counter("hub_equivocations", "Hubs proved to have signed two orders in a room");
+        let link_failures = counter("link_failures", "Failed attempts to reach another server, or to deliver to it");
         let resolutions = counter("state_resolutions", "Calls to the state resolver");
         let broken_invariants = counter("broken_invariants", "Panics and other bugs that were contained");
         let refused_connections = counter("refused_connections", "Connections closed because there were too many");
@@ -76,6 +78,7 @@ impl Default for Metrics {
             hub_suspensions,
             hub_failovers,
             hub_equivocations,
+            link_failures,
             resolutions,
             broken_invariants,
             busy_senders: Gauge::default(),

@@ -28,6 +28,8 @@ pub enum Notice {
     Hub(OwnedRoomId, crate::hub::Job),
     /// The server is owed something.
     Outbox(OwnedServerName),
+    /// The server was not answering, and has now answered or been heard from.
+    Returned(OwnedServerName),
     /// A PDU from the server waits to be tried again.
     Parked(OwnedServerName),
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Error, Hs, Result, appservice,
     db::{Global, Snapshot, Table, Txn},
-    federation::request,
+    federation::request_now,
     homeserver::Desk,
     room::{CANONICAL_ALIAS, Draft, Membership, Room, RoomView, Roster, ServerView, Viewer},
 };
@@ -78,7 +78,7 @@ pub async fn resolve(hs: &Hs, alias: &RoomAliasId) -> Result<Address> {
     if server == hs.name() {
         return resolve_local(hs, alias).await;
     }
-    let mut answer = request(hs, server, get_room_information::v1::Request::new(alias.to_owned())).await?;
+    let mut answer = request_now(hs, server, get_room_information::v1::Request::new(alias.to_owned())).await?;
     answer.servers.sort_by_key(|other| other != server);
     Ok(Address { room: answer.room_id, servers: answer.servers })
 }

@@ -16,13 +16,23 @@ use ruma::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::discovery::discover;
-use crate::{Error, Homeserver, PeerFault, Refusal, Result, outbound::Limits};
+use super::{discovery::discover, outcome};
+use crate::{Error, Homeserver, PeerFault, Result, link, outbound::Limits};
 
 pub(super) const USER_AGENT: &str = concat!("Weft/", env!("CARGO_PKG_VERSION"));
-const USUAL: Limits = Limits { time: Duration::from_secs(30), bytes: 16 << 20 };
-/// For answers that hold a room's whole state.
-const WHOLE_ROOM: Limits = Limits { time: Duration::from_secs(120), bytes: 256 << 20 };
+
+/// By the endpoint's name. None is less than what Synapse allows for the headers and the body together.
+fn limits(path: &str) -> Limits {
+    let (seconds, mib) = match path.split('/').nth(4).unwrap_or_default() {
+        "state" => (1200, 500),
+        "send_join" | "state_ids" => (120, 500),
+        // These answers are a few lines, so that only the wait for their headers counts.
+        "send" => (60, 100),
+        "server" | "query" | "make_join" | "make_knock" | "make_leave" => (40, 100),
+        _ => (120, 100),
+    };
+    Limits { time: Duration::from_secs(seconds), bytes: mib << 20 }
+}
 
 /// How a server-to-server request proves who sent it.
 pub(crate) trait Credentials: AuthScheme {
@@ -39,7 +49,17 @@ impl Credentials for ServerSignatures {
     }
 }
 
+/// Fails at once while `server` is in back-off.
 pub(crate) async fn request<R>(hs: &Homeserver, server: &ServerName, request: R) -> Result<R::IncomingResponse>
+where
+    R: OutgoingRequest<Authentication: Credentials, PathBuilder = SinglePath>,
+{
+    link::require_due(hs, server)?;
+    request_now(hs, server, request).await
+}
+
+/// Ignores any back-off: for what a user has just asked of `server` by name, and for a server that has just spoken.
+pub(crate) async fn request_now<R>(hs: &Homeserver, server: &ServerName, request: R) -> Result<R::IncomingResponse>
 where
     R: OutgoingRequest<Authentication: Credentials, PathBuilder = SinglePath>,
 {
@@ -49,6 +69,7 @@ where
 }
 
 /// For a request whose answer says nothing that we need. Any JSON object acknowledges it, but a proxy's page does not.
+/// The caller sees to the back-off.
 pub(crate) async fn deliver<R>(hs: &Homeserver, server: &ServerName, request: R) -> Result<()>
 where
     R: OutgoingRequest<Authentication: Credentials, PathBuilder = SinglePath>,
@@ -65,7 +86,7 @@ where
     exchange(hs, server, request.map_err(Error::bad_json)?).await
 }
 
-/// A signed `POST` of JSON to an endpoint of our own, which must be answered within `time`.
+/// A signed `POST` of JSON to an endpoint of our own, which must be answered within `time`. It ignores any back-off.
 pub(crate) async fn post<T: DeserializeOwned>(
     hs: &Homeserver,
     server: &ServerName,
@@ -90,29 +111,27 @@ async fn exchange(
     mut request: http::Request<Vec<u8>>,
 ) -> Result<Response<Bytes>> {
     hs.signer.stand_by(&request);
+    let (began, limits) = (hs.rt.clock.uptime(), limits(request.uri().path()));
     let route = discover(hs, server).await;
-    let whole_room = ["send_join", "state", "state_ids"].map(Some).contains(&request.uri().path().split('/').nth(4));
     let headers = request.headers_mut();
     headers.insert(header::HOST, route.authority.as_str().try_into().map_err(Error::invalid_param)?);
     headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
     let (request, mut response) = (request.map(Bytes::from), Err(String::new()));
     for target in &route.targets {
-        response = hs.outbound.send(target, request.clone(), if whole_room { WHOLE_ROOM } else { USUAL }).await;
+        response = hs.outbound.send(target, request.clone(), limits).await;
         if response.is_ok() {
             break;
         }
     }
-    let response = response.map_err(|cause| PeerFault::Unreachable(cause).of(server))?;
-    if response.status().is_success() {
-        return Ok(response);
+    match response {
+        Ok(response) if response.status().is_success() => {
+            link::note_answer(hs, server, true);
+            Ok(response)
+        }
+        Ok(response) => {
+            let (head, body) = response.into_parts();
+            Err(outcome::refused(hs, server, began, &head, &body).await)
+        }
+        Err(cause) => Err(outcome::unanswered(hs, server, began, cause).await),
     }
-    Err(refusal(server, response.status(), response.body()))
-}
-
-pub(super) fn refusal(server: &ServerName, status: http::StatusCode, body: &[u8]) -> Error {
-    let mut details: Map<String, Value> = serde_json::from_slice(body).unwrap_or_default();
-    let mut text = |name: &str| details.remove(name).and_then(|value| value.as_str().map(str::to_owned));
-    let code = text("errcode").as_deref().unwrap_or("M_UNKNOWN").into();
-    let message = text("error").unwrap_or_default();
-    PeerFault::Refused(Refusal { status, code, message, details }).of(server)
 }

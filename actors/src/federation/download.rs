@@ -9,14 +9,15 @@ use ruma::{
 };
 use weft_runtime::Chunks;
 
-use super::{
-    client::{Credentials, refusal},
-    discovery::discover,
-};
-use crate::{Error, Homeserver, PeerFault, Result};
+use super::{client::Credentials, discovery::discover, outcome};
+use crate::{Error, Homeserver, Result, link};
 
-/// A signed `GET` of `path`. The caller bounds the answer's body, in bytes and in time.
+/// A signed `GET` of `path`, which fails at once while `server` is in back-off.
+///
+/// The caller bounds the answer's body, in bytes and in time.
 pub(crate) async fn download(hs: &Homeserver, server: &ServerName, path: &str) -> Result<Response<Chunks<'static>>> {
+    link::require_due(hs, server)?;
+    let began = hs.rt.clock.uptime();
     let route = discover(hs, server).await;
     let request = Request::get(path).header(header::HOST, &route.authority).body(Vec::new());
     let mut request = request.map_err(Error::invalid_param)?;
@@ -28,16 +29,19 @@ pub(crate) async fn download(hs: &Homeserver, server: &ServerName, path: &str) -
             break;
         }
     }
-    let response = response.map_err(|cause| PeerFault::Unreachable(cause).of(server))?;
-    let status = response.status();
-    if status.is_success() {
+    let response = match response {
+        Ok(response) => response,
+        Err(cause) => return Err(outcome::unanswered(hs, server, began, cause).await),
+    };
+    if response.status().is_success() {
+        link::note_answer(hs, server, true);
         return Ok(response);
     }
-    let (mut content, mut body) = (response.into_body(), Vec::new());
+    let ((head, mut content), mut body) = (response.into_parts(), Vec::new());
     while body.len() < 1 << 16
         && let Ok(Some(chunk)) = content.try_next().await
     {
         body.extend_from_slice(&chunk);
     }
-    Err(refusal(server, status, &body))
+    Err(outcome::refused(hs, server, began, &head, &body).await)
 }

@@ -15,7 +15,7 @@ use ruma::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::request;
+use super::{request, request_now};
 use crate::{
     Error, Homeserver, Result,
     db::{Snapshot, Table},
@@ -177,8 +177,9 @@ async fn sparingly(
 }
 
 pub(super) async fn ask_owner(hs: &Homeserver, server: &ServerName, needs: &[Need]) -> Result<()> {
-    let ask =
-        async { keep(hs, server, request(hs, server, get_server_keys::v2::Request::new()).await?.server_key).await };
+    let ask = async {
+        keep(hs, server, request_now(hs, server, get_server_keys::v2::Request::new()).await?.server_key).await
+    };
     sparingly(hs, (server.to_owned(), server.to_owned()), needs, ask).await
 }
 

@@ -13,6 +13,7 @@ mod intake;
 mod keyring;
 pub(crate) mod memo;
 mod notary;
+mod outcome;
 mod policy;
 mod signer;
 mod verify;
@@ -28,7 +29,7 @@ pub use self::{
     x_matrix::authenticate,
 };
 pub(crate) use self::{
-    client::{deliver, post, request},
+    client::{deliver, post, request, request_now},
     fetch::fetch_parents,
     intake::{MAX_EDUS, MAX_PDUS, take_in},
     keyring::key_of,

@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 
 use ruma::{OwnedServerName, ServerName};
 
-use super::outbox::OUTBOX;
+use super::{backoff::Outage, contact, outbox::OUTBOX};
 use crate::{
     Error, Result,
     admin::Admin,
     db::{Direction, owners},
     room::AdminView,
-    shell::Retry,
 };
 
 /// Counting further would make a listing as slow as the longest queue.
@@ -20,11 +19,11 @@ pub struct Destination {
     pub server: OwnedServerName,
     /// How many events and EDUs wait for it.
     pub queued: usize,
-    pub retry: Option<Retry>,
+    pub outage: Option<Outage>,
 }
 
 impl Admin {
-    /// The servers that share a room with this one, are owed something, or have shown their keys.
+    /// The servers that share a room with this one, are owed something, or have been in touch or been tried.
     fn known_servers(&self) -> Result<BTreeSet<OwnedServerName>> {
         let names = owners::<ServerName>(&self.hs.reader())?;
         let mut servers: BTreeSet<OwnedServerName> =
@@ -38,7 +37,12 @@ impl Admin {
 
     fn describe(&self, server: OwnedServerName) -> Result<Destination> {
         let queued = OUTBOX.of(&server).range(&self.hs.reader(), .., Direction::Forward, MAX_COUNTED)?.len();
-        Ok(Destination { queued, retry: self.hs.links.senders.retry(&server), server })
+        let contact = self.hs.links.contacts.of(&server);
+        let mut outage = contact.outage().cloned();
+        if let Some((outage, asked)) = outage.as_mut().zip(contact.asked) {
+            outage.pause.length_ms = outage.pause.length_ms.max(asked.end_ms().saturating_sub(outage.pause.from_ms));
+        }
+        Ok(Destination { server, queued, outage })
     }
 
     pub fn destinations(&self) -> Result<Vec<Destination>> {
@@ -53,7 +57,7 @@ impl Admin {
 
     /// Ends the wait before the next attempt.
     pub fn retry_now(&self, server: &ServerName) -> Result<()> {
-        self.hs.links.senders.nudge(&self.destination(server)?.server);
+        contact::reset(&self.hs, &self.destination(server)?.server);
         Ok(())
     }
 }

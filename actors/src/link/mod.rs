@@ -3,6 +3,8 @@
 //! What is owed is appended to the server's outbox in the batch that gives rise to it, and is deleted only once the
 //! server has acknowledged it. A link holds one transaction in memory, so a dead peer costs disk alone.
 
+mod backoff;
+mod contact;
 mod inspect;
 mod orphans;
 mod outbox;
@@ -13,26 +15,32 @@ use std::time::Duration;
 
 use ruma::{OwnedServerName, ServerName};
 
-pub use self::{inspect::Destination, outbox::owe_edu};
+pub use self::{
+    contact::{next_attempt_ms, note_silence},
+    inspect::Destination,
+    outbox::owe_edu,
+};
 pub(crate) use self::{
+    contact::{note_answer, note_failure, note_pause, require_due},
     orphans::{count_owed, detach_room},
     outbox::{owe_pdu, owe_status},
     parked::park,
 };
 use crate::{
     Hs, Result,
-    db::{Notice, owners},
+    db::{Notice, Reader, owners},
     shell::Pumps,
 };
 
 pub struct Links {
+    contacts: contact::Contacts,
     senders: Pumps<outbox::Sender>,
     retriers: Pumps<parked::Retrier>,
 }
 
 impl Links {
-    pub(crate) fn new(idle: Duration) -> Self {
-        Self { senders: Pumps::new(idle), retriers: Pumps::new(idle) }
+    pub(crate) fn new(reader: &Reader, idle: Duration) -> Result<Self> {
+        Ok(Self { contacts: contact::Contacts::load(reader)?, senders: Pumps::new(idle), retriers: Pumps::new(idle) })
     }
 
     /// Starts the links that had work when the server last stopped.
@@ -65,10 +73,15 @@ impl Links {
         }
     }
 
-    /// A request from `server` shows that it is up, so its link stops backing off.
-    pub(crate) fn heard_from(hs: &Hs, server: &OwnedServerName) {
-        hs.links.senders.nudge(server);
+    /// A request from `server` shows that it is up, which ends its back-off.
+    pub(crate) fn heard_from(hs: &Hs, server: &ServerName) {
+        contact::note_request(hs, server);
+    }
+
+    /// Has the link of `server` look again at how long it must wait.
+    fn nudge(&self, server: &ServerName) {
+        self.senders.nudge(&server.to_owned());
     }
 }
 
-crate::catalog!(outbox::TABLES, parked::TABLES, superseded::TABLES);
+crate::catalog!(contact::TABLES, outbox::TABLES, parked::TABLES, superseded::TABLES);

@@ -10,7 +10,7 @@ use ruma::{
 use serde::{Deserialize, Serialize};
 use serde_json::{json, value::RawValue};
 
-use super::superseded;
+use super::{contact, superseded};
 use crate::{
     Error, Hs, Result,
     db::{Direction, Notice, Seq, Table, Txn},
@@ -132,16 +132,28 @@ impl Work for Sender {
             self.in_flight = self.next_transaction(hs)?;
         }
         let Some((transaction, rows)) = self.in_flight.clone() else { return Ok(Progress::Idle) };
+        let wait = hs.links.contacts.of(&self.server).delivery_wait(hs.now_ms());
+        if !wait.is_zero() {
+            return Ok(Progress::Blocked(wait));
+        }
         if crate::plants::planted!("cursor_before_delivery") {
             self.delivered = rows.last().map_or(self.delivered, |row| Seq::after(row.position));
             self.in_flight = None;
         }
         let has_pdus = !transaction.pdus.is_empty();
         match deliver(hs, &self.server, transaction).await {
-            Ok(()) => self.rows = self.rows.saturating_mul(2),
+            Ok(()) => {
+                contact::note_delivery(hs, &self.server, None);
+                self.rows = self.rows.saturating_mul(2);
+            }
             Err(error) if !self.is_poisoned(hs, &error, &rows, has_pdus).await => {
                 self.swept = superseded::sweep(hs, &self.server, self.swept.max(self.delivered)).await?;
-                return Err(error);
+                if hs.links.contacts.of(&self.server).down.is_none() {
+                    contact::note_delivery(hs, &self.server, Some(&error.to_string()));
+                }
+                let delay = hs.links.contacts.of(&self.server).delivery_wait(hs.now_ms());
+                tracing::info!(to = %self.server, %error, ?delay, "will try again");
+                return Ok(Progress::Blocked(delay));
             }
             Err(_) if rows.len() > 1 => {
                 (self.in_flight, self.rows) = (None, rows.len() / 2);

@@ -14,7 +14,7 @@ use crate::{
     Error, Hs, Result,
     account_data::check_invitable,
     admin::closure::require_open,
-    federation::{admit_endorsed, endorse, request, verify_pdu},
+    federation::{admit_endorsed, endorse, request_now, verify_pdu},
     room::{Draft, MEMBER, Membership, Room, Sent, ServerView, Unverified, send_decided, send_event, standing},
 };
 
@@ -158,7 +158,7 @@ pub async fn invite(hs: &Hs, room: &RoomId, draft: Draft) -> Result<OwnedEventId
     let server = target.server_name();
     let preview = preview.into_iter().map(RawStrippedState::Pdu).collect();
     let ask = create_invite::v2::Request::new(room.to_owned(), pdu.id.clone(), version, pdu.json.clone(), preview);
-    let answer = request(hs, server, ask).await.map_err(|error| remote::not_the_users(server, error))?;
+    let answer = request_now(hs, server, ask).await.map_err(|error| remote::not_the_users(server, error))?;
     let signed = verify_pdu(hs, Unverified::parse(&answer.event, &rules)?, &rules).await?;
     if signed.id != pdu.id || signed.content.get() != pdu.content.get() {
         return Err(Error::bad_answer(server, "it changed the invite"));

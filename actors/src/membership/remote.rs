@@ -18,7 +18,7 @@ use super::{preview, restricted::AUTHORISER};
 use crate::{
     Error, Hs, Result,
     db::Table,
-    federation::{request, verify_all, verify_pdu},
+    federation::{request_now, verify_all, verify_pdu},
     room::{CREATE, Draft, MEMBER, Membership, Pdu, ServerView, Standing, Unverified, standing, version},
 };
 
@@ -139,10 +139,10 @@ pub(super) async fn knock(hs: &Hs, room: &RoomId, via: Vec<OwnedServerName>, dra
 async fn knock_through(hs: &Hs, server: OwnedServerName, room: &RoomId, draft: Draft) -> Result<()> {
     let mut ask = prepare_knock_event::v1::Request::new(room.to_owned(), draft.sender.clone());
     ask.ver = version::SUPPORTED.to_vec();
-    let template = request(hs, &server, ask).await?;
+    let template = request_now(hs, &server, ask).await?;
     let knock = fill_in(hs, &server, room, &template.room_version, &template.event, draft)?;
     let ask = create_knock_event::v1::Request::new(room.to_owned(), knock.id.clone(), knock.json.clone());
-    let state = request(hs, &server, ask).await.map_err(|error| not_the_users(&server, error))?.knock_room_state;
+    let state = request_now(hs, &server, ask).await.map_err(|error| not_the_users(&server, error))?.knock_room_state;
     let preview = preview::shown(hs, room, &version::rules(&template.room_version)?, &state).await;
     let turn = hs.room_or_new(room, Some(template.room_version), move |room| {
         KNOCKED_THROUGH.of(&knock.sender).put(room.txn, room.id, &server);
@@ -154,13 +154,13 @@ async fn knock_through(hs: &Hs, server: OwnedServerName, room: &RoomId, draft: D
 async fn join_through(hs: &Hs, server: &ServerName, room: &RoomId, draft: Draft) -> Result<()> {
     let mut ask = prepare_join_event::v1::Request::new(room.to_owned(), draft.sender.clone());
     ask.ver = version::SUPPORTED.to_vec();
-    let template = request(hs, server, ask).await?;
+    let template = request_now(hs, server, ask).await?;
     let version = template.room_version.unwrap_or(RoomVersionId::V1);
     let rules = version::rules(&version)?;
     let mut join = fill_in(hs, server, room, &version, &template.event, draft)?;
 
     let ask = create_join_event::v2::Request::new(room.to_owned(), join.id.clone(), join.json.clone());
-    let answer = request(hs, server, ask).await.map_err(|error| not_the_users(server, error))?.room_state;
+    let answer = request_now(hs, server, ask).await.map_err(|error| not_the_users(server, error))?.room_state;
     if join.field::<String>(AUTHORISER).is_some() {
         let signed =
             answer.event.ok_or_else(|| Error::bad_answer(server, "it did not sign the join that it authorised"))?;
@@ -238,10 +238,14 @@ async fn leave_through(
     draft: Draft,
 ) -> Result<Pdu> {
     let template =
-        request(hs, server, prepare_leave_event::v1::Request::new(room.to_owned(), draft.sender.clone())).await?;
+        request_now(hs, server, prepare_leave_event::v1::Request::new(room.to_owned(), draft.sender.clone())).await?;
     let leave = fill_in(hs, server, room, version, &template.event, draft)?;
-    request(hs, server, create_leave_event::v2::Request::new(room.to_owned(), leave.id.clone(), leave.json.clone()))
-        .await?;
+    request_now(
+        hs,
+        server,
+        create_leave_event::v2::Request::new(room.to_owned(), leave.id.clone(), leave.json.clone()),
+    )
+    .await?;
     Ok(leave)
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json, value::to_raw_value};
 use super::invite;
 use crate::{
     Error, Hs, Result,
-    federation::request,
+    federation::request_now,
     room::{Draft, MEMBER, check_acl},
     user,
 };
@@ -32,7 +32,7 @@ pub async fn claim_third_party_invite(
     // Only the room knows the display name, so the other server fills it in.
     let content = Raw::from_json(to_raw_value(&content("", &signed)).map_err(Error::bad_json)?);
     let ask = exchange_invite::v1::Request::new(room.to_owned(), sender.to_owned(), user.to_owned(), content);
-    request(hs, sender.server_name(), ask).await.map(drop)
+    request_now(hs, sender.server_name(), ask).await.map(drop)
 }
 
 /// Invites a user of `origin` in the name of our `sender`. The authorization rules check `signed` and the sender.

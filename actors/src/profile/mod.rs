@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     Error, Hs, Result,
     db::{Snapshot, Table},
-    federation::request,
+    federation::request_now,
     room::{Draft, MEMBER, Membership, Room, Roster, send_decided},
     user,
 };
@@ -61,7 +61,7 @@ pub async fn get(hs: &Hs, user: &UserId, field: Option<&str>) -> Result<Profile>
     }
     let mut ask = get_profile_information::v1::Request::new(user.to_owned());
     ask.field = field.map(Into::into);
-    let answer = request(hs, user.server_name(), ask).await?;
+    let answer = request_now(hs, user.server_name(), ask).await?;
     let sound = answer.into_iter().filter(|(key, value)| value.is_string() || !is_text(key));
     Ok(narrowed(sound.collect(), field))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ruma::{OwnedDeviceId, OwnedEventId, OwnedServerName, UserId};
+use ruma::{OwnedDeviceId, OwnedEventId, UserId};
 
 use super::{
     EventNo, LogPos, MEMBER, Mark, Membership, Pdu, Room,
@@ -12,7 +12,7 @@ use super::{
     tables::{Extremity, INVITED_MEMBERS, INVITED_ROOMS, JOINED_MEMBERS, JOINED_ROOMS, LOG, SERVERS, WANTED},
     view::dates::TIMES,
 };
-use crate::{Error, Result, hub, link};
+use crate::{Error, Result, hub};
 
 /// How many refused events one append looks behind for extremities that it replaces.
 const REFUSED_WALK: usize = 1000;
@@ -173,37 +173,6 @@ impl Room<'_> {
             count => servers.put(self.txn, server, &count),
         }
         self.member_moved_for_services(user, step > 0)?;
-        let env = self.env;
-        crate::ephemeral::member_moved(self, env.signer.name(), user, step > 0, old.is_none())?;
-        // What we sent while this server's join was on its way did not go to it. Our tips let it fetch the rest.
-        if old.is_none() && !self.is_local(user) {
-            crate::e2ee::server_arrived(self.txn, self.id, server);
-            for tip in self.head.extremities.iter().map(|extremity| extremity.event).collect::<Vec<_>>() {
-                if tip != cause && self.is_local(&self.data().event(tip)?.sender) {
-                    self.federate(tip, [server.to_owned()]);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// The servers that are owed `pdu`, by the state before it.
-    pub(super) fn audience(&self, pdu: &Pdu) -> Result<BTreeSet<OwnedServerName>> {
-        let mut servers: BTreeSet<_> = self.data().servers()?.into_iter().collect();
-        // An invited or knocking user's server may have nobody in the room, but must hear how that ended.
-        if let Some((target, Membership::Leave | Membership::Ban)) = pdu.membership()
-            && matches!(self.membership(target)?, Some(Membership::Invite | Membership::Knock))
-        {
-            servers.insert(target.server_name().to_owned());
-        }
-        servers.remove(self.env.signer.name());
-        servers.remove(pdu.sender.server_name());
-        Ok(servers)
-    }
-
-    pub(super) fn federate(&mut self, event: EventNo, servers: impl IntoIterator<Item = OwnedServerName>) {
-        for server in servers {
-            link::owe_pdu(self.txn, &server, self.id, event);
-        }
+        self.tell_of_member(user, step > 0, old.is_none(), cause)
     }
 }

@@ -6,6 +6,7 @@
 
 mod actor;
 mod append;
+mod audience;
 mod auth;
 mod build;
 mod check;

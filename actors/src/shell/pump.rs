@@ -20,6 +20,10 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
 pub enum Progress {
     More,
     Idle,
+    /// There is work, but it can't be tried for this long. Only a nudge ends the wait.
+    Blocked(Duration),
+    /// As `Idle`, with another step after this long at the latest.
+    IdleFor(Duration),
 }
 
 #[async_trait]
@@ -42,16 +46,6 @@ struct Slot<W: Work> {
     busy: bool,
     /// Since when there has been work and no step has succeeded.
     waiting_since: Option<Duration>,
-    retry: Option<Retry>,
-}
-
-/// Why an actor is backing off, and for how long.
-#[derive(Clone)]
-pub struct Retry {
-    pub failing_since_ms: u64,
-    pub failed_ms: u64,
-    pub delay: Duration,
-    pub cause: String,
 }
 
 type Running<W> = Arc<Mutex<BTreeMap<<W as Work>::Key, Slot<W>>>>;
@@ -77,16 +71,10 @@ impl<W: Work> Pumps<W> {
                 idle: self.idle,
                 work: Some(W::new(key.clone())),
                 failing_since: None,
+                blocked: false,
                 timer: None,
             };
-            Slot {
-                address: place(&*hs.rt.tasks, pump),
-                woken: false,
-                nudged: false,
-                busy: false,
-                waiting_since: None,
-                retry: None,
-            }
+            Slot { address: place(&*hs.rt.tasks, pump), woken: false, nudged: false, busy: false, waiting_since: None }
         });
         hs.metrics.busy_senders.inc_by((!mem::replace(&mut slot.busy, true)).into());
         slot.waiting_since.get_or_insert_with(|| hs.rt.clock.uptime());
@@ -99,10 +87,6 @@ impl<W: Work> Pumps<W> {
     pub fn lags(&self, uptime: Duration) -> Vec<(W::Key, Duration)> {
         let lag = |slot: &Slot<W>| uptime.saturating_sub(slot.waiting_since.unwrap_or(uptime));
         self.running.lock().iter().map(|(key, slot)| (key.clone(), lag(slot))).collect()
-    }
-
-    pub fn retry(&self, key: &W::Key) -> Option<Retry> {
-        self.running.lock().get(key)?.retry.clone()
     }
 
     /// Ends the back-off of `key`, if it is in one.
@@ -128,6 +112,8 @@ struct Pump<W: Work> {
     /// `None` while a step runs.
     work: Option<W>,
     failing_since: Option<Duration>,
+    /// More work is no reason for another step.
+    blocked: bool,
     timer: Option<SpawnHandle>,
 }
 
@@ -158,36 +144,34 @@ impl<W: Work> Pump<W> {
     }
 
     fn stepped(&mut self, outcome: Result<Progress>, context: &mut Context<Self>) {
-        let (_, nudged) = self.signals();
-        match outcome {
-            Ok(progress) => {
-                self.failing_since = None;
-                if let Some(slot) = self.running.lock().get_mut(&self.key) {
-                    slot.retry = None;
-                    let more = slot.woken || matches!(progress, Progress::More);
-                    slot.waiting_since = more.then(|| self.hs.rt.clock.uptime());
-                }
-                match progress {
-                    Progress::Idle if self.rest() => self.timer = Some(context.run_later(self.idle, Self::retire)),
-                    _ => self.step(context),
-                }
-            }
+        let ((_, nudged), now) = (self.signals(), self.hs.rt.clock.uptime());
+        let wait = match outcome {
+            Ok(Progress::Blocked(wait)) => wait,
+            Ok(progress) => return self.go_on(&progress, context),
             Err(error) => {
                 self.hs.metrics.note(&error);
-                let now = self.hs.rt.clock.uptime();
-                let failing_for = now - *self.failing_since.get_or_insert(now);
-                let delay = if nudged { SHORTEST_BACKOFF } else { backoff(failing_for) };
-                if let Some(slot) = self.running.lock().get_mut(&self.key) {
-                    let failed_ms = self.hs.now_ms();
-                    let failing_since_ms = slot.retry.as_ref().map_or(failed_ms, |retry| retry.failing_since_ms);
-                    slot.retry = Some(Retry { failing_since_ms, failed_ms, delay, cause: error.to_string() });
-                }
+                let delay = backoff(now - *self.failing_since.get_or_insert(now));
                 tracing::info!(to = %self.key, %error, ?delay, "will try again");
-                if planted!("missed_wake_after_heal") && failing_for > SHORTEST_BACKOFF && !nudged {
-                    return;
-                }
-                self.timer = Some(context.run_later(delay, Self::step));
+                delay
             }
+        };
+        self.blocked = true;
+        if planted!("missed_wake_after_heal") && wait > SHORTEST_BACKOFF && !nudged {
+            return;
+        }
+        self.timer = Some(context.run_later(if nudged { wait.min(SHORTEST_BACKOFF) } else { wait }, Self::step));
+    }
+
+    fn go_on(&mut self, progress: &Progress, context: &mut Context<Self>) {
+        (self.failing_since, self.blocked) = (None, false);
+        if let Some(slot) = self.running.lock().get_mut(&self.key) {
+            let more = slot.woken || matches!(progress, Progress::More);
+            slot.waiting_since = more.then(|| self.hs.rt.clock.uptime());
+        }
+        match progress {
+            Progress::Idle if self.rest() => self.timer = Some(context.run_later(self.idle, Self::retire)),
+            Progress::IdleFor(time) if self.rest() => self.timer = Some(context.run_later(*time, Self::step)),
+            _ => self.step(context),
         }
     }
 
@@ -223,7 +207,7 @@ impl<W: Work> Handler<Signal> for Pump<W> {
 
     fn handle(&mut self, _: Signal, context: &mut Context<Self>) {
         let (woken, nudged) = self.signals();
-        if if self.failing_since.is_some() { nudged } else { woken } {
+        if if self.blocked { nudged } else { woken } {
             self.step(context);
         }
     }

@@ -24,14 +24,14 @@ fn destination(ask: &Ask) -> Result<Destination> {
     ask.admin.destination(&ask.arg::<OwnedServerName>(0)?)
 }
 
-fn row(Destination { server, queued, retry }: Destination) -> Value {
-    let retry = retry.as_ref();
+fn row(Destination { server, queued, outage }: Destination) -> Value {
+    let outage = outage.as_ref();
     json!({
         "destination": server,
-        "failure_ts": retry.map(|retry| retry.failing_since_ms),
-        "retry_last_ts": retry.map_or(0, |retry| retry.failed_ms),
-        "retry_interval": retry.map_or(0, |retry| retry.delay.as_millis()),
-        "last_error": retry.map(|retry| &retry.cause),
+        "failure_ts": outage.map(|outage| outage.since_ms),
+        "retry_last_ts": outage.map_or(0, |outage| outage.pause.from_ms),
+        "retry_interval": outage.map_or(0, |outage| outage.pause.length_ms),
+        "last_error": outage.map(|outage| &outage.cause),
         "queued": queued,
     })
 }

@@ -1,0 +1,72 @@
+//! What the end of a request says of its server: that it is up, that it is down, or that it wants a pause.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use http::{HeaderMap, StatusCode, header};
+use ruma::ServerName;
+use serde_json::{Map, Value};
+
+use crate::{Error, Homeserver, PeerFault, Refusal, link};
+
+/// Records that no answer came to a request that `began` at that uptime.
+pub(super) async fn unanswered(hs: &Homeserver, server: &ServerName, began: Duration, cause: String) -> Error {
+    link::note_failure(hs, server, began, &cause).await;
+    PeerFault::Unreachable(cause).of(server)
+}
+
+/// Records an answer that is no success.
+pub(super) async fn refused(
+    hs: &Homeserver,
+    server: &ServerName,
+    began: Duration,
+    head: &http::response::Parts,
+    body: &[u8],
+) -> Error {
+    let (status, mut details) = (head.status, serde_json::from_slice::<Map<String, Value>>(body).unwrap_or_default());
+    let mut text = |name: &str| details.remove(name).and_then(|value| value.as_str().map(str::to_owned));
+    let (code, message) = (text("errcode"), text("error").unwrap_or_default());
+    // A homeserver's own errors have a code. These are what a proxy says when nothing is behind it.
+    if code.is_none() && matches!(status.as_u16(), 502..=504 | 520..=530) {
+        link::note_failure(hs, server, began, &format!("its proxy answered {status}")).await;
+    } else {
+        link::note_answer(hs, server, false);
+    }
+    if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
+        && let Some(wait) = retry_after(&head.headers, &details, hs.now_ms())
+    {
+        link::note_pause(hs, server, wait).await;
+    }
+    let code = code.as_deref().unwrap_or("M_UNKNOWN").into();
+    PeerFault::Refused(Refusal { status, code, message, details }).of(server)
+}
+
+/// The header gives seconds or a date. The body's field is the older way to say it.
+fn retry_after(headers: &HeaderMap, details: &Map<String, Value>, now_ms: u64) -> Option<Duration> {
+    let header = headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()).map(str::trim);
+    let seconds = header.and_then(|text| text.parse().ok()).map(Duration::from_secs);
+    let date =
+        || httpdate::parse_http_date(header?).ok()?.duration_since(UNIX_EPOCH + Duration::from_millis(now_ms)).ok();
+    seconds.or_else(date).or_else(|| details.get("retry_after_ms")?.as_u64().map(Duration::from_millis))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pause_is_read_from_seconds_a_date_or_the_body() {
+        for (header, field, wanted_ms) in [
+            (" 60", json!(5), Some(60_000)),
+            ("Thu, 01 Jan 1970 00:01:00 GMT", json!(null), Some(59_000)),
+            ("Thu, 01 Jan 1970 00:00:00 GMT", json!(null), None),
+            ("soon", json!(1500), Some(1500)),
+            ("-1", json!(-1), None),
+        ] {
+            let headers = HeaderMap::from_iter([(header::RETRY_AFTER, header.parse().unwrap())]);
+            let details = Map::from_iter([("retry_after_ms".to_owned(), field)]);
+            assert_eq!(retry_after(&headers, &details, 1000), wanted_ms.map(Duration::from_millis), "{header}");
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! The record of whether each other server answers, which everything that asks one consults and adds to.
+//!
+//! The records are in memory, and each change is written behind. A server that keeps answering costs no write.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use parking_lot::Mutex;
+use ruma::{OwnedServerName, ServerName};
+use serde::{Deserialize, Serialize};
+
+use super::backoff::{LONGEST_MS, Outage, Pause};
+use crate::{
+    Homeserver, PeerFault, Result,
+    db::{Durable, Notice, Reader, Table, Writer, owners},
+};
+
+const CONTACT: Table<ServerName, (), Contact> = Table::new("contact");
+/// Anyone can make this server try a name. Past this many, the tenth that was tried longest ago is forgotten.
+const MAX_RECORDS: usize = 100_000;
+const MAX_CAUSE_CHARS: usize = 300;
+/// A server that has shown life this lately is slow, not silent.
+const LATELY: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Contact {
+    /// Whether it has ever granted a request, or sent one.
+    pub met: bool,
+    /// It does not answer. This holds back every request.
+    pub down: Option<Outage>,
+    /// It answers, but takes no transaction. This holds back only its link.
+    pub refusing: Option<Outage>,
+    /// It has asked to be left alone. This holds back every request, even once it is heard from.
+    pub asked: Option<Pause>,
+}
+
+impl Contact {
+    fn pauses(&self) -> impl Iterator<Item = Pause> {
+        self.down.iter().map(|down| down.pause).chain(self.asked)
+    }
+
+    /// How long the server's link must still wait.
+    pub fn delivery_wait(&self, now_ms: u64) -> Duration {
+        let pauses = self.pauses().chain(self.refusing.iter().map(|refusing| refusing.pause));
+        Duration::from_millis(pauses.map(|pause| pause.left_ms(now_ms)).max().unwrap_or(0))
+    }
+
+    pub fn outage(&self) -> Option<&Outage> {
+        self.down.as_ref().or(self.refusing.as_ref())
+    }
+
+    fn end_waits(&mut self) {
+        self.down.iter_mut().chain(&mut self.refusing).for_each(|outage| outage.pause.length_ms = 0);
+    }
+}
+
+#[derive(Default)]
+struct Entry {
+    contact: Contact,
+    /// The uptime at its last sign of life.
+    alive: Option<Duration>,
+}
+
+pub(super) struct Contacts(Mutex<BTreeMap<OwnedServerName, Entry>>);
+
+impl Contacts {
+    pub fn load(reader: &Reader) -> Result<Self> {
+        let mut entries = BTreeMap::new();
+        for server in owners::<ServerName>(reader)?.into_iter().filter_map(|name| ServerName::parse(name).ok()) {
+            entries
+                .extend(CONTACT.of(&server).get(reader, ())?.map(|contact| (server, Entry { contact, alive: None })));
+        }
+        Ok(Self(Mutex::new(entries)))
+    }
+
+    pub fn of(&self, server: &ServerName) -> Contact {
+        self.0.lock().get(server).map(|entry| entry.contact.clone()).unwrap_or_default()
+    }
+}
+
+/// Changes a record. The write is queued under the lock, so the store ends on the last change.
+fn change(hs: &Homeserver, server: &ServerName, edit: impl FnOnce(&mut Entry)) -> Option<Durable> {
+    let mut entries = hs.links.contacts.0.lock();
+    let entry = entries.entry(server.to_owned()).or_default();
+    let old = entry.contact.clone();
+    edit(entry);
+    let new = entry.contact.clone();
+    if new == old {
+        if new == Contact::default() {
+            entries.remove(server);
+        }
+        return None;
+    }
+    let mut writer = Writer::default();
+    let mut txn = writer.begin(&hs.db);
+    CONTACT.of(server).put(&mut txn, (), &new);
+    if old.down.is_some() && new.down.is_none() {
+        txn.notify(Notice::Returned(server.to_owned()));
+    }
+    if entries.len() > MAX_RECORDS {
+        let age = |contact: &Contact| (contact.met, contact.outage().map_or(u64::MAX, |outage| outage.pause.from_ms));
+        let mut oldest: Vec<_> = entries.iter().map(|(name, entry)| (age(&entry.contact), name.clone())).collect();
+        oldest.sort_unstable();
+        for (_, name) in oldest.into_iter().take(MAX_RECORDS / 10) {
+            CONTACT.of(&name).delete(&mut txn, ());
+            entries.remove(&name);
+        }
+    }
+    let (done, durable) = Durable::channel();
+    writer.submit(&hs.db, txn, None, done);
+    drop(entries);
+    if new.met != old.met || new.delivery_wait(hs.now_ms()) < old.delivery_wait(hs.now_ms()) {
+        hs.links.nudge(server);
+    }
+    Some(durable)
+}
+
+/// A record that can't be written still holds in memory.
+async fn written(write: Option<Durable>) {
+    if let Some(write) = write {
+        drop(write.wait().await);
+    }
+}
+
+fn brief(cause: &str) -> String {
+    cause.chars().take(MAX_CAUSE_CHARS).collect()
+}
+
+/// The wall-clock time before which `server` is not tried, if it is failing. It may have passed.
+pub fn next_attempt_ms(reader: &Reader, server: &ServerName) -> Option<u64> {
+    CONTACT.of(server).get(reader, ()).ok()??.pauses().map(Pause::end_ms).max()
+}
+
+/// Fails while `server` is in back-off.
+pub(crate) fn require_due(hs: &Homeserver, server: &ServerName) -> Result<()> {
+    let (contact, now_ms) = (hs.links.contacts.of(server), hs.now_ms());
+    let Some(left_ms) = contact.pauses().map(|pause| pause.left_ms(now_ms)).max().filter(|left| *left > 0) else {
+        return Ok(());
+    };
+    let cause = contact.down.map_or_else(|| "it has asked for a pause".to_owned(), |down| down.cause);
+    Err(PeerFault::Unreachable(format!("{cause} (it is left alone for {} s more)", left_ms.div_ceil(1000))).of(server))
+}
+
+/// A failure says nothing if the server has shown life since the attempt `began`, which is an uptime.
+fn fail(hs: &Homeserver, server: &ServerName, began: Duration, cause: &str) -> Option<Durable> {
+    hs.metrics.link_failures.inc();
+    change(hs, server, |Entry { contact, alive }| {
+        if alive.is_none_or(|alive| alive <= began) {
+            contact.down = Some(Outage::after(contact.down.as_ref(), hs.now_ms(), !contact.met, brief(cause)));
+        }
+    })
+}
+
+/// No answer came from `server`, or only one from a proxy that can't reach it either.
+pub(crate) async fn note_failure(hs: &Homeserver, server: &ServerName, began: Duration, cause: &str) {
+    written(fail(hs, server, began, cause)).await;
+}
+
+/// A caller's own deadline ran out before `server` answered.
+pub fn note_silence(hs: &Homeserver, server: &ServerName) {
+    drop(fail(hs, server, hs.rt.clock.uptime().saturating_sub(LATELY), "no answer came in time"));
+}
+
+/// `server` answered. A refusal shows that it is up as well as a grant does.
+pub(crate) fn note_answer(hs: &Homeserver, server: &ServerName, granted: bool) {
+    drop(change(hs, server, |Entry { contact, alive }| {
+        *alive = Some(hs.rt.clock.uptime());
+        (contact.met, contact.down) = (contact.met || granted, None);
+        contact.asked.take_if(|asked| asked.left_ms(hs.now_ms()) == 0);
+    }));
+}
+
+/// `server` asked for no request until `wait` has passed.
+pub(crate) async fn note_pause(hs: &Homeserver, server: &ServerName, wait: Duration) {
+    let length_ms = u64::try_from(wait.as_millis()).unwrap_or(u64::MAX).min(LONGEST_MS);
+    written(change(hs, server, |entry| entry.contact.asked = Some(Pause { from_ms: hs.now_ms(), length_ms }))).await;
+}
+
+/// An authenticated request came from `server`.
+pub(super) fn note_request(hs: &Homeserver, server: &ServerName) {
+    drop(change(hs, server, |Entry { contact, alive }| {
+        *alive = Some(hs.rt.clock.uptime());
+        (contact.met, contact.down) = (true, None);
+        contact.end_waits();
+    }));
+}
+
+/// `server` took a transaction, or gave this answer to one.
+pub(super) fn note_delivery(hs: &Homeserver, server: &ServerName, refusal: Option<&str>) {
+    hs.metrics.link_failures.inc_by(refusal.is_some().into());
+    drop(change(hs, server, |Entry { contact, .. }| {
+        contact.refusing =
+            refusal.map(|cause| Outage::after(contact.refusing.as_ref(), hs.now_ms(), false, brief(cause)));
+    }));
+}
+
+/// Ends every wait. If the next attempt fails, the back-off goes on from where it was.
+pub(super) fn reset(hs: &Homeserver, server: &ServerName) {
+    drop(change(hs, server, |Entry { contact, .. }| {
+        contact.asked = None;
+        contact.end_waits();
+    }));
+}
+
+crate::catalog!(CONTACT);
