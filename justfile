@@ -148,7 +148,7 @@ dist: (cargo "build" "--locked" "--release" "--package" "weft-server")
     # GCC's runtime libraries install their terms, where other packages keep theirs in the package cache.
     terms=${ROCKSDB_LIB_DIR:-/nonexistent}/../share/licenses
     [ ! -d "$terms" ] || cp -rL "$terms" "$folder/$name/lib/gcc.licenses"
-    cp -r LICENSE README.md SECURITY.md docs server/deploy/* "$folder/$name"
+    cp -r CHANGELOG.md LICENSE README.md SECURITY.md docs server/deploy/* "$folder/$name"
     tar -C "$folder" --owner=0 --group=0 -czf "{{ target }}/$name.tar.gz" "$name"
     echo "{{ target }}/$name.tar.gz"
 

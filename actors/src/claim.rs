@@ -14,8 +14,12 @@ pub(crate) async fn claim_store(db: &Db, name: &OwnedServerName) -> Result<()> {
     if is_claimed(&db.reader(), name)? { Ok(()) } else { write_name(db, name).await }
 }
 
+pub(crate) fn owner(read: &dyn Snapshot) -> Result<Option<OwnedServerName>> {
+    NAME.of(&Global).get(read, ())
+}
+
 pub(crate) fn is_claimed(read: &dyn Snapshot, name: &ServerName) -> Result<bool> {
-    match NAME.of(&Global).get(read, ())? {
+    match owner(read)? {
         Some(stored) if stored != name => Err(Error::invalid_param(format!(
             "server_name is {name}, but this store belongs to {stored}. The name is part of every user ID and signed \
              event, so it can't change: set it back, or choose a new data_dir"

@@ -139,6 +139,7 @@ impl Homeserver {
     /// Runs after each group commit, before any of its batches is acknowledged.
     fn announce(self: &Hs, reader: Reader, notices: &[(Position, Notice)]) {
         self.metrics.commits.inc();
+        Links::hear(self, reader.position, notices);
         self.feeds.apply(reader, notices);
         for (_, notice) in notices {
             Announcers::hear(self, notice);
@@ -146,7 +147,6 @@ impl Homeserver {
             Deleters::hear(self, notice);
             Departures::hear(self, notice);
             Hubs::hear(self, notice);
-            Links::hear(self, notice);
             Push::hear(self, notice);
         }
     }

@@ -20,7 +20,7 @@ pub use key::{AsKey, Global, Key, Owner, Position, Seq};
 pub use notice::Notice;
 pub use offline::FORMAT;
 pub(crate) use table::is_key;
-pub use table::{Rows, Stamped, Table, has_owners, owners, span_of};
+pub use table::{Rows, Stamped, Table, has_owners, owners, owners_after, span_of};
 pub use tracked::Tracked;
 pub use txn::Txn;
 pub use weft_runtime::{Direction, Snapshot};

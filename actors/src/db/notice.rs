@@ -28,6 +28,10 @@ pub enum Notice {
     Hub(OwnedRoomId, crate::hub::Job),
     /// The server is owed something.
     Outbox(OwnedServerName),
+    /// The room's feed has a new post.
+    Posted(OwnedRoomId),
+    /// The server began or ceased to follow the room's feed.
+    Following(OwnedRoomId, OwnedServerName),
     /// The server was not answering, and has now answered or been heard from.
     Returned(OwnedServerName),
     /// A PDU from the server waits to be tried again.

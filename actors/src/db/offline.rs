@@ -14,7 +14,7 @@ use crate::{Error, Result};
 type Step = fn(&mut Txn, &[u8]) -> Result<Option<Vec<u8>>>;
 
 /// The first leads from format 1 to format 2, and so on.
-const STEPS: &[Step] = &[];
+const STEPS: &[Step] = &[crate::room::enrol_followers];
 
 /// The version of every key and record in the store.
 pub const FORMAT: u32 = 1 + STEPS.len() as u32;

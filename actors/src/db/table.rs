@@ -241,18 +241,25 @@ pub fn has_owners<O: Owner + ?Sized>(read: &dyn Snapshot) -> Result<bool> {
 
 /// The name of every owner of type `O` that has a row in any table.
 pub fn owners<O: Owner + ?Sized>(read: &dyn Snapshot) -> Result<Vec<String>> {
-    let mut names = Vec::new();
-    let mut start = vec![O::SPACE];
-    loop {
+    owners_after::<O>(read, None, usize::MAX)
+}
+
+/// Up to `limit` of [`owners`], from after the one named `last`.
+pub fn owners_after<O: Owner + ?Sized>(read: &dyn Snapshot, last: Option<&str>, limit: usize) -> Result<Vec<String>> {
+    let mut names = Vec::<String>::new();
+    while names.len() < limit {
+        let mut start = vec![O::SPACE];
+        if let Some(name) = names.last().map(String::as_str).or(last) {
+            write_text(name, &mut start);
+            start = past(&start);
+        }
         let mut found = None;
         read.scan(&start, &[O::SPACE + 1], Direction::Forward, &mut |key, _| {
             found = Some(read_text(&mut &key[1..]).ok_or_else(|| damaged(key)));
             false
         })?;
-        let Some(name) = found.transpose()? else { return Ok(names) };
-        start.truncate(1);
-        write_text(&name, &mut start);
-        start = past(&start);
+        let Some(name) = found.transpose()? else { break };
         names.push(name);
     }
+    Ok(names)
 }

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     Hs, Result,
     db::{Direction, Global, Notice, Seq, Snapshot, Table, Txn},
-    link::owe_edu,
+    link::{self, Weight},
     room::{Membership, Roster, standings},
     shell::{Progress, Pumps, Work},
     user,
@@ -27,12 +27,16 @@ use crate::{
 const QUEUE: Table<Global, Seq, Job> = Table::new("key_announcements");
 /// The `stream_id` of a user's latest update.
 const STREAM: Table<UserId, (), u64> = Table::new("device_stream");
-/// The latest `stream_id` that each server was sent.
+/// The latest `stream_id` that each server has taken. Its link writes this.
 const TOLD: Table<UserId, OwnedServerName, u64> = Table::new("device_stream_told");
 
 const JOBS_PER_STEP: usize = 32;
 /// How far back in a room's news to look for changes that a server missed while its join was on the way.
 const CATCH_UP: usize = 200;
+/// How many of a user's updates wait for a server that is behind. One that finds a gap fetches the whole list.
+const KEPT_UPDATES: u64 = 2 * JOBS_PER_STEP as u64;
+/// An introduction makes its receiver fetch the whole list, so it need not name every device.
+const MAX_INTRODUCED: usize = 50;
 
 #[derive(Serialize, Deserialize)]
 enum Job {
@@ -102,11 +106,6 @@ fn signing_key_update(read: &dyn Snapshot, user: &UserId) -> Result<Option<Edu>>
     Ok(Some(("m.signing_key_update", update)))
 }
 
-fn send(txn: &mut Txn, user: &UserId, server: &ServerName, stream: u64, edus: &[Edu]) {
-    edus.iter().for_each(|(kind, content)| owe_edu(txn, server, kind, content));
-    TOLD.of(user).put(txn, server, &stream);
-}
-
 fn spread(hs: &Hs, txn: &mut Txn, user: &UserId, device: Option<&DeviceId>) -> Result<()> {
     tell_rooms(hs, txn, user)?;
     let previous = stream_id(txn, user)?;
@@ -118,64 +117,71 @@ fn spread(hs: &Hs, txn: &mut Txn, user: &UserId, device: Option<&DeviceId>) -> R
     if crate::plants::planted!("logout_not_announced") && edu.iter().any(|(_, update)| update["deleted"] == true) {
         return Ok(());
     }
-    let near = Roster(txn).servers_near(user)?;
-    // These miss this change, so they get everything if they come back.
-    for (server, _) in TOLD.of(user).all(txn)?.into_iter().filter(|(server, _)| !near.contains(server)) {
-        TOLD.of(user).delete(txn, server);
-    }
-    near.iter().for_each(|server| send(txn, user, server, stream, edu.as_slice()));
-    // These may drop an update about someone who has not joined, so they don't count as told.
-    for server in inviters(txn, user)?.difference(&near) {
-        edu.iter().for_each(|(kind, content)| owe_edu(txn, server, kind, content));
-    }
-    Ok(())
-}
-
-/// The other servers that we know to be in a room that `user` is invited to.
-fn inviters(read: &dyn Snapshot, user: &UserId) -> Result<BTreeSet<OwnedServerName>> {
-    let mut servers = BTreeSet::new();
-    for (room, standing) in standings(read, user)? {
+    let (subject, weight) = match device {
+        Some(_) => ((stream % KEPT_UPDATES).to_string(), Weight::Devices(stream)),
+        None => {
+            // This has no `stream_id` to show who missed it, so everyone gets everything at the next introduction.
+            TOLD.of(user).clear(txn)?;
+            (String::new(), Weight::Lasting)
+        }
+    };
+    let Some((kind, content)) = edu else { return Ok(()) };
+    let mut rooms: Vec<_> = Roster(txn).rooms_of(user)?.into_iter().map(|room| (room, weight)).collect();
+    let mut inviters = BTreeSet::new();
+    for (room, standing) in standings(txn, user)? {
+        // A server may drop an update about someone who has not joined, so it does not count as told.
         if standing.value.membership == Membership::Invite {
-            servers.insert(standing.value.sender.server_name().to_owned());
-            servers.extend(Roster(read).servers(&room)?);
+            inviters.insert(standing.value.sender.server_name().to_owned());
+            rooms.push((room, Weight::Lasting));
         }
     }
-    servers.remove(user.server_name());
-    Ok(servers)
+    for server in inviters.iter().filter(|server| *server != user.server_name()) {
+        if !follows_any(txn, server, &rooms)? {
+            link::owe_edu(txn, server, kind, &content);
+        }
+    }
+    link::post_word(txn, &rooms, user, kind, &subject, content)
 }
 
-/// Sends all that there is about `user` to those of `servers` that are not up to date.
-fn introduce(txn: &mut Txn, user: &UserId, servers: &[OwnedServerName]) -> Result<()> {
-    let (stream, mut edus) = (stream_id(txn, user)?, Vec::new());
-    for server in servers.iter().filter(|server| *server != user.server_name()) {
-        if TOLD.of(user).get(txn, server)? == Some(stream) {
-            continue;
+fn follows_any(read: &dyn Snapshot, server: &ServerName, rooms: &[(OwnedRoomId, Weight)]) -> Result<bool> {
+    for (room, _) in rooms {
+        if link::is_follower(read, room, server)? {
+            return Ok(true);
         }
-        if edus.is_empty() {
-            for (id, _) in user::devices(txn, user)? {
-                edus.push(device_update(txn, user, &id, stream, None)?);
-            }
-            edus.extend(signing_key_update(txn, user)?);
-        }
-        send(txn, user, server, stream, &edus);
     }
-    Ok(())
+    Ok(false)
+}
+
+/// The `stream_id` of `user` and all that there is about them, unless `server` is up to date.
+pub(crate) fn introduction(read: &dyn Snapshot, user: &UserId, server: &ServerName) -> Result<Option<(u64, Vec<Edu>)>> {
+    let (stream, mut edus) = (stream_id(read, user)?, Vec::new());
+    if TOLD.of(user).get(read, server)? == Some(stream) {
+        return Ok(None);
+    }
+    for (id, _) in user::devices(read, user)? {
+        edus.push(device_update(read, user, &id, stream, None)?);
+    }
+    edus.sort_by_key(|(_, update)| update["keys"].is_null());
+    edus.truncate(MAX_INTRODUCED);
+    edus.extend(signing_key_update(read, user)?);
+    Ok(Some((stream, edus)))
+}
+
+pub(crate) fn note_told(txn: &mut Txn, user: &UserId, server: &ServerName, stream: u64) {
+    TOLD.of(user).put(txn, server, &stream);
 }
 
 fn carry_out(hs: &Hs, txn: &mut Txn, job: Job) -> Result<()> {
     match job {
         Job::Device(user, device) => spread(hs, txn, &user, Some(&device)),
         Job::SigningKeys(user) => spread(hs, txn, &user, None),
-        Job::UserJoined(room, user) => {
-            let servers = Roster(txn).servers(&room)?;
-            introduce(txn, &user, &servers)
-        }
+        Job::UserJoined(room, user) => link::post_introduction(txn, &room, &user),
         Job::ServerArrived(room, server) => {
             let news = ROOM_NEWS.of(&room).range(txn, .., Direction::Backward, CATCH_UP)?.into_iter();
             let changed = news.filter(|(_, (news, user))| *news == News::Changed && hs.is_local(user));
             for user in changed.map(|(_, (_, user))| user).collect::<BTreeSet<_>>() {
                 if Roster(txn).is_joined(&room, &user)? {
-                    introduce(txn, &user, std::slice::from_ref(&server))?;
+                    link::owe_introduction(txn, &server, &user);
                 }
             }
             Ok(())

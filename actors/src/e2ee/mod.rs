@@ -17,7 +17,7 @@ mod to_device;
 use ruma::{DeviceId, UserId};
 
 pub(crate) use self::{
-    announcer::{Announcers, device_changed, server_arrived},
+    announcer::{Announcers, device_changed, introduction, note_told, server_arrived},
     classic::DeviceSync,
     cross_signing::is_signing_key,
     device_lists::{invite_moved, membership_moved, receive_key_update},

@@ -14,7 +14,7 @@ pub(crate) use self::{
 };
 use crate::{
     Error, Hs, Result,
-    link::owe_status,
+    link::post_status,
     room::{Room, Roster, check_acl},
 };
 
@@ -33,36 +33,9 @@ fn speaks_for(hs: &Hs, origin: &ServerName, user: &UserId, room: &RoomId) -> Res
     }
 }
 
-/// Owes an EDU about the local `user` to the room's other servers. It replaces the last of its `kind` and `thread`.
+/// Posts an EDU about the local `user` for the room's other servers. It replaces the last of its `kind` and `thread`.
 fn tell_servers(room: &mut Room<'_>, user: &UserId, kind: &str, thread: &str, content: &Value) -> Result<()> {
-    let subject = format!("{} {user} {thread}", room.id);
-    for server in Roster(room.txn).servers(room.id)? {
-        if server != user.server_name() {
-            owe_status(room.txn, &server, kind, &subject, content);
-        }
-    }
-    Ok(())
-}
-
-/// Follows a join or a departure, once the roster shows it. `first` says that the user's server had nobody in the room.
-pub(crate) fn member_moved(
-    room: &mut Room<'_>,
-    ours: &ServerName,
-    user: &UserId,
-    joined: bool,
-    first: bool,
-) -> Result<()> {
-    if !joined {
-        typing::record(room, user, false)?;
-    } else if user.server_name() == ours {
-        let servers = Roster(room.txn).servers(room.id)?;
-        presence::introduce(room, user, &servers)?;
-    } else if first {
-        for member in Roster(room.txn).members_on(room.id, ours)? {
-            presence::introduce(room, &member, &[user.server_name().to_owned()])?;
-        }
-    }
-    Ok(())
+    post_status(room.txn, room.id, kind, &format!("{user} {thread}"), content)
 }
 
 crate::catalog!(presence::TABLES, receipts::TABLES, typing::TABLES);

@@ -7,7 +7,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use parking_lot::Mutex;
-use ruma::{OwnedDeviceId, OwnedServerName, OwnedUserId, ServerName, UserId};
+use ruma::{OwnedDeviceId, OwnedUserId, ServerName, UserId};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
@@ -15,7 +15,7 @@ use super::alarms::Alarm;
 use crate::{
     Error, Hs, Result,
     db::{Global, Notice, Position, Snapshot, Stamped, Table, Txn},
-    link::owe_status,
+    link::{Weight, owe_status, post_status, post_word},
     room::{Room, Roster, Viewer},
 };
 
@@ -75,16 +75,15 @@ impl Presence {
         content
     }
 
-    fn tell(&self, txn: &mut Txn, user: &UserId, servers: impl IntoIterator<Item = OwnedServerName>, now_ms: u64) {
+    /// The content of an EDU.
+    fn update(&self, user: &UserId, now_ms: u64) -> Value {
         let mut update = json!({"user_id": user, "last_active_ago": 0});
         update
             .as_object_mut()
             .into_iter()
             .zip(self.content(now_ms).as_object())
             .for_each(|(to, from)| to.extend(from.clone()));
-        for server in servers.into_iter().filter(|server| server != user.server_name()) {
-            owe_status(txn, &server, PRESENCE, user.as_str(), json!({"push": [&update]}));
-        }
+        json!({"push": [update]})
     }
 
     /// Stores this in place of `old`, and wakes those who share a room with the user if they would see a difference.
@@ -147,8 +146,8 @@ async fn settle(hs: &Hs, user: &UserId, message: Option<Option<String>>) -> Resu
             let active_ms = if active || old.active { Some(now_ms) } else { old.active_ms };
             let new = Presence { status, message, active, active_ms, written_ms: now_ms };
             new.store(&this, txn, user, &old)?;
-            let servers = Roster(txn).servers_near(user)?;
-            new.tell(txn, user, servers, now_ms);
+            let rooms: Vec<_> = Roster(txn).rooms_of(user)?.into_iter().map(|room| (room, Weight::Passing)).collect();
+            post_word(txn, &rooms, user, PRESENCE, "", new.update(user, now_ms))?;
         }
         Ok(())
     });
@@ -214,11 +213,15 @@ pub(super) fn resume(hs: &Hs) -> Result<()> {
     Ok(())
 }
 
-/// Tells `servers` of a local member who has just come to share a room with them.
-pub(super) fn introduce(room: &mut Room<'_>, user: &UserId, servers: &[OwnedServerName]) -> Result<()> {
+/// Tells `server`, or all of the room's, of a local member who has just come to share the room with them.
+pub(crate) fn introduce(room: &mut Room<'_>, user: &UserId, server: Option<&ServerName>) -> Result<()> {
     let presence = Presence::of(room.txn, user)?;
     if presence.status != Status::Offline {
-        presence.tell(room.txn, user, servers.iter().cloned(), room.now_ms);
+        let update = presence.update(user, room.now_ms);
+        match server {
+            Some(server) => owe_status(room.txn, server, PRESENCE, user.as_str(), update),
+            None => post_status(room.txn, room.id, PRESENCE, user.as_str(), update)?,
+        }
     }
     Ok(())
 }

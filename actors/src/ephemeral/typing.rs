@@ -27,7 +27,7 @@ const TYPISTS: Table<Global, (OwnedRoomId, OwnedUserId), ()> = Table::new("typis
 const CHANGED: Table<RoomId, (), Stamped<()>> = Table::new("typing");
 
 /// Says whether anything changed.
-pub(super) fn record(room: &mut Room<'_>, user: &UserId, typing: bool) -> Result<bool> {
+pub(crate) fn record(room: &mut Room<'_>, user: &UserId, typing: bool) -> Result<bool> {
     let typists = TYPISTS.of(&Global).within(room.id);
     if typists.get(room.txn, user)?.is_some() == typing {
         return Ok(false);

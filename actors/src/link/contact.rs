@@ -11,12 +11,13 @@ use serde::{Deserialize, Serialize};
 use super::backoff::{LONGEST_MS, Outage, Pause};
 use crate::{
     Homeserver, PeerFault, Result,
-    db::{Durable, Notice, Reader, Table, Writer, owners},
+    db::{Durable, Notice, Reader, Table, Writer},
 };
 
 const CONTACT: Table<ServerName, (), Contact> = Table::new("contact");
 /// Anyone can make this server try a name. Past this many, the tenth that was tried longest ago is forgotten.
 const MAX_RECORDS: usize = 100_000;
+const CLOCK_NOISE_MS: u64 = 250;
 const MAX_CAUSE_CHARS: usize = 300;
 /// A server that has shown life this lately is slow, not silent.
 const LATELY: Duration = Duration::from_secs(10);
@@ -58,6 +59,23 @@ struct Entry {
     contact: Contact,
     /// The uptime at its last sign of life.
     alive: Option<Duration>,
+    /// When this process started, by the wall clock as it was when the pauses were set.
+    epoch_ms: Option<u64>,
+}
+
+impl Entry {
+    /// Moves the pauses with a wall clock that has fallen behind, so that they last as long as they were meant to.
+    fn follow_clock(&mut self, hs: &Homeserver) {
+        let epoch_ms = hs.now_ms().saturating_sub(hs.rt.clock.uptime().as_millis() as u64);
+        let old = self.epoch_ms.get_or_insert(epoch_ms);
+        if old.abs_diff(epoch_ms) > CLOCK_NOISE_MS {
+            let Contact { down, refusing, asked, .. } = &mut self.contact;
+            for pause in down.iter_mut().chain(refusing).map(|outage| &mut outage.pause).chain(asked) {
+                pause.from_ms = pause.from_ms.saturating_sub(old.saturating_sub(epoch_ms));
+            }
+            *old = epoch_ms;
+        }
+    }
 }
 
 pub(super) struct Contacts(Mutex<BTreeMap<OwnedServerName, Entry>>);
@@ -65,22 +83,27 @@ pub(super) struct Contacts(Mutex<BTreeMap<OwnedServerName, Entry>>);
 impl Contacts {
     pub fn load(reader: &Reader) -> Result<Self> {
         let mut entries = BTreeMap::new();
-        for server in owners::<ServerName>(reader)?.into_iter().filter_map(|name| ServerName::parse(name).ok()) {
-            entries
-                .extend(CONTACT.of(&server).get(reader, ())?.map(|contact| (server, Entry { contact, alive: None })));
+        for server in super::servers(reader)? {
+            entries.extend(
+                CONTACT.of(&server).get(reader, ())?.map(|contact| (server, Entry { contact, ..Entry::default() })),
+            );
         }
         Ok(Self(Mutex::new(entries)))
     }
+}
 
-    pub fn of(&self, server: &ServerName) -> Contact {
-        self.0.lock().get(server).map(|entry| entry.contact.clone()).unwrap_or_default()
-    }
+pub(super) fn of(hs: &Homeserver, server: &ServerName) -> Contact {
+    let mut entries = hs.links.contacts.0.lock();
+    let Some(entry) = entries.get_mut(server) else { return Contact::default() };
+    entry.follow_clock(hs);
+    entry.contact.clone()
 }
 
 /// Changes a record. The write is queued under the lock, so the store ends on the last change.
 fn change(hs: &Homeserver, server: &ServerName, edit: impl FnOnce(&mut Entry)) -> Option<Durable> {
     let mut entries = hs.links.contacts.0.lock();
     let entry = entries.entry(server.to_owned()).or_default();
+    entry.follow_clock(hs);
     let old = entry.contact.clone();
     edit(entry);
     let new = entry.contact.clone();
@@ -132,7 +155,7 @@ pub fn next_attempt_ms(reader: &Reader, server: &ServerName) -> Option<u64> {
 
 /// Fails while `server` is in back-off.
 pub(crate) fn require_due(hs: &Homeserver, server: &ServerName) -> Result<()> {
-    let (contact, now_ms) = (hs.links.contacts.of(server), hs.now_ms());
+    let (contact, now_ms) = (of(hs, server), hs.now_ms());
     let Some(left_ms) = contact.pauses().map(|pause| pause.left_ms(now_ms)).max().filter(|left| *left > 0) else {
         return Ok(());
     };
@@ -143,7 +166,7 @@ pub(crate) fn require_due(hs: &Homeserver, server: &ServerName) -> Result<()> {
 /// A failure says nothing if the server has shown life since the attempt `began`, which is an uptime.
 fn fail(hs: &Homeserver, server: &ServerName, began: Duration, cause: &str) -> Option<Durable> {
     hs.metrics.link_failures.inc();
-    change(hs, server, |Entry { contact, alive }| {
+    change(hs, server, |Entry { contact, alive, .. }| {
         if alive.is_none_or(|alive| alive <= began) {
             contact.down = Some(Outage::after(contact.down.as_ref(), hs.now_ms(), !contact.met, brief(cause)));
         }
@@ -162,7 +185,7 @@ pub fn note_silence(hs: &Homeserver, server: &ServerName) {
 
 /// `server` answered. A refusal shows that it is up as well as a grant does.
 pub(crate) fn note_answer(hs: &Homeserver, server: &ServerName, granted: bool) {
-    drop(change(hs, server, |Entry { contact, alive }| {
+    drop(change(hs, server, |Entry { contact, alive, .. }| {
         *alive = Some(hs.rt.clock.uptime());
         (contact.met, contact.down) = (contact.met || granted, None);
         contact.asked.take_if(|asked| asked.left_ms(hs.now_ms()) == 0);
@@ -177,7 +200,7 @@ pub(crate) async fn note_pause(hs: &Homeserver, server: &ServerName, wait: Durat
 
 /// An authenticated request came from `server`.
 pub(super) fn note_request(hs: &Homeserver, server: &ServerName) {
-    drop(change(hs, server, |Entry { contact, alive }| {
+    drop(change(hs, server, |Entry { contact, alive, .. }| {
         *alive = Some(hs.rt.clock.uptime());
         (contact.met, contact.down) = (true, None);
         contact.end_waits();

@@ -4,13 +4,8 @@ use std::collections::BTreeSet;
 
 use ruma::{OwnedServerName, ServerName};
 
-use super::{backoff::Outage, contact, outbox::OUTBOX};
-use crate::{
-    Error, Result,
-    admin::Admin,
-    db::{Direction, owners},
-    room::AdminView,
-};
+use super::{backlog, backoff::Outage, contact, servers};
+use crate::{Error, Result, admin::Admin, room::AdminView};
 
 /// Counting further would make a listing as slow as the longest queue.
 const MAX_COUNTED: usize = 10_000;
@@ -25,9 +20,7 @@ pub struct Destination {
 impl Admin {
     /// The servers that share a room with this one, are owed something, or have been in touch or been tried.
     fn known_servers(&self) -> Result<BTreeSet<OwnedServerName>> {
-        let names = owners::<ServerName>(&self.hs.reader())?;
-        let mut servers: BTreeSet<OwnedServerName> =
-            names.into_iter().filter_map(|name| name.try_into().ok()).collect();
+        let mut servers = BTreeSet::from_iter(servers(&self.hs.reader())?);
         for view in AdminView::all(self)? {
             servers.extend(view.servers()?);
         }
@@ -36,8 +29,8 @@ impl Admin {
     }
 
     fn describe(&self, server: OwnedServerName) -> Result<Destination> {
-        let queued = OUTBOX.of(&server).range(&self.hs.reader(), .., Direction::Forward, MAX_COUNTED)?.len();
-        let contact = self.hs.links.contacts.of(&server);
+        let queued = backlog::count(&self.hs.reader(), &server, MAX_COUNTED)?;
+        let contact = contact::of(&self.hs, &server);
         let mut outage = contact.outage().cloned();
         if let Some((outage, asked)) = outage.as_mut().zip(contact.asked) {
             outage.pause.length_ms = outage.pause.length_ms.max(asked.end_ms().saturating_sub(outage.pause.from_ms));

@@ -1,15 +1,22 @@
 //! Links: one actor per remote server, which delivers what that server is owed.
 //!
-//! What is owed is appended to the server's outbox in the batch that gives rise to it, and is deleted only once the
-//! server has acknowledged it. A link holds one transaction in memory, so a dead peer costs disk alone.
+//! What is for one server goes in its outbox, and what is for all of a room's servers in the room's feed, in the batch
+//! that gives rise to it. A link moves past either only once its server has acknowledged it.
 
+mod backlog;
 mod backoff;
 mod contact;
+mod feed;
 mod inspect;
 mod orphans;
 mod outbox;
+mod pace;
+mod parcel;
 mod parked;
+mod sender;
+mod shelf;
 mod superseded;
+mod unread;
 
 use std::time::Duration;
 
@@ -22,35 +29,52 @@ pub use self::{
 };
 pub(crate) use self::{
     contact::{note_answer, note_failure, note_pause, require_due},
+    feed::{
+        Weight, followers, has_followers, is_follower, post_event, post_introduction, post_status, post_word,
+        set_following,
+    },
     orphans::{count_owed, detach_room},
-    outbox::{owe_pdu, owe_status},
+    outbox::{owe_introduction, owe_pdu, owe_status},
     parked::park,
 };
 use crate::{
     Hs, Result,
-    db::{Notice, Reader, owners},
+    db::{Notice, Position, Reader, Snapshot, owners},
     shell::Pumps,
 };
 
 pub struct Links {
     contacts: contact::Contacts,
-    senders: Pumps<outbox::Sender>,
+    unread: unread::Unread,
+    pace: pace::Pace,
+    senders: Pumps<sender::Sender>,
     retriers: Pumps<parked::Retrier>,
+}
+
+/// Every server that has a row.
+fn servers(read: &dyn Snapshot) -> Result<Vec<OwnedServerName>> {
+    Ok(owners::<ServerName>(read)?.into_iter().filter_map(|name| name.try_into().ok()).collect())
 }
 
 impl Links {
     pub(crate) fn new(reader: &Reader, idle: Duration) -> Result<Self> {
-        Ok(Self { contacts: contact::Contacts::load(reader)?, senders: Pumps::new(idle), retriers: Pumps::new(idle) })
+        Ok(Self {
+            contacts: contact::Contacts::load(reader)?,
+            unread: unread::Unread::load(reader)?,
+            pace: pace::Pace::default(),
+            senders: Pumps::new(idle),
+            retriers: Pumps::new(idle),
+        })
     }
 
-    /// Starts the links that had work when the server last stopped.
+    /// Starts the links that may have had work when the server last stopped.
     pub(crate) fn resume(hs: &Hs) -> Result<()> {
         let reader = hs.reader();
-        for server in owners::<ServerName>(&reader)?.into_iter().filter_map(|name| OwnedServerName::try_from(name).ok())
-        {
-            if outbox::OUTBOX.of(&server).first(&reader, ..)?.is_some()
-                && !crate::plants::planted!("outbox_not_resumed")
-            {
+        for server in servers(&reader)? {
+            let has_work = hs.links.unread.has_any(&server)
+                || outbox::OUTBOX.of(&server).first(&reader, ..)?.is_some()
+                || shelf::SHELF.of(&server).first(&reader, ..)?.is_some();
+            if has_work && !crate::plants::planted!("outbox_not_resumed") {
                 hs.links.senders.wake(hs, &server);
             }
             if parked::PARKED.of(&server).first(&reader, ..)?.is_some() {
@@ -65,11 +89,18 @@ impl Links {
         self.senders.lags(uptime)
     }
 
-    pub(crate) fn hear(hs: &Hs, notice: &Notice) {
-        match notice {
-            Notice::Outbox(server) => hs.links.senders.wake(hs, server),
-            Notice::Parked(server) => hs.links.retriers.wake(hs, server),
-            _ => {}
+    /// Takes in the notices of the commit that ends at `position`.
+    pub(crate) fn hear(hs: &Hs, position: Position, notices: &[(Position, Notice)]) {
+        for server in hs.links.unread.hear(position, notices) {
+            hs.links.senders.wake(hs, &server);
+        }
+        for (_, notice) in notices {
+            match notice {
+                Notice::Outbox(server) => hs.links.senders.wake(hs, server),
+                Notice::Parked(server) => hs.links.retriers.wake(hs, server),
+                Notice::Returned(server) => hs.links.retriers.nudge(server),
+                _ => {}
+            }
         }
     }
 
@@ -84,4 +115,4 @@ impl Links {
     }
 }
 
-crate::catalog!(contact::TABLES, outbox::TABLES, parked::TABLES, superseded::TABLES);
+crate::catalog!(contact::TABLES, feed::TABLES, outbox::TABLES, parked::TABLES, shelf::TABLES, superseded::TABLES);

@@ -1,4 +1,4 @@
-//! Thinning the outbox of a server that is down, so that it holds one typing notice or presence update per subject.
+//! Thinning the outbox of a server that is down, so that it holds one status per topic.
 
 use std::ops::Bound;
 

@@ -72,6 +72,7 @@ pub struct Room<'a> {
     pub(super) env: &'a Env,
     pub(super) cache: &'a mut RoomCache,
     pub(super) head: Head,
+    pub(super) drift: super::audience::Drift,
     /// Set in a turn that can be put off for a deep merge.
     pub(super) patience: Option<Patience>,
 }
@@ -107,9 +108,19 @@ impl Turn<'_> {
             return Ok(None);
         };
         let (next, mark) = (head.next, head.mark);
-        let mut room =
-            Room { id, rules: version::rules(&head.version)?, now_ms, txn, env, cache, head, patience: None };
+        let mut room = Room {
+            id,
+            rules: version::rules(&head.version)?,
+            now_ms,
+            txn,
+            env,
+            cache,
+            head,
+            drift: Default::default(),
+            patience: None,
+        };
         let value = decide(&mut room)?;
+        room.settle_followers()?;
         if room.head.mark != mark {
             MARKS.of(id).append(room.txn, &room.head.mark);
             room.txn.notify(Notice::Room(id.to_owned()));

@@ -43,6 +43,18 @@ mod upgrade;
 pub mod version;
 mod view;
 
+pub(crate) use self::{
+    audience::enrol_followers,
+    check::{check_event_index, check_room, check_rooms_of},
+    hub::charters,
+    leap::leap,
+    pdu::MAX_EVENT_BYTES,
+    policy::Policy,
+    send::send_decided,
+    services::Pass,
+    upgrade::predecessor,
+    view::{Asker, Hit, Lookup, Outline, SPACE_CHILD, Tiding, Walked, dates::latest_time, picture},
+};
 pub use self::{
     build::Draft,
     core::{Env, Room, RoomCache},
@@ -64,17 +76,6 @@ pub use self::{
         Ask, Dated, Glimpse, Page, RequiredState, RoomView, ServerView, Shown, Timeline, Viewer, Wish, check_acl,
         filter, show,
     },
-};
-pub(crate) use self::{
-    check::{check_event_index, check_room, check_rooms_of},
-    hub::charters,
-    leap::leap,
-    pdu::MAX_EVENT_BYTES,
-    policy::Policy,
-    send::send_decided,
-    services::Pass,
-    upgrade::predecessor,
-    view::{Asker, Hit, Lookup, Outline, SPACE_CHILD, Tiding, Walked, dates::latest_time, picture},
 };
 pub use self::{
     upgrade::upgrade,

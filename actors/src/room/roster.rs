@@ -1,7 +1,5 @@
 //! Who is joined where. This decides whom the server tells of something; it is not for showing to anyone.
 
-use std::collections::BTreeSet;
-
 use ruma::{OwnedRoomId, OwnedServerName, OwnedUserId, RoomId, ServerName, UserId};
 
 use super::tables::{INVITED_ROOMS, JOINED_MEMBERS, JOINED_ROOMS, SERVERS};
@@ -37,19 +35,13 @@ impl Roster<'_> {
         JOINED_MEMBERS.of(room).within(server).all(self.0).map(keys)
     }
 
-    /// The servers with a joined member, ours included.
-    pub fn servers(self, room: &RoomId) -> Result<Vec<OwnedServerName>> {
-        SERVERS.of(room).all(self.0).map(keys)
+    pub fn has_member_on(self, room: &RoomId, server: &ServerName) -> Result<bool> {
+        Ok(SERVERS.of(room).get(self.0, server)?.is_some())
     }
 
-    /// The other servers that share a room with `user`.
-    pub fn servers_near(self, user: &UserId) -> Result<BTreeSet<OwnedServerName>> {
-        let mut servers = BTreeSet::new();
-        for room in self.rooms_of(user)? {
-            servers.extend(self.servers(&room)?);
-        }
-        servers.remove(user.server_name());
-        Ok(servers)
+    /// The servers with a joined member, ours included. The others get what the room sends: see `Room::servers_changed`.
+    pub fn servers(self, room: &RoomId) -> Result<Vec<OwnedServerName>> {
+        SERVERS.of(room).all(self.0).map(keys)
     }
 
     pub fn share_a_room(self, user: &UserId, other: &UserId) -> Result<bool> {

@@ -1,6 +1,7 @@
-//! The stores in `fixtures/stores/`, one for each format version, which this build must still read.
+//! The stores in `fixtures/stores/`, one for each format version, and the backups in `fixtures/backups/`, which this
+//! build must still read. Those of a released format are never written again.
 
-use std::{fs, path::Path};
+use std::{collections::BTreeMap, fs, path::Path};
 
 use serde_json::{Value, json};
 use weft_actors::db::{FORMAT, catalog};
@@ -10,6 +11,8 @@ use crate::support::{Daemon, Peer, User, bodies, encoded, eventually};
 
 const STORES: &str = "../fixtures/stores";
 const SETTINGS: &str = "server_name = 'example.test'\nregistration.shared_secret = 'shared'";
+/// Tables whose rows lapse by themselves.
+const PASSING: [&str; 3] = ["global.key_announcements", "global.typists", "global.about"];
 
 /// Copies a data folder, without what RocksDB notes of the host that it ran on.
 fn copy(from: &Path, to: &Path) {
@@ -76,6 +79,7 @@ fn regenerate() {
     // What is still owed stays in the store.
     peer.answer("/_matrix/federation/v1/send/", |_| (503, json!({})));
     ann.say(&room, "last");
+    ann.put("/sendToDevice/a.note/2", json!({"messages": {peer.user("cat"): {"*": {}}}})).ok();
     let kept = json!({"user_id": ann.id, "device_id": ann.device, "access_token": ann.token, "next_batch": ben.sync(&Value::Null)["next_batch"]});
     daemon.stop();
 
@@ -87,33 +91,68 @@ fn regenerate() {
     fs::write(folder.join("session.json"), format!("{kept:#}\n")).unwrap();
 }
 
+fn prepare() -> Daemon {
+    // The store owes a peer that is long gone, and whose port may be anyone's now.
+    Daemon::prepare(&format!("{SETTINGS}\nfederation.allow_networks = []"))
+}
+
+fn rows(daemon: &Daemon) -> BTreeMap<String, u64> {
+    let store = RocksStore::open(&daemon.path("data"), FORMAT, 1 << 20).unwrap();
+    catalog::read_whole(&*store.snapshot()).expect("a released format changes only by a migration")
+}
+
+/// Starts on the data of `format`, and finds all that was put there.
+fn assert_served(mut daemon: Daemon, format: u32) {
+    let counts = rows(&daemon);
+    assert!(counts.len() >= 45 && counts["server.outbox"] > 0, "{counts:#?}");
+    daemon.restart();
+    let session = fs::read(Path::new(STORES).join(format!("{format}/session.json"))).unwrap();
+    let session: Value = serde_json::from_slice(&session).unwrap();
+    let (ann, ben) = (daemon.anonymous().with_session(&session), daemon.log_in("ben"));
+    let room = ben.get("/directory/room/%23kept:example.test").ok()["room_id"].as_str().unwrap().to_owned();
+    assert_eq!(bodies(&ben.history(&room)), ["first", "in a thread", "on a fork", "last"]);
+    assert_eq!(bodies(&json!(ann.sync(&Value::Null)["to_device"]["events"])), ["a letter"]);
+    assert_eq!(ann.get(&format!("/room_keys/keys/{room}/session?version=1")).ok()["session_data"], json!({"a": 1}));
+    let search = json!({"search_categories": {"room_events": {"search_term": "fork"}}});
+    assert_eq!(ann.post("/search", search).ok()["search_categories"]["room_events"]["count"], 1);
+    ben.say(&room, "new");
+    let news = || bodies(&ann.sync(&session)["rooms"]["join"][&room]["timeline"]["events"]);
+    eventually("an old token gives just what is new", news, |news| *news == ["new"]);
+    // The peer is owed what it was, and the new message too.
+    let peer = ann.get("/_synapse/admin/v1/federation/destinations").ok()["destinations"][0].take();
+    assert!(peer["queued"].as_u64() > Some(counts["server.outbox"]), "{peer}");
+    daemon.stop();
+    daemon.outcome("check");
+    let after = rows(&daemon);
+    assert_eq!((after["server.outbox"], after["room.followers"]), (counts["server.outbox"], 1));
+    assert!(after["room.l"] > counts["room.l"]);
+    assert_eq!(
+        Vec::from_iter(counts.keys().filter(|table| !after.contains_key(*table) && !PASSING.contains(&table.as_str()))),
+        [""; 0]
+    );
+}
+
 #[test]
 fn the_kept_store_of_each_format_is_read_whole_and_served() {
     for format in 1..=FORMAT {
-        let folder = Path::new(STORES).join(format.to_string());
-        // The store owes a peer that is long gone, and whose port may be anyone's now.
-        let mut daemon = Daemon::prepare(&format!("{SETTINGS}\nfederation.allow_networks = []"));
-        copy(&folder.join("data"), &daemon.path("data"));
-        let rows = |daemon: &Daemon| {
-            let store = RocksStore::open(&daemon.path("data"), FORMAT, 1 << 20).unwrap();
-            catalog::read_whole(&*store.snapshot()).expect("if the format was meant to change, run `./x store-update`")
-        };
-        let counts = rows(&daemon);
-        assert!(counts.len() >= 45 && counts["server.outbox"] > 0, "{counts:#?}");
-
-        daemon.restart();
-        let session: Value = serde_json::from_slice(&fs::read(folder.join("session.json")).unwrap()).unwrap();
-        let (ann, ben) = (daemon.anonymous().with_session(&session), daemon.log_in("ben"));
-        let room = ben.get("/directory/room/%23kept:example.test").ok()["room_id"].as_str().unwrap().to_owned();
-        assert_eq!(bodies(&ben.history(&room)), ["first", "in a thread", "on a fork", "last"]);
-        assert_eq!(bodies(&json!(ann.sync(&Value::Null)["to_device"]["events"])), ["a letter"]);
-        assert_eq!(ann.get(&format!("/room_keys/keys/{room}/session?version=1")).ok()["session_data"], json!({"a": 1}));
-        let search = json!({"search_categories": {"room_events": {"search_term": "fork"}}});
-        assert_eq!(ann.post("/search", search).ok()["search_categories"]["room_events"]["count"], 1);
-        ben.say(&room, "new");
-        let news = || bodies(&ann.sync(&session)["rooms"]["join"][&room]["timeline"]["events"]);
-        eventually("an old token gives just what is new", news, |news| *news == ["new"]);
-        daemon.stop();
-        assert!(rows(&daemon)["room.l"] > counts["room.l"]);
+        let daemon = prepare();
+        copy(&Path::new(STORES).join(format!("{format}/data")), &daemon.path("data"));
+        assert_served(daemon, format);
     }
+}
+
+#[test]
+fn a_backup_of_format_1_is_restored_and_served() {
+    let daemon = prepare();
+    copy(Path::new("../fixtures/backups/1"), &daemon.path("backup"));
+    daemon.outcome(&format!("restore --from {}", daemon.path("backup").display()));
+    assert_served(daemon, 1);
+}
+
+#[test]
+fn a_store_of_format_1_can_be_backed_up_before_it_is_migrated() {
+    let daemon = prepare();
+    copy(&Path::new(STORES).join("1/data"), &daemon.path("data"));
+    daemon.outcome(&format!("backup --to {}", daemon.path("backup").display()));
+    assert_eq!(fs::read_to_string(daemon.path("data/FORMAT")).unwrap(), "1\n");
 }

@@ -16,6 +16,7 @@ mod checks_on_receipt;
 mod config;
 mod credentials;
 mod data_dir;
+mod dead_servers;
 mod doctor;
 mod encryption;
 mod federation_reads;

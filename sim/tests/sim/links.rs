@@ -50,6 +50,7 @@ fn taken(fails: fn(u64, &str) -> bool) -> Vec<Value> {
             cluster.client.call(&ann, Method::PUT, &format!("/sendToDevice/a.note/{text}"), &body).await?.ok()?;
         }
         ensure!(cluster.until_quiet(Duration::from_secs(4 * 3600)).await, "the link is blocked");
+        cluster.sleep(Duration::from_secs(2 * 3600)).await;
         Ok(())
     });
     assert_eq!(report.status, Status::Passed, "{report}");
@@ -57,7 +58,7 @@ fn taken(fails: fn(u64, &str) -> bool) -> Vec<Value> {
 }
 
 #[test]
-fn an_item_that_a_peer_always_fails_on_is_dropped_alone() {
+fn an_item_that_a_peer_always_fails_on_is_set_aside_alone() {
     assert_eq!(taken(|_, body| body.contains("poison")), ["first", "second", "fourth", "fifth"]);
 }
 
@@ -65,4 +66,11 @@ fn an_item_that_a_peer_always_fails_on_is_dropped_alone() {
 fn nothing_is_dropped_for_a_peer_that_fails_on_everything_or_recovers_within_the_hour() {
     assert_eq!(taken(|hours, _| hours < 2), LETTERS);
     assert_eq!(taken(|hours, body| hours < 1 && body.contains("poison")), LETTERS);
+}
+
+#[test]
+fn nothing_is_lost_to_a_peer_that_takes_only_empty_transactions_for_hours() {
+    let mut taken = taken(|hours, body| hours < 2 && body.contains("a.note"));
+    taken.sort_by_key(|letter| LETTERS.iter().position(|one| letter == one));
+    assert_eq!(taken, LETTERS);
 }
