@@ -35,6 +35,8 @@ pub struct Config {
     #[serde(default)]
     pub federation: Federation,
     #[serde(default)]
+    pub proxy: crate::outbound::Proxy,
+    #[serde(default)]
     pub well_known: WellKnown,
     #[serde(default)]
     pub rooms: Rooms,

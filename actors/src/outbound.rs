@@ -1,23 +1,30 @@
 //! HTTP requests to other hosts. Every one passes the address policy, has a deadline, and has a bounded answer.
 
+mod hop;
+mod proxy;
+mod race;
 mod stream;
 
-use std::{
-    collections::BTreeMap,
-    net::{IpAddr, SocketAddr},
-    sync::LazyLock,
-    time::Duration,
-};
+use std::{collections::BTreeMap, net::IpAddr, sync::LazyLock, time::Duration};
 
 use bytes::Bytes;
-use http::{Request, Response};
+use futures_util::FutureExt;
+use http::{HeaderValue, Request, Response, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use ipnet::IpNet;
 use parking_lot::Mutex;
-use weft_runtime::Runtime;
+use url::Url;
+use weft_runtime::{Runtime, Stream};
 
+pub use self::{
+    hop::{Hop, ProxyFault},
+    proxy::{Choice, Proxy},
+    race::race,
+};
+
+const USER_AGENT: &str = concat!("Weft/", env!("CARGO_PKG_VERSION"));
 const IDLE_PER_PEER: usize = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -41,6 +48,15 @@ pub struct Target {
     pub tls_name: Option<String>,
 }
 
+impl Target {
+    /// Where `url` leads, if it is for HTTP or HTTPS.
+    pub fn of(url: &Url) -> Option<Self> {
+        let (host, port) = (url.host_str()?.trim_matches(['[', ']']).to_owned(), url.port_or_known_default()?);
+        let tls_name = (url.scheme() == "https").then(|| host.clone());
+        matches!(url.scheme(), "http" | "https").then_some(Self { host, port, tls_name })
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub time: Duration,
@@ -52,6 +68,7 @@ type Connection = SendRequest<Full<Bytes>>;
 pub struct Outbound {
     rt: Runtime,
     allowed: Vec<IpNet>,
+    proxy: Proxy,
     idle: Mutex<BTreeMap<Target, Vec<Connection>>>,
 }
 
@@ -60,9 +77,19 @@ fn permits(allowed: &[IpNet], address: IpAddr) -> bool {
     allowed.iter().any(holds) || !PRIVATE.iter().any(holds)
 }
 
+/// Some hosts' firewalls refuse a request that names no agent.
+fn introduced(mut request: Request<Bytes>) -> Request<Full<Bytes>> {
+    request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+    request.map(Full::new)
+}
+
 impl Outbound {
     pub fn new(rt: &Runtime, allowed: &[IpNet]) -> Self {
-        Self { rt: rt.clone(), allowed: allowed.to_vec(), idle: Mutex::default() }
+        Self { rt: rt.clone(), allowed: allowed.to_vec(), proxy: Proxy::default(), idle: Mutex::default() }
+    }
+
+    pub fn through(self, proxy: &Proxy) -> Self {
+        Self { proxy: proxy.clone(), ..self }
     }
 
     /// Sends `request`, which has a path for a URI and a `Host` header, and must be safe to send twice.
@@ -89,7 +116,7 @@ impl Outbound {
         request: Request<Bytes>,
         bytes: usize,
     ) -> Result<Response<Bytes>, String> {
-        let request = request.map(Full::new);
+        let request = introduced(request);
         let pooled = self.idle.lock().get_mut(target).and_then(Vec::pop);
         let mut answered = None;
         // The peer may have closed a pooled connection just now, which says nothing about the peer.
@@ -115,30 +142,32 @@ impl Outbound {
         Ok(Response::from_parts(parts, body))
     }
 
-    async fn connect(&self, target: &Target) -> Result<Connection, String> {
-        let addresses = match target.host.parse() {
-            Ok(address) => vec![address],
-            Err(_) => self.rt.network.resolve(&target.host).await.map_err(|error| error.to_string())?,
-        };
-        let mut failure = format!("{} has no address", target.host);
-        for address in addresses {
-            if !permits(&self.allowed, address) {
-                failure = format!("{address} is private, and not in federation.allow_networks");
-                continue;
-            }
-            let dial = self.rt.network.dial(SocketAddr::new(address, target.port), target.tls_name.as_deref());
-            match self.rt.clock.timeout(CONNECT_TIMEOUT, dial).await {
-                Ok(Ok(stream)) => {
-                    let (connection, driver) =
-                        http1::handshake(TokioIo::new(stream)).await.map_err(|error| error.to_string())?;
-                    self.rt.tasks.spawn(async move { drop(driver.await) });
-                    return Ok(connection);
-                }
-                Ok(Err(error)) => failure = error.to_string(),
-                Err(timed_out) => failure = timed_out.to_string(),
-            }
+    /// The ways to `target` that the address policy allows.
+    async fn hops(&self, target: &Target) -> Result<Vec<Hop>, String> {
+        if let Some(hop) = self.proxy.by_name(target) {
+            return Ok(vec![hop]);
         }
-        Err(failure)
+        let addresses = hop::addresses_of(&*self.rt.network, &target.host).await.map_err(|error| error.to_string())?;
+        let (allowed, private): (Vec<_>, Vec<_>) =
+            addresses.into_iter().partition(|address| permits(&self.allowed, *address));
+        match private.last().filter(|_| allowed.is_empty()) {
+            Some(address) => Err(format!("{address} is private, and not in federation.allow_networks")),
+            None => Ok(self.proxy.by_address(target, &allowed)),
+        }
+    }
+
+    async fn dial(&self, hop: Hop, target: &Target) -> Result<Stream, String> {
+        let dial = hop.dial(&*self.rt.network, &self.rt.clock, target.tls_name.as_deref());
+        let dialled = self.rt.clock.timeout(CONNECT_TIMEOUT, dial).await.map_err(|late| late.to_string())?;
+        dialled.map_err(|error| error.to_string())
+    }
+
+    async fn connect(&self, target: &Target) -> Result<Connection, String> {
+        let attempts = self.hops(target).await?.into_iter().map(|hop| self.dial(hop, target).boxed()).collect();
+        let stream = race(&self.rt.clock, attempts, format!("{} has no address", target.host)).await?;
+        let (connection, driver) = http1::handshake(TokioIo::new(stream)).await.map_err(|error| error.to_string())?;
+        self.rt.tasks.spawn(async move { drop(driver.await) });
+        Ok(connection)
     }
 }
 

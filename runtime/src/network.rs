@@ -59,5 +59,8 @@ pub trait Network: Send + Sync {
     /// Connects to `address`. With a `tls_name`, the peer must show a trusted certificate for that name.
     async fn dial(&self, address: SocketAddr, tls_name: Option<&str>) -> io::Result<Stream>;
 
+    /// Starts TLS on a stream that is open already, as through a proxy. The peer must show what [`Self::dial`] asks for.
+    async fn secure(&self, stream: Stream, tls_name: &str) -> io::Result<Stream>;
+
     async fn listen(&self, address: SocketAddr, tls: Option<&TlsFiles>) -> io::Result<Box<dyn Listener>>;
 }

@@ -33,6 +33,10 @@ unauthenticated = true
 url_previews = true
 preview_networks = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"]
 
+[proxy]
+https = ""
+http = ""
+
 [federation]
 notaries = []
 ca_file = "/complement/ca/ca.crt"

@@ -101,6 +101,7 @@ def configure_weft(server: Server, binary: Path) -> list[str]:
         registration.open = true
         passwords = {{ memory_kib = 8, iterations = 1 }}
         federation = {{ ca_file = "ca.pem", allow_networks = ["127.0.0.0/8"], notaries = [] }}
+        proxy = {{ https = "", http = "" }}
         rate_limits.enabled = false
     """)
     return [str(binary), "serve", "--config", "weft.toml"]

@@ -91,8 +91,7 @@ impl Lookups for Homeserver {
         let host = url.host_str()?.trim_matches(['[', ']']).to_owned();
         let target = Target { tls_name: Some(host.clone()), host, port: url.port_or_known_default()? };
         let request = Request::get(&url[Position::BeforePath..Position::AfterQuery])
-            .header(header::HOST, &url[Position::BeforeHost..Position::AfterPort])
-            .header(header::USER_AGENT, super::client::USER_AGENT);
+            .header(header::HOST, &url[Position::BeforeHost..Position::AfterPort]);
         self.outbound.send(&target, request.body(Bytes::new()).ok()?, WELL_KNOWN).await.ok()
     }
 

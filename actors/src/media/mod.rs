@@ -35,7 +35,11 @@ pub use self::{
     thumbnail::thumbnail,
     upload::{fill, reserve, upload},
 };
-use crate::{Error, Hs, Result, outbound::Outbound, shell::KeyedLock};
+use crate::{
+    Error, Hs, Result,
+    outbound::{Outbound, Proxy},
+    shell::KeyedLock,
+};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const DAY_MS: u64 = 86_400_000;
@@ -110,12 +114,12 @@ pub(crate) struct Media {
 }
 
 impl Media {
-    pub fn new(rt: &Runtime, settings: &Settings) -> Self {
+    pub fn new(rt: &Runtime, settings: &Settings, proxy: &Proxy) -> Self {
         Self {
             filled: watch::Sender::new(()),
             fetches: KeyedLock::default(),
             decoders: Semaphore::new(DECODERS),
-            web: Outbound::new(rt, &settings.preview_networks),
+            web: Outbound::new(rt, &settings.preview_networks).through(proxy),
             previews: preview::Cache::default(),
         }
     }

@@ -5,27 +5,22 @@ use std::{io, time::Duration};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use http::{Method, Request, Response, header};
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use url::{Position, Url};
 use weft_runtime::Chunks;
 
-use super::{Limits, Outbound, Target};
+use super::{Limits, Outbound, Target, introduced};
 
 const MAX_REDIRECTS: usize = 5;
 const HEADERS_TIMEOUT: Duration = Duration::from_secs(40);
 
 /// Where `url` leads, and a request for it.
 fn address(method: Method, url: &Url, body: Bytes) -> Result<(Target, Request<Bytes>), String> {
-    let (Some(host), Some(port), "http" | "https") = (url.host_str(), url.port_or_known_default(), url.scheme()) else {
-        return Err("only http and https URLs can be fetched".to_owned());
-    };
-    let host = host.trim_matches(['[', ']']).to_owned();
-    let target = Target { tls_name: (url.scheme() == "https").then(|| host.clone()), host, port };
+    let target = Target::of(url).ok_or("only http and https URLs can be fetched")?;
     let request = Request::builder()
         .method(method)
         .uri(&url[Position::BeforePath..Position::AfterQuery])
-        .header(header::HOST, &url[Position::BeforeHost..Position::AfterPort])
-        .header(header::USER_AGENT, concat!("Weft/", env!("CARGO_PKG_VERSION")));
+        .header(header::HOST, &url[Position::BeforeHost..Position::AfterPort]);
     Ok((target, request.body(body).map_err(|error| error.to_string())?))
 }
 
@@ -33,7 +28,7 @@ impl Outbound {
     /// Sends `request` on a connection of its own. The caller bounds the answer's body, in bytes and in time.
     pub async fn open(&self, target: &Target, request: Request<Bytes>) -> Result<Response<Chunks<'static>>, String> {
         let answer = async {
-            self.connect(target).await?.send_request(request.map(Full::new)).await.map_err(|error| error.to_string())
+            self.connect(target).await?.send_request(introduced(request)).await.map_err(|error| error.to_string())
         };
         let response = self.rt.clock.timeout(HEADERS_TIMEOUT, answer).await.map_err(|error| error.to_string())??;
         Ok(response.map(|body| body.into_data_stream().map_err(io::Error::other).boxed()))

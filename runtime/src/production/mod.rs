@@ -12,6 +12,7 @@ mod restore;
 mod rocks;
 mod system;
 mod threads;
+mod tls;
 
 use std::{path::Path, sync::Arc};
 

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use hickory_resolver::{TokioResolver, proto::rr::RData};
 use parking_lot::RwLock;
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
+    RootCertStore, ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
 };
 use tokio::{
@@ -20,7 +20,10 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::OpenError;
+use super::{
+    OpenError,
+    tls::{self, VERSIONS, provider},
+};
 use crate::{Incoming, Listener, Network, SrvRecord, Stream, TlsFiles};
 
 /// Every client reconnects at once after a restart.
@@ -42,17 +45,8 @@ impl TcpNetwork {
                 roots.add(certificate).map_err(OpenError::at(path))?;
             }
         }
-        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-        let config = builder.expect(VERSIONS).with_root_certificates(roots).with_no_client_auth();
-        Ok(Self { connector: Arc::new(config).into(), resolver: OnceCell::new() })
+        Ok(Self { connector: Arc::new(tls::client(roots)).into(), resolver: OnceCell::new() })
     }
-}
-
-const VERSIONS: &str = "ring supports the default versions of TLS";
-
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with no further tools")]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, OpenError> {
@@ -64,7 +58,7 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, OpenError> 
 fn acceptor(files: &TlsFiles) -> Result<TlsAcceptor, OpenError> {
     let chain = certificates(&files.cert)?;
     let key = PrivateKeyDer::from_pem_file(&files.key).map_err(OpenError::at(&files.key))?;
-    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    let builder = ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions();
     let config = builder.expect(VERSIONS).with_no_client_auth().with_single_cert(chain, key);
     Ok(Arc::new(config.map_err(OpenError::at(&files.key))?).into())
 }
@@ -98,7 +92,11 @@ impl Network for TcpNetwork {
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
         let Some(name) = tls_name else { return Ok(Box::new(stream)) };
-        let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
+        self.secure(Box::new(stream), name).await
+    }
+
+    async fn secure(&self, stream: Stream, tls_name: &str) -> io::Result<Stream> {
+        let name = ServerName::try_from(tls_name.to_owned()).map_err(io::Error::other)?;
         Ok(Box::new(self.connector.connect(name, stream).await?))
     }
 

@@ -132,6 +132,7 @@ impl Lab {
             metrics.address = '{metrics}'
             passwords = {{ memory_kib = 8, iterations = 1 }}
             federation = {{ ca_file = '../ca.pem', allow_networks = ['127.0.0.0/8'], notaries = [] }}
+            proxy = {{ https = '', http = '' }}
             rate_limits.enabled = false"
         );
         fs::write(folder.join("weft.toml"), config)?;

@@ -64,7 +64,8 @@ export class Daemon {
       ]
       registration.open = true
       passwords = { memory_kib = 8, iterations = 1 }
-      federation = { ca_file = "../ca.pem", allow_networks = ["127.0.0.0/8"], notaries = [] }`,
+      federation = { ca_file = "../ca.pem", allow_networks = ["127.0.0.0/8"], notaries = [] }
+      proxy = { https = "", http = "" }`,
     );
     return new Daemon(name, plain, relay, config, log);
   }

@@ -13,7 +13,7 @@ pub struct Arguments {
     /// The part of user IDs after the colon. Without it, the config's server_name
     #[arg(required_unless_present = "config", value_parser = server_name)]
     server: Option<OwnedServerName>,
-    /// Trust this config's federation.ca_file, and expect its signing key
+    /// Trust this config's federation.ca_file, use its proxy, and expect its signing key
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
@@ -28,6 +28,7 @@ pub fn run(Arguments { server, config }: Arguments) -> anyhow::Result<()> {
     let key =
         config.as_ref().filter(|config| config.server_name == server).and_then(|config| config.signing_key.as_ref());
     let doctor = Doctor {
+        proxy: config.clone().map_or_else(|| super::load_config(None), Ok)?.proxy,
         network: Arc::new(TcpNetwork::new(config.as_ref().and_then(|config| config.federation.ca_file.as_deref()))?),
         clock: Arc::new(SystemClock::default()),
         signer: key.map(|key| Signer::parse(server.clone(), key)).transpose()?,

@@ -2,6 +2,7 @@
 
 mod appservices;
 mod overrides;
+mod proxy;
 mod secrets;
 
 use std::path::Path;
@@ -41,13 +42,14 @@ pub fn parse(text: &str, folder: &Path) -> Result<Config, ConfigError> {
     parse_with(text, folder, [])
 }
 
-/// As [`parse`], with the `WEFT__` variables of `environment` laid over the file.
+/// As [`parse`], with the `WEFT__` variables of `environment` laid over the file, and its proxy variables under it.
 pub fn parse_with(
     text: &str,
     folder: &Path,
     environment: impl IntoIterator<Item = (String, String)>,
 ) -> Result<Config, ConfigError> {
-    let mut overrides = Override::all(environment, text.len() + 1);
+    let environment = Vec::from_iter(environment);
+    let mut overrides = Override::all(environment.clone(), text.len() + 1);
     let mut outcome = read(text, folder, &overrides);
     while let Err(Fault(at, message)) = &outcome
         && message.contains("a string")
@@ -55,14 +57,16 @@ pub fn parse_with(
     {
         outcome = read(text, folder, &overrides);
     }
-    outcome.map_err(|Fault(at, message)| {
+    let mut config = outcome.map_err(|Fault(at, message)| {
         let line = || format!("line {}", 1 + text.bytes().take(at).filter(|byte| *byte == b'\n').count());
         let place = overrides.iter().rfind(|one| one.start <= at).map_or_else(line, |one| one.variable.clone());
         let invisible = text.get(at..).and_then(|rest| rest.lines().next()).is_some_and(|rest| rest.contains('\u{a0}'));
         let hint =
             if invisible { "; this line has a no-break space, which TOML does not take for a space" } else { "" };
         ConfigError { place, message: message + hint }
-    })
+    })?;
+    proxy::complete(&mut config.proxy, &environment)?;
+    Ok(config)
 }
 
 fn read(text: &str, folder: &Path, overrides: &[Override]) -> Result<Config, Fault> {

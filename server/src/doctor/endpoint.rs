@@ -1,6 +1,6 @@
 //! The checks on each address at which other servers will knock: certificate, version, keys and clock.
 
-use std::{net::SocketAddr, time::UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
 use http::{Response, StatusCode, header};
@@ -10,7 +10,10 @@ use ruma::{
     signatures::{PublicKeySet, verify_json},
 };
 use serde_json::Value;
-use weft_actors::{federation::Signer, outbound::Target};
+use weft_actors::{
+    federation::Signer,
+    outbound::{Hop, Target},
+};
 
 use super::{Doctor, Finding};
 
@@ -43,9 +46,8 @@ fn date_ms(answer: &Response<Bytes>) -> Option<u64> {
 
 impl Doctor {
     pub(super) async fn check_target(&self, target: &Target, host: &str, report: &mut impl FnMut(Finding)) {
-        let addresses = self.addresses(&target.host).await.map_err(&mut *report).unwrap_or_default();
-        for address in addresses.into_iter().map(|address| SocketAddr::new(address, target.port)) {
-            if let Err(finding) = self.check_address(address, target.tls_name.as_deref(), host, report).await {
+        for hop in self.hops(target).await.map_err(&mut *report).unwrap_or_default() {
+            if let Err(finding) = self.check_address(&hop, target.tls_name.as_deref(), host, report).await {
                 report(finding);
             }
         }
@@ -54,7 +56,7 @@ impl Doctor {
     /// Fails with the finding past which nothing more can be learned.
     async fn check_address(
         &self,
-        address: SocketAddr,
+        address: &Hop,
         name: Option<&str>,
         host: &str,
         report: &mut impl FnMut(Finding),

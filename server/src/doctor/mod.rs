@@ -8,7 +8,7 @@ mod route;
 use std::{fmt, sync::Arc};
 
 use ruma::OwnedServerName;
-use weft_actors::federation::Signer;
+use weft_actors::{federation::Signer, outbound::Proxy};
 use weft_runtime::{Clock, Network};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +59,7 @@ impl fmt::Display for Finding {
 pub struct Doctor {
     pub network: Arc<dyn Network>,
     pub clock: Arc<dyn Clock>,
+    pub proxy: Proxy,
     pub server: OwnedServerName,
     /// The key that the server should publish, if that is known.
     pub signer: Option<Signer>,

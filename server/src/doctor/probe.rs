@@ -2,19 +2,23 @@
 
 use std::{
     io::{self, ErrorKind},
-    net::{IpAddr, SocketAddr},
+    net::IpAddr,
     pin::pin,
     time::Duration,
 };
 
 use bytes::Bytes;
-use futures_util::future::{Either, select};
+use futures_util::{
+    FutureExt,
+    future::{Either, select},
+};
 use http::{Request, Response, header};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use rustls::CertificateError;
 use url::{Position, Url};
+use weft_actors::outbound::{Hop, ProxyFault, Target, race};
 use weft_runtime::Stream;
 
 use super::{Doctor, Finding};
@@ -22,7 +26,7 @@ use super::{Doctor, Finding};
 const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 
-fn bad_certificate(error: &CertificateError, address: SocketAddr, name: &str) -> Finding {
+fn bad_certificate(error: &CertificateError, address: &Hop, name: &str) -> Finding {
     let (fault, fix) = match error {
         CertificateError::Expired | CertificateError::ExpiredContext { .. } => {
             ("has expired".to_owned(), "Renew it. If Weft serves it, send Weft SIGHUP afterwards.".to_owned())
@@ -40,11 +44,6 @@ fn bad_certificate(error: &CertificateError, address: SocketAddr, name: &str) ->
              In a private federation, give every server federation.ca_file."
                 .to_owned(),
         ),
-        // rustls has no variant for this.
-        CertificateError::Other(cause) if cause.to_string().contains("CaUsedAsEndEntity") => (
-            "is self-signed, or is an authority's own".to_owned(),
-            "Serve the full chain of a certificate from a public authority, such as Let's Encrypt.".to_owned(),
-        ),
         other => (
             format!("is refused: {other}"),
             "Serve the full chain of a certificate from a public authority.".to_owned(),
@@ -53,7 +52,11 @@ fn bad_certificate(error: &CertificateError, address: SocketAddr, name: &str) ->
     Finding::failure("certificate", format!("The certificate at {address} {fault}."), fix)
 }
 
-fn unconnected(error: &io::Error, address: SocketAddr, name: &str) -> Finding {
+fn unconnected(error: &io::Error, address: &Hop, name: &str) -> Finding {
+    if error.get_ref().is_some_and(|cause| cause.is::<ProxyFault>()) {
+        let fix = "Check the [proxy] section or https_proxy, and that the proxy allows CONNECT to that host and port.";
+        return Finding::failure("proxy", format!("{address} can't be reached: {error}."), fix);
+    }
     let tls = "Other servers speak only TLS. Give that listener `tls = { cert, key }`, or put a proxy in front of it.";
     match (error.get_ref().and_then(|cause| cause.downcast_ref()), error.kind()) {
         (Some(rustls::Error::InvalidCertificate(error)), _) => bad_certificate(error, address, name),
@@ -69,7 +72,7 @@ fn unconnected(error: &io::Error, address: SocketAddr, name: &str) -> Finding {
             format!(
                 "Start Weft or its proxy with a TLS listener on port {}, or name the right host and port in \
                  /.well-known/matrix/server.",
-                address.port()
+                address.port
             ),
         ),
         _ => Finding::failure(
@@ -86,7 +89,14 @@ impl Doctor {
         self.clock.timeout(PATIENCE, work).await.map_err(io::Error::other)?
     }
 
-    pub(super) async fn addresses(&self, host: &str) -> Result<Vec<IpAddr>, Finding> {
+    pub(super) async fn hops(&self, target: &Target) -> Result<Vec<Hop>, Finding> {
+        match self.proxy.by_name(target) {
+            Some(hop) => Ok(vec![hop]),
+            None => Ok(self.proxy.by_address(target, &self.addresses(&target.host).await?)),
+        }
+    }
+
+    async fn addresses(&self, host: &str) -> Result<Vec<IpAddr>, Finding> {
         if let Ok(address) = host.parse() {
             return Ok(vec![address]);
         }
@@ -100,8 +110,8 @@ impl Doctor {
         }
     }
 
-    pub(super) async fn connect(&self, address: SocketAddr, tls_name: Option<&str>) -> Result<Stream, Finding> {
-        let dialled = self.within_patience(self.network.dial(address, tls_name)).await;
+    pub(super) async fn connect(&self, address: &Hop, tls_name: Option<&str>) -> Result<Stream, Finding> {
+        let dialled = self.within_patience(address.dial(&*self.network, &self.clock, tls_name)).await;
         dialled.map_err(|error| unconnected(&error, address, tls_name.unwrap_or_default()))
     }
 
@@ -128,14 +138,13 @@ impl Doctor {
 
     /// Asks the first of the host's addresses that takes the connection.
     pub(super) async fn fetch(&self, url: &Url) -> Result<Response<Bytes>, Finding> {
-        let (host, port) = (url.host_str().unwrap_or_default().trim_matches(['[', ']']), url.port_or_known_default());
-        let mut connected = Err(Finding::failure("dns", format!("{url} names no host."), "Correct the URL."));
-        for address in self.addresses(host).await? {
-            if connected.is_err() {
-                let address = SocketAddr::new(address, port.unwrap_or(443));
-                connected = self.connect(address, (url.scheme() == "https").then_some(host)).await;
-            }
+        let nowhere = || Finding::failure("dns", format!("{url} names no host."), "Correct the URL.");
+        let target = Target::of(url).ok_or_else(nowhere)?;
+        let (hops, mut attempts) = (self.hops(&target).await?, Vec::new());
+        for hop in &hops {
+            attempts.push(self.connect(hop, target.tls_name.as_deref()).boxed());
         }
+        let connected = race(&self.clock, attempts, nowhere()).await;
         let (authority, path) =
             (&url[Position::BeforeHost..Position::AfterPort], &url[Position::BeforePath..Position::AfterQuery]);
         self.get(connected?, authority, path).await

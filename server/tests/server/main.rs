@@ -35,6 +35,7 @@ mod limits;
 mod links;
 mod media;
 mod monitoring;
+mod network;
 mod odd_content;
 mod peers_word;
 mod policy_servers;

@@ -28,6 +28,10 @@ impl Network for SimNetwork {
         Ok(Box::new(self.0.dialled(TcpStream::connect(address).await?, address.ip())))
     }
 
+    async fn secure(&self, stream: Stream, _: &str) -> io::Result<Stream> {
+        Ok(stream)
+    }
+
     async fn listen(&self, address: SocketAddr, _: Option<&TlsFiles>) -> io::Result<Box<dyn Listener>> {
         Ok(Box::new(SimListener(TcpListener::bind(address).await?, self.0.clone())))
     }

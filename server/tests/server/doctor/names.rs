@@ -48,6 +48,10 @@ impl Network for Internet {
         self.real.dial((Ipv4Addr::LOCALHOST, port).into(), tls_name).await
     }
 
+    async fn secure(&self, stream: Stream, tls_name: &str) -> io::Result<Stream> {
+        self.real.secure(stream, tls_name).await
+    }
+
     async fn listen(&self, address: SocketAddr, tls: Option<&TlsFiles>) -> io::Result<Box<dyn Listener>> {
         self.real.listen(address, tls).await
     }
@@ -64,8 +68,10 @@ fn faults(daemon: &Daemon, site: &Peer, srv: Option<&'static str>) -> Vec<String
         srv,
     };
     let (network, clock) = (Arc::new(internet), Arc::new(SystemClock::default()));
-    let (doctor, mut faults) =
-        (Doctor { network, clock, server: "localhost".parse().unwrap(), signer: None }, Vec::new());
+    let (doctor, mut faults) = (
+        Doctor { network, clock, server: "localhost".parse().unwrap(), signer: None, proxy: Default::default() },
+        Vec::new(),
+    );
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(doctor.examine(|finding| {
         assert_eq!(finding.fix.is_empty(), finding.grade == Grade::Ok, "{finding}");
         let fault = format!("{:?} {}: {}", finding.grade, finding.check, finding.seen);

@@ -114,7 +114,7 @@ impl Daemon {
         let binary = std::env::var("WEFT_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_weft").to_owned());
         let words: Vec<_> = self.launcher.iter().chain([&binary]).collect();
         let mut command = Command::new(words[0]);
-        command.args(&words[1..]);
+        command.args(&words[1..]).env("https_proxy", "").env("http_proxy", "").env("no_proxy", "");
         command.args(subcommand.split(' ')).arg("--config").arg(self.path("weft.toml")).envs(self.environment.clone());
         command
     }

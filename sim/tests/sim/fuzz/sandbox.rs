@@ -181,6 +181,10 @@ impl Network for Sandbox {
         Ok(Box::new(theirs))
     }
 
+    async fn secure(&self, stream: Stream, _: &str) -> io::Result<Stream> {
+        Ok(stream)
+    }
+
     async fn listen(&self, _: SocketAddr, _: Option<&TlsFiles>) -> io::Result<Box<dyn Listener>> {
         let (sender, receiver) = mpsc::unbounded_channel();
         *self.door.lock() = Some(sender);
