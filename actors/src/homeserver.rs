@@ -11,7 +11,7 @@ use crate::{
     appservice::Bridges,
     config::Config,
     db::{Db, Notice, Position, Reader},
-    e2ee::Announcers,
+    e2ee::{Announcers, Resyncs},
     ephemeral::{Alarms, Claims},
     federation::{Backfills, Keyring, Routes, Signer},
     hub::{self, Hubs},
@@ -65,6 +65,7 @@ pub struct Homeserver {
     pub(crate) notice_rooms: KeyedLock<OwnedUserId>,
     pub(crate) secrets: Secrets,
     pub(crate) announcers: Announcers,
+    pub(crate) resyncs: Resyncs,
     pub(crate) departures: Departures,
 }
 
@@ -102,6 +103,7 @@ impl Homeserver {
             notice_rooms: KeyedLock::default(),
             secrets: Secrets::default(),
             announcers: Announcers::new(idle),
+            resyncs: Resyncs::new(idle),
             departures: Departures::new(idle),
             outbound: Outbound::new(&rt, &config.federation.allow_networks).through(&config.proxy),
             config,
@@ -131,6 +133,7 @@ impl Homeserver {
         Departures::resume(&hs)?;
         hs.rt.tasks.spawn(crate::media::expire_forever(hs.clone()));
         Push::resume(&hs)?;
+        Resyncs::resume(&hs)?;
         Hubs::resume(&hs)?;
         Links::resume(&hs)?;
         Ok(hs)
@@ -148,6 +151,7 @@ impl Homeserver {
             Departures::hear(self, notice);
             Hubs::hear(self, notice);
             Push::hear(self, notice);
+            Resyncs::hear(self, notice);
         }
     }
 

@@ -43,6 +43,7 @@ mod switch {
         ("key_claimed_twice", "A one-time key is read from the disk, and only its deletion waits for the user's turn"),
         ("to_device_repeated", "A to-device message that a peer sends again is delivered again"),
         ("logout_not_announced", "Other servers are not told that a device is gone"),
+        ("copy_keeps_deleted_device", "A device that another server says is gone stays in our copy of its user's keys"),
         ("panic_on_emptied_slot", "The room panics when a merge undoes someone's membership"),
         ("hub_takes_stale_events", "A hub accepts events that don't follow its head"),
         ("hub_reuses_epoch", "A restarted hub counts from 0 again in its old epoch"),

@@ -14,6 +14,8 @@ pub enum Notice {
     Presence { user: OwnedUserId, rooms: Vec<OwnedRoomId> },
     /// News of a local user's keys waits to be spread.
     KeyAnnouncement,
+    /// Our copies of the keys of some of the server's users need looking at.
+    Resync(OwnedServerName),
     /// The user with this ID, or the guests of the room with this ID, must leave.
     Departure(String),
     /// The application service with this ID is owed something.

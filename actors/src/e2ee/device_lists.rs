@@ -5,13 +5,12 @@
 
 use std::{collections::BTreeSet, ops::ControlFlow};
 
-use ruma::{OwnedRoomId, OwnedUserId, RoomId, ServerName, UserId, api::client::sync::sync_events::DeviceLists};
+use ruma::{OwnedRoomId, OwnedUserId, RoomId, UserId, api::client::sync::sync_events::DeviceLists};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
-use super::announcer;
+use super::{announcer, remote};
 use crate::{
-    Error, Hs, Result,
+    Hs, Result,
     db::{Direction, Notice, Position, Reader, Seq, Snapshot, Table, Txn},
     room::{Roster, standings},
 };
@@ -65,32 +64,12 @@ pub(crate) fn membership_moved(txn: &mut Txn, room: &RoomId, user: &UserId, join
     if joined && local && Roster(txn).servers(room)?.iter().any(|server| server != user.server_name()) {
         announcer::user_joined(txn, room, user);
     }
-    Ok(())
+    remote::member_moved(txn, room, user, joined, local)
 }
 
 /// Called by a room, in the batch in which `user` is invited, or stops being invited without joining.
 pub(crate) fn invite_moved(txn: &mut Txn, room: &RoomId, user: &UserId, invited: bool) {
     ROOM_NEWS.of(room).append(txn, &(if invited { News::Changed } else { News::Uninvited }, user.to_owned()));
-}
-
-/// Takes in an `m.device_list_update` or an `m.signing_key_update`.
-pub(crate) async fn receive_key_update(hs: &Hs, origin: &ServerName, content: &RawValue) -> Result<()> {
-    #[derive(Deserialize)]
-    struct Update {
-        user_id: OwnedUserId,
-        prev_id: Option<Vec<serde::de::IgnoredAny>>,
-        keys: Option<serde::de::IgnoredAny>,
-        deleted: Option<bool>,
-    }
-    let Update { user_id, prev_id, keys, deleted } = serde_json::from_str(content.get()).map_err(Error::bad_json)?;
-    if user_id.server_name() != origin {
-        return Err(Error::forbidden("The user is of another server."));
-    }
-    // A join brings a first word of each device. No client is shown one without keys, and the join has told them.
-    if prev_id.is_some_and(|ids| ids.is_empty()) && keys.is_none() && deleted != Some(true) {
-        return Ok(());
-    }
-    hs.db.write(|txn| tell_rooms(hs, txn, &user_id)).await
 }
 
 /// What changed for `user` after `from` and up to `to`. `rooms` has each of their rooms that may have changed since

@@ -1,72 +1,32 @@
-//! Queries for keys and claims of one-time keys, each put to the server that holds them.
+//! Queries for keys and claims of one-time keys, for our users and for other servers'.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use futures_util::{StreamExt, stream};
 use ruma::{
-    OwnedDeviceId, OwnedServerName, OwnedUserId, UInt, UserId,
+    OwnedDeviceId, OwnedUserId, UInt, UserId,
     api::{
         client::keys::{claim_keys::v3 as claim, get_keys::v3 as query},
         federation::{
             device::get_devices::v1 as devices,
             keys::{
-                claim_keys::v1::{self as remote_claim, OneTimeKeyClaims, OneTimeKeys},
+                claim_keys::v1::{OneTimeKeyClaims, OneTimeKeys},
                 get_keys::v1 as remote_query,
             },
         },
     },
-    serde::Raw,
 };
-use serde_json::{Value, json};
 
 use super::{
     announcer::stream_id,
+    asking::ask_each,
     cross_signing::{MASTER, SELF_SIGNING, USER_SIGNING, show_vouching, signing_key},
     device_keys::DEVICE_KEYS,
-    one_time_keys,
+    one_time_keys, remote,
 };
-use crate::{Error, Hs, PeerFault, Result, federation::request, user};
-
-const USUAL_WAIT: Duration = Duration::from_secs(10);
-const SERVERS_AT_ONCE: usize = 32;
+use crate::{Error, Hs, Result, user};
 
 /// No devices means all of them.
-type Wanted = BTreeMap<OwnedUserId, Vec<OwnedDeviceId>>;
-type Failures = BTreeMap<String, Value>;
-
-/// Asks each server about its own users. One that fails or is late is listed, and holds up no other's answer.
-async fn ask_each<Q, A, F: Future<Output = Result<A>>>(
-    hs: &Hs,
-    questions: BTreeMap<OwnedUserId, Q>,
-    wait: Option<Duration>,
-    ask: impl Fn(OwnedServerName, BTreeMap<OwnedUserId, Q>) -> F,
-) -> Result<(Vec<A>, Failures)> {
-    let mut by_server = BTreeMap::<OwnedServerName, BTreeMap<_, _>>::new();
-    for (user, question) in questions {
-        by_server.entry(user.server_name().to_owned()).or_default().insert(user, question);
-    }
-    let (mut answers, mut failures) = (Vec::new(), Failures::new());
-    if let Some((server, own)) = by_server.remove_entry(hs.name()) {
-        answers.push(ask(server, own).await?);
-    }
-    let wait = wait.unwrap_or(USUAL_WAIT);
-    let mut asking = Vec::new();
-    for (server, questions) in by_server {
-        let answer = ask(server.clone(), questions);
-        asking.push(async move { (hs.rt.clock.timeout(wait, answer).await, server) });
-    }
-    let mut asking = stream::iter(asking).buffer_unordered(SERVERS_AT_ONCE);
-    while let Some((outcome, server)) = asking.next().await {
-        match outcome.unwrap_or_else(|late| Err(PeerFault::Unreachable(late.to_string()).of(&server))) {
-            Ok(answer) => answers.push(answer),
-            Err(error) => {
-                let status = error.peer_refusal().map_or(503, |refusal| refusal.status.as_u16());
-                failures.insert(server.to_string(), json!({"status": status, "message": error.to_string()}));
-            }
-        }
-    }
-    Ok((answers, failures))
-}
+pub(super) type Wanted = BTreeMap<OwnedUserId, Vec<OwnedDeviceId>>;
 
 /// The public keys of those of `wanted` who are ours.
 pub fn local_keys(hs: &Hs, wanted: Wanted) -> Result<remote_query::Response> {
@@ -102,38 +62,38 @@ pub fn local_devices(hs: &Hs, user: &UserId) -> Result<devices::Response> {
     Ok(response)
 }
 
-fn belongs_to<T>(key: &Raw<T>, user: &UserId) -> bool {
-    key.get_field::<OwnedUserId>("user_id").is_ok_and(|owner| owner.as_deref() == Some(user))
-}
-
 pub async fn query_keys(hs: &Hs, viewer: &UserId, wanted: Wanted, wait: Option<Duration>) -> Result<query::Response> {
     let mut response = query::Response::new();
     if wanted.contains_key(viewer) {
         let own = signing_key(&hs.reader(), viewer, USER_SIGNING)?;
         response.user_signing_keys.extend(own.map(|key| (viewer.to_owned(), key)));
     }
-    let asked = ask_each(hs, wanted, wait, |server, wanted| async move {
-        if server == hs.name() {
-            return local_keys(hs, wanted);
-        }
-        // A server speaks only for its own users.
-        let mut answer = request(hs, &server, remote_query::Request::new(wanted.clone())).await?;
-        answer.device_keys.retain(|user, devices| {
-            devices.retain(|_, keys| belongs_to(keys, user));
-            wanted.contains_key(user)
-        });
-        for keys in [&mut answer.master_keys, &mut answer.self_signing_keys] {
-            keys.retain(|user, key| wanted.contains_key(user) && belongs_to(key, user));
-        }
-        Ok(answer)
-    });
-    let (answers, failures) = asked.await?;
+    let mut lists = remote::current(hs, &wanted)?;
+    let mut lacking = wanted.clone();
+    lacking.retain(|user, _| !hs.is_local(user) && !lists.contains_key(user));
+    let asked = ask_each(hs, lacking, wait, |server, wanted| async move { remote::query(hs, &server, wanted).await });
+    let (answers, failures) = asked.await;
+    let unanswered = |user: &&OwnedUserId| failures.contains_key(user.server_name().as_str());
+    lists.extend(remote::last_known(hs, wanted.keys().filter(unanswered))?);
+    lists.extend(answers.into_iter().flatten());
     response.failures = failures;
-    for answer in answers {
-        response.device_keys.extend(answer.device_keys);
-        response.master_keys.extend(answer.master_keys);
-        response.self_signing_keys.extend(answer.self_signing_keys);
+    for (user, list) in lists {
+        let (only, found) = (wanted.get(&user), response.device_keys.entry(user.clone()).or_default());
+        for (id, keys) in list.devices {
+            if only.is_some_and(|only| only.is_empty() || only.contains(&id)) {
+                found.insert(id, keys.raw()?);
+            }
+        }
+        for (keys, key) in
+            [(&mut response.master_keys, list.master), (&mut response.self_signing_keys, list.self_signing)]
+        {
+            keys.extend(key.map(|key| key.raw()).transpose()?.map(|key| (user.clone(), key)));
+        }
     }
+    let own = local_keys(hs, wanted)?;
+    response.device_keys.extend(own.device_keys);
+    response.master_keys.extend(own.master_keys);
+    response.self_signing_keys.extend(own.self_signing_keys);
     let reader = hs.reader();
     for (target, master) in &mut response.master_keys {
         show_vouching(&reader, viewer, target, master)?;
@@ -173,16 +133,12 @@ pub async fn claim_local_keys(hs: &Hs, claims: OneTimeKeyClaims) -> Result<OneTi
 }
 
 pub async fn claim_keys(hs: &Hs, claims: OneTimeKeyClaims, wait: Option<Duration>) -> Result<claim::Response> {
-    let asked = ask_each(hs, claims, wait, |server, claims| async move {
-        if server == hs.name() {
-            return claim_local_keys(hs, claims).await;
-        }
-        let mut keys = request(hs, &server, remote_claim::Request::new(claims.clone())).await?.one_time_keys;
-        keys.retain(|user, _| claims.contains_key(user));
-        Ok(keys)
-    });
-    let (answers, failures) = asked.await?;
-    let mut response = claim::Response::new(answers.into_iter().flatten().collect());
+    let (own, others): (OneTimeKeyClaims, OneTimeKeyClaims) =
+        claims.into_iter().partition(|(user, _)| hs.is_local(user));
+    let mut response = claim::Response::new(claim_local_keys(hs, own).await?);
+    let asked = ask_each(hs, others, wait, |server, claims| async move { remote::claim(hs, &server, claims).await });
+    let (answers, failures) = asked.await;
+    response.one_time_keys.extend(answers.into_iter().flatten());
     response.failures = failures;
     Ok(response)
 }

@@ -1,8 +1,9 @@
 //! What end-to-end encryption needs of a server: keys, to-device messages, backups, and news of whose devices changed.
 //!
-//! A user's actor writes their keys. Other servers' keys are not kept: each query goes to the server that owns them.
+//! A user's actor writes their keys. That holds too for the copies that we keep of remote room mates' keys.
 
 mod announcer;
+mod asking;
 pub mod backup;
 mod classic;
 mod cross_signing;
@@ -11,6 +12,7 @@ mod device_lists;
 mod lookup;
 mod one_time_keys;
 mod recent;
+mod remote;
 mod signed;
 mod to_device;
 
@@ -20,8 +22,9 @@ pub(crate) use self::{
     announcer::{Announcers, device_changed, introduction, note_told, server_arrived},
     classic::DeviceSync,
     cross_signing::is_signing_key,
-    device_lists::{invite_moved, membership_moved, receive_key_update},
+    device_lists::{invite_moved, membership_moved},
     one_time_keys::check_keys,
+    remote::{Resyncs, receive_key_update},
     to_device::receive_to_device,
 };
 pub use self::{
@@ -43,6 +46,7 @@ pub(crate) fn forget_device(txn: &mut Txn, user: &UserId, device: &DeviceId) -> 
 
 /// Leaves nothing of `user`'s to be handed out that the lost future may have handed out already.
 pub(crate) fn recover(txn: &mut Txn, user: &UserId, leap: crate::restore::Leap) -> Result<()> {
+    remote::distrust(txn, user)?;
     let devices = crate::user::devices(txn, user)?;
     if devices.is_empty() && announcer::stream_id(txn, user)? == 0 {
         return Ok(());
@@ -62,5 +66,6 @@ crate::catalog!(
     device_keys::TABLES,
     device_lists::TABLES,
     one_time_keys::TABLES,
+    remote::TABLES,
     to_device::TABLES
 );

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderValue, Response, header};
+use http::{Response, header};
 use ruma::{
     ServerName,
     api::{
@@ -18,8 +18,6 @@ use serde_json::{Map, Value};
 
 use super::{discovery::discover, outcome};
 use crate::{Error, Homeserver, PeerFault, Result, link, outbound::Limits};
-
-pub(super) const USER_AGENT: &str = concat!("Weft/", env!("CARGO_PKG_VERSION"));
 
 /// By the endpoint's name. None is less than what Synapse allows for the headers and the body together.
 fn limits(path: &str) -> Limits {
@@ -56,6 +54,15 @@ where
 {
     link::require_due(hs, server)?;
     request_now(hs, server, request).await
+}
+
+/// As [`request`], for a caller that reads the answer's body itself.
+pub(crate) async fn request_raw<R>(hs: &Homeserver, server: &ServerName, request: R) -> Result<Response<Bytes>>
+where
+    R: OutgoingRequest<Authentication: Credentials, PathBuilder = SinglePath>,
+{
+    link::require_due(hs, server)?;
+    answer(hs, server, request).await
 }
 
 /// Ignores any back-off: for what a user has just asked of `server` by name, and for a server that has just spoken.
@@ -115,7 +122,6 @@ async fn exchange(
     let route = discover(hs, server).await;
     let headers = request.headers_mut();
     headers.insert(header::HOST, route.authority.as_str().try_into().map_err(Error::invalid_param)?);
-    headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
     let (request, mut response) = (request.map(Bytes::from), Err(String::new()));
     for target in &route.targets {
         response = hs.outbound.send(target, request.clone(), limits).await;

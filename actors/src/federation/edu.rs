@@ -31,7 +31,8 @@ async fn dispatch(hs: &Hs, origin: &ServerName, kind: &str, content: &RawValue) 
     match kind {
         "m.presence" => crate::ephemeral::presence::receive(hs, origin, content).await,
         "m.typing" => crate::ephemeral::typing::receive(hs, origin, content).await,
-        "m.device_list_update" | "m.signing_key_update" => crate::e2ee::receive_key_update(hs, origin, content).await,
+        "m.device_list_update" => crate::e2ee::receive_key_update(hs, origin, content, false).await,
+        "m.signing_key_update" => crate::e2ee::receive_key_update(hs, origin, content, true).await,
         "m.direct_to_device" => crate::e2ee::receive_to_device(hs, origin, content).await,
         crate::hub::HUB => crate::hub::receive(hs, origin, content).await,
         "m.receipt" => crate::ephemeral::receipts::receive(hs, origin, content).await,

@@ -29,7 +29,7 @@ pub use self::{
     x_matrix::authenticate,
 };
 pub(crate) use self::{
-    client::{deliver, post, request, request_now},
+    client::{deliver, post, request, request_now, request_raw},
     fetch::fetch_parents,
     intake::{MAX_EDUS, MAX_PDUS, take_in},
     keyring::key_of,

@@ -35,6 +35,11 @@ impl Roster<'_> {
         JOINED_MEMBERS.of(room).within(server).all(self.0).map(keys)
     }
 
+    /// How many users of `server` are joined.
+    pub fn count_on(self, room: &RoomId, server: &ServerName) -> Result<u32> {
+        Ok(SERVERS.of(room).get(self.0, server)?.unwrap_or(0))
+    }
+
     pub fn has_member_on(self, room: &RoomId, server: &ServerName) -> Result<bool> {
         Ok(SERVERS.of(room).get(self.0, server)?.is_some())
     }

@@ -1,10 +1,11 @@
-//! No one-time key is handed out twice, to-device messages arrive once and in order, and device lists converge.
+//! No one-time key is handed out twice, to-device messages arrive once and in order, and device lists converge,
+//! in clients and in each server's copies.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
-use super::CLIENT_LAG;
+use super::{CLIENT_LAG, is_joined};
 use crate::{
     Checker,
     plan::Person,
@@ -21,6 +22,7 @@ pub async fn check(stage: &Stage) -> anyhow::Result<()> {
         report(stage, *owner, format!("{owner}'s one-time key {key} was handed out twice"));
     }
     letters(stage).await;
+    copies(stage).await?;
     lists(stage).await
 }
 
@@ -56,6 +58,48 @@ async fn letters(stage: &Stage) {
             *newest = (*newest).max(*serial);
         }
     }
+}
+
+/// Each server gives the devices of its users' room mates as their own servers do.
+async fn copies(stage: &Stage) -> anyhow::Result<()> {
+    let (rooms, mut mates) = (stage.rooms.borrow().clone(), BTreeMap::<Person, BTreeSet<Person>>::new());
+    for room in rooms.values() {
+        let mut members = Vec::new();
+        for &person in stage.users.keys() {
+            members.extend(is_joined(stage, person, room).await?.then_some(person));
+        }
+        for viewer in &members {
+            mates.entry(*viewer).or_default().extend(members.iter().filter(|mate| mate.server != viewer.server));
+        }
+    }
+    let ask = async |viewer: Person, owners: &BTreeSet<Person>| {
+        let wanted: Map<_, _> = owners.iter().map(|owner| (owner.id(), json!([]))).collect();
+        stage.cluster.client.post(&stage.users[&viewer], "/keys/query", &json!({"device_keys": wanted})).await
+    };
+    let mut truths = BTreeMap::new();
+    for &owner in mates.keys() {
+        truths.insert(owner, ask(owner, &[owner].into()).await?["device_keys"][owner.id()].take());
+    }
+    for (&viewer, owners) in &mates {
+        let wrong = async || {
+            let answer = ask(viewer, owners).await.unwrap_or_default();
+            let mut given = owners.iter().map(|owner| (*owner, answer["device_keys"][owner.id()].clone()));
+            given.find(|(owner, given)| *given != truths[owner])
+        };
+        if !stage.cluster.within(CLIENT_LAG, async || wrong().await.is_none()).await
+            && let Some((owner, given)) = wrong().await
+        {
+            let ids = |devices: &Value| Vec::from_iter(devices.as_object().into_iter().flat_map(Map::keys).cloned());
+            let (given, truth) = (ids(&given), ids(&truths[&owner]));
+            report(
+                stage,
+                viewer,
+                format!("{viewer} is given keys for {owner}'s devices {given:?}, and not those of {truth:?}"),
+            );
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// The admins of the homes always share a room, so each one's client must come to know the others' devices.

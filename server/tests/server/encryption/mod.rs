@@ -1,6 +1,7 @@
 //! Keys, to-device messages, backups and device lists.
 
 mod backup;
+mod copies;
 mod cross_signing;
 mod device_lists;
 mod keys;
