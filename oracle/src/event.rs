@@ -5,19 +5,22 @@ use ruma::{
     events::TimelineEventType, room_version_rules::RoomVersionRules, signatures::reference_hash,
 };
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
 
 use crate::Error;
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct Event {
     pub event_id: OwnedEventId,
     room_id: Option<OwnedRoomId>,
-    sender: OwnedUserId,
-    origin_server_ts: MilliSecondsSinceUnixEpoch,
+    pub sender: OwnedUserId,
+    pub origin_server_ts: MilliSecondsSinceUnixEpoch,
     #[serde(rename = "type")]
     pub kind: TimelineEventType,
-    content: Box<RawValue>,
+    pub content: Box<RawValue>,
     pub state_key: Option<String>,
     pub prev_events: Vec<OwnedEventId>,
     pub auth_events: Vec<OwnedEventId>,
@@ -31,6 +34,19 @@ impl Event {
         let mut object = pdu.clone();
         object.insert("event_id".into(), format!("${}", reference_hash(pdu, rules).map_err(Error::from)?).into());
         serde_json::from_str(&serde_json::to_string(&object).map_err(Error::from)?).map_err(Error::from)
+    }
+
+    pub fn slot(&self) -> Option<(String, String)> {
+        Some((self.kind.to_string(), self.state_key.clone()?))
+    }
+
+    pub fn said(&self) -> Value {
+        serde_json::from_str(self.content.get()).unwrap_or_default()
+    }
+
+    /// The same event with other content.
+    pub fn saying(&self, content: &Value) -> Self {
+        Self { content: to_raw_value(content).unwrap_or_default(), ..self.clone() }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Room state worked out the slow, obvious way: whole maps, and full `ruma-state-res` at every merge.
+//! Room state worked out the slow, obvious way: whole maps, ruma's rules, and full resolution at every merge.
 //!
 //! It shares no code with `weft-actors`, so that the two can't be wrong together.
 
@@ -6,7 +6,9 @@ mod author;
 mod dag;
 mod event;
 pub mod generate;
+mod resolve;
 mod room;
+mod rules;
 
 use ruma::{RoomVersionId, room_version_rules::RoomVersionRules};
 

@@ -1,33 +1,32 @@
 //! A room's DAG, with the whole state before and after each event.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use ruma::{
-    CanonicalJsonObject, EventId, OwnedEventId, RoomVersionId,
-    events::{StateEventType, TimelineEventType},
-    room_version_rules::{RoomVersionRules, StateResolutionVersion},
+    CanonicalJsonObject, EventId, OwnedEventId, RoomVersionId, events::TimelineEventType,
+    room_version_rules::RoomVersionRules,
 };
-use ruma_state_res::{StateMap, check_state_dependent_auth_rules, check_state_independent_auth_rules};
+use ruma_state_res::{auth_types_for_event, check_state_independent_auth_rules};
 
-use crate::{Error, event::Event};
+use crate::{
+    Error,
+    event::Event,
+    rules::{self, Against},
+};
 
 /// Event IDs by type and state key.
 pub type State = BTreeMap<(String, String), OwnedEventId>;
 
-struct Node {
-    event: Event,
+pub(crate) struct Node {
+    pub event: Event,
     before: State,
     after: State,
 }
 
 pub struct Room {
-    rules: RoomVersionRules,
+    pub(crate) rules: RoomVersionRules,
     nodes: BTreeMap<OwnedEventId, Node>,
     create: Option<OwnedEventId>,
-}
-
-fn slot(event: &Event) -> Option<(String, String)> {
-    Some((event.kind.to_string(), event.state_key.clone()?))
 }
 
 impl Room {
@@ -53,7 +52,7 @@ impl Room {
         let id = event.event_id.clone();
         event.rejected = !self.allows(&event, &before)?;
         let mut after = before.clone();
-        after.extend(slot(&event).filter(|_| !event.rejected).map(|slot| (slot, id.clone())));
+        after.extend(event.slot().filter(|_| !event.rejected).map(|slot| (slot, id.clone())));
         if event.kind == TimelineEventType::RoomCreate && !event.rejected {
             self.create.get_or_insert(id.clone());
         }
@@ -61,11 +60,11 @@ impl Room {
         Ok(id)
     }
 
-    fn node(&self, id: &EventId) -> Result<&Node, Error> {
+    pub(crate) fn node(&self, id: &EventId) -> Result<&Node, Error> {
         self.nodes.get(id).ok_or_else(|| Error(format!("{id} is cited before it appears")))
     }
 
-    fn event(&self, id: &EventId) -> Option<&Event> {
+    pub(crate) fn event(&self, id: &EventId) -> Option<&Event> {
         self.nodes.get(id).map(|node| &node.event)
     }
 
@@ -86,59 +85,30 @@ impl Room {
         self.allows(&self.node(id)?.event, state)
     }
 
-    fn allows(&self, event: &Event, before: &State) -> Result<bool, Error> {
+    /// The auth events of `event`, with the create event where it goes without saying.
+    pub(crate) fn cited(&self, event: &Event) -> Result<Against<'_>, Error> {
+        let implied = self.create.iter().filter(|_| self.rules.authorization.room_create_event_id_as_room_id);
+        let mut cited = Against::new();
+        for id in event.auth_events.iter().chain(implied) {
+            let event = &self.node(id)?.event;
+            cited.extend(event.slot().map(|slot| (slot, event)));
+        }
+        Ok(cited)
+    }
+
+    /// What `state` holds in the slots that the rules read for `event`.
+    pub(crate) fn read(&self, event: &Event, state: &State) -> Against<'_> {
         let rules = &self.rules.authorization;
-        let mut cited = State::new();
-        for id in event.auth_events.iter().chain(self.create.iter().filter(|_| rules.room_create_event_id_as_room_id)) {
-            cited.extend(slot(&self.node(id)?.event).map(|slot| (slot, id.clone())));
-        }
-        let allowed_by = |state: &State| {
-            let fetch = |kind: &StateEventType, key: &str| self.event(state.get(&(kind.to_string(), key.to_owned()))?);
-            check_state_dependent_auth_rules(rules, event, fetch).is_ok()
-        };
+        let slots = auth_types_for_event(&event.kind, &event.sender, event.state_key.as_deref(), &event.content, rules);
+        let slots = slots.unwrap_or_default().into_iter().map(|(kind, key)| (kind.to_string(), key));
+        let slots = slots.chain([("m.room.create".to_owned(), String::new())]);
+        slots.filter_map(|slot| state.get(&slot).and_then(|id| self.event(id)).map(|held| (slot, held))).collect()
+    }
+
+    fn allows(&self, event: &Event, before: &State) -> Result<bool, Error> {
+        let (rules, cited) = (&self.rules.authorization, self.cited(event)?);
         Ok(check_state_independent_auth_rules(rules, event, |id| self.event(id)).is_ok()
-            && allowed_by(&cited)
-            && allowed_by(before))
-    }
-
-    /// `ids`, and everything that they cite for authorization, directly or not.
-    fn auth_closure<'a>(&'a self, ids: impl IntoIterator<Item = &'a OwnedEventId>) -> BTreeSet<&'a OwnedEventId> {
-        let (mut stack, mut seen) = (Vec::from_iter(ids), BTreeSet::new());
-        while let Some(id) = stack.pop() {
-            if seen.insert(id) {
-                stack.extend(self.event(id).into_iter().flat_map(|event| &event.auth_events));
-            }
-        }
-        seen
-    }
-
-    /// Full state resolution. As in Synapse, a state's auth chain includes the state's own events.
-    pub fn resolve(&self, states: &[&State]) -> Result<State, Error> {
-        if states.len() < 2 {
-            return Ok(states.first().copied().cloned().unwrap_or_default());
-        }
-        let StateResolutionVersion::V2(rules) = &self.rules.state_res else {
-            return Err(Error("the first version of state resolution is not supported".to_owned()));
-        };
-        let as_map = |state: &&State| -> StateMap<OwnedEventId> {
-            state.iter().map(|((kind, key), id)| ((kind.as_str().into(), key.clone()), id.clone())).collect()
-        };
-        let maps: Vec<_> = states.iter().map(as_map).collect();
-        let chains = states.iter().map(|state| self.auth_closure(state.values()).into_iter().cloned().collect());
-        // The events that lie on an auth path from one conflicted event to another.
-        let subgraph = |conflicted: &StateMap<Vec<OwnedEventId>>| {
-            let conflicted: BTreeSet<&OwnedEventId> = conflicted.values().flatten().collect();
-            let below = self.auth_closure(conflicted.iter().copied()).into_iter();
-            Some(below.filter(|id| !self.auth_closure([*id]).is_disjoint(&conflicted)).cloned().collect())
-        };
-        let resolved = ruma_state_res::resolve(
-            &self.rules.authorization,
-            rules,
-            &maps,
-            chains.collect(),
-            |id| self.event(id),
-            subgraph,
-        );
-        Ok(resolved.map_err(Error::from)?.into_iter().map(|((kind, key), id)| ((kind.to_string(), key), id)).collect())
+            && rules::allows(event, &cited, rules)
+            && rules::allows(event, &self.read(event, before), rules))
     }
 }
