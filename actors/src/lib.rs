@@ -18,6 +18,7 @@ pub mod federation;
 mod health;
 mod homeserver;
 pub mod hub;
+mod json;
 pub mod link;
 pub mod media;
 pub mod membership;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Error, Hs, Result, appservice,
     db::{Global, Snapshot, Table, Txn},
-    federation::request_now,
+    federation::request_fields,
     homeserver::Desk,
     room::{CANONICAL_ALIAS, Draft, Membership, Room, RoomView, Roster, ServerView, Viewer},
 };
@@ -78,9 +78,11 @@ pub async fn resolve(hs: &Hs, alias: &RoomAliasId) -> Result<Address> {
     if server == hs.name() {
         return resolve_local(hs, alias).await;
     }
-    let mut answer = request_now(hs, server, get_room_information::v1::Request::new(alias.to_owned())).await?;
-    answer.servers.sort_by_key(|other| other != server);
-    Ok(Address { room: answer.room_id, servers: answer.servers })
+    let answer = request_fields(hs, server, get_room_information::v1::Request::new(alias.to_owned())).await?;
+    let room = answer.get("room_id").ok_or_else(|| Error::bad_answer(server, "it named no room"))?;
+    let mut servers: Vec<OwnedServerName> = answer.list("servers");
+    servers.sort_by_key(|other| other != server);
+    Ok(Address { room, servers })
 }
 
 /// The room that a client named, with the servers that it gave before those that an alias gives.

@@ -1,6 +1,7 @@
 //! Finding rooms: by alias, in the public list, and through spaces.
 
 pub mod alias;
+mod hearsay;
 pub mod hierarchy;
 pub mod public;
 pub mod summary;

@@ -9,11 +9,11 @@ use ruma::{
     room::RoomSummary,
 };
 
-use super::alias::may_advertise;
+use super::{alias::may_advertise, hearsay};
 use crate::{
     Error, Hs, Result,
     db::{Global, Snapshot, Table, Txn},
-    federation::request_now,
+    federation::request_fields,
     room::{Asker, Lookup, Outline, ServerView},
     search::text::fold,
 };
@@ -146,14 +146,11 @@ pub fn list_local(hs: &Hs, ask: &listing::Request) -> Result<listing::Response> 
 pub async fn list(hs: &Hs, server: Option<&ServerName>, ask: listing::Request) -> Result<listing::Response> {
     let Some(server) = server.filter(|server| *server != hs.name()) else { return list_local(hs, &ask) };
     if !ask.filter.is_empty() {
-        return request_now(hs, server, ask).await;
+        return Ok(hearsay::listing(&request_fields(hs, server, ask).await?));
     }
     let mut plain = get_public_rooms::v1::Request::new();
     (plain.limit, plain.since, plain.room_network) = (ask.limit, ask.since, ask.room_network);
-    let (answer, mut page) = (request_now(hs, server, plain).await?, listing::Response::new());
-    (page.chunk, page.total_room_count_estimate) = (answer.chunk, answer.total_room_count_estimate);
-    (page.prev_batch, page.next_batch) = (answer.prev_batch, answer.next_batch);
-    Ok(page)
+    Ok(hearsay::listing(&request_fields(hs, server, plain).await?))
 }
 
 crate::catalog!(PUBLISHED, BRIDGED);

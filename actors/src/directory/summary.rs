@@ -9,13 +9,11 @@ use ruma::{
     room::{RoomSummary, RoomType},
     serde::Raw,
 };
-use serde::Deserialize;
-use serde_json::Value;
 
-use super::alias;
+use super::{alias, hearsay};
 use crate::{
     Error, Hs, Result,
-    federation::request,
+    federation::{Fields, request_fields},
     room::{Asker, Lookup, Membership, Outline, SPACE_CHILD, standing},
 };
 
@@ -34,21 +32,16 @@ pub(super) struct Link {
 
 impl Link {
     fn parse(event: &Raw<HierarchySpaceChildEvent>, suggested_only: bool) -> Option<Self> {
-        #[derive(Deserialize)]
-        struct Event {
-            #[serde(rename = "type")]
-            kind: String,
-            state_key: OwnedRoomId,
-            origin_server_ts: u64,
-            content: Value,
-        }
-        let Event { kind, state_key, origin_server_ts, content } = serde_json::from_str(event.json().get()).ok()?;
-        let via = content["via"].as_array().filter(|via| !via.is_empty() && via.iter().all(Value::is_string))?;
-        let via = via.iter().filter_map(|server| server.as_str()?.try_into().ok()).take(SERVERS_ASKED + 1).collect();
-        let is_valid = |order: &&str| order.len() <= 50 && order.bytes().all(|byte| (0x20..=0x7e).contains(&byte));
-        let order = content["order"].as_str().filter(is_valid).map(str::to_owned);
-        let wanted = kind == SPACE_CHILD && (!suggested_only || content["suggested"] == true);
-        wanted.then_some(Self { room: state_key, via, order, ts: origin_server_ts })
+        let event: Fields = serde_json::from_str(event.json().get()).ok()?;
+        let content: Fields = event.get("content")?;
+        let via = content.get::<Vec<String>>("via").filter(|via| !via.is_empty())?;
+        let via = via.iter().filter_map(|server| server.as_str().try_into().ok()).take(SERVERS_ASKED + 1).collect();
+        let is_valid = |order: &String| order.len() <= 50 && order.bytes().all(|byte| (0x20..=0x7e).contains(&byte));
+        let order = content.get("order").filter(is_valid);
+        let wanted =
+            event.get::<String>("type")? == SPACE_CHILD && (!suggested_only || content.get("suggested") == Some(true));
+        let ts = event.get("origin_server_ts").unwrap_or_default();
+        wanted.then_some(Self { room: event.get("state_key")?, via, order, ts })
     }
 }
 
@@ -107,11 +100,14 @@ pub(super) async fn look_up(
         if answer.is_some() || asked.len() == SERVERS_ASKED {
             break;
         }
-        if server != hs.name() && !asked.contains(&server) {
+        if server != hs.name() && !asked.contains(&server) && crate::link::require_due(hs, &server).is_ok() {
             let mut ask = hierarchy::Request::new(room.to_owned());
             ask.suggested_only = suggested_only;
-            let given = hs.rt.clock.timeout(PATIENCE, request(hs, &server, ask)).await;
-            answer = given.ok().and_then(Result::ok).filter(|given| given.room.summary.room_id == room);
+            let given = hs.rt.clock.timeout(PATIENCE, request_fields(hs, &server, ask)).await;
+            answer = given
+                .ok()
+                .and_then(|given| hearsay::hierarchy(&given.ok()?))
+                .filter(|given| given.room.summary.room_id == room);
             asked.push(server);
         }
     }

@@ -7,16 +7,16 @@ use http::{Response, header};
 use ruma::{
     ServerName,
     api::{
-        IncomingResponseExt, OutgoingRequest, OutgoingRequestExt,
+        IncomingResponseExt, OutgoingBody, OutgoingRequest,
         auth_scheme::{AuthScheme, NoAuthentication},
-        federation::authentication::{ServerSignatures, XMatrixSigningInput},
+        federation::authentication::ServerSignatures,
         path_builder::SinglePath,
     },
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::{discovery::discover, outcome};
+use super::{discovery::discover, outcome, x_matrix};
 use crate::{Error, Homeserver, PeerFault, Result, link, outbound::Limits};
 
 /// By the endpoint's name. None is less than what Synapse allows for the headers and the body together.
@@ -34,16 +34,18 @@ fn limits(path: &str) -> Limits {
 
 /// How a server-to-server request proves who sent it.
 pub(crate) trait Credentials: AuthScheme {
-    fn of<'a>(hs: &'a Homeserver, destination: &ServerName) -> Self::Input<'a>;
+    fn add(hs: &Homeserver, destination: &ServerName, request: &mut http::Request<Vec<u8>>) -> Result<()>;
 }
 
 impl Credentials for NoAuthentication {
-    fn of(_: &Homeserver, _: &ServerName) {}
+    fn add(_: &Homeserver, _: &ServerName, _: &mut http::Request<Vec<u8>>) -> Result<()> {
+        Ok(())
+    }
 }
 
 impl Credentials for ServerSignatures {
-    fn of<'a>(hs: &'a Homeserver, destination: &ServerName) -> XMatrixSigningInput<'a> {
-        XMatrixSigningInput::new(hs.name().to_owned(), destination.to_owned(), hs.signer.pair())
+    fn add(hs: &Homeserver, destination: &ServerName, request: &mut http::Request<Vec<u8>>) -> Result<()> {
+        x_matrix::sign(&hs.signer, destination, request)
     }
 }
 
@@ -85,12 +87,17 @@ where
     object.map(drop).map_err(|error| Error::bad_answer(server, error))
 }
 
-async fn answer<R>(hs: &Homeserver, server: &ServerName, request: R) -> Result<Response<Bytes>>
+pub(super) async fn answer<R>(hs: &Homeserver, server: &ServerName, request: R) -> Result<Response<Bytes>>
 where
     R: OutgoingRequest<Authentication: Credentials, PathBuilder = SinglePath>,
 {
-    let request = request.try_into_http_request::<Vec<u8>>("", R::Authentication::of(hs, server), ());
-    exchange(hs, server, request.map_err(Error::bad_json)?).await
+    let (mut parts, body) = request.try_into_http_request_inner("", ()).map_err(Error::bad_json)?.into_parts();
+    parts.headers.extend(body.content_type().map(|kind| (header::CONTENT_TYPE, kind)));
+    let body =
+        body.try_into_buf().map_err(|error| Error::bad_json(Into::<ruma::api::error::IntoHttpError>::into(error)))?;
+    let mut request = http::Request::from_parts(parts, body);
+    R::Authentication::add(hs, server, &mut request)?;
+    exchange(hs, server, request).await
 }
 
 /// A signed `POST` of JSON to an endpoint of our own, which must be answered within `time`. It ignores any back-off.
@@ -103,7 +110,7 @@ pub(crate) async fn post<T: DeserializeOwned>(
 ) -> Result<T> {
     let request = http::Request::post(path).header(header::CONTENT_TYPE, "application/json");
     let mut request = request.body(serde_json::to_vec(body).map_err(Error::bad_json)?).map_err(Error::bad_json)?;
-    ServerSignatures::add_authentication(&mut request, ServerSignatures::of(hs, server)).map_err(Error::bad_json)?;
+    ServerSignatures::add(hs, server, &mut request)?;
     let Ok(response) = hs.rt.clock.timeout(time, exchange(hs, server, request)).await else {
         // The other connections to it may be just as dead.
         hs.outbound.close_idle();

@@ -3,10 +3,7 @@
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use http::{Request, Response, header};
-use ruma::{
-    ServerName,
-    api::{auth_scheme::AuthScheme, federation::authentication::ServerSignatures},
-};
+use ruma::{ServerName, api::federation::authentication::ServerSignatures};
 use weft_runtime::Chunks;
 
 use super::{client::Credentials, discovery::discover, outcome};
@@ -21,7 +18,7 @@ pub(crate) async fn download(hs: &Homeserver, server: &ServerName, path: &str) -
     let route = discover(hs, server).await;
     let request = Request::get(path).header(header::HOST, &route.authority).body(Vec::new());
     let mut request = request.map_err(Error::invalid_param)?;
-    ServerSignatures::add_authentication(&mut request, ServerSignatures::of(hs, server)).map_err(Error::bad_json)?;
+    ServerSignatures::add(hs, server, &mut request)?;
     let (request, mut response) = (request.map(Bytes::from), Err(String::new()));
     for target in &route.targets {
         response = hs.outbound.open(target, request.clone()).await;

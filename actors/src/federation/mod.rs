@@ -11,6 +11,7 @@ mod edu;
 mod fetch;
 mod intake;
 mod keyring;
+mod lenient;
 pub(crate) mod memo;
 mod notary;
 mod outcome;
@@ -24,6 +25,7 @@ pub use self::{
     discovery::Routes,
     intake::receive_transaction,
     keyring::Keyring,
+    lenient::Fields,
     notary::{KeyQuery, vouch},
     signer::Signer,
     x_matrix::authenticate,
@@ -34,6 +36,7 @@ pub(crate) use self::{
     intake::{MAX_EDUS, MAX_PDUS, take_in},
     keyring::key_of,
     keyring::stored_keys,
+    lenient::request_fields,
     policy::{admit_endorsed, endorse},
     verify::{verify_all, verify_pdu},
 };

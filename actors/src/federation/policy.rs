@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use ruma::{
-    CanonicalJsonObject, CanonicalJsonValue, api::federation::policy::sign_event::v1::Request,
-    events::room::policy::POLICY_SERVER_ED25519_SIGNING_KEY_ID,
+    api::federation::policy::sign_event::v1::Request, events::room::policy::POLICY_SERVER_ED25519_SIGNING_KEY_ID,
 };
 
 use super::request;
@@ -28,14 +27,8 @@ pub(crate) async fn endorse(hs: &Hs, policy: &Policy, pdu: &Pdu) -> Result<Pdu> 
     };
     let signature = answer.ed25519_signature(server);
     let signature = signature.ok_or_else(|| Error::forbidden("The room's policy server did not sign the event."))?;
-    let mut object = pdu.object()?;
-    if let Some(CanonicalJsonValue::Object(all)) = object.get_mut("signatures") {
-        let mut own: CanonicalJsonObject =
-            all.get(server.as_str()).and_then(|own| own.as_object()).cloned().unwrap_or_default();
-        own.insert(POLICY_SERVER_ED25519_SIGNING_KEY_ID.into(), signature.into());
-        all.insert(server.to_string(), own.into());
-    }
-    let signed = Pdu::trusting(&object, &policy.rules)?;
+    let signed =
+        pdu.with_signature(server, POLICY_SERVER_ED25519_SIGNING_KEY_ID, signature.to_owned(), &policy.rules)?;
     if !policy.is_met_by(&signed)? {
         return Err(Error::forbidden("The policy server's signature does not match the key in `m.room.policy`."));
     }

@@ -7,7 +7,7 @@ use ruma::{
     CanonicalJsonObject, OwnedServerName, ServerName,
     room_version_rules::RoomVersionRules,
     serde::{Base64, base64::Standard},
-    signatures::{Ed25519KeyPair, PublicKeySet, hash_and_sign_event, sign_event, sign_json},
+    signatures::{Ed25519KeyPair, KeyPair, PublicKeySet, hash_and_sign_event, sign_json},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -157,9 +157,7 @@ impl Signer {
 
     /// Adds our signature to another server's event. The caller has checked what it says.
     pub fn countersign(&self, pdu: &Pdu, rules: &RoomVersionRules) -> Result<Pdu> {
-        let mut object = pdu.object()?;
-        sign_event(self.name.as_str(), &self.pair, &mut object, &rules.redaction).map_err(Error::bad_json)?;
-        Pdu::trusting(&object, rules)
+        pdu.with_signature(&self.name, &self.key_id(), self.pair.sign(&pdu.signed_bytes(rules)?).base64(), rules)
     }
 
     /// The signed answer to `/_matrix/key/v2/server`.

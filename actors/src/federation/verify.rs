@@ -6,14 +6,10 @@ use std::{
 };
 
 use futures_util::{FutureExt, StreamExt, stream};
-use ruma::{
-    OwnedServerName, RoomId,
-    room_version_rules::RoomVersionRules,
-    signatures::{PublicKeyMap, required_server_signatures_to_verify_event},
-};
+use ruma::{OwnedServerName, RoomId, room_version_rules::RoomVersionRules, signatures::PublicKeyMap};
 use serde_json::value::RawValue;
 
-use super::keyring::{Need, is_worth_waiting, known, obtain_by, signed_with};
+use super::keyring::{Need, is_worth_waiting, known, obtain_by};
 use crate::{
     Error, Homeserver, Result,
     room::{Pdu, Unverified},
@@ -25,15 +21,8 @@ const SHARE: usize = 64;
 const CONCURRENT_SHARES: usize = 16;
 
 fn needs(event: &Unverified, rules: &RoomVersionRules) -> Vec<(OwnedServerName, Need)> {
-    // An event that names its signers badly needs no keys to fail.
-    let mut signers = required_server_signatures_to_verify_event(&event.object, &rules.signatures).unwrap_or_default();
-    // A third-party invite needs its sender's signature only once it is redacted.
-    signers.insert(event.claims().sender.server_name().to_owned());
     let at_ms = if rules.enforce_key_validity { event.claims().ts.get().into() } else { 0 };
-    signers
-        .into_iter()
-        .map(|server| (server.clone(), Need { ids: signed_with(&event.object, &server), at_ms, for_event: true }))
-        .collect()
+    event.signers().map(|(server, ids)| (server.clone(), Need { ids, at_ms, for_event: true })).collect()
 }
 
 /// Verifies each event. A server is asked for its keys once, however many of the events it signed.

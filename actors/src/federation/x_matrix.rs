@@ -1,21 +1,48 @@
-//! Checking who sent a federation request.
+//! Signing a federation request, and checking who sent one.
 
 use http::{Request, header::AUTHORIZATION};
 use ruma::{
-    OwnedServerName, SigningKeyAlgorithm,
+    OwnedServerName, ServerName, SigningKeyAlgorithm,
     api::{error::ErrorCode, federation::authentication::XMatrix},
-    signatures::verify_canonical_json_bytes,
+    serde::Base64,
+    signatures::{KeyPair, verify_canonical_json_bytes},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
+    Signer,
     keyring::{Need, known, obtain},
     memo,
 };
-use crate::{Error, Hs, Result, link::Links};
+use crate::{Error, Hs, Result, json::Json, link::Links};
 
 fn unauthorized(message: impl std::fmt::Display) -> Error {
     Error::unauthorized(ErrorCode::Unauthorized, message)
+}
+
+/// What is signed of `request`, whose body is `content`.
+fn signed_bytes<T>(request: &Request<T>, origin: &ServerName, destination: &ServerName, content: &[u8]) -> Vec<u8> {
+    let uri = request.uri().path_and_query().map_or("", |uri| uri.as_str());
+    let rest = json!({"destination": destination, "method": request.method().as_str(), "origin": origin, "uri": uri});
+    let rest = rest.to_string().into_bytes();
+    if content.is_empty() { rest } else { [b"{\"content\":", content, b",", &rest[1..]].concat() }
+}
+
+/// `body` as it is signed. Unlike ruma's canonical type this takes floats, which events of old rooms may hold.
+fn respelled(body: &[u8]) -> Option<Vec<u8>> {
+    if body.is_empty() {
+        return Some(Vec::new());
+    }
+    serde_json::to_vec(&Json::parse(serde_json::from_slice(body).ok()?)?).ok()
+}
+
+pub(super) fn sign(signer: &Signer, destination: &ServerName, request: &mut Request<Vec<u8>>) -> Result<()> {
+    let content = respelled(request.body()).ok_or_else(|| Error::bad_json("The request can't be signed."))?;
+    let signature = signer.pair().sign(&signed_bytes(request, signer.name(), destination, &content));
+    let key = signer.key_id().try_into().map_err(Error::invariant)?;
+    let header = XMatrix::new(signer.name().into(), destination.into(), key, Base64::new(signature.as_bytes().into()));
+    request.headers_mut().insert(AUTHORIZATION, (&header).into());
+    Ok(())
 }
 
 /// The server that signed the request.
@@ -32,19 +59,13 @@ pub async fn authenticate(hs: &Hs, request: &Request<&[u8]>) -> Result<OwnedServ
     let key = known(hs, &header.origin, &need)?.remove(header.key.as_str());
     let key = key.ok_or_else(|| unauthorized(format!("{} does not publish the key {}.", header.origin, header.key)))?;
 
-    let uri = request.uri().path_and_query().map_or("", |uri| uri.as_str());
-    let rest =
-        json!({"destination": hs.name(), "method": request.method().as_str(), "origin": header.origin, "uri": uri});
-    let rest = rest.to_string().into_bytes();
     let signed = |content: &[u8]| {
-        let object =
-            if content.is_empty() { rest.clone() } else { [b"{\"content\":", content, b",", &rest[1..]].concat() };
+        let object = signed_bytes(request, &header.origin, hs.name(), content);
         verify_canonical_json_bytes(&SigningKeyAlgorithm::Ed25519, key.as_bytes(), header.sig.as_bytes(), &object)
             .is_ok()
     };
-    // Most senders put canonical JSON on the wire. `Value` sorts the keys of the rest, and unlike ruma's canonical
-    // type it takes floats, so that one bad event does not fail its whole transaction.
-    let sorted = || serde_json::from_slice::<Value>(body).is_ok_and(|body| signed(body.to_string().as_bytes()));
+    // Most senders put canonical JSON on the wire.
+    let sorted = || respelled(body).is_some_and(|body| signed(&body));
     if !memo::holds(memo::of_request(key.as_bytes(), request), || signed(body) || sorted()) {
         return Err(unauthorized("The request's signature is not valid."));
     }

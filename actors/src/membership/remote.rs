@@ -142,7 +142,8 @@ async fn knock_through(hs: &Hs, server: OwnedServerName, room: &RoomId, draft: D
     let template = request_now(hs, &server, ask).await?;
     let knock = fill_in(hs, &server, room, &template.room_version, &template.event, draft)?;
     let ask = create_knock_event::v1::Request::new(room.to_owned(), knock.id.clone(), knock.json.clone());
-    let state = request_now(hs, &server, ask).await.map_err(|error| not_the_users(&server, error))?.knock_room_state;
+    let answer = crate::federation::request_fields(hs, &server, ask).await;
+    let state = answer.map_err(|error| not_the_users(&server, error))?.list("knock_room_state");
     let preview = preview::shown(hs, room, &version::rules(&template.room_version)?, &state).await;
     let turn = hs.room_or_new(room, Some(template.room_version), move |room| {
         KNOCKED_THROUGH.of(&knock.sender).put(room.txn, room.id, &server);

@@ -147,7 +147,7 @@ impl Judge {
         if standing.membership != crate::room::Membership::Invite || self.ignored.contains(&standing.sender) {
             return Ok(None);
         }
-        let Ok(mut event) = standing.event::<Value>(hs, reader, viewer, room)?.deserialize() else { return Ok(None) };
+        let mut event = crate::json::loosely(standing.event::<Value>(hs, reader, viewer, room)?.json().get());
         event["room_id"] = json!(room);
         let actions = self.apply(&Setting { members: 0, display_name: Pattern::Never }, &event, |_| Ok(false))?;
         Ok(actions.map(|actions| (event, actions)))

@@ -56,7 +56,7 @@ fn look(hs: &Homeserver, reader: &Reader, id: &PusherId, pusher: &Pusher, room: 
         let tally = tally(&view)?;
         let mut owed = tally.notes.iter().filter(|note| note.pos >= start);
         let alert = owed.next().map(|note| {
-            let event = view.event::<Value>(&note.id)?.deserialize().unwrap_or_default();
+            let event = crate::json::loosely(view.event::<Value>(&note.id)?.json().get());
             Alert::new(&id.user, event, note.actions.clone(), |kind, key, field| view.state_text(kind, key, field))
         });
         let end = owed.next().map_or(view.reach().end, |next| next.pos);

@@ -2,14 +2,15 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use ruma::{EventId, OwnedEventId, events::StateEventType};
-use ruma_state_res::{auth_types_for_event, check_state_dependent_auth_rules, check_state_independent_auth_rules};
+use ruma::OwnedEventId;
 
-use super::{CREATE, EventNo, Pdu, Room, state::StateId, tables::CREATE_EVENT};
+pub(super) use super::rules::Ruling;
+use super::{CREATE, EventNo, Pdu, Room, rules, state::StateId, tables::CREATE_EVENT};
 use crate::Result;
 
-/// Whether the rules allow an event, and if not, which rule forbids it.
-pub(super) type Ruling = std::result::Result<(), String>;
+fn borrowed(events: &[Arc<Pdu>]) -> Vec<&Pdu> {
+    events.iter().map(Arc::as_ref).collect()
+}
 
 impl Room<'_> {
     /// The numbers of the auth events of `pdu`, or the IDs of those that the room lacks.
@@ -29,16 +30,12 @@ impl Room<'_> {
         if first != (pdu.kind == CREATE) {
             return Ok(Err("a room has one create event, which comes first".to_owned()));
         }
-        if pdu.has_long_key() {
-            return Ok(Err("its type or state key is longer than 255 bytes".to_owned()));
-        }
         let mut events = cited.iter().map(|event| self.pdu(*event)).collect::<Result<Vec<_>>>()?;
+        let ruling = rules::check_citations(pdu, &borrowed(&events), &self.rules.authorization);
         if !first && self.rules.authorization.room_create_event_id_as_room_id {
             events.push(self.pdu(CREATE_EVENT)?);
         }
-        let by_id = |id: &EventId| events.iter().find(|event| event.id == id).cloned();
-        Ok(check_state_independent_auth_rules(&self.rules.authorization, pdu, by_id)
-            .and_then(|()| self.check_against(pdu, &events)))
+        Ok(ruling.and_then(|()| self.check_against(pdu, &events)))
     }
 
     pub(super) fn check_against_state(&mut self, pdu: &Pdu, state: StateId) -> Result<Ruling> {
@@ -48,15 +45,13 @@ impl Room<'_> {
     /// As [`Self::check_against_state`]. A state that has just the auth events that `pdu` has `passed` allows it too.
     pub(super) fn check_again(&mut self, pdu: &Pdu, state: StateId, passed: Option<&[EventNo]>) -> Result<Ruling> {
         let rules = &self.rules.authorization;
-        let slots =
-            auth_types_for_event(&pdu.kind.as_str().into(), &pdu.sender, pdu.state_key.as_deref(), &pdu.content, rules);
-        let slots = match slots {
+        let slots = match rules::slots_of(pdu, rules) {
             Ok(slots) => slots,
             Err(reason) => return Ok(Err(reason)),
         };
         let mut read = BTreeSet::new();
-        for (kind, key) in slots.into_iter().chain([(StateEventType::RoomCreate, String::new())]) {
-            read.extend(self.data().lookup(state, &kind.to_string(), &key)?.map(|entry| entry.event));
+        for (kind, key) in slots.into_iter().chain([(CREATE.to_owned(), String::new())]) {
+            read.extend(self.data().lookup(state, &kind, &key)?.map(|entry| entry.event));
         }
         let implied = rules.room_create_event_id_as_room_id.then_some(CREATE_EVENT);
         if passed.is_some_and(|cited| read == cited.iter().copied().chain(implied).collect()) {
@@ -67,9 +62,6 @@ impl Room<'_> {
     }
 
     fn check_against(&self, pdu: &Pdu, state: &[Arc<Pdu>]) -> Ruling {
-        check_state_dependent_auth_rules(&self.rules.authorization, pdu, |kind, key| {
-            let kind = kind.to_string();
-            state.iter().find(|event| event.kind == kind && event.state_key.as_deref() == Some(key)).cloned()
-        })
+        rules::check(pdu, &borrowed(state), &self.rules.authorization)
     }
 }

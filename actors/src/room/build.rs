@@ -5,11 +5,10 @@ use std::cmp::Reverse;
 use ruma::{
     CanonicalJsonObject, CanonicalJsonValue, Int, OwnedEventId, OwnedUserId, UserId, canonical_json::to_canonical_value,
 };
-use ruma_state_res::auth_types_for_event;
 use serde::Serialize;
 use serde_json::{Value, json, value::to_raw_value};
 
-use super::{Pdu, Room, Roster};
+use super::{Pdu, Room, Roster, rules};
 use crate::{Error, Result};
 
 const MAX_PREV_EVENTS: usize = 20;
@@ -88,11 +87,11 @@ impl Room<'_> {
             draft.content.extend(draft.redacts.take().map(|target| ("redacts".into(), target.as_str().into())));
         }
         let content = to_raw_value(&draft.content).map_err(Error::bad_json)?;
-        let (kind, key) = (draft.kind.as_str().into(), draft.state_key.as_deref());
-        let slots = auth_types_for_event(&kind, &draft.sender, key, &content, &self.rules.authorization);
+        let slot = (draft.kind.as_str(), draft.state_key.as_deref());
+        let slots = rules::slots(slot, draft.sender.as_str(), &content, &self.rules.authorization);
         let mut auth_events = Vec::new();
         for (kind, key) in slots.map_err(Error::bad_json)? {
-            auth_events.extend(self.state_pdu(before, &kind.to_string(), &key)?.map(|pdu| pdu.id.clone()));
+            auth_events.extend(self.state_pdu(before, &kind, &key)?.map(|pdu| pdu.id.clone()));
         }
         // Of two writes with one timestamp, a merge may keep the earlier.
         if let (None, Some(key), true) = (draft.ts, &draft.state_key, self.is_local(&draft.sender)) {
@@ -135,6 +134,7 @@ impl Room<'_> {
     /// A signed event that is not yet in the room.
     pub fn build(&mut self, draft: Draft) -> Result<Pdu> {
         self.check_account(&draft)?;
+        self.check_strictly(&draft)?;
         let object = self.template(draft)?;
         self.env.signer.sign_new_event(object, &self.rules)
     }

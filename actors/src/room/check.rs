@@ -6,10 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use ruma::{
-    OwnedServerName, RoomId, ServerName, UserId,
-    signatures::{content_hash, reference_hash},
-};
+use ruma::{OwnedServerName, RoomId, ServerName, UserId};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
@@ -130,13 +127,9 @@ impl Checker<'_, '_> {
     fn event(&self, number: EventNo, stored: &StoredEvent) -> Result<Pdu> {
         let rules = &self.room.rules;
         let pdu = stored.pdu(rules)?;
-        let object = pdu.object()?;
-        let hash = reference_hash(&object, rules).map_err(Error::invariant)?;
-        ensure(stored.id.as_str().strip_prefix('$') == Some(&hash), "the event does not match its ID")?;
-        let claimed = object.get("hashes").and_then(|hashes| hashes.as_object()?.get("sha256")?.as_str());
-        let hash = content_hash(&object).map_err(Error::invariant)?;
-        let whole = claimed.and_then(|claimed| <ruma::serde::Base64>::parse(claimed).ok());
-        if stored.redacted_by.is_some() || whole.is_none_or(|whole| whole.as_bytes() != hash.as_bytes()) {
+        let id = super::seal::id_of(&pdu.signed_bytes(rules)?, rules)?;
+        ensure(stored.id == id, "the event does not match its ID")?;
+        if stored.redacted_by.is_some() || !super::seal::matches_hash(&pdu.fields()?).unwrap_or(false) {
             ensure(pdu.redacted(rules)?.json.get() == stored.json, "the content does not match its hash")?;
         }
 

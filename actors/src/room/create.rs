@@ -73,6 +73,7 @@ pub(crate) async fn found(
     drafts: Vec<Draft>,
 ) -> Result<OwnedRoomId> {
     let rules = version::rules(&version)?;
+    create.check_founding(&rules.authorization)?;
     // From version 12 the ID is the create event's hash, which two like requests in one millisecond would share.
     for ts in hs.now_ms().. {
         let mut placement = json!({"prev_events": [], "auth_events": [], "depth": 1});

@@ -1,32 +1,44 @@
 //! Events as they travel between servers.
 
-use std::{borrow::Cow, fmt};
+use std::{
+    borrow::Cow,
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use ruma::{
-    CanonicalJsonObject, MilliSecondsSinceUnixEpoch, OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, UserId,
-    canonical_json::redact, events::TimelineEventType, room_version_rules::RoomVersionRules,
-    signatures::reference_hash,
+    CanonicalJsonObject, MilliSecondsSinceUnixEpoch, OwnedEventId, OwnedRoomId, OwnedUserId, ServerName, UInt, UserId,
+    room_version_rules::RoomVersionRules,
 };
 use serde::{
     Deserialize, Deserializer,
     de::{DeserializeOwned, MapAccess, Visitor},
 };
-use serde_json::{Value, value::RawValue};
+use serde_json::value::{RawValue, to_raw_value};
+use sha2::{Digest, Sha256};
 
-use super::{CREATE, MEMBER, Membership, REDACTION};
-use crate::{Error, Result};
+use super::{
+    CREATE, MEMBER, Membership, REDACTION,
+    format::{self, MAX_KEY_BYTES, Source},
+    seal,
+};
+use crate::{
+    Error, Result,
+    json::{Json, Object, from_canonical},
+};
 
 pub(crate) const MAX_EVENT_BYTES: usize = 65_536;
-const MAX_KEY_BYTES: usize = 255;
 
 /// A well-formed event that we signed, or whose signatures were checked.
 #[derive(Clone, Debug)]
 pub struct Pdu {
     pub id: OwnedEventId,
     pub room: OwnedRoomId,
+    /// A stand-in on the same server, if the event names a sender that is no user ID.
     pub sender: OwnedUserId,
     pub kind: String,
     pub state_key: Option<String>,
+    /// The nearest time that clients can read.
     pub ts: MilliSecondsSinceUnixEpoch,
     pub depth: u64,
     pub prev_events: Vec<OwnedEventId>,
@@ -37,23 +49,26 @@ pub struct Pdu {
     pub json: Box<RawValue>,
     pub(super) content_at: usize,
     pub(super) rejected: bool,
-    typed_kind: TimelineEventType,
-    /// False for a create event whose own ID is the room's.
-    names_room: bool,
+    /// The timestamp as it was signed, which is what state resolution orders by.
+    pub(super) signed_ts: i64,
+    /// What `sender` stands in for.
+    odd_sender: Option<Box<str>>,
+    parsed_content: OnceLock<Arc<Object>>,
 }
 
 #[derive(Deserialize)]
 struct Fields<'a> {
     room_id: Option<OwnedRoomId>,
-    sender: OwnedUserId,
+    sender: String,
     #[serde(rename = "type")]
     kind: String,
     state_key: Option<String>,
-    origin_server_ts: MilliSecondsSinceUnixEpoch,
+    origin_server_ts: i64,
     depth: u64,
     prev_events: Vec<OwnedEventId>,
     auth_events: Vec<OwnedEventId>,
-    redacts: Option<Value>,
+    #[serde(borrow)]
+    redacts: Option<&'a RawValue>,
     #[serde(borrow)]
     content: &'a RawValue,
 }
@@ -62,30 +77,35 @@ pub(super) fn malformed(cause: impl std::fmt::Display) -> Error {
     Error::bad_json(format!("The event is malformed: {cause}"))
 }
 
+/// All that follows the first colon of an ID.
+pub(super) fn domain(id: &str) -> Option<&str> {
+    id.split_once(':').map(|(_, domain)| domain)
+}
+
+/// A user ID for a sender of whom Synapse asks only that the server after the colon signs.
+fn stand_in(sender: &str) -> Result<OwnedUserId> {
+    let server = domain(sender).and_then(|server| <&ServerName>::try_from(server).ok());
+    let server = server.ok_or_else(|| malformed("its sender names no server"))?;
+    format!("@?{}:{server}", hex::encode(&Sha256::digest(sender)[..8])).try_into().map_err(malformed)
+}
+
 impl Pdu {
     /// Checks the format of `object` and works out its ID. Signatures are the caller's business.
     pub fn trusting(object: &CanonicalJsonObject, rules: &RoomVersionRules) -> Result<Self> {
-        let json = serde_json::value::to_raw_value(object).map_err(malformed)?;
-        let long =
-            |key: &str| object.get(key).and_then(|value| value.as_str()).is_some_and(|s| s.len() > MAX_KEY_BYTES);
-        if json.get().len() > MAX_EVENT_BYTES || long("type") || long("state_key") {
-            return Err(Error::too_large("An event may have 65,536 bytes, and its type and state key 255 each."));
-        }
-        ruma_state_res::check_pdu_format(object, &rules.event_format).map_err(malformed)?;
-        Self::identified(object, json, rules)
+        Ok(Self::checked(&from_canonical(object), rules, Source::Own)?.0)
+    }
+
+    /// The event, and the bytes of it that servers sign.
+    pub(super) fn checked(event: &Object, rules: &RoomVersionRules, source: Source) -> Result<(Self, Vec<u8>)> {
+        let json = to_raw_value(event).map_err(malformed)?;
+        format::check(event, json.get().len(), rules, source)?;
+        let signed = seal::signed_bytes(event, rules)?;
+        Ok((Self::from_json(seal::id_of(&signed, rules)?, json, rules)?, signed))
     }
 
     pub(super) fn has_long_key(&self) -> bool {
-        self.state_key.iter().chain([&self.kind]).any(|key| key.len() > MAX_KEY_BYTES)
-    }
-
-    pub(super) fn identified(
-        object: &CanonicalJsonObject,
-        json: Box<RawValue>,
-        rules: &RoomVersionRules,
-    ) -> Result<Self> {
-        let id = format!("${}", reference_hash(object, rules).map_err(malformed)?);
-        Self::from_json(id.try_into().map_err(malformed)?, json, rules)
+        let mut keys = self.state_key.as_deref().into_iter().chain([&*self.kind, self.signed_sender()]);
+        keys.any(|key| key.len() > MAX_KEY_BYTES)
     }
 
     pub(super) fn from_json(id: OwnedEventId, json: Box<RawValue>, rules: &RoomVersionRules) -> Result<Self> {
@@ -93,7 +113,10 @@ impl Pdu {
         if !fields.content.get().starts_with('{') {
             return Err(malformed("its content is not an object"));
         }
-        let names_room = fields.room_id.is_some();
+        let (sender, odd_sender) = match UserId::parse(&fields.sender) {
+            Ok(sender) => (sender, None),
+            Err(_) => (stand_in(&fields.sender)?, Some(fields.sender.into())),
+        };
         let room = match fields.room_id {
             Some(room) => room,
             None if fields.kind == CREATE => id.as_str().replacen('$', "!", 1).try_into().map_err(malformed)?,
@@ -101,17 +124,17 @@ impl Pdu {
         };
         let redacts = match fields.kind.as_str() {
             REDACTION if rules.redaction.content_field_redacts => field(fields.content, "redacts"),
-            REDACTION => fields.redacts.and_then(|target| serde_json::from_value(target).ok()),
+            REDACTION => fields.redacts.and_then(|target| serde_json::from_str(target.get()).ok()),
             _ => None,
         };
         Ok(Self {
             id,
             room,
-            sender: fields.sender,
-            typed_kind: fields.kind.as_str().into(),
+            sender,
             kind: fields.kind,
             state_key: fields.state_key,
-            ts: fields.origin_server_ts,
+            ts: MilliSecondsSinceUnixEpoch(UInt::new_saturating(fields.origin_server_ts.try_into().unwrap_or(0))),
+            signed_ts: fields.origin_server_ts,
             depth: fields.depth,
             prev_events: fields.prev_events,
             auth_events: fields.auth_events,
@@ -120,18 +143,62 @@ impl Pdu {
             content: fields.content.to_owned(),
             json,
             rejected: false,
-            names_room,
+            odd_sender,
+            parsed_content: OnceLock::new(),
         })
     }
 
+    /// The event as ruma's type, which holds all of ours but not all of a peer's. [`Self::fields`] holds any.
     pub fn object(&self) -> Result<CanonicalJsonObject> {
         serde_json::from_str(self.json.get()).map_err(Error::invariant)
     }
 
+    pub(super) fn fields(&self) -> Result<Object> {
+        Json::parse(&self.json).and_then(Json::into_object).ok_or_else(|| Error::invariant("an event is no object"))
+    }
+
     /// The same event with only what redaction keeps.
     pub fn redacted(&self, rules: &RoomVersionRules) -> Result<Self> {
-        let object = redact(self.object()?, &rules.redaction, None).map_err(malformed)?;
-        Self::from_json(self.id.clone(), serde_json::value::to_raw_value(&object).map_err(malformed)?, rules)
+        let kept = seal::redact(&self.fields()?, &rules.redaction);
+        Self::from_json(self.id.clone(), to_raw_value(&kept).map_err(malformed)?, rules)
+    }
+
+    /// What servers sign of the event.
+    pub(crate) fn signed_bytes(&self, rules: &RoomVersionRules) -> Result<Vec<u8>> {
+        seal::signed_bytes(&self.fields()?, rules)
+    }
+
+    /// The same event with one more signature.
+    pub(crate) fn with_signature(
+        &self,
+        server: &ServerName,
+        key_id: &str,
+        signature: String,
+        rules: &RoomVersionRules,
+    ) -> Result<Self> {
+        let mut event = self.fields()?;
+        let mut all = event.remove("signatures").and_then(Json::into_object).unwrap_or_default();
+        let mut own = all.remove(server.as_str()).and_then(Json::into_object).unwrap_or_default();
+        own.insert(key_id.to_owned(), Json::String(signature));
+        all.insert(server.to_string(), Json::Object(own));
+        event.insert("signatures".to_owned(), Json::Object(all));
+        Ok(Self::checked(&event, rules, Source::Own)?.0)
+    }
+
+    /// The sender as the event names it, which is what the rules read.
+    pub(super) fn signed_sender(&self) -> &str {
+        self.odd_sender.as_deref().unwrap_or(self.sender.as_str())
+    }
+
+    /// A field of the content, whatever it holds.
+    pub(super) fn said(&self, name: &str) -> Option<Json> {
+        said(&self.content, name)
+    }
+
+    /// The whole content, parsed once. It is for power levels, which are large and which every check reads.
+    pub(super) fn parsed_content(&self) -> &Object {
+        let parse = || Json::parse(&self.content).and_then(Json::into_object).unwrap_or_default();
+        self.parsed_content.get_or_init(|| Arc::new(parse()))
     }
 
     /// A field of the content, if it is there and is a `T`.
@@ -167,55 +234,14 @@ impl<'de> Visitor<'de> for Finder<'_> {
     }
 }
 
-pub(super) fn field<T: DeserializeOwned>(content: &RawValue, name: &str) -> Option<T> {
-    let found = serde_json::Deserializer::from_str(content.get()).deserialize_map(Finder(name)).ok()??;
-    serde_json::from_str(found.get()).ok()
+fn find<'a>(content: &'a RawValue, name: &str) -> Option<&'a RawValue> {
+    serde_json::Deserializer::from_str(content.get()).deserialize_map(Finder(name)).ok()?
 }
 
-impl ruma_state_res::Event for Pdu {
-    type Id = OwnedEventId;
+pub(super) fn field<T: DeserializeOwned>(content: &RawValue, name: &str) -> Option<T> {
+    serde_json::from_str(find(content, name)?.get()).ok()
+}
 
-    fn event_id(&self) -> &OwnedEventId {
-        &self.id
-    }
-
-    fn room_id(&self) -> Option<&RoomId> {
-        self.names_room.then_some(&*self.room)
-    }
-
-    fn sender(&self) -> &UserId {
-        &self.sender
-    }
-
-    fn origin_server_ts(&self) -> MilliSecondsSinceUnixEpoch {
-        self.ts
-    }
-
-    fn event_type(&self) -> &TimelineEventType {
-        &self.typed_kind
-    }
-
-    fn content(&self) -> &RawValue {
-        &self.content
-    }
-
-    fn state_key(&self) -> Option<&str> {
-        self.state_key.as_deref()
-    }
-
-    fn prev_events(&self) -> Box<dyn DoubleEndedIterator<Item = &OwnedEventId> + '_> {
-        Box::new(self.prev_events.iter())
-    }
-
-    fn auth_events(&self) -> Box<dyn DoubleEndedIterator<Item = &OwnedEventId> + '_> {
-        Box::new(self.auth_events.iter())
-    }
-
-    fn redacts(&self) -> Option<&OwnedEventId> {
-        self.redacts.as_ref()
-    }
-
-    fn rejected(&self) -> bool {
-        self.rejected
-    }
+pub(super) fn said(content: &RawValue, name: &str) -> Option<Json> {
+    Json::parse(find(content, name)?)
 }

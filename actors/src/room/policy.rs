@@ -1,11 +1,12 @@
 //! Policy servers: a room may name a server whose signature each new event needs.
 
 use ruma::{
-    events::room::policy::RoomPolicyEventContent, room_version_rules::RoomVersionRules,
-    signatures::verify_policy_server_signature,
+    SigningKeyAlgorithm,
+    events::room::policy::{POLICY_SERVER_ED25519_SIGNING_KEY_ID, RoomPolicyEventContent},
+    room_version_rules::RoomVersionRules,
 };
 
-use super::{Pdu, Room, data::RoomData, state::StateId, tables::SERVERS};
+use super::{Pdu, Room, data::RoomData, seal, state::StateId, tables::SERVERS};
 use crate::Result;
 
 const POLICY: &str = "m.room.policy";
@@ -18,7 +19,17 @@ pub(crate) struct Policy {
 
 impl Policy {
     pub fn is_met_by(&self, pdu: &Pdu) -> Result<bool> {
-        Ok(verify_policy_server_signature(&self.content, &pdu.object()?, &self.rules).is_ok())
+        if pdu.kind == POLICY && pdu.state_key.as_deref() == Some("") {
+            return Ok(true);
+        }
+        let event = pdu.fields()?;
+        let own = event.get("signatures").and_then(|all| all.get(self.content.via.as_str()));
+        let signature = own.and_then(|own| own.get(POLICY_SERVER_ED25519_SIGNING_KEY_ID)?.as_str());
+        let (Some(key), Some(signature)) = (self.content.public_keys.get(&SigningKeyAlgorithm::Ed25519), signature)
+        else {
+            return Ok(false);
+        };
+        Ok(seal::is_signature(key.as_bytes(), signature, &seal::signed_bytes(&event, &self.rules)?))
     }
 }
 
@@ -35,7 +46,7 @@ impl RoomData<'_> {
             return Ok(None);
         };
         // Weft is no policy server itself.
-        let in_force = content.public_keys.contains_key(&ruma::SigningKeyAlgorithm::Ed25519)
+        let in_force = content.public_keys.contains_key(&SigningKeyAlgorithm::Ed25519)
             && content.via != self.env.signer.name()
             && SERVERS.of(self.id).get(self.read, &content.via)?.is_some();
         Ok(in_force.then(|| Policy { content, rules: rules.clone() }))

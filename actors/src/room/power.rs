@@ -3,37 +3,63 @@
 use ruma::{OwnedUserId, UserId, room_version_rules::RoomVersionRules};
 use serde_json::Value;
 
-use super::{CREATE, POWER_LEVELS, Room, data::RoomData, event::StoredEvent, state::StateId};
-use crate::Result;
+use super::{
+    CREATE, POWER_LEVELS, Room,
+    data::RoomData,
+    event::StoredEvent,
+    pdu::field,
+    rules::{Level, TABLES, THRESHOLDS},
+    state::StateId,
+};
+use crate::{
+    Result,
+    json::{Json, Object},
+};
 
 pub struct Power {
-    /// The content of the power levels event; null if there is none.
+    /// The content of the power levels event, with every level an integer; null if there is none.
     pub levels: Value,
     pub creators: Vec<OwnedUserId>,
     creators_are_supreme: bool,
 }
 
-/// Rooms before version 10 may spell a level as a string.
 pub(super) fn level(value: &Value) -> Option<i64> {
-    value.as_i64().or_else(|| value.as_str()?.trim().parse().ok())
+    value.as_i64()
+}
+
+/// Rooms before version 10 may spell a level in many ways. This is what the rules read there, as far as it can be sent.
+fn tidy(content: Object) -> Value {
+    let integer = |value: &Json| Level::read(value).map(|level| Value::from(i64::from(level.canonical())));
+    let fields = content.into_iter().filter_map(|(name, value)| {
+        let value = match value {
+            Json::Object(table) if TABLES.contains(&name.as_str()) => {
+                Some(table.into_iter().filter_map(|(key, level)| Some((key, integer(&level)?))).collect())
+            }
+            _ if TABLES.contains(&name.as_str()) => None,
+            _ if THRESHOLDS.contains(&name.as_str()) => integer(&value),
+            _ => serde_json::to_value(&value).ok().filter(|_| value.is_canonical()),
+        };
+        Some((name, value?))
+    });
+    fields.collect()
 }
 
 impl Power {
-    pub(super) fn new(
-        create: Option<StoredEvent>,
-        levels_event: Option<StoredEvent>,
-        rules: &RoomVersionRules,
-    ) -> Result<Self> {
+    fn new(create: Option<StoredEvent>, levels_event: Option<StoredEvent>, rules: &RoomVersionRules) -> Result<Self> {
         let mut creators = Vec::new();
         if let Some(create) = create {
             if rules.authorization.additional_room_creators {
-                creators = super::pdu::field(create.content()?, "additional_creators").unwrap_or_default();
+                let listed: Vec<String> = field(create.content()?, "additional_creators").unwrap_or_default();
+                creators.extend(listed.iter().filter_map(|user| UserId::parse(user).ok()));
             }
-            creators.push(create.sender);
+            match rules.authorization.use_room_create_sender {
+                true => creators.push(create.sender),
+                false => creators.extend(field::<OwnedUserId>(create.content()?, "creator")),
+            }
         }
         let mut levels = Value::Null;
         if let Some(event) = levels_event {
-            levels = serde_json::from_str(event.content()?.get()).unwrap_or_default();
+            levels = tidy(Json::parse(event.content()?).and_then(Json::into_object).unwrap_or_default());
         }
         Ok(Self { levels, creators, creators_are_supreme: rules.authorization.explicitly_privilege_room_creators })
     }
@@ -58,7 +84,7 @@ impl Power {
 
     pub fn allows_state(&self, user: &UserId, kind: &str) -> bool {
         let needed = level(&self.levels["events"][kind]).or(level(&self.levels["state_default"]));
-        self.of(user) >= needed.unwrap_or(if self.levels.is_null() { 0 } else { 50 })
+        self.of(user) >= needed.unwrap_or(50)
     }
 }
 

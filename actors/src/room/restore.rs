@@ -26,8 +26,8 @@ impl Room<'_> {
         tracing::debug!(room = %self.id, event = %pdu.id, "restored the content");
         self.unindex(&stored)?;
         // Signatures cover the redacted form, and ours may include a policy server's that the sender's copy lacks.
-        let mut whole = pdu.object()?;
-        whole.extend(stored.pdu(&self.rules)?.object()?.remove_entry("signatures"));
+        let mut whole = pdu.fields()?;
+        whole.extend(stored.pdu(&self.rules)?.fields()?.remove_entry("signatures"));
         let json = serde_json::value::to_raw_value(&whole).map_err(Error::invariant)?;
         stored.rewrite(&Pdu::from_json(pdu.id.clone(), json, &self.rules)?);
         if matches!(stored.fate, Fate::Logged(_)) {

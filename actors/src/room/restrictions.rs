@@ -1,7 +1,5 @@
 //! What the state of a local user's account, or an admin's closing of a room, keeps from being sent.
 
-use serde_json::Value;
-
 use super::{Draft, MEMBER, Membership, Pdu, REDACTION, Room};
 use crate::{Error, Result, admin::closure::require_open, user};
 
@@ -9,8 +7,8 @@ pub(super) const GUEST_ACCESS: &str = "m.room.guest_access";
 
 impl Room<'_> {
     pub(crate) fn admits_guests(&mut self) -> Result<bool> {
-        let content = self.current(GUEST_ACCESS, "")?.and_then(|pdu| serde_json::from_str(pdu.content.get()).ok());
-        Ok(content.is_some_and(|content: Value| content["guest_access"] == "can_join"))
+        let access = self.current(GUEST_ACCESS, "")?.and_then(|pdu| pdu.field::<String>("guest_access"));
+        Ok(access.as_deref() == Some("can_join"))
     }
 
     pub(super) fn check_account(&mut self, draft: &Draft) -> Result<()> {

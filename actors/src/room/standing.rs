@@ -90,7 +90,8 @@ fn strip(json: &str) -> Option<String> {
         content: serde_json::Map<String, serde_json::Value>,
         origin_server_ts: Option<u64>,
     }
-    let Stripped { kind, state_key, sender, content, origin_server_ts } = serde_json::from_str(json).ok()?;
+    let Stripped { kind, state_key, sender, content, origin_server_ts } =
+        serde_json::from_value(crate::json::loosely(json)).ok()?;
     let mut stripped = json!({"type": kind, "state_key": state_key, "sender": sender, "content": content});
     if let Some(ts) = origin_server_ts.filter(|_| kind == CREATE) {
         stripped["origin_server_ts"] = ts.into();

@@ -2,99 +2,81 @@
 
 use std::collections::BTreeMap;
 
-use ruma::{
-    CanonicalJsonObject, CanonicalJsonValue,
-    room_version_rules::RoomVersionRules,
-    signatures::{PublicKeyMap, Verified, verify_event},
-};
+use ruma::{OwnedServerName, ServerName, room_version_rules::RoomVersionRules, signatures::PublicKeyMap};
 use serde_json::value::RawValue;
 
-use super::pdu::{MAX_EVENT_BYTES, Pdu, malformed};
-use crate::{Error, Result, federation::memo, nesting::is_deeper_than};
+use super::{
+    MEMBER, Membership,
+    format::{self, Source},
+    pdu::{Pdu, domain, malformed},
+    rules::AUTHORISER,
+    seal,
+};
+use crate::{Error, Result, federation::memo, json::Json, nesting::is_deeper_than};
 
-/// Many JSON parsers, ours too, stop at 128 levels, and a field sits some levels down in a response.
-const MAX_FIELD_DEPTH: usize = 110;
-
-impl Pdu {
-    /// Before room version 11, Synapse counted keys in characters. Such an event is rejected, but others may follow it.
-    fn tolerating(object: &CanonicalJsonObject, rules: &RoomVersionRules) -> Result<Self> {
-        let refusal = match Self::trusting(object, rules) {
-            Err(refusal) if !rules.authorization.use_room_create_sender => refusal,
-            outcome => return outcome,
-        };
-        let mut narrow = object.clone();
-        for (_, value) in narrow.iter_mut().filter(|(name, _)| ["type", "state_key"].contains(&name.as_str())) {
-            if let CanonicalJsonValue::String(key) = value {
-                *key = key.replace(|letter: char| !letter.is_ascii(), "?");
-            }
-        }
-        let json = serde_json::value::to_raw_value(object).map_err(malformed)?;
-        if json.get().len() > MAX_EVENT_BYTES || Self::trusting(&narrow, rules).is_err() {
-            return Err(refusal);
-        }
-        Self::identified(object, json, rules)
-    }
-}
-
-fn is_too_deep(json: &RawValue) -> bool {
-    is_deeper_than(MAX_FIELD_DEPTH, json.get().as_bytes())
-}
-
-/// Content may be nested without end and, before room version 6, hold floats. Without those parts its hash fails, so
-/// the event is kept as if redacted.
-fn canonical_part(content: &RawValue) -> Result<CanonicalJsonValue> {
-    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(content.get()).map_err(malformed)?;
-    let shallow = fields.into_iter().filter(|(_, value)| !is_too_deep(value));
-    let kept = shallow.filter_map(|(name, value)| Some((name, serde_json::from_str(value.get()).ok()?)));
-    Ok(CanonicalJsonValue::Object(kept.collect()))
-}
+/// Many JSON parsers stop at 128 levels, and an event sits some levels down in a response. A deeper event is kept as
+/// if redacted.
+const MAX_DEPTH: usize = 111;
+/// What Synapse leaves out of an event's hash, so that nobody vouches for it.
+const UNVOUCHED: [&str; 3] = ["age_ts", "destinations", "outlier"];
 
 /// A well-formed event from a peer.
 pub struct Unverified {
-    pub object: CanonicalJsonObject,
     pdu: Pdu,
+    signed: Vec<u8>,
+    /// Whether the event will be kept as it came, and not redacted.
+    whole: bool,
+    /// Each server that must have signed, with its signatures by key ID.
+    signatures: BTreeMap<OwnedServerName, BTreeMap<String, String>>,
+}
+
+fn is_third_party_invite(pdu: &Pdu) -> bool {
+    pdu.kind == MEMBER
+        && pdu.field("membership") == Some(Membership::Invite)
+        && pdu.said("third_party_invite").is_some()
+}
+
+fn signers(pdu: &Pdu, whole: bool, rules: &RoomVersionRules) -> Result<Vec<OwnedServerName>> {
+    let mut signers = Vec::new();
+    // The rules check a third-party invite in its sender's place, unless redaction turns it into a plain one.
+    if !(is_third_party_invite(pdu) && (whole || is_third_party_invite(&pdu.redacted(rules)?))) {
+        signers.push(pdu.sender.server_name().to_owned());
+    }
+    if rules.signatures.check_join_authorised_via_users_server
+        && pdu.kind == MEMBER
+        && pdu.field("membership") == Some(Membership::Join)
+        && let Some(authoriser) = pdu.said(AUTHORISER)
+    {
+        let server = authoriser.as_str().and_then(domain).and_then(|server| ServerName::parse(server).ok());
+        signers.push(server.ok_or_else(|| malformed("its authoriser names no server"))?);
+    }
+    Ok(signers)
 }
 
 impl Unverified {
     pub fn parse(json: &RawValue, rules: &RoomVersionRules) -> Result<Self> {
-        let object = Self::signed_part(json, rules)?;
-        // To cite the create event breaks an authorization rule, not the format: such an event may have children.
-        let mut rules = rules.clone();
-        rules.event_format.allow_room_create_in_auth_events = true;
-        Ok(Self { pdu: Pdu::tolerating(&object, &rules)?, object })
+        Self::read(json, rules, Source::Peer)
     }
 
     /// As [`Self::parse`], for backfill: there were once no limits on how many events one may cite.
     pub(crate) fn parse_historic(json: &RawValue, rules: &RoomVersionRules) -> Result<Self> {
-        Self::parse(json, rules).or_else(|refusal| {
-            let object = Self::signed_part(json, rules)?;
-            let mut brief = object.clone();
-            for name in ["prev_events", "auth_events"] {
-                if let Some(CanonicalJsonValue::Array(cited)) = brief.get_mut(name) {
-                    cited.truncate(1);
-                }
-            }
-            let json = serde_json::value::to_raw_value(&object).map_err(malformed)?;
-            if json.get().len() > MAX_EVENT_BYTES || Pdu::trusting(&brief, rules).is_err() {
-                return Err(refusal);
-            }
-            Ok(Self { pdu: Pdu::identified(&object, json, rules)?, object })
-        })
+        Self::read(json, rules, Source::History)
     }
 
-    fn signed_part(json: &RawValue, rules: &RoomVersionRules) -> Result<CanonicalJsonObject> {
-        // `unsigned` need not be canonical, so it goes before the rest is parsed.
-        let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json.get()).map_err(malformed)?;
-        let signed =
-            fields.into_iter().filter(|(name, value)| name != "unsigned" && (name == "content" || !is_too_deep(value)));
-        let object = signed.map(|(name, value)| match serde_json::from_str(value.get()) {
-            _ if name == "content" && is_too_deep(value) => Ok((name, canonical_part(value)?)),
-            Err(_) if name == "content" && !rules.authorization.strict_canonical_json => {
-                Ok((name, canonical_part(value)?))
-            }
-            parsed => Ok((name, parsed.map_err(malformed)?)),
+    fn read(json: &RawValue, rules: &RoomVersionRules, source: Source) -> Result<Self> {
+        let event = Json::parse(json).and_then(Json::into_object);
+        let mut event = event.ok_or_else(|| malformed("it is no JSON object that can be signed"))?;
+        event.remove("unsigned");
+        format::check_numbers(&event, rules)?;
+        event.retain(|name, _| !UNVOUCHED.contains(&name.as_str()));
+        let (pdu, signed) = Pdu::checked(&event, rules, source)?;
+        let whole = seal::matches_hash(&event)? && !is_deeper_than(MAX_DEPTH, pdu.json.get().as_bytes());
+        let signatures = signers(&pdu, whole, rules)?.into_iter().map(|server| {
+            let own = event.get("signatures").and_then(|all| all.get(server.as_str())?.as_object());
+            let own = own.into_iter().flatten().filter_map(|(id, text)| Some((id.clone(), text.as_str()?.to_owned())));
+            (server, own.collect())
         });
-        object.collect()
+        Ok(Self { signatures: signatures.collect(), pdu, signed, whole })
     }
 
     /// What the event says of itself.
@@ -102,26 +84,39 @@ impl Unverified {
         &self.pdu
     }
 
+    /// Each server whose signature the event needs, with the IDs of the keys that it is said to have signed with.
+    pub(crate) fn signers(&self) -> impl Iterator<Item = (&OwnedServerName, Vec<String>)> {
+        self.signatures.iter().map(|(server, by_key)| (server, by_key.keys().cloned().collect()))
+    }
+
+    /// A server that has signed with none of `keys`, or wrongly with one of them.
+    fn failing_signer(&self, keys: &PublicKeyMap) -> Option<&OwnedServerName> {
+        let failing = self.signatures.iter().find(|(server, by_key)| {
+            let usable = by_key.iter().filter(|(id, _)| id.starts_with("ed25519:"));
+            let mut known =
+                usable.filter_map(|(id, text)| Some((keys.get(server.as_str())?.get(id)?, text))).peekable();
+            known.peek().is_none() || !known.all(|(key, text)| seal::is_signature(key.as_bytes(), text, &self.signed))
+        });
+        failing.map(|(server, _)| server)
+    }
+
     /// Checks the signatures. An event whose content does not match its hash comes back redacted.
     pub fn verify(self, keys: &PublicKeyMap, rules: &RoomVersionRules) -> Result<Pdu> {
-        let check = |object: &CanonicalJsonObject| {
-            let invalid = |error| Error::forbidden(format!("The signatures of {} are not valid: {error}", self.pdu.id));
-            verify_event(keys, object, rules).map_err(invalid)
-        };
         let each_key =
             keys.iter().flat_map(|(server, set)| set.iter().map(move |(id, key)| (server, id, key.as_bytes())));
-        let claim = (&self.pdu.id, self.pdu.json.get(), Vec::from_iter(each_key));
-        let mut outcome = Ok(Verified::All);
-        memo::holds(claim, || {
-            outcome = check(&self.object);
-            matches!(outcome, Ok(Verified::All))
+        let mut failing = None;
+        memo::holds((&self.signed, &self.signatures, Vec::from_iter(each_key)), || {
+            failing = self.failing_signer(keys);
+            failing.is_none()
         });
-        if outcome? == Verified::All || crate::plants::planted!("content_hash_unchecked") {
-            return Ok(self.pdu);
+        if let Some(server) = failing {
+            let id = &self.pdu.id;
+            return Err(Error::forbidden(format!("The signatures of {id} are not valid: it lacks that of {server}.")));
         }
-        // Redaction can turn a third-party invite, which needs no signature of its sender's, into a plain one.
-        let redacted = self.pdu.redacted(rules)?;
-        check(&redacted.object()?)?;
-        Ok(redacted)
+        if self.whole || crate::plants::planted!("content_hash_unchecked") {
+            Ok(self.pdu)
+        } else {
+            self.pdu.redacted(rules)
+        }
     }
 }

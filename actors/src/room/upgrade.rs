@@ -40,7 +40,6 @@ const COPIED: [&str; 14] = [
     "m.room.topic",
     "m.space.parent",
 ];
-const THRESHOLDS: [&str; 7] = ["ban", "events_default", "invite", "kick", "redact", "state_default", "users_default"];
 
 /// What the successor takes from the old room.
 struct Estate {
@@ -84,8 +83,11 @@ async fn replace(
     let (rules, sender) = (version::rules(&version)?, user.to_owned());
     let estate = hs.room(old, move |room| room.estate(&sender)).await?;
     let mut create = json!({"room_version": version, "predecessor": {"room_id": old}});
-    for key in ["type", "m.federate"].into_iter().filter(|key| !estate.create[key].is_null()) {
-        create[key] = estate.create[key].clone();
+    if estate.create["type"].is_string() {
+        create["type"] = estate.create["type"].clone();
+    }
+    if let Some(flag) = estate.create.get("m.federate") {
+        create["m.federate"] = json!(*flag == true);
     }
     if !rules.authorization.room_create_event_id_as_room_id {
         create["predecessor"]["event_id"] = json!(estate.last_event);
@@ -136,12 +138,8 @@ impl Estate {
             entries.filter_map(|(name, value)| Some((name.clone(), level(value)?))).collect()
         };
         let mut new = if old.is_object() { old.clone() } else { json!({}) };
-        for key in THRESHOLDS {
-            if let Some(level) = level(&old[key]) {
-                new[key] = level.into();
-            }
-        }
         let (mut users, mut events) = (numbers("users"), numbers("events"));
+        users.retain(|user, _| <&UserId>::try_from(user.as_str()).is_ok());
         if rules.authorization.explicitly_privilege_room_creators {
             users.retain(|user, _| creators.iter().all(|creator| creator != user));
             if !self.creators_were_supreme {
@@ -152,9 +150,6 @@ impl Estate {
             users.extend(self.power.creators.iter().map(|creator| (creator.to_string(), top)));
         }
         (new["users"], new["events"]) = (json!(users), json!(events));
-        if !old["notifications"].is_null() {
-            new["notifications"] = json!(numbers("notifications"));
-        }
         new
     }
 }
@@ -171,9 +166,11 @@ impl Room<'_> {
         for ((kind, key), entry) in entries {
             let banned = entry.membership == Some(Membership::Ban);
             if banned || kind == CREATE || COPIED.contains(&kind.as_str()) {
-                let content: Value = serde_json::from_str(self.pdu(entry.event)?.content.get()).unwrap_or_default();
+                let content = crate::json::loosely(self.pdu(entry.event)?.content.get());
                 if kind == CREATE {
                     create = content;
+                } else if banned && <&UserId>::try_from(key.as_str()).is_err() {
+                    // Only other servers write such a name.
                 } else if banned {
                     let mut ban = json!({"membership": "ban"});
                     if content["reason"].is_string() {

@@ -9,7 +9,7 @@ use super::{
     poll::{self, Look, poll},
 };
 use crate::{
-    Error, Hs, Result,
+    Hs, Result,
     account_data::{self, ignores},
     db::{Direction, Position, Reader, Stamped},
     ephemeral::presence,
@@ -43,8 +43,7 @@ pub struct InitialRequest {
 
 /// The user's own membership event, naming its room.
 fn own_event(hs: &Hs, reader: &Reader, viewer: &Viewer, room: &RoomId, standing: &Standing) -> Result<Value> {
-    let mut event: Value =
-        standing.event::<Value>(hs, reader, viewer, room)?.deserialize().map_err(Error::invariant)?;
+    let mut event = crate::json::loosely(standing.event::<Value>(hs, reader, viewer, room)?.json().get());
     event["room_id"] = room.as_str().into();
     Ok(event)
 }

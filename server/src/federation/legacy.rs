@@ -7,7 +7,7 @@ use ruma::{
 use serde_json::{json, value::RawValue};
 use weft_actors::{Error, Hs, Result, membership};
 
-use crate::http::{Body, Call, Payer, Router, Scheme, Ticket, json};
+use crate::http::{Body, Call, Payer, Router, Scheme, Ticket, json, json_text};
 
 pub fn routes(router: &mut Router) {
     router
@@ -16,7 +16,7 @@ pub fn routes(router: &mut Router) {
         .raw(Method::PUT, "/_matrix/federation/v1/invite/{room}/{event}", invite);
 }
 
-async fn signed(mut call: Call) -> Result<(Hs, OwnedServerName, OwnedRoomId, OwnedEventId, Box<RawValue>)> {
+pub(super) async fn signed(mut call: Call) -> Result<(Hs, OwnedServerName, OwnedRoomId, OwnedEventId, Box<RawValue>)> {
     let body = call.body(ServerSignatures::MAX_BODY_BYTES).await?;
     let Call { hs, request, args, .. } = call;
     let request = request.map(|_| &body[..]);
@@ -29,7 +29,8 @@ async fn signed(mut call: Call) -> Result<(Hs, OwnedServerName, OwnedRoomId, Own
 
 async fn send_join(call: Call) -> Result<Response<Body>> {
     let (hs, origin, room, event, pdu) = signed(call).await?;
-    Ok(json(&json!([200, membership::accept_join(&hs, &origin, &room, &event, &pdu, false).await?])))
+    let answer = membership::accept_join(&hs, &origin, &room, &event, &pdu, false).await?;
+    serde_json::to_string(&(200, answer)).map(json_text).map_err(Error::invariant)
 }
 
 async fn send_leave(call: Call) -> Result<Response<Body>> {

@@ -1,28 +1,34 @@
 //! The handshakes by which other servers' users join, knock, leave and invite.
 
+use http::{Method, Response};
 use ruma::{
     OwnedServerName,
     api::federation::membership::{
-        RawStrippedState, create_invite::v2 as invite, create_join_event::v2 as send_join,
-        create_knock_event::v1 as send_knock, create_leave_event::v2 as send_leave,
-        prepare_join_event::v1 as make_join, prepare_knock_event::v1 as make_knock,
-        prepare_leave_event::v1 as make_leave,
+        RawStrippedState, create_join_event::v2 as send_join, create_knock_event::v1 as send_knock,
+        create_leave_event::v2 as send_leave, prepare_join_event::v1 as make_join,
+        prepare_knock_event::v1 as make_knock, prepare_leave_event::v1 as make_leave,
     },
     api::federation::thirdparty::{bind_callback::v1 as on_bind, exchange_invite::v1 as exchange},
 };
-use serde_json::{Value, value::to_raw_value};
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
 use weft_actors::{
-    Error, Hs, Result, membership,
+    Error, Hs, Result,
+    federation::Fields,
+    membership,
     room::{Membership, version},
 };
 
-use crate::http::Router;
+use crate::http::{Body, Call, Router, json_text};
 
 /// Anyone may call `onbind`, and each of its invites can cost a request.
 const MAX_BOUND_INVITES: usize = 100;
 
 pub fn routes(router: &mut Router) {
-    router.add(make_join).add(send_join).add(make_leave).add(send_leave).add(invite);
+    router.add(make_join).add(send_join).add(make_leave).add(send_leave);
+    router.raw(Method::PUT, "/_matrix/federation/v2/invite/{room}/{event}", invite);
     router.add(make_knock).add(send_knock).add(on_bind).add(exchange);
 }
 
@@ -53,11 +59,15 @@ async fn send_leave(hs: Hs, origin: OwnedServerName, request: send_leave::Reques
     Ok(send_leave::Response::new())
 }
 
-async fn invite(hs: Hs, origin: OwnedServerName, request: invite::Request) -> Result<invite::Response> {
-    let path = (&*request.room_id, &*request.event_id);
-    membership::accept_invite(&hs, &origin, path, request.room_version, &request.event, &request.invite_room_state)
-        .await
-        .map(invite::Response::new)
+/// ruma's type would refuse the invite for one odd item in its preview.
+async fn invite(call: Call) -> Result<Response<Body>> {
+    let (hs, origin, room, id, body) = super::legacy::signed(call).await?;
+    let body: Fields = serde_json::from_str(body.get()).map_err(Error::bad_json)?;
+    let parts = body.get("room_version").zip(body.get::<Box<RawValue>>("event"));
+    let (version, event) = parts.ok_or_else(|| Error::bad_json("An invite needs a `room_version` and an `event`."))?;
+    let preview = body.list("invite_room_state");
+    let signed = membership::accept_invite(&hs, &origin, (&room, &id), version, &event, &preview).await?;
+    Ok(json_text(format!(r#"{{"event":{signed}}}"#)))
 }
 
 async fn make_knock(hs: Hs, origin: OwnedServerName, request: make_knock::Request) -> Result<make_knock::Response> {

@@ -16,7 +16,12 @@ pub fn full(bytes: impl Into<Bytes>) -> Body {
 }
 
 pub fn json(value: &Value) -> Response<Body> {
-    let mut response = Response::new(full(value.to_string()));
+    json_text(value.to_string())
+}
+
+/// For JSON that must reach its reader as it is, such as signed events. A [`Value`] would round their numbers.
+pub fn json_text(text: String) -> Response<Body> {
+    let mut response = Response::new(full(text));
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
 }

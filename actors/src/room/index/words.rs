@@ -19,7 +19,7 @@ pub(in crate::room) fn searchable(event: &StoredEvent) -> Result<Option<(&'stati
         "m.room.message" => ("content.body", field(event.content()?, "body")),
         "m.room.name" => ("content.name", field(event.content()?, "name")),
         "m.room.topic" => {
-            let content: Value = serde_json::from_str(event.content()?.get()).unwrap_or_default();
+            let content = crate::json::loosely(event.content_text());
             let forms = content["m.topic"]["m.text"].as_array().into_iter().flatten();
             let plain = forms.filter(|form| form["mimetype"].as_str().is_none_or(|mime| mime == "text/plain"));
             let texts = plain.map(|form| &form["body"]).chain([&content["topic"]]).filter_map(Value::as_str);

@@ -23,6 +23,12 @@ pub(super) struct Conflict<'a> {
 
 impl<'a> Conflict<'a> {
     pub fn new(graph: &'a Graph<'a>, states: &'a [StateId]) -> Result<Self> {
+        let mut conflict = Self::without_auth_difference(graph, states)?;
+        conflict.events.extend(conflict.auth_difference()?);
+        Ok(conflict)
+    }
+
+    pub fn without_auth_difference(graph: &'a Graph<'a>, states: &'a [StateId]) -> Result<Self> {
         let mut slots = BTreeMap::new();
         for (index, state) in states.iter().enumerate().skip(1) {
             let changes = graph.data.diff(states[0], *state)?;
@@ -35,9 +41,7 @@ impl<'a> Conflict<'a> {
         if graph.resolution_rules()?.consider_conflicted_state_subgraph {
             events = graph.subgraph(&events)?;
         }
-        let mut conflict = Self { graph, states, slots, events };
-        conflict.events.extend(conflict.auth_difference()?);
-        Ok(conflict)
+        Ok(Self { graph, states, slots, events })
     }
 
     /// What every state holds in `slot`, if they agree.

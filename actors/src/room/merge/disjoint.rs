@@ -2,25 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ruma_state_res::check_state_dependent_auth_rules;
-
-use super::{conflict::Conflict, graph::Vertex};
+use super::{conflict::Conflict, replay::is_power_event};
 use crate::{
     Result,
     room::{
-        CREATE, EventNo, JOIN_RULES, Membership, POWER_LEVELS, Pdu,
+        EventNo,
         state::{Entry, Slot},
-        tables::CREATE_EVENT,
     },
 };
-
-/// Whether `pdu` can take a right from someone else. Resolution settles such events first.
-pub(super) fn is_power_event(pdu: &Pdu) -> bool {
-    match pdu.membership() {
-        Some((target, membership)) => matches!(membership, Membership::Leave | Membership::Ban) && target != pdu.sender,
-        None => [CREATE, POWER_LEVELS, JOIN_RULES].contains(&pdu.kind.as_str()),
-    }
-}
 
 impl Conflict<'_> {
     /// The latest write to each conflicted slot, or `None` if some slot was written on two branches.
@@ -71,7 +60,7 @@ impl Conflict<'_> {
             let write = self.graph.vertex(entry.event)?;
             let rivals = |slot: &Slot| replayed.get(slot).into_iter().flatten().filter(|event| **event != entry.event);
             let Some(reads) = self.graph.slots_read_by(&write.pdu) else { return Ok(false) };
-            let cited = self.cited_by(&write)?;
+            let cited = self.graph.cited_by(&write)?;
             for read in &reads {
                 let cited = cited.get(read).copied();
                 let as_cited = match replayed.contains_key(read) {
@@ -84,29 +73,15 @@ impl Conflict<'_> {
             }
             for rival in rivals(slot) {
                 let rival = &self.graph.vertex(*rival)?.pdu;
-                if (rival.ts, &rival.id) > (write.pdu.ts, &write.pdu.id) {
+                if (rival.signed_ts, &rival.id) > (write.pdu.signed_ts, &write.pdu.id) {
                     return Ok(false);
                 }
             }
-            if !self.allows(&cited, &write.pdu)? {
+            // Its auth events allowed it when it came, but a redaction may have changed it or them since.
+            if self.graph.check(&write.pdu, &cited)?.is_err() {
                 return Ok(false);
             }
         }
         Ok(true)
-    }
-
-    fn cited_by(&self, vertex: &Vertex) -> Result<BTreeMap<Slot, EventNo>> {
-        let implied = self.graph.rules.authorization.room_create_event_id_as_room_id.then_some(&CREATE_EVENT);
-        vertex.auth.iter().chain(implied).map(|event| Ok((self.graph.vertex(*event)?.slot(), *event))).collect()
-    }
-
-    /// An event's auth events allowed it when it came, but a redaction may have changed it or them since.
-    fn allows(&self, cited: &BTreeMap<Slot, EventNo>, pdu: &Pdu) -> Result<bool> {
-        let cited = cited.iter().map(|(slot, event)| Ok((slot, self.graph.vertex(*event)?)));
-        let cited = cited.collect::<Result<BTreeMap<_, _>>>()?;
-        let ruling = check_state_dependent_auth_rules(&self.graph.rules.authorization, pdu, |kind, key| {
-            cited.get(&(kind.to_string(), key.to_owned())).map(|vertex| &*vertex.pdu).filter(|pdu| !pdu.rejected)
-        });
-        Ok(ruling.is_ok())
     }
 }

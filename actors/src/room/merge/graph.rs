@@ -7,11 +7,17 @@ use std::{
 };
 
 use ruma::{EventId, OwnedEventId, room_version_rules::RoomVersionRules};
-use ruma_state_res::auth_types_for_event;
 
 use crate::{
     Error, Result,
-    room::{EventNo, Pdu, Room, data::RoomData, event::StoredEvent, state::Slot, tables::CITED_BY},
+    room::{
+        EventNo, Pdu, Room,
+        data::RoomData,
+        event::StoredEvent,
+        rules::{self, Ruling},
+        state::Slot,
+        tables::{CITED_BY, CREATE_EVENT},
+    },
 };
 
 pub(in crate::room) struct Vertex {
@@ -84,17 +90,8 @@ impl<'a> Graph<'a> {
         Ok(vertex)
     }
 
-    pub fn id(&self, event: EventNo) -> Result<OwnedEventId> {
-        Ok(self.vertex(event)?.pdu.id.clone())
-    }
-
     pub fn number(&self, id: &EventId) -> Result<Option<EventNo>> {
         self.numbers.borrow().get(id).map_or_else(|| self.data.number(id), |event| Ok(Some(*event)))
-    }
-
-    /// The number of an event that a state or an auth chain names.
-    pub fn require(&self, id: &EventId) -> Result<EventNo> {
-        self.number(id)?.ok_or_else(|| Error::invariant(format!("state resolution needs {id}, which is not stored")))
     }
 
     /// The newest state event before `before` that cites `event` for authorization.
@@ -105,9 +102,21 @@ impl<'a> Graph<'a> {
 
     /// The slots that the authorization rules read for `pdu`. `None` if it is malformed, which they refuse.
     pub fn slots_read_by(&self, pdu: &Pdu) -> Option<Vec<Slot>> {
-        let (kind, key) = (pdu.kind.as_str().into(), pdu.state_key.as_deref());
-        let slots = auth_types_for_event(&kind, &pdu.sender, key, &pdu.content, &self.rules.authorization).ok()?;
-        Some(slots.into_iter().map(|(kind, key)| (kind.to_string(), key)).collect())
+        rules::slots_of(pdu, &self.rules.authorization).ok()
+    }
+
+    /// The auth events of `vertex`, with the create event whether or not it is cited.
+    pub fn cited_by(&self, vertex: &Vertex) -> Result<BTreeMap<Slot, EventNo>> {
+        vertex.auth.iter().chain([&CREATE_EVENT]).map(|event| Ok((self.vertex(*event)?.slot(), *event))).collect()
+    }
+
+    pub fn check(&self, pdu: &Pdu, against: &BTreeMap<Slot, EventNo>) -> Result<Ruling> {
+        if pdu.rejected {
+            return Ok(Err("it was rejected when it came".to_owned()));
+        }
+        let read = against.values().map(|event| self.vertex(*event)).collect::<Result<Vec<_>>>()?;
+        let read = Vec::from_iter(read.iter().map(|vertex| &*vertex.pdu).filter(|pdu| !pdu.rejected));
+        Ok(rules::check(pdu, &read, &self.rules.authorization))
     }
 }
 

@@ -1,6 +1,4 @@
-//! State resolution step by step, for saying why it chose what it did. `ruma-state-res` gives only the answer.
-//!
-//! Nothing that a room stores depends on this, and its caller checks that it ends where the room did.
+//! The heart of state resolution: putting the conflicted events in order, and keeping each that passes its check.
 
 use std::{
     cmp::Reverse,
@@ -8,15 +6,14 @@ use std::{
 };
 
 use ruma::room_version_rules::RoomVersionRules;
-use ruma_state_res::check_state_dependent_auth_rules;
 
-use super::{conflict::Conflict, disjoint::is_power_event, graph::Graph};
+use super::{conflict::Conflict, graph::Graph};
 use crate::{
     Result,
     room::{
-        CREATE, EventNo, POWER_LEVELS,
+        CREATE, EventNo, JOIN_RULES, MEMBER, Membership, POWER_LEVELS, Pdu,
         data::RoomData,
-        power::Power,
+        rules::{Level, State},
         state::{Slot, StateId},
         tables::CREATE_EVENT,
     },
@@ -48,24 +45,41 @@ pub(in crate::room) fn replay(
     slot: &Slot,
 ) -> Result<Vec<Step>> {
     let graph = Graph::new(data, rules, usize::MAX);
-    let conflict = Conflict::new(&graph, states)?;
-    let mut replay = Replay { conflict: &conflict, graph: &graph, written: BTreeMap::new(), steps: Vec::new() };
-    let first = replay.power_order()?;
-    first.iter().try_for_each(|(event, rank)| replay.attempt(*event, *rank))?;
-    let done: BTreeSet<EventNo> = first.iter().map(|(event, _)| *event).collect();
-    let second = replay.mainline_order(conflict.events.difference(&done).copied())?;
-    second.iter().try_for_each(|(event, rank)| replay.attempt(*event, *rank))?;
-    Ok(replay.steps.into_iter().filter(|(of, _)| of == slot).map(|(_, step)| step).collect())
+    let steps = Replay::run(&Conflict::new(&graph, states)?)?.steps;
+    Ok(steps.into_iter().filter(|(of, _)| of == slot).map(|(_, step)| step).collect())
 }
 
-struct Replay<'a> {
+/// Whether `pdu` can take a right from someone else. Resolution settles such events first.
+pub(super) fn is_power_event(pdu: &Pdu) -> bool {
+    match (pdu.kind.as_str(), pdu.state_key.as_deref()) {
+        (CREATE | POWER_LEVELS | JOIN_RULES, key) => key == Some(""),
+        (MEMBER, target) => {
+            target != Some(pdu.signed_sender())
+                && matches!(pdu.field("membership"), Some(Membership::Leave | Membership::Ban))
+        }
+        _ => false,
+    }
+}
+
+pub(super) struct Replay<'a> {
     conflict: &'a Conflict<'a>,
     graph: &'a Graph<'a>,
-    written: BTreeMap<Slot, EventNo>,
+    /// The last event that passed in each slot.
+    pub written: BTreeMap<Slot, EventNo>,
     steps: Vec<(Slot, Step)>,
 }
 
-impl Replay<'_> {
+impl<'a> Replay<'a> {
+    pub fn run(conflict: &'a Conflict<'a>) -> Result<Self> {
+        let mut replay = Self { conflict, graph: conflict.graph, written: BTreeMap::new(), steps: Vec::new() };
+        let first = replay.power_order()?;
+        first.iter().try_for_each(|(event, rank)| replay.attempt(*event, *rank))?;
+        let done: BTreeSet<EventNo> = first.iter().map(|(event, _)| *event).collect();
+        let second = replay.mainline_order(&conflict.events - &done)?;
+        second.iter().try_for_each(|(event, rank)| replay.attempt(*event, *rank))?;
+        Ok(replay)
+    }
+
     fn holder(&self, slot: &Slot) -> Result<Option<EventNo>> {
         match self.written.get(slot) {
             None if !self.graph.resolution_rules()?.begin_iterative_auth_checks_with_empty_state_map => {
@@ -75,73 +89,87 @@ impl Replay<'_> {
         }
     }
 
-    fn cited(&self, event: EventNo) -> Result<BTreeMap<Slot, EventNo>> {
-        self.graph.vertex(event)?.auth.iter().map(|cited| Ok((self.graph.vertex(*cited)?.slot(), *cited))).collect()
-    }
-
     fn cited_levels(&self, event: EventNo) -> Result<Option<EventNo>> {
-        Ok(self.cited(event)?.remove(&(POWER_LEVELS.to_owned(), String::new())))
+        for cited in &self.graph.vertex(event)?.auth {
+            if self.graph.vertex(*cited)?.pdu.kind == POWER_LEVELS {
+                return Ok(Some(*cited));
+            }
+        }
+        Ok(None)
     }
 
-    fn sender_power(&self, event: EventNo) -> Result<i64> {
-        let levels = self.cited_levels(event)?.map(|levels| self.graph.data.event(levels)).transpose()?;
-        let power = Power::new(Some(self.graph.data.event(CREATE_EVENT)?), levels, self.graph.rules)?;
-        Ok(power.of(&self.graph.vertex(event)?.pdu.sender))
+    fn sender_power(&self, event: EventNo) -> Result<Level> {
+        let read = self.cited_levels(event)?.into_iter().chain([CREATE_EVENT]);
+        let read = read.map(|event| self.graph.vertex(event)).collect::<Result<Vec<_>>>()?;
+        let (read, vertex) = (Vec::from_iter(read.iter().map(|vertex| &*vertex.pdu)), self.graph.vertex(event)?);
+        let state = State::new(&read, &self.graph.rules.authorization);
+        Ok(state.and_then(|state| state.level_of(vertex.pdu.signed_sender())).unwrap_or(Level::Within(0)))
     }
 
     /// The power events and what they cite in the conflict: each after what it cites, and else the mightiest first.
     fn power_order(&self) -> Result<Vec<(EventNo, Rank)>> {
-        let (mut stack, mut waiting) = (Vec::new(), BTreeMap::new());
+        let mut stack = Vec::new();
         for event in &self.conflict.events {
-            let pdu = &self.graph.vertex(*event)?.pdu;
-            let counts = is_power_event(pdu) && (pdu.membership().is_some() || pdu.state_key.as_deref() == Some(""));
-            stack.extend(counts.then_some(*event));
+            stack.extend(is_power_event(&self.graph.vertex(*event)?.pdu).then_some(*event));
         }
+        let (mut waits_for, mut citers) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
         while let Some(event) = stack.pop() {
-            if let std::collections::btree_map::Entry::Vacant(place) = waiting.entry(event) {
+            if let std::collections::btree_map::Entry::Vacant(place) = waits_for.entry(event) {
                 let vertex = self.graph.vertex(event)?;
-                let cited =
-                    Vec::from_iter(vertex.auth.iter().copied().filter(|cited| self.conflict.events.contains(cited)));
-                stack.extend(&cited);
-                place.insert(((Reverse(self.sender_power(event)?), vertex.pdu.ts, vertex.pdu.id.clone()), cited));
+                let cited = Vec::from_iter(vertex.auth.iter().filter(|cited| self.conflict.events.contains(cited)));
+                cited.iter().for_each(|cited| citers.entry(**cited).or_default().push(event));
+                place.insert(cited.len());
+                stack.extend(cited);
             }
         }
+        let key = |event: EventNo| -> Result<_> {
+            let pdu = &self.graph.vertex(event)?.pdu;
+            Ok((Reverse(self.sender_power(event)?), pdu.signed_ts, pdu.id.clone(), event))
+        };
+        let free = waits_for.iter().filter(|(_, count)| **count == 0);
+        let mut ready = free.map(|(event, _)| key(*event)).collect::<Result<BTreeSet<_>>>()?;
         let mut order = Vec::new();
-        loop {
-            let ready = waiting.iter().filter(|(_, (_, cited))| cited.iter().all(|cited| !waiting.contains_key(cited)));
-            let Some((&event, ((Reverse(power), ..), _))) = ready.min_by_key(|(_, (key, _))| key) else {
-                return Ok(order);
-            };
-            order.push((event, Rank::Power(*power)));
-            waiting.remove(&event);
+        while let Some((Reverse(power), .., event)) = ready.pop_first() {
+            order.push((event, Rank::Power(power.saturated())));
+            for citer in citers.remove(&event).unwrap_or_default() {
+                let count = waits_for.entry(citer).or_insert(1);
+                *count -= 1;
+                if *count == 0 {
+                    ready.insert(key(citer)?);
+                }
+            }
         }
+        Ok(order)
     }
 
-    fn mainline_order(&self, events: impl Iterator<Item = EventNo>) -> Result<Vec<(EventNo, Rank)>> {
-        let (mut mainline, mut next) = (BTreeSet::new(), self.holder(&(POWER_LEVELS.to_owned(), String::new()))?);
+    fn mainline_order(&self, events: BTreeSet<EventNo>) -> Result<Vec<(EventNo, Rank)>> {
+        if events.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (mut mainline, mut next) = (Vec::new(), self.holder(&(POWER_LEVELS.to_owned(), String::new()))?);
         while let Some(levels) = next {
-            mainline.insert(levels);
+            mainline.push(levels);
             next = self.cited_levels(levels)?;
         }
+        let mut places: BTreeMap<EventNo, usize> = mainline.into_iter().rev().zip(1..).collect();
         let mut keyed = Vec::new();
         for event in events {
-            let mut at = Some(event);
-            while let Some(off) = at.filter(|at| !mainline.contains(at)) {
+            let (mut path, mut at) = (Vec::new(), Some(event));
+            while let Some(off) = at.filter(|at| !places.contains_key(at)) {
+                path.push(off);
                 at = self.cited_levels(off)?;
             }
-            // An event is numbered after those that it cites, so the mainline is in the order of its numbers.
-            let (place, pdu) = (at.map_or(0, |at| mainline.range(..=at).count()), &self.graph.vertex(event)?.pdu);
-            keyed.push((place, pdu.ts, pdu.id.clone(), event));
+            let (place, pdu) = (at.map_or(0, |at| places[&at]), &self.graph.vertex(event)?.pdu);
+            places.extend(path.into_iter().map(|off| (off, place)));
+            keyed.push((place, pdu.signed_ts, pdu.id.clone(), event));
         }
         keyed.sort();
         Ok(keyed.into_iter().map(|(place, .., event)| (event, Rank::Mainline(place))).collect())
     }
 
     fn attempt(&mut self, event: EventNo, rank: Rank) -> Result<()> {
-        let (vertex, mut against, mut unforeseen) = (self.graph.vertex(event)?, self.cited(event)?, Vec::new());
-        if self.graph.rules.authorization.room_create_event_id_as_room_id {
-            against.insert((CREATE.to_owned(), String::new()), CREATE_EVENT);
-        }
+        let vertex = self.graph.vertex(event)?;
+        let (mut against, mut unforeseen) = (self.graph.cited_by(&vertex)?, Vec::new());
         for slot in self.graph.slots_read_by(&vertex.pdu).unwrap_or_default() {
             if let Some(holder) = self.holder(&slot)?
                 && against.insert(slot, holder) != Some(holder)
@@ -149,11 +177,7 @@ impl Replay<'_> {
                 unforeseen.push(holder);
             }
         }
-        let against = against.into_iter().map(|(slot, event)| Ok((slot, self.graph.vertex(event)?)));
-        let against = against.collect::<Result<BTreeMap<_, _>>>()?;
-        let ruling = check_state_dependent_auth_rules(&self.graph.rules.authorization, &*vertex.pdu, |kind, key| {
-            against.get(&(kind.to_string(), key.to_owned())).map(|vertex| &*vertex.pdu).filter(|pdu| !pdu.rejected)
-        });
+        let ruling = self.graph.check(&vertex.pdu, &against)?;
         if ruling.is_ok() {
             self.written.insert(vertex.slot(), event);
         }

@@ -1,48 +1,30 @@
-//! The two ways to `ruma-state-res`: with inputs cut down to the conflict, and with whole states.
+//! The two ways to the replay: with the conflict that walks have found, and with that of whole states.
 
-use std::{
-    cell::OnceCell,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::collections::BTreeSet;
 
-use ruma::{
-    EventId, OwnedEventId,
-    room_version_rules::{StateResolutionV2Rules, StateResolutionVersion},
-};
-use ruma_state_res::{StateMap, utils::event_id_set::EventIdSet};
+use ruma::room_version_rules::{StateResolutionV2Rules, StateResolutionVersion};
 
-use super::{Writes, conflict::Conflict, graph::Graph};
+use super::{Writes, conflict::Conflict, graph::Graph, replay::Replay};
 use crate::{
     Error, Result,
-    room::{
-        EventNo,
-        state::{Entry, Part, Slot, StateId},
-    },
+    room::state::{Entry, Part, StateId},
 };
 
-type State = BTreeMap<Slot, EventNo>;
-
 impl Conflict<'_> {
-    /// Case 3. The resolver looks at the agreed state only in the slots that the replayed events read or write, so
-    /// the rest is left out.
+    /// Case 3. The replay looks at the agreed state only in the slots that the replayed events read or write.
     pub fn resolve(&self) -> Result<Writes> {
-        let mut touched = BTreeSet::new();
-        for event in &self.events {
-            let vertex = self.graph.vertex(*event)?;
-            touched.extend(self.graph.slots_read_by(&vertex.pdu).into_iter().flatten().chain([vertex.slot()]));
-        }
-        let mut agreed = State::new();
-        for slot in touched {
-            agreed.extend(self.agreed(&slot)?.map(|event| (slot, event)));
-        }
-        let mut states = vec![agreed; self.states.len()];
-        for (slot, values) in &self.slots {
-            for (state, value) in states.iter_mut().zip(values) {
-                state.extend(value.map(|entry| (slot.clone(), entry.event)));
+        self.graph.data.env.metrics.resolutions.inc();
+        let written = Replay::run(self)?.written;
+        let mut writes = Writes::new();
+        for slot in BTreeSet::from_iter(self.slots.keys().chain(written.keys())) {
+            let (first, winner) = (self.slots.get(slot).and_then(|values| values[0]), written.get(slot).copied());
+            // The agreed state goes on top of whatever the replay wrote.
+            if first.map(|entry| entry.event) != winner && self.agreed(slot)?.is_none() {
+                let entry = winner.map(|event| self.graph.vertex(event).map(|vertex| Entry::of(event, &vertex.pdu)));
+                writes.push((slot.clone(), entry.transpose()?));
             }
         }
-        // The resolver uses chains only to add their difference to the conflicted set, which is known in full already.
-        self.graph.resolve(&states, &[self.events.clone(), BTreeSet::new()], |_| Ok(BTreeSet::new()))
+        Ok(writes)
     }
 }
 
@@ -56,64 +38,15 @@ impl Graph<'_> {
 
     /// Full resolution, which costs what the states and their auth chains hold.
     pub fn resolve_in_full(&self, states: &[StateId]) -> Result<Writes> {
-        let (mut whole, mut chains) = (Vec::new(), Vec::new());
+        let (mut in_any, mut in_all) = (BTreeSet::new(), None::<BTreeSet<_>>);
         for state in states {
-            let entries = self.data.entries(*state, Part::All)?.into_iter();
-            let state: State = entries.map(|(slot, entry)| (slot, entry.event)).collect();
-            chains.push(self.data.auth_closure(state.values().copied())?);
-            whole.push(state);
+            let entries = self.data.entries(*state, Part::All)?;
+            let chain = self.data.auth_closure(entries.into_iter().map(|(_, entry)| entry.event))?;
+            in_any.extend(chain.iter().copied());
+            in_all = Some(in_all.map(|common| &common & &chain).unwrap_or(chain));
         }
-        self.resolve(&whole, &chains, |conflicted| self.subgraph(conflicted))
-    }
-
-    fn ids(&self, events: &BTreeSet<EventNo>) -> Result<EventIdSet<OwnedEventId>> {
-        events.iter().map(|event| self.id(*event)).collect()
-    }
-
-    fn resolve(
-        &self,
-        states: &[State],
-        chains: &[BTreeSet<EventNo>],
-        subgraph: impl Fn(&BTreeSet<EventNo>) -> Result<BTreeSet<EventNo>>,
-    ) -> Result<Writes> {
-        let as_map = |state: &State| -> Result<StateMap<OwnedEventId>> {
-            state
-                .iter()
-                .map(|((kind, key), event)| Ok(((kind.as_str().into(), key.clone()), self.id(*event)?)))
-                .collect()
-        };
-        let maps = states.iter().map(as_map).collect::<Result<Vec<_>>>()?;
-        // The resolver passes over an event that it can't fetch, which would be a wrong answer.
-        let failure = OnceCell::new();
-        let note = |error| drop(failure.set(error));
-        let fetch = |id: &EventId| Ok(self.vertex(self.require(id)?)?.pdu.clone());
-        let subgraph = |conflicted: &StateMap<Vec<OwnedEventId>>| {
-            self.ids(&subgraph(&conflicted.values().flatten().map(|id| self.require(id)).collect::<Result<_>>()?)?)
-        };
-        self.data.env.metrics.resolutions.inc();
-        let resolved = ruma_state_res::resolve(
-            &self.rules.authorization,
-            self.resolution_rules()?,
-            &maps,
-            chains.iter().map(|chain| self.ids(chain)).collect::<Result<_>>()?,
-            |id| fetch(id).map_err(note).ok(),
-            |conflicted| subgraph(conflicted).map_err(note).ok(),
-        );
-        if let Some(error) = failure.into_inner() {
-            return Err(error);
-        }
-        let resolved = resolved.map_err(|error| Error::invariant(format!("state resolution failed: {error}")))?;
-
-        let (mut stale, mut writes) = (states[0].clone(), Writes::new());
-        for id in resolved.values() {
-            let event = self.require(id)?;
-            let vertex = self.vertex(event)?;
-            if stale.remove(&vertex.slot()) != Some(event) {
-                writes.push((vertex.slot(), Some(Entry::of(event, &vertex.pdu))));
-            }
-        }
-        writes.extend(stale.into_keys().map(|slot| (slot, None)));
-        writes.sort_by(|a, b| a.0.cmp(&b.0));
-        Ok(writes)
+        let mut conflict = Conflict::without_auth_difference(self, states)?;
+        conflict.events.extend(&in_any - &in_all.unwrap_or_default());
+        conflict.resolve()
     }
 }

@@ -3,14 +3,14 @@
 use ruma::{RoomId, ServerName, events::room::server_acl::RoomServerAclEventContent};
 use serde_json::Value;
 
-use crate::{Error, Homeserver, Result, room::data::RoomData};
+use crate::{Error, Homeserver, Result, json::loosely, room::data::RoomData};
 
 /// Refuses a server that the room's ACL denies. Every request and EDU that concerns one room passes this.
 pub fn check_acl(hs: &Homeserver, server: &ServerName, room: &RoomId) -> Result<()> {
     let data = RoomData { read: &hs.reader(), env: &hs.env, id: room };
     let Some(head) = data.head()? else { return Ok(()) };
     let Some(acl) = data.state_event(head.mark.state, "m.room.server_acl", "")? else { return Ok(()) };
-    if allows(&serde_json::from_str(acl.content()?.get()).unwrap_or_default(), server) {
+    if allows(&loosely(acl.content_text()), server) {
         return Ok(());
     }
     Err(Error::forbidden("Your server is banned from that room."))

@@ -10,6 +10,7 @@ use crate::{
     admin::Admin,
     db::{Direction, Reader, owners},
     directory::public,
+    json::loosely,
     room::{
         CANONICAL_ALIAS, CREATE, HISTORY_VISIBILITY, JOIN_RULES, MEMBER, Membership, REDACTION, Roster,
         data::RoomData,
@@ -25,11 +26,6 @@ pub struct AdminView<'a> {
     reader: Reader,
     id: OwnedRoomId,
     head: Head,
-}
-
-fn parsed(json: &str) -> Value {
-    // Only what is nested too deeply to parse fails here.
-    serde_json::from_str(json).unwrap_or_default()
 }
 
 impl<'a> AdminView<'a> {
@@ -107,7 +103,7 @@ impl<'a> AdminView<'a> {
                 "state_key": event.state_key,
                 "sender": event.sender,
                 "origin_server_ts": event.ts,
-                "content": parsed(event.content()?.get()),
+                "content": loosely(event.content()?.get()),
             }))
         });
         shown.collect()
@@ -115,7 +111,7 @@ impl<'a> AdminView<'a> {
 
     /// An event as it was signed.
     pub fn event(&self, id: &EventId) -> Result<Option<Value>> {
-        Ok(self.data().find(id)?.map(|(_, event)| parsed(&event.json)))
+        Ok(self.data().find(id)?.map(|(_, event)| loosely(&event.json)))
     }
 
     /// The last `limit` events of `user` that are worth redacting: all but their redactions, leaves and the like.
@@ -149,7 +145,7 @@ impl<'a> AdminView<'a> {
         let mut uris = BTreeSet::new();
         EVENTS.of(&self.id).scan(&self.reader, .., Direction::Forward, |_, event| {
             if event.json.contains("mxc://") {
-                let content = parsed(event.content()?.get());
+                let content = loosely(event.content()?.get());
                 let named = [&content["url"], &content["info"]["thumbnail_url"]];
                 uris.extend(named.into_iter().filter_map(Value::as_str).map(str::to_owned));
             }

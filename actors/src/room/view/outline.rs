@@ -114,7 +114,7 @@ impl<'a> Outline<'a> {
         entries.sort_by_key(|(_, entry)| entry.event);
         let stripped = entries.into_iter().map(|(_, entry)| {
             let event = data.event(entry.event)?;
-            let content: Value = serde_json::from_str(event.content()?.get()).unwrap_or_default();
+            let content = crate::json::loosely(event.content_text());
             let stripped = json!({
                 "type": event.kind,
                 "state_key": event.state_key,

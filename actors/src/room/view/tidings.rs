@@ -83,10 +83,9 @@ impl Tiding<'_> {
         Ok(None)
     }
 
-    /// The event for rules to match against. `None` if it is redacted, or too deeply nested to read.
+    /// The event for rules to match against. `None` if it is redacted.
     pub fn subject(&self) -> Option<Value> {
-        let mut event: Value =
-            serde_json::from_str(&self.event.json).ok().filter(|_| self.event.redacted_by.is_none())?;
+        let mut event = self.event.redacted_by.is_none().then(|| crate::json::loosely(&self.event.json))?;
         event.as_object_mut()?.extend([
             ("event_id".to_owned(), self.event.id.as_str().into()),
             ("room_id".to_owned(), self.view.id.as_str().into()),
