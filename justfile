@@ -161,6 +161,10 @@ _stage binary folder:
 interop *args: _synapse _weft
     {{ synapse }}/bin/python server/interop/interop.py --weft {{ target }}/debug/weft "$@"
 
+# Hold verdicts and resolved states against Synapse's code, on `events` generated events from seed `first` on.
+judge events="8000" first="0" out=(target / "judge"): _synapse _weft
+    {{ synapse }}/bin/python oracle/judge/judge.py --sim {{ target }}/debug/weft-sim --events "$1" --first "$2" --out "$3"
+
 # Measure Weft beside Synapse, on SQLite and on PostgreSQL. `--help` lists the options.
 bench *args: _synapse
     cargo build --locked --release --package weft-server --package weft-bench

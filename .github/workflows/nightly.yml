@@ -21,6 +21,7 @@ jobs:
           - { recipe: chaos, arguments: "1h findings ${{ github.run_number }}000000 hub" }
           - { recipe: plants, arguments: findings }
           - { recipe: dags, arguments: "200000 ${{ github.run_number }}000000" }
+          - { recipe: judge, arguments: "1000000 ${{ github.run_number }}000000 findings" }
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/set-up

@@ -36,6 +36,8 @@ enum Command {
     Plants,
     /// Give the rejections and states of a DAG file, by the daemon's room code
     Dag(cli::dag::Arguments),
+    /// Give a verdict on each event of the canonical DAGs on standard input, which come one to a line
+    Verdicts(cli::verdicts::Arguments),
     /// Hold a folder of DAG files against their expected answers
     Fixtures(cli::fixtures::Arguments),
     /// Hold stored and sent bytes against their commitments
@@ -46,6 +48,7 @@ fn main() -> ExitCode {
     let Arguments { output, command } = Arguments::parse();
     let outcome = match command {
         Command::Dag(arguments) => cli::dag::main(arguments, output),
+        Command::Verdicts(arguments) => cli::verdicts::main(arguments),
         Command::Fixtures(arguments) => cli::fixtures::main(arguments, output),
         Command::Run(arguments) => cli::run::main(arguments, output),
         Command::Explore(arguments) => cli::explore::main(arguments, output),

@@ -9,6 +9,7 @@ pub mod plants;
 pub mod replay;
 pub mod run;
 pub mod shrink;
+pub mod verdicts;
 
 use std::{
     fmt::Display,

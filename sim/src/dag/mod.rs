@@ -4,6 +4,7 @@
 
 mod answer;
 mod skeleton;
+mod verdicts;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,8 +17,8 @@ use ruma::{OwnedEventId, RoomVersionId, signatures::PublicKeyMap};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
 
-pub use self::answer::Answer;
 use self::skeleton::Skeleton;
+pub use self::{answer::Answer, verdicts::Verdict};
 
 /// Signed PDUs in a topological order. This is the form of a canonical file.
 #[derive(Deserialize, Serialize)]
