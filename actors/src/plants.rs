@@ -33,6 +33,7 @@ mod switch {
         ("ack_before_fsync", "A room answers before its write is on disk"),
         ("txn_id_in_memory", "A repeated request is known by the room's memory only, which a crash empties"),
         ("cursor_before_delivery", "A link deletes what it owes before the peer has acknowledged it"),
+        ("cursor_passes_other_rooms", "A link moves its cursor by one room's feed, past what the others hold"),
         ("missed_wake_after_heal", "A link that has been failing for a while waits for a sign of life, with no timer"),
         ("outbox_not_resumed", "A restarted server starts no link until there is something new to send"),
         ("sync_after_leave", "A user who has left can still see the room's latest events"),

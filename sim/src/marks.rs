@@ -8,7 +8,7 @@ const NAMES: &str = "\
     partition one_way_partition flap heal delay cut_request lost_reply \
     crash crash_in_join crash_lost_write slow_disk failed_write clock_jump key_rotation \
     fork_case_1 fork_case_2 fork_case_3 fork_overflow soft_failure state_reset \
-    missing_events_fetched gap_state_fetched backfill rejoin knock restricted_join upgrade redaction \
+    missing_events_fetched gap_state_fetched whole_state_fetched backfill rejoin knock restricted_join upgrade redaction \
     limited_sync sliding_sync to_device key_claim device_change remote_media remote_look_up delayed_event \
     hub_orderly hub_suspension hub_failover hub_stall hub_censor equivocation_proved \
     forged_stale_parents forged_bad_signature forged_altered_content forged_forbidden_event forged_false_state";

@@ -61,7 +61,7 @@ pub(super) fn tell_rooms(hs: &Hs, txn: &mut Txn, user: &UserId) -> Result<()> {
 /// Called by a room, in the batch in which `user` starts or stops being joined.
 pub(crate) fn membership_moved(txn: &mut Txn, room: &RoomId, user: &UserId, joined: bool, local: bool) -> Result<()> {
     ROOM_NEWS.of(room).append(txn, &(if joined { News::Joined } else { News::Left }, user.to_owned()));
-    if joined && local && Roster(txn).servers(room)?.iter().any(|server| server != user.server_name()) {
+    if joined && local && crate::link::has_followers(txn, room)? {
         announcer::user_joined(txn, room, user);
     }
     remote::member_moved(txn, room, user, joined, local)

@@ -23,12 +23,16 @@ const SHORTEST_RETRY: Duration = Duration::from_secs(30);
 const LONGEST_RETRY: Duration = Duration::from_secs(3600);
 /// How long past its expiry a delegation stands in while look-ups get no answer.
 const GRACE: Duration = Duration::from_secs(24 * 3600);
+/// How long a delegation is kept at least, once it leads to a server that does not answer.
+const DOUBTED: Duration = Duration::from_secs(300);
 const MAX_REMEMBERED: usize = 20_000;
 
 #[derive(Clone)]
 struct Known {
     route: Arc<Route>,
     expires: Duration,
+    /// When it expires instead, if it leads nowhere.
+    doubted: Duration,
     /// Until when a look-up that gets no answer leaves `route` alone.
     trusted_until: Duration,
     /// How long the next failure is remembered.
@@ -42,12 +46,19 @@ impl Known {
             return Self {
                 route,
                 expires: now + lifetime,
+                doubted: now + DOUBTED,
                 trusted_until: now + lifetime + GRACE,
                 retry: SHORTEST_RETRY,
             };
         }
         let wait = old.as_ref().map_or(SHORTEST_RETRY, |old| old.retry);
-        let fresh = Self { route, expires: now + wait, trusted_until: now, retry: (wait * 2).min(LONGEST_RETRY) };
+        let fresh = Self {
+            route,
+            expires: now + wait,
+            doubted: now + SHORTEST_RETRY,
+            trusted_until: now,
+            retry: (wait * 2).min(LONGEST_RETRY),
+        };
         match old.filter(|old| verdict == Verdict::Unanswered && now < old.trusted_until) {
             Some(old) => Self { route: old.route, trusted_until: old.trusted_until, ..fresh },
             None => fresh,
@@ -59,6 +70,15 @@ impl Known {
 pub struct Routes {
     known: Mutex<BTreeMap<OwnedServerName, Known>>,
     asking: KeyedLock<OwnedServerName>,
+}
+
+impl Routes {
+    /// The route to `server` led nowhere, so it is looked up again soon. The server's back-off spaces out the look-ups.
+    pub(super) fn doubt(&self, server: &ServerName) {
+        if let Some(known) = self.known.lock().get_mut(server) {
+            known.expires = known.expires.min(known.doubted);
+        }
+    }
 }
 
 pub(super) async fn discover(hs: &Homeserver, server: &ServerName) -> Arc<Route> {
@@ -117,6 +137,17 @@ mod tests {
             let new = learn(known, server_name!("a.test"), Verdict::Unanswered, 0);
             assert_eq!(new.expires.as_secs(), seconds);
             known = Some(new);
+        }
+    }
+
+    #[test]
+    fn a_route_that_leads_nowhere_is_soon_looked_up_again() {
+        let (name, routes) = (server_name!("a.test"), Routes::default());
+        let guess = (0..10).fold(None, |old, _| Some(learn(old, name, Verdict::Unanswered, 0))).unwrap();
+        for (known, seconds) in [(guess, 30), (learn(None, name, Verdict::Delegated(GRACE), 0), 300)] {
+            routes.known.lock().insert(name.to_owned(), known);
+            routes.doubt(name);
+            assert_eq!(routes.known.lock()[name].expires.as_secs(), seconds);
         }
     }
 

@@ -10,6 +10,7 @@ use crate::{Error, Homeserver, PeerFault, Refusal, link};
 
 /// Records that no answer came to a request that `began` at that uptime.
 pub(super) async fn unanswered(hs: &Homeserver, server: &ServerName, began: Duration, cause: String) -> Error {
+    hs.routes.doubt(server);
     link::note_failure(hs, server, began, &cause).await;
     PeerFault::Unreachable(cause).of(server)
 }
@@ -27,6 +28,7 @@ pub(super) async fn refused(
     let (code, message) = (text("errcode"), text("error").unwrap_or_default());
     // A homeserver's own errors have a code. These are what a proxy says when nothing is behind it.
     if code.is_none() && matches!(status.as_u16(), 502..=504 | 520..=530) {
+        hs.routes.doubt(server);
         link::note_failure(hs, server, began, &format!("its proxy answered {status}")).await;
     } else {
         link::note_answer(hs, server, false);

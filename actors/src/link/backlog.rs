@@ -16,6 +16,7 @@ use crate::{
     Hs, Result,
     db::{Direction, Position, Reader, Seq, Txn},
     federation::{MAX_EDUS, MAX_PDUS},
+    plants::planted,
 };
 
 /// Enough to fill any transaction.
@@ -75,7 +76,7 @@ pub(super) async fn gather(hs: &Hs, server: &ServerName, delivered: Seq) -> Resu
     for (row, owed) in OUTBOX.of(server).range(&reader, rows, Direction::Forward, WINDOW + 1)? {
         window.add(Item { row, owed, in_outbox: true, tells: None });
     }
-    for room in rooms {
+    for room in rooms.into_iter().take(if planted!("cursor_passes_other_rooms") { 1 } else { usize::MAX }) {
         let mut owes = false;
         feed::scan(&reader, server, &room, (cursor, end), |row, post| {
             if row >= window.end {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ruma::{OwnedServerName, ServerName};
 
 use super::{backlog, backoff::Outage, contact, servers};
-use crate::{Error, Result, admin::Admin, room::AdminView};
+use crate::{Error, PeerFault, Result, admin::Admin, room::AdminView};
 
 /// Counting further would make a listing as slow as the longest queue.
 const MAX_COUNTED: usize = 10_000;
@@ -30,7 +30,10 @@ impl Admin {
 
     fn describe(&self, server: OwnedServerName) -> Result<Destination> {
         let queued = backlog::count(&self.hs.reader(), &server, MAX_COUNTED)?;
-        let contact = contact::of(&self.hs, &server);
+        let mut contact = contact::of(&self.hs, &server);
+        if let Some(down) = &mut contact.down {
+            down.cause = PeerFault::Unreachable(down.cause.clone()).of(&server).to_string();
+        }
         let mut outage = contact.outage().cloned();
         if let Some((outage, asked)) = outage.as_mut().zip(contact.asked) {
             outage.pause.length_ms = outage.pause.length_ms.max(asked.end_ms().saturating_sub(outage.pause.from_ms));

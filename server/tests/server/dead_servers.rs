@@ -8,7 +8,7 @@ use std::{
 use http::Response;
 use serde_json::{Value, json};
 
-use crate::support::{Daemon, Peer, User, bodies, encoded, eventually, free_port, request};
+use crate::support::{Daemon, Peer, User, bodies, encoded, eventually, free_port, now_ms, request};
 
 const SEND: &str = "/_matrix/federation/v1/send/";
 
@@ -38,6 +38,12 @@ impl Rig {
         peer.await_received("pdus", |pdu| pdu["content"]["body"] == "welcome");
         self.await_destination(&peer.name, |it| it["queued"] == 0);
         peer
+    }
+
+    /// Kills the daemon once the records that it writes behind are on disk.
+    fn restart(&mut self) {
+        self.alice.put(&format!("/user/{}/account_data/a.note", self.alice.id), json!({"at": now_ms()})).ok();
+        self.daemon.restart();
     }
 
     fn metric(&self, name: &str) -> u64 {
@@ -127,7 +133,7 @@ fn a_server_that_is_down_is_spared_every_request_across_a_restart_until_it_speak
     let reset = format!("/_synapse/admin/v1/federation/destinations/{}/reset_connection", peer.name);
     rig.send_key(&peer, 0);
     let down = rig.await_destination(&peer.name, |it| it["retry_interval"].as_u64() > Some(60_000));
-    rig.daemon.restart();
+    rig.restart();
     let (tried, bob) = (peer.heard("/").len(), peer.user("bob"));
     assert_eq!(rig.await_destination(&peer.name, |_| true), down);
     rig.alice.get(&format!("/_matrix/client/v1/media/download/{}/picture", peer.name)).refused(502, "M_UNKNOWN");
@@ -167,7 +173,7 @@ fn a_pause_that_was_asked_for_outlasts_a_restart_and_the_server_s_own_requests()
     rig.alice.say(&rig.room, "too much");
     rig.await_destination(&peer.name, |it| it["retry_interval"].as_u64() > Some(3_500_000));
     let tried = peer.heard(SEND).len();
-    rig.daemon.restart();
+    rig.restart();
     peer.push(&rig.daemon, &[], &[]).ok();
     rig.alice.say(&rig.room, "later");
     witness.await_received("pdus", |pdu| pdu["content"]["body"] == "later");
@@ -196,7 +202,7 @@ fn a_server_that_returns_gets_what_it_missed_in_order_and_nothing_from_while_it_
         owed.extend((*room != other || !(60..120).contains(&number)).then_some(body));
     }
     eventually("the announcer is done", || rig.metric("weft_busy_senders"), |busy| *busy == 1);
-    rig.daemon.restart();
+    rig.restart();
     peer.answer(SEND, |_| (200, json!({})));
     let reset = format!("/_synapse/admin/v1/federation/destinations/{}/reset_connection", peer.name);
     rig.alice.post(&reset, json!({})).ok();
@@ -230,7 +236,7 @@ fn room_keys_and_events_outlast_any_refusal() {
         (0..3).for_each(|number| rig.send_key(&peer, round * 3 + number));
         rig.alice.say(&rig.room, "event");
         eventually("it is refused", || peer.heard(SEND).len(), |tried| *tried >= before + 3);
-        rig.daemon.restart();
+        rig.restart();
 
         let (taken, bob) = (Arc::new(Mutex::new(BTreeSet::new())), peer.user("bob"));
         let record = taken.clone();

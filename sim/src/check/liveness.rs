@@ -13,13 +13,19 @@ use crate::{
     play::{Room, Stage},
 };
 
-/// Covers a request that hangs until the longest timeout. A link then waits for up to a quarter of its outage.
+/// Covers a request that hangs until its timeout. A link then waits for up to a quarter of its outage.
 const GRACE: Duration = Duration::from_secs(180);
+/// A request for a whole state may hang for this long.
+const WHOLE_STATE: Duration = Duration::from_secs(1200);
 
 /// Waits until the servers have nothing left to send, and says whether they got there.
 pub async fn settle(stage: &Stage) -> bool {
-    let (cluster, bound) = (&stage.cluster, GRACE + now() / 4);
-    let quiet = cluster.until_quiet(bound).await;
+    let (cluster, mut bound) = (&stage.cluster, GRACE + now() / 4);
+    let mut quiet = cluster.until_quiet(bound).await;
+    if !quiet && cluster.journal.marked("whole_state_fetched") > 0 {
+        let more = WHOLE_STATE + WHOLE_STATE / 4;
+        (quiet, bound) = (cluster.until_quiet(more).await, bound + more);
+    }
     for machine in cluster.machines.iter().filter(|machine| machine.is_busy()) {
         let message = format!("hs{} still has work queued {} s after the last fault", machine.number, bound.as_secs());
         cluster.journal.violation(Checker::Liveness.says(message).on(machine.number));

@@ -22,9 +22,10 @@ use weft_actors::hub::SUBMIT_PATH;
 use crate::{Journal, cluster::OUTSIDE};
 
 /// Requests between servers that show a rare path being taken.
-const TELLING: [(&str, &str); 3] = [
+const TELLING: [(&str, &str); 4] = [
     ("POST /_matrix/federation/v1/get_missing_events/", "missing_events_fetched"),
     ("GET /_matrix/federation/v1/state_ids/", "gap_state_fetched"),
+    ("GET /_matrix/federation/v1/state/", "whole_state_fetched"),
     ("GET /_matrix/federation/v1/backfill/", "backfill"),
 ];
 
