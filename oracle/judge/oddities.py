@@ -43,7 +43,7 @@ def spoil(random: Random, value: Any, floats: bool) -> None:
     """Removes or replaces one part of an object or a list, at any depth."""
     if not value:
         return
-    key = random.choice(list(value) if isinstance(value, dict) else range(len(value)))
+    key = random.choice(sorted(value) if isinstance(value, dict) else range(len(value)))
     if isinstance(value[key], dict | list) and value[key] and random.random() < 0.7:
         spoil(random, value[key], floats)
     elif random.random() < 0.3:
