@@ -138,3 +138,12 @@ fn a_private_address_is_not_dialled_unless_it_is_listed() {
     peer.push(&daemon, &[], &[]).refused(401, "M_UNAUTHORIZED");
     assert!(peer.heard("/").is_empty());
 }
+
+#[test]
+fn an_answer_of_tens_of_megabytes_is_taken() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let answer = json!({"room_id": "!room:a.test", "servers": ["a.test"], "padding": "x".repeat(20 << 20)});
+    peer.answer("/_matrix/federation/v1/query/directory", move |_| (200, answer.clone()));
+    let found = daemon.register("alice").get(&format!("/directory/room/%23room:{}", peer.name)).ok();
+    assert_eq!(found["room_id"], "!room:a.test");
+}
