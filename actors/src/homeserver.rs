@@ -13,9 +13,10 @@ use crate::{
     db::{Db, Notice, Position, Reader},
     e2ee::{Announcers, Resyncs},
     ephemeral::{Alarms, Claims},
-    federation::{Backfills, Keyring, Routes, Signer},
+    federation::{Backfills, Keyring, Menders, Routes, Signer},
     hub::{self, Hubs},
     link::Links,
+    membership::Retractions,
     metrics::Metrics,
     outbound::Outbound,
     push::Push,
@@ -50,6 +51,8 @@ pub struct Homeserver {
     pub(crate) keyring: Keyring,
     pub(crate) routes: Routes,
     pub(crate) backfills: Backfills,
+    pub(crate) menders: Menders,
+    pub(crate) retractions: Retractions,
     pub(crate) media: crate::media::Media,
     pub(crate) push: Push,
     pub(crate) feeds: Feeds,
@@ -91,6 +94,8 @@ impl Homeserver {
             keyring: Keyring::default(),
             routes: Routes::default(),
             backfills: Backfills::default(),
+            menders: Menders::new(idle),
+            retractions: Retractions::new(idle),
             media: crate::media::Media::new(&rt, &config.media, &config.proxy),
             push: Push::new(idle),
             feeds: Feeds::new(db.reader()),
@@ -134,6 +139,8 @@ impl Homeserver {
         hs.rt.tasks.spawn(crate::media::expire_forever(hs.clone()));
         Push::resume(&hs)?;
         Resyncs::resume(&hs)?;
+        Menders::resume(&hs)?;
+        Retractions::resume(&hs)?;
         Hubs::resume(&hs)?;
         Links::resume(&hs)?;
         Ok(hs)
@@ -150,6 +157,7 @@ impl Homeserver {
             Deleters::hear(self, notice);
             Departures::hear(self, notice);
             Hubs::hear(self, notice);
+            Menders::hear(self, notice);
             Push::hear(self, notice);
             Resyncs::hear(self, notice);
         }

@@ -22,7 +22,11 @@ pub enum Notice {
     Service(String),
     /// The room is to be deleted.
     Deletion(OwnedRoomId),
-    /// An event in the room's log has got its content back.
+    /// The room lacks something, or has got something that it lacked.
+    Lacks(OwnedRoomId),
+    /// Keys of the server were stored.
+    Keys(OwnedServerName),
+    /// What the room's log has held for some time has changed.
     Restored(OwnedRoomId),
     /// A user's pushers changed.
     Pushers(OwnedUserId),

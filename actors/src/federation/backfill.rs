@@ -14,11 +14,19 @@ use ruma::{
     },
 };
 
-use super::{fetch::Fetcher, keyring::is_worth_waiting, request, verify::verify_each};
+use super::{
+    fetch::{Fetcher, KEY_PATIENCE},
+    key_search::Manner,
+    request,
+    verify::{Checked, verify_each},
+};
 use crate::{
     Error, Homeserver, Hs, Result,
     db::Direction,
-    room::{Ancestor, Dated, Pdu, RoomView, ServerView, Unverified, Viewer, sort_topologically, version},
+    room::{
+        Ancestor, Dated, Hindrance, LogPos, Pdu, RoomView, ServerView, Unverified, Viewer, is_vital,
+        sort_topologically, whole_within,
+    },
     shell::KeyedLock,
 };
 
@@ -99,7 +107,8 @@ async fn ask_for_date(hs: &Hs, room: &RoomId, ts: u64, direction: Direction) -> 
 /// Runs up to `rounds` rounds, each on the segment that `hole` names then.
 async fn fill_while(hs: &Hs, room: &RoomId, rounds: usize, hole: impl Fn() -> Result<Option<u32>>) -> Result<()> {
     for _ in 0..rounds {
-        if hole()?.is_none() {
+        // Before the members are in, the state at the hole would be a second download of them all.
+        if hole()?.is_none() || !whole_within(hs, room, PATIENCE).await? {
             break;
         }
         let running = hs.backfills.running.lock(room.to_owned()).await;
@@ -109,26 +118,48 @@ async fn fill_while(hs: &Hs, room: &RoomId, rounds: usize, hole: impl Fn() -> Re
             let _running = running;
             round(&this, &room, segment).await
         });
-        round.await.ok_or_else(|| Error::invariant("a backfill panicked"))??;
+        if let Err(error @ (Error::Store(_) | Error::Invariant(_))) =
+            round.await.ok_or_else(|| Error::invariant("a backfill panicked"))?
+        {
+            return Err(error);
+        }
     }
     Ok(())
 }
 
+/// Runs one round on the hole before `segment`, if it is still there.
+pub(super) async fn fill_once(hs: &Hs, room: &RoomId, segment: u32) -> Result<()> {
+    let _running = hs.backfills.running.lock(room.to_owned()).await;
+    round(hs, room, segment).await
+}
+
+/// The failure is transient if any server's was.
 async fn round(hs: &Hs, room: &RoomId, segment: u32) -> Result<()> {
     let view = ServerView::required(hs, room)?;
-    let (rules, wanted, servers) = (version::rules(view.version())?, view.wanted(segment)?, view.peers(MAX_SERVERS)?);
+    let (wanted, servers, mut failure) = (view.wanted(segment)?, view.peers(MAX_SERVERS)?, None);
     drop(view);
+    if wanted.is_empty() {
+        return Ok(());
+    }
     for origin in &servers {
-        match (Fetcher { hs, origin, room, rules: rules.clone() }).backfill(segment, &wanted).await {
-            Ok(()) => return Ok(()),
-            Err(error) => {
-                hs.metrics.note(&error);
-                tracing::info!(%room, %origin, %error, "could not backfill");
-            }
-        }
+        let Err(error) = Fetcher::new(hs, origin, room)?.backfill(segment, &wanted).await else { return Ok(()) };
+        hs.metrics.note(&error);
+        tracing::info!(%room, %origin, %error, "could not backfill");
+        failure = failure.filter(Error::is_transient).or(Some(error));
     }
     hs.backfills.failed.lock().insert((room.to_owned(), segment), hs.rt.clock.uptime());
-    Ok(())
+    Err(failure.unwrap_or_else(|| Error::not_found("No other server is in the room.")))
+}
+
+/// What is known of the earlier events of a round, before any is stored.
+#[derive(Default)]
+struct Earlier {
+    /// Those that will be stored.
+    stored: BTreeSet<OwnedEventId>,
+    /// Those after which the state will be known.
+    followable: BTreeSet<OwnedEventId>,
+    /// Those whose state names an event that waits, and that no room is shown without.
+    stalled: BTreeMap<OwnedEventId, Hindrance>,
 }
 
 impl Fetcher<'_> {
@@ -145,29 +176,27 @@ impl Fetcher<'_> {
         if events.is_empty() {
             return Err(Error::bad_answer(self.origin, "it has none of the events that were asked for"));
         }
-        let claims: Vec<Pdu> = events.iter().map(|event| event.claims().clone()).collect();
-        let (mut pdus, mut verified) = (Vec::new(), BTreeSet::new());
-        for (claims, outcome) in claims.into_iter().zip(verify_each(self.hs, events, &self.rules).await) {
-            match outcome {
-                Ok(pdu) => {
-                    verified.insert(pdu.id.clone());
-                    pdus.push(pdu);
-                }
-                Err(error) if is_worth_waiting(self.hs, &error) && !self.view()?.has(&claims.id)? => return Err(error),
-                Err(_) => pdus.push(claims),
-            }
+        let (mut pdus, mut hindrances) = (Vec::new(), BTreeMap::new());
+        for Checked { pdu, flaw } in verify_each(self.hs, events, &self.rules, KEY_PATIENCE, Manner::Routine).await? {
+            hindrances.extend(flaw.map(|flaw| (pdu.id.clone(), flaw.hindrance)));
+            pdus.push(pdu);
         }
-
-        let (mut ancestors, mut usable) = (Vec::new(), BTreeSet::new());
+        let (mut ancestors, mut earlier) = (Vec::new(), Earlier::default());
         for pdu in sort_topologically(pdus) {
-            let mut ancestor = Ancestor { usable: verified.contains(&pdu.id), state: None, pdu };
-            if ancestor.usable && !self.view()?.has_placed(&ancestor.pdu.id)? {
-                self.ground(&mut ancestor, &usable).await?;
-            }
-            usable.extend(ancestor.usable.then(|| ancestor.pdu.id.clone()));
+            let mut ancestor = Ancestor { hindrance: hindrances.remove(&pdu.id), state: None, pdu };
+            self.ground(&mut ancestor, &mut earlier).await?;
             ancestors.push(ancestor);
         }
-        self.hs.room_patiently(self.room, move |room| room.fill(segment, &ancestors)).await
+        let source = self.origin.to_owned();
+        self.hs.room_patiently(self.room, move |room| room.fill(segment, &ancestors, &source)).await
+    }
+
+    /// Puts an event that had to wait at `pos`, which backfill kept for it.
+    pub async fn recall(&self, pdu: &Pdu, pos: LogPos) -> Result<()> {
+        let mut ancestor = Ancestor { pdu: pdu.clone(), hindrance: None, state: None };
+        self.ground(&mut ancestor, &mut Earlier::default()).await?;
+        let source = self.origin.to_owned();
+        self.hs.room_patiently(self.room, move |room| room.recall(&ancestor, pos, &source)).await
     }
 
     /// The events that `wanted` leads back to. It stops where a branch that was not sent could hold a later event.
@@ -197,19 +226,45 @@ impl Fetcher<'_> {
     }
 
     /// Fetches what judging `ancestor` needs, beyond what is stored and the `earlier` events of its round.
-    async fn ground(&self, ancestor: &mut Ancestor, earlier: &BTreeSet<OwnedEventId>) -> Result<()> {
-        let lacks = |ids: &[OwnedEventId], has: fn(&ServerView<'_>, &OwnedEventId) -> Result<bool>| -> Result<bool> {
-            let view = self.view()?;
-            ids.iter().try_fold(false, |lacks, id| Ok(lacks || !(earlier.contains(id) || has(&view, id)?)))
-        };
-        let pdu = &ancestor.pdu;
-        if lacks(&pdu.prev_events, |view, id| view.has_placed(id))? {
-            ancestor.state = Some(self.state_before(&pdu.id).await?);
+    async fn ground(&self, ancestor: &mut Ancestor, earlier: &mut Earlier) -> Result<()> {
+        let Ancestor { pdu, hindrance, state } = ancestor;
+        if self.view()?.has_placed(&pdu.id)? {
+            return Ok(());
         }
-        if lacks(&pdu.auth_events, |view, id| view.has(id))? {
+        let lacking =
+            |ids: &[OwnedEventId], here: &BTreeSet<_>, has: fn(&ServerView<'_>, &OwnedEventId) -> Result<bool>| {
+                let view = self.view()?;
+                let lacks = |id: &OwnedEventId| Ok((!here.contains(id) && !has(&view, id)?).then(|| id.clone()));
+                ids.iter().filter_map(|id| lacks(id).transpose()).collect::<Result<Vec<_>>>()
+            };
+        let vital = is_vital(&pdu.kind, pdu.state_key.as_deref());
+        let mut grounded = lacking(&pdu.prev_events, &earlier.followable, |view, id| view.can_follow(id))?.is_empty();
+        let mut stall = pdu.prev_events.iter().find_map(|id| earlier.stalled.get(id)).cloned();
+        if hindrance.is_none() && stall.is_none() && !grounded {
+            let claimed = self.state_before(&pdu.id).await?;
+            stall = self.stall(&claimed)?;
+            *state = stall.is_none().then_some(claimed);
+        }
+        if let Some(stall) = stall {
+            // It may take the place of what is missing, so the state after it is worth asking for.
+            earlier.stalled.extend((!vital).then(|| (pdu.id.clone(), stall.clone())));
+            hindrance.get_or_insert(stall);
+            return Ok(());
+        }
+        let unfounded = || lacking(&pdu.auth_events, &earlier.stored, |view, id| view.is_settled(id));
+        if hindrance.is_none()
+            && !self
+                .has_met_all(&Vec::from_iter(unfounded()?.into_iter().filter(|id| !earlier.followable.contains(id))))?
+        {
             self.auth_chain(&pdu.id).await?;
-            ancestor.usable = !lacks(&pdu.auth_events, |view, id| view.has(id))?;
         }
+        if hindrance.is_none() && unfounded()?.is_empty() {
+            earlier.stored.insert(pdu.id.clone());
+            grounded = true;
+        } else {
+            grounded &= !vital && !pdu.prev_events.is_empty();
+        }
+        earlier.followable.extend(grounded.then(|| pdu.id.clone()));
         Ok(())
     }
 }

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use ruma::{
     EventId, OwnedEventId, RoomId, ServerName, UInt,
     api::federation::{
@@ -15,18 +16,26 @@ use ruma::{
 };
 use serde_json::value::RawValue;
 
-use super::{endorse, request, verify_all};
+use super::{
+    Bundle, endorse,
+    key_search::Manner,
+    request,
+    verify::{Checked, verify_each},
+};
 use crate::{
     Error, Hs, Result,
-    room::{Pdu, Receipt, ServerView, sort_topologically},
+    room::{Hindrance, Pdu, Receipt, Role, ServerView, Unverified, sort_topologically, version},
 };
 
 const EVENTS_PER_ROUND: u32 = 50;
 /// Synapse sends at most this many events in a round, so a shorter answer is a complete one.
 const FULL_ANSWER: usize = 20;
 const MAX_ROUNDS: usize = 10;
-/// With more events than this to fetch one by one, the whole state is cheaper.
+/// With more events to fetch one by one than this, and than a tenth of the state, the whole state is cheaper.
 const MAX_SINGLE_FETCHES: usize = 50;
+const CONCURRENT_FETCHES: usize = 8;
+/// How long fetched events wait for keys, before the room goes on and keeps them for later.
+pub(super) const KEY_PATIENCE: Duration = Duration::from_secs(8);
 /// How many states one pushed event can make us fetch.
 const MAX_ANCHORS: usize = 20;
 
@@ -37,13 +46,26 @@ pub(super) struct Fetcher<'a> {
     pub rules: RoomVersionRules,
 }
 
-/// Takes in what `pdu` follows, but not `pdu`.
-pub(crate) async fn fetch_parents(hs: &Hs, origin: &ServerName, pdu: &Pdu) -> Result<()> {
-    let rules = crate::room::version::rules(ServerView::required(hs, &pdu.room)?.version())?;
-    Fetcher { hs, origin, room: &pdu.room, rules }.history(pdu).await.map(drop)
+/// The ancestors of a pushed event.
+struct Missing {
+    /// Those that are news, oldest first.
+    events: Vec<Pdu>,
+    /// The ones among them that can't be verified yet.
+    unproven: BTreeMap<OwnedEventId, Hindrance>,
+    /// Those that are left to backfill.
+    past: BTreeSet<OwnedEventId>,
 }
 
-impl Fetcher<'_> {
+/// Takes in what `pdu` follows, but not `pdu`.
+pub(crate) async fn fetch_parents(hs: &Hs, origin: &ServerName, pdu: &Pdu) -> Result<()> {
+    Fetcher::new(hs, origin, &pdu.room)?.history(pdu).await.map(drop)
+}
+
+impl<'a> Fetcher<'a> {
+    pub fn new(hs: &'a Hs, origin: &'a ServerName, room: &'a RoomId) -> Result<Self> {
+        Ok(Self { hs, origin, room, rules: version::rules(ServerView::required(hs, room)?.version())? })
+    }
+
     /// Gets the history of `pushed` from its sender, then takes it in.
     pub async fn complete(&self, pushed: &Pdu) -> Result<()> {
         let mut anchors = self.history(pushed).await?;
@@ -53,9 +75,13 @@ impl Fetcher<'_> {
     /// Gives how many states `pushed` itself may have us fetch.
     async fn history(&self, pushed: &Pdu) -> Result<usize> {
         let mut anchors = MAX_ANCHORS;
-        let (missing, past) = self.missing_events(pushed).await?;
-        for pdu in missing {
-            match self.take(&pdu, &mut anchors).await {
+        let Missing { events, mut unproven, past } = self.missing_events(pushed).await?;
+        for pdu in events {
+            let outcome = match unproven.remove(&pdu.id) {
+                Some(hindrance) => self.keep(&pdu, hindrance).await,
+                None => self.take(&pdu, &mut anchors).await,
+            };
+            match outcome {
                 Err(error) if error.is_transient() => return Err(error),
                 Err(error) => self.hs.metrics.note(&error),
                 Ok(()) => {}
@@ -63,8 +89,13 @@ impl Fetcher<'_> {
         }
         // A server that may say what the state before its own new event is may say anything, so this gets anchors only
         // in history that we knew we lacked.
+        let view = self.view()?;
         for parent in &pushed.prev_events {
-            if !past.contains(parent) && !self.view()?.is_wanted(parent)? && !self.view()?.has_placed(parent)? {
+            if !past.contains(parent)
+                && !view.is_wanted(parent)?
+                && !view.has_placed(parent)?
+                && !view.is_kept(parent)?
+            {
                 anchors = 0;
             }
         }
@@ -75,21 +106,23 @@ impl Fetcher<'_> {
         ServerView::required(self.hs, self.room)
     }
 
-    async fn verified(&self, events: Vec<Box<RawValue>>) -> Result<Vec<Pdu>> {
-        let (pdus, transient) = verify_all(self.hs, self.room, events, &self.rules, Duration::ZERO).await;
-        transient.map_or(Ok(pdus), Err)
+    /// Keeps an event that is for the end of the log.
+    pub async fn keep(&self, pdu: &Pdu, hindrance: Hindrance) -> Result<()> {
+        let (pdu, source) = (pdu.clone(), self.origin.to_owned());
+        self.hs.room(self.room, move |room| room.keep(&pdu, &source, Role::Pushed, &hindrance)).await
     }
 
-    /// The ancestors of `pushed` that are news, oldest first, and the IDs of those that are left to backfill.
-    async fn missing_events(&self, pushed: &Pdu) -> Result<(Vec<Pdu>, BTreeSet<OwnedEventId>)> {
+    async fn missing_events(&self, pushed: &Pdu) -> Result<Missing> {
         let (mut found, mut past) = (BTreeMap::<OwnedEventId, Pdu>::new(), BTreeSet::new());
+        let (mut unproven, deadline) = (BTreeMap::new(), self.hs.rt.clock.uptime() + KEY_PATIENCE);
         for _ in 0..MAX_ROUNDS {
             let view = self.view()?;
             let mut latest = Vec::new();
             for pdu in found.values().chain([pushed]) {
                 for parent in &pdu.prev_events {
                     let met = found.contains_key(parent) || past.contains(parent) || view.is_wanted(parent)?;
-                    if !met && !view.has_placed(parent)? && latest.last() != Some(&pdu.id) {
+                    if !met && !view.can_follow(parent)? && !view.is_stalled(parent)? && latest.last() != Some(&pdu.id)
+                    {
                         latest.push(pdu.id.clone());
                     }
                 }
@@ -102,10 +135,20 @@ impl Fetcher<'_> {
             let mut events = request(self.hs, self.origin, ask).await?.events;
             events.truncate(EVENTS_PER_ROUND as usize);
             let (answered, before) = (events.len(), found.len());
-            for pdu in self.verified(events).await? {
-                if !view.has_placed(&pdu.id)? {
-                    found.insert(pdu.id.clone(), pdu);
+            let events = events.iter().filter_map(|json| Unverified::parse(json, &self.rules).ok());
+            let events = events.filter(|event| event.claims().room == self.room).collect();
+            let patience = deadline.saturating_sub(self.hs.rt.clock.uptime());
+            for Checked { pdu, flaw } in verify_each(self.hs, events, &self.rules, patience, Manner::Routine).await? {
+                let hindrance = flaw.map(|flaw| flaw.hindrance);
+                if matches!(hindrance, Some(Hindrance::Forged))
+                    || view.has_placed(&pdu.id)?
+                    || view.is_stalled(&pdu.id)?
+                {
+                    continue;
                 }
+                unproven.remove(&pdu.id);
+                unproven.extend(hindrance.map(|hindrance| (pdu.id.clone(), hindrance)));
+                found.insert(pdu.id.clone(), pdu);
             }
             // A branch that forked inside a hole leads back through that hole, whose events must not arrive as new.
             let (floor, mut behind) = (view.depth_of_join()?, Vec::new());
@@ -122,7 +165,7 @@ impl Fetcher<'_> {
                 break;
             }
         }
-        Ok((sort_topologically(found.into_values().collect()), past))
+        Ok(Missing { events: sort_topologically(found.into_values().collect()), unproven, past })
     }
 
     async fn take(&self, pdu: &Pdu, anchors: &mut usize) -> Result<()> {
@@ -132,7 +175,13 @@ impl Fetcher<'_> {
         {
             *anchors = left;
             for parent in parents {
-                let error = match self.state_before(parent).await {
+                let state = self.state_before(parent).await;
+                if let Ok(state) = &state
+                    && let Some(vital) = self.stall(state)?
+                {
+                    return self.keep(pdu, vital).await;
+                }
+                let error = match state {
                     // The sender's own history begins with this event, as it does after a join.
                     Err(error) if error.peer_refusal().is_some_and(|refusal| refusal.status == 404) => error,
                     state => match self.anchor(parent, state?).await {
@@ -145,21 +194,38 @@ impl Fetcher<'_> {
                     },
                 };
                 *anchors = anchors.checked_sub(1).ok_or(error)?;
-                return self.anchor(&pdu.id, self.state_before(&pdu.id).await?).await;
+                let state = self.state_before(&pdu.id).await?;
+                return match self.stall(&state)? {
+                    Some(vital) => self.keep(pdu, vital).await,
+                    None => self.anchor(&pdu.id, state).await,
+                };
             }
             receipt = self.offer(pdu).await?;
         }
-        if let Receipt::MissingAuth(_) = receipt {
+        if let Receipt::MissingAuth(ids) = &receipt
+            && !self.has_met_all(ids)?
+        {
             self.auth_chain(&pdu.id).await?;
             receipt = self.offer(pdu).await?;
         }
         match receipt {
-            Receipt::MissingParents(ids) | Receipt::MissingAuth(ids) => {
+            Receipt::MissingAuth(mut ids) => self.keep(pdu, Hindrance::Event(ids.swap_remove(0))).await,
+            Receipt::MissingParents(ids) => {
                 Err(Error::forbidden(format!("Your server does not give the events that this one cites: {ids:?}")))
             }
             Receipt::Unendorsed => self.take_unendorsed(pdu.clone()).await,
             _ => Ok(()),
         }
+    }
+
+    /// What keeps an event from being placed on `state`: a part of it that waits, and that no room is shown without.
+    pub fn stall(&self, state: &[OwnedEventId]) -> Result<Option<Hindrance>> {
+        Ok(self.view()?.vital_among(state)?.map(Hindrance::Event))
+    }
+
+    pub fn has_met_all(&self, ids: &[OwnedEventId]) -> Result<bool> {
+        let view = self.view()?;
+        ids.iter().try_fold(true, |all, id| Ok(all && view.has_met(id)?))
     }
 
     /// Asks the room's policy server for the signature that the sender did not bring. Without it the event soft-fails.
@@ -186,29 +252,29 @@ impl Fetcher<'_> {
         self.store_outliers(request(self.hs, self.origin, ask).await?.auth_chain).await
     }
 
-    /// Stores the events of the state before `id`, and gives their IDs.
+    /// Stores or keeps the events of the state before `id`, and gives their IDs.
     pub async fn state_before(&self, id: &EventId) -> Result<Vec<OwnedEventId>> {
         let (id, room) = (id.to_owned(), self.room.to_owned());
         let ids = request(self.hs, self.origin, get_room_state_ids::v1::Request::new(id.clone(), room.clone())).await?;
         let view = self.view()?;
         let mut missing = BTreeSet::new();
         for cited in ids.pdu_ids.iter().chain(&ids.auth_chain_ids) {
-            missing.extend((!view.has(cited)?).then(|| cited.clone()));
+            missing.extend((!view.has_met(cited)?).then(|| cited.clone()));
         }
-        let mut events = Vec::new();
-        if missing.len() > MAX_SINGLE_FETCHES {
+        drop(view);
+        let events = if missing.len() > MAX_SINGLE_FETCHES.max(ids.pdu_ids.len() / 10) {
+            drop(missing);
             let all = request(self.hs, self.origin, get_room_state::v1::Request::new(id, room)).await?;
-            events.extend(all.auth_chain.into_iter().chain(all.pdus));
-            missing.clear();
-        }
-        for wanted in missing {
-            events.extend(self.event(wanted).await?);
-        }
+            all.auth_chain.into_iter().chain(all.pdus).collect()
+        } else {
+            let answers = stream::iter(missing).map(|id| self.event(id)).buffered(CONCURRENT_FETCHES);
+            answers.try_collect::<Vec<_>>().await?.into_iter().flatten().collect()
+        };
         self.store_outliers(events).await?;
         Ok(ids.pdu_ids)
     }
 
-    async fn event(&self, id: OwnedEventId) -> Result<Option<Box<RawValue>>> {
+    pub async fn event(&self, id: OwnedEventId) -> Result<Option<Box<RawValue>>> {
         match request(self.hs, self.origin, get_event::v1::Request::new(id)).await {
             Ok(answer) => Ok(Some(answer.pdu)),
             Err(error) if error.is_transient() => Err(error),
@@ -221,22 +287,34 @@ impl Fetcher<'_> {
         }
     }
 
-    async fn store_outliers(&self, events: Vec<Box<RawValue>>) -> Result<()> {
-        let pdus = self.verified(events).await?;
-        self.hs.room(self.room, move |room| room.add_outliers(pdus)).await
+    pub async fn store_outliers(&self, events: Vec<Box<RawValue>>) -> Result<()> {
+        if events.is_empty() {
+            return Ok(());
+        }
+        let bundle = Bundle::new(self.room, &self.rules, self.origin).read(self.hs, (Vec::new(), events), None).await?;
+        bundle.store(self.hs, KEY_PATIENCE).await
+    }
+
+    /// Stores the event `id` beside the log, if it can be had, verified and judged.
+    pub async fn obtain(&self, id: &EventId) -> Result<()> {
+        if self.view()?.has(id)? {
+            return Ok(());
+        }
+        let event =
+            self.event(id.to_owned()).await?.and_then(|json| Unverified::parse_historic(&json, &self.rules).ok());
+        let event = Vec::from_iter(event.filter(|event| event.claims().id == id && event.claims().room == self.room));
+        let checked = verify_each(self.hs, event, &self.rules, KEY_PATIENCE, Manner::Routine).await?.pop();
+        let Some(Checked { pdu, flaw: None }) = checked else { return Ok(()) };
+        if !self.has_met_all(&pdu.auth_events)? {
+            self.auth_chain(id).await?;
+        }
+        self.hs.room(self.room, move |room| room.add_outliers(vec![pdu]).map(drop)).await
     }
 
     /// Fetches the event `id`, and places it after `state`.
     async fn anchor(&self, id: &EventId, state: Vec<OwnedEventId>) -> Result<()> {
+        self.obtain(id).await?;
         let id = id.to_owned();
-        if !self.view()?.has(&id)? {
-            let own = Vec::from_iter(self.event(id.clone()).await?);
-            self.store_outliers(own.clone()).await?;
-            if !self.view()?.has(&id)? {
-                self.auth_chain(&id).await?;
-                self.store_outliers(own).await?;
-            }
-        }
         self.hs.room(self.room, move |room| room.anchor(&id, &state)).await
     }
 }

@@ -1,19 +1,26 @@
 //! Transactions from other servers. A PDU is on disk, in its room or parked, before the transaction is answered.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use ruma::{OwnedEventId, OwnedRoomId, OwnedServerName, RoomId, ServerName};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{edu, fetch::Fetcher, verify::verify_each};
+use super::{
+    edu,
+    fetch::Fetcher,
+    key_search::Manner,
+    verify::{Checked, Flaw, verify_each},
+};
 use crate::{
     Error, Hs, Result, link, membership,
-    room::{Pdu, Receipt, ServerView, Unverified, check_acl, version},
+    room::{Pdu, Receipt, Roster, ServerView, Unverified, check_acl, version},
 };
 
 pub(crate) const MAX_PDUS: usize = 50;
 pub(crate) const MAX_EDUS: usize = 100;
+/// How long a transaction waits for keys. Its sender sends nothing else meanwhile.
+const KEY_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Takes in a transaction, and says why each PDU that was not taken was not.
 pub async fn receive_transaction(
@@ -41,9 +48,15 @@ pub async fn receive_transaction(
         let _one_at_a_time = turn;
         let mut results = BTreeMap::new();
         for (room, pdus) in rooms {
+            if membership::is_joining(&this, &room)? {
+                link::park(&this, &origin, &room, &pdus).await?;
+                continue;
+            }
             for (pdu, outcome) in take_in(&this, &origin, &room, pdus).await? {
                 let outcome = match outcome {
-                    Err(error) if error.is_transient() => Ok(link::park(&this, &origin, &pdu).await?),
+                    Err(error) if error.is_transient() => {
+                        Ok(link::park(&this, &origin, &room, std::slice::from_ref(&pdu.json)).await?)
+                    }
                     outcome => outcome.inspect_err(|error| this.metrics.note(error)),
                 };
                 results.insert(pdu.id, outcome.map_err(|error| error.to_string()));
@@ -76,16 +89,22 @@ pub(crate) async fn take_in(
     let rules = rules?;
 
     let events: Vec<_> = pdus.iter().filter_map(|json| Unverified::parse(json, &rules).ok()).collect();
-    let claims: Vec<Pdu> = events.iter().map(|event| event.claims().clone()).collect();
     if allowed.is_err() {
-        return Ok(claims.into_iter().map(|pdu| (pdu, allowed.clone())).collect());
+        return Ok(events.iter().map(|event| (event.claims().clone(), allowed.clone())).collect());
     }
     let (mut outcomes, mut verified) = (Vec::new(), Vec::new());
-    for (claims, outcome) in claims.into_iter().zip(verify_each(hs, events, &rules).await) {
-        match outcome {
-            Ok(pdu) => verified.push(pdu),
-            Err(error) => outcomes.push((claims, Err(error))),
-        }
+    let checked = verify_each(hs, events, &rules, KEY_PATIENCE, Manner::Routine).await?;
+    let fetcher = Fetcher { hs, origin, room, rules };
+    for Checked { pdu, flaw } in checked {
+        let Some(Flaw { hindrance, error }) = flaw else {
+            verified.push(pdu);
+            continue;
+        };
+        // A key that its owner denies is not waited for, and a stranger can't make a room keep anything.
+        let kept =
+            matches!(error, Error::Peer(_)) && pdu.room == room && Roster(&hs.reader()).has_member_on(room, origin)?;
+        let outcome = if kept { fetcher.keep(&pdu, hindrance).await } else { Err(error) };
+        outcomes.push((pdu, outcome));
     }
     let batch = verified.clone();
     let receipts = hs.room_patiently(room, move |room| {
@@ -97,7 +116,6 @@ pub(crate) async fn take_in(
         // One of them spoils the turn, so each gets a turn of its own.
         outcome => outcome.unwrap_or_default(),
     };
-    let fetcher = Fetcher { hs, origin, room, rules };
     let mut outage: Option<Error> = None;
     for (index, pdu) in verified.into_iter().enumerate() {
         let outcome = match (receipts.get(index), &outage) {

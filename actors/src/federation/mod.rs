@@ -3,6 +3,7 @@
 //! All waiting on the network happens here, outside any room's turn.
 
 mod backfill;
+mod bundle;
 mod client;
 pub mod delegation;
 mod discovery;
@@ -10,9 +11,11 @@ mod download;
 mod edu;
 mod fetch;
 mod intake;
+mod key_search;
 mod keyring;
 mod lenient;
 pub(crate) mod memo;
+mod mend;
 mod notary;
 mod outcome;
 mod policy;
@@ -24,19 +27,21 @@ pub use self::{
     backfill::{Backfills, event_at, fill_page},
     discovery::Routes,
     intake::receive_transaction,
-    keyring::Keyring,
+    key_search::Keyring,
     lenient::Fields,
     notary::{KeyQuery, vouch},
     signer::Signer,
     x_matrix::authenticate,
 };
 pub(crate) use self::{
+    bundle::{Bundle, is_unverifiable},
     client::{deliver, post, request, request_now, request_raw},
     fetch::fetch_parents,
     intake::{MAX_EDUS, MAX_PDUS, take_in},
-    keyring::key_of,
+    key_search::key_of,
     keyring::stored_keys,
     lenient::request_fields,
+    mend::Menders,
     policy::{admit_endorsed, endorse},
     verify::{verify_all, verify_pdu},
 };

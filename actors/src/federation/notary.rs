@@ -5,12 +5,16 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use ruma::{CanonicalJsonObject, OwnedServerName};
 
-use super::keyring::{DOCUMENTS, Document, MAX_DOCUMENTS, ask_owner};
-use crate::{Error, Homeserver, Result, db::Direction};
+use super::{
+    key_search::ask_owner,
+    keyring::{DOCUMENTS, Document, MAX_DOCUMENTS},
+};
+use crate::{Error, Homeserver, Hs, Result, db::Direction, link};
 
 /// Anyone may ask, so one query makes only so many requests. The rest of it is answered from the store.
 const MAX_FETCHES: usize = 50;
-const FETCH_TIME: Duration = Duration::from_secs(20);
+/// Less than a server that asks is likely to wait. What comes later is kept for the next query.
+const FETCH_TIME: Duration = Duration::from_secs(4);
 const MAX_SERVERS: usize = 1000;
 
 pub struct KeyQuery {
@@ -45,14 +49,19 @@ fn holds(document: &Document, id: &Option<String>) -> bool {
 }
 
 /// The documents that answer `queries`, with our signature. For a server that is down, these are the last ones seen.
-pub async fn vouch(hs: &Homeserver, queries: Vec<KeyQuery>) -> Result<Vec<CanonicalJsonObject>> {
+pub async fn vouch(hs: &Hs, queries: Vec<KeyQuery>) -> Result<Vec<CanonicalJsonObject>> {
     if queries.len() > MAX_SERVERS {
         return Err(Error::too_large(format!("A query may name {MAX_SERVERS} servers.")));
     }
     let mut fetches = Vec::new();
     for query in &queries {
-        if query.server != hs.name() && fetches.len() < MAX_FETCHES && !query.is_met(hs)? {
-            fetches.push(ask_owner(hs, &query.server, &[]));
+        if query.server != hs.name()
+            && fetches.len() < MAX_FETCHES
+            && link::require_due(hs, &query.server).is_ok()
+            && !query.is_met(hs)?
+        {
+            let (this, server) = (hs.clone(), query.server.clone());
+            fetches.push(hs.rt.tasks.detached(async move { ask_owner(&this, &server, &[]).await }));
         }
     }
     let _ = hs.rt.clock.timeout(FETCH_TIME, stream::iter(fetches).buffered(MAX_FETCHES).count()).await;

@@ -1,117 +1,129 @@
 //! Checking the signatures of events, with the keys that were valid when each was sent.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use ruma::{OwnedServerName, room_version_rules::RoomVersionRules, signatures::PublicKeyMap};
+
+use super::{
+    key_search::{Causes, Manner, REQUEST_PATIENCE, Wanted, search},
+    keyring::{Need, known},
 };
-
-use futures_util::{FutureExt, StreamExt, stream};
-use ruma::{OwnedServerName, RoomId, room_version_rules::RoomVersionRules, signatures::PublicKeyMap};
-use serde_json::value::RawValue;
-
-use super::keyring::{Need, is_worth_waiting, known, obtain_by};
 use crate::{
-    Error, Homeserver, Result,
-    room::{Pdu, Unverified},
+    Error, Homeserver, Hs, Result,
+    room::{Hindrance, Pdu, Unverified},
 };
 
-const CONCURRENT_FETCHES: usize = 32;
 /// More events than this are checked off the connection's thread, this many to a job.
 const SHARE: usize = 64;
 const CONCURRENT_SHARES: usize = 16;
 
-fn needs(event: &Unverified, rules: &RoomVersionRules) -> Vec<(OwnedServerName, Need)> {
-    let at_ms = if rules.enforce_key_validity { event.claims().ts.get().into() } else { 0 };
-    event.signers().map(|(server, ids)| (server.clone(), Need { ids, at_ms, for_event: true })).collect()
+/// An event whose signatures have been looked at. With a `flaw`, `pdu` is only what it says of itself.
+pub(super) struct Checked {
+    pub pdu: Pdu,
+    pub flaw: Option<Flaw>,
 }
 
-/// Verifies each event. A server is asked for its keys once, however many of the events it signed.
-pub(super) async fn verify_each(
-    hs: &Homeserver,
-    events: Vec<Unverified>,
-    rules: &RoomVersionRules,
-) -> Vec<Result<Pdu>> {
-    verify_each_by(hs, events, rules, Duration::ZERO).await
+pub(super) struct Flaw {
+    /// A key that is missing, or a forgery.
+    pub hindrance: Hindrance,
+    pub error: Error,
 }
 
-async fn verify_each_by(
-    hs: &Homeserver,
-    events: Vec<Unverified>,
-    rules: &RoomVersionRules,
-    deadline: Duration,
-) -> Vec<Result<Pdu>> {
-    let mut wanted: BTreeMap<OwnedServerName, BTreeSet<Need>> = BTreeMap::new();
-    for (server, need) in events.iter().flat_map(|event| needs(event, rules)) {
-        wanted.entry(server).or_default().insert(need);
+impl Checked {
+    pub fn sound(self) -> Result<Pdu> {
+        self.flaw.map_or(Ok(self.pdu), |flaw| Err(flaw.error))
     }
-    let fetches = wanted.into_iter().map(async |(server, needs)| {
-        let outcome = obtain_by(hs, &server, Vec::from_iter(needs), deadline).await;
-        (server, outcome)
-    });
-    let fetched: BTreeMap<_, _> =
-        stream::iter(fetches.collect::<Vec<_>>()).buffer_unordered(CONCURRENT_FETCHES).collect().await;
-    let with_keys = |event: Unverified| {
-        let (mut keys, mut cause) = (PublicKeyMap::new(), None);
-        for (server, need) in needs(&event, rules) {
-            let found = known(hs, &server, &need)?;
-            if found.is_empty() {
-                cause = cause.or(fetched.get(&server).cloned().and_then(Result::err));
-            }
-            keys.insert(server.to_string(), found);
-        }
-        Ok(Check { event, keys, cause })
+}
+
+pub(super) fn needs(event: &Unverified, rules: &RoomVersionRules) -> Vec<(OwnedServerName, Need)> {
+    let at_ms = if rules.enforce_key_validity { event.claims().ts.get().into() } else { 0 };
+    let need = |mut ids: Vec<String>| {
+        ids.retain(|id| id.starts_with("ed25519:"));
+        Need { ids, at_ms, for_event: true }
     };
-    let mut checks = events.into_iter().map(with_keys);
+    event.signers().map(|(server, ids)| (server.clone(), need(ids))).collect()
+}
+
+/// Looks for the keys that `events` need, for at most `patience`, and checks each.
+pub(super) async fn verify_each(
+    hs: &Hs,
+    events: Vec<Unverified>,
+    rules: &RoomVersionRules,
+    patience: Duration,
+    manner: Manner,
+) -> Result<Vec<Checked>> {
+    let mut wanted = Wanted::default();
+    for (server, need) in events.iter().flat_map(|event| needs(event, rules)) {
+        wanted.add(&server, &need);
+    }
+    check_each(hs, events, rules, &search(hs, wanted, patience, manner).await).await
+}
+
+/// Checks each event with the keys that are here.
+pub(super) async fn check_each(
+    hs: &Homeserver,
+    events: Vec<Unverified>,
+    rules: &RoomVersionRules,
+    causes: &Causes,
+) -> Result<Vec<Checked>> {
+    let checks = events.into_iter().map(|event| Check::prepare(hs, event, rules, causes));
+    let mut checks = checks.collect::<Result<Vec<_>>>()?.into_iter();
     if checks.len() <= SHARE {
-        return checks.map(|check| check?.run(rules)).collect();
+        return Ok(checks.map(|check| check.run(rules)).collect());
     }
     let mut shares = Vec::new();
     while checks.len() > 0 {
-        let (share, rules): (Vec<Result<Check>>, _) = (checks.by_ref().take(SHARE).collect(), rules.clone());
-        let failed = vec![Err(Error::invariant("a check of signatures panicked")); share.len()];
-        let work = move || share.into_iter().map(|check| check?.run(&rules)).collect();
-        shares.push(hs.rt.tasks.blocking(work).map(|outcomes| outcomes.unwrap_or(failed)));
+        let (share, rules): (Vec<Check>, _) = (checks.by_ref().take(SHARE).collect(), rules.clone());
+        shares.push(hs.rt.tasks.blocking(move || Vec::from_iter(share.into_iter().map(|check| check.run(&rules)))));
     }
-    stream::iter(shares).buffered(CONCURRENT_SHARES).concat().await
+    let shares: Vec<_> = stream::iter(shares).buffered(CONCURRENT_SHARES).collect().await;
+    let shares: Option<Vec<_>> = shares.into_iter().collect();
+    Ok(shares.ok_or_else(|| Error::invariant("a check of signatures panicked"))?.into_iter().flatten().collect())
 }
 
 /// An event with the keys that should have signed it.
 struct Check {
     event: Unverified,
     keys: PublicKeyMap,
-    /// Why a key is missing.
-    cause: Option<Error>,
+    /// A key that is missing, and why if that is known.
+    missing: Option<(Hindrance, Option<Error>)>,
 }
 
 impl Check {
-    fn run(self, rules: &RoomVersionRules) -> Result<Pdu> {
-        self.event.verify(&self.keys, rules).map_err(|error| self.cause.unwrap_or(error))
-    }
-}
-
-pub(crate) async fn verify_pdu(hs: &Homeserver, event: Unverified, rules: &RoomVersionRules) -> Result<Pdu> {
-    verify_each(hs, vec![event], rules).await.pop().ok_or_else(|| Error::invariant("an event has no outcome"))?
-}
-
-/// The events of `room` among `events` that verify, and the first failure that might not recur. Keys are waited
-/// for until the uptime is `deadline`.
-pub(crate) async fn verify_all(
-    hs: &Homeserver,
-    room: &RoomId,
-    events: Vec<Box<RawValue>>,
-    rules: &RoomVersionRules,
-    deadline: Duration,
-) -> (Vec<Pdu>, Option<Error>) {
-    let events = events.into_iter().filter_map(|json| Unverified::parse(&json, rules).ok());
-    let (mut verified, mut transient) = (Vec::new(), None);
-    for outcome in
-        verify_each_by(hs, events.filter(|event| event.claims().room == room).collect(), rules, deadline).await
-    {
-        match outcome {
-            Ok(pdu) => verified.push(pdu),
-            Err(error) if is_worth_waiting(hs, &error) => transient = transient.or(Some(error)),
-            Err(error) => tracing::debug!(%room, %error, "dropped an event"),
+    fn prepare(hs: &Homeserver, event: Unverified, rules: &RoomVersionRules, causes: &Causes) -> Result<Self> {
+        let (mut keys, mut missing) = (PublicKeyMap::new(), None);
+        for (server, need) in needs(&event, rules) {
+            let found = known(hs, &server, &need)?;
+            if found.is_empty() && !need.ids.is_empty() && server != hs.name() {
+                let key = Hindrance::Key { server: server.clone(), ids: need.ids, at_ms: need.at_ms };
+                missing = Some((key, causes.get(&server).cloned()));
+            }
+            keys.insert(server.to_string(), found);
         }
+        Ok(Self { event, keys, missing })
     }
-    (verified, transient)
+
+    fn run(self, rules: &RoomVersionRules) -> Checked {
+        let (pdu, outcome) = self.event.examine(&self.keys, rules);
+        let (hindrance, cause) = self.missing.unwrap_or((Hindrance::Forged, None));
+        Checked { pdu, flaw: outcome.err().map(|error| Flaw { hindrance, error: cause.unwrap_or(error) }) }
+    }
+}
+
+/// For an event of a handshake, which is refused if its keys can't be had.
+pub(crate) async fn verify_pdu(hs: &Hs, event: Unverified, rules: &RoomVersionRules) -> Result<Pdu> {
+    let checked = verify_each(hs, vec![event], rules, REQUEST_PATIENCE, Manner::Insistent).await?.pop();
+    checked.ok_or_else(|| Error::invariant("an event has no outcome"))?.sound()
+}
+
+/// Those of `events` that can be verified within `patience`.
+pub(crate) async fn verify_all(
+    hs: &Hs,
+    events: Vec<Unverified>,
+    rules: &RoomVersionRules,
+    patience: Duration,
+) -> Result<Vec<Pdu>> {
+    let checked = verify_each(hs, events, rules, patience, Manner::Routine).await?;
+    Ok(checked.into_iter().filter_map(|checked| checked.sound().ok()).collect())
 }

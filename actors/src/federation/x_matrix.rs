@@ -11,7 +11,8 @@ use serde_json::json;
 
 use super::{
     Signer,
-    keyring::{Need, known, obtain},
+    key_search::obtain,
+    keyring::{Need, known},
     memo,
 };
 use crate::{Error, Hs, Result, json::Json, link::Links};
@@ -54,7 +55,7 @@ pub async fn authenticate(hs: &Hs, request: &Request<&[u8]>) -> Result<OwnedServ
         return Err(unauthorized("The request is meant for another server."));
     }
     let need = Need { ids: vec![header.key.to_string()], at_ms: hs.now_ms(), for_event: false };
-    let fetched = obtain(hs, &header.origin, vec![need.clone()]).await;
+    let fetched = obtain(hs, &header.origin, &need).await;
     fetched.map_err(|error| unauthorized(format!("Your key can't be fetched: {error}")))?;
     let key = known(hs, &header.origin, &need)?.remove(header.key.as_str());
     let key = key.ok_or_else(|| unauthorized(format!("{} does not publish the key {}.", header.origin, header.key)))?;

@@ -1,9 +1,10 @@
-//! PDUs that were acknowledged but could not be judged yet, because a key or a parent could not be fetched.
+//! PDUs that were acknowledged but could not be judged yet, because their room was being joined or a parent could
+//! not be fetched.
 //!
 //! Failing the transaction instead would let one unreachable third server block everything that the sender owes us.
 
 use async_trait::async_trait;
-use ruma::{OwnedRoomId, OwnedServerName, ServerName};
+use ruma::{OwnedRoomId, OwnedServerName, RoomId, ServerName};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -11,13 +12,15 @@ use crate::{
     Error, Hs, Result,
     db::{Direction, Notice, Seq, Table},
     federation::take_in,
-    room::Pdu,
+    room::MAX_EVENT_BYTES,
     shell::{Progress, Work},
 };
 
 pub(super) const PARKED: Table<ServerName, Seq, Parked> = Table::new("parked");
 /// Past this many from one server, each new one replaces the oldest of its room, which it leads back to anyway.
 const MAX_PARKED: usize = 1000;
+/// An event as it was sent, with its `unsigned` part and its escapes.
+const MAX_BYTES: usize = 8 * MAX_EVENT_BYTES;
 const EXPIRY_MS: u64 = 24 * 3600 * 1000;
 
 #[derive(Serialize, Deserialize)]
@@ -27,15 +30,17 @@ pub(super) struct Parked {
     since_ms: u64,
 }
 
-pub(crate) async fn park(hs: &Hs, origin: &ServerName, pdu: &Pdu) -> Result<()> {
-    let parked = Parked { room: pdu.room.clone(), json: pdu.json.get().to_owned(), since_ms: hs.now_ms() };
+pub(crate) async fn park(hs: &Hs, origin: &ServerName, room: &RoomId, pdus: &[Box<RawValue>]) -> Result<()> {
     let write = hs.db.write(|txn| {
-        let waiting = PARKED.of(origin).range(txn, .., Direction::Forward, MAX_PARKED)?;
-        if waiting.len() == MAX_PARKED {
-            let (row, _) = waiting.iter().find(|(_, other)| other.room == parked.room).unwrap_or(&waiting[0]);
-            PARKED.of(origin).delete(txn, row);
+        let mut waiting = PARKED.of(origin).range(txn, .., Direction::Forward, MAX_PARKED)?;
+        for (added, json) in pdus.iter().filter(|json| json.get().len() <= MAX_BYTES).enumerate() {
+            if waiting.len() + added >= MAX_PARKED {
+                let oldest = waiting.iter().position(|(_, other)| other.room == room).unwrap_or(0);
+                PARKED.of(origin).delete(txn, waiting.remove(oldest).0);
+            }
+            let parked = Parked { room: room.to_owned(), json: json.get().to_owned(), since_ms: hs.now_ms() };
+            PARKED.of(origin).append(txn, &parked);
         }
-        PARKED.of(origin).append(txn, &parked);
         txn.notify(Notice::Parked(origin.to_owned()));
         Ok(())
     });

@@ -15,7 +15,10 @@ use crate::{
     account_data::check_invitable,
     admin::closure::require_open,
     federation::{admit_endorsed, endorse, request_now, verify_pdu},
-    room::{Draft, MEMBER, Membership, Room, Sent, ServerView, Unverified, send_decided, send_event, standing},
+    room::{
+        Draft, MEMBER, Membership, Room, Roster, Sent, ServerView, Unverified, await_members, send_decided, send_event,
+        standing,
+    },
 };
 
 /// A membership event. `extra` is an object with the rest of its content, in which nulls, and a name
@@ -37,7 +40,7 @@ pub fn draft(hs: &Hs, sender: &UserId, target: &UserId, membership: Membership, 
 
 pub async fn join(hs: &Hs, user: &UserId, room: &RoomId, mut via: Vec<OwnedServerName>, extra: Value) -> Result<()> {
     let draft = draft(hs, user, user, Membership::Join, extra)?;
-    let resident = || -> Result<bool> { Ok(ServerView::own(hs, room)?.is_some_and(|view| view.is_resident())) };
+    let resident = || can_judge(hs, room, user);
     // An invite that the room has not brought us yet is known only to the inviter's server.
     let invited_outside = standing(&hs.reader(), user, room)?
         .is_some_and(|standing| standing.value.is_outside() && standing.value.membership == Membership::Invite);
@@ -65,12 +68,24 @@ pub async fn join(hs: &Hs, user: &UserId, room: &RoomId, mut via: Vec<OwnedServe
         }
     }
     // Once a resident server has the join, we must store it too, whether or not the client still waits.
-    let (this, room) = (hs.clone(), room.to_owned());
+    let (this, id) = (hs.clone(), room.to_owned());
     let joined = hs.rt.tasks.detached(async move {
         let _joining = joining;
-        remote::join(&this, &room, via, draft).await
+        super::join::join(&this, &id, via, draft).await
     });
-    joined.await.ok_or_else(|| Error::invariant("a join panicked"))?
+    joined.await.ok_or_else(|| Error::invariant("a join panicked"))??;
+    super::join::linger(hs, room).await
+}
+
+/// Whether we are in `room`, and know how `user` stands there. One who is missing from a partial state may be banned.
+fn can_judge(hs: &Hs, room: &RoomId, user: &UserId) -> Result<bool> {
+    ServerView::own(hs, room)?.map_or(Ok(false), |view| Ok(view.is_resident() && !view.is_unsure_of(user)?))
+}
+
+/// Waits until it is known how `target` stands in a room whose members are being fetched, if `sender` is in it.
+async fn await_standing(hs: &Hs, room: &RoomId, sender: &UserId, target: &UserId) -> Result<()> {
+    let unsure = ServerView::own(hs, room)?.map_or(Ok(false), |view| view.is_unsure_of(target))?;
+    if unsure && Roster(&hs.reader()).is_joined(room, sender)? { await_members(hs, room).await } else { Ok(()) }
 }
 
 async fn join_here(hs: &Hs, room: &RoomId, mut draft: Draft) -> Result<Sent> {
@@ -83,7 +98,7 @@ pub async fn knock(hs: &Hs, user: &UserId, room: &RoomId, via: Vec<OwnedServerNa
     // The answer to a knock may come before the knock is stored here, and must wait for that.
     let knocking = hs.joins.lock(room.to_owned()).await;
     require_open(&hs.reader(), room)?;
-    if ServerView::own(hs, room)?.is_some_and(|view| view.is_resident()) {
+    if can_judge(hs, room, user)? {
         drop(knocking);
         return send_event(hs, room, draft, None).await.map(drop);
     }
@@ -118,6 +133,9 @@ pub async fn set_state(hs: &Hs, room: &RoomId, mut draft: Draft) -> Result<Owned
         if draft.content.get("membership").and_then(|membership| membership.as_str()) == Some("invite") {
             return invite(hs, room, draft).await;
         }
+        if let Some(target) = draft.state_key.as_deref().and_then(|key| <&UserId>::try_from(key).ok()) {
+            await_standing(hs, room, &draft.sender, target).await?;
+        }
     }
     send_event(hs, room, draft, None).await
 }
@@ -127,6 +145,7 @@ pub async fn invite(hs: &Hs, room: &RoomId, draft: Draft) -> Result<OwnedEventId
     let target = draft.state_key.as_deref().and_then(|key| UserId::parse(key).ok());
     let target = target.ok_or_else(|| Error::invalid_param("The state key must be a user ID."))?;
     crate::appservice::find_user(hs, &target).await?;
+    await_standing(hs, room, &draft.sender, &target).await?;
     let (invitee, shadowed) = (target.clone(), crate::user::is_shadow_banned(&hs.reader(), &draft.sender)?);
     let unless_joined = move |room: &mut Room<'_>| {
         if room.membership(&invitee)? == Some(Membership::Join)
@@ -183,6 +202,7 @@ pub async fn moderate(
 ) -> Result<()> {
     let membership = if matches!(action, Moderation::Ban) { Membership::Ban } else { Membership::Leave };
     let (draft, target) = (draft(hs, sender, target, membership, extra)?, target.to_owned());
+    await_standing(hs, room, sender, &target).await?;
     let sent = send_decided(hs, room, None, move |room| {
         if room.membership(&draft.sender)? != Some(Membership::Join) {
             return Err(Error::forbidden("You are not in this room."));

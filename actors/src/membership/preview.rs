@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use ruma::{RoomId, api::federation::membership::RawStrippedState, room_version_rules::RoomVersionRules};
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::{Hs, federation::verify_all, room::MAX_EVENT_BYTES};
+use crate::{
+    Hs,
+    federation::verify_all,
+    room::{MAX_EVENT_BYTES, Unverified},
+};
 
 /// Every sync that lists an invite or a knock carries its preview.
 const MAX_EVENTS: usize = 20;
@@ -26,8 +29,7 @@ pub(super) async fn shown(
     if !rules.authorization.room_create_event_id_as_room_id {
         return events.collect();
     }
-    let checks: Vec<_> = events
-        .map(|event| hs.rt.clock.timeout(PATIENCE, verify_all(hs, room, vec![event], rules, Duration::ZERO)))
-        .collect();
-    join_all(checks).await.into_iter().flatten().flat_map(|(verified, _)| verified).map(|pdu| pdu.json).collect()
+    let events = events.filter_map(|json| Unverified::parse(&json, rules).ok());
+    let verified = verify_all(hs, events.filter(|event| event.claims().room == room).collect(), rules, PATIENCE).await;
+    verified.into_iter().flatten().map(|pdu| pdu.json).collect()
 }

@@ -1,4 +1,4 @@
-//! Joining, knocking on, or declining to join a room through a server that is in it.
+//! Handshakes with a server that is in a room: what they all share, and knocking and declining.
 
 use std::time::Duration;
 
@@ -6,10 +6,7 @@ use ruma::{
     CanonicalJsonObject, OwnedRoomId, OwnedServerName, RoomId, RoomVersionId, ServerName, UserId,
     api::{
         error::ErrorCode,
-        federation::membership::{
-            create_join_event, create_knock_event, create_leave_event, prepare_join_event, prepare_knock_event,
-            prepare_leave_event,
-        },
+        federation::membership::{create_knock_event, create_leave_event, prepare_knock_event, prepare_leave_event},
     },
 };
 use serde_json::{json, value::RawValue};
@@ -18,8 +15,8 @@ use super::{preview, restricted::AUTHORISER};
 use crate::{
     Error, Hs, Result,
     db::Table,
-    federation::{request_now, verify_all, verify_pdu},
-    room::{CREATE, Draft, MEMBER, Membership, Pdu, ServerView, Standing, Unverified, standing, version},
+    federation::{is_unverifiable, request_now},
+    room::{Draft, MEMBER, Membership, Pdu, ServerView, Standing, standing, version},
 };
 
 /// The server that took a user's knock, which may be the only one known to withdraw it through.
@@ -29,7 +26,12 @@ const MAX_CANDIDATES: usize = 20;
 const DECLINE_PATIENCE: Duration = Duration::from_secs(15);
 
 /// The servers that may be in `room`, likeliest first. If the user names some, we make no guesses of our own.
-fn candidates(hs: &Hs, room: &RoomId, draft: &Draft, via: Vec<OwnedServerName>) -> Result<Vec<OwnedServerName>> {
+pub(super) fn candidates(
+    hs: &Hs,
+    room: &RoomId,
+    draft: &Draft,
+    via: Vec<OwnedServerName>,
+) -> Result<Vec<OwnedServerName>> {
     let standing = standing(&hs.reader(), &draft.sender, room)?.map(|standing| standing.value);
     let view = ServerView::own(hs, room)?;
     let mut guesses = Vec::new();
@@ -49,7 +51,7 @@ fn candidates(hs: &Hs, room: &RoomId, draft: &Draft, via: Vec<OwnedServerName>) 
 }
 
 /// Tries `attempt` on each server in turn.
-async fn through_any<F>(
+pub(super) async fn through_any<F>(
     hs: &Hs,
     servers: Vec<OwnedServerName>,
     mut failure: Error,
@@ -63,6 +65,7 @@ where
             Ok(()) => return Ok(()),
             // A resident server's refusal holds for all of them.
             Err(error) if error.peer_refusal().is_some_and(|refusal| refusal.status == 403) => return Err(error),
+            Err(error) if is_unverifiable(&error) => return Err(error),
             Err(error) => failure = error,
         }
         hs.metrics.note(&failure);
@@ -78,12 +81,12 @@ pub(super) fn not_the_users(server: &ServerName, error: Error) -> Error {
     }
 }
 
-fn nobody() -> Error {
+pub(super) fn nobody() -> Error {
     Error::not_found("No server is known to be in that room.")
 }
 
 /// Signs `draft` at the place that a peer's template gives. Nothing else of the template is believed.
-fn fill_in(
+pub(super) fn fill_in(
     hs: &Hs,
     server: &ServerName,
     room: &RoomId,
@@ -114,23 +117,6 @@ fn fill_in(
     signed.map_err(|error| Error::bad_answer(server, error))
 }
 
-pub(super) async fn join(hs: &Hs, room: &RoomId, via: Vec<OwnedServerName>, draft: Draft) -> Result<()> {
-    let resident = ServerView::own(hs, room)?.is_some_and(|view| view.is_resident());
-    let failure = if resident { Error::forbidden("No server in that room can let you in.") } else { nobody() };
-    let draft = &draft;
-    let attempt = |server: OwnedServerName| async move { join_through(hs, &server, room, draft.clone()).await };
-    through_any(hs, candidates(hs, room, draft, via)?, failure, attempt).await
-}
-
-/// Waits for a join of ours that is under way, unless we are in the room already. A resident server starts sending as
-/// soon as it has our join, which may be before we have its answer.
-pub(crate) async fn await_join(hs: &Hs, room: &RoomId) -> Result<()> {
-    if !ServerView::own(hs, room)?.is_some_and(|view| view.is_resident()) {
-        drop(hs.joins.lock(room.to_owned()).await);
-    }
-    Ok(())
-}
-
 pub(super) async fn knock(hs: &Hs, room: &RoomId, via: Vec<OwnedServerName>, draft: Draft) -> Result<()> {
     let attempt = |server| knock_through(hs, server, room, draft.clone());
     through_any(hs, candidates(hs, room, &draft, via)?, nobody(), attempt).await
@@ -148,51 +134,6 @@ async fn knock_through(hs: &Hs, server: OwnedServerName, room: &RoomId, draft: D
     let turn = hs.room_or_new(room, Some(template.room_version), move |room| {
         KNOCKED_THROUGH.of(&knock.sender).put(room.txn, room.id, &server);
         room.stand_outside(&knock, &preview)
-    });
-    turn.await
-}
-
-async fn join_through(hs: &Hs, server: &ServerName, room: &RoomId, draft: Draft) -> Result<()> {
-    let mut ask = prepare_join_event::v1::Request::new(room.to_owned(), draft.sender.clone());
-    ask.ver = version::SUPPORTED.to_vec();
-    let template = request_now(hs, server, ask).await?;
-    let version = template.room_version.unwrap_or(RoomVersionId::V1);
-    let rules = version::rules(&version)?;
-    let mut join = fill_in(hs, server, room, &version, &template.event, draft)?;
-
-    let ask = create_join_event::v2::Request::new(room.to_owned(), join.id.clone(), join.json.clone());
-    let answer = request_now(hs, server, ask).await.map_err(|error| not_the_users(server, error))?.room_state;
-    if join.field::<String>(AUTHORISER).is_some() {
-        let signed =
-            answer.event.ok_or_else(|| Error::bad_answer(server, "it did not sign the join that it authorised"))?;
-        let signed = verify_pdu(hs, Unverified::parse(&signed, &rules)?, &rules).await?;
-        if signed.id != join.id || signed.content.get() != join.content.get() {
-            return Err(Error::bad_answer(server, "it changed the join"));
-        }
-        join = signed;
-    }
-    if answer.members_omitted {
-        return Err(Error::bad_answer(server, "it left members out of the state"));
-    }
-    // State that is dropped here stays lost, but a room with a dead server in it must still be open to joins.
-    let deadline = hs.rt.clock.uptime() + Duration::from_secs(hs.config.federation.join_key_wait_seconds.into());
-    let (state, transient) = verify_all(hs, room, answer.state, &rules, deadline).await;
-    let (chain, in_chain) = verify_all(hs, room, answer.auth_chain, &rules, deadline).await;
-    if let Some(error) = transient.as_ref().or(in_chain.as_ref()) {
-        tracing::warn!(%room, %error, "joining without the state whose keys can't be had");
-    }
-    let create = state.iter().find(|pdu| pdu.kind == CREATE && pdu.state_key.as_deref() == Some(""));
-    if create.and_then(|create| create.field::<RoomVersionId>("room_version")).as_ref() != Some(&version) {
-        return Err(transient
-            .unwrap_or_else(|| Error::bad_answer(server, "its state has no create event of the room's version")));
-    }
-    let ids: Vec<_> = state.iter().map(|pdu| pdu.id.clone()).collect();
-    let turn = hs.room_or_new(room, Some(version.clone()), move |room| {
-        if *room.version() != version {
-            return Err(Error::forbidden("The room that was sent has another version than the one we know."));
-        }
-        room.add_outliers(chain.into_iter().chain(state).collect())?;
-        room.join_with_state(&join, &ids)
     });
     turn.await
 }
@@ -238,16 +179,24 @@ async fn leave_through(
     version: &RoomVersionId,
     draft: Draft,
 ) -> Result<Pdu> {
-    let template =
-        request_now(hs, server, prepare_leave_event::v1::Request::new(room.to_owned(), draft.sender.clone())).await?;
-    let leave = fill_in(hs, server, room, version, &template.event, draft)?;
-    request_now(
-        hs,
-        server,
-        create_leave_event::v2::Request::new(room.to_owned(), leave.id.clone(), leave.json.clone()),
-    )
-    .await?;
-    Ok(leave)
+    let leave = make_leave(hs, server, room, version, draft).await?;
+    send_leave(hs, server, &leave).await.map(|()| leave)
+}
+
+pub(super) async fn make_leave(
+    hs: &Hs,
+    server: &ServerName,
+    room: &RoomId,
+    version: &RoomVersionId,
+    draft: Draft,
+) -> Result<Pdu> {
+    let ask = prepare_leave_event::v1::Request::new(room.to_owned(), draft.sender.clone());
+    fill_in(hs, server, room, version, &request_now(hs, server, ask).await?.event, draft)
+}
+
+pub(super) async fn send_leave(hs: &Hs, server: &ServerName, leave: &Pdu) -> Result<()> {
+    let ask = create_leave_event::v2::Request::new(leave.room.clone(), leave.id.clone(), leave.json.clone());
+    request_now(hs, server, ask).await.map(drop)
 }
 
 crate::catalog!(KNOCKED_THROUGH);

@@ -19,13 +19,19 @@ use crate::{
     Error, Hs, Result,
     account_data::check_invitable,
     federation::{admit_endorsed, verify_pdu},
-    room::{Draft, MEMBER, Membership, Pdu, ServerView, Unverified, check_acl, standing, version},
+    room::{
+        Draft, MEMBER, Membership, Pdu, ServerView, Unverified, await_members_briefly, check_acl, standing, version,
+    },
     user,
 };
 
-/// The version of a room that we are in, and that does not ban `origin`.
-fn resident_version(hs: &Hs, origin: &ServerName, room: &RoomId) -> Result<RoomVersionId> {
+/// The version of a room that we are in, whose members we know, and that does not ban `origin`.
+async fn resident_version(hs: &Hs, origin: &ServerName, room: &RoomId) -> Result<RoomVersionId> {
     check_acl(hs, origin, room)?;
+    // As from a server that is not in the room, so that the asker tries another.
+    if !await_members_briefly(hs, room).await? {
+        return Err(Error::not_found("This server is still fetching the room's members."));
+    }
     let view = ServerView::own(hs, room)?.filter(ServerView::is_resident);
     Ok(view.ok_or_else(|| Error::not_found("This server is not in that room."))?.version().clone())
 }
@@ -50,7 +56,7 @@ pub async fn make_template(
     if user.server_name() != origin {
         return Err(Error::forbidden("That user is not one of your server's."));
     }
-    let version = resident_version(hs, origin, room)?;
+    let version = resident_version(hs, origin, room).await?;
     if !versions.contains(&version) {
         return Err(incompatible(&version));
     }
@@ -100,7 +106,7 @@ pub async fn accept_join(
     json: &RawValue,
     omit_members: bool,
 ) -> Result<RoomState> {
-    let rules = version::rules(&resident_version(hs, origin, room)?)?;
+    let rules = version::rules(&resident_version(hs, origin, room).await?)?;
     let (mut event, user) = expected(origin, (room, id), &rules, json, Membership::Join)?;
     let authoriser =
         event.claims().field::<OwnedUserId>(AUTHORISER).filter(|_| rules.authorization.restricted_join_rule);
@@ -139,7 +145,7 @@ async fn checked(
     json: &RawValue,
     membership: Membership,
 ) -> Result<Pdu> {
-    let rules = version::rules(&resident_version(hs, origin, room)?)?;
+    let rules = version::rules(&resident_version(hs, origin, room).await?)?;
     verify_pdu(hs, expected(origin, (room, id), &rules, json, membership)?.0, &rules).await
 }
 

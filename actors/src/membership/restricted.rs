@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     Error, Result,
-    room::{Draft, JOIN_RULES, Membership, Room, Roster},
+    room::{Draft, JOIN_RULES, Membership, Room, Roster, is_partial},
 };
 
 pub(crate) const AUTHORISER: &str = "join_authorised_via_users_server";
@@ -35,8 +35,9 @@ fn check_conditions(room: &Room<'_>, here: &ServerName, user: &UserId, condition
     let mut refusal = Error::forbidden("You are in none of the rooms whose members may join this one.");
     for condition in conditions.iter().filter(|condition| condition["type"] == "m.room_membership") {
         let Some(other) = condition["room_id"].as_str().and_then(|id| <&RoomId>::try_from(id).ok()) else { continue };
-        // What we know of a room that we have left is stale.
-        if !roster.servers(other)?.iter().any(|server| server == here) {
+        // What we know of a room that we have left is stale, and one whose members are being fetched may lack the user.
+        let unsure = is_partial(room.txn, other)? && !roster.is_joined(other, user)?;
+        if unsure || !roster.servers(other)?.iter().any(|server| server == here) {
             refusal = Error::bad_request(
                 ErrorCode::UnableToAuthorizeJoin,
                 "This server is not in a room that grants access.",

@@ -24,10 +24,24 @@ impl Room<'_> {
         footing: Footing,
         txn: Option<(OwnedDeviceId, String)>,
     ) -> Result<EventNo> {
-        let (mut replaced, absent) = self.ancestry(pdu)?;
+        self.append_as(pdu, footing, txn, false)
+    }
+
+    /// A `stray` may have come from inside a gap, and is logged without becoming an extremity.
+    pub(super) fn append_as(
+        &mut self,
+        pdu: &Pdu,
+        footing: Footing,
+        txn: Option<(OwnedDeviceId, String)>,
+        stray: bool,
+    ) -> Result<EventNo> {
+        let (mut replaced, absent) = self.ancestry(pdu, footing.claimed)?;
         // A peer's word for a state never takes the place of ours. The two are merged.
         replaced.retain(|_| !footing.claimed);
-        self.merge_ahead(pdu, footing.before, &replaced)?;
+        let followed = self.is_followed(&pdu.id)?;
+        if !followed {
+            self.merge_ahead(pdu, footing.before, &replaced)?;
+        }
         let earlier = self.head.mark;
         if !absent.is_empty() {
             self.head.mark.end = LogPos { segment: self.head.mark.end.segment + 1, offset: 0 };
@@ -41,11 +55,17 @@ impl Room<'_> {
         self.head.mark.end = pos.next();
         tracing::debug!(room = %self.id, event = %pdu.id, kind = pdu.kind, sender = %pdu.sender, %pos, "appended");
 
+        self.follow_waiting(&replaced)?;
+        self.follow_strays(&mut replaced);
         // An event that was wanted has children already, so it is no extremity.
-        if !self.stop_wanting(&pdu.id)? {
-            self.head.extremities.push(Extremity { event, id: pdu.id.clone(), depth: pdu.depth, state: states.after });
+        let has_children = self.stop_wanting(&pdu.id)? || followed;
+        let tip = Extremity { event, id: pdu.id.clone(), depth: pdu.depth, state: states.after };
+        if stray && !has_children {
+            self.set_aside(tip, replaced)?;
+        } else {
+            self.head.extremities.extend((!has_children).then_some(tip));
+            self.head.extremities.retain(|extremity| !replaced.contains(&extremity.id));
         }
-        self.head.extremities.retain(|extremity| !replaced.contains(&extremity.id));
         let current = self.merge(self.head.extremities.iter().map(Extremity::tip).collect())?;
         let current = if crate::plants::planted!("newest_branch_wins") { states.after } else { current };
         let services = self.services_for(pdu)?;
@@ -80,7 +100,8 @@ impl Room<'_> {
 
     /// The logged events that `pdu` follows, directly or through refused ones, and its parents across a gap. A
     /// refused event whose state is a peer's word counts as a gap, since that state need not hold what came before it.
-    fn ancestry(&mut self, pdu: &Pdu) -> Result<(BTreeSet<OwnedEventId>, Vec<OwnedEventId>)> {
+    /// Unless the state before `pdu` is `claimed`, it was judged past the events that wait.
+    pub(super) fn ancestry(&mut self, pdu: &Pdu, claimed: bool) -> Result<(BTreeSet<OwnedEventId>, Vec<OwnedEventId>)> {
         let (mut seen, mut absent) = (BTreeSet::new(), Vec::new());
         let mut stack = pdu.prev_events.clone();
         while let Some(id) = stack.pop() {
@@ -90,17 +111,32 @@ impl Room<'_> {
             match self.data().find(&id)? {
                 Some((_, stored)) if matches!(stored.fate, Fate::Logged(_)) => {}
                 Some((event, stored))
-                    if stored.fate != Fate::Outlier && stored.states.is_some_and(|it| !it.claimed) =>
+                    if stored.states.is_some_and(|it| !it.claimed)
+                        && (stored.fate != Fate::Outlier || self.is_waiting(&id)?) =>
                 {
                     if seen.len() < REFUSED_WALK {
                         stack.extend_from_slice(&self.pdu(event)?.prev_events);
                     }
+                }
+                found
+                    if !claimed
+                        && found.as_ref().is_none_or(|(_, stored)| stored.states.is_none())
+                        && let Some(parents) = self.data().passable(&id)? =>
+                {
+                    stack.extend(parents);
                 }
                 _ if WANTED.of(self.id).get(self.txn, &id)?.is_some() => {}
                 _ => absent.push(id),
             }
         }
         Ok((seen, absent))
+    }
+
+    /// Makes the current state that of the extremities, which have changed with no new event.
+    pub(super) fn merge_extremities(&mut self) -> Result<()> {
+        self.reshaped = true;
+        let current = self.merge(self.head.extremities.iter().map(Extremity::tip).collect())?;
+        self.move_state(current, self.head.next, self.head.mark)
     }
 
     /// Makes `state` current, and brings the counts and the local members' standings in line with it. `earlier` is the room

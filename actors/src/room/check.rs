@@ -183,7 +183,7 @@ impl Checker<'_, '_> {
         ensure(after == states.after, "the state after it is not the state before it, with the event")?;
 
         // Across a gap, in backfill and at our own joins, the state may be a peer's word and not our own work.
-        if pos.offset <= 0 || states.claimed {
+        if pos.offset <= 0 || states.claimed || self.room.lacks.is_reworking() {
             return Ok(());
         }
         let mut tips = Vec::new();
@@ -219,6 +219,11 @@ impl Checker<'_, '_> {
             require_state(reader, id, mark.state)
         })?;
         ensure(last == head.mark, "its head is not where its last sync position is")?;
+        ensure(self.room.data().waits_agree(self.room.lacks.waiting)?, "its index of waiting events is wrong")?;
+        // A rework moves the extremities last.
+        if self.room.lacks.is_reworking() {
+            return Ok(());
+        }
         for Extremity { event, id, state, .. } in &head.extremities {
             let stored = self.room.data().event(*event)?;
             let agrees = stored.id == *id && stored.states.is_some_and(|states| states.after == *state);

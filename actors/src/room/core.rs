@@ -9,6 +9,7 @@ use super::{
     EventNo, Mark, Membership, Pdu,
     data::RoomData,
     event::StoredEvent,
+    incomplete::{Lacks, lacks},
     merge::Patience,
     state::{Node, StateId},
     tables::{EVENTS, HEAD, Head, MARKS, NUMBERS, ROOM_OF},
@@ -72,6 +73,9 @@ pub struct Room<'a> {
     pub(super) env: &'a Env,
     pub(super) cache: &'a mut RoomCache,
     pub(super) head: Head,
+    pub(super) lacks: Lacks,
+    /// Whether the extremities have changed with no new event.
+    pub(super) reshaped: bool,
     pub(super) drift: super::audience::Drift,
     /// Set in a turn that can be put off for a deep merge.
     pub(super) patience: Option<Patience>,
@@ -107,7 +111,7 @@ impl Turn<'_> {
         let Some(head) = RoomData { read: txn, env, id }.head()?.or_else(|| version.map(empty)) else {
             return Ok(None);
         };
-        let (next, mark) = (head.next, head.mark);
+        let (next, mark, lacked) = (head.next, head.mark, lacks(txn, id)?);
         let mut room = Room {
             id,
             rules: version::rules(&head.version)?,
@@ -116,16 +120,19 @@ impl Turn<'_> {
             env,
             cache,
             head,
+            lacks: lacked.clone(),
+            reshaped: false,
             drift: Default::default(),
             patience: None,
         };
         let value = decide(&mut room)?;
         room.settle_followers()?;
+        room.save_lacks(lacked);
         if room.head.mark != mark {
             MARKS.of(id).append(room.txn, &room.head.mark);
             room.txn.notify(Notice::Room(id.to_owned()));
         }
-        if (room.head.next, room.head.mark) != (next, mark) {
+        if (room.head.next, room.head.mark) != (next, mark) || room.reshaped {
             HEAD.of(id).stamp(room.txn, (), &room.head);
         }
         Ok(Some(value))
@@ -184,12 +191,12 @@ impl Room<'_> {
     }
 
     /// Gives a new event the next number.
-    pub(super) fn enrol(&mut self, pdu: &Pdu) -> EventNo {
+    pub(super) fn enrol(&mut self, pdu: &Pdu) -> Result<EventNo> {
         let event = self.head.next;
         self.head.next.0 += 1;
         NUMBERS.of(self.id).put(self.txn, &pdu.id, &event);
         ROOM_OF.of(&Global).put(self.txn, &pdu.id, &pdu.room);
-        event
+        self.arrived(&pdu.id).map(|()| event)
     }
 
     pub(super) fn save(&mut self, event: EventNo, stored: &StoredEvent) {

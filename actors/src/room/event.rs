@@ -78,7 +78,7 @@ pub(super) enum Fate {
     Outlier,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct States {
     pub before: StateId,
     pub after: StateId,

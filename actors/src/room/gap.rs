@@ -2,38 +2,88 @@
 
 use std::collections::BTreeMap;
 
-use ruma::{EventId, OwnedEventId, UserId};
+use ruma::{EventId, OwnedEventId, RoomId, ServerName, UserId};
 
 use super::{
-    CREATE, Membership, Pdu, Receipt, Room,
+    CREATE, EventNo, Hindrance, Membership, Omission, Pdu, Receipt, Role, Room,
+    auth::Ruling,
+    data::RoomData,
     event::{Fate, StoredEvent},
     receive::Footing,
     sort_topologically,
     state::{Change, Entry, Part, Slot, StateId},
-    tables::CREATE_EVENT,
+    tables::{CREATE_EVENT, ROOM_OF},
 };
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    db::{Global, Table},
+};
+
+/// Events that this room's events cite, and that belong to a room which is not here.
+const FOREIGN: Table<RoomId, OwnedEventId, ()> = Table::new("foreign");
+
+/// An event's auth events and their verdict on it, or the IDs of those that the room lacks.
+type Grounds = Result<(Vec<EventNo>, Ruling), Vec<OwnedEventId>>;
+/// The slots that some events fill, and the IDs of those that the room lacks.
+type Entries = (BTreeMap<Slot, Entry>, Vec<OwnedEventId>);
 
 fn forbidden(rule: String) -> Error {
     Error::forbidden(format!("The room's rules forbid this join: {rule}."))
 }
 
+impl RoomData<'_> {
+    pub fn is_foreign(&self, id: &EventId) -> Result<bool> {
+        let room = ROOM_OF.of(&Global).get(self.read, id)?;
+        Ok(room.is_some_and(|room| room != self.id) || FOREIGN.of(self.id).get(self.read, id)?.is_some())
+    }
+}
+
 impl Room<'_> {
-    /// Stores events beside the log, each checked against its own auth events. Those that lack some are dropped.
-    pub fn add_outliers(&mut self, pdus: Vec<Pdu>) -> Result<()> {
+    pub(crate) fn note_foreign(&mut self, id: &EventId) -> Result<()> {
+        FOREIGN.of(self.id).put(self.txn, id, &());
+        self.arrived(id)
+    }
+
+    pub(super) fn grounds(&mut self, pdu: &Pdu) -> Result<Grounds> {
+        let missing = match self.cited(pdu)? {
+            Ok(auth) => return self.check_against_cited(pdu, &auth).map(|ruling| Ok((auth, ruling))),
+            Err(missing) => missing,
+        };
+        for id in &missing {
+            if self.data().is_foreign(id)? {
+                return Ok(Ok((Vec::new(), Err("it cites an event of another room".to_owned()))));
+            }
+        }
+        Ok(Err(missing))
+    }
+
+    /// Stores events beside the log, each checked against its own auth events. Gives back each that lacks one, with its ID.
+    pub fn add_outliers(&mut self, pdus: Vec<Pdu>) -> Result<Vec<(Pdu, OwnedEventId)>> {
+        let mut unfounded = Vec::new();
         for pdu in sort_topologically(pdus) {
             if pdu.room != self.id || self.find_and_restore(&pdu)?.is_some() {
                 continue;
             }
-            let Ok(auth) = self.cited(&pdu)? else { continue };
-            let fate = match self.check_against_cited(&pdu, &auth)? {
-                Ok(()) => Fate::Outlier,
-                Err(_) if self.head.next == CREATE_EVENT => continue,
-                Err(_) => Fate::Rejected,
+            let (auth, fate) = match self.grounds(&pdu)? {
+                Ok((auth, Ok(()))) => (auth, Fate::Outlier),
+                Ok(_) if self.head.next == CREATE_EVENT => continue,
+                Ok((auth, Err(_))) => (auth, Fate::Rejected),
+                Err(mut missing) => {
+                    unfounded.push((pdu, missing.swap_remove(0)));
+                    continue;
+                }
             };
-            let (event, mut stored) = (self.enrol(&pdu), StoredEvent::new(&pdu, auth, fate));
+            let (event, mut stored) = (self.enrol(&pdu)?, StoredEvent::new(&pdu, auth, fate));
             self.apply_early_redactions(&mut stored)?;
             self.save(event, &stored);
+        }
+        Ok(unfounded)
+    }
+
+    /// As [`Self::add_outliers`], and keeps those that lack an auth event until it comes.
+    pub(crate) fn add_or_keep(&mut self, pdus: Vec<Pdu>, source: &ServerName) -> Result<()> {
+        for (pdu, missing) in self.add_outliers(pdus)? {
+            self.keep(&pdu, source, Role::Outlier, &Hindrance::Event(missing))?;
         }
         Ok(())
     }
@@ -42,15 +92,40 @@ impl Room<'_> {
     pub fn anchor(&mut self, id: &EventId, state: &[OwnedEventId]) -> Result<()> {
         let (event, stored) = self.data().find(id)?.ok_or_else(|| Error::forbidden(format!("{id} can't be had.")))?;
         if stored.states.is_none() {
-            let (pdu, before) = (self.pdu(event)?, self.claimed_state(state)?);
+            let (pdu, (before, lacking)) = (self.pdu(event)?, self.claimed_state(state)?);
             let fate = if self.check_against_state(&pdu, before)?.is_ok() { stored.fate } else { Fate::Rejected };
             self.place(&pdu, Footing { auth: stored.auth, before, claimed: true }, fate)?;
+            self.note_claim(event, lacking)?;
         }
         Ok(())
     }
 
+    /// Refuses a join unless all of `state`, which is what the room can't do without, is authorized and lets it in.
+    pub(crate) fn vet_join(&mut self, join: &Pdu, state: &[OwnedEventId]) -> Result<()> {
+        for id in state {
+            let stored = self.data().find(id)?.map(|(_, stored)| stored);
+            if stored.is_none_or(|stored| stored.fate == Fate::Rejected) {
+                return Err(Error::forbidden(format!("The room's state holds {id}, which its rules do not allow.")));
+            }
+        }
+        let (before, _) = self.claimed_state(state)?;
+        self.footing_of_join(join, before).map(drop)
+    }
+
+    fn footing_of_join(&mut self, join: &Pdu, before: StateId) -> Result<Footing> {
+        let grounds = self.grounds(join)?;
+        let (auth, ruling) = grounds.map_err(|_| Error::forbidden("The join's auth events were not all sent."))?;
+        ruling.and(self.check_against_state(join, before)?).map_err(forbidden)?;
+        Ok(Footing { auth, before, claimed: true })
+    }
+
     /// Appends our user's join, on the state that a resident server says came before it.
-    pub fn join_with_state(&mut self, join: &Pdu, state: &[OwnedEventId]) -> Result<()> {
+    pub(crate) fn join_with_state(
+        &mut self,
+        join: &Pdu,
+        state: &[OwnedEventId],
+        omission: Option<Omission>,
+    ) -> Result<()> {
         if self.data().find(&join.id)?.is_some_and(|(_, stored)| matches!(stored.fate, Fate::Logged(_))) {
             return Ok(());
         }
@@ -64,16 +139,19 @@ impl Room<'_> {
                 _ => {}
             }
         }
-        let before = self.claimed_state(state)?;
-        let auth = self.cited(join)?.map_err(|_| Error::forbidden("The join's auth events were not all sent."))?;
-        let ruling = self.check_against_cited(join, &auth)?.and(self.check_against_state(join, before)?);
-        ruling.map_err(forbidden)?;
+        let (before, lacking) = self.claimed_state(state)?;
+        let footing = self.footing_of_join(join, before)?;
         // What we knew when we left is stale, and merging with it could only bring old state back. But the peer may
         // have yet to hear that our users are out.
-        if !self.is_resident() && !self.readmits_local_user(before)? {
+        if !self.is_resident() && omission.is_none() && !self.readmits_local_user(before)? {
             self.head.extremities.clear();
         }
-        self.append(join, Footing { auth, before, claimed: true }, None).map(drop)
+        if let Some(omission) = omission {
+            self.note_omission(join, omission);
+        }
+        let event = self.append(join, footing, None)?;
+        self.txn.notify(crate::db::Notice::Lacks(self.id.to_owned()));
+        self.note_claim(event, lacking)
     }
 
     fn readmits_local_user(&self, claimed: StateId) -> Result<bool> {
@@ -84,20 +162,43 @@ impl Room<'_> {
         }))
     }
 
-    /// The state made of those of `ids` that are authorized state events of this room.
-    pub(super) fn claimed_state(&mut self, ids: &[OwnedEventId]) -> Result<StateId> {
-        let mut claimed: BTreeMap<Slot, Entry> = BTreeMap::new();
+    /// Those of `ids` that are authorized state events. The ones that `known` holds are not read.
+    pub(super) fn entries_of(&mut self, ids: &[OwnedEventId], known: StateId) -> Result<Entries> {
+        let held = self.data().entries(known, Part::All)?.into_iter();
+        let held: BTreeMap<EventNo, (Slot, Entry)> = held.map(|(slot, entry)| (entry.event, (slot, entry))).collect();
+        let (mut entries, mut lacking) = Entries::default();
         for id in ids {
-            let Some(event) = self.data().number(id)? else { continue };
-            let pdu = self.pdu(event)?;
-            let Some(key) = pdu.state_key.clone().filter(|_| !pdu.rejected) else { continue };
-            if claimed.insert((pdu.kind.clone(), key), Entry::of(event, &pdu)).is_some_and(|old| old.event != event) {
+            let Some(event) = self.data().number(id)? else {
+                lacking.extend((!self.data().is_foreign(id)?).then(|| id.clone()));
+                continue;
+            };
+            let (slot, entry) = match held.get(&event) {
+                Some(held) => held.clone(),
+                None => {
+                    let pdu = self.pdu(event)?;
+                    let Some(key) = pdu.state_key.clone().filter(|_| !pdu.rejected) else { continue };
+                    ((pdu.kind.clone(), key), Entry::of(event, &pdu))
+                }
+            };
+            if entries.insert(slot, entry).is_some_and(|old| old.event != event) {
                 return Err(Error::forbidden("The state that was sent has two events in one slot."));
             }
         }
-        if !claimed.contains_key(&(CREATE.to_owned(), String::new())) {
+        Ok((entries, lacking))
+    }
+
+    /// As [`Self::entries_of`], for what is said to be a whole state.
+    pub(super) fn whole_entries(&mut self, ids: &[OwnedEventId]) -> Result<Entries> {
+        let (entries, lacking) = self.entries_of(ids, self.head.mark.state)?;
+        if !entries.contains_key(&(CREATE.to_owned(), String::new())) {
             return Err(Error::forbidden("The state that was sent lacks this room's create event."));
         }
+        Ok((entries, if crate::plants::planted!("lacking_state_forgotten") { Vec::new() } else { lacking }))
+    }
+
+    /// The state made of those of `ids` that are authorized state events of this room, and the IDs that it lacks.
+    pub(super) fn claimed_state(&mut self, ids: &[OwnedEventId]) -> Result<(StateId, Vec<OwnedEventId>)> {
+        let (mut claimed, lacking) = self.whole_entries(ids)?;
         let current = self.head.mark.state;
         let mut writes = Vec::new();
         for (slot, entry) in self.data().entries(current, Part::All)? {
@@ -105,6 +206,8 @@ impl Room<'_> {
             writes.extend((new != Some(entry)).then_some((slot, new)));
         }
         writes.extend(claimed.into_iter().map(|(slot, entry)| (slot, Some(entry))));
-        self.update(current, writes)
+        Ok((self.update(current, writes)?, lacking))
     }
 }
+
+crate::catalog!(FOREIGN);

@@ -4,13 +4,14 @@
 
 use std::collections::BTreeMap;
 
-use ruma::{EventId, OwnedEventId, RoomId};
+use ruma::{EventId, OwnedEventId, RoomId, ServerName};
 
 use super::{
-    CREATE, EventNo, LogPos, Pdu, Room,
+    CREATE, EventNo, Hindrance, LogPos, Pdu, Role, Room,
     data::RoomData,
     event::{Fate, States},
     receive::Footing,
+    retold::Retold,
     state::StateId,
     tables::{LOG, WANTED},
 };
@@ -21,13 +22,17 @@ use crate::{
 
 /// The rows of [`WANTED`], by segment.
 const HOLES: Table<RoomId, (u32, String), ()> = Table::new("holes");
+/// How far down each segment has been filled: the lowest offset that is spoken for, and the depth of the event there.
+const TOPS: Table<RoomId, u32, (i64, u64)> = Table::new("hole_tops");
 const WANTED_AT_ONCE: usize = 10;
+/// How many of the latest holes a late event is suspected to have come from.
+const SUSPECTED_HOLES: usize = 20;
 
 /// An event that a hole leads back to.
-pub struct Ancestor {
+pub(crate) struct Ancestor {
     pub pdu: Pdu,
-    /// False if the event can't be checked. Its ID still vouches for its parents, so history goes on behind it.
-    pub usable: bool,
+    /// Why it can't be taken in yet. Its ID still vouches for its parents, so history goes on behind it.
+    pub hindrance: Option<Hindrance>,
     /// A peer's word for the state before it, where that does not follow from its parents.
     pub state: Option<Vec<OwnedEventId>>,
 }
@@ -53,6 +58,30 @@ impl RoomData<'_> {
         first.ok_or_else(|| Error::invariant("a segment is empty"))
     }
 
+    /// Where the hole before `segment` ends, and the depth there.
+    pub fn top_of_hole(&self, segment: u32) -> Result<(LogPos, u64)> {
+        if let Some((offset, depth)) = TOPS.of(self.id).get(self.read, segment)? {
+            return Ok((LogPos { segment, offset }, depth));
+        }
+        let (pos, first) = self.first_of(segment)?;
+        Ok((pos, self.shared(first)?.depth()?))
+    }
+
+    /// The latest segment whose hole may hold a descendant of an event at `depth`.
+    pub fn hole_above(&self, depth: u64) -> Result<Option<u32>> {
+        let mut next = Some(u32::MAX - 1);
+        for _ in 0..SUSPECTED_HOLES {
+            let Some(segment) = next.map(|from| self.hole(from, Direction::Backward)).transpose()?.flatten() else {
+                break;
+            };
+            if self.top_of_hole(segment)?.1 > depth {
+                return Ok(Some(segment));
+            }
+            next = segment.checked_sub(1);
+        }
+        Ok(None)
+    }
+
     /// Whether `id` is in the log already, or belongs in an earlier hole than that of `segment`.
     pub fn lies_beyond(&self, id: &EventId, segment: u32) -> Result<bool> {
         let logged = self.find(id)?.is_some_and(|(_, stored)| matches!(stored.fate, Fate::Logged(_)));
@@ -76,62 +105,100 @@ impl Room<'_> {
         Ok(true)
     }
 
-    /// Puts `ancestors`, which are oldest first, before the first entry of `segment`. The current state stays as it is.
+    /// Records where the hole before `segment` ends, before that can no longer be read from the log.
+    pub(super) fn fix_top_of_hole(&mut self, segment: u32) -> Result<()> {
+        let (top, depth) = self.data().top_of_hole(segment)?;
+        TOPS.of(self.id).put(self.txn, segment, &(top.offset, depth));
+        Ok(())
+    }
+
+    /// Puts `ancestors`, which are oldest first and came from `source`, before the first entry of `segment`.
     ///
     /// A patient turn may end while their states are worked out, so all of that comes before any enters the log.
-    pub fn fill(&mut self, segment: u32, ancestors: &[Ancestor]) -> Result<()> {
-        for ancestor in ancestors.iter().filter(|ancestor| ancestor.usable) {
-            self.recover(ancestor)?;
-        }
-        // Places of events that turn out not to be logged stay empty.
-        let (mut pos, _) = self.data().first_of(segment)?;
-        pos.offset -= i64::try_from(ancestors.len()).map_err(Error::invariant)?;
-        let mut parents = BTreeMap::new();
+    pub(crate) fn fill(&mut self, segment: u32, ancestors: &[Ancestor], source: &ServerName) -> Result<()> {
+        let mut hindrances = Vec::new();
         for ancestor in ancestors {
-            if ancestor.usable {
-                self.log_recovered(&ancestor.pdu, pos)?;
+            let hindrance = self.recover(ancestor)?;
+            if let Some(hindrance) = &hindrance {
+                self.keep(&ancestor.pdu, source, Role::Outlier, hindrance)?;
+            }
+            hindrances.push(hindrance);
+        }
+        // Places of events that are not logged stay empty, for as long as those wait or are rejected.
+        let (mut pos, depth) = self.data().top_of_hole(segment)?;
+        pos.offset -= i64::try_from(ancestors.len()).map_err(Error::invariant)?;
+        let depth = ancestors.iter().map(|ancestor| ancestor.pdu.depth).fold(depth, u64::min);
+        TOPS.of(self.id).put(self.txn, segment, &(pos.offset, depth));
+        let mut parents = BTreeMap::new();
+        for (Ancestor { pdu, .. }, hindrance) in ancestors.iter().zip(hindrances) {
+            match hindrance {
+                Some(hindrance) => self.keep(pdu, source, Role::Past(pos), &hindrance)?,
+                None => drop(self.log_recovered(pdu, pos)?),
             }
             pos = pos.next();
-            self.stop_wanting(&ancestor.pdu.id)?;
-            parents.extend(ancestor.pdu.prev_events.iter().map(|id| (id, true)));
+            self.stop_wanting(&pdu.id)?;
+            parents.extend(pdu.prev_events.iter().map(|id| (id, true)));
         }
         parents.extend(ancestors.iter().map(|ancestor| (&ancestor.pdu.id, false)));
         for (id, absent) in parents {
-            if absent && !self.data().lies_beyond(id, segment)? {
+            self.found_in_gap(id);
+            if absent && !self.data().lies_beyond(id, segment)? && !self.data().is_foreign(id)? {
                 self.want(id, segment)?;
             }
         }
-        Ok(())
+        self.admit_strays(None)
     }
 
-    /// Stores an event with its states, beside the log.
-    fn recover(&mut self, Ancestor { pdu, state, .. }: &Ancestor) -> Result<()> {
-        let known = self.find_and_restore(pdu)?.map(|(_, stored)| stored);
-        if known.as_ref().is_some_and(|stored| stored.states.is_some()) {
-            return Ok(());
+    /// Puts an event that had to wait in the place that [`Self::fill`] kept for it.
+    pub(crate) fn recall(&mut self, ancestor: &Ancestor, pos: LogPos, source: &ServerName) -> Result<()> {
+        if let Some(hindrance) = self.recover(ancestor)? {
+            return self.keep(&ancestor.pdu, source, Role::Past(pos), &hindrance);
         }
-        let before = match state {
-            Some(claimed) => Some(self.claimed_state(claimed)?),
-            None => self.state_after_parents(pdu)?,
-        };
-        let (Some(before), Ok(auth)) = (before, self.cited(pdu)?) else { return Ok(()) };
-        let allowed = match known {
-            Some(stored) => stored.fate == Fate::Outlier,
-            None => self.check_against_cited(pdu, &auth)?.is_ok(),
-        };
-        let fate = if allowed && self.fits(pdu, before)? { Fate::Outlier } else { Fate::Rejected };
-        self.place(pdu, Footing { auth, before, claimed: state.is_some() }, fate).map(drop)
+        if LOG.of(self.id).get(self.txn, pos)?.is_none() && self.log_recovered(&ancestor.pdu, pos)? {
+            self.retell(Retold::History);
+        }
+        self.stop_waiting(&ancestor.pdu.id).map(drop)
     }
 
-    /// Nothing in the past is soft-failed.
-    fn log_recovered(&mut self, pdu: &Pdu, pos: LogPos) -> Result<()> {
-        if let Some((_, stored)) = self.data().find(&pdu.id)?
-            && let (Fate::Outlier, Some(States { before, claimed, .. })) = (stored.fate, stored.states)
+    /// Stores an event with its states, beside the log, or says why that can't be done yet.
+    fn recover(&mut self, Ancestor { pdu, state, hindrance }: &Ancestor) -> Result<Option<Hindrance>> {
+        let known = if hindrance.is_none() { self.find_and_restore(pdu)? } else { self.data().find(&pdu.id)? };
+        let known = known.map(|(_, stored)| stored);
+        if known.as_ref().is_some_and(|stored| stored.states.is_some()) {
+            return Ok(None);
+        }
+        if hindrance.is_some() {
+            return Ok(hindrance.clone());
+        }
+        let (auth, ruling) = match self.grounds(pdu)? {
+            Ok(grounds) => grounds,
+            Err(mut missing) => return Ok(Some(Hindrance::Event(missing.swap_remove(0)))),
+        };
+        let (before, lacking) = match state {
+            Some(claimed) => self.claimed_state(claimed)?,
+            None => match self.state_after_parents(pdu)? {
+                Some(before) => (before, Vec::new()),
+                None => return Ok(Some(Hindrance::History)),
+            },
+        };
+        let allowed = known.map_or(ruling.is_ok(), |stored| stored.fate == Fate::Outlier);
+        let fate = if allowed && self.fits(pdu, before)? { Fate::Outlier } else { Fate::Rejected };
+        let (event, _) = self.place(pdu, Footing { auth, before, claimed: state.is_some() }, fate)?;
+        self.note_claim(event, lacking).map(|()| None)
+    }
+
+    /// Says whether the event entered the log. Nothing in the past is soft-failed.
+    fn log_recovered(&mut self, pdu: &Pdu, pos: LogPos) -> Result<bool> {
+        let Some((_, stored)) = self.data().find(&pdu.id)? else { return Ok(false) };
+        if let (Fate::Outlier, Some(States { before, claimed, .. })) = (stored.fate, stored.states)
             && self.fits(pdu, before)?
         {
-            self.enter(pdu, Footing { auth: stored.auth, before, claimed }, pos, None)?;
+            return self.enter(pdu, Footing { auth: stored.auth, before, claimed }, pos, None).map(|_| true);
         }
-        Ok(())
+        if matches!(stored.fate, Fate::Outlier | Fate::Rejected) {
+            self.note_vacancy(&pdu.id, pos);
+        }
+        Ok(false)
     }
 
     fn fits(&mut self, pdu: &Pdu, before: StateId) -> Result<bool> {
@@ -144,4 +211,4 @@ impl Room<'_> {
     }
 }
 
-crate::catalog!(HOLES);
+crate::catalog!(HOLES, TOPS);

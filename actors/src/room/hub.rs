@@ -3,7 +3,7 @@
 use ruma::{EventId, Int, OwnedEventId, RoomId, ServerName};
 use serde_json::value::RawValue;
 
-use super::{Pdu, Receipt, Room, Sending, data::RoomData, event::Fate, tables::SERVERS, version};
+use super::{Pdu, Receipt, Room, Sending, data::RoomData, event::Fate, version};
 use crate::{Error, Homeserver, Result, federation::Signer, hub, metrics::Metrics};
 
 /// The room's current charter, and the event `cited` if it was one.
@@ -45,7 +45,7 @@ impl<'a> Room<'a> {
     }
 
     pub(crate) fn has_server(&self, server: &ServerName) -> Result<bool> {
-        Ok(SERVERS.of(self.id).get(self.txn, server)?.is_some())
+        super::Roster(self.txn).has_member_on(self.id, server)
     }
 
     pub(crate) fn has_event(&self, id: &EventId) -> Result<bool> {

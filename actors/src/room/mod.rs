@@ -19,6 +19,7 @@ mod format;
 mod gap;
 mod hole;
 mod hub;
+mod incomplete;
 mod index;
 mod inspect;
 mod leap;
@@ -33,6 +34,7 @@ mod receive;
 mod redact;
 mod restore;
 mod restrictions;
+mod retold;
 mod roster;
 mod rules;
 mod seal;
@@ -46,18 +48,22 @@ mod unverified;
 mod upgrade;
 pub mod version;
 mod view;
+mod whole;
 
 pub(crate) use self::{
     audience::enrol_followers,
     check::{check_event_index, check_room, check_rooms_of},
+    hole::Ancestor,
     hub::charters,
+    incomplete::{Errand, Hindrance, Keyless, Omission, PartialJoin, Queue, Role, incomplete_rooms, is_vital},
     leap::leap,
     pdu::MAX_EVENT_BYTES,
     policy::Policy,
     send::send_decided,
     services::Pass,
     upgrade::predecessor,
-    view::{Asker, Hit, Lookup, Outline, SPACE_CHILD, Tiding, Walked, dates::latest_time, picture},
+    view::{Asker, Chore, Hit, Lookup, Outline, SPACE_CHILD, Tiding, Walked, dates::latest_time, picture},
+    whole::{still_joining, whole_within},
 };
 pub use self::{
     build::Draft,
@@ -65,7 +71,7 @@ pub use self::{
     create::create_room,
     event::{EventNo, LogPos, Mark, Membership},
     forget::forget,
-    hole::Ancestor,
+    incomplete::is_partial,
     inspect::{Defeat, Explanation, Exported, Inspector, Merge, Origin, Place},
     merge::MergeCase,
     offline::OfflineRoom,
@@ -84,6 +90,7 @@ pub use self::{
 pub use self::{
     upgrade::upgrade,
     view::{AdminView, RECURSION_DEPTH, RelationQuery, find_people},
+    whole::{await_members, await_members_briefly},
 };
 
 pub const CANONICAL_ALIAS: &str = "m.room.canonical_alias";
@@ -96,4 +103,13 @@ pub const REDACTION: &str = "m.room.redaction";
 /// The kinds of state that the authorization rules read.
 const AUTHORIZING: [&str; 5] = [CREATE, JOIN_RULES, MEMBER, POWER_LEVELS, "m.room.third_party_invite"];
 
-crate::catalog!(hole::TABLES, index::TABLES, standing::TABLES, tables::TABLES, view::TABLES);
+crate::catalog!(
+    gap::TABLES,
+    hole::TABLES,
+    incomplete::TABLES,
+    retold::TABLES,
+    index::TABLES,
+    standing::TABLES,
+    tables::TABLES,
+    view::TABLES
+);

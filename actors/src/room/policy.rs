@@ -6,7 +6,7 @@ use ruma::{
     room_version_rules::RoomVersionRules,
 };
 
-use super::{Pdu, Room, data::RoomData, seal, state::StateId, tables::SERVERS};
+use super::{Pdu, Room, Roster, data::RoomData, seal, state::StateId};
 use crate::Result;
 
 const POLICY: &str = "m.room.policy";
@@ -48,7 +48,7 @@ impl RoomData<'_> {
         // Weft is no policy server itself.
         let in_force = content.public_keys.contains_key(&SigningKeyAlgorithm::Ed25519)
             && content.via != self.env.signer.name()
-            && SERVERS.of(self.id).get(self.read, &content.via)?.is_some();
+            && Roster(self.read).has_member_on(self.id, &content.via)?;
         Ok(in_force.then(|| Policy { content, rules: rules.clone() }))
     }
 }

@@ -8,6 +8,7 @@ use super::{
     Membership, Pass, Room, RoomCache, Roster, Standing,
     core::Turn,
     data::RoomData,
+    incomplete::INCOMPLETE,
     index::PEOPLE,
     standing,
     standing::{Cause, STANDINGS, STOOD},
@@ -101,6 +102,7 @@ impl Room<'_> {
             let copy = Owed::Event(Pass { cause: self.copied(pass.cause)?, ..pass });
             QUEUE.of(&Global).put(self.txn, row, &copy);
         }
+        INCOMPLETE.of(&Global).delete(self.txn, self.id);
         delayed::forget_room(self)?;
         public::forget_room(self.txn, self.id)?;
         typing::forget_room(self.txn, self.id)?;

@@ -4,6 +4,7 @@ use ruma::{OwnedDeviceId, OwnedEventId};
 
 use super::{
     EventNo, Pdu, Room,
+    auth::Ruling,
     event::{Fate, States, StoredEvent},
     merge::Tip,
     state::{Entry, StateId},
@@ -75,7 +76,8 @@ impl Room<'_> {
             Receipt::Accepted => {
                 let own = self.head.chartered && self.is_local(&pdu.sender);
                 let txn = if own { crate::hub::sent_with(self, pdu)? } else { None };
-                self.append(pdu, footing, txn)?;
+                let stray = !self.is_local(&pdu.sender) && self.may_lie_in_gap(pdu)?;
+                self.append_as(pdu, footing, txn, stray)?;
             }
             Receipt::SoftFailed(_) => drop(self.place(pdu, footing, Fate::SoftFailed)?),
             // A rejected create event can't be stored, since it would become the room's first.
@@ -128,40 +130,52 @@ impl Room<'_> {
         {
             return Ok((Receipt::Known, None));
         }
-        let (mut states, mut missing) = (Vec::new(), Vec::new());
+        let (mut states, mut missing, mut foreign) = (Vec::new(), Vec::new(), 0);
         for parent in &pdu.prev_events {
             match self.state_after(parent)? {
                 Some(state) => states.push(state),
-                None => missing.push(parent.clone()),
+                None => {
+                    foreign += usize::from(self.data().is_foreign(parent)?);
+                    missing.push(parent.clone());
+                }
             }
         }
-        if !missing.is_empty() {
+        if missing.len() > foreign || foreign > 0 && states.is_empty() {
             return Ok((Receipt::MissingParents(missing), None));
         }
-        let auth = match self.cited(pdu)? {
-            Ok(auth) => auth,
+        let (auth, ruling) = match self.grounds(pdu)? {
+            Ok(grounds) => grounds,
             Err(missing) => return Ok((Receipt::MissingAuth(missing), None)),
         };
         let (before, current) = (self.merge_parents(pdu, states)?, self.head.mark.state);
-        let receipt = if let Err(rule) = self.check_against_cited(pdu, &auth)? {
+        let receipt = if let Err(rule) = ruling {
             Receipt::Rejected(rule)
-        } else if let Err(rule) = self.check_again(pdu, before, Some(&auth))? {
+        } else if foreign > 0 {
+            Receipt::Rejected("it follows an event of another room".to_owned())
+        } else if let Err(rule) = self.check_provisionally(pdu, before, &auth)? {
             Receipt::Rejected(rule)
         } else if before != current
-            && let Err(rule) = self.check_again(pdu, current, Some(&auth))?
+            && let Err(rule) = self.check_provisionally(pdu, current, &auth)?
         {
             Receipt::SoftFailed(rule)
+        } else if self.awaits_ban(pdu)? {
+            Receipt::SoftFailed("its sender is banned, by an event that can't be verified yet".to_owned())
         } else {
             Receipt::Accepted
         };
         Ok((receipt, Some(Footing { auth, before, claimed: false })))
     }
 
-    pub(super) fn state_after(&self, id: &OwnedEventId) -> Result<Option<Tip>> {
+    fn check_provisionally(&mut self, pdu: &Pdu, state: StateId, auth: &[EventNo]) -> Result<Ruling> {
+        let state = self.with_cited_members(state, auth)?;
+        self.check_again(pdu, state, Some(auth))
+    }
+
+    pub(super) fn state_after(&mut self, id: &OwnedEventId) -> Result<Option<Tip>> {
         if let Some(extremity) = self.head.extremities.iter().find(|extremity| extremity.id == *id) {
             return Ok(Some(extremity.tip()));
         }
-        Ok(self.data().find(id)?.and_then(|(event, stored)| Some(Tip { event, state: stored.states?.after })))
+        self.recorded_state_after(id)
     }
 
     /// Stores an event with the states around it. An outlier keeps its number, and stays redacted if it was.
@@ -174,16 +188,30 @@ impl Room<'_> {
                 stored.fate = fate;
                 (event, stored)
             }
-            None => (self.enrol(pdu), StoredEvent::new(pdu, auth, fate)),
+            None => (self.enrol(pdu)?, StoredEvent::new(pdu, auth, fate)),
         };
-        let mut after = before;
-        if let Some(key) = pdu.state_key.as_ref().filter(|_| fate != Fate::Rejected) {
-            stored.replaces = self.data().lookup(before, &pdu.kind, key)?.map(|entry| entry.event);
-            after = self.update(before, [((pdu.kind.clone(), key.clone()), Some(Entry::of(event, pdu)))])?;
-        }
-        stored.states = Some(States { before, after, claimed });
+        let old = stored.states;
+        let new = self.set_states(event, &mut stored, pdu, (before, claimed), fate != Fate::Rejected)?;
+        self.note_placed(pdu, old, new)?;
         self.apply_early_redactions(&mut stored)?;
         self.save(event, &stored);
         Ok((event, stored))
+    }
+
+    /// Sets the states around an event. It fills its slot only if it `counts`.
+    pub(super) fn set_states(
+        &mut self,
+        event: EventNo,
+        stored: &mut StoredEvent,
+        pdu: &Pdu,
+        (before, claimed): (StateId, bool),
+        counts: bool,
+    ) -> Result<States> {
+        let mut after = before;
+        if let Some(key) = pdu.state_key.as_ref().filter(|_| counts) {
+            stored.replaces = self.data().lookup(before, &pdu.kind, key)?.map(|entry| entry.event);
+            after = self.update(before, [((pdu.kind.clone(), key.clone()), Some(Entry::of(event, pdu)))])?;
+        }
+        Ok(*stored.states.insert(States { before, after, claimed }))
     }
 }

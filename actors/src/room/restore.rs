@@ -4,10 +4,20 @@
 //! get here before the sender's own.
 
 use super::{
-    AUTHORIZING, EventNo, Pdu, Room,
+    AUTHORIZING, EventNo, MEMBER, Pdu, Room,
     event::{Fate, StoredEvent},
+    retold::Retold,
 };
-use crate::{Error, Result, db::Notice, hub};
+use crate::{Error, Result, hub};
+
+/// Whether the authorization rules may read a part of the content that redaction removes.
+fn rules_read_content(pdu: &Pdu) -> bool {
+    let has = |name| pdu.field::<serde::de::IgnoredAny>(name).is_some();
+    match pdu.kind.as_str() {
+        MEMBER => has("third_party_invite") || has(crate::membership::AUTHORISER),
+        kind => pdu.state_key.is_some() && AUTHORIZING.contains(&kind),
+    }
+}
 
 impl Room<'_> {
     /// As `find`, but if `pdu` is whole and the stored copy is not, it first takes that copy's place. `pdu` was verified.
@@ -18,7 +28,7 @@ impl Room<'_> {
         let gains = stored.content_text() != pdu.content.get() || stored.redacts.is_none() && pdu.redacts.is_some();
         if !gains
             || stored.redacted_by.is_some()
-            || stored.state_key.is_some() && AUTHORIZING.contains(&stored.kind.as_str())
+            || rules_read_content(pdu)
             || stored.content_text() != pdu.redacted(&self.rules)?.content.get()
         {
             return Ok(Some((event, stored)));
@@ -32,10 +42,15 @@ impl Room<'_> {
         stored.rewrite(&Pdu::from_json(pdu.id.clone(), json, &self.rules)?);
         if matches!(stored.fate, Fate::Logged(_)) {
             stored.withheld = !self.carry_out_redaction(event, &stored)?;
-            self.txn.notify(Notice::Restored(self.id.to_owned()));
         }
+        self.retell(Retold::Whole(event));
         self.save(event, &stored);
         self.index(event, &stored)?;
+        if let Some((user, _)) = pdu.membership()
+            && let Some(entry) = self.data().lookup(self.head.mark.state, MEMBER, user.as_str())?
+        {
+            self.index_member(user, None, Some(entry))?;
+        }
         if stored.kind == hub::HUB && self.head.chartered {
             hub::charter_changed(self);
         }

@@ -2,6 +2,7 @@
 
 use ruma::{OwnedRoomId, OwnedServerName, OwnedUserId, RoomId, ServerName, UserId};
 
+use super::incomplete::{NAMED_SERVERS, is_partial};
 use super::tables::{INVITED_ROOMS, JOINED_MEMBERS, JOINED_ROOMS, SERVERS};
 use crate::{Result, db::Snapshot};
 
@@ -40,13 +41,20 @@ impl Roster<'_> {
         Ok(SERVERS.of(room).get(self.0, server)?.unwrap_or(0))
     }
 
+    /// While the members are being fetched, this and [`Self::servers`] go by the word of the server that let us in.
     pub fn has_member_on(self, room: &RoomId, server: &ServerName) -> Result<bool> {
-        Ok(SERVERS.of(room).get(self.0, server)?.is_some())
+        Ok(SERVERS.of(room).get(self.0, server)?.is_some() || NAMED_SERVERS.of(room).get(self.0, server)?.is_some())
     }
 
     /// The servers with a joined member, ours included. The others get what the room sends: see `Room::servers_changed`.
     pub fn servers(self, room: &RoomId) -> Result<Vec<OwnedServerName>> {
-        SERVERS.of(room).all(self.0).map(keys)
+        let mut servers = keys(SERVERS.of(room).all(self.0)?);
+        if is_partial(self.0, room)? {
+            servers.extend(keys(NAMED_SERVERS.of(room).all(self.0)?));
+            servers.sort();
+            servers.dedup();
+        }
+        Ok(servers)
     }
 
     pub fn share_a_room(self, user: &UserId, other: &UserId) -> Result<bool> {

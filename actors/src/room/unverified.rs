@@ -102,6 +102,12 @@ impl Unverified {
 
     /// Checks the signatures. An event whose content does not match its hash comes back redacted.
     pub fn verify(self, keys: &PublicKeyMap, rules: &RoomVersionRules) -> Result<Pdu> {
+        let (pdu, outcome) = self.examine(keys, rules);
+        outcome.map(|()| pdu)
+    }
+
+    /// As [`Self::verify`], but an event that fails comes back too, as what it says of itself.
+    pub(crate) fn examine(self, keys: &PublicKeyMap, rules: &RoomVersionRules) -> (Pdu, Result<()>) {
         let each_key =
             keys.iter().flat_map(|(server, set)| set.iter().map(move |(id, key)| (server, id, key.as_bytes())));
         let mut failing = None;
@@ -110,13 +116,15 @@ impl Unverified {
             failing.is_none()
         });
         if let Some(server) = failing {
-            let id = &self.pdu.id;
-            return Err(Error::forbidden(format!("The signatures of {id} are not valid: it lacks that of {server}.")));
+            let message = format!("The signatures of {} are not valid: it lacks that of {server}.", self.pdu.id);
+            return (self.pdu, Err(Error::forbidden(message)));
         }
         if self.whole || crate::plants::planted!("content_hash_unchecked") {
-            Ok(self.pdu)
-        } else {
-            self.pdu.redacted(rules)
+            return (self.pdu, Ok(()));
+        }
+        match self.pdu.redacted(rules) {
+            Ok(redacted) => (redacted, Ok(())),
+            Err(error) => (self.pdu, Err(error)),
         }
     }
 }

@@ -156,7 +156,7 @@ impl Feeds {
     }
 
     /// A snapshot, and what fires at the room's first change after it.
-    pub(super) fn peek(&self, room: &RoomId) -> (Reader, watch::Receiver<()>) {
+    pub(crate) fn peek(&self, room: &RoomId) -> (Reader, watch::Receiver<()>) {
         let Inner { reader, peeked, .. } = &mut *self.0.lock();
         (reader.clone(), peeked.entry(room.to_owned()).or_insert_with(|| watch::Sender::new(())).subscribe())
     }

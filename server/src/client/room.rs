@@ -53,11 +53,16 @@ async fn messages(hs: Hs, viewer: Viewer, Messages(request): Messages) -> Result
 }
 
 async fn state(hs: Hs, viewer: Viewer, request: state::Request) -> Result<state::Response> {
+    viewer.await_members(&hs, &request.room_id).await?;
     RoomView::open(&hs, &viewer, &request.room_id)?.state().map(state::Response::new)
 }
 
 async fn state_event(hs: Hs, viewer: Viewer, request: state_event::Request) -> Result<state_event::Response> {
-    let (view, kind) = (RoomView::open(&hs, &viewer, &request.room_id)?, request.event_type.to_string());
+    let kind = request.event_type.to_string();
+    if kind == room::MEMBER && request.state_key != viewer.user.as_str() {
+        viewer.await_members(&hs, &request.room_id).await?;
+    }
+    let view = RoomView::open(&hs, &viewer, &request.room_id)?;
     let found = match request.format {
         StateEventFormat::Event => view.state_event::<()>(&kind, &request.state_key)?.map(Raw::into_json),
         _ => view.state_content(&kind, &request.state_key)?,
@@ -74,12 +79,14 @@ async fn members(hs: Hs, viewer: Viewer, request: members::Request) -> Result<me
                 || not.as_ref().is_some_and(|not| !is(membership, not))
         }
     };
+    viewer.await_members(&hs, &request.room_id).await?;
     RoomView::open(&hs, &viewer, &request.room_id)?.members(request.at.as_deref(), wanted).map(members::Response::new)
 }
 
 /// ruma's response leaves out a missing name or avatar, which clients expect as null.
 async fn joined_members(hs: Hs, viewer: Viewer, Loose(request, _): Loose<joined_members::Request>) -> Result<Json> {
     let viewer = weft_actors::appservice::stand_in(&hs, viewer, &request.room_id)?;
+    viewer.await_members(&hs, &request.room_id).await?;
     Json::of(json!({"joined": RoomView::open(&hs, &viewer, &request.room_id)?.joined_members()?}))
 }
 

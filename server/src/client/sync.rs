@@ -85,6 +85,9 @@ metadata! {
 }
 
 async fn initial_sync(hs: Hs, viewer: Viewer, request: Custom<InitialSync, InitialRequest>) -> Result<Json> {
+    for room in viewer.joined_rooms(&hs)? {
+        weft_actors::room::await_members(&hs, &room).await?;
+    }
     Json::of(legacy::initial_sync(&hs, &viewer, &request.query)?)
 }
 
@@ -93,5 +96,7 @@ async fn room_initial_sync(
     viewer: Viewer,
     request: Custom<room_initial_sync::Request, InitialRequest>,
 ) -> Result<Json> {
-    Json::of(legacy::room_initial_sync(&hs, &viewer, &request.arg::<OwnedRoomId>(0)?, &request.query)?)
+    let room = request.arg::<OwnedRoomId>(0)?;
+    viewer.await_members(&hs, &room).await?;
+    Json::of(legacy::room_initial_sync(&hs, &viewer, &room, &request.query)?)
 }

@@ -14,7 +14,10 @@ use ruma::{
     },
     serde::Raw,
 };
-use weft_actors::{Error, Hs, Result, db, federation, room::ServerView};
+use weft_actors::{
+    Error, Hs, Result, db, federation,
+    room::{ServerView, await_members_briefly},
+};
 
 use crate::http::Router;
 
@@ -63,11 +66,13 @@ async fn missing(hs: Hs, origin: OwnedServerName, request: missing::Request) -> 
 }
 
 async fn state(hs: Hs, origin: OwnedServerName, request: state::Request) -> Result<state::Response> {
+    await_members_briefly(&hs, &request.room_id).await?;
     let before = ServerView::open(&hs, &origin, &request.room_id)?.state(&request.event_id)?;
     Ok(state::Response::new(before.auth_chain, before.state))
 }
 
 async fn state_ids(hs: Hs, origin: OwnedServerName, request: state_ids::Request) -> Result<state_ids::Response> {
+    await_members_briefly(&hs, &request.room_id).await?;
     let before = ServerView::open(&hs, &origin, &request.room_id)?.state_ids(&request.event_id)?;
     Ok(state_ids::Response::new(before.auth_chain, before.state))
 }

@@ -108,7 +108,7 @@ fn a_join_that_a_slow_server_holds_up_does_not_hold_up_the_events_of_a_room_we_a
 
 #[test]
 fn events_behind_one_whose_keys_are_out_of_reach_go_on_without_it() {
-    let (daemon, peer, gone) = (Daemon::with("federation.join_key_wait_seconds = 1"), Peer::start(), Peer::start());
+    let (daemon, peer, gone) = (Daemon::start(), Peer::start(), Peer::start());
     gone.answer("/_matrix/key/v2/server", |_| (503, json!({})));
     let alice = daemon.register("alice");
     let room = alice.create_room(json!({"preset": "public_chat"}));
@@ -121,7 +121,7 @@ fn events_behind_one_whose_keys_are_out_of_reach_go_on_without_it() {
     let pushed = remote.message(&[&second.id], "pushed");
     serve_gap(&peer, &[&unverifiable, &first, &second], state_ids(&mut remote, &join), &[&unverifiable, &first]);
     remote.push(&[&pushed]);
-    eventually("the room goes on", || bodies(&alice.history(&room)), |seen| seen == &["second", "pushed"]);
+    assert_eq!(bodies(&alice.history(&room)), ["first", "second", "pushed"]);
 }
 
 #[test]

@@ -88,6 +88,7 @@ fn a_room_joined_from_afar_is_exported_once_its_history_is_here() {
     let (alice, bob) = (one.register("alice"), two.register("bob"));
     let room = alice.create_room(json!({"preset": "public_chat", "topic": "Old"}));
     alice.say(&room, "before bob");
+    alice.say(&room, "the join's parent, which comes with its state");
     bob.join(&room, &alice);
     assert!(two.refusal(&format!("room export {room}")).contains("history has a hole"));
     assert!(run(&two, &format!("explain {room} m.room.topic")).contains("Another server gave it"));

@@ -7,7 +7,7 @@ use ruma::api::client::filter::RoomEventFilter;
 use super::{RoomView, Shown, recent::member_slot, render::Form};
 use crate::{
     Result,
-    db::Direction,
+    db::{Direction, Position},
     room::{
         CREATE, EventNo, LogPos, MEMBER, Mark,
         state::{Part, Slot},
@@ -48,7 +48,7 @@ impl RequiredState {
     }
 
     /// Asking for members lazily takes them out of "everything".
-    fn has_all_members(&self) -> bool {
+    pub(crate) fn has_all_members(&self) -> bool {
         self.has(MEMBER, ANY) || (self.has(ANY, ANY) && !self.is_lazy())
     }
 
@@ -61,6 +61,8 @@ impl RequiredState {
 pub struct Wish<'a> {
     /// Where the client's timeline ends.
     pub since: Option<Mark>,
+    /// When the client last got the room.
+    pub token: Option<Position>,
     /// When the client last got state, and which.
     pub known: Option<(Mark, &'a RequiredState)>,
     /// Events after this are live.
@@ -97,13 +99,17 @@ impl RoomView<'_> {
     pub fn glimpse(&self, wish: &Wish<'_>) -> Result<Glimpse> {
         let (mut seen, limited) = self.tail(wish.since, wish.limit, &RoomEventFilter::default())?;
         seen.reverse();
+        let retold = self.retold(wish.token, wish.since, &RoomEventFilter::default())?;
+        let (limited, spared) = (limited || retold.history, self.was_partial(wish.token)?);
         let had = wish.known.map(|(_, had)| had);
         let mut events = if had == Some(wish.state) { BTreeSet::new() } else { self.required(wish.state, had)? };
         let (lazy, mut vacated) = (wish.state.is_lazy(), Vec::new());
         if let Some((known, _)) = wish.known {
             for change in self.data().diff(known.state, self.reach.state)? {
                 // After a limited timeline, a client knows that its list of members is stale.
-                if wish.state.covers(&change.slot) || (lazy && !limited && change.slot.0 == MEMBER) {
+                if wish.state.covers(&change.slot)
+                    || (lazy && !limited && change.slot.0 == MEMBER && !(spared && change.old.is_none()))
+                {
                     match (change.old, change.new) {
                         (_, Some(new)) => drop(events.insert(new.event)),
                         (Some(old), None) => vacated.push(Self::vacated(&self.data().event(old.event)?)?),
@@ -115,14 +121,22 @@ impl RoomView<'_> {
         for user in seen.iter().filter(|_| lazy).flat_map(|seen| seen.members()).collect::<BTreeSet<_>>() {
             events.extend(self.holder(&member_slot(user))?);
         }
+        if lazy {
+            events.extend(self.cited_senders(&seen)?);
+        }
+        for event in retold.state {
+            let stored = self.data().shared(event)?;
+            let slot = (stored.kind.clone(), stored.state_key.clone().unwrap_or_default());
+            events.extend((wish.state.covers(&slot) || lazy && slot.0 == MEMBER).then_some(event));
+        }
         let mut state = self.render_all(Form::Sync, &RoomEventFilter::default(), events.into_iter().collect())?;
         state.append(&mut vacated);
         let renderer = self.renderer(Form::Sync);
         Ok(Glimpse {
             prev_batch: seen.first().map_or(self.reach.end, |first| first.pos),
             live: seen.iter().filter(|seen| wish.live.is_some_and(|live| seen.pos >= live.end)).count(),
-            events: seen
-                .iter()
+            events: (retold.messages.iter().filter(|_| !limited))
+                .chain(&seen)
                 .map(|seen| renderer.render(&seen.event, Some(seen.membership)))
                 .collect::<Result<_>>()?,
             limited,

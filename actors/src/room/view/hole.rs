@@ -20,7 +20,7 @@ impl RoomView<'_> {
             && segment <= self.reach.end.segment
         {
             if !self.hs.backfills.has_failed(self.hs, &self.id, segment) {
-                return Ok(Some(data.first_of(segment)?.0));
+                return Ok(Some(data.top_of_hole(segment)?.0));
             }
             next = if direction == Direction::Forward { segment.checked_add(1) } else { segment.checked_sub(1) };
         }

@@ -11,6 +11,7 @@ mod heroes;
 mod hole;
 mod outline;
 mod people;
+mod provisional;
 mod recent;
 mod relations;
 mod render;
@@ -38,6 +39,7 @@ pub use self::{
 pub(crate) use self::{
     outline::{Asker, Lookup, Outline, SPACE_CHILD},
     search::Hit,
+    server::Chore,
 };
 pub(crate) use self::{
     state::picture,
@@ -100,6 +102,8 @@ pub struct RoomView<'a> {
     reach: Mark,
     /// Whether the viewer is or was joined, and so is not just looking into a world-readable room.
     insider: bool,
+    /// Whether the room's members are still being fetched.
+    partial: bool,
 }
 
 impl<'a> RoomView<'a> {
@@ -136,7 +140,8 @@ impl<'a> RoomView<'a> {
             None if data.visibility(head.mark.state)? == Visibility::WorldReadable => head.mark,
             None => return Ok(None),
         };
-        Ok(Some(Self { hs, reader, viewer, id: room.to_owned(), head, reach, insider: own.is_some() }))
+        let partial = super::is_partial(&reader, room)?;
+        Ok(Some(Self { hs, reader, viewer, id: room.to_owned(), head, reach, insider: own.is_some(), partial }))
     }
 
     fn data(&self) -> RoomData<'_> {
@@ -175,9 +180,9 @@ impl<'a> RoomView<'a> {
         Ok(if mark.end > self.reach.end { self.reach } else { mark })
     }
 
-    /// The joined and invited counts.
+    /// The joined and invited counts, if they are known.
     pub fn counts(&self) -> Option<(u32, u32)> {
-        (self.reach == self.head.mark).then_some((self.head.joined, self.head.invited))
+        (self.reach == self.head.mark && !self.partial).then_some((self.head.joined, self.head.invited))
     }
 }
 

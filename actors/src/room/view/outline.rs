@@ -16,7 +16,7 @@ use crate::{
         data::RoomData,
         standing,
         state::{Part, Visibility},
-        tables::{Head, SERVERS},
+        tables::Head,
         version,
     },
 };
@@ -35,7 +35,7 @@ impl Asker<'_> {
         match self {
             Self::Anyone => Ok(false),
             Self::User(user) => Roster(read).is_joined(room, user),
-            Self::Server(server) => Ok(SERVERS.of(room).get(read, server)?.is_some()),
+            Self::Server(server) => crate::room::Roster(read).has_member_on(room, server),
         }
     }
 

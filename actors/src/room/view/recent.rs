@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Error, Homeserver, Result,
-    db::{Direction, Reader},
+    db::{Direction, Position, Reader},
     room::{
         EventNo, LogPos, MEMBER, Mark, Membership, Standing,
         event::StoredEvent,
@@ -35,6 +35,8 @@ pub fn show(event: &impl serde::Serialize) -> Result<Shown> {
 pub struct Ask<'a> {
     /// Where the client's timeline ends.
     pub since: Option<Mark>,
+    /// The client's token, if it has the room as of then.
+    pub token: Option<Position>,
     /// The state that the client has.
     pub known: Option<Mark>,
     pub timeline: &'a RoomEventFilter,
@@ -209,12 +211,17 @@ impl RoomView<'_> {
             self.cut_stragglers(&mut seen)?;
         }
         let replaced = if ask.state_after { BTreeMap::new() } else { self.cut_at_loser(&mut seen)? };
-        let limited = limited || seen.len() < uncut;
+        let retold = self.retold(ask.token, ask.since, ask.timeline)?;
+        let limited = limited || seen.len() < uncut || retold.history;
         seen.reverse();
 
         let lazy = !ask.state.lazy_load_options.is_disabled();
-        let (mut state, mut lost, mut joiners) = (BTreeSet::new(), Vec::new(), Vec::new());
+        let (mut state, mut lost, mut joiners) = (retold.state, Vec::new(), Vec::new());
+        let spared = lazy && self.was_partial(ask.token)?;
         for Change { slot, old, new } in self.changes(ask.known, !lazy)? {
+            if spared && slot.0 == MEMBER && old.is_none() && !replaced.contains_key(&slot) {
+                continue;
+            }
             let [was_in, is_in] =
                 [old, new].map(|entry| entry.and_then(|entry| entry.membership) == Some(Membership::Join));
             if ask.known.is_some() && is_in && !was_in {
@@ -236,6 +243,7 @@ impl RoomView<'_> {
             for slot in users.collect::<BTreeSet<_>>().into_iter().map(member_slot) {
                 state.extend(replaced.get(&slot).map_or_else(|| self.holder(&slot), |before| Ok(*before))?);
             }
+            state.extend(self.cited_senders(&seen)?);
         }
 
         let renderer = self.renderer(Form::Sync);
@@ -251,9 +259,10 @@ impl RoomView<'_> {
                 shown_state.push(if holds { render(&event, None)? } else { Self::vacated(&event)? });
             }
         }
+        let again = retold.messages.iter().filter(|_| !limited);
         Ok(Timeline {
             prev_batch: seen.iter().map(|seen| seen.pos).min().unwrap_or(self.reach.end),
-            events: seen.iter().map(|seen| render(&seen.event, Some(seen.membership))).collect::<Result<_>>()?,
+            events: again.chain(&seen).map(|seen| render(&seen.event, Some(seen.membership))).collect::<Result<_>>()?,
             limited,
             state: shown_state,
             joiners,

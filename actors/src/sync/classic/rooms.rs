@@ -84,6 +84,7 @@ impl Pass<'_> {
     fn timeline(&self, view: &RoomView<'_>, since: Option<Mark>, heroes: &[OwnedUserId]) -> Result<Timeline> {
         view.timeline(&Ask {
             since,
+            token: since.and(self.since),
             known: since.filter(|_| !self.request.full_state),
             timeline: &self.filter.room.timeline,
             state: &self.filter.room.state,
@@ -132,18 +133,23 @@ impl Pass<'_> {
     fn joined(&mut self, id: &RoomId, standing: &Standing, blind: bool) -> Result<Option<JoinedRoom>> {
         let view = RoomView::at(self.hs, self.reader.clone(), self.viewer, id, Some(standing))?;
         let Some(view) = view else { return Ok(None) };
-        let mark = self.resume_from(&view)?;
+        // Only a client that loads members lazily can do without them.
+        let eager = self.filter.room.state.lazy_load_options.is_disabled();
+        if eager && view.is_partial() {
+            return Ok(None);
+        }
+        let mark = if eager && view.was_partial(self.since)? { None } else { self.resume_from(&view)? };
         let (afresh, since) = (mark.is_none(), mark.and(self.since));
 
         let mut summary = RoomSummary::new();
-        let (joined, invited) = view.counts().unwrap_or_default();
-        (summary.joined_member_count, summary.invited_member_count) = (Some(joined.into()), Some(invited.into()));
+        let (joined, invited) = view.counts().unzip();
+        (summary.joined_member_count, summary.invited_member_count) = (joined.map(Into::into), invited.map(Into::into));
         if (self.request.full_state || view.state_changed(mark)) && !view.is_named()? {
             summary.heroes = view.heroes()?;
         }
         let Timeline { events, limited, prev_batch, state, joiners } = self.timeline(&view, mark, &summary.heroes)?;
         self.met.extend(joiners);
-        if (afresh || blind) && joined <= PRESENCE_CROWD && self.wants_presence() {
+        if (afresh || blind) && joined.is_some_and(|joined| joined <= PRESENCE_CROWD) && self.wants_presence() {
             let users = if afresh { &mut self.met } else { &mut self.near };
             users.extend(Roster(self.reader).members(id)?);
         }
@@ -160,6 +166,7 @@ impl Pass<'_> {
             unread_thread_notifications: BTreeMap::new(),
         };
         let quiet = quiet && room.story.account_data.events.is_empty() && room.ephemeral.events.is_empty();
+        let quiet = quiet && !view.was_completed(since)?;
         if !afresh && !self.request.full_state && quiet && !receipts::moved(self.reader, id, &self.viewer.user, since)?
         {
             return Ok(None);

@@ -17,7 +17,7 @@ use crate::{
         typing::{self, TYPING},
     },
     push::Unread,
-    room::{Glimpse, MEMBER, Mark, Membership, RoomView, Standing, Wish, picture, standing},
+    room::{Glimpse, MEMBER, Mark, Membership, RoomView, Standing, Wish, is_partial, picture, standing},
 };
 
 const AVATAR: &str = "m.room.avatar";
@@ -50,6 +50,9 @@ impl Pass<'_> {
         let membership = standing.membership;
         // A client that knows of the leave has dropped the room by the time that it is forgotten.
         if standing.forgotten && self.known.rooms.get(id).is_some_and(|had| had.membership == membership) {
+            return Ok(None);
+        }
+        if membership == Membership::Join && pick.needs.state.has_all_members() && is_partial(self.reader, id)? {
             return Ok(None);
         }
         let outside = matches!(membership, Membership::Invite | Membership::Knock);
@@ -100,7 +103,8 @@ impl Pass<'_> {
         room.unstable_expanded_timeline = had.is_some_and(|had| limit > had.depth);
         let since = mark.filter(|_| !room.unstable_expanded_timeline);
         let known = mark.zip(had.map(|had| &had.needs.state));
-        let wish = Wish { since, known, live: mark_at(self.known.at)?, limit, state: &sent.needs.state };
+        let token = had.map(|had| had.at);
+        let wish = Wish { since, token, known, live: mark_at(self.known.at)?, limit, state: &sent.needs.state };
         let Glimpse { events, limited, prev_batch, live, state } = view.glimpse(&wish)?;
         if limited {
             sent.depth = limit;
@@ -110,7 +114,7 @@ impl Pass<'_> {
         (room.timeline, room.limited, room.num_live, room.required_state) = (events, limited, live, state);
         room.prev_batch = Some(prev_batch.to_string());
         room.bump_stamp = view.last_bump(mark)?;
-        if view.state_changed(mark) { describe(view, room) } else { Ok(()) }
+        if view.state_changed(mark) || view.was_completed(token)? { describe(view, room) } else { Ok(()) }
     }
 
     /// An invite, a knock, or a membership that lies beyond what the user may see of the room.

@@ -9,7 +9,11 @@ use super::ServerView;
 use crate::{
     Error, Result,
     db::Direction,
-    room::{Dated, Pdu, tables::WANTED, version},
+    room::{
+        Dated, Pdu,
+        tables::{LOG, WANTED},
+        version,
+    },
 };
 
 const MAX_EVENTS: usize = 100;
@@ -106,7 +110,8 @@ impl ServerView<'_> {
         let (data, mut likeliest) = (self.data(), None);
         while let Some(segment) = data.hole(likeliest.map_or(0, |segment| segment + 1), Direction::Forward)? {
             likeliest = Some(segment);
-            if data.event(data.first_of(segment)?.1)?.ts >= ts {
+            let first = LOG.of(&self.id).first(&self.reader, data.top_of_hole(segment)?.0..)?;
+            if first.map(|(_, first)| data.shared(first)).transpose()?.is_none_or(|first| first.ts >= ts) {
                 break;
             }
         }

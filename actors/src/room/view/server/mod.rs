@@ -1,21 +1,24 @@
 //! A room as another server may see it.
 
 mod history;
+mod lacks;
 mod state;
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use parking_lot::Mutex;
 use ruma::{EventId, OwnedEventId, OwnedRoomId, OwnedServerName, RoomId, RoomVersionId, ServerName, UserId};
 use serde_json::value::RawValue;
 
+pub(crate) use self::lacks::Chore;
 use crate::{
     Error, Homeserver, Result,
     db::{Global, Reader},
     room::{
-        EventNo, Membership, Pdu, Policy, check_acl,
+        EventNo, Membership, Pdu, Policy, Roster, check_acl,
         data::RoomData,
         event::{Fate, StoredEvent},
+        incomplete::NAMED_SERVERS,
         state::{Part, StateId, Visibility},
         tables::{CREATE_EVENT, Head, ROOM_OF, SERVERS},
         version,
@@ -38,7 +41,7 @@ impl<'a> ServerView<'a> {
         let view =
             Self::unchecked(hs, server, room)?.ok_or_else(|| Error::forbidden("This server is not in that room."))?;
         check_acl(hs, server, room)?;
-        if SERVERS.of(room).get(&view.reader, server)?.is_some() {
+        if Roster(&view.reader).has_member_on(room, server)? {
             return Ok(view);
         }
         Err(Error::forbidden("Your server is not in that room."))
@@ -46,6 +49,7 @@ impl<'a> ServerView<'a> {
 
     pub fn around(hs: &'a Homeserver, server: &'a ServerName, event: &EventId) -> Result<Self> {
         let room = ROOM_OF.of(&Global).get(&hs.reader(), event)?;
+        let room = room.map_or_else(|| Self::room_awaiting(hs, event), |room| Ok(Some(room)))?;
         Self::open(hs, server, &room.ok_or_else(|| Error::not_found("There is no such event."))?)
     }
 
@@ -84,12 +88,28 @@ impl<'a> ServerView<'a> {
     }
 
     /// Up to `limit` other servers in the room, those likeliest to hold its history first: its creator's, then the largest.
+    /// Those that are failing come last.
     pub(crate) fn peers(&self, limit: usize) -> Result<Vec<OwnedServerName>> {
         let creator = self.data().event(CREATE_EVENT)?.sender;
-        let mut servers = SERVERS.of(&self.id).all(&self.reader)?;
+        let counted = SERVERS.of(&self.id).all(&self.reader)?;
+        let named = NAMED_SERVERS.of(&self.id).all(&self.reader)?.into_iter().map(|(server, ())| (server, 0));
+        let mut servers = Vec::from_iter(BTreeMap::from_iter(named.chain(counted)));
         servers.retain(|(server, _)| server != self.hs.name());
         servers.sort_by_key(|(server, members)| (server != creator.server_name(), Reverse(*members)));
-        Ok(servers.into_iter().take(limit).map(|(server, _)| server).collect())
+        let (mut sound, mut failing) = (Vec::new(), Vec::new());
+        for (server, _) in servers {
+            if sound.len() == limit {
+                break;
+            }
+            if crate::link::next_attempt_ms(&self.reader, &server).is_some() { &mut failing } else { &mut sound }
+                .push(server);
+        }
+        Ok(sound.into_iter().chain(failing).take(limit).collect())
+    }
+
+    /// The length of the longest chain of events.
+    pub(crate) fn depth(&self) -> u64 {
+        self.head.extremities.iter().map(|extremity| extremity.depth).max().unwrap_or(0)
     }
 
     pub fn extremities(&self) -> Vec<OwnedEventId> {
@@ -151,7 +171,10 @@ impl<'a> ServerView<'a> {
     }
 
     pub fn event(&self, id: &EventId) -> Result<Box<RawValue>> {
-        self.shown_alone(&self.find(id)?)
+        match self.awaited_json(id)? {
+            Some(json) => Ok(json),
+            None => self.shown_alone(&self.find(id)?),
+        }
     }
 
     /// A server that fills a gap fetches the state by ID, and would keep a redacted copy as its current state.

@@ -24,7 +24,15 @@ pub struct StateAt<T> {
     pub auth_chain: Vec<T>,
 }
 
-type Entries = Vec<(Slot, Entry)>;
+impl<T> StateAt<T> {
+    fn and<U>(mut self, more: StateAt<U>, form: impl Fn(U) -> T) -> Self {
+        self.state.extend(more.state.into_iter().map(&form));
+        self.auth_chain.extend(more.auth_chain.into_iter().map(&form));
+        self
+    }
+}
+
+pub(super) type Entries = Vec<(Slot, Entry)>;
 
 impl ServerView<'_> {
     /// From room version 12 on, events no longer cite the create event, but it authorizes them all the same.
@@ -41,7 +49,7 @@ impl ServerView<'_> {
     }
 
     /// The auth events of `id`, and the state before it.
-    fn footing(&self, id: &EventId) -> Result<(Vec<EventNo>, Entries)> {
+    pub(super) fn footing(&self, id: &EventId) -> Result<(Vec<EventNo>, Entries)> {
         let placed = self.data().find(id)?.and_then(|(_, event)| event.states.map(|states| (event, states)));
         let (event, states) = placed.ok_or_else(|| Error::not_found("The state at that event is not known."))?;
         if crate::plants::planted!("state_ids_one_branch")
@@ -76,29 +84,35 @@ impl ServerView<'_> {
     }
 
     pub fn state_ids(&self, id: &EventId) -> Result<StateAt<OwnedEventId>> {
-        self.with_chain(self.footing(id)?, false, |event| Ok(event.id))
+        let (footing, awaited) = self.with_awaited(id)?;
+        let known = self.with_chain(footing, false, |event| Ok(event.id))?;
+        Ok(known.and(awaited, |(id, _)| id))
     }
 
     /// What authorizes events is always whole, since redaction can change its verdicts.
     pub fn state(&self, id: &EventId) -> Result<StateAt<Box<RawValue>>> {
         let open = self.data().find(id)?.map(|(_, event)| self.may_see(&event)).transpose()? == Some(true);
-        self.with_chain(self.footing(id)?, false, |event| {
+        let (footing, awaited) = self.with_awaited(id)?;
+        let known = self.with_chain(footing, false, |event| {
             if open || AUTHORIZING.contains(&event.kind.as_str()) { event.raw() } else { self.shown_alone(&event) }
-        })
+        })?;
+        Ok(known.and(awaited, |(_, json)| json))
     }
 
     /// The state before a join, with only the members that authorize it or name the room, and the servers in it.
     pub fn partial_state(&self, join: &EventId) -> Result<(StateAt<Box<RawValue>>, BTreeSet<String>)> {
-        let (cited, mut entries) = self.footing(join)?;
+        let ((cited, mut entries), mut awaited) = self.with_awaited(join)?;
         let joined = entries.iter().filter(|(_, entry)| entry.membership == Some(Membership::Join));
         let servers = joined
             .filter_map(|((_, user), _)| Some(<&UserId>::try_from(user.as_str()).ok()?.server_name().to_string()));
-        let servers = servers.collect();
+        let servers = servers.chain(self.keyless()?.into_iter().map(|(server, _)| server.into())).collect();
+        awaited.state.retain(|(_, json)| crate::room::pdu::field::<String>(json, "type").as_deref() != Some(MEMBER));
+        awaited.auth_chain.retain(|_| !awaited.state.is_empty());
         let named = entries.iter().any(|((kind, _), _)| kind == "m.room.name" || kind == "m.room.canonical_alias");
         let present = entries.iter().filter(|(_, entry)| entry.membership.is_some_and(|m| m <= Membership::Invite));
         let present: BTreeSet<EventNo> = present.map(|(_, entry)| entry.event).collect();
         let kept: Vec<_> = present.into_iter().take(if named { 0 } else { HEROES }).chain(cited.clone()).collect();
         entries.retain(|((kind, _), entry)| kind != MEMBER || kept.contains(&entry.event));
-        Ok((self.with_chain((cited, entries), true, |event| event.raw())?, servers))
+        Ok((self.with_chain((cited, entries), true, |event| event.raw())?.and(awaited, |(_, json)| json), servers))
     }
 }

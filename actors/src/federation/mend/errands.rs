@@ -1,0 +1,82 @@
+//! Taking in the events whose wait is over.
+
+use ruma::RoomId;
+use serde_json::value::RawValue;
+
+use super::{sources, through_any};
+use crate::{
+    Hs, Result,
+    federation::{
+        key_search::Causes,
+        verify::{Checked, Flaw, check_each},
+    },
+    room::{Errand, Hindrance, Pdu, Queue, Role, ServerView, Unverified, version},
+};
+
+/// How many servers are asked for an event's history, beside the one that sent it.
+const OTHER_SERVERS: usize = 2;
+
+/// Takes the next events of `queue`, and gives those that verify. The others wait on.
+async fn verified(hs: &Hs, room: &RoomId, queue: Queue) -> Result<Vec<(Errand, Pdu)>> {
+    let errands = hs.room(room, move |room| room.errands(queue)).await?;
+    let rules = version::rules(ServerView::required(hs, room)?.version())?;
+    let (mut copies, mut events, mut sound) = (Vec::new(), Vec::new(), Vec::new());
+    for mut errand in errands {
+        let json = errand.json.take().and_then(|json| RawValue::from_string(json).ok());
+        match json.and_then(|json| Unverified::parse_historic(&json, &rules).ok()) {
+            Some(event) => {
+                copies.push(errand);
+                events.push(event);
+            }
+            None => sound.extend(ServerView::required(hs, room)?.stored(&errand.id)?.map(|pdu| (errand, pdu))),
+        }
+    }
+    let mut flawed = Vec::new();
+    for (errand, Checked { pdu, flaw }) in copies.into_iter().zip(check_each(hs, events, &rules, &Causes::new()).await?)
+    {
+        match flaw {
+            None => sound.push((errand, pdu)),
+            Some(Flaw { hindrance, .. }) => flawed.push((errand, pdu, hindrance)),
+        }
+    }
+    if !flawed.is_empty() {
+        let turn = hs.room(room, move |room| {
+            flawed.iter().try_for_each(|(errand, pdu, hindrance)| match hindrance {
+                Hindrance::Forged => room.disown(&errand.id),
+                _ => {
+                    room.keep(pdu, errand.source.as_deref().unwrap_or(pdu.sender.server_name()), errand.role, hindrance)
+                }
+            })
+        });
+        turn.await?;
+    }
+    sound.sort_by_key(|(errand, _)| errand.depth);
+    Ok(sound)
+}
+
+pub(super) async fn store(hs: &Hs, room: &RoomId) -> Result<()> {
+    let (errands, pdus): (Vec<_>, Vec<_>) = verified(hs, room, Queue::Store).await?.into_iter().unzip();
+    let Some(first) = errands.into_iter().next() else { return Ok(()) };
+    let source = first.source.unwrap_or_else(|| hs.name().to_owned());
+    hs.room(room, move |room| room.add_or_keep(pdus, &source)).await
+}
+
+pub(super) async fn place(hs: &Hs, room: &RoomId) -> Result<()> {
+    let errands = verified(hs, room, Queue::Place).await?;
+    let others = sources(hs, room, None, OTHER_SERVERS)?;
+    for (Errand { id, source, role, .. }, pdu) in errands {
+        let source = source.filter(|source| source != hs.name());
+        let rest = others.iter().filter(|other| Some(*other) != source.as_ref());
+        let mut servers = Vec::from_iter(source.iter().chain(rest).cloned());
+        // Most need nothing fetched, so they are placed even if nobody is left to ask.
+        servers.extend(servers.is_empty().then(|| pdu.sender.server_name().to_owned()));
+        let pdu = &pdu;
+        let outcome = through_any(hs, room, &servers, |fetcher| async move {
+            if let Role::Past(pos) = role { fetcher.recall(pdu, pos).await } else { fetcher.complete(pdu).await }
+        });
+        if !outcome.await.is_err_and(|error| error.is_transient()) && role == Role::Pushed {
+            hs.room(room, move |room| room.end_errand(&id)).await?;
+        }
+    }
+    Ok(())
+}

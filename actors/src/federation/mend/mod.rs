@@ -1,0 +1,142 @@
+//! One worker per incomplete room, which gets what the room lacks. All that it must do is in the room's rows.
+//!
+//! `errands` takes in the events whose wait is over, and `rounds` asks other servers for the rest.
+
+mod errands;
+mod rounds;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use ruma::{OwnedRoomId, OwnedServerName, RoomId, ServerName};
+
+use self::rounds::Schedule;
+use super::fetch::Fetcher;
+use crate::{
+    Error, Hs, Result,
+    db::Notice,
+    room::{Chore, Queue, ServerView, incomplete_rooms},
+    shell::{Progress, Pumps, Work},
+};
+
+/// The servers that a room waits for.
+#[derive(Default)]
+struct Interest {
+    servers: BTreeSet<OwnedServerName>,
+    /// Those of them that have come back since the room's last step.
+    returned: BTreeSet<OwnedServerName>,
+}
+
+pub(crate) struct Menders {
+    workers: Pumps<Mender>,
+    interests: Mutex<BTreeMap<OwnedRoomId, Interest>>,
+}
+
+impl Menders {
+    pub fn new(idle: Duration) -> Self {
+        Self { workers: Pumps::new(idle), interests: Mutex::default() }
+    }
+
+    pub fn resume(hs: &Hs) -> Result<()> {
+        incomplete_rooms(&hs.reader())?.iter().for_each(|room| Self::wake(hs, room));
+        Ok(())
+    }
+
+    pub fn hear(hs: &Hs, notice: &Notice) {
+        match notice {
+            Notice::Lacks(room) => Self::wake(hs, room),
+            Notice::Keys(server) | Notice::Returned(server) => {
+                let mut rooms = Vec::new();
+                for (room, interest) in hs.menders.interests.lock().iter_mut() {
+                    if interest.servers.contains(server) {
+                        interest.returned.extend(matches!(notice, Notice::Returned(_)).then(|| server.clone()));
+                        rooms.push(room.clone());
+                    }
+                }
+                rooms.iter().for_each(|room| Self::wake(hs, room));
+            }
+            _ => {}
+        }
+    }
+
+    fn wake(hs: &Hs, room: &OwnedRoomId) {
+        hs.menders.workers.wake(hs, room);
+        hs.menders.workers.nudge(room);
+    }
+
+    /// Has `room` woken by news of `servers`, and gives those that have come back since the last call.
+    fn watch(&self, room: &RoomId, servers: BTreeSet<OwnedServerName>) -> BTreeSet<OwnedServerName> {
+        let mut interests = self.interests.lock();
+        let old = interests.remove(room).unwrap_or_default();
+        if !servers.is_empty() {
+            interests.insert(room.to_owned(), Interest { servers, returned: BTreeSet::new() });
+        }
+        old.returned
+    }
+}
+
+struct Mender {
+    room: OwnedRoomId,
+    schedule: Schedule,
+}
+
+#[async_trait]
+impl Work for Mender {
+    type Key = OwnedRoomId;
+
+    fn new(room: OwnedRoomId) -> Self {
+        Self { room, schedule: Schedule::default() }
+    }
+
+    async fn step(&mut self, hs: &Hs) -> Result<Progress> {
+        let room = &*self.room;
+        let chore = match ServerView::own(hs, room)? {
+            // Whoever was in the room while its members were left out may still ask for them.
+            Some(view) if view.is_resident() || view.is_partial()? => view.chore()?,
+            _ => {
+                hs.menders.watch(room, BTreeSet::new());
+                return Ok(Progress::Idle);
+            }
+        };
+        match chore {
+            Some(Chore::Errands(Queue::Place)) => errands::place(hs, room).await?,
+            Some(Chore::Errands(_)) => errands::store(hs, room).await?,
+            Some(Chore::Rework) => hs.room(room, |room| room.rework()).await?,
+            Some(Chore::DeclareWhole) => hs.room(room, |room| room.declare_whole()).await?,
+            Some(Chore::Tidy) => hs.room(room, |room| room.tidy()).await?,
+            None => return self.schedule.run(hs, room).await,
+        }
+        Ok(Progress::More)
+    }
+}
+
+/// `first`, and then up to `others` of the room's other servers.
+fn sources(hs: &Hs, room: &RoomId, first: Option<&ServerName>, others: usize) -> Result<Vec<OwnedServerName>> {
+    let first = first.filter(|first| *first != hs.name());
+    let peers = ServerView::required(hs, room)?.peers(others)?.into_iter().filter(|peer| Some(&**peer) != first);
+    Ok(first.map(ToOwned::to_owned).into_iter().chain(peers).collect())
+}
+
+/// Runs `attempt` with each of `servers` until it succeeds. The failure is transient if any was.
+async fn through_any<'a, F>(
+    hs: &'a Hs,
+    room: &'a RoomId,
+    servers: &'a [OwnedServerName],
+    attempt: impl Fn(Fetcher<'a>) -> F,
+) -> Result<()>
+where
+    F: Future<Output = Result<()>>,
+{
+    let mut failure = None;
+    for server in servers {
+        let Err(error) = attempt(Fetcher::new(hs, server, room)?).await else { return Ok(()) };
+        hs.metrics.note(&error);
+        tracing::info!(%room, %server, %error, "could not get what the room lacks");
+        failure = failure.filter(Error::is_transient).or(Some(error));
+    }
+    Err(failure.unwrap_or_else(|| Error::not_found("No other server is in the room.")))
+}

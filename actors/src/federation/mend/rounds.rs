@@ -1,0 +1,253 @@
+//! Asking other servers for what a room lacks: its members, keys, single events, and the past of a gap.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use futures_util::{StreamExt, stream};
+use ruma::{EventId, OwnedEventId, OwnedServerName, RoomId};
+
+use super::{sources, through_any};
+use crate::{
+    Error, Hs, Result,
+    federation::{
+        backfill::fill_once,
+        fetch::Fetcher,
+        key_search::{Manner, Wanted, search},
+        keyring::{Need, is_met},
+    },
+    room::{Errand, Keyless, PartialJoin, ServerView},
+    shell::Progress,
+};
+
+const SHORTEST_WAIT: Duration = Duration::from_secs(2);
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+/// Nothing works well in a room without its members, so they are asked for more often.
+const LONGEST_WAIT_FOR_MEMBERS: Duration = Duration::from_secs(600);
+const SERVERS_FOR_MEMBERS: usize = 20;
+const SERVERS_FOR_AN_EVENT: usize = 2;
+const EVENTS_PER_ROUND: usize = 100;
+const CONCURRENT_EVENTS: usize = 8;
+/// In a room that waits for more servers than this, keys that come one by one are gathered for [`GATHERING`].
+const MANY_SERVERS: usize = 20;
+const GATHERING: Duration = Duration::from_secs(1);
+/// How long the current state does without an event that may have come from inside a gap.
+const STRAY_PATIENCE_MS: u64 = 600_000;
+
+/// A quarter of the time since `since_ms`, so that the end of an outage is noticed within a quarter of its length.
+fn pause(hs: &Hs, since_ms: u64) -> Duration {
+    Duration::from_millis(hs.now_ms().saturating_sub(since_ms) / 4).clamp(SHORTEST_WAIT, LONGEST_WAIT)
+}
+
+/// The uptimes at which each thing is next asked for. After a restart, all is asked for once.
+#[derive(Default)]
+pub(super) struct Schedule {
+    members: Duration,
+    /// Who was last asked for the members or for events, in vain.
+    failed: BTreeSet<OwnedServerName>,
+    keys: BTreeMap<OwnedServerName, Duration>,
+    keys_taken: Option<Duration>,
+    /// With the time of the news that it was planned for.
+    events: Option<(u64, Duration)>,
+    /// Where the last round of events ended.
+    cursor: Option<(u64, OwnedEventId)>,
+    gap: Duration,
+}
+
+/// What one kind of round has left to do.
+enum Next {
+    Now,
+    At(Duration),
+    Never,
+}
+
+impl Schedule {
+    /// Does the first thing that is due.
+    pub async fn run(&mut self, hs: &Hs, room: &RoomId) -> Result<Progress> {
+        let keyless = ServerView::required(hs, room)?.keyless()?;
+        let watched = keyless.iter().map(|(server, _)| server).chain(&self.failed).cloned().collect();
+        let returned = hs.menders.watch(room, watched);
+        self.keys.extend(returned.iter().map(|server| (server.clone(), Duration::ZERO)));
+        if !returned.is_disjoint(&self.failed) {
+            (self.members, self.events) = (Duration::ZERO, self.events.map(|(news, _)| (news, Duration::ZERO)));
+        }
+        let (mut wake, mut pressing) = (None::<Duration>, false);
+        for kind in 0..4 {
+            let next = match kind {
+                0 => self.members(hs, room).await?,
+                1 => self.keys(hs, room, &keyless).await?,
+                2 => self.gap(hs, room).await?,
+                _ => self.events(hs, room).await?,
+            };
+            match next {
+                Next::Now => return Ok(Progress::More),
+                Next::At(at) => {
+                    (wake, pressing) = (Some(wake.map_or(at, |wake| wake.min(at))), pressing || kind % 2 == 0)
+                }
+                Next::Never => {}
+            }
+        }
+        let Some(wait) = wake.map(|wake| wake.saturating_sub(hs.rt.clock.uptime())) else {
+            *self = Self::default();
+            hs.menders.watch(room, BTreeSet::new());
+            return Ok(Progress::Idle);
+        };
+        // Keys and single events may never come, so waiting for them does not count as being busy.
+        let busy = pressing && ServerView::required(hs, room)?.is_resident();
+        Ok(if busy { Progress::Blocked(wait) } else { Progress::IdleFor(wait) })
+    }
+
+    async fn members(&mut self, hs: &Hs, room: &RoomId) -> Result<Next> {
+        let joins = ServerView::required(hs, room)?.partial_joins()?;
+        let Some(latest_ms) = joins.iter().map(|(_, join)| join.since_ms).max() else {
+            self.members = Duration::ZERO;
+            return Ok(Next::Never);
+        };
+        let wait = || pause(hs, latest_ms).min(LONGEST_WAIT_FOR_MEMBERS);
+        self.members = self.members.min(hs.rt.clock.uptime() + wait());
+        if hs.rt.clock.uptime() < self.members {
+            return Ok(Next::At(self.members));
+        }
+        self.failed.clear();
+        for (id, join) in &joins {
+            let servers = sources(hs, room, Some(&join.via), SERVERS_FOR_MEMBERS)?;
+            if through_any(hs, room, &servers, |fetcher| complete(fetcher, id, join)).await.is_ok() {
+                return Ok(Next::Now);
+            }
+            self.failed.extend(servers);
+        }
+        self.members = hs.rt.clock.uptime() + wait();
+        Ok(Next::Now)
+    }
+
+    async fn keys(&mut self, hs: &Hs, room: &RoomId, keyless: &[(OwnedServerName, Keyless)]) -> Result<Next> {
+        let (now, view) = (hs.rt.clock.uptime(), ServerView::required(hs, room)?);
+        let needs = |keyless: &Keyless| -> Vec<Need> {
+            keyless
+                .keys
+                .iter()
+                .map(|(id, at_ms)| Need { ids: vec![id.clone()], at_ms: *at_ms, for_event: true })
+                .collect()
+        };
+        let (mut arrived, mut plan) = (Vec::new(), BTreeMap::new());
+        for (server, keyless) in keyless {
+            let due = self.keys.get(server).copied().unwrap_or(now + SHORTEST_WAIT);
+            if needs(keyless).iter().any(|need| is_met(hs, server, need)) || due <= now && !view.waits_for(server)? {
+                arrived.push(server.clone());
+            }
+            plan.insert(server.clone(), due);
+        }
+        drop(view);
+        self.keys = plan;
+        if !arrived.is_empty() {
+            if let Some(taken) =
+                self.keys_taken.filter(|taken| keyless.len() > MANY_SERVERS && now < *taken + GATHERING)
+            {
+                return Ok(Next::At(taken + GATHERING));
+            }
+            self.keys_taken = Some(now);
+            return hs.room(room, move |room| room.keys_arrived(&arrived)).await.map(|()| Next::Now);
+        }
+        if self.keys.values().any(|due| *due <= now) {
+            let mut wanted = Wanted::default();
+            for ((server, keyless), due) in
+                keyless.iter().zip(Vec::from_iter(keyless.iter().map(|(it, _)| self.keys[it])))
+            {
+                let wait = pause(hs, keyless.since_ms);
+                // Those that are nearly due go along, so that a notary gets few batches.
+                if due <= now + wait / 4 {
+                    needs(keyless).iter().for_each(|need| wanted.add(server, need));
+                    self.keys.insert(server.clone(), now + wait);
+                }
+            }
+            search(hs, wanted, Duration::ZERO, Manner::Routine).await;
+        }
+        Ok(self.keys.values().min().copied().map_or(Next::Never, Next::At))
+    }
+
+    /// Backfills until it is known whether a late event came from inside a gap.
+    async fn gap(&mut self, hs: &Hs, room: &RoomId) -> Result<Next> {
+        let stray = ServerView::required(hs, room)?.pressing_stray()?;
+        let Some((segment, since_ms)) = stray else { return Ok(Next::Never) };
+        if let Some(segment) = segment.filter(|_| hs.now_ms() < since_ms + STRAY_PATIENCE_MS) {
+            if hs.rt.clock.uptime() < self.gap {
+                return Ok(Next::At(self.gap));
+            }
+            match fill_once(hs, room, segment).await {
+                Ok(()) => return Ok(Next::Now),
+                Err(error) if error.is_transient() => {
+                    self.gap = hs.rt.clock.uptime() + pause(hs, since_ms);
+                    return Ok(Next::At(self.gap));
+                }
+                Err(_) => {}
+            }
+        }
+        hs.room(room, move |room| room.admit_strays(Some(since_ms))).await.map(|()| Next::Now)
+    }
+
+    async fn events(&mut self, hs: &Hs, room: &RoomId) -> Result<Next> {
+        let (now, since_ms) = (hs.rt.clock.uptime(), ServerView::required(hs, room)?.retrying_since_ms()?);
+        let Some(since_ms) = since_ms else { return Ok(Next::Never) };
+        let due = match self.events {
+            Some((news, due)) if news == since_ms => due,
+            Some((_, due)) if due > now => due.min(now + SHORTEST_WAIT),
+            _ => now + SHORTEST_WAIT,
+        };
+        self.events = Some((since_ms, due));
+        if now < due {
+            return Ok(Next::At(due));
+        }
+        let view = ServerView::required(hs, room)?;
+        let errands = view.retries(self.cursor.take(), EVENTS_PER_ROUND)?;
+        self.cursor = errands.get(EVENTS_PER_ROUND - 1).map(|last| (last.depth, last.id.clone()));
+        let (mut here, mut absent) = (Vec::new(), Vec::new());
+        for errand in errands {
+            if view.has_met(&errand.id)? { here.push(errand.id) } else { absent.push(errand) }
+        }
+        drop(view);
+        let fruitful = self.fetch_absent(hs, room, absent).await?;
+        hs.room(room, move |room| room.try_again(&here)).await?;
+        let since_ms = ServerView::required(hs, room)?.retrying_since_ms()?.unwrap_or(since_ms);
+        let wait = if fruitful { Duration::ZERO } else { pause(hs, since_ms) };
+        self.events = Some((since_ms, hs.rt.clock.uptime() + wait));
+        Ok(Next::Now)
+    }
+
+    /// Says whether any came.
+    async fn fetch_absent(&mut self, hs: &Hs, room: &RoomId, mut absent: Vec<Errand>) -> Result<bool> {
+        let Some(first) = absent.first() else { return Ok(false) };
+        let (servers, count) = (sources(hs, room, first.source.as_deref(), SERVERS_FOR_AN_EVENT)?, absent.len());
+        for server in servers {
+            let fetcher = Fetcher::new(hs, &server, room)?;
+            let asks: Vec<_> = absent.iter().map(|errand| fetcher.event(errand.id.clone())).collect();
+            let answers: Vec<_> = stream::iter(asks).buffered(CONCURRENT_EVENTS).collect().await;
+            self.failed.extend(answers.iter().any(Result::is_err).then(|| server.clone()));
+            fetcher.store_outliers(answers.into_iter().flatten().flatten().collect()).await?;
+            let view = ServerView::required(hs, room)?;
+            absent.retain(|errand| !view.has_met(&errand.id).unwrap_or(false));
+        }
+        Ok(absent.len() < count)
+    }
+}
+
+/// Fetches the state before a partial-state join. Every server in the room knows its parent, but it may not have the join.
+async fn complete(fetcher: Fetcher<'_>, id: &EventId, join: &PartialJoin) -> Result<()> {
+    let mut found = None;
+    if let [parent] = join.parents.as_slice() {
+        match fetcher.state_before(parent).await {
+            Ok(state) => {
+                fetcher.obtain(parent).await?;
+                found = fetcher.view()?.has(parent)?.then(|| (state, Some(parent.clone())));
+            }
+            Err(error @ Error::Peer(_)) if !error.is_transient() => {}
+            Err(error) => return Err(error),
+        }
+    }
+    let (state, parent) = match found {
+        Some(found) => found,
+        None => (fetcher.state_before(id).await?, None),
+    };
+    let id = id.to_owned();
+    fetcher.hs.room(fetcher.room, move |room| room.complete_join(&id, &state, parent.as_deref())).await
+}

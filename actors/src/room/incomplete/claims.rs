@@ -1,0 +1,239 @@
+//! States that a peer named, and that still have slots to fill. A slot is filled once, and never changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ruma::{EventId, OwnedEventId, OwnedServerName, RoomId, UserId};
+use serde::{Deserialize, Serialize};
+
+use super::waiting::Waiting;
+use crate::{
+    Error, Result,
+    db::{Notice, Stamped, Table},
+    room::{
+        EventNo, MEMBER, Membership, Pdu, Room,
+        data::RoomData,
+        event::States,
+        state::{Entry, Slot, StateId},
+    },
+};
+
+/// The events that the state before an event was said to hold, and that are not stored.
+const CLAIMS: Table<RoomId, EventNo, Claim> = Table::new("claims");
+/// The waiting events that belong in a state, by slot and then by depth.
+pub(in crate::room) const AWAITED: Table<RoomId, (Slot, (u64, OwnedEventId)), Option<Membership>> =
+    Table::new("awaited");
+/// The joins whose members have yet to be fetched.
+pub(in crate::room) const PARTIAL_JOINS: Table<RoomId, OwnedEventId, PartialJoin> = Table::new("partial_joins");
+/// The servers that were said to be in the room, until its members are known.
+pub(in crate::room) const NAMED_SERVERS: Table<RoomId, OwnedServerName, ()> = Table::new("named_servers");
+/// When the members of the last partial-state join were all in.
+pub(in crate::room) const COMPLETED: Table<RoomId, (), Stamped<()>> = Table::new("completed");
+
+#[derive(Serialize, Deserialize)]
+struct Claim {
+    /// Whatever descends from the event has its turn in a rework from here on.
+    order: u64,
+    lacking: Vec<OwnedEventId>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct PartialJoin {
+    pub via: OwnedServerName,
+    pub parents: Vec<OwnedEventId>,
+    pub since_ms: u64,
+    order: u64,
+}
+
+/// What a resident server says in the place of the members that it left out.
+pub(crate) struct Omission {
+    pub via: OwnedServerName,
+    pub servers: Vec<OwnedServerName>,
+}
+
+impl RoomData<'_> {
+    /// The membership that the deepest waiting event gives `user`, if one does.
+    pub fn awaited_membership(&self, user: &UserId) -> Result<Option<Membership>> {
+        let last = AWAITED.of(self.id).within((MEMBER, user.as_str())).last(self.read, ..)?;
+        Ok(last.and_then(|(_, membership)| membership))
+    }
+}
+
+impl Room<'_> {
+    pub(super) fn await_slot(&mut self, id: &EventId, row: &Waiting) {
+        if let Some(skeleton) = row.skeleton.as_ref().filter(|_| row.named || row.order.is_some())
+            && let Some((kind, key)) = &skeleton.slot
+        {
+            AWAITED.of(self.id).put(self.txn, ((kind, key), (skeleton.depth, id)), &skeleton.membership);
+        }
+    }
+
+    pub(super) fn stop_awaiting(&mut self, id: &EventId, row: &Waiting) {
+        if let Some(skeleton) = &row.skeleton
+            && let Some((kind, key)) = &skeleton.slot
+        {
+            AWAITED.of(self.id).delete(self.txn, ((kind, key), (skeleton.depth, id)));
+        }
+    }
+
+    /// Whether a peer's state bans the sender of `pdu` by an event that still waits, and nothing has come in its place.
+    pub(in crate::room) fn awaits_ban(&self, pdu: &Pdu) -> Result<bool> {
+        Ok(self.lacks.claims > 0
+            && self.membership(&pdu.sender)?.is_none()
+            && self.data().awaited_membership(&pdu.sender)? == Some(Membership::Ban))
+    }
+
+    /// While members are left out, an event's own auth events speak for those that `state` does not have.
+    pub(in crate::room) fn with_cited_members(&mut self, state: StateId, auth: &[EventNo]) -> Result<StateId> {
+        if !self.lacks.partial {
+            return Ok(state);
+        }
+        let mut writes = Vec::new();
+        for event in auth {
+            let pdu = self.pdu(*event)?;
+            if let Some(key) = pdu.state_key.as_ref().filter(|_| pdu.kind == MEMBER)
+                && self.data().lookup(state, MEMBER, key)?.is_none()
+            {
+                writes.push(((MEMBER.to_owned(), key.clone()), Some(Entry::of(*event, &pdu))));
+            }
+        }
+        self.update(state, writes)
+    }
+
+    /// Records that the state before `event` should hold `lacking` too.
+    pub(in crate::room) fn note_claim(&mut self, event: EventNo, lacking: Vec<OwnedEventId>) -> Result<()> {
+        self.extend_claim(event, self.lacks.placed, lacking)
+    }
+
+    fn extend_claim(&mut self, event: EventNo, order: u64, lacking: Vec<OwnedEventId>) -> Result<()> {
+        if lacking.is_empty() {
+            return Ok(());
+        }
+        for id in &lacking {
+            let old = self.waiting(id)?;
+            if old.as_ref().is_none_or(|row| !row.named) {
+                let row = Waiting { named: true, ..old.unwrap_or_else(|| self.absent(None)) };
+                self.await_slot(id, &row);
+                self.put_waiting(id, Some(&row))?;
+            }
+        }
+        let old = CLAIMS.of(self.id).get(self.txn, event)?;
+        self.lacks.claims += u32::from(old.is_none());
+        let mut claim = old.unwrap_or(Claim { order, lacking: Vec::new() });
+        claim.lacking = Vec::from_iter(BTreeSet::from_iter(claim.lacking.into_iter().chain(lacking)));
+        claim.order = claim.order.min(order);
+        CLAIMS.of(self.id).put(self.txn, event, &claim);
+        Ok(())
+    }
+
+    /// Puts events that have `arrived` in the states that name them.
+    pub(super) fn fill_claims(&mut self, arrived: &BTreeSet<OwnedEventId>) -> Result<()> {
+        let mut after = None;
+        while !arrived.is_empty()
+            && let Some((event, Claim { order, lacking })) =
+                CLAIMS.of(self.id).first(self.txn, after.map_or(EventNo(0), |EventNo(last)| EventNo(last + 1))..)?
+        {
+            after = Some(event);
+            let (here, lacking): (Vec<_>, Vec<_>) = lacking.into_iter().partition(|id| arrived.contains(id));
+            if here.is_empty() {
+                continue;
+            }
+            if lacking.is_empty() {
+                CLAIMS.of(self.id).delete(self.txn, event);
+                self.lacks.claims -= 1;
+            } else {
+                CLAIMS.of(self.id).put(self.txn, event, &Claim { order, lacking });
+            }
+            let (entries, _) = self.entries_of(&here, StateId::default())?;
+            self.fill_slots(event, order, entries)?;
+        }
+        Ok(())
+    }
+
+    /// Fills the empty slots of the state before `event`, if that is still a peer's word.
+    fn fill_slots(&mut self, event: EventNo, order: u64, entries: BTreeMap<Slot, Entry>) -> Result<()> {
+        let mut stored = self.data().event(event)?;
+        let Some(States { before, after, claimed: true }) = stored.states else { return Ok(()) };
+        let mut writes = Vec::new();
+        for (slot, entry) in entries {
+            if self.data().lookup(before, &slot.0, &slot.1)?.is_none() {
+                writes.push((slot, Some(entry)));
+            }
+        }
+        if writes.is_empty() {
+            return Ok(());
+        }
+        let (fuller, pdu) = (self.update(before, writes)?, self.pdu(event)?);
+        self.set_states(event, &mut stored, &pdu, (fuller, true), after != before)?;
+        self.save(event, &stored);
+        self.start_rework(order, false);
+        Ok(())
+    }
+
+    /// Records that the state before `join` has no members but a few.
+    pub(in crate::room) fn note_omission(&mut self, join: &Pdu, Omission { via, servers }: Omission) {
+        for server in servers.iter().chain([&via]).filter(|server| *server != self.env.signer.name()) {
+            NAMED_SERVERS.of(self.id).put(self.txn, server, &());
+        }
+        let parents = join.prev_events.clone();
+        let row = PartialJoin { via, parents, since_ms: self.now_ms, order: self.lacks.placed };
+        PARTIAL_JOINS.of(self.id).put(self.txn, &join.id, &row);
+        self.lacks.partial = true;
+        self.servers_changed();
+        self.summon();
+    }
+
+    /// Gives a partial-state join its members. `state` came before the join, or else before its one `parent`.
+    pub(crate) fn complete_join(
+        &mut self,
+        join: &EventId,
+        state: &[OwnedEventId],
+        parent: Option<&EventId>,
+    ) -> Result<()> {
+        let Some(PartialJoin { order, .. }) = PARTIAL_JOINS.of(self.id).get(self.txn, join)? else { return Ok(()) };
+        let event = self.data().number(join)?.ok_or_else(|| Error::invariant("a partial-state join is not stored"))?;
+        let (mut entries, lacking) = self.whole_entries(state)?;
+        if let Some(parent) = parent.map(|parent| self.data().number(parent)).transpose()?.flatten()
+            && let pdu = self.pdu(parent)?
+            && let Some(key) = pdu.state_key.clone().filter(|_| !pdu.rejected)
+        {
+            let read =
+                entries.iter().filter(|((kind, key), _)| kind != MEMBER || pdu.json.get().contains(key.as_str()));
+            let read =
+                self.update(StateId::default(), Vec::from_iter(read.map(|(slot, it)| (slot.clone(), Some(*it)))))?;
+            if self.check_against_state(&pdu, read)?.is_ok() {
+                entries.insert((pdu.kind.clone(), key), Entry::of(parent, &pdu));
+            }
+        }
+        self.fill_slots(event, order, entries)?;
+        self.extend_claim(event, order, lacking)?;
+        PARTIAL_JOINS.of(self.id).delete(self.txn, join);
+        // What passed on the word of its own auth events is judged again, even if no member was left out.
+        self.start_rework(order, true);
+        Ok(())
+    }
+
+    /// Adds to the state that a peer once named before `id` what another now says of it.
+    pub(crate) fn amend_claim(&mut self, id: &EventId, state: &[OwnedEventId]) -> Result<()> {
+        let Some(event) = self.data().number(id)? else { return Ok(()) };
+        let (entries, lacking) = self.whole_entries(state)?;
+        self.fill_slots(event, 0, entries)?;
+        self.extend_claim(event, 0, lacking)
+    }
+
+    /// Ends the wait of all who need the room's members, unless there is more to do first.
+    pub(crate) fn declare_whole(&mut self) -> Result<()> {
+        if !self.lacks.partial || self.lacks.is_reworking() || PARTIAL_JOINS.of(self.id).first(self.txn, ..)?.is_some()
+        {
+            return Ok(());
+        }
+        self.lacks.partial = false;
+        NAMED_SERVERS.of(self.id).clear(self.txn)?;
+        COMPLETED.of(self.id).stamp(self.txn, (), &());
+        self.servers_changed();
+        self.txn.notify(Notice::Room(self.id.to_owned()));
+        self.txn.notify(Notice::Restored(self.id.to_owned()));
+        Ok(())
+    }
+}
+
+crate::catalog!(CLAIMS, AWAITED, PARTIAL_JOINS, NAMED_SERVERS, COMPLETED);

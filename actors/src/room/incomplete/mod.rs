@@ -1,0 +1,131 @@
+//! What a room still lacks, and how it becomes whole.
+//!
+//! - `waiting`: events that can't be taken in yet, and what each waits for.
+//! - `bypass`: judging an event whose parents wait.
+//! - `claims`: states that a peer named and that have slots still to fill, as at a partial-state join.
+//! - `rework`: working out again what followed, once a missing piece is in.
+//! - `strays`: events that may have come from inside a gap.
+//!
+//! `federation::mend` does the fetching. `docs/incomplete-rooms.md` has the rules.
+
+mod bypass;
+mod claims;
+mod rework;
+mod strays;
+mod waiting;
+
+use ruma::{OwnedRoomId, RoomId};
+use serde::{Deserialize, Serialize};
+
+pub(super) use self::{
+    claims::{AWAITED, COMPLETED, NAMED_SERVERS, PARTIAL_JOINS},
+    waiting::{KEYLESS, WAITING},
+};
+pub(crate) use self::{
+    claims::{Omission, PartialJoin},
+    waiting::{Errand, Hindrance, Keyless, Queue, Role},
+};
+use self::{rework::Rework, strays::Stray};
+use super::{HISTORY_VISIBILITY, JOIN_RULES, POWER_LEVELS, Room, data::RoomData};
+use crate::{
+    Result,
+    db::{Global, Notice, Snapshot, Table},
+};
+
+/// Absent for a room that lacks nothing.
+const LACKS: Table<RoomId, (), Lacks> = Table::new("lacks");
+pub(super) const INCOMPLETE: Table<Global, OwnedRoomId, ()> = Table::new("incomplete");
+
+/// The state that a room is never shown without.
+const VITAL: [&str; 6] =
+    [super::CREATE, "m.room.encryption", POWER_LEVELS, JOIN_RULES, HISTORY_VISIBILITY, "m.room.server_acl"];
+
+pub(crate) fn is_vital(kind: &str, state_key: Option<&str>) -> bool {
+    state_key == Some("") && VITAL.contains(&kind)
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Lacks {
+    /// A join left the members out, and they are not all in yet.
+    pub partial: bool,
+    claims: u32,
+    pub waiting: u32,
+    /// Those of the waiting events that are for the end of the log.
+    pushed: u32,
+    /// When the events that wait for another try last had news.
+    pub retry_since_ms: u64,
+    /// How many events were placed while the room lacked something.
+    placed: u64,
+    rework: Option<Rework>,
+    strays: Vec<Stray>,
+}
+
+impl Lacks {
+    /// Whether the state around an event that is placed now may have to be worked out again.
+    fn is_provisional(&self) -> bool {
+        self.partial || self.claims > 0 || self.waiting > 0 || self.rework.is_some()
+    }
+
+    pub fn is_reworking(&self) -> bool {
+        self.rework.is_some()
+    }
+
+    pub fn needs_tidying(&self) -> bool {
+        self.placed > 0 && !self.is_provisional()
+    }
+}
+
+pub(super) fn lacks(read: &dyn Snapshot, room: &RoomId) -> Result<Lacks> {
+    Ok(LACKS.of(room).get_shared(read, ())?.map(|lacks| (*lacks).clone()).unwrap_or_default())
+}
+
+/// Whether the room's members are still being fetched.
+pub fn is_partial(read: &dyn Snapshot, room: &RoomId) -> Result<bool> {
+    Ok(LACKS.of(room).get_shared(read, ())?.is_some_and(|lacks| lacks.partial))
+}
+
+pub(crate) fn incomplete_rooms(read: &dyn Snapshot) -> Result<Vec<OwnedRoomId>> {
+    Ok(INCOMPLETE.of(&Global).all(read)?.into_iter().map(|(room, ())| room).collect())
+}
+
+impl RoomData<'_> {
+    pub fn lacks(&self) -> Result<Lacks> {
+        lacks(self.read, self.id)
+    }
+}
+
+impl Room<'_> {
+    pub fn is_partial(&self) -> bool {
+        self.lacks.partial
+    }
+
+    /// Wakes the room's mender, once this turn is durable.
+    fn summon(&mut self) {
+        self.txn.notify(Notice::Lacks(self.id.to_owned()));
+    }
+
+    /// Ends a turn that began with `old`.
+    pub(super) fn save_lacks(&mut self, mut old: Lacks) {
+        if !self.lacks.is_provisional() {
+            self.lacks.retry_since_ms = 0;
+        }
+        if self.lacks == old {
+            return;
+        }
+        if self.lacks == Lacks::default() {
+            LACKS.of(self.id).delete(self.txn, ());
+            INCOMPLETE.of(&Global).delete(self.txn, self.id);
+        } else {
+            LACKS.of(self.id).put(self.txn, (), &self.lacks);
+            if old == Lacks::default() {
+                INCOMPLETE.of(&Global).put(self.txn, self.id, &());
+            }
+        }
+        old.placed = self.lacks.placed;
+        if self.lacks != old {
+            self.summon();
+        }
+    }
+}
+
+crate::catalog!(LACKS, INCOMPLETE, claims::TABLES, rework::TABLES, waiting::TABLES);

@@ -1,0 +1,381 @@
+//! Events that can't be taken in yet. They are kept beside the room, and nothing shows them or judges by them.
+
+use std::{collections::BTreeMap, ops::Bound};
+
+use ruma::{EventId, OwnedEventId, OwnedServerName, RoomId, ServerName};
+use serde::{Deserialize, Serialize};
+
+use super::is_vital;
+use crate::{
+    Error, Result,
+    db::{Direction, Table},
+    room::{LogPos, Membership, Pdu, Room, data::RoomData, state::Slot},
+};
+
+pub(in crate::room) const WAITING: Table<RoomId, OwnedEventId, Waiting> = Table::new("waiting");
+/// The waiting events by what they wait for, and then by depth: a server's name, an event's ID or a [`Queue`].
+const WAITS: Table<RoomId, (String, (u64, OwnedEventId)), ()> = Table::new("waits");
+pub(in crate::room) const KEYLESS: Table<RoomId, OwnedServerName, Keyless> = Table::new("keyless");
+
+const MAX_WAITING: u32 = 500_000;
+const MAX_PUSHED: u32 = 10_000;
+/// How many of one server's keys are asked for by name.
+const MAX_KEYS: usize = 32;
+const ERRANDS_AT_ONCE: usize = 500;
+
+/// Why an event can't be taken in.
+#[derive(Clone, Debug)]
+pub(crate) enum Hindrance {
+    /// None of the keys `ids` of `server` is known to have been valid at `at_ms`.
+    Key { server: OwnedServerName, ids: Vec<String>, at_ms: u64 },
+    /// It can't be judged without this event.
+    Event(OwnedEventId),
+    /// What it follows could not be fetched.
+    History,
+    /// This copy's signatures are false. Another server may have a sound one.
+    Forged,
+}
+
+/// Where an event goes once it can be taken in. A later role outranks an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Role {
+    /// Beside the log, as part of a state or an auth chain.
+    Outlier,
+    /// At the end of the log.
+    Pushed,
+    /// At the place that backfill kept for it.
+    Past(LogPos),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Queue {
+    /// To be stored, and put in the states that name it.
+    Store,
+    /// To be given its place in the log.
+    Place,
+    /// To be tried again in time.
+    Retry,
+}
+
+impl Queue {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Store => "#store",
+            Self::Place => "#place",
+            Self::Retry => "#retry",
+        }
+    }
+}
+
+/// What an event's ID vouches for, whoever signed it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::room) struct Skeleton {
+    pub parents: Vec<OwnedEventId>,
+    pub depth: u64,
+    pub slot: Option<Slot>,
+    pub membership: Option<Membership>,
+}
+
+impl Skeleton {
+    pub fn is_vital(&self) -> bool {
+        self.slot.as_ref().is_some_and(|(kind, key)| is_vital(kind, Some(key)))
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::room) struct Waiting {
+    /// `None` until some server gives a copy that is not known to be forged.
+    pub json: Option<String>,
+    pub skeleton: Option<Skeleton>,
+    pub(super) source: Option<OwnedServerName>,
+    pub(super) role: Role,
+    pub(super) waits_for: String,
+    /// Whether a claimed state names it.
+    pub named: bool,
+    /// Its turn in a rework, if others were placed behind it.
+    pub(super) order: Option<u64>,
+    /// Whether a logged event descends from it.
+    pub(super) followed: bool,
+}
+
+impl Waiting {
+    fn depth(&self) -> u64 {
+        self.skeleton.as_ref().map_or(0, |skeleton| skeleton.depth)
+    }
+
+    /// Whether it waits for another event.
+    pub fn is_stalled(&self) -> bool {
+        self.waits_for.starts_with('$')
+    }
+
+    fn queue(&self) -> Queue {
+        if self.named || self.role == Role::Outlier { Queue::Store } else { Queue::Place }
+    }
+}
+
+/// The keys of one server that events wait for.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Keyless {
+    /// For each, the earliest time at which an event needs it to have been valid.
+    pub keys: BTreeMap<String, u64>,
+    pub since_ms: u64,
+}
+
+/// A waiting event that is to be tried now.
+pub(crate) struct Errand {
+    pub id: OwnedEventId,
+    pub depth: u64,
+    pub json: Option<String>,
+    pub source: Option<OwnedServerName>,
+    pub role: Role,
+}
+
+impl Errand {
+    fn of(id: OwnedEventId, row: Waiting) -> Self {
+        Self { id, depth: row.depth(), json: row.json, source: row.source, role: row.role }
+    }
+}
+
+impl RoomData<'_> {
+    pub fn waiting(&self, id: &EventId) -> Result<Option<Waiting>> {
+        WAITING.of(self.id).get(self.read, id)
+    }
+
+    pub fn is_queued(&self, queue: Queue) -> Result<bool> {
+        self.is_awaited(queue.name())
+    }
+
+    /// Whether some event waits for `what`.
+    pub fn is_awaited(&self, what: &str) -> Result<bool> {
+        Ok(WAITS.of(self.id).within(what).first(self.read, ..)?.is_some())
+    }
+
+    /// Up to `limit` of the events that wait for another try, from after the one with the given depth and ID.
+    pub fn retries(&self, after: Option<(u64, OwnedEventId)>, limit: usize) -> Result<Vec<Errand>> {
+        let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        let rows = WAITS.of(self.id).within(Queue::Retry.name()).range(self.read, range, Direction::Forward, limit)?;
+        let errand = |id: OwnedEventId| WAITING.of(self.id).require(self.read, &id).map(|row| Errand::of(id, row));
+        rows.into_iter().map(|((_, id), ())| errand(id)).collect()
+    }
+
+    /// Holds the index of waiting events to the events themselves.
+    pub fn waits_agree(&self, count: u32) -> Result<bool> {
+        let index = WAITS.of(self.id).all(self.read)?;
+        for ((waits_for, (depth, id)), ()) in &index {
+            if self.waiting(id)?.is_none_or(|row| (&row.waits_for, row.depth()) != (waits_for, *depth)) {
+                return Ok(false);
+            }
+        }
+        Ok(u32::try_from(index.len()) == Ok(count))
+    }
+}
+
+impl Room<'_> {
+    /// As `waiting`, with no read in a room where nothing waits.
+    pub(super) fn waiting(&self, id: &EventId) -> Result<Option<Waiting>> {
+        if self.lacks.waiting == 0 { Ok(None) } else { self.data().waiting(id) }
+    }
+
+    /// Writes or deletes the row of `id`, with its index and the counts.
+    pub(super) fn put_waiting(&mut self, id: &EventId, new: Option<&Waiting>) -> Result<()> {
+        let is_pushed = |row: &Waiting| u32::from(row.role == Role::Pushed);
+        if let Some(old) = self.waiting(id)? {
+            WAITS.of(self.id).delete(self.txn, (&old.waits_for, (old.depth(), id)));
+            self.lacks.waiting -= 1;
+            self.lacks.pushed = self.lacks.pushed.saturating_sub(is_pushed(&old));
+            if new.is_none() {
+                self.stop_awaiting(id, &old);
+                WAITING.of(self.id).delete(self.txn, id);
+            }
+        }
+        let Some(new) = new else { return Ok(()) };
+        if self.lacks.waiting >= MAX_WAITING {
+            return Err(Error::too_large(format!("{MAX_WAITING} events of this room are waiting already.")));
+        }
+        WAITING.of(self.id).put(self.txn, id, new);
+        WAITS.of(self.id).put(self.txn, (&new.waits_for, (new.depth(), id)), &());
+        self.lacks.waiting += 1;
+        self.lacks.pushed += is_pushed(new);
+        Ok(())
+    }
+
+    /// The row of an event of which only the ID is known. It is asked for in time.
+    pub(super) fn absent(&mut self, source: Option<&ServerName>) -> Waiting {
+        self.lacks.retry_since_ms = self.now_ms;
+        Waiting {
+            json: None,
+            skeleton: None,
+            source: source.map(ToOwned::to_owned),
+            role: Role::Outlier,
+            waits_for: Queue::Retry.name().to_owned(),
+            named: false,
+            order: None,
+            followed: false,
+        }
+    }
+
+    /// Keeps `pdu`, which came from `source` and need not be verified, until `hindrance` is out of the way.
+    pub(crate) fn keep(&mut self, pdu: &Pdu, source: &ServerName, role: Role, hindrance: &Hindrance) -> Result<()> {
+        let stored = self.data().find(&pdu.id)?.map(|(_, stored)| stored);
+        let old = self.waiting(&pdu.id)?;
+        if stored.is_some_and(|stored| role == Role::Outlier || stored.states.is_some()) && old.is_none() {
+            return Ok(());
+        }
+        if role == Role::Pushed && old.is_none() && self.lacks.pushed >= MAX_PUSHED {
+            return Err(Error::too_large(format!("{MAX_PUSHED} new events of this room are waiting already.")));
+        }
+        // A false copy does not displace one that may be sound.
+        let spared = matches!(hindrance, Hindrance::Forged) && old.as_ref().is_some_and(|old| old.json.is_some());
+        let mut row = self.row_of(pdu, old, source, role);
+        if !spared {
+            row.json = (!matches!(hindrance, Hindrance::Forged)).then(|| pdu.json.get().to_owned());
+            row.waits_for = self.hinder(&row, source, hindrance)?;
+        }
+        self.await_slot(&pdu.id, &row);
+        self.put_waiting(&pdu.id, Some(&row))
+    }
+
+    /// Has an event that was rejected, and should not have been, taken in again.
+    pub(super) fn revive(&mut self, pdu: &Pdu, role: Role) -> Result<()> {
+        let mut row = self.row_of(pdu, self.waiting(&pdu.id)?, pdu.sender.server_name(), role);
+        (row.json, row.waits_for) = (Some(pdu.json.get().to_owned()), row.queue().name().to_owned());
+        self.put_waiting(&pdu.id, Some(&row))
+    }
+
+    fn row_of(&mut self, pdu: &Pdu, old: Option<Waiting>, source: &ServerName, role: Role) -> Waiting {
+        let mut row = old.unwrap_or_else(|| self.absent(Some(source)));
+        if role > row.role || row.source.is_none() {
+            (row.role, row.source) = (role.max(row.role), Some(source.to_owned()));
+        }
+        row.skeleton = Some(Skeleton {
+            parents: pdu.prev_events.clone(),
+            depth: pdu.depth,
+            slot: pdu.state_key.clone().map(|key| (pdu.kind.clone(), key)),
+            membership: pdu.membership().map(|(_, membership)| membership),
+        });
+        row
+    }
+
+    /// Records what must be fetched, and gives what `row` waits for.
+    fn hinder(&mut self, row: &Waiting, source: &ServerName, hindrance: &Hindrance) -> Result<String> {
+        Ok(match hindrance {
+            Hindrance::Key { server, ids, at_ms } => {
+                let old = KEYLESS.of(self.id).get(self.txn, server)?;
+                let mut keyless = old.unwrap_or(Keyless { keys: BTreeMap::new(), since_ms: self.now_ms });
+                for id in ids {
+                    if keyless.keys.len() < MAX_KEYS || keyless.keys.contains_key(id) {
+                        let earliest = keyless.keys.entry(id.clone()).or_insert(*at_ms);
+                        *earliest = (*earliest).min(*at_ms);
+                    }
+                }
+                KEYLESS.of(self.id).put(self.txn, server, &keyless);
+                self.summon();
+                server.to_string()
+            }
+            Hindrance::Event(id) if self.data().number(id)?.is_some() || self.data().is_foreign(id)? => {
+                self.summon();
+                row.queue().name().to_owned()
+            }
+            Hindrance::Event(id) => {
+                if self.waiting(id)?.is_none() {
+                    let absent = self.absent(Some(source));
+                    self.put_waiting(id, Some(&absent))?;
+                }
+                id.to_string()
+            }
+            Hindrance::History | Hindrance::Forged => Queue::Retry.name().to_owned(),
+        })
+    }
+
+    fn requeue(&mut self, id: &EventId, queue: impl Fn(&Waiting) -> Queue) -> Result<()> {
+        let Some(mut row) = self.waiting(id)? else { return Ok(()) };
+        row.waits_for = queue(&row).name().to_owned();
+        self.summon();
+        self.put_waiting(id, Some(&row))
+    }
+
+    /// Queues the events that wait for `what`.
+    fn release(&mut self, what: &str) -> Result<()> {
+        for ((_, id), ()) in WAITS.of(self.id).within(what).all(self.txn)? {
+            self.lacks.retry_since_ms = self.now_ms;
+            self.requeue(&id, Waiting::queue)?;
+        }
+        Ok(())
+    }
+
+    /// Called when the room has stored `id`, or has learned that it never will.
+    pub(in crate::room) fn arrived(&mut self, id: &EventId) -> Result<()> {
+        if self.waiting(id)?.is_some() {
+            self.requeue(id, Waiting::queue)?;
+            self.release(id.as_str())?;
+        }
+        Ok(())
+    }
+
+    /// Queues the events that wait for keys of `servers`.
+    pub(crate) fn keys_arrived(&mut self, servers: &[OwnedServerName]) -> Result<()> {
+        for server in servers {
+            KEYLESS.of(self.id).delete(self.txn, server);
+            self.release(server.as_str())?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn try_again(&mut self, ids: &[OwnedEventId]) -> Result<()> {
+        ids.iter().try_for_each(|id| self.requeue(id, Waiting::queue))
+    }
+
+    /// Drops the kept copy of `id`, whose signatures have turned out to be false.
+    pub(crate) fn disown(&mut self, id: &EventId) -> Result<()> {
+        let Some(mut row) = self.waiting(id)? else { return Ok(()) };
+        row.json = None;
+        let needed = row.named || row.order.is_some() || matches!(row.role, Role::Past(_));
+        let needed = needed || self.data().is_awaited(id.as_str())?;
+        self.put_waiting(id, needed.then_some(&row))
+    }
+
+    /// Called when all has been done for a pushed event that can be. Unless it has found something new to wait for, it is
+    /// kept only if something needs it.
+    pub(crate) fn end_errand(&mut self, id: &EventId) -> Result<()> {
+        let Some(row) = self.waiting(id)?.filter(|row| row.waits_for == Queue::Retry.name()) else { return Ok(()) };
+        if self.data().find(id)?.is_some_and(|(_, stored)| stored.states.is_some()) {
+            self.stop_waiting(id).map(drop)
+        } else if row.named || row.order.is_some() {
+            Ok(())
+        } else {
+            self.disown(id)
+        }
+    }
+
+    /// Takes the shallowest events of `queue`. They wait for another try until their outcome says otherwise.
+    pub(crate) fn errands(&mut self, queue: Queue) -> Result<Vec<Errand>> {
+        let rows = WAITS.of(self.id).within(queue.name()).range(self.txn, .., Direction::Forward, ERRANDS_AT_ONCE)?;
+        let (mut errands, mut named) = (Vec::new(), Vec::new());
+        for ((_, id), ()) in rows {
+            let mut row = WAITING.of(self.id).require(self.txn, &id)?;
+            let foreign = self.data().is_foreign(&id)?;
+            if matches!(queue, Queue::Store) && self.data().number(&id)?.is_some() || foreign {
+                named.extend(row.named.then(|| id.clone()));
+                (row.named, row.waits_for) = (false, Queue::Place.name().to_owned());
+                self.put_waiting(&id, (row.role != Role::Outlier && !foreign).then_some(&row))?;
+                continue;
+            }
+            row.waits_for = Queue::Retry.name().to_owned();
+            self.put_waiting(&id, Some(&row))?;
+            errands.push(Errand::of(id, row));
+        }
+        self.fill_claims(&named.into_iter().collect())?;
+        Ok(errands)
+    }
+
+    /// Called when `id` has been judged, with the state around it. Gives its turn in a rework, if it has one.
+    pub(in crate::room) fn stop_waiting(&mut self, id: &EventId) -> Result<Option<u64>> {
+        let Some(mut row) = self.waiting(id)? else { return Ok(None) };
+        (row.role, row.waits_for) = (Role::Outlier, Queue::Store.name().to_owned());
+        self.summon();
+        self.put_waiting(id, row.named.then_some(&row))?;
+        Ok(row.order)
+    }
+}
+
+crate::catalog!(WAITING, WAITS, KEYLESS);

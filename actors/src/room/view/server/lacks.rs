@@ -1,0 +1,198 @@
+//! What a room lacks: for this server's own mender, and for another server that asks for a state.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ruma::{EventId, OwnedEventId, OwnedRoomId, OwnedServerName, ServerName, UserId};
+use serde_json::value::RawValue;
+
+use super::{
+    ServerView,
+    state::{Entries, StateAt},
+};
+use crate::{
+    Error, Homeserver, Result,
+    room::{
+        Errand, EventNo, Keyless, PartialJoin, Pdu, Queue,
+        data::RoomData,
+        incomplete::{AWAITED, KEYLESS, PARTIAL_JOINS, WAITING},
+        incomplete_rooms,
+        pdu::field,
+        version,
+    },
+};
+
+/// What a room can do towards being whole, with what it has.
+pub(crate) enum Chore {
+    Errands(Queue),
+    Rework,
+    DeclareWhole,
+    Tidy,
+}
+
+type Awaited = StateAt<(OwnedEventId, Box<RawValue>)>;
+
+impl ServerView<'_> {
+    pub fn is_partial(&self) -> Result<bool> {
+        Ok(self.data().lacks()?.partial)
+    }
+
+    /// Whether the room has a state of its own, which one without members must not replace.
+    pub(crate) fn has_whole_state(&self) -> Result<bool> {
+        Ok(!self.head.extremities.is_empty() && !self.is_partial()?)
+    }
+
+    /// Whether it is not known yet how `user` stands in the room.
+    pub(crate) fn is_unsure_of(&self, user: &UserId) -> Result<bool> {
+        let data = self.data();
+        Ok(data.membership(self.head.mark.state, user.as_str())?.is_none()
+            && (self.is_partial()? || data.awaited_membership(user)?.is_some()))
+    }
+
+    /// States are put right before anything more is judged by them.
+    pub(crate) fn chore(&self) -> Result<Option<Chore>> {
+        let (data, lacks) = (self.data(), self.data().lacks()?);
+        Ok(if lacks.waiting > 0 && data.is_queued(Queue::Store)? {
+            Some(Chore::Errands(Queue::Store))
+        } else if lacks.is_reworking() {
+            Some(Chore::Rework)
+        } else if lacks.waiting > 0 && data.is_queued(Queue::Place)? {
+            Some(Chore::Errands(Queue::Place))
+        } else if lacks.partial && self.partial_joins()?.is_empty() {
+            Some(Chore::DeclareWhole)
+        } else {
+            lacks.needs_tidying().then_some(Chore::Tidy)
+        })
+    }
+
+    pub(crate) fn partial_joins(&self) -> Result<Vec<(OwnedEventId, PartialJoin)>> {
+        PARTIAL_JOINS.of(&self.id).all(&self.reader)
+    }
+
+    pub(crate) fn keyless(&self) -> Result<Vec<(OwnedServerName, Keyless)>> {
+        KEYLESS.of(&self.id).all(&self.reader)
+    }
+
+    /// Since when some event has waited for another try, if one does.
+    pub(crate) fn retrying_since_ms(&self) -> Result<Option<u64>> {
+        Ok(self.data().is_queued(Queue::Retry)?.then_some(self.data().lacks()?.retry_since_ms))
+    }
+
+    pub(crate) fn retries(&self, after: Option<(u64, OwnedEventId)>, limit: usize) -> Result<Vec<Errand>> {
+        self.data().retries(after, limit)
+    }
+
+    pub(crate) fn pressing_stray(&self) -> Result<Option<(Option<u32>, u64)>> {
+        self.data().pressing_stray(&self.data().lacks()?)
+    }
+
+    /// Whether an event that follows `id` can be judged, as far as `id` goes.
+    pub(crate) fn can_follow(&self, id: &EventId) -> Result<bool> {
+        Ok(self.data().bypass(id)?.is_some())
+    }
+
+    /// Whether a copy of `id` waits.
+    pub(crate) fn is_kept(&self, id: &EventId) -> Result<bool> {
+        Ok(self.data().waiting(id)?.is_some_and(|row| row.json.is_some()))
+    }
+
+    /// Whether a copy of `id` waits for another event.
+    pub(crate) fn is_stalled(&self, id: &EventId) -> Result<bool> {
+        Ok(self.data().waiting(id)?.is_some_and(|row| row.is_stalled()))
+    }
+
+    /// Whether some event waits for a key of `server`.
+    pub(crate) fn waits_for(&self, server: &ServerName) -> Result<bool> {
+        self.data().is_awaited(server.as_str())
+    }
+
+    /// Whether an event that cites `id` can be judged, as far as `id` goes.
+    pub(crate) fn is_settled(&self, id: &EventId) -> Result<bool> {
+        Ok(self.has(id)? || self.data().is_foreign(id)?)
+    }
+
+    pub(crate) fn stored(&self, id: &EventId) -> Result<Option<Pdu>> {
+        let rules = version::rules(self.version())?;
+        self.data().find(id)?.map(|(_, stored)| stored.pdu(&rules)).transpose()
+    }
+
+    /// Whether there is no use in fetching `id`: a copy waits, or it is another room's.
+    pub(crate) fn has_met(&self, id: &EventId) -> Result<bool> {
+        Ok(self.has(id)? || self.is_kept(id)? || self.data().is_foreign(id)?)
+    }
+
+    /// One of `ids` that waits, and that the room must not be shown without.
+    pub(crate) fn vital_among<'a>(
+        &self,
+        ids: impl IntoIterator<Item = &'a OwnedEventId>,
+    ) -> Result<Option<OwnedEventId>> {
+        let waiting = self.data().lacks()?.waiting > 0;
+        for id in ids.into_iter().filter(|_| waiting) {
+            let row = self.data().waiting(id)?.filter(|row| row.json.is_some());
+            if row.and_then(|row| row.skeleton).is_some_and(|skeleton| skeleton.is_vital()) && !self.has(id)? {
+                return Ok(Some(id.clone()));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn room_awaiting(hs: &Homeserver, event: &EventId) -> Result<Option<OwnedRoomId>> {
+        let reader = hs.reader();
+        for room in incomplete_rooms(&reader)? {
+            if WAITING.of(&room).get(&reader, event)?.is_some() {
+                return Ok(Some(room));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Our copy of a state event that waits. Whoever gets it checks its signatures, as we will.
+    pub(super) fn awaited_json(&self, id: &EventId) -> Result<Option<Box<RawValue>>> {
+        let row = if self.has(id)? { None } else { self.data().waiting(id)? };
+        let row = row.filter(|row| row.skeleton.as_ref().is_some_and(|skeleton| skeleton.slot.is_some()));
+        row.and_then(|row| row.json).map(RawValue::from_string).transpose().map_err(Error::invariant)
+    }
+
+    /// The auth events of `id` and the state before it, and the waiting events that belong in that state. If we left those
+    /// out, a server that took our word would never hear of them.
+    pub(super) fn with_awaited(&self, id: &EventId) -> Result<((Vec<EventNo>, Entries), Awaited)> {
+        let (data, lacks): (RoomData<'_>, _) = (self.data(), self.data().lacks()?);
+        if lacks.partial {
+            return Err(crate::room::still_joining());
+        }
+        let (mut cited, mut entries) = self.footing(id)?;
+        let mut awaited = Awaited { state: Vec::new(), auth_chain: Vec::new() };
+        let Some((_, event)) = data.find(id)?.filter(|_| lacks.waiting > 0) else {
+            return Ok(((cited, entries), awaited));
+        };
+        let (limit, before) = (event.depth()?, event.states.map(|states| states.before).unwrap_or_default());
+        let rows = AWAITED.of(&self.id).all(&self.reader)?.into_iter().filter(|((_, (depth, _)), _)| *depth < limit);
+        let (mut taken, mut stack) = (BTreeSet::new(), Vec::new());
+        for (slot, (depth, id)) in BTreeMap::from_iter(rows.map(|(key, _)| key)) {
+            let held =
+                data.lookup(before, &slot.0, &slot.1)?.map(|held| data.shared(held.event)?.depth()).transpose()?;
+            if held.is_none_or(|held| held < depth) {
+                let json = match data.find(&id)? {
+                    Some((_, stored)) => Some(stored.raw()?),
+                    None => self.awaited_json(&id)?,
+                };
+                let Some(json) = json else { continue };
+                stack.extend(field::<Vec<OwnedEventId>>(&json, "auth_events").unwrap_or_default());
+                awaited.state.push((id, json));
+                taken.insert(slot);
+            }
+        }
+        entries.retain(|(slot, _)| !taken.contains(slot));
+        let mut seen = BTreeSet::new();
+        while let Some(id) = stack.pop() {
+            if !seen.insert(id.clone()) {
+                continue;
+            }
+            cited.extend(data.number(&id)?);
+            if let Some(json) = self.awaited_json(&id)? {
+                stack.extend(field::<Vec<OwnedEventId>>(&json, "auth_events").unwrap_or_default());
+                awaited.auth_chain.push((id, json));
+            }
+        }
+        Ok(((cited, entries), awaited))
+    }
+}
