@@ -25,6 +25,7 @@ mod gaps;
 mod growth;
 mod handshakes;
 mod hub;
+mod incomplete;
 mod inspection;
 mod install;
 mod invitations;

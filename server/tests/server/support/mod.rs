@@ -2,6 +2,7 @@
 
 mod accounts;
 mod daemon;
+mod hosted;
 mod http;
 mod peer;
 mod peer_room;
@@ -16,6 +17,7 @@ use std::{
 
 pub use self::{
     daemon::{Daemon, free_port},
+    hosted::Hosted,
     http::{Reply, encoded, request},
     peer::{Event, Peer, now_ms},
     peer_room::{PeerRoom, strings},

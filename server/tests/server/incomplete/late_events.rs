@@ -1,0 +1,97 @@
+//! Events that come late, blank, or with a part of another room.
+
+use serde_json::json;
+
+use super::{check, joined};
+use crate::support::{Event, Hosted, bodies, encoded, eventually};
+
+#[test]
+fn an_event_from_inside_a_gap_does_not_undo_a_kick() {
+    let room = Hosted::start();
+    let eve = room.host.user("eve");
+    room.member(&room.host.signer, "eve");
+    let (daemon, bob) = joined(&room);
+    let base = room.set("m.room.join_rules", json!({"join_rule": "invite"}));
+    room.push(&daemon, &[&base]);
+    let kick = room.moderate(&eve, "leave");
+    let content = json!({"membership": "join", "displayname": "Eve"});
+    let fields = json!({"type": "m.room.member", "state_key": eve, "content": content, "prev_events": [base.id]});
+    let late = room.add(&room.host.signer, "eve", fields);
+    room.add(&room.host.signer, "admin", json!({"type": "m.merge", "content": {}, "prev_events": [kick.id, late.id]}));
+    room.set("m.room.join_rules", json!({"join_rule": "public"}));
+    let messages = Vec::from_iter((0..30).map(|number| room.say(&number.to_string())));
+    room.push(&daemon, &[&messages[29]]);
+    room.push(&daemon, &[&late]);
+    assert!(!room.members(&bob).contains(&eve));
+    assert_eq!(bodies(&bob.history(&room.id)).len(), 30);
+    bob.say(&room.id, "own");
+    assert!(!room.members(&bob).contains(&eve));
+    check(daemon);
+}
+
+#[test]
+fn a_late_event_that_no_gap_hides_is_merged_by_itself() {
+    let room = Hosted::start();
+    let (daemon, bob) = joined(&room);
+    let base = room.say("base");
+    room.push(&daemon, &[&base]);
+    let messages = Vec::from_iter((0..30).map(|number| room.say(&number.to_string())));
+    room.push(&daemon, &[&messages[29]]);
+    let fields = json!({"type": "m.room.topic", "state_key": "", "content": {}, "prev_events": [base.id]});
+    room.push(&daemon, &[&room.add(&room.host.signer, "admin", fields)]);
+    let topic = || bob.get(&format!("/rooms/{}/state/m.room.topic", room.id)).status;
+    eventually("the topic holds", topic, |status| *status == 200);
+    check(daemon);
+}
+
+#[test]
+fn a_client_that_synced_a_blank_copy_hears_of_the_whole_one() {
+    let room = Hosted::start();
+    let (daemon, bob) = joined(&room);
+    let whole = [room.set("m.room.topic", json!({"topic": "whole"})), room.say("whole")];
+    let blank = whole.clone().map(|Event { id, mut json }| {
+        json["content"] = json!({});
+        Event { id, json }
+    });
+    room.push(&daemon, &[&blank[0], &blank[1]]);
+    let body =
+        json!({"room_subscriptions": {&room.id: {"timeline_limit": 5, "required_state": [["m.room.topic", ""]]}}});
+    let slide = |query: &str| {
+        bob.post(&format!("/_matrix/client/unstable/org.matrix.simplified_msc3575/sync{query}"), body.clone()).ok()
+    };
+    let (synced, slid) = (bob.sync(&json!(null)), slide(""));
+    assert!(!format!("{synced}{slid}").contains("whole"));
+    room.push(&daemon, &[&whole[0], &whole[1]]);
+
+    let told = bob.sync(&synced)["rooms"]["join"][&room.id].take();
+    assert_eq!(bodies(&told["timeline"]["events"]), ["whole"]);
+    assert_eq!(told["state"]["events"][0]["content"]["topic"], "whole");
+    let told = slide(&format!("?pos={}", encoded(slid["pos"].as_str().unwrap())))["rooms"][&room.id].take();
+    assert_eq!(bodies(&told["timeline"]), ["whole"]);
+    assert_eq!(told["required_state"][0]["content"]["topic"], "whole");
+}
+
+#[test]
+fn an_ancestor_that_cites_another_rooms_event_is_rejected_and_its_descendants_are_kept() {
+    for is_here in [true, false] {
+        let room = Hosted::start();
+        let (daemon, bob) = joined(&room);
+        let mut cited = room.say("before").json["auth_events"].take();
+        let foreign = if is_here {
+            bob.say(&bob.create_room(json!({})), "elsewhere")
+        } else {
+            let fields = json!({"type": "m.room.topic", "state_key": "", "content": {}, "room_id": "!other:a.test", "prev_events": []});
+            room.aside(|| room.add(&room.host.signer, "admin", fields)).id
+        };
+        cited.as_array_mut().unwrap().push(json!(foreign));
+        room.add(
+            &room.host.signer,
+            "admin",
+            json!({"type": "m.room.message", "content": {"body": "bad"}, "auth_events": cited}),
+        );
+        room.say("child");
+        room.push(&daemon, &[&room.say("pushed")]);
+        assert_eq!(bodies(&bob.history(&room.id)), ["before", "child", "pushed"]);
+        check(daemon);
+    }
+}

@@ -1,0 +1,126 @@
+//! A join does not wait for the members, and nothing is answered as if they were all in.
+
+use std::{
+    sync::{Mutex, mpsc},
+    thread,
+};
+
+use serde_json::json;
+
+use super::{KEYS, check};
+use crate::support::{Daemon, Hosted, Peer, bodies, encoded, eventually, now_ms};
+
+const LAZY: &str = r#"{"room":{"state":{"lazy_load_members":true}}}"#;
+
+#[test]
+fn a_user_talks_before_the_members_are_in_and_they_come_across_a_crash() {
+    let (room, mut daemon) = (Hosted::start(), Daemon::start());
+    let bob = daemon.register("bob");
+    (0..60).for_each(|number| drop(room.member(&room.host.signer, &format!("user{number}"))));
+    room.set("m.room.encryption", json!({"algorithm": "m.megolm.v1.aes-sha2"}));
+    room.withhold_state(true);
+    room.join(&bob).ok();
+    room.push(&daemon, &[&room.say_as(&room.host.signer, "user7", "welcome")]);
+    bob.say(&room.id, "at once");
+    room.host.await_received("pdus", |pdu| pdu["content"]["body"] == "at once");
+
+    let lazy = bob.get(&format!("/sync?filter={}", encoded(LAZY))).ok()["rooms"]["join"][&room.id].take();
+    assert_eq!(bodies(&lazy["timeline"]["events"]), ["welcome", "at once"]);
+    let state = lazy["state"]["events"].as_array().unwrap();
+    assert!(state.iter().any(|event| event["type"] == "m.room.encryption"), "{lazy}");
+    assert!(state.iter().any(|event| event["state_key"] == room.host.user("user7")), "{lazy}");
+    assert!(lazy["summary"]["m.joined_member_count"].is_null(), "{lazy}");
+    let eager = bob.sync(&json!(null));
+    assert!(eager["rooms"]["join"][&room.id].is_null(), "{eager}");
+    let other = Peer::start();
+    let make_join = format!("/v1/make_join/{}/{}?ver=11", encoded(&room.id), encoded(&other.user("carol")));
+    other.get(&daemon, &make_join).refused(404, "M_NOT_FOUND");
+
+    daemon.restart();
+    thread::scope(|scope| {
+        let (members, asked) =
+            (scope.spawn(|| room.members(&bob)), || room.host.heard("/_matrix/federation/v1/state_ids").len());
+        let before = asked();
+        eventually("the members are asked for again", asked, |now| *now > before);
+        assert!(!members.is_finished());
+        room.withhold_state(false);
+        assert_eq!(members.join().unwrap().len(), 62);
+    });
+    let whole = bob.sync(&eager)["rooms"]["join"][&room.id].take();
+    assert_eq!(whole["summary"]["m.joined_member_count"], 62);
+    assert!(whole.to_string().contains(&room.host.user("user59")));
+    other.get(&daemon, &make_join).ok();
+    check(daemon);
+}
+
+#[test]
+fn what_a_banned_user_slipped_in_is_taken_out_once_the_members_are_in() {
+    let (room, daemon) = (Hosted::start(), Daemon::start());
+    let (bob, eve) = (daemon.register("bob"), room.member(&room.host.signer, "eve"));
+    let cited = room.say_as(&room.host.signer, "eve", "before the ban").json["auth_events"].take();
+    room.moderate(eve.json["sender"].as_str().unwrap(), "ban");
+    room.withhold_state(true);
+    room.join(&bob).ok();
+    let fields = json!({"type": "m.room.topic", "state_key": "", "content": {"topic": "Eve's"}, "auth_events": cited});
+    let slipped = room.add(&room.host.signer, "eve", fields);
+    room.push(&daemon, &[&slipped, &room.say("after")]);
+    let topic = || bob.get(&format!("/rooms/{}/state/m.room.topic", room.id));
+    topic().ok();
+
+    room.withhold_state(false);
+    room.members(&bob);
+    topic().refused(404, "M_NOT_FOUND");
+    let history = bob.history(&room.id);
+    assert_eq!(bodies(&history), ["before the ban", "after"]);
+    assert!(!history.to_string().contains("Eve's"));
+    check(daemon);
+}
+
+#[test]
+fn the_members_come_from_another_server_if_the_host_fails() {
+    let (room, other, daemon) = (Hosted::start(), Peer::start(), Daemon::start());
+    room.member(&other.signer, "carol");
+    room.serve_from(&other);
+    room.withhold_state(true);
+    let bob = daemon.register("bob");
+    room.join(&bob).ok();
+    assert_eq!(room.members(&bob), [room.admin.clone(), bob.id, other.user("carol")].into());
+}
+
+#[test]
+fn a_second_local_user_is_not_let_into_a_room_that_may_ban_them() {
+    let (room, daemon) = (Hosted::start(), Daemon::start());
+    let (bob, carol) = (daemon.register("bob"), daemon.register("carol"));
+    room.moderate(&carol.id, "ban");
+    room.withhold_state(true);
+    room.join(&bob).ok();
+    room.join(&carol).refused(403, "M_FORBIDDEN");
+    assert_eq!(carol.get("/joined_rooms").ok()["joined_rooms"], json!([]));
+}
+
+#[test]
+fn the_hosts_transactions_do_not_wait_for_a_join() {
+    let (room, slow, daemon) = (Hosted::start(), Peer::start(), Daemon::with("federation.join_key_wait_seconds = 60"));
+    room.member(&slow.signer, "carol");
+    room.add(&slow.signer, "carol", json!({"type": "m.room.history_visibility", "state_key": "", "content": {}}));
+    let (release, released) = mpsc::channel::<()>();
+    let (released, signer) = (Mutex::new(released), slow.signer.clone());
+    slow.answer(KEYS, move |_| {
+        let _ = released.lock().unwrap().recv();
+        (200, json!(signer.published(now_ms()).unwrap()))
+    });
+    let bob = daemon.register("bob");
+    thread::scope(|scope| {
+        let joining = scope.spawn(|| room.join(&bob).ok());
+        eventually("the join waits for a key", || slow.heard(KEYS).len(), |asked| *asked > 0);
+        let content =
+            json!({"sender": room.admin, "type": "m.test", "message_id": "1", "messages": {&bob.id: {"*": {}}}});
+        room.host
+            .push(&daemon, &[&room.say("meanwhile")], &[json!({"edu_type": "m.direct_to_device", "content": content})])
+            .ok();
+        assert_eq!(bob.sync(&json!(null))["to_device"]["events"][0]["type"], "m.test");
+        assert!(!joining.is_finished());
+        drop(release);
+    });
+    bob.await_message(&room.id, "meanwhile");
+}
