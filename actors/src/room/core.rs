@@ -126,8 +126,9 @@ impl Turn<'_> {
             patience: None,
         };
         let value = decide(&mut room)?;
-        room.settle_followers()?;
+        // The roster reads whether the room is partial.
         room.save_lacks(lacked);
+        room.settle_followers()?;
         if room.head.mark != mark {
             MARKS.of(id).append(room.txn, &room.head.mark);
             room.txn.notify(Notice::Room(id.to_owned()));

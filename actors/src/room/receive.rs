@@ -3,7 +3,7 @@
 use ruma::{OwnedDeviceId, OwnedEventId};
 
 use super::{
-    EventNo, Pdu, Room,
+    EventNo, Pdu, Role, Room,
     auth::Ruling,
     event::{Fate, States, StoredEvent},
     merge::Tip,
@@ -60,6 +60,10 @@ impl Room<'_> {
 
     fn receive_policed(&mut self, pdu: &Pdu, if_unsigned: Receipt) -> Result<Receipt> {
         let (mut receipt, footing) = self.judge(pdu)?;
+        // A soft failure is for good, so it must not come from a current state that is about to change.
+        if matches!(receipt, Receipt::SoftFailed(_)) && self.is_catching_up()? {
+            return self.revive(pdu, Role::Pushed).map(|()| receipt);
+        }
         if receipt == Receipt::Accepted && self.data().unmet_policy(self.head.mark.state, &self.rules, pdu)?.is_some() {
             receipt = if_unsigned;
         }

@@ -235,10 +235,16 @@ impl Room<'_> {
         self.put_waiting(&pdu.id, Some(&row))
     }
 
-    /// Has an event that was rejected, and should not have been, taken in again.
-    pub(super) fn revive(&mut self, pdu: &Pdu, role: Role) -> Result<()> {
+    /// Whether something has come in that the current state does not show yet.
+    pub(in crate::room) fn is_catching_up(&self) -> Result<bool> {
+        Ok(self.lacks.is_reworking() || self.lacks.waiting > 0 && self.data().is_queued(Queue::Store)?)
+    }
+
+    /// Has a verified event judged afresh, once the room has caught up.
+    pub(in crate::room) fn revive(&mut self, pdu: &Pdu, role: Role) -> Result<()> {
         let mut row = self.row_of(pdu, self.waiting(&pdu.id)?, pdu.sender.server_name(), role);
         (row.json, row.waits_for) = (Some(pdu.json.get().to_owned()), row.queue().name().to_owned());
+        self.summon();
         self.put_waiting(&pdu.id, Some(&row))
     }
 
