@@ -7,8 +7,8 @@ from typing import Any
 from signedjson.key import encode_verify_key_base64, get_verify_key
 from signedjson.sign import sign_json
 
-from reference import Reference, Json, State
 from oddities import ODD_NAMES, ODD_USERS, number, spelling
+from reference import Json, Reference, State
 
 CREATOR = "@alice:a.test"
 USERS = [CREATOR, "@amy:a.test", "@bob:b.test", "@bea:b.test", "@cy:c.test"]
@@ -38,7 +38,9 @@ class Acts:
 
     def sender(self) -> str:
         joined = [user for user in self.users if self.content(MEMBER, user).get("membership") == "join"]
-        return CREATOR if self.chance(0.35) else self.random.choice(joined if joined and self.chance(0.9) else self.users)
+        return (
+            CREATOR if self.chance(0.35) else self.random.choice(joined if joined and self.chance(0.9) else self.users)
+        )
 
     def anyone(self) -> str:
         return self.random.choice(ODD_NAMES if self.chance(0.12) else self.users)
@@ -84,7 +86,9 @@ class Acts:
         for _ in range(self.random.randint(1, 2)):
             kinds = [LEVELS, MEMBER, OFFER, "m.room.topic", "m.room.message", "m.room.redaction", ""]
             places = [("", self.random.choice(THRESHOLDS)), ("users", self.anyone())]
-            name, key = self.random.choice([*places, *places, ("events", self.random.choice(kinds)), ("notifications", "room")])
+            name, key = self.random.choice(
+                [*places, *places, ("events", self.random.choice(kinds)), ("notifications", "room")]
+            )
             if name and not isinstance(content.get(name), dict):
                 content[name] = {}
             table, level = content[name] if name else content, self.random.choice([-5, 0, 0, 25, 50, 50, 75, 100, 101])

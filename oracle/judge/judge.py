@@ -1,4 +1,4 @@
-"""Holds Weft's verdict on each generated event, and its state before each, against Synapse's. Exits 1 if they differ."""
+"""Holds Weft's verdict on each generated event, and its state before each, against Synapse's."""
 
 import argparse
 import json
@@ -31,7 +31,9 @@ def disagreement(room: Room, sim: Path) -> str | None:
     run = subprocess.run(command, input=room.dag(), text=True, capture_output=True)
     if run.returncode:
         return f"Weft failed: {run.stderr}"
-    for number, (event, theirs, ours) in enumerate(zip(room.events, room.verdicts, json.loads(run.stdout), strict=True)):
+    for number, (event, theirs, ours) in enumerate(
+        zip(room.events, room.verdicts, json.loads(run.stdout), strict=True)
+    ):
         if name := difference(theirs, ours):
             lines = [f"event {number} differs in its {name}", json.dumps(event), f"Synapse: {theirs}", f"Weft: {ours}"]
             return "\n  ".join(line[:2000] for line in lines)

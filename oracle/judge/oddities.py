@@ -16,7 +16,18 @@ ODD_USERS = [
     "@" + "x" * 260 + ":c.test",
 ]
 # None of these has a server that can sign.
-ODD_NAMES = ["@typo:a.test,", "@a:", "@a:b_c.test", "@a:b.test:99999", "@a:b..test", "@a:[::1]:80", "@a:[x]", "@a", "a", ""]
+ODD_NAMES = [
+    "@typo:a.test,",
+    "@a:",
+    "@a:b_c.test",
+    "@a:b.test:99999",
+    "@a:b..test",
+    "@a:[::1]:80",
+    "@a:[x]",
+    "@a",
+    "a",
+    "",
+]
 ANYTHING: list[Any] = [None, True, False, 0, 1, -1, 50, "", "x", "50", [], [0], [1, 0], [-1], [5], ["x"], {}, {"": 1}]
 BAD_LEVELS: list[Any] = ["5 0", "1__0", "_1", "1_", "+-1", "- 1", "50.0", "0x10", "\x1c1", "²", "1e1", "-", "1" * 4301]
 
@@ -57,7 +68,7 @@ def spoil(random: Random, value: Any, floats: bool) -> None:
 def spoil_envelope(random: Random, event: Json) -> None:
     """Changes what surrounds the content, before the event is signed."""
     anything = copy.deepcopy(random.choice([*ANYTHING, number(random)]))
-    match random.randrange(8):
+    match random.randrange(9):
         case 0:
             del event[random.choice(sorted(set(event) - {"sender"}))]
         case 1:
@@ -71,5 +82,7 @@ def spoil_envelope(random: Random, event: Json) -> None:
             event["depth"] = random.choice([-1, 0, 2**53 - 1, 2**53])
         case 6:
             event[random.choice(["state_key", "type"])] = random.choice(["x" * 255, "x" * 256, "é" * 128, "é" * 256])
+        case 7:
+            event[random.choice(["content", "content", "depth", "state_key", "type"])] = number(random)
         case _:
             event["state_key"] = random.choice(["", "x", "@", event["sender"], *ODD_NAMES])

@@ -15,8 +15,8 @@ from synapse.synapse_rust.events import redact_event_dict
 from unpaddedbase64 import encode_base64
 
 from acts import AUTHORISER, CREATE, Acts
-from reference import Reference, Json, State, Verdict
 from oddities import spoil, spoil_envelope
+from reference import Json, Reference, State, Verdict
 
 VERSIONS = [str(version) for version in range(3, 13)]
 
@@ -135,7 +135,10 @@ class Room:
         honest = {"sha256": encode_base64(compute_content_hash(event, hashlib.sha256)[1])}
         event["hashes"], event["signatures"] = honest if hashes is None else hashes, {}
         content = event.get("content")
-        users = [event["sender"], content.get(AUTHORISER) if isinstance(content, dict) and self.acts.chance(0.9) else ""]
+        users = [
+            event["sender"],
+            content.get(AUTHORISER) if isinstance(content, dict) and self.acts.chance(0.9) else "",
+        ]
         for server in sorted({str(user).partition(":")[2] for user in users} & set(KEYS)):
             # What has no type or content has no redacted form to sign.
             with suppress(ValueError, RuntimeError):

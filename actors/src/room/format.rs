@@ -38,6 +38,19 @@ pub(super) fn check_numbers(event: &Object, rules: &RoomVersionRules) -> Result<
     Ok(())
 }
 
+/// Synapse takes a float, or an integer beyond 64 bits, in the place of the content. The hash then fails, so it keeps
+/// the event redacted.
+pub(super) fn blank_number_content(event: &mut Object) {
+    let is_taken = match event.get("content") {
+        Some(Json::Float(_)) => true,
+        Some(Json::Large(digits)) => digits.parse::<i64>().is_err() && digits.parse::<u64>().is_err(),
+        _ => false,
+    };
+    if is_taken {
+        event.insert("content".to_owned(), Json::Object(Object::new()));
+    }
+}
+
 /// Checks what reading `event` into a [`super::Pdu`] does not. Its JSON has `bytes` bytes.
 pub(super) fn check(event: &Object, bytes: usize, rules: &RoomVersionRules, source: Source) -> Result<()> {
     let text = |name: &str| event.get(name).and_then(Json::as_str);

@@ -68,6 +68,7 @@ impl Unverified {
         let mut event = event.ok_or_else(|| malformed("it is no JSON object that can be signed"))?;
         event.remove("unsigned");
         format::check_numbers(&event, rules)?;
+        format::blank_number_content(&mut event);
         event.retain(|name, _| !UNVOUCHED.contains(&name.as_str()));
         let (pdu, signed) = Pdu::checked(&event, rules, source)?;
         let whole = seal::matches_hash(&event)? && !is_deeper_than(MAX_DEPTH, pdu.json.get().as_bytes());

@@ -67,7 +67,9 @@ impl Scene {
         let hash = |text: &str| digest(&SHA256, text.as_bytes());
         event["hashes"] = json!({"sha256": Base64::<Standard, _>::new(hash(&spelled(&event))).encode()});
         let rules = version::rules(&self.version.parse().unwrap()).unwrap().redaction;
-        let signed = spelled(&json!(redact(serde_json::from_value(event.clone()).unwrap(), &rules, None).unwrap()));
+        let mut redactable = event.clone();
+        redactable["content"] = json!(event["content"].as_object().cloned().unwrap_or_default());
+        let signed = spelled(&json!(redact(serde_json::from_value(redactable).unwrap(), &rules, None).unwrap()));
         let signer = &self.peer.signer;
         event["signatures"] =
             json!({&self.peer.name: {signer.key_id(): signer.pair().sign(signed.as_bytes()).base64()}});
@@ -182,6 +184,21 @@ fn old_rooms_keep_floats_and_large_numbers() {
     let path = format!("/rooms/{}/state/m.room.power_levels", upgraded["replacement_room"].as_str().unwrap());
     let levels = scene.alice.get(&path).ok();
     assert_eq!((&levels["users"][&carol.id], &levels["redact"]), (&json!(50), &json!(50)));
+}
+
+#[test]
+fn a_number_in_the_place_of_the_content_is_taken_as_redacted() {
+    let (old, new) = (Scene::new("5"), Scene::new("6"));
+    let topic = |content: &str| json!({"type": "m.room.topic", "state_key": "", "content": content});
+    for number in ["#0.0", "#18446744073709551616", "#-9223372036854775809"] {
+        assert!(old.takes(topic(number)), "{number}");
+        assert!(!new.takes(topic(number)), "{number}");
+    }
+    for number in ["#0", "#18446744073709551615", "#-9223372036854775808"] {
+        assert!(!old.takes(topic(number)), "{number}");
+    }
+    assert_eq!(old.alice.get(&format!("/rooms/{}/state/m.room.topic", old.room)).ok(), json!({}));
+    old.stays_whole();
 }
 
 #[test]
