@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use ruma::{CanonicalJsonObject, CanonicalJsonValue, Int};
-use serde::{Serialize, Serializer, ser::Error as _};
+use serde::{Serialize, Serializer, de::IgnoredAny, ser::Error as _};
 use serde_json::{Value, value::RawValue};
 
 /// What lies deeper reads as null. No event that Synapse takes is as deep, even inside a request.
@@ -41,6 +41,12 @@ impl Json {
     /// `None` if `json` holds half of a surrogate pair, or a number that has no spelling.
     pub fn parse(json: &RawValue) -> Option<Self> {
         Reader(json.get()).value(MAX_DEPTH)
+    }
+
+    /// As [`Self::parse`], for bytes that may be no JSON, or hold the key that a `RawValue` refuses.
+    pub fn from_slice(json: &[u8]) -> Option<Self> {
+        serde_json::from_slice::<IgnoredAny>(json).ok()?;
+        Reader(str::from_utf8(json).ok()?).value(MAX_DEPTH)
     }
 
     pub fn get(&self, name: &str) -> Option<&Self> {

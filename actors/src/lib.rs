@@ -30,6 +30,7 @@ pub mod plants;
 pub mod profile;
 pub mod push;
 pub mod reports;
+pub mod reserved_key;
 pub mod restore;
 pub mod room;
 pub mod search;

@@ -17,7 +17,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use super::{discovery::discover, outcome, x_matrix};
-use crate::{Error, Homeserver, PeerFault, Result, link, outbound::Limits};
+use crate::{Error, Homeserver, PeerFault, Result, link, outbound::Limits, reserved_key};
 
 /// By the endpoint's name. None is less than what Synapse allows for the headers and the body together.
 fn limits(path: &str) -> Limits {
@@ -97,7 +97,7 @@ where
         body.try_into_buf().map_err(|error| Error::bad_json(Into::<ruma::api::error::IntoHttpError>::into(error)))?;
     let mut request = http::Request::from_parts(parts, body);
     R::Authentication::add(hs, server, &mut request)?;
-    exchange(hs, server, request).await
+    Ok(exchange(hs, server, request).await?.map(|body| reserved_key::renamed(&body).map_or(body, Bytes::from)))
 }
 
 /// A signed `POST` of JSON to an endpoint of our own, which must be answered within `time`. It ignores any back-off.

@@ -34,7 +34,7 @@ fn respelled(body: &[u8]) -> Option<Vec<u8>> {
     if body.is_empty() {
         return Some(Vec::new());
     }
-    serde_json::to_vec(&Json::parse(serde_json::from_slice(body).ok()?)?).ok()
+    serde_json::to_vec(&Json::from_slice(body)?).ok()
 }
 
 pub(super) fn sign(signer: &Signer, destination: &ServerName, request: &mut Request<Vec<u8>>) -> Result<()> {

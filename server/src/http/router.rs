@@ -12,7 +12,7 @@ use ruma::api::{
     IncomingRequest, IncomingRequestExt, OutgoingResponseExt, error::ErrorCode, path_builder::PathBuilder,
 };
 use serde::de::DeserializeOwned;
-use weft_actors::{Error, Hs, Result};
+use weft_actors::{Error, Hs, Result, reserved_key};
 
 use super::{
     Body, full,
@@ -133,6 +133,9 @@ impl Router {
                     args.resize(arity, String::new());
                     let args: Vec<&str> = args.iter().map(String::as_str).collect();
                     screen::<R>(path, &body)?;
+                    let from_peer = path.starts_with("/_matrix/federation/");
+                    let renamed = from_peer.then(|| reserved_key::renamed(&body)).flatten();
+                    let request = request.map(|body| renamed.as_deref().unwrap_or(body));
                     // Clients leave out a body that has no fields, and only some of ruma's parsers allow that.
                     let request = request.map(|body| if body.is_empty() { &b"{}"[..] } else { body });
                     let request = R::try_from_http_request(request, &args).map_err(unparsable)?;
