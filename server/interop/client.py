@@ -21,7 +21,7 @@ class MismatchError(Exception):
 class RefusedError(Exception):
     def __init__(self, request: str, status: int, body: bytes) -> None:
         super().__init__(f"{request} answered {status}: {body[:500]!r}")
-        self.status = status
+        self.status, self.body = status, body.decode(errors="replace")
 
 
 def require(what: str, seen: object, wanted: object) -> None:
@@ -101,6 +101,9 @@ class User:
 
     def event(self, room: str, event: str) -> Any:
         return self.get(f"/rooms/{room}/event/{segment(event)}")
+
+    def await_event(self, room: str, event: str) -> None:
+        eventually(f"{self.id} has {event}", lambda: self.event(room, event))
 
     def member(self, room: str, user: "User") -> Any:
         return self.get(f"/rooms/{room}/state/m.room.member/{user.id}")

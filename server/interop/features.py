@@ -182,6 +182,21 @@ def typing_and_receipts(host: User, guest: User) -> None:
     )
 
 
+def a_reserved_key_costs_only_its_event(host: User, guest: User) -> None:
+    """Only Synapse can be the host: Weft refuses this key from its own users."""
+    room = host.create_room(preset="public_chat")
+    odd = {"$serde_json::private::RawValue": "{}"}
+    host.put(f"/rooms/{room}/state/org.example.odd", **odd)
+    host.put(f"/rooms/{room}/send/org.example.odd/1", **odd)
+    host.say(room, "backfilled")
+    guest.join(room, host)
+    host.await_membership(room, guest, "join")
+    guest.await_event(room, host.put(f"/rooms/{room}/send/org.example.odd/2", **odd)["event_id"])
+    host.say(room, "pushed")
+    guest.await_history(room, ["backfilled", "pushed"])
+    require("the odd state", guest.get(f"/rooms/{room}/state/org.example.odd"), {})
+
+
 CHECKS: list[Callable[[User, User], None]] = [
     joins_in_every_room_version,
     aliases_and_profiles,

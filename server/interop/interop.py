@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import dead
 from client import MismatchError, RefusedError, User, require
-from features import CHECKS
+from features import CHECKS, a_reserved_key_costs_only_its_event
 from hub import survives_killing_the_hub
 from partition import run_seed
-from servers import Server, federation
+from servers import Lab, Server
 
 
 def seed_range(text: str) -> range:
@@ -31,12 +32,17 @@ def check_log(server: Server) -> None:
     require("faults", faults, [])
 
 
-def cases(servers: list[Server], seeds: range) -> Iterator[tuple[str, Callable[[], None]]]:
+def cases(lab: Lab, servers: list[Server], seeds: range) -> Iterator[tuple[str, Callable[[], None]]]:
     synapse, weft, _ = servers
     for check in CHECKS:
         for host, guest in ((weft, synapse), (synapse, weft)):
             yield f"{check.__name__}, hosted by {host.label}", partial(between, check, host, guest)
+    yield "a reserved key", partial(between, a_reserved_key_costs_only_its_event, synapse, weft)
     yield "killing the hub", partial(survives_killing_the_hub, servers)
+    yield "a dead server, with Synapse as host and notary", partial(dead.notary_stands_in, lab, synapse, "weft")
+    yield "a dead server, with Weft as host and notary", partial(dead.notary_stands_in, lab, weft, "synapse")
+    yield "a dead server's member, with no notary", partial(dead.member_holds_nothing_up, lab, synapse, weft)
+    yield "a dead server's power levels, with no notary", partial(dead.join_is_taken_back, lab, synapse, weft)
     for seed in seeds:
         yield f"partition, seed {seed}", partial(run_seed, servers, seed)
 
@@ -61,11 +67,14 @@ def main() -> int:
     options = parser.parse_args()
 
     folder = Path(tempfile.mkdtemp(prefix="weft-interop-"))
-    with federation(folder, options.weft.resolve()) as servers:
-        results = [passes(name, case) for name, case in cases(servers, options.seeds) if options.only in name]
+    lab = Lab(folder, options.weft.resolve())
+    with lab.start("synapse") as synapse, lab.start("weft") as weft, lab.start("weft") as second:
+        every = cases(lab, [synapse, weft, second], options.seeds)
+        results = [passes(name, case) for name, case in every if options.only in name]
         if not results:
             parser.error(f"no case has {options.only!r} in its name")
-        clean = [passes(f"the log of {server.label}", partial(check_log, server)) for server in servers[1:]]
+        wefts = [server for server in lab.started if server.kind == "weft"]
+        clean = [passes(f"the log of {server.label}", partial(check_log, server)) for server in wefts]
     print(f"{sum(results)} of {len(results)} cases passed")
     if not all(results + clean):
         print(f"The servers' files and logs are in {folder}")

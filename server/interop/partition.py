@@ -5,7 +5,6 @@ A seed fixes the room's version and host, the cuts and the changes. Timing is re
 
 import random
 from collections.abc import Callable
-from functools import partial
 from http import HTTPStatus
 
 from client import RefusedError, User, eventually, require, segment
@@ -72,7 +71,7 @@ class Trial:
         for sender in self.admins:
             self.said.append(sender.say(self.room, "settle"))
             for admin in self.admins:
-                eventually(f"{admin.id} has {self.said[-1]}", partial(admin.event, self.room, self.said[-1]))
+                admin.await_event(self.room, self.said[-1])
 
     def state_ids(self, server: Server, event: str) -> list[str]:
         asker = next(other for other in self.servers if other is not server)

@@ -7,10 +7,10 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from ipaddress import IPv4Network
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import trustme
 from signedjson.key import decode_signing_key_base64
@@ -21,6 +21,7 @@ from relay import LOOPBACK, Relay
 
 ALL_BUT_LOOPBACK = list(IPv4Network("0.0.0.0/0").address_exclude(IPv4Network("127.0.0.0/8")))
 UNLIMITED = {"per_second": 10_000, "burst_count": 10_000}
+Kind = Literal["synapse", "weft"]
 
 
 def free_port() -> int:
@@ -29,8 +30,8 @@ def free_port() -> int:
 
 
 class Server:
-    def __init__(self, folder: Path, authority: trustme.CA) -> None:
-        self.folder, self.label = folder, folder.name
+    def __init__(self, kind: Kind, folder: Path, authority: trustme.CA) -> None:
+        self.kind, self.folder, self.label = kind, folder, folder.name
         self.port, self.tls_port = free_port(), free_port()
         self.relay = Relay(self.tls_port)
         self.name = f"{LOOPBACK}:{self.relay.port}"
@@ -90,7 +91,7 @@ class Server:
         eventually(f"{self.label} listens", is_up)
 
 
-def configure_weft(server: Server, binary: Path) -> list[str]:
+def configure_weft(server: Server, binary: Path, notaries: list[str]) -> list[str]:
     (server.folder / "weft.toml").write_text(f"""
         server_name = "{server.name}"
         signing_key = "{server.signing_key}"
@@ -100,14 +101,14 @@ def configure_weft(server: Server, binary: Path) -> list[str]:
         ]
         registration.open = true
         passwords = {{ memory_kib = 8, iterations = 1 }}
-        federation = {{ ca_file = "ca.pem", allow_networks = ["127.0.0.0/8"], notaries = [] }}
+        federation = {{ ca_file = "ca.pem", allow_networks = ["127.0.0.0/8"], notaries = {json.dumps(notaries)} }}
         proxy = {{ https = "", http = "" }}
         rate_limits.enabled = false
     """)
     return [str(binary), "serve", "--config", "weft.toml"]
 
 
-def configure_synapse(server: Server) -> list[str]:
+def configure_synapse(server: Server, notaries: list[str]) -> list[str]:
     listener = {"type": "http", "bind_addresses": [LOOPBACK], "resources": [{"names": ["client", "federation"]}]}
     config = {
         "server_name": server.name,
@@ -120,7 +121,7 @@ def configure_synapse(server: Server) -> list[str]:
         "database": {"name": "sqlite3", "args": {"database": ":memory:"}},
         "media_store_path": "media",
         "report_stats": False,
-        "trusted_key_servers": [],
+        "trusted_key_servers": [{"server_name": name} for name in notaries],
         # Synapse does not consult its allow-list for IP literals.
         "ip_range_blacklist": [str(other) for other in ALL_BUT_LOOPBACK],
         "enable_registration": True,
@@ -143,13 +144,23 @@ def configure_synapse(server: Server) -> list[str]:
     return [sys.executable, "-m", "synapse.app.homeserver", "--config-path", "homeserver.yaml"]
 
 
-@contextmanager
-def federation(folder: Path, binary: Path) -> Iterator[list[Server]]:
-    """One Synapse, then two Wefts."""
-    authority = trustme.CA()
-    servers = [Server(folder / label, authority) for label in ("synapse", "weft", "weft2")]
-    with ExitStack() as running:
-        for server in servers:
-            command = configure_synapse(server) if server.label == "synapse" else configure_weft(server, binary)
-            running.enter_context(server.running(command))
-        yield servers
+class Lab:
+    """Starts servers that trust each other's certificates."""
+
+    def __init__(self, folder: Path, binary: Path) -> None:
+        self._folder, self._binary, self._authority = folder, binary, trustme.CA()
+        self.started: list[Server] = []
+
+    @contextmanager
+    def start(self, kind: Kind, notary: Server | None = None) -> Iterator[Server]:
+        """A new server, whose keys nobody knows yet. It is killed at the end of the block."""
+        number = 1 + sum(server.kind == kind for server in self.started)
+        server = Server(kind, self._folder / f"{kind}{number if number > 1 else ''}", self._authority)
+        self.started.append(server)
+        notaries = [notary.name] if notary else []
+        if kind == "weft":
+            command = configure_weft(server, self._binary, notaries)
+        else:
+            command = configure_synapse(server, notaries)
+        with server.running(command):
+            yield server
