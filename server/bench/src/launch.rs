@@ -6,13 +6,19 @@ use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     process::{Child, Command},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::{
+    ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio_rustls::TlsAcceptor;
 
 use crate::client::Client;
 
@@ -93,7 +99,11 @@ fn free_port() -> Result<u16> {
 }
 
 /// A folder for all servers, with a throwaway certificate authority.
-pub struct Lab(TempDir);
+pub struct Lab {
+    folder: TempDir,
+    /// Whom the servers that start from now on ask for other servers' keys.
+    pub notaries: Vec<String>,
+}
 
 impl Lab {
     pub fn new() -> Result<Self> {
@@ -108,13 +118,23 @@ impl Lab {
         for (name, pem) in [("ca.pem", ca.pem()), ("cert.pem", cert.pem()), ("key.pem", key.serialize_pem())] {
             fs::write(folder.path().join(name), pem)?;
         }
-        Ok(Self(folder))
+        Ok(Self { folder, notaries: Vec::new() })
+    }
+
+    /// TLS for a scripted server on 127.0.0.1, with the certificate that the real ones have.
+    pub fn acceptor(&self) -> Result<TlsAcceptor> {
+        let cert = CertificateDer::from_pem_slice(&fs::read(self.folder.path().join("cert.pem"))?)?;
+        let key = PrivateKeyDer::from_pem_slice(&fs::read(self.folder.path().join("key.pem"))?)?;
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which loopback does not need")]
+        let provider = rustls::crypto::ring::default_provider();
+        let config = ServerConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
+        Ok(Arc::new(config.with_no_client_auth().with_single_cert(vec![cert], key)?).into())
     }
 
     /// A server that is not started yet, its folder, and its client and federation ports.
     fn plot(&self, label: &str) -> Result<(Server, PathBuf, u16, u16)> {
         let (plain, secure) = (free_port()?, free_port()?);
-        let folder = self.0.path().join(plain.to_string());
+        let folder = self.folder.path().join(plain.to_string());
         fs::create_dir_all(folder.join("data"))?;
         let mut server = Server::external(&format!("127.0.0.1:{plain}"));
         (server.label, server.folder) = (label.to_owned(), Some(folder.clone()));
@@ -124,6 +144,7 @@ impl Lab {
     pub async fn weft(&self, label: &str, binary: &Path) -> Result<Server> {
         let (mut server, folder, plain, secure) = self.plot(label)?;
         let metrics = server.metrics.insert(format!("127.0.0.1:{}", free_port()?));
+        let notaries = json!(self.notaries);
         let config = format!(
             "server_name = '127.0.0.1:{secure}'
             data_dir = 'data'
@@ -131,7 +152,7 @@ impl Lab {
             registration.open = true
             metrics.address = '{metrics}'
             passwords = {{ memory_kib = 8, iterations = 1 }}
-            federation = {{ ca_file = '../ca.pem', allow_networks = ['127.0.0.0/8'], notaries = [] }}
+            federation = {{ ca_file = '../ca.pem', allow_networks = ['127.0.0.0/8'], notaries = {notaries} }}
             proxy = {{ https = '', http = '' }}
             rate_limits.enabled = false"
         );
@@ -152,7 +173,7 @@ impl Lab {
             server.processes.push(start_postgres(bin, &folder, port)?);
             database = json!({"name": "psycopg2", "args": {"host": "127.0.0.1", "port": port, "user": "bench", "dbname": "postgres"}});
         }
-        let config = synapse_config(plain, secure, &database);
+        let config = synapse_config(plain, secure, &database, &self.notaries);
         fs::write(folder.join("synapse.yaml"), config.to_string())?;
         fs::write(folder.join("log.yaml"), json!({"version": 1, "root": {"level": "WARNING"}}).to_string())?;
         let synapse = || -> Result<Command> {
@@ -192,7 +213,7 @@ fn start_postgres(bin: &Path, folder: &Path, port: u16) -> Result<Child> {
     Ok(command("postgres").args(options).stderr(File::create(folder.join("postgres.log"))?).spawn()?)
 }
 
-fn synapse_config(plain: u16, secure: u16, database: &Value) -> Value {
+fn synapse_config(plain: u16, secure: u16, database: &Value, notaries: &[String]) -> Value {
     let open = json!({"per_second": 1_000_000, "burst_count": 1_000_000});
     let listener = |port: u16, api: &str| json!({"port": port, "bind_addresses": ["127.0.0.1"], "type": "http", "tls": port == secure, "resources": [{"names": [api]}]});
     json!({
@@ -205,7 +226,7 @@ fn synapse_config(plain: u16, secure: u16, database: &Value) -> Value {
         "tls_private_key_path": "../key.pem",
         "federation_custom_ca_list": ["../ca.pem"],
         "ip_range_blacklist": [],
-        "trusted_key_servers": [],
+        "trusted_key_servers": Vec::from_iter(notaries.iter().map(|name| json!({"server_name": name}))),
         "report_stats": false,
         "macaroon_secret_key": "bench",
         "enable_registration": true,

@@ -11,8 +11,10 @@ mod growth;
 mod hub;
 mod launch;
 mod measure;
+mod old_room;
 mod operations;
 mod report;
+mod resident;
 mod throughput;
 
 use std::path::PathBuf;
@@ -29,6 +31,7 @@ enum Part {
     Operations,
     Throughput,
     Federation,
+    OldRoom,
     Hub,
     Growth,
 }
@@ -53,7 +56,7 @@ struct Arguments {
     only: Vec<Part>,
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     repeats: u8,
-    /// Divides the sizes of the federation and growth parts, for a quick look
+    /// Divides the sizes of the federation, old-room and growth parts, for a quick look
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=100))]
     shrink: u16,
     /// Where bench.json, bench.md and bench.svg go
@@ -95,6 +98,9 @@ async fn measure(arguments: &Arguments, report: &mut Report) -> anyhow::Result<(
         federation::run(&lab.weft("source", &arguments.weft).await?, &servers, shrink, report).await?;
     }
     drop(servers);
+    if wanted(Part::OldRoom) {
+        old_room::run(arguments, report).await?;
+    }
     if wanted(Part::Hub) {
         hub::run(&lab, &arguments.weft, repeats, report).await?;
     }

@@ -25,8 +25,32 @@ fn bytes_under(path: &Path) -> u64 {
     }
 }
 
-/// Nanoseconds on a CPU so far, by thread.
-pub struct CpuClock(BTreeMap<PathBuf, u64>);
+/// The unit of the times in `/proc/PID/stat`.
+const TICK_NS: u64 = 10_000_000;
+
+/// Time on a CPU so far.
+pub struct CpuClock {
+    /// Nanoseconds, of each living thread.
+    threads: BTreeMap<PathBuf, u64>,
+    /// Ticks, of each process. This count is coarse, but it keeps the time of threads that have ended.
+    processes: BTreeMap<PathBuf, u64>,
+}
+
+fn ticks(process: &Path) -> Option<u64> {
+    let stat = fs::read_to_string(process.join("stat")).ok()?;
+    stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2).map(|field| field.parse::<u64>().ok()).sum()
+}
+
+fn gains(now: &BTreeMap<PathBuf, u64>, before: &BTreeMap<PathBuf, u64>) -> impl Iterator<Item = u64> {
+    now.iter().map(|(path, spent)| spent.saturating_sub(*before.get(path).unwrap_or(&0)))
+}
+
+/// A field of `/proc/PID/FILE` that is in KiB, in MB.
+fn megabytes(process: &Path, file: &str, field: &str) -> Option<f64> {
+    let text = fs::read_to_string(process.join(file)).ok()?;
+    let kib: f64 = text.lines().find_map(|line| line.strip_prefix(field))?.split_whitespace().next()?.parse().ok()?;
+    Some(kib * 1024.0 / 1e6)
+}
 
 impl Server {
     /// The `/proc` folders of the server's processes and their children.
@@ -40,14 +64,20 @@ impl Server {
 
     pub fn cpu_clock(&self) -> CpuClock {
         let spent = |task: &Path| fs::read_to_string(task.join("schedstat")).ok()?.split(' ').next()?.parse().ok();
-        let tasks = self.proc_folders().into_iter().flat_map(|process| entries(&process.join("task")));
-        CpuClock(tasks.filter_map(|task| Some((task.clone(), spent(&task)?))).collect())
+        let folders = self.proc_folders();
+        let tasks = folders.iter().flat_map(|process| entries(&process.join("task")));
+        CpuClock {
+            threads: tasks.filter_map(|task| Some((task.clone(), spent(&task)?))).collect(),
+            processes: folders.iter().filter_map(|process| Some((process.clone(), ticks(process)?))).collect(),
+        }
     }
 
-    fn cpu_ms_since(&self, before: &CpuClock) -> f64 {
-        let spent =
-            self.cpu_clock().0.into_iter().map(|(task, now)| now.saturating_sub(*before.0.get(&task).unwrap_or(&0)));
-        spent.sum::<u64>() as f64 / 1e6
+    pub fn cpu_ms_since(&self, before: &CpuClock) -> f64 {
+        let now = self.cpu_clock();
+        let of_living: u64 = gains(&now.threads, &before.threads).sum();
+        // User and system time are each rounded to a tick, so a process has spent at least this.
+        let of_all: u64 = gains(&now.processes, &before.processes).map(|ticks| ticks.saturating_sub(2) * TICK_NS).sum();
+        of_living.max(of_all) as f64 / 1e6
     }
 
     /// Waits for the work that a server does after it has answered, then gives its CPU time since `before`.
@@ -64,11 +94,12 @@ impl Server {
 
     /// Resident memory, with shared pages split between the processes that share them.
     pub fn memory_mb(&self) -> Option<f64> {
-        let kib = |process: &PathBuf| -> Option<f64> {
-            let rollup = fs::read_to_string(process.join("smaps_rollup")).ok()?;
-            rollup.lines().find_map(|line| line.strip_prefix("Pss:"))?.split_whitespace().next()?.parse().ok()
-        };
-        self.proc_folders().iter().filter_map(kib).reduce(|a, b| a + b).map(|kib| kib * 1024.0 / 1e6)
+        self.proc_folders().iter().filter_map(|process| megabytes(process, "smaps_rollup", "Pss:")).reduce(|a, b| a + b)
+    }
+
+    /// The most resident memory that the homeserver's own process has had. PostgreSQL's is not counted.
+    pub fn peak_memory_mb(&self) -> Option<f64> {
+        megabytes(&Path::new("/proc").join(self.processes.last()?.id().to_string()), "status", "VmHWM:")
     }
 
     /// The sum of a Weft's counter over all of its labels.
