@@ -2,7 +2,7 @@
 
 use ruma::{OwnedRoomId, OwnedServerName, OwnedUserId, RoomId, ServerName, UserId};
 
-use super::incomplete::{NAMED_SERVERS, is_partial};
+use super::incomplete::NAMED_SERVERS;
 use super::tables::{INVITED_ROOMS, JOINED_MEMBERS, JOINED_ROOMS, SERVERS};
 use crate::{Result, db::Snapshot};
 
@@ -49,8 +49,9 @@ impl Roster<'_> {
     /// The servers with a joined member, ours included. The others get what the room sends: see `Room::servers_changed`.
     pub fn servers(self, room: &RoomId) -> Result<Vec<OwnedServerName>> {
         let mut servers = keys(SERVERS.of(room).all(self.0)?);
-        if is_partial(self.0, room)? {
-            servers.extend(keys(NAMED_SERVERS.of(room).all(self.0)?));
+        let named = keys(NAMED_SERVERS.of(room).all(self.0)?);
+        if !named.is_empty() {
+            servers.extend(named);
             servers.sort();
             servers.dedup();
         }
