@@ -13,6 +13,7 @@ use crate::{
         EventNo, MEMBER, Membership, Pdu, Room,
         data::RoomData,
         event::States,
+        pdu::field,
         state::{Entry, Slot, StateId},
     },
 };
@@ -28,6 +29,9 @@ pub(in crate::room) const PARTIAL_JOINS: Table<RoomId, OwnedEventId, PartialJoin
 pub(in crate::room) const NAMED_SERVERS: Table<RoomId, OwnedServerName, ()> = Table::new("named_servers");
 /// When the members of the last partial-state join were all in.
 pub(in crate::room) const COMPLETED: Table<RoomId, (), Stamped<()>> = Table::new("completed");
+
+/// How many events are read to learn which of the waiting ones an event follows.
+const LONGEST_WALK: usize = 1000;
 
 #[derive(Serialize, Deserialize)]
 struct Claim {
@@ -55,6 +59,32 @@ impl RoomData<'_> {
     pub fn awaited_membership(&self, user: &UserId) -> Result<Option<Membership>> {
         let last = AWAITED.of(self.id).within((MEMBER, user.as_str())).last(self.read, ..)?;
         Ok(last.and_then(|(_, membership)| membership))
+    }
+
+    /// The waiting events that `id` follows, or that a state behind it names. `None` if it is too far back to those states.
+    pub fn awaited_behind(&self, id: &EventId) -> Result<Option<BTreeSet<OwnedEventId>>> {
+        let (mut awaited, mut seen, mut stack) = (BTreeSet::new(), BTreeSet::new(), vec![id.to_owned()]);
+        while let Some(id) = stack.pop() {
+            if !seen.insert(id.clone()) {
+                continue;
+            }
+            if seen.len() > LONGEST_WALK {
+                return Ok(None);
+            }
+            match self.find(&id)?.and_then(|(event, stored)| Some((event, stored.states?.claimed, stored))) {
+                Some((event, true, _)) => {
+                    awaited.extend(CLAIMS.of(self.id).get(self.read, event)?.into_iter().flat_map(|it| it.lacking));
+                }
+                Some((_, false, stored)) => {
+                    stack.extend(field::<Vec<OwnedEventId>>(&stored.raw()?, "prev_events").unwrap_or_default());
+                }
+                None => {
+                    stack.extend(self.passable(&id)?.unwrap_or_default());
+                    awaited.insert(id);
+                }
+            }
+        }
+        Ok(Some(awaited))
     }
 }
 

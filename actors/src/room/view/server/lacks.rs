@@ -165,9 +165,10 @@ impl ServerView<'_> {
             return Ok(((cited, entries), awaited));
         };
         let (limit, before) = (event.depth()?, event.states.map(|states| states.before).unwrap_or_default());
-        let rows = AWAITED.of(&self.id).all(&self.reader)?.into_iter().filter(|((_, (depth, _)), _)| *depth < limit);
+        let (mut rows, behind) = (AWAITED.of(&self.id).all(&self.reader)?, data.awaited_behind(id)?);
+        rows.retain(|((_, (depth, id)), _)| behind.as_ref().map_or(*depth < limit, |behind| behind.contains(id)));
         let (mut taken, mut stack) = (BTreeSet::new(), Vec::new());
-        for (slot, (depth, id)) in BTreeMap::from_iter(rows.map(|(key, _)| key)) {
+        for (slot, (depth, id)) in BTreeMap::from_iter(rows.into_iter().map(|(key, _)| key)) {
             let held =
                 data.lookup(before, &slot.0, &slot.1)?.map(|held| data.shared(held.event)?.depth()).transpose()?;
             if held.is_none_or(|held| held < depth) {
