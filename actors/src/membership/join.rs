@@ -130,13 +130,13 @@ async fn enter(hs: &Hs, server: &ServerName, version: RoomVersionId, join: Pdu, 
     if core.iter().find(is_create).and_then(|create| create.field("room_version")).as_ref() != Some(&version) {
         return Err(Error::bad_answer(server, "its state has no create event of the room's version"));
     }
-    let trial = join.clone();
+    let (trial, partial) = (join.clone(), omission.is_some());
     let vetted = hs.room_or_new(&room, Some(version.clone()), move |room| {
         if *room.version() != version {
             return Err(Error::forbidden("The room that was sent has another version than the one we know."));
         }
         room.add_outliers(core)?;
-        room.vet_join(&trial, &core_state)
+        room.vet_join(&trial, &core_state, partial)
     });
     vetted.await?;
     bundle.store(hs, if omission.is_some() { PARTIAL_KEY_PATIENCE } else { KEY_PATIENCE }).await?;

@@ -101,7 +101,7 @@ impl Room<'_> {
     }
 
     /// Refuses a join unless all of `state`, which is what the room can't do without, is authorized and lets it in.
-    pub(crate) fn vet_join(&mut self, join: &Pdu, state: &[OwnedEventId]) -> Result<()> {
+    pub(crate) fn vet_join(&mut self, join: &Pdu, state: &[OwnedEventId], partial: bool) -> Result<()> {
         for id in state {
             let stored = self.data().find(id)?.map(|(_, stored)| stored);
             if stored.is_none_or(|stored| stored.fate == Fate::Rejected) {
@@ -109,13 +109,15 @@ impl Room<'_> {
             }
         }
         let (before, _) = self.claimed_state(state)?;
-        self.footing_of_join(join, before).map(drop)
+        self.footing_of_join(join, before, partial).map(drop)
     }
 
-    fn footing_of_join(&mut self, join: &Pdu, before: StateId) -> Result<Footing> {
+    /// If `before` is `partial`, it may lack the join's authoriser, or the invite that it follows.
+    fn footing_of_join(&mut self, join: &Pdu, before: StateId, partial: bool) -> Result<Footing> {
         let grounds = self.grounds(join)?;
         let (auth, ruling) = grounds.map_err(|_| Error::forbidden("The join's auth events were not all sent."))?;
-        ruling.and(self.check_against_state(join, before)?).map_err(forbidden)?;
+        let against = if partial { self.with_cited_members(before, &auth)? } else { before };
+        ruling.and(self.check_against_state(join, against)?).map_err(forbidden)?;
         Ok(Footing { auth, before, claimed: true })
     }
 
@@ -140,7 +142,7 @@ impl Room<'_> {
             }
         }
         let (before, lacking) = self.claimed_state(state)?;
-        let footing = self.footing_of_join(join, before)?;
+        let footing = self.footing_of_join(join, before, omission.is_some())?;
         // What we knew when we left is stale, and merging with it could only bring old state back. But the peer may
         // have yet to hear that our users are out.
         if !self.is_resident() && omission.is_none() && !self.readmits_local_user(before)? {

@@ -171,7 +171,7 @@ impl Room<'_> {
     }
 
     fn check_provisionally(&mut self, pdu: &Pdu, state: StateId, auth: &[EventNo]) -> Result<Ruling> {
-        let state = self.with_cited_members(state, auth)?;
+        let state = if self.lacks.partial { self.with_cited_members(state, auth)? } else { state };
         self.check_again(pdu, state, Some(auth))
     }
 

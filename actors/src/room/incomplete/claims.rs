@@ -114,9 +114,6 @@ impl Room<'_> {
 
     /// While members are left out, an event's own auth events speak for those that `state` does not have.
     pub(in crate::room) fn with_cited_members(&mut self, state: StateId, auth: &[EventNo]) -> Result<StateId> {
-        if !self.lacks.partial {
-            return Ok(state);
-        }
         let mut writes = Vec::new();
         for event in auth {
             let pdu = self.pdu(*event)?;
