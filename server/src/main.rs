@@ -25,9 +25,9 @@ enum Command {
     Init(cli::init::Arguments),
     /// Check a live deployment, as other servers and clients reach it
     Doctor(cli::doctor::Arguments),
-    /// Export a room, or explain its state
+    /// Audit a room, export it, or explain its state
     #[command(subcommand)]
-    Room(cli::room::Command),
+    Room(RoomCommand),
     /// Check offline that a room's hub signed two orders
     VerifyProof(cli::verify_proof::Arguments),
     /// Run the homeserver
@@ -52,6 +52,14 @@ enum Command {
     },
 }
 
+#[derive(Subcommand)]
+enum RoomCommand {
+    /// Compare a room's state with other servers', and repair it
+    Audit(cli::audit::Arguments),
+    #[command(flatten)]
+    Offline(cli::room::Command),
+}
+
 fn main() -> ExitCode {
     // Each connection and each table is an open file, and the usual soft limit is 1,024.
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
@@ -60,7 +68,8 @@ fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Init(arguments) => cli::init::run(arguments),
         Command::Doctor(arguments) => cli::doctor::run(arguments),
-        Command::Room(command) => cli::room::run(command),
+        Command::Room(RoomCommand::Audit(arguments)) => return cli::audit::run(&arguments),
+        Command::Room(RoomCommand::Offline(command)) => cli::room::run(command),
         Command::Backup(arguments) => cli::keep::backup(arguments),
         Command::Restore(arguments) => cli::keep::restore(arguments),
         Command::Salvage { config } => cli::keep::salvage(config.as_deref()),

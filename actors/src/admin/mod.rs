@@ -3,6 +3,7 @@
 pub mod accounts;
 pub(crate) mod closure;
 pub mod deletion;
+pub mod operator;
 pub mod rooms;
 
 use ruma::{OwnedUserId, UserId};

@@ -19,7 +19,7 @@ use crate::{
     Hs, Result,
     db::{Direction, Global, Notice, Seq, Snapshot, Table, Txn},
     link::{self, Weight},
-    room::{Membership, Roster, standings},
+    room::{Membership, Roster, is_partial, standings},
     shell::{Progress, Pumps, Work},
     user,
 };
@@ -29,6 +29,9 @@ const QUEUE: Table<Global, Seq, Job> = Table::new("key_announcements");
 const STREAM: Table<UserId, (), u64> = Table::new("device_stream");
 /// The latest `stream_id` that each server has taken. Its link writes this.
 const TOLD: Table<UserId, OwnedServerName, u64> = Table::new("device_stream_told");
+
+/// Our users whose keys changed while the room's members were being fetched, and so its servers were not all known.
+const CHANGED_EARLY: Table<RoomId, OwnedUserId, ()> = Table::new("devices_changed_early");
 
 const JOBS_PER_STEP: usize = 32;
 /// How far back in a room's news to look for changes that a server missed while its join was on the way.
@@ -60,6 +63,13 @@ pub(crate) fn device_changed(txn: &mut Txn, user: &UserId, device: &DeviceId) {
 pub(super) fn signing_keys_changed(txn: &mut Txn, user: &UserId) {
     tell(txn, user, user);
     queue(txn, &Job::SigningKeys(user.to_owned()));
+}
+
+/// A join with partial state is announced on the host's word for who is in the room, so only where there are keys to tell of.
+pub(crate) fn needs_introducing(read: &dyn Snapshot, room: &RoomId, user: &UserId) -> Result<bool> {
+    Ok(!is_partial(read, room)?
+        || DEVICE_KEYS.of(user).first(read, ..)?.is_some()
+        || signing_key(read, user, MASTER)?.is_some())
 }
 
 pub(super) fn user_joined(txn: &mut Txn, room: &RoomId, user: &UserId) {
@@ -127,6 +137,11 @@ fn spread(hs: &Hs, txn: &mut Txn, user: &UserId, device: Option<&DeviceId>) -> R
     };
     let Some((kind, content)) = edu else { return Ok(()) };
     let mut rooms: Vec<_> = Roster(txn).rooms_of(user)?.into_iter().map(|room| (room, weight)).collect();
+    for (room, _) in &rooms {
+        if is_partial(txn, room)? {
+            CHANGED_EARLY.of(room).put(txn, user, &());
+        }
+    }
     let mut inviters = BTreeSet::new();
     for (room, standing) in standings(txn, user)? {
         // A server may drop an update about someone who has not joined, so it does not count as told.
@@ -179,7 +194,12 @@ fn carry_out(hs: &Hs, txn: &mut Txn, job: Job) -> Result<()> {
         Job::ServerArrived(room, server) => {
             let news = ROOM_NEWS.of(&room).range(txn, .., Direction::Backward, CATCH_UP)?.into_iter();
             let changed = news.filter(|(_, (news, user))| *news == News::Changed && hs.is_local(user));
-            for user in changed.map(|(_, (_, user))| user).collect::<BTreeSet<_>>() {
+            let mut users = BTreeSet::from_iter(changed.map(|(_, (_, user))| user));
+            // It may have been in one of these all along, unknown to us, and believe that it has missed nothing.
+            for other in Roster(txn).partial_rooms_of(hs.name())?.iter().chain([&room]) {
+                users.extend(CHANGED_EARLY.of(other).all(txn)?.into_iter().map(|(user, ())| user));
+            }
+            for user in users {
                 if Roster(txn).is_joined(&room, &user)? {
                     link::owe_introduction(txn, &server, &user);
                 }
@@ -236,4 +256,4 @@ impl Announcers {
     }
 }
 
-crate::catalog!(QUEUE, STREAM, TOLD);
+crate::catalog!(QUEUE, STREAM, TOLD, CHANGED_EARLY);

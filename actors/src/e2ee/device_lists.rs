@@ -51,7 +51,12 @@ fn follows(read: &dyn Snapshot, user: &UserId, other: &UserId) -> Result<bool> {
 /// Tells the local members of each room of `user`, and the services near them, that their keys changed.
 pub(super) fn tell_rooms(hs: &Hs, txn: &mut Txn, user: &UserId) -> Result<()> {
     hs.config.services.keys_changed(txn, user)?;
-    for room in audience(txn, user)? {
+    let mut rooms = BTreeSet::from_iter(audience(txn, user)?);
+    if !hs.is_local(user) {
+        // Clients can hear from a member before we know of them.
+        rooms.extend(Roster(txn).partial_rooms_of(user.server_name())?);
+    }
+    for room in rooms {
         ROOM_NEWS.of(&room).append(txn, &(News::Changed, user.to_owned()));
         txn.notify(Notice::Room(room));
     }
@@ -61,7 +66,7 @@ pub(super) fn tell_rooms(hs: &Hs, txn: &mut Txn, user: &UserId) -> Result<()> {
 /// Called by a room, in the batch in which `user` starts or stops being joined.
 pub(crate) fn membership_moved(txn: &mut Txn, room: &RoomId, user: &UserId, joined: bool, local: bool) -> Result<()> {
     ROOM_NEWS.of(room).append(txn, &(if joined { News::Joined } else { News::Left }, user.to_owned()));
-    if joined && local && crate::link::has_followers(txn, room)? {
+    if joined && local && crate::link::has_followers(txn, room)? && announcer::needs_introducing(txn, room, user)? {
         announcer::user_joined(txn, room, user);
     }
     remote::member_moved(txn, room, user, joined, local)

@@ -15,16 +15,25 @@ pub(crate) use self::{
 use crate::{
     Error, Hs, Result,
     link::post_status,
-    room::{Room, Roster, check_acl},
+    room::{Room, Roster, ServerView, check_acl, is_partial},
 };
 
 fn require_member(room: &Room<'_>, user: &UserId) -> Result<()> {
     if Roster(room.txn).is_joined(room.id, user)? { Ok(()) } else { Err(Error::forbidden("You are not in this room.")) }
 }
 
+/// While a room's members are being fetched, a server that is in it is believed about those whom we know nothing of.
+fn may_be_joined(hs: &Hs, room: &RoomId, user: &UserId) -> Result<bool> {
+    let reader = hs.reader();
+    Ok(Roster(&reader).is_joined(room, user)?
+        || is_partial(&reader, room)?
+            && Roster(&reader).has_member_on(room, user.server_name())?
+            && ServerView::required(hs, room)?.is_unsure_of(user)?)
+}
+
 /// Whether `origin` may speak for `user` in a room.
 fn speaks_for(hs: &Hs, origin: &ServerName, user: &UserId, room: &RoomId) -> Result<bool> {
-    if user.server_name() != origin || hs.is_local(user) || !Roster(&hs.reader()).is_joined(room, user)? {
+    if user.server_name() != origin || hs.is_local(user) || !may_be_joined(hs, room, user)? {
         return Ok(false);
     }
     match check_acl(hs, origin, room) {

@@ -242,7 +242,8 @@ pub(crate) async fn receive(hs: &Hs, origin: &ServerName, content: &RawValue) ->
     let Edu { push } = serde_json::from_str(content.get()).map_err(Error::bad_json)?;
     let updates = push.into_iter().take(MAX_PER_EDU).filter_map(|update| serde_json::from_value::<Update>(update).ok());
     // A resident server introduces its users as soon as it has our join, which may be before we know of them.
-    let (mut turns, joining) = (Vec::new(), hs.joins.is_any_held());
+    let joining = hs.joins.is_any_held() || !Roster(&hs.reader()).partial_rooms_of(origin)?.is_empty();
+    let mut turns = Vec::new();
     for update in updates.filter(|_| hs.config.presence.enabled) {
         let user = update.user_id;
         let stranger = !joining && Roster(&hs.reader()).rooms_of(&user)?.is_empty();

@@ -60,7 +60,9 @@ fn announce(hs: &Hs, room: &mut Room<'_>, user: &UserId, typing: bool) -> Result
 pub async fn set(hs: &Hs, room: &RoomId, user: OwnedUserId, typing: bool, timeout: Option<Duration>) -> Result<()> {
     let this = hs.clone();
     let turn = hs.room(room, move |room| {
-        require_member(room, &user)?;
+        if this.is_local(&user) || !room.is_partial() {
+            require_member(room, &user)?;
+        }
         let typing = typing && !crate::user::is_shadow_banned(room.txn, &user)?;
         announce(&this, room, &user, typing)?;
         if typing {

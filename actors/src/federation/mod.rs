@@ -2,6 +2,7 @@
 //!
 //! All waiting on the network happens here, outside any room's turn.
 
+pub mod audit;
 mod backfill;
 mod bundle;
 mod client;

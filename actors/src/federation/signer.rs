@@ -101,12 +101,19 @@ impl Signer {
         if let Some(line) = &config.signing_key {
             return Self::parse(name, line);
         }
-        if let Some(line) = rt.store.snapshot().get(STORED_KEY)? {
-            return Self::parse(name, str::from_utf8(&line).map_err(Error::invariant)?);
+        if let Some(signer) = Self::stored(name.clone(), &*rt.store.snapshot())? {
+            return Ok(signer);
         }
         let line = Self::generate(&*rt.entropy);
         Self::keep(&*rt.store, &line).await?;
         Self::parse(name, &line)
+    }
+
+    /// The store's key, which is used if none is configured.
+    pub fn stored(name: OwnedServerName, read: &dyn Snapshot) -> Result<Option<Self>> {
+        read.get(STORED_KEY)?
+            .map(|line| Self::parse(name, str::from_utf8(&line).map_err(Error::invariant)?))
+            .transpose()
     }
 
     /// Makes `line` the store's key.

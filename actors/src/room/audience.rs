@@ -68,7 +68,9 @@ impl Room<'_> {
         if entered && link::has_followers(self.txn, self.id)? {
             for user in Roster(self.txn).members_on(self.id, ours)? {
                 ephemeral::presence::introduce(self, &user, None)?;
-                link::post_introduction(self.txn, self.id, &user)?;
+                if e2ee::needs_introducing(self.txn, self.id, &user)? {
+                    link::post_introduction(self.txn, self.id, &user)?;
+                }
             }
         }
         Ok(())

@@ -55,14 +55,16 @@ pub(crate) use self::{
     check::{check_event_index, check_room, check_rooms_of},
     hole::Ancestor,
     hub::charters,
-    incomplete::{Errand, Hindrance, Keyless, Omission, PartialJoin, Queue, Role, incomplete_rooms, is_vital},
+    incomplete::{
+        Errand, Hindrance, Keyless, Omission, PartialJoin, Queue, Review, Role, Verdict, incomplete_rooms, is_vital,
+    },
     leap::leap,
     pdu::MAX_EVENT_BYTES,
     policy::Policy,
     send::send_decided,
     services::Pass,
     upgrade::predecessor,
-    view::{Asker, Chore, Hit, Lookup, Outline, SPACE_CHILD, Tiding, Walked, dates::latest_time, picture},
+    view::{Asker, Chore, Hit, Lookup, Outline, SPACE_CHILD, Survey, Tiding, Walked, dates::latest_time, picture},
     whole::{still_joining, whole_within},
 };
 pub use self::{

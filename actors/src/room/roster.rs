@@ -58,6 +58,17 @@ impl Roster<'_> {
         Ok(servers)
     }
 
+    /// The rooms in which `server` may have members whom we have yet to hear of.
+    pub fn partial_rooms_of(self, server: &ServerName) -> Result<Vec<OwnedRoomId>> {
+        let mut rooms = Vec::new();
+        for room in super::incomplete_rooms(self.0)? {
+            if is_partial(self.0, &room)? && self.has_member_on(&room, server)? {
+                rooms.push(room);
+            }
+        }
+        Ok(rooms)
+    }
+
     pub fn share_a_room(self, user: &UserId, other: &UserId) -> Result<bool> {
         for room in self.rooms_of(other)? {
             if self.is_joined(&room, user)? {

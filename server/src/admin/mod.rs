@@ -1,6 +1,7 @@
 //! Synapse's admin API. Every route is added through [`Routes`], so no handler runs for anyone but an admin.
-//! Registration by shared secret needs no account, and is in `client`.
+//! `audit` alone also lets in the holder of the server's key. Registration by shared secret needs no account, and is in `client`.
 
+mod audit;
 mod destinations;
 mod devices;
 mod media;
@@ -30,6 +31,7 @@ const MAX_BODY_BYTES: usize = 1 << 20;
 pub fn routes(router: &mut Router) {
     let routes = &mut Routes(router);
     routes.get("v1/server_version", |_| Ok(json!({"server_version": concat!("Weft ", env!("CARGO_PKG_VERSION"))})));
+    audit::routes(routes);
     destinations::routes(routes);
     devices::routes(routes);
     media::routes(routes);

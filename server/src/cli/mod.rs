@@ -1,5 +1,7 @@
 //! The subcommands of `weft`.
 
+pub mod audit;
+mod daemon;
 pub mod doctor;
 pub mod init;
 pub mod keep;
@@ -15,6 +17,13 @@ use weft_server::config;
 
 fn environment() -> impl Iterator<Item = (String, String)> {
     std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+}
+
+/// Another server's text, with nothing in it that a terminal would act on.
+fn plain(text: &str) -> String {
+    text.chars()
+        .map(|letter| if "'\"".contains(letter) { letter.into() } else { letter.escape_debug().to_string() })
+        .collect()
 }
 
 fn load_config(file: Option<&Path>) -> anyhow::Result<Config> {

@@ -15,7 +15,7 @@ const SETTINGS: &str = "server_name = 'example.test'\nregistration.shared_secret
 const PASSING: [&str; 3] = ["global.key_announcements", "global.typists", "global.about"];
 
 /// Copies a data folder, without what RocksDB notes of the host that it ran on.
-fn copy(from: &Path, to: &Path) {
+pub fn copy(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
         let (path, name) = (entry.path(), entry.file_name().into_string().unwrap());

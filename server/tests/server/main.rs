@@ -8,6 +8,7 @@ mod accounts;
 mod admin;
 mod aliases;
 mod appservices;
+mod audit;
 mod backfill;
 mod bad_input;
 mod bad_requests;

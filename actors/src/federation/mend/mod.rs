@@ -15,13 +15,16 @@ use parking_lot::Mutex;
 use ruma::{OwnedRoomId, OwnedServerName, RoomId, ServerName};
 
 use self::rounds::Schedule;
+pub(super) use self::rounds::try_all_now;
 use super::fetch::Fetcher;
 use crate::{
     Error, Hs, Result,
     db::Notice,
-    room::{Chore, Queue, ServerView, incomplete_rooms},
-    shell::{Progress, Pumps, Work},
+    room::{Chore, Queue, Review, ServerView, incomplete_rooms},
+    shell::{KeyedLock, Progress, Pumps, Work},
 };
+
+const TURNS_AT_ONCE: usize = 2000;
 
 /// The servers that a room waits for.
 #[derive(Default)]
@@ -34,11 +37,13 @@ struct Interest {
 pub(crate) struct Menders {
     workers: Pumps<Mender>,
     interests: Mutex<BTreeMap<OwnedRoomId, Interest>>,
+    /// Held for a chore, which a repair may do too.
+    chores: KeyedLock<OwnedRoomId>,
 }
 
 impl Menders {
     pub fn new(idle: Duration) -> Self {
-        Self { workers: Pumps::new(idle), interests: Mutex::default() }
+        Self { workers: Pumps::new(idle), interests: Mutex::default(), chores: KeyedLock::default() }
     }
 
     pub fn resume(hs: &Hs) -> Result<()> {
@@ -94,6 +99,7 @@ impl Work for Mender {
 
     async fn step(&mut self, hs: &Hs) -> Result<Progress> {
         let room = &*self.room;
+        let busy = hs.menders.chores.lock(room.to_owned()).await;
         let chore = match ServerView::own(hs, room)? {
             // Whoever was in the room while its members were left out may still ask for them.
             Some(view) if view.is_resident() || view.is_partial()? => view.chore()?,
@@ -102,15 +108,41 @@ impl Work for Mender {
                 return Ok(Progress::Idle);
             }
         };
-        match chore {
-            Some(Chore::Errands(Queue::Place)) => errands::place(hs, room).await?,
-            Some(Chore::Errands(_)) => errands::store(hs, room).await?,
-            Some(Chore::Rework) => hs.room(room, |room| room.rework()).await?,
-            Some(Chore::DeclareWhole) => hs.room(room, |room| room.declare_whole()).await?,
-            Some(Chore::Tidy) => hs.room(room, |room| room.tidy()).await?,
-            None => return self.schedule.run(hs, room).await,
-        }
-        Ok(Progress::More)
+        let Some(chore) = chore else {
+            drop(busy);
+            return self.schedule.run(hs, room).await;
+        };
+        carry_out(hs, room, chore).await.map(|()| Progress::More)
+    }
+}
+
+async fn carry_out(hs: &Hs, room: &RoomId, chore: Chore) -> Result<()> {
+    match chore {
+        Chore::Errands(Queue::Place) => errands::place(hs, room).await,
+        Chore::Errands(_) => errands::store(hs, room).await,
+        Chore::Review(review) => give_turns(hs, room, review).await,
+        Chore::Rework => hs.room(room, |room| room.rework()).await,
+        Chore::DeclareWhole => hs.room(room, |room| room.declare_whole()).await,
+        Chore::Tidy => hs.room(room, |room| room.tidy()).await,
+    }
+}
+
+async fn give_turns(hs: &Hs, room: &RoomId, review: Review) -> Result<()> {
+    let (this, id) = (hs.clone(), room.to_owned());
+    let order = hs.rt.tasks.blocking(move || ServerView::required(&this, &id)?.order_of(review)).await;
+    let order = order.ok_or_else(|| Error::invariant("ordering a room's events panicked"))??;
+    for (batch, events) in order.chunks(TURNS_AT_ONCE).map(<[_]>::to_vec).enumerate() {
+        hs.room(room, move |room| room.give_turns(review, batch * TURNS_AT_ONCE, &events)).await?;
+    }
+    Ok(())
+}
+
+/// Returns once the room has done all that it can with what it has.
+pub(super) async fn settle(hs: &Hs, room: &RoomId) -> Result<()> {
+    loop {
+        let _busy = hs.menders.chores.lock(room.to_owned()).await;
+        let Some(chore) = ServerView::required(hs, room)?.chore()? else { return Ok(()) };
+        carry_out(hs, room, chore).await?;
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
     Error, Hs, Result,
     federation::{
         backfill::fill_once,
-        fetch::Fetcher,
+        fetch::{Fetcher, KEY_PATIENCE},
         key_search::{Manner, Wanted, search},
         keyring::{Need, is_met},
     },
@@ -38,6 +38,30 @@ const STRAY_PATIENCE_MS: u64 = 600_000;
 /// A quarter of the time since `since_ms`, so that the end of an outage is noticed within a quarter of its length.
 fn pause(hs: &Hs, since_ms: u64) -> Duration {
     Duration::from_millis(hs.now_ms().saturating_sub(since_ms) / 4).clamp(SHORTEST_WAIT, LONGEST_WAIT)
+}
+
+fn needs(keyless: &Keyless) -> Vec<Need> {
+    keyless.keys.iter().map(|(id, at_ms)| Need { ids: vec![id.clone()], at_ms: *at_ms, for_event: true }).collect()
+}
+
+/// Asks for every key that the room waits for, and tries every kept event again, whether or not that is due.
+pub(in crate::federation) async fn try_all_now(hs: &Hs, room: &RoomId) -> Result<()> {
+    let (mut keyless, mut wanted) = (ServerView::required(hs, room)?.keyless()?, Wanted::default());
+    for (server, keyless) in &keyless {
+        needs(keyless).iter().for_each(|need| wanted.add(server, need));
+    }
+    search(hs, wanted, KEY_PATIENCE, Manner::Insistent).await;
+    keyless.retain(|(server, keyless)| needs(keyless).iter().any(|need| is_met(hs, server, need)));
+    let arrived = Vec::from_iter(keyless.into_iter().map(|(server, _)| server));
+    hs.room(room, move |room| room.keys_arrived(&arrived)).await?;
+    let mut cursor = None;
+    loop {
+        let errands = ServerView::required(hs, room)?.retries(cursor, EVENTS_PER_ROUND)?;
+        let Some(last) = errands.last() else { return super::settle(hs, room).await };
+        cursor = Some((last.depth, last.id.clone()));
+        let kept = Vec::from_iter(errands.into_iter().filter(|errand| errand.json.is_some()).map(|errand| errand.id));
+        hs.room(room, move |room| room.try_again(&kept)).await?;
+    }
 }
 
 /// The uptimes at which each thing is next asked for. After a restart, all is asked for once.
@@ -123,13 +147,6 @@ impl Schedule {
 
     async fn keys(&mut self, hs: &Hs, room: &RoomId, keyless: &[(OwnedServerName, Keyless)]) -> Result<Next> {
         let (now, view) = (hs.rt.clock.uptime(), ServerView::required(hs, room)?);
-        let needs = |keyless: &Keyless| -> Vec<Need> {
-            keyless
-                .keys
-                .iter()
-                .map(|(id, at_ms)| Need { ids: vec![id.clone()], at_ms: *at_ms, for_event: true })
-                .collect()
-        };
         let (mut arrived, mut plan) = (Vec::new(), BTreeMap::new());
         for (server, keyless) in keyless {
             let due = self.keys.get(server).copied().unwrap_or(now + SHORTEST_WAIT);

@@ -4,14 +4,18 @@
 //! - `bypass`: judging an event whose parents wait.
 //! - `claims`: states that a peer named and that have slots still to fill, as at a partial-state join.
 //! - `rework`: working out again what followed, once a missing piece is in.
+//! - `review`: a rework of a whole room, for a repair.
+//! - `verdict`: what became of an event, for an audit.
 //! - `strays`: events that may have come from inside a gap.
 //!
 //! `federation::mend` does the fetching. `docs/incomplete-rooms.md` has the rules.
 
 mod bypass;
 mod claims;
+mod review;
 mod rework;
 mod strays;
+mod verdict;
 mod waiting;
 
 use ruma::{OwnedRoomId, RoomId};
@@ -23,6 +27,8 @@ pub(super) use self::{
 };
 pub(crate) use self::{
     claims::{Omission, PartialJoin},
+    review::Review,
+    verdict::Verdict,
     waiting::{Errand, Hindrance, Keyless, Queue, Role},
 };
 use self::{rework::Rework, strays::Stray};
@@ -57,13 +63,14 @@ pub(super) struct Lacks {
     /// How many events were placed while the room lacked something.
     placed: u64,
     rework: Option<Rework>,
+    pub review: Option<Review>,
     strays: Vec<Stray>,
 }
 
 impl Lacks {
     /// Whether the state around an event that is placed now may have to be worked out again.
     fn is_provisional(&self) -> bool {
-        self.partial || self.claims > 0 || self.waiting > 0 || self.rework.is_some()
+        self.partial || self.claims > 0 || self.waiting > 0 || self.rework.is_some() || self.review.is_some()
     }
 
     pub fn is_reworking(&self) -> bool {

@@ -20,9 +20,9 @@ use crate::{
 };
 
 /// The events that were placed while the room lacked something, in order.
-const PLACED: Table<RoomId, u64, OwnedEventId> = Table::new("placed");
+pub(super) const PLACED: Table<RoomId, u64, OwnedEventId> = Table::new("placed");
 /// The place in the log that a backfilled event would have, if its rejection were undone.
-const VACANT: Table<RoomId, OwnedEventId, LogPos> = Table::new("vacant");
+pub(super) const VACANT: Table<RoomId, OwnedEventId, LogPos> = Table::new("vacant");
 
 const EVENTS_PER_TURN: usize = 500;
 const TIDIED_PER_TURN: u64 = 5000;
@@ -95,7 +95,9 @@ impl Room<'_> {
 
     fn judge_again(&mut self, id: &EventId, thorough: bool) -> Result<()> {
         let Some((event, mut stored)) = self.data().find(id)? else { return Ok(()) };
-        let Some(old) = stored.states.filter(|states| !states.claimed && event != CREATE_EVENT) else { return Ok(()) };
+        let Some(old) = stored.states.filter(|states| !states.claimed && event != CREATE_EVENT) else {
+            return self.pardon(event, stored);
+        };
         let pdu = self.pdu(event)?;
         if matches!(stored.fate, Fate::Logged(_)) && self.lacks.pushed > 0 {
             let (ancestors, _) = self.ancestry(&pdu, false)?;
@@ -104,7 +106,7 @@ impl Room<'_> {
         let tips: Option<Vec<_>> =
             pdu.prev_events.iter().map(|id| self.recorded_state_after(id)).collect::<Result<_>>()?;
         let Some(before) = tips.map(|tips| self.merge(tips)).transpose()? else { return Ok(()) };
-        if before == old.before && !thorough {
+        if before == old.before && !thorough && stored.fate != Fate::Rejected {
             return Ok(());
         }
         let allowed = self.allows(&pdu, before)?;

@@ -108,6 +108,10 @@ impl Waiting {
         self.waits_for.starts_with('$')
     }
 
+    pub fn is_for_log(&self) -> bool {
+        self.role != Role::Outlier
+    }
+
     fn queue(&self) -> Queue {
         if self.named || self.role == Role::Outlier { Queue::Store } else { Queue::Place }
     }

@@ -39,7 +39,7 @@ pub use self::{
 pub(crate) use self::{
     outline::{Asker, Lookup, Outline, SPACE_CHILD},
     search::Hit,
-    server::Chore,
+    server::{Chore, Survey},
 };
 pub(crate) use self::{
     state::picture,

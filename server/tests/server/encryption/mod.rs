@@ -5,6 +5,7 @@ mod copies;
 mod cross_signing;
 mod device_lists;
 mod keys;
+mod partial_state;
 mod to_device;
 
 use serde_json::{Value, json};

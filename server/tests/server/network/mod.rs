@@ -1,7 +1,7 @@
 //! How the daemon reaches other hosts: certificates, proxies, and what each request says of its sender.
 
 mod certificates;
-mod proxy;
+pub mod proxy;
 
 use crate::support::{Daemon, Peer, encoded};
 

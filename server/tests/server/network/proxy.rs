@@ -1,6 +1,7 @@
 //! Requests through an outbound proxy.
 
 use std::{
+    collections::BTreeMap,
     io::{self, BufRead, BufReader, Write},
     net::{Shutdown, SocketAddr, TcpListener, TcpStream},
     sync::{Arc, Mutex},
@@ -12,12 +13,12 @@ use serde_json::json;
 use crate::support::{Daemon, Peer, Site, encoded};
 
 /// Tunnels to loopback for the user `weft` with the password `p@ss`, and records where to.
-struct Proxy {
+pub struct Proxy {
     address: SocketAddr,
     asked: Arc<Mutex<Vec<String>>>,
 }
 
-fn tunnel(mut client: TcpStream, asked: &Mutex<Vec<String>>) -> io::Result<()> {
+fn tunnel(mut client: TcpStream, asked: &Mutex<Vec<String>>, ports: &BTreeMap<String, u16>) -> io::Result<()> {
     let lines = BufReader::new(&client).lines().map_while(Result::ok);
     let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
     if !head.contains(&"Proxy-Authorization: Basic d2VmdDpwQHNz".to_owned()) {
@@ -25,7 +26,8 @@ fn tunnel(mut client: TcpStream, asked: &Mutex<Vec<String>>) -> io::Result<()> {
     }
     let to = head[0].strip_prefix("CONNECT ").unwrap().strip_suffix(" HTTP/1.1").unwrap();
     asked.lock().unwrap().push(to.to_owned());
-    let host = TcpStream::connect(("127.0.0.1", to.rsplit(':').next().unwrap().parse::<u16>().unwrap()))?;
+    let port = if ports.is_empty() { to.rsplit(':').next().unwrap().parse().unwrap() } else { ports[to] };
+    let host = TcpStream::connect(("127.0.0.1", port))?;
     client.write_all(b"HTTP/1.0 200 Connection established\r\nVia: test\r\n\r\n")?;
     thread::scope(|scope| {
         for (mut from, mut to) in [(&client, &host), (&host, &client)] {
@@ -37,19 +39,24 @@ fn tunnel(mut client: TcpStream, asked: &Mutex<Vec<String>>) -> io::Result<()> {
 
 impl Proxy {
     fn start() -> Self {
+        Self::leading(BTreeMap::new())
+    }
+
+    /// If there are any `ports`, it leads each of those destinations to its port, and no other anywhere.
+    pub fn leading(ports: BTreeMap<String, u16>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let proxy = Self { address: listener.local_addr().unwrap(), asked: Arc::default() };
         let asked = proxy.asked.clone();
         thread::spawn(move || {
             for client in listener.incoming().map_while(Result::ok) {
-                let asked = asked.clone();
-                thread::spawn(move || tunnel(client, &asked));
+                let (asked, ports) = (asked.clone(), ports.clone());
+                thread::spawn(move || tunnel(client, &asked, &ports));
             }
         });
         proxy
     }
 
-    fn url(&self) -> String {
+    pub fn url(&self) -> String {
         format!("http://weft:p%40ss@{}", self.address)
     }
 

@@ -4,6 +4,7 @@ mod accounts;
 mod daemon;
 mod hosted;
 mod http;
+mod linear_room;
 mod peer;
 mod peer_room;
 mod record;
@@ -19,6 +20,7 @@ pub use self::{
     daemon::{Daemon, free_port},
     hosted::Hosted,
     http::{Reply, encoded, request},
+    linear_room::LinearRoom,
     peer::{Event, Peer, now_ms},
     peer_room::{PeerRoom, strings},
     site::Site,

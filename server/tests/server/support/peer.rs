@@ -66,6 +66,7 @@ struct Memory {
 
 pub struct Peer {
     pub name: String,
+    pub port: u16,
     pub signer: Arc<Signer>,
     memory: Arc<Mutex<Memory>>,
     _serving: Runtime,
@@ -98,13 +99,19 @@ fn as_json(status: u16, body: &Value) -> Response<Vec<u8>> {
 
 impl Peer {
     pub fn start() -> Self {
-        let (name, folder) = (format!("127.0.0.1:{}", free_port()), TempDir::new().unwrap());
+        Self::named(None)
+    }
+
+    /// With a `name` that is not its address, only a proxy leads to it. Its key follows from its name.
+    pub fn named(name: Option<&str>) -> Self {
+        let (port, folder) = (free_port(), TempDir::new().unwrap());
+        let name = name.map_or_else(|| format!("127.0.0.1:{port}"), str::to_owned);
         let files = TlsFiles { cert: folder.path().join("cert.pem"), key: folder.path().join("key.pem") };
         fs::write(&files.cert, &TLS.cert).unwrap();
         fs::write(&files.key, &TLS.key).unwrap();
         let serving = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let network = TcpNetwork::new(None).unwrap();
-        let listener = serving.block_on(network.listen(name.parse().unwrap(), Some(&files))).unwrap();
+        let listener = serving.block_on(network.listen(([127, 0, 0, 1], port).into(), Some(&files))).unwrap();
         let memory = Arc::<Mutex<Memory>>::default();
         let shared = memory.clone();
         serving.spawn(async move {
@@ -120,7 +127,7 @@ impl Peer {
 
         let seed = format!("{name:32}").into_bytes().try_into().unwrap();
         let signer = Arc::new(Signer::new(name.parse().unwrap(), "peer", &seed).unwrap());
-        let peer = Self { name, signer: signer.clone(), memory, _serving: serving };
+        let peer = Self { name, port, signer: signer.clone(), memory, _serving: serving };
         peer.answer("/_matrix/key/v2/server", move |_| (200, json!(signer.published(now_ms()).unwrap())));
         peer.answer(SEND, |_| (200, json!({"pdus": {}})));
         peer

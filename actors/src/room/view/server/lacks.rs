@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Error, Homeserver, Result,
     room::{
-        Errand, EventNo, Keyless, PartialJoin, Pdu, Queue,
+        Errand, EventNo, Keyless, PartialJoin, Pdu, Queue, Review,
         data::RoomData,
         incomplete::{AWAITED, KEYLESS, PARTIAL_JOINS, WAITING},
         incomplete_rooms,
@@ -24,6 +24,7 @@ use crate::{
 /// What a room can do towards being whole, with what it has.
 pub(crate) enum Chore {
     Errands(Queue),
+    Review(Review),
     Rework,
     DeclareWhole,
     Tidy,
@@ -53,6 +54,8 @@ impl ServerView<'_> {
         let (data, lacks) = (self.data(), self.data().lacks()?);
         Ok(if lacks.waiting > 0 && data.is_queued(Queue::Store)? {
             Some(Chore::Errands(Queue::Store))
+        } else if let Some(review) = lacks.review {
+            Some(Chore::Review(review))
         } else if lacks.is_reworking() {
             Some(Chore::Rework)
         } else if lacks.waiting > 0 && data.is_queued(Queue::Place)? {

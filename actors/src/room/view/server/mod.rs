@@ -1,5 +1,6 @@
 //! A room as another server may see it.
 
+mod audit;
 mod history;
 mod lacks;
 mod state;
@@ -10,7 +11,7 @@ use parking_lot::Mutex;
 use ruma::{EventId, OwnedEventId, OwnedRoomId, OwnedServerName, RoomId, RoomVersionId, ServerName, UserId};
 use serde_json::value::RawValue;
 
-pub(crate) use self::lacks::Chore;
+pub(crate) use self::{audit::Survey, lacks::Chore};
 use crate::{
     Error, Homeserver, Result,
     db::{Global, Reader},

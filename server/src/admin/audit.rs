@@ -1,0 +1,44 @@
+//! Auditing and repairing a room, for an admin or for `weft room audit`.
+
+use http::{Method, Response, header::AUTHORIZATION};
+use ruma::{OwnedRoomId, OwnedRoomOrAliasId, OwnedServerName};
+use serde::Deserialize;
+use weft_actors::{
+    Error, Result,
+    admin::operator::{Operator, SCHEME},
+    directory::alias,
+    federation::audit::audit,
+};
+
+use super::{Ask, Routes};
+use crate::http::{Body, Call, json};
+
+pub(super) fn routes(Routes(router): &mut Routes<'_>) {
+    router.raw(Method::GET, "/_synapse/admin/v1/rooms/{room}/audit", |call| answer(call, false));
+    router.raw(Method::POST, "/_synapse/admin/v1/rooms/{room}/repair", |call| answer(call, true));
+}
+
+async fn operator(call: Call) -> Result<Operator> {
+    let header = call.request.headers().get(AUTHORIZATION).and_then(|header| header.to_str().ok());
+    if let Some(header) = header.filter(|header| header.starts_with(SCHEME)) {
+        let target = call.request.uri().path_and_query().map_or("", |target| target.as_str());
+        return Operator::check(&call.hs, call.request.method(), target, header);
+    }
+    Ok(Ask::read(call).await?.admin.into())
+}
+
+async fn answer(call: Call, repair: bool) -> Result<Response<Body>> {
+    #[derive(Deserialize)]
+    struct Query {
+        #[serde(default)]
+        server: Vec<OwnedServerName>,
+    }
+    let (name, query) = (call.args[0].clone(), call.request.uri().query().unwrap_or_default().to_owned());
+    let operator = operator(call).await?;
+    let Query { server } = serde_html_form::from_str(&query).map_err(Error::invalid_param)?;
+    let room = match OwnedRoomId::try_from(OwnedRoomOrAliasId::try_from(name).map_err(Error::invalid_param)?) {
+        Ok(room) => room,
+        Err(name) => alias::resolve(operator.hs(), &name).await?.room,
+    };
+    Ok(json(&serde_json::to_value(audit(&operator, &room, server, repair).await?).map_err(Error::invariant)?))
+}
