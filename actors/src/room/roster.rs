@@ -2,7 +2,7 @@
 
 use ruma::{OwnedRoomId, OwnedServerName, OwnedUserId, RoomId, ServerName, UserId};
 
-use super::incomplete::NAMED_SERVERS;
+use super::incomplete::{NAMED_SERVERS, is_partial};
 use super::tables::{INVITED_ROOMS, JOINED_MEMBERS, JOINED_ROOMS, SERVERS};
 use crate::{Result, db::Snapshot};
 
