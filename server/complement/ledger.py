@@ -72,12 +72,27 @@ def git(*arguments: str) -> str:
     return subprocess.run(["git", *arguments], cwd=FOLDER, capture_output=True, text=True, check=True).stdout
 
 
-def blacklist_problems(ledger: Results, blacklist: dict[str, str], earlier: Iterable[dict[str, str]]) -> list[str]:
+class Past(NamedTuple):
+    """The blacklist at an earlier commit, and the packages that had been recorded by then."""
+
+    listed: dict[str, str]
+    packages: set[str]
+
+
+def past(commit: str) -> Past:
+    rows = [json.loads(line) for line in git("show", f"{commit}:./results.jsonl").splitlines()]
+    packages = {row["Package"].removeprefix(PREFIX) for row in rows}
+    return Past(reasons(git("show", f"{commit}:./blacklist.toml")), packages)
+
+
+def blacklist_problems(ledger: Results, blacklist: dict[str, str], earlier: Iterable[Past]) -> list[str]:
     failed = {str(test) for test, action in ledger.items() if action == "fail" and test.top_level}
     problems = [f"{name} fails, and is not on the blacklist" for name in sorted(failed - blacklist.keys())]
     problems += [f"{name} is on the blacklist, but does not fail" for name in sorted(blacklist.keys() - failed)]
     problems += [f"{name} is on the blacklist with no reason" for name, reason in blacklist.items() if not reason]
-    added = {name for version in earlier for name in blacklist.keys() - version.keys()}
+    added = {
+        name for listed, packages in earlier for name in blacklist.keys() - listed if name.split(":")[0] in packages
+    }
     return problems + [f"the blacklist grew by {name}" for name in sorted(added)]
 
 
@@ -147,8 +162,7 @@ def main() -> int:
     problems: list[str] = []
     if arguments.command == "check":
         commits = git("log", "--format=%H", "--", "blacklist.toml").split()
-        earlier = (reasons(git("show", f"{commit}:./blacklist.toml")) for commit in commits)
-        problems = blacklist_problems(ledger, read_reasons("blacklist.toml"), earlier)
+        problems = blacklist_problems(ledger, read_reasons("blacklist.toml"), map(past, commits))
     elif arguments.command == "compare":
         problems = regressions(ledger, read_results(arguments.run))
     elif arguments.command == "report":

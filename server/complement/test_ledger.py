@@ -15,11 +15,13 @@ def test_a_test_that_never_ended_has_failed(tmp_path):
 
 def test_the_blacklist_names_exactly_the_failures_with_reasons_and_never_grows():
     listed = {"tests:TestMedia": "needs a thing"}
-    assert ledger.blacklist_problems(LEDGER, listed, [listed | {"tests:TestOld": "was fixed"}]) == []
+    assert ledger.blacklist_problems(LEDGER, listed, [ledger.Past(listed | {"tests:TestOld": "fixed"}, {"tests"})]) == []
     assert ledger.blacklist_problems(LEDGER, {}, []) == ["tests:TestMedia fails, and is not on the blacklist"]
     assert "no reason" in ledger.blacklist_problems(LEDGER, {"tests:TestMedia": ""}, [])[0]
     assert "does not fail" in ledger.blacklist_problems(LEDGER, listed | {"tests:TestLogin": "why"}, [])[0]
-    assert ledger.blacklist_problems(LEDGER, listed, [{}]) == ["the blacklist grew by tests:TestMedia"]
+    without, unrecorded = ledger.Past({}, {"tests"}), ledger.Past({}, {"tests/csapi"})
+    assert ledger.blacklist_problems(LEDGER, listed, [unrecorded, without]) == ["the blacklist grew by tests:TestMedia"]
+    assert ledger.blacklist_problems(LEDGER, listed, [unrecorded]) == []
 
 
 def test_only_a_failure_of_what_the_ledger_passes_is_a_regression():

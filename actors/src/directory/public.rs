@@ -52,9 +52,9 @@ pub(crate) fn forget_room(txn: &mut Txn, room: &RoomId) -> Result<()> {
 
 pub async fn set_published(hs: &Hs, user: &UserId, room: &RoomId, published: bool) -> Result<()> {
     require_known(hs, room)?;
-    if !may_advertise(hs, user, room).await? {
+    if crate::user::require_admin(hs, user).is_err() && !may_advertise(hs, user, room).await? {
         return Err(Error::forbidden(
-            "Only a member who may set the room's canonical alias may publish or withdraw it.",
+            "Only an admin, or a member who may set the room's canonical alias, may publish or withdraw it.",
         ));
     }
     record(hs, room, published).await

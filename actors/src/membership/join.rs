@@ -18,7 +18,7 @@ use super::{
 use crate::{
     Error, Hs, Result,
     federation::{Bundle, request_now, verify_pdu},
-    room::{CREATE, Draft, Omission, Pdu, ServerView, Unverified, version, whole_within},
+    room::{CREATE, Draft, Membership, Omission, Pdu, ServerView, Unverified, standing, version, whole_within},
 };
 
 /// How long a join waits for the keys of state that it can do without, if the members were sent and if they were not.
@@ -82,6 +82,12 @@ async fn join_through(
     let version = template.room_version.unwrap_or(RoomVersionId::V1);
     let rules = version::rules(&version)?;
     let mut join = fill_in(hs, server, room, &version, &template.event, draft)?;
+
+    // No server can accept such a join, so there would be nothing to take back.
+    let standing = standing(&hs.reader(), &join.sender, room)?.map(|standing| standing.value);
+    if standing.is_some_and(|it| it.membership == Membership::Ban && join.auth_events.contains(&it.event_id)) {
+        return Err(Error::forbidden("You are banned from that room."));
+    }
 
     let mut ask = create_join_event::v2::Request::new(room.to_owned(), join.id.clone(), join.json.clone());
     let omit_members = !ServerView::own(hs, room)?.map_or(Ok(false), |view| view.has_whole_state())?;

@@ -106,7 +106,10 @@ impl Room<'_> {
         }
         // What we sent while this server's join was on its way did not go to it. Our tips let it fetch the rest.
         for tip in self.head.extremities.iter().map(|extremity| extremity.event).collect::<Vec<_>>() {
-            if tip != cause && self.is_local(&self.data().event(tip)?.sender) {
+            let stored = self.data().shared(tip)?;
+            // A join through another server was passed on by that one.
+            let passed_on = stored.states.is_some_and(|states| states.claimed);
+            if tip != cause && !passed_on && self.is_local(&stored.sender) {
                 link::owe_pdu(self.txn, server, self.id, tip);
             }
         }

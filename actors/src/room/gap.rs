@@ -132,8 +132,8 @@ impl Room<'_> {
             return Ok(());
         }
         self.check_entry(join)?;
-        // In a room that we are in, nobody's word is needed for what we can work out.
-        if self.is_resident() {
+        // In a room that we are in, or are still fetching, nobody's word is needed for what we can work out.
+        if self.is_resident() || self.lacks.partial {
             match self.receive(join)? {
                 Receipt::Rejected(rule) | Receipt::SoftFailed(rule) => return Err(forbidden(rule)),
                 Receipt::Accepted => return Ok(()),

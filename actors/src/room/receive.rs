@@ -3,7 +3,7 @@
 use ruma::{OwnedDeviceId, OwnedEventId};
 
 use super::{
-    EventNo, Pdu, Role, Room,
+    EventNo, Membership, Pdu, Role, Room,
     auth::Ruling,
     event::{Fate, States, StoredEvent},
     merge::Tip,
@@ -171,6 +171,13 @@ impl Room<'_> {
     }
 
     fn check_provisionally(&mut self, pdu: &Pdu, state: StateId, auth: &[EventNo]) -> Result<Ruling> {
+        // To leave again lets nobody in, and the kick that it repeats may not stand once the members are in.
+        if self.lacks.partial
+            && pdu.membership() == Some((&pdu.sender, Membership::Leave))
+            && self.data().membership(state, pdu.sender.as_str())? == Some(Membership::Leave)
+        {
+            return Ok(Ok(()));
+        }
         let state = if self.lacks.partial { self.with_cited_members(state, auth)? } else { state };
         self.check_again(pdu, state, Some(auth))
     }
@@ -194,7 +201,8 @@ impl Room<'_> {
             }
             None => (self.enrol(pdu)?, StoredEvent::new(pdu, auth, fate)),
         };
-        let old = stored.states;
+        let (old, claim) = (stored.states, self.standing_claim(&stored)?);
+        let (before, claimed) = claim.map_or((before, claimed), |claim| (claim, true));
         let new = self.set_states(event, &mut stored, pdu, (before, claimed), fate != Fate::Rejected)?;
         self.note_placed(pdu, old, new)?;
         self.apply_early_redactions(&mut stored)?;

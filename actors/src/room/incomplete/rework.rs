@@ -5,7 +5,7 @@
 use ruma::{EventId, OwnedEventId, RoomId};
 use serde::{Deserialize, Serialize};
 
-use super::Role;
+use super::{Queue, Role};
 use crate::{
     Error, Result,
     db::{Direction, Table},
@@ -14,7 +14,7 @@ use crate::{
         event::{Fate, States, StoredEvent},
         retold::Retold,
         state::StateId,
-        tables::{CREATE_EVENT, LOG},
+        tables::{CREATE_EVENT, LOG, WANTED},
         view::dates::TIMES,
     },
 };
@@ -45,6 +45,15 @@ impl Room<'_> {
     pub(in crate::room) fn start_rework(&mut self, from: u64, thorough: bool) {
         let old = self.lacks.rework.unwrap_or(Rework { next: from, thorough });
         self.lacks.rework = Some(Rework { next: old.next.min(from), thorough: old.thorough || thorough });
+    }
+
+    /// The peer's word for the state before an event, if it must stay because the event's children rest on it. They have
+    /// had their turns, so a rework would reach them before the event.
+    pub(in crate::room) fn standing_claim(&self, stored: &StoredEvent) -> Result<Option<StateId>> {
+        let Some(claim) = stored.states.filter(|states| states.claimed && self.lacks.is_provisional()) else {
+            return Ok(None);
+        };
+        Ok(WANTED.of(self.id).get(self.txn, &stored.id)?.map(|_| claim.before))
     }
 
     /// Follows the placing of `pdu`. `old` is what its record said before.
@@ -90,7 +99,12 @@ impl Room<'_> {
             let states = self.data().shared(self.head.extremities[index].event)?.states;
             self.head.extremities[index].state = states.ok_or_else(|| Error::invariant("a tip has no state"))?.after;
         }
-        self.merge_extremities()
+        self.merge_extremities()?;
+        // A sync that the new members wake can then show their room too.
+        if self.data().is_queued(Queue::Store)? || self.data().is_queued(Queue::Place)? {
+            return Ok(());
+        }
+        self.declare_whole()
     }
 
     fn judge_again(&mut self, id: &EventId, thorough: bool) -> Result<()> {

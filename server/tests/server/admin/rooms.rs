@@ -89,3 +89,13 @@ fn a_destination_shows_its_outage_and_its_recovery() {
     eventually("the link recovers", || admin.look(&path), |link| link["failure_ts"].is_null() && link["queued"] == 0);
     admin.admin("GET", "v1/federation/destinations/unknown.test", Value::Null).refused(404, "M_NOT_FOUND");
 }
+
+#[test]
+fn an_admin_may_publish_and_withdraw_any_room() {
+    let (daemon, admin) = start();
+    let listing = format!("/directory/list/room/{}", daemon.register("alice").create_room(json!({})));
+    for visibility in ["public", "private"] {
+        admin.put(&listing, json!({"visibility": visibility})).ok();
+        assert_eq!(admin.get(&listing).ok()["visibility"], visibility);
+    }
+}

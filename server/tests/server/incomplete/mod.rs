@@ -4,6 +4,7 @@ mod late_events;
 mod late_keys;
 mod notaries;
 mod partial_joins;
+mod resync;
 mod retractions;
 
 use serde_json::json;
