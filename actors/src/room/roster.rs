@@ -62,7 +62,7 @@ impl Roster<'_> {
     pub fn partial_rooms_of(self, server: &ServerName) -> Result<Vec<OwnedRoomId>> {
         let mut rooms = Vec::new();
         for room in super::incomplete_rooms(self.0)? {
-            if super::is_partial(self.0, &room)? && self.has_member_on(&room, server)? {
+            if is_partial(self.0, &room)? && self.has_member_on(&room, server)? {
                 rooms.push(room);
             }
         }
