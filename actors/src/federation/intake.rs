@@ -78,7 +78,9 @@ pub(crate) async fn take_in(
     pdus: Vec<Box<RawValue>>,
 ) -> Result<Vec<(Pdu, Result<()>)>> {
     membership::await_join(hs, room).await?;
-    let view = ServerView::own(hs, room)?.map(|view| (version::rules(view.version()), view.is_resident()));
+    // A join that failed may have left some state behind, but no log to add to.
+    let view = ServerView::own(hs, room)?.filter(|view| !view.extremities().is_empty());
+    let view = view.map(|view| (version::rules(view.version()), view.is_resident()));
     let allowed = check_acl(hs, origin, room);
     if allowed.is_ok() && view.as_ref().is_none_or(|(_, resident)| !resident) {
         for json in &pdus {

@@ -170,7 +170,7 @@ impl Room<'_> {
         Ok((receipt, Some(Footing { auth, before, claimed: false })))
     }
 
-    fn check_provisionally(&mut self, pdu: &Pdu, state: StateId, auth: &[EventNo]) -> Result<Ruling> {
+    pub(super) fn check_provisionally(&mut self, pdu: &Pdu, state: StateId, auth: &[EventNo]) -> Result<Ruling> {
         // To leave again lets nobody in, and the kick that it repeats may not stand once the members are in.
         if self.lacks.partial
             && pdu.membership() == Some((&pdu.sender, Membership::Leave))

@@ -9,6 +9,7 @@ use super::{
     CREATE, EventNo, JOIN_RULES, MEMBER, Mark, Membership, Pdu, Room, Shown,
     event::{Fate, StoredEvent},
     state::Entry,
+    tables::LOG,
     tables::MARKS,
 };
 use crate::{
@@ -185,6 +186,21 @@ impl Room<'_> {
             None => standing.previewed(CREATE, "type"),
         };
         self.put_standing(user, &standing);
+        Ok(())
+    }
+
+    /// Gives each local user who left before the members were in those that the room had then.
+    pub(super) fn complete_departures(&mut self) -> Result<()> {
+        for (user, ()) in STOOD.of(self.id).all(self.txn)? {
+            let Some(mut row) = STANDINGS.of(&user).get(self.txn, self.id)? else { continue };
+            let Some(departed) = &mut row.value.departed else { continue };
+            let Some((_, last)) = LOG.of(self.id).last(self.txn, ..departed.end)? else { continue };
+            let Some(states) = self.data().shared(last)?.states else { continue };
+            let changes = self.data().diff(departed.state, states.after)?.into_iter();
+            let absent = changes.filter(|change| change.old.is_none()).map(|change| (change.slot, change.new));
+            departed.state = self.update(departed.state, Vec::from_iter(absent))?;
+            STANDINGS.of(&user).put(self.txn, self.id, &row);
+        }
         Ok(())
     }
 

@@ -247,13 +247,18 @@ impl Room<'_> {
         self.extend_claim(event, 0, lacking)
     }
 
+    /// Whether some join's members have yet to be fetched.
+    pub(super) fn awaits_members(&self) -> Result<bool> {
+        Ok(PARTIAL_JOINS.of(self.id).first(self.txn, ..)?.is_some())
+    }
+
     /// Ends the wait of all who need the room's members, unless there is more to do first.
     pub(crate) fn declare_whole(&mut self) -> Result<()> {
-        if !self.lacks.partial || self.lacks.is_reworking() || PARTIAL_JOINS.of(self.id).first(self.txn, ..)?.is_some()
-        {
+        if !self.lacks.partial || self.lacks.is_reworking() || self.awaits_members()? {
             return Ok(());
         }
         self.lacks.partial = false;
+        self.complete_departures()?;
         NAMED_SERVERS.of(self.id).clear(self.txn)?;
         COMPLETED.of(self.id).stamp(self.txn, (), &());
         self.servers_changed();

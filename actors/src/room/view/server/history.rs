@@ -24,7 +24,7 @@ impl ServerView<'_> {
     fn placed(&self, id: &EventId) -> Result<Option<(Pdu, Box<RawValue>)>> {
         let event = self.data().find(id)?.map(|(_, event)| event);
         let event = event.filter(|event| event.states.is_some());
-        event.map(|event| Ok((event.pdu(&version::rules(self.version())?)?, self.shown(&event)?))).transpose()
+        event.map(|event| Ok((event.pdu(&version::rules(self.version())?)?, self.shown_alone(&event)?))).transpose()
     }
 
     /// The ancestors of `latest`, nearest first and not past `earliest`, returned oldest first.

@@ -178,7 +178,8 @@ impl<'a> ServerView<'a> {
         }
     }
 
-    /// A server that fills a gap fetches the state by ID, and would keep a redacted copy as its current state.
+    /// The current state goes whole, as `/state` gives it. A server would keep a redacted copy as its own, and a redacted
+    /// ACL shuts everyone out.
     fn shown_alone(&self, event: &StoredEvent) -> Result<Box<RawValue>> {
         let current =
             event.state_key.as_ref().map(|key| self.data().state_event(self.head.mark.state, &event.kind, key));
