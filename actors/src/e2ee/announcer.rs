@@ -107,7 +107,7 @@ fn device_update(read: &dyn Snapshot, user: &UserId, id: &DeviceId, stream: u64,
     Ok(("m.device_list_update", update))
 }
 
-fn signing_key_update(read: &dyn Snapshot, user: &UserId) -> Result<Option<Edu>> {
+pub(crate) fn signing_key_update(read: &dyn Snapshot, user: &UserId) -> Result<Option<Edu>> {
     let Some(master) = signing_key(read, user, MASTER)? else { return Ok(None) };
     let mut update = json!({"user_id": user, "master_key": master});
     if let Some(key) = signing_key(read, user, SELF_SIGNING)? {

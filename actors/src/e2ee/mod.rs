@@ -19,7 +19,9 @@ mod to_device;
 use ruma::{DeviceId, UserId};
 
 pub(crate) use self::{
-    announcer::{Announcers, device_changed, introduction, needs_introducing, note_told, server_arrived},
+    announcer::{
+        Announcers, device_changed, introduction, needs_introducing, note_told, server_arrived, signing_key_update,
+    },
     classic::DeviceSync,
     cross_signing::is_signing_key,
     device_lists::{invite_moved, membership_moved},

@@ -7,7 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 use ruma::{
-    MilliSecondsSinceUnixEpoch, OwnedEventId, OwnedRoomId, RoomId, UInt,
+    MilliSecondsSinceUnixEpoch, OwnedEventId, OwnedRoomId, OwnedServerName, RoomId, ServerName, UInt,
     api::{
         self,
         federation::{backfill::get_backfill, event::get_event_by_timestamp},
@@ -39,13 +39,28 @@ const PATIENCE: Duration = Duration::from_secs(15);
 /// For this long after nobody could fill a hole, paging steps over it.
 const REST: Duration = Duration::from_secs(20);
 
+const STALL_REST: Duration = Duration::from_secs(60);
+
 #[derive(Default)]
 pub struct Backfills {
     running: KeyedLock<OwnedRoomId>,
     failed: Mutex<BTreeMap<(OwnedRoomId, u32), Duration>>,
+    /// When each server last named a state whose vital part waits.
+    stalls: Mutex<BTreeMap<(OwnedRoomId, OwnedServerName), Duration>>,
 }
 
 impl Backfills {
+    pub(super) fn note_stall(&self, hs: &Homeserver, room: &RoomId, server: &ServerName) {
+        self.stalls.lock().insert((room.to_owned(), server.to_owned()), hs.rt.clock.uptime());
+    }
+
+    /// Whether asking `server` for a state again so soon would most likely give the same.
+    pub(super) fn is_stalled(&self, hs: &Homeserver, room: &RoomId, server: &ServerName) -> bool {
+        let mut stalls = self.stalls.lock();
+        stalls.retain(|_, at| hs.rt.clock.uptime() < *at + STALL_REST);
+        stalls.contains_key(&(room.to_owned(), server.to_owned()))
+    }
+
     pub(crate) fn has_failed(&self, hs: &Homeserver, room: &RoomId, segment: u32) -> bool {
         let mut failed = self.failed.lock();
         failed.retain(|_, at| hs.rt.clock.uptime() < *at + REST);

@@ -194,8 +194,10 @@ impl Bundle {
                 for Checked { pdu, flaw } in checked {
                     match flaw {
                         None => sound.push(pdu),
-                        // If anything needs it, it is asked for again.
-                        Some(Flaw { hindrance: Hindrance::Forged, error }) => {
+                        // If anything needs it, it is asked for again. Of a vital one, the room must know meanwhile.
+                        Some(Flaw { hindrance: Hindrance::Forged, error })
+                            if !is_vital(&pdu.kind, pdu.state_key.as_deref()) =>
+                        {
                             tracing::debug!(%error, "dropped an event")
                         }
                         Some(Flaw { hindrance, .. }) => room.keep(&pdu, &source, Role::Outlier, &hindrance)?,

@@ -13,11 +13,18 @@ use ruma::{
         path_builder::SinglePath,
     },
 };
-use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Map, Value};
+use serde::{
+    Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 
 use super::{discovery::discover, outcome, x_matrix};
-use crate::{Error, Homeserver, PeerFault, Result, link, outbound::Limits, reserved_key};
+use crate::{
+    Error, Homeserver, PeerFault, Result,
+    link::{self, Traffic},
+    outbound::Limits,
+    reserved_key,
+};
 
 /// By the endpoint's name. None is less than what Synapse allows for the headers and the body together.
 fn limits(path: &str) -> Limits {
@@ -26,10 +33,22 @@ fn limits(path: &str) -> Limits {
         "send_join" | "state_ids" => (120, 500),
         // These answers are a few lines, so that only the wait for their headers counts.
         "send" => (60, 100),
-        "server" | "query" | "make_join" | "make_knock" | "make_leave" => (40, 100),
+        "server" => (40, 1),
+        "query" | "make_join" | "make_knock" | "make_leave" => (40, 100),
         _ => (120, 100),
     };
     Limits { time: Duration::from_secs(seconds), bytes: mib << 20 }
+}
+
+/// `None` for what a user asks by name. A refusal of that is passed on to the user, and holds nobody else back.
+fn traffic(path: &str) -> Option<Traffic> {
+    match path.split('/').nth(4)? {
+        _ if path.starts_with("/_matrix/key/") => Some(Traffic::ServerKeys),
+        "send" => Some(Traffic::Transactions),
+        "user" => Some(Traffic::DeviceKeys),
+        "backfill" | "event" | "event_auth" | "get_missing_events" | "state" | "state_ids" => Some(Traffic::History),
+        _ => None,
+    }
 }
 
 /// How a server-to-server request proves who sent it.
@@ -83,8 +102,9 @@ pub(crate) async fn deliver<R>(hs: &Homeserver, server: &ServerName, request: R)
 where
     R: OutgoingRequest<Authentication: Credentials, PathBuilder = SinglePath>,
 {
-    let object = serde_json::from_slice::<Map<String, Value>>(answer(hs, server, request).await?.body());
-    object.map(drop).map_err(|error| Error::bad_answer(server, error))
+    let body = answer(hs, server, request).await?.into_body();
+    let is_object = body.trim_ascii_start().starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(&body).is_ok();
+    if is_object { Ok(()) } else { Err(Error::bad_answer(server, "it is no JSON object")) }
 }
 
 pub(super) async fn answer<R>(hs: &Homeserver, server: &ServerName, request: R) -> Result<Response<Bytes>>
@@ -124,6 +144,8 @@ async fn exchange(
     server: &ServerName,
     mut request: http::Request<Vec<u8>>,
 ) -> Result<Response<Bytes>> {
+    let traffic = traffic(request.uri().path());
+    traffic.map_or(Ok(()), |traffic| link::require_welcome(hs, server, traffic))?;
     hs.signer.stand_by(&request);
     let (began, limits) = (hs.rt.clock.uptime(), limits(request.uri().path()));
     let route = discover(hs, server).await;
@@ -143,7 +165,7 @@ async fn exchange(
         }
         Ok(response) => {
             let (head, body) = response.into_parts();
-            Err(outcome::refused(hs, server, began, &head, &body).await)
+            Err(outcome::refused(hs, server, (began, traffic), &head, &body).await)
         }
         Err(cause) => Err(outcome::unanswered(hs, server, began, cause).await),
     }

@@ -14,6 +14,7 @@ use crate::{Error, Homeserver, Result, link};
 /// The caller bounds the answer's body, in bytes and in time.
 pub(crate) async fn download(hs: &Homeserver, server: &ServerName, path: &str) -> Result<Response<Chunks<'static>>> {
     link::require_due(hs, server)?;
+    link::require_welcome(hs, server, link::Traffic::Media)?;
     let began = hs.rt.clock.uptime();
     let route = discover(hs, server).await;
     let request = Request::get(path).header(header::HOST, &route.authority).body(Vec::new());
@@ -35,10 +36,10 @@ pub(crate) async fn download(hs: &Homeserver, server: &ServerName, path: &str) -
         return Ok(response);
     }
     let ((head, mut content), mut body) = (response.into_parts(), Vec::new());
-    while body.len() < 1 << 16
+    while body.len() < outcome::MAX_ERROR_BYTES
         && let Ok(Some(chunk)) = content.try_next().await
     {
         body.extend_from_slice(&chunk);
     }
-    Err(outcome::refused(hs, server, began, &head, &body).await)
+    Err(outcome::refused(hs, server, (began, Some(link::Traffic::Media)), &head, &body).await)
 }

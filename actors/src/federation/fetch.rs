@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     Error, Hs, Result,
-    room::{Hindrance, Pdu, Receipt, Role, ServerView, Unverified, sort_topologically, version},
+    room::{Hindrance, Pdu, Receipt, Role, Roster, ServerView, Unverified, sort_topologically, version},
 };
 
 const EVENTS_PER_ROUND: u32 = 50;
@@ -33,6 +33,7 @@ const FULL_ANSWER: usize = 20;
 const MAX_ROUNDS: usize = 10;
 /// With more events to fetch one by one than this, and than a tenth of the state, the whole state is cheaper.
 const MAX_SINGLE_FETCHES: usize = 50;
+const OTHER_SERVERS: usize = 2;
 const CONCURRENT_FETCHES: usize = 8;
 /// How long fetched events wait for keys, before the room goes on and keeps them for later.
 pub(super) const KEY_PATIENCE: Duration = Duration::from_secs(8);
@@ -106,8 +107,11 @@ impl<'a> Fetcher<'a> {
         ServerView::required(self.hs, self.room)
     }
 
-    /// Keeps an event that is for the end of the log.
+    /// Keeps an event that is for the end of the log. A server that is not in the room can't have that done.
     pub async fn keep(&self, pdu: &Pdu, hindrance: Hindrance) -> Result<()> {
+        if !self.view()?.is_kept(&pdu.id)? && !Roster(&self.hs.reader()).has_member_on(self.room, self.origin)? {
+            return Err(Error::forbidden("The event can't be judged, and your server is not in the room."));
+        }
         let (pdu, source) = (pdu.clone(), self.origin.to_owned());
         self.hs.room(self.room, move |room| room.keep(&pdu, &source, Role::Pushed, &hindrance)).await
     }
@@ -171,6 +175,14 @@ impl<'a> Fetcher<'a> {
     async fn take(&self, pdu: &Pdu, anchors: &mut usize) -> Result<()> {
         let mut receipt = self.offer(pdu).await?;
         if let Receipt::MissingParents(parents) = &receipt
+            && self.hs.backfills.is_stalled(self.hs, self.room, self.origin)
+        {
+            let view = self.view()?;
+            if let Some(awaited) = parents.iter().find_map(|parent| view.stalled_on(parent).transpose()) {
+                return self.keep(pdu, Hindrance::Event(awaited?)).await;
+            }
+        }
+        if let Receipt::MissingParents(parents) = &receipt
             && let Some(left) = anchors.checked_sub(parents.len())
         {
             *anchors = left;
@@ -220,7 +232,8 @@ impl<'a> Fetcher<'a> {
 
     /// What keeps an event from being placed on `state`: a part of it that waits, and that no room is shown without.
     pub fn stall(&self, state: &[OwnedEventId]) -> Result<Option<Hindrance>> {
-        Ok(self.view()?.vital_among(state)?.map(Hindrance::Event))
+        let vital = self.view()?.vital_among(state)?;
+        Ok(vital.inspect(|_| self.hs.backfills.note_stall(self.hs, self.room, self.origin)).map(Hindrance::Event))
     }
 
     pub fn has_met_all(&self, ids: &[OwnedEventId]) -> Result<bool> {
@@ -254,24 +267,45 @@ impl<'a> Fetcher<'a> {
 
     /// Stores or keeps the events of the state before `id`, and gives their IDs.
     pub async fn state_before(&self, id: &EventId) -> Result<Vec<OwnedEventId>> {
-        let (id, room) = (id.to_owned(), self.room.to_owned());
-        let ids = request(self.hs, self.origin, get_room_state_ids::v1::Request::new(id.clone(), room.clone())).await?;
-        let view = self.view()?;
-        let mut missing = BTreeSet::new();
-        for cited in ids.pdu_ids.iter().chain(&ids.auth_chain_ids) {
-            missing.extend((!view.has_met(cited)?).then(|| cited.clone()));
-        }
-        drop(view);
-        let events = if missing.len() > MAX_SINGLE_FETCHES.max(ids.pdu_ids.len() / 10) {
+        let ask = get_room_state_ids::v1::Request::new(id.to_owned(), self.room.to_owned());
+        let ids = request(self.hs, self.origin, ask).await?;
+        let missing = self.unmet(ids.pdu_ids.iter().chain(&ids.auth_chain_ids))?;
+        if missing.len() > MAX_SINGLE_FETCHES.max(ids.pdu_ids.len() / 10) {
             drop(missing);
-            let all = request(self.hs, self.origin, get_room_state::v1::Request::new(id, room)).await?;
-            all.auth_chain.into_iter().chain(all.pdus).collect()
+            self.whole_state(id).await?;
         } else {
-            let answers = stream::iter(missing).map(|id| self.event(id)).buffered(CONCURRENT_FETCHES);
-            answers.try_collect::<Vec<_>>().await?.into_iter().flatten().collect()
-        };
-        self.store_outliers(events).await?;
+            self.events(missing).await?;
+            if !self.unmet(&ids.pdu_ids)?.is_empty() {
+                self.whole_state(id).await.or_else(|error| if error.is_transient() { Err(error) } else { Ok(()) })?;
+            }
+        }
+        // What the sender names and does not give may be vital, so others are asked before anything rests on the state.
+        let mut absent = self.unmet(&ids.pdu_ids)?;
+        let others = if absent.is_empty() { Vec::new() } else { self.view()?.peers(OTHER_SERVERS + 1)? };
+        for other in others.iter().filter(|other| *other != self.origin) {
+            let asked = Fetcher::new(self.hs, other, self.room)?
+                .events(absent.into_iter().take(MAX_SINGLE_FETCHES).collect())
+                .await;
+            asked.unwrap_or_else(|error| self.hs.metrics.note(&error));
+            absent = self.unmet(&ids.pdu_ids)?;
+        }
         Ok(ids.pdu_ids)
+    }
+
+    fn unmet<'b>(&self, ids: impl IntoIterator<Item = &'b OwnedEventId>) -> Result<BTreeSet<OwnedEventId>> {
+        let view = self.view()?;
+        ids.into_iter().filter_map(|id| view.has_met(id).map(|met| (!met).then(|| id.clone())).transpose()).collect()
+    }
+
+    async fn whole_state(&self, id: &EventId) -> Result<()> {
+        let ask = get_room_state::v1::Request::new(id.to_owned(), self.room.to_owned());
+        let all = request(self.hs, self.origin, ask).await?;
+        self.store_outliers(all.auth_chain.into_iter().chain(all.pdus).collect()).await
+    }
+
+    async fn events(&self, ids: BTreeSet<OwnedEventId>) -> Result<()> {
+        let answers = stream::iter(ids).map(|id| self.event(id)).buffered(CONCURRENT_FETCHES);
+        self.store_outliers(answers.try_collect::<Vec<_>>().await?.into_iter().flatten().collect()).await
     }
 
     pub async fn event(&self, id: OwnedEventId) -> Result<Option<Box<RawValue>>> {

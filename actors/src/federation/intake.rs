@@ -102,7 +102,7 @@ pub(crate) async fn take_in(
             verified.push(pdu);
             continue;
         };
-        // A key that its owner denies is not waited for, and a stranger can't make a room keep anything.
+        // A key that its owner denies is not waited for.
         let kept =
             matches!(error, Error::Peer(_)) && pdu.room == room && Roster(&hs.reader()).has_member_on(room, origin)?;
         let outcome = if kept { fetcher.keep(&pdu, hindrance).await } else { Err(error) };

@@ -12,7 +12,7 @@ use futures_util::{
 };
 use parking_lot::Mutex;
 use ruma::{
-    CanonicalJsonObject, MilliSecondsSinceUnixEpoch, OwnedServerName, ServerName, UInt,
+    MilliSecondsSinceUnixEpoch, OwnedServerName, ServerName, UInt,
     api::federation::discovery::{
         get_remote_server_keys_batch::v2::{self as query, QueryCriteria},
         get_server_keys,
@@ -23,7 +23,7 @@ use serde_json::value::RawValue;
 use tokio::sync::{Semaphore, mpsc, watch};
 
 use super::{
-    keyring::{MAX_DOCUMENTS, Need, Published, check_signature, is_met, known, signed_with},
+    keyring::{MAX_DOCUMENTS, Need, Published, check_signature, is_met, known, parse_document, signatures},
     request_fields, request_now,
 };
 use crate::{Error, Homeserver, Hs, PeerFault, Result, link, shell::KeyedLock};
@@ -257,7 +257,10 @@ async fn fetch_from_owner(hs: &Homeserver, server: &ServerName) -> Result<()> {
         link::note_silence(hs, server);
         return Err(silent(server));
     };
-    let published = Published::read(answer?.server_key.json(), server, hs.now_ms())?;
+    let document = parse_document(answer?.server_key.json());
+    let document =
+        document.ok_or_else(|| Error::bad_answer(server, "its document of keys is too large, or no object"))?;
+    let published = Published::read(document, server, hs.now_ms())?;
     if published.server != server {
         return Err(Error::bad_answer(server, "its keys are another server's"));
     }
@@ -308,9 +311,8 @@ async fn ask_notary(hs: &Homeserver, notary: &ServerName, batch: &[(OwnedServerN
 
 /// Those of `documents` that both `notary` and their owners have signed.
 async fn vouched(hs: &Homeserver, notary: &ServerName, documents: Vec<Box<RawValue>>) -> Result<Vec<Published>> {
-    let parsed = |json: Box<RawValue>| Some((serde_json::from_str::<CanonicalJsonObject>(json.get()).ok()?, json));
-    let documents: Vec<_> = documents.into_iter().filter_map(parsed).collect();
-    let mut ids: Vec<_> = documents.iter().flat_map(|(object, _)| signed_with(object, notary)).collect();
+    let documents: Vec<_> = documents.iter().filter_map(|json| parse_document(json)).collect();
+    let mut ids: Vec<_> = documents.iter().flat_map(|it| signatures(it, notary)).map(|(id, _)| id.clone()).collect();
     ids.sort_unstable();
     ids.dedup();
     let need = Need { ids, at_ms: hs.now_ms(), for_event: false };
@@ -318,9 +320,9 @@ async fn vouched(hs: &Homeserver, notary: &ServerName, documents: Vec<Box<RawVal
         ask_owner(hs, notary, &[]).await?;
     }
     let (keys, notary, now_ms) = (known(hs, notary, &need)?, notary.to_owned(), hs.now_ms());
-    let check = move |(object, json): (_, Box<RawValue>)| {
+    let check = move |object| {
         let published =
-            check_signature(object, &notary, keys.clone()).and_then(|_| Published::read(&json, &notary, now_ms));
+            check_signature(&object, &notary, &keys).and_then(|()| Published::read(object, &notary, now_ms));
         published.inspect_err(|error| tracing::info!(%notary, %error, "dropped a notary's document")).ok()
     };
     let checked = hs.rt.tasks.blocking(move || documents.into_iter().filter_map(check).collect());

@@ -1,17 +1,14 @@
 //! Other servers' keys: how a document of them is checked, and what the store keeps of it.
 
-use ruma::{
-    CanonicalJsonObject, OwnedServerName, ServerName,
-    api::federation::discovery::ServerSigningKeys,
-    serde::Base64,
-    signatures::{PublicKeySet, verify_json},
-};
+use ruma::{OwnedServerName, ServerName, serde::Base64, signatures::PublicKeySet};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::{
     Error, Homeserver, Result,
     db::{Notice, Snapshot, Table, Txn},
+    json::{Json, Object},
+    room::{bytes_without, is_signature, unbase64},
 };
 
 const KEYS: Table<ServerName, String, Key> = Table::new("keys");
@@ -74,29 +71,42 @@ pub(crate) fn stored_keys(read: &dyn Snapshot, server: &ServerName, is_own: bool
     Ok(KEYS.of(server).all(read)?.into_iter().map(|(id, key)| (id, Base64::new(key.public))).collect())
 }
 
-/// The IDs of the keys with which `server` is said to have signed `object`.
-pub(super) fn signed_with(object: &CanonicalJsonObject, server: &ServerName) -> Vec<String> {
-    let signatures = object.get("signatures").and_then(|all| all.as_object()?.get(server.as_str())?.as_object());
-    signatures.into_iter().flat_map(|by_key| by_key.keys().cloned()).collect()
+/// `None` for a document that is too large, or no object.
+pub(super) fn parse_document(json: &RawValue) -> Option<Object> {
+    Json::parse(Some(json).filter(|json| json.get().len() <= MAX_DOCUMENT_BYTES)?)?.into_object()
 }
 
-/// Checks the signature of `server` on a document of keys, and returns the document with no one else's.
-pub(super) fn check_signature(
-    mut object: CanonicalJsonObject,
-    server: &ServerName,
-    keys: PublicKeySet,
-) -> Result<CanonicalJsonObject> {
-    let bad =
-        |cause: &dyn std::fmt::Display| Error::bad_answer(server, format!("its signature on keys fails: {cause}"));
-    let own = object.get("signatures").and_then(|all| all.as_object()?.get(server.as_str())?.as_object());
-    let own = own.into_iter().flatten().filter(|(id, _)| keys.contains_key(*id));
-    let own: CanonicalJsonObject = own.map(|(id, signature)| (id.clone(), signature.clone())).collect();
-    if own.is_empty() {
-        return Err(bad(&"there is none by a key that it publishes"));
+/// The items of the object `object[name]`.
+fn items<'a>(object: &'a Object, name: &str) -> impl Iterator<Item = (&'a String, &'a Json)> + use<'a> {
+    object.get(name).and_then(Json::as_object).into_iter().flatten()
+}
+
+/// The signatures that `server` is said to have put on `object`, by key ID.
+pub(super) fn signatures<'a>(object: &'a Object, server: &ServerName) -> Vec<(&'a String, &'a str)> {
+    let own =
+        object.get("signatures").and_then(Json::as_object).into_iter().flat_map(|all| items(all, server.as_str()));
+    own.filter_map(|(id, signature)| Some((id, signature.as_str()?))).collect()
+}
+
+/// Checks the signature of `server` on a document of keys.
+pub(super) fn check_signature(object: &Object, server: &ServerName, keys: &PublicKeySet) -> Result<()> {
+    let signed = bytes_without(object, &["signatures", "unsigned"])?;
+    let mut known =
+        signatures(object, server).into_iter().filter_map(|(id, text)| Some((keys.get(id)?, text))).peekable();
+    if known.peek().is_some() && known.all(|(key, text)| is_signature(key.as_bytes(), text, &signed)) {
+        return Ok(());
     }
-    object.insert("signatures".into(), CanonicalJsonObject::from([(server.to_string(), own.into())]).into());
-    verify_json(&[(server.to_string(), keys)].into(), &object).map_err(|error| bad(&error))?;
-    Ok(object)
+    Err(Error::bad_answer(server, "its signature on keys is missing or false"))
+}
+
+/// A time in a document, as the nearest one that is in range.
+fn time(value: Option<&Json>, now_ms: u64) -> Option<u64> {
+    let latest = now_ms + LONGEST_VALIDITY_MS;
+    match value? {
+        Json::Int(number) => Some(u64::try_from(i64::from(*number)).unwrap_or(0).min(latest)),
+        Json::Large(digits) => Some(if digits.starts_with('-') { 0 } else { latest }),
+        _ => None,
+    }
 }
 
 /// A document that its server has signed.
@@ -108,35 +118,39 @@ pub(super) struct Published {
 }
 
 impl Published {
-    /// Checks a document that came `from` its owner or a notary.
-    pub fn read(json: &RawValue, from: &ServerName, now_ms: u64) -> Result<Self> {
-        let bad = |cause: &dyn std::fmt::Display| Error::bad_answer(from, format!("its keys are not valid: {cause}"));
-        if json.get().len() > MAX_DOCUMENT_BYTES {
-            return Err(bad(&"they are too many"));
-        }
-        let published: ServerSigningKeys = serde_json::from_str(json.get()).map_err(|error| bad(&error))?;
-        let current = PublicKeySet::from_iter(published.verify_keys.into_iter().map(|(id, it)| (id.into(), it.key)));
-        let object = serde_json::from_str(json.get()).map_err(|error| bad(&error))?;
-        let object = check_signature(object, &published.server_name, current.clone())?;
+    /// Checks a document that came `from` its owner or a notary. An odd key in it is left out.
+    pub fn read(mut object: Object, from: &ServerName, now_ms: u64) -> Result<Self> {
+        let server = object.get("server_name").and_then(|name| ServerName::parse(name.as_str()?).ok());
+        let (server, until) = server
+            .zip(time(object.get("valid_until_ts"), now_ms))
+            .ok_or_else(|| Error::bad_answer(from, "its document of keys has no server_name or no valid_until_ts"))?;
+        let public =
+            |id: &str, item: &Json| unbase64(item.get("key")?.as_str()?).filter(|_| id.starts_with("ed25519:"));
+        let current =
+            items(&object, "verify_keys").filter_map(|(id, item)| Some((id.clone(), Base64::new(public(id, item)?))));
+        let current = PublicKeySet::from_iter(current);
+        check_signature(&object, &server, &current)?;
 
         let name = current.keys().next().cloned().unwrap_or_default();
-        let until = u64::from(published.valid_until_ts.get()).min(now_ms + LONGEST_VALIDITY_MS);
         // An old key's expiry is by its owner's clock, as the times of its events are, so ours must not cut it short.
-        let old = published.old_verify_keys.into_iter().map(|(id, old)| {
-            let valid_until_ms = u64::from(old.expired_ts.get()).min(now_ms + LONGEST_VALIDITY_MS);
-            (id.to_string(), Key { public: old.key.into_inner(), valid_until_ms, old: true })
+        let old = items(&object, "old_verify_keys").filter_map(|(id, item)| {
+            let valid_until_ms = time(item.get("expired_ts"), now_ms)?;
+            Some((id.clone(), Key { public: public(id, item)?, valid_until_ms, old: true }))
         });
         let current = current
             .into_iter()
             .map(|(id, key)| (id, Key { public: key.into_inner(), valid_until_ms: until, old: false }));
         let keys: Vec<_> = old.chain(current).collect();
+        if let Some(Json::Object(signers)) = object.get_mut("signatures") {
+            signers.retain(|signer, _| signer == server.as_str());
+        }
         let document = Document {
             json: serde_json::to_string(&object).map_err(Error::invariant)?,
             key_ids: keys.iter().map(|(id, _)| id.clone()).collect(),
             fetched_ms: now_ms,
             valid_until_ms: until,
         };
-        Ok(Self { server: published.server_name, name, keys, document })
+        Ok(Self { server, name, keys, document })
     }
 
     /// What a notary passes on may be older than what we have. It never replaces a key, or revives a retired one.

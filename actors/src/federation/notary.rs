@@ -71,7 +71,8 @@ pub async fn vouch(hs: &Hs, queries: Vec<KeyQuery>) -> Result<Vec<CanonicalJsonO
             answer.push(hs.signer.published(hs.now_ms())?);
         }
         for document in query.documents(hs)? {
-            let mut object = serde_json::from_str(&document.json).map_err(Error::invariant)?;
+            // One with a number that canonical JSON forbids can't be signed.
+            let Ok(mut object) = serde_json::from_str(&document.json) else { continue };
             hs.signer.sign_json(&mut object)?;
             answer.push(object);
         }

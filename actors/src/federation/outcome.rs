@@ -6,7 +6,16 @@ use http::{HeaderMap, StatusCode, header};
 use ruma::ServerName;
 use serde_json::{Map, Value};
 
-use crate::{Error, Homeserver, PeerFault, Refusal, link};
+use crate::{
+    Error, Homeserver, PeerFault, Refusal,
+    link::{self, Traffic},
+};
+
+/// A longer body of an error is not read.
+pub(super) const MAX_ERROR_BYTES: usize = 1 << 16;
+const MAX_MESSAGE_CHARS: usize = 1000;
+/// The fields of an error that the spec gives a meaning, beside its code and message.
+const DETAILS: [&str; 2] = ["retry_after_ms", "room_version"];
 
 /// Records that no answer came to a request that `began` at that uptime.
 pub(super) async fn unanswered(hs: &Homeserver, server: &ServerName, began: Duration, cause: String) -> Error {
@@ -19,13 +28,17 @@ pub(super) async fn unanswered(hs: &Homeserver, server: &ServerName, began: Dura
 pub(super) async fn refused(
     hs: &Homeserver,
     server: &ServerName,
-    began: Duration,
+    (began, traffic): (Duration, Option<Traffic>),
     head: &http::response::Parts,
     body: &[u8],
 ) -> Error {
-    let (status, mut details) = (head.status, serde_json::from_slice::<Map<String, Value>>(body).unwrap_or_default());
-    let mut text = |name: &str| details.remove(name).and_then(|value| value.as_str().map(str::to_owned));
+    let (status, body) = (head.status, body.get(..MAX_ERROR_BYTES).unwrap_or(body));
+    let mut details = serde_json::from_slice::<Map<String, Value>>(body).unwrap_or_default();
+    let text = |name: &str| Some(details.get(name)?.as_str()?.chars().take(MAX_MESSAGE_CHARS).collect::<String>());
     let (code, message) = (text("errcode"), text("error").unwrap_or_default());
+    details.retain(|name, value| {
+        DETAILS.contains(&name.as_str()) && (value.is_number() || value.as_str().is_some_and(|text| text.len() < 256))
+    });
     // A homeserver's own errors have a code. These are what a proxy says when nothing is behind it.
     if code.is_none() && matches!(status.as_u16(), 502..=504 | 520..=530) {
         hs.routes.doubt(server);
@@ -36,7 +49,10 @@ pub(super) async fn refused(
     if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
         && let Some(wait) = retry_after(&head.headers, &details, hs.now_ms())
     {
-        link::note_pause(hs, server, wait).await;
+        details.insert("retry_after_ms".to_owned(), u64::try_from(wait.as_millis()).unwrap_or(u64::MAX).into());
+        if let Some(traffic) = traffic {
+            link::note_pause(hs, server, traffic, wait).await;
+        }
     }
     let code = code.as_deref().unwrap_or("M_UNKNOWN").into();
     PeerFault::Refused(Refusal { status, code, message, details }).of(server)

@@ -78,7 +78,7 @@ pub(super) async fn gather(hs: &Hs, server: &ServerName, delivered: Seq) -> Resu
     }
     for room in rooms.into_iter().take(if planted!("cursor_passes_other_rooms") { 1 } else { usize::MAX }) {
         let mut owes = false;
-        feed::scan(&reader, server, &room, (cursor, end), |row, post| {
+        feed::scan(&reader, server, &room, (cursor, end), Direction::Forward, |row, post| {
             if row >= window.end {
                 owes = true;
                 return Ok(ControlFlow::Break(()));
@@ -119,7 +119,7 @@ pub(super) fn count(reader: &Reader, server: &ServerName, limit: usize) -> Resul
         + SHELF.of(server).range(reader, .., Direction::Forward, limit)?.len();
     let unread = (feed::cursor(reader, server)?, Seq::after(reader.position));
     for room in feed::rooms_of(reader, server)? {
-        feed::scan(reader, server, &room, unread, |_, _| {
+        feed::scan(reader, server, &room, unread, Direction::Forward, |_, _| {
             count += 1;
             Ok(if count < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         })?;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::backoff::{LONGEST_MS, Outage, Pause};
 use crate::{
     Homeserver, PeerFault, Result,
-    db::{Durable, Notice, Reader, Table, Writer},
+    db::{Durable, Notice, Reader, Snapshot, Table, Writer},
 };
 
 const CONTACT: Table<ServerName, (), Contact> = Table::new("contact");
@@ -30,18 +30,26 @@ pub(super) struct Contact {
     pub down: Option<Outage>,
     /// It answers, but takes no transaction. This holds back only its link.
     pub refusing: Option<Outage>,
-    /// It has asked to be left alone. This holds back every request, even once it is heard from.
-    pub asked: Option<Pause>,
+    /// It has asked for a pause in some kinds of request. Each holds even once it is heard from.
+    pub asked: BTreeMap<Traffic, Pause>,
+}
+
+/// The kinds of request that a server can ask for a pause in. Its rate limits are per endpoint, and often per user, so a
+/// pause in one kind says nothing of the others.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Traffic {
+    Transactions,
+    ServerKeys,
+    DeviceKeys,
+    History,
+    Media,
 }
 
 impl Contact {
-    fn pauses(&self) -> impl Iterator<Item = Pause> {
-        self.down.iter().map(|down| down.pause).chain(self.asked)
-    }
-
     /// How long the server's link must still wait.
     pub fn delivery_wait(&self, now_ms: u64) -> Duration {
-        let pauses = self.pauses().chain(self.refusing.iter().map(|refusing| refusing.pause));
+        let outages = self.down.iter().chain(&self.refusing).map(|outage| outage.pause);
+        let pauses = outages.chain(self.asked.get(&Traffic::Transactions).copied());
         Duration::from_millis(pauses.map(|pause| pause.left_ms(now_ms)).max().unwrap_or(0))
     }
 
@@ -70,7 +78,7 @@ impl Entry {
         let old = self.epoch_ms.get_or_insert(epoch_ms);
         if old.abs_diff(epoch_ms) > CLOCK_NOISE_MS {
             let Contact { down, refusing, asked, .. } = &mut self.contact;
-            for pause in down.iter_mut().chain(refusing).map(|outage| &mut outage.pause).chain(asked) {
+            for pause in down.iter_mut().chain(refusing).map(|outage| &mut outage.pause).chain(asked.values_mut()) {
                 pause.from_ms = pause.from_ms.saturating_sub(old.saturating_sub(epoch_ms));
             }
             *old = epoch_ms;
@@ -149,18 +157,26 @@ fn brief(cause: &str) -> String {
 }
 
 /// The wall-clock time before which `server` is not tried, if it is failing. It may have passed.
-pub fn next_attempt_ms(reader: &Reader, server: &ServerName) -> Option<u64> {
-    CONTACT.of(server).get(reader, ()).ok()??.pauses().map(Pause::end_ms).max()
+pub fn next_attempt_ms(reader: &dyn Snapshot, server: &ServerName) -> Option<u64> {
+    CONTACT.of(server).get(reader, ()).ok()??.down.map(|down| down.pause.end_ms())
+}
+
+fn require_over(hs: &Homeserver, server: &ServerName, pause: Pause, cause: &str) -> Result<()> {
+    match pause.left_ms(hs.now_ms()).div_ceil(1000) {
+        0 => Ok(()),
+        left => Err(PeerFault::Unreachable(format!("{cause} (it is left alone for {left} s more)")).of(server)),
+    }
 }
 
 /// Fails while `server` is in back-off.
 pub(crate) fn require_due(hs: &Homeserver, server: &ServerName) -> Result<()> {
-    let (contact, now_ms) = (of(hs, server), hs.now_ms());
-    let Some(left_ms) = contact.pauses().map(|pause| pause.left_ms(now_ms)).max().filter(|left| *left > 0) else {
-        return Ok(());
-    };
-    let cause = contact.down.map_or_else(|| "it has asked for a pause".to_owned(), |down| down.cause);
-    Err(PeerFault::Unreachable(format!("{cause} (it is left alone for {} s more)", left_ms.div_ceil(1000))).of(server))
+    of(hs, server).down.map_or(Ok(()), |down| require_over(hs, server, down.pause, &down.cause))
+}
+
+/// Fails while `server` wants no such request.
+pub(crate) fn require_welcome(hs: &Homeserver, server: &ServerName, traffic: Traffic) -> Result<()> {
+    let asked = of(hs, server).asked.remove(&traffic);
+    asked.map_or(Ok(()), |pause| require_over(hs, server, pause, "it has asked for a pause"))
 }
 
 /// A failure says nothing if the server has shown life since the attempt `began`, which is an uptime.
@@ -188,14 +204,15 @@ pub(crate) fn note_answer(hs: &Homeserver, server: &ServerName, granted: bool) {
     drop(change(hs, server, |Entry { contact, alive, .. }| {
         *alive = Some(hs.rt.clock.uptime());
         (contact.met, contact.down) = (contact.met || granted, None);
-        contact.asked.take_if(|asked| asked.left_ms(hs.now_ms()) == 0);
+        contact.asked.retain(|_, asked| asked.left_ms(hs.now_ms()) > 0);
     }));
 }
 
-/// `server` asked for no request until `wait` has passed.
-pub(crate) async fn note_pause(hs: &Homeserver, server: &ServerName, wait: Duration) {
+/// `server` asked for no such request until `wait` has passed.
+pub(crate) async fn note_pause(hs: &Homeserver, server: &ServerName, traffic: Traffic, wait: Duration) {
     let length_ms = u64::try_from(wait.as_millis()).unwrap_or(u64::MAX).min(LONGEST_MS);
-    written(change(hs, server, |entry| entry.contact.asked = Some(Pause { from_ms: hs.now_ms(), length_ms }))).await;
+    let pause = Pause { from_ms: hs.now_ms(), length_ms };
+    written(change(hs, server, |entry| entry.contact.asked.extend([(traffic, pause)]))).await;
 }
 
 /// An authenticated request came from `server`.
@@ -219,7 +236,7 @@ pub(super) fn note_delivery(hs: &Homeserver, server: &ServerName, refusal: Optio
 /// Ends every wait. If the next attempt fails, the back-off goes on from where it was.
 pub(super) fn reset(hs: &Homeserver, server: &ServerName) {
     drop(change(hs, server, |Entry { contact, .. }| {
-        contact.asked = None;
+        contact.asked.clear();
         contact.end_waits();
     }));
 }

@@ -185,29 +185,29 @@ pub(super) fn cursor(read: &dyn Snapshot, server: &ServerName) -> Result<Seq> {
     Ok(CURSOR.of(server).get(read, ())?.unwrap_or_default())
 }
 
-/// Visits, in order, the posts for `server` that lie strictly between `after` and `before`.
+/// Visits, in `direction`, the posts for `server` that lie strictly between `after` and `before`.
 pub(super) fn scan(
     read: &dyn Snapshot,
     server: &ServerName,
     room: &RoomId,
     (after, before): (Seq, Seq),
+    direction: Direction,
     mut visit: impl FnMut(Seq, Post) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
     let (edges, mut flow) = (EDGES.of(server).within(room).all(read)?, ControlFlow::Continue(()));
-    for (place, (from, follows)) in edges.iter().enumerate() {
+    let mut spans = Vec::from_iter(edges.iter().enumerate());
+    if direction == Direction::Backward {
+        spans.reverse();
+    }
+    for (place, (from, follows)) in spans {
         let (from, to) = (after.max(*from), edges.get(place + 1).map_or(before, |(to, _)| before.min(*to)));
         if *follows && from < to && flow.is_continue() {
-            FEED.of(room).scan(
-                read,
-                (Bound::Excluded(from), Bound::Excluded(to)),
-                Direction::Forward,
-                |row, post| {
-                    if !matches!(&post, Post::Event { origin: Some(origin), .. } if origin == server) {
-                        flow = visit(row, post)?;
-                    }
-                    Ok(flow)
-                },
-            )?;
+            FEED.of(room).scan(read, (Bound::Excluded(from), Bound::Excluded(to)), direction, |row, post| {
+                if !matches!(&post, Post::Event { origin: Some(origin), .. } if origin == server) {
+                    flow = visit(row, post)?;
+                }
+                Ok(flow)
+            })?;
         }
     }
     Ok(())

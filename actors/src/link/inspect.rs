@@ -35,7 +35,7 @@ impl Admin {
             down.cause = PeerFault::Unreachable(down.cause.clone()).of(&server).to_string();
         }
         let mut outage = contact.outage().cloned();
-        if let Some((outage, asked)) = outage.as_mut().zip(contact.asked) {
+        if let Some((outage, asked)) = outage.as_mut().zip(contact.asked.get(&super::Traffic::Transactions)) {
             outage.pause.length_ms = outage.pause.length_ms.max(asked.end_ms().saturating_sub(outage.pause.from_ms));
         }
         Ok(Destination { server, queued, outage })

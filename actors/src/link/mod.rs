@@ -22,13 +22,8 @@ use std::time::Duration;
 
 use ruma::{OwnedServerName, ServerName};
 
-pub use self::{
-    contact::{next_attempt_ms, note_silence},
-    inspect::Destination,
-    outbox::owe_edu,
-};
 pub(crate) use self::{
-    contact::{note_answer, note_failure, note_pause, require_due},
+    contact::{Traffic, note_answer, note_failure, note_pause, require_due, require_welcome},
     feed::{
         Weight, followers, has_followers, is_follower, post_event, post_introduction, post_status, post_word,
         set_following,
@@ -36,6 +31,11 @@ pub(crate) use self::{
     orphans::{count_owed, detach_room},
     outbox::{owe_introduction, owe_pdu, owe_status},
     parked::park,
+};
+pub use self::{
+    contact::{next_attempt_ms, note_silence},
+    inspect::Destination,
+    outbox::owe_edu,
 };
 use crate::{
     Hs, Result,

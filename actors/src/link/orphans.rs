@@ -9,6 +9,7 @@ use ruma::{RoomId, ServerName};
 
 use super::{
     feed::{self, EDGES, Post},
+    next_attempt_ms,
     outbox::{OUTBOX, Owed},
     servers,
     shelf::SHELF,
@@ -23,8 +24,9 @@ use crate::{
 const MAX_COPIES: usize = 1000;
 const MAX_COPIES_IN_ALL: usize = 50_000;
 
-/// The events of `room` that `server` is owed, oldest first, and whether each is in its outbox.
-fn debts(read: &dyn Snapshot, server: &ServerName, room: &RoomId) -> Result<Vec<(Seq, EventNo, bool)>> {
+/// The events of `room` that `server` is owed, oldest first, and whether each is in its outbox. Of the
+/// room's feed, only the newest `limit` are given.
+fn debts(read: &dyn Snapshot, server: &ServerName, room: &RoomId, limit: usize) -> Result<Vec<(Seq, EventNo, bool)>> {
     let mut debts = Vec::new();
     OUTBOX.of(server).scan(read, .., Direction::Forward, |row, owed| {
         if let Owed::Pdu(of, event) = owed
@@ -35,18 +37,21 @@ fn debts(read: &dyn Snapshot, server: &ServerName, room: &RoomId) -> Result<Vec<
         Ok(ControlFlow::Continue(()))
     })?;
     let unread = (feed::cursor(read, server)?, Seq::after(Position(u64::MAX)));
-    feed::scan(read, server, room, unread, |row, post| {
+    let enough = debts.len() + limit;
+    feed::scan(read, server, room, unread, Direction::Backward, |row, post| {
         if let Post::Event { event, .. } = post {
             debts.push((row, event, false));
         }
-        Ok(ControlFlow::Continue(()))
+        Ok(if debts.len() < enough { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     })?;
     debts.sort_unstable();
     Ok(debts)
 }
 
+/// Servers that are down are not counted, since nobody waits for them.
 pub(crate) fn count_owed(read: &dyn Snapshot, room: &RoomId) -> Result<usize> {
-    servers(read)?.iter().map(|server| Ok(debts(read, server, room)?.len())).sum()
+    let up = servers(read)?.into_iter().filter(|server| next_attempt_ms(read, server).is_none());
+    up.map(|server| Ok(debts(read, &server, room, MAX_COPIES_IN_ALL)?.len())).sum()
 }
 
 /// Puts a copy of each event that is owed in the server's outbox, in the event's own place in the order.
@@ -55,15 +60,19 @@ pub(crate) fn detach_room(
     room: &RoomId,
     json_of: impl Fn(&dyn Snapshot, EventNo) -> Result<String>,
 ) -> Result<()> {
-    let mut debtors = Vec::new();
-    for server in servers(txn)? {
+    let (servers, mut debtors, mut behind) = (servers(txn)?, Vec::new(), 0);
+    for server in &servers {
+        behind += usize::from(!debts(txn, server, room, 1)?.is_empty());
+    }
+    let share = MAX_COPIES_IN_ALL.div_ceil(behind.max(1)).min(MAX_COPIES);
+    for server in servers {
         let mut newest = VecDeque::new();
-        for (row, event, in_outbox) in debts(txn, &server, room)? {
+        for (row, event, in_outbox) in debts(txn, &server, room, share)? {
             if in_outbox {
                 OUTBOX.of(&server).delete(txn, row);
             }
             newest.push_front((row, event));
-            newest.truncate(MAX_COPIES);
+            newest.truncate(share);
         }
         EDGES.of(&server).within(room).clear(txn)?;
         for (row, shelved) in SHELF.of(&server).all(txn)? {
@@ -73,9 +82,9 @@ pub(crate) fn detach_room(
         }
         debtors.extend((!newest.is_empty()).then_some((server, newest)));
     }
-    let (share, mut copies) = (MAX_COPIES_IN_ALL.div_ceil(debtors.len().max(1)), BTreeMap::new());
+    let mut copies = BTreeMap::new();
     for (server, newest) in debtors {
-        for (row, event) in newest.into_iter().take(share) {
+        for (row, event) in newest {
             let copy = match copies.entry(event) {
                 Entry::Occupied(copy) => copy.into_mut(),
                 Entry::Vacant(place) => place.insert(Owed::Orphan(json_of(txn, event)?)),

@@ -24,6 +24,8 @@ pub(super) enum Owed {
     Orphan(String),
     /// A user's devices as they are when it is sent, unless the server has them.
     Introduction(OwnedUserId),
+    /// A user's cross-signing keys as they are when it is sent.
+    SigningKeys(OwnedUserId),
 }
 
 pub(crate) fn owe_pdu(txn: &mut Txn, server: &ServerName, room: &RoomId, event: EventNo) {

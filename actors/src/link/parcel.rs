@@ -47,6 +47,9 @@ impl Parcel {
                 Owed::Pdu(room, event) => pdu = Some(ServerView::owed(hs, reader, room, *event)?),
                 Owed::Orphan(json) => pdu = Some(raw(json.clone())?),
                 Owed::Edu(json) | Owed::Status { json, .. } => edus.push(json.clone()),
+                Owed::SigningKeys(user) => {
+                    edus.extend(e2ee::signing_key_update(reader, user)?.map(|(kind, content)| edu(kind, content)));
+                }
                 Owed::Introduction(user) => {
                     if let Some((stream, all)) = e2ee::introduction(reader, user, server)?
                         && parcel.told.get(user) != Some(&stream)

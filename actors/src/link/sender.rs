@@ -43,6 +43,8 @@ pub(super) struct Sender {
     /// The uptime that has been booked for the next attempt.
     turn: Option<Duration>,
     round: Round,
+    /// The last step offered a shelved item, so this one is for what is new.
+    offered_last: bool,
 }
 
 fn status(error: &Error) -> Option<u16> {
@@ -178,7 +180,17 @@ impl Work for Sender {
 
     fn new(server: OwnedServerName) -> Self {
         let (delivered, swept, round) = Default::default();
-        Self { server, in_flight: None, most: usize::MAX, delivered, swept, choking: None, turn: None, round }
+        Self {
+            server,
+            in_flight: None,
+            most: usize::MAX,
+            delivered,
+            swept,
+            choking: None,
+            turn: None,
+            round,
+            offered_last: false,
+        }
     }
 
     async fn step(&mut self, hs: &Hs) -> Result<Progress> {
@@ -191,9 +203,13 @@ impl Work for Sender {
         let idle = match self.round.next(hs, &reader, &self.server)? {
             Next::Nothing => Progress::Idle,
             Next::In(time) => Progress::IdleFor(time),
+            Next::Now(..) if std::mem::take(&mut self.offered_last) => Progress::More,
             Next::Now(row, shelved) => match self.wait(hs) {
                 Some(blocked) => return Ok(blocked),
-                None => return self.offer_again(hs, reader, row, shelved).await,
+                None => {
+                    self.offered_last = true;
+                    return self.offer_again(hs, reader, row, shelved).await;
+                }
             },
         };
         drop(reader);

@@ -2,8 +2,9 @@
 
 use std::{ops::Bound, time::Duration};
 
-use ruma::ServerName;
+use ruma::{OwnedUserId, ServerName};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::outbox::Owed;
 use crate::{
@@ -28,11 +29,19 @@ impl Shelved {
     }
 }
 
-/// A status is not kept, since it would come after a newer one.
+/// Whatever is kept may come after something newer. So a status is dropped, and cross-signing keys are read afresh.
 pub(super) fn put(txn: &mut Txn, server: &ServerName, owed: &Owed, now_ms: u64) {
-    if !matches!(owed, Owed::Status { .. }) {
-        SHELF.of(server).append(txn, &Shelved { owed: owed.clone(), since_ms: now_ms });
-    }
+    let owed = match owed {
+        Owed::Status { .. } => return,
+        Owed::Edu(json) => signing_user(json).map_or_else(|| owed.clone(), Owed::SigningKeys),
+        _ => owed.clone(),
+    };
+    SHELF.of(server).append(txn, &Shelved { owed, since_ms: now_ms });
+}
+
+fn signing_user(edu: &str) -> Option<OwnedUserId> {
+    let edu = serde_json::from_str::<Value>(edu).ok().filter(|edu| edu["edu_type"] == "m.signing_key_update")?;
+    edu["content"]["user_id"].as_str()?.try_into().ok()
 }
 
 pub(super) enum Next {
@@ -48,6 +57,16 @@ pub(super) struct Round {
     pub offered: Seq,
     /// The uptime at which the round begins.
     begins: Duration,
+    /// The wall-clock times at which the round before began, and this one did.
+    before_ms: u64,
+    began_ms: Option<u64>,
+}
+
+/// Whether an item from `since_ms` fell due between two rounds. It does at steps of up to a quarter of its age.
+fn is_due(since_ms: u64, before_ms: u64, began_ms: u64) -> bool {
+    let age = began_ms.saturating_sub(since_ms);
+    let step = ((1 << age.max(1).ilog2()) / 4).clamp(1, LONGEST_PAUSE.as_millis() as u64);
+    since_ms >= before_ms || began_ms < before_ms || since_ms + age / step * step > before_ms
 }
 
 impl Round {
@@ -56,11 +75,16 @@ impl Round {
         let (rows, now) = (SHELF.of(server), hs.rt.clock.uptime());
         let Some((_, newest)) = rows.last(reader, ..)? else { return Ok(Next::Nothing) };
         if now >= self.begins {
-            if let Some((row, shelved)) = rows.first(reader, (Bound::Excluded(self.offered), Bound::Unbounded))? {
-                return Ok(Next::Now(row, shelved));
+            let began_ms = *self.began_ms.get_or_insert(hs.now_ms());
+            while let Some((row, shelved)) = rows.first(reader, (Bound::Excluded(self.offered), Bound::Unbounded))? {
+                if is_due(shelved.since_ms, self.before_ms, began_ms) {
+                    return Ok(Next::Now(row, shelved));
+                }
+                self.offered = row;
             }
             let age = Duration::from_millis(hs.now_ms().saturating_sub(newest.since_ms));
-            *self = Self { offered: Seq::default(), begins: now + (age / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE) };
+            let begins = now + (age / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            *self = Self { offered: Seq::default(), begins, before_ms: began_ms, began_ms: None };
         }
         Ok(Next::In(self.begins - now))
     }

@@ -61,6 +61,7 @@ pub(crate) use self::{
     leap::leap,
     pdu::MAX_EVENT_BYTES,
     policy::Policy,
+    seal::{bytes_without, is_signature, unbase64},
     send::send_decided,
     services::Pass,
     upgrade::predecessor,

@@ -7,6 +7,13 @@ impl Room<'_> {
     /// Applies `redaction` if it is one and is valid. Returns whether clients may see the event.
     pub(super) fn carry_out_redaction(&mut self, event: EventNo, redaction: &StoredEvent) -> Result<bool> {
         let Some(target_id) = &redaction.redacts else { return Ok(true) };
+        // Content can't be brought back, so a sender who passed on their own word waits until the members are in.
+        if self.is_partial()
+            && let Some(states) = redaction.states
+            && self.data().membership(states.before, redaction.sender.as_str())?.is_none()
+        {
+            return Ok(false);
+        }
         let Some((target_no, mut target)) = self.data().find(target_id)? else {
             EARLY_REDACTIONS.of(self.id).put(self.txn, (target_id, event), &());
             return self.may_redact_any(redaction);

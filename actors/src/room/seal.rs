@@ -67,7 +67,7 @@ pub(super) fn redact(event: &Object, rules: &RedactionRules) -> Object {
     kept
 }
 
-pub(super) fn bytes_without(object: &Object, names: &[&str]) -> Result<Vec<u8>> {
+pub(crate) fn bytes_without(object: &Object, names: &[&str]) -> Result<Vec<u8>> {
     let rest: BTreeMap<_, _> = object.iter().filter(|(name, _)| !names.contains(&name.as_str())).collect();
     serde_json::to_vec(&rest).map_err(Error::invariant)
 }
@@ -93,14 +93,14 @@ pub(super) fn matches_hash(event: &Object) -> Result<bool> {
     Ok(claimed == Sha256::digest(bytes_without(event, &["hashes", "signatures", "unsigned"])?).as_slice())
 }
 
-pub(super) fn is_signature(key: &[u8], signature: &str, signed: &[u8]) -> bool {
+pub(crate) fn is_signature(key: &[u8], signature: &str, signed: &[u8]) -> bool {
     unbase64(signature).is_some_and(|signature| {
         verify_canonical_json_bytes(&SigningKeyAlgorithm::Ed25519, key, &signature, signed).is_ok()
     })
 }
 
 /// Reads base64 as Synapse does: in either alphabet, passing over other ASCII, and up to the end of any padding.
-pub(super) fn unbase64(text: &str) -> Option<Vec<u8>> {
+pub(crate) fn unbase64(text: &str) -> Option<Vec<u8>> {
     let padding = std::iter::repeat_n(b'=', text.len().next_multiple_of(4) - text.len());
     let (mut digits, mut pads) = (Vec::new(), 0);
     for byte in text.is_ascii().then_some(text)?.bytes().chain(padding) {

@@ -116,15 +116,13 @@ impl Unverified {
             failing = self.failing_signer(keys);
             failing.is_none()
         });
-        if let Some(server) = failing {
-            let message = format!("The signatures of {} are not valid: it lacks that of {server}.", self.pdu.id);
-            return (self.pdu, Err(Error::forbidden(message)));
-        }
+        let forged = |server| format!("The signatures of {} are not valid: it lacks that of {server}.", self.pdu.id);
+        let outcome = failing.map(forged).map_or(Ok(()), |message| Err(Error::forbidden(message)));
         if self.whole || crate::plants::planted!("content_hash_unchecked") {
-            return (self.pdu, Ok(()));
+            return (self.pdu, outcome);
         }
         match self.pdu.redacted(rules) {
-            Ok(redacted) => (redacted, Ok(())),
+            Ok(redacted) => (redacted, outcome),
             Err(error) => (self.pdu, Err(error)),
         }
     }

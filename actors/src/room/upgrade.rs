@@ -81,6 +81,10 @@ async fn replace(
     mut creators: Vec<OwnedUserId>,
 ) -> Result<OwnedRoomId> {
     let (rules, sender) = (version::rules(&version)?, user.to_owned());
+    // The bans are among the members.
+    if super::Roster(&hs.reader()).is_joined(old, user)? {
+        super::await_members(hs, old).await?;
+    }
     let estate = hs.room(old, move |room| room.estate(&sender)).await?;
     let mut create = json!({"room_version": version, "predecessor": {"room_id": old}});
     if estate.create["type"].is_string() {

@@ -30,6 +30,7 @@ async fn context(hs: Hs, viewer: Viewer, Loose(request, _): Loose<context::Reque
         events_after: Vec<Raw<AnyTimelineEvent>>,
     }
     let limit = usize::try_from(request.limit).unwrap_or(usize::MAX);
+    viewer.await_members(&hs, &request.room_id).await?;
     let view = RoomView::open(&hs, &viewer, &request.room_id)?;
     let context = view.context(&request.event_id, (limit / 2, limit - limit / 2), &request.filter)?;
     Json::of(Response {

@@ -34,7 +34,8 @@ pub(super) fn failure(error: Error) -> Response<Body> {
         details: Map::new(),
     };
     // A peer's verdict on what the user asked for is passed on. Its verdict on this server is not the user's fault.
-    let verdict = error.peer_refusal().filter(|refusal| matches!(refusal.status.as_u16(), 400 | 403 | 404)).cloned();
+    let verdict =
+        error.peer_refusal().filter(|refusal| matches!(refusal.status.as_u16(), 400 | 403 | 404 | 429)).cloned();
     let Refusal { status, code, message, mut details } = match error {
         Error::Refused(refusal) => *refusal,
         Error::Peer(error) => verdict.unwrap_or_else(|| unknown(StatusCode::BAD_GATEWAY, error.to_string())),

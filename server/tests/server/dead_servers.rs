@@ -251,3 +251,65 @@ fn room_keys_and_events_outlast_any_refusal() {
         assert_eq!(*taken.lock().unwrap(), wanted.collect(), "{status}");
     }
 }
+
+#[test]
+fn a_pause_in_one_kind_of_request_holds_back_no_other() {
+    let rig = Rig::start();
+    let (peer, alice) = (rig.peer(), &rig.alice);
+    for path in ["/_matrix/federation/v2/invite", "/_matrix/federation/v1/media"] {
+        let body = json!({"errcode": "M_LIMIT_EXCEEDED", "retry_after_ms": 3_600_000, "junk": vec![0; 1000]});
+        peer.answer(path, move |_| (429, body.clone()));
+    }
+    let invite = alice.post(&format!("/rooms/{}/invite", rig.room), json!({"user_id": peer.user("carol")}));
+    let refusal = invite.refused(429, "M_LIMIT_EXCEEDED");
+    assert!(refusal["retry_after_ms"] == 3_600_000 && refusal["junk"].is_null(), "{refusal}");
+    for file in ["one", "two"] {
+        assert_ne!(alice.get(&format!("/_matrix/client/v1/media/download/{}/{file}", peer.name)).status, 200);
+    }
+    assert_eq!(peer.heard("/_matrix/federation/v1/media").len(), 1);
+    alice.say(&rig.room, "still here");
+    peer.await_received("pdus", |pdu| pdu["content"]["body"] == "still here");
+}
+
+#[test]
+fn what_is_new_goes_between_the_items_that_a_server_refuses() {
+    let rig = Rig::start();
+    let peer = rig.peer();
+    let holds = |transaction: &Value, text: &str| transaction.to_string().contains(text);
+    peer.answer(SEND, move |heard| {
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        (if holds(&heard.json, "m.direct_to_device") { 400 } else { 200 }, json!({}))
+    });
+    (0..40).for_each(|number| rig.send_key(&peer, number));
+    rig.alice.say(&rig.room, "behind them");
+    peer.await_received("pdus", |pdu| pdu["content"]["body"] == "behind them");
+    rig.await_destination(&peer.name, |it| it["queued"].as_u64() <= Some(40));
+    for round in 0..10 {
+        let (body, sent) = (format!("fresh {round}."), || peer.heard(SEND));
+        rig.alice.say(&rig.room, &body);
+        let before = sent().len();
+        let all = eventually("it is sent", sent, |all| all.iter().any(|heard| holds(&heard.json, &body)));
+        let place = all.iter().position(|heard| holds(&heard.json, &body)).unwrap();
+        assert!(round == 0 || place <= before + 3, "{place} {before}");
+    }
+}
+
+#[test]
+fn cross_signing_keys_that_were_refused_are_offered_as_they_are_now() {
+    let rig = Rig::start();
+    let (peer, alice) = (rig.peer(), &rig.alice);
+    let upload = |name: &str| {
+        let master = json!({"user_id": alice.id, "usage": ["master"], "keys": {format!("ed25519:{name}"): name}});
+        let auth = json!({"type": "m.login.password", "identifier": {"type": "m.id.user", "user": "alice"}, "password": "secret"});
+        alice.post("/keys/device_signing/upload", json!({"master_key": master, "auth": auth})).ok();
+    };
+    let [old, new] = ["A", "Q"].map(|digit| digit.repeat(43));
+    let refused = old.clone();
+    peer.answer(SEND, move |heard| (if heard.json.to_string().contains(&refused) { 400 } else { 200 }, json!({})));
+    upload(&old);
+    let offers =
+        |key: &str| contents(&peer, "m.signing_key_update").iter().filter(|it| it.to_string().contains(key)).count();
+    eventually("the old key is set aside and offered again", || offers(&old), |count| *count >= 2);
+    upload(&new);
+    eventually("the shelf gives the new key too", || offers(&new), |count| *count >= 2);
+}

@@ -5,7 +5,7 @@ use std::fs;
 use ruma::signatures::verify_json;
 use serde_json::{Value, json};
 
-use crate::support::{Daemon, Peer, bodies, encoded};
+use crate::support::{Daemon, Peer, bodies, encoded, now_ms};
 
 const KEYS: &str = "/_matrix/key/v2/server";
 
@@ -84,4 +84,18 @@ fn the_well_known_documents_say_what_the_config_does() {
         plain.anonymous().get(&path).refused(404, "M_NOT_FOUND");
         assert_eq!(delegated.anonymous().get(&path).ok(), document);
     }
+}
+
+#[test]
+fn an_odd_item_in_a_document_of_keys_loses_only_itself() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let mut document = json!(peer.signer.published(now_ms()).unwrap());
+    document["old_verify_keys"] = json!({"bare": {"key": "AAAA", "expired_ts": 1}, "ed25519:a": {"key": "AAAA", "expired_ts": -1}, "ed25519:b": 7});
+    document["valid_until_ts"] = json!(1u64 << 62);
+    document.as_object_mut().unwrap().remove("signatures");
+    let signature = ruma::signatures::KeyPair::sign(peer.signer.pair(), document.to_string().as_bytes()).base64();
+    document["signatures"] = json!({&peer.name: {peer.signer.key_id(): signature}});
+    peer.answer(KEYS, move |_| (200, document.clone()));
+    assert!(is_believed(&peer, &daemon));
+    daemon.anonymous().get(&format!("/_matrix/key/v2/query/{}", encoded(&peer.name))).ok();
 }

@@ -66,9 +66,11 @@ fn apply_device(txn: &mut Txn, head: &mut Head, user: &UserId, update: &Fields<'
     };
     let (rows, deleted) = (DEVICES.of(user), update.get("deleted") == Some(true));
     let (old, new) = (rows.get(txn, &id)?, update.device_keys(user).filter(|_| !deleted));
+    let previous = update.get::<Vec<u64>>("prev_id").and_then(|ids| ids.into_iter().max());
     // A repeat changes nothing. If this would, it was overtaken by the list, or its server has started counting again.
+    // Conduit and its forks announce every change by an update with no keys and no `prev_id`, always numbered 1.
     if stream <= head.stream {
-        return Ok(old == new);
+        return Ok(old == new && (previous.is_some() || new.is_some()));
     }
     head.added = head.added.saturating_add((old.is_none() && new.is_some()).into());
     match &new {
@@ -80,7 +82,6 @@ fn apply_device(txn: &mut Txn, head: &mut Head, user: &UserId, update: &Fields<'
         None => {}
     }
     // Synapse counts across all its users, so a list's `stream_id` is often past the user's latest update.
-    let previous = update.get::<Vec<u64>>("prev_id").and_then(|ids| ids.into_iter().max());
     let follows = previous.is_some_and(|previous| previous <= head.stream);
     head.stream = stream;
     Ok(follows)

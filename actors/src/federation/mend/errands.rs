@@ -1,13 +1,15 @@
 //! Taking in the events whose wait is over.
 
-use ruma::RoomId;
+use ruma::{RoomId, ServerName};
 use serde_json::value::RawValue;
 
 use super::{sources, through_any};
 use crate::{
     Hs, Result,
     federation::{
+        fetch::Fetcher,
         key_search::Causes,
+        stored_keys,
         verify::{Checked, Flaw, check_each},
     },
     room::{Errand, Hindrance, Pdu, Queue, Role, ServerView, Unverified, version},
@@ -15,6 +17,23 @@ use crate::{
 
 /// How many servers are asked for an event's history, beside the one that sent it.
 const OTHER_SERVERS: usize = 2;
+
+/// For how many events of a batch another copy is sought.
+const SECOND_OPINIONS: usize = 10;
+
+/// A copy of the event that verifies, from one of the room's servers.
+async fn other_copy(hs: &Hs, room: &RoomId, errand: &Errand) -> Result<Option<Pdu>> {
+    for server in sources(hs, room, None, OTHER_SERVERS)? {
+        let fetcher = Fetcher::new(hs, &server, room)?;
+        let json = fetcher.event(errand.id.clone()).await.ok().flatten();
+        let event = json.and_then(|json| Unverified::parse_historic(&json, &fetcher.rules).ok());
+        let event = Vec::from_iter(event.filter(|event| event.claims().id == errand.id));
+        if let Some(Checked { pdu, flaw: None }) = check_each(hs, event, &fetcher.rules, &Causes::new()).await?.pop() {
+            return Ok(Some(pdu));
+        }
+    }
+    Ok(None)
+}
 
 /// Takes the next events of `queue`, and gives those that verify. The others wait on.
 async fn verified(hs: &Hs, room: &RoomId, queue: Queue) -> Result<Vec<(Errand, Pdu)>> {
@@ -31,12 +50,25 @@ async fn verified(hs: &Hs, room: &RoomId, queue: Queue) -> Result<Vec<(Errand, P
             None => sound.extend(ServerView::required(hs, room)?.stored(&errand.id)?.map(|pdu| (errand, pdu))),
         }
     }
-    let mut flawed = Vec::new();
+    let (mut flawed, mut second_opinions) = (Vec::new(), 0..SECOND_OPINIONS);
+    let has_keys = |server: &ServerName| stored_keys(&hs.reader(), server, false).is_ok_and(|keys| !keys.is_empty());
     for (errand, Checked { pdu, flaw }) in copies.into_iter().zip(check_each(hs, events, &rules, &Causes::new()).await?)
     {
         match flaw {
             None => sound.push((errand, pdu)),
-            Some(Flaw { hindrance, .. }) => flawed.push((errand, pdu, hindrance)),
+            Some(Flaw { hindrance, .. }) => {
+                // Its signer publishes keys, and not this one. Whoever gave us the copy may have changed its signatures.
+                let doubted = matches!(&hindrance, Hindrance::Key { server, .. } if has_keys(server));
+                let other = if doubted && second_opinions.next().is_some() {
+                    other_copy(hs, room, &errand).await?
+                } else {
+                    None
+                };
+                match other {
+                    Some(pdu) => sound.push((errand, pdu)),
+                    None => flawed.push((errand, pdu, hindrance)),
+                }
+            }
         }
     }
     if !flawed.is_empty() {

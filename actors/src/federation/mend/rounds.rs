@@ -15,7 +15,7 @@ use crate::{
         backfill::fill_once,
         fetch::{Fetcher, KEY_PATIENCE},
         key_search::{Manner, Wanted, search},
-        keyring::{Need, is_met},
+        keyring::{Need, is_met, stored_keys},
     },
     room::{Errand, Keyless, PartialJoin, ServerView},
     shell::Progress,
@@ -25,13 +25,16 @@ const SHORTEST_WAIT: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 /// Nothing works well in a room without its members, so they are asked for more often.
 const LONGEST_WAIT_FOR_MEMBERS: Duration = Duration::from_secs(600);
+const MEMBERS_AFTER_LEAVING_MS: u64 = 24 * 3600 * 1000;
 const SERVERS_FOR_MEMBERS: usize = 20;
+const OTHERS_PER_ROUND: usize = 2;
 const SERVERS_FOR_AN_EVENT: usize = 2;
 const EVENTS_PER_ROUND: usize = 100;
 const CONCURRENT_EVENTS: usize = 8;
 /// In a room that waits for more servers than this, keys that come one by one are gathered for [`GATHERING`].
 const MANY_SERVERS: usize = 20;
 const GATHERING: Duration = Duration::from_secs(1);
+const LONGEST_GATHERING: Duration = Duration::from_secs(600);
 /// How long the current state does without an event that may have come from inside a gap.
 const STRAY_PATIENCE_MS: u64 = 600_000;
 
@@ -68,6 +71,8 @@ pub(in crate::federation) async fn try_all_now(hs: &Hs, room: &RoomId) -> Result
 #[derive(Default)]
 pub(super) struct Schedule {
     members: Duration,
+    /// How many rounds for the members have failed.
+    member_rounds: usize,
     /// Who was last asked for the members or for events, in vain.
     failed: BTreeSet<OwnedServerName>,
     keys: BTreeMap<OwnedServerName, Duration>,
@@ -134,12 +139,24 @@ impl Schedule {
             return Ok(Next::At(self.members));
         }
         self.failed.clear();
+        let mut hopeful = ServerView::required(hs, room)?.is_resident();
         for (id, join) in &joins {
-            let servers = sources(hs, room, Some(&join.via), SERVERS_FOR_MEMBERS)?;
-            if through_any(hs, room, &servers, |fetcher| complete(fetcher, id, join)).await.is_ok() {
-                return Ok(Next::Now);
+            // A silent server takes minutes, so the one that let us in is asked again after every few others.
+            let mut servers = sources(hs, room, Some(&join.via), SERVERS_FOR_MEMBERS)?;
+            if let Some(others) = servers.get_mut(1..).filter(|others| !others.is_empty()) {
+                others.rotate_left(self.member_rounds * OTHERS_PER_ROUND % others.len());
             }
+            servers.truncate(1 + OTHERS_PER_ROUND);
+            let Err(error) = through_any(hs, room, &servers, |fetcher| complete(fetcher, id, join)).await else {
+                return Ok(Next::Now);
+            };
+            hopeful |= error.is_transient() && hs.now_ms() < latest_ms + MEMBERS_AFTER_LEAVING_MS;
             self.failed.extend(servers);
+        }
+        self.member_rounds += 1;
+        // Servers tell nothing to one that has left. A new join wakes the room again.
+        if !hopeful {
+            return Ok(Next::Never);
         }
         self.members = hs.rt.clock.uptime() + wait();
         Ok(Next::Now)
@@ -155,19 +172,18 @@ impl Schedule {
             }
             plan.insert(server.clone(), due);
         }
+        let gathering = self.gathering_until(&view, keyless.len())?.filter(|until| now < *until);
         drop(view);
         self.keys = plan;
         if !arrived.is_empty() {
-            if let Some(taken) =
-                self.keys_taken.filter(|taken| keyless.len() > MANY_SERVERS && now < *taken + GATHERING)
-            {
-                return Ok(Next::At(taken + GATHERING));
+            if let Some(until) = gathering {
+                return Ok(Next::At(until));
             }
             self.keys_taken = Some(now);
             return hs.room(room, move |room| room.keys_arrived(&arrived)).await.map(|()| Next::Now);
         }
         if self.keys.values().any(|due| *due <= now) {
-            let mut wanted = Wanted::default();
+            let (mut wanted, mut doubted) = (Wanted::default(), Vec::new());
             for ((server, keyless), due) in
                 keyless.iter().zip(Vec::from_iter(keyless.iter().map(|(it, _)| self.keys[it])))
             {
@@ -176,11 +192,22 @@ impl Schedule {
                 if due <= now + wait / 4 {
                     needs(keyless).iter().for_each(|need| wanted.add(server, need));
                     self.keys.insert(server.clone(), now + wait);
+                    doubted.extend((!stored_keys(&hs.reader(), server, false)?.is_empty()).then(|| server.clone()));
                 }
             }
             search(hs, wanted, Duration::ZERO, Manner::Routine).await;
+            if !doubted.is_empty() {
+                return hs.room(room, move |room| room.doubt_copies(&doubted)).await.map(|()| Next::Now);
+            }
         }
         Ok(self.keys.values().min().copied().map_or(Next::Never, Next::At))
+    }
+
+    /// Keys that come one by one are gathered, for the longer the more a rework costs.
+    fn gathering_until(&self, view: &ServerView<'_>, servers: usize) -> Result<Option<Duration>> {
+        let least = if servers > MANY_SERVERS { GATHERING } else { Duration::ZERO };
+        let wait = Duration::from_millis(view.provisional_events()?).clamp(least, LONGEST_GATHERING);
+        Ok(self.keys_taken.map(|taken| taken + wait))
     }
 
     /// Backfills until it is known whether a late event came from inside a gap.
@@ -231,10 +258,11 @@ impl Schedule {
         Ok(Next::Now)
     }
 
-    /// Says whether any came.
+    /// Says whether any came that does not just lead to another.
     async fn fetch_absent(&mut self, hs: &Hs, room: &RoomId, mut absent: Vec<Errand>) -> Result<bool> {
         let Some(first) = absent.first() else { return Ok(false) };
-        let (servers, count) = (sources(hs, room, first.source.as_deref(), SERVERS_FOR_AN_EVENT)?, absent.len());
+        let servers = sources(hs, room, first.source.as_deref(), SERVERS_FOR_AN_EVENT)?;
+        let ids = Vec::from_iter(absent.iter().map(|errand| errand.id.clone()));
         for server in servers {
             let fetcher = Fetcher::new(hs, &server, room)?;
             let asks: Vec<_> = absent.iter().map(|errand| fetcher.event(errand.id.clone())).collect();
@@ -244,7 +272,8 @@ impl Schedule {
             let view = ServerView::required(hs, room)?;
             absent.retain(|errand| !view.has_met(&errand.id).unwrap_or(false));
         }
-        Ok(absent.len() < count)
+        let view = ServerView::required(hs, room)?;
+        ids.iter().try_fold(false, |any, id| Ok(any || view.has_met(id)? && !view.is_stalled(id)?))
     }
 }
 

@@ -55,10 +55,16 @@ pub(crate) struct Omission {
 }
 
 impl RoomData<'_> {
-    /// The membership that the deepest waiting event gives `user`, if one does.
+    /// The membership that `user` has by the deepest waiting copy that a peer's state names.
     pub fn awaited_membership(&self, user: &UserId) -> Result<Option<Membership>> {
-        let last = AWAITED.of(self.id).within((MEMBER, user.as_str())).last(self.read, ..)?;
-        Ok(last.and_then(|(_, membership)| membership))
+        for ((_, id), membership) in
+            AWAITED.of(self.id).within((MEMBER, user.as_str())).all(self.read)?.into_iter().rev()
+        {
+            if self.waiting(&id)?.is_some_and(|row| row.named && row.json.is_some()) {
+                return Ok(membership);
+            }
+        }
+        Ok(None)
     }
 
     /// The waiting events that `id` follows, or that a state behind it names. `None` if it is too far back to those states.

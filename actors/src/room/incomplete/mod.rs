@@ -58,10 +58,12 @@ pub(super) struct Lacks {
     pub waiting: u32,
     /// Those of the waiting events that are for the end of the log.
     pushed: u32,
+    /// The size of the waiting copies.
+    bytes: u64,
     /// When the events that wait for another try last had news.
     pub retry_since_ms: u64,
     /// How many events were placed while the room lacked something.
-    placed: u64,
+    pub placed: u64,
     rework: Option<Rework>,
     pub review: Option<Review>,
     strays: Vec<Stray>,

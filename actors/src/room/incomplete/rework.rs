@@ -131,6 +131,14 @@ impl Room<'_> {
             fate => fate,
         };
         self.set_states(event, &mut stored, &pdu, (before, false), allowed)?;
+        if stored.withheld
+            && matches!(stored.fate, Fate::Logged(_))
+            && before != old.before
+            && self.carry_out_redaction(event, &stored)?
+        {
+            stored.withheld = false;
+            self.retell(Retold::Whole(event));
+        }
         if stored.fate == was && stored.states == Some(old) && !revived {
             return Ok(());
         }

@@ -9,6 +9,7 @@ use super::is_vital;
 use crate::{
     Error, Result,
     db::{Direction, Table},
+    json::loosely,
     room::{LogPos, Membership, Pdu, Room, data::RoomData, state::Slot},
 };
 
@@ -17,8 +18,20 @@ pub(in crate::room) const WAITING: Table<RoomId, OwnedEventId, Waiting> = Table:
 const WAITS: Table<RoomId, (String, (u64, OwnedEventId)), ()> = Table::new("waits");
 pub(in crate::room) const KEYLESS: Table<RoomId, OwnedServerName, Keyless> = Table::new("keyless");
 
+/// What the waiting copies from one server come to.
+const SHARES: Table<RoomId, OwnedServerName, Share> = Table::new("waiting_shares");
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Share {
+    bytes: u64,
+    pushed: u32,
+}
+
 const MAX_WAITING: u32 = 500_000;
-const MAX_PUSHED: u32 = 10_000;
+const MAX_BYTES: u64 = 2 << 30;
+/// One server's share of the room's waiting copies, and of those that are for the end of the log.
+const MAX_BYTES_OF_ONE: u64 = 256 << 20;
+const MAX_PUSHED_OF_ONE: u32 = 10_000;
 /// How many of one server's keys are asked for by name.
 const MAX_KEYS: usize = 32;
 const ERRANDS_AT_ONCE: usize = 500;
@@ -99,13 +112,25 @@ pub(in crate::room) struct Waiting {
 }
 
 impl Waiting {
+    fn absent(source: Option<&ServerName>) -> Self {
+        Self {
+            json: None,
+            skeleton: None,
+            source: source.map(ToOwned::to_owned),
+            role: Role::Outlier,
+            waits_for: Queue::Retry.name().to_owned(),
+            named: false,
+            order: None,
+            followed: false,
+        }
+    }
+
     fn depth(&self) -> u64 {
         self.skeleton.as_ref().map_or(0, |skeleton| skeleton.depth)
     }
 
-    /// Whether it waits for another event.
-    pub fn is_stalled(&self) -> bool {
-        self.waits_for.starts_with('$')
+    pub fn stalled_on(&self) -> Option<OwnedEventId> {
+        self.waits_for.as_str().try_into().ok()
     }
 
     pub fn is_for_log(&self) -> bool {
@@ -115,6 +140,12 @@ impl Waiting {
     fn queue(&self) -> Queue {
         if self.named || self.role == Role::Outlier { Queue::Store } else { Queue::Place }
     }
+}
+
+/// Whether `pdu` has the signatures of the copy in `row`, and more of the content that they cover.
+fn adds_content(row: &Waiting, pdu: &Pdu) -> bool {
+    let (old, new) = (row.json.as_deref().unwrap_or_default(), pdu.json.get());
+    old.len() < new.len() && loosely(old)["signatures"] == loosely(new)["signatures"]
 }
 
 /// The keys of one server that events wait for.
@@ -182,11 +213,9 @@ impl Room<'_> {
 
     /// Writes or deletes the row of `id`, with its index and the counts.
     pub(super) fn put_waiting(&mut self, id: &EventId, new: Option<&Waiting>) -> Result<()> {
-        let is_pushed = |row: &Waiting| u32::from(row.role == Role::Pushed);
         if let Some(old) = self.waiting(id)? {
             WAITS.of(self.id).delete(self.txn, (&old.waits_for, (old.depth(), id)));
-            self.lacks.waiting -= 1;
-            self.lacks.pushed = self.lacks.pushed.saturating_sub(is_pushed(&old));
+            self.count_waiting(&old, -1)?;
             if new.is_none() {
                 self.stop_awaiting(id, &old);
                 WAITING.of(self.id).delete(self.txn, id);
@@ -198,24 +227,43 @@ impl Room<'_> {
         }
         WAITING.of(self.id).put(self.txn, id, new);
         WAITS.of(self.id).put(self.txn, (&new.waits_for, (new.depth(), id)), &());
-        self.lacks.waiting += 1;
-        self.lacks.pushed += is_pushed(new);
+        self.count_waiting(new, 1)
+    }
+
+    fn count_waiting(&mut self, row: &Waiting, step: i32) -> Result<()> {
+        let bytes = row.json.as_ref().map_or(0, |json| json.len() as i64) * i64::from(step);
+        let pushed = if row.role == Role::Pushed { step } else { 0 };
+        self.lacks.waiting = self.lacks.waiting.saturating_add_signed(step);
+        self.lacks.pushed = self.lacks.pushed.saturating_add_signed(pushed);
+        self.lacks.bytes = self.lacks.bytes.saturating_add_signed(bytes);
+        let Some(source) = &row.source else { return Ok(()) };
+        let old = SHARES.of(self.id).get(self.txn, source)?.unwrap_or_default();
+        let new =
+            Share { bytes: old.bytes.saturating_add_signed(bytes), pushed: old.pushed.saturating_add_signed(pushed) };
+        if new == Share::default() {
+            SHARES.of(self.id).delete(self.txn, source);
+        } else {
+            SHARES.of(self.id).put(self.txn, source, &new);
+        }
         Ok(())
+    }
+
+    /// Refuses another copy from a server that has had its share.
+    fn require_space(&self, source: &ServerName, role: Role) -> Result<()> {
+        let share = SHARES.of(self.id).get(self.txn, source)?.unwrap_or_default();
+        if share.bytes < MAX_BYTES_OF_ONE
+            && self.lacks.bytes < MAX_BYTES
+            && (role != Role::Pushed || share.pushed < MAX_PUSHED_OF_ONE)
+        {
+            return Ok(());
+        }
+        Err(Error::too_large(format!("Too many of this room's events from {source} are waiting already.")))
     }
 
     /// The row of an event of which only the ID is known. It is asked for in time.
     pub(super) fn absent(&mut self, source: Option<&ServerName>) -> Waiting {
         self.lacks.retry_since_ms = self.now_ms;
-        Waiting {
-            json: None,
-            skeleton: None,
-            source: source.map(ToOwned::to_owned),
-            role: Role::Outlier,
-            waits_for: Queue::Retry.name().to_owned(),
-            named: false,
-            order: None,
-            followed: false,
-        }
+        Waiting::absent(source)
     }
 
     /// Keeps `pdu`, which came from `source` and need not be verified, until `hindrance` is out of the way.
@@ -225,12 +273,17 @@ impl Room<'_> {
         if stored.is_some_and(|stored| role == Role::Outlier || stored.states.is_some()) && old.is_none() {
             return Ok(());
         }
-        if role == Role::Pushed && old.is_none() && self.lacks.pushed >= MAX_PUSHED {
-            return Err(Error::too_large(format!("{MAX_PUSHED} new events of this room are waiting already.")));
+        let copy = old.as_ref().filter(|old| old.json.is_some());
+        if copy.is_none() {
+            self.require_space(source, role)?;
         }
-        // A false copy does not displace one that may be sound.
-        let spared = matches!(hindrance, Hindrance::Forged) && old.as_ref().is_some_and(|old| old.json.is_some());
-        let mut row = self.row_of(pdu, old, source, role);
+        // An unverified copy does not displace one that may be sound, unless it only adds the content.
+        let spared = copy.is_some_and(|old| match hindrance {
+            Hindrance::Forged => true,
+            Hindrance::Key { .. } => old.waits_for != Queue::Retry.name() && !adds_content(old, pdu),
+            Hindrance::Event(_) | Hindrance::History => false,
+        });
+        let mut row = Self::row_of(pdu, old, source, role);
         if !spared {
             row.json = (!matches!(hindrance, Hindrance::Forged)).then(|| pdu.json.get().to_owned());
             row.waits_for = self.hinder(&row, source, hindrance)?;
@@ -246,14 +299,14 @@ impl Room<'_> {
 
     /// Has a verified event judged afresh, once the room has caught up.
     pub(in crate::room) fn revive(&mut self, pdu: &Pdu, role: Role) -> Result<()> {
-        let mut row = self.row_of(pdu, self.waiting(&pdu.id)?, pdu.sender.server_name(), role);
+        let mut row = Self::row_of(pdu, self.waiting(&pdu.id)?, pdu.sender.server_name(), role);
         (row.json, row.waits_for) = (Some(pdu.json.get().to_owned()), row.queue().name().to_owned());
         self.summon();
         self.put_waiting(&pdu.id, Some(&row))
     }
 
-    fn row_of(&mut self, pdu: &Pdu, old: Option<Waiting>, source: &ServerName, role: Role) -> Waiting {
-        let mut row = old.unwrap_or_else(|| self.absent(Some(source)));
+    fn row_of(pdu: &Pdu, old: Option<Waiting>, source: &ServerName, role: Role) -> Waiting {
+        let mut row = old.unwrap_or_else(|| Waiting::absent(Some(source)));
         if role > row.role || row.source.is_none() {
             (row.role, row.source) = (role.max(row.role), Some(source.to_owned()));
         }
@@ -293,7 +346,12 @@ impl Room<'_> {
                 }
                 id.to_string()
             }
-            Hindrance::History | Hindrance::Forged => Queue::Retry.name().to_owned(),
+            Hindrance::History | Hindrance::Forged => {
+                if !self.data().is_queued(Queue::Retry)? {
+                    self.lacks.retry_since_ms = self.now_ms;
+                }
+                Queue::Retry.name().to_owned()
+            }
         })
     }
 
@@ -327,6 +385,17 @@ impl Room<'_> {
         for server in servers {
             KEYLESS.of(self.id).delete(self.txn, server);
             self.release(server.as_str())?;
+        }
+        Ok(())
+    }
+
+    /// Queues the events that wait for keys of `servers`, some of whose keys are known. If the copies still don't verify,
+    /// they wait on as before.
+    pub(crate) fn doubt_copies(&mut self, servers: &[OwnedServerName]) -> Result<()> {
+        for server in servers {
+            for ((_, id), ()) in WAITS.of(self.id).within(server.as_str()).all(self.txn)? {
+                self.requeue(&id, Waiting::queue)?;
+            }
         }
         Ok(())
     }
@@ -388,4 +457,4 @@ impl Room<'_> {
     }
 }
 
-crate::catalog!(WAITING, WAITS, KEYLESS);
+crate::catalog!(WAITING, SHARES, WAITS, KEYLESS);

@@ -72,7 +72,7 @@ pub(crate) struct Outline<'a> {
 }
 
 pub(crate) enum Lookup<'a> {
-    /// This server is not in the room.
+    /// This server is not in the room, or has yet to get its members.
     Unknown,
     Hidden,
     Shown(Box<Outline<'a>>),
@@ -83,6 +83,10 @@ impl<'a> Outline<'a> {
         let reader = hs.reader();
         let data = RoomData { read: &reader, env: &hs.env, id: room };
         let Some(head) = data.head()?.filter(|head| head.local > 0) else { return Ok(Lookup::Unknown) };
+        // Another server knows how many members there are.
+        if data.lacks()?.partial {
+            return Ok(Lookup::Unknown);
+        }
         let summary = summarise(data, &head)?;
         let mut shown = asker.may_see(&reader, &summary)?;
         if let Asker::Server(server) = asker

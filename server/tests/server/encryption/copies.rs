@@ -187,3 +187,15 @@ fn silent_servers_share_one_timeout_and_hide_no_live_one() {
         assert!(path == "claim" || answer[field][&live]["A"].is_object(), "{answer}");
     }
 }
+
+#[test]
+fn an_update_that_says_nothing_as_conduit_sends_it_has_the_list_fetched() {
+    let (daemon, peer, alice, _, bob) = scene();
+    assert_eq!(devices(&alice, &bob), ["A"]);
+    let before = alice.sync(&Value::Null);
+    publish(&peer, 11, &["B"]);
+    let content = json!({"user_id": bob, "device_id": "placeholder", "stream_id": 1, "prev_id": []});
+    peer.push(&daemon, &[], &[json!({"edu_type": "m.device_list_update", "content": content})]).ok();
+    assert_eq!(devices(&alice, &bob), ["B"]);
+    await_listed(&alice, &before, "changed", &bob);
+}

@@ -61,7 +61,10 @@ fn nothing_is_shown_behind_an_encryption_event_that_waits() {
     room.add(&gone.signer, "dave", json!({"type": "m.room.encryption", "state_key": "", "content": {}}));
     room.say("one");
     room.push(&daemon, &[&room.say("two")]);
+    let asked = || room.host.heard("/_matrix/federation/v1/state_ids").len();
+    let before = asked();
     room.push(&daemon, &[&room.say("three")]);
+    assert_eq!(asked(), before);
     assert!(bodies(&bob.history(&room.id)).is_empty());
     revive(&gone);
     eventually("the room goes on", || bodies(&bob.history(&room.id)), |seen| seen == &["one", "two", "three"]);

@@ -1,5 +1,6 @@
 //! Rooms that are not whole yet: they show no guess, hold nothing up, and end whole.
 
+mod forgeries;
 mod late_events;
 mod late_keys;
 mod notaries;

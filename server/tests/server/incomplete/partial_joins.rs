@@ -124,3 +124,51 @@ fn the_hosts_transactions_do_not_wait_for_a_join() {
     });
     bob.await_message(&room.id, "meanwhile");
 }
+
+#[test]
+fn a_redaction_waits_until_its_sender_is_known_to_be_in_the_room() {
+    let (room, daemon) = (Hosted::start(), Daemon::start());
+    let (bob, signer) = (daemon.register("bob"), room.host.signer.clone());
+    let moderators = json!({&room.admin: 100, room.host.user("eve"): 50, room.host.user("mod"): 50});
+    room.set("m.room.power_levels", json!({"users": moderators}));
+    ["eve", "mod"].iter().for_each(|name| drop(room.member(&signer, name)));
+    let cited = room.say_as(&signer, "eve", "old").json["auth_events"].take();
+    room.moderate(&room.host.user("eve"), "ban");
+    room.withhold_state(true);
+    room.join(&bob).ok();
+    let [kept, struck] = ["kept", "struck"].map(|body| bob.say(&room.id, body));
+    let redaction = |target: &str| json!({"type": "m.room.redaction", "content": {"redacts": target}});
+    let mut false_one = redaction(&kept);
+    false_one["auth_events"] = cited;
+    room.push(&daemon, &[&room.add(&signer, "eve", false_one), &room.add(&signer, "mod", redaction(&struck))]);
+    let synced = bob.get(&format!("/sync?filter={}", encoded(LAZY))).ok();
+    room.withhold_state(false);
+    room.members(&bob);
+    assert_eq!(bodies(&bob.history(&room.id)), ["old", "kept"]);
+    assert!(!synced.to_string().contains("m.room.redaction"));
+    check(daemon);
+}
+
+#[test]
+fn an_upgrade_waits_for_the_bans_and_the_named_servers_get_our_events_whole() {
+    let (room, daemon) = (Hosted::start(), Daemon::start());
+    let (bob, eve) = (daemon.register("bob"), room.host.user("eve"));
+    room.set("m.room.power_levels", json!({"users": {&room.admin: 100, &bob.id: 100}}));
+    room.set("m.room.history_visibility", json!({"history_visibility": "joined"}));
+    room.moderate(&eve, "ban");
+    room.withhold_state(true);
+    room.join(&bob).ok();
+    let own = room.host.get(&daemon, &format!("/v1/event/{}", encoded(&bob.say(&room.id, "whole")))).ok();
+    assert_eq!(own["pdus"][0]["content"]["body"], "whole");
+    let successor = thread::scope(|scope| {
+        let upgrading =
+            scope.spawn(|| bob.post(&format!("/rooms/{}/upgrade", room.id), json!({"new_version": "11"})).ok());
+        let asked = || room.host.heard("/_matrix/federation/v1/state_ids").len();
+        let before = asked();
+        eventually("the members are asked for again", asked, |now| *now > before);
+        room.withhold_state(false);
+        upgrading.join().unwrap()["replacement_room"].take()
+    });
+    let path = format!("/rooms/{}/state/m.room.member/{eve}", successor.as_str().unwrap());
+    assert_eq!(bob.get(&path).ok()["membership"], "ban");
+}

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Error, Homeserver, Result,
     room::{
-        Errand, EventNo, Keyless, PartialJoin, Pdu, Queue, Review,
+        Errand, EventNo, Keyless, MEMBER, Membership, PartialJoin, Pdu, Queue, Review,
         data::RoomData,
         incomplete::{AWAITED, KEYLESS, PARTIAL_JOINS, WAITING},
         incomplete_rooms,
@@ -100,7 +100,17 @@ impl ServerView<'_> {
 
     /// Whether a copy of `id` waits for another event.
     pub(crate) fn is_stalled(&self, id: &EventId) -> Result<bool> {
-        Ok(self.data().waiting(id)?.is_some_and(|row| row.is_stalled()))
+        Ok(self.stalled_on(id)?.is_some())
+    }
+
+    /// The event that a copy of `id` waits for.
+    pub(crate) fn stalled_on(&self, id: &EventId) -> Result<Option<OwnedEventId>> {
+        Ok(self.data().waiting(id)?.and_then(|row| row.stalled_on()))
+    }
+
+    /// How many events a rework may have to go through.
+    pub(crate) fn provisional_events(&self) -> Result<u64> {
+        Ok(self.data().lacks()?.placed)
     }
 
     /// Whether some event waits for a key of `server`.
@@ -130,7 +140,7 @@ impl ServerView<'_> {
     ) -> Result<Option<OwnedEventId>> {
         let waiting = self.data().lacks()?.waiting > 0;
         for id in ids.into_iter().filter(|_| waiting) {
-            let row = self.data().waiting(id)?.filter(|row| row.json.is_some());
+            let row = self.data().waiting(id)?;
             if row.and_then(|row| row.skeleton).is_some_and(|skeleton| skeleton.is_vital()) && !self.has(id)? {
                 return Ok(Some(id.clone()));
             }
@@ -172,14 +182,18 @@ impl ServerView<'_> {
         rows.retain(|((_, (depth, id)), _)| behind.as_ref().map_or(*depth < limit, |behind| behind.contains(id)));
         let (mut taken, mut stack) = (BTreeSet::new(), Vec::new());
         for (slot, (depth, id)) in BTreeMap::from_iter(rows.into_iter().map(|(key, _)| key)) {
+            let held = data.lookup(before, &slot.0, &slot.1)?;
             let held =
-                data.lookup(before, &slot.0, &slot.1)?.map(|held| data.shared(held.event)?.depth()).transpose()?;
-            if held.is_none_or(|held| held < depth) {
-                let json = match data.find(&id)? {
-                    Some((_, stored)) => Some(stored.raw()?),
-                    None => self.awaited_json(&id)?,
-                };
-                let Some(json) = json else { continue };
+                held.map(|held| Ok::<_, Error>((held.membership, data.shared(held.event)?.depth()?))).transpose()?;
+            let (json, verified) = match data.find(&id)? {
+                Some((_, stored)) => (Some(stored.raw()?), true),
+                None => (self.awaited_json(&id)?, false),
+            };
+            let Some(json) = json else { continue };
+            // A forgery would leave the slot empty for whoever takes our word. So only a user's own change of membership
+            // takes the place of what we have verified, and never that of a ban.
+            let own = slot.0 == MEMBER && field::<String>(&json, "sender").as_ref() == Some(&slot.1);
+            if held.is_none_or(|(was, held)| held < depth && (verified || own && was != Some(Membership::Ban))) {
                 stack.extend(field::<Vec<OwnedEventId>>(&json, "auth_events").unwrap_or_default());
                 awaited.state.push((id, json));
                 taken.insert(slot);

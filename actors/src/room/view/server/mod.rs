@@ -168,7 +168,13 @@ impl<'a> ServerView<'a> {
                 members.iter().filter(|(slot, _)| theirs(&slot.1)).filter_map(|(_, entry)| entry.membership).min();
             *last = Some((states.after, best));
         }
-        Ok(last.and_then(|(_, best)| best).is_some_and(|best| best <= lowest))
+        let allowed = last.and_then(|(_, best)| best).is_some_and(|best| best <= lowest);
+        if allowed || !self.is_partial()? {
+            return Ok(allowed);
+        }
+        // Our own events have gone to every server that was said to be in the room. For others', we can't tell yet.
+        let named = NAMED_SERVERS.of(&self.id).get(&self.reader, self.server)?.is_some();
+        if named && self.hs.is_local(&event.sender) { Ok(true) } else { Err(crate::room::still_joining()) }
     }
 
     pub fn event(&self, id: &EventId) -> Result<Box<RawValue>> {

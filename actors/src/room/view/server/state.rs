@@ -105,7 +105,13 @@ impl ServerView<'_> {
         let joined = entries.iter().filter(|(_, entry)| entry.membership == Some(Membership::Join));
         let servers = joined
             .filter_map(|((_, user), _)| Some(<&UserId>::try_from(user.as_str()).ok()?.server_name().to_string()));
-        let servers = servers.chain(self.keyless()?.into_iter().map(|(server, _)| server.into())).collect();
+        let waiting = awaited.state.iter().filter_map(|(_, json)| {
+            let event = crate::json::loosely(json.get());
+            let user = <&UserId>::try_from(event["state_key"].as_str()?).ok()?;
+            (event["type"] == MEMBER && event["content"]["membership"] == "join")
+                .then(|| user.server_name().to_string())
+        });
+        let servers = servers.chain(waiting).collect();
         awaited.state.retain(|(_, json)| crate::room::pdu::field::<String>(json, "type").as_deref() != Some(MEMBER));
         awaited.auth_chain.retain(|_| !awaited.state.is_empty());
         let named = entries.iter().any(|((kind, _), _)| kind == "m.room.name" || kind == "m.room.canonical_alias");
