@@ -139,7 +139,7 @@ impl Homeserver {
         hs.rt.tasks.spawn(crate::media::expire_forever(hs.clone()));
         Push::resume(&hs)?;
         Resyncs::resume(&hs)?;
-        Menders::resume(&hs)?;
+        Menders::resume(&hs).await?;
         Retractions::resume(&hs)?;
         Hubs::resume(&hs)?;
         Links::resume(&hs)?;

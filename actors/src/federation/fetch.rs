@@ -187,6 +187,11 @@ impl<'a> Fetcher<'a> {
         {
             *anchors = left;
             for parent in parents {
+                if self.view()?.is_kept(parent)?
+                    && let Some(cited) = self.awaited_auth(pdu)?
+                {
+                    return self.keep(pdu, cited).await;
+                }
                 let state = self.state_before(parent).await;
                 if let Ok(state) = &state
                     && let Some(vital) = self.stall(state)?
@@ -205,6 +210,9 @@ impl<'a> Fetcher<'a> {
                         }
                     },
                 };
+                if let Some(cited) = self.awaited_auth(pdu)? {
+                    return self.keep(pdu, cited).await;
+                }
                 *anchors = anchors.checked_sub(1).ok_or(error)?;
                 let state = self.state_before(&pdu.id).await?;
                 return match self.stall(&state)? {
@@ -228,6 +236,17 @@ impl<'a> Fetcher<'a> {
             Receipt::Unendorsed => self.take_unendorsed(pdu.clone()).await,
             _ => Ok(()),
         }
+    }
+
+    /// An auth event of `pdu` that waits. Until that is stored, no state can help to judge `pdu`.
+    fn awaited_auth(&self, pdu: &Pdu) -> Result<Option<Hindrance>> {
+        let view = self.view()?;
+        for id in &pdu.auth_events {
+            if view.is_kept(id)? && !view.has(id)? {
+                return Ok(Some(Hindrance::Event(id.clone())));
+            }
+        }
+        Ok(None)
     }
 
     /// What keeps an event from being placed on `state`: a part of it that waits, and that no room is shown without.

@@ -46,8 +46,16 @@ impl Menders {
         Self { workers: Pumps::new(idle), interests: Mutex::default(), chores: KeyedLock::default() }
     }
 
-    pub fn resume(hs: &Hs) -> Result<()> {
-        incomplete_rooms(&hs.reader())?.iter().for_each(|room| Self::wake(hs, room));
+    pub async fn resume(hs: &Hs) -> Result<()> {
+        let rooms = incomplete_rooms(&hs.reader())?;
+        for room in rooms {
+            // The errands that were under way wait for another try, and those behind them must not go first.
+            let chore = ServerView::own(hs, &room).and_then(|view| view.map(|view| view.chore()).transpose());
+            if matches!(chore, Ok(Some(Some(_)))) {
+                rounds::retry_kept(hs, &room).await.unwrap_or_else(|error| hs.metrics.note(&error));
+            }
+            Self::wake(hs, &room);
+        }
         Ok(())
     }
 

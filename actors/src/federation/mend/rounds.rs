@@ -57,10 +57,18 @@ pub(in crate::federation) async fn try_all_now(hs: &Hs, room: &RoomId) -> Result
     keyless.retain(|(server, keyless)| needs(keyless).iter().any(|need| is_met(hs, server, need)));
     let arrived = Vec::from_iter(keyless.into_iter().map(|(server, _)| server));
     hs.room(room, move |room| room.keys_arrived(&arrived)).await?;
+    retry_kept(hs, room).await?;
+    super::settle(hs, room).await
+}
+
+/// Queues every event of which a copy waits for another try.
+pub(super) async fn retry_kept(hs: &Hs, room: &RoomId) -> Result<()> {
+    // They are taken in order only once all are queued.
+    let _busy = hs.menders.chores.lock(room.to_owned()).await;
     let mut cursor = None;
     loop {
         let errands = ServerView::required(hs, room)?.retries(cursor, EVENTS_PER_ROUND)?;
-        let Some(last) = errands.last() else { return super::settle(hs, room).await };
+        let Some(last) = errands.last() else { return Ok(()) };
         cursor = Some((last.depth, last.id.clone()));
         let kept = Vec::from_iter(errands.into_iter().filter(|errand| errand.json.is_some()).map(|errand| errand.id));
         hs.room(room, move |room| room.try_again(&kept)).await?;

@@ -1,6 +1,6 @@
 //! Repairing `fixtures/damaged`, a store that the release of format 1 damaged, with the rooms as their hosts had them.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, process::Stdio};
 
 use serde_json::{Value, json};
 
@@ -168,6 +168,30 @@ fn power_levels_with_a_mistyped_user_are_accepted_with_all_that_followed() {
     bob.say(&room.id, "back");
     let sent = host.await_received("pdus", |pdu| pdu["content"]["body"] == "back");
     assert_eq!(sent["prev_events"], json!([unsent.id]));
+    daemon.stop();
+    daemon.outcome("check");
+}
+
+#[test]
+fn a_repair_of_a_long_history_is_finished_after_a_crash() {
+    let World { mut daemon, bob, peers, rooms: [_, room] } = World::start();
+    let (host, said) = (&peers[3], Vec::from_iter((0..2100).map(|number| number.to_string())));
+    for batch in said.chunks(50) {
+        let events = Vec::from_iter(batch.iter().map(|body| room.say(host, "alice", body)));
+        host.push(&daemon, &Vec::from_iter(&events), &[]).ok();
+    }
+    let latest = |bob: &User| bodies(&bob.get(&format!("/rooms/{}/messages?dir=b&limit=1", room.id)).ok()["chunk"]);
+    assert_eq!(latest(&bob), ["anyone?"]);
+    let mut repair = daemon.command(&format!("room audit {} --repair", room.id)).stderr(Stdio::null()).spawn().unwrap();
+    eventually("the repair has begun", || latest(&bob), |latest| *latest != ["anyone?"]);
+    daemon.restart();
+    repair.wait().unwrap();
+    for goal in [500, 1000, 1500, 2099] {
+        let reached = || latest(&bob).pop().and_then(|body| body.parse::<u32>().ok());
+        eventually("the repair goes on", reached, |reached| *reached >= Some(goal));
+    }
+    assert_eq!(bodies(&bob.history(&room.id))[4..], said);
+    assert_eq!(audit(&daemon, &room.id, "").0, 0);
     daemon.stop();
     daemon.outcome("check");
 }

@@ -122,3 +122,26 @@ fn a_join_that_cites_the_users_ban_is_not_sent() {
     assert_eq!(join(&bob, &room, &host).status, 403);
     assert_eq!(host.heard("/_matrix/federation/v2/send_join").len(), 1);
 }
+
+#[test]
+fn events_past_a_gap_wait_for_an_auth_event_that_their_server_does_not_give_yet() {
+    let (daemon, bob, host, room) = partial(|_, _| {});
+    complete(&bob, &room);
+    let rename = |name| {
+        room.set(&host, "alice", MEMBER, &host.user("alice"), json!({"membership": "join", "displayname": name}))
+    };
+    let [withheld, _] = ["A", "B"].map(rename);
+    let [_, missing, pushed] = ["in the gap", "missing", "pushed"].map(|body| room.say(&host, "alice", body));
+    let path = format!("{V1}/event/{}", withheld.id);
+    host.answer(&path, |_| (404, json!({"errcode": "M_NOT_FOUND"})));
+    host.answer(&format!("{V1}/get_missing_events"), move |_| (200, json!({"events": [missing.json]})));
+    let states = || host.heard(&format!("{V1}/state_ids")).len();
+    let before = states();
+    host.push(&daemon, &[&pushed], &[]).ok();
+    assert_eq!(states(), before + 1);
+    host.answer(&path, move |_| {
+        (200, json!({"origin": "origin.test", "origin_server_ts": 0, "pdus": [withheld.json]}))
+    });
+    bob.await_message(&room.id, "pushed");
+    check(daemon);
+}
