@@ -104,6 +104,13 @@ impl Path {
     }
 }
 
+/// `entries` in such an order that writing them a run at a time rewrites few nodes.
+pub(super) fn in_trie_order(entries: BTreeMap<Slot, Entry>) -> Vec<(Slot, Entry)> {
+    let mut entries = Vec::from_iter(entries);
+    entries.sort_by_cached_key(|((kind, key), _)| Path::of(kind, key).0);
+    entries
+}
+
 impl RoomData<'_> {
     fn node(&self, id: StateId) -> Result<Arc<Node>> {
         if id == StateId::default() {
@@ -157,7 +164,7 @@ impl RoomData<'_> {
         self.gather(state, part, |(_, entry)| entry.event)
     }
 
-    fn gather<T>(&self, state: StateId, part: Part, take: impl Fn(&(Slot, Entry)) -> T) -> Result<Vec<T>> {
+    pub fn gather<T>(&self, state: StateId, part: Part, take: impl Fn(&(Slot, Entry)) -> T) -> Result<Vec<T>> {
         let wanted = |is_member: bool| part == Part::All || is_member == (part == Part::Members);
         let mut found = Vec::new();
         let mut stack = vec![state];

@@ -302,6 +302,10 @@ async fn complete(fetcher: Fetcher<'_>, id: &EventId, join: &PartialJoin) -> Res
         Some(found) => found,
         None => (fetcher.state_before(id).await?, None),
     };
-    let id = id.to_owned();
-    fetcher.hs.room(fetcher.room, move |room| room.complete_join(&id, &state, parent.as_deref())).await
+    let (hs, room, id) = (fetcher.hs, fetcher.room, id.to_owned());
+    let mut remainder = hs.room(room, move |room| room.complete_join(&id, &state, parent.as_deref())).await?;
+    while let Some(rest) = remainder {
+        remainder = hs.room(room, move |room| room.continue_join(rest)).await?;
+    }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! States that a peer named, and that still have slots to fill. A slot is filled once, and never changed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use ruma::{EventId, OwnedEventId, OwnedServerName, RoomId, UserId};
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ use crate::{
         data::RoomData,
         event::States,
         pdu::field,
-        state::{Entry, Slot, StateId},
+        state::{Entry, Slot, StateId, in_trie_order},
     },
 };
 
@@ -33,6 +33,11 @@ pub(in crate::room) const COMPLETED: Table<RoomId, (), Stamped<()>> = Table::new
 /// How many events are read to learn which of the waiting ones an event follows.
 const LONGEST_WALK: usize = 1000;
 
+/// Each member writes several rows as the current state takes it in, so a large room's go in a share at a time. The
+/// shares are few, because each is followed by a rework.
+const MAX_SHARES: usize = 8;
+const SMALLEST_SHARE: usize = 500;
+
 #[derive(Serialize, Deserialize)]
 struct Claim {
     /// Whatever descends from the event has its turn in a rework from here on.
@@ -46,6 +51,15 @@ pub(crate) struct PartialJoin {
     pub parents: Vec<OwnedEventId>,
     pub since_ms: u64,
     order: u64,
+}
+
+/// The part of a partial-state join's members that is not in its state yet.
+pub(crate) struct Remainder {
+    join: OwnedEventId,
+    entries: Vec<(Slot, Entry)>,
+    /// How many entries go in at a time.
+    share: usize,
+    lacking: Vec<OwnedEventId>,
 }
 
 /// What a resident server says in the place of the members that it left out.
@@ -183,7 +197,12 @@ impl Room<'_> {
     }
 
     /// Fills the empty slots of the state before `event`, if that is still a peer's word.
-    fn fill_slots(&mut self, event: EventNo, order: u64, entries: BTreeMap<Slot, Entry>) -> Result<()> {
+    fn fill_slots(
+        &mut self,
+        event: EventNo,
+        order: u64,
+        entries: impl IntoIterator<Item = (Slot, Entry)>,
+    ) -> Result<()> {
         let mut stored = self.data().event(event)?;
         let Some(States { before, after, claimed: true }) = stored.states else { return Ok(()) };
         let mut writes = Vec::new();
@@ -215,15 +234,17 @@ impl Room<'_> {
         self.summon();
     }
 
-    /// Gives a partial-state join its members. `state` came before the join, or else before its one `parent`.
+    /// Gives a partial-state join its members. `state` came before the join, or else before its one `parent`. What
+    /// remains is for [`Self::continue_join`].
     pub(crate) fn complete_join(
         &mut self,
         join: &EventId,
         state: &[OwnedEventId],
         parent: Option<&EventId>,
-    ) -> Result<()> {
-        let Some(PartialJoin { order, .. }) = PARTIAL_JOINS.of(self.id).get(self.txn, join)? else { return Ok(()) };
-        let event = self.data().number(join)?.ok_or_else(|| Error::invariant("a partial-state join is not stored"))?;
+    ) -> Result<Option<Remainder>> {
+        if PARTIAL_JOINS.of(self.id).get(self.txn, join)?.is_none() {
+            return Ok(None);
+        }
         let (mut entries, lacking) = self.whole_entries(state)?;
         if let Some(parent) = parent.map(|parent| self.data().number(parent)).transpose()?.flatten()
             && let pdu = self.pdu(parent)?
@@ -237,12 +258,28 @@ impl Room<'_> {
                 entries.insert((pdu.kind.clone(), key), Entry::of(parent, &pdu));
             }
         }
-        self.fill_slots(event, order, entries)?;
-        self.extend_claim(event, order, lacking)?;
+        let share = entries.len().div_ceil(MAX_SHARES).max(SMALLEST_SHARE);
+        self.add_share(Remainder { join: join.to_owned(), entries: in_trie_order(entries), share, lacking })
+    }
+
+    /// Takes one more step, and gives what remains after it.
+    pub(crate) fn continue_join(&mut self, rest: Remainder) -> Result<Option<Remainder>> {
+        if self.lacks.is_reworking() { self.rework().map(|()| Some(rest)) } else { self.add_share(rest) }
+    }
+
+    fn add_share(&mut self, mut rest: Remainder) -> Result<Option<Remainder>> {
+        let join = &rest.join;
+        let Some(PartialJoin { order, .. }) = PARTIAL_JOINS.of(self.id).get(self.txn, join)? else { return Ok(None) };
+        let event = self.data().number(join)?.ok_or_else(|| Error::invariant("a partial-state join is not stored"))?;
+        self.fill_slots(event, order, rest.entries.drain(rest.entries.len().saturating_sub(rest.share)..))?;
+        if !rest.entries.is_empty() {
+            return Ok(Some(rest));
+        }
+        self.extend_claim(event, order, rest.lacking)?;
         PARTIAL_JOINS.of(self.id).delete(self.txn, join);
         // What passed on the word of its own auth events is judged again, even if no member was left out.
         self.start_rework(order, true);
-        Ok(())
+        Ok(None)
     }
 
     /// Adds to the state that a peer once named before `id` what another now says of it.

@@ -68,9 +68,9 @@ impl RoomView<'_> {
     /// The membership events that `wanted` picks, at the place that `token` names or at the viewer's reach.
     pub fn members<T>(&self, token: Option<&str>, wanted: impl Fn(Membership) -> bool) -> Result<Vec<Raw<T>>> {
         let state = token.map_or(Ok(self.reach.state), |token| self.state_at(token))?;
-        let entries = self.data().entries(state, Part::Members)?;
-        let events = entries.iter().filter(|(_, entry)| entry.membership.is_some_and(&wanted));
-        self.render_all(Form::Full, &RoomEventFilter::default(), events.map(|(_, entry)| entry.event).collect())
+        let entries = self.data().gather(state, Part::Members, |(_, entry)| *entry)?;
+        let events = entries.iter().filter(|entry| entry.membership.is_some_and(&wanted));
+        self.render_all(Form::Full, &RoomEventFilter::default(), events.map(|entry| entry.event).collect())
     }
 
     pub fn joined_members(&self) -> Result<BTreeMap<OwnedUserId, Appearance>> {

@@ -54,6 +54,26 @@ fn a_user_talks_before_the_members_are_in_and_they_come_across_a_crash() {
 }
 
 #[test]
+fn members_that_go_in_a_share_at_a_time_all_arrive() {
+    let (room, daemon) = (Hosted::start(), Daemon::start());
+    let bob = daemon.register("bob");
+    (0..600).for_each(|number| drop(room.member(&room.host.signer, &format!("user{number}"))));
+    // The join's parent, which the state before it does not hold.
+    room.moderate(&room.host.user("user0"), "ban");
+    room.withhold_state(true);
+    room.join(&bob).ok();
+    let said = Vec::from_iter((1..20).map(|number| format!("user{number}")));
+    said.iter().for_each(|name| room.push(&daemon, &[&room.say_as(&room.host.signer, name, name)]));
+
+    room.withhold_state(false);
+    assert_eq!(room.members(&bob).len(), 601);
+    let banned = bob.get(&format!("/rooms/{}/state/m.room.member/{}", room.id, room.host.user("user0")));
+    assert_eq!(banned.ok()["membership"], "ban");
+    assert_eq!(bodies(&bob.history(&room.id)), said);
+    check(daemon);
+}
+
+#[test]
 fn what_a_banned_user_slipped_in_is_taken_out_once_the_members_are_in() {
     let (room, daemon) = (Hosted::start(), Daemon::start());
     let (bob, eve) = (daemon.register("bob"), room.member(&room.host.signer, "eve"));
