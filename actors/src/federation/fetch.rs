@@ -76,7 +76,8 @@ impl<'a> Fetcher<'a> {
     /// Gives how many states `pushed` itself may have us fetch.
     async fn history(&self, pushed: &Pdu) -> Result<usize> {
         let mut anchors = MAX_ANCHORS;
-        let Missing { events, mut unproven, past } = self.missing_events(pushed).await?;
+        let Missing { mut events, mut unproven, past } = self.missing_events(pushed).await?;
+        self.fill_blanks(&mut events, &pushed.id).await?;
         for pdu in events {
             let outcome = match unproven.remove(&pdu.id) {
                 Some(hindrance) => self.keep(&pdu, hindrance).await,

@@ -4,6 +4,7 @@
 
 pub mod audit;
 mod backfill;
+mod blanks;
 mod bundle;
 mod client;
 pub mod delegation;

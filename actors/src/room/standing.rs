@@ -197,8 +197,8 @@ impl Room<'_> {
             let Some((_, last)) = LOG.of(self.id).last(self.txn, ..departed.end)? else { continue };
             let Some(states) = self.data().shared(last)?.states else { continue };
             let changes = self.data().diff(departed.state, states.after)?.into_iter();
-            let absent = changes.filter(|change| change.old.is_none()).map(|change| (change.slot, change.new));
-            departed.state = self.update(departed.state, Vec::from_iter(absent))?;
+            let members = changes.filter(|it| it.new.is_some() && it.slot.0 == MEMBER && it.slot.1 != user.as_str());
+            departed.state = self.update(departed.state, Vec::from_iter(members.map(|it| (it.slot, it.new))))?;
             STANDINGS.of(&user).put(self.txn, self.id, &row);
         }
         Ok(())

@@ -85,6 +85,11 @@ impl Unverified {
         &self.pdu
     }
 
+    /// Whether its content is the one that was hashed.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.whole
+    }
+
     /// Each server whose signature the event needs, with the IDs of the keys that it is said to have signed with.
     pub(crate) fn signers(&self) -> impl Iterator<Item = (&OwnedServerName, Vec<String>)> {
         self.signatures.iter().map(|(server, by_key)| (server, by_key.keys().cloned().collect()))

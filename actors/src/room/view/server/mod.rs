@@ -84,6 +84,10 @@ impl<'a> ServerView<'a> {
         self.head.local > 0
     }
 
+    pub(crate) fn joined(&self) -> u32 {
+        self.head.joined
+    }
+
     pub fn servers(&self) -> Result<Vec<OwnedServerName>> {
         self.data().servers()
     }
