@@ -33,7 +33,7 @@ _weft:
 dags count="1000000" first="0":
     WEFT_DAGS="$1" WEFT_FIRST_SEED="$2" cargo test --locked --release --package weft-oracle --test oracle -- --ignored --nocapture many_dags
 
-# Run fresh chaos or hub seeds for a time. Each failure is shrunk, and its plan and its page go to the folder `out`.
+# Run fresh chaos, hub or wild seeds for a time. Each failure is shrunk, and its plan and its page go to the folder `out`.
 chaos time="30m" out=(target / "chaos") first=`date +%s000` profile="chaos":
     cargo run --locked --release --package weft-sim -- explore --profile "$4" --seeds "$3.." --for "$1" --max-failures 10 --out "$2"
 

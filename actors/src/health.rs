@@ -6,6 +6,7 @@ use crate::{
     Homeserver, Result,
     claim::write_name,
     db::{has_owners, owners},
+    shell::Backlog,
     user::account,
 };
 
@@ -32,6 +33,11 @@ impl Homeserver {
     pub async fn check_health(&self) -> Result<()> {
         // A load balancer that has stopped sending us work would otherwise never see the store recover.
         if self.db.last_write_failed() { write_name(&self.db, &self.config.server_name).await } else { Ok(()) }
+    }
+
+    /// What is left to do with other servers, each by the name of a server or the ID of a room.
+    pub fn remote_work(&self) -> Vec<Backlog> {
+        [self.links.backlogs(), self.resyncs.backlogs(), self.menders.backlogs(), self.retractions.backlogs()].concat()
     }
 
     /// The Prometheus text form, with the gauges as they are now.

@@ -42,6 +42,7 @@ pub mod user;
 
 pub use error::{Error, PeerError, PeerFault, Refusal, Result};
 pub use homeserver::{Homeserver, Hs};
+pub use shell::Backlog;
 
 catalog!(
     account_data::TABLES,

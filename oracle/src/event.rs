@@ -31,8 +31,12 @@ pub struct Event {
 
 impl Event {
     pub fn parse(pdu: &CanonicalJsonObject, rules: &RoomVersionRules) -> Result<Self, Error> {
+        Self::named(&format!("${}", reference_hash(pdu, rules).map_err(Error::from)?), pdu)
+    }
+
+    pub fn named(id: &str, pdu: &CanonicalJsonObject) -> Result<Self, Error> {
         let mut object = pdu.clone();
-        object.insert("event_id".into(), format!("${}", reference_hash(pdu, rules).map_err(Error::from)?).into());
+        object.insert("event_id".into(), id.into());
         serde_json::from_str(&serde_json::to_string(&object).map_err(Error::from)?).map_err(Error::from)
     }
 

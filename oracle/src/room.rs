@@ -36,7 +36,17 @@ impl Room {
 
     /// Adds an event, all of whose parents and auth events have been added.
     pub fn add(&mut self, pdu: &CanonicalJsonObject) -> Result<OwnedEventId, Error> {
-        let event = Event::parse(pdu, &self.rules)?;
+        self.add_event(Event::parse(pdu, &self.rules)?)
+    }
+
+    /// As [`Self::add`], for a `pdu` that only stands for the event `id`. Unless it `counts`, it is taken as rejected.
+    pub fn add_as(&mut self, id: &str, pdu: &CanonicalJsonObject, counts: bool) -> Result<OwnedEventId, Error> {
+        let mut event = Event::named(id, pdu)?;
+        event.rejected = !counts;
+        self.add_event(event)
+    }
+
+    fn add_event(&mut self, event: Event) -> Result<OwnedEventId, Error> {
         let parents = event.prev_events.iter().map(|parent| self.state_after(parent)).collect::<Result<Vec<_>, _>>()?;
         let before = self.resolve(&parents)?;
         self.insert(event, before)
@@ -50,7 +60,7 @@ impl Room {
 
     fn insert(&mut self, mut event: Event, before: State) -> Result<OwnedEventId, Error> {
         let id = event.event_id.clone();
-        event.rejected = !self.allows(&event, &before)?;
+        event.rejected |= !self.allows(&event, &before)?;
         let mut after = before.clone();
         after.extend(event.slot().filter(|_| !event.rejected).map(|slot| (slot, id.clone())));
         if event.kind == TimelineEventType::RoomCreate && !event.rejected {

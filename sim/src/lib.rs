@@ -13,6 +13,7 @@ pub mod fixtures;
 mod journal;
 mod marks;
 pub mod page;
+mod pdu;
 mod plan;
 mod play;
 mod report;

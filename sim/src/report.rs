@@ -24,6 +24,7 @@ pub enum Checker {
     Sync,
     Devices,
     Hub,
+    Wild,
 }
 
 impl fmt::Display for Checker {

@@ -40,7 +40,7 @@ pub use self::{
 use crate::{
     Hs, Result,
     db::{Notice, Position, Reader, Snapshot, owners},
-    shell::Pumps,
+    shell::{Backlog, Pumps},
 };
 
 pub struct Links {
@@ -87,6 +87,10 @@ impl Links {
     /// For each running link, how long it has owed something and delivered nothing.
     pub(crate) fn lags(&self, uptime: Duration) -> Vec<(OwnedServerName, Duration)> {
         self.senders.lags(uptime)
+    }
+
+    pub(crate) fn backlogs(&self) -> Vec<Backlog> {
+        [self.senders.backlogs(), self.retriers.backlogs()].concat()
     }
 
     /// Takes in the notices of the commit that ends at `position`.

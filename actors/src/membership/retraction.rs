@@ -14,7 +14,7 @@ use crate::{
     Error, Hs, Result,
     db::{Global, Table, Txn},
     room::{Draft, MEMBER, Membership, Pdu, standing},
-    shell::{Progress, Pumps, Work},
+    shell::{Backlog, Progress, Pumps, Work},
 };
 
 const ATTEMPTS: Table<Global, (OwnedRoomId, (OwnedUserId, OwnedEventId)), Attempt> = Table::new("join_attempts");
@@ -75,6 +75,10 @@ pub(crate) struct Retractions(Pumps<Retractor>);
 impl Retractions {
     pub fn new(idle: Duration) -> Self {
         Self(Pumps::new(idle))
+    }
+
+    pub fn backlogs(&self) -> Vec<Backlog> {
+        self.0.backlogs()
     }
 
     pub fn resume(hs: &Hs) -> Result<()> {

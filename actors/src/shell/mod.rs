@@ -14,7 +14,7 @@ use std::any::Any;
 
 use actix::{Actor, Addr, Context, dev::channel};
 pub use lock::KeyedLock;
-pub use pump::{Progress, Pumps, Work};
+pub use pump::{Backlog, Progress, Pumps, Work};
 pub use registry::Registry;
 use weft_runtime::Tasks;
 

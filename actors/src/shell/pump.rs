@@ -36,6 +36,17 @@ pub trait Work: Send + Unpin + 'static {
     async fn step(&mut self, hs: &Hs) -> Result<Progress>;
 }
 
+/// A queue that is not done with.
+#[derive(Clone, Debug)]
+pub struct Backlog {
+    /// Whom or what it is for.
+    pub name: String,
+    /// Whether it counts in `busy_senders`. If not, its sender only looks in from time to time.
+    pub busy: bool,
+    /// Whether its sender is at work on it just now.
+    pub stepping: bool,
+}
+
 struct Slot<W: Work> {
     address: Addr<Pump<W>>,
     /// The queue has grown since the last step began.
@@ -44,6 +55,9 @@ struct Slot<W: Work> {
     nudged: bool,
     /// The queue may hold something.
     busy: bool,
+    /// It has something left to try later. Unless it is busy, that may never succeed.
+    unfinished: bool,
+    stepping: bool,
     /// Since when there has been work and no step has succeeded.
     waiting_since: Option<Duration>,
 }
@@ -74,7 +88,15 @@ impl<W: Work> Pumps<W> {
                 blocked: false,
                 timer: None,
             };
-            Slot { address: place(&*hs.rt.tasks, pump), woken: false, nudged: false, busy: false, waiting_since: None }
+            Slot {
+                address: place(&*hs.rt.tasks, pump),
+                woken: false,
+                nudged: false,
+                busy: false,
+                unfinished: false,
+                stepping: false,
+                waiting_since: None,
+            }
         });
         hs.metrics.busy_senders.inc_by((!mem::replace(&mut slot.busy, true)).into());
         slot.waiting_since.get_or_insert_with(|| hs.rt.clock.uptime());
@@ -87,6 +109,12 @@ impl<W: Work> Pumps<W> {
     pub fn lags(&self, uptime: Duration) -> Vec<(W::Key, Duration)> {
         let lag = |slot: &Slot<W>| uptime.saturating_sub(slot.waiting_since.unwrap_or(uptime));
         self.running.lock().iter().map(|(key, slot)| (key.clone(), lag(slot))).collect()
+    }
+
+    pub fn backlogs(&self) -> Vec<Backlog> {
+        let running = self.running.lock();
+        let open = running.iter().filter(|(_, slot)| slot.busy || slot.unfinished);
+        open.map(|(key, slot)| Backlog { name: key.to_string(), busy: slot.busy, stepping: slot.stepping }).collect()
     }
 
     /// Ends the back-off of `key`, if it is in one.
@@ -128,7 +156,7 @@ impl<W: Work> Pump<W> {
             context.cancel_future(timer);
         }
         if let Some(slot) = self.running.lock().get_mut(&self.key) {
-            (slot.woken, slot.nudged) = (false, false);
+            (slot.woken, slot.nudged, slot.stepping) = (false, false, true);
         }
         let (hs, key) = (self.hs.clone(), self.key.clone());
         let step = async move {
@@ -145,6 +173,9 @@ impl<W: Work> Pump<W> {
 
     fn stepped(&mut self, outcome: Result<Progress>, context: &mut Context<Self>) {
         let ((_, nudged), now) = (self.signals(), self.hs.rt.clock.uptime());
+        if let Some(slot) = self.running.lock().get_mut(&self.key) {
+            (slot.unfinished, slot.stepping) = (!matches!(outcome, Ok(Progress::Idle)), false);
+        }
         let wait = match outcome {
             Ok(Progress::Blocked(wait)) => wait,
             Ok(progress) => return self.go_on(&progress, context),

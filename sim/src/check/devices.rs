@@ -29,7 +29,11 @@ pub async fn check(stage: &Stage) -> anyhow::Result<()> {
 async fn letters(stage: &Stage) {
     let missing = || {
         let ledger = stage.ledger.borrow();
-        let mut owed = ledger.letters.iter().filter(|(_, letter)| letter.acknowledged.is_some());
+        let living = |ends: [Person; 2]| !ends.iter().any(|end| stage.cluster.is_dead(end.server));
+        let mut owed = ledger
+            .letters
+            .iter()
+            .filter(|(_, letter)| letter.acknowledged.is_some() && living([letter.from, letter.to]));
         let lost = owed.find(|(serial, letter)| !stage.seen[&letter.to].borrow().letters.contains(serial));
         lost.map(|(serial, letter)| (*serial, letter.from, letter.to))
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::History;
+use super::{History, Reaches};
 use crate::{
     Checker,
     plan::Person,
@@ -17,7 +17,7 @@ pub fn lost(stage: &Stage, room: &Room, by: Person, id: &str) {
     stage.cluster.journal.violation(Checker::Durability.says(message).on(by.server).at(id));
 }
 
-pub fn check(stage: &Stage, room: &Room, timelines: &[(Person, Vec<Value>)], history: &History) {
+pub fn check(stage: &Stage, room: &Room, timelines: &[(Person, Vec<Value>)], history: &History, reaches: &Reaches<'_>) {
     let report = |message: String, server, id: &str| {
         stage
             .cluster
@@ -42,7 +42,10 @@ pub fn check(stage: &Stage, room: &Room, timelines: &[(Person, Vec<Value>)], his
             }
         }
         for body in room.promised.borrow().iter().filter(|body| !bodies.contains(body.as_str())) {
-            report(format!("{anchor} never sees the delayed \"{body}\""), anchor.server, "");
+            let event = history.events.iter().find(|event| event.pdu["content"]["body"] == *body);
+            if !event.is_some_and(|event| reaches.is_beyond(anchor.server, &event.id)) {
+                report(format!("{anchor} never sees the delayed \"{body}\""), anchor.server, "");
+            }
         }
     }
 }

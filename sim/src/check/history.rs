@@ -2,27 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Context;
 use futures_util::future::try_join_all;
-use ruma::{
-    CanonicalJsonObject, EventId, RoomVersionId, room_version_rules::RoomVersionRules, signatures::reference_hash,
-};
-use serde::Deserialize;
+use ruma::EventId;
 use serde_json::Value;
 
-use super::{Slots, audit};
+use super::{Slots, audit, audit_from_home};
 use crate::{
     cluster::{encoded, items, text},
+    pdu::without_floats,
     play::{Room, Stage},
 };
-
-pub fn rules(version: u32) -> anyhow::Result<RoomVersionRules> {
-    RoomVersionId::try_from(version.to_string())?.rules().context("no such room version")
-}
-
-pub fn event_id(pdu: &Value, rules: &RoomVersionRules) -> anyhow::Result<String> {
-    Ok(format!("${}", reference_hash(&CanonicalJsonObject::deserialize(pdu)?, rules)?))
-}
 
 pub struct Event {
     pub id: String,
@@ -31,6 +20,24 @@ pub struct Event {
     pub parents: Vec<usize>,
     /// For each earlier event, whether it is an ancestor.
     ancestors: Vec<bool>,
+}
+
+impl Event {
+    /// Whether it is state that a room is never shown without.
+    pub(super) fn is_vital(&self) -> bool {
+        let kinds = ["create", "encryption", "power_levels", "join_rules", "history_visibility", "server_acl"];
+        let kind = self.pdu["type"].as_str().and_then(|kind| kind.strip_prefix("m.room."));
+        self.pdu["state_key"] == "" && kind.is_some_and(|kind| kinds.contains(&kind))
+    }
+
+    /// Each server whose signature it needs, and the IDs of the keys that it signed with.
+    pub(super) fn signers(&self) -> impl Iterator<Item = (&str, Vec<&str>)> {
+        let users = [&self.pdu["sender"], &self.pdu["content"]["join_authorised_via_users_server"]];
+        users.into_iter().filter_map(|user| {
+            let (_, server) = user.as_str()?.split_once(':')?;
+            Some((server, self.pdu["signatures"][server].as_object()?.keys().map(String::as_str).collect()))
+        })
+    }
 }
 
 pub struct History {
@@ -52,16 +59,14 @@ async fn fetch(stage: &Stage, room: &Room, id: &str) -> anyhow::Result<Option<Va
     if let Some(forged) = stage.rogue.events.borrow().get(id) {
         return Ok(Some(forged.clone()));
     }
-    let (path, home) = (format!("/v1/event/{}", encoded(id)), &stage.cluster.machines[room.anchors[0].server]);
+    let path = format!("/v1/event/{}", encoded(id));
     for anchor in &room.anchors {
         if let Some(mut answer) = audit(stage, anchor.server, &path).await? {
             return Ok(Some(answer["pdus"][0].take()));
         }
     }
-    for visitor in (0..stage.world.servers).filter(|server| !room.is_home(*server)) {
-        if let Ok(mut answer) =
-            stage.cluster.client.ask(home.signer()?.as_ref(), visitor, &path, &Value::Null).await?.ok()
-        {
+    for visitor in (0..stage.world.servers).filter(|server| !room.is_home(*server) && !stage.cluster.is_dead(*server)) {
+        if let Some(mut answer) = audit_from_home(stage, room, visitor, &path).await? {
             return Ok(Some(answer["pdus"][0].take()));
         }
     }
@@ -110,16 +115,33 @@ impl History {
     }
 
     fn add(&mut self, id: String, pdu: Value) -> anyhow::Result<()> {
-        self.oracle.add(&CanonicalJsonObject::deserialize(&pdu)?)?;
+        self.oracle.add_as(&id, &without_floats(&pdu)?, true)?;
         let parents: Vec<usize> = cited(&pdu, "prev_events").map(|parent| self.places[parent]).collect();
         let mut ancestors = vec![false; self.events.len()];
         for &parent in &parents {
             ancestors[parent] = true;
             ancestors.iter_mut().zip(&self.events[parent].ancestors).for_each(|(own, theirs)| *own |= theirs);
         }
+        let (kind, sender, key) = (&pdu["type"], &pdu["sender"], &pdu["state_key"]);
+        let rejected = self.is_rejected(&id);
+        tracing::debug!(room = %self.room_id, event = %id, %kind, %sender, %key, parents = %pdu["prev_events"], rejected, "in the DAG");
         self.places.insert(id.clone(), self.events.len());
         self.events.push(Event { id, pdu, parents, ancestors });
         Ok(())
+    }
+
+    /// The oracle's answers if the events at which `lacks` is true had all been rejected.
+    pub(super) fn without(&self, lacks: &[bool]) -> anyhow::Result<weft_oracle::Room> {
+        let mut oracle = weft_oracle::Room::new(&self.version.to_string().try_into()?)?;
+        for (event, lacks) in self.events.iter().zip(lacks) {
+            oracle.add_as(&event.id, &without_floats(&event.pdu)?, !lacks)?;
+        }
+        Ok(oracle)
+    }
+
+    /// The places of the auth events of the event at `place`.
+    pub(super) fn grounds(&self, place: usize) -> impl Iterator<Item = usize> {
+        cited(&self.events[place].pdu, "auth_events").map(|id| self.places[id])
     }
 
     pub fn place(&self, id: &str) -> Option<usize> {

@@ -1,60 +1,89 @@
 //! Once the faults stop, everything arrives within a bound, with no fresh traffic to help it along.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
 use serde_json::Value;
 
-use super::{audit, durability, timeline};
+use super::{History, Reaches, attends, audit, durability, timeline};
 use crate::{
     Checker,
-    cluster::encoded,
+    cluster::{Machine, encoded},
     journal::now,
     plan::Person,
-    play::{Room, Stage},
+    play::{Room, Sent, Stage},
 };
 
 /// Covers a request that hangs until its timeout. A link then waits for up to a quarter of its outage.
 const GRACE: Duration = Duration::from_secs(180);
+/// A room may ask a silent server twice before it has given up on it.
+const SILENCE: Duration = Duration::from_secs(240);
 /// A request for a whole state may hang for this long.
 const WHOLE_STATE: Duration = Duration::from_secs(1200);
 
-/// Waits until the servers have nothing left to send, and says whether they got there.
+/// An acknowledged event that a home does not show, and whether the home has it all the same.
+pub struct Absence(Person, Sent, bool);
+
+fn bound(stage: &Stage) -> Duration {
+    GRACE + now() / 4 + SILENCE * u32::try_from(stage.cluster.journal.marked("silent_death")).unwrap_or(u32::MAX)
+}
+
+/// Waits until the servers have nothing left to send to the living, and says whether they got there.
 pub async fn settle(stage: &Stage) -> bool {
-    let (cluster, mut bound) = (&stage.cluster, GRACE + now() / 4);
+    let (cluster, mut bound) = (&stage.cluster, bound(stage));
     let mut quiet = cluster.until_quiet(bound).await;
     if !quiet && cluster.journal.marked("whole_state_fetched") > 0 {
         let more = WHOLE_STATE + WHOLE_STATE / 4;
         (quiet, bound) = (cluster.until_quiet(more).await, bound + more);
     }
-    for machine in cluster.machines.iter().filter(|machine| machine.is_busy()) {
-        let message = format!("hs{} still has work queued {} s after the last fault", machine.number, bound.as_secs());
-        cluster.journal.violation(Checker::Liveness.says(message).on(machine.number));
+    for machine in cluster.busy() {
+        let (server, seconds, queues) = (machine.number, bound.as_secs(), machine.backlogs());
+        let message = format!("hs{server} still has work queued {seconds} s after the last fault: {queues:?}");
+        cluster.journal.violation(Checker::Liveness.says(message).on(server));
     }
     quiet
 }
 
-/// Looks for each acknowledged event on each home, and gives the timeline of each.
-pub async fn check(stage: &Stage, room: &Room) -> anyhow::Result<Vec<(Person, Vec<Value>)>> {
-    let (mut timelines, all) = (Vec::new(), room.sent.borrow().clone());
+/// As [`settle`], and gives rooms the time to get what they lack. A room may go on asking for what nobody has, so it is for
+/// the other checkers to say whether it got all that it could.
+pub async fn settle_rooms(stage: &Stage) -> bool {
+    let (cluster, bound) = (&stage.cluster, GRACE + now() / 4);
+    let lacks = |machine: &Rc<Machine>| machine.backlogs().iter().any(|backlog| backlog.name.starts_with('!'));
+    if !settle(stage).await {
+        return false;
+    }
+    cluster.within(bound, async || !cluster.machines.iter().any(lacks)).await;
+    settle(stage).await
+}
+
+/// Gives the timeline of each home, and the acknowledged events that are not in it.
+pub async fn look(stage: &Stage, room: &Room) -> anyhow::Result<(Vec<(Person, Vec<Value>)>, Vec<Absence>)> {
+    let (mut timelines, mut absent, all) = (Vec::new(), Vec::new(), room.sent.borrow().clone());
     for &anchor in &room.anchors {
         let events = timeline(stage, anchor, room, false).await?;
         let shown: BTreeSet<_> = events.iter().filter_map(|event| event["event_id"].as_str()).collect();
         for sent in all.iter().filter(|sent| !shown.contains(sent.id.as_str())) {
             let held = audit(stage, anchor.server, &format!("/v1/event/{}", encoded(&sent.id))).await?.is_some();
-            // A server that has seen someone lose a right soft-fails what they did with it meanwhile. An anchor never
-            // loses the right to speak.
-            if held && !(sent.is_message && room.anchors.contains(&sent.by)) {
-                stage.cluster.journal.mark("soft_failure", 1);
-            } else if sent.by.server == anchor.server {
-                durability::lost(stage, room, sent.by, &sent.id);
-            } else {
-                let fate = if held { "is hidden on" } else { "never reached" };
-                let message =
-                    format!("{}, which {} sent to room {}, {fate} hs{}", sent.id, sent.by, room.number, anchor.server);
-                stage.cluster.journal.violation(Checker::Liveness.says(message).on(anchor.server).at(&sent.id));
-            }
+            absent.push(Absence(anchor, sent.clone(), held));
         }
         timelines.push((anchor, events));
     }
-    Ok(timelines)
+    Ok((timelines, absent))
+}
+
+/// What a server had yet to send when it died is lost with it, and one that is stranded can't give its events' history.
+pub fn check(stage: &Stage, room: &Room, history: &History, reaches: &Reaches<'_>, absent: Vec<Absence>) {
+    for Absence(anchor, sent, held) in absent {
+        // A server that has seen someone lose a right soft-fails what they did with it meanwhile. An anchor never
+        // loses the right to speak.
+        if held && !(sent.is_message && room.anchors.contains(&sent.by)) {
+            stage.cluster.journal.mark("soft_failure", 1);
+        } else if sent.by.server == anchor.server {
+            durability::lost(stage, room, sent.by, &sent.id);
+        } else if !reaches.is_beyond(anchor.server, &sent.id) && attends(stage, room, sent.by.server) {
+            let (fate, event) = (if held { "is hidden on" } else { "never reached" }, history.describe(&sent.id));
+            let message =
+                format!("{event}, which {} sent to room {}, {fate} hs{}", sent.by, room.number, anchor.server);
+            stage.cluster.journal.violation(Checker::Liveness.says(message).on(anchor.server).at(&sent.id));
+        }
+    }
 }

@@ -8,15 +8,18 @@ mod hub;
 mod liveness;
 mod passing;
 pub mod privacy;
+mod reach;
 mod state;
 pub mod sync;
+mod wild;
 
 use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
 use anyhow::ensure;
 use serde_json::Value;
 
-pub use self::history::{Event, History, event_id, rules};
+pub use self::history::{Event, History};
+use self::reach::Reaches;
 use crate::{
     Difference,
     cluster::{encoded, items, text},
@@ -34,23 +37,32 @@ pub type Slots = BTreeMap<(String, String), String>;
 pub async fn all(stage: &Stage) -> anyhow::Result<()> {
     let rooms: Vec<Rc<Room>> = stage.rooms.borrow().values().cloned().collect();
     // Up to the end of these, nothing that the checkers do makes a server talk to another.
-    let settled = liveness::settle(stage).await;
-    let mut timelines = Vec::new();
+    let settled = liveness::settle_rooms(stage).await;
+    let mut arrivals = Vec::new();
     for room in &rooms {
-        timelines.push(liveness::check(stage, room).await?);
+        arrivals.push(liveness::look(stage, room).await?);
+    }
+    for room in &rooms {
+        wild::find_stranded(stage, room).await?;
     }
     if settled {
         devices::check(stage).await?;
     }
-    for (room, timelines) in rooms.iter().zip(timelines) {
+    for (room, (timelines, absent)) in rooms.iter().zip(arrivals) {
         let knot = if settled { Some(state::tie_in(stage, room).await?) } else { None };
         if settled {
             sync::check(stage, room).await?;
         }
         let history = History::gather(stage, room).await?;
-        durability::check(stage, room, &timelines, &history);
-        state::check(stage, room, &history, &timelines, knot).await?;
+        let reaches = Reaches::survey(stage, &history).await?;
+        liveness::check(stage, room, &history, &reaches, absent);
+        durability::check(stage, room, &timelines, &history, &reaches);
+        state::check(stage, room, &history, &reaches, &timelines, knot).await?;
         privacy::check(stage, room, &history, &timelines);
+        wild::never_guessed(stage, room, &history, &timelines);
+        if settled {
+            wild::ends_whole(stage, room, &history, &reaches).await?;
+        }
         if settled {
             hub::check(stage, room, &history, &timelines).await?;
         }
@@ -95,7 +107,21 @@ async fn current_state(stage: &Stage, person: Person, room: &Room) -> anyhow::Re
     Ok(items(&state).iter().filter_map(slot_of).collect())
 }
 
+/// Asks `server` in the name of one of the room's homes, as one must once it has left the room. `None` if it refuses.
+async fn audit_from_home(stage: &Stage, room: &Room, server: usize, path: &str) -> anyhow::Result<Option<Value>> {
+    let home = stage.cluster.machines[room.anchors[0].server].signer()?;
+    Ok(stage.cluster.client.ask(&home, server, path, &Value::Null).await?.ok().ok())
+}
+
+/// Whether the users of `server` can be asked about `room`.
+fn attends(stage: &Stage, room: &Room, server: usize) -> bool {
+    !stage.cluster.is_dead(server) && !room.stranded.borrow().contains(&server)
+}
+
 async fn is_joined(stage: &Stage, person: Person, room: &Room) -> anyhow::Result<bool> {
+    if !attends(stage, room, person.server) {
+        return Ok(false);
+    }
     let answer = stage.cluster.client.get(&stage.users[&person], "/joined_rooms").await?;
     Ok(items(&answer["joined_rooms"]).iter().any(|id| *id == room.id))
 }

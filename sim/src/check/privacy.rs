@@ -50,6 +50,11 @@ pub fn check(stage: &Stage, room: &Room, history: &History, timelines: &[(Person
     let passing = LazyCell::new(|| passing::states(history, timelines));
     for (&person, seen) in &stage.seen {
         let (seen, own) = (seen.borrow(), ("m.room.member".to_owned(), person.id()));
+        let mut sights = seen.sights.get(&room.id).into_iter().flatten();
+        // What let them in may have died with a server.
+        if stage.cluster.dead().next().is_some() && sights.any(|(id, _)| history.place(id).is_none()) {
+            continue;
+        }
         let memberships: Vec<_> =
             states.iter().map(|both| both.map(|state| history.field(state, &own, "membership"))).collect();
         let across_gaps = LazyCell::new(|| passing::across_gaps(history, |at| memberships[at][1] == Some("join")));

@@ -5,16 +5,18 @@ use std::collections::BTreeSet;
 use futures_util::future::try_join_all;
 use serde_json::Value;
 
-use super::{History, Slots, audit, current_state, difference, is_joined, liveness};
+use super::{History, Reaches, Slots, audit, current_state, difference, is_joined, liveness};
 use crate::{
     Checker,
     cluster::{encoded, items},
     plan::{Person, Role},
-    play::{Room, Stage},
+    play::{Room, Sent, Stage},
 };
 
 /// An event names at most this many parents, so with this many it may not follow from the whole current state.
 const MAX_PARENTS: usize = 20;
+
+type Truth<'a> = (&'a History, &'a Reaches<'a>);
 
 /// The messages that tie a room's branches together.
 pub struct Knot {
@@ -58,9 +60,23 @@ pub async fn tie_in(stage: &Stage, room: &Room) -> anyhow::Result<Knot> {
 }
 
 /// Reports a state of `server` that is not the oracle's before (side 0) or after (side 1) the event `id`.
-fn compare(stage: &Stage, history: &History, server: usize, seen: &Slots, id: &str, side: usize) -> bool {
+///
+/// A slot may differ if the server can't judge the oracle's event there, or if what it can judge leads to its own.
+fn compare(stage: &Stage, (history, reaches): Truth<'_>, server: usize, seen: &Slots, id: &str, side: usize) -> bool {
     let Some(states) = history.states(id) else { return true };
-    let expected: Slots = states[side].iter().map(|(slot, id)| (slot.clone(), id.to_string())).collect();
+    let mut expected: Slots = states[side].iter().map(|(slot, id)| (slot.clone(), id.to_string())).collect();
+    for slot in seen.keys().chain(states[side].keys()) {
+        let (own, right) = (seen.get(slot), expected.get(slot));
+        let follows =
+            |blind: [&weft_oracle::State; 2]| blind[side].get(slot).map(|id| id.as_str()) == own.map(String::as_str);
+        if own != right
+            && (right.is_some_and(|right| reaches.cannot_judge(server, right))
+                || reaches.blind_states(server, id).is_some_and(follows))
+        {
+            expected.remove(slot);
+            expected.extend(own.map(|own| (slot.clone(), own.clone())));
+        }
+    }
     let Some(difference) = difference([format!("hs{server}"), "the oracle".to_owned()], [seen, &expected]) else {
         return true;
     };
@@ -74,20 +90,23 @@ pub async fn check(
     stage: &Stage,
     room: &Room,
     history: &History,
+    reaches: &Reaches<'_>,
     timelines: &[(Person, Vec<Value>)],
     knot: Option<Knot>,
 ) -> anyhow::Result<()> {
-    if !merges(stage, room, history, timelines).await? {
+    let truth = (history, reaches);
+    if !merges(stage, room, truth, timelines).await? {
         return Ok(());
     }
-    if let Some(sent) = room.sent.borrow().iter().find(|sent| history.is_rejected(&sent.id)) {
+    let is_wrong = |sent: &&Sent| history.is_rejected(&sent.id) && !reaches.seems_allowed(sent.by.server, &sent.id);
+    if let Some(sent) = room.sent.borrow().iter().find(is_wrong) {
         let message = format!("hs{} accepted {}, which the oracle rejects", sent.by.server, history.describe(&sent.id));
         stage.cluster.journal.violation(Checker::State.says(message).on(sent.by.server).at(&sent.id));
     }
     let Some(Knot { spoken, last }) = knot else { return Ok(()) };
     let whole = |id: &str| history.event(id).is_some_and(|event| event.parents.len() < MAX_PARENTS);
     for (speaker, state, id) in spoken.iter().filter(|(.., id)| whole(id)) {
-        compare(stage, history, speaker.server, state, id, 0);
+        compare(stage, truth, speaker.server, state, id, 0);
     }
     let Some((.., end)) = spoken.last().filter(|_| spoken.iter().all(|(.., id)| whole(id))) else { return Ok(()) };
     let Some((place, [_, after])) = history.place(end).zip(history.states(end)) else { return Ok(()) };
@@ -96,8 +115,13 @@ pub async fn check(
         // Nobody owes a visitor anything once a merge has put it out of the room, or if its message was not taken.
         let member = history.field(after, &("m.room.member".to_owned(), person.id()), "membership") == Some("join");
         let heard = spoken.iter().any(|(speaker, ..)| *speaker == person) && spoken.iter().all(|(.., id)| tied(id));
-        if room.anchors.contains(&person) || member && heard {
-            compare(stage, history, person.server, &state, end, 1);
+        // Nor do two servers come to agree if one can't take in what the other says.
+        let apart = |(speaker, _, id): &(Person, Slots, String)| {
+            reaches.is_beyond(room.anchors[0].server, id) && speaker.server == person.server
+                || reaches.is_beyond(person.server, id)
+        };
+        if (room.anchors.contains(&person) || member && heard) && !spoken.iter().any(apart) {
+            compare(stage, truth, person.server, &state, end, 1);
         }
     }
     Ok(())
@@ -107,10 +131,10 @@ pub async fn check(
 async fn merges(
     stage: &Stage,
     room: &Room,
-    history: &History,
+    truth: Truth<'_>,
     timelines: &[(Person, Vec<Value>)],
 ) -> anyhow::Result<bool> {
-    let mut servers = Vec::new();
+    let ((history, _), mut servers) = (truth, Vec::new());
     for server in 0..stage.world.servers {
         let mut inside = room.is_home(server);
         for role in Role::ALL {
@@ -143,7 +167,7 @@ async fn merges(
             };
             let ids: BTreeSet<&str> = items(&answer["pdu_ids"]).iter().filter_map(Value::as_str).collect();
             let equal = ids.len() == before.len() && before.values().all(|id| ids.contains(id.as_str()));
-            if !equal && !compare(stage, history, server, &history.slots(ids.into_iter()), &event.id, 0) {
+            if !equal && !compare(stage, truth, server, &history.slots(ids.into_iter()), &event.id, 0) {
                 return Ok(false);
             }
         }

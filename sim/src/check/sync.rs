@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{CLIENT_LAG, current_state, difference, is_joined, privacy, timeline};
+use super::{CLIENT_LAG, Slots, attends, current_state, difference, is_joined, privacy, timeline};
 use crate::{
     Checker, Violation,
     cluster::{encoded, items},
@@ -39,7 +39,7 @@ fn untied(mut folded: Folded, paged: &[Value]) -> Folded {
 }
 
 pub async fn check(stage: &Stage, room: &Room) -> anyhow::Result<()> {
-    for &person in stage.users.keys() {
+    for &person in stage.users.keys().filter(|person| attends(stage, room, person.server)) {
         if let Some(violation) = of_client(stage, room, person).await? {
             stage.cluster.journal.violation(violation.on(person.server));
         }
@@ -61,16 +61,22 @@ async fn of_client(stage: &Stage, room: &Room, person: Person) -> anyhow::Result
         events = timeline(stage, person, room, true).await?;
     }
     privacy::of_timeline(stage, person, &events);
+    // A client that loads members lazily is owed no membership but its own.
+    let owed = |mut state: Slots| {
+        state.retain(|(kind, key), _| !stage.is_lazy(person) || kind != "m.room.member" || *key == person.id());
+        state
+    };
     let (log, state): (Vec<_>, _) =
-        (events.iter().filter_map(fixed_id).collect(), current_state(stage, person, room).await?);
+        (events.iter().filter_map(fixed_id).collect(), owed(current_state(stage, person, room).await?));
     let folded = || folded().map(|folded| if stage.slides(person) { folded } else { untied(folded, &events) });
     // After a gap the client knows that it must page back, so a last stretch that is empty is up to date.
     let at_end =
         |folded: &Folded| folded.stretches.last().is_some_and(|(_, ids)| ids.is_empty() || ids.last() == log.last());
-    let caught_up = async || folded().is_some_and(|folded| folded.state == state && at_end(&folded));
+    let caught_up = async || folded().is_some_and(|folded| at_end(&folded) && owed(folded.state) == state);
     stage.cluster.within(CLIENT_LAG, caught_up).await;
     let folded = folded().unwrap_or_default();
-    if let Some(difference) = difference([format!("{person}'s client"), "/state".to_owned()], [&folded.state, &state]) {
+    let holders = [format!("{person}'s client"), "/state".to_owned()];
+    if let Some(difference) = difference(holders, [&owed(folded.state.clone()), &state]) {
         let event = difference.slots.iter().find_map(|(_, [_, event])| event.clone()).unwrap_or_default();
         return Ok(Some(says(difference.to_string()).at(&event).showing(difference)));
     }

@@ -1,12 +1,13 @@
 //! HTTP from a script to the simulated servers, as a user or as another server.
 
-use std::time::Duration;
+use std::{pin::pin, rc::Rc, time::Duration};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
+use futures_util::future::{Either, select};
 use http::{Method, Request, header};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use ruma::api::federation::authentication::{XMatrix, XMatrixSigningInput};
+use ruma::signatures::KeyPair;
 use serde_json::{Value, json};
 use weft_actors::{
     federation::Signer,
@@ -14,7 +15,7 @@ use weft_actors::{
 };
 use weft_runtime::Runtime;
 
-use super::{PORT, server_name};
+use super::{Machine, PORT, server_name};
 use crate::Journal;
 
 /// Longer than any server takes to give up, so that no request is still being worked on after its caller has left.
@@ -56,6 +57,7 @@ impl Reply {
 pub struct Client {
     outbound: Outbound,
     journal: Journal,
+    machines: Vec<Rc<Machine>>,
 }
 
 fn bytes(body: &Value) -> Bytes {
@@ -67,8 +69,8 @@ impl Client {
     /// The device that registration makes.
     pub const DEVICE: &str = "MAIN";
 
-    pub(super) fn new(rt: &Runtime, journal: Journal) -> anyhow::Result<Self> {
-        Ok(Self { outbound: Outbound::new(rt, &["0.0.0.0/0".parse()?]), journal })
+    pub(super) fn new(rt: &Runtime, journal: Journal, machines: Vec<Rc<Machine>>) -> anyhow::Result<Self> {
+        Ok(Self { outbound: Outbound::new(rt, &["0.0.0.0/0".parse()?]), journal, machines })
     }
 
     /// Any request that is answered with JSON. An error means that no whole answer came.
@@ -77,7 +79,11 @@ impl Client {
         request.headers_mut().insert(header::HOST, target.host.parse()?);
         let uri = request.uri().clone();
         self.journal.record(uri.path().as_bytes());
-        let response = self.outbound.send(&target, request, LIMITS).await.map_err(|cause| anyhow!(cause))?;
+        let (dead, sent) = (self.machines[server].until_dead(), self.outbound.send(&target, request, LIMITS));
+        let response = match select(pin!(dead), pin!(sent)).await {
+            Either::Left(_) => bail!("hs{server} is dead"),
+            Either::Right((response, _)) => response.map_err(|cause| anyhow!(cause))?,
+        };
         self.journal.record(response.body());
         let reply = Reply { status: response.status().as_u16(), body: serde_json::from_slice(response.body())? };
         crate::check::health::of_reply(&self.journal, server, uri.path(), &reply);
@@ -115,10 +121,19 @@ impl Client {
     pub async fn ask(&self, origin: &Signer, server: usize, path: &str, body: &Value) -> anyhow::Result<Reply> {
         let request = Request::builder().method(if body.is_null() { Method::GET } else { Method::PUT });
         let mut request = request.uri(format!("/_matrix/federation{path}")).body(bytes(body))?;
-        let input = XMatrixSigningInput::new(origin.name().to_owned(), server_name(server).try_into()?, origin.pair());
-        let signature = XMatrix::sign_http_request(&request, input)?;
-        request.headers_mut().insert(header::AUTHORIZATION, (&signature).into());
-        origin.stand_by(&request);
+        let (from, to, key) = (origin.name(), server_name(server), origin.key_id());
+        let (method, uri) = (request.method().as_str(), request.uri().to_string());
+        // This is canonical JSON, but that it may hold floats.
+        let mut signed = json!({"method": method, "uri": uri, "origin": from, "destination": to});
+        if !body.is_null() {
+            signed["content"] = body.clone();
+        }
+        let sig = origin.pair().sign(signed.to_string().as_bytes()).base64();
+        let proof = format!(r#"X-Matrix origin="{from}",destination="{to}",key="{key}",sig="{sig}""#);
+        request.headers_mut().insert(header::AUTHORIZATION, proof.parse()?);
+        if body.is_null() {
+            origin.stand_by(&request);
+        }
         self.send(server, request).await
     }
 }

@@ -2,15 +2,17 @@
 
 use std::{
     cell::{Cell, RefCell},
+    net::Ipv4Addr,
     path::Path,
     rc::Rc,
-    sync::{Arc, atomic::Ordering},
+    sync::{Arc, Weak, atomic::Ordering},
     time::Duration,
 };
 
 use ruma::serde::{Base64, base64::Standard};
-use turmoil::Sim;
-use weft_actors::{config::Config, federation::Signer, metrics::Metrics, room::MergeCase};
+use tokio::sync::watch;
+use turmoil::{Sim, net::TcpListener};
+use weft_actors::{Backlog, Homeserver, config::Config, federation::Signer, metrics::Metrics, room::MergeCase};
 
 use super::{PORT, derive, derive_seed, server_name};
 use crate::{
@@ -21,11 +23,18 @@ use crate::{
 
 const FORK_MARKS: [&str; 4] = ["fork_case_1", "fork_case_2", "fork_case_3", "fork_overflow"];
 
+#[derive(Clone, Copy)]
+enum Death {
+    Refusing,
+    Silent,
+}
+
 pub struct Machine {
     pub number: usize,
     pub hardware: Arc<Hardware>,
     seed: u64,
     extra_config: String,
+    notaries: Vec<usize>,
     journal: Journal,
     crashes: Cell<u32>,
     rotations: Cell<u32>,
@@ -35,17 +44,21 @@ pub struct Machine {
     signer: RefCell<Option<Rc<Signer>>>,
     /// There while the server is up.
     metrics: RefCell<Option<Arc<Metrics>>>,
+    server: RefCell<Weak<Homeserver>>,
+    /// There once it is gone for good.
+    death: watch::Sender<Option<Death>>,
     downtime: Cell<Duration>,
     back_at: Cell<Option<Duration>>,
 }
 
 impl Machine {
-    pub(super) fn new(seed: u64, number: usize, extra_config: String, journal: &Journal) -> Self {
+    pub(super) fn new(seed: u64, number: usize, extra_config: String, notaries: &[usize], journal: &Journal) -> Self {
         Self {
             number,
             hardware: Hardware::new(derive_seed(seed, &format!("disk {number}")), journal),
             seed,
             extra_config,
+            notaries: notaries.to_vec(),
             journal: journal.clone(),
             crashes: Cell::default(),
             rotations: Cell::default(),
@@ -53,6 +66,8 @@ impl Machine {
             clock_held_for: Cell::default(),
             signer: RefCell::default(),
             metrics: RefCell::default(),
+            server: RefCell::default(),
+            death: watch::Sender::default(),
             downtime: Cell::default(),
             back_at: Cell::default(),
         }
@@ -75,6 +90,7 @@ impl Machine {
 
     fn config(&self) -> anyhow::Result<Config> {
         let (name, key) = (server_name(self.number), self.key());
+        let notaries = Vec::from_iter(self.notaries.iter().copied().map(server_name));
         let text = format!(
             "server_name = '{name}'
             signing_key = '{key}'
@@ -82,8 +98,7 @@ impl Machine {
             registration.open = true
             passwords = {{ memory_kib = 8, iterations = 1 }}
             federation.allow_networks = ['0.0.0.0/0']
-            federation.notaries = []
-            federation.join_key_wait_seconds = 3600
+            federation.notaries = {notaries:?}
             rate_limits.enabled = false
             {}",
             self.extra_config
@@ -92,11 +107,23 @@ impl Machine {
     }
 
     pub(super) async fn live(self: Rc<Self>) -> turmoil::Result {
+        let death = *self.death.borrow();
+        match death {
+            None => {}
+            Some(Death::Refusing) => std::future::pending().await,
+            Some(Death::Silent) => {
+                let (listener, mut held) = (TcpListener::bind((Ipv4Addr::UNSPECIFIED, PORT)).await?, Vec::new());
+                loop {
+                    held.push(listener.accept().await?);
+                }
+            }
+        }
         let seed = derive_seed(self.seed, &format!("entropy {} {}", self.number, self.crashes()));
         let (failed_writes, generation) = (self.journal.marked("failed_write"), self.rotations.get());
         match weft_server::start(self.config()?, simulated(seed, &self.hardware)).await {
             Ok(running) => {
                 self.metrics.replace(Some(running.hs.metrics.clone()));
+                self.server.replace(Arc::downgrade(&running.hs));
                 self.clock_held_for.update(|held| held.filter(|awaited| *awaited > generation));
             }
             // A daemon that can't write at start exits, and is started again.
@@ -110,9 +137,33 @@ impl Machine {
         self.metrics.borrow().is_some()
     }
 
-    /// Whether the server is down, or its metrics show a queue that is not empty.
-    pub fn is_busy(&self) -> bool {
-        self.metrics.borrow().as_ref().is_none_or(|metrics| metrics.busy_senders.get() > 0)
+    pub fn is_dead(&self) -> bool {
+        self.death.borrow().is_some()
+    }
+
+    pub(super) async fn until_dead(&self) {
+        drop(self.death.subscribe().wait_for(Option::is_some).await);
+    }
+
+    /// Whether the server is down for a while, or has a queue that is not empty and is not `excused`.
+    pub fn is_busy(&self, excused: impl Fn(&Backlog) -> bool) -> bool {
+        let Some(busy) = self.metrics.borrow().as_ref().map(|metrics| metrics.busy_senders.get()) else {
+            return !self.is_dead();
+        };
+        busy > 0 && self.backlogs().iter().filter(|backlog| backlog.busy && excused(backlog)).count() < busy as usize
+    }
+
+    /// What the server still has to do with other servers.
+    pub fn backlogs(&self) -> Vec<Backlog> {
+        self.server.borrow().upgrade().map(|hs| hs.remote_work()).unwrap_or_default()
+    }
+
+    pub fn die(&self, silent: bool) {
+        if !self.is_dead() {
+            self.crash(0, Duration::ZERO);
+            self.death.send_replace(Some(if silent { Death::Silent } else { Death::Refusing }));
+            self.journal.mark(if silent { "silent_death" } else { "death" }, 1);
+        }
     }
 
     pub fn crashes(&self) -> u32 {
@@ -121,8 +172,10 @@ impl Machine {
 
     /// Cuts the power during the `write`-th write from now, or at once if that is 0, and restores it after `downtime`.
     pub fn crash(&self, write: u32, downtime: Duration) {
-        self.downtime.set(downtime);
-        self.hardware.disk.blow_fuse(write);
+        if !self.is_dead() {
+            self.downtime.set(downtime);
+            self.hardware.disk.blow_fuse(write);
+        }
     }
 
     /// Puts the clock `skew_ms` ahead of true time.
@@ -162,6 +215,9 @@ impl Machine {
             self.back_at.set(None);
             sim.bounce(server_name(self.number));
             self.journal.end(self.number, Kind::Down, sim.elapsed());
+            if self.is_dead() {
+                self.journal.begin(self.number, Kind::Down, sim.elapsed(), "dead".to_owned());
+            }
         }
     }
 

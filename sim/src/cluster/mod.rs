@@ -15,6 +15,7 @@ use std::{
 
 use sha2::{Digest, Sha256};
 use turmoil::Sim;
+use weft_actors::Backlog;
 use weft_runtime::Runtime;
 
 pub use self::{
@@ -51,6 +52,8 @@ pub struct Simulation {
     pub seed: u64,
     /// For each server, TOML that is added to its config.
     pub configs: Vec<String>,
+    /// The servers that each may ask for others' keys.
+    pub notaries: Vec<usize>,
     /// Messages move between hosts once a tick. A run's cost in idle time is in inverse proportion to it.
     pub tick: Duration,
     pub logs: Option<Logs>,
@@ -71,12 +74,18 @@ pub struct Cluster {
 
 impl Simulation {
     pub fn new(seed: u64, servers: usize) -> Self {
-        Self { seed, configs: vec![String::new(); servers], tick: Duration::from_millis(20), logs: None }
+        Self {
+            seed,
+            configs: vec![String::new(); servers],
+            notaries: Vec::new(),
+            tick: Duration::from_millis(20),
+            logs: None,
+        }
     }
 
     /// Starts the servers and then `script`. An error or a panic, in either, is a violation.
     pub fn run(self, script: impl AsyncFnOnce(Cluster) -> anyhow::Result<()> + 'static) -> Report {
-        let Self { seed, configs, tick, logs } = self;
+        let Self { seed, configs, notaries, tick, logs } = self;
         let journal = Journal::default();
         let _logging = logs::capture(&journal, logs);
         let mut sim = turmoil::Builder::new()
@@ -88,7 +97,8 @@ impl Simulation {
             .ephemeral_ports(10_000..=65_535)
             .tcp_capacity(4096)
             .build();
-        let machines = configs.into_iter().enumerate().map(|(no, config)| Machine::new(seed, no, config, &journal));
+        let machines =
+            configs.into_iter().enumerate().map(|(no, config)| Machine::new(seed, no, config, &notaries, &journal));
         let machines: Vec<_> = machines.map(Rc::new).collect();
         for machine in machines.iter().cloned() {
             sim.host(server_name(machine.number), move || machine.clone().live());
@@ -98,7 +108,8 @@ impl Simulation {
         sim.client(OUTSIDE, async move {
             let (journal, machines, orders) = parts;
             let rt = simulated(derive_seed(seed, "script"), &Hardware::new(seed, &journal));
-            let cluster = Cluster { client: Client::new(&rt, journal.clone())?, rt, journal, machines, tick, orders };
+            let client = Client::new(&rt, journal.clone(), machines.clone())?;
+            let cluster = Cluster { client, rt, journal, machines, tick, orders };
             cluster.until_up().await;
             Ok(script(cluster).await.map_err(|error| format!("{error:#}"))?)
         });
@@ -139,12 +150,30 @@ impl Cluster {
     }
 
     pub async fn until_up(&self) {
-        self.within(LONGEST_RUN, async || self.machines.iter().all(|machine| machine.is_up())).await;
+        self.within(LONGEST_RUN, async || self.machines.iter().all(|machine| machine.is_up() || machine.is_dead()))
+            .await;
+    }
+
+    pub fn is_dead(&self, server: usize) -> bool {
+        self.machines[server].is_dead()
+    }
+
+    pub fn dead(&self) -> impl Iterator<Item = usize> {
+        (0..self.machines.len()).filter(|server| self.is_dead(*server))
+    }
+
+    /// The servers with something left to send or retry, but for what is for a dead server, and for what a room waits to ask
+    /// for again. Nobody may be left who would give that.
+    pub fn busy(&self) -> impl Iterator<Item = &Rc<Machine>> {
+        let excused = |Backlog { name, stepping, .. }: &Backlog| {
+            name.starts_with('!') && !stepping || self.dead().any(|server| *name == server_name(server))
+        };
+        self.machines.iter().filter(move |machine| machine.is_busy(excused))
     }
 
     /// Waits until no server has anything left to send or retry, and says whether that came within `limit`.
     pub async fn until_quiet(&self, limit: Duration) -> bool {
-        self.within(limit, async || !self.machines.iter().any(|machine| machine.is_busy())).await
+        self.within(limit, async || self.busy().next().is_none()).await
     }
 
     /// Drops everything between `side` and the other servers, or with `one_way` only what `side` sends. Open

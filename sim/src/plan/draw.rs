@@ -4,6 +4,7 @@
 //! happen many times, or another not at all.
 
 mod hub;
+mod wild;
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -20,6 +21,8 @@ pub enum Profile {
     Chaos,
     /// As chaos, in hub mode: with plain servers, and hubs that equivocate, stall and censor
     Hub,
+    /// Three to six servers and a short plan: old rooms, dead servers, notaries, troubled joins and odd events
+    Wild,
 }
 
 impl std::fmt::Display for Profile {
@@ -71,6 +74,7 @@ struct Draw {
     /// A guess at who is in which room, so that most steps are allowed.
     members: Vec<(Person, usize)>,
     partitioned: bool,
+    dead: Vec<usize>,
     /// Whether steps that could trouble a hub are left out.
     orderly: bool,
     /// The server that the next user must be on.
@@ -83,11 +87,18 @@ impl Plan {
         let (length, chance) = match profile {
             Profile::Default => (draw.rng.random_range(40..70), 0.6),
             Profile::Chaos | Profile::Hub => (draw.rng.random_range(200..330), 0.8),
+            Profile::Wild => (draw.rng.random_range(45..80), 0.7),
         };
-        if profile == Profile::Default {
-            draw.conflict();
+        match profile {
+            Profile::Default => draw.conflict(),
+            Profile::Wild => draw.past(),
+            Profile::Chaos | Profile::Hub => {}
         }
-        let extra = if profile == Profile::Hub { hub::MOVES } else { &[] };
+        let extra = match profile {
+            Profile::Hub => hub::MOVES,
+            Profile::Wild => wild::MOVES,
+            Profile::Default | Profile::Chaos => &[],
+        };
         let on = MOVES.iter().chain(extra).enumerate().filter(|(index, _)| *index == 0 || draw.rng.random_bool(chance));
         let moves: Vec<Move> = on.flat_map(|(_, (weight, play))| (0..*weight).map(|_| *play)).collect();
         while draw.steps.len() < length {
@@ -108,13 +119,19 @@ impl Draw {
             rooms: vec![],
             members: vec![],
             partitioned: false,
+            dead: vec![],
             orderly: false,
             focus: None,
         };
         let calm = profile == Profile::Default;
-        let servers = draw.pick(if calm { &[3, 3, 3, 4, 5] } else { &[2, 2, 3, 3, 3, 3, 4, 4, 5, 6, 7] });
+        let servers = draw.pick(match profile {
+            Profile::Default => &[3, 3, 3, 4, 5],
+            Profile::Chaos | Profile::Hub => &[2, 2, 3, 3, 3, 3, 4, 4, 5, 6, 7],
+            Profile::Wild => &[3, 3, 4, 4, 4, 5, 5, 6],
+        });
         let homes = match profile {
             Profile::Default => 3,
+            Profile::Wild => draw.pick(&[1, 2]).min(servers - 2),
             Profile::Chaos | Profile::Hub => draw.rng.random_range(1..=servers.min(4)).max(draw.pick(&[1, 2, 2, 2])),
         };
         let rooms = if calm { 1 } else { draw.pick(&[1, 1, 2]) };
@@ -124,8 +141,6 @@ impl Draw {
             homes,
             rooms: draw.rooms.clone(),
             rogue: draw.rng.random_bool(0.3),
-            hubs: Vec::new(),
-            plain: Vec::new(),
             max_fork_window: draw.pick(if calm { &[512, 512, 8] } else { &[512, 512, 32, 4, 1] }),
             state_nodes: draw.pick(&[32_768, 32_768, 64, 2]),
             idle_seconds: draw.pick(&[300, 300, 10, 1]),
@@ -135,7 +150,11 @@ impl Draw {
             timeline_limit: draw.pick(&[1, 3, 10, 50]),
             sliding_sync: draw.rng.random(),
             presence: draw.rng.random_bool(0.15),
+            ..World::default()
         };
+        if profile == Profile::Wild {
+            draw.go_wild();
+        }
         draw.orderly = profile == Profile::Hub && draw.name_hubs();
         let seated = Person::all(draw.world.homes).filter(|person| person.role != Role::Carol);
         draw.members = seated.flat_map(|person| (0..rooms).map(move |room| (person, room))).collect();
@@ -151,7 +170,8 @@ impl Draw {
     }
 
     fn server(&mut self) -> usize {
-        self.focus.take().unwrap_or_else(|| self.rng.random_range(0..self.world.servers))
+        let living = Vec::from_iter((0..self.world.servers).filter(|server| !self.dead.contains(server)));
+        self.focus.take().unwrap_or_else(|| self.pick(&living))
     }
 
     fn room(&mut self) -> usize {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     draw::Profile,
-    step::{Lie, Person, Role, Step},
+    step::{Lie, Oddity, Person, Role, Step},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +33,12 @@ pub struct World {
     pub rooms: Vec<u32>,
     /// Whether a misbehaving server is in those rooms.
     pub rogue: bool,
+    /// Whether its user has power 100 there.
+    pub mighty_rogue: bool,
+    /// The server that creates those rooms. Its admin is in them even if it is no home.
+    pub founder: usize,
+    /// The servers that every server may ask for others' keys.
+    pub notaries: Vec<usize>,
     /// The hub of those rooms, and then its successors. With none, they have no charter.
     pub hubs: Vec<usize>,
     /// The servers that take no part in hub mode.
@@ -48,6 +54,8 @@ pub struct World {
     pub timeline_limit: u64,
     /// Whether every other user syncs by sliding sync.
     pub sliding_sync: bool,
+    /// Whether each carol who uses `/sync` loads members lazily.
+    pub lazy_members: bool,
     pub presence: bool,
 }
 
@@ -58,6 +66,9 @@ impl Default for World {
             homes: 2,
             rooms: vec![12],
             rogue: false,
+            mighty_rogue: false,
+            founder: 0,
+            notaries: Vec::new(),
             hubs: Vec::new(),
             plain: Vec::new(),
             max_fork_window: 512,
@@ -68,6 +79,7 @@ impl Default for World {
             sync_gap_ms: 500,
             timeline_limit: 10,
             sliding_sync: false,
+            lazy_members: false,
             presence: false,
         }
     }
@@ -94,8 +106,8 @@ impl Plan {
         within("homes", world.homes as u64, 1..=world.servers as u64)?;
         within("the number of rooms", world.rooms.len() as u64, 1..=16)?;
         world.rooms.iter().try_for_each(|version| within("a room version", (*version).into(), 3..=12))?;
-        for server in world.hubs.iter().chain(&world.plain) {
-            within("a hub or a plain server", *server as u64, 0..=world.servers as u64 - 1)?;
+        for server in world.hubs.iter().chain(&world.plain).chain(&world.notaries).chain([&world.founder]) {
+            within("a hub, a plain server, a notary or the founder", *server as u64, 0..=world.servers as u64 - 1)?;
         }
         within("tick_ms", world.tick_ms, 1..=1000)?;
         within("pace_ms", world.pace_ms, 0..=60_000)?;
@@ -111,6 +123,7 @@ impl Plan {
                 step.number("times").map_or(Ok(()), |times| within("times", times, 0..=10_000))?;
                 step.number("ms").map_or(Ok(()), |ms| within("ms", ms, 0..=LONGEST_MS))?;
                 ensure!(!step.unseats_an_admin(), "admins stay as they are, so that the checkers can rely on them");
+                ensure!(!matches!(step, Step::Die { server, .. } if *server < world.homes), "a home does not die");
                 Ok(())
             };
             checked().with_context(|| format!("step {}, {step}", index + 1))?;

@@ -83,6 +83,24 @@ pub enum Lie {
     ForbiddenEvent,
     /// A message across a gap, with a state for the gap that holds a forbidden event.
     FalseState,
+    /// A message across a gap, and then from inside the gap a state event that has been replaced. It needs power.
+    Latecomer,
+}
+
+/// What Synapse takes, though the spec does not. The rogue server sends it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Oddity {
+    /// Power levels with a mistyped user ID. It needs power.
+    MistypedUser,
+    /// Power levels with a level that is a string, or before version 6 a float. It needs power, and a version below 10.
+    LooseLevel,
+    /// Its own membership, with null for a name and an avatar.
+    NullProfile,
+    /// Public join rules that allow null. It needs power.
+    NullAllow,
+    /// A message with a float in it. It needs a version below 6.
+    Float,
 }
 
 fn one() -> u32 {
@@ -107,8 +125,12 @@ pub enum Step {
     SetPower { user: Person, room: usize, target: Person, level: u8 },
     SetJoinRule { user: Person, room: usize, rule: String },
     SetVisibility { user: Person, room: usize, visibility: String },
+    SetAcl { user: Person, room: usize },
+    SetEncryption { user: Person, room: usize },
     Rename { user: Person, room: usize, text: String },
     Join { user: Person, room: usize },
+    /// Joins, through `via` first. Then at once speaks, and asks for the members and the state.
+    Arrive { user: Person, room: usize, via: usize },
     Knock { user: Person, room: usize },
     Leave { user: Person, room: usize },
     Invite { user: Person, room: usize, target: Person },
@@ -151,6 +173,10 @@ pub enum Step {
     LoseReplies { server: usize, of: Traffic, times: u32 },
     /// Stays down for `ms`.
     Crash { server: usize, #[serde(default, skip_serializing_if = "is_default")] in_write: u32, ms: u64 },
+    /// Never comes back. Its host refuses connections, or if `silent` takes them and never answers.
+    Die { server: usize, #[serde(default, skip_serializing_if = "is_default")] silent: bool },
+    /// Leaves every request of another server unanswered for `ms`.
+    Hush { server: usize, ms: u64 },
     SlowDisk { server: usize, ms: u64 },
     FailWrites { server: usize, times: u32 },
     /// Puts the clock `ms` from true time.
@@ -158,6 +184,7 @@ pub enum Step {
     /// With `hold_clock`, the clock does not go back until the server has started with the new key.
     RotateKey { server: usize, #[serde(default, skip_serializing_if = "is_default")] hold_clock: bool },
     Forge { server: usize, room: usize, lie: Lie },
+    SendOdd { server: usize, room: usize, oddity: Oddity },
     /// The hub that `server` follows shows it one order, and the server of `target` another.
     Equivocate { server: usize, target: Person, room: usize },
     /// Leaves every submission unanswered for `ms`.
@@ -187,7 +214,7 @@ impl Step {
     pub fn servers(&self) -> Vec<usize> {
         let mut servers: Vec<_> =
             ["user", "target"].iter().filter_map(|field| Some(self.person(field)?.server)).collect();
-        servers.extend(self.number("server").map(|server| server as usize));
+        servers.extend(["server", "via"].iter().filter_map(|field| Some(self.number(field)? as usize)));
         if let Self::Partition { side, .. } | Self::Flap { side, .. } | Self::Charter { hubs: side, .. } = self {
             servers.extend(side);
         }

@@ -66,10 +66,11 @@ impl Stage {
     }
 
     /// Calls until there is a verdict, so that nothing is left scheduled when the checkers run.
-    async fn persist(&self, user: Person, method: Method, path: &str, body: &Value) -> Reply {
+    async fn persist(&self, user: Person, method: Method, path: &str, body: &Value) -> anyhow::Result<Reply> {
         loop {
             match self.cluster.client.call(&self.users[&user], method.clone(), path, body).await {
-                Ok(reply) if reply.status < 500 => return reply,
+                Ok(reply) if reply.status < 500 => return Ok(reply),
+                outcome if self.cluster.is_dead(user.server) => return outcome,
                 _ => self.cluster.sleep(Duration::from_secs(1)).await,
             }
         }
@@ -80,11 +81,11 @@ impl Stage {
         let serial = self.serial();
         let body = format!("message {serial}");
         let path = room.path(&format!("/send/m.room.message/{serial}?org.matrix.msc4140.delay={ms}"));
-        let scheduled = self.persist(user, Method::PUT, &path, &json!({"msgtype": "m.text", "body": body})).await;
+        let scheduled = self.persist(user, Method::PUT, &path, &json!({"msgtype": "m.text", "body": body})).await?;
         let id = text(&scheduled.ok()?["delay_id"])?;
         self.cluster.sleep(Duration::from_millis(ms)).await;
         for action in ["send", "cancel"] {
-            self.persist(user, Method::POST, &format!("{DELAYED}/{id}/{action}"), &json!({})).await;
+            self.persist(user, Method::POST, &format!("{DELAYED}/{id}/{action}"), &json!({})).await?;
         }
         // Nobody else is sure to have the right to speak by then.
         room.promised.borrow_mut().extend(room.anchors.contains(&user).then_some(body));

@@ -34,6 +34,8 @@ impl Stage {
             Step::CutRequests { server, of, times } => hardware(server).socket.cut_requests(of, times),
             Step::LoseReplies { server, of, times } => hardware(server).socket.lose_replies(of, times),
             Step::Crash { server, in_write, ms } => cluster.machines[server].crash(in_write, millis(ms)),
+            Step::Die { server, silent } => cluster.machines[server].die(silent),
+            Step::Hush { server, ms } => self.ignore(server, Ignored::Servers, ms).await,
             Step::SlowDisk { server, ms } => {
                 hardware(server).disk.slow_down(ms);
                 mark("slow_disk");
@@ -50,6 +52,7 @@ impl Stage {
                 }
             }
             Step::Forge { server, room, lie } => return Some(self.forge(server, room, lie).await.map(Some)),
+            Step::SendOdd { server, room, oddity } => return Some(self.send_odd(server, room, oddity).await.map(Some)),
             Step::Equivocate { server, target, room } => {
                 return Some(self.equivocate([server, target.server], room).await.map(|()| None));
             }

@@ -4,6 +4,7 @@ mod devices;
 mod errands;
 mod faults;
 mod hub;
+mod odd;
 mod rogue;
 mod rooms;
 mod watcher;
@@ -25,8 +26,8 @@ use weft_actors::plants;
 pub use self::{
     devices::{Ledger, device_keys},
     rogue::FORGED,
-    rooms::Room,
-    watcher::{Folded, Seen, Sight},
+    rooms::{Room, Sent},
+    watcher::{Folded, Glance, Seen, Sight},
 };
 use crate::{
     Plan, Report, check,
@@ -58,6 +59,7 @@ pub fn run(plan: &Plan, options: &Options) -> Report {
         configs: (0..plan.world.servers)
             .map(|no| format!("{config}\nhub.enabled = {}", !plan.world.plain.contains(&no)))
             .collect(),
+        notaries: plan.world.notaries.clone(),
         tick: Duration::from_millis(plan.world.tick_ms),
         logs: options.logs.clone(),
     };

@@ -12,9 +12,11 @@ use futures_util::future::try_join_all;
 use http::Method;
 use serde_json::{Map, Value, json};
 
-use super::{Sight, Stage};
+use super::{Glance, Sight, Stage};
 use crate::{
+    check::slot_of,
     cluster::{encoded, items, server_name, text},
+    journal::now,
     plan::{Person, Role, Step},
 };
 
@@ -28,12 +30,16 @@ pub struct Room {
     pub anchors: Vec<Person>,
     /// What servers acknowledged, in that order.
     pub sent: RefCell<Vec<Sent>>,
+    /// The odd events that servers acknowledged, each with its server.
+    pub odd: RefCell<Vec<(usize, String)>>,
     /// The bodies of the delayed messages that must come to be sent.
     pub promised: RefCell<Vec<String>>,
     /// The messages that someone has asked to redact, whatever the answer was.
     pub struck: RefCell<BTreeSet<String>>,
     /// The servers that have been asked to upgrade the room, whatever they answered.
     pub upgraded_on: RefCell<BTreeSet<usize>>,
+    /// The servers that still lack the members at the end. The other checkers leave them to the one that looks into that.
+    pub stranded: RefCell<BTreeSet<usize>>,
     /// The visiting servers that have been in the room.
     visited: RefCell<BTreeSet<usize>>,
     restricted: Cell<bool>,
@@ -44,12 +50,27 @@ pub struct Sent {
     pub id: String,
     pub by: Person,
     pub is_message: bool,
+    /// When it was first asked for.
+    pub began: Duration,
 }
 
 impl Room {
     fn new(number: usize, id: String, version: u32, anchors: Vec<Person>) -> Rc<Self> {
-        let (sent, promised, struck, upgraded_on, visited, restricted) = Default::default();
-        Rc::new(Self { number, id, version, anchors, sent, promised, struck, upgraded_on, visited, restricted })
+        let (sent, odd, promised, struck, upgraded_on, stranded, visited, restricted) = Default::default();
+        Rc::new(Self {
+            number,
+            id,
+            version,
+            anchors,
+            sent,
+            odd,
+            promised,
+            struck,
+            upgraded_on,
+            stranded,
+            visited,
+            restricted,
+        })
     }
 
     pub fn path(&self, rest: &str) -> String {
@@ -73,10 +94,12 @@ impl Stage {
 
     /// Makes a public room, with the admin and the bob of each home server in it.
     pub(super) async fn found_room(&self, number: usize, version: u32) -> anyhow::Result<()> {
-        let (client, creator) = (&self.cluster.client, Person::admin(0));
+        let (client, creator) = (&self.cluster.client, Person::admin(self.world.founder));
         // From version 12 the creator's power is implicit, and may not be listed.
         let listed = Person::all(self.world.servers).filter(|person| version < 12 || *person != creator);
-        let levels: Map<_, _> = listed.map(|person| (person.id(), json!([100, 50, 0][person.role as usize]))).collect();
+        let mut levels: Map<_, _> =
+            listed.map(|person| (person.id(), json!([100, 50, 0][person.role as usize]))).collect();
+        levels.extend(self.world.mighty_rogue.then(|| (super::rogue::USER.to_owned(), json!(100))));
         let encryption = json!({"type": "m.room.encryption", "content": {"algorithm": "m.megolm.v1.aes-sha2"}});
         let body = json!({
             "preset": "public_chat",
@@ -86,11 +109,13 @@ impl Stage {
         });
         let id = text(&client.post(&self.users[&creator], "/createRoom", &body).await?["room_id"])?;
         let room = Room::new(number, id, version, (0..self.world.homes).map(Person::admin).collect());
-        let join = format!("/join/{}?via={}", encoded(&room.id), server_name(0));
+        let join = format!("/join/{}?via={}", encoded(&room.id), server_name(creator.server));
         for role in [Role::Admin, Role::Bob] {
             let people = (0..self.world.homes).map(|server| Person { server, role }).filter(|who| *who != creator);
             try_join_all(people.map(async |person| client.post(&self.users[&person], &join, &json!({})).await)).await?;
         }
+        // A server lets others in only once it has the members itself.
+        ensure!(self.cluster.until_quiet(SETUP).await, "the servers never came to rest after the homes' joins");
         if self.world.rogue {
             self.join_as_rogue(&room).await?;
         }
@@ -105,8 +130,9 @@ impl Stage {
     }
 
     async fn put(&self, by: Person, room: &Room, rest: &str, content: Value) -> anyhow::Result<String> {
+        let (began, is_message) = (now(), rest.starts_with("/send/m.room.message"));
         let id = text(&self.insist(&self.users[&by], Method::PUT, &room.path(rest), &content).await?["event_id"])?;
-        room.sent.borrow_mut().push(Sent { id: id.clone(), by, is_message: rest.starts_with("/send/m.room.message") });
+        room.sent.borrow_mut().push(Sent { id: id.clone(), by, is_message, began });
         Ok(id)
     }
 
@@ -117,11 +143,12 @@ impl Stage {
         self.put(by, room, &format!("/send/m.room.message/{serial}"), content).await
     }
 
-    /// Joins or knocks, through one of the room's homes after another.
-    async fn enter(&self, user: Person, room: &Room, verb: &str) -> anyhow::Result<()> {
+    /// Joins or knocks, through `first` and then one of the room's homes after another.
+    async fn enter(&self, user: Person, room: &Room, verb: &str, first: Option<usize>) -> anyhow::Result<()> {
         let (journal, machine) = (&self.cluster.journal, &self.cluster.machines[user.server]);
         let homes = room.anchors.iter().cycle().skip(user.server).take(room.anchors.len());
-        let via: Vec<_> = homes.map(|anchor| format!("via={}", server_name(anchor.server))).collect();
+        let via = first.into_iter().chain(homes.map(|anchor| anchor.server));
+        let via: Vec<_> = via.map(|server| format!("via={}", server_name(server))).collect();
         let (path, crashes) = (format!("/{verb}/{}?{}", encoded(&room.id), via.join("&")), machine.crashes());
         let inside = |(person, seen): (&Person, &RefCell<super::Seen>)| {
             person.server == user.server && seen.borrow().rooms.contains_key(&room.id)
@@ -129,6 +156,7 @@ impl Stage {
         let remote = !room.is_home(user.server) && !self.seen.iter().any(inside);
         let outcome = self.insist(&self.users[&user], Method::POST, &path, &json!({})).await;
         journal.mark("crash_in_join", (remote && verb == "join" && machine.crashes() > crashes).into());
+        journal.mark("failed_join", (remote && verb == "join" && outcome.is_err()).into());
         outcome?;
         if verb == "knock" {
             journal.mark("knock", 1);
@@ -143,8 +171,32 @@ impl Stage {
         let get = async |rest: &str| self.insist(&self.users[&user], Method::GET, &room.path(rest), &Value::Null).await;
         let page = get("/messages?dir=b&limit=40").await?;
         self.witness(user, &room.id, items(&page["chunk"]), Sight::TIMELINE);
-        self.witness(user, &room.id, items(&get("/state").await?), Sight::STATE);
+        self.ask_for_state(user, room, "/state").await
+    }
+
+    /// `what` is `/state` or `/members`.
+    async fn ask_for_state(&self, user: Person, room: &Room, what: &str) -> anyhow::Result<()> {
+        let answer = self.insist(&self.users[&user], Method::GET, &room.path(what), &Value::Null).await?;
+        let events = items(answer.get("chunk").unwrap_or(&answer));
+        self.witness(user, &room.id, events, Sight::STATE);
+        let glance = Glance {
+            how: what.to_owned(),
+            at: now(),
+            state: events.iter().filter_map(slot_of).collect(),
+            timeline: Vec::new(),
+            has_members: true,
+            has_the_rest: answer.is_array(),
+            follows: false,
+        };
+        self.seen[&user].borrow_mut().glances.entry(room.id.clone()).or_default().push(glance);
         Ok(())
+    }
+
+    async fn arrive(&self, user: Person, room: &Room, via: usize) -> anyhow::Result<String> {
+        self.enter(user, room, "join", Some(via)).await?;
+        let asked = try_all(["/members", "/state"].into_iter().map(|what| self.ask_for_state(user, room, what)));
+        let (said, asked) = futures_util::join!(self.say(user, room), asked);
+        asked.and(said)
     }
 
     /// Gives the event that `step` made, if the server named one.
@@ -178,13 +230,22 @@ impl Stage {
             Step::SetVisibility { visibility, .. } => {
                 put("/state/m.room.history_visibility", json!({"history_visibility": visibility})).await
             }
+            Step::SetAcl { .. } => {
+                let deny = [format!("spam{}.test", self.serial())];
+                put("/state/m.room.server_acl", json!({"allow": ["*"], "deny": deny})).await
+            }
+            Step::SetEncryption { .. } => {
+                let content = json!({"algorithm": "m.megolm.v1.aes-sha2", "rotation_period_msgs": 100 + self.serial()});
+                put("/state/m.room.encryption", content).await
+            }
             Step::Charter { hubs, .. } => put("/state/org.weft.hub", super::hub::charter(hubs)).await,
             Step::Rename { text, .. } => {
                 let slot = format!("/state/m.room.member/{}", encoded(&user.id()));
                 put(&slot, json!({"membership": "join", "displayname": text})).await
             }
-            Step::Join { .. } => self.enter(user, room, "join").await.map(|()| None),
-            Step::Knock { .. } => self.enter(user, room, "knock").await.map(|()| None),
+            Step::Join { .. } => self.enter(user, room, "join", None).await.map(|()| None),
+            Step::Arrive { via, .. } => self.arrive(user, room, *via).await.map(Some),
+            Step::Knock { .. } => self.enter(user, room, "knock", None).await.map(|()| None),
             Step::Leave { .. } => post("/leave", json!({})).await,
             Step::Invite { target, .. } => post("/invite", json!({"user_id": target.id()})).await,
             Step::Kick { target, .. } => post("/kick", json!({"user_id": target.id()})).await,
@@ -212,8 +273,8 @@ impl Stage {
             Step::SayLater { ms, .. } => self.say_later(user, room, *ms).await.map(|()| None),
             Step::Upgrade { version, into, .. } => {
                 ensure!(
-                    user.role == Role::Admin && self.room(*into).is_err(),
-                    "only an admin upgrades, into a new number"
+                    user.role == Role::Admin && user.server < self.world.homes && self.room(*into).is_err(),
+                    "only the admin of a home upgrades, into a new number"
                 );
                 room.upgraded_on.borrow_mut().insert(user.server);
                 let answer = call(Method::POST, "/upgrade", json!({"new_version": version.to_string()})).await?;

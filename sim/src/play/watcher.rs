@@ -13,6 +13,7 @@ use super::{Stage, device_keys};
 use crate::{
     check::{self, Slots, slot_of},
     cluster::{Reply, encoded, items, text},
+    journal::now,
     plan::{Person, Role},
 };
 
@@ -28,6 +29,8 @@ pub struct Seen {
     pub rooms: BTreeMap<String, Folded>,
     /// By room, each event that it was shown.
     pub sights: BTreeMap<String, BTreeSet<(String, Sight)>>,
+    /// By room, each state that it was given to believe.
+    pub glances: BTreeMap<String, Vec<Glance>>,
     /// The serial numbers of to-device messages, as they came.
     pub letters: Vec<u64>,
     /// The devices of the users that it tracks.
@@ -36,6 +39,21 @@ pub struct Seen {
     stale: BTreeSet<String>,
     /// Where the sync goes on from, and for sliding sync where its to-device messages do.
     tokens: [Option<String>; 2],
+}
+
+/// A room's state, as a client had it after one answer.
+pub struct Glance {
+    /// The kind of request.
+    pub how: String,
+    pub at: Duration,
+    pub state: Slots,
+    /// The events that came with it.
+    pub timeline: Vec<String>,
+    /// Whether it is meant to hold every membership, and whether all other state.
+    pub has_members: bool,
+    pub has_the_rest: bool,
+    /// Whether it was folded into the last one that was got in the same way.
+    pub follows: bool,
 }
 
 /// How an event was shown.
@@ -56,6 +74,8 @@ pub struct Folded {
     pub state: Slots,
     /// Stretches of the timeline that the server said have no gap, each with the token for what comes before it.
     pub stretches: Vec<(Option<String>, Vec<String>)>,
+    /// The events of those that came with no content.
+    blank: BTreeSet<String>,
 }
 
 impl Folded {
@@ -74,8 +94,27 @@ impl Folded {
         if limited || self.stretches.is_empty() {
             self.stretches.push((text(prev_batch).ok(), Vec::new()));
         }
-        if let Some((_, ids)) = self.stretches.last_mut() {
-            ids.extend(events.iter().filter_map(check::sync::fixed_id));
+        for (event, id) in events.iter().filter_map(|event| Some((event, check::sync::fixed_id(event)?))) {
+            // An event comes again if it has got its content back, and then keeps its place.
+            if entries(&event["content"]).next().is_none() {
+                self.blank.insert(id.clone());
+            } else if self.blank.remove(&id) {
+                continue;
+            }
+            self.stretches.last_mut().into_iter().for_each(|(_, ids)| ids.push(id.clone()));
+        }
+    }
+
+    /// Call this between the folding of an answer's state and that of its timeline.
+    fn glance(&self, how: &str, events: &[Value], has_members: bool) -> Glance {
+        Glance {
+            how: how.to_owned(),
+            at: now(),
+            state: self.state.clone(),
+            timeline: events.iter().filter_map(|event| text(&event["event_id"]).ok()).collect(),
+            has_members,
+            has_the_rest: true,
+            follows: !self.stretches.is_empty(),
         }
     }
 }
@@ -99,12 +138,16 @@ impl Stage {
         self.world.sliding_sync && (person.server + person.role as usize) % 2 == 1
     }
 
+    pub fn is_lazy(&self, person: Person) -> bool {
+        self.world.lazy_members && person.role == Role::Carol && !self.slides(person)
+    }
+
     pub(super) async fn watch(self: Rc<Self>, person: Person) {
         if person.role == Role::Admin && person.server < self.world.homes {
             self.seen[&person].borrow_mut().stale =
                 (0..self.world.homes).map(|home| Person::admin(home).id()).collect();
         }
-        loop {
+        while !self.cluster.is_dead(person.server) {
             let synced = if self.slides(person) { self.slide(person).await } else { self.sync(person).await };
             self.refresh_devices(person).await;
             let gap = Duration::from_millis(if self.calm.get() { 0 } else { self.world.sync_gap_ms });
@@ -118,7 +161,8 @@ impl Stage {
     }
 
     async fn sync(&self, person: Person) -> anyhow::Result<()> {
-        let filter = json!({"room": {"timeline": {"limit": self.world.timeline_limit}}}).to_string();
+        let (limit, lazy) = (self.world.timeline_limit, self.is_lazy(person));
+        let filter = json!({"room": {"timeline": {"limit": limit}, "state": {"lazy_load_members": lazy}}}).to_string();
         let since = self.seen[&person].borrow().tokens[0]
             .iter()
             .map(|token| format!("&since={}", encoded(token)))
@@ -131,14 +175,20 @@ impl Stage {
                 let (events, while_joined) = (items(&timeline["events"]), section == "join");
                 self.witness(person, id, state, Sight { as_state: true, while_joined });
                 self.witness(person, id, events, Sight { as_state: false, while_joined });
-                let rooms = &mut self.seen[&person].borrow_mut().rooms;
+                let Seen { rooms, glances, .. } = &mut *self.seen[&person].borrow_mut();
                 if !while_joined {
                     rooms.remove(id);
                     continue;
                 }
                 let (folded, limited) = (rooms.entry(id.clone()).or_default(), timeline["limited"] == true);
                 self.cluster.journal.mark("limited_sync", (limited && !folded.stretches.is_empty()).into());
+                self.cluster.journal.mark("partial_sync", room["summary"]["m.joined_member_count"].is_null().into());
+                // Once a room has all its members again, a client that was not shown it meanwhile gets it afresh.
+                if limited && !lazy && state.iter().any(|event| event["type"] == "m.room.create") {
+                    folded.stretches.clear();
+                }
                 folded.add_state(state.iter().chain(events));
+                glances.entry(id.clone()).or_default().push(folded.glance("/sync", events, !lazy));
                 folded.add_timeline(events, limited, &timeline["prev_batch"]);
             }
         }
@@ -168,7 +218,7 @@ impl Stage {
             let (state, events) = (items(&room["required_state"]), items(&room["timeline"]));
             self.witness(person, id, state, Sight::STATE);
             self.witness(person, id, events, Sight::TIMELINE);
-            let rooms = &mut self.seen[&person].borrow_mut().rooms;
+            let Seen { rooms, glances, .. } = &mut *self.seen[&person].borrow_mut();
             let own = state.iter().find(|event| event["type"] == "m.room.member" && event["state_key"] == person.id());
             let outside =
                 own.is_some_and(|own| own["content"]["membership"] != "join") || room["invite_state"].is_array();
@@ -178,6 +228,7 @@ impl Stage {
             if !outside {
                 let folded = rooms.entry(id.clone()).or_default();
                 folded.add_state(state.iter());
+                glances.entry(id.clone()).or_default().push(folded.glance("sliding sync", events, true));
                 folded.add_timeline(events, room["limited"] == true, &room["prev_batch"]);
             }
         }

@@ -22,7 +22,8 @@ use weft_actors::hub::SUBMIT_PATH;
 use crate::{Journal, cluster::OUTSIDE};
 
 /// Requests between servers that show a rare path being taken.
-const TELLING: [(&str, &str); 4] = [
+const TELLING: [(&str, &str); 5] = [
+    ("POST /_matrix/key/v2/query", "notary_asked"),
     ("POST /_matrix/federation/v1/get_missing_events/", "missing_events_fetched"),
     ("GET /_matrix/federation/v1/state_ids/", "gap_state_fetched"),
     ("GET /_matrix/federation/v1/state/", "whole_state_fetched"),
@@ -33,7 +34,13 @@ const TELLING: [(&str, &str); 4] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Traffic {
+    /// All that servers ask of each other, the next three too.
     Federation,
+    Keys,
+    /// `/send_join`.
+    Join,
+    /// `/state` and `/state_ids`.
+    State,
     Sync,
     /// Clients' requests other than syncs and `GET`s.
     Writes,
@@ -43,13 +50,23 @@ impl Traffic {
     /// The class of the request that `line` begins, if it begins one.
     fn of(line: &str) -> Option<Self> {
         let (method, path) = line.split_once(" /_matrix/").filter(|(method, _)| method.len() <= "DELETE".len())?;
-        if !path.starts_with("client/") {
+        if path.starts_with("key/") {
+            Some(Self::Keys)
+        } else if path.starts_with("federation/v2/send_join/") {
+            Some(Self::Join)
+        } else if path.starts_with("federation/v1/state") {
+            Some(Self::State)
+        } else if !path.starts_with("client/") {
             Some(Self::Federation)
         } else if path.split(['?', ' ']).next().is_some_and(|path| path.ends_with("/sync")) {
             Some(Self::Sync)
         } else {
             (method != "GET").then_some(Self::Writes)
         }
+    }
+
+    fn covers(self, other: Self) -> bool {
+        self == other || self == Self::Federation && matches!(other, Self::Keys | Self::Join | Self::State)
     }
 }
 
@@ -67,6 +84,8 @@ pub enum Ignored {
     Submissions,
     /// One server's submissions and transactions.
     EventsOf(IpAddr),
+    /// All that other servers make.
+    Servers,
 }
 
 /// One host's end of all its connections.
@@ -144,12 +163,15 @@ impl Socket {
         let stall = submits.then_some((Ignored::Submissions, "hub_stall"));
         let censor =
             server.filter(|_| submits || line.contains("/v1/send/")).map(|of| (Ignored::EventsOf(of), "hub_censor"));
-        if let Some((_, mark)) = stall.into_iter().chain(censor).find(|(kind, _)| self.ignored.lock().contains(kind)) {
+        let hush = server.map(|_| (Ignored::Servers, "hush"));
+        if let Some((_, mark)) =
+            [stall, censor, hush].into_iter().flatten().find(|(kind, _)| self.ignored.lock().contains(kind))
+        {
             self.journal.mark(mark, 1);
             return Some(Trap::Ignore);
         }
         let mut traps = self.traps.lock();
-        let ((_, trap), left) = traps.iter_mut().find(|((of, _), left)| *of == traffic && **left > 0)?;
+        let ((_, trap), left) = traps.iter_mut().find(|((of, _), left)| of.covers(traffic) && **left > 0)?;
         *left -= 1;
         self.journal.mark(if *trap == Trap::CutRequest { "cut_request" } else { "lost_reply" }, 1);
         Some(*trap)

@@ -61,11 +61,13 @@ fn the_page_shows_the_differing_state_and_keeps_users_text_as_text() {
 
 #[test]
 fn logs_can_be_kept_to_one_server_or_room_and_do_not_change_the_run() {
-    let (_, quiet, nothing) = replay(FORK, &[]);
-    let (_, logged, one_server) = replay(FORK, &["--server", "hs1"]);
+    // The partition must last until an attempt to connect has failed.
+    let plan = FORK.replace("\n]", "\n    { do = \"wait\", ms = 15000 },\n]");
+    let (_, quiet, nothing) = replay(&plan, &[]);
+    let (_, logged, one_server) = replay(&plan, &["--server", "hs1"]);
     assert_eq!((&quiet["digest"], nothing.as_str()), (&logged["digest"], ""));
     assert!(one_server.contains(" hs1 ") && one_server.contains("will try again") && !one_server.contains(" hs0 "));
-    let one_room = replay(FORK, &["--room", "0"]).2;
+    let one_room = replay(&plan, &["--room", "0"]).2;
     assert!(one_room.contains(" hs0 ") && one_room.contains("merged") && !one_room.contains("will try again"));
 }
 

@@ -47,12 +47,12 @@ fn each_planted_bug_fails_a_short_plan_that_passes_without_it_and_every_checker_
         let report = run(&plan, &Options::default());
         assert_eq!(report.status, Status::Passed, "{name}\n{report}");
     }
-    assert_eq!(catchers.len(), 8, "{catchers:?}");
+    assert_eq!(catchers.len(), 9, "{catchers:?}");
 }
 
 #[test]
 fn every_drawn_plan_reads_back_as_itself() {
-    for profile in [Profile::Default, Profile::Chaos, Profile::Hub] {
+    for profile in [Profile::Default, Profile::Chaos, Profile::Hub, Profile::Wild] {
         for seed in (0..10).chain([u64::MAX]) {
             let plan = Plan::draw(seed, profile);
             assert_eq!(Plan::parse(&plan.to_string()).unwrap(), plan);

@@ -39,6 +39,14 @@ fn chaos_and_hub_seeds_pass_with_the_same_digest_in_a_second_process() {
 }
 
 #[test]
+fn wild_seeds_pass_with_the_same_digest_in_a_second_process() {
+    let reports = Vec::from_iter((0..12).map(|seed| run_twice(seed, "wild")));
+    for mark in ["death", "silent_death", "notary_asked", "partial_sync", "unverifiable_event", "odd_event"] {
+        assert!(reports.iter().any(|report| report["marks"][mark].as_u64() > Some(0)), "no seed reaches {mark}");
+    }
+}
+
+#[test]
 fn seeds_derived_from_the_commit_pass() {
     // Outside a checkout there is no commit, and the seeds are those of the empty name.
     let commit =

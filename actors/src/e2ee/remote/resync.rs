@@ -12,7 +12,7 @@ use crate::{
     db::{Notice, Table, Txn, owners},
     e2ee::device_lists::tell_rooms,
     link,
-    shell::{KeyedLock, Progress, Pumps, Work},
+    shell::{Backlog, KeyedLock, Progress, Pumps, Work},
 };
 
 /// The users whose copies need looking at. Any turn may add one. No row here decides whether a copy is believed.
@@ -140,6 +140,10 @@ pub(crate) struct Resyncs {
 impl Resyncs {
     pub fn new(idle: Duration) -> Self {
         Self { workers: Pumps::new(idle), fetching: KeyedLock::default() }
+    }
+
+    pub fn backlogs(&self) -> Vec<Backlog> {
+        self.workers.backlogs()
     }
 
     pub fn resume(hs: &Hs) -> Result<()> {

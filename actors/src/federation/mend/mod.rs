@@ -21,7 +21,7 @@ use crate::{
     Error, Hs, Result,
     db::Notice,
     room::{Chore, Queue, Review, ServerView, incomplete_rooms},
-    shell::{KeyedLock, Progress, Pumps, Work},
+    shell::{Backlog, KeyedLock, Progress, Pumps, Work},
 };
 
 const TURNS_AT_ONCE: usize = 2000;
@@ -44,6 +44,10 @@ pub(crate) struct Menders {
 impl Menders {
     pub fn new(idle: Duration) -> Self {
         Self { workers: Pumps::new(idle), interests: Mutex::default(), chores: KeyedLock::default() }
+    }
+
+    pub fn backlogs(&self) -> Vec<Backlog> {
+        self.workers.backlogs()
     }
 
     pub async fn resume(hs: &Hs) -> Result<()> {

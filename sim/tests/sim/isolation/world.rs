@@ -3,7 +3,7 @@
 use std::{cell::Cell, collections::BTreeSet, rc::Rc};
 
 use anyhow::{Result, ensure};
-use ruma::{OwnedServerName, RoomId, ServerName};
+use ruma::RoomId;
 use serde_json::{Value, json};
 use weft_actors::{
     db::{Position, Table, Txn},
@@ -122,11 +122,11 @@ impl Room {
         Ok(())
     }
 
-    /// Plants or removes an unreadable row in the list of the room's servers. With it, each turn that sends an event
+    /// Plants or removes an unreadable row in the list of the room's followers. With it, each turn that sends an event
     /// breaks an invariant, which ends the turn as a panic does. A cache of rows would hide it.
     pub async fn set_crashing(&self, crashing: bool) -> Result<()> {
-        let rows = Table::<RoomId, OwnedServerName, ()>::new("servers").of(self.id.as_str().try_into()?);
-        let (mut txn, server) = (Txn::in_memory(), <&ServerName>::try_from("damaged.test")?);
+        let rows = Table::<RoomId, String, ()>::new("followers").of(self.id.as_str().try_into()?);
+        let (mut txn, server) = (Txn::in_memory(), " damaged.test");
         if crashing {
             rows.put(&mut txn, server, &())
         } else {
