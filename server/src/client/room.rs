@@ -1,5 +1,7 @@
 //! Reading a room.
 
+use std::collections::BTreeMap;
+
 use ruma::{
     api::{
         Direction,
@@ -70,7 +72,7 @@ async fn state_event(hs: Hs, viewer: Viewer, request: state_event::Request) -> R
     found.map(state_event::Response::new).ok_or_else(|| Error::not_found("The room has no such state."))
 }
 
-async fn members(hs: Hs, viewer: Viewer, request: members::Request) -> Result<members::Response> {
+async fn members(hs: Hs, viewer: Viewer, Loose(request, _): Loose<members::Request>) -> Result<Json> {
     let is = |membership: Membership, asked: &MembershipState| json!(membership) == asked.as_str();
     let wanted = |membership: Membership| match (&request.membership, &request.not_membership) {
         (None, None) => true,
@@ -80,14 +82,15 @@ async fn members(hs: Hs, viewer: Viewer, request: members::Request) -> Result<me
         }
     };
     viewer.await_members(&hs, &request.room_id).await?;
-    RoomView::open(&hs, &viewer, &request.room_id)?.members(request.at.as_deref(), wanted).map(members::Response::new)
+    let view = RoomView::open(&hs, &viewer, &request.room_id)?;
+    Json::list("chunk", view.members::<()>(request.at.as_deref(), wanted)?)
 }
 
 /// ruma's response leaves out a missing name or avatar, which clients expect as null.
 async fn joined_members(hs: Hs, viewer: Viewer, Loose(request, _): Loose<joined_members::Request>) -> Result<Json> {
     let viewer = weft_actors::appservice::stand_in(&hs, viewer, &request.room_id)?;
     viewer.await_members(&hs, &request.room_id).await?;
-    Json::of(json!({"joined": RoomView::open(&hs, &viewer, &request.room_id)?.joined_members()?}))
+    Json::of(BTreeMap::from([("joined", RoomView::open(&hs, &viewer, &request.room_id)?.joined_members()?)]))
 }
 
 async fn joined_rooms(hs: Hs, viewer: Viewer, _: joined_rooms::Request) -> Result<joined_rooms::Response> {

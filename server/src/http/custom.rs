@@ -57,6 +57,17 @@ impl Json {
         serde_json::to_vec(&answer).map(|body| Self(body, StatusCode::OK)).map_err(Error::invariant)
     }
 
+    /// An object whose one field, `name`, is a list that is held only as text.
+    pub fn list(name: &str, items: impl Iterator<Item = Result<impl Serialize>>) -> Result<Self> {
+        let mut body = format!("{{{}:[", serde_json::Value::from(name)).into_bytes();
+        for (index, item) in items.enumerate() {
+            body.extend((index > 0).then_some(b','));
+            serde_json::to_writer(&mut body, &item?).map_err(Error::invariant)?;
+        }
+        body.extend(b"]}");
+        Ok(Self(body, StatusCode::OK))
+    }
+
     pub fn with_status(self, status: StatusCode) -> Self {
         Self(self.0, status)
     }

@@ -65,12 +65,19 @@ impl RoomView<'_> {
         event.map(|event| Ok(event.content()?.to_owned())).transpose()
     }
 
-    /// The membership events that `wanted` picks, at the place that `token` names or at the viewer's reach.
-    pub fn members<T>(&self, token: Option<&str>, wanted: impl Fn(Membership) -> bool) -> Result<Vec<Raw<T>>> {
+    /// The membership events that `wanted` picks, at the place that `token` names or at the viewer's reach. There may be
+    /// tens of thousands, so each is rendered only when it is taken.
+    pub fn members<T>(
+        &self,
+        token: Option<&str>,
+        wanted: impl Fn(Membership) -> bool,
+    ) -> Result<impl Iterator<Item = Result<Raw<T>>>> {
         let state = token.map_or(Ok(self.reach.state), |token| self.state_at(token))?;
-        let entries = self.data().gather(state, Part::Members, |(_, entry)| *entry)?;
-        let events = entries.iter().filter(|entry| entry.membership.is_some_and(&wanted));
-        self.render_all(Form::Full, &RoomEventFilter::default(), events.map(|entry| entry.event).collect())
+        let mut entries = self.data().gather(state, Part::Members, |(_, entry)| *entry)?;
+        entries.retain(|entry| entry.membership.is_some_and(&wanted));
+        entries.sort_by_key(|entry| entry.event);
+        let renderer = self.renderer(Form::Full);
+        Ok(entries.into_iter().map(move |entry| renderer.render(&*self.data().shared(entry.event)?, None)))
     }
 
     pub fn joined_members(&self) -> Result<BTreeMap<OwnedUserId, Appearance>> {
