@@ -69,7 +69,7 @@ impl Server {
 
     fn stop(&mut self) {
         for mut process in self.processes.drain(..).rev() {
-            let _ = Command::new("sh").args(["-c", &format!("kill -INT {}", process.id())]).status();
+            let _ = Command::new("sh").args(["-c", &format!("kill -TERM {}", process.id())]).status();
             let _ = process.wait();
         }
     }
