@@ -124,7 +124,7 @@ pub fn list_local(hs: &Hs, ask: &listing::Request) -> Result<listing::Response> 
     let limit = limit.unwrap_or(MAX_PAGE).min(MAX_PAGE);
     let mut onward = None;
     for index in if forward { Vec::from_iter(at..rooms.len()) } else { Vec::from_iter((0..at).rev()) } {
-        if let Lookup::Shown(outline) = Outline::open(hs, Asker::Anyone, &rooms[index].1)?
+        if let Lookup::Shown(outline) = Outline::as_known(hs, Asker::Anyone, &rooms[index].1)?
             && matches(&ask.filter, &outline.summary)
         {
             if page.chunk.len() == limit {

@@ -80,13 +80,15 @@ pub(crate) enum Lookup<'a> {
 
 impl<'a> Outline<'a> {
     pub fn open(hs: &'a Homeserver, asker: Asker<'_>, room: &RoomId) -> Result<Lookup<'a>> {
+        // Another server knows how many members there are.
+        if crate::room::is_partial(&hs.reader(), room)? { Ok(Lookup::Unknown) } else { Self::as_known(hs, asker, room) }
+    }
+
+    /// As [`Self::open`], for our own directory, which no other server can answer for. It counts the members known so far.
+    pub fn as_known(hs: &'a Homeserver, asker: Asker<'_>, room: &RoomId) -> Result<Lookup<'a>> {
         let reader = hs.reader();
         let data = RoomData { read: &reader, env: &hs.env, id: room };
         let Some(head) = data.head()?.filter(|head| head.local > 0) else { return Ok(Lookup::Unknown) };
-        // Another server knows how many members there are.
-        if data.lacks()?.partial {
-            return Ok(Lookup::Unknown);
-        }
         let summary = summarise(data, &head)?;
         let mut shown = asker.may_see(&reader, &summary)?;
         if let Asker::Server(server) = asker

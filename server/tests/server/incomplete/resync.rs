@@ -145,3 +145,15 @@ fn events_past_a_gap_wait_for_an_auth_event_that_their_server_does_not_give_yet(
     bob.await_message(&room.id, "pushed");
     check(daemon);
 }
+
+#[test]
+fn a_published_room_is_listed_before_its_members_are_in() {
+    let (daemon, bob, host, room) = partial(|_, _| {});
+    let levels = json!({"users": {host.user("alice"): 100, &bob.id: 50}});
+    host.push(&daemon, &[&room.set(&host, "alice", "m.room.power_levels", "", levels)], &[]).ok();
+    bob.put(&format!("/directory/list/room/{}", room.id), json!({"visibility": "public"})).ok();
+    let listed = || bob.get("/publicRooms").ok()["chunk"][0].take();
+    assert_eq!(listed()["room_id"], room.id);
+    complete(&bob, &room);
+    assert_eq!(listed()["num_joined_members"], 2);
+}
