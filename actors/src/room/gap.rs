@@ -132,6 +132,8 @@ impl Room<'_> {
             return Ok(());
         }
         self.check_entry(join)?;
+        // The mender rests while none of our users is in the room.
+        self.txn.notify(crate::db::Notice::Lacks(self.id.to_owned()));
         // In a room that we are in, or are still fetching, nobody's word is needed for what we can work out.
         if self.is_resident() || self.lacks.partial {
             match self.receive(join)? {
@@ -152,7 +154,6 @@ impl Room<'_> {
             self.note_omission(join, omission);
         }
         let event = self.append(join, footing, None)?;
-        self.txn.notify(crate::db::Notice::Lacks(self.id.to_owned()));
         self.note_claim(event, lacking)
     }
 

@@ -1,6 +1,6 @@
 //! What happens between a partial-state join and the coming of the members.
 
-use std::thread;
+use std::{thread, time::Duration};
 
 use serde_json::{Value, json};
 
@@ -104,6 +104,14 @@ fn a_rejoin_that_follows_known_events_needs_no_second_state() {
         || room.events().pop().unwrap(),
         |last| last["content"]["membership"] == "leave",
     );
+    // One more refusal ends the asking, now that nobody here is in the room.
+    let states = || host.heard(&format!("{V1}/state_ids")).len();
+    let before = states();
+    for _ in 0..100 {
+        if states() == before {
+            thread::sleep(Duration::from_millis(50));
+        }
+    }
     join(&bob, &room, &host).ok();
     let asked = host.heard(&format!("{V1}/state_ids")).len();
     assert_eq!(complete(&bob, &room).as_object().unwrap().len(), 2);
