@@ -15,7 +15,7 @@ def test_a_test_that_never_ended_has_failed(tmp_path):
 
 def test_the_blacklist_names_exactly_the_failures_with_reasons_and_never_grows():
     listed = {"tests:TestMedia": "needs a thing"}
-    assert ledger.blacklist_problems(LEDGER, listed, [ledger.Past(listed | {"tests:TestOld": "fixed"}, {"tests"})]) == []
+    assert ledger.blacklist_problems(LEDGER, listed, [ledger.Past(listed | {"tests:Old": "fixed"}, {"tests"})]) == []
     assert ledger.blacklist_problems(LEDGER, {}, []) == ["tests:TestMedia fails, and is not on the blacklist"]
     assert "no reason" in ledger.blacklist_problems(LEDGER, {"tests:TestMedia": ""}, [])[0]
     assert "does not fail" in ledger.blacklist_problems(LEDGER, listed | {"tests:TestLogin": "why"}, [])[0]
