@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     Error, Hs, Result,
-    room::{Hindrance, Pdu, Receipt, Role, Roster, ServerView, Unverified, sort_topologically, version},
+    room::{Hindrance, Pdu, Receipt, Role, ServerView, Unverified, sort_topologically, version},
 };
 
 const EVENTS_PER_ROUND: u32 = 50;
@@ -110,7 +110,7 @@ impl<'a> Fetcher<'a> {
 
     /// Keeps an event that is for the end of the log. A server that is not in the room can't have that done.
     pub async fn keep(&self, pdu: &Pdu, hindrance: Hindrance) -> Result<()> {
-        if !self.view()?.is_kept(&pdu.id)? && !Roster(&self.hs.reader()).has_member_on(self.room, self.origin)? {
+        if !self.view()?.is_kept(&pdu.id)? && !self.view()?.may_have_member_on(self.origin)? {
             return Err(Error::forbidden("The event can't be judged, and your server is not in the room."));
         }
         let (pdu, source) = (pdu.clone(), self.origin.to_owned());

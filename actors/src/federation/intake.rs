@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Error, Hs, Result, link, membership,
-    room::{Pdu, Receipt, Roster, ServerView, Unverified, check_acl, version},
+    room::{Pdu, Receipt, ServerView, Unverified, check_acl, version},
 };
 
 pub(crate) const MAX_PDUS: usize = 50;
@@ -103,8 +103,7 @@ pub(crate) async fn take_in(
             continue;
         };
         // A key that its owner denies is not waited for.
-        let kept =
-            matches!(error, Error::Peer(_)) && pdu.room == room && Roster(&hs.reader()).has_member_on(room, origin)?;
+        let kept = matches!(error, Error::Peer(_)) && pdu.room == room && fetcher.view()?.may_have_member_on(origin)?;
         let outcome = if kept { fetcher.keep(&pdu, hindrance).await } else { Err(error) };
         outcomes.push((pdu, outcome));
     }

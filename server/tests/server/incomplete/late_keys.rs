@@ -3,7 +3,25 @@
 use serde_json::json;
 
 use super::{absent_server, check, joined, revive};
-use crate::support::{Hosted, bodies, encoded, eventually};
+use crate::support::{Hosted, Peer, bodies, encoded, eventually};
+
+#[test]
+fn what_a_server_pushes_while_its_only_member_waits_is_kept() {
+    let (room, gone, live) = (Hosted::start(), absent_server(), Peer::start());
+    room.serve_from(&live);
+    room.member(&gone.signer, "dave");
+    let invite = json!({"type": "m.room.member", "state_key": live.user("erin"), "content": {"membership": "invite"}});
+    room.add(&gone.signer, "dave", invite);
+    room.member(&live.signer, "erin");
+    room.say("one");
+    let (daemon, bob) = joined(&room);
+    assert_eq!(room.members(&bob).len(), 2);
+    live.push(&daemon, &[&room.say_as(&live.signer, "erin", "two")], &[]).ok();
+
+    revive(&gone);
+    bob.await_message(&room.id, "two");
+    check(daemon);
+}
 
 #[test]
 fn what_a_server_signed_before_a_join_comes_when_it_returns_and_clients_are_told() {

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Error, Homeserver, Result,
     room::{
-        Errand, EventNo, Keyless, MEMBER, Membership, PartialJoin, Pdu, Queue, Review,
+        Errand, EventNo, Keyless, MEMBER, Membership, PartialJoin, Pdu, Queue, Review, Roster,
         data::RoomData,
         incomplete::{AWAITED, KEYLESS, PARTIAL_JOINS, WAITING},
         incomplete_rooms,
@@ -47,6 +47,25 @@ impl ServerView<'_> {
         let data = self.data();
         Ok(data.membership(self.head.mark.state, user.as_str())?.is_none()
             && (self.is_partial()? || data.awaited_membership(user)?.is_some()))
+    }
+
+    /// Whether `server` has a joined member, or will once the joins that a peer's state names can be verified.
+    pub(crate) fn may_have_member_on(&self, server: &ServerName) -> Result<bool> {
+        let data = self.data();
+        // A join that has just stopped waiting is in the current state only when the rework ends.
+        if Roster(&self.reader).has_member_on(&self.id, server)? || data.lacks()?.is_reworking() {
+            return Ok(true);
+        }
+        for (((_, key), _), membership) in AWAITED.of(&self.id).all(&self.reader)? {
+            if membership == Some(Membership::Join)
+                && let Ok(user) = <&UserId>::try_from(key.as_str())
+                && user.server_name() == server
+                && data.awaited_membership(user)? == Some(Membership::Join)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// States are put right before anything more is judged by them.
