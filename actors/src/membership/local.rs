@@ -135,6 +135,11 @@ pub async fn set_state(hs: &Hs, room: &RoomId, mut draft: Draft) -> Result<Owned
         }
         if let Some(target) = draft.state_key.as_deref().and_then(|key| <&UserId>::try_from(key).ok()) {
             await_standing(hs, room, &draft.sender, target).await?;
+            // This way in is judged here alone, and one who is missing from a partial state may be banned.
+            let unsure = ServerView::own(hs, room)?.map_or(Ok(false), |view| view.is_unsure_of(target))?;
+            if unsure && target == draft.sender {
+                return Err(Error::forbidden("You are not in this room. Join it first."));
+            }
         }
     }
     send_event(hs, room, draft, None).await

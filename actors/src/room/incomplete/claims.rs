@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ruma::{EventId, OwnedEventId, OwnedServerName, RoomId, UserId};
 use serde::{Deserialize, Serialize};
 
-use super::waiting::Waiting;
+use super::{Queue, Role, waiting::Waiting};
 use crate::{
     Error, Result,
     db::{Notice, Stamped, Table},
@@ -14,7 +14,8 @@ use crate::{
         data::RoomData,
         event::States,
         pdu::field,
-        state::{Entry, Slot, StateId, in_trie_order},
+        retold::Retold,
+        state::{Entry, Slot, StateId, Visibility, in_trie_order},
     },
 };
 
@@ -158,7 +159,12 @@ impl Room<'_> {
         for id in &lacking {
             let old = self.waiting(id)?;
             if old.as_ref().is_none_or(|row| !row.named) {
-                let row = Waiting { named: true, ..old.unwrap_or_else(|| self.absent(None)) };
+                let mut row = Waiting { named: true, ..old.unwrap_or_else(|| self.absent(None)) };
+                // What keeps it out of the log need not keep it out of a state.
+                if row.json.is_some() && row.role != Role::Outlier && row.waits_for.starts_with(['$', '#']) {
+                    row.waits_for = Queue::Store.name().to_owned();
+                    self.summon();
+                }
                 self.await_slot(id, &row);
                 self.put_waiting(id, Some(&row))?;
             }
@@ -302,6 +308,10 @@ impl Room<'_> {
         }
         self.lacks.partial = false;
         self.complete_departures()?;
+        // What a user may see of such a room rests on their past memberships, which may only just have come.
+        if matches!(self.data().visibility(self.head.mark.state)?, Visibility::Invited | Visibility::Joined) {
+            self.retell(Retold::History);
+        }
         NAMED_SERVERS.of(self.id).clear(self.txn)?;
         COMPLETED.of(self.id).stamp(self.txn, (), &());
         self.servers_changed();

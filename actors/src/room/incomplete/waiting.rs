@@ -71,7 +71,7 @@ pub(crate) enum Queue {
 }
 
 impl Queue {
-    fn name(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         match self {
             Self::Store => "#store",
             Self::Place => "#place",
