@@ -72,8 +72,14 @@ async fn copies(stage: &Stage) -> anyhow::Result<()> {
         for &person in stage.users.keys() {
             members.extend(is_joined(stage, person, room).await?.then_some(person));
         }
-        for viewer in &members {
-            mates.entry(*viewer).or_default().extend(members.iter().filter(|mate| mate.server != viewer.server));
+        for &owner in &members {
+            // A server tells nothing to one that a merge has put out of the room, which may not know that.
+            let joined = stage.cluster.client.get(&stage.users[&owner], &room.path("/joined_members")).await?;
+            let is_told =
+                |viewer: &&Person| viewer.server != owner.server && joined["joined"].get(viewer.id()).is_some();
+            for viewer in members.iter().filter(is_told) {
+                mates.entry(*viewer).or_default().insert(owner);
+            }
         }
     }
     let ask = async |viewer: Person, owners: &BTreeSet<Person>| {
@@ -81,7 +87,7 @@ async fn copies(stage: &Stage) -> anyhow::Result<()> {
         stage.cluster.client.post(&stage.users[&viewer], "/keys/query", &json!({"device_keys": wanted})).await
     };
     let mut truths = BTreeMap::new();
-    for &owner in mates.keys() {
+    for &owner in BTreeSet::from_iter(mates.values().flatten()) {
         truths.insert(owner, ask(owner, &[owner].into()).await?["device_keys"][owner.id()].take());
     }
     for (&viewer, owners) in &mates {

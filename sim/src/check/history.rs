@@ -70,6 +70,13 @@ async fn fetch(stage: &Stage, room: &Room, id: &str) -> anyhow::Result<Option<Va
             return Ok(Some(answer["pdus"][0].take()));
         }
     }
+    // An event that was rejected, once its sender's server had the members, is given only as history.
+    let path = format!("/v1/backfill/{}?v={}&limit=1", encoded(&room.id), encoded(id));
+    for anchor in &room.anchors {
+        if let Some(pdu) = items(&audit(stage, anchor.server, &path).await?.unwrap_or_default()["pdus"]).first() {
+            return Ok(Some(pdu.clone()));
+        }
+    }
     Ok(None)
 }
 

@@ -73,6 +73,10 @@ pub async fn look(stage: &Stage, room: &Room) -> anyhow::Result<(Vec<(Person, Ve
 /// What a server had yet to send when it died is lost with it, and one that is stranded can't give its events' history.
 pub fn check(stage: &Stage, room: &Room, history: &History, reaches: &Reaches<'_>, absent: Vec<Absence>) {
     for Absence(anchor, sent, held) in absent {
+        // The `state` checker sees to it that the sender's own server comes to reject this too.
+        if sent.provisional && history.is_rejected(&sent.id) {
+            continue;
+        }
         // A server that has seen someone lose a right soft-fails what they did with it meanwhile. An anchor never
         // loses the right to speak.
         if held && !(sent.is_message && room.anchors.contains(&sent.by)) {

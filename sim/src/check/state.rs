@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use futures_util::future::try_join_all;
 use serde_json::Value;
 
-use super::{History, Reaches, Slots, audit, current_state, difference, is_joined, liveness};
+use super::{History, Reaches, Slots, attends, audit, current_state, difference, is_joined, liveness};
 use crate::{
     Checker,
     cluster::{encoded, items},
     plan::{Person, Role},
-    play::{Room, Sent, Stage},
+    play::{Room, Stage},
 };
 
 /// An event names at most this many parents, so with this many it may not follow from the whole current state.
@@ -98,8 +98,13 @@ pub async fn check(
     if !merges(stage, room, truth, timelines).await? {
         return Ok(());
     }
-    let is_wrong = |sent: &&Sent| history.is_rejected(&sent.id) && !reaches.seems_allowed(sent.by.server, &sent.id);
-    if let Some(sent) = room.sent.borrow().iter().find(is_wrong) {
+    let rejected = Vec::from_iter(room.sent.borrow().iter().filter(|sent| history.is_rejected(&sent.id)).cloned());
+    for sent in rejected.iter().filter(|sent| !reaches.seems_allowed(sent.by.server, &sent.id)) {
+        // A server that took it on a state that was not whole must have rejected it since.
+        let (server, path) = (sent.by.server, format!("/v1/event/{}", encoded(&sent.id)));
+        if sent.provisional && (!attends(stage, room, server) || audit(stage, server, &path).await?.is_none()) {
+            continue;
+        }
         let message = format!("hs{} accepted {}, which the oracle rejects", sent.by.server, history.describe(&sent.id));
         stage.cluster.journal.violation(Checker::State.says(message).on(sent.by.server).at(&sent.id));
     }

@@ -90,6 +90,10 @@ async fn of_client(stage: &Stage, room: &Room, person: Person) -> anyhow::Result
         if let Some(id) = ids.iter().find(|id| !given.insert(*id)) {
             return Ok(Some(says(format!("{person} is given {id} twice")).at(id)));
         }
+        // The members can change which events count and who may see them. A gap then tells the client to page again.
+        let voided =
+            ids.iter().rposition(|id| folded.provisional.contains(id)).filter(|_| index + 1 < folded.stretches.len());
+        let (token, ids) = voided.map_or((token, &ids[..]), |last| (&None, &ids[last + 1..]));
         if let Some(id) = ids.iter().find(|id| !places.contains_key(id)) {
             return Ok(Some(says(format!("{person} is given {id}, which paging does not show")).at(id)));
         }

@@ -40,6 +40,8 @@ pub struct Room {
     pub upgraded_on: RefCell<BTreeSet<usize>>,
     /// The servers that still lack the members at the end. The other checkers leave them to the one that looks into that.
     pub stranded: RefCell<BTreeSet<usize>>,
+    /// The users who joined while their server still lacked something of the room.
+    pub hasty: RefCell<BTreeSet<Person>>,
     /// The visiting servers that have been in the room.
     visited: RefCell<BTreeSet<usize>>,
     restricted: Cell<bool>,
@@ -52,11 +54,13 @@ pub struct Sent {
     pub is_message: bool,
     /// When it was first asked for.
     pub began: Duration,
+    /// Whether its server still lacked something of the room.
+    pub provisional: bool,
 }
 
 impl Room {
     fn new(number: usize, id: String, version: u32, anchors: Vec<Person>) -> Rc<Self> {
-        let (sent, odd, promised, struck, upgraded_on, stranded, visited, restricted) = Default::default();
+        let (sent, odd, promised, struck, upgraded_on, stranded, hasty, visited, restricted) = Default::default();
         Rc::new(Self {
             number,
             id,
@@ -68,6 +72,7 @@ impl Room {
             struck,
             upgraded_on,
             stranded,
+            hasty,
             visited,
             restricted,
         })
@@ -129,10 +134,21 @@ impl Stage {
         Ok(())
     }
 
+    fn is_mending(&self, server: usize, room: &Room) -> bool {
+        self.cluster.machines[server].backlogs().iter().any(|backlog| backlog.name == room.id)
+    }
+
     async fn put(&self, by: Person, room: &Room, rest: &str, content: Value) -> anyhow::Result<String> {
+        let provisional = self.is_mending(by.server, room);
         let (began, is_message) = (now(), rest.starts_with("/send/m.room.message"));
         let id = text(&self.insist(&self.users[&by], Method::PUT, &room.path(rest), &content).await?["event_id"])?;
-        room.sent.borrow_mut().push(Sent { id: id.clone(), by, is_message, began });
+        room.sent.borrow_mut().push(Sent {
+            id: id.clone(),
+            by,
+            is_message,
+            began,
+            provisional: provisional || self.is_mending(by.server, room),
+        });
         Ok(id)
     }
 
@@ -154,7 +170,13 @@ impl Stage {
             person.server == user.server && seen.borrow().rooms.contains_key(&room.id)
         };
         let remote = !room.is_home(user.server) && !self.seen.iter().any(inside);
+        // It may also be waiting for another join to end.
+        let hasty = self.is_mending(user.server, room)
+            || remote && self.entering.borrow().iter().any(|other| other.server == user.server);
+        room.hasty.borrow_mut().extend(hasty.then_some(user));
+        self.entering.borrow_mut().insert(user);
         let outcome = self.insist(&self.users[&user], Method::POST, &path, &json!({})).await;
+        self.entering.borrow_mut().remove(&user);
         journal.mark("crash_in_join", (remote && verb == "join" && machine.crashes() > crashes).into());
         journal.mark("failed_join", (remote && verb == "join" && outcome.is_err()).into());
         outcome?;

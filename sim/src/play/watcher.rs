@@ -74,6 +74,8 @@ pub struct Folded {
     pub state: Slots,
     /// Stretches of the timeline that the server said have no gap, each with the token for what comes before it.
     pub stretches: Vec<(Option<String>, Vec<String>)>,
+    /// The events of those that came before the room's members did. They hold only until the next gap.
+    pub provisional: BTreeSet<String>,
     /// The events of those that came with no content.
     blank: BTreeSet<String>,
 }
@@ -182,7 +184,9 @@ impl Stage {
                 }
                 let (folded, limited) = (rooms.entry(id.clone()).or_default(), timeline["limited"] == true);
                 self.cluster.journal.mark("limited_sync", (limited && !folded.stretches.is_empty()).into());
-                self.cluster.journal.mark("partial_sync", room["summary"]["m.joined_member_count"].is_null().into());
+                let partial = room["summary"]["m.joined_member_count"].is_null();
+                self.cluster.journal.mark("partial_sync", partial.into());
+                folded.provisional.extend(events.iter().filter(|_| partial).filter_map(check::sync::fixed_id));
                 // Once a room has all its members again, a client that was not shown it meanwhile gets it afresh.
                 if limited && !lazy && state.iter().any(|event| event["type"] == "m.room.create") {
                     folded.stretches.clear();

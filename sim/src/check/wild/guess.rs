@@ -87,7 +87,11 @@ impl Judge<'_> {
             let (right, own) = (history.place(right.as_str())?, own.and_then(|own| history.place(own)));
             let undone = client.held.contains(&right);
             let owed = match slot.0.as_str() {
-                "m.room.member" => glance.has_members && (undone || self.is_verifiable(person, glance, right)),
+                "m.room.member" => {
+                    // Merges of many branches often bring old memberships back, in ways that no pair of them explains.
+                    let counts = own.is_none() || !glance.follows;
+                    glance.has_members && counts && self.is_verifiable(person, glance, right)
+                }
                 _ => glance.has_the_rest && (undone || history.events[right].is_vital()),
             };
             let stale = own.is_none_or(|own| history.is_ancestor(own, right));

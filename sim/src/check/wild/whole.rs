@@ -5,6 +5,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::{Value, json};
+use weft_actors::hub::HUB;
 
 use crate::{
     Checker,
@@ -102,10 +103,10 @@ pub async fn ends_whole(stage: &Stage, room: &Room, history: &History, reaches: 
     Ok(())
 }
 
-/// No step redacts state.
+/// No step redacts state, and only a charter is ever written empty.
 async fn has_no_blank_state(stage: &Stage, room: &Room, person: Person) -> anyhow::Result<()> {
     let state = stage.cluster.client.get(&stage.users[&person], &room.path("/state")).await?;
-    if let Some(event) = items(&state).iter().find(|event| event["content"] == json!({})) {
+    if let Some(event) = items(&state).iter().find(|event| event["content"] == json!({}) && event["type"] != HUB) {
         let (id, kind) = (text(&event["event_id"])?, text(&event["type"])?);
         report(stage, room, person.server, &id, format!("{person}'s state has {id} ({kind}) without its content"));
     }
