@@ -72,13 +72,13 @@ store-update:
 schema-check spec record="": _python-tools
     #!/usr/bin/env bash
     set -euo pipefail
-    {{ python }}/pytest --quiet server/schema
+    {{ python }}/pytest --quiet server/external/schema
     record=$2
     if [ -z "$record" ]; then
         record=$(mktemp) && trap 'rm -f "$record"' EXIT
         WEFT_EXCHANGES=$record cargo test --locked --workspace --test server
     fi
-    {{ python }}/python server/schema/check.py "$1" "$record"
+    {{ python }}/python server/external/schema/check.py "$1" "$record"
 
 # Check formatting and lints on all code, tests too.
 lint:
@@ -103,10 +103,10 @@ _python-tools:
 
 # Run a bridge on the mautrix library against the daemon.
 bridge: _bridge-tools _weft
-    WEFT="{{ absolute_path(join(target, "debug/weft")) }}" {{ python }}/pytest --quiet server/clients/bridge
+    WEFT="{{ absolute_path(join(target, "debug/weft")) }}" {{ python }}/pytest --quiet server/external/clients/bridge
 
 _bridge-tools: _python-tools
-    @{{ python }}/pip install --quiet --disable-pip-version-check --requirement server/clients/bridge/requirements.txt
+    @{{ python }}/pip install --quiet --disable-pip-version-check --requirement server/external/clients/bridge/requirements.txt
 
 # Run real clients and a real bridge against the daemon. The first run compiles matrix-rust-sdk.
 clients: clients-js clients-rust clients-browser bridge
@@ -116,8 +116,8 @@ clients-js pattern="": (_scenarios pattern "rooms" "encryption")
 
 # Run matrix-rust-sdk's scenarios, alone and with matrix-js-sdk. Clippy checks the puppet as it is built.
 clients-rust pattern="rust-sdk":
-    cd server/clients/rust-sdk && cargo fmt --check
-    cd server/clients/rust-sdk && RUSTC_WORKSPACE_WRAPPER=clippy-driver cargo build --locked --target-dir "{{ puppet }}"
+    cd server/external/clients/rust-sdk && cargo fmt --check
+    cd server/external/clients/rust-sdk && RUSTC_WORKSPACE_WRAPPER=clippy-driver cargo build --locked --target-dir "{{ puppet }}"
     WEFT_RUST_PUPPET="{{ puppet }}/debug/rust-sdk-puppet" just _scenarios "$1" rooms encryption
 
 # Drive a web client in Chromium: Hydrogen, or the Element Web that WEFT_ELEMENT_WEB names.
@@ -125,14 +125,14 @@ clients-browser pattern="": (_scenarios pattern "browser")
 
 # Lint the clients' TypeScript, and check the types of all but its tests.
 lint-clients: _node-modules
-    cd server/clients && npm exec -- biome check --error-on-warnings && npm exec -- tsc
+    cd server/external/clients && npm exec -- biome check --error-on-warnings && npm exec -- tsc
 
 _scenarios pattern +files: _node-modules _weft
     node --test --test-force-exit --test-concurrency=2 --test-reporter=spec --test-name-pattern="${1:-.}" \
-        $(shift; printf 'server/clients/tests/%s.test.ts ' "$@")
+        $(shift; printf 'server/external/clients/tests/%s.test.ts ' "$@")
 
 _node-modules:
-    @cd server/clients && { test node_modules/.package-lock.json -nt package-lock.json || npm ci --engine-strict --ignore-scripts; }
+    @cd server/external/clients && { test node_modules/.package-lock.json -nt package-lock.json || npm ci --engine-strict --ignore-scripts; }
 
 # Make a release archive in the target directory.
 dist: (cargo "build" "--locked" "--release" "--package" "weft-server")
@@ -159,7 +159,7 @@ _stage binary folder:
 
 # Federate with a real Synapse on loopback. Options: --seeds A..B, --only TEXT.
 interop *args: _synapse _weft
-    {{ synapse }}/bin/python server/interop/interop.py --weft {{ target }}/debug/weft "$@"
+    {{ synapse }}/bin/python server/external/interop/interop.py --weft {{ target }}/debug/weft "$@"
 
 # Hold verdicts and resolved states against Synapse's code, on `events` generated events from seed `first` on.
 judge events="8000" first="0" out=(target / "judge"): _synapse _weft
@@ -171,12 +171,12 @@ bench *args: _synapse
     {{ target }}/release/weft-bench --weft {{ target }}/release/weft --synapse {{ synapse }}/bin/python --postgres "$(pg_config --bindir)" --out {{ target }}/bench "$@"
 
 _synapse:
-    @cmp -s server/interop/requirements.txt {{ synapse }}/requirements.txt || { python3 -m venv {{ synapse }} && {{ synapse }}/bin/pip install --quiet --requirement server/interop/requirements.txt && cp server/interop/requirements.txt {{ synapse }}; }
+    @cmp -s server/external/interop/requirements.txt {{ synapse }}/requirements.txt || { python3 -m venv {{ synapse }} && {{ synapse }}/bin/pip install --quiet --requirement server/external/interop/requirements.txt && cp server/external/interop/requirements.txt {{ synapse }}; }
 
 # Administer a daemon with the real synadm. Arguments go to pytest.
 synadm *args: _weft
-    @cmp -s server/synadm/requirements.txt {{ synadm }}/requirements.txt || { python3 -m venv {{ synadm }} && {{ synadm }}/bin/pip install --quiet --requirement server/synadm/requirements.txt && cp server/synadm/requirements.txt {{ synadm }}; }
-    WEFT={{ target }}/debug/weft {{ synadm }}/bin/pytest --quiet server/synadm "$@"
+    @cmp -s server/external/synadm/requirements.txt {{ synadm }}/requirements.txt || { python3 -m venv {{ synadm }} && {{ synadm }}/bin/pip install --quiet --requirement server/external/synadm/requirements.txt && cp server/external/synadm/requirements.txt {{ synadm }}; }
+    WEFT={{ target }}/debug/weft {{ synadm }}/bin/pytest --quiet server/external/synadm "$@"
 
 # Build Complement's image of Weft, as weft-complement.
 complement-image base="debian:bookworm-slim" binary=(target / "release/weft"):
@@ -184,17 +184,17 @@ complement-image base="debian:bookworm-slim" binary=(target / "release/weft"):
     set -euo pipefail
     context=$(mktemp -d) && trap 'rm -rf "$context"' EXIT
     just _stage "$2" "$context"
-    cp server/complement/{Dockerfile,entrypoint.sh} "$context"
+    cp server/external/complement/{Dockerfile,entrypoint.sh} "$context"
     docker build --build-arg "BASE=$1" --tag weft-complement "$context"
 
 # Work with Complement's ledger: check, report, compare RUN, mixed RUN or record RUN.
 ledger *args:
-    @python3 server/complement/ledger.py "$@"
+    @python3 server/external/complement/ledger.py "$@"
 
 # Test the ledger's tool, then hold the ledger against the blacklist.
 ledger-check: _python-tools
-    {{ python }}/pytest --quiet server/complement
-    python3 server/complement/ledger.py check
+    {{ python }}/pytest --quiet server/external/complement
+    python3 server/external/complement/ledger.py check
 
 # Run cargo with the prebuilt RocksDB.
 cargo *args:

@@ -1,43 +1,15 @@
 //! Verifying a store that no daemon writes to.
 
-use std::{collections::BTreeSet, fmt::Display, io};
-
 use ruma::{OwnedRoomId, OwnedUserId, RoomId, ServerName, UserId};
-use weft_runtime::{BlobName, Direction, Snapshot};
-
-use crate::{
+use weft_accounts::e2ee;
+use weft_runtime::{Direction, Snapshot};
+use weft_store::{
     Error, Result,
-    db::{Reader, catalog::table_of, is_key, offline, owners},
-    e2ee, media, restore, room,
+    db::{Reader, is_key, owners},
+    report::{BlobDigest, Report},
 };
 
-/// The SHA-256 of a blob.
-pub type BlobDigest<'a> = &'a dyn Fn(BlobName) -> io::Result<[u8; 32]>;
-
-#[derive(Debug, Default)]
-pub struct Report {
-    pub records: u64,
-    pub rooms: u64,
-    pub events: u64,
-    pub files: u64,
-    /// Empty if the store is sound.
-    pub faults: BTreeSet<String>,
-}
-
-impl Report {
-    /// Notes the fault that `outcome` holds, if any.
-    pub(crate) fn note(&mut self, place: impl Display, outcome: Result<()>) {
-        match outcome {
-            Ok(()) => {}
-            Err(Error::Invariant(fault)) => drop(self.faults.insert(format!("{place}: {fault}"))),
-            Err(error) => drop(self.faults.insert(format!("{place}: {error}"))),
-        }
-    }
-}
-
-pub(crate) fn ensure(holds: bool, fault: &str) -> Result<()> {
-    if holds { Ok(()) } else { Err(Error::invariant(fault)) }
-}
+use crate::{catalog::table_of, migrations, restore};
 
 /// `progress` hears what is being checked, how many are done, and how many there are.
 pub fn check(
@@ -47,7 +19,7 @@ pub fn check(
     progress: &mut dyn FnMut(&str, u64, u64),
 ) -> Result<Report> {
     restore::require_owner(reader, name)?;
-    if !offline::is_migrated(reader)? {
+    if !migrations::is_migrated(reader)? {
         return Err(Error::invalid_param("a migration of this store did not finish; `weft serve` resumes it"));
     }
     let mut report = Report::default();
@@ -72,22 +44,25 @@ pub fn check(
     for id in &rooms {
         let done = report.rooms;
         let outcome = OwnedRoomId::try_from(id.as_str()).map_err(Error::invariant).and_then(|id| {
-            room::check_room(reader, name, &id, &mut report, &mut || progress("rooms", done, rooms.len() as u64))
+            let deleting = crate::admin::closure::is_being_deleted(reader, &id)?;
+            weft_room::check_room(reader, name, &id, deleting, &mut report, &mut || {
+                progress("rooms", done, rooms.len() as u64)
+            })
         });
         report.note(id, outcome);
         report.rooms += 1;
     }
-    report.note("the index of events", room::check_event_index(reader));
+    report.note("the index of events", weft_room::check_event_index(reader));
     let users = owners::<UserId>(reader)?;
     for (done, id) in (0..).zip(&users) {
         progress("users", done, users.len() as u64);
         let outcome = OwnedUserId::try_from(id.as_str()).map_err(Error::invariant).and_then(|user| {
-            room::check_rooms_of(reader, &user)?;
+            weft_room::check_rooms_of(reader, &user)?;
             e2ee::check_keys(reader, &user)
         });
         report.note(id, outcome);
     }
-    let outcome = media::check_files(reader, digest, &mut report, &mut |done| progress("media files", done, 0));
+    let outcome = weft_media::check_files(reader, digest, &mut report, &mut |done| progress("media files", done, 0));
     report.note("media", outcome);
     Ok(report)
 }

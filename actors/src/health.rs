@@ -1,14 +1,14 @@
 //! What the server says of its own condition.
 
 use ruma::UserId;
-
-use crate::{
-    Homeserver, Result,
+use weft_accounts::user::account;
+use weft_store::{
+    Backlog, Result,
     claim::write_name,
     db::{has_owners, owners},
-    shell::Backlog,
-    user::account,
 };
+
+use crate::Homeserver;
 
 impl Homeserver {
     /// Whether no person has an account, and the config gives no way to make one.

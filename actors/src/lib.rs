@@ -1,69 +1,45 @@
-//! The homeserver: actix actors around synchronous cores, and the read side.
+//! The homeserver: wires the layers together, and holds what spans them, such as admin tasks, checks and restores.
 //!
-//! Nothing here serves HTTP, or knows RocksDB, turmoil or the real clock. `docs/architecture.md` is the map.
+//! No layer serves HTTP, or knows RocksDB, turmoil or the real clock. `docs/internals/architecture.md` is the map.
 
-pub mod account_data;
 pub mod admin;
-pub mod appservice;
+pub mod catalog;
 pub mod check;
-mod claim;
-pub mod config;
-pub mod db;
-pub mod delayed;
-pub mod directory;
-pub mod e2ee;
-pub mod ephemeral;
-mod error;
-pub mod federation;
+pub mod dispatch;
+mod features;
 mod health;
-mod homeserver;
-pub mod hub;
-mod json;
-pub mod link;
-pub mod media;
-pub mod membership;
-pub mod metrics;
-pub mod nesting;
-pub mod openid;
-pub mod outbound;
-pub mod plants;
-pub mod profile;
-pub mod push;
+pub mod migrations;
 pub mod reports;
-pub mod reserved_key;
 pub mod restore;
-pub mod room;
-pub mod search;
-pub mod server_notices;
-mod shell;
-pub mod sync;
-pub mod turn;
-pub mod user;
+mod start;
+mod subscribers;
 
-pub use error::{Error, PeerError, PeerFault, Refusal, Result};
-pub use homeserver::{Homeserver, Hs};
-pub use shell::Backlog;
+use std::sync::Arc;
 
-catalog!(
-    account_data::TABLES,
+use ruma::OwnedServerName;
+use weft_store::shell::KeyedLock;
+use weft_sync::SyncLayer;
+
+use self::admin::deletion::Deleters;
+
+pub type Hs = Arc<Homeserver>;
+
+pub struct Homeserver {
+    below: Arc<SyncLayer>,
+    deleters: Deleters,
+    /// Held while a server's transaction is being taken in.
+    transactions: KeyedLock<OwnedServerName>,
+}
+
+weft_store::layer!(Homeserver, SyncLayer);
+
+weft_store::catalog!(
     admin::TABLES,
-    appservice::TABLES,
-    claim::TABLES,
-    delayed::TABLES,
-    directory::TABLES,
-    e2ee::TABLES,
-    ephemeral::TABLES,
-    federation::TABLES,
-    hub::TABLES,
-    link::TABLES,
-    media::TABLES,
-    membership::TABLES,
-    openid::TABLES,
-    profile::TABLES,
-    push::TABLES,
     reports::TABLES,
-    restore::TABLES,
-    room::TABLES,
-    server_notices::TABLES,
-    user::TABLES
+    weft_store::TABLES,
+    weft_room::TABLES,
+    weft_federation::TABLES,
+    weft_accounts::TABLES,
+    weft_media::TABLES,
+    weft_services::TABLES
 );

@@ -2,14 +2,14 @@
 
 use ruma::{OwnedEventId, OwnedRoomId, OwnedUserId};
 use serde::{Deserialize, Serialize};
-
-use crate::{
-    Error, Hs, Result,
-    admin::Admin,
+use weft_accounts::user;
+use weft_room::{RoomView, Roster, ServerView, Viewer};
+use weft_store::{
+    Error, Result,
     db::{Global, Position, Seq, Table},
-    room::{RoomView, Roster, ServerView, Viewer},
-    user,
 };
+
+use crate::{Hs, admin::Admin};
 
 pub(crate) const REPORTS: Table<Global, Seq, Report> = Table::new("reports");
 
@@ -75,4 +75,4 @@ impl Admin {
     }
 }
 
-crate::catalog!(REPORTS);
+weft_store::catalog!(REPORTS);

@@ -11,8 +11,10 @@ use std::{
 
 use ruma::{OwnedEventId, RoomVersionId};
 use serde_json::json;
-use weft_actors::room::{MergeCase, OfflineRoom, Pdu, Receipt};
+use weft_event::Pdu;
 use weft_oracle::{Act, Author, Room, State};
+use weft_room::{OfflineRoom, Receipt};
+use weft_store::metrics::MergeCase;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 type Slot = (String, String);

@@ -56,6 +56,11 @@ pub struct Decoder {
 pub trait Snapshot: Send + Sync {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError>;
 
+    /// As [`Self::get`], for one of very many rows that are read in passing. A cache does not keep it.
+    fn get_once(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        self.get(key)
+    }
+
     /// A value, decoded. A cache may answer with what was made of it before.
     fn decoded(&self, key: &[u8], decoder: Decoder) -> Result<Option<Decoded>, StoreError> {
         Ok(self.get(key)?.map(decoder.decode))

@@ -15,8 +15,10 @@ use std::{
 };
 
 use anyhow::Context;
-use weft_actors::{Homeserver, Hs, config::Config};
+use weft_accounts::user::Callers;
+use weft_actors::{Homeserver, Hs};
 use weft_runtime::{Listener, Runtime};
+use weft_store::config::Config;
 
 use crate::http::{Gate, Router};
 
@@ -25,8 +27,8 @@ static MATRIX: LazyLock<Router> = LazyLock::new(|| {
 });
 static METRICS: LazyLock<Router> = LazyLock::new(|| Router::with(&[metrics::routes, metrics::health_route]));
 
-/// The method and path template of every route of the Matrix listeners.
-pub fn routes() -> &'static [(::http::Method, String)] {
+/// The method, the path template and the permitted callers of every route of the Matrix listeners.
+pub fn routes() -> &'static [(::http::Method, String, Callers)] {
     &MATRIX.added
 }
 

@@ -10,11 +10,10 @@ use hyper::body::{Body as _, Frame};
 use ruma::api::{auth_scheme::AccessToken, federation::authentication::ServerSignatures};
 use serde::Deserialize;
 use serde_json::json;
-use weft_actors::{
-    Error, Result,
-    media::{self, Label, Mxc, Size},
-};
+use weft_accounts::user::Callers;
+use weft_media::{Label, Mxc, Size};
 use weft_runtime::Chunks;
+use weft_store::{Error, Result};
 
 use crate::http::{Body, Call, Router, json};
 
@@ -46,10 +45,12 @@ pub fn routes(router: &mut Router) {
             ("download/{server}/{id}/{filename}", Form::Original),
             ("thumbnail/{server}/{id}", Form::Thumbnail),
         ] {
-            router.raw(Method::GET, &format!("{base}/{path}"), move |call| download(call, door, form));
+            router
+                .open_to(Callers::GUESTS_AND_SUSPENDED)
+                .raw(Method::GET, &format!("{base}/{path}"), move |call| download(call, door, form));
         }
-        router.raw(Method::GET, &format!("{base}/config"), config);
-        router.raw(Method::GET, &format!("{base}/preview_url"), preview);
+        router.open_to(Callers::SUSPENDED).raw(Method::GET, &format!("{base}/config"), config);
+        router.open_to(Callers::SUSPENDED).raw(Method::GET, &format!("{base}/preview_url"), preview);
     }
     for base in legacy {
         router.raw(Method::POST, &format!("{base}/upload"), upload);
@@ -73,7 +74,7 @@ async fn preview(call: Call) -> Result<Response<Body>> {
         url: String,
     }
     call.identify::<AccessToken>().await?;
-    Ok(json(&media::preview(&call.hs, &call.query::<Query>()?.url).await?.into()))
+    Ok(json(&weft_media::preview(&call.hs, &call.query::<Query>()?.url).await?.into()))
 }
 
 /// The file that a request brings.
@@ -84,7 +85,7 @@ fn brought(call: Call) -> Result<(Label, Chunks<'static>)> {
     }
     let limit = call.hs.config.media.max_bytes();
     if call.request.body().size_hint().lower() > limit {
-        return Err(media::too_large(limit));
+        return Err(weft_media::too_large(limit));
     }
     let label = Label::new(call.request.headers(), call.query::<Query>()?.filename.as_deref());
     Ok((label, call.request.into_body().into_data_stream().map_err(io::Error::other).boxed()))
@@ -93,12 +94,12 @@ fn brought(call: Call) -> Result<(Label, Chunks<'static>)> {
 async fn upload(call: Call) -> Result<Response<Body>> {
     let (hs, viewer) = (call.hs.clone(), call.identify::<AccessToken>().await?);
     let (label, content) = brought(call)?;
-    Ok(json(&json!({"content_uri": media::upload(&hs, &viewer.user, label, content).await?.uri()})))
+    Ok(json(&json!({"content_uri": weft_media::upload(&hs, &viewer.user, label, content).await?.uri()})))
 }
 
 async fn reserve(call: Call) -> Result<Response<Body>> {
     let viewer = call.identify::<AccessToken>().await?;
-    let (mxc, expires_ms) = media::reserve(&call.hs, &viewer.user).await?;
+    let (mxc, expires_ms) = weft_media::reserve(&call.hs, &viewer.user).await?;
     Ok(json(&json!({"content_uri": mxc.uri(), "unused_expires_at": expires_ms})))
 }
 
@@ -106,7 +107,7 @@ async fn fill(call: Call) -> Result<Response<Body>> {
     let (hs, viewer) = (call.hs.clone(), call.identify::<AccessToken>().await?);
     let mxc = Mxc::new(&call.args[0], &call.args[1])?;
     let (label, content) = brought(call)?;
-    media::fill(&hs, &viewer.user, mxc, label, content).await?;
+    weft_media::fill(&hs, &viewer.user, mxc, label, content).await?;
     Ok(json(&json!({})))
 }
 
@@ -135,14 +136,14 @@ async fn download(call: Call, door: Door, form: Form) -> Result<Response<Body>> 
         Door::Federation => call.identify::<ServerSignatures>().await.and(Mxc::new(hs.name().as_str(), &call.args[0])),
         Door::Client => call.identify::<AccessToken>().await.and(Mxc::new(&call.args[0], &call.args[1])),
         Door::Legacy if hs.config.media.unauthenticated => Mxc::new(&call.args[0], &call.args[1]),
-        Door::Legacy => Err(media::missing()),
+        Door::Legacy => Err(weft_media::missing()),
     }?;
     let Query { timeout_ms, allow_remote } = call.query()?;
     let size = matches!(form, Form::Thumbnail).then(|| size(&call)).transpose()?;
     let wait = Duration::from_millis(timeout_ms.unwrap_or(USUAL_WAIT_MS));
-    let file = media::find(hs, &mxc, wait, door == Door::Client || allow_remote != Some(false)).await?;
+    let file = weft_media::find(hs, &mxc, wait, door == Door::Client || allow_remote != Some(false)).await?;
     let (mut label, length, content) = match size {
-        Some(size) => media::thumbnail(hs, &mxc, &file, size).await?,
+        Some(size) => weft_media::thumbnail(hs, &mxc, &file, size).await?,
         None => (file.label.clone(), file.length, file.open(hs).await?),
     };
     if let Some(filename) = call.args.get(2) {

@@ -1,7 +1,7 @@
 //! The routes that monitoring asks for.
 
 use http::{Method, Response, header::CONTENT_TYPE};
-use weft_actors::{Error, Result};
+use weft_store::{Error, Result};
 
 use crate::http::{Body, Call, Router, full};
 

@@ -2,7 +2,7 @@
 //!
 //! [`cluster`] starts servers under turmoil, through the function that the daemon starts with, and hands a script
 //! their HTTP and their faults. A seed draws a [`Plan`], and [`run`] is the script that plays one and checks the
-//! outcome from outside. `docs/simulation.md` is the manual.
+//! outcome from outside. `docs/internals/simulation.md` is the manual.
 
 mod check;
 pub mod cluster;

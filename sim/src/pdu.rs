@@ -13,7 +13,7 @@ use ruma::{
 };
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use weft_actors::federation::Signer;
+use weft_event::Signer;
 
 /// Begins a string that stands for a float.
 const MASK: &str = "\u{1}float ";

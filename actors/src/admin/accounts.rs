@@ -2,15 +2,14 @@
 
 use ruma::{OwnedDeviceId, OwnedRoomId, OwnedUserId, UserId};
 use serde_json::Value;
-
-use super::Admin;
-use crate::{
-    Error, Result,
-    db::owners,
+use weft_accounts::{
     profile,
-    room::Roster,
     user::{self, Account, Kind, NewAccount},
 };
+use weft_room::Roster;
+use weft_store::{Error, Result};
+
+use super::Admin;
 
 /// What to change in an account. `None` leaves a field as it is.
 #[derive(Default)]
@@ -30,16 +29,11 @@ pub struct Changes {
 
 impl Admin {
     pub fn accounts(&self) -> Result<Vec<(OwnedUserId, Account)>> {
-        let (reader, mut accounts) = (self.hs.reader(), Vec::new());
-        for user in owners::<UserId>(&reader)?.into_iter().filter_map(|name| OwnedUserId::try_from(name).ok()) {
-            accounts.extend(user::account(&reader, &user)?.map(|account| (user, account)));
-        }
-        Ok(accounts)
+        user::all_accounts(&self.hs.reader())
     }
 
     pub fn account(&self, user: &UserId) -> Result<Account> {
-        self.require_local(user)?;
-        user::account(&self.hs.reader(), user)?.ok_or_else(|| Error::not_found("There is no such user."))
+        user::local_account(&self.hs, user)
     }
 
     /// For a remote user, the rooms that they share with this server.
@@ -90,7 +84,7 @@ impl Admin {
         if old.deactivated && deactivated == Some(false) && password.is_none() {
             return Err(Error::invalid_param("Give a password to activate an account: it lost its own."));
         }
-        tracing::info!(admin = %self.user, %user, "an admin changes an account");
+        tracing::info!(admin = %self.user(), %user, "an admin changes an account");
         let change = user::amend(hs, user, move |account| {
             account.admin = changes.admin.unwrap_or(account.admin);
             account.locked = changes.locked.unwrap_or(account.locked);
@@ -114,12 +108,12 @@ impl Admin {
 
     pub async fn deactivate(&self, user: &UserId, erase: bool) -> Result<()> {
         self.account(user)?;
-        tracing::info!(admin = %self.user, %user, erase, "an admin deactivates an account");
+        tracing::info!(admin = %self.user(), %user, erase, "an admin deactivates an account");
         user::deactivate(&self.hs, user, erase).await
     }
 
     pub async fn remove_devices(&self, user: &UserId, ids: Vec<OwnedDeviceId>) -> Result<()> {
-        tracing::info!(admin = %self.user, %user, ?ids, "an admin removes devices");
+        tracing::info!(admin = %self.user(), %user, ?ids, "an admin removes devices");
         self.account(user)?;
         self.hs.user(user, move |txn, user| ids.iter().try_for_each(|id| user::remove_device(txn, user, id))).await
     }
@@ -127,8 +121,8 @@ impl Admin {
     /// An access token for `user`. Its device is in their list, under the admin's name.
     pub async fn log_in_as(&self, user: &UserId, until_ms: Option<u64>) -> Result<String> {
         self.account(user)?;
-        tracing::info!(admin = %self.user, %user, "an admin logs in as a user");
-        let name = format!("Admin {}", self.user.localpart().chars().take(50).collect::<String>());
+        tracing::info!(admin = %self.user(), %user, "an admin logs in as a user");
+        let name = format!("Admin {}", self.user().localpart().chars().take(50).collect::<String>());
         Ok(user::log_in_until(&self.hs, user, name, until_ms).await?.access_token)
     }
 }

@@ -3,12 +3,12 @@
 //! These rows are server-wide, so they outlive the room's own. The room's actor writes them, so no join slips past.
 
 use ruma::{OwnedRoomId, OwnedUserId, RoomId};
-
-use super::{Admin, deletion::DELETIONS};
-use crate::{
+use weft_store::{
     Error, Result,
     db::{Global, Snapshot, Table},
 };
+
+use super::{Admin, deletion::DELETIONS};
 
 /// Who blocked each room.
 pub(super) const BLOCKED: Table<Global, OwnedRoomId, OwnedUserId> = Table::new("blocked");
@@ -32,8 +32,8 @@ impl Admin {
 
     /// The room need not be known here. Those who are in it stay.
     pub async fn block(&self, room: OwnedRoomId, block: bool) -> Result<()> {
-        tracing::info!(admin = %self.user, %room, block, "an admin sets a room's block");
-        let (admin, rows) = (self.user.clone(), BLOCKED.of(&Global));
+        tracing::info!(admin = %self.user(), %room, block, "an admin sets a room's block");
+        let (admin, rows) = (self.user().to_owned(), BLOCKED.of(&Global));
         let turn = self.hs.rooms.turn(room.clone(), move |txn, _| {
             if block {
                 rows.put(txn, room, &admin)
@@ -46,4 +46,4 @@ impl Admin {
     }
 }
 
-crate::catalog!(BLOCKED);
+weft_store::catalog!(BLOCKED);

@@ -11,16 +11,21 @@ use ruma::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-
-use super::{Admin, closure::BLOCKED};
-use crate::{
-    Error, Hs, Result,
-    db::{Global, Notice, Table},
+use weft_event::Membership;
+use weft_room::{Draft, ServerView, log::purge};
+use weft_services::{
+    create,
     directory::{alias, public},
     membership,
-    room::{self, Draft, Membership, ServerView, purge},
+};
+use weft_store::{
+    Error, Result,
+    db::{Global, Notice, Table},
     shell::{Progress, Pumps, Work},
 };
+
+use super::{Admin, closure::BLOCKED};
+use crate::Hs;
 
 /// Each room's latest deletion.
 pub(super) const DELETIONS: Table<Global, OwnedRoomId, Deletion> = Table::new("deletions");
@@ -80,8 +85,8 @@ impl Admin {
         if !block && ServerView::own(&self.hs, &room)?.is_none() {
             return Err(Error::not_found("There is no such room."));
         }
-        tracing::info!(admin = %self.user, %room, block, purge, "an admin deletes a room");
-        let (hs, admin) = (self.hs.clone(), self.user.clone());
+        tracing::info!(admin = %self.user(), %room, block, purge, "an admin deletes a room");
+        let (hs, admin) = (self.hs.clone(), self.user().to_owned());
         let turn = self.hs.rooms.turn(room.clone(), move |txn, _| {
             if DELETIONS.of(&Global).get(txn, &room)?.is_some_and(|old| old.is_active()) {
                 return Err(Error::invalid_param("That room is being deleted already."));
@@ -92,7 +97,7 @@ impl Admin {
                 purge,
                 refuge,
                 new_room: None,
-                members: room::Roster(txn).members_on(&room, hs.name())?,
+                members: weft_room::Roster(txn).members_on(&room, hs.name())?,
                 aliases: alias::all_of(txn, &room)?,
             };
             if block {
@@ -125,9 +130,9 @@ async fn found_refuge(hs: &Hs, refuge: &Refuge) -> Result<OwnedRoomId> {
     (request.name, request.preset) = (Some(refuge.name.clone()), Some(RoomPreset::PublicChat));
     let muted = Raw::new(&json!({"users_default": -10})).map_err(Error::invariant)?;
     request.power_level_content_override = Some(muted.cast_unchecked());
-    let room = room::create_room(hs, &refuge.creator, request).await?;
+    let room = create::create_room(hs, &refuge.creator, request).await?;
     let message = json!({"msgtype": "m.text", "body": refuge.message});
-    room::send_event(hs, &room, Draft::new(&refuge.creator, "m.room.message", None, message)?, None).await?;
+    weft_federation::send_event(hs, &room, Draft::new(&refuge.creator, "m.room.message", None, message)?, None).await?;
     Ok(room)
 }
 
@@ -162,7 +167,7 @@ async fn evict(hs: &Hs, room: &RoomId, deletion: &Deletion) -> Result<()> {
 async fn await_delivery(hs: &Hs, room: &RoomId) -> Result<()> {
     let mut before = usize::MAX;
     loop {
-        let owed = purge::count_owed(&hs.reader(), room)?;
+        let owed = count_owed(&hs.reader(), room)?;
         if owed == 0 || owed >= before {
             return Ok(());
         }
@@ -183,6 +188,7 @@ async fn advance(hs: &Hs, room: &RoomId, deletion: &mut Deletion) -> Result<()> 
         deletion.stage = if deletion.purge { Stage::Purging } else { Stage::Complete };
     } else {
         purge::erase(hs, room).await?;
+        hs.push.forget_room(room);
         deletion.stage = Stage::Complete;
     }
     Ok(())
@@ -192,6 +198,7 @@ struct Deleter(OwnedRoomId);
 
 #[async_trait]
 impl Work for Deleter {
+    type Layer = crate::Homeserver;
     type Key = OwnedRoomId;
 
     fn new(room: OwnedRoomId) -> Self {
@@ -240,4 +247,9 @@ impl Deleters {
     }
 }
 
-crate::catalog!(DELETIONS);
+/// How many of the room's events wait for other servers and for application services.
+fn count_owed(read: &dyn weft_store::db::Snapshot, room: &RoomId) -> Result<usize> {
+    Ok(weft_federation::link::count_owed(read, room)? + weft_services::appservice::rooms::passes(read, room)?.len())
+}
+
+weft_store::catalog!(DELETIONS);

@@ -3,27 +3,57 @@
 pub mod accounts;
 pub(crate) mod closure;
 pub mod deletion;
-pub mod operator;
-pub mod rooms;
+mod rooms;
+
+use std::ops::Deref;
 
 use ruma::{OwnedUserId, UserId};
+use weft_accounts::user::{self, registration_token::TokenAdmin};
+use weft_federation::{link::LinkAdmin, operator::Operator};
+use weft_media::admin::MediaAdmin;
+use weft_store::{AdminOn, Error, Result};
 
-use crate::{Error, Hs, Result, user};
+use crate::{Homeserver, Hs};
 
 /// Proof that a request comes from an admin.
-#[derive(Clone)]
-pub struct Admin {
-    pub hs: Hs,
-    user: OwnedUserId,
+pub struct Admin(AdminOn<Homeserver>);
+
+impl Deref for Admin {
+    type Target = AdminOn<Homeserver>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl Clone for Admin {
+    fn clone(&self) -> Self {
+        Self(self.on(&self.hs))
+    }
+}
+
+impl From<Admin> for Operator {
+    fn from(admin: Admin) -> Self {
+        Self::of(admin.on::<weft_federation::FederationLayer>(&admin.hs))
+    }
 }
 
 impl Admin {
+    #[expect(clippy::disallowed_methods, reason = "the account was just checked")]
     pub fn check(hs: &Hs, user: OwnedUserId) -> Result<Self> {
-        user::require_admin(hs, &user).map(|()| Self { hs: hs.clone(), user })
+        user::require_admin(hs, &user).map(|()| Self(AdminOn::unchecked(hs.clone(), user)))
     }
 
-    pub fn user(&self) -> &UserId {
-        &self.user
+    pub fn links(&self) -> LinkAdmin {
+        LinkAdmin(self.on::<weft_federation::FederationLayer>(&self.hs))
+    }
+
+    pub fn media(&self) -> MediaAdmin {
+        MediaAdmin(self.on::<weft_media::MediaLayer>(&self.hs))
+    }
+
+    pub fn registration(&self) -> TokenAdmin {
+        TokenAdmin(self.on::<weft_accounts::AccountLayer>(&self.hs))
     }
 
     fn require_local(&self, user: &UserId) -> Result<()> {
@@ -31,4 +61,4 @@ impl Admin {
     }
 }
 
-crate::catalog!(closure::TABLES, deletion::TABLES, rooms::TABLES);
+weft_store::catalog!(closure::TABLES, deletion::TABLES, rooms::TABLES);

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 
 use ruma::{OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, UserId};
 use serde_json::json;
-
-use super::Admin;
-use crate::{
+use weft_event::{JOIN_RULES, Membership, POWER_LEVELS, REDACTION};
+use weft_federation::send_event;
+use weft_room::{AdminView, Draft, Room, Roster};
+use weft_services::{directory::alias::Address, membership};
+use weft_store::{
     Error, Result,
     db::{Global, Table},
-    directory::alias::Address,
-    membership,
-    room::{AdminView, Draft, JOIN_RULES, Membership, POWER_LEVELS, REDACTION, Room, Roster, send_event},
 };
+
+use super::Admin;
 
 /// The events that each request to redact could not, and why.
 const REDACTIONS: Table<Global, String, Failures> = Table::new("admin_redactions");
@@ -29,9 +30,9 @@ impl Admin {
     /// Joins a local user to a room. Where that takes an invite, the admin sends one, and so must be in the room.
     pub async fn join(&self, user: &UserId, Address { room, servers }: Address) -> Result<()> {
         self.account(user)?;
-        tracing::info!(admin = %self.user, %user, %room, "an admin joins a user to a room");
-        if Roster(&self.hs.reader()).is_joined(&room, &self.user)? {
-            self.invite_if_needed(&self.user, user, &room).await?;
+        tracing::info!(admin = %self.user(), %user, %room, "an admin joins a user to a room");
+        if Roster(&self.hs.reader()).is_joined(&room, self.user())? {
+            self.invite_if_needed(self.user(), user, &room).await?;
         }
         membership::join(&self.hs, user, &room, servers, json!({})).await
     }
@@ -48,7 +49,7 @@ impl Admin {
     /// Has the most powerful local member raise `user` to their own level, and invite them if the room needs that.
     pub async fn make_room_admin(&self, room: &RoomId, user: OwnedUserId) -> Result<()> {
         AdminView::open(self, room)?;
-        tracing::info!(admin = %self.user, %user, %room, "an admin makes a user a room's admin");
+        tracing::info!(admin = %self.user(), %user, %room, "an admin makes a user a room's admin");
         let (here, target) = (self.hs.name().to_owned(), user.clone());
         let turn = self.hs.room(room, move |room| {
             let (power, members) = (room.power()?, Roster(room.txn).members_on(room.id, &here)?);
@@ -84,7 +85,7 @@ impl Admin {
         reason: Option<String>,
         limit: usize,
     ) -> Result<String> {
-        tracing::info!(admin = %self.user, %user, "an admin redacts a user's events");
+        tracing::info!(admin = %self.user(), %user, "an admin redacts a user's events");
         if rooms.is_empty() {
             rooms = AdminView::room_ids(self)?;
         }
@@ -97,7 +98,7 @@ impl Admin {
         let content = reason.map_or(json!({}), |reason| json!({"reason": reason}));
         let mut failures = Failures::new();
         for (events, room) in found.await.ok_or_else(|| Error::invariant("a search for events panicked"))?? {
-            let sender = if able && Roster(&self.hs.reader()).is_joined(&room, &user)? { &user } else { &self.user };
+            let sender = if able && Roster(&self.hs.reader()).is_joined(&room, &user)? { &*user } else { self.user() };
             for event in events {
                 let draft = Draft { redacts: Some(event.clone()), ..Draft::new(sender, REDACTION, None, &content)? };
                 match send_event(&self.hs, &room, draft, None).await {
@@ -122,4 +123,4 @@ impl Admin {
     }
 }
 
-crate::catalog!(REDACTIONS);
+weft_store::catalog!(REDACTIONS);

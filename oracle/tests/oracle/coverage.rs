@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use weft_actors::room::{MergeCase, version::SUPPORTED};
 use weft_oracle::generate::Shape;
+use weft_store::{metrics::MergeCase, version::SUPPORTED};
 
 use crate::replay::Replay;
 

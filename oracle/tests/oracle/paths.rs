@@ -2,8 +2,10 @@
 
 use ruma::RoomVersionId;
 use serde_json::json;
-use weft_actors::room::{MergeCase, Pdu, Receipt, version::SUPPORTED};
+use weft_event::Pdu;
 use weft_oracle::{Act, Author, Dag};
+use weft_room::Receipt;
+use weft_store::{metrics::MergeCase, version::SUPPORTED};
 
 use crate::replay::{Replay, ids};
 

@@ -4,11 +4,11 @@ use std::{collections::VecDeque, env, ops::Range, thread};
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use weft_actors::room::version::SUPPORTED;
 use weft_oracle::{
     Dag,
     generate::{self, BYTES, Dice},
 };
+use weft_store::version::SUPPORTED;
 
 use crate::{coverage::Coverage, replay::Replay};
 

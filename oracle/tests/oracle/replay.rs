@@ -1,11 +1,10 @@
 //! Feeding a DAG to the room core, and checking each step against the oracle.
 
 use ruma::OwnedEventId;
-use weft_actors::{
-    config,
-    room::{MergeCase, OfflineRoom, Pdu, Receipt},
-};
+use weft_event::Pdu;
 use weft_oracle::{Dag, State};
+use weft_room::{OfflineRoom, Receipt};
+use weft_store::{config, metrics::MergeCase};
 
 pub fn ids(state: &State) -> Vec<OwnedEventId> {
     let mut ids = Vec::from_iter(state.values().cloned());

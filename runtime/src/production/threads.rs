@@ -3,6 +3,7 @@
 use std::{
     io,
     num::NonZero,
+    panic::AssertUnwindSafe,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -10,7 +11,7 @@ use std::{
 };
 
 use actix::{Arbiter, ArbiterHandle, System};
-use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, future::BoxFuture};
 use tokio::{runtime, sync::Semaphore};
 
 use crate::{Job, Tasks};
@@ -55,7 +56,11 @@ impl Tasks for Threads {
     }
 
     fn spawn_writer(&self, task: BoxFuture<'static, ()>) {
-        self.writer.spawn(task);
+        self.writer.spawn(async move {
+            drop(AssertUnwindSafe(task).catch_unwind().await);
+            tracing::error!("the task that writes to the store has died, so the process ends");
+            std::process::exit(70);
+        });
     }
 
     fn place(&self, start: Job) {
@@ -70,5 +75,29 @@ impl Tasks for Threads {
             // A job that panics drops its result channel, which is how its caller finds out.
             let _ = tokio::task::spawn_blocking(job).await;
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{env, process::Command, time::Duration};
+
+    use super::*;
+
+    /// Runs itself in a second process, which is the one that must die.
+    #[test]
+    #[expect(clippy::disallowed_methods, reason = "this test waits on a real process")]
+    fn a_writer_that_panics_ends_the_process() {
+        const MARK: &str = "WEFT_TEST_DOOMED";
+        if env::var_os(MARK).is_some() {
+            let run = Threads::run(async |threads| {
+                threads.spawn_writer(Box::pin(async { panic!("on purpose") }));
+                tokio::time::sleep(Duration::from_secs(60)).await;
+            });
+            return run.unwrap();
+        }
+        let mut doomed = Command::new(env::current_exe().unwrap());
+        let output = doomed.arg("a_writer_that_panics_ends_the_process").env(MARK, "").output().unwrap();
+        assert_eq!(output.status.code(), Some(70), "{output:?}");
     }
 }

@@ -1,6 +1,6 @@
 //! Loads the same data into several homeservers through the client API, and measures them in turns.
 //!
-//! `docs/performance.md` has the method. This reads `/proc`, so it runs on Linux only.
+//! `docs/evidence/performance.md` has the method. This reads `/proc`, so it runs on Linux only.
 
 #![expect(clippy::disallowed_methods, clippy::disallowed_types, reason = "this measures real processes in real time")]
 

@@ -3,12 +3,12 @@
 use http::{Method, Response, header::AUTHORIZATION};
 use ruma::{OwnedRoomId, OwnedRoomOrAliasId, OwnedServerName};
 use serde::Deserialize;
-use weft_actors::{
-    Error, Result,
-    admin::operator::{Operator, SCHEME},
-    directory::alias,
-    federation::audit::audit,
+use weft_federation::{
+    audit::audit,
+    operator::{Operator, SCHEME},
 };
+use weft_services::directory::alias;
+use weft_store::{Error, Result};
 
 use super::{Ask, Routes};
 use crate::http::{Body, Call, json};
@@ -34,11 +34,11 @@ async fn answer(call: Call, repair: bool) -> Result<Response<Body>> {
         server: Vec<OwnedServerName>,
     }
     let (name, query) = (call.args[0].clone(), call.request.uri().query().unwrap_or_default().to_owned());
-    let operator = operator(call).await?;
+    let (hs, operator) = (call.hs.clone(), operator(call).await?);
     let Query { server } = serde_html_form::from_str(&query).map_err(Error::invalid_param)?;
     let room = match OwnedRoomId::try_from(OwnedRoomOrAliasId::try_from(name).map_err(Error::invalid_param)?) {
         Ok(room) => room,
-        Err(name) => alias::resolve(operator.hs(), &name).await?.room,
+        Err(name) => alias::resolve(&hs, &name).await?.room,
     };
     Ok(json(&serde_json::to_value(audit(&operator, &room, server, repair).await?).map_err(Error::invariant)?))
 }

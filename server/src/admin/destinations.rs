@@ -4,7 +4,9 @@ use http::Method;
 use ruma::OwnedServerName;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weft_actors::{Result, link::Destination, room::AdminView};
+use weft_federation::link::Destination;
+use weft_room::AdminView;
+use weft_store::Result;
 
 use super::{
     Ask, Routes, blocking,
@@ -16,12 +18,12 @@ pub(super) fn routes(routes: &mut Routes<'_>) {
     routes.get("v1/federation/destinations/{server}", |ask| Ok(row(destination(ask)?)));
     routes.get("v1/federation/destinations/{server}/rooms", rooms);
     routes.add(Method::POST, "v1/federation/destinations/{server}/reset_connection", |ask| {
-        blocking(ask, |ask| ask.admin.retry_now(&ask.arg::<OwnedServerName>(0)?))
+        blocking(ask, |ask| ask.admin.links().retry_now(&ask.arg::<OwnedServerName>(0)?))
     });
 }
 
 fn destination(ask: &Ask) -> Result<Destination> {
-    ask.admin.destination(&ask.arg::<OwnedServerName>(0)?)
+    ask.admin.links().destination(&ask.arg::<OwnedServerName>(0)?)
 }
 
 fn row(Destination { server, queued, outage }: Destination) -> Value {
@@ -42,7 +44,7 @@ fn list(ask: &Ask) -> Result<Value> {
         destination: Option<String>,
     }
     let (filter, paging) = (ask.query::<Filter>()?, ask.query::<Paging>()?);
-    let mut rows: Vec<_> = ask.admin.destinations()?.into_iter().map(row).collect();
+    let mut rows: Vec<_> = ask.admin.links().destinations()?.into_iter().map(row).collect();
     rows.retain(|row| holds(&row["destination"], filter.destination.as_deref()));
     paging.sort(&mut rows, "destination")?;
     Ok(paging.answer("destinations", rows, |next| next.to_string()))

@@ -4,10 +4,11 @@ use http::Method;
 use ruma::OwnedDeviceId;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weft_actors::{Error, Result, user};
+use weft_accounts::user;
+use weft_store::{Error, Result};
 
 use super::{Ask, Routes};
-use crate::client::moderation::describe;
+use crate::client::account::moderation::describe;
 
 pub(super) fn routes(routes: &mut Routes<'_>) {
     routes.get("v1/whois/{user}", whois);

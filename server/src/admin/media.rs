@@ -4,10 +4,8 @@ use http::Method;
 use ruma::MxcUri;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weft_actors::{
-    Error, Result,
-    media::{self, Held, Mxc},
-};
+use weft_media::{Held, Mxc};
+use weft_store::{Error, Result};
 
 use super::{
     Ask, Routes, blocking,
@@ -45,7 +43,7 @@ fn of_room(ask: &Ask) -> Result<Vec<Mxc>> {
 }
 
 fn of_user(ask: &Ask) -> Result<Vec<Mxc>> {
-    Ok(ask.admin.uploads(&ask.user()?)?.into_iter().map(|held| held.mxc).collect())
+    Ok(ask.admin.media().uploads(&ask.user()?)?.into_iter().map(|held| held.mxc).collect())
 }
 
 fn list_room(ask: &Ask) -> Result<Value> {
@@ -69,7 +67,7 @@ fn row(Held { mxc, record, marks }: Held) -> Value {
 }
 
 fn list_user(ask: &Ask) -> Result<Value> {
-    let (mut paging, uploads) = (ask.query::<Paging>()?, ask.admin.uploads(&ask.user()?)?);
+    let (mut paging, uploads) = (ask.query::<Paging>()?, ask.admin.media().uploads(&ask.user()?)?);
     if paging.order_by.is_none() {
         paging.dir.get_or_insert(Dir::Backward);
     }
@@ -95,31 +93,31 @@ fn unused(ask: &Ask, local: bool) -> Result<Vec<Mxc>> {
     if before_ts < EARLIEST_MS {
         return Err(Error::invalid_param("before_ts is in milliseconds, and that one is in 1970."));
     }
-    let kept = if local && keep_profiles != Some(false) { ask.admin.avatars()? } else { Default::default() };
-    let mut found = ask.admin.unused_media(local, before_ts)?;
+    let kept = if local && keep_profiles != Some(false) { ask.admin.media().avatars()? } else { Default::default() };
+    let mut found = ask.admin.media().unused_media(local, before_ts)?;
     found.retain(|held| held.record.file.as_ref().map(|file| file.length) > size_gt && !kept.contains(&held.mxc.uri()));
     Ok(found.into_iter().map(|held| held.mxc).collect())
 }
 
 async fn quarantine(ask: Ask, quarantined: bool) -> Result<()> {
-    ask.admin.quarantine(vec![Mxc::new(&ask.args[0], &ask.args[1])?], quarantined).await.map(drop)
+    ask.admin.media().quarantine(vec![Mxc::new(&ask.args[0], &ask.args[1])?], quarantined).await.map(drop)
 }
 
 async fn quarantine_all(ask: Ask, choose: Choice) -> Result<Value> {
     let (admin, media) = (ask.admin.clone(), blocking(ask, choose).await?);
-    Ok(json!({"num_quarantined": admin.quarantine(media, true).await?}))
+    Ok(json!({"num_quarantined": admin.media().quarantine(media, true).await?}))
 }
 
 async fn protect(ask: Ask, protected: bool) -> Result<()> {
-    ask.admin.protect(Mxc::new(ask.admin.hs.name().as_str(), &ask.args[0])?, protected).await
+    ask.admin.media().protect(Mxc::new(ask.admin.hs.name().as_str(), &ask.args[0])?, protected).await
 }
 
 async fn delete_all(ask: Ask, choose: Choice) -> Result<Value> {
     let (admin, media) = (ask.admin.clone(), blocking(ask, choose).await?);
-    admin.delete_media(media).await.map(|ids| json!({"total": ids.len(), "deleted_media": ids}))
+    admin.media().delete_media(media).await.map(|ids| json!({"total": ids.len(), "deleted_media": ids}))
 }
 
 async fn delete_one(ask: Ask) -> Result<Value> {
     let answer = delete_all(ask, |ask| Ok(vec![Mxc::new(&ask.args[0], &ask.args[1])?])).await?;
-    if answer["total"] == 0 { Err(media::missing()) } else { Ok(answer) }
+    if answer["total"] == 0 { Err(weft_media::missing()) } else { Ok(answer) }
 }

@@ -22,7 +22,9 @@ use ruma::{
 };
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::{Value, json};
-use weft_actors::{Error, Result, admin::Admin};
+use weft_accounts::user::Callers;
+use weft_actors::admin::Admin;
+use weft_store::{Error, Result};
 
 use crate::http::{Body, Call, Router, bad_json, json};
 
@@ -55,10 +57,10 @@ impl Ask {
     async fn read(mut call: Call) -> Result<Self> {
         // Tools that work through many users or rooms do not retry.
         let caller = call.identify_for_free::<AccessToken>().await?;
-        let admin = Admin::check(&call.hs, caller.user)?;
+        let admin = Admin::check(&call.hs, caller.user.clone())?;
         let body = call.body(MAX_BODY_BYTES).await?;
         let query = call.request.uri().query().unwrap_or_default().to_owned();
-        Ok(Self { admin, device: caller.device, query, args: call.args, body })
+        Ok(Self { admin, device: caller.device.clone(), query, args: call.args, body })
     }
 
     fn arg<T: FromStr<Err: Display>>(&self, index: usize) -> Result<T> {
@@ -119,7 +121,7 @@ impl Routes<'_> {
     ) where
         F: Future<Output = Result<A>> + Send,
     {
-        self.0.raw(method, &format!("/_synapse/admin/{path}"), move |call| async move {
+        self.0.open_to(Callers::SUSPENDED).raw(method, &format!("/_synapse/admin/{path}"), move |call| async move {
             Ok(handler(Ask::read(call).await?).await?.respond())
         });
     }

@@ -2,7 +2,9 @@
 
 use http::Method;
 use serde_json::{Value, json};
-use weft_actors::{Result, room::Sending, server_notices};
+use weft_room::Sending;
+use weft_services::server_notices;
+use weft_store::Result;
 
 use super::{Ask, Routes};
 

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weft_actors::{Error, Result};
+use weft_store::{Error, Result};
 
 const USUAL_LIMIT: usize = 100;
 

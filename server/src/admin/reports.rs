@@ -3,11 +3,10 @@
 use http::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weft_actors::{
-    Error, Result,
-    reports::{Report, Subject},
-    room::{AdminView, CANONICAL_ALIAS},
-};
+use weft_actors::reports::{Report, Subject};
+use weft_event::CANONICAL_ALIAS;
+use weft_room::AdminView;
+use weft_store::{Error, Result};
 
 use super::{
     Ask, Routes,

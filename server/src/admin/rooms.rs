@@ -4,13 +4,11 @@ use http::Method;
 use ruma::{OwnedRoomId, OwnedServerName, OwnedUserId, RoomId};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weft_actors::{
-    Error, Result,
-    admin::deletion::{Deletion, Refuge, Stage},
-    directory::alias,
-    room::AdminView,
-    user,
-};
+use weft_accounts::user;
+use weft_actors::admin::deletion::{Deletion, Refuge, Stage};
+use weft_room::AdminView;
+use weft_services::directory::alias;
+use weft_store::{Error, Result};
 
 use super::{
     Ask, Routes,

@@ -3,7 +3,8 @@
 use http::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weft_actors::{Result, user::RegistrationToken};
+use weft_accounts::user::RegistrationToken;
+use weft_store::Result;
 
 use super::{Ask, Routes, given};
 
@@ -28,7 +29,7 @@ fn row(name: &str, token: &RegistrationToken) -> Value {
 }
 
 fn details(ask: &Ask, name: &str) -> Result<Value> {
-    Ok(row(name, &ask.admin.token(name)?))
+    Ok(row(name, &ask.admin.registration().token(name)?))
 }
 
 fn list(ask: &Ask) -> Result<Value> {
@@ -36,7 +37,7 @@ fn list(ask: &Ask) -> Result<Value> {
     struct Filter {
         valid: Option<bool>,
     }
-    let (Filter { valid }, mut tokens) = (ask.query()?, ask.admin.tokens()?);
+    let (Filter { valid }, mut tokens) = (ask.query()?, ask.admin.registration().tokens()?);
     tokens.retain(|(_, token)| valid != Some(!token.is_live(ask.admin.hs.now_ms(), token.pending.len())));
     Ok(json!({"registration_tokens": Vec::from_iter(tokens.iter().map(|(name, token)| row(name, token)))}))
 }
@@ -50,7 +51,13 @@ async fn create(ask: Ask) -> Result<Value> {
         expiry_time: Option<u64>,
     }
     let Request { token, length, uses_allowed, expiry_time } = ask.body()?;
-    details(&ask, &ask.admin.create_token(token, length.unwrap_or(USUAL_LENGTH), uses_allowed, expiry_time).await?)
+    details(
+        &ask,
+        &ask.admin
+            .registration()
+            .create_token(token, length.unwrap_or(USUAL_LENGTH), uses_allowed, expiry_time)
+            .await?,
+    )
 }
 
 async fn change(ask: Ask) -> Result<Value> {
@@ -62,7 +69,8 @@ async fn change(ask: Ask) -> Result<Value> {
         expiry_time: Option<Option<u64>>,
     }
     let Request { uses_allowed, expiry_time } = ask.body()?;
-    let changed = ask.admin.change_token(ask.args[0].clone(), move |token| {
+    let tokens = ask.admin.registration();
+    let changed = tokens.change_token(ask.args[0].clone(), move |token| {
         token.uses_allowed = uses_allowed.unwrap_or(token.uses_allowed);
         token.expires_ms = expiry_time.unwrap_or(token.expires_ms);
     });
@@ -71,5 +79,5 @@ async fn change(ask: Ask) -> Result<Value> {
 }
 
 async fn delete(ask: Ask) -> Result<()> {
-    ask.admin.delete_token(ask.args[0].clone()).await
+    ask.admin.registration().delete_token(ask.args[0].clone()).await
 }

@@ -4,12 +4,12 @@ use http::{Method, StatusCode};
 use ruma::{OwnedRoomId, OwnedUserId, UserId};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weft_actors::{
-    Error, Result,
-    admin::accounts::Changes,
+use weft_accounts::{
     profile,
     user::{self, Account},
 };
+use weft_actors::admin::accounts::Changes;
+use weft_store::{Error, Result};
 
 use super::{
     Ask, Routes, given,

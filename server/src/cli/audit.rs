@@ -10,7 +10,7 @@ use anyhow::ensure;
 use http::Method;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use ruma::{OwnedEventId, OwnedRoomOrAliasId, OwnedServerName};
-use weft_actors::federation::audit::{Audit, Comparison, Difference, Reason, Repair};
+use weft_federation::audit::{Audit, Comparison, Difference, Reason, Repair};
 
 use super::plain;
 

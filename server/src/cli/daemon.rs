@@ -10,11 +10,14 @@ use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use weft_actors::{admin::operator::authorization, config::Config, db::FORMAT, federation::Signer};
+use weft_actors::migrations::FORMAT;
+use weft_event::Signer;
+use weft_federation::operator::authorization;
 use weft_runtime::{
     Clock, Network, Store,
     production::{RocksStore, SystemClock, TcpNetwork},
 };
+use weft_store::config::Config;
 
 fn signer(config: &Config) -> anyhow::Result<Signer> {
     let name = config.server_name.clone();

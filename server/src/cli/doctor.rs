@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, ensure};
 use ruma::OwnedServerName;
-use weft_actors::federation::Signer;
+use weft_event::Signer;
 use weft_runtime::production::{SystemClock, TcpNetwork};
 use weft_server::doctor::{Doctor, Grade};
 

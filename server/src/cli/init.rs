@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use ruma::OwnedServerName;
-use weft_actors::federation::Signer;
+use weft_event::Signer;
 use weft_runtime::production::OsEntropy;
 
 const TEMPLATE: &str = include_str!("weft.toml.in");

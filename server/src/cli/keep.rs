@@ -10,15 +10,15 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use weft_actors::{
-    config::Config,
-    db::{Db, FORMAT, Reader},
-    media::missing_files,
-    restore,
-};
+use weft_actors::{migrations::FORMAT, restore};
+use weft_media::missing_files;
 use weft_runtime::{
     Clock, Direction, Snapshot, Store,
     production::{self, Backup, FileBlobs, Manifest, Restored, RocksStore, SystemClock},
+};
+use weft_store::{
+    config::Config,
+    db::{Db, Reader},
 };
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
@@ -187,7 +187,7 @@ pub fn check(file: Option<&Path>) -> anyhow::Result<()> {
     let report = weft_actors::check::check(&read(&config, FORMAT)?.0, &config.server_name, &digest, &mut progress())?;
     report.faults.iter().take(FAULTS_SHOWN).for_each(|fault| eprintln!("{fault}"));
     ensure!(report.faults.is_empty(), "the store is damaged (faults: {}); restore a backup", report.faults.len());
-    let weft_actors::check::Report { records, rooms, events, files, .. } = report;
+    let weft_store::report::Report { records, rooms, events, files, .. } = report;
     println!("the store is sound: {records} records, {rooms} rooms, {events} events, {files} media files");
     Ok(())
 }

@@ -12,8 +12,8 @@ pub mod verify_proof;
 use std::path::Path;
 
 use anyhow::Context;
-use weft_actors::config::Config;
 use weft_server::config;
+use weft_store::config::Config;
 
 fn environment() -> impl Iterator<Item = (String, String)> {
     std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))

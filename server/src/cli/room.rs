@@ -7,7 +7,8 @@ use std::{
 
 use anyhow::Context;
 use ruma::{OwnedEventId, OwnedRoomOrAliasId};
-use weft_actors::{db::FORMAT, room::Inspector};
+use weft_actors::migrations::FORMAT;
+use weft_room::Inspector;
 use weft_runtime::{Store, production::RocksStore};
 
 #[derive(clap::Args)]
@@ -52,11 +53,19 @@ pub fn run(command: Command) -> anyhow::Result<()> {
     let config = super::load_config(place.config.as_deref())?;
     let store = RocksStore::read_only(&config.data_dir, FORMAT, config.cache.store_bytes())?;
     let (snapshot, mut out) = (store.snapshot(), BufWriter::new(stdout().lock()));
-    let room = Inspector::open(&*snapshot, &place.room)?;
+    let id = match ruma::OwnedRoomId::try_from(place.room.clone()) {
+        Ok(id) => id,
+        Err(alias) => weft_services::directory::alias::target(&*snapshot, &alias)?
+            .with_context(|| format!("this store has no room {alias}"))?,
+    };
+    let room = Inspector::open(&*snapshot, &id)?;
     match command {
         Command::Export { until, redact, .. } => {
             let exported = room.export(until.as_deref())?;
-            exported.write(&config.server_name, redact, &mut out).context("can't write the DAG")?;
+            let keys_of = |server: &ruma::ServerName| {
+                weft_federation::stored_keys(&*snapshot, server, server == config.server_name)
+            };
+            exported.write(keys_of, redact, &mut out).context("can't write the DAG")?;
             out.flush().context("can't write the DAG")?;
             eprintln!("Exported {} events, ending at {}.", exported.events(), exported.last);
             if until.is_none() && room.tips() > 1 {

@@ -7,7 +7,8 @@ use std::{
 
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
-use weft_actors::{db::FORMAT, user};
+use weft_accounts::user;
+use weft_actors::migrations::FORMAT;
 use weft_runtime::production::{self, Options, Threads};
 
 pub fn run(file: Option<&Path>) -> anyhow::Result<()> {

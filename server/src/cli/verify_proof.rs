@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use ruma::serde::Base64;
-use weft_actors::hub::Proof;
+use weft_services::hub::Proof;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -11,11 +11,11 @@ use ruma::api::client::{
         get_user_for_user_id::v3 as users_of_id,
     },
 };
-use weft_actors::{
-    Error, Hs, Result,
-    appservice::{self, Entity, Service},
-    room::Viewer,
-};
+use weft_accounts::user::Callers;
+use weft_actors::Hs;
+use weft_room::Viewer;
+use weft_services::appservice::{self, Entity};
+use weft_store::{Error, Result, config::services::Service};
 
 use crate::http::{Custom, Json, Router};
 
@@ -23,7 +23,9 @@ use crate::http::{Custom, Json, Router};
 type Lookup<M> = Custom<M, Vec<(String, String)>>;
 
 pub fn routes(router: &mut Router) {
-    router.add(ping).add(visibility).add(protocols).add(protocol);
+    router.add(visibility);
+    let mut router = router.open_to(Callers::SUSPENDED);
+    router.add(ping).add(protocols).add(protocol);
     router.add(|hs, _, request: Lookup<locations::Request>| search(hs, Entity::Location, request));
     router.add(|hs, _, request: Lookup<locations_of_alias::Request>| search(hs, Entity::Location, request));
     router.add(|hs, _, request: Lookup<users::Request>| search(hs, Entity::User, request));
@@ -40,7 +42,8 @@ async fn visibility(hs: Hs, service: Arc<Service>, request: visibility::Request)
         return Err(Error::invalid_param("`visibility` is either public or private."));
     }
     let published = request.visibility == Visibility::Public;
-    appservice::publish(&hs, &service, &request.network_id, &request.room_id, published).await?;
+    weft_services::directory::public::publish_bridged(&hs, &service, &request.network_id, &request.room_id, published)
+        .await?;
     Ok(visibility::Response::new())
 }
 

@@ -4,11 +4,11 @@ use http::{Method, Response, StatusCode};
 use ruma::api::auth_scheme::AccessToken;
 use ruma::api::{client::discovery::get_supported_versions, error::ErrorCode};
 use serde_json::{Map, json};
-use weft_actors::{
-    Error, Hs, Result, delayed,
-    room::{Viewer, version},
-    user,
-};
+use weft_accounts::user::{self, Callers};
+use weft_actors::Hs;
+use weft_room::Viewer;
+use weft_services::delayed;
+use weft_store::{Error, Result, version};
 
 use crate::http::{Body, Call, Router, json};
 
@@ -16,9 +16,9 @@ const NEWEST_MINOR: u32 = 19;
 const UNSTABLE: &[&str] = &["org.matrix.msc4140", "org.matrix.msc4222", "org.matrix.simplified_msc3575"];
 
 pub fn routes(router: &mut Router) {
-    router.add(versions);
-    router.raw(Method::GET, "/_matrix/client/r0/capabilities", capabilities);
-    router.raw(Method::GET, "/_matrix/client/v3/capabilities", capabilities);
+    router.open_to(Callers::GUESTS_AND_SUSPENDED).add(versions);
+    router.open_to(Callers::GUESTS_AND_SUSPENDED).raw(Method::GET, "/_matrix/client/r0/capabilities", capabilities);
+    router.open_to(Callers::GUESTS_AND_SUSPENDED).raw(Method::GET, "/_matrix/client/v3/capabilities", capabilities);
     router.raw(Method::GET, "/.well-known/matrix/client", homeserver);
     router.raw(Method::GET, "/.well-known/matrix/support", support);
     router.raw(Method::GET, "/.well-known/matrix/policy_server", |_| async {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use weft_actors::config::Config;
+use weft_store::config::Config;
 
 /// Reads the files that `config` lists. A failure gives the file's place in that list, and names the file and the cause.
 #[expect(clippy::disallowed_methods, reason = "a config is read before there is a runtime")]

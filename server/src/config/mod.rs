@@ -9,7 +9,8 @@ use std::path::Path;
 
 use serde::Deserialize;
 use toml::de::{DeTable, Deserializer};
-use weft_actors::{config::Config, federation::Signer};
+use weft_event::Signer;
+use weft_store::config::Config;
 
 use self::overrides::Override;
 

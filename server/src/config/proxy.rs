@@ -1,6 +1,6 @@
 //! The usual proxy variables of the environment, for what the config leaves unsaid.
 
-use weft_actors::outbound::Proxy;
+use weft_store::outbound::Proxy;
 
 use super::ConfigError;
 

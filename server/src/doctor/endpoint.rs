@@ -10,10 +10,8 @@ use ruma::{
     signatures::{PublicKeySet, verify_json},
 };
 use serde_json::Value;
-use weft_actors::{
-    federation::Signer,
-    outbound::{Hop, Target},
-};
+use weft_event::Signer;
+use weft_store::outbound::{Hop, Target};
 
 use super::{Doctor, Finding};
 

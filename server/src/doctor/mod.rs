@@ -8,8 +8,9 @@ mod route;
 use std::{fmt, sync::Arc};
 
 use ruma::OwnedServerName;
-use weft_actors::{federation::Signer, outbound::Proxy};
+use weft_event::Signer;
 use weft_runtime::{Clock, Network};
+use weft_store::outbound::Proxy;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Grade {

@@ -18,8 +18,8 @@ use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use rustls::CertificateError;
 use url::{Position, Url};
-use weft_actors::outbound::{Hop, ProxyFault, Target, race};
 use weft_runtime::Stream;
+use weft_store::outbound::{Hop, ProxyFault, Target, race};
 
 use super::{Doctor, Finding};
 

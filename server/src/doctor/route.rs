@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::{Response, StatusCode};
 use parking_lot::Mutex;
 use url::Url;
-use weft_actors::federation::delegation::{self, Lookups, Route, Verdict};
+use weft_federation::request::delegation::{self, Lookups, Route, Verdict};
 use weft_runtime::SrvRecord;
 
 use super::{Doctor, Finding, Grade};

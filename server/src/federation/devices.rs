@@ -7,7 +7,9 @@ use ruma::{
         keys::{claim_keys::v1 as claim, get_keys::v1 as query},
     },
 };
-use weft_actors::{Hs, Result, e2ee};
+use weft_accounts::e2ee;
+use weft_actors::Hs;
+use weft_store::Result;
 
 use crate::http::Router;
 

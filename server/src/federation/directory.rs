@@ -10,7 +10,10 @@ use ruma::{
     },
 };
 use serde_json::json;
-use weft_actors::{Hs, Result, directory, openid};
+use weft_accounts::openid;
+use weft_actors::Hs;
+use weft_services::directory;
+use weft_store::Result;
 
 use crate::{
     client::untyped::{Loose, without_nulls},
@@ -28,7 +31,7 @@ async fn alias(hs: Hs, _: OwnedServerName, request: alias::Request) -> Result<al
 
 async fn profile(hs: Hs, _: OwnedServerName, request: profile::Request) -> Result<profile::Response> {
     let field = request.field.as_ref().map(|field| field.as_str());
-    Ok(weft_actors::profile::local(&hs, &request.user_id, field)?.into_iter().collect())
+    Ok(weft_accounts::profile::local(&hs, &request.user_id, field)?.into_iter().collect())
 }
 
 async fn public_rooms(hs: Hs, _: OwnedServerName, request: public_rooms::Request) -> Result<public_rooms::Response> {

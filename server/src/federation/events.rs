@@ -14,10 +14,9 @@ use ruma::{
     },
     serde::Raw,
 };
-use weft_actors::{
-    Error, Hs, Result, db, federation,
-    room::{ServerView, await_members_briefly},
-};
+use weft_actors::{Hs, dispatch};
+use weft_room::{ServerView, await_members_briefly};
+use weft_store::{Error, Result, db};
 
 use crate::http::Router;
 
@@ -46,7 +45,7 @@ async fn transaction(hs: Hs, origin: OwnedServerName, request: transaction::Requ
         return Err(Error::forbidden("The transaction's origin is not the server that signed it."));
     }
     let edus = request.edus.into_iter().map(Raw::into_json).collect();
-    federation::receive_transaction(&hs, origin, request.pdus, edus).await.map(transaction::Response::new)
+    dispatch::receive_transaction(&hs, origin, request.pdus, edus).await.map(transaction::Response::new)
 }
 
 async fn event(hs: Hs, origin: OwnedServerName, request: event::Request) -> Result<event::Response> {

@@ -2,10 +2,9 @@
 
 use ruma::{OwnedRoomId, OwnedServerName, api::federation::authentication::ServerSignatures, metadata};
 use serde::de::IgnoredAny;
-use weft_actors::{
-    Hs, Result,
-    hub::{self, Submission},
-};
+use weft_actors::Hs;
+use weft_services::hub::{self, Submission};
+use weft_store::Result;
 
 use crate::http::{Custom, Json, Router};
 

@@ -9,10 +9,9 @@ use ruma::{
     serde::Raw,
 };
 use serde_json::value::to_raw_value;
-use weft_actors::{
-    Error, Hs, Result,
-    federation::{self, KeyQuery},
-};
+use weft_actors::Hs;
+use weft_federation::KeyQuery;
+use weft_store::{Error, Result};
 
 use crate::http::Router;
 
@@ -26,7 +25,7 @@ async fn keys(hs: Hs, (): (), _: keys::Request) -> Result<keys::Response> {
 }
 
 async fn vouch(hs: &Hs, queries: Vec<KeyQuery>) -> Result<Vec<Raw<ServerSigningKeys>>> {
-    let documents = federation::vouch(hs, queries).await?;
+    let documents = weft_federation::vouch(hs, queries).await?;
     documents.iter().map(|document| to_raw_value(document).map(Raw::from_json).map_err(Error::invariant)).collect()
 }
 

@@ -5,7 +5,9 @@ use ruma::{
     OwnedEventId, OwnedRoomId, OwnedServerName, RoomVersionId, api::federation::authentication::ServerSignatures,
 };
 use serde_json::{json, value::RawValue};
-use weft_actors::{Error, Hs, Result, membership};
+use weft_actors::Hs;
+use weft_services::membership;
+use weft_store::{Error, Result};
 
 use crate::http::{Body, Call, Payer, Router, Scheme, Ticket, json, json_text};
 

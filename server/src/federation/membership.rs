@@ -14,12 +14,11 @@ use serde_json::{
     Value,
     value::{RawValue, to_raw_value},
 };
-use weft_actors::{
-    Error, Hs, Result,
-    federation::Fields,
-    membership,
-    room::{Membership, version},
-};
+use weft_actors::Hs;
+use weft_event::Membership;
+use weft_federation::Fields;
+use weft_services::membership;
+use weft_store::{Error, Result, version};
 
 use crate::http::{Body, Call, Router, json_text};
 

@@ -11,7 +11,7 @@ use serde::{
     Serialize,
     de::{DeserializeOwned, IgnoredAny},
 };
-use weft_actors::{Error, Result};
+use weft_store::{Error, Result};
 
 /// A request to the paths of `M`, with a query and a JSON body of our own types.
 pub struct Custom<M, Q, B = IgnoredAny> {

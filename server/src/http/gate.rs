@@ -12,7 +12,12 @@ use http::{Request, StatusCode};
 use parking_lot::Mutex;
 use ruma::{OwnedServerName, api::error::ErrorCode};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
-use weft_actors::{Error, Hs, Result, appservice::Service, config::Rate, room::Viewer};
+use weft_actors::Hs;
+use weft_room::Viewer;
+use weft_store::{
+    Error, Result,
+    config::{Rate, services::Service},
+};
 
 use super::ServiceToken;
 

@@ -15,13 +15,11 @@ use ruma::{
         federation::authentication::ServerSignatures,
     },
 };
-use weft_actors::{
-    Error, Hs, Result,
-    appservice::{self, Service},
-    federation,
-    room::Viewer,
-    user,
-};
+use weft_accounts::user;
+use weft_actors::Hs;
+use weft_room::Viewer;
+use weft_services::appservice;
+use weft_store::{Error, Result, config::services::Service};
 
 pub trait Scheme {
     type Identity: super::gate::Payer + Send;
@@ -46,8 +44,7 @@ anonymous!(NoAuthentication, NoAccessToken);
 
 async fn client(hs: &Hs, token: &str, request: &Request<&[u8]>) -> Result<Viewer> {
     let attempt = user::Attempt {
-        method: request.method(),
-        path: request.uri().path(),
+        callers: request.extensions().get().copied().unwrap_or_default(),
         ip: Some(super::Ticket::of(request)?.address),
         agent: request.headers().get(USER_AGENT).and_then(|agent| agent.to_str().ok()),
     };
@@ -87,7 +84,7 @@ impl Scheme for AppserviceToken {
     type Identity = Arc<Service>;
 
     async fn identify(hs: &Hs, request: &Request<&[u8]>) -> Result<Arc<Service>> {
-        let service = AccessToken::identify(hs, request).await?.service;
+        let service = AccessToken::identify(hs, request).await?.service.clone();
         service.ok_or_else(|| Error::forbidden("Only an application service may do that."))
     }
 }
@@ -118,6 +115,6 @@ impl Scheme for ServerSignatures {
     const MAX_BODY_BYTES: usize = 200 * 65_536;
 
     async fn identify(hs: &Hs, request: &Request<&[u8]>) -> Result<OwnedServerName> {
-        federation::authenticate(hs, request).await
+        weft_federation::authenticate(hs, request).await
     }
 }

@@ -3,7 +3,7 @@
 use http::Request;
 use ruma::api::error::ErrorCode;
 use serde::de::DeserializeOwned;
-use weft_actors::{Error, Result};
+use weft_store::{Error, Result};
 
 use super::{
     Call,

@@ -7,7 +7,7 @@ use http::{HeaderValue, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use ruma::api::error::{DeserializationError, ErrorCode, FromHttpRequestError};
 use serde_json::{Map, Value};
-use weft_actors::{Error, Refusal};
+use weft_store::{Error, Refusal};
 
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 

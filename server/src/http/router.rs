@@ -1,6 +1,11 @@
 //! From a request to its handler.
 
-use std::{net::IpAddr, panic::AssertUnwindSafe, sync::Arc};
+use std::{
+    net::IpAddr,
+    ops::{Deref, DerefMut},
+    panic::AssertUnwindSafe,
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
@@ -12,7 +17,9 @@ use ruma::api::{
     IncomingRequest, IncomingRequestExt, OutgoingResponseExt, error::ErrorCode, path_builder::PathBuilder,
 };
 use serde::de::DeserializeOwned;
-use weft_actors::{Error, Hs, Result, reserved_key};
+use weft_accounts::user::Callers;
+use weft_actors::Hs;
+use weft_store::{Error, Result, reserved_key};
 
 use super::{
     Body, full,
@@ -63,14 +70,40 @@ impl Call {
 }
 
 type Handler = Box<dyn Fn(Call) -> BoxFuture<'static, Result<Response<Body>>> + Send + Sync>;
+type Route = (Method, Callers, Handler);
 
 #[derive(Default)]
 pub struct Router {
     paths: matchit::Router<usize>,
     /// Each path's pattern, and its handler for each method.
-    routes: Vec<(String, Vec<(Method, Handler)>)>,
+    routes: Vec<(String, Vec<Route>)>,
+    /// Who may call the routes that are being added.
+    callers: Callers,
     /// Each method and path, as they were added.
-    pub added: Vec<(Method, String)>,
+    pub added: Vec<(Method, String, Callers)>,
+}
+
+/// A router whose new routes are open to more than ordinary accounts, for as long as this lives.
+pub struct Opened<'a>(&'a mut Router);
+
+impl Deref for Opened<'_> {
+    type Target = Router;
+
+    fn deref(&self) -> &Router {
+        self.0
+    }
+}
+
+impl DerefMut for Opened<'_> {
+    fn deref_mut(&mut self) -> &mut Router {
+        self.0
+    }
+}
+
+impl Drop for Opened<'_> {
+    fn drop(&mut self) {
+        self.0.callers = Callers::default();
+    }
 }
 
 impl Router {
@@ -78,6 +111,12 @@ impl Router {
         let mut router = Self::default();
         groups.iter().for_each(|add| add(&mut router));
         router
+    }
+
+    /// Without this, a route that takes an access token refuses guests, and suspended and locked accounts.
+    pub fn open_to(&mut self, callers: Callers) -> Opened<'_> {
+        self.callers = callers;
+        Opened(self)
     }
 
     /// Adds a route that ruma has no types for, or that streams. The handler does its own authentication.
@@ -101,9 +140,9 @@ impl Router {
             self.routes.len() - 1
         });
         let handlers = &mut self.routes[index].1;
-        assert!(handlers.iter().all(|(known, _)| *known != method), "{method} {path} has two handlers");
-        self.added.push((method.clone(), path.to_owned()));
-        handlers.push((method, Box::new(move |call| Box::pin(handler(call)))));
+        assert!(handlers.iter().all(|(known, ..)| *known != method), "{method} {path} has two handlers");
+        self.added.push((method.clone(), path.to_owned(), self.callers));
+        handlers.push((method, self.callers, Box::new(move |call| Box::pin(handler(call)))));
         self
     }
 
@@ -186,11 +225,12 @@ impl Router {
             method => method,
         };
         let found = self.paths.at(request.uri().path()).map_err(|_| unrecognized(StatusCode::NOT_FOUND))?;
-        let handler = self.routes[*found.value].1.iter().find(|(known, _)| known == method);
-        let (method, handler) = handler.ok_or_else(|| unrecognized(StatusCode::METHOD_NOT_ALLOWED))?;
+        let handler = self.routes[*found.value].1.iter().find(|(known, ..)| known == method);
+        let (method, callers, handler) = handler.ok_or_else(|| unrecognized(StatusCode::METHOD_NOT_ALLOWED))?;
         *route = (method.as_str(), &self.routes[*found.value].0);
         let args = found.params.iter().map(|(_, arg)| percent_decode_str(arg).decode_utf8().map(String::from));
         let args = args.collect::<Result<_, _>>().map_err(Error::invalid_param)?;
+        request.extensions_mut().insert(*callers);
         handler(Call { hs: gate.hs.clone(), request, args }).await
     }
 }

@@ -4,7 +4,7 @@ use std::any::TypeId;
 
 use ruma::api::client::session::login;
 use serde_json::{Map, Value};
-use weft_actors::{Error, Result, nesting::is_deeper_than};
+use weft_store::{Error, Result, nesting::is_deeper_than};
 
 /// Many JSON parsers stop at 128 levels, and what one client stores sits some levels down in another's sync.
 const MAX_DEPTH: usize = 100;

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use serde_json::Value;
-use weft_actors::metrics::Metrics;
+use weft_store::metrics::Metrics;
 
 use crate::{
     Checker, Journal,

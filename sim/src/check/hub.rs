@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use weft_actors::hub::HUB;
+use weft_services::hub::HUB;
 
 use super::History;
 use crate::{

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use weft_actors::plants::PLANTS;
 use weft_sim::{Options, Plan, Report, cluster::Logs, page};
+use weft_store::plants::PLANTS;
 
 #[derive(clap::Args)]
 pub struct Planted {

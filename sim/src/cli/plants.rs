@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use weft_actors::plants::PLANTS;
+use weft_store::plants::PLANTS;
 
 use super::Output;
 

@@ -3,8 +3,8 @@
 use std::{io, process::ExitCode};
 
 use anyhow::Context;
-use weft_actors::config;
 use weft_sim::dag::Dag;
+use weft_store::config;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -9,11 +9,9 @@ use http::{Method, Request, header};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use ruma::signatures::KeyPair;
 use serde_json::{Value, json};
-use weft_actors::{
-    federation::Signer,
-    outbound::{Limits, Outbound, Target},
-};
+use weft_event::Signer;
 use weft_runtime::Runtime;
+use weft_store::outbound::{Limits, Outbound, Target};
 
 use super::{Machine, PORT, server_name};
 use crate::Journal;

@@ -12,7 +12,13 @@ use std::{
 use ruma::serde::{Base64, base64::Standard};
 use tokio::sync::watch;
 use turmoil::{Sim, net::TcpListener};
-use weft_actors::{Backlog, Homeserver, config::Config, federation::Signer, metrics::Metrics, room::MergeCase};
+use weft_actors::Homeserver;
+use weft_event::Signer;
+use weft_store::{
+    Backlog,
+    config::Config,
+    metrics::{MergeCase, Metrics},
+};
 
 use super::{PORT, derive, derive_seed, server_name};
 use crate::{

@@ -15,8 +15,8 @@ use std::{
 
 use sha2::{Digest, Sha256};
 use turmoil::Sim;
-use weft_actors::Backlog;
 use weft_runtime::Runtime;
+use weft_store::Backlog;
 
 pub use self::{
     client::{Client, Reply, User, encoded, items, text},

@@ -5,10 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use ruma::RoomVersionId;
 use serde_json::{Value, json};
-use weft_actors::{
-    db::{Direction, catalog},
-    room::version,
-};
+use weft_actors::catalog;
+use weft_store::{db::Direction, version};
 
 use super::{Conformance, rule, specimen::Specimen};
 use crate::cluster::{encoded, text};

@@ -5,11 +5,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use ruma::{RoomVersionId, owned_event_id, owned_room_id, owned_server_name};
 use serde_json::{Value, json};
-use weft_actors::{
-    federation::Signer,
-    hub::{Attestation, Epoch, HUB, Proof},
-    room::version,
-};
+use weft_event::Signer;
+use weft_services::hub::{Attestation, Epoch, HUB, Proof};
+use weft_store::version;
 
 use super::{
     Conformance,

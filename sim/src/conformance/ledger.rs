@@ -66,7 +66,7 @@ impl Ledger {
 /// The file's text.
 impl fmt::Display for Ledger {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "# Written by `./x conformance-update`. docs/conformance.md says when to run it.")?;
+        writeln!(out, "# Written by `./x conformance-update`. docs/internals/conformance.md says when to run it.")?;
         self.0.iter().try_for_each(|(name, Commitment { cases, sha256 })| {
             writeln!(out, "{name:?} = {{ cases = {cases}, sha256 = {sha256:?} }}")
         })

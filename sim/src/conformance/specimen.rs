@@ -22,11 +22,9 @@ use hyper_util::rt::TokioIo;
 use ruma::api::federation::authentication::{XMatrix, XMatrixSigningInput};
 use serde_json::{Value, json};
 use tokio::task::spawn_local;
-use weft_actors::{
-    federation::Signer,
-    outbound::{Limits, Outbound, Target},
-};
+use weft_event::Signer;
 use weft_runtime::{Clock, Entropy, Runtime};
+use weft_store::outbound::{Limits, Outbound, Target};
 
 use crate::cluster::{OUTSIDE, PORT, Simulation, derive, text};
 

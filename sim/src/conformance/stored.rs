@@ -1,13 +1,11 @@
 //! Every table's keys and records, and the tokens that name a place in the store.
 
 use anyhow::{Result, ensure};
-use weft_actors::{
-    db::{
-        Position,
-        catalog::{self, Listing},
-    },
-    room::LogPos,
-    sync::SyncToken,
+use weft_actors::catalog;
+use weft_room::LogPos;
+use weft_store::{
+    db::{Position, catalog::Listing},
+    token::SyncToken,
 };
 
 use super::{Conformance, rule};

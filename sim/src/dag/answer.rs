@@ -8,10 +8,9 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use ruma::OwnedEventId;
 use serde::{Deserialize, Serialize};
-use weft_actors::{
-    config,
-    room::{CREATE, OfflineRoom, Pdu, Receipt, Unverified, version},
-};
+use weft_event::{CREATE, Pdu, Unverified};
+use weft_room::{OfflineRoom, Receipt};
+use weft_store::{config, version};
 
 use super::Dag;
 

@@ -14,10 +14,8 @@ use ruma::{
 use serde::Deserialize;
 use serde_json::{json, value::to_raw_value};
 use sha2::{Digest, Sha256};
-use weft_actors::{
-    federation::Signer,
-    room::{CREATE, Pdu, version},
-};
+use weft_event::{CREATE, Pdu, Signer};
+use weft_store::version;
 
 use super::Dag;
 

@@ -3,10 +3,9 @@
 use anyhow::Result;
 use ruma::OwnedEventId;
 use serde::Serialize;
-use weft_actors::{
-    config,
-    room::{OfflineRoom, Pdu, Receipt, Unverified, version},
-};
+use weft_event::{Pdu, Unverified};
+use weft_room::{OfflineRoom, Receipt};
+use weft_store::{config, version};
 
 use super::Dag;
 

@@ -4,7 +4,7 @@ use std::{cell::RefCell, time::Duration};
 
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
-use weft_actors::hub::{Attestation, HUB};
+use weft_services::hub::{Attestation, HUB};
 
 use super::{Room, Stage};
 use crate::{

@@ -21,7 +21,7 @@ use futures_util::future::try_join_all;
 use http::Method;
 use serde_json::Value;
 use tokio::task::spawn_local;
-use weft_actors::plants;
+use weft_store::plants;
 
 pub use self::{
     devices::{Ledger, device_keys},

@@ -11,7 +11,7 @@ use hyper_util::rt::TokioIo;
 use percent_encoding::percent_decode_str;
 use ruma::room_version_rules::RoomVersionRules;
 use serde_json::{Value, json};
-use weft_actors::federation::Signer;
+use weft_event::Signer;
 
 use super::{Room, Stage};
 use crate::{

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use turmoil::net::TcpStream;
-use weft_actors::hub::SUBMIT_PATH;
+use weft_services::hub::SUBMIT_PATH;
 
 use crate::{Journal, cluster::OUTSIDE};
 

@@ -10,7 +10,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use weft_actors::db::catalog;
+use weft_actors::catalog;
 
 const ROOT: &str = "..";
 
@@ -34,7 +34,7 @@ fn nothing_has_drifted_from_the_commitments() {
 #[test]
 fn every_table_is_in_the_catalog_under_a_name_of_its_own() {
     let (tables, mut declared) = (catalog::tables(), 0);
-    for path in ["actors/src", "server/src"].iter().flat_map(|folder| sources(&Path::new(ROOT).join(folder))) {
+    for path in ["actors", "server/src"].iter().flat_map(|folder| sources(&Path::new(ROOT).join(folder))) {
         if path.extension().is_none_or(|extension| extension != "rs") || path.ends_with("tests.rs") {
             continue;
         }
@@ -42,7 +42,7 @@ fn every_table_is_in_the_catalog_under_a_name_of_its_own() {
         let count = source.split("#[cfg(test)]\nmod tests {").next().unwrap().matches("Table::new(").count();
         let listed =
             Vec::from_iter(tables.iter().filter(|table| path.ends_with(table.file)).map(|table| table.title()));
-        assert!(count == listed.len(), "{path:?} has {count} tables, but its `crate::catalog!(..)` lists {listed:?}");
+        assert!(count == listed.len(), "{path:?} has {count} tables, but its `catalog!(..)` lists {listed:?}");
         declared += count;
     }
     assert_eq!(declared, tables.len());

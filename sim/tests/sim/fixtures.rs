@@ -13,11 +13,11 @@ use std::{
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use weft_actors::config;
 use weft_sim::{
     dag::{Answer, Dag},
     fixtures::Folder,
 };
+use weft_store::config;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures");
 const SAMPLE: &str = "ban-voids-topic.json";

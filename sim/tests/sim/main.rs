@@ -8,6 +8,7 @@ mod fixtures;
 mod fuzz;
 mod hub;
 mod isolation;
+mod layers;
 mod links;
 mod plans;
 mod seeds;

@@ -9,8 +9,8 @@ use std::{
     process::Command,
 };
 
-use weft_actors::plants::PLANTS;
 use weft_sim::{Options, Plan, Profile, Status, run};
+use weft_store::plants::PLANTS;
 
 fn folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures/plans")

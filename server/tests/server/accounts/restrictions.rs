@@ -127,3 +127,15 @@ fn a_guest_has_few_endpoints_and_no_password_until_they_upgrade() {
     daemon.log_in(name).create_room(json!({}));
     upgrade(&guest.token).refused(403, "M_FORBIDDEN");
 }
+
+#[test]
+fn few_routes_are_open_to_locked_accounts_and_none_that_reaches_others_to_suspended_ones() {
+    let routes = weft_server::routes().iter().filter(|(_, path, _)| path.starts_with("/_matrix/client/v3/"));
+    let routes = Vec::from_iter(routes.map(|(method, path, callers)| (format!("{method} {}", &path[18..]), *callers)));
+    let open_to_locked = Vec::from_iter(routes.iter().filter(|(_, callers)| callers.locked).map(|(route, _)| route));
+    assert_eq!(open_to_locked, ["POST /logout", "POST /logout/all"]);
+    for start in ["POST /createRoom", "POST /join/", "POST /knock/", "PUT /profile/", "PUT /directory/"] {
+        let mut found = routes.iter().filter(|(route, _)| route.starts_with(start)).peekable();
+        assert!(found.peek().is_some() && found.all(|(_, callers)| !callers.suspended), "{start}");
+    }
+}

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs};
 
 use serde_json::{Value, json};
-use weft_actors::db::FORMAT;
+use weft_actors::migrations::FORMAT;
 use weft_runtime::{
     Direction, Entropy, Store,
     production::{OsEntropy, RocksStore},

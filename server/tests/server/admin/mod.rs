@@ -1,4 +1,4 @@
-//! Synapse's admin API. `server/synadm` drives the same routes with the real `synadm`.
+//! Synapse's admin API. `server/external/synadm` drives the same routes with the real `synadm`.
 
 mod deletion;
 mod media;

@@ -2,7 +2,7 @@
 
 use ruma::signatures::KeyPair;
 use serde_json::{Value, json};
-use weft_actors::federation::Signer;
+use weft_event::Signer;
 
 use super::{await_listed, device_keys, query, upload};
 use crate::support::{Daemon, User};

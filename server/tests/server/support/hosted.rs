@@ -6,7 +6,8 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use weft_actors::{federation::Signer, room::version};
+use weft_event::Signer;
+use weft_store::version;
 
 use super::{Daemon, Event, Peer, Reply, User, encoded, now_ms, peer::Heard, strings};
 

@@ -7,7 +7,8 @@ use std::{
 
 use ruma::state_res::auth_types_for_event;
 use serde_json::{Value, json, value::to_raw_value};
-use weft_actors::room::{Unverified, version};
+use weft_event::Unverified;
+use weft_store::version;
 
 use super::{Event, Peer, now_ms, peer::Heard, strings};
 

@@ -22,8 +22,9 @@ use ruma::signatures::KeyPair;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
-use weft_actors::{federation::Signer, room::version};
+use weft_event::Signer;
 use weft_runtime::{Network, TlsFiles, production::TcpNetwork};
+use weft_store::version;
 
 use super::{
     Daemon, Reply,

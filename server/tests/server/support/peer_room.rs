@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ruma::{EventId, state_res::auth_types_for_event};
 use serde_json::{Value, json, value::to_raw_value};
-use weft_actors::room::version;
 use weft_oracle::State;
+use weft_store::version;
 
 use super::{Daemon, Event, Peer, encoded, peer::now_ms};
 

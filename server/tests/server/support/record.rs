@@ -15,7 +15,7 @@ const LARGEST_REQUEST: usize = 200_000;
 
 static RECORD: LazyLock<Option<Mutex<File>>> = LazyLock::new(|| {
     let mut file = File::create(std::env::var_os("WEFT_EXCHANGES")?).unwrap();
-    let routes: Vec<_> = weft_server::routes().iter().map(|(method, path)| (method.as_str(), path)).collect();
+    let routes: Vec<_> = weft_server::routes().iter().map(|(method, path, _)| (method.as_str(), path)).collect();
     writeln!(file, "{}", json!({"routes": routes})).unwrap();
     Some(Mutex::new(file))
 });

@@ -1,4 +1,4 @@
-//! Real processes under kills, a full disk, floods and time. `./x torture` runs these, and `docs/torture.md` has the
+//! Real processes under kills, a full disk, floods and time. `./x torture` runs these, and `docs/evidence/torture.md` has the
 //! results. Each has a short form, and a full one under `WEFT_TORTURE=full`.
 
 mod crowd;

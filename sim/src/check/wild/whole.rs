@@ -5,7 +5,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::{Value, json};
-use weft_actors::hub::HUB;
+use weft_services::hub::HUB;
 
 use crate::{
     Checker,

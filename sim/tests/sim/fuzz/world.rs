@@ -5,7 +5,9 @@ use std::sync::{Arc, LazyLock};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use ruma::signatures::KeyPair;
 use serde_json::{Value, json};
-use weft_actors::{Hs, check, db::Db, federation::Signer, room::version};
+use weft_actors::{Hs, check};
+use weft_event::Signer;
+use weft_store::{db::Db, version};
 
 use super::sandbox::{NOW_MS, Rows, Sandbox};
 
@@ -63,7 +65,7 @@ pub fn visit<T>(rows: Rows, token: &str, script: impl AsyncFnOnce(Server) -> T) 
 }
 
 /// The faults that `weft check` would print.
-pub fn faults(rows: Rows) -> weft_actors::Result<Vec<String>> {
+pub fn faults(rows: Rows) -> weft_store::Result<Vec<String>> {
     let reader = Db::open(Sandbox::new(rows, String::new()))?.reader();
     let report = check::check(&reader, NAME.try_into().unwrap(), &|_| Ok([0; 32]), &mut |_, _, _| {})?;
     Ok(report.faults.into_iter().collect())

@@ -6,8 +6,9 @@ use anyhow::{Context, Result, ensure};
 use http::Method;
 use ruma::RoomVersionId;
 use serde_json::{Value, json};
-use weft_actors::{federation::Signer, room::version};
+use weft_event::Signer;
 use weft_sim::cluster::{Reply, User, encoded, items, text};
+use weft_store::version;
 
 use super::{
     ear::Ear,

@@ -4,7 +4,7 @@ use std::{fs, path::Path, rc::Rc};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use weft_actors::federation::Signer;
+use weft_event::Signer;
 use weft_sim::cluster::{OUTSIDE, User, encoded};
 
 use super::{

@@ -5,12 +5,12 @@ use std::{cell::Cell, collections::BTreeSet, rc::Rc};
 use anyhow::{Result, ensure};
 use ruma::RoomId;
 use serde_json::{Value, json};
-use weft_actors::{
+use weft_runtime::Store;
+use weft_sim::cluster::{Client, Cluster, Simulation, User, encoded, items, text};
+use weft_store::{
     db::{Position, Table, Txn},
     plants,
 };
-use weft_runtime::Store;
-use weft_sim::cluster::{Client, Cluster, Simulation, User, encoded, items, text};
 
 use super::{
     Way,

@@ -1,0 +1,22 @@
+//! Users who take no invites.
+
+use http::StatusCode;
+use ruma::{UserId, api::error::ErrorCode};
+use serde_json::Value;
+use weft_store::{Error, Result, db::Snapshot};
+
+pub fn blocks_invites(read: &dyn Snapshot, user: &UserId) -> Result<bool> {
+    let config = super::get::<Value>(read, user, None, "m.invite_permission_config")?;
+    Ok(config.is_some_and(|config| config["default_action"] == "block"))
+}
+
+pub fn check_invitable(read: &dyn Snapshot, user: &UserId) -> Result<()> {
+    if blocks_invites(read, user)? {
+        return Err(Error::refuse(
+            StatusCode::FORBIDDEN,
+            ErrorCode::InviteBlocked,
+            format!("{user} takes no invites."),
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! Account data, global and per room, and what is kept in it: tags and ignored users.
+//!
+//! Only the user's actor writes it. A `room` of `None` means the global data.
+
+mod ignored;
+mod inherit;
+mod invites;
+pub mod push_rules;
+mod tags;
+
+use std::sync::Arc;
+
+use ruma::{OwnedRoomId, RoomId, UserId, api::error::ErrorCode};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+use weft_store::{
+    Error, Result,
+    db::{Notice, Position, Seq, Snapshot, Stamped, Table, Tracked, Txn},
+};
+
+pub use self::{
+    ignored::{ignored_users, ignores},
+    inherit::inherit,
+    invites::{blocks_invites, check_invitable},
+    tags::{set_tag, tags, tags_in},
+};
+use crate::AccountLayer;
+
+pub const PUSH_RULES: &str = "m.push_rules";
+pub const FULLY_READ: &str = "m.fully_read";
+const MAX_TYPE_BYTES: usize = 255;
+
+/// Content by room, which is empty for global data, and by type.
+const DATA: Table<UserId, (String, String), Stamped<String>> = Table::new("account_data");
+const CHANGES: Table<UserId, (String, Seq), String> = Table::new("account_data_changes");
+
+fn rows(user: &UserId, room: Option<&RoomId>) -> Tracked<String, String> {
+    let scope = room.map_or("", RoomId::as_str);
+    Tracked { rows: DATA.of(user).within(scope), log: CHANGES.of(user).within(scope) }
+}
+
+/// One piece of account data, as an event.
+#[derive(Serialize)]
+pub struct Item {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub content: Box<RawValue>,
+}
+
+fn raw(json: String) -> Result<Box<RawValue>> {
+    RawValue::from_string(json).map_err(Error::invariant)
+}
+
+/// What was stored. `None` if nothing was, or if it is not a `T`.
+pub fn get<T: DeserializeOwned>(
+    read: &dyn Snapshot,
+    user: &UserId,
+    room: Option<&RoomId>,
+    kind: &str,
+) -> Result<Option<T>> {
+    Ok(rows(user, room).rows.get(read, kind)?.and_then(|row| serde_json::from_str(&row.value).ok()))
+}
+
+/// When a piece of global data was last stored.
+pub fn changed_at(read: &dyn Snapshot, user: &UserId, kind: &str) -> Result<Option<Position>> {
+    Ok(rows(user, None).rows.get(read, kind)?.map(|row| row.at))
+}
+
+/// Stores `content` and tells the user's devices. It must be called in the user's turn.
+pub fn put(txn: &mut Txn, user: &UserId, room: Option<&RoomId>, kind: &str, content: &impl Serialize) -> Result<()> {
+    let json = serde_json::to_string(content).map_err(Error::bad_json)?;
+    if !json.starts_with('{') {
+        return Err(Error::bad_json("Account data must be a JSON object."));
+    }
+    if room.is_none() && kind == ignored::LIST {
+        ignored::index(txn, user, &json)?;
+    }
+    rows(user, room).put(txn, &kind.to_owned(), &json)?;
+    txn.notify(Notice::User { user: user.to_owned(), room: room.map(RoomId::to_owned) });
+    Ok(())
+}
+
+/// The push rules of a user who has never changed them.
+fn default_push_rules(user: &UserId) -> Result<Box<RawValue>> {
+    raw(push_rules::default_content(user)?)
+}
+
+/// What changed after `since`, or everything.
+pub fn changed(
+    read: &dyn Snapshot,
+    user: &UserId,
+    room: Option<&RoomId>,
+    since: Option<Position>,
+) -> Result<Vec<Item>> {
+    let rows = rows(user, room).changed(read, since, usize::MAX)?.into_iter();
+    let mut items: Vec<_> = rows.map(|(kind, json)| Ok(Item { kind, content: raw(json)? })).collect::<Result<_>>()?;
+    if room.is_none() && since.is_none() && items.iter().all(|item| item.kind != PUSH_RULES) {
+        items.push(Item { kind: PUSH_RULES.to_owned(), content: default_push_rules(user)? });
+    }
+    Ok(items)
+}
+
+/// A client's read.
+pub fn fetch(hs: &Arc<AccountLayer>, user: &UserId, room: Option<&RoomId>, kind: &str) -> Result<Box<RawValue>> {
+    match get(&hs.reader(), user, room, kind)? {
+        Some(content) => Ok(content),
+        None if room.is_none() && kind == PUSH_RULES => default_push_rules(user),
+        None => Err(Error::not_found("There is no account data of that type.")),
+    }
+}
+
+/// A client's write.
+pub async fn set(
+    hs: &Arc<AccountLayer>,
+    user: &UserId,
+    room: Option<OwnedRoomId>,
+    kind: String,
+    content: &RawValue,
+) -> Result<()> {
+    if [PUSH_RULES, FULLY_READ].contains(&kind.as_str()) {
+        let message = format!("{kind} is managed by the server, and has endpoints of its own.");
+        return Err(Error::refuse(http::StatusCode::METHOD_NOT_ALLOWED, ErrorCode::BadJson, message));
+    }
+    if kind.len() > MAX_TYPE_BYTES {
+        return Err(Error::invalid_param(format!("A type may have {MAX_TYPE_BYTES} bytes.")));
+    }
+    // Parsing it refuses what a client's parser would choke on in a sync, such as endless nesting.
+    let content: serde_json::Value = serde_json::from_str(content.get()).map_err(Error::bad_json)?;
+    hs.user(user, move |txn, user| put(txn, user, room.as_deref(), &kind, &content)).await
+}
+
+weft_store::catalog!(DATA, CHANGES, ignored::TABLES);

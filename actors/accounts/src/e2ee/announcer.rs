@@ -1,0 +1,261 @@
+//! Spreads the news that a local user's keys changed, to their rooms and to the servers in them.
+//!
+//! This works from a durable queue, after the change itself. So whoever joins at the same moment is either in the
+//! roster by then, or joins late enough to find the new keys.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use ruma::{DeviceId, OwnedDeviceId, OwnedRoomId, OwnedServerName, OwnedUserId, RoomId, ServerName, UserId};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use weft_event::Membership;
+use weft_federation::link::{self, Weight};
+use weft_room::{Roster, is_partial, standings};
+use weft_store::{
+    Result,
+    db::{Direction, Global, Notice, Seq, Snapshot, Table, Txn},
+    shell::{Progress, Pumps, Work},
+};
+
+use super::{
+    cross_signing::{MASTER, SELF_SIGNING, signing_key},
+    device_keys::DEVICE_KEYS,
+    device_lists::{News, ROOM_NEWS, tell, tell_rooms},
+};
+use crate::{AccountLayer, records};
+
+const QUEUE: Table<Global, Seq, Job> = Table::new("key_announcements");
+/// The `stream_id` of a user's latest update.
+const STREAM: Table<UserId, (), u64> = Table::new("device_stream");
+/// The latest `stream_id` that each server has taken. Its link writes this.
+const TOLD: Table<UserId, OwnedServerName, u64> = Table::new("device_stream_told");
+
+/// Our users whose keys changed while the room's members were being fetched, and so its servers were not all known.
+const CHANGED_EARLY: Table<RoomId, OwnedUserId, ()> = Table::new("devices_changed_early");
+
+const JOBS_PER_STEP: usize = 32;
+/// How far back in a room's news to look for changes that a server missed while its join was on the way.
+const CATCH_UP: usize = 200;
+/// How many of a user's updates wait for a server that is behind. One that finds a gap fetches the whole list.
+const KEPT_UPDATES: u64 = 2 * JOBS_PER_STEP as u64;
+/// An introduction makes its receiver fetch the whole list, so it need not name every device.
+const MAX_INTRODUCED: usize = 50;
+
+#[derive(Serialize, Deserialize)]
+enum Job {
+    Device(OwnedUserId, OwnedDeviceId),
+    SigningKeys(OwnedUserId),
+    UserJoined(OwnedRoomId, OwnedUserId),
+    ServerArrived(OwnedRoomId, OwnedServerName),
+}
+
+fn queue(txn: &mut Txn, job: &Job) {
+    QUEUE.of(&Global).append(txn, job);
+    txn.notify(Notice::KeyAnnouncement);
+}
+
+/// A device was added, renamed, given keys or removed.
+pub(crate) fn device_changed(txn: &mut Txn, user: &UserId, device: &DeviceId) {
+    tell(txn, user, user);
+    queue(txn, &Job::Device(user.to_owned(), device.to_owned()));
+}
+
+pub(super) fn signing_keys_changed(txn: &mut Txn, user: &UserId) {
+    tell(txn, user, user);
+    queue(txn, &Job::SigningKeys(user.to_owned()));
+}
+
+/// A join with partial state is announced on the host's word for who is in the room, so only where there are keys to tell of.
+pub fn needs_introducing(read: &dyn Snapshot, room: &RoomId, user: &UserId) -> Result<bool> {
+    Ok(!is_partial(read, room)?
+        || DEVICE_KEYS.of(user).first(read, ..)?.is_some()
+        || signing_key(read, user, MASTER)?.is_some())
+}
+
+pub(super) fn user_joined(txn: &mut Txn, room: &RoomId, user: &UserId) {
+    queue(txn, &Job::UserJoined(room.to_owned(), user.to_owned()));
+}
+
+/// Called by a room when another server's first member joins.
+pub fn server_arrived(txn: &mut Txn, room: &RoomId, server: &ServerName) {
+    queue(txn, &Job::ServerArrived(room.to_owned(), server.to_owned()));
+}
+
+pub(super) fn stream_id(read: &dyn Snapshot, user: &UserId) -> Result<u64> {
+    Ok(STREAM.of(user).get(read, ())?.unwrap_or(0))
+}
+
+pub(super) fn leap(txn: &mut Txn, user: &UserId, leap: weft_store::lost_future::CounterJump) -> Result<()> {
+    let stream = leap.fast(stream_id(txn, user)?);
+    STREAM.of(user).put(txn, (), &stream);
+    Ok(())
+}
+
+type Edu = (&'static str, Value);
+
+/// The device as it is now. With no `previous`, the receiver fetches the whole list.
+fn device_update(read: &dyn Snapshot, user: &UserId, id: &DeviceId, stream: u64, previous: Option<u64>) -> Result<Edu> {
+    let mut update = json!({"user_id": user, "device_id": id, "stream_id": stream, "prev_id": previous.as_slice()});
+    match records::device(read, user, id)?.map(|device| device.name) {
+        None => update["deleted"] = true.into(),
+        Some(Some(name)) => update["device_display_name"] = name.into(),
+        Some(None) => {}
+    }
+    if let Some(keys) = DEVICE_KEYS.of(user).get(read, id)? {
+        update["keys"] = json!(keys.raw::<()>()?);
+    }
+    Ok(("m.device_list_update", update))
+}
+
+pub fn signing_key_update(read: &dyn Snapshot, user: &UserId) -> Result<Option<Edu>> {
+    let Some(master) = signing_key(read, user, MASTER)? else { return Ok(None) };
+    let mut update = json!({"user_id": user, "master_key": master});
+    if let Some(key) = signing_key(read, user, SELF_SIGNING)? {
+        update["self_signing_key"] = json!(key);
+    }
+    Ok(Some(("m.signing_key_update", update)))
+}
+
+fn spread(hs: &Arc<AccountLayer>, txn: &mut Txn, user: &UserId, device: Option<&DeviceId>) -> Result<()> {
+    tell_rooms(hs, txn, user)?;
+    let previous = stream_id(txn, user)?;
+    let (stream, edu) = match device {
+        Some(id) => (previous + 1, Some(device_update(txn, user, id, previous + 1, Some(previous))?)),
+        None => (previous, signing_key_update(txn, user)?),
+    };
+    STREAM.of(user).put(txn, (), &stream);
+    if weft_store::plants::planted!("logout_not_announced") && edu.iter().any(|(_, update)| update["deleted"] == true) {
+        return Ok(());
+    }
+    let (subject, weight) = match device {
+        Some(_) => ((stream % KEPT_UPDATES).to_string(), Weight::Devices(stream)),
+        None => {
+            // This has no `stream_id` to show who missed it, so everyone gets everything at the next introduction.
+            TOLD.of(user).clear(txn)?;
+            (String::new(), Weight::Lasting)
+        }
+    };
+    let Some((kind, content)) = edu else { return Ok(()) };
+    let mut rooms: Vec<_> = Roster(txn).rooms_of(user)?.into_iter().map(|room| (room, weight)).collect();
+    for (room, _) in &rooms {
+        if is_partial(txn, room)? {
+            CHANGED_EARLY.of(room).put(txn, user, &());
+        }
+    }
+    let mut inviters = BTreeSet::new();
+    for (room, standing) in standings(txn, user)? {
+        // A server may drop an update about someone who has not joined, so it does not count as told.
+        if standing.value.membership == Membership::Invite {
+            inviters.insert(standing.value.sender.server_name().to_owned());
+            rooms.push((room, Weight::Lasting));
+        }
+    }
+    for server in inviters.iter().filter(|server| *server != user.server_name()) {
+        if !follows_any(txn, server, &rooms)? {
+            link::owe_edu(txn, server, kind, &content);
+        }
+    }
+    link::post_word(txn, &rooms, user, kind, &subject, content)
+}
+
+fn follows_any(read: &dyn Snapshot, server: &ServerName, rooms: &[(OwnedRoomId, Weight)]) -> Result<bool> {
+    for (room, _) in rooms {
+        if link::is_follower(read, room, server)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// The `stream_id` of `user` and all that there is about them, unless `server` is up to date.
+pub fn introduction(read: &dyn Snapshot, user: &UserId, server: &ServerName) -> Result<Option<(u64, Vec<Edu>)>> {
+    let (stream, mut edus) = (stream_id(read, user)?, Vec::new());
+    if TOLD.of(user).get(read, server)? == Some(stream) {
+        return Ok(None);
+    }
+    for (id, _) in records::devices(read, user)? {
+        edus.push(device_update(read, user, &id, stream, None)?);
+    }
+    edus.sort_by_key(|(_, update)| update["keys"].is_null());
+    edus.truncate(MAX_INTRODUCED);
+    edus.extend(signing_key_update(read, user)?);
+    Ok(Some((stream, edus)))
+}
+
+pub fn note_told(txn: &mut Txn, user: &UserId, server: &ServerName, stream: u64) {
+    TOLD.of(user).put(txn, server, &stream);
+}
+
+fn carry_out(hs: &Arc<AccountLayer>, txn: &mut Txn, job: Job) -> Result<()> {
+    match job {
+        Job::Device(user, device) => spread(hs, txn, &user, Some(&device)),
+        Job::SigningKeys(user) => spread(hs, txn, &user, None),
+        Job::UserJoined(room, user) => link::post_introduction(txn, &room, &user),
+        Job::ServerArrived(room, server) => {
+            let news = ROOM_NEWS.of(&room).range(txn, .., Direction::Backward, CATCH_UP)?.into_iter();
+            let changed = news.filter(|(_, (news, user))| *news == News::Changed && hs.is_local(user));
+            let mut users = BTreeSet::from_iter(changed.map(|(_, (_, user))| user));
+            // It may have been in one of these all along, unknown to us, and believe that it has missed nothing.
+            for other in Roster(txn).partial_rooms_of(hs.name())?.iter().chain([&room]) {
+                users.extend(CHANGED_EARLY.of(other).all(txn)?.into_iter().map(|(user, ())| user));
+            }
+            for user in users {
+                if Roster(txn).is_joined(&room, &user)? {
+                    link::owe_introduction(txn, &server, &user);
+                }
+            }
+            Ok(())
+        }
+    }
+}
+
+struct Announcer {
+    /// Everything up to here is done. Starting after it skips the store's tombstones.
+    done: Seq,
+}
+
+#[async_trait]
+impl Work for Announcer {
+    type Layer = AccountLayer;
+    type Key = &'static str;
+
+    fn new(_: &'static str) -> Self {
+        Self { done: Seq::default() }
+    }
+
+    async fn step(&mut self, hs: &Arc<AccountLayer>) -> Result<Progress> {
+        let jobs = QUEUE.of(&Global).range(&hs.reader(), self.done.., Direction::Forward, JOBS_PER_STEP)?;
+        let Some(last) = jobs.last().map(|(seq, _)| *seq) else { return Ok(Progress::Idle) };
+        let written = hs.db.write(|txn| {
+            jobs.into_iter().try_for_each(|(seq, job)| {
+                QUEUE.of(&Global).delete(txn, seq);
+                carry_out(hs, txn, job)
+            })
+        });
+        written.await?;
+        self.done = last;
+        Ok(Progress::More)
+    }
+}
+
+/// Runs the server's one announcer.
+pub struct Announcers(Pumps<Announcer>);
+
+impl Announcers {
+    pub fn new(idle: Duration) -> Self {
+        Self(Pumps::new(idle))
+    }
+
+    pub fn resume(hs: &Arc<AccountLayer>) {
+        hs.announcers.0.wake(hs, &"device lists");
+    }
+
+    pub fn hear(hs: &Arc<AccountLayer>, notice: &Notice) {
+        if *notice == Notice::KeyAnnouncement {
+            Self::resume(hs);
+        }
+    }
+}
+
+weft_store::catalog!(QUEUE, STREAM, TOLD, CHANGED_EARLY);

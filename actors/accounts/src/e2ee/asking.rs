@@ -1,0 +1,59 @@
+//! Putting a client's question about many users to all their servers at once, under one deadline.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream};
+use ruma::{OwnedServerName, OwnedUserId};
+use serde_json::{Value, json};
+use weft_federation::contact;
+use weft_store::{PeerFault, Result};
+
+use crate::AccountLayer;
+
+const USUAL_WAIT: Duration = Duration::from_secs(10);
+/// A client that waits less than this does not put a server into back-off.
+const FAIR_WAIT: Duration = Duration::from_secs(5);
+/// Enough that the silent servers of an old room don't keep the live ones from being asked.
+const SERVERS_AT_ONCE: usize = 2048;
+
+pub(super) type Failures = BTreeMap<String, Value>;
+
+/// Asks each other server about its own users. One that fails or is late is listed, and holds up no other's answer.
+pub(super) async fn ask_each<Q, A, F: Future<Output = Result<A>>>(
+    hs: &Arc<AccountLayer>,
+    questions: BTreeMap<OwnedUserId, Q>,
+    wait: Option<Duration>,
+    ask: impl Fn(OwnedServerName, BTreeMap<OwnedUserId, Q>) -> F,
+) -> (Vec<A>, Failures) {
+    let mut by_server = BTreeMap::<OwnedServerName, BTreeMap<_, _>>::new();
+    for (user, question) in questions {
+        by_server.entry(user.server_name().to_owned()).or_default().insert(user, question);
+    }
+    let (clock, wait) = (&hs.rt.clock, wait.unwrap_or(USUAL_WAIT));
+    let (deadline, mut asking) = (clock.uptime().saturating_add(wait), Vec::new());
+    for (server, questions) in by_server {
+        let answer = ask(server.clone(), questions);
+        asking.push(async move {
+            let left = deadline.saturating_sub(clock.uptime());
+            let outcome = if left.is_zero() { None } else { clock.timeout(left, answer).await.ok() };
+            if outcome.is_none() && left >= FAIR_WAIT {
+                contact::note_silence(hs, &server);
+            }
+            (outcome, server)
+        });
+    }
+    let (mut answers, mut failures) = (Vec::new(), Failures::new());
+    let mut asking = stream::iter(asking).buffer_unordered(SERVERS_AT_ONCE);
+    while let Some((outcome, server)) = asking.next().await {
+        let late = || Err(PeerFault::Unreachable(format!("no answer came within {wait:?}")).of(&server));
+        match outcome.unwrap_or_else(late) {
+            Ok(answer) => answers.push(answer),
+            Err(error) => {
+                hs.metrics.note(&error);
+                let status = error.peer_refusal().map_or(503, |refusal| refusal.status.as_u16());
+                failures.insert(server.to_string(), json!({"status": status, "message": error.to_string()}));
+            }
+        }
+    }
+    (answers, failures)
+}

@@ -1,0 +1,235 @@
+//! Backups of room keys, which clients encrypt before they send them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use http::StatusCode;
+use ruma::{
+    OwnedRoomId, UInt, UserId,
+    api::{
+        client::backup::{BackupAlgorithm, KeyBackupData, RoomKeyBackup},
+        error::ErrorCode,
+    },
+    serde::{JsonObject, Raw},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use weft_store::{
+    Error, Result,
+    db::{Rows, Snapshot, Table, Txn},
+};
+
+use crate::AccountLayer;
+
+const VERSIONS: Table<UserId, u64, Version> = Table::new("backups");
+/// A number is never used again, so a client can't take a new backup for one that was deleted.
+const LAST_NUMBER: Table<UserId, (), u64> = Table::new("backup_number");
+const SESSIONS: Table<UserId, (u64, (OwnedRoomId, String)), Session> = Table::new("backup_keys");
+
+pub type Rooms = BTreeMap<OwnedRoomId, RoomKeyBackup>;
+
+#[derive(Serialize, Deserialize)]
+struct Version {
+    algorithm: String,
+    auth_data: String,
+    count: u64,
+    etag: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Session {
+    /// Lower is better.
+    rank: (bool, u64, u64),
+    json: String,
+}
+
+pub struct Info {
+    pub version: String,
+    pub algorithm: Raw<BackupAlgorithm>,
+    pub count: UInt,
+    pub etag: String,
+}
+
+/// Which of a backup's keys a request is about.
+pub enum Scope {
+    All,
+    Room(OwnedRoomId),
+    Session(OwnedRoomId, String),
+}
+
+#[derive(Deserialize)]
+struct Description {
+    algorithm: String,
+    auth_data: JsonObject,
+    version: Option<String>,
+}
+
+impl Version {
+    fn info(&self, number: u64) -> Result<Info> {
+        let json = format!(r#"{{"algorithm":{},"auth_data":{}}}"#, json!(self.algorithm), self.auth_data);
+        Ok(Info {
+            version: number.to_string(),
+            algorithm: Raw::from_json_string(json).map_err(Error::invariant)?,
+            count: UInt::new_saturating(self.count),
+            etag: self.etag.to_string(),
+        })
+    }
+}
+
+impl Session {
+    fn new(raw: &Raw<KeyBackupData>) -> Result<Self> {
+        #[derive(Deserialize, Serialize)]
+        struct Data {
+            first_message_index: UInt,
+            forwarded_count: UInt,
+            is_verified: bool,
+            session_data: JsonObject,
+        }
+        let data: Data = serde_json::from_str(raw.json().get()).map_err(Error::bad_json)?;
+        let rank = (!data.is_verified, data.first_message_index.into(), data.forwarded_count.into());
+        Ok(Self { rank, json: json!(data).to_string() })
+    }
+}
+
+fn unknown() -> Error {
+    Error::not_found("There is no such backup.")
+}
+
+/// The named version, or else the latest.
+fn find(read: &dyn Snapshot, user: &UserId, version: Option<&str>) -> Result<(u64, Version)> {
+    let Some(version) = version else { return VERSIONS.of(user).last(read, ..)?.ok_or_else(unknown) };
+    let number: u64 = version.parse().map_err(|_| unknown())?;
+    Ok((number, VERSIONS.of(user).get(read, number)?.ok_or_else(unknown)?))
+}
+
+fn sessions(user: &UserId, number: u64) -> Rows<(OwnedRoomId, String), Session> {
+    SESSIONS.of(user).within(number)
+}
+
+impl Scope {
+    fn rows(self, read: &dyn Snapshot, user: &UserId, number: u64) -> Result<Vec<((OwnedRoomId, String), Session)>> {
+        let rows = sessions(user, number);
+        Ok(match self {
+            Self::All => rows.all(read)?,
+            Self::Room(room) => {
+                rows.within(&room).all(read)?.into_iter().map(|(id, session)| ((room.clone(), id), session)).collect()
+            }
+            Self::Session(room, id) => {
+                Vec::from_iter(rows.get(read, (&room, &id))?.map(|session| ((room, id), session)))
+            }
+        })
+    }
+}
+
+pub fn info(hs: &Arc<AccountLayer>, user: &UserId, version: Option<&str>) -> Result<Info> {
+    let (number, version) = find(&hs.reader(), user, version)?;
+    version.info(number)
+}
+
+pub async fn create(hs: &Arc<AccountLayer>, user: &UserId, description: &Raw<BackupAlgorithm>) -> Result<String> {
+    let Description { algorithm, auth_data, .. } = description.deserialize_as_unchecked().map_err(Error::bad_json)?;
+    let version = Version { algorithm, auth_data: json!(auth_data).to_string(), count: 0, etag: 0 };
+    let turn = hs.user(user, move |txn, user| {
+        let number = LAST_NUMBER.of(user).get(txn, ())?.unwrap_or(0) + 1;
+        LAST_NUMBER.of(user).put(txn, (), &number);
+        VERSIONS.of(user).put(txn, number, &version);
+        Ok(number.to_string())
+    });
+    turn.await
+}
+
+/// Only `auth_data` can change.
+pub async fn update(
+    hs: &Arc<AccountLayer>,
+    user: &UserId,
+    name: String,
+    description: &Raw<BackupAlgorithm>,
+) -> Result<()> {
+    let new: Description = description.deserialize_as_unchecked().map_err(Error::bad_json)?;
+    let turn = hs.user(user, move |txn, user| {
+        let (number, old) = find(txn, user, Some(&name))?;
+        if new.algorithm != old.algorithm || new.version.is_some_and(|version| version != name) {
+            return Err(Error::invalid_param("A backup's algorithm and version can't change."));
+        }
+        VERSIONS.of(user).put(txn, number, &Version { auth_data: json!(new.auth_data).to_string(), ..old });
+        Ok(())
+    });
+    turn.await
+}
+
+/// Deleting a backup again succeeds.
+pub async fn delete(hs: &Arc<AccountLayer>, user: &UserId, version: String) -> Result<()> {
+    let turn = hs.user(user, move |txn, user| {
+        let last = LAST_NUMBER.of(user).get(txn, ())?.unwrap_or(0);
+        let number = version.parse().ok().filter(|number| (1..=last).contains(number)).ok_or_else(unknown)?;
+        VERSIONS.of(user).delete(txn, number);
+        sessions(user, number).clear(txn)
+    });
+    turn.await
+}
+
+pub(crate) fn delete_all(txn: &mut Txn, user: &UserId) -> Result<()> {
+    VERSIONS.of(user).clear(txn)?;
+    SESSIONS.of(user).clear(txn)
+}
+
+/// Adds to the latest backup. A key replaces the one for its session only if it is better.
+pub async fn add_keys(hs: &Arc<AccountLayer>, user: &UserId, version: String, rooms: Rooms) -> Result<Info> {
+    let turn = hs.user(user, move |txn, user| {
+        let (number, mut latest) = find(txn, user, None)?;
+        if version != number.to_string() {
+            let message = "That is not the latest backup.";
+            let refusal = Error::refuse(StatusCode::FORBIDDEN, ErrorCode::WrongRoomKeysVersion, message);
+            return Err(refusal.with("current_version", number.to_string()));
+        }
+        let rows = sessions(user, number);
+        for (room, backup) in &rooms {
+            for (id, raw) in &backup.sessions {
+                let (new, old) = (Session::new(raw)?, rows.get(txn, (room, id))?);
+                latest.count += u64::from(old.is_none());
+                if old.is_none_or(|old| new.rank < old.rank) {
+                    rows.put(txn, (room, id), &new);
+                    latest.etag += 1;
+                }
+            }
+        }
+        VERSIONS.of(user).put(txn, number, &latest);
+        latest.info(number)
+    });
+    turn.await
+}
+
+pub fn keys(hs: &Arc<AccountLayer>, user: &UserId, version: &str, scope: Scope) -> Result<Rooms> {
+    let (reader, mut rooms) = (hs.reader(), Rooms::new());
+    for ((room, id), session) in scope.rows(&reader, user, find(&reader, user, Some(version))?.0)? {
+        let key = Raw::from_json_string(session.json).map_err(Error::invariant)?;
+        rooms.entry(room).or_insert_with(|| RoomKeyBackup::new(BTreeMap::new())).sessions.insert(id, key);
+    }
+    Ok(rooms)
+}
+
+pub async fn delete_keys(hs: &Arc<AccountLayer>, user: &UserId, version: String, scope: Scope) -> Result<Info> {
+    let turn = hs.user(user, move |txn, user| {
+        let (number, mut version) = find(txn, user, Some(&version))?;
+        for (key, _) in scope.rows(txn, user, number)? {
+            sessions(user, number).delete(txn, key);
+            let count =
+                version.count.checked_sub(1).ok_or_else(|| Error::invariant("backed-up keys are miscounted"))?;
+            (version.count, version.etag) = (count, version.etag + 1);
+        }
+        VERSIONS.of(user).put(txn, number, &version);
+        version.info(number)
+    });
+    turn.await
+}
+
+/// After a restore, no version number or etag may stand for something else than a client remembers.
+pub(super) fn leap(txn: &mut Txn, user: &UserId, leap: weft_store::lost_future::CounterJump) -> Result<()> {
+    let last = LAST_NUMBER.of(user).get(txn, ())?.unwrap_or(0);
+    LAST_NUMBER.of(user).put(txn, (), &leap.slow(last));
+    for (number, version) in VERSIONS.of(user).all(txn)? {
+        VERSIONS.of(user).put(txn, number, &Version { etag: leap.fast(version.etag), ..version });
+    }
+    Ok(())
+}
+
+weft_store::catalog!(VERSIONS, LAST_NUMBER, SESSIONS);

@@ -1,0 +1,62 @@
+//! The identity keys of devices.
+
+use std::sync::Arc;
+
+use ruma::{
+    DeviceId, OwnedDeviceId, UserId,
+    api::client::keys::upload_keys::v3::{Request, Response},
+    encryption::DeviceKeys,
+    serde::Raw,
+};
+use weft_room::Viewer;
+use weft_store::{
+    Error, Result,
+    db::{Table, Txn},
+};
+
+use super::{
+    announcer::device_changed,
+    one_time_keys::{self, key_counts},
+    signed::Signed,
+};
+use crate::{AccountLayer, records};
+
+pub(super) const DEVICE_KEYS: Table<UserId, OwnedDeviceId, Signed> = Table::new("device_keys");
+
+pub async fn upload_keys(hs: &Arc<AccountLayer>, viewer: Viewer, request: Request) -> Result<Response> {
+    if !viewer.has_device() {
+        return Err(Error::invalid_param("Keys belong to a device: give a `device_id`."));
+    }
+    let keys = request.device_keys.map(|keys| checked(&viewer, &keys)).transpose()?;
+    let owner = viewer.user.clone();
+    let turn = hs.user(&owner, move |txn, user| {
+        // It may have logged out while this waited.
+        records::device(txn, user, &viewer.device)?.ok_or_else(|| Error::forbidden("The device has logged out."))?;
+        if let Some(keys) = keys {
+            store(txn, user, &viewer.device, keys)?;
+        }
+        one_time_keys::add(txn, &viewer, request.one_time_keys, request.fallback_keys)?;
+        Ok(Response::new(key_counts(txn, &viewer)?.one_time))
+    });
+    turn.await
+}
+
+fn checked(viewer: &Viewer, keys: &Raw<DeviceKeys>) -> Result<Signed> {
+    let DeviceKeys { user_id, device_id, .. } = keys.deserialize().map_err(Error::bad_json)?;
+    if user_id != viewer.user || device_id != viewer.device {
+        return Err(Error::bad_json("The keys name another user or device."));
+    }
+    Signed::parse(keys.json())
+}
+
+pub(super) fn store(txn: &mut Txn, user: &UserId, device: &DeviceId, keys: Signed) -> Result<()> {
+    let old = DEVICE_KEYS.of(user).get(txn, device)?;
+    let keys = keys.keeping_signatures(user, old.as_ref());
+    if old.as_ref() != Some(&keys) {
+        DEVICE_KEYS.of(user).put(txn, device, &keys);
+        device_changed(txn, user, device);
+    }
+    Ok(())
+}
+
+weft_store::catalog!(DEVICE_KEYS);

@@ -1,0 +1,163 @@
+//! Whose devices a client must look at again, and whose it can stop following.
+//!
+//! Each room has a log of who joined, left or changed their devices, so a sync reads only the rooms that changed.
+//! Clients encrypt for those who are invited too, so a room's members follow them from the invite on.
+
+use std::{collections::BTreeSet, ops::ControlFlow, sync::Arc};
+
+use ruma::{OwnedRoomId, OwnedUserId, RoomId, UserId, api::client::sync::sync_events::DeviceLists};
+use serde::{Deserialize, Serialize};
+use weft_room::{Roster, standings};
+use weft_store::{
+    Result,
+    db::{Direction, Notice, Position, Reader, Seq, Snapshot, Table, Txn},
+};
+
+use super::{announcer, remote};
+use crate::{AccountLayer, service_queue::OweServices};
+
+pub(super) const ROOM_NEWS: Table<RoomId, Seq, (News, OwnedUserId)> = Table::new("device_news");
+/// Changes that one user hears of whatever rooms they are in: their own, and their signatures on others' keys.
+const OWN_NEWS: Table<UserId, Seq, OwnedUserId> = Table::new("device_news");
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum News {
+    Changed,
+    Joined,
+    Left,
+    /// An invite ended, and not in a join.
+    Uninvited,
+}
+
+/// Tells `user` alone that the keys of `about` changed.
+pub(super) fn tell(txn: &mut Txn, user: &UserId, about: &UserId) {
+    OWN_NEWS.of(user).append(txn, &about.to_owned());
+    txn.notify(Notice::User { user: user.to_owned(), room: None });
+}
+
+/// The rooms whose members follow the devices of `user`.
+fn audience(read: &dyn Snapshot, user: &UserId) -> Result<Vec<OwnedRoomId>> {
+    Ok([Roster(read).rooms_of(user)?, Roster(read).invitations_of(user)?].concat())
+}
+
+fn follows(read: &dyn Snapshot, user: &UserId, other: &UserId) -> Result<bool> {
+    for room in audience(read, other)? {
+        if Roster(read).is_joined(&room, user)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Tells the local members of each room of `user`, and the services near them, that their keys changed.
+pub(super) fn tell_rooms(hs: &Arc<AccountLayer>, txn: &mut Txn, user: &UserId) -> Result<()> {
+    hs.config.services.keys_changed(txn, user)?;
+    let mut rooms = BTreeSet::from_iter(audience(txn, user)?);
+    if !hs.is_local(user) {
+        // Clients can hear from a member before we know of them.
+        rooms.extend(Roster(txn).partial_rooms_of(user.server_name())?);
+    }
+    for room in rooms {
+        ROOM_NEWS.of(&room).append(txn, &(News::Changed, user.to_owned()));
+        txn.notify(Notice::Room(room));
+    }
+    Ok(())
+}
+
+/// Called by a room, in the batch in which `user` starts or stops being joined.
+pub fn membership_moved(txn: &mut Txn, room: &RoomId, user: &UserId, joined: bool, local: bool) -> Result<()> {
+    ROOM_NEWS.of(room).append(txn, &(if joined { News::Joined } else { News::Left }, user.to_owned()));
+    if joined
+        && local
+        && weft_federation::link::has_followers(txn, room)?
+        && announcer::needs_introducing(txn, room, user)?
+    {
+        announcer::user_joined(txn, room, user);
+    }
+    remote::member_moved(txn, room, user, joined, local)
+}
+
+/// Called by a room, in the batch in which `user` is invited, or stops being invited without joining.
+pub fn invite_moved(txn: &mut Txn, room: &RoomId, user: &UserId, invited: bool) {
+    ROOM_NEWS.of(room).append(txn, &(if invited { News::Changed } else { News::Uninvited }, user.to_owned()));
+}
+
+/// What changed for `user` after `from` and up to `to`. `rooms` has each of their rooms that may have changed since
+/// `from`; `None` if any may have.
+pub fn device_list_changes(
+    reader: &Reader,
+    user: &UserId,
+    rooms: Option<&[OwnedRoomId]>,
+    from: Position,
+    to: Position,
+) -> Result<DeviceLists> {
+    let mut tally = Tally { read: reader, user, from, to, changed: BTreeSet::new(), parted: BTreeSet::new() };
+    match rooms {
+        Some(rooms) => rooms.iter().try_for_each(|room| tally.room(room))?,
+        None => standings(reader, user)?.iter().try_for_each(|(room, _)| tally.room(room))?,
+    }
+    let mut lists = DeviceLists::new();
+    for other in tally.parted {
+        if other != user && !follows(reader, user, &other)? {
+            tally.changed.remove(&other);
+            lists.left.push(other);
+        }
+    }
+    OWN_NEWS.of(user).scan(reader, Seq::after(from)..Seq::after(to), Direction::Forward, |_, about| {
+        tally.changed.insert(about);
+        Ok(ControlFlow::Continue(()))
+    })?;
+    lists.changed = tally.changed.into_iter().collect();
+    Ok(lists)
+}
+
+/// `/keys/changes`.
+pub fn key_changes(hs: &Arc<AccountLayer>, user: &UserId, from: Position, to: Position) -> Result<DeviceLists> {
+    device_list_changes(&hs.reader(), user, None, from, to)
+}
+
+struct Tally<'a> {
+    read: &'a dyn Snapshot,
+    user: &'a UserId,
+    from: Position,
+    to: Position,
+    changed: BTreeSet<OwnedUserId>,
+    /// Those who stopped sharing some room with the user.
+    parted: BTreeSet<OwnedUserId>,
+}
+
+impl Tally<'_> {
+    /// Walks the room's log back from now. What happened while the user was outside is not theirs to know.
+    fn room(&mut self, room: &RoomId) -> Result<()> {
+        let log = ROOM_NEWS.of(room).range(self.read, Seq::after(self.from).., Direction::Backward, usize::MAX)?;
+        let roster = Roster(self.read);
+        let mut inside = !log.is_empty() && roster.is_joined(room, self.user)?;
+        // The members at each moment of the walk, which matter only if the user came or went.
+        let mut members = BTreeSet::new();
+        if log.iter().any(|(_, (news, who))| matches!(news, News::Joined | News::Left) && who == self.user) {
+            members.extend(roster.members(room)?);
+        }
+        for (seq, (news, who)) in log {
+            let (own, counts) = (who == self.user, seq.position <= self.to);
+            match news {
+                News::Joined if own && counts => self.changed.extend(members.iter().cloned()),
+                News::Left if own && counts => self.parted.extend(members.iter().cloned()),
+                News::Left | News::Uninvited if inside && counts => drop(self.parted.insert(who.clone())),
+                // The user's own changes reach them directly.
+                _ if inside && counts && !own => drop(self.changed.insert(who.clone())),
+                _ => {}
+            }
+            match news {
+                News::Joined => drop(members.remove(&who)),
+                News::Left => drop(members.insert(who)),
+                News::Changed | News::Uninvited => continue,
+            }
+            if own {
+                inside = news == News::Left;
+            }
+        }
+        Ok(())
+    }
+}
+
+weft_store::catalog!(ROOM_NEWS, OWN_NEWS);

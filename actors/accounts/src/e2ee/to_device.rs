@@ -1,0 +1,179 @@
+//! To-device messages. Each waits in its device's inbox, in order, until the device acknowledges it.
+
+use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
+
+use ruma::{
+    DeviceId, OwnedDeviceId, ServerName, UserId,
+    api::{
+        client::to_device::send_event_to_device::v3::{Messages, Request},
+        federation::transactions::edu::DirectDeviceContent,
+    },
+    events::AnyToDeviceEvent,
+    serde::{JsonObject, Raw},
+    to_device::DeviceIdOrAllDevices,
+};
+use serde_json::{json, value::RawValue};
+use weft_federation::link::owe_edu;
+use weft_room::Viewer;
+use weft_store::{
+    Error, Result,
+    config::services::Services,
+    db::{Direction, Notice, Position, Reader, Seq, Table, Txn},
+    lost_future::is_lost,
+    plants::planted,
+};
+
+use super::recent::{Print, Recent};
+use crate::{AccountLayer, records, service_queue::OweServices};
+
+const INBOX: Table<UserId, (OwnedDeviceId, Seq), String> = Table::new("inbox");
+/// The transaction IDs that a device has sent with.
+const SENT: Table<UserId, (OwnedDeviceId, Print), ()> = Table::new("to_device_sent");
+const SENT_ORDER: Table<UserId, (OwnedDeviceId, u64), Print> = Table::new("to_device_sent_order");
+/// The message IDs that a server has sent. Its transactions are taken one at a time, so these have one writer.
+const HEARD: Table<ServerName, Print, ()> = Table::new("to_device_heard");
+const HEARD_ORDER: Table<ServerName, u64, Print> = Table::new("to_device_heard_order");
+
+const MAX_MESSAGE_BYTES: usize = 65_536;
+/// Past this, what is for one server goes in several EDUs.
+const EDU_BYTES: usize = 60_000;
+
+fn sent(user: &UserId, device: &DeviceId) -> Recent {
+    Recent { members: SENT.of(user).within(device), order: SENT_ORDER.of(user).within(device) }
+}
+
+/// The event as its recipient gets it. Parsing the content keeps out what no client could read.
+fn event<T>(sender: &UserId, kind: &str, content: &Raw<T>) -> Result<String> {
+    if kind.len() + content.json().get().len() > MAX_MESSAGE_BYTES {
+        return Err(Error::too_large(format!("A message may have {MAX_MESSAGE_BYTES} bytes.")));
+    }
+    let content: JsonObject = serde_json::from_str(content.json().get()).map_err(Error::bad_json)?;
+    Ok(json!({"sender": sender, "type": kind, "content": content}).to_string())
+}
+
+/// A message for a device that we don't have is dropped.
+fn deliver(
+    txn: &mut Txn,
+    services: &Services,
+    user: &UserId,
+    target: &DeviceIdOrAllDevices,
+    event: &String,
+) -> Result<()> {
+    let devices = match target {
+        DeviceIdOrAllDevices::DeviceId(id) => Vec::from_iter(records::device(txn, user, id)?.map(|_| id.clone())),
+        DeviceIdOrAllDevices::AllDevices => records::devices(txn, user)?.into_iter().map(|(id, _)| id).collect(),
+    };
+    for device in devices {
+        if services.to_device(txn, user, &device, event)? {
+            INBOX.of(user).within(device).append(txn, event);
+            txn.notify(Notice::User { user: user.to_owned(), room: None });
+        }
+    }
+    Ok(())
+}
+
+/// Fills the inboxes and outboxes in one batch. A repeated request does nothing.
+pub async fn send_to_device(hs: &Arc<AccountLayer>, viewer: &Viewer, request: Request) -> Result<()> {
+    let (kind, mut local) = (request.event_type.to_string(), Vec::new());
+    let mut remote = BTreeMap::<_, Vec<(usize, Messages)>>::new();
+    for (user, targets) in request.messages {
+        for (target, content) in targets {
+            let event = event(&viewer.user, &kind, &content)?;
+            if hs.is_local(&user) {
+                local.push((user.clone(), target, event));
+                continue;
+            }
+            // A transaction is signed as canonical JSON, so it could not carry this message.
+            serde_json::from_str::<ruma::CanonicalJsonObject>(content.json().get())
+                .map_err(|error| Error::bad_json(format!("A message for another server must be canonical: {error}")))?;
+            let edus = remote.entry(user.server_name().to_owned()).or_default();
+            let size = user.as_str().len() + target.to_string().len() + event.len();
+            let (bytes, mut messages) = edus.pop_if(|(bytes, _)| *bytes + size <= EDU_BYTES).unwrap_or_default();
+            messages.entry(user.clone()).or_default().insert(target, content);
+            edus.push((bytes + size, messages));
+        }
+    }
+    let (device, entropy, services) = (viewer.device.clone(), hs.rt.entropy.clone(), hs.config.services.clone());
+    let turn = hs.user(&viewer.user, move |txn, sender| {
+        if !sent(sender, &device).insert(txn, &[&kind, request.txn_id.as_str()])? {
+            return Ok(());
+        }
+        for (server, edus) in remote {
+            for (_, messages) in edus {
+                let edu =
+                    json!({"sender": sender, "type": kind, "message_id": entropy.token(24), "messages": messages});
+                owe_edu(txn, &server, "m.direct_to_device", edu);
+            }
+        }
+        local.iter().try_for_each(|(user, target, event)| deliver(txn, &services, user, target, event))
+    });
+    turn.await
+}
+
+/// Takes in an `m.direct_to_device`, unless it has come before.
+pub async fn receive_to_device(hs: &Arc<AccountLayer>, origin: &ServerName, content: &RawValue) -> Result<()> {
+    let edu: DirectDeviceContent = serde_json::from_str(content.get()).map_err(Error::bad_json)?;
+    if edu.sender.server_name() != origin {
+        return Err(Error::forbidden("The sender is of another server."));
+    }
+    let (heard, kind) = (Recent { members: HEARD.of(origin), order: HEARD_ORDER.of(origin) }, edu.ev_type.to_string());
+    let written = hs.db.write(|txn| {
+        if heard.insert(txn, &[edu.sender.as_str(), edu.message_id.as_str()])? || planted!("to_device_repeated") {
+            for (user, targets) in &edu.messages {
+                for (target, content) in targets {
+                    // One bad message does not cost the other recipients theirs.
+                    event(&edu.sender, &kind, content)
+                        .map_or(Ok(()), |event| deliver(txn, &hs.config.services, user, target, &event))?;
+                }
+            }
+        }
+        Ok(())
+    });
+    written.await
+}
+
+pub struct Inbox {
+    pub events: Vec<Raw<AnyToDeviceEvent>>,
+    /// Acknowledging this acknowledges just `events` and what came before. It is the reader's position unless more wait.
+    pub next: Position,
+}
+
+/// About `limit` of the device's messages, from those after `after`. Messages of one batch are never split.
+pub fn inbox(reader: &Reader, viewer: &Viewer, after: Option<Position>, limit: usize) -> Result<Inbox> {
+    let after = after.unwrap_or_default();
+    let mut last = if is_lost(reader, after)? { Position::default() } else { after };
+    let mut inbox = Inbox { events: Vec::new(), next: reader.position };
+    let rows = INBOX.of(&viewer.user).within(&viewer.device);
+    rows.scan(reader, Seq::after(last).., Direction::Forward, |seq, event| {
+        if inbox.events.len() >= limit && seq.position != last {
+            inbox.next = last;
+            return Ok(ControlFlow::Break(()));
+        }
+        inbox.events.push(Raw::from_json_string(event).map_err(Error::invariant)?);
+        last = seq.position;
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(inbox)
+}
+
+/// Deletes the device's messages up to `position`. One that a restore took back acknowledges nothing.
+pub async fn acknowledge(hs: &Arc<AccountLayer>, viewer: &Viewer, position: Position) -> Result<()> {
+    let (reader, rows) = (hs.reader(), INBOX.of(&viewer.user).within(&viewer.device));
+    if is_lost(&reader, position)? {
+        return Ok(());
+    }
+    let received = rows.range(&reader, ..Seq::after(position), Direction::Forward, usize::MAX)?;
+    let deleted = hs.db.write(|txn| {
+        received.iter().for_each(|(seq, _)| rows.delete(txn, seq));
+        Ok(())
+    });
+    // A sync goes on while the disk is full. It skips these messages, and a later one deletes them.
+    deleted.await.or_else(|error| if let Error::Store(_) = error { Ok(()) } else { Err(error) })
+}
+
+pub(super) fn forget(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<()> {
+    INBOX.of(user).within(device).clear(txn)?;
+    sent(user, device).clear(txn)
+}
+
+weft_store::catalog!(INBOX, SENT, SENT_ORDER, HEARD, HEARD_ORDER);

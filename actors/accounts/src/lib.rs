@@ -1,0 +1,58 @@
+//! What each local user owns: their account, devices and sessions, profile, account data and encryption keys.
+//!
+//! Each user has an actor, which is the only writer of their rows.
+
+pub mod account_data;
+pub mod e2ee;
+pub mod openid;
+pub mod profile;
+pub mod pusher_records;
+mod records;
+pub mod service_queue;
+pub mod turn;
+pub mod user;
+
+use std::sync::Arc;
+
+use ruma::OwnedUserId;
+use weft_federation::FederationLayer;
+use weft_store::shell::Registry;
+
+use self::{
+    e2ee::{Announcers, Resyncs},
+    user::Secrets,
+};
+
+/// Federation, and the users of this server.
+pub struct AccountLayer {
+    below: Arc<FederationLayer>,
+    pub users: Registry<OwnedUserId, ()>,
+    secrets: Secrets,
+    announcers: Announcers,
+    pub resyncs: Resyncs,
+}
+
+weft_store::layer!(AccountLayer, FederationLayer);
+
+impl AccountLayer {
+    pub fn open(below: Arc<FederationLayer>) -> Arc<Self> {
+        Arc::new(Self {
+            users: Registry::new(&below.rt, &below.db, below.idle()),
+            secrets: Secrets::default(),
+            announcers: Announcers::new(below.idle()),
+            resyncs: Resyncs::new(below.idle()),
+            below,
+        })
+    }
+}
+
+weft_store::catalog!(
+    records::TABLES,
+    account_data::TABLES,
+    e2ee::TABLES,
+    openid::TABLES,
+    profile::TABLES,
+    pusher_records::TABLES,
+    service_queue::TABLES,
+    user::TABLES
+);

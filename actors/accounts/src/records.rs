@@ -1,0 +1,88 @@
+//! The rows that say which accounts and devices there are. `user` writes them, and the other modules read them too.
+
+use std::sync::Arc;
+
+use ruma::{DeviceId, OwnedDeviceId, UserId};
+use serde::{Deserialize, Serialize};
+use weft_store::{
+    Result,
+    db::{Snapshot, Table},
+};
+
+use crate::AccountLayer;
+
+pub(crate) const ACCOUNT: Table<UserId, (), Account> = Table::new("account");
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Account {
+    pub(crate) password_hash: Option<String>,
+    pub admin: bool,
+    pub guest: bool,
+    /// An application service made it.
+    pub bridged: bool,
+    pub created_ms: u64,
+    pub locked: bool,
+    pub suspended: bool,
+    /// The row stays, so that nobody else gets the name.
+    pub deactivated: bool,
+    pub erased: bool,
+    /// What the user sends seems to them to be accepted, and reaches nobody.
+    pub shadow_banned: bool,
+    /// An admin's label, `bot` or `support`.
+    pub user_type: Option<String>,
+}
+
+pub fn account(read: &dyn Snapshot, user: &UserId) -> Result<Option<Account>> {
+    ACCOUNT.of(user).get(read, ())
+}
+
+pub fn exists(hs: &Arc<AccountLayer>, user: &UserId) -> Result<bool> {
+    Ok(account(&hs.reader(), user)?.is_some())
+}
+
+pub(crate) const DEVICES: Table<UserId, OwnedDeviceId, Device> = Table::new("devices");
+
+#[derive(Serialize, Deserialize)]
+pub struct Device {
+    pub name: Option<String>,
+    pub seen: Option<Seen>,
+}
+
+/// A recent request from a device.
+#[derive(Serialize, Deserialize)]
+pub struct Seen {
+    pub at_ms: u64,
+    pub ip: Option<String>,
+    pub agent: Option<String>,
+}
+
+pub fn device(read: &dyn Snapshot, user: &UserId, id: &DeviceId) -> Result<Option<Device>> {
+    DEVICES.of(user).get(read, id)
+}
+
+pub(crate) fn devices(read: &dyn Snapshot, user: &UserId) -> Result<Vec<(OwnedDeviceId, Device)>> {
+    DEVICES.of(user).all(read)
+}
+
+pub(crate) const GRANTS: Table<UserId, OwnedDeviceId, Grant> = Table::new("grants");
+
+pub(crate) type TokenHash = [u8; 32];
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Pair {
+    pub access: TokenHash,
+    pub refresh: Option<TokenHash>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Grant {
+    pub current: Pair,
+    /// Stays good until `current` is used, in case the answer to the refresh was lost.
+    pub previous: Option<Pair>,
+}
+
+pub(crate) fn has_token(read: &dyn Snapshot, user: &UserId, device: &DeviceId) -> Result<bool> {
+    Ok(GRANTS.of(user).get(read, device)?.is_some())
+}
+
+weft_store::catalog!(ACCOUNT, DEVICES, GRANTS);

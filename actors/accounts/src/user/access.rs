@@ -1,0 +1,87 @@
+//! The one gate for clients' requests: whose token this is, and whether their account may make this request.
+
+use std::{net::IpAddr, sync::Arc};
+
+use http::StatusCode;
+use ruma::api::error::ErrorCode;
+use weft_room::Viewer;
+use weft_store::{Error, Result, db::Global};
+
+use super::{
+    account::{ACCOUNT, Account, suspended},
+    device::{Seen, device, note_seen},
+    session::{ACCESS, Access, note_first_use, token_hash, unknown_token},
+};
+use crate::AccountLayer;
+
+const MAX_AGENT_CHARS: usize = 255;
+
+/// The restricted accounts that may call a route, beside ordinary ones. By default, none may.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Callers {
+    pub guests: bool,
+    pub suspended: bool,
+    pub locked: bool,
+}
+
+impl Callers {
+    /// For what reaches nobody else, and for sending events: a room judges a suspended user's events itself, since it
+    /// sees what they redact.
+    pub const SUSPENDED: Self = Self { guests: false, suspended: true, locked: false };
+    /// For the routes that the spec opens to guests, and those that any client needs in order to start.
+    pub const GUESTS: Self = Self { guests: true, suspended: false, locked: false };
+    pub const GUESTS_AND_SUSPENDED: Self = Self { guests: true, suspended: true, locked: false };
+    /// For logging out.
+    pub const ALL: Self = Self { guests: true, suspended: true, locked: true };
+}
+
+/// What the gate needs to know of a request.
+pub struct Attempt<'a> {
+    pub callers: Callers,
+    pub ip: Option<IpAddr>,
+    pub agent: Option<&'a str>,
+}
+
+#[expect(clippy::disallowed_methods, reason = "the token was just checked")]
+pub async fn authenticate(hs: &Arc<AccountLayer>, token: &str, attempt: Attempt<'_>) -> Result<Viewer> {
+    let (token, reader, now_ms) = (token_hash(token), hs.reader(), hs.now_ms());
+    let access = ACCESS.of(&Global).get(&reader, token)?;
+    let Access { user, device: id, expires_ms, unused } =
+        access.ok_or_else(|| unknown_token("The access token is not known.", false))?;
+    if expires_ms.is_some_and(|expiry| expiry <= now_ms) {
+        return Err(unknown_token("The access token has expired.", true));
+    }
+    admit(&ACCOUNT.of(&user).require(&reader, ())?, attempt.callers)?;
+    if device(&reader, &user, &id)?.is_some_and(|device| device.is_unseen(now_ms)) {
+        let agent = attempt.agent.map(|agent| agent.chars().take(MAX_AGENT_CHARS).collect());
+        let seen = Seen { at_ms: now_ms, ip: attempt.ip.map(|ip| ip.to_string()), agent };
+        let (this, user, id) = (hs.clone(), user.clone(), id.clone());
+        // The request neither waits for this nor fails with it.
+        hs.rt.tasks.spawn(async move {
+            if let Err(error) = this.user(&user, move |txn, user| note_seen(txn, user, &id, seen)).await {
+                this.metrics.note(&error);
+            }
+        });
+    }
+    if unused {
+        hs.user(&user, move |txn, _| note_first_use(txn, token)).await?;
+    }
+    Ok(Viewer::new(user, id))
+}
+
+pub fn admit(account: &Account, callers: Callers) -> Result<()> {
+    if !callers.locked {
+        account.check_unlocked()?;
+    }
+    if account.guest && !callers.guests {
+        return Err(closed_to_guests("Guests may not do that."));
+    }
+    if account.suspended && !callers.suspended {
+        return Err(suspended());
+    }
+    Ok(())
+}
+
+pub fn closed_to_guests(message: &str) -> Error {
+    Error::refuse(StatusCode::FORBIDDEN, ErrorCode::GuestAccessForbidden, message)
+}

@@ -1,0 +1,165 @@
+//! Accounts: making them, their passwords, and closing them.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+use ruma::{
+    OwnedDeviceId, OwnedUserId, UserId,
+    api::{client::uiaa::AuthData, error::ErrorCode},
+};
+use serde_json::json;
+use weft_room::Viewer;
+use weft_store::{Error, Result, db::Snapshot, db::owners};
+
+use super::{departures, device::remove_devices_except, interactive::confirm, password};
+pub(super) use crate::records::ACCOUNT;
+pub use crate::records::{Account, account, exists};
+use crate::{AccountLayer, e2ee, profile};
+
+impl Account {
+    pub(super) fn check_unlocked(&self) -> Result<()> {
+        if self.locked {
+            return Err(Error::unauthorized(ErrorCode::UserLocked, "The account is locked.").with("soft_logout", true));
+        }
+        Ok(())
+    }
+}
+
+pub fn suspended() -> Error {
+    Error::refuse(StatusCode::FORBIDDEN, ErrorCode::UserSuspended, "You can't do that while you are suspended.")
+}
+
+pub struct NewAccount {
+    pub user: OwnedUserId,
+    pub password: Option<String>,
+    pub admin: bool,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Full,
+    Guest,
+    /// An application service's own user, or one of its namespace.
+    Service,
+    /// A guest's account becomes a full one, and keeps its rooms and devices.
+    Upgrade,
+}
+
+fn taken() -> Error {
+    Error::bad_request(ErrorCode::UserInUse, "That user name is taken.")
+}
+
+/// The account of a local user, unless it is closed.
+pub fn active_account(hs: &Arc<AccountLayer>, user: &UserId) -> Result<Option<Account>> {
+    Ok(account(&hs.reader(), user)?.filter(|account| !account.deactivated))
+}
+
+/// The ID that `name` would get, if it is allowed and free.
+pub fn available(hs: &Arc<AccountLayer>, name: &str) -> Result<OwnedUserId> {
+    let name = name.to_ascii_lowercase();
+    let user = UserId::parse(format!("@{name}:{}", hs.name())).ok();
+    let user = user.filter(|user| user.validate_strict().is_ok() && user.localpart() == name).ok_or_else(|| {
+        Error::bad_request(ErrorCode::InvalidUsername, "A user name may hold only a-z, 0-9 and the characters ._=-/+")
+    })?;
+    if hs.config.services.reserves_user(&user) {
+        return Err(Error::bad_request(ErrorCode::Exclusive, "That user name is reserved by an application service."));
+    }
+    if name == NOTICES_LOCALPART || exists(hs, &user)? { Err(taken()) } else { Ok(user) }
+}
+
+pub async fn create_account(
+    hs: &Arc<AccountLayer>,
+    NewAccount { user, password, admin, kind }: NewAccount,
+) -> Result<()> {
+    if user.localpart() == NOTICES_LOCALPART {
+        return Err(taken());
+    }
+    let password_hash = match password {
+        Some(password) => Some(password::hash(hs, password).await?),
+        None => None,
+    };
+    let created_ms = hs.now_ms();
+    let turn = hs.user(&user, move |txn, user| {
+        let base = match account(txn, user)? {
+            None => Account { created_ms, bridged: kind == Kind::Service, ..Account::default() },
+            Some(old) if kind == Kind::Upgrade && old.guest && !old.deactivated => old,
+            Some(_) => return Err(taken()),
+        };
+        ACCOUNT.of(user).put(txn, (), &Account { password_hash, admin, guest: kind == Kind::Guest, ..base });
+        Ok(())
+    });
+    turn.await
+}
+
+/// With `log_out`, every device but `kept` is removed in the same batch.
+pub async fn set_password(
+    hs: &Arc<AccountLayer>,
+    user: &UserId,
+    password: String,
+    log_out: bool,
+    kept: Option<OwnedDeviceId>,
+) -> Result<()> {
+    let password_hash = Some(password::hash(hs, password).await?);
+    let turn = hs.user(user, move |txn, user| {
+        let old = account(txn, user)?.filter(|account| !account.deactivated).ok_or_else(no_such_user)?;
+        ACCOUNT.of(user).put(txn, (), &Account { password_hash, ..old });
+        if log_out { remove_devices_except(txn, user, kept.as_deref()) } else { Ok(()) }
+    });
+    turn.await
+}
+
+pub async fn change_password(
+    hs: &Arc<AccountLayer>,
+    viewer: Viewer,
+    new: String,
+    log_out: bool,
+    auth: Option<AuthData>,
+) -> Result<()> {
+    password::check_length(&new)?;
+    confirm(hs, &viewer.user, "change your password", &json!([new, log_out]), auth).await?;
+    set_password(hs, &viewer.user, new, log_out, Some(viewer.device.clone())).await
+}
+
+pub fn all_accounts(read: &dyn Snapshot) -> Result<Vec<(OwnedUserId, Account)>> {
+    let mut accounts = Vec::new();
+    for user in owners::<UserId>(read)?.into_iter().filter_map(|name| OwnedUserId::try_from(name).ok()) {
+        accounts.extend(account(read, &user)?.map(|account| (user, account)));
+    }
+    Ok(accounts)
+}
+
+/// As [`account`], but refuses a user who has none.
+pub fn local_account(hs: &AccountLayer, user: &UserId) -> Result<Account> {
+    if !hs.is_local(user) {
+        return Err(Error::invalid_param("That user is not of this server."));
+    }
+    account(&hs.reader(), user)?.ok_or_else(no_such_user)
+}
+
+pub(super) fn no_such_user() -> Error {
+    Error::not_found("There is no such user.")
+}
+
+/// Closes an account for good. It leaves its rooms soon after, even if the server restarts first.
+pub async fn deactivate(hs: &Arc<AccountLayer>, user: &UserId, erase: bool) -> Result<()> {
+    if erase {
+        profile::erase(hs, user).await?;
+    }
+    let turn = hs.user(user, move |txn, user| {
+        let old = account(txn, user)?.ok_or_else(no_such_user)?;
+        ACCOUNT.of(user).put(
+            txn,
+            (),
+            &Account { password_hash: None, deactivated: true, erased: erase || old.erased, ..old },
+        );
+        remove_devices_except(txn, user, None)?;
+        e2ee::backup::delete_all(txn, user)?;
+        departures::queue(txn, user.as_str());
+        Ok(())
+    });
+    turn.await
+}
+
+/// No account can have this name.
+pub const NOTICES_LOCALPART: &str = "_server";

@@ -1,0 +1,135 @@
+//! Devices.
+
+use std::sync::Arc;
+
+use ruma::{
+    DeviceId, OwnedDeviceId, UserId,
+    api::client::{keys::upload_signing_keys, uiaa::AuthData},
+};
+use serde_json::json;
+use weft_room::{NO_DEVICE, Viewer};
+use weft_store::{Error, Result, db::Txn};
+
+use super::{interactive::confirm_viewer, session};
+pub use crate::records::{Device, Seen, device};
+use crate::{
+    AccountLayer, e2ee,
+    records::{DEVICES, devices},
+};
+
+/// Keeping "last seen" any fresher would turn reads into writes.
+const SEEN_EVERY_MS: u64 = 60_000;
+const MAX_TEXT_BYTES: usize = 255;
+
+pub fn list_devices(hs: &Arc<AccountLayer>, user: &UserId) -> Result<Vec<(OwnedDeviceId, Device)>> {
+    devices(&hs.reader(), user)
+}
+
+pub(super) fn check_device(id: Option<&DeviceId>, name: Option<&str>) -> Result<()> {
+    let id = id.map(DeviceId::as_str);
+    if id.into_iter().chain(name).any(|text| text.len() > MAX_TEXT_BYTES) {
+        return Err(Error::invalid_param(format!("A device's ID and name may have {MAX_TEXT_BYTES} bytes each.")));
+    }
+    if id.is_some_and(|id| matches!(id, "" | "*") || id.starts_with(NO_DEVICE)) {
+        return Err(Error::invalid_param("A device's ID can't be empty or `*`, or start with a null."));
+    }
+    Ok(())
+}
+
+/// A device that exists keeps its name and its keys.
+pub(super) fn add_device(txn: &mut Txn, user: &UserId, id: &DeviceId, name: Option<String>) -> Result<()> {
+    check_device(Some(id), name.as_deref())?;
+    if device(txn, user, id)?.is_none() {
+        if e2ee::is_signing_key(txn, user, id)? {
+            return Err(Error::forbidden("That device ID is one of your cross-signing keys."));
+        }
+        // A message may have reached an earlier device of this ID while it was being removed.
+        e2ee::forget_device(txn, user, id)?;
+        DEVICES.of(user).put(txn, id, &Device { name, seen: None });
+        e2ee::device_changed(txn, user, id);
+    }
+    Ok(())
+}
+
+/// Renames a device. For an application service it makes one that is not there, and then gives `true`.
+pub async fn put_device(
+    hs: &Arc<AccountLayer>,
+    viewer: &Viewer,
+    id: OwnedDeviceId,
+    name: Option<String>,
+) -> Result<bool> {
+    if viewer.service.is_none() || device(&hs.reader(), &viewer.user, &id)?.is_some() {
+        return rename_device(hs, &viewer.user, id, name).await.map(|()| false);
+    }
+    hs.user(&viewer.user, move |txn, user| add_device(txn, user, &id, name)).await.map(|()| true)
+}
+
+pub async fn rename_device(
+    hs: &Arc<AccountLayer>,
+    user: &UserId,
+    id: OwnedDeviceId,
+    name: Option<String>,
+) -> Result<()> {
+    check_device(None, name.as_deref())?;
+    let turn = hs.user(user, move |txn, user| {
+        let old = device(txn, user, &id)?.ok_or_else(|| Error::not_found("There is no such device."))?;
+        if name.is_some() && name != old.name {
+            DEVICES.of(user).put(txn, &id, &Device { name, ..old });
+            e2ee::device_changed(txn, user, &id);
+        }
+        Ok(())
+    });
+    turn.await
+}
+
+/// Every way of losing a device ends here.
+pub fn remove_device(txn: &mut Txn, user: &UserId, id: &DeviceId) -> Result<()> {
+    if device(txn, user, id)?.is_some() {
+        DEVICES.of(user).delete(txn, id);
+        session::revoke(txn, user, id)?;
+        e2ee::forget_device(txn, user, id)?;
+        crate::pusher_records::forget_device(txn, user, id)?;
+        e2ee::device_changed(txn, user, id);
+    }
+    Ok(())
+}
+
+pub(super) fn remove_devices_except(txn: &mut Txn, user: &UserId, kept: Option<&DeviceId>) -> Result<()> {
+    let all = devices(txn, user)?;
+    all.iter().filter(|(id, _)| Some(&**id) != kept).try_for_each(|(id, _)| remove_device(txn, user, id))
+}
+
+pub async fn delete_devices(
+    hs: &Arc<AccountLayer>,
+    viewer: &Viewer,
+    ids: Vec<OwnedDeviceId>,
+    auth: Option<AuthData>,
+) -> Result<()> {
+    confirm_viewer(hs, viewer, "remove devices from your account", &json!(ids), auth).await?;
+    hs.user(&viewer.user, move |txn, user| ids.iter().try_for_each(|id| remove_device(txn, user, id))).await
+}
+
+impl Device {
+    /// Whether a request at `now_ms` is worth noting.
+    pub(super) fn is_unseen(&self, now_ms: u64) -> bool {
+        self.seen.as_ref().is_none_or(|seen| now_ms.abs_diff(seen.at_ms) >= SEEN_EVERY_MS)
+    }
+}
+
+pub(super) fn note_seen(txn: &mut Txn, user: &UserId, id: &DeviceId, seen: Seen) -> Result<()> {
+    // Requests that come before the first note is durable each bring another.
+    if let Some(old) = device(txn, user, id)?.filter(|old| old.is_unseen(seen.at_ms)) {
+        DEVICES.of(user).put(txn, id, &Device { seen: Some(seen), ..old });
+    }
+    Ok(())
+}
+
+pub async fn upload_signing_keys(
+    hs: &Arc<AccountLayer>,
+    viewer: &Viewer,
+    request: upload_signing_keys::v3::Request,
+) -> Result<()> {
+    let confirm =
+        |keys, auth| async move { confirm_viewer(hs, viewer, "replace your cross-signing keys", &keys, auth).await };
+    e2ee::upload_signing_keys(hs, viewer, request, confirm).await
+}

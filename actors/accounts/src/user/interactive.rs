@@ -1,0 +1,154 @@
+//! User-interactive authentication. Every flow has one stage.
+//!
+//! A session is tied to one user and one request, and is good once. It matters only when the stage is passed on the
+//! fallback page, so a request that carries the answer itself needs none.
+
+use std::{sync::Arc, time::Duration};
+
+use ruma::{
+    OwnedUserId, UserId,
+    api::{
+        client::uiaa::{AuthData, UserIdentifier},
+        error::ErrorCode,
+    },
+};
+use serde_json::{Value, json};
+use weft_room::Viewer;
+use weft_store::{Error, Result};
+
+use super::{
+    registration_token::is_valid_token,
+    session::{check_password, named_user, token_hash},
+};
+use crate::{AccountLayer, records::TokenHash};
+
+const SESSION_LIFETIME: Duration = Duration::from_secs(30 * 60);
+
+#[derive(Clone, PartialEq)]
+pub enum Stage {
+    Dummy,
+    RegistrationToken,
+    Password(OwnedUserId),
+}
+
+impl Stage {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Dummy => "m.login.dummy",
+            Self::RegistrationToken => "m.login.registration_token",
+            Self::Password(_) => "m.login.password",
+        }
+    }
+
+    /// What is worth keeping of a right answer: a registration token, and never a password.
+    async fn check(&self, hs: &Arc<AccountLayer>, answer: String) -> Result<Passed> {
+        match self {
+            Self::Dummy => Ok(Passed { token: None }),
+            Self::RegistrationToken if is_valid_token(hs, &answer)? => Ok(Passed { token: Some(answer) }),
+            Self::RegistrationToken => Err(Error::forbidden("The registration token is not valid.")),
+            Self::Password(user) => check_password(hs, user.as_str(), answer).await.map(|_| Passed { token: None }),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Passed {
+    pub token: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct AuthSession {
+    pub stage: Stage,
+    /// Completes the sentence "You are about to …".
+    pub action: &'static str,
+    details: TokenHash,
+    passed: Option<Passed>,
+}
+
+impl AuthSession {
+    pub(super) fn new(stage: Stage, action: &'static str, details: &Value) -> Self {
+        Self { stage, action, details: token_hash(&details.to_string()), passed: None }
+    }
+
+    /// The 401 that asks for the stage. With no `complaint`, it is not an error.
+    pub(super) fn challenge(self, hs: &Arc<AccountLayer>, id: Option<&str>, complaint: &str) -> Error {
+        let flows = json!([{"stages": [self.stage.name()]}]);
+        let id = id.map_or_else(|| hs.secrets.sessions.issue(hs, SESSION_LIFETIME, self), str::to_owned);
+        let code = if complaint.is_empty() { "".into() } else { ErrorCode::Forbidden };
+        Error::unauthorized(code, complaint).with("flows", flows).with("params", json!({})).with("session", id)
+    }
+
+    pub(super) async fn pass(self, hs: &Arc<AccountLayer>, auth: Option<AuthData>) -> Result<Passed> {
+        let id = auth.as_ref().and_then(AuthData::session).map(str::to_owned);
+        let known = id.as_ref().and_then(|id| hs.secrets.sessions.get(hs, id));
+        let id = id.as_deref().filter(|_| known.is_some());
+        let passed_elsewhere = known.as_ref().is_some_and(|known| known.passed.is_some());
+        // Clients open a session to learn the flows before they know what they will ask, so until it has been passed
+        // only the stage has to match.
+        let same = |known: &Self| (known.action, known.details) == (self.action, self.details);
+        if known.as_ref().is_some_and(|known| known.stage != self.stage || (passed_elsewhere && !same(known))) {
+            return Err(Error::forbidden("That session was opened for another request."));
+        }
+        let outcome = match (&self.stage, auth) {
+            _ if passed_elsewhere => {
+                let passed = id.and_then(|id| hs.secrets.sessions.take(hs, id)?.passed);
+                return passed.ok_or_else(|| self.challenge(hs, None, "The session has been used."));
+            }
+            (Stage::Dummy, Some(AuthData::Dummy(_))) => self.stage.check(hs, String::new()).await,
+            (Stage::RegistrationToken, Some(AuthData::RegistrationToken(given))) => {
+                self.stage.check(hs, given.token).await
+            }
+            (Stage::Password(user), Some(AuthData::Password(given))) => {
+                if !matches!(&given.identifier, UserIdentifier::Matrix(id) if named_user(hs, &id.user).as_ref() == Some(user))
+                {
+                    return Err(Error::forbidden("Those are the credentials of another user."));
+                }
+                self.stage.check(hs, given.password).await
+            }
+            (_, None | Some(AuthData::FallbackAcknowledgement(_))) => return Err(self.challenge(hs, id, "")),
+            (stage, Some(_)) => Err(Error::forbidden(format!("Complete the stage {}.", stage.name()))),
+        };
+        match outcome {
+            Err(Error::Refused(refusal)) if refusal.code == ErrorCode::Forbidden => {
+                Err(self.challenge(hs, id, &refusal.message))
+            }
+            outcome => outcome.inspect(|_| drop(id.and_then(|id| hs.secrets.sessions.take(hs, id)))),
+        }
+    }
+}
+
+/// Succeeds once `user` has given their password for `action` on `details`, and otherwise answers with the challenge.
+pub async fn confirm(
+    hs: &Arc<AccountLayer>,
+    user: &UserId,
+    action: &'static str,
+    details: &Value,
+    auth: Option<AuthData>,
+) -> Result<()> {
+    AuthSession::new(Stage::Password(user.to_owned()), action, details).pass(hs, auth).await.map(drop)
+}
+
+/// As [`confirm`], but an application service has no password to give, and is not asked.
+pub async fn confirm_viewer(
+    hs: &Arc<AccountLayer>,
+    viewer: &Viewer,
+    action: &'static str,
+    details: &Value,
+    auth: Option<AuthData>,
+) -> Result<()> {
+    if viewer.service.is_some() { Ok(()) } else { confirm(hs, &viewer.user, action, details, auth).await }
+}
+
+/// The session that the fallback page for `stage` was opened with.
+pub fn auth_session(hs: &Arc<AccountLayer>, id: &str, stage: &str) -> Result<AuthSession> {
+    let session = hs.secrets.sessions.get(hs, id).filter(|session| session.stage.name() == stage);
+    session.ok_or_else(|| Error::invalid_param("The session is not known, has expired, or has no such stage."))
+}
+
+/// Takes what was typed into the fallback page.
+pub async fn answer_fallback(hs: &Arc<AccountLayer>, id: &str, stage: &str, answer: String) -> Result<()> {
+    let session = auth_session(hs, id, stage)?;
+    let passed = Some(session.stage.check(hs, answer).await?);
+    hs.secrets.sessions.replace(id, AuthSession { passed, ..session });
+    Ok(())
+}

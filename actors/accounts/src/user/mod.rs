@@ -1,0 +1,65 @@
+//! Local users. Each has an actor, which is the only writer of their account, devices and tokens.
+
+mod access;
+pub mod account;
+pub mod departures;
+mod device;
+mod filters;
+mod interactive;
+mod moderation;
+mod password;
+mod registration;
+pub mod registration_token;
+mod session;
+mod tickets;
+
+use ruma::UserId;
+use weft_room::Viewer;
+use weft_store::{Result, db::Txn};
+
+pub use self::{
+    access::{Attempt, Callers, admit, authenticate, closed_to_guests},
+    account::{
+        Account, Kind, NewAccount, account, active_account, available, change_password, create_account, deactivate,
+        exists, set_password, suspended,
+    },
+    account::{all_accounts, local_account},
+    device::{
+        Device, Seen, delete_devices, device, list_devices, put_device, remove_device, rename_device,
+        upload_signing_keys,
+    },
+    filters::{load_filter, save_filter, sync_filter},
+    interactive::{Stage, answer_fallback, auth_session, confirm_viewer},
+    moderation::{amend, inspect, is_shadow_banned, moderate, require_admin},
+    password::check_length as check_password_length,
+    registration::{check_token, issue_nonce, register, register_guest, register_with_secret},
+    registration_token::{RegistrationToken, first_run_token},
+    session::{
+        LOGIN_TOKEN_LIFETIME, check_password, issue_login_token, log_in, log_in_until, log_out, log_out_everywhere,
+        redeem_login_token, refresh,
+    },
+};
+use self::{interactive::AuthSession, tickets::Tickets};
+use crate::AccountLayer;
+
+/// What has been handed out for a few minutes, and is not worth storing.
+#[derive(Default)]
+pub(crate) struct Secrets {
+    nonces: Tickets<()>,
+    sessions: Tickets<AuthSession>,
+    login_tokens: Tickets<Viewer>,
+}
+
+impl AccountLayer {
+    /// Runs `decide` as the user's next turn, and answers once its writes are durable.
+    pub async fn user<T: Send + 'static>(
+        &self,
+        user: &UserId,
+        decide: impl FnOnce(&mut Txn, &UserId) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let user = user.to_owned();
+        self.users.turn(user.clone(), move |txn, ()| decide(txn, &user)).await
+    }
+}
+
+weft_store::catalog!(departures::TABLES, filters::TABLES, registration_token::TABLES, session::TABLES);

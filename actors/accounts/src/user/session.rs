@@ -1,0 +1,198 @@
+//! Logging in and out, and the tokens of a device. Only a token's hash is stored.
+
+use crate::records::{GRANTS, Grant, Pair, TokenHash};
+
+use std::{sync::Arc, time::Duration};
+
+use http::StatusCode;
+use ruma::{
+    DeviceId, OwnedDeviceId, OwnedUserId, UserId,
+    api::{client::uiaa::AuthData, error::ErrorCode},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use weft_room::Viewer;
+use weft_store::{
+    Error, Result,
+    db::{Global, Table, Txn},
+};
+
+use super::{
+    account::{ACCOUNT, account},
+    device::{add_device, device, remove_device, remove_devices_except},
+    interactive::confirm,
+    password,
+};
+use crate::AccountLayer;
+
+pub(super) const ACCESS: Table<Global, TokenHash, Access> = Table::new("access_tokens");
+const REFRESH: Table<Global, TokenHash, (OwnedUserId, OwnedDeviceId)> = Table::new("refresh_tokens");
+
+pub const LOGIN_TOKEN_LIFETIME: Duration = Duration::from_secs(120);
+
+pub(super) fn token_hash(token: &str) -> TokenHash {
+    Sha256::digest(token).into()
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Access {
+    pub user: OwnedUserId,
+    pub device: OwnedDeviceId,
+    pub expires_ms: Option<u64>,
+    /// It came from a refresh, and has not been used yet.
+    pub unused: bool,
+}
+
+pub struct Login {
+    pub device: OwnedDeviceId,
+    pub access_token: String,
+    pub refresh_token: Option<String>,
+    pub expires_in: Option<Duration>,
+}
+
+impl Login {
+    /// Only a client that can refresh gets an access token that expires.
+    fn new(hs: &Arc<AccountLayer>, device: OwnedDeviceId, refreshable: bool) -> Self {
+        Self {
+            device,
+            access_token: format!("weft_{}", hs.rt.entropy.token(40)),
+            refresh_token: refreshable.then(|| format!("weftr_{}", hs.rt.entropy.token(40))),
+            expires_in: refreshable.then(|| Duration::from_secs(hs.config.sessions.refresh_seconds.get().into())),
+        }
+    }
+
+    fn grant(&self, txn: &mut Txn, user: &UserId, now_ms: u64, previous: Option<Pair>) {
+        let current =
+            Pair { access: token_hash(&self.access_token), refresh: self.refresh_token.as_deref().map(token_hash) };
+        let (user, device) = (user.to_owned(), self.device.clone());
+        GRANTS.of(&user).put(txn, &device, &Grant { current, previous });
+        if let Some(refresh) = current.refresh {
+            REFRESH.of(&Global).put(txn, refresh, &(user.clone(), device.clone()));
+        }
+        let expires_ms = self.expires_in.map(|lifetime| now_ms.saturating_add(lifetime.as_secs() * 1000));
+        ACCESS.of(&Global).put(txn, current.access, &Access { user, device, expires_ms, unused: previous.is_some() });
+    }
+}
+
+impl Pair {
+    fn revoke(self, txn: &mut Txn) {
+        ACCESS.of(&Global).delete(txn, self.access);
+        self.refresh.into_iter().for_each(|refresh| REFRESH.of(&Global).delete(txn, refresh));
+    }
+}
+
+pub(super) fn unknown_token(message: &str, soft_logout: bool) -> Error {
+    Error::unauthorized(ErrorCode::UnknownToken, message).with("soft_logout", soft_logout)
+}
+
+/// The user that `name`, a local part or a whole ID in any case, stands for.
+pub(super) fn named_user(hs: &Arc<AccountLayer>, name: &str) -> Option<OwnedUserId> {
+    let user = UserId::parse_with_server_name(name, hs.name()).ok()?;
+    UserId::parse(format!("@{}:{}", user.localpart().to_ascii_lowercase(), user.server_name())).ok()
+}
+
+/// The user that `name` stands for, if `password` is theirs.
+pub async fn check_password(hs: &Arc<AccountLayer>, name: &str, password: String) -> Result<OwnedUserId> {
+    let refused = || Error::forbidden("The user name or the password is wrong.");
+    let user = named_user(hs, name).ok_or_else(refused)?;
+    let hash = account(&hs.reader(), &user)?.and_then(|account| account.password_hash).ok_or_else(refused)?;
+    if password::matches(hs, password, hash).await { Ok(user) } else { Err(refused()) }
+}
+
+/// Gives a device new tokens, which end its old ones.
+pub async fn log_in(
+    hs: &Arc<AccountLayer>,
+    user: &UserId,
+    device: Option<OwnedDeviceId>,
+    name: Option<String>,
+    refreshable: bool,
+) -> Result<Login> {
+    let device = device.unwrap_or_else(|| hs.rt.entropy.token(10).to_ascii_uppercase().into());
+    open(hs, user, Login::new(hs, device, refreshable), name).await
+}
+
+/// A new device, whose token can't be refreshed and may end at `until_ms`.
+pub async fn log_in_until(hs: &Arc<AccountLayer>, user: &UserId, name: String, until_ms: Option<u64>) -> Result<Login> {
+    let login = Login::new(hs, hs.rt.entropy.token(10).to_ascii_uppercase().into(), false);
+    let expires_in = until_ms.map(|until| Duration::from_millis(until.saturating_sub(hs.now_ms())));
+    open(hs, user, Login { expires_in, ..login }, Some(name)).await
+}
+
+async fn open(hs: &Arc<AccountLayer>, user: &UserId, login: Login, name: Option<String>) -> Result<Login> {
+    let now_ms = hs.now_ms();
+    let turn = hs.user(user, move |txn, user| {
+        let account = ACCOUNT.of(user).require(txn, ())?;
+        if account.deactivated {
+            return Err(Error::refuse(StatusCode::FORBIDDEN, ErrorCode::UserDeactivated, "The account is closed."));
+        }
+        account.check_unlocked()?;
+        add_device(txn, user, &login.device, name)?;
+        revoke(txn, user, &login.device)?;
+        login.grant(txn, user, now_ms, None);
+        Ok(login)
+    });
+    turn.await
+}
+
+pub async fn refresh(hs: &Arc<AccountLayer>, token: &str) -> Result<Login> {
+    let (token, unknown) = (token_hash(token), || unknown_token("The refresh token is not known.", false));
+    let (user, device) = REFRESH.of(&Global).get(&hs.reader(), token)?.ok_or_else(unknown)?;
+    let (login, now_ms) = (Login::new(hs, device, true), hs.now_ms());
+    let turn = hs.user(&user, move |txn, user| {
+        ACCOUNT.of(user).require(txn, ())?.check_unlocked()?;
+        let Grant { current, previous } = GRANTS.of(user).get(txn, &login.device)?.ok_or_else(unknown)?;
+        let (used, others): (Vec<_>, Vec<_>) =
+            previous.into_iter().chain([current]).partition(|pair| pair.refresh == Some(token));
+        let used = *used.first().ok_or_else(unknown)?;
+        others.into_iter().for_each(|pair| pair.revoke(txn));
+        login.grant(txn, user, now_ms, Some(used));
+        Ok(login)
+    });
+    turn.await
+}
+
+/// The first use of a refreshed access token ends the tokens that it replaced.
+pub(super) fn note_first_use(txn: &mut Txn, token: TokenHash) -> Result<()> {
+    let Some(access) = ACCESS.of(&Global).get(txn, token)? else { return Ok(()) };
+    let grants = GRANTS.of(&access.user);
+    let mut grant = grants.require(txn, &access.device)?;
+    if let Some(previous) = grant.previous.take_if(|_| grant.current.access == token) {
+        previous.revoke(txn);
+        grants.put(txn, &access.device, &grant);
+    }
+    ACCESS.of(&Global).put(txn, token, &Access { unused: false, ..access });
+    Ok(())
+}
+
+pub(super) fn revoke(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<()> {
+    if let Some(Grant { current, previous }) = GRANTS.of(user).get(txn, device)? {
+        previous.into_iter().chain([current]).for_each(|pair| pair.revoke(txn));
+        GRANTS.of(user).delete(txn, device);
+    }
+    Ok(())
+}
+
+/// A token with which another device can log in once.
+pub async fn issue_login_token(hs: &Arc<AccountLayer>, viewer: Viewer, auth: Option<AuthData>) -> Result<String> {
+    confirm(hs, &viewer.user, "let another device log in to your account", &Value::Null, auth).await?;
+    Ok(hs.secrets.login_tokens.issue(hs, LOGIN_TOKEN_LIFETIME, viewer))
+}
+
+/// A login token ends with the device that asked for it.
+pub fn redeem_login_token(hs: &Arc<AccountLayer>, token: &str) -> Result<OwnedUserId> {
+    match hs.secrets.login_tokens.take(hs, token) {
+        Some(issuer) if device(&hs.reader(), &issuer.user, &issuer.device)?.is_some() => Ok(issuer.user.clone()),
+        _ => Err(Error::forbidden("The login token is not known, or has expired.")),
+    }
+}
+
+pub async fn log_out(hs: &Arc<AccountLayer>, viewer: Viewer) -> Result<()> {
+    hs.user(&viewer.user.clone(), move |txn, user| remove_device(txn, user, &viewer.device)).await
+}
+
+pub async fn log_out_everywhere(hs: &Arc<AccountLayer>, user: &UserId) -> Result<()> {
+    hs.user(user, |txn, user| remove_devices_except(txn, user, None)).await
+}
+
+weft_store::catalog!(ACCESS, REFRESH);

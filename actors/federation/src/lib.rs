@@ -1,0 +1,86 @@
+//! Talking to other servers. All waiting on the network happens here, outside any room's turn.
+//!
+//! `request` sends and `contact` records who answers. `keys` verifies, `history` fetches, `intake` takes in what is
+//! pushed, `mend` completes rooms, and `link` delivers what each server is owed.
+
+pub mod audit;
+pub mod contact;
+mod history;
+pub mod intake;
+mod keys;
+pub mod link;
+mod mend;
+pub mod operator;
+pub mod request;
+mod send;
+
+use std::sync::Arc;
+
+use ruma::OwnedRoomId;
+use weft_room::RoomLayer;
+use weft_store::{Result, shell::KeyedLock};
+
+use self::{
+    contact::Contacts,
+    history::backfill::Backfills,
+    keys::search::Keyring,
+    link::{DeviceNews, Links},
+    request::discovery::Routes,
+};
+pub use self::{
+    history::{
+        backfill::{event_at, fill_page},
+        bundle::{Bundle, is_unverifiable},
+        fetch::fetch_parents,
+        policy::{admit_endorsed, endorse},
+    },
+    intake::{
+        MAX_EDUS, MAX_PDUS,
+        outside::{await_join, is_joining, is_resident},
+        take_in,
+    },
+    keys::{
+        authenticate::authenticate,
+        keyring::stored_keys,
+        notary::{KeyQuery, vouch},
+        search::key_of,
+        verify::{verify_all, verify_pdu},
+    },
+    mend::Menders,
+    request::{Fields, download, post, request_fields, request_now, request_raw},
+    send::{send_decided, send_event},
+};
+
+/// The rooms, and all that this server knows of others.
+pub struct FederationLayer {
+    below: Arc<RoomLayer>,
+    pub links: Links,
+    contacts: Contacts,
+    keyring: Keyring,
+    routes: Routes,
+    backfills: Backfills,
+    pub menders: Menders,
+    /// Held while a room is being joined over federation.
+    pub joins: KeyedLock<OwnedRoomId>,
+    devices: Box<dyn DeviceNews>,
+}
+
+weft_store::layer!(FederationLayer, RoomLayer);
+
+impl FederationLayer {
+    pub fn open(below: Arc<RoomLayer>, devices: Box<dyn DeviceNews>) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            links: Links::new(&below.reader(), below.idle())?,
+            contacts: Contacts::load(&below.reader())?,
+            keyring: Keyring::default(),
+            routes: Routes::default(),
+            backfills: Backfills::default(),
+            menders: Menders::new(below.idle()),
+            joins: KeyedLock::default(),
+            devices,
+            below,
+        }))
+    }
+}
+
+weft_store::catalog!(contact::TABLES, intake::TABLES, keys::TABLES, link::TABLES);

@@ -1,0 +1,105 @@
+//! One transaction, made of the oldest items that a server is owed.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use ruma::{
+    MilliSecondsSinceUnixEpoch, OwnedUserId, ServerName, UInt, UserId,
+    api::federation::transactions::send_transaction_message::v1::Request, serde::Raw,
+};
+use serde_json::{Value, value::RawValue};
+use weft_room::ServerView;
+use weft_store::{
+    Error, Result,
+    db::{Reader, Snapshot, Txn},
+};
+
+use super::{
+    backlog::Item,
+    outbox::{Owed, edu},
+};
+use crate::{
+    FederationLayer,
+    intake::{MAX_EDUS, MAX_PDUS},
+};
+
+/// An EDU's type and content.
+type Edu = (&'static str, Value);
+
+/// What a link says of local users' devices. It is read when it is sent, and not when it is owed.
+pub trait DeviceNews: Send + Sync {
+    /// The `stream_id` of `user` and all that there is about them, unless `server` is up to date.
+    fn introduction(&self, read: &dyn Snapshot, user: &UserId, server: &ServerName) -> Result<Option<(u64, Vec<Edu>)>>;
+
+    fn signing_keys(&self, read: &dyn Snapshot, user: &UserId) -> Result<Option<Edu>>;
+
+    /// `server` has taken the news of `user` up to `stream`.
+    fn note_told(&self, txn: &mut Txn, user: &UserId, server: &ServerName, stream: u64);
+}
+
+pub(super) struct Parcel {
+    pub transaction: Request,
+    pub items: Vec<Item>,
+    /// Up to which `stream_id` it tells of each user's devices.
+    told: BTreeMap<OwnedUserId, u64>,
+}
+
+pub(super) fn empty_transaction(hs: &Arc<FederationLayer>) -> Request {
+    // Random, so that no ID is used again even after a restore from backup.
+    let id = hs.rt.entropy.token(20).into();
+    Request::new(id, hs.name().to_owned(), MilliSecondsSinceUnixEpoch(UInt::new_saturating(hs.now_ms())))
+}
+
+fn raw(json: String) -> Result<Box<RawValue>> {
+    RawValue::from_string(json).map_err(Error::invariant)
+}
+
+impl Parcel {
+    /// Takes as many of `items` as fit.
+    pub fn pack(
+        hs: &Arc<FederationLayer>,
+        reader: &Reader,
+        server: &ServerName,
+        items: impl IntoIterator<Item = Item>,
+    ) -> Result<Self> {
+        let mut parcel = Self { transaction: empty_transaction(hs), items: Vec::new(), told: BTreeMap::new() };
+        for item in items {
+            let (mut pdu, mut edus, mut tells) = (None, Vec::new(), item.tells.clone());
+            match &item.owed {
+                Owed::Pdu(room, event) => pdu = Some(ServerView::owed(hs, reader, room, *event)?),
+                Owed::Orphan(json) => pdu = Some(raw(json.clone())?),
+                Owed::Edu(json) | Owed::Status { json, .. } => edus.push(json.clone()),
+                Owed::SigningKeys(user) => {
+                    edus.extend(hs.devices.signing_keys(reader, user)?.map(|(kind, content)| edu(kind, content)));
+                }
+                Owed::Introduction(user) => {
+                    if let Some((stream, all)) = hs.devices.introduction(reader, user, server)?
+                        && parcel.told.get(user) != Some(&stream)
+                    {
+                        edus.extend(all.into_iter().map(|(kind, content)| edu(kind, content)));
+                        tells = Some((user.clone(), stream));
+                    }
+                }
+            }
+            let Request { pdus, edus: packed, .. } = &mut parcel.transaction;
+            if pdus.len() + usize::from(pdu.is_some()) > MAX_PDUS || packed.len() + edus.len() > MAX_EDUS {
+                break;
+            }
+            pdus.extend(pdu);
+            for json in edus {
+                packed.push(Raw::from_json(raw(json)?));
+            }
+            parcel.told.extend(tells);
+            parcel.items.push(item);
+        }
+        Ok(parcel)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.transaction.pdus.is_empty() && self.transaction.edus.is_empty()
+    }
+
+    /// Records what `server` knows now that it has taken this.
+    pub fn note_taken(&self, hs: &Arc<FederationLayer>, txn: &mut Txn, server: &ServerName) {
+        self.told.iter().for_each(|(user, stream)| hs.devices.note_told(txn, user, server, *stream));
+    }
+}

@@ -1,0 +1,126 @@
+//! What admins do to media: quarantine it, protect it from that, and delete what nobody uses.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use ruma::UserId;
+use weft_accounts::profile;
+use weft_room::AdminView;
+use weft_store::{
+    AdminOn, Result,
+    db::{Global, Txn},
+};
+
+use crate::{
+    MediaLayer, Mxc, missing,
+    records::{self, MARKS, Marks, RECORDS, Record},
+};
+
+/// Keeping the time of the last download any fresher would turn reads into writes.
+const ACCESS_EVERY_MS: u64 = 3_600_000;
+
+pub struct Held {
+    pub mxc: Mxc,
+    pub record: Record,
+    pub marks: Marks,
+}
+
+fn marks(hs: &Arc<MediaLayer>, mxc: &Mxc) -> Result<Marks> {
+    Ok(MARKS.of(&Global).get(&hs.reader(), mxc)?.unwrap_or_default())
+}
+
+fn mark<T>(txn: &mut Txn, mxc: &Mxc, change: impl FnOnce(&mut Marks) -> T) -> Result<T> {
+    let mut marks = MARKS.of(&Global).get(txn, mxc)?.unwrap_or_default();
+    let outcome = change(&mut marks);
+    MARKS.of(&Global).put(txn, mxc, &marks);
+    Ok(outcome)
+}
+
+/// Refuses media that is in quarantine, and notes that any other was asked for.
+pub(crate) fn admit(hs: &Arc<MediaLayer>, mxc: &Mxc) -> Result<()> {
+    let (marks, now) = (marks(hs, mxc)?, hs.now_ms());
+    if marks.quarantined_by.is_some() {
+        return Err(missing());
+    }
+    if marks.accessed_ms.is_none_or(|at| now.abs_diff(at) >= ACCESS_EVERY_MS) && records::record(hs, mxc)?.is_some() {
+        let (this, mxc) = (hs.clone(), mxc.clone());
+        // The download neither waits for this nor fails with it.
+        hs.rt.tasks.spawn(async move {
+            if let Err(error) =
+                records::write(&this, move |txn| mark(txn, &mxc, |marks| marks.accessed_ms = Some(now))).await
+            {
+                this.metrics.note(&error);
+            }
+        });
+    }
+    Ok(())
+}
+
+/// What an admin may do with media.
+pub struct MediaAdmin(pub AdminOn<MediaLayer>);
+
+impl MediaAdmin {
+    pub fn uploads(&self, user: &UserId) -> Result<Vec<Held>> {
+        weft_accounts::user::local_account(&self.0.hs, user)?;
+        let uploads = records::of_user(&self.0.hs, user)?.into_iter();
+        uploads.map(|(mxc, record)| Ok(Held { marks: marks(&self.0.hs, &mxc)?, mxc, record })).collect()
+    }
+
+    /// This server's media, or else other servers', that nobody has asked for since `before_ms`. What is protected or
+    /// in quarantine is left out.
+    pub fn unused_media(&self, local: bool, before_ms: u64) -> Result<Vec<Held>> {
+        let mut unused = Vec::new();
+        for ((server, id), record) in RECORDS.of(&Global).all(&self.0.hs.reader())? {
+            let mxc = Mxc { server, id };
+            let marks = marks(&self.0.hs, &mxc)?;
+            let latest_use = marks.accessed_ms.map_or(record.created_ms, |at| at + ACCESS_EVERY_MS);
+            let spared = marks.protected || marks.quarantined_by.is_some() || record.file.is_none();
+            if (mxc.server == self.0.hs.name()) == local && latest_use < before_ms && !spared {
+                unused.push(Held { mxc, record, marks });
+            }
+        }
+        Ok(unused)
+    }
+
+    /// The avatars of this server's users and rooms.
+    pub fn avatars(&self) -> Result<BTreeSet<String>> {
+        let mut uris = BTreeSet::new();
+        for (user, _) in weft_accounts::user::all_accounts(&self.0.hs.reader())? {
+            let profile = profile::local(&self.0.hs, &user, None)?;
+            uris.extend(profile.get("avatar_url").and_then(|uri| uri.as_str()).map(str::to_owned));
+        }
+        for room in AdminView::all(&self.0)? {
+            uris.extend(room.text("m.room.avatar", "url")?);
+        }
+        Ok(uris)
+    }
+
+    /// Puts media in quarantine unless it is protected, or takes it out. Gives how much that changed.
+    pub async fn quarantine(&self, media: Vec<Mxc>, quarantined: bool) -> Result<usize> {
+        tracing::info!(admin = %self.0.user(), count = media.len(), quarantined, "an admin sets media's quarantine");
+        let by = quarantined.then(|| self.0.user().to_owned());
+        let change = move |marks: &mut Marks| {
+            let changes = marks.quarantined_by.is_some() != quarantined && !(quarantined && marks.protected);
+            if changes {
+                marks.quarantined_by.clone_from(&by);
+            }
+            usize::from(changes)
+        };
+        records::write(&self.0.hs, move |txn| media.iter().map(|mxc| mark(txn, mxc, &change)).sum()).await
+    }
+
+    pub async fn protect(&self, mxc: Mxc, protected: bool) -> Result<()> {
+        tracing::info!(admin = %self.0.user(), protected, "an admin sets a file's protection");
+        records::record(&self.0.hs, &mxc)?.ok_or_else(missing)?;
+        records::write(&self.0.hs, move |txn| mark(txn, &mxc, |marks| marks.protected = protected)).await
+    }
+
+    /// Gives the IDs of those that there were.
+    pub async fn delete_media(&self, media: Vec<Mxc>) -> Result<Vec<String>> {
+        tracing::info!(admin = %self.0.user(), count = media.len(), "an admin deletes media");
+        let mut deleted = Vec::new();
+        for mxc in media {
+            deleted.extend(records::delete(&self.0.hs, &mxc).await?.then_some(mxc.id));
+        }
+        Ok(deleted)
+    }
+}

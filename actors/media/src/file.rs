@@ -1,0 +1,120 @@
+//! Content on its way into a blob and out of one.
+
+use std::{io, time::Duration};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use http::{HeaderMap, header};
+use ruma::{
+    api::error::ErrorCode,
+    http_headers::{ContentDisposition, ContentDispositionType},
+};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use weft_runtime::{BlobName, Chunks, StoreError};
+use weft_store::{Error, Result};
+
+use crate::{MediaLayer, missing};
+
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+const MAX_LABEL: usize = 255;
+
+/// The types that the spec holds safe for a browser to show.
+const INLINE: &str = "text/css text/plain text/csv application/json application/ld+json image/jpeg image/gif image/png \
+    image/apng image/webp image/avif video/mp4 video/webm video/ogg video/quicktime audio/mp4 audio/webm audio/aac \
+    audio/mpeg audio/ogg audio/wave audio/wav audio/x-wav audio/x-pn-wav audio/flac audio/x-flac";
+
+/// What its sender says of some content, made safe to put in a header.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Label {
+    pub content_type: String,
+    pub filename: Option<String>,
+}
+
+impl Label {
+    /// The type in `headers`, and `filename` or else the name in `headers`.
+    pub fn new(headers: &HeaderMap, filename: Option<&str>) -> Self {
+        let stated = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        // Of a list of types a browser takes the last, so `image/png;,text/html` must not pass for an image.
+        let stated =
+            stated.and_then(|types| types.split(',').next()).filter(|one| (1..=MAX_LABEL).contains(&one.len()));
+        let disposition = headers.get(header::CONTENT_DISPOSITION).map(|value| value.as_bytes());
+        let named = disposition.and_then(|value| ContentDisposition::try_from(value).ok()?.filename);
+        let mut label = Self { content_type: stated.unwrap_or("application/octet-stream").to_owned(), filename: None };
+        label.rename(filename.or(named.as_deref()).unwrap_or_default());
+        label
+    }
+
+    pub fn rename(&mut self, filename: &str) {
+        let filename: String = filename.chars().filter(|c| !c.is_control()).take(MAX_LABEL).collect();
+        self.filename = Some(filename).filter(|filename| !filename.is_empty());
+    }
+
+    /// The type without its parameters, in lower case.
+    pub(crate) fn essence(&self) -> String {
+        self.content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+    }
+
+    pub fn disposition(&self) -> String {
+        let essence = self.essence();
+        let safe = INLINE.split(' ').any(|safe| safe == essence);
+        let kind = if safe { ContentDispositionType::Inline } else { ContentDispositionType::Attachment };
+        ContentDisposition::new(kind).with_filename(self.filename.clone()).to_string()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct File {
+    pub(crate) blob: BlobName,
+    pub(crate) sha256: [u8; 32],
+    pub length: u64,
+    pub label: Label,
+}
+
+fn failed(error: io::Error) -> Error {
+    StoreError(error.to_string()).into()
+}
+
+pub fn too_large(limit: u64) -> Error {
+    Error::too_large(format!("A file may have {limit} bytes."))
+}
+
+pub(crate) fn once(bytes: impl Into<Bytes>) -> Chunks<'static> {
+    stream::iter([Ok(bytes.into())]).boxed()
+}
+
+impl File {
+    /// Writes `content` to a new blob. If the content is too large, breaks off or stalls, that is a refusal.
+    pub(crate) async fn keep(hs: &MediaLayer, label: Label, content: Chunks<'_>) -> Result<Self> {
+        let limit = hs.config.media.max_bytes();
+        let bounded = stream::try_unfold((content, 0), move |(mut content, length): (Chunks<'_>, u64)| async move {
+            let next = hs.rt.clock.timeout(LONGEST_SILENCE, content.try_next()).await.map_err(io::Error::other);
+            let torn = |cause| Error::bad_request(ErrorCode::Unknown, format!("The file broke off: {cause}"));
+            let Some(chunk) = next.flatten().map_err(torn)? else { return Ok(None) };
+            let length = length + chunk.len() as u64;
+            if length > limit { Err(too_large(limit)) } else { Ok(Some((chunk, (content, length)))) }
+        });
+        let blob = BlobName(hs.rt.entropy.bytes());
+        let mut hash = Sha256::new();
+        let bounded = bounded.inspect_ok(|chunk| hash.update(chunk));
+        let written = hs.rt.blobs.write(blob, bounded.map_err(io::Error::other).boxed()).await;
+        Ok(Self {
+            blob,
+            sha256: hash.finalize().into(),
+            length: written.map_err(|error| error.downcast().unwrap_or_else(failed))?,
+            label,
+        })
+    }
+
+    pub async fn open(&self, hs: &MediaLayer) -> Result<Chunks<'static>> {
+        hs.rt.blobs.read(self.blob).await.map_err(failed)?.ok_or_else(missing)
+    }
+
+    pub(crate) async fn whole(&self, hs: &MediaLayer) -> Result<Vec<u8>> {
+        Ok(self.open(hs).await?.try_collect::<Vec<_>>().await.map_err(failed)?.concat())
+    }
+
+    pub(crate) async fn remove(&self, hs: &MediaLayer) -> Result<()> {
+        hs.rt.blobs.delete(self.blob).await.map_err(failed)
+    }
+}

@@ -1,0 +1,114 @@
+//! URL previews.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use futures_util::TryStreamExt;
+use http::StatusCode;
+use parking_lot::Mutex;
+use ruma::api::error::ErrorCode;
+use serde_json::{Map, Value};
+use url::Url;
+use weft_runtime::Chunks;
+use weft_store::{Error, Result};
+
+use crate::{
+    DAY_MS, MediaLayer, Mxc,
+    file::{File, Label},
+    markup, picture, records,
+};
+
+const DEADLINE: Duration = Duration::from_secs(30);
+/// What a page says of itself is near its start.
+const PAGE_BYTES: usize = 1 << 20;
+const CACHED: usize = 256;
+const FRESH_MS: u64 = 3_600_000;
+const IMAGE_LIFETIME_MS: u64 = 2 * DAY_MS;
+
+type Preview = Map<String, Value>;
+
+/// Every reader of a message asks for the same preview.
+#[derive(Default)]
+pub(crate) struct Cache(Mutex<BTreeMap<Url, (u64, Preview)>>);
+
+/// Says no more than this, because the cause would map the server's network for whoever asks.
+fn unavailable<E>(_: E) -> Error {
+    Error::refuse(StatusCode::BAD_GATEWAY, ErrorCode::Unknown, "That URL can't be previewed.")
+}
+
+pub async fn preview(hs: &Arc<MediaLayer>, url: &str) -> Result<Preview> {
+    if !hs.config.media.url_previews {
+        return Err(Error::forbidden("This server does not preview URLs."));
+    }
+    let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let mut url = url.ok_or_else(|| Error::invalid_param("That is not an http or https URL."))?;
+    url.set_fragment(None);
+    let (cache, now) = (&hs.media.previews.0, hs.now_ms());
+    if let Some((_, preview)) = cache.lock().get(&url).filter(|(at, _)| now.abs_diff(*at) < FRESH_MS) {
+        return Ok(preview.clone());
+    }
+    let preview = hs.rt.clock.timeout(DEADLINE, describe(hs, url.clone())).await.map_err(unavailable)??;
+    let mut cache = cache.lock();
+    if cache.len() >= CACHED {
+        cache.clear();
+    }
+    cache.insert(url, (now, preview.clone()));
+    Ok(preview)
+}
+
+async fn get(hs: &Arc<MediaLayer>, url: Url) -> Result<(Url, Label, Chunks<'static>)> {
+    let (url, response) = hs.media.web.follow(url).await.map_err(unavailable)?;
+    if !response.status().is_success() {
+        return Err(unavailable(()));
+    }
+    Ok((url, Label::new(response.headers(), None), response.into_body()))
+}
+
+async fn start_of(mut content: Chunks<'_>) -> Result<Vec<u8>> {
+    let mut start = Vec::new();
+    while start.len() < PAGE_BYTES
+        && let Some(chunk) = content.try_next().await.map_err(unavailable)?
+    {
+        start.extend_from_slice(&chunk);
+    }
+    Ok(start)
+}
+
+async fn describe(hs: &Arc<MediaLayer>, url: Url) -> Result<Preview> {
+    let (url, label, content) = get(hs, url).await?;
+    if !matches!(label.essence().as_str(), "text/html" | "application/xhtml+xml") {
+        return image(hs, label, content).await;
+    }
+    let page = start_of(content).await?;
+    let properties = hs.rt.tasks.blocking(move || markup::properties(&page, &label.content_type)).await;
+    let mut properties = properties.ok_or(()).map_err(unavailable)?;
+    let pictured = properties.get("og:image").and_then(|link| url.join(link).ok());
+    properties.retain(|name, _| !name.starts_with("og:image") || name == "og:image:alt");
+    let mut preview: Preview = properties.into_iter().map(|(name, value)| (name, value.into())).collect();
+    // A page is worth previewing without its image.
+    if let Some(url) = pictured
+        && let Ok((_, label, content)) = get(hs, url).await
+    {
+        preview.extend(image(hs, label, content).await.unwrap_or_default());
+    }
+    Ok(preview)
+}
+
+/// Keeps `content` and describes it, if it is an image.
+async fn image(hs: &Arc<MediaLayer>, label: Label, content: Chunks<'_>) -> Result<Preview> {
+    let (mxc, essence) = (Mxc::fresh(hs), label.essence());
+    if !essence.starts_with("image/") {
+        return Ok(Preview::new());
+    }
+    let file = File::keep(hs, label, content).await.map_err(unavailable)?;
+    records::add(hs, &mxc, &file, None, Some(IMAGE_LIFETIME_MS)).await?;
+    let mut described: Vec<(&str, Value)> = vec![
+        ("og:image", mxc.uri().into()),
+        ("og:image:type", essence.into()),
+        ("matrix:image:size", file.length.into()),
+    ];
+    let start = start_of(file.open(hs).await?).await?;
+    if let Some((width, height)) = hs.rt.tasks.blocking(move || picture::dimensions(&start)).await.flatten() {
+        described.extend([("og:image:width", width.into()), ("og:image:height", height.into())]);
+    }
+    Ok(described.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
+}

@@ -1,0 +1,61 @@
+//! Uploads: at once, or into an ID that was reserved earlier.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+use ruma::{UserId, api::error::ErrorCode};
+use weft_runtime::Chunks;
+use weft_store::{Error, Result, db::Snapshot};
+
+use crate::{
+    DAY_MS, MediaLayer, Mxc,
+    file::{File, Label},
+    missing,
+    records::{self, RESERVATIONS, Record},
+};
+
+const MAX_RESERVATIONS: usize = 50;
+
+pub async fn upload(hs: &Arc<MediaLayer>, user: &UserId, label: Label, content: Chunks<'_>) -> Result<Mxc> {
+    let (mxc, file) = (Mxc::fresh(hs), File::keep(hs, label, content).await?);
+    records::add(hs, &mxc, &file, Some(user.to_owned()), None).await?;
+    Ok(mxc)
+}
+
+/// An ID for `user` to fill later, and when that chance ends.
+pub async fn reserve(hs: &Arc<MediaLayer>, user: &UserId) -> Result<(Mxc, u64)> {
+    let (mxc, user, now) = (Mxc::fresh(hs), user.to_owned(), hs.now_ms());
+    records::write(hs, move |txn| {
+        if RESERVATIONS.of(&user).all(txn)?.len() >= MAX_RESERVATIONS {
+            return Err(Error::busy("You have too many media IDs that wait for their content."));
+        }
+        Record { uploader: Some(user), created_ms: now, expires_ms: Some(now + DAY_MS), file: None }.insert(txn, &mxc);
+        Ok((mxc, now + DAY_MS))
+    })
+    .await
+}
+
+fn reservation(read: &dyn Snapshot, user: &UserId, mxc: &Mxc, now_ms: u64) -> Result<Record> {
+    let record = Record::get(read, mxc)?.filter(|record| !record.has_lapsed(now_ms)).ok_or_else(missing)?;
+    if record.uploader.as_deref() != Some(user) {
+        return Err(Error::forbidden("You did not reserve that media ID."));
+    }
+    if record.file.is_some() {
+        return Err(Error::refuse(StatusCode::CONFLICT, ErrorCode::CannotOverwriteMedia, "That ID has its content."));
+    }
+    Ok(record)
+}
+
+pub async fn fill(hs: &Arc<MediaLayer>, user: &UserId, mxc: Mxc, label: Label, content: Chunks<'_>) -> Result<()> {
+    let (user, now) = (user.to_owned(), hs.now_ms());
+    reservation(&hs.reader(), &user, &mxc, now)?;
+    records::adopt(hs, &File::keep(hs, label, content).await?, move |txn, file| {
+        let reserved = reservation(txn, &user, &mxc, now)?;
+        reserved.remove(txn, &mxc);
+        Record { expires_ms: None, file: Some(file), ..reserved }.insert(txn, &mxc);
+        Ok(())
+    })
+    .await?;
+    hs.media.filled.send_replace(());
+    Ok(())
+}

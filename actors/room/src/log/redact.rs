@@ -1,0 +1,68 @@
+//! Redaction, which removes content for good, in whichever order a redaction and its target arrive.
+
+use weft_event::CREATE;
+use weft_store::Result;
+
+use super::{
+    record::{
+        event::{EventNo, StoredEvent},
+        tables::EARLY_REDACTIONS,
+    },
+    turn::Room,
+};
+
+impl Room<'_> {
+    /// Applies `redaction` if it is one and is valid. Returns whether clients may see the event.
+    pub(crate) fn carry_out_redaction(&mut self, event: EventNo, redaction: &StoredEvent) -> Result<bool> {
+        let Some(target_id) = &redaction.redacts else { return Ok(true) };
+        // Content can't be brought back, so a sender who passed on their own word waits until the members are in.
+        if self.is_partial()
+            && let Some(states) = redaction.states
+            && self.data().membership(states.before, redaction.sender.as_str())?.is_none()
+        {
+            return Ok(false);
+        }
+        let Some((target_no, mut target)) = self.data().find(target_id)? else {
+            EARLY_REDACTIONS.of(self.id).put(self.txn, (target_id, event), &());
+            return self.may_redact_any(redaction);
+        };
+        let valid = self.strike(&mut target, event, redaction)?;
+        if valid {
+            self.save(target_no, &target);
+        }
+        Ok(valid)
+    }
+
+    /// Applies the redactions that came before `target` did. The caller saves it.
+    pub(crate) fn apply_early_redactions(&mut self, target: &mut StoredEvent) -> Result<()> {
+        let waiting = EARLY_REDACTIONS.of(self.id).within(&target.id);
+        for (event, ()) in waiting.all(self.txn)? {
+            let mut redaction = self.data().event(event)?;
+            redaction.withheld = !self.strike(target, event, &redaction)?;
+            self.save(event, &redaction);
+            waiting.delete(self.txn, event);
+        }
+        Ok(())
+    }
+
+    fn may_redact_any(&self, redaction: &StoredEvent) -> Result<bool> {
+        let Some(states) = redaction.states else { return Ok(false) };
+        Ok(self.data().power(states.before, &self.rules)?.allows(&redaction.sender, "redact"))
+    }
+
+    /// Returns whether `redaction` is valid for `target`.
+    fn strike(&mut self, target: &mut StoredEvent, event: EventNo, redaction: &StoredEvent) -> Result<bool> {
+        let same_server = redaction.sender.server_name() == target.sender.server_name();
+        // As in Synapse, the create event can't be redacted: before version 11 that would strip the room's version.
+        let valid = target.kind != CREATE && (same_server || self.may_redact_any(redaction)?);
+        if valid && target.redacted_by.is_none() {
+            self.unindex(target)?;
+            target.rewrite(&target.pdu(&self.rules)?.redacted(&self.rules)?);
+            target.redacted_by = Some(event);
+            if target.state_key.is_some() {
+                self.cache.merges.clear();
+            }
+        }
+        Ok(valid)
+    }
+}

@@ -1,0 +1,98 @@
+//! What a sync must know of a room that was not whole, or whose past has changed.
+
+use std::collections::BTreeSet;
+
+use ruma::api::client::filter::RoomEventFilter;
+use weft_event::MEMBER;
+use weft_store::{
+    Result,
+    db::{Direction, Position, Seq},
+};
+
+use super::{RoomView, recent::member_slot, timeline::Seen};
+use crate::log::{
+    incomplete::COMPLETED,
+    record::event::{EventNo, Fate, Mark},
+    retold::{RETOLD, Retold},
+};
+
+/// Past this many changes, a client is told to load the history again.
+const MAX_RETOLD: usize = 100;
+
+/// What has changed in the part of a room that a client has.
+#[derive(Default)]
+pub(super) struct Changed {
+    /// Events of the current state that have got their content back.
+    pub state: BTreeSet<EventNo>,
+    /// Other events that have.
+    pub messages: Vec<Seen>,
+    /// Whether the client's copy of the history is wrong in some other way.
+    pub history: bool,
+}
+
+impl RoomView<'_> {
+    /// Whether the room's members are still being fetched.
+    pub fn is_partial(&self) -> bool {
+        self.partial
+    }
+
+    /// Whether the last of the members came in after `token`.
+    pub fn was_completed(&self, token: Option<Position>) -> Result<bool> {
+        let Some(token) = token else { return Ok(false) };
+        Ok(COMPLETED.of(&self.id).get_shared(&self.reader, ())?.is_some_and(|completed| completed.at > token))
+    }
+
+    /// Whether the members were being fetched at some time since `token`.
+    pub fn was_partial(&self, token: Option<Position>) -> Result<bool> {
+        Ok(self.partial || self.was_completed(token)?)
+    }
+
+    /// The memberships that the senders of `seen` cite, for those of them whom the state does not have yet.
+    pub(super) fn cited_senders(&self, seen: &[Seen]) -> Result<Vec<EventNo>> {
+        let (mut senders, mut events) = (BTreeSet::new(), Vec::new());
+        for Seen { event, .. } in seen.iter().filter(|_| self.partial) {
+            let sender = event.sender.as_str();
+            if senders.insert(sender) && self.holder(&member_slot(sender))?.is_none() {
+                for cited in &event.auth {
+                    let stored = self.data().shared(*cited)?;
+                    events.extend(
+                        (stored.kind == MEMBER && stored.state_key.as_deref() == Some(sender)).then_some(*cited),
+                    );
+                }
+            }
+        }
+        Ok(events)
+    }
+
+    /// What has changed since `token`, when the client's timeline ended at `since`.
+    pub(super) fn retold(
+        &self,
+        token: Option<Position>,
+        since: Option<Mark>,
+        filter: &RoomEventFilter,
+    ) -> Result<Changed> {
+        let mut changed = Changed::default();
+        let Some(token) = token else { return Ok(changed) };
+        let rows = RETOLD.of(&self.id).range(&self.reader, Seq::after(token).., Direction::Forward, usize::MAX)?;
+        for (_, retold) in rows {
+            let Retold::Whole(event) = retold else {
+                changed.history = true;
+                continue;
+            };
+            let stored = self.data().shared(event)?;
+            let had = |pos| since.is_some_and(|since| pos < since.end);
+            match (&stored.state_key, stored.fate) {
+                (Some(_), Fate::Logged(pos)) if since.is_some() && !had(pos) => {}
+                (Some(key), _) if self.holder(&(stored.kind.clone(), key.clone()))? == Some(event) => {
+                    changed.state.insert(event);
+                }
+                (None, _) if changed.messages.len() >= MAX_RETOLD => changed.history = true,
+                (None, Fate::Logged(pos)) if had(pos) => {
+                    changed.messages.extend(self.walk(pos..pos.next(), Direction::Forward, 1, filter)?.0);
+                }
+                _ => {}
+            }
+        }
+        Ok(changed)
+    }
+}

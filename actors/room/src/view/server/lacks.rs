@@ -1,0 +1,230 @@
+//! What a room lacks: for this server's own mender, and for another server that asks for a state.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ruma::{EventId, OwnedEventId, OwnedRoomId, OwnedServerName, ServerName, UserId};
+use serde_json::value::RawValue;
+use weft_event::{MEMBER, Membership, Pdu, pdu::field};
+use weft_store::{Error, Result, version};
+
+use super::{
+    ServerView,
+    state::{Entries, StateAt},
+};
+use crate::log::{
+    actor::RoomLayer,
+    incomplete::{
+        AWAITED, Errand, KEYLESS, Keyless, PARTIAL_JOINS, PartialJoin, Queue, Review, WAITING, incomplete_rooms,
+    },
+    record::{data::RoomData, event::EventNo, roster::Roster},
+};
+
+/// What a room can do towards being whole, with what it has.
+pub enum Chore {
+    Errands(Queue),
+    Review(Review),
+    Rework,
+    DeclareWhole,
+    Tidy,
+}
+
+type Awaited = StateAt<(OwnedEventId, Box<RawValue>)>;
+
+impl ServerView<'_> {
+    pub fn is_partial(&self) -> Result<bool> {
+        Ok(self.data().lacks()?.partial)
+    }
+
+    /// Whether the room has a state of its own, which one without members must not replace.
+    pub fn has_whole_state(&self) -> Result<bool> {
+        Ok(!self.head.extremities.is_empty() && !self.is_partial()?)
+    }
+
+    /// Whether it is not known yet how `user` stands in the room.
+    pub fn is_unsure_of(&self, user: &UserId) -> Result<bool> {
+        let data = self.data();
+        Ok(data.membership(self.head.mark.state, user.as_str())?.is_none()
+            && (self.is_partial()? || data.awaited_membership(user)?.is_some()))
+    }
+
+    /// Whether `server` has a joined member, or will once the joins that a peer's state names can be verified.
+    pub fn may_have_member_on(&self, server: &ServerName) -> Result<bool> {
+        let data = self.data();
+        // A join that has just stopped waiting is in the current state only when the rework ends.
+        if Roster(&self.reader).has_member_on(&self.id, server)? || data.lacks()?.is_reworking() {
+            return Ok(true);
+        }
+        for (((_, key), _), membership) in AWAITED.of(&self.id).all(&self.reader)? {
+            if membership == Some(Membership::Join)
+                && let Ok(user) = <&UserId>::try_from(key.as_str())
+                && user.server_name() == server
+                && data.awaited_membership(user)? == Some(Membership::Join)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// States are put right before anything more is judged by them.
+    pub fn chore(&self) -> Result<Option<Chore>> {
+        let (data, lacks) = (self.data(), self.data().lacks()?);
+        Ok(if lacks.waiting > 0 && data.is_queued(Queue::Store)? {
+            Some(Chore::Errands(Queue::Store))
+        } else if let Some(review) = lacks.review {
+            Some(Chore::Review(review))
+        } else if lacks.is_reworking() {
+            Some(Chore::Rework)
+        } else if lacks.waiting > 0 && data.is_queued(Queue::Place)? {
+            Some(Chore::Errands(Queue::Place))
+        } else if lacks.partial && self.partial_joins()?.is_empty() {
+            Some(Chore::DeclareWhole)
+        } else {
+            lacks.needs_tidying().then_some(Chore::Tidy)
+        })
+    }
+
+    pub fn partial_joins(&self) -> Result<Vec<(OwnedEventId, PartialJoin)>> {
+        PARTIAL_JOINS.of(&self.id).all(&self.reader)
+    }
+
+    pub fn keyless(&self) -> Result<Vec<(OwnedServerName, Keyless)>> {
+        KEYLESS.of(&self.id).all(&self.reader)
+    }
+
+    /// Since when some event has waited for another try, if one does.
+    pub fn retrying_since_ms(&self) -> Result<Option<u64>> {
+        Ok(self.data().is_queued(Queue::Retry)?.then_some(self.data().lacks()?.retry_since_ms))
+    }
+
+    pub fn retries(&self, after: Option<(u64, OwnedEventId)>, limit: usize) -> Result<Vec<Errand>> {
+        self.data().retries(after, limit)
+    }
+
+    pub fn pressing_stray(&self) -> Result<Option<(Option<u32>, u64)>> {
+        self.data().pressing_stray(&self.data().lacks()?)
+    }
+
+    /// Whether an event that follows `id` can be judged, as far as `id` goes.
+    pub fn can_follow(&self, id: &EventId) -> Result<bool> {
+        Ok(self.data().bypass(id)?.is_some())
+    }
+
+    /// Whether a copy of `id` waits.
+    pub fn is_kept(&self, id: &EventId) -> Result<bool> {
+        Ok(self.data().waiting(id)?.is_some_and(|row| row.json.is_some()))
+    }
+
+    /// Whether a copy of `id` waits for another event.
+    pub fn is_stalled(&self, id: &EventId) -> Result<bool> {
+        Ok(self.stalled_on(id)?.is_some())
+    }
+
+    /// The event that a copy of `id` waits for.
+    pub fn stalled_on(&self, id: &EventId) -> Result<Option<OwnedEventId>> {
+        Ok(self.data().waiting(id)?.and_then(|row| row.stalled_on()))
+    }
+
+    /// How many events a rework may have to go through.
+    pub fn provisional_events(&self) -> Result<u64> {
+        Ok(self.data().lacks()?.placed)
+    }
+
+    /// Whether some event waits for a key of `server`.
+    pub fn waits_for(&self, server: &ServerName) -> Result<bool> {
+        self.data().is_awaited(server.as_str())
+    }
+
+    /// Whether an event that cites `id` can be judged, as far as `id` goes.
+    pub fn is_settled(&self, id: &EventId) -> Result<bool> {
+        Ok(self.has(id)? || self.data().is_foreign(id)?)
+    }
+
+    pub fn stored(&self, id: &EventId) -> Result<Option<Pdu>> {
+        let rules = version::rules(self.version())?;
+        self.data().find(id)?.map(|(_, stored)| stored.pdu(&rules)).transpose()
+    }
+
+    /// Whether there is no use in fetching `id`: a copy waits, or it is another room's.
+    pub fn has_met(&self, id: &EventId) -> Result<bool> {
+        Ok(self.has(id)? || self.is_kept(id)? || self.data().is_foreign(id)?)
+    }
+
+    /// One of `ids` that waits, and that the room must not be shown without.
+    pub fn vital_among<'a>(&self, ids: impl IntoIterator<Item = &'a OwnedEventId>) -> Result<Option<OwnedEventId>> {
+        let waiting = self.data().lacks()?.waiting > 0;
+        for id in ids.into_iter().filter(|_| waiting) {
+            let row = self.data().waiting(id)?;
+            if row.and_then(|row| row.skeleton).is_some_and(|skeleton| skeleton.is_vital()) && !self.has(id)? {
+                return Ok(Some(id.clone()));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn room_awaiting(hs: &RoomLayer, event: &EventId) -> Result<Option<OwnedRoomId>> {
+        let reader = hs.reader();
+        for room in incomplete_rooms(&reader)? {
+            if WAITING.of(&room).get(&reader, event)?.is_some() {
+                return Ok(Some(room));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Our copy of a state event that waits. Whoever gets it checks its signatures, as we will.
+    pub(super) fn awaited_json(&self, id: &EventId) -> Result<Option<Box<RawValue>>> {
+        let row = if self.has(id)? { None } else { self.data().waiting(id)? };
+        let row = row.filter(|row| row.skeleton.as_ref().is_some_and(|skeleton| skeleton.slot.is_some()));
+        row.and_then(|row| row.json).map(RawValue::from_string).transpose().map_err(Error::invariant)
+    }
+
+    /// The auth events of `id` and the state before it, and the waiting events that belong in that state. If we left those
+    /// out, a server that took our word would never hear of them.
+    pub(super) fn with_awaited(&self, id: &EventId) -> Result<((Vec<EventNo>, Entries), Awaited)> {
+        let (data, lacks): (RoomData<'_>, _) = (self.data(), self.data().lacks()?);
+        if lacks.partial {
+            return Err(crate::view::whole::still_joining());
+        }
+        let (mut cited, mut entries) = self.auth_and_state(id)?;
+        let mut awaited = Awaited { state: Vec::new(), auth_chain: Vec::new() };
+        let Some((_, event)) = data.find(id)?.filter(|_| lacks.waiting > 0) else {
+            return Ok(((cited, entries), awaited));
+        };
+        let (limit, before) = (event.depth()?, event.states.map(|states| states.before).unwrap_or_default());
+        let (mut rows, behind) = (AWAITED.of(&self.id).all(&self.reader)?, data.awaited_behind(id)?);
+        rows.retain(|((_, (depth, id)), _)| behind.as_ref().map_or(*depth < limit, |behind| behind.contains(id)));
+        let (mut taken, mut stack) = (BTreeSet::new(), Vec::new());
+        for (slot, (depth, id)) in BTreeMap::from_iter(rows.into_iter().map(|(key, _)| key)) {
+            let held = data.lookup(before, &slot.0, &slot.1)?;
+            let held =
+                held.map(|held| Ok::<_, Error>((held.membership, data.shared(held.event)?.depth()?))).transpose()?;
+            let (json, verified) = match data.find(&id)? {
+                Some((_, stored)) => (Some(stored.raw()?), true),
+                None => (self.awaited_json(&id)?, false),
+            };
+            let Some(json) = json else { continue };
+            // A forgery would leave the slot empty for whoever takes our word. So only a user's own change of membership
+            // takes the place of what we have verified, and never that of a ban.
+            let own = slot.0 == MEMBER && field::<String>(&json, "sender").as_ref() == Some(&slot.1);
+            if held.is_none_or(|(was, held)| held < depth && (verified || own && was != Some(Membership::Ban))) {
+                stack.extend(field::<Vec<OwnedEventId>>(&json, "auth_events").unwrap_or_default());
+                awaited.state.push((id, json));
+                taken.insert(slot);
+            }
+        }
+        entries.retain(|(slot, _)| !taken.contains(slot));
+        let mut seen = BTreeSet::new();
+        while let Some(id) = stack.pop() {
+            if !seen.insert(id.clone()) {
+                continue;
+            }
+            cited.extend(data.number(&id)?);
+            if let Some(json) = self.awaited_json(&id)? {
+                stack.extend(field::<Vec<OwnedEventId>>(&json, "auth_events").unwrap_or_default());
+                awaited.auth_chain.push((id, json));
+            }
+        }
+        Ok(((cited, entries), awaited))
+    }
+}

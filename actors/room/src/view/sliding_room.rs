@@ -1,0 +1,167 @@
+//! A room as sliding sync shows it: the end of its log, and just the state that the client asked for.
+
+use std::{collections::BTreeSet, sync::LazyLock};
+
+use ruma::api::client::filter::RoomEventFilter;
+use weft_event::{CREATE, MEMBER, Slot};
+use weft_store::{
+    Result,
+    db::{Direction, Position},
+};
+
+use super::{RoomView, recent::member_slot, render::Form};
+use crate::log::record::{
+    event::{EventNo, LogPos, Mark, Shown},
+    state::Part,
+};
+
+const ANY: &str = "*";
+const LAZY: &str = "$LAZY";
+/// The kinds of event that move a room up in a client's list.
+const BUMPS: [&str; 8] = [
+    CREATE,
+    "m.room.message",
+    "m.room.encrypted",
+    "m.sticker",
+    "m.call.invite",
+    "m.poll.start",
+    "org.matrix.msc3381.poll.start",
+    "m.beacon_info",
+];
+static BUMPING: LazyLock<RoomEventFilter> = LazyLock::new(|| {
+    let mut filter = RoomEventFilter::default();
+    filter.types = Some(BUMPS.map(str::to_owned).into());
+    filter
+});
+const BUMP_SEARCH: i64 = 200;
+
+/// Pairs of a type and a state key. Either may be `*`, and the key of a membership may be `$LAZY`.
+#[derive(Clone, Default, PartialEq, Eq, serde::Serialize)]
+pub struct RequiredState(pub BTreeSet<(String, String)>);
+
+impl RequiredState {
+    fn has(&self, kind: &str, key: &str) -> bool {
+        self.0.iter().any(|pair| pair.0 == kind && pair.1 == key)
+    }
+
+    fn is_lazy(&self) -> bool {
+        self.has(MEMBER, LAZY)
+    }
+
+    /// Asking for members lazily takes them out of "everything".
+    pub fn has_all_members(&self) -> bool {
+        self.has(MEMBER, ANY) || (self.has(ANY, ANY) && !self.is_lazy())
+    }
+
+    fn covers(&self, (kind, key): &Slot) -> bool {
+        let all = if kind == MEMBER { self.has_all_members() } else { self.has(kind, ANY) || self.has(ANY, ANY) };
+        all || self.has(kind, key) || self.has(ANY, key)
+    }
+}
+
+pub struct SlidingRequest<'a> {
+    /// Where the client's timeline ends.
+    pub since: Option<Mark>,
+    /// When the client last got the room.
+    pub token: Option<Position>,
+    /// When the client last got state, and which.
+    pub known: Option<(Mark, &'a RequiredState)>,
+    /// Events after this are live.
+    pub live: Option<Mark>,
+    pub limit: usize,
+    pub state: &'a RequiredState,
+}
+
+pub struct SlidingRoom {
+    pub events: Vec<Shown>,
+    pub limited: bool,
+    pub prev_batch: LogPos,
+    pub live: usize,
+    pub state: Vec<Shown>,
+}
+
+impl RoomView<'_> {
+    /// The current events of `wanted` that `had` does not cover.
+    fn required(&self, wanted: &RequiredState, had: Option<&RequiredState>) -> Result<BTreeSet<EventNo>> {
+        let new = |slot: &Slot| had.is_none_or(|had| !had.covers(slot));
+        let mut events = BTreeSet::new();
+        for (kind, key) in wanted.0.iter().filter(|(_, key)| key != ANY) {
+            let slot = if kind == ANY { member_slot(key) } else { (kind.clone(), key.clone()) };
+            events.extend(self.holder(&slot)?.filter(|_| new(&slot)));
+        }
+        let wild = wanted.0.iter().any(|(kind, key)| kind == ANY || (key == ANY && kind != MEMBER));
+        for (part, needed) in [(Part::Rest, wild), (Part::Members, wanted.has_all_members())] {
+            let entries = if needed { self.data().entries(self.reach.state, part)? } else { Vec::new() };
+            events.extend(entries.iter().filter(|(slot, _)| wanted.covers(slot) && new(slot)).map(|(_, at)| at.event));
+        }
+        Ok(events)
+    }
+
+    pub fn sliding_room(&self, wish: &SlidingRequest<'_>) -> Result<SlidingRoom> {
+        let (mut seen, limited) = self.tail(wish.since, wish.limit, &RoomEventFilter::default())?;
+        seen.reverse();
+        let retold = self.retold(wish.token, wish.since, &RoomEventFilter::default())?;
+        let (limited, spared) = (limited || retold.history, self.was_partial(wish.token)?);
+        let had = wish.known.map(|(_, had)| had);
+        let mut events = if had == Some(wish.state) { BTreeSet::new() } else { self.required(wish.state, had)? };
+        let (lazy, mut vacated) = (wish.state.is_lazy(), Vec::new());
+        if let Some((known, _)) = wish.known {
+            for change in self.data().diff(known.state, self.reach.state)? {
+                // After a limited timeline, a client knows that its list of members is stale.
+                if wish.state.covers(&change.slot)
+                    || (lazy && !limited && change.slot.0 == MEMBER && !(spared && change.old.is_none()))
+                {
+                    match (change.old, change.new) {
+                        (_, Some(new)) => drop(events.insert(new.event)),
+                        (Some(old), None) => vacated.push(Self::vacated(&self.data().event(old.event)?)?),
+                        (None, None) => {}
+                    }
+                }
+            }
+        }
+        for user in seen.iter().filter(|_| lazy).flat_map(|seen| seen.members()).collect::<BTreeSet<_>>() {
+            events.extend(self.holder(&member_slot(user))?);
+        }
+        if lazy {
+            events.extend(self.cited_senders(&seen)?);
+        }
+        for event in retold.state {
+            let stored = self.data().shared(event)?;
+            let slot = (stored.kind.clone(), stored.state_key.clone().unwrap_or_default());
+            events.extend((wish.state.covers(&slot) || lazy && slot.0 == MEMBER).then_some(event));
+        }
+        let mut state = self.render_all(Form::Sync, &RoomEventFilter::default(), events.into_iter().collect())?;
+        state.append(&mut vacated);
+        let renderer = self.renderer(Form::Sync);
+        Ok(SlidingRoom {
+            prev_batch: seen.first().map_or(self.reach.end, |first| first.pos),
+            live: seen.iter().filter(|seen| wish.live.is_some_and(|live| seen.pos >= live.end)).count(),
+            events: (retold.messages.iter().filter(|_| !limited))
+                .chain(&seen)
+                .map(|seen| renderer.render(&seen.event, Some(seen.membership)))
+                .collect::<Result<_>>()?,
+            limited,
+            state,
+        })
+    }
+
+    /// When the last of the room's recent messages after `since` was sent.
+    pub fn last_bump(&self, since: Option<Mark>) -> Result<Option<u64>> {
+        let end = self.reach.end;
+        let recent = LogPos { offset: end.offset.saturating_sub(BUMP_SEARCH), ..end };
+        let start = since.map_or(recent, |since| since.end.max(recent));
+        let (seen, _) = self.walk(start..end, Direction::Backward, 1, &BUMPING)?;
+        Ok(seen.first().map(|seen| seen.event.ts.min(self.hs.now_ms())))
+    }
+
+    /// The rooms that this space lists.
+    pub fn listed_children(&self) -> Result<Vec<String>> {
+        let mut children = Vec::new();
+        for ((kind, key), entry) in self.data().entries(self.reach.state, Part::Rest)? {
+            if kind == "m.space.child" && self.data().event(entry.event)?.content()?.get() != "{}" {
+                children.push(key);
+            }
+        }
+        Ok(children)
+    }
+}

@@ -1,0 +1,55 @@
+//! Waiting for the members of a room that was joined without them.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use ruma::{RoomId, api::error::ErrorCode};
+use weft_store::{Error, Result};
+
+use super::{RoomView, Viewer};
+use crate::log::{actor::RoomLayer, incomplete::is_partial};
+
+/// How long a client's request waits.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// How long another server's does. It may be waiting for us as we wait for it, and it has others to ask.
+const BRIEFLY: Duration = Duration::from_secs(2);
+
+pub(crate) fn still_joining() -> Error {
+    let message = "This server is still fetching the room's members.";
+    Error::refuse(StatusCode::SERVICE_UNAVAILABLE, ErrorCode::Unknown, message)
+}
+
+/// Whether the room's members are in, or come in within `limit`.
+pub async fn whole_within(hs: &RoomLayer, room: &RoomId, limit: Duration) -> Result<bool> {
+    let mut completed = hs.completed.subscribe();
+    if !is_partial(&hs.reader(), room)? {
+        return Ok(true);
+    }
+    let wait = async {
+        while is_partial(&hs.reader(), room)? {
+            let _ = completed.changed().await;
+        }
+        Ok(true)
+    };
+    hs.rt.clock.timeout(limit, wait).await.unwrap_or(Ok(false))
+}
+
+/// For a client's request whose answer depends on who is in the room.
+pub async fn await_members(hs: &RoomLayer, room: &RoomId) -> Result<()> {
+    if whole_within(hs, room, PATIENCE).await? { Ok(()) } else { Err(still_joining()) }
+}
+
+impl Viewer {
+    /// As [`await_members`], but one who may not see the room is refused at once.
+    pub async fn await_members(&self, hs: &RoomLayer, room: &RoomId) -> Result<()> {
+        if is_partial(&hs.reader(), room)? {
+            RoomView::open(hs, self, room).map(drop)?;
+        }
+        await_members(hs, room).await
+    }
+}
+
+/// For another server's. Says whether the members are in.
+pub async fn await_members_briefly(hs: &RoomLayer, room: &RoomId) -> Result<bool> {
+    whole_within(hs, room, BRIEFLY).await
+}

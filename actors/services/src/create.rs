@@ -1,0 +1,227 @@
+//! Creating a room: its first events are one batch, so a refused one leaves nothing behind.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use ruma::{
+    OwnedRoomId, RoomAliasId, RoomVersionId, UserId,
+    api::{
+        client::room::{
+            Visibility,
+            create_room::v3::{Request, RoomPreset},
+        },
+        error::ErrorCode,
+    },
+    room_version_rules::RoomVersionRules,
+};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use weft_accounts::account_data::inherit;
+use weft_event::{CANONICAL_ALIAS, CREATE, HISTORY_VISIBILITY, JOIN_RULES, MEMBER, Membership, POWER_LEVELS};
+use weft_room::Draft;
+use weft_store::{Error, Result, version};
+
+use crate::{
+    ServiceLayer,
+    directory::{alias, public},
+    membership,
+};
+
+#[derive(Deserialize)]
+struct InitialState {
+    #[serde(rename = "type")]
+    kind: String,
+    #[serde(default)]
+    state_key: String,
+    content: Map<String, Value>,
+}
+
+pub async fn create_room(hs: &Arc<ServiceLayer>, creator: &UserId, request: Request) -> Result<OwnedRoomId> {
+    let version = request.room_version.clone().unwrap_or_else(|| hs.config.rooms.default_version.clone());
+    let rules = version::rules(&version)?;
+    if !request.invite_3pid.is_empty() {
+        return Err(Error::forbidden("This server uses no identity server, so it invites by user ID only."));
+    }
+    if request.invite.iter().any(|invitee| invitee == creator) {
+        return Err(Error::invalid_param("A room's creator can't be invited to it."));
+    }
+    let create = create_content(creator, &request, &version, &rules)?;
+    let name = request.room_alias_name.as_deref().filter(|name| !name.is_empty());
+    let alias = name.map(|name| alias::named(hs, name)).transpose()?;
+    let drafts = first_events(hs, creator, &request, alias.as_deref(), &rules)?;
+    let room = found(hs, Draft::new(creator, CREATE, Some(""), create)?, version, alias.as_deref(), drafts).await?;
+    if request.visibility == Visibility::Public {
+        public::record(hs, &room, true).await?;
+    }
+    inherit(hs, creator, &room).await?;
+    // One server that is down does not keep the others' users from being invited.
+    let mut outcome = Ok(());
+    for invitee in request.invite.iter().collect::<BTreeSet<_>>() {
+        let extra = if request.is_direct { json!({"is_direct": true}) } else { json!({}) };
+        let invite = membership::draft(hs, creator, invitee, Membership::Invite, extra)?;
+        outcome = outcome.and(membership::invite(hs, &room, invite).await.map(drop));
+    }
+    outcome.map(|()| room)
+}
+
+/// Makes a room of a create event and the events that follow it.
+pub(crate) async fn found(
+    hs: &Arc<ServiceLayer>,
+    create: Draft,
+    version: RoomVersionId,
+    alias: Option<&RoomAliasId>,
+    drafts: Vec<Draft>,
+) -> Result<OwnedRoomId> {
+    let rules = version::rules(&version)?;
+    create.check_founding(&rules.authorization)?;
+    // From version 12 the ID is the create event's hash, which two like requests in one millisecond would share.
+    for ts in hs.now_ms().. {
+        let mut placement = json!({"prev_events": [], "auth_events": [], "depth": 1});
+        if !rules.authorization.room_create_event_id_as_room_id {
+            placement["room_id"] = format!("!{}:{}", hs.rt.entropy.token(18), hs.name()).into();
+        }
+        let pdu = hs.signer.sign_new_event(create.clone().into_object(placement, ts)?, &rules)?;
+        let (id, drafts) = (pdu.room.clone(), drafts.clone());
+        if let Some(alias) = alias
+            && !alias::claim(hs, &create.sender, alias, &id).await?
+        {
+            return Err(Error::bad_request(ErrorCode::RoomInUse, format!("{alias} is taken.")));
+        }
+        let founded = hs.room_or_new(&id, Some(version.clone()), move |room| {
+            if !room.is_empty() {
+                return Ok(false);
+            }
+            room.admit(&pdu, None).map_err(Error::bad_json)?;
+            drafts.into_iter().try_for_each(|draft| room.send(draft, None).map(drop)).map_err(invalid_state)?;
+            Ok(true)
+        });
+        let founded = founded.await;
+        if let Some(alias) = alias.filter(|_| !matches!(founded, Ok(true))) {
+            alias::release(hs, alias, &id).await?;
+        }
+        if founded? {
+            return Ok(id);
+        }
+    }
+    Err(Error::invariant("the clock ran out"))
+}
+
+fn invalid_state(error: Error) -> Error {
+    match error {
+        Error::Refused(refusal) if refusal.code == ErrorCode::Forbidden => {
+            Error::bad_request(ErrorCode::InvalidRoomState, refusal.message)
+        }
+        error => error,
+    }
+}
+
+fn object(json: &serde_json::value::RawValue) -> Result<Map<String, Value>> {
+    serde_json::from_str(json.get()).map_err(Error::bad_json)
+}
+
+fn create_content(
+    creator: &UserId,
+    request: &Request,
+    version: &RoomVersionId,
+    rules: &RoomVersionRules,
+) -> Result<Value> {
+    let mut content = request.creation_content.as_ref().map(|raw| object(raw.json())).transpose()?.unwrap_or_default();
+    content.insert("room_version".to_owned(), version.as_str().into());
+    content.remove("creator");
+    if !rules.authorization.use_room_create_sender {
+        content.insert("creator".to_owned(), creator.as_str().into());
+    }
+    if rules.authorization.additional_room_creators
+        && request.preset == Some(RoomPreset::TrustedPrivateChat)
+        && !request.invite.is_empty()
+        && let Value::Array(creators) = content.entry("additional_creators").or_insert(json!([]))
+    {
+        for invitee in request.invite.iter().map(|invitee| json!(invitee)) {
+            if !creators.contains(&invitee) {
+                creators.push(invitee);
+            }
+        }
+    }
+    Ok(content.into())
+}
+
+fn power_levels(creator: &UserId, request: &Request, preset: &RoomPreset, rules: &RoomVersionRules) -> Value {
+    let supreme = rules.authorization.explicitly_privilege_room_creators;
+    let peers = request.invite.iter().filter(|_| *preset == RoomPreset::TrustedPrivateChat).map(|invitee| &**invitee);
+    let users = peers.chain([creator]).filter(|_| !supreme).map(|user| (user.to_string(), json!(100)));
+    json!({
+        "users": users.collect::<Map<_, _>>(),
+        "users_default": 0,
+        "events": {
+            "m.room.avatar": 50,
+            "m.room.canonical_alias": 50,
+            "m.room.encryption": 100,
+            "m.room.history_visibility": 100,
+            "m.room.name": 50,
+            "m.room.power_levels": 100,
+            "m.room.server_acl": 100,
+            "m.room.tombstone": if supreme { 150 } else { 100 },
+        },
+        "events_default": 0,
+        "state_default": 50,
+        "ban": 50,
+        "kick": 50,
+        "redact": 50,
+        "invite": if *preset == RoomPreset::PublicChat { 50 } else { 0 },
+    })
+}
+
+/// The events after the create event, in the spec's order.
+fn first_events(
+    hs: &Arc<ServiceLayer>,
+    creator: &UserId,
+    request: &Request,
+    alias: Option<&RoomAliasId>,
+    rules: &RoomVersionRules,
+) -> Result<Vec<Draft>> {
+    let by_visibility =
+        if request.visibility == Visibility::Public { RoomPreset::PublicChat } else { RoomPreset::PrivateChat };
+    let preset = request.preset.clone().unwrap_or(by_visibility);
+    let public = preset == RoomPreset::PublicChat;
+    let initial =
+        request.initial_state.iter().map(|raw| serde_json::from_str(raw.json().get()).map_err(Error::bad_json));
+    let mut initial: Vec<InitialState> = initial.collect::<Result<_>>()?;
+    if initial.iter().any(|event| event.kind == MEMBER && event.state_key != creator.as_str()) {
+        return Err(Error::invalid_param("Use `invite` for other people's membership, not `initial_state`."));
+    }
+    let mut chosen = |kind: &str, default: Value| {
+        let given = initial.extract_if(.., |event| event.kind == kind && event.state_key.is_empty()).last();
+        given.map_or(default, |event| event.content.into())
+    };
+
+    let mut levels = chosen(POWER_LEVELS, power_levels(creator, request, &preset, rules));
+    if let Some(overrides) = &request.power_level_content_override {
+        object(overrides.json())?.into_iter().for_each(|(key, value)| levels[key] = value);
+    }
+    let mut state = vec![
+        (POWER_LEVELS, levels),
+        (JOIN_RULES, chosen(JOIN_RULES, json!({"join_rule": if public { "public" } else { "invite" }}))),
+        (HISTORY_VISIBILITY, chosen(HISTORY_VISIBILITY, json!({"history_visibility": "shared"}))),
+    ];
+    if let Some(alias) = alias {
+        state.insert(1, (CANONICAL_ALIAS, json!({"alias": alias})));
+    }
+    if !public {
+        state.push(("m.room.guest_access", chosen("m.room.guest_access", json!({"guest_access": "can_join"}))));
+    }
+
+    let mut drafts = vec![membership::draft(hs, creator, creator, Membership::Join, json!({}))?];
+    for (kind, content) in state {
+        drafts.push(Draft::new(creator, kind, Some(""), content)?);
+    }
+    for event in initial {
+        drafts.push(Draft::new(creator, &event.kind, Some(&event.state_key), event.content)?);
+    }
+    if let Some(name) = &request.name {
+        drafts.push(Draft::new(creator, "m.room.name", Some(""), json!({"name": name}))?);
+    }
+    if let Some(topic) = &request.topic {
+        let content = json!({"topic": topic, "m.topic": {"m.text": [{"body": topic}]}});
+        drafts.push(Draft::new(creator, "m.room.topic", Some(""), content)?);
+    }
+    Ok(drafts)
+}

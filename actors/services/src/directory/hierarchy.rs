@@ -1,0 +1,103 @@
+//! Walking a space's tree, depth first. An unfinished walk waits in memory for its next page.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use quick_cache::sync::Cache;
+use ruma::{
+    OwnedRoomId, OwnedServerName, OwnedUserId, UserId,
+    api::client::space::{
+        SpaceHierarchyRoomsChunk,
+        get_hierarchy::v1::{Request, Response},
+    },
+};
+use weft_room::Asker;
+use weft_store::{Error, Result};
+
+use super::summary::{links, look_up};
+use crate::ServiceLayer;
+
+const MAX_PAGE: usize = 100;
+const MAX_DEPTH: u64 = 50;
+/// How many rooms one walk visits, over all of its pages.
+const MAX_ROOMS: usize = 5000;
+/// After this long a page ends early, so that slow servers do not time the client out.
+const PAGE_TIME: Duration = Duration::from_secs(15);
+const WALKS_KEPT: usize = 128;
+
+pub(crate) struct Walks(Cache<String, Arc<Walk>>);
+
+impl Default for Walks {
+    fn default() -> Self {
+        Self(Cache::new(WALKS_KEPT))
+    }
+}
+
+/// What may not change from page to page.
+#[derive(Clone, PartialEq)]
+struct Terms {
+    user: OwnedUserId,
+    root: OwnedRoomId,
+    max_depth: u64,
+    suggested_only: bool,
+}
+
+#[derive(Clone)]
+struct Walk {
+    terms: Terms,
+    /// Each room with the servers to ask, and its depth. The next one is last.
+    pending: Vec<(OwnedRoomId, Vec<OwnedServerName>, u64)>,
+    seen: BTreeSet<OwnedRoomId>,
+}
+
+pub async fn hierarchy(hs: &Arc<ServiceLayer>, user: &UserId, request: Request) -> Result<Response> {
+    let limit = request.limit.map_or(MAX_PAGE, |limit| usize::try_from(limit).unwrap_or(MAX_PAGE)).min(MAX_PAGE);
+    if limit == 0 {
+        return Err(Error::invalid_param("`limit` must be greater than zero."));
+    }
+    let max_depth = request.max_depth.map_or(MAX_DEPTH, u64::from).min(MAX_DEPTH);
+    let terms =
+        Terms { user: user.to_owned(), root: request.room_id, max_depth, suggested_only: request.suggested_only };
+    let mut walk = match &request.from {
+        None => Walk { pending: vec![(terms.root.clone(), Vec::new(), 0)], terms, seen: BTreeSet::new() },
+        Some(token) => {
+            let walk = hs.walks.0.get(token).filter(|walk| walk.terms == terms).map(Arc::unwrap_or_clone);
+            walk.ok_or_else(|| Error::invalid_param("The token has expired, or belongs to another request."))?
+        }
+    };
+
+    let (mut page, mut hints, deadline) = (Response::new(), BTreeMap::new(), hs.rt.clock.uptime() + PAGE_TIME);
+    while page.rooms.len() < limit
+        && hs.rt.clock.uptime() < deadline
+        && let Some((room, via, depth)) = walk.pending.pop()
+    {
+        if !walk.seen.insert(room.clone()) {
+            continue;
+        }
+        let hint = hints.remove(&room);
+        let Some(mut found) = look_up(hs, Asker::User(user), (&room, &via), hint, request.suggested_only).await? else {
+            if depth == 0 {
+                return Err(Error::forbidden("There is no such room, or you may not see it."));
+            }
+            continue;
+        };
+        let mut children = links(&mut found.room, request.suggested_only);
+        children.retain(|link| depth < max_depth && !found.inaccessible_children.contains(&link.room));
+        children.truncate(MAX_ROOMS.saturating_sub(walk.seen.len() + walk.pending.len()));
+        let described = found.children.into_iter().take(MAX_PAGE);
+        let described = described.filter(|child| children.iter().any(|link| link.room == child.room_id));
+        hints.extend(described.map(|child| (child.room_id.clone(), child)));
+        walk.pending.extend(children.into_iter().rev().map(|link| (link.room, link.via, depth + 1)));
+        page.rooms.push(SpaceHierarchyRoomsChunk::new(found.room.summary, found.room.children_state));
+    }
+    walk.pending.retain(|(room, ..)| !walk.seen.contains(room));
+    if !walk.pending.is_empty() {
+        let token = hs.rt.entropy.token(24);
+        hs.walks.0.insert(token.clone(), Arc::new(walk));
+        page.next_batch = Some(token);
+    }
+    Ok(page)
+}

@@ -1,0 +1,207 @@
+//! Read receipts. The room's actor writes them, and each only ever moves forward in the log.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use ruma::{OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, ServerName, UInt, UserId, events::receipt::ReceiptThread};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json, value::RawValue};
+use weft_accounts::account_data::{self, FULLY_READ};
+use weft_room::{LogPos, Room};
+use weft_store::{
+    Error, Result,
+    db::{Notice, Position, Seq, Snapshot, Stamped, Table, Tracked},
+};
+
+use super::{require_member, speaks_for, tell_servers};
+use crate::ServiceLayer;
+
+pub const RECEIPT: &str = "m.receipt";
+pub const PUBLIC: &str = "m.read";
+pub const PRIVATE: &str = "m.read.private";
+const MAX_PER_EDU: usize = 1000;
+
+/// A user, the receipt's type, and its thread, which is empty for an unthreaded receipt.
+type Key = (OwnedUserId, (String, String));
+const RECEIPTS: Table<RoomId, Key, Stamped<Read>> = Table::new("receipts");
+const CHANGES: Table<RoomId, Seq, Key> = Table::new("receipt_changes");
+
+#[derive(Serialize, Deserialize)]
+struct Read {
+    event: OwnedEventId,
+    ts: u64,
+    /// The furthest place that the receipt has named. Another server's receipt can name an event that is not here.
+    place: Option<LogPos>,
+}
+
+fn rows(room: &RoomId) -> Tracked<Key, Read> {
+    Tracked { rows: RECEIPTS.of(room), log: CHANGES.of(room) }
+}
+
+/// The last event that `user` has read, publicly or not, by thread: `""` for the whole room, `"main"`, or a root's ID.
+pub fn read_up_to(read: &dyn Snapshot, room: &RoomId, user: &UserId) -> Result<BTreeMap<String, LogPos>> {
+    let mut furthest = BTreeMap::new();
+    for ((_, thread), Stamped { value, .. }) in RECEIPTS.of(room).within(user).all(read)? {
+        if let Some(place) = value.place {
+            furthest.entry(thread).and_modify(|known| *known = place.max(*known)).or_insert(place);
+        }
+    }
+    Ok(furthest)
+}
+
+/// Whether a receipt of `user` has moved after `since`.
+pub fn moved(read: &dyn Snapshot, room: &RoomId, user: &UserId, since: Option<Position>) -> Result<bool> {
+    Ok(RECEIPTS.of(room).within(user).all(read)?.iter().any(|(_, receipt)| Some(receipt.at) > since))
+}
+
+fn thread_name(thread: &ReceiptThread) -> Result<String> {
+    match thread {
+        ReceiptThread::Unthreaded | ReceiptThread::Main | ReceiptThread::Thread(_) => {
+            Ok(thread.as_str().unwrap_or_default().to_owned())
+        }
+        _ => Err(Error::invalid_param("A thread_id is \"main\" or the ID of a thread's root.")),
+    }
+}
+
+fn details(ts: u64, thread: &str) -> Value {
+    if thread.is_empty() { json!({"ts": ts}) } else { json!({"ts": ts, "thread_id": thread}) }
+}
+
+/// Every receipt passes here. Says whether it moved.
+fn record(room: &mut Room<'_>, key: &Key, event: OwnedEventId, ts: u64) -> Result<bool> {
+    let (user, (kind, thread)) = key;
+    let (place, old) = (room.place_of(&event)?, RECEIPTS.of(room.id).get(room.txn, key)?.map(|old| old.value));
+    if old.as_ref().is_some_and(|old| old.event == event || (place.is_some() && place < old.place)) {
+        return Ok(false);
+    }
+    let content = |_: &Room<'_>| Ok(json!({event.as_str(): {kind: {user.as_str(): details(ts, thread)}}}));
+    crate::appservice::rooms::tell_services_briefly(room, RECEIPT, (kind != PUBLIC).then_some(user), content)?;
+    rows(room.id).put(room.txn, key, &Read { event, ts, place: place.or(old.and_then(|old| old.place)) })?;
+    room.txn.notify(match kind.as_str() {
+        PUBLIC => Notice::Room(room.id.to_owned()),
+        _ => Notice::User { user: user.clone(), room: Some(room.id.to_owned()) },
+    });
+    Ok(true)
+}
+
+/// Moves a local user's markers, each a type (one of the two receipts, or `m.fully_read`) and an event.
+pub async fn mark(
+    hs: &Arc<ServiceLayer>,
+    user: &UserId,
+    room: &RoomId,
+    thread: &ReceiptThread,
+    markers: Vec<(String, OwnedEventId)>,
+) -> Result<()> {
+    let (reader, thread) = (user.to_owned(), thread_name(thread)?);
+    let turn = hs.room(room, move |room| {
+        require_member(room, &reader)?;
+        let mut fully_read = None;
+        for (kind, event) in markers {
+            if room.place_of(&event)?.is_none() {
+                return Err(Error::not_found("The room has no such event."));
+            }
+            match kind.as_str() {
+                FULLY_READ if thread.is_empty() || thread == "main" => fully_read = Some(event),
+                FULLY_READ => return Err(Error::invalid_param("The fully-read marker can't be in a thread.")),
+                PUBLIC | PRIVATE => {
+                    let (public, ts) = (kind == PUBLIC, room.now_ms);
+                    if record(room, &(reader.clone(), (kind, thread.clone())), event.clone(), ts)? && public {
+                        let receipt = json!({"event_ids": [event], "data": details(ts, &thread)});
+                        tell_servers(
+                            room,
+                            &reader,
+                            RECEIPT,
+                            &thread,
+                            &json!({room.id: {PUBLIC: {reader.as_str(): receipt}}}),
+                        )?;
+                    }
+                }
+                _ => return Err(Error::invalid_param(format!("{kind} is not a type of receipt."))),
+            }
+        }
+        Ok(fully_read)
+    });
+    let (Some(event), room) = (turn.await?, room.to_owned()) else { return Ok(()) };
+    hs.user(user, move |txn, user| account_data::put(txn, user, Some(&room), FULLY_READ, &json!({"event_id": event})))
+        .await
+}
+
+/// Takes in an `m.receipt` EDU. A receipt that is malformed, or is not `origin`'s to give, is skipped.
+pub async fn receive(hs: &Arc<ServiceLayer>, origin: &ServerName, content: &RawValue) -> Result<()> {
+    #[derive(Deserialize)]
+    struct InRoom {
+        #[serde(default, rename = "m.read")]
+        public: BTreeMap<OwnedUserId, Value>,
+    }
+    #[derive(Deserialize)]
+    struct Sent {
+        event_ids: Vec<OwnedEventId>,
+        data: Data,
+    }
+    #[derive(Deserialize)]
+    struct Data {
+        #[serde(default)]
+        ts: UInt,
+        #[serde(default)]
+        thread_id: ReceiptThread,
+    }
+    let rooms: BTreeMap<OwnedRoomId, InRoom> = serde_json::from_str(content.get()).map_err(Error::bad_json)?;
+    let mut allowance = MAX_PER_EDU;
+    for (id, InRoom { public }) in rooms {
+        let mut accepted = Vec::new();
+        for (user, sent) in public.into_iter().take(allowance) {
+            allowance -= 1;
+            if let Ok(Sent { mut event_ids, data }) = serde_json::from_value(sent)
+                && let (Some(event), Ok(thread)) = (event_ids.pop(), thread_name(&data.thread_id))
+                && speaks_for(hs, origin, &user, &id)?
+            {
+                accepted.push(((user, (PUBLIC.to_owned(), thread)), event, data.ts.into()));
+            }
+        }
+        if !accepted.is_empty() {
+            let turn = hs.room(&id, |room| {
+                accepted.into_iter().try_for_each(|(key, event, ts)| record(room, &key, event, ts).map(drop))
+            });
+            turn.await?;
+        }
+    }
+    Ok(())
+}
+
+/// The content of the `m.receipt` events that bring `viewer` up to date from `since`. Past `limit` receipts, only
+/// the newest and the viewer's own are given.
+///
+/// There are several only if one user has the same type of receipt on one event for several threads. The
+/// unthreaded one is then in the first.
+pub fn changed(
+    read: &dyn Snapshot,
+    room: &RoomId,
+    viewer: &UserId,
+    since: Option<Position>,
+    limit: usize,
+    shown: impl Fn(&UserId) -> bool,
+) -> Result<Vec<Value>> {
+    let mut receipts = rows(room).changed(read, since, limit)?;
+    if receipts.len() == limit {
+        receipts.retain(|((user, _), _)| user != viewer);
+        let own = RECEIPTS.of(room).within(viewer).all(read)?;
+        receipts.extend(own.into_iter().map(|(key, read)| ((viewer.to_owned(), key), read.value)));
+    }
+    receipts.sort_by_key(|((_, (_, thread)), _)| !thread.is_empty());
+    let (mut contents, mut taken) = (Vec::<Value>::new(), BTreeSet::new());
+    for ((user, (kind, thread)), Read { event, ts, .. }) in &receipts {
+        if (kind == PUBLIC || user == viewer) && shown(user) {
+            let mut index = 0;
+            while !taken.insert((index, event, kind, user)) {
+                index += 1;
+            }
+            contents.resize(contents.len().max(index + 1), Value::Null);
+            contents[index][event.as_str()][kind][user.as_str()] = details(*ts, thread);
+        }
+    }
+    Ok(contents)
+}
+
+weft_store::catalog!(RECEIPTS, CHANGES);

@@ -1,0 +1,242 @@
+//! What local users ask for: to join, leave, invite, kick, ban and unban.
+
+use std::sync::Arc;
+
+use ruma::{
+    OwnedEventId, OwnedServerName, RoomId, UserId,
+    api::federation::membership::{RawStrippedState, create_invite},
+};
+use serde_json::Value;
+use weft_accounts::account_data::check_invitable;
+use weft_event::{MEMBER, Membership, Unverified};
+use weft_federation::{admit_endorsed, endorse, request_now, send_decided, send_event, verify_pdu};
+use weft_room::{Draft, Room, Roster, Sent, ServerView, await_members, standing};
+use weft_store::{Error, Result};
+
+use super::{
+    remote,
+    restricted::{self, AUTHORISER},
+};
+use crate::ServiceLayer;
+
+/// A membership event. `extra` is an object with the rest of its content, in which nulls, and a name
+/// or an avatar that is not one, are left out.
+pub fn draft(
+    hs: &Arc<ServiceLayer>,
+    sender: &UserId,
+    target: &UserId,
+    membership: Membership,
+    extra: Value,
+) -> Result<Draft> {
+    let Value::Object(mut content) = extra else { return Err(Error::bad_json("The content must be an object.")) };
+    content.retain(|name, value| match name.as_str() {
+        AUTHORISER => false,
+        "displayname" => value.is_string(),
+        "avatar_url" => value.as_str().is_some_and(|url| <&ruma::MxcUri>::from(url).is_valid()),
+        _ => !value.is_null(),
+    });
+    if hs.is_local(target) && !matches!(membership, Membership::Leave | Membership::Ban) {
+        content = weft_accounts::profile::carried(&hs.reader(), target)?.into_iter().chain(content).collect();
+    }
+    content.insert("membership".to_owned(), serde_json::json!(membership));
+    Draft::new(sender, MEMBER, Some(target.as_str()), content)
+}
+
+pub async fn join(
+    hs: &Arc<ServiceLayer>,
+    user: &UserId,
+    room: &RoomId,
+    mut via: Vec<OwnedServerName>,
+    extra: Value,
+) -> Result<()> {
+    let draft = draft(hs, user, user, Membership::Join, extra)?;
+    let resident = || can_judge(hs, room, user);
+    // An invite that the room has not brought us yet is known only to the inviter's server.
+    let invited_outside = standing(&hs.reader(), user, room)?
+        .is_some_and(|standing| standing.value.is_outside() && standing.value.membership == Membership::Invite);
+    if resident()? && !invited_outside {
+        match join_here(hs, room, draft.clone()).await {
+            Err(error) if restricted::is_for_another_server(&error) => {}
+            outcome => return outcome?.id().await.map(drop),
+        }
+    }
+    if weft_accounts::user::active_account(hs, user)?.is_some_and(|account| account.guest) {
+        return Err(weft_accounts::user::closed_to_guests("Guests may join only rooms that this server is in."));
+    }
+    let joining = hs.joins.lock(room.to_owned()).await;
+    hs.require_open(room)?;
+    if resident()? {
+        match join_here(hs, room, draft.clone()).await {
+            Err(Error::Refused(_)) if invited_outside => {}
+            Err(error) if restricted::is_for_another_server(&error) => {
+                via.extend(hs.room(room, |room| restricted::authorising_servers(room)).await?);
+            }
+            outcome => {
+                drop(joining);
+                return outcome?.id().await.map(drop);
+            }
+        }
+    }
+    // Once a resident server has the join, we must store it too, whether or not the client still waits.
+    let (this, id) = (hs.clone(), room.to_owned());
+    let joined = hs.rt.tasks.detached(async move {
+        let _joining = joining;
+        super::join::join(&this, &id, via, draft).await
+    });
+    joined.await.ok_or_else(|| Error::invariant("a join panicked"))??;
+    super::join::linger(hs, room).await
+}
+
+/// Whether we are in `room`, and know how `user` stands there. One who is missing from a partial state may be banned.
+fn can_judge(hs: &Arc<ServiceLayer>, room: &RoomId, user: &UserId) -> Result<bool> {
+    ServerView::own(hs, room)?.map_or(Ok(false), |view| Ok(view.is_resident() && !view.is_unsure_of(user)?))
+}
+
+/// Waits until it is known how `target` stands in a room whose members are being fetched, if `sender` is in it.
+async fn await_standing(hs: &Arc<ServiceLayer>, room: &RoomId, sender: &UserId, target: &UserId) -> Result<()> {
+    let unsure = ServerView::own(hs, room)?.map_or(Ok(false), |view| view.is_unsure_of(target))?;
+    if unsure && Roster(&hs.reader()).is_joined(room, sender)? { await_members(hs, room).await } else { Ok(()) }
+}
+
+async fn join_here(hs: &Arc<ServiceLayer>, room: &RoomId, mut draft: Draft) -> Result<Sent> {
+    let here = hs.name().to_owned();
+    send_decided(hs, room, None, move |room| restricted::authorise(room, &here, &mut draft).map(|()| draft)).await
+}
+
+pub async fn knock(
+    hs: &Arc<ServiceLayer>,
+    user: &UserId,
+    room: &RoomId,
+    via: Vec<OwnedServerName>,
+    extra: Value,
+) -> Result<()> {
+    let draft = draft(hs, user, user, Membership::Knock, extra)?;
+    // The answer to a knock may come before the knock is stored here, and must wait for that.
+    let knocking = hs.joins.lock(room.to_owned()).await;
+    hs.require_open(room)?;
+    if can_judge(hs, room, user)? {
+        drop(knocking);
+        return send_event(hs, room, draft, None).await.map(drop);
+    }
+    let (this, room) = (hs.clone(), room.to_owned());
+    let knocked = hs.rt.tasks.detached(async move {
+        let _knocking = knocking;
+        remote::knock(&this, &room, via, draft).await
+    });
+    knocked.await.ok_or_else(|| Error::invariant("a knock panicked"))?
+}
+
+pub async fn leave(hs: &Arc<ServiceLayer>, user: &UserId, room: &RoomId, extra: Value) -> Result<()> {
+    let draft = draft(hs, user, user, Membership::Leave, extra)?;
+    let standing =
+        standing(&hs.reader(), user, room)?.ok_or_else(|| Error::forbidden("You are not in this room."))?.value;
+    match standing.membership {
+        Membership::Leave => Ok(()),
+        Membership::Invite | Membership::Knock
+            if standing.is_outside() || ServerView::own(hs, room)?.is_none_or(|view| !view.is_resident()) =>
+        {
+            remote::decline(hs, room, standing, draft).await
+        }
+        _ => send_event(hs, room, draft, None).await.map(drop),
+    }
+}
+
+/// Sends a state event that a client wrote out, which may be a change of membership.
+pub async fn set_state(hs: &Arc<ServiceLayer>, room: &RoomId, mut draft: Draft) -> Result<OwnedEventId> {
+    if draft.kind == MEMBER {
+        // Our signature would vouch for it.
+        draft.content.remove(AUTHORISER);
+        if draft.content.get("membership").and_then(|membership| membership.as_str()) == Some("invite") {
+            return invite(hs, room, draft).await;
+        }
+        if let Some(target) = draft.state_key.as_deref().and_then(|key| <&UserId>::try_from(key).ok()) {
+            await_standing(hs, room, &draft.sender, target).await?;
+            // This way in is judged here alone, and one who is missing from a partial state may be banned.
+            let unsure = ServerView::own(hs, room)?.map_or(Ok(false), |view| view.is_unsure_of(target))?;
+            if unsure && target == draft.sender {
+                return Err(Error::forbidden("You are not in this room. Join it first."));
+            }
+        }
+    }
+    send_event(hs, room, draft, None).await
+}
+
+/// Sends an invite. A remote invitee's server signs it first.
+pub async fn invite(hs: &Arc<ServiceLayer>, room: &RoomId, draft: Draft) -> Result<OwnedEventId> {
+    let target = draft.state_key.as_deref().and_then(|key| UserId::parse(key).ok());
+    let target = target.ok_or_else(|| Error::invalid_param("The state key must be a user ID."))?;
+    crate::appservice::find_user(hs, &target).await?;
+    await_standing(hs, room, &draft.sender, &target).await?;
+    let (invitee, shadowed) = (target.clone(), weft_accounts::user::is_shadow_banned(&hs.reader(), &draft.sender)?);
+    let unless_joined = move |room: &mut Room<'_>| {
+        if room.membership(&invitee)? == Some(Membership::Join)
+            && room.membership(&draft.sender)? == Some(Membership::Join)
+        {
+            return Err(Error::forbidden(format!("{invitee} is already in the room.")));
+        }
+        Ok(draft)
+    };
+    // A shadow-banned user's invite ends in the room, without the invitee's server hearing of it.
+    if hs.is_local(&target) || shadowed {
+        check_invitable(&hs.reader(), &target)?;
+        return send_decided(hs, room, None, unless_joined).await?.id().await;
+    }
+    if crate::hub::clears_invite(hs, room, &target).await? {
+        return send_decided(hs, room, None, unless_joined).await?.id().await;
+    }
+    let prepared = hs.room(room, move |room| {
+        let draft = unless_joined(room)?;
+        let pdu = room.build(draft)?;
+        room.check(&pdu)?;
+        Ok((room.preview(&pdu.sender)?, room.policy_to_ask(&pdu)?, pdu, room.version().clone(), room.rules.clone()))
+    });
+    let (preview, policy, mut pdu, version, rules) = prepared.await?;
+    if let Some(policy) = policy {
+        pdu = endorse(hs, &policy, &pdu).await?;
+    }
+
+    let server = target.server_name();
+    let preview = preview.into_iter().map(RawStrippedState::Pdu).collect();
+    let ask = create_invite::v2::Request::new(room.to_owned(), pdu.id.clone(), version, pdu.json.clone(), preview);
+    let answer = request_now(hs, server, ask).await.map_err(|error| remote::not_the_users(server, error))?;
+    let signed = verify_pdu(hs, Unverified::parse(&answer.event, &rules)?, &rules).await?;
+    if signed.id != pdu.id || signed.content.get() != pdu.content.get() {
+        return Err(Error::bad_answer(server, "it changed the invite"));
+    }
+    Ok(admit_endorsed(hs, signed, |_| Ok(())).await?.id)
+}
+
+#[derive(Clone, Copy)]
+pub enum Moderation {
+    Kick,
+    Ban,
+    Unban,
+}
+
+pub async fn moderate(
+    hs: &Arc<ServiceLayer>,
+    room: &RoomId,
+    sender: &UserId,
+    target: &UserId,
+    action: Moderation,
+    extra: Value,
+) -> Result<()> {
+    let membership = if matches!(action, Moderation::Ban) { Membership::Ban } else { Membership::Leave };
+    let (draft, target) = (draft(hs, sender, target, membership, extra)?, target.to_owned());
+    await_standing(hs, room, sender, &target).await?;
+    let sent = send_decided(hs, room, None, move |room| {
+        if room.membership(&draft.sender)? != Some(Membership::Join) {
+            return Err(Error::forbidden("You are not in this room."));
+        }
+        match (action, room.membership(&target)?) {
+            (Moderation::Kick, None | Some(Membership::Leave | Membership::Ban)) => {
+                Err(Error::forbidden(format!("{target} is not in the room.")))
+            }
+            (Moderation::Unban, old) if old != Some(Membership::Ban) => {
+                Err(Error::forbidden(format!("{target} is not banned.")))
+            }
+            _ => Ok(draft),
+        }
+    });
+    sent.await?.id().await.map(drop)
+}

@@ -1,0 +1,171 @@
+//! Taking back a join that a resident server may have accepted, and that we could not finish.
+//!
+//! The attempt is on disk before it is sent, so a crash leaves no ghost member either.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use ruma::{OwnedEventId, OwnedRoomId, OwnedServerName, OwnedUserId, RoomId, RoomVersionId, ServerName, UserId};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use weft_event::{MEMBER, Membership, Pdu};
+use weft_room::{Draft, standing};
+use weft_store::{
+    Backlog, Error, Result,
+    db::{Global, Table, Txn},
+    shell::{Progress, Pumps, Work},
+};
+
+use super::remote::{make_leave, send_leave};
+use crate::ServiceLayer;
+
+const ATTEMPTS: Table<Global, (OwnedRoomId, (OwnedUserId, OwnedEventId)), Attempt> = Table::new("join_attempts");
+/// A server that does not have the join may still be working on it for this long.
+const IN_FLIGHT_MS: u64 = 180_000;
+const RECHECK: Duration = Duration::from_secs(30);
+const EXPIRY_MS: u64 = 30 * 24 * 3600 * 1000;
+
+#[derive(Serialize, Deserialize)]
+struct Attempt {
+    version: RoomVersionId,
+    /// The one that it was sent to, and then the others that may be in the room.
+    servers: Vec<OwnedServerName>,
+    since_ms: u64,
+}
+
+pub(super) async fn note_attempt(
+    hs: &Arc<ServiceLayer>,
+    join: &Pdu,
+    version: &RoomVersionId,
+    server: &ServerName,
+    all: &[OwnedServerName],
+) -> Result<()> {
+    let servers = [server.to_owned()].into_iter().chain(all.iter().filter(|other| *other != server).cloned());
+    let attempt = Attempt { version: version.clone(), servers: servers.collect(), since_ms: hs.now_ms() };
+    let write = hs.db.write(|txn| {
+        ATTEMPTS.of(&Global).put(txn, (&join.room, (&join.sender, &join.id)), &attempt);
+        Ok(())
+    });
+    write.await
+}
+
+/// For a join that was refused.
+pub(super) async fn forget_attempt(hs: &Arc<ServiceLayer>, join: &Pdu) -> Result<()> {
+    forget(hs, &join.room, &join.sender, &join.id).await
+}
+
+async fn forget(hs: &Arc<ServiceLayer>, room: &RoomId, user: &UserId, id: &OwnedEventId) -> Result<()> {
+    let write = hs.db.write(|txn| {
+        ATTEMPTS.of(&Global).delete(txn, (room, (user, id)));
+        Ok(())
+    });
+    write.await
+}
+
+/// Called in the turn that stores `join`. Whatever became of the user's earlier attempts, they are in the room.
+pub(super) fn joined(txn: &mut Txn, join: &Pdu) -> Result<()> {
+    for ((user, id), _) in ATTEMPTS.of(&Global).within(&join.room).all(txn)? {
+        if user == join.sender {
+            ATTEMPTS.of(&Global).delete(txn, (&join.room, (&user, &id)));
+        }
+    }
+    Ok(())
+}
+
+pub struct Retractions(Pumps<Retractor>);
+
+impl Retractions {
+    pub fn new(idle: Duration) -> Self {
+        Self(Pumps::new(idle))
+    }
+
+    pub fn backlogs(&self) -> Vec<Backlog> {
+        self.0.backlogs()
+    }
+
+    pub fn resume(hs: &Arc<ServiceLayer>) -> Result<()> {
+        ATTEMPTS.of(&Global).all(&hs.reader())?.iter().for_each(|((room, _), _)| Self::wake(hs, room));
+        Ok(())
+    }
+
+    pub(super) fn wake(hs: &Arc<ServiceLayer>, room: &RoomId) {
+        hs.retractions.0.wake(hs, &room.to_owned());
+        hs.retractions.0.nudge(&room.to_owned());
+    }
+}
+
+struct Retractor(OwnedRoomId);
+
+#[async_trait]
+impl Work for Retractor {
+    type Layer = ServiceLayer;
+    type Key = OwnedRoomId;
+
+    fn new(room: OwnedRoomId) -> Self {
+        Self(room)
+    }
+
+    async fn step(&mut self, hs: &Arc<ServiceLayer>) -> Result<Progress> {
+        let (room, mut progress) = (&*self.0, Ok(Progress::Idle));
+        // With the lock, no attempt that is listed is still under way.
+        let attempts = {
+            let _joining = hs.joins.lock(room.to_owned()).await;
+            ATTEMPTS.of(&Global).within(room).all(&hs.reader())?
+        };
+        for ((user, id), attempt) in attempts {
+            let age_ms = hs.now_ms().saturating_sub(attempt.since_ms);
+            match retract(hs, room, (&user, &id), &attempt).await {
+                Ok(false) if age_ms < IN_FLIGHT_MS => progress = progress.and(Ok(Progress::IdleFor(RECHECK))),
+                Err(error) if error.is_transient() && age_ms < EXPIRY_MS => progress = Err(error),
+                _ => forget(hs, room, &user, &id).await?,
+            }
+        }
+        progress
+    }
+}
+
+/// Says whether the matter is settled. If not, no server that answered has the join.
+async fn retract(
+    hs: &Arc<ServiceLayer>,
+    room: &RoomId,
+    (user, id): (&UserId, &OwnedEventId),
+    attempt: &Attempt,
+) -> Result<bool> {
+    let membership = || -> Result<_> { Ok(standing(&hs.reader(), user, room)?.map(|it| it.value.membership)) };
+    let is_moot = || -> Result<bool> {
+        let listed = ATTEMPTS.of(&Global).get(&hs.reader(), (room, (user, id)))?.is_some();
+        Ok(!listed || membership()? == Some(Membership::Join))
+    };
+    let draft = Draft::new(user, MEMBER, Some(user.as_str()), json!({"membership": "leave"}))?;
+    let mut failure: Option<Error> = None;
+    for server in &attempt.servers {
+        if is_moot()? {
+            return Ok(true);
+        }
+        let leave = match make_leave(hs, server, room, &attempt.version, draft.clone()).await {
+            Ok(leave) if leave.auth_events.contains(id) => leave,
+            Err(error) if error.is_transient() => {
+                failure = Some(error);
+                continue;
+            }
+            _ => continue,
+        };
+        let _joining = hs.joins.lock(room.to_owned()).await;
+        if is_moot()? {
+            return Ok(true);
+        }
+        if let Err(error) = send_leave(hs, server, &leave).await {
+            failure = failure.or(error.is_transient().then_some(error));
+            continue;
+        }
+        tracing::info!(%room, %user, %server, "took back a join that could not be finished");
+        // The join has used the invite up.
+        if membership()? == Some(Membership::Invite) {
+            hs.room_or_new(room, Some(attempt.version.clone()), move |room| room.stand_outside(&leave, &[])).await?;
+        }
+        return Ok(true);
+    }
+    failure.map_or(Ok(false), Err)
+}
+
+weft_store::catalog!(ATTEMPTS);

@@ -1,0 +1,94 @@
+//! Server notices: one room per user, in which the operator speaks as `@_server`.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+use ruma::{
+    OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, UserId,
+    api::{client::room::create_room::v3::Request, error::ErrorCode},
+};
+use serde_json::{Value, json, value::to_raw_value};
+use weft_accounts::{
+    account_data,
+    user::{self, account::NOTICES_LOCALPART},
+};
+use weft_event::Membership;
+use weft_room::{Draft, Room, Roster, Sending};
+use weft_store::{Error, Result, db::Table};
+
+use crate::{ServiceLayer, create::create_room, membership};
+
+const NAME: &str = "Server notices";
+
+const ROOM: Table<UserId, (), OwnedRoomId> = Table::new("notice_room");
+
+/// Refuses to let `user` turn down the invite to their own notices, unless an admin has closed that room.
+pub fn check_leave(room: &Room<'_>, user: &UserId) -> Result<()> {
+    if ROOM.of(user).get(room.txn, ())?.is_some_and(|id| id == room.id)
+        && room.membership(user)? == Some(Membership::Invite)
+        && room.is_open()
+    {
+        let message = "Join this room to read its notices, and then you may leave it.";
+        return Err(Error::refuse(StatusCode::FORBIDDEN, ErrorCode::CannotLeaveServerNoticeRoom, message));
+    }
+    Ok(())
+}
+
+async fn room_for(hs: &Arc<ServiceLayer>, sender: &UserId, user: &UserId) -> Result<OwnedRoomId> {
+    let _making = hs.notice_rooms.lock(user.to_owned()).await;
+    let known = ROOM.of(user).get(&hs.reader(), ())?;
+    // An admin may have deleted it.
+    if let Some(room) = known
+        && Roster(&hs.reader()).is_joined(&room, sender)?
+    {
+        return Ok(room);
+    }
+    let mut request = Request::new();
+    request.name = Some(NAME.to_owned());
+    let read_only = to_raw_value(&json!({"users_default": -10})).map_err(Error::invariant)?;
+    request.power_level_content_override = Some(ruma::serde::Raw::from_json(read_only));
+    let room = create_room(hs, sender, request).await?;
+    let turn = hs.user(user, move |txn, user| {
+        ROOM.of(user).put(txn, (), &room);
+        account_data::put(txn, user, Some(&room), "m.tag", &json!({"tags": {"m.server_notice": {}}}))?;
+        Ok(room)
+    });
+    turn.await
+}
+
+async fn deliver(
+    hs: &Arc<ServiceLayer>,
+    room: &RoomId,
+    user: OwnedUserId,
+    draft: Draft,
+    sending: Option<Sending>,
+) -> Result<OwnedEventId> {
+    let invite = membership::draft(hs, &draft.sender, &user, Membership::Invite, json!({}))?;
+    let turn = hs.room(room, move |room| {
+        if !matches!(room.membership(&user)?, Some(Membership::Join | Membership::Invite)) {
+            room.send(invite, None)?;
+        }
+        room.send(draft, sending)
+    });
+    turn.await?.id().await
+}
+
+#[derive(serde::Deserialize)]
+pub struct Notice {
+    user_id: OwnedUserId,
+    content: Value,
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    state_key: Option<String>,
+}
+
+/// Sends `notice`, and invites its user if they are not in their room.
+pub async fn send(hs: &Arc<ServiceLayer>, notice: Notice, sending: Option<Sending>) -> Result<OwnedEventId> {
+    let Notice { user_id, content, kind, state_key } = notice;
+    user::active_account(hs, &user_id)?.ok_or_else(|| Error::not_found("There is no such user on this server."))?;
+    let sender = UserId::parse(format!("@{NOTICES_LOCALPART}:{}", hs.name())).map_err(Error::invariant)?;
+    let draft = Draft::new(&sender, kind.as_deref().unwrap_or("m.room.message"), state_key.as_deref(), content)?;
+    deliver(hs, &room_for(hs, &sender, &user_id).await?, user_id, draft, sending).await
+}
+
+weft_store::catalog!(ROOM);

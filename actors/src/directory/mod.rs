@@ -1,9 +1,0 @@
-//! Finding rooms: by alias, in the public list, and through spaces.
-
-pub mod alias;
-mod hearsay;
-pub mod hierarchy;
-pub mod public;
-pub mod summary;
-
-crate::catalog!(alias::TABLES, public::TABLES);

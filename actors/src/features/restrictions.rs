@@ -1,0 +1,34 @@
+//! What the state of a local user's account keeps from being sent.
+
+use weft_accounts::user;
+use weft_event::{MEMBER, REDACTION};
+use weft_room::{Draft, Room};
+use weft_store::{Error, Result};
+
+pub(crate) fn check_account(room: &mut Room<'_>, draft: &Draft) -> Result<()> {
+    let Some(account) = user::account(room.txn, &draft.sender)? else { return Ok(()) };
+    let about_self = draft.kind == MEMBER && draft.state_key.as_deref() == Some(draft.sender.as_str());
+    let membership = draft.content.get("membership").and_then(|value| value.as_str()).filter(|_| about_self);
+    if membership == Some("leave") {
+        return if account.deactivated {
+            Ok(())
+        } else {
+            weft_services::server_notices::check_leave(room, &draft.sender)
+        };
+    }
+    if account.deactivated {
+        return Err(Error::forbidden("The account is closed."));
+    }
+    if account.suspended && !redacts_own(room, draft)? {
+        return Err(user::suspended());
+    }
+    if account.guest && membership.is_some() && !weft_services::departures::admits_guests(room)? {
+        return Err(user::closed_to_guests("This room does not admit guests."));
+    }
+    Ok(())
+}
+
+fn redacts_own(room: &Room<'_>, draft: &Draft) -> Result<bool> {
+    let Some(target) = draft.redacts.as_ref().filter(|_| draft.kind == REDACTION) else { return Ok(false) };
+    Ok(room.sender_of(target)?.is_some_and(|sender| sender == draft.sender))
+}

@@ -1,0 +1,42 @@
+//! Wakes the workers that each commit gives work.
+
+use std::sync::Arc;
+
+use weft_accounts::e2ee::{Announcers, Resyncs};
+use weft_federation::{Menders, link::Links};
+use weft_room::RoomLayer;
+use weft_services::{appservice::Bridges, departures::Departures, hub::Hubs};
+use weft_store::{
+    db::{Commits, Notice, Subscription},
+    shell::contained,
+};
+use weft_sync::push::Push;
+
+use crate::{Hs, admin::deletion::Deleters};
+
+const WORKERS: [fn(&Hs, &Notice); 9] = [
+    |hs, notice| Announcers::hear(hs, notice),
+    |hs, notice| Bridges::hear(hs, notice),
+    |hs, notice| Deleters::hear(hs, notice),
+    |hs, notice| Departures::hear(hs, notice),
+    |hs, notice| Hubs::hear(hs, notice),
+    |hs, notice| Menders::hear(hs, notice),
+    |hs, notice| Push::hear(hs, notice),
+    |hs, notice| Resyncs::hear(hs, notice),
+    |hs, notice| RoomLayer::hear(hs, notice),
+];
+
+/// A panic loses one wake-up of one kind of worker. Its work is in the store, and the next wake-up finds it.
+pub(crate) async fn wake_workers(hs: Hs, commits: Arc<Subscription>) {
+    loop {
+        commits.posted().await;
+        commits.catch_up(|Commits { reader, notices }| {
+            contained(&hs.metrics, || Links::hear(&hs, reader.position, &notices));
+            for (_, notice) in &notices {
+                for hear in WORKERS {
+                    contained(&hs.metrics, || hear(&hs, notice));
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,388 @@
+//! The settings of a homeserver, as its TOML file spells them.
+
+pub mod services;
+mod values;
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    num::NonZeroU32,
+    path::PathBuf,
+    time::Duration,
+};
+
+use ipnet::IpNet;
+use ruma::OwnedServerName;
+use serde::Deserialize;
+use weft_runtime::TlsFiles;
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub server_name: OwnedServerName,
+    #[serde(default = "default_data_dir")]
+    pub data_dir: PathBuf,
+    /// A key as Synapse writes one: `ed25519 VERSION SEED`. Without it, a key is made and kept in the store.
+    pub signing_key: Option<String>,
+    #[serde(default = "default_listeners")]
+    pub listeners: Vec<Listener>,
+    #[serde(default)]
+    pub registration: Registration,
+    #[serde(default)]
+    pub sessions: Sessions,
+    #[serde(default)]
+    pub discovery: Discovery,
+    #[serde(default)]
+    pub passwords: Passwords,
+    #[serde(default)]
+    pub federation: Federation,
+    #[serde(default)]
+    pub proxy: crate::outbound::Proxy,
+    #[serde(default)]
+    pub well_known: WellKnown,
+    #[serde(default)]
+    pub rooms: Rooms,
+    pub turn: Option<Turn>,
+    /// The registration files of application services.
+    #[serde(default)]
+    pub appservices: Vec<PathBuf>,
+    /// What those files say.
+    #[serde(skip)]
+    pub services: services::Services,
+    #[serde(default)]
+    pub calls: Calls,
+    #[serde(default)]
+    pub hub: Hub,
+    #[serde(default)]
+    pub presence: Presence,
+    #[serde(default)]
+    pub media: MediaSettings,
+    #[serde(default)]
+    pub cache: Cache,
+    /// Proxies whose `X-Forwarded-For` is believed.
+    #[serde(default, deserialize_with = "values::networks")]
+    pub trusted_proxies: Vec<IpNet>,
+    #[serde(default)]
+    pub limits: Limits,
+    #[serde(default)]
+    pub log: Log,
+    #[serde(default)]
+    pub rate_limits: RateLimits,
+    #[serde(default)]
+    pub metrics: Metrics,
+}
+
+fn default_data_dir() -> PathBuf {
+    "./weft-data".into()
+}
+
+fn default_listeners() -> Vec<Listener> {
+    vec![Listener { address: (Ipv4Addr::LOCALHOST, 8008).into(), tls: None }]
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Listener {
+    pub address: SocketAddr,
+    pub tls: Option<TlsFiles>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Registration {
+    pub open: bool,
+    pub shared_secret: Option<String>,
+    pub guests: bool,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sessions {
+    /// How long an access token lasts if its client can refresh it.
+    pub refresh_seconds: std::num::NonZeroU32,
+}
+
+impl Default for Sessions {
+    fn default() -> Self {
+        Self { refresh_seconds: const { std::num::NonZeroU32::new(300).unwrap() } }
+    }
+}
+
+/// What clients find under `/.well-known/matrix`.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Discovery {
+    #[serde(deserialize_with = "values::web_address")]
+    pub base_url: Option<String>,
+    #[serde(deserialize_with = "values::web_address")]
+    pub support_page: Option<String>,
+    pub admin_email: Option<String>,
+}
+
+/// The cost of argon2id for new passwords.
+#[derive(Clone, Default, Deserialize)]
+#[serde(try_from = "PasswordCost")]
+pub struct Passwords(pub argon2::Params);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PasswordCost {
+    memory_kib: Option<u32>,
+    iterations: Option<u32>,
+}
+
+impl TryFrom<PasswordCost> for Passwords {
+    type Error = String;
+
+    fn try_from(cost: PasswordCost) -> Result<Self, String> {
+        let memory = cost.memory_kib.unwrap_or(argon2::Params::DEFAULT_M_COST);
+        let params = argon2::Params::new(memory, cost.iterations.unwrap_or(argon2::Params::DEFAULT_T_COST), 1, None);
+        params.map(Self).map_err(|error| format!("argon2 refuses this cost: {error}"))
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Federation {
+    pub ca_file: Option<PathBuf>,
+    #[serde(deserialize_with = "values::networks")]
+    pub allow_networks: Vec<IpNet>,
+    pub notaries: Vec<OwnedServerName>,
+    pub join_key_wait_seconds: u32,
+}
+
+impl Default for Federation {
+    fn default() -> Self {
+        let notaries = vec![ruma::server_name!("matrix.org").to_owned()];
+        Self { ca_file: None, allow_networks: Vec::new(), notaries, join_key_wait_seconds: 15 }
+    }
+}
+
+/// What the documents under `/.well-known/matrix/` say.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WellKnown {
+    pub server: Option<OwnedServerName>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rooms {
+    pub max_fork_window: usize,
+    #[serde(deserialize_with = "crate::version::supported")]
+    pub default_version: ruma::RoomVersionId,
+}
+
+impl Default for Rooms {
+    fn default() -> Self {
+        Self { max_fork_window: 512, default_version: crate::version::DEFAULT }
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Calls {
+    #[serde(deserialize_with = "values::web_addresses")]
+    livekit_service_urls: Vec<url::Url>,
+    max_delay_seconds: u32,
+}
+
+impl Calls {
+    pub fn max_delay_ms(&self) -> u64 {
+        u64::from(self.max_delay_seconds) * 1000
+    }
+
+    /// As MSC4143 lists them. Clients add a path to a URL as it stands, so it has no slash at its end.
+    pub fn transports(&self) -> Vec<serde_json::Value> {
+        let urls = self.livekit_service_urls.iter().map(|url| url.as_str().trim_end_matches('/'));
+        urls.map(|url| serde_json::json!({"type": "livekit", "livekit_service_url": url})).collect()
+    }
+}
+
+impl Default for Calls {
+    fn default() -> Self {
+        Self { livekit_service_urls: Vec::new(), max_delay_seconds: 86_400 }
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Hub {
+    pub enabled: bool,
+}
+
+impl Default for Hub {
+    fn default() -> Self {
+        Self { enabled: true }
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Presence {
+    pub enabled: bool,
+}
+
+impl Default for Presence {
+    fn default() -> Self {
+        Self { enabled: true }
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cache {
+    pub store_mib: usize,
+    pub rows_mib: usize,
+    /// Nodes of the state trie, over all rooms.
+    pub state_nodes: usize,
+    /// How long an actor with nothing to do keeps its memory.
+    pub idle_seconds: u64,
+}
+
+impl Cache {
+    pub fn idle(&self) -> Duration {
+        Duration::from_secs(self.idle_seconds.max(1))
+    }
+
+    pub fn store_bytes(&self) -> usize {
+        self.store_mib.saturating_mul(1 << 20)
+    }
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self { store_mib: 64, rows_mib: 32, state_nodes: 32_768, idle_seconds: 300 }
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RateLimits {
+    pub enabled: bool,
+    /// All requests from one address.
+    pub address: Rate,
+    /// Writes with no token, such as logins, from one address.
+    pub anonymous: Rate,
+    /// One user's writes.
+    pub user: Rate,
+    /// All requests from one server.
+    pub server: Rate,
+    /// Open connections from one address that is no trusted proxy.
+    pub connections: NonZeroU32,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rate {
+    pub per_minute: NonZeroU32,
+    pub burst: NonZeroU32,
+}
+
+fn positive(number: u32) -> NonZeroU32 {
+    NonZeroU32::new(number).unwrap_or(NonZeroU32::MIN)
+}
+
+impl Default for RateLimits {
+    fn default() -> Self {
+        let rate = |per_minute: u32, burst: u32| Rate { per_minute: positive(per_minute), burst: positive(burst) };
+        Self {
+            enabled: true,
+            address: rate(12_000, 2000),
+            anonymous: rate(30, 30),
+            user: rate(600, 200),
+            server: rate(6000, 1000),
+            connections: positive(2000),
+        }
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub connections: NonZeroU32,
+    /// Requests other than reads that may be under way at once.
+    pub writes: NonZeroU32,
+    /// Memory for the bodies of all requests together.
+    pub bodies_mib: NonZeroU32,
+    /// How long a client may take over a handshake, a request's head or its body, or go without reading an answer.
+    pub slow_client_seconds: NonZeroU32,
+}
+
+impl Limits {
+    pub fn patience(&self) -> Duration {
+        Duration::from_secs(self.slow_client_seconds.get().into())
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: positive(20_000),
+            writes: positive(4096),
+            bodies_mib: positive(128),
+            slow_client_seconds: positive(120),
+        }
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    /// One JSON object to a line, instead of text.
+    pub json: bool,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Metrics {
+    pub address: Option<SocketAddr>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MediaSettings {
+    pub max_file_mib: u32,
+    pub max_megapixels: u32,
+    /// How long another server's media stays in the cache.
+    pub remote_days: u32,
+    /// Whether the deprecated download routes, which take no token, serve anything.
+    pub unauthenticated: bool,
+    pub url_previews: bool,
+    /// Private ranges that URL previews may reach.
+    #[serde(deserialize_with = "values::networks")]
+    pub preview_networks: Vec<IpNet>,
+}
+
+impl Default for MediaSettings {
+    fn default() -> Self {
+        Self {
+            max_file_mib: 50,
+            max_megapixels: 32,
+            remote_days: 30,
+            unauthenticated: false,
+            url_previews: false,
+            preview_networks: Vec::new(),
+        }
+    }
+}
+
+impl MediaSettings {
+    pub fn max_bytes(&self) -> u64 {
+        u64::from(self.max_file_mib) << 20
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Turn {
+    #[serde(deserialize_with = "values::turn_uris")]
+    pub uris: Vec<String>,
+    /// coturn's `static-auth-secret`.
+    pub shared_secret: String,
+    #[serde(default = "default_lifetime")]
+    pub lifetime_seconds: u32,
+}
+
+fn default_lifetime() -> u32 {
+    86_400
+}

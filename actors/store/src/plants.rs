@@ -1,0 +1,74 @@
+//! Bugs that the simulator can switch on, to show that it finds them. Each sits in the real code behind `planted!`.
+//!
+//! Only `weft-sim` asks for the `simulation` feature. Without it `planted!` is `false`, and the bugs are compiled out.
+
+#[cfg(feature = "simulation")]
+pub use self::switch::*;
+
+#[cfg(feature = "simulation")]
+#[macro_export]
+macro_rules! planted {
+    ($name:literal) => {
+        $crate::plants::is_on($name)
+    };
+}
+
+#[cfg(not(feature = "simulation"))]
+#[macro_export]
+macro_rules! planted {
+    ($name:literal) => {
+        false
+    };
+}
+
+pub use planted;
+
+#[cfg(feature = "simulation")]
+mod switch {
+    use std::cell::Cell;
+
+    /// Each bug's name, and what it does.
+    pub const PLANTS: &[(&str, &str)] = &[
+        ("case2_unguarded", "Branches that wrote different slots are merged without the guard"),
+        ("state_ids_one_branch", "/state_ids at a merge gives the state of its first parent"),
+        ("newest_branch_wins", "The current state is that of the newest extremity"),
+        ("ack_before_fsync", "A room answers before its write is on disk"),
+        ("txn_id_in_memory", "A repeated request is known by the room's memory only, which a crash empties"),
+        ("cursor_before_delivery", "A link deletes what it owes before the peer has acknowledged it"),
+        ("cursor_passes_other_rooms", "A link moves its cursor by one room's feed, past what the others hold"),
+        ("missed_wake_after_heal", "A link that has been failing for a while waits for a sign of life, with no timer"),
+        ("outbox_not_resumed", "A restarted server starts no link until there is something new to send"),
+        ("sync_after_leave", "A user who has left can still see the room's latest events"),
+        ("visibility_as_of_now", "History is shown by the room's present visibility, not by that at each event"),
+        ("content_hash_unchecked", "Content that was changed after signing is taken as it is"),
+        ("sync_forgets_merge", "A sync with no gap leaves out the state that a merge changed"),
+        ("limited_not_set", "A sync that leaves events out does not say so"),
+        ("key_claimed_twice", "A one-time key is read from the disk, and only its deletion waits for the user's turn"),
+        ("to_device_repeated", "A to-device message that a peer sends again is delivered again"),
+        ("logout_not_announced", "Other servers are not told that a device is gone"),
+        ("copy_keeps_deleted_device", "A device that another server says is gone stays in our copy of its user's keys"),
+        ("panic_on_emptied_slot", "The room panics when a merge undoes someone's membership"),
+        ("lacking_state_forgotten", "What a peer's state names and can't be verified yet is left out for good"),
+        ("late_state_not_reworked", "State whose key comes late is missing from the events that followed it"),
+        ("stray_merged", "An event that comes late from inside a gap is merged into the current state"),
+        ("hub_takes_stale_events", "A hub accepts events that don't follow its head"),
+        ("hub_reuses_epoch", "A restarted hub counts from 0 again in its old epoch"),
+        ("hub_attestations_unshared", "Participants keep the hub's attestations to themselves"),
+    ];
+
+    thread_local! {
+        static PLANTED: Cell<Option<&'static str>> = const { Cell::new(None) };
+    }
+
+    /// Runs `work` with a bug switched on for this thread, which is where a whole simulation runs.
+    pub fn with<T>(plant: Option<&'static str>, work: impl FnOnce() -> T) -> T {
+        let outer = PLANTED.replace(plant);
+        let value = work();
+        PLANTED.set(outer);
+        value
+    }
+
+    pub fn is_on(name: &str) -> bool {
+        PLANTED.get() == Some(name)
+    }
+}

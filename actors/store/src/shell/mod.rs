@@ -1,0 +1,41 @@
+//! The actix shells that every kind of actor shares.
+//!
+//! A [`Registry`] runs writers: actors that take one synchronous turn at a time (rooms, users). [`Pumps`] run senders:
+//! actors that work through a durable queue over the network (links). Both start on demand, stop when idle, and
+//! contain a panic.
+
+mod lock;
+mod pump;
+mod registry;
+#[cfg(test)]
+mod tests;
+
+use std::any::Any;
+
+use actix::{Actor, Addr, Context, dev::channel};
+use weft_runtime::Tasks;
+
+pub use self::{
+    lock::KeyedLock,
+    pump::{Backlog, Progress, Pumps, Work},
+    registry::Registry,
+};
+use crate::error::Error;
+
+/// Starts `actor` on one of the runtime's actor threads. Its address works at once.
+fn place<A: Actor<Context = Context<A>> + Send>(tasks: &dyn Tasks, actor: A) -> Addr<A> {
+    let (sender, receiver) = channel::channel(1);
+    tasks.place(Box::new(move || drop(Context::with_receiver(receiver).run(actor))));
+    Addr::new(sender)
+}
+
+pub(crate) fn panicked(payload: &(dyn Any + Send)) -> Error {
+    let text = payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref::<&str>().copied());
+    Error::invariant(format!("a task panicked: {}", text.unwrap_or("no message")))
+}
+
+/// Runs `work`, and says whether it ended without a panic.
+pub fn contained(metrics: &crate::metrics::Metrics, work: impl FnOnce()) -> bool {
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+    outcome.inspect_err(|payload| metrics.note(&panicked(&**payload))).is_ok()
+}

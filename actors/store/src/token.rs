@@ -1,0 +1,39 @@
+//! Sync tokens.
+
+use std::{fmt, str::FromStr};
+
+use crate::{
+    StoreLayer,
+    db::Position,
+    error::{Error, Result},
+};
+
+/// Everything up to a position has been sent. The leading letter is the token's version. Sliding sync adds
+/// more after an underscore.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SyncToken(pub Position);
+
+impl SyncToken {
+    /// Where a client goes on from. The holder of a token that a restore from backup took back starts over.
+    pub fn since(hs: &StoreLayer, token: Option<&str>) -> Result<Option<Position>> {
+        let Some(Self(since)) = token.filter(|token| !token.is_empty()).map(str::parse).transpose()? else {
+            return Ok(None);
+        };
+        Ok((!crate::lost_future::is_lost(&hs.reader(), since)?).then_some(since))
+    }
+}
+
+impl fmt::Display for SyncToken {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "s{}", self.0.0)
+    }
+}
+
+impl FromStr for SyncToken {
+    type Err = Error;
+
+    fn from_str(token: &str) -> Result<Self> {
+        let position = token.strip_prefix('s').and_then(|rest| rest.split('_').next()?.parse().ok());
+        position.map(|position| Self(Position(position))).ok_or_else(|| Error::invalid_param("Unknown token."))
+    }
+}

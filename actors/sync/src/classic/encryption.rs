@@ -1,0 +1,58 @@
+//! The parts of a `/sync` response that are for encryption.
+
+use std::sync::Arc;
+
+use ruma::OwnedRoomId;
+use weft_accounts::e2ee::{acknowledge, device_list_changes, inbox, key_counts};
+use weft_room::Viewer;
+use weft_store::{
+    Result,
+    db::{Position, Reader},
+};
+
+use super::wire::Response;
+use crate::SyncLayer;
+
+const MESSAGES_PER_SYNC: usize = 100;
+
+/// When a response can't hold the whole inbox, its token ends with `_d` and the position that the inbox has reached.
+pub(crate) struct DeviceSync<'a> {
+    viewer: &'a Viewer,
+    since: Option<Position>,
+    delivered: Option<Position>,
+}
+
+impl<'a> DeviceSync<'a> {
+    /// Deletes the messages that `token`, which stands for `since`, shows the device to have.
+    pub async fn resume(
+        hs: &Arc<SyncLayer>,
+        viewer: &'a Viewer,
+        token: Option<&str>,
+        since: Option<Position>,
+    ) -> Result<Self> {
+        let behind = token.and_then(|token| token.rsplit_once("_d")).map(|(_, digits)| digits.parse().unwrap_or(0));
+        let delivered = since.map(|since| behind.map_or(since, |behind| since.min(Position(behind))));
+        if let Some(delivered) = delivered {
+            acknowledge(hs, viewer, delivered).await?;
+        }
+        // A client whose token was taken back can't trust any device list that it has.
+        let since = since.or(token.filter(|token| !token.is_empty()).map(|_| Position::default()));
+        Ok(Self { viewer, since, delivered })
+    }
+
+    /// Adds to a response whose `next_batch` is set.
+    pub fn fill(&self, response: &mut Response, reader: &Reader, rooms: Option<&[OwnedRoomId]>) -> Result<()> {
+        let inbox = inbox(reader, self.viewer, self.delivered, MESSAGES_PER_SYNC)?;
+        if inbox.next < reader.position {
+            response.next_batch += &format!("_d{}", inbox.next.0);
+        }
+        response.to_device.events = inbox.events;
+        if let Some(since) = self.since {
+            response.device_lists = device_list_changes(reader, &self.viewer.user, rooms, since, reader.position)?;
+        }
+        let counts = key_counts(reader, self.viewer)?;
+        response.device_one_time_keys_count = counts.one_time;
+        response.device_unused_fallback_key_types = Some(counts.unused_fallback);
+        Ok(())
+    }
+}

@@ -1,0 +1,202 @@
+//! The `rooms` of a `/sync` response.
+
+use std::collections::BTreeMap;
+
+use ruma::{
+    OwnedRoomId, OwnedUserId, RoomId, UserId,
+    api::client::{filter::EventFormat, sync::sync_events::v3::RoomSummary},
+};
+use serde_json::json;
+use weft_event::Membership;
+use weft_room::{
+    Ask, Mark, RoomView, Roster, Shown, Standing, Timeline, show, standing, standings,
+    view::filter::{Sieve, covers},
+};
+use weft_services::ephemeral::{
+    receipts::{self, RECEIPT},
+    typing::{self, TYPING},
+};
+use weft_store::{
+    Result,
+    db::{Position, Stamped},
+};
+
+use super::{
+    Pass,
+    wire::{self, Events, JoinedRoom, Preview, Rooms, Story},
+};
+use crate::push::Unread;
+
+/// The members of a larger room are not read just for their presence, which then arrives only as it changes.
+const PRESENCE_CROWD: u32 = 500;
+const MAX_RECEIPTS: usize = 1000;
+
+impl Pass<'_> {
+    /// `changed` is `None` if any room may have.
+    pub(super) fn rooms(&mut self, changed: Option<Vec<OwnedRoomId>>) -> Result<Rooms> {
+        let (user, blind) = (&self.viewer.user, changed.is_none());
+        let mut candidates = if blind { standings(self.reader, user)? } else { Vec::new() };
+        for room in changed.into_iter().flatten() {
+            candidates.extend(standing(self.reader, user, &room)?.map(|standing| (room, standing)));
+        }
+        let filter = &self.filter.room;
+        let mut rooms = Rooms::default();
+        for (id, Stamped { at, value: standing }) in candidates {
+            if filter.not_rooms.contains(&id) || filter.rooms.as_ref().is_some_and(|only| !only.contains(&id)) {
+                continue;
+            }
+            let news = self.since.is_some_and(|since| at > since);
+            let all = self.since.is_none() || self.request.full_state;
+            // As in Synapse, someone who was thrown out is told even by a first sync, since they may not know it yet.
+            let listed = (filter.include_leave || standing.sender != *user) && !standing.forgotten;
+            match standing.membership {
+                Membership::Join => rooms.join.extend(self.joined(&id, &standing, blind)?.map(|room| (id, room))),
+                Membership::Invite
+                    if (news || all)
+                        && !self.ignored.contains(&standing.sender)
+                        && !weft_accounts::account_data::blocks_invites(self.reader, user)? =>
+                {
+                    rooms.invite.insert(id, Preview::Invite(Events { events: standing.shown_preview()? }));
+                }
+                Membership::Knock if news || all => {
+                    rooms.knock.insert(id, Preview::Knock(Events { events: standing.shown_preview()? }));
+                }
+                Membership::Leave | Membership::Ban if news || (all && listed) => {
+                    let room = self.left(&id, &standing, at)?;
+                    rooms.leave.insert(id, room);
+                }
+                _ => {}
+            }
+        }
+        Ok(rooms)
+    }
+
+    /// The room at the client's token, unless the client was not joined then and so gets the room afresh.
+    fn resume_from(&self, view: &RoomView<'_>) -> Result<Option<Mark>> {
+        let Some(mark) = self.since.map(|since| view.mark_at(since)).transpose()? else { return Ok(None) };
+        Ok((mark == view.reach() || view.was_joined(mark)?).then_some(mark))
+    }
+
+    fn wants_state_after(&self) -> bool {
+        self.request.use_state_after || self.request.use_unstable_state_after
+    }
+
+    fn timeline(&self, view: &RoomView<'_>, since: Option<Mark>, heroes: &[OwnedUserId]) -> Result<Timeline> {
+        view.timeline(&Ask {
+            since,
+            token: since.and(self.since),
+            known: since.filter(|_| !self.request.full_state),
+            timeline: &self.filter.room.timeline,
+            state: &self.filter.room.state,
+            state_after: self.wants_state_after(),
+            federation_format: self.filter.event_format == EventFormat::Federation,
+            heroes,
+        })
+    }
+
+    fn story(
+        &self,
+        id: &RoomId,
+        mut timeline: wire::Timeline,
+        state: Vec<Shown>,
+        since: Option<Position>,
+    ) -> Result<Story> {
+        self.fields.trim(&mut timeline.events)?;
+        let name = match (self.request.use_state_after, self.request.use_unstable_state_after) {
+            (true, _) => "state_after",
+            (false, true) => "org.matrix.msc4222.state_after",
+            (false, false) => "state",
+        };
+        let filter = &self.filter.room.account_data;
+        let account_data =
+            if covers(filter, id) { self.account_data(Some(id), filter.into(), since)? } else { Events::default() };
+        Ok(Story { timeline, state: BTreeMap::from([(name, self.section(state, None)?)]), account_data })
+    }
+
+    fn ephemeral(&self, id: &RoomId, since: Option<Position>) -> Result<Events> {
+        let filter = &self.filter.room.ephemeral;
+        let sieve = Sieve::from(filter);
+        let shown = |user: &UserId| sieve.admits_sender(user) && !self.ignored.contains(user);
+        let mut events = Vec::new();
+        if covers(filter, id) && sieve.admits_type(RECEIPT) {
+            let contents = receipts::changed(self.reader, id, &self.viewer.user, since, MAX_RECEIPTS, shown)?;
+            events.extend(contents.into_iter().map(|content| json!({"type": RECEIPT, "content": content})));
+        }
+        if covers(filter, id) && sieve.admits_type(TYPING) {
+            let content = typing::changed(self.reader, id, since, shown)?;
+            events.extend(content.map(|content| json!({"type": TYPING, "content": content})));
+        }
+        self.section(events.iter().map(show).collect::<Result<_>>()?, filter.limit)
+    }
+
+    /// `blind` says that no feed tells whose presence changed.
+    fn joined(&mut self, id: &RoomId, standing: &Standing, blind: bool) -> Result<Option<JoinedRoom>> {
+        let view = RoomView::at(self.hs, self.reader.clone(), self.viewer, id, Some(standing))?;
+        let Some(view) = view else { return Ok(None) };
+        // Only a client that loads members lazily can do without them.
+        let eager = self.filter.room.state.lazy_load_options.is_disabled();
+        if eager && view.is_partial() {
+            return Ok(None);
+        }
+        let mark = if eager && view.was_partial(self.since)? { None } else { self.resume_from(&view)? };
+        let (afresh, since) = (mark.is_none(), mark.and(self.since));
+
+        let mut summary = RoomSummary::new();
+        let (joined, invited) = view.counts().unzip();
+        (summary.joined_member_count, summary.invited_member_count) = (joined.map(Into::into), invited.map(Into::into));
+        if (self.request.full_state || view.state_changed(mark)) && !view.is_named()? {
+            summary.heroes = view.heroes()?;
+        }
+        let Timeline { events, limited, prev_batch, state, joiners } = self.timeline(&view, mark, &summary.heroes)?;
+        self.met.extend(joiners);
+        if (afresh || blind) && joined.is_some_and(|joined| joined <= PRESENCE_CROWD) && self.wants_presence() {
+            let users = if afresh { &mut self.met } else { &mut self.near };
+            users.extend(Roster(self.reader).members(id)?);
+        }
+
+        // What a client kept from an earlier stay in the room does not lead up to this timeline.
+        let limited = limited || (afresh && self.request.since.as_ref().is_some_and(|token| !token.is_empty()));
+        let quiet = events.is_empty() && state.is_empty() && !limited;
+        let timeline = wire::Timeline { events, limited, prev_batch: Some(prev_batch.to_string()) };
+        let mut room = JoinedRoom {
+            story: self.story(id, timeline, state, since)?,
+            ephemeral: self.ephemeral(id, since)?,
+            summary,
+            unread_notifications: Default::default(),
+            unread_thread_notifications: BTreeMap::new(),
+        };
+        let quiet = quiet && room.story.account_data.events.is_empty() && room.ephemeral.events.is_empty();
+        let quiet = quiet && !view.was_completed(since)?;
+        if !afresh && !self.request.full_state && quiet && !receipts::moved(self.reader, id, &self.viewer.user, since)?
+        {
+            return Ok(None);
+        }
+        let Unread { all, main, threads } = Unread::of(self.hs, &view)?;
+        let by_thread = self.filter.room.timeline.unread_thread_notifications;
+        (room.unread_notifications, room.unread_thread_notifications) =
+            if by_thread { (main, threads) } else { (all, BTreeMap::new()) };
+        Ok(Some(room))
+    }
+
+    fn left(&self, id: &RoomId, standing: &Standing, at: Position) -> Result<Story> {
+        let (mut timeline, mut state, mut told) = (wire::Timeline::default(), Vec::new(), false);
+        if standing.departed.is_some()
+            && !standing.forgotten
+            && let Some(view) = RoomView::at(self.hs, self.reader.clone(), self.viewer, id, Some(standing))?
+        {
+            let mark = self.resume_from(&view)?;
+            let Timeline { events, limited, prev_batch, state: changes, .. } = self.timeline(&view, mark, &[])?;
+            (timeline, state) = (wire::Timeline { events, limited, prev_batch: Some(prev_batch.to_string()) }, changes);
+            told = mark != Some(view.reach()) && view.ends_with(standing)?;
+        }
+        if !told {
+            // A client that joins later may keep this timeline, and page back from it.
+            timeline
+                .prev_batch
+                .get_or_insert_with(|| weft_store::token::SyncToken(Position(at.0.saturating_sub(1))).to_string());
+            let state = self.wants_state_after().then_some(&mut state);
+            standing.add_event(self.hs, self.reader, self.viewer, id, &mut timeline.events, state)?;
+        }
+        self.story(id, timeline, state, self.since)
+    }
+}

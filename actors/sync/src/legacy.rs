@@ -1,0 +1,212 @@
+//! The endpoints that came before `/sync`: `/events` and `/initialSync`. Their tokens are those of `/sync`.
+
+use std::sync::Arc;
+
+use ruma::{OwnedRoomId, RoomId, api::client::filter::RoomEventFilter};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use weft_accounts::account_data::{self, ignores};
+use weft_event::Membership;
+use weft_room::{RoomView, Roster, Shown, Standing, Viewer, show, standing, standings};
+use weft_services::ephemeral::presence;
+use weft_store::{
+    Result,
+    db::{Direction, Position, Reader, Stamped},
+    token::SyncToken,
+};
+
+use crate::{
+    SyncLayer,
+    poll::{self, Look, poll},
+};
+
+const DEFAULT_LIMIT: usize = 10;
+/// How many of a room's batches one answer covers, which keeps them within one page.
+const STRIDE: usize = 20;
+
+#[derive(Deserialize)]
+pub struct EventsRequest {
+    from: Option<String>,
+    timeout: Option<u64>,
+    room_id: Option<OwnedRoomId>,
+}
+
+#[derive(Serialize)]
+pub struct EventsResponse {
+    start: String,
+    end: String,
+    chunk: Vec<Shown>,
+}
+
+#[derive(Deserialize)]
+pub struct InitialRequest {
+    limit: Option<usize>,
+    #[serde(default)]
+    archived: bool,
+}
+
+/// The user's own membership event, naming its room.
+fn own_event(
+    hs: &Arc<SyncLayer>,
+    reader: &Reader,
+    viewer: &Viewer,
+    room: &RoomId,
+    standing: &Standing,
+) -> Result<Value> {
+    let mut event = weft_store::json::loosely(standing.event::<Value>(hs, reader, viewer, room)?.json().get());
+    event["room_id"] = room.as_str().into();
+    Ok(event)
+}
+
+/// The events of `rooms` after `from`, as far as one answer can go.
+fn stream(
+    hs: &Arc<SyncLayer>,
+    reader: &Reader,
+    viewer: &Viewer,
+    rooms: Vec<OwnedRoomId>,
+    from: Position,
+) -> Result<EventsResponse> {
+    let (mut end, mut sources) = (reader.position, Vec::new());
+    for room in rooms {
+        let standing = standing(reader, &viewer.user, &room)?;
+        let view = RoomView::at(hs, reader.clone(), viewer, &room, standing.as_ref().map(|standing| &standing.value))?;
+        if let Some(view) = &view {
+            end = view.position_after(from, STRIDE)?.map_or(end, |limit| limit.min(end));
+        }
+        sources.push((room, standing, view));
+    }
+    let [start, stop] = [from, end].map(|position| SyncToken(position).to_string());
+    let mut chunk = Vec::new();
+    for (room, standing, view) in sources {
+        let mut told = false;
+        if let Some(view) = view {
+            let page =
+                view.page(Some(&start), Some(&stop), Direction::Forward, usize::MAX, &RoomEventFilter::default())?;
+            told = standing.as_ref().map_or(Ok(true), |standing| view.ends_with(&standing.value))?;
+            chunk.extend(page.events.into_iter().map(|event| event.cast_unchecked()));
+        }
+        if let Some(Stamped { at, value }) = standing
+            && !told
+            && (from < at && at <= end)
+            && !ignores(reader, &viewer.user, &value.sender)?
+            && !(value.membership == Membership::Invite && account_data::blocks_invites(reader, &viewer.user)?)
+        {
+            chunk.push(show(&own_event(hs, reader, viewer, &room, &value)?)?);
+        }
+    }
+    Ok(EventsResponse { start, end: stop, chunk })
+}
+
+/// New events in the user's rooms, or in one room that they may look into.
+pub async fn events(hs: &Arc<SyncLayer>, viewer: &Viewer, request: EventsRequest) -> Result<EventsResponse> {
+    let from = SyncToken::since(hs, request.from.as_deref())?.unwrap_or_else(|| hs.reader().position);
+    let answer = poll(hs, poll::timeout(request.timeout), || {
+        let (reader, rooms, wake) = if let Some(room) = &request.room_id {
+            RoomView::open(hs, viewer, room)?;
+            let (reader, wake) = hs.feeds().peek(room);
+            (reader, vec![room.clone()], wake)
+        } else {
+            let changes = hs.feeds().changes(&viewer.user, Some(from))?;
+            let rooms = match changes.rooms {
+                Some(rooms) => rooms,
+                None => standings(&changes.reader, &viewer.user)?.into_iter().map(|(room, _)| room).collect(),
+            };
+            (changes.reader, rooms, changes.wake)
+        };
+        let answer = stream(hs, &reader, viewer, rooms, from)?;
+        let news = !answer.chunk.is_empty() || answer.end != SyncToken(reader.position).to_string();
+        Ok(Look { answer, news, wake })
+    });
+    answer.await
+}
+
+#[derive(Serialize)]
+pub struct RoomInfo {
+    room_id: OwnedRoomId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    membership: Option<Membership>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    invite: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    messages: Option<EventsResponse>,
+    state: Vec<Shown>,
+    account_data: Vec<account_data::Item>,
+}
+
+fn room_info(
+    hs: &Arc<SyncLayer>,
+    reader: &Reader,
+    viewer: &Viewer,
+    room: &RoomId,
+    standing: Option<&Standing>,
+    limit: Option<usize>,
+) -> Result<RoomInfo> {
+    let invite = standing.filter(|standing| standing.membership == Membership::Invite);
+    let mut info = RoomInfo {
+        room_id: room.to_owned(),
+        membership: standing.map(|standing| standing.membership).filter(|membership| *membership != Membership::Knock),
+        invite: invite.map(|standing| own_event(hs, reader, viewer, room, standing)).transpose()?,
+        messages: None,
+        state: Vec::new(),
+        account_data: account_data::changed(reader, &viewer.user, Some(room), None)?,
+    };
+    if let Some(view) = RoomView::at(hs, reader.clone(), viewer, room, standing)? {
+        let page =
+            view.page(None, None, Direction::Backward, limit.unwrap_or(DEFAULT_LIMIT), &RoomEventFilter::default())?;
+        info.messages = Some(EventsResponse {
+            start: page.end.unwrap_or(page.start).to_string(),
+            end: SyncToken(reader.position).to_string(),
+            chunk: page.events.into_iter().rev().map(|event| event.cast_unchecked()).collect(),
+        });
+        info.state = view.state()?;
+    }
+    Ok(info)
+}
+
+pub fn room_initial_sync(
+    hs: &Arc<SyncLayer>,
+    viewer: &Viewer,
+    room: &RoomId,
+    request: &InitialRequest,
+) -> Result<RoomInfo> {
+    RoomView::open(hs, viewer, room)?;
+    let reader = hs.reader();
+    let standing = standing(&reader, &viewer.user, room)?.map(|standing| standing.value);
+    room_info(hs, &reader, viewer, room, standing.as_ref(), request.limit)
+}
+
+#[derive(Serialize)]
+pub struct InitialResponse {
+    end: String,
+    rooms: Vec<RoomInfo>,
+    presence: Vec<Value>,
+    account_data: Vec<account_data::Item>,
+}
+
+pub fn initial_sync(hs: &Arc<SyncLayer>, viewer: &Viewer, request: &InitialRequest) -> Result<InitialResponse> {
+    let (reader, mut rooms, mut near) = (hs.reader(), Vec::new(), std::collections::BTreeSet::new());
+    for (room, Stamped { value: standing, .. }) in standings(&reader, &viewer.user)? {
+        let listed = match standing.membership {
+            Membership::Join => true,
+            Membership::Invite => {
+                !ignores(&reader, &viewer.user, &standing.sender)?
+                    && !account_data::blocks_invites(&reader, &viewer.user)?
+            }
+            Membership::Knock => false,
+            Membership::Leave | Membership::Ban => request.archived && !standing.forgotten,
+        };
+        if listed {
+            rooms.push(room_info(hs, &reader, viewer, &room, Some(&standing), request.limit)?);
+        }
+        if standing.membership == Membership::Join {
+            near.extend(Roster(&reader).members(&room)?);
+        }
+    }
+    let presence = near.iter().filter_map(|user| presence::changed(&reader, user, None, hs.now_ms()).transpose());
+    Ok(InitialResponse {
+        end: SyncToken(reader.position).to_string(),
+        rooms,
+        presence: presence.collect::<Result<_>>()?,
+        account_data: account_data::changed(&reader, &viewer.user, None, None)?,
+    })
+}

@@ -1,0 +1,95 @@
+//! Pushers as users set them, and how far each has got. The user's actor writes all of it.
+
+use std::{fmt, sync::Arc};
+
+use ruma::{
+    OwnedUserId, UserId,
+    api::client::push::{self, PusherIds, PusherKind, set_pusher::v3::PusherAction},
+};
+use url::Url;
+use weft_accounts::pusher_records::{Key, OWNERS, PUSHERS, Pusher, by, remove};
+use weft_room::Viewer;
+use weft_store::{
+    Error, Result,
+    db::{Global, Notice},
+};
+
+use crate::SyncLayer;
+
+const MAX_PUSHERS: usize = 50;
+const MAX_PUSHER_BYTES: usize = 8192;
+const GATEWAY_PATH: &str = "/_matrix/push/v1/notify";
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct PusherId {
+    pub user: OwnedUserId,
+    pub key: Key,
+}
+
+/// A push key is a secret, so it stays out of the log.
+impl fmt::Display for PusherId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "the pusher {:?} of {}", self.key.0, self.user)
+    }
+}
+
+pub fn pushers(hs: &Arc<SyncLayer>, user: &UserId) -> Result<Vec<push::Pusher>> {
+    let all = PUSHERS.of(user).all(&hs.reader())?;
+    all.iter().map(|(_, pusher)| serde_json::from_str(&pusher.json).map_err(Error::invariant)).collect()
+}
+
+fn gateway(pusher: &push::Pusher) -> Result<Url> {
+    let PusherKind::Http(data) = &pusher.kind else {
+        return Err(Error::invalid_param("This server has only http pushers."));
+    };
+    let url =
+        Url::parse(&data.url).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.path() == GATEWAY_PATH);
+    url.ok_or_else(|| {
+        Error::invalid_param(format!("A pusher's URL must be http or https, with the path {GATEWAY_PATH}."))
+    })
+}
+
+pub async fn set_pusher(hs: &Arc<SyncLayer>, viewer: Viewer, action: PusherAction) -> Result<()> {
+    let key_of = |ids: &PusherIds| (ids.app_id.clone(), ids.pushkey.clone());
+    let post = match action {
+        PusherAction::Post(post) => post,
+        PusherAction::Delete(ids) => {
+            return hs.user(&viewer.user, move |txn, user| remove(txn, user, &key_of(&ids))).await;
+        }
+        _ => return Err(Error::invalid_param("Unknown action.")),
+    };
+    let (key, url) = (key_of(&post.pusher.ids), gateway(&post.pusher)?.into());
+    let json = serde_json::to_string(&post.pusher).map_err(Error::bad_json)?;
+    if key.0.chars().count() > 64 || key.1.len() > 512 || json.len() > MAX_PUSHER_BYTES {
+        let limits =
+            format!("An app ID may have 64 characters, a push key 512 bytes, and a pusher {MAX_PUSHER_BYTES}.");
+        return Err(Error::invalid_param(limits));
+    }
+    let mut pusher =
+        Pusher { device: viewer.device.clone(), since: hs.reader().position, set_ms: hs.now_ms(), url, json };
+    let id = PusherId { user: viewer.user.clone(), key: key.clone() };
+    hs.user(&id.user, move |txn, user| {
+        match PUSHERS.of(user).get(txn, by(&key))? {
+            Some(old) => pusher.since = old.since,
+            None if PUSHERS.of(user).all(txn)?.len() >= MAX_PUSHERS => {
+                return Err(Error::forbidden(format!("A user may have {MAX_PUSHERS} pushers.")));
+            }
+            None => {}
+        }
+        PUSHERS.of(user).put(txn, by(&key), &pusher);
+        OWNERS.of(&Global).put(txn, (by(&key), user), &());
+        txn.notify(Notice::Pushers(user.to_owned()));
+        Ok(())
+    })
+    .await?;
+    hs.push.senders.nudge(&id);
+    if !post.append {
+        for (other, ()) in OWNERS.of(&Global).within(by(&id.key)).all(&hs.reader())? {
+            let key = id.key.clone();
+            if other != id.user {
+                hs.user(&other, move |txn, user| remove(txn, user, &key)).await?;
+            }
+        }
+    }
+    Ok(())
+}

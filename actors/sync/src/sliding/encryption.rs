@@ -1,0 +1,60 @@
+//! The `to_device` and `e2ee` extensions.
+
+use std::sync::Arc;
+
+use ruma::api::client::sync::sync_events::v5::response::{E2EE, ToDevice};
+use weft_accounts::e2ee;
+use weft_room::Viewer;
+use weft_store::{Result, db::Position, token::SyncToken};
+
+use super::{Pass, wire::Inbox};
+use crate::SyncLayer;
+
+const USUAL_MESSAGES: usize = 100;
+const MAX_MESSAGES: usize = 1000;
+
+impl Inbox {
+    /// The inbox has a token of its own, which a client keeps longer than `pos`. One that is not ours, from a server
+    /// that had this name before, acknowledges nothing.
+    fn delivered(&self) -> Option<Position> {
+        self.since.as_deref()?.parse::<SyncToken>().ok().map(|token| token.0)
+    }
+
+    pub(super) async fn acknowledge(&self, hs: &Arc<SyncLayer>, viewer: &Viewer) -> Result<()> {
+        match self.delivered().filter(|_| self.enabled == Some(true)) {
+            Some(delivered) => e2ee::acknowledge(hs, viewer, delivered).await,
+            None => Ok(()),
+        }
+    }
+}
+
+impl Pass<'_> {
+    pub(super) fn inbox(&self) -> Result<Option<ToDevice>> {
+        let asked = &self.request.extensions.to_device;
+        if asked.enabled != Some(true) {
+            return Ok(None);
+        }
+        let limit = asked.limit.unwrap_or(USUAL_MESSAGES).clamp(1, MAX_MESSAGES);
+        let inbox = e2ee::inbox(self.reader, self.viewer, asked.delivered(), limit)?;
+        let mut answer = ToDevice::default();
+        (answer.next_batch, answer.events) = (SyncToken(inbox.next).to_string(), inbox.events);
+        Ok(Some(answer))
+    }
+
+    pub(super) fn keys(&self) -> Result<E2EE> {
+        let (mut answer, user) = (E2EE::default(), &self.viewer.user);
+        if !self.request.extensions.e2ee.is_on() {
+            return Ok(answer);
+        }
+        if let Some(since) = self.known.at {
+            // The feed may be ahead of the snapshot, and then only names more rooms than need be.
+            let rooms = self.hs.feeds().changes(user, Some(since))?.rooms;
+            answer.device_lists =
+                e2ee::device_list_changes(self.reader, user, rooms.as_deref(), since, self.reader.position)?;
+        }
+        let counts = e2ee::key_counts(self.reader, self.viewer)?;
+        answer.device_one_time_keys_count = counts.one_time;
+        answer.device_unused_fallback_key_types = Some(counts.unused_fallback);
+        Ok(answer)
+    }
+}

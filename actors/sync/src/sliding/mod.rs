@@ -1,0 +1,111 @@
+//! Simplified sliding sync (MSC4186): windows over a user's rooms in order of activity.
+//!
+//! Every request carries all of its lists and subscriptions. What each connection was sent is remembered, so an answer
+//! holds only what the client lacks, and a request that is sent again gets the same again.
+
+mod connection;
+mod encryption;
+mod room;
+mod room_order;
+mod rules;
+mod wire;
+
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use ruma::{OwnedUserId, RoomId};
+use serde_json::Value;
+use weft_accounts::account_data::{self, ignored_users};
+use weft_room::Viewer;
+use weft_services::ephemeral::presence;
+use weft_store::{Result, db::Reader};
+
+pub(crate) use self::connection::Sliders;
+pub use self::wire::{Query, Request};
+use self::{
+    connection::Known,
+    wire::{Count, Response},
+};
+use crate::{
+    SyncLayer,
+    poll::{self, Look, poll},
+};
+
+pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, query: Query, request: Request) -> Result<Response> {
+    rules::check(&request)?;
+    let (slider, name) = (hs.sliders.of(&viewer.user), connection::name(viewer, request.conn_id.as_deref()));
+    let pos = query.pos.as_deref().filter(|pos| !pos.is_empty());
+    let known = slider.resume(hs, &name, pos)?;
+    request.extensions.to_device.acknowledge(hs, viewer).await?;
+    let timeout = poll::timeout(query.timeout);
+    presence::syncing(hs, viewer, query.set_presence, timeout).await?;
+    let answer = poll(hs, timeout, || {
+        // A connection for encryption alone never looks at a room.
+        let mut room_order =
+            (request.lists.len() + request.room_subscriptions.len() > 0).then(|| slider.room_order.lock());
+        let (reader, wake) = match &mut room_order {
+            Some(room_order) => room_order.refresh(hs, viewer)?,
+            None => hs.feeds().changes(&viewer.user, None).map(|changes| (changes.reader, changes.wake))?,
+        };
+        let ignored = ignored_users(&reader, &viewer.user)?;
+        let blocks_invites = account_data::blocks_invites(&reader, &viewer.user)?;
+        let pass = Pass {
+            hs,
+            viewer,
+            reader: &reader,
+            request: &request,
+            known: &known,
+            ignored,
+            blocks_invites,
+            direct: OnceCell::new(),
+        };
+        let (picks, counts) = room_order.map(|room_order| pass.pick(&room_order)).transpose()?.unwrap_or_default();
+
+        let (mut response, mut rooms) = (Response::default(), BTreeMap::new());
+        for pick in picks {
+            let id = pick.room.clone();
+            rooms.extend(pass.room(pick, &mut response)?.map(|sent| (id, sent)));
+        }
+        (response.extensions.to_device, response.extensions.e2ee) = (pass.inbox()?, pass.keys()?);
+        let mut account_data = known.account_data;
+        if request.extensions.account_data.is_on() {
+            response.extensions.account_data.global = account_data::changed(&reader, &viewer.user, None, account_data)?;
+            account_data = Some(reader.position);
+        }
+        response.lists = counts.iter().map(|(name, count)| (name.clone(), Count { count: *count })).collect();
+        let news = pos.is_none() || response.has_news() || counts != known.counts;
+        let offer = Known { at: Some(reader.position), account_data, counts, rooms: Arc::new(rooms), ..known };
+        Ok(Look { answer: (response, offer), news, wake })
+    });
+    let (mut response, offer) = answer.await?;
+    response.pos = slider.offer(hs, &name, pos, offer);
+    Ok(response)
+}
+
+/// One look at one snapshot.
+struct Pass<'a> {
+    hs: &'a Arc<SyncLayer>,
+    viewer: &'a Viewer,
+    reader: &'a Reader,
+    request: &'a Request,
+    known: &'a Known,
+    ignored: BTreeSet<OwnedUserId>,
+    blocks_invites: bool,
+    /// The rooms that `m.direct` names, once something has asked.
+    direct: OnceCell<Result<BTreeSet<String>>>,
+}
+
+impl Pass<'_> {
+    fn is_direct(&self, room: &RoomId) -> Result<bool> {
+        let direct = self.direct.get_or_init(|| {
+            let by_user: Option<BTreeMap<String, Value>> =
+                account_data::get(self.reader, &self.viewer.user, None, "m.direct")?;
+            let rooms = by_user.iter().flat_map(BTreeMap::values).filter_map(Value::as_array).flatten();
+            Ok(rooms.filter_map(Value::as_str).map(str::to_owned).collect())
+        });
+        direct.as_ref().map(|direct| direct.contains(room.as_str())).map_err(Clone::clone)
+    }
+}

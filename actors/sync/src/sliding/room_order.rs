@@ -1,0 +1,106 @@
+//! A user's rooms in order of activity.
+//!
+//! Filling it reads two small rows for each room, and no events or state. From then on it follows the user's feed. It
+//! is kept in memory because a stored order would cost a write for each local member at each message.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use ruma::{OwnedRoomId, OwnedUserId, RoomId};
+use tokio::sync::watch;
+use weft_event::Membership;
+use weft_room::{RoomView, Standing, Viewer, standing, standings};
+use weft_store::{
+    Result,
+    db::{Position, Reader, Stamped},
+};
+
+use crate::{SyncLayer, feed::Recency};
+
+pub(super) struct Entry {
+    pub membership: Membership,
+    /// Who set the membership.
+    pub sender: OwnedUserId,
+    pub room_type: Option<String>,
+    pub forgotten: bool,
+    /// Nothing about the room has changed for the user after this.
+    pub touched: Position,
+    /// Worked out when a filter first asks.
+    pub encrypted: std::cell::Cell<Option<bool>>,
+}
+
+#[derive(Default)]
+pub(super) struct RoomOrder {
+    at: Option<Position>,
+    pub entries: BTreeMap<OwnedRoomId, Entry>,
+    /// The rooms that lists are made of.
+    pub listed: Recency<OwnedRoomId>,
+    /// The others: those that the user left, forgot or never got into.
+    pub dropped: Recency<OwnedRoomId>,
+}
+
+impl RoomOrder {
+    /// Catches up with the store. Gives the snapshot that it then agrees with, and what fires at the next change.
+    pub fn refresh(&mut self, hs: &Arc<SyncLayer>, viewer: &Viewer) -> Result<(Reader, watch::Receiver<()>)> {
+        // If this fails halfway, the next one starts over.
+        let changes = hs.feeds().changes(&viewer.user, self.at.take())?;
+        let reader = changes.reader;
+        if changes.rooms.is_none() {
+            *self = Self::default();
+            for (room, standing) in standings(&reader, &viewer.user)? {
+                self.file(&reader, viewer, &room, Some(standing))?;
+            }
+        }
+        for room in changes.rooms.into_iter().flatten() {
+            self.file(&reader, viewer, &room, standing(&reader, &viewer.user, &room)?)?;
+        }
+        self.at = Some(reader.position);
+        Ok((reader, changes.wake))
+    }
+
+    fn file(
+        &mut self,
+        reader: &Reader,
+        viewer: &Viewer,
+        room: &RoomId,
+        standing: Option<Stamped<Standing>>,
+    ) -> Result<()> {
+        let id = room.to_owned();
+        let Some(Stamped { at, value: standing }) = standing else {
+            self.entries.remove(room);
+            self.listed.place(&id, None);
+            self.dropped.place(&id, None);
+            return Ok(());
+        };
+        let active = match standing.membership {
+            Membership::Join => Some(standing.last_activity(reader, room)?.max(at)),
+            Membership::Invite | Membership::Knock => Some(at),
+            // Someone who was thrown out may not know it yet.
+            Membership::Leave | Membership::Ban => {
+                (standing.sender != viewer.user && standing.departed.is_some() && !standing.forgotten).then_some(at)
+            }
+        };
+        self.listed.place(&id, active);
+        self.dropped.place(&id, active.is_none().then_some(at));
+        let Standing { membership, sender, room_type, forgotten, .. } = standing;
+        let entry =
+            Entry { membership, sender, room_type, forgotten, touched: reader.position, encrypted: None.into() };
+        self.entries.insert(id, entry);
+        Ok(())
+    }
+}
+
+impl Entry {
+    pub fn is_encrypted(&self, hs: &Arc<SyncLayer>, reader: &Reader, viewer: &Viewer, room: &RoomId) -> Result<bool> {
+        const ENCRYPTION: &str = "m.room.encryption";
+        if let Some(known) = self.encrypted.get() {
+            return Ok(known);
+        }
+        let standing = standing(reader, &viewer.user, room)?.map(|standing| standing.value);
+        let encrypted = match RoomView::at(hs, reader.clone(), viewer, room, standing.as_ref())? {
+            Some(view) => view.state_content(ENCRYPTION, "")?.is_some(),
+            None => standing.is_some_and(|standing| standing.previewed(ENCRYPTION, "algorithm").is_some()),
+        };
+        self.encrypted.set(Some(encrypted));
+        Ok(encrypted)
+    }
+}

@@ -1,0 +1,59 @@
+//! A user's devices.
+
+use ruma::{
+    OwnedDeviceId,
+    api::client::device::{
+        delete_device::v3 as delete_one, delete_devices::v3 as delete_many, get_device::v3 as get,
+        get_devices::v3 as list, update_device::v3 as update,
+    },
+};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json};
+use weft_accounts::user::{self, Callers};
+use weft_actors::Hs;
+use weft_room::Viewer;
+use weft_store::{Error, Result};
+
+use crate::client::untyped::Loose;
+use crate::client::untyped::without_nulls;
+use crate::http::{Custom, Json, Router};
+
+pub fn routes(router: &mut Router) {
+    router.open_to(Callers::GUESTS_AND_SUSPENDED).add(list).add(get).add(update).add(delete_one);
+    router.open_to(Callers::SUSPENDED).add(delete_many);
+}
+
+/// ruma would write null for what a device lacks, which the spec does not allow.
+fn render((id, stored): (OwnedDeviceId, user::Device)) -> Value {
+    let (at_ms, ip) = stored.seen.map(|seen| (seen.at_ms, seen.ip)).unzip();
+    without_nulls(json!({"device_id": id, "display_name": stored.name, "last_seen_ts": at_ms, "last_seen_ip": ip}))
+}
+
+async fn list(hs: Hs, viewer: Viewer, _: Loose<list::Request>) -> Result<Json> {
+    Json::of(json!({"devices": Vec::from_iter(user::list_devices(&hs, &viewer.user)?.into_iter().map(render))}))
+}
+
+async fn get(hs: Hs, viewer: Viewer, Loose(request, _): Loose<get::Request>) -> Result<Json> {
+    let found = user::list_devices(&hs, &viewer.user)?.into_iter().find(|(id, _)| *id == request.device_id);
+    Json::of(found.map(render).ok_or_else(|| Error::not_found("There is no such device."))?)
+}
+
+#[derive(Deserialize)]
+struct Naming {
+    display_name: Option<String>,
+}
+
+async fn update(hs: Hs, viewer: Viewer, request: Custom<update::Request, IgnoredAny, Naming>) -> Result<Json> {
+    let created = user::put_device(&hs, &viewer, request.arg(0)?, request.body.display_name).await?;
+    Ok(Json::of(json!({}))?.with_status(if created { http::StatusCode::CREATED } else { http::StatusCode::OK }))
+}
+
+async fn delete_one(hs: Hs, viewer: Viewer, request: delete_one::Request) -> Result<delete_one::Response> {
+    user::delete_devices(&hs, &viewer, vec![request.device_id], request.auth).await?;
+    Ok(delete_one::Response::new())
+}
+
+async fn delete_many(hs: Hs, viewer: Viewer, request: delete_many::Request) -> Result<delete_many::Response> {
+    user::delete_devices(&hs, &viewer, request.devices, request.auth).await?;
+    Ok(delete_many::Response::new())
+}

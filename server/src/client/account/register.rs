@@ -1,0 +1,74 @@
+//! Making accounts.
+
+use http::{Method, Response};
+use ruma::api::client::account::{
+    check_registration_token_validity::v1 as validity,
+    get_username_availability::v3 as availability,
+    register::{LoginType, RegistrationKind, v3 as register},
+};
+use serde_json::json;
+use weft_accounts::user;
+use weft_actors::Hs;
+use weft_services::appservice;
+use weft_store::{Error, Result};
+
+use crate::client::untyped::Loose;
+use crate::client::untyped::without_nulls;
+use crate::http::{Body, Call, Json, Router, ServiceToken, json};
+
+pub fn routes(router: &mut Router) {
+    router.add(register).add(available).add(validity);
+    router.raw(Method::GET, "/_synapse/admin/v1/register", nonce).raw(
+        Method::POST,
+        "/_synapse/admin/v1/register",
+        with_secret,
+    );
+}
+
+/// With no login, ruma would write a null `device_id`, which the spec does not allow.
+async fn register(hs: Hs, token: ServiceToken, Loose(request, _): Loose<register::Request>) -> Result<Json> {
+    let (name, refreshable) = (request.initial_device_display_name.clone(), request.refresh_token);
+    let (logs_in, device, user) = match request.kind {
+        RegistrationKind::User if matches!(request.login_type, Some(LoginType::ApplicationService)) => {
+            let user = appservice::register(&hs, &*token.service()?, request.username.as_deref()).await?;
+            (!request.inhibit_login, request.device_id, user)
+        }
+        RegistrationKind::User => {
+            (!request.inhibit_login, request.device_id.clone(), user::register(&hs, request).await?)
+        }
+        RegistrationKind::Guest => (true, None, user::register_guest(&hs, name.as_deref()).await?),
+        _ => return Err(Error::invalid_param("`kind` is `user` or `guest`.")),
+    };
+    if !logs_in {
+        return Json::of(json!({"user_id": user}));
+    }
+    let login = user::log_in(&hs, &user, device, name, refreshable).await?;
+    Json::of(without_nulls(json!({
+        "user_id": user,
+        "device_id": login.device,
+        "access_token": login.access_token,
+        "refresh_token": login.refresh_token,
+        "expires_in_ms": login.expires_in.map(|lifetime| lifetime.as_millis() as u64),
+    })))
+}
+
+async fn validity(hs: Hs, (): (), request: validity::Request) -> Result<validity::Response> {
+    user::check_token(&hs, &request.token).map(validity::Response::new)
+}
+
+async fn available(hs: Hs, (): (), request: availability::Request) -> Result<availability::Response> {
+    user::available(&hs, &request.username).map(|_| availability::Response::new(true))
+}
+
+async fn nonce(call: Call) -> Result<Response<Body>> {
+    Ok(json(&json!({"nonce": user::issue_nonce(&call.hs)?})))
+}
+
+async fn with_secret(mut call: Call) -> Result<Response<Body>> {
+    let request = call.json().await?;
+    let user = user::register_with_secret(&call.hs, request).await?;
+    let login = user::log_in(&call.hs, &user, None, None, false).await?;
+    Ok(json(
+        &json!({"user_id": user, "home_server": call.hs.name(), "access_token": login.access_token, "device_id": login.device}),
+    ))
+}

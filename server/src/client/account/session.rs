@@ -1,0 +1,98 @@
+//! Logging in and out.
+
+use ruma::api::{
+    client::{
+        account::whoami::v3 as whoami,
+        session::{
+            get_login_token::v1 as login_token,
+            get_login_types::v3::{
+                self as login_types, ApplicationServiceLoginType, LoginType, PasswordLoginType, TokenLoginType,
+            },
+            login::v3::{self as login, LoginInfo},
+            logout::v3 as logout,
+            logout_all::v3 as logout_all,
+            refresh_token::v3 as refresh,
+        },
+        uiaa::UserIdentifier,
+    },
+    error::ErrorCode,
+};
+use weft_accounts::user::{self, Callers};
+use weft_actors::Hs;
+use weft_room::Viewer;
+use weft_services::appservice;
+use weft_store::{Error, Result};
+
+use crate::http::{Router, ServiceToken};
+
+pub fn routes(router: &mut Router) {
+    router.add(login_types).add(login).add(refresh);
+    router.open_to(Callers::SUSPENDED).add(login_token);
+    router.open_to(Callers::GUESTS_AND_SUSPENDED).add(whoami);
+    router.open_to(Callers::ALL).add(logout).add(logout_all);
+}
+
+async fn login_types(_: Hs, (): (), _: login_types::Request) -> Result<login_types::Response> {
+    let mut token = TokenLoginType::new();
+    token.get_login_token = true;
+    let service = LoginType::ApplicationService(ApplicationServiceLoginType::new());
+    Ok(login_types::Response::new(vec![
+        LoginType::Password(PasswordLoginType::new()),
+        LoginType::Token(token),
+        service,
+    ]))
+}
+
+fn name<'a>(identifier: &'a Option<UserIdentifier>, user: &'a Option<String>) -> Result<&'a str> {
+    match (identifier, user) {
+        (Some(UserIdentifier::Matrix(identifier)), _) => Ok(&identifier.user),
+        (None, Some(name)) => Ok(name),
+        _ => Err(Error::forbidden("Log in with a user name.")),
+    }
+}
+
+#[expect(deprecated, reason = "older clients name the user outside `identifier`")]
+async fn login(hs: Hs, token: ServiceToken, request: login::Request) -> Result<login::Response> {
+    let user = match request.login_info {
+        LoginInfo::Password(info) => {
+            user::check_password(&hs, name(&info.identifier, &info.user)?, info.password.clone()).await?
+        }
+        LoginInfo::ApplicationService(info) => {
+            appservice::user_to_log_in(&hs, &*token.service()?, name(&info.identifier, &info.user)?)?
+        }
+        LoginInfo::Token(info) => user::redeem_login_token(&hs, &info.token)?,
+        _ => return Err(Error::bad_request(ErrorCode::Unknown, "That login type is not supported.")),
+    };
+    let name = request.initial_device_display_name;
+    let login = user::log_in(&hs, &user, request.device_id, name, request.refresh_token).await?;
+    let mut response = login::Response::new(user, login.access_token, login.device);
+    (response.refresh_token, response.expires_in) = (login.refresh_token, login.expires_in);
+    Ok(response)
+}
+
+async fn login_token(hs: Hs, viewer: Viewer, request: login_token::Request) -> Result<login_token::Response> {
+    let token = user::issue_login_token(&hs, viewer, request.auth).await?;
+    Ok(login_token::Response::new(user::LOGIN_TOKEN_LIFETIME, token))
+}
+
+async fn refresh(hs: Hs, (): (), request: refresh::Request) -> Result<refresh::Response> {
+    let login = user::refresh(&hs, &request.refresh_token).await?;
+    let mut response = refresh::Response::new(login.access_token);
+    (response.refresh_token, response.expires_in_ms) = (login.refresh_token, login.expires_in);
+    Ok(response)
+}
+
+async fn logout(hs: Hs, viewer: Viewer, _: logout::Request) -> Result<logout::Response> {
+    user::log_out(&hs, viewer).await.map(|()| logout::Response::new())
+}
+
+async fn logout_all(hs: Hs, viewer: Viewer, _: logout_all::Request) -> Result<logout_all::Response> {
+    user::log_out_everywhere(&hs, &viewer.user).await.map(|()| logout_all::Response::new())
+}
+
+async fn whoami(hs: Hs, viewer: Viewer, _: whoami::Request) -> Result<whoami::Response> {
+    let guest = user::active_account(&hs, &viewer.user)?.is_some_and(|account| account.guest);
+    let mut response = whoami::Response::new(viewer.user.clone(), guest);
+    response.device_id = viewer.has_device().then_some(viewer.device.clone());
+    Ok(response)
+}

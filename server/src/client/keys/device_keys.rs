@@ -1,0 +1,63 @@
+//! Encryption keys and to-device messages.
+//!
+//! ruma's answers leave out empty maps, which clients read unchecked: without `failures`, Hydrogen shares no room key.
+
+use ruma::api::client::{
+    keys::{
+        claim_keys::v3 as claim, get_key_changes::v3 as changes, get_keys::v3 as query, upload_keys::v3 as upload,
+        upload_signatures::v3 as signatures, upload_signing_keys::v3 as signing_keys,
+    },
+    to_device::send_event_to_device::v3 as to_device,
+};
+use serde_json::json;
+use weft_accounts::{e2ee, user::Callers};
+use weft_actors::Hs;
+use weft_room::Viewer;
+use weft_store::{Result, token::SyncToken};
+
+use crate::client::untyped::Loose;
+use crate::http::{Json, Router};
+
+pub fn routes(router: &mut Router) {
+    router.open_to(Callers::GUESTS_AND_SUSPENDED).add(upload).add(query).add(claim).add(changes).add(to_device);
+    router.open_to(Callers::SUSPENDED).add(signing_keys).add(signatures);
+}
+
+async fn upload(hs: Hs, viewer: Viewer, request: upload::Request) -> Result<upload::Response> {
+    e2ee::upload_keys(&hs, viewer, request).await
+}
+
+async fn query(hs: Hs, viewer: Viewer, Loose(request, _): Loose<query::Request>) -> Result<Json> {
+    let found = e2ee::query_keys(&hs, &viewer.user, request.device_keys, request.timeout).await?;
+    Json::of(json!({
+        "device_keys": found.device_keys,
+        "master_keys": found.master_keys,
+        "self_signing_keys": found.self_signing_keys,
+        "user_signing_keys": found.user_signing_keys,
+        "failures": found.failures,
+    }))
+}
+
+async fn claim(hs: Hs, _: Viewer, Loose(request, _): Loose<claim::Request>) -> Result<Json> {
+    let claimed = e2ee::claim_keys(&hs, request.one_time_keys, request.timeout).await?;
+    Json::of(json!({"one_time_keys": claimed.one_time_keys, "failures": claimed.failures}))
+}
+
+async fn changes(hs: Hs, viewer: Viewer, request: changes::Request) -> Result<changes::Response> {
+    let (from, to): (SyncToken, SyncToken) = (request.from.parse()?, request.to.parse()?);
+    let lists = e2ee::key_changes(&hs, &viewer.user, from.0, to.0)?;
+    Ok(changes::Response::new(lists.changed, lists.left))
+}
+
+async fn signing_keys(hs: Hs, viewer: Viewer, request: signing_keys::Request) -> Result<signing_keys::Response> {
+    weft_accounts::user::upload_signing_keys(&hs, &viewer, request).await.map(|()| signing_keys::Response::new())
+}
+
+async fn signatures(hs: Hs, viewer: Viewer, Loose(request, _): Loose<signatures::Request>) -> Result<Json> {
+    let failures = e2ee::upload_signatures(&hs, &viewer.user, request).await?.failures;
+    Json::of(json!({"failures": failures}))
+}
+
+async fn to_device(hs: Hs, viewer: Viewer, request: to_device::Request) -> Result<to_device::Response> {
+    e2ee::send_to_device(&hs, &viewer, request).await.map(|()| to_device::Response::new())
+}

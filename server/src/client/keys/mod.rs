@@ -1,0 +1,11 @@
+//! Routes for end-to-end encryption.
+
+mod device_keys;
+mod key_backup;
+
+use crate::http::Router;
+
+pub fn routes(router: &mut Router) {
+    device_keys::routes(router);
+    key_backup::routes(router);
+}

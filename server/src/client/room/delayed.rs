@@ -1,0 +1,87 @@
+//! Delayed events (MSC4140), and where calls find their transports (MSC4143).
+
+use http::{Method, Response};
+use ruma::{
+    RoomId,
+    api::{
+        auth_scheme::{AccessToken, AccessTokenOptional},
+        error::ErrorCode,
+    },
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use weft_accounts::user::Callers;
+use weft_room::{Draft, Sending};
+use weft_services::{
+    delayed::{self, Action},
+    directory::alias,
+};
+use weft_store::{Error, Result};
+
+use crate::http::{Body, Call, Router, json};
+
+const BASE: &str = "/_matrix/client/unstable/org.matrix.msc4140";
+
+pub fn routes(router: &mut Router) {
+    let mut router = router.open_to(Callers::GUESTS_AND_SUSPENDED);
+    router.raw(Method::PUT, &format!("{BASE}/rooms/{{room}}/delayed_event/{{type}}/{{txn}}"), schedule);
+    router.raw(Method::GET, &format!("{BASE}/delayed_events"), list);
+    router.raw(Method::GET, &format!("{BASE}/delayed_events/{{id}}"), get);
+    router.raw(Method::POST, &format!("{BASE}/delayed_events/{{id}}"), act_by_body);
+    for (name, action) in [("cancel", Action::Cancel), ("restart", Action::Restart), ("send", Action::Send)] {
+        router.raw(Method::POST, &format!("{BASE}/delayed_events/{{id}}/{name}"), move |call| act(call, action));
+    }
+    router.raw(Method::GET, "/_matrix/client/unstable/org.matrix.msc4143/rtc/transports", transports);
+}
+
+async fn schedule(mut call: Call) -> Result<Response<Body>> {
+    #[derive(Deserialize)]
+    struct Asked {
+        #[serde(alias = "delay")]
+        delay_ms: u64,
+        state_key: Option<String>,
+        content: Value,
+    }
+    let viewer = call.identify::<AccessToken>().await?;
+    let Asked { delay_ms, state_key, content } = call.json().await?;
+    let (hs, room) = (&call.hs, RoomId::parse(&call.args[0]).map_err(Error::invalid_param)?);
+    let draft = Draft::new(&viewer.user, &call.args[1], state_key.as_deref(), content)?;
+    alias::check_canonical(hs, &room, &draft).await?;
+    let scope = format!("delayed_event/{}", draft.kind);
+    let sending = Sending { device: viewer.device.clone(), scope, txn_id: call.args[2].clone() };
+    Ok(json(&json!({"delay_id": delayed::schedule(hs, &room, draft, delay_ms, Some(sending)).await?})))
+}
+
+async fn list(call: Call) -> Result<Response<Body>> {
+    let viewer = call.identify::<AccessToken>().await?;
+    Ok(json(&json!({"delayed_events": delayed::list(&call.hs, &viewer.user)?})))
+}
+
+async fn get(call: Call) -> Result<Response<Body>> {
+    let viewer = call.identify::<AccessToken>().await?;
+    Ok(json(&delayed::get(&call.hs, &viewer.user, &call.args[0])?))
+}
+
+/// The ID is the credential, so that a client can hand it to its call's service. That restarts the events of many
+/// users from one address, so only guesses count against a limit beside the address's.
+async fn act(call: Call, action: Action) -> Result<Response<Body>> {
+    if !delayed::is_scheduled(&call.hs, &call.args[0])? {
+        call.identify::<AccessTokenOptional>().await?;
+    }
+    delayed::act(&call.hs, call.args[0].clone(), action).await?;
+    Ok(json(&json!({})))
+}
+
+async fn act_by_body(mut call: Call) -> Result<Response<Body>> {
+    #[derive(Deserialize)]
+    struct Asked {
+        action: Option<Action>,
+    }
+    let Asked { action } = call.json().await?;
+    act(call, action.ok_or_else(|| Error::bad_request(ErrorCode::MissingParam, "An action is needed."))?).await
+}
+
+async fn transports(call: Call) -> Result<Response<Body>> {
+    call.identify::<AccessToken>().await?;
+    Ok(json(&json!({"rtc_transports": call.hs.config.calls.transports()})))
+}

@@ -1,0 +1,104 @@
+//! Reading a room.
+
+use std::collections::BTreeMap;
+
+use ruma::{
+    api::{
+        Direction,
+        client::{
+            membership::{
+                forget_room::v3 as forget, get_member_events::v3 as members, joined_members::v3 as joined_members,
+                joined_rooms::v3 as joined_rooms,
+            },
+            message::get_message_events::v3 as messages,
+            room::get_room_event::v3 as event,
+            state::{
+                get_state_event_for_key::v3::{self as state_event, StateEventFormat},
+                get_state_events::v3 as state,
+            },
+        },
+    },
+    events::room::member::MembershipState,
+    serde::Raw,
+};
+use serde_json::json;
+use weft_accounts::user::Callers;
+use weft_actors::Hs;
+use weft_event::Membership;
+use weft_room::{RoomView, Viewer};
+use weft_store::{Error, Result, db};
+
+use crate::client::untyped::Loose;
+use crate::client::untyped::Messages;
+use crate::http::{Json, Router};
+
+pub fn routes(router: &mut Router) {
+    router.open_to(Callers::GUESTS_AND_SUSPENDED).add(event).add(messages).add(state).add(state_event).add(members);
+    router.open_to(Callers::SUSPENDED).add(joined_members).add(joined_rooms).add(forget);
+}
+
+async fn event(hs: Hs, viewer: Viewer, request: event::Request) -> Result<event::Response> {
+    RoomView::open_for_event(&hs, &viewer, &request.room_id)?.event(&request.event_id).map(event::Response::new)
+}
+
+async fn messages(hs: Hs, viewer: Viewer, Messages(request): Messages) -> Result<messages::Response> {
+    let direction = if request.dir == Direction::Forward { db::Direction::Forward } else { db::Direction::Backward };
+    let limit = usize::try_from(request.limit).unwrap_or(usize::MAX);
+    weft_federation::fill_page(&hs, &viewer, &request.room_id, request.from.as_deref(), direction, limit).await?;
+    let view = RoomView::open(&hs, &viewer, &request.room_id)?;
+    let page = view.page(request.from.as_deref(), request.to.as_deref(), direction, limit, &request.filter)?;
+    let mut response = messages::Response::new();
+    response.start = request.from.unwrap_or_else(|| page.start.to_string());
+    response.end = page.end.map(|end| end.to_string());
+    response.chunk = page.events;
+    response.state = page.state;
+    Ok(response)
+}
+
+async fn state(hs: Hs, viewer: Viewer, request: state::Request) -> Result<state::Response> {
+    viewer.await_members(&hs, &request.room_id).await?;
+    RoomView::open(&hs, &viewer, &request.room_id)?.state().map(state::Response::new)
+}
+
+async fn state_event(hs: Hs, viewer: Viewer, request: state_event::Request) -> Result<state_event::Response> {
+    let kind = request.event_type.to_string();
+    if kind == weft_event::MEMBER && request.state_key != viewer.user.as_str() {
+        viewer.await_members(&hs, &request.room_id).await?;
+    }
+    let view = RoomView::open(&hs, &viewer, &request.room_id)?;
+    let found = match request.format {
+        StateEventFormat::Event => view.state_event::<()>(&kind, &request.state_key)?.map(Raw::into_json),
+        _ => view.state_content(&kind, &request.state_key)?,
+    };
+    found.map(state_event::Response::new).ok_or_else(|| Error::not_found("The room has no such state."))
+}
+
+async fn members(hs: Hs, viewer: Viewer, Loose(request, _): Loose<members::Request>) -> Result<Json> {
+    let is = |membership: Membership, asked: &MembershipState| json!(membership) == asked.as_str();
+    let wanted = |membership: Membership| match (&request.membership, &request.not_membership) {
+        (None, None) => true,
+        (only, not) => {
+            only.as_ref().is_some_and(|only| is(membership, only))
+                || not.as_ref().is_some_and(|not| !is(membership, not))
+        }
+    };
+    viewer.await_members(&hs, &request.room_id).await?;
+    let view = RoomView::open(&hs, &viewer, &request.room_id)?;
+    Json::list("chunk", view.members::<()>(request.at.as_deref(), wanted)?)
+}
+
+/// ruma's response leaves out a missing name or avatar, which clients expect as null.
+async fn joined_members(hs: Hs, viewer: Viewer, Loose(request, _): Loose<joined_members::Request>) -> Result<Json> {
+    let viewer = weft_services::appservice::stand_in(&hs, viewer, &request.room_id)?;
+    viewer.await_members(&hs, &request.room_id).await?;
+    Json::of(BTreeMap::from([("joined", RoomView::open(&hs, &viewer, &request.room_id)?.joined_members()?)]))
+}
+
+async fn joined_rooms(hs: Hs, viewer: Viewer, _: joined_rooms::Request) -> Result<joined_rooms::Response> {
+    viewer.joined_rooms(&hs).map(joined_rooms::Response::new)
+}
+
+async fn forget(hs: Hs, viewer: Viewer, request: forget::Request) -> Result<forget::Response> {
+    weft_room::forget(&hs, &viewer.user, &request.room_id).await?;
+    Ok(forget::Response::new())
+}

@@ -1,0 +1,77 @@
+//! Making rooms and events.
+
+use ruma::api::client::{
+    message::send_message_event::v3 as message,
+    redact::redact_event::v3 as redact,
+    room::{create_room::v3 as create, upgrade_room::v3 as upgrade},
+    state::send_state_event::v3 as state,
+};
+use serde_json::json;
+use weft_accounts::user::Callers;
+use weft_actors::Hs;
+use weft_event::REDACTION;
+use weft_room::{Draft, Sending, Viewer};
+use weft_services::{delayed, directory::alias, membership};
+use weft_store::Result;
+
+use crate::client::untyped::Delayable;
+use crate::http::{Json, Router};
+
+pub fn routes(router: &mut Router) {
+    router.add(create).add(upgrade);
+    router.open_to(Callers::GUESTS_AND_SUSPENDED).add(message).add(state);
+    router.open_to(Callers::SUSPENDED).add(redact);
+}
+
+/// Only an application service may say when an event was sent.
+fn dated(draft: Draft, viewer: &Viewer, ts: Option<ruma::MilliSecondsSinceUnixEpoch>) -> Draft {
+    Draft { ts: ts.filter(|_| viewer.service.is_some()).map(|ts| ts.get().into()), ..draft }
+}
+
+async fn create(hs: Hs, viewer: Viewer, request: create::Request) -> Result<create::Response> {
+    alias::check_new_room(&hs, &viewer, request.room_alias_name.as_deref())?;
+    weft_services::create::create_room(&hs, &viewer.user, request).await.map(create::Response::new)
+}
+
+async fn message(hs: Hs, viewer: Viewer, Delayable(request, delay): Delayable<message::Request>) -> Result<Json> {
+    let draft = Draft::new(&viewer.user, &request.event_type.to_string(), None, &request.body)?;
+    let draft = dated(draft, &viewer, request.timestamp);
+    let sending =
+        Sending { device: viewer.device.clone(), scope: format!("send/{}", draft.kind), txn_id: request.txn_id.into() };
+    Json::of(match delay {
+        Some(ms) => json!({"delay_id": delayed::schedule(&hs, &request.room_id, draft, ms, Some(sending)).await?}),
+        None => json!({"event_id": weft_federation::send_event(&hs, &request.room_id, draft, Some(sending)).await?}),
+    })
+}
+
+async fn state(hs: Hs, viewer: Viewer, Delayable(request, delay): Delayable<state::Request>) -> Result<Json> {
+    let draft = Draft::new(&viewer.user, &request.event_type.to_string(), Some(&request.state_key), &request.body)?;
+    let draft = dated(draft, &viewer, request.timestamp);
+    alias::check_canonical(&hs, &request.room_id, &draft).await?;
+    Json::of(match delay {
+        Some(ms) => json!({"delay_id": delayed::schedule(&hs, &request.room_id, draft, ms, None).await?}),
+        None => json!({"event_id": membership::set_state(&hs, &request.room_id, draft).await?}),
+    })
+}
+
+async fn redact(hs: Hs, viewer: Viewer, request: redact::Request) -> Result<redact::Response> {
+    let content = request.reason.map_or_else(|| json!({}), |reason| json!({"reason": reason}));
+    let sending = Sending {
+        device: viewer.device.clone(),
+        scope: format!("redact/{}", request.event_id),
+        txn_id: request.txn_id.into(),
+    };
+    let draft = Draft { redacts: Some(request.event_id), ..Draft::new(&viewer.user, REDACTION, None, content)? };
+    weft_federation::send_event(&hs, &request.room_id, draft, Some(sending)).await.map(redact::Response::new)
+}
+
+async fn upgrade(hs: Hs, viewer: Viewer, request: upgrade::Request) -> Result<upgrade::Response> {
+    let new = weft_services::upgrade::upgrade(
+        &hs,
+        &viewer.user,
+        request.room_id,
+        request.new_version,
+        request.additional_creators,
+    );
+    new.await.map(upgrade::Response::new)
+}

@@ -1,0 +1,132 @@
+//! Looking at rooms before joining them: the published directory, spaces and summaries.
+
+use ruma::{
+    api::{
+        IncomingRequest,
+        auth_scheme::AccessTokenOptional,
+        client::{
+            directory::{
+                get_public_rooms::v3 as public_rooms, get_public_rooms_filtered::v3 as search_rooms,
+                get_room_visibility::v3 as visibility, set_room_visibility::v3 as set_visibility,
+            },
+            room::{Visibility, get_summary::v1 as summary},
+            space::get_hierarchy::v1 as hierarchy,
+        },
+        error::DeserializationError,
+        federation::directory::get_public_rooms_filtered::v1 as listing,
+    },
+    metadata,
+};
+use serde::Serialize;
+use serde_json::json;
+use weft_accounts::user::Callers;
+use weft_actors::Hs;
+use weft_room::Viewer;
+use weft_services::directory::{self, public};
+use weft_store::{Error, Result};
+
+use crate::client::untyped::Loose;
+use crate::http::{Json, Router};
+
+pub fn routes(router: &mut Router) {
+    router.add(public_rooms).add(visibility).add(set_visibility);
+    router.open_to(Callers::GUESTS_AND_SUSPENDED).add(search_rooms).add(hierarchy).add(summary);
+    router.open_to(Callers::SUSPENDED).add(|hs, viewer, NhekoSummary(request)| summary(hs, viewer, request));
+}
+
+/// ruma leaves out a join rule of `public`, but clients show a Join button only when they see it.
+#[derive(Serialize)]
+struct WithJoinRule<T> {
+    #[serde(flatten)]
+    room: T,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    join_rule: Option<&'static str>,
+}
+
+fn with_join_rule<T>(rule: &str, room: T) -> WithJoinRule<T> {
+    WithJoinRule { room, join_rule: (rule == "public").then_some("public") }
+}
+
+fn page(page: listing::Response) -> Result<Json> {
+    let chunk: Vec<_> = page.chunk.iter().map(|room| with_join_rule(room.join_rule.as_str(), room)).collect();
+    let mut answer = json!({
+        "chunk": chunk,
+        "next_batch": page.next_batch,
+        "prev_batch": page.prev_batch,
+        "total_room_count_estimate": page.total_room_count_estimate,
+    });
+    if let Some(fields) = answer.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    Json::of(answer)
+}
+
+async fn public_rooms(hs: Hs, (): (), Loose(request, _): Loose<public_rooms::Request>) -> Result<Json> {
+    let mut ask = listing::Request::new();
+    (ask.limit, ask.since) = (request.limit, request.since);
+    page(public::list(&hs, request.server.as_deref(), ask).await?)
+}
+
+async fn search_rooms(hs: Hs, _: Viewer, Loose(request, _): Loose<search_rooms::Request>) -> Result<Json> {
+    let mut ask = listing::Request::new();
+    (ask.limit, ask.since, ask.filter, ask.room_network) =
+        (request.limit, request.since, request.filter, request.room_network);
+    page(public::list(&hs, request.server.as_deref(), ask).await?)
+}
+
+async fn visibility(hs: Hs, (): (), request: visibility::Request) -> Result<visibility::Response> {
+    let published = public::is_published(&hs, &request.room_id)?;
+    Ok(visibility::Response::new(if published { Visibility::Public } else { Visibility::Private }))
+}
+
+async fn set_visibility(hs: Hs, viewer: Viewer, request: set_visibility::Request) -> Result<set_visibility::Response> {
+    if !matches!(request.visibility, Visibility::Public | Visibility::Private) {
+        return Err(Error::invalid_param("`visibility` is either public or private."));
+    }
+    public::set_published(&hs, &viewer.user, &request.room_id, request.visibility == Visibility::Public).await?;
+    Ok(set_visibility::Response::new())
+}
+
+async fn hierarchy(hs: Hs, viewer: Viewer, Loose(request, _): Loose<hierarchy::Request>) -> Result<Json> {
+    #[derive(Serialize)]
+    struct Page<T> {
+        rooms: Vec<T>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        next_batch: Option<String>,
+    }
+    let page = directory::hierarchy::hierarchy(&hs, &viewer.user, request).await?;
+    let rooms = page.rooms.iter().map(|room| with_join_rule(room.summary.join_rule.as_str(), room)).collect();
+    Json::of(Page { rooms, next_batch: page.next_batch })
+}
+
+async fn summary(hs: Hs, viewer: Option<Viewer>, Loose(request, _): Loose<summary::Request>) -> Result<Json> {
+    let user = viewer.as_ref().map(|viewer| &*viewer.user);
+    let (summary, membership) = directory::summary::summary(&hs, user, request.room_id_or_alias, request.via).await?;
+    let mut answer = json!(with_join_rule(summary.join_rule.as_str(), &summary));
+    if let Some(membership) = membership {
+        answer["membership"] = json!(membership);
+    }
+    Json::of(answer)
+}
+
+/// A summary, at the path that matrix-js-sdk tries first.
+struct NhekoSummary(Loose<summary::Request>);
+
+metadata! {
+    @for NhekoSummary,
+    method: GET,
+    rate_limited: false,
+    authentication: AccessTokenOptional,
+    history: {
+        unstable => "/_matrix/client/unstable/im.nheko.summary/summary/{room_id_or_alias}",
+    }
+}
+
+impl IncomingRequest for NhekoSummary {
+    type EndpointError = <summary::Request as IncomingRequest>::EndpointError;
+    type OutgoingResponse = Json;
+
+    fn try_from_http_request_inner(request: http::Request<&[u8]>, args: &[&str]) -> Result<Self, DeserializationError> {
+        Loose::try_from_http_request_inner(request, args).map(Self)
+    }
+}

@@ -1,0 +1,80 @@
+//! Push rules, pushers and the list of notifications.
+
+use http::{Method, Response};
+use ruma::api::{
+    auth_scheme::AccessToken,
+    client::push::{
+        delete_pushrule::v3 as delete_rule, get_notifications::v3 as notifications, get_pushers::v3 as pushers,
+        get_pushrule::v3 as rule, get_pushrule_actions::v3 as actions, get_pushrule_enabled::v3 as enabled,
+        set_pusher::v3 as set_pusher, set_pushrule::v3 as set_rule, set_pushrule_actions::v3 as set_actions,
+        set_pushrule_enabled::v3 as set_enabled,
+    },
+};
+use weft_accounts::user::Callers;
+use weft_actors::Hs;
+use weft_room::Viewer;
+use weft_store::Result;
+use weft_sync::push::{self, rules};
+
+use crate::http::{Body, Call, Router, json};
+
+pub fn routes(router: &mut Router) {
+    let mut router = router.open_to(Callers::SUSPENDED);
+    router.add(rule).add(set_rule).add(delete_rule).add(actions).add(set_actions).add(enabled).add(set_enabled);
+    router.add(pushers).add(set_pusher).add(notifications);
+    // ruma's types would leave out each kind that has no rules.
+    for version in ["r0", "v3"] {
+        router.raw(Method::GET, &format!("/_matrix/client/{version}/pushrules/"), |call| all(call, false));
+        router.raw(Method::GET, &format!("/_matrix/client/{version}/pushrules/global/"), |call| all(call, true));
+    }
+}
+
+async fn all(call: Call, scoped: bool) -> Result<Response<Body>> {
+    let rules = rules::all(&call.hs, &call.identify::<AccessToken>().await?.user)?;
+    Ok(json(if scoped { &rules["global"] } else { &rules }))
+}
+
+async fn rule(hs: Hs, viewer: Viewer, request: rule::Request) -> Result<rule::Response> {
+    Ok(rule::Response::new(rules::get(&hs, &viewer.user, request.kind, &request.rule_id)?.into()))
+}
+
+async fn set_rule(hs: Hs, viewer: Viewer, request: set_rule::Request) -> Result<set_rule::Response> {
+    rules::put(&hs, &viewer.user, request.rule, request.after, request.before).await?;
+    Ok(set_rule::Response::new())
+}
+
+async fn delete_rule(hs: Hs, viewer: Viewer, request: delete_rule::Request) -> Result<delete_rule::Response> {
+    rules::remove(&hs, &viewer.user, request.kind, request.rule_id).await?;
+    Ok(delete_rule::Response::new())
+}
+
+async fn actions(hs: Hs, viewer: Viewer, request: actions::Request) -> Result<actions::Response> {
+    Ok(actions::Response::new(rules::get(&hs, &viewer.user, request.kind, &request.rule_id)?.actions().to_vec()))
+}
+
+async fn set_actions(hs: Hs, viewer: Viewer, request: set_actions::Request) -> Result<set_actions::Response> {
+    rules::set_actions(&hs, &viewer.user, request.kind, request.rule_id, request.actions).await?;
+    Ok(set_actions::Response::new())
+}
+
+async fn enabled(hs: Hs, viewer: Viewer, request: enabled::Request) -> Result<enabled::Response> {
+    Ok(enabled::Response::new(rules::get(&hs, &viewer.user, request.kind, &request.rule_id)?.enabled()))
+}
+
+async fn set_enabled(hs: Hs, viewer: Viewer, request: set_enabled::Request) -> Result<set_enabled::Response> {
+    rules::set_enabled(&hs, &viewer.user, request.kind, request.rule_id, request.enabled).await?;
+    Ok(set_enabled::Response::new())
+}
+
+async fn pushers(hs: Hs, viewer: Viewer, _: pushers::Request) -> Result<pushers::Response> {
+    push::pushers(&hs, &viewer.user).map(pushers::Response::new)
+}
+
+async fn set_pusher(hs: Hs, viewer: Viewer, request: set_pusher::Request) -> Result<set_pusher::Response> {
+    push::set_pusher(&hs, viewer, request.action).await?;
+    Ok(set_pusher::Response::new())
+}
+
+async fn notifications(hs: Hs, viewer: Viewer, request: notifications::Request) -> Result<notifications::Response> {
+    push::notifications(&hs, viewer, request).await
+}

@@ -1,0 +1,78 @@
+//! The federation routes that other tests reach only between two daemons, asked here by a peer that sees the answers.
+
+use serde_json::{Value, json};
+
+use crate::support::{Daemon, Event, Peer, User, bodies, encoded};
+
+fn membership(viewer: &User, room: &str, user: &str) -> Value {
+    viewer.get(&format!("/rooms/{room}/state/m.room.member/{user}")).ok()["membership"].take()
+}
+
+#[test]
+fn a_peer_looks_up_the_version_a_profile_an_alias_and_rooms() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let alice = daemon.register("alice");
+    alice.put(&format!("/profile/{}/displayname", alice.id), json!({"displayname": "Alice"})).ok();
+    let room = alice.create_room(json!({"visibility": "public", "room_alias_name": "hall", "name": "Hall"}));
+    let ask = |path: &str| peer.get(&daemon, path).ok();
+
+    assert!(ask("/v1/version")["server"]["name"].as_str().unwrap().eq_ignore_ascii_case("weft"));
+    assert_eq!(ask(&format!("/v1/query/profile?user_id={}", encoded(&alice.id)))["displayname"], "Alice");
+    let alias = encoded(&format!("#hall:{}", daemon.name));
+    assert_eq!(ask(&format!("/v1/query/directory?room_alias={alias}"))["room_id"], room);
+    assert_eq!(ask(&format!("/v1/hierarchy/{}", encoded(&room)))["room"]["name"], "Hall");
+    assert_eq!(ask("/v1/publicRooms")["chunk"][0]["room_id"], room);
+    for (term, count) in [("hall", 1), ("cellar", 0)] {
+        let found = peer.call(&daemon, "POST", "/v1/publicRooms", json!({"filter": {"generic_search_term": term}}));
+        assert_eq!(found.ok()["chunk"].as_array().unwrap().len(), count);
+    }
+}
+
+#[test]
+fn a_peer_gets_the_events_between_two_that_it_has() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let alice = daemon.register("alice");
+    let room = alice.create_room(json!({"preset": "public_chat"}));
+    peer.join(&daemon, &room, "bob");
+    let [first, _, last] = ["first", "missing", "last"].map(|body| alice.say(&room, body));
+    let ends = json!({"earliest_events": [first], "latest_events": [last], "limit": 10});
+    let found = peer.call(&daemon, "POST", &format!("/v1/get_missing_events/{}", encoded(&room)), ends).ok();
+    assert_eq!(bodies(&found["events"]), ["missing"]);
+}
+
+#[test]
+fn a_peer_knocks_and_withdraws() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let (alice, bob) = (daemon.register("alice"), peer.user("bob"));
+    let rule = json!({"type": "m.room.join_rules", "content": {"join_rule": "knock"}});
+    let room = alice.create_room(json!({"room_version": "12", "initial_state": [rule]}));
+    for (version, verb) in [("v1", "knock"), ("v2", "leave")] {
+        let mut made = peer.get(&daemon, &format!("/v1/make_{verb}/{}/{}?ver=12", encoded(&room), encoded(&bob))).ok();
+        let Event { id, json, .. } = peer.sign("12", made["event"].take());
+        peer.call(&daemon, "PUT", &format!("/{version}/send_{verb}/{}/{}", encoded(&room), encoded(&id)), json).ok();
+        assert_eq!(membership(&alice, &room, &bob), verb);
+    }
+}
+
+#[test]
+fn a_peer_exchanges_a_third_party_invite_for_a_real_one() {
+    let (daemon, peer, identity) = (Daemon::start(), Peer::start(), Peer::start());
+    let (alice, bob) = (daemon.register("alice"), peer.user("bob"));
+    let room = alice.create_room(json!({"room_version": "12"}));
+    let key = identity.signer.public_key();
+    let offer = json!({"display_name": "b...", "public_key": key, "key_validity_url": "https://id.test"});
+    alice.put(&format!("/rooms/{room}/state/m.room.third_party_invite/token"), offer).ok();
+    let mut signed = serde_json::from_value(json!({"mxid": bob, "token": "token"})).unwrap();
+    identity.signer.sign_json(&mut signed).unwrap();
+    let signer = peer.signer.clone();
+    peer.answer("/_matrix/federation/v2/invite/", move |heard| {
+        let rules = weft_store::version::rules(&ruma::RoomVersionId::V12).unwrap();
+        let invite = weft_event::Pdu::trusting(&serde_json::from_value(heard.json["event"].clone()).unwrap(), &rules);
+        (200, json!({"event": signer.countersign(&invite.unwrap(), &rules).unwrap().json}))
+    });
+    let content = json!({"membership": "invite", "third_party_invite": {"display_name": "b...", "signed": signed}});
+    let invite =
+        json!({"type": "m.room.member", "room_id": room, "sender": alice.id, "state_key": bob, "content": content});
+    peer.call(&daemon, "PUT", &format!("/v1/exchange_third_party_invite/{}", encoded(&room)), invite).ok();
+    assert_eq!(membership(&alice, &room, &bob), "invite");
+}

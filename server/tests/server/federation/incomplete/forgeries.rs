@@ -1,0 +1,97 @@
+//! What waits is unverified, so it must change nothing that is verified, here or on a server that takes our word.
+
+use serde_json::{Value, json};
+use weft_event::Signer;
+
+use super::{absent_server, check, joined, revive};
+use crate::support::{Event, Hosted, Peer, bodies, encoded, eventually, strings};
+
+const EVENT: &str = "/_matrix/federation/v1/event/";
+
+fn with_signatures(event: &Event, server: &str, signatures: Value) -> Event {
+    let mut copy = event.clone();
+    copy.json["signatures"] = json!({server: signatures});
+    copy
+}
+
+fn serve(room: &Hosted, event: &Event) {
+    let answer = json!({"origin": room.host.name, "origin_server_ts": 0, "pdus": [event.json]});
+    room.host.answer(&format!("{EVENT}{}", event.id), move |_| (200, answer.clone()));
+}
+
+#[test]
+fn a_waiting_event_does_not_take_a_ban_or_a_name_out_of_the_state_that_we_give() {
+    let (room, gone) = (Hosted::start(), absent_server());
+    let (name, ban) = (room.set("m.room.name", json!({"name": "real"})), room.moderate(&gone.user("eve"), "ban"));
+    let (daemon, _bob) = joined(&room);
+    room.member(&gone.signer, "eve");
+    room.add(&gone.signer, "eve", json!({"type": "m.room.name", "state_key": "", "content": {"name": "false"}}));
+    let last = room.say("after");
+    room.push(&daemon, &[&last]);
+    let state = room.host.get(&daemon, &format!("/v1/state_ids/{}?event_id={}", encoded(&room.id), encoded(&last.id)));
+    let state = strings(&state.ok()["pdu_ids"]);
+    assert!(state.contains(&name.id) && state.contains(&ban.id), "{state:?}");
+    let (joiner, bystander) = (Peer::start(), gone.name.clone());
+    let path = format!("/v1/make_join/{}/{}?ver=11", encoded(&room.id), encoded(&joiner.user("carol")));
+    let join = joiner.sign("11", joiner.get(&daemon, &path).ok()["event"].take());
+    let path = format!("/v2/send_join/{}/{}?omit_members=true", encoded(&room.id), encoded(&join.id));
+    assert!(!strings(&joiner.call(&daemon, "PUT", &path, join.json).ok()["servers_in_room"]).contains(&bystander));
+}
+
+#[test]
+fn a_server_that_is_not_in_the_room_can_have_nothing_kept() {
+    let (room, stranger) = (Hosted::start(), Peer::start());
+    let (daemon, _bob) = joined(&room);
+    let unknown = format!("${}", "A".repeat(43));
+    let pushed = room.add(&stranger.signer, "eve", json!({"type": "m.test", "content": {}, "auth_events": [unknown]}));
+    stranger.answer("/_matrix/federation/v1/event_auth", |_| (200, json!({"auth_chain": []})));
+    stranger.push(&daemon, &[&pushed], &[]).ok();
+    assert!(daemon.log().contains("your server is not in the room"), "{}", daemon.log());
+}
+
+#[test]
+fn a_copy_that_names_a_key_which_does_not_exist_does_not_keep_the_sound_one_out() {
+    let (room, gone) = (Hosted::start(), absent_server());
+    let (daemon, bob) = joined(&room);
+    let (first, second) = (room.member(&gone.signer, "dave"), room.member(&gone.signer, "erin"));
+    let made_up = Value::from_iter((0..40).map(|number| (format!("ed25519:a{number}"), "AAAA")));
+    let copies = [
+        with_signatures(&first, &gone.name, made_up),
+        with_signatures(&second, &gone.name, json!({"ed25519:z": "AAAA"})),
+    ];
+    room.push(&daemon, &[&copies[0], &second, &copies[1], &room.say("after")]);
+    revive(&gone);
+    gone.push(&daemon, &[], &[]);
+    eventually(
+        "both are in",
+        || (gone.push(&daemon, &[], &[]).status, room.members(&bob).len()),
+        |(_, count)| *count == 4,
+    );
+    check(daemon);
+}
+
+#[test]
+fn nothing_rests_on_a_state_whose_encryption_event_came_forged_or_not_by_itself() {
+    for forged in [true, false] {
+        let room = Hosted::start();
+        let (daemon, bob) = joined(&room);
+        let encryption = room.set("m.room.encryption", json!({}));
+        let messages = Vec::from_iter((0..30).map(|number| room.say(&number.to_string())));
+        if forged {
+            let false_key = Signer::new(room.host.signer.name().to_owned(), "peer", &[7; 32]).unwrap();
+            let signature = ruma::signatures::KeyPair::sign(false_key.pair(), b"").base64();
+            serve(&room, &with_signatures(&encryption, &room.host.name, json!({false_key.key_id(): signature})));
+            room.host.answer("/_matrix/federation/v1/state/", |_| (404, json!({"errcode": "M_NOT_FOUND"})));
+        } else {
+            room.host.answer(&format!("{EVENT}{}", encryption.id), |_| (404, json!({"errcode": "M_NOT_FOUND"})));
+        }
+        room.push(&daemon, &[&messages[29]]);
+        let shown = || bodies(&bob.sync(&Value::Null)["rooms"]["join"][&room.id]["timeline"]["events"]);
+        if forged {
+            assert!(shown().is_empty());
+            serve(&room, &encryption);
+        }
+        eventually("the room goes on", shown, |seen| seen.last().is_some_and(|last| last == "29"));
+        bob.get(&format!("/rooms/{}/state/m.room.encryption", room.id)).ok();
+    }
+}

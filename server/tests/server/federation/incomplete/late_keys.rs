@@ -1,0 +1,119 @@
+//! An event that can't be verified yet holds nothing up, and is taken in when its key comes.
+
+use serde_json::json;
+
+use super::{absent_server, check, joined, revive};
+use crate::support::{Hosted, Peer, bodies, encoded, eventually};
+
+#[test]
+fn what_a_server_pushes_while_its_only_member_waits_is_kept() {
+    let (room, gone, live) = (Hosted::start(), absent_server(), Peer::start());
+    room.serve_from(&live);
+    room.member(&gone.signer, "dave");
+    let invite = json!({"type": "m.room.member", "state_key": live.user("erin"), "content": {"membership": "invite"}});
+    room.add(&gone.signer, "dave", invite);
+    room.member(&live.signer, "erin");
+    room.say("one");
+    let (daemon, bob) = joined(&room);
+    assert_eq!(room.members(&bob).len(), 2);
+    live.push(&daemon, &[&room.say_as(&live.signer, "erin", "two")], &[]).ok();
+
+    revive(&gone);
+    bob.await_message(&room.id, "two");
+    check(daemon);
+}
+
+#[test]
+fn what_a_server_signed_before_a_join_comes_when_it_returns_and_clients_are_told() {
+    let (room, gone) = (Hosted::start(), absent_server());
+    room.member(&gone.signer, "dave");
+    room.add(&gone.signer, "dave", json!({"type": "m.room.topic", "state_key": "", "content": {"topic": "Dave's"}}));
+    room.say("one");
+    room.say_as(&gone.signer, "dave", "two");
+    room.say("three");
+    let (mut daemon, bob) = joined(&room);
+    assert_eq!(room.members(&bob).len(), 2);
+    assert_eq!(bodies(&bob.history(&room.id)), ["one", "three"]);
+    room.push(&daemon, &[&room.say("four")]);
+    let synced = bob.sync(&json!(null));
+
+    daemon.restart();
+    revive(&gone);
+    eventually("history is whole", || bodies(&bob.history(&room.id)), |seen| seen == &["one", "two", "three", "four"]);
+    assert!(room.members(&bob).contains(&gone.user("dave")));
+    let news = bob.sync(&synced);
+    let (told, state) = (&news["rooms"]["join"][&room.id], |event: &serde_json::Value| event["content"].to_string());
+    assert_eq!(told["timeline"]["limited"], true);
+    let state = Vec::from_iter(told["state"]["events"].as_array().unwrap().iter().map(state));
+    assert_eq!(state, [r#"{"membership":"join"}"#, r#"{"topic":"Dave's"}"#]);
+    assert_eq!(news["device_lists"]["changed"], json!([gone.user("dave")]));
+    room.push(&daemon, &[&room.say_as(&gone.signer, "dave", "five")]);
+    bob.await_message(&room.id, "five");
+    check(daemon);
+}
+
+#[test]
+fn live_events_that_wait_are_passed_and_then_change_the_state() {
+    for pushed in [true, false] {
+        let (room, gone) = (Hosted::start(), absent_server());
+        let (daemon, bob) = joined(&room);
+        let events = [room.member(&gone.signer, "dave"), room.say_as(&gone.signer, "dave", "late"), room.say("prompt")];
+        room.push(&daemon, &Vec::from_iter(&events[if pushed { 0 } else { 2 }..]));
+        assert_eq!(bodies(&bob.history(&room.id)), ["prompt"]);
+        assert_eq!(room.members(&bob).len(), 2);
+        revive(&gone);
+        bob.await_message(&room.id, "late");
+        eventually("the member is in", || room.members(&bob).len(), |count| *count == 3);
+        let own = bob.say(&room.id, "own");
+        let own = room.host.get(&daemon, &format!("/v1/event/{}", encoded(&own))).ok();
+        assert_eq!(own["pdus"][0]["prev_events"], json!([events[2].id]));
+        check(daemon);
+    }
+}
+
+#[test]
+fn nothing_is_shown_behind_an_encryption_event_that_waits() {
+    let (room, gone) = (Hosted::start(), absent_server());
+    let (daemon, bob) = joined(&room);
+    room.member(&gone.signer, "dave");
+    room.add(&gone.signer, "dave", json!({"type": "m.room.encryption", "state_key": "", "content": {}}));
+    room.say("one");
+    room.push(&daemon, &[&room.say("two")]);
+    let asked = || room.host.heard("/_matrix/federation/v1/state_ids").len();
+    let before = asked();
+    room.push(&daemon, &[&room.say("three")]);
+    assert_eq!(asked(), before);
+    assert!(bodies(&bob.history(&room.id)).is_empty());
+    revive(&gone);
+    eventually("the room goes on", || bodies(&bob.history(&room.id)), |seen| seen == &["one", "two", "three"]);
+    bob.get(&format!("/rooms/{}/state/m.room.encryption", room.id)).ok();
+    check(daemon);
+}
+
+#[test]
+fn a_member_in_the_state_at_a_gap_comes_when_their_server_returns() {
+    let (room, gone) = (Hosted::start(), absent_server());
+    let (daemon, bob) = joined(&room);
+    room.member(&gone.signer, "dave");
+    let messages = Vec::from_iter((0..30).map(|number| room.say(&number.to_string())));
+    room.push(&daemon, &[&messages[29]]);
+    assert_eq!(room.members(&bob).len(), 2);
+    revive(&gone);
+    eventually("the member is in", || room.members(&bob).len(), |count| *count == 3);
+    assert_eq!(bodies(&bob.history(&room.id)).len(), 30);
+    check(daemon);
+}
+
+#[test]
+fn a_forgery_that_waited_is_never_shown() {
+    let (room, gone) = (Hosted::start(), absent_server());
+    let (daemon, bob) = joined(&room);
+    let false_key = weft_event::Signer::new(gone.signer.name().to_owned(), "peer", &[7; 32]).unwrap();
+    let events = [room.member(&false_key, "mallory"), room.member(&gone.signer, "dave"), room.say("after")];
+    room.push(&daemon, &Vec::from_iter(&events));
+    revive(&gone);
+    eventually("the true member is in", || room.members(&bob), |members| members.contains(&gone.user("dave")));
+    assert!(!room.members(&bob).contains(&gone.user("mallory")));
+    assert!(!bob.history(&room.id).to_string().contains("mallory"));
+    check(daemon);
+}

@@ -1,0 +1,12 @@
+//! Installing, configuring, watching and keeping a daemon.
+
+mod config;
+mod data_dir;
+mod doctor;
+mod growth;
+mod inspection;
+mod install;
+mod keep;
+pub(crate) mod kept_store;
+mod kill;
+mod monitoring;

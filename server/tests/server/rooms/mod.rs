@@ -1,0 +1,11 @@
+//! What clients do in rooms.
+
+mod aliases;
+mod calls;
+mod invitations;
+mod relations;
+mod room_life;
+mod search;
+mod server_notices;
+mod spaces;
+mod upgrades;
