@@ -5,7 +5,7 @@
 pub mod admin;
 pub mod catalog;
 pub mod check;
-pub mod dispatch;
+mod dispatch;
 mod features;
 mod health;
 pub mod migrations;
@@ -16,8 +16,6 @@ mod subscribers;
 
 use std::sync::Arc;
 
-use ruma::OwnedServerName;
-use weft_store::shell::KeyedLock;
 use weft_sync::SyncLayer;
 
 use self::admin::deletion::Deleters;
@@ -27,8 +25,6 @@ pub type Hs = Arc<Homeserver>;
 pub struct Homeserver {
     below: Arc<SyncLayer>,
     deleters: Deleters,
-    /// Held while a server's transaction is being taken in.
-    transactions: KeyedLock<OwnedServerName>,
 }
 
 weft_store::layer!(Homeserver, SyncLayer);

@@ -20,7 +20,7 @@ use weft_services::{
     membership::Retractions,
     timeouts,
 };
-use weft_store::{Result, StoreLayer, config::Config, shell::KeyedLock};
+use weft_store::{Result, StoreLayer, config::Config};
 use weft_sync::{SyncLayer, push::Push};
 
 use crate::{Homeserver, Hs, admin::deletion::Deleters, features::AllFeatures};
@@ -36,7 +36,7 @@ impl Homeserver {
         let rooms = RoomLayer::open(StoreLayer::open(config, rt)?, signer, Box::new(AllFeatures), extensions);
         let accounts = AccountLayer::open(FederationLayer::open(rooms, Box::new(AllFeatures))?);
         let below = SyncLayer::open(ServiceLayer::open(MediaLayer::open(accounts), hub_memory));
-        Ok(Arc::new(Self { deleters: Deleters::new(below.idle()), transactions: KeyedLock::default(), below }))
+        Ok(Arc::new(Self { deleters: Deleters::new(below.idle()), below }))
     }
 
     /// Starts the actors, and resumes whatever the store says is still owed.

@@ -1,12 +1,13 @@
 //! Talking to other servers. All waiting on the network happens here, outside any room's turn.
 //!
 //! `request` sends and `contact` records who answers. `keys` verifies, `history` fetches, `intake` takes in what is
-//! pushed, `mend` completes rooms, and `link` delivers what each server is owed.
+//! pushed, and `mend` completes rooms. `link` has the actor for each server, which sends to it and runs its intake.
 
 pub mod audit;
 pub mod contact;
+pub mod edu;
 mod history;
-pub mod intake;
+mod intake;
 mod keys;
 pub mod link;
 mod mend;
@@ -38,6 +39,7 @@ pub use self::{
         MAX_EDUS, MAX_PDUS,
         outside::{await_join, is_joining, is_resident},
         take_in,
+        transaction::{EduHandler, PduOutcomes, Transaction},
     },
     keys::{
         authenticate::authenticate,

@@ -44,7 +44,7 @@ async fn public_rooms(hs: Hs, _: OwnedServerName, request: public_rooms::Request
 }
 
 /// ruma's response gives a missing token as null, which the spec does not allow.
-async fn search_rooms(hs: Hs, _: OwnedServerName, Loose(request, _): Loose<search_rooms::Request>) -> Result<Json> {
+async fn search_rooms(hs: Hs, _: OwnedServerName, Loose(request): Loose<search_rooms::Request>) -> Result<Json> {
     let page = directory::public::list_local(&hs, &request)?;
     Json::of(without_nulls(json!({
         "chunk": page.chunk,

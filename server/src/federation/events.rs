@@ -14,7 +14,8 @@ use ruma::{
     },
     serde::Raw,
 };
-use weft_actors::{Hs, dispatch};
+use weft_actors::Hs;
+use weft_federation::{Transaction, link::Links};
 use weft_room::{ServerView, await_members_briefly};
 use weft_store::{Error, Result, db};
 
@@ -44,8 +45,8 @@ async fn transaction(hs: Hs, origin: OwnedServerName, request: transaction::Requ
     if request.origin != origin {
         return Err(Error::forbidden("The transaction's origin is not the server that signed it."));
     }
-    let edus = request.edus.into_iter().map(Raw::into_json).collect();
-    dispatch::receive_transaction(&hs, origin, request.pdus, edus).await.map(transaction::Response::new)
+    let transaction = Transaction::new(request.pdus, request.edus.into_iter().map(Raw::into_json).collect())?;
+    Links::receive(&hs, origin, transaction, hs.clone()).await.map(transaction::Response::new)
 }
 
 async fn event(hs: Hs, origin: OwnedServerName, request: event::Request) -> Result<event::Response> {

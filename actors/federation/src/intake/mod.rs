@@ -1,7 +1,8 @@
 //! Taking in the events that other servers push.
 
 pub(crate) mod outside;
-pub mod parked;
+pub(crate) mod parked;
+pub(crate) mod transaction;
 
 use std::{sync::Arc, time::Duration};
 

@@ -33,7 +33,12 @@ pub(crate) struct Parked {
     since_ms: u64,
 }
 
-pub async fn park(hs: &Arc<FederationLayer>, origin: &ServerName, room: &RoomId, pdus: &[Box<RawValue>]) -> Result<()> {
+pub(super) async fn park(
+    hs: &Arc<FederationLayer>,
+    origin: &ServerName,
+    room: &RoomId,
+    pdus: &[Box<RawValue>],
+) -> Result<()> {
     let write = hs.db.write(|txn| {
         let mut waiting = PARKED.of(origin).range(txn, .., Direction::Forward, MAX_PARKED)?;
         for (added, json) in pdus.iter().filter(|json| json.get().len() <= MAX_BYTES).enumerate() {

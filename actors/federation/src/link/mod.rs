@@ -1,4 +1,7 @@
-//! Links: one actor per remote server, which delivers what that server is owed.
+//! Links: one actor per remote server, which owns the traffic in both directions.
+//!
+//! A link does three things side by side, and none waits for another: it delivers what its server is owed, takes in that
+//! server's transactions one at a time, and retries the PDUs that those left parked.
 //!
 //! What is for one server goes in its outbox, and what is for all of a room's servers in the room's feed, in the batch
 //! that gives rise to it. A link moves past either only once its server has acknowledged it.
@@ -21,9 +24,10 @@ use ruma::{OwnedServerName, ServerName};
 use weft_store::{
     Backlog, Result,
     db::{Notice, Position, Reader},
-    shell::Pumps,
+    shell::Workers,
 };
 
+use self::sender::Sender;
 pub use self::{
     admin::{Destination, LinkAdmin},
     feed::{
@@ -34,23 +38,24 @@ pub use self::{
     outbox::{owe_edu, owe_introduction, owe_pdu, owe_status},
     parcel::DeviceNews,
 };
-use crate::{FederationLayer, contact::servers, intake::parked};
+use crate::{
+    FederationLayer,
+    contact::servers,
+    intake::{
+        parked::{self, Retrier},
+        transaction::{EduHandler, PduOutcomes, Transaction},
+    },
+};
 
 pub struct Links {
     unread: unread::Unread,
     pace: pace::Pace,
-    senders: Pumps<sender::Sender>,
-    retriers: Pumps<parked::Retrier>,
+    actors: Workers<FederationLayer, OwnedServerName>,
 }
 
 impl Links {
     pub fn new(reader: &Reader, idle: Duration) -> Result<Self> {
-        Ok(Self {
-            unread: unread::Unread::load(reader)?,
-            pace: pace::Pace::default(),
-            senders: Pumps::new(idle),
-            retriers: Pumps::new(idle),
-        })
+        Ok(Self { unread: unread::Unread::load(reader)?, pace: pace::Pace::default(), actors: Workers::new(idle) })
     }
 
     /// Starts the links that may have had work when the server last stopped.
@@ -61,34 +66,46 @@ impl Links {
                 || outbox::OUTBOX.of(&server).first(&reader, ..)?.is_some()
                 || shelf::SHELF.of(&server).first(&reader, ..)?.is_some();
             if has_work && !weft_store::plants::planted!("outbox_not_resumed") {
-                hs.links.senders.wake(hs, &server);
+                hs.links.actors.wake::<Sender>(hs, &server);
             }
             if parked::PARKED.of(&server).first(&reader, ..)?.is_some() {
-                hs.links.retriers.wake(hs, &server);
+                hs.links.actors.wake::<Retrier>(hs, &server);
             }
         }
         Ok(())
     }
 
+    /// Has the link of `origin` take in `transaction`, after those that came before it. Work that has begun outlives
+    /// a sender that gives up waiting, so that its retry finds it done.
+    pub async fn receive(
+        hs: &Arc<FederationLayer>,
+        origin: OwnedServerName,
+        transaction: Transaction,
+        edus: Arc<dyn EduHandler>,
+    ) -> Result<PduOutcomes> {
+        let (this, server) = (hs.clone(), origin.clone());
+        hs.links.actors.call(hs, &origin, async move { transaction.take_in(&this, &server, &*edus).await }).await
+    }
+
     /// For each running link, how long it has owed something and delivered nothing.
     pub fn lags(&self, uptime: Duration) -> Vec<(OwnedServerName, Duration)> {
-        self.senders.lags(uptime)
+        self.actors.lags::<Sender>(uptime)
     }
 
     pub fn backlogs(&self) -> Vec<Backlog> {
-        [self.senders.backlogs(), self.retriers.backlogs()].concat()
+        [self.actors.backlogs::<Sender>(), self.actors.backlogs::<Retrier>()].concat()
     }
 
     /// Takes in the notices of the commit that ends at `position`.
     pub fn hear(hs: &Arc<FederationLayer>, position: Position, notices: &[(Position, Notice)]) {
         for server in hs.links.unread.hear(position, notices) {
-            hs.links.senders.wake(hs, &server);
+            hs.links.actors.wake::<Sender>(hs, &server);
         }
         for (_, notice) in notices {
             match notice {
-                Notice::Outbox(server) => hs.links.senders.wake(hs, server),
-                Notice::Parked(server) => hs.links.retriers.wake(hs, server),
-                Notice::Returned(server) => hs.links.retriers.nudge(server),
+                Notice::Outbox(server) => hs.links.actors.wake::<Sender>(hs, server),
+                Notice::Parked(server) => hs.links.actors.wake::<Retrier>(hs, server),
+                Notice::Returned(server) => hs.links.actors.nudge::<Retrier>(server),
                 _ => {}
             }
         }
@@ -96,7 +113,7 @@ impl Links {
 
     /// Has the link of `server` look again at how long it must wait.
     pub fn nudge(&self, server: &ServerName) {
-        self.senders.nudge(&server.to_owned());
+        self.actors.nudge::<Sender>(&server.to_owned());
     }
 }
 

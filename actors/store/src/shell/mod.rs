@@ -1,14 +1,14 @@
 //! The actix shells that every kind of actor shares.
 //!
-//! A [`Registry`] runs writers: actors that take one synchronous turn at a time (rooms, users). [`Pumps`] run senders:
-//! actors that work through a durable queue over the network (links). Both start on demand, stop when idle, and
-//! contain a panic.
+//! A [`Registry`] runs writers: actors that take one synchronous turn at a time (rooms, users). [`Workers`] run
+//! actors that wait on the network, such as links. Both start on demand, stop when idle, and contain a panic.
 
 mod lock;
-mod pump;
+mod queue;
 mod registry;
 #[cfg(test)]
 mod tests;
+mod workers;
 
 use std::any::Any;
 
@@ -17,8 +17,9 @@ use weft_runtime::Tasks;
 
 pub use self::{
     lock::KeyedLock,
-    pump::{Backlog, Progress, Pumps, Work},
+    queue::{Backlog, Progress, Work},
     registry::Registry,
+    workers::{Pumps, Workers},
 };
 use crate::error::Error;
 

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// How many turns may be queued or awaiting the disk for one actor. Past that, callers are told to retry.
-const MAILBOX: usize = 1024;
+pub(super) const MAILBOX: usize = 1024;
 
 /// An actor lets the others on its thread run after this many turns. actix would first empty its mailbox.
 const TURNS_IN_A_ROW: u64 = 8;

@@ -78,6 +78,46 @@ fn a_peer_that_does_not_answer_has_one_transaction_in_flight_and_delays_no_other
 }
 
 #[test]
+fn a_link_takes_in_while_its_sending_hangs_and_sends_while_its_intake_does() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let alice = daemon.register("alice");
+    let room = alice.create_room(json!({"preset": "public_chat"}));
+    let mut theirs = peer.join(&daemon, &room, "bob");
+    let hang = |path: &str, answer: Value| {
+        let (release, released) = mpsc::channel::<()>();
+        let released = Mutex::new(released);
+        peer.answer(path, move |_| {
+            let _ = released.lock().unwrap().recv();
+            (200, answer.clone())
+        });
+        release
+    };
+    let first = alice.say(&room, "first");
+    await_body(&peer, "first");
+    let release = hang(SEND, json!({"pdus": {}}));
+    alice.say(&room, "hangs");
+    await_body(&peer, "hangs");
+    let taken = theirs.message(&[&first], "taken");
+    theirs.push(&[&taken]);
+    assert!(bodies(&alice.history(&room)).contains(&"taken".to_owned()));
+    drop(release);
+
+    let missing = theirs.message(&[&taken.id], "missing");
+    let late = theirs.message(&[&missing.id], "late");
+    let path = "/_matrix/federation/v1/get_missing_events/";
+    let release = hang(path, json!({"events": [missing.json]}));
+    std::thread::scope(|scope| {
+        let pushing = scope.spawn(|| peer.push(&daemon, &[&late], &[]).ok());
+        eventually("the intake asks for the gap", || peer.heard(path).len(), |count| *count > 0);
+        alice.say(&room, "meanwhile");
+        await_body(&peer, "meanwhile");
+        assert!(!pushing.is_finished());
+        drop(release);
+    });
+    alice.await_message(&room, "late");
+}
+
+#[test]
 fn an_item_that_a_peer_refuses_is_the_only_one_that_it_misses() {
     let (daemon, peer) = (Daemon::start(), Peer::start());
     let (alice, room) = shared_room(&daemon, &peer);

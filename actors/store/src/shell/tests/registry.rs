@@ -15,10 +15,10 @@ use weft_runtime::{
     production::{self, Options, Threads},
 };
 
-use super::registry::Registry;
 use crate::{
     db::{Db, Global, Notice, Table, Txn},
     error::{Error, Result},
+    shell::Registry,
 };
 
 const COUNTS: Table<Global, u32, u32> = Table::new("counts");

@@ -1,0 +1,30 @@
+//! Hands each EDU from another server to the layer that owns its type.
+
+use async_trait::async_trait;
+use ruma::ServerName;
+use serde_json::value::RawValue;
+use weft_accounts::e2ee;
+use weft_federation::{EduHandler, edu};
+use weft_services::{
+    ephemeral::{presence, receipts, typing},
+    hub,
+};
+use weft_store::{Error, Result};
+
+use crate::Homeserver;
+
+#[async_trait]
+impl EduHandler for Homeserver {
+    async fn handle(&self, origin: &ServerName, edu_type: &str, content: &RawValue) -> Result<()> {
+        match edu_type {
+            edu::DEVICE_LIST_UPDATE => e2ee::receive_key_update(self, origin, content, false).await,
+            edu::PRESENCE => presence::receive(self, origin, content).await,
+            edu::RECEIPT => receipts::receive(self, origin, content).await,
+            edu::SIGNING_KEY_UPDATE => e2ee::receive_key_update(self, origin, content, true).await,
+            edu::TO_DEVICE => e2ee::receive_to_device(self, origin, content).await,
+            edu::TYPING => typing::receive(self, origin, content).await,
+            hub::HUB => hub::receive(self, origin, content).await,
+            _ => Err(Error::bad_json(format!("{edu_type} is not a known kind of EDU"))),
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! The shells on real threads and RocksDB.
+
+mod registry;
+mod workers;
