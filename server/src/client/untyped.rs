@@ -1,11 +1,16 @@
 //! For the endpoints whose ruma types can't carry what clients send or expect.
 
 use http::Request;
-use ruma::api::{
-    IncomingRequest, Metadata, client::message::get_message_events::v3 as messages, error::DeserializationError,
+use ruma::{
+    api::{
+        IncomingRequest, Metadata, client::message::get_message_events::v3 as messages, error::DeserializationError,
+        path_builder::PathBuilder,
+    },
+    serde::JsonObject,
 };
 use serde::Deserialize;
 use serde_json::Value;
+use weft_store::Error;
 
 use crate::http::Json;
 
@@ -22,8 +27,8 @@ macro_rules! same_endpoint {
     };
 }
 
-/// ruma's request and the body that it came from. The answer may have any shape.
-pub(crate) struct Loose<R>(pub R, pub Vec<u8>);
+/// ruma's request, with an answer of any shape.
+pub(crate) struct Loose<R>(pub R);
 same_endpoint!([R: Metadata] Loose<R>, R);
 
 impl<R: IncomingRequest> IncomingRequest for Loose<R> {
@@ -31,8 +36,36 @@ impl<R: IncomingRequest> IncomingRequest for Loose<R> {
     type OutgoingResponse = Json;
 
     fn try_from_http_request_inner(request: Request<&[u8]>, args: &[&str]) -> Result<Self, DeserializationError> {
+        R::try_from_http_request_inner(request, args).map(Self)
+    }
+}
+
+/// ruma's request, and the parts of it that must be passed on as the client sent them. ruma renames an event type that
+/// has an alias, and drops the keys of a body that it has no field for.
+pub(crate) struct AsSent<R> {
+    pub parsed: R,
+    /// The path's `{event_type}`, or empty if it has none.
+    pub event_type: String,
+    body: Vec<u8>,
+}
+same_endpoint!([R: Metadata] AsSent<R>, R);
+
+impl<R> AsSent<R> {
+    pub fn body(&self) -> weft_store::Result<JsonObject> {
+        serde_json::from_slice(&self.body).map_err(Error::bad_json)
+    }
+}
+
+impl<R: IncomingRequest> IncomingRequest for AsSent<R> {
+    type EndpointError = R::EndpointError;
+    type OutgoingResponse = R::OutgoingResponse;
+
+    fn try_from_http_request_inner(request: Request<&[u8]>, args: &[&str]) -> Result<Self, DeserializationError> {
+        let path = R::PATH_BUILDER.all_paths().next().unwrap_or_default();
+        let mut named = path.split('/').filter(|part| part.starts_with('{')).zip(args);
+        let event_type = named.find(|(name, _)| *name == "{event_type}").map_or("", |(_, arg)| arg).to_owned();
         let body = request.body().to_vec();
-        Ok(Self(R::try_from_http_request_inner(request, args)?, body))
+        Ok(Self { parsed: R::try_from_http_request_inner(request, args)?, event_type, body })
     }
 }
 

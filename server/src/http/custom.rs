@@ -1,10 +1,10 @@
 //! Endpoints whose query, body or answer ruma's types don't fit. They go through `Router::add` like any other.
 
-use std::marker::PhantomData;
+use std::{collections::BTreeMap, marker::PhantomData};
 
 use http::{Method, Request, Response, StatusCode, header};
 use ruma::api::{
-    BytesBody, IncomingRequest, Metadata, OutgoingResponse,
+    BytesBody, IncomingRequest, Metadata, OutgoingResponse, OutgoingResponseExt,
     error::{DeserializationError, IntoHttpError},
 };
 use serde::{
@@ -55,6 +55,21 @@ pub struct Json(Vec<u8>, StatusCode);
 impl Json {
     pub fn of(answer: impl Serialize) -> Result<Self> {
         serde_json::to_vec(&answer).map(|body| Self(body, StatusCode::OK)).map_err(Error::invariant)
+    }
+
+    /// An object with one field.
+    pub fn field(name: &str, value: impl Serialize) -> Result<Self> {
+        Self::of(BTreeMap::from([(name, value)]))
+    }
+
+    pub fn empty() -> Self {
+        Self(b"{}".to_vec(), StatusCode::OK)
+    }
+
+    /// For a route that gives ruma's answer in only some cases.
+    pub fn from_ruma(answer: impl OutgoingResponse) -> Result<Self> {
+        let (head, body) = answer.try_into_http_response().map_err(Error::invariant)?.into_parts();
+        Ok(Self(body, head.status))
     }
 
     /// An object whose one field, `name`, is a list that is held only as text.

@@ -22,7 +22,7 @@ pub use self::{
     ignored::{ignored_users, ignores},
     inherit::inherit,
     invites::{blocks_invites, check_invitable},
-    tags::{set_tag, tags, tags_in},
+    tags::{TAG, set_tag, tags},
 };
 use crate::AccountLayer;
 

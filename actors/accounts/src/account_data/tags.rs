@@ -2,28 +2,37 @@
 
 use std::sync::Arc;
 
-use ruma::{OwnedRoomId, RoomId, UserId};
+use ruma::{
+    OwnedRoomId, RoomId, UserId,
+    events::{StaticEventContent, tag::TagEventContent},
+    serde::JsonObject,
+};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 use weft_store::{Error, Result, db::Snapshot};
 
 use super::{MAX_TYPE_BYTES, get, put};
 use crate::AccountLayer;
 
-const TAG: &str = "m.tag";
+pub const TAG: &str = TagEventContent::TYPE;
 const MAX_TAGS: usize = 1000;
+/// A tag may hold any JSON, so the count alone does not bound what a sync must carry.
+const MAX_BYTES: usize = 1 << 20;
 
+/// ruma's type would drop the keys that it does not know, both in a tag and beside `tags`.
 #[derive(Default, Serialize, Deserialize)]
-struct Tags {
-    tags: Map<String, Value>,
+struct Content {
+    #[serde(default)]
+    tags: JsonObject,
+    #[serde(flatten)]
+    others: JsonObject,
 }
 
-pub fn tags_in(read: &dyn Snapshot, user: &UserId, room: &RoomId) -> Result<Map<String, Value>> {
-    Ok(get::<Tags>(read, user, Some(room), TAG)?.unwrap_or_default().tags)
+fn content(read: &dyn Snapshot, user: &UserId, room: &RoomId) -> Result<Content> {
+    Ok(get(read, user, Some(room), TAG)?.unwrap_or_default())
 }
 
-pub fn tags(hs: &Arc<AccountLayer>, user: &UserId, room: &RoomId) -> Result<Map<String, Value>> {
-    tags_in(&hs.reader(), user, room)
+pub fn tags(read: &dyn Snapshot, user: &UserId, room: &RoomId) -> Result<JsonObject> {
+    Ok(content(read, user, room)?.tags)
 }
 
 /// Adds a tag, or with no `info` removes it.
@@ -32,18 +41,22 @@ pub async fn set_tag(
     user: &UserId,
     room: OwnedRoomId,
     tag: String,
-    info: Option<Value>,
+    info: Option<JsonObject>,
 ) -> Result<()> {
     let turn = hs.user(user, move |txn, user| {
-        let mut content = Tags { tags: tags_in(txn, user, &room)? };
-        match info {
-            Some(_) if tag.len() > MAX_TYPE_BYTES || content.tags.len() >= MAX_TAGS => {
+        let mut content = content(txn, user, &room)?;
+        if let Some(info) = info {
+            if tag.len() > MAX_TYPE_BYTES || content.tags.len() >= MAX_TAGS {
                 let limits = format!("A room may have {MAX_TAGS} tags, of {MAX_TYPE_BYTES} bytes each.");
                 return Err(Error::invalid_param(limits));
             }
-            Some(info) => content.tags.insert(tag, info),
-            None => content.tags.remove(&tag),
-        };
+            content.tags.insert(tag, info.into());
+            if serde_json::to_vec(&content).map_err(Error::bad_json)?.len() > MAX_BYTES {
+                return Err(Error::too_large(format!("A room's tags may have {MAX_BYTES} bytes in all.")));
+            }
+        } else {
+            content.tags.remove(&tag);
+        }
         put(txn, user, Some(&room), TAG, &content)
     });
     turn.await

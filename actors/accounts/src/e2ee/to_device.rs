@@ -3,17 +3,15 @@
 use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
 
 use ruma::{
-    DeviceId, OwnedDeviceId, ServerName, UserId,
-    api::{
-        client::to_device::send_event_to_device::v3::{Messages, Request},
-        federation::transactions::edu::DirectDeviceContent,
-    },
+    DeviceId, OwnedDeviceId, OwnedTransactionId, OwnedUserId, ServerName, UserId,
+    api::client::to_device::send_event_to_device::v3::Messages,
     events::AnyToDeviceEvent,
     serde::{JsonObject, Raw},
     to_device::DeviceIdOrAllDevices,
 };
-use serde_json::{json, value::RawValue};
-use weft_federation::link::owe_edu;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use weft_federation::{edu, link::owe_edu};
 use weft_room::Viewer;
 use weft_store::{
     Error, Result,
@@ -38,17 +36,34 @@ const MAX_MESSAGE_BYTES: usize = 65_536;
 /// Past this, what is for one server goes in several EDUs.
 const EDU_BYTES: usize = 60_000;
 
+/// The content of an `m.direct_to_device`. ruma's would rename an event type that has an alias.
+#[derive(Serialize, Deserialize)]
+struct ToDeviceEdu {
+    sender: OwnedUserId,
+    #[serde(rename = "type")]
+    kind: String,
+    message_id: String,
+    messages: Messages,
+}
+
 fn sent(user: &UserId, device: &DeviceId) -> Recent {
     Recent { members: SENT.of(user).within(device), order: SENT_ORDER.of(user).within(device) }
 }
 
 /// The event as its recipient gets it. Parsing the content keeps out what no client could read.
 fn event<T>(sender: &UserId, kind: &str, content: &Raw<T>) -> Result<String> {
+    #[derive(Serialize)]
+    struct Event<'a> {
+        content: JsonObject,
+        sender: &'a UserId,
+        #[serde(rename = "type")]
+        kind: &'a str,
+    }
     if kind.len() + content.json().get().len() > MAX_MESSAGE_BYTES {
         return Err(Error::too_large(format!("A message may have {MAX_MESSAGE_BYTES} bytes.")));
     }
     let content: JsonObject = serde_json::from_str(content.json().get()).map_err(Error::bad_json)?;
-    Ok(json!({"sender": sender, "type": kind, "content": content}).to_string())
+    serde_json::to_string(&Event { content, sender, kind }).map_err(Error::bad_json)
 }
 
 /// A message for a device that we don't have is dropped.
@@ -73,10 +88,16 @@ fn deliver(
 }
 
 /// Fills the inboxes and outboxes in one batch. A repeated request does nothing.
-pub async fn send_to_device(hs: &Arc<AccountLayer>, viewer: &Viewer, request: Request) -> Result<()> {
-    let (kind, mut local) = (request.event_type.to_string(), Vec::new());
+pub async fn send_to_device(
+    hs: &Arc<AccountLayer>,
+    viewer: &Viewer,
+    kind: String,
+    txn_id: OwnedTransactionId,
+    messages: Messages,
+) -> Result<()> {
+    let mut local = Vec::new();
     let mut remote = BTreeMap::<_, Vec<(usize, Messages)>>::new();
-    for (user, targets) in request.messages {
+    for (user, targets) in messages {
         for (target, content) in targets {
             let event = event(&viewer.user, &kind, &content)?;
             if hs.is_local(&user) {
@@ -95,14 +116,13 @@ pub async fn send_to_device(hs: &Arc<AccountLayer>, viewer: &Viewer, request: Re
     }
     let (device, entropy, services) = (viewer.device.clone(), hs.rt.entropy.clone(), hs.config.services.clone());
     let turn = hs.user(&viewer.user, move |txn, sender| {
-        if !sent(sender, &device).insert(txn, &[&kind, request.txn_id.as_str()])? {
+        if !sent(sender, &device).insert(txn, &[&kind, txn_id.as_str()])? {
             return Ok(());
         }
         for (server, edus) in remote {
             for (_, messages) in edus {
-                let edu =
-                    json!({"sender": sender, "type": kind, "message_id": entropy.token(24), "messages": messages});
-                owe_edu(txn, &server, "m.direct_to_device", edu);
+                let (sender, kind, message_id) = (sender.to_owned(), kind.clone(), entropy.token(24));
+                owe_edu(txn, &server, edu::TO_DEVICE, ToDeviceEdu { sender, kind, message_id, messages });
             }
         }
         local.iter().try_for_each(|(user, target, event)| deliver(txn, &services, user, target, event))
@@ -112,17 +132,17 @@ pub async fn send_to_device(hs: &Arc<AccountLayer>, viewer: &Viewer, request: Re
 
 /// Takes in an `m.direct_to_device`, unless it has come before.
 pub async fn receive_to_device(hs: &Arc<AccountLayer>, origin: &ServerName, content: &RawValue) -> Result<()> {
-    let edu: DirectDeviceContent = serde_json::from_str(content.get()).map_err(Error::bad_json)?;
+    let edu: ToDeviceEdu = serde_json::from_str(content.get()).map_err(Error::bad_json)?;
     if edu.sender.server_name() != origin {
         return Err(Error::forbidden("The sender is of another server."));
     }
-    let (heard, kind) = (Recent { members: HEARD.of(origin), order: HEARD_ORDER.of(origin) }, edu.ev_type.to_string());
+    let heard = Recent { members: HEARD.of(origin), order: HEARD_ORDER.of(origin) };
     let written = hs.db.write(|txn| {
         if heard.insert(txn, &[edu.sender.as_str(), edu.message_id.as_str()])? || planted!("to_device_repeated") {
             for (user, targets) in &edu.messages {
                 for (target, content) in targets {
                     // One bad message does not cost the other recipients theirs.
-                    event(&edu.sender, &kind, content)
+                    event(&edu.sender, &edu.kind, content)
                         .map_or(Ok(()), |event| deliver(txn, &hs.config.services, user, target, &event))?;
                 }
             }

@@ -5,9 +5,13 @@ use std::sync::Arc;
 use ruma::{
     UserId,
     api::client::filter::{EventFormat, FilterDefinition},
+    serde::{JsonObject, Raw},
 };
 use sha2::{Digest, Sha256};
-use weft_store::{Error, Result, db::Table};
+use weft_store::{
+    Error, Result,
+    db::{Snapshot, Table},
+};
 
 use crate::AccountLayer;
 
@@ -15,20 +19,23 @@ const FILTERS: Table<UserId, String, String> = Table::new("filters");
 /// Every event of a sync is matched against the filter, so its size bounds that work.
 const MAX_BYTES: usize = 65_536;
 
-/// The filter's JSON, if it is one that can be applied.
-fn checked(filter: &FilterDefinition) -> Result<String> {
-    let json = serde_json::to_string(filter).map_err(Error::bad_json)?;
+/// Parses a filter, and refuses one that can't be applied.
+fn parse(json: &str) -> Result<FilterDefinition> {
     if json.len() > MAX_BYTES {
         return Err(Error::too_large(format!("A filter may have {MAX_BYTES} bytes.")));
     }
+    let filter: FilterDefinition =
+        serde_json::from_str(json).map_err(|error| Error::bad_json(format!("In the filter: {error}")))?;
     match filter.event_format {
-        EventFormat::Client | EventFormat::Federation => Ok(json),
+        EventFormat::Client | EventFormat::Federation => Ok(filter),
         _ => Err(Error::bad_json("The event_format is \"client\" or \"federation\".")),
     }
 }
 
-pub async fn save_filter(hs: &Arc<AccountLayer>, user: &UserId, filter: &FilterDefinition) -> Result<String> {
-    let json = checked(filter)?;
+/// Stores every key of `filter`, because a client compares what it reads back with what it sent.
+pub async fn save_filter(hs: &Arc<AccountLayer>, user: &UserId, filter: &JsonObject) -> Result<String> {
+    let json = serde_json::to_string(filter).map_err(Error::bad_json)?;
+    parse(&json)?;
     let id = hex::encode(&Sha256::digest(&json)[..8]);
     let turn = hs.user(user, move |txn, user| {
         FILTERS.of(user).put(txn, &id, &json);
@@ -37,28 +44,24 @@ pub async fn save_filter(hs: &Arc<AccountLayer>, user: &UserId, filter: &FilterD
     turn.await
 }
 
-fn stored(hs: &Arc<AccountLayer>, user: &UserId, id: &str) -> Result<Option<FilterDefinition>> {
-    FILTERS
-        .of(user)
-        .get(&hs.reader(), id)?
-        .map(|json| serde_json::from_str(&json).map_err(Error::invariant))
-        .transpose()
+fn stored(read: &dyn Snapshot, user: &UserId, id: &str) -> Result<Option<Raw<FilterDefinition>>> {
+    FILTERS.of(user).get(read, id)?.map(|json| Raw::from_json_string(json).map_err(Error::invariant)).transpose()
 }
 
-pub fn load_filter(hs: &Arc<AccountLayer>, user: &UserId, id: &str) -> Result<FilterDefinition> {
-    stored(hs, user, id)?.ok_or_else(|| Error::not_found("There is no such filter."))
+pub fn load_filter(read: &dyn Snapshot, user: &UserId, id: &str) -> Result<Raw<FilterDefinition>> {
+    stored(read, user, id)?.ok_or_else(|| Error::not_found("There is no such filter."))
 }
 
 /// The filter that a sync's parameter spells out or names.
 pub fn sync_filter(hs: &Arc<AccountLayer>, user: &UserId, parameter: Option<&str>) -> Result<FilterDefinition> {
     match parameter.map(str::trim).unwrap_or_default() {
         "" => Ok(FilterDefinition::default()),
-        json if json.starts_with('{') => {
+        json if json.starts_with('{') => parse(json),
+        id => {
             let filter =
-                serde_json::from_str(json).map_err(|error| Error::bad_json(format!("In the filter: {error}")))?;
-            checked(&filter).map(|_| filter)
+                stored(&hs.reader(), user, id)?.ok_or_else(|| Error::invalid_param("There is no such filter."))?;
+            filter.deserialize().map_err(Error::invariant)
         }
-        id => stored(hs, user, id)?.ok_or_else(|| Error::invalid_param("There is no such filter.")),
     }
 }
 

@@ -1,12 +1,14 @@
 //! A user's push rules, which are their `m.push_rules` account data.
+//!
+//! ruma checks, orders and reads the rules. It would respell their actions and conditions, and drop the keys that it does
+//! not know, so those two fields are stored and shown as the client wrote them.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use ruma::{
     UserId,
-    push::{
-        Action, AnyPushRule, InsertPushRuleError, NewPushRule, PushCondition, RemovePushRuleError, RuleKind, Ruleset,
-    },
+    push::{Action, InsertPushRuleError, NewPushRule, PushCondition, RemovePushRuleError, RuleKind, Ruleset},
+    serde::JsonObject,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -23,24 +25,61 @@ const MAX_PATTERN_BYTES: usize = 512;
 /// Each is a pass over an event's text.
 const MAX_PATTERNS: usize = 500;
 
+const VERBATIM: [&str; 2] = ["actions", "conditions"];
+
+#[derive(Deserialize)]
+struct Content {
+    global: Ruleset,
+}
+
+/// The fields of one rule that a request sets.
+struct Written {
+    kind: RuleKind,
+    id: String,
+    fields: JsonObject,
+}
+
 pub(super) fn load(read: &dyn Snapshot, user: &UserId) -> Result<Ruleset> {
-    #[derive(Deserialize)]
-    struct Content {
-        global: Ruleset,
-    }
     account_data::get(read, user, None, PUSH_RULES)?.map_or_else(|| defaults(user), |Content { global }| Ok(global))
 }
 
-pub fn all(hs: &Arc<SyncLayer>, user: &UserId) -> Result<Value> {
-    content(&load(&hs.reader(), user)?)
+pub fn all(read: &dyn Snapshot, user: &UserId) -> Result<Value> {
+    account_data::get(read, user, None, PUSH_RULES)?.map_or_else(|| content(&defaults(user)?), Ok)
+}
+
+fn of_kind<'a>(content: &'a Value, kind: &str) -> impl Iterator<Item = (&'a str, &'a JsonObject)> + use<'a> {
+    let rules = content["global"][kind].as_array().into_iter().flatten();
+    rules.filter_map(|rule| rule["rule_id"].as_str().zip(rule.as_object()))
 }
 
 fn unknown<E>(_: E) -> Error {
     Error::not_found("There is no such push rule.")
 }
 
-pub fn get(hs: &Arc<SyncLayer>, user: &UserId, kind: RuleKind, id: &str) -> Result<AnyPushRule> {
-    load(&hs.reader(), user)?.get(kind, id).map(|rule| rule.to_owned()).ok_or(()).map_err(unknown)
+pub fn get(read: &dyn Snapshot, user: &UserId, kind: &RuleKind, id: &str) -> Result<JsonObject> {
+    let content = all(read, user)?;
+    let found = of_kind(&content, kind.as_str()).find(|(other, _)| *other == id);
+    found.map(|(_, rule)| rule.clone()).ok_or(()).map_err(unknown)
+}
+
+/// The content for `rules`, with each [`VERBATIM`] field taken from the request, or else from the `old` content.
+fn verbatim_content(rules: &Ruleset, old: &Value, written: Option<&Written>) -> Result<Value> {
+    let mut new = content(rules)?;
+    for (kind, rules) in new["global"].as_object_mut().into_iter().flatten() {
+        let old: BTreeMap<_, _> = of_kind(old, kind).collect();
+        for rule in rules.as_array_mut().into_iter().flatten() {
+            let id = rule["rule_id"].as_str().unwrap_or_default();
+            let written = written.filter(|written| written.kind.as_str() == kind && written.id == id);
+            let sources = [written.map(|written| &written.fields), old.get(id).copied()];
+            for name in VERBATIM {
+                let given = sources.iter().flatten().find_map(|source| source.get(name));
+                if let Some((field, given)) = rule.get_mut(name).zip(given.filter(|given| given.is_array())) {
+                    field.clone_from(given);
+                }
+            }
+        }
+    }
+    Ok(new)
 }
 
 fn check_patterns(rules: &Ruleset) -> Result<()> {
@@ -64,31 +103,36 @@ fn check_patterns(rules: &Ruleset) -> Result<()> {
 async fn edit(
     hs: &Arc<SyncLayer>,
     user: &UserId,
+    written: Option<Written>,
     change: impl FnOnce(&mut Ruleset) -> Result<()> + Send + 'static,
 ) -> Result<()> {
-    let turn = hs.user(user, |txn, user| {
-        let mut rules = load(txn, user)?;
-        let size = |content: &Value| content.to_string().len();
-        let before = size(&content(&rules)?);
+    let turn = hs.user(user, move |txn, user| {
+        let (old, mut rules) = (all(txn, user)?, load(txn, user)?);
         change(&mut rules)?;
-        let content = content(&rules)?;
-        if size(&content) > before.max(MAX_RULESET_BYTES) {
+        let new = verbatim_content(&rules, &old, written.as_ref())?;
+        let json = new.to_string();
+        if json.len() > old.to_string().len().max(MAX_RULESET_BYTES) {
             return Err(Error::too_large(format!("Push rules may have {MAX_RULESET_BYTES} bytes in all.")));
         }
-        account_data::put(txn, user, None, PUSH_RULES, &content)
+        // Rules that could not be read back would give way to the defaults.
+        serde_json::from_str::<Content>(&json).map_err(Error::bad_json)?;
+        account_data::put(txn, user, None, PUSH_RULES, &new)
     });
     turn.await
 }
 
+/// Adds or replaces `rule`, which was parsed from `body`.
 pub async fn put(
     hs: &Arc<SyncLayer>,
     user: &UserId,
     rule: NewPushRule,
+    body: JsonObject,
     after: Option<String>,
     before: Option<String>,
 ) -> Result<()> {
-    edit(hs, user, move |rules| {
-        let (kind, id) = (rule.kind(), rule.rule_id().to_owned());
+    let (kind, id) = (rule.kind(), rule.rule_id().to_owned());
+    let written = Written { kind: kind.clone(), id: id.clone(), fields: body };
+    edit(hs, user, Some(written), move |rules| {
         let enabled = rules.get(kind.clone(), &id).is_none_or(|old| old.enabled());
         // ruma counts a rule that it moves among its own neighbours, so one that moves is taken out first.
         if after.is_some() || before.is_some() {
@@ -112,19 +156,23 @@ pub async fn remove(hs: &Arc<SyncLayer>, user: &UserId, kind: RuleKind, id: Stri
         RemovePushRuleError::NotFound => unknown(()),
         error => Error::invalid_param(error),
     };
-    edit(hs, user, move |rules| rules.remove(kind, id).map_err(refusal)).await
+    edit(hs, user, None, move |rules| rules.remove(kind, id).map_err(refusal)).await
 }
 
 pub async fn set_enabled(hs: &Arc<SyncLayer>, user: &UserId, kind: RuleKind, id: String, enabled: bool) -> Result<()> {
-    edit(hs, user, move |rules| rules.set_enabled(kind, id, enabled).map_err(unknown)).await
+    edit(hs, user, None, move |rules| rules.set_enabled(kind, id, enabled).map_err(unknown)).await
 }
 
+/// Gives a rule `actions`, which were parsed from `body`.
 pub async fn set_actions(
     hs: &Arc<SyncLayer>,
     user: &UserId,
     kind: RuleKind,
     id: String,
     actions: Vec<Action>,
+    mut body: JsonObject,
 ) -> Result<()> {
-    edit(hs, user, |rules| rules.set_actions(kind, id, actions).map_err(unknown)).await
+    body.retain(|name, _| name == "actions");
+    let written = Written { kind: kind.clone(), id: id.clone(), fields: body };
+    edit(hs, user, Some(written), |rules| rules.set_actions(kind, id, actions).map_err(unknown)).await
 }

@@ -107,7 +107,7 @@ impl Pass<'_> {
 
     fn admits(&self, filters: &Filters, room: &RoomId, entry: &Entry) -> Result<bool> {
         let tagged = || {
-            let tags = account_data::tags_in(self.reader, &self.viewer.user, room)?;
+            let tags = account_data::tags(self.reader, &self.viewer.user, room)?;
             let any = |asked: &Vec<String>| asked.iter().any(|tag| tags.contains_key(tag));
             Ok::<_, Error>(filters.tags.as_ref().is_none_or(any) && !any(&filters.not_tags))
         };

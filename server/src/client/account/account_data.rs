@@ -16,7 +16,10 @@ use weft_actors::Hs;
 use weft_room::Viewer;
 use weft_store::{Error, Result};
 
-use crate::http::Router;
+use crate::{
+    client::untyped::{AsSent, Loose},
+    http::{Json, Router},
+};
 
 pub fn routes(router: &mut Router) {
     let mut router = router.open_to(Callers::SUSPENDED);
@@ -29,36 +32,37 @@ pub(crate) fn own<'a>(viewer: &Viewer, user: &'a UserId) -> Result<&'a UserId> {
     if viewer.user == user { Ok(user) } else { Err(Error::forbidden("That belongs to another user.")) }
 }
 
-async fn get_global(hs: Hs, viewer: Viewer, request: get_global::Request) -> Result<get_global::Response> {
-    let content = account_data::fetch(&hs, own(&viewer, &request.user_id)?, None, &request.event_type.to_string())?;
+async fn get_global(hs: Hs, viewer: Viewer, sent: AsSent<get_global::Request>) -> Result<get_global::Response> {
+    let content = account_data::fetch(&hs, own(&viewer, &sent.parsed.user_id)?, None, &sent.event_type)?;
     Ok(get_global::Response::new(Raw::from_json(content)))
 }
 
-async fn set_global(hs: Hs, viewer: Viewer, request: set_global::Request) -> Result<set_global::Response> {
-    let (user, kind) = (own(&viewer, &request.user_id)?, request.event_type.to_string());
-    account_data::set(&hs, user, None, kind, request.data.json()).await?;
+async fn set_global(hs: Hs, viewer: Viewer, sent: AsSent<set_global::Request>) -> Result<set_global::Response> {
+    let AsSent { parsed: request, event_type, .. } = sent;
+    account_data::set(&hs, own(&viewer, &request.user_id)?, None, event_type, request.data.json()).await?;
     Ok(set_global::Response::new())
 }
 
-async fn get_in_room(hs: Hs, viewer: Viewer, request: get_in_room::Request) -> Result<get_in_room::Response> {
-    let (user, kind) = (own(&viewer, &request.user_id)?, request.event_type.to_string());
-    Ok(get_in_room::Response::new(Raw::from_json(account_data::fetch(&hs, user, Some(&request.room_id), &kind)?)))
+async fn get_in_room(hs: Hs, viewer: Viewer, sent: AsSent<get_in_room::Request>) -> Result<get_in_room::Response> {
+    let user = own(&viewer, &sent.parsed.user_id)?;
+    let content = account_data::fetch(&hs, user, Some(&sent.parsed.room_id), &sent.event_type)?;
+    Ok(get_in_room::Response::new(Raw::from_json(content)))
 }
 
-async fn set_in_room(hs: Hs, viewer: Viewer, request: set_in_room::Request) -> Result<set_in_room::Response> {
-    let (user, kind) = (own(&viewer, &request.user_id)?, request.event_type.to_string());
-    account_data::set(&hs, user, Some(request.room_id), kind, request.data.json()).await?;
+async fn set_in_room(hs: Hs, viewer: Viewer, sent: AsSent<set_in_room::Request>) -> Result<set_in_room::Response> {
+    let AsSent { parsed: request, event_type, .. } = sent;
+    let user = own(&viewer, &request.user_id)?;
+    account_data::set(&hs, user, Some(request.room_id), event_type, request.data.json()).await?;
     Ok(set_in_room::Response::new())
 }
 
-async fn get_tags(hs: Hs, viewer: Viewer, request: get_tags::Request) -> Result<get_tags::Response> {
-    let tags = account_data::tags(&hs, own(&viewer, &request.user_id)?, &request.room_id)?.into_iter();
-    let tags = tags.map(|(tag, info)| (tag.into(), serde_json::from_value(info).unwrap_or_default()));
-    Ok(get_tags::Response::new(tags.collect()))
+/// ruma's response would keep only the `order` of each tag.
+async fn get_tags(hs: Hs, viewer: Viewer, Loose(request): Loose<get_tags::Request>) -> Result<Json> {
+    Json::field("tags", account_data::tags(&hs.reader(), own(&viewer, &request.user_id)?, &request.room_id)?)
 }
 
-async fn create_tag(hs: Hs, viewer: Viewer, request: create_tag::Request) -> Result<create_tag::Response> {
-    let info = serde_json::json!(request.tag_info);
+async fn create_tag(hs: Hs, viewer: Viewer, sent: AsSent<create_tag::Request>) -> Result<create_tag::Response> {
+    let (info, request) = (sent.body()?, sent.parsed);
     account_data::set_tag(&hs, own(&viewer, &request.user_id)?, request.room_id, request.tag, Some(info)).await?;
     Ok(create_tag::Response::new())
 }

@@ -33,7 +33,7 @@ async fn list(hs: Hs, viewer: Viewer, _: Loose<list::Request>) -> Result<Json> {
     Json::of(json!({"devices": Vec::from_iter(user::list_devices(&hs, &viewer.user)?.into_iter().map(render))}))
 }
 
-async fn get(hs: Hs, viewer: Viewer, Loose(request, _): Loose<get::Request>) -> Result<Json> {
+async fn get(hs: Hs, viewer: Viewer, Loose(request): Loose<get::Request>) -> Result<Json> {
     let found = user::list_devices(&hs, &viewer.user)?.into_iter().find(|(id, _)| *id == request.device_id);
     Json::of(found.map(render).ok_or_else(|| Error::not_found("There is no such device."))?)
 }

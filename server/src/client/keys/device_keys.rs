@@ -15,8 +15,10 @@ use weft_actors::Hs;
 use weft_room::Viewer;
 use weft_store::{Result, token::SyncToken};
 
-use crate::client::untyped::Loose;
-use crate::http::{Json, Router};
+use crate::{
+    client::untyped::{AsSent, Loose},
+    http::{Json, Router},
+};
 
 pub fn routes(router: &mut Router) {
     router.open_to(Callers::GUESTS_AND_SUSPENDED).add(upload).add(query).add(claim).add(changes).add(to_device);
@@ -27,7 +29,7 @@ async fn upload(hs: Hs, viewer: Viewer, request: upload::Request) -> Result<uplo
     e2ee::upload_keys(&hs, viewer, request).await
 }
 
-async fn query(hs: Hs, viewer: Viewer, Loose(request, _): Loose<query::Request>) -> Result<Json> {
+async fn query(hs: Hs, viewer: Viewer, Loose(request): Loose<query::Request>) -> Result<Json> {
     let found = e2ee::query_keys(&hs, &viewer.user, request.device_keys, request.timeout).await?;
     Json::of(json!({
         "device_keys": found.device_keys,
@@ -38,7 +40,7 @@ async fn query(hs: Hs, viewer: Viewer, Loose(request, _): Loose<query::Request>)
     }))
 }
 
-async fn claim(hs: Hs, _: Viewer, Loose(request, _): Loose<claim::Request>) -> Result<Json> {
+async fn claim(hs: Hs, _: Viewer, Loose(request): Loose<claim::Request>) -> Result<Json> {
     let claimed = e2ee::claim_keys(&hs, request.one_time_keys, request.timeout).await?;
     Json::of(json!({"one_time_keys": claimed.one_time_keys, "failures": claimed.failures}))
 }
@@ -53,11 +55,14 @@ async fn signing_keys(hs: Hs, viewer: Viewer, request: signing_keys::Request) ->
     weft_accounts::user::upload_signing_keys(&hs, &viewer, request).await.map(|()| signing_keys::Response::new())
 }
 
-async fn signatures(hs: Hs, viewer: Viewer, Loose(request, _): Loose<signatures::Request>) -> Result<Json> {
+async fn signatures(hs: Hs, viewer: Viewer, Loose(request): Loose<signatures::Request>) -> Result<Json> {
     let failures = e2ee::upload_signatures(&hs, &viewer.user, request).await?.failures;
     Json::of(json!({"failures": failures}))
 }
 
-async fn to_device(hs: Hs, viewer: Viewer, request: to_device::Request) -> Result<to_device::Response> {
-    e2ee::send_to_device(&hs, &viewer, request).await.map(|()| to_device::Response::new())
+async fn to_device(hs: Hs, viewer: Viewer, sent: AsSent<to_device::Request>) -> Result<to_device::Response> {
+    let AsSent { parsed: request, event_type, .. } = sent;
+    e2ee::send_to_device(&hs, &viewer, event_type, request.txn_id, request.messages)
+        .await
+        .map(|()| to_device::Response::new())
 }

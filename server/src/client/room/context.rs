@@ -18,7 +18,7 @@ pub fn routes(router: &mut Router) {
     router.open_to(Callers::GUESTS_AND_SUSPENDED).add(context);
 }
 
-async fn context(hs: Hs, viewer: Viewer, Loose(request, _): Loose<context::Request>) -> Result<Json> {
+async fn context(hs: Hs, viewer: Viewer, Loose(request): Loose<context::Request>) -> Result<Json> {
     /// Unlike ruma's, it keeps its empty lists, which matrix-js-sdk reads unchecked.
     #[derive(Serialize)]
     struct Response {

@@ -1,7 +1,7 @@
 //! Joining, leaving, inviting and moderating.
 
 use ruma::{
-    RoomId,
+    OwnedRoomId,
     api::client::{
         knock::knock_room::v3 as knock,
         membership::{
@@ -15,8 +15,9 @@ use ruma::{
             unban_user::v3 as unban,
         },
     },
+    serde::JsonObject,
 };
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 use weft_accounts::{account_data::inherit, user::Callers};
 use weft_actors::Hs;
 use weft_event::Membership;
@@ -27,8 +28,7 @@ use weft_services::{
 };
 use weft_store::{Error, Result};
 
-use crate::client::untyped::Loose;
-use crate::http::{Json, Router};
+use crate::{client::untyped::AsSent, http::Router};
 
 pub fn routes(router: &mut Router) {
     router.add(knock).add(invite);
@@ -37,44 +37,51 @@ pub fn routes(router: &mut Router) {
     router.open_to(Callers::SUSPENDED).add(kick).add(ban).add(unban);
 }
 
-async fn join(hs: Hs, viewer: Viewer, Loose(request, body): Loose<join::Request>) -> Result<Json> {
-    let Address { room, servers } = alias::locate(&hs, request.room_id_or_alias, request.via).await?;
-    claim(&hs, &viewer, &room, request.third_party_signed).await?;
-    membership::join(&hs, &viewer.user, &room, servers, own_content(&body)?).await?;
-    inherit(&hs, &viewer.user, &room).await?;
-    Json::of(json!({"room_id": room}))
+async fn join(hs: Hs, viewer: Viewer, sent: AsSent<join::Request>) -> Result<join::Response> {
+    let (body, request) = (sent.body()?, sent.parsed);
+    let address = alias::locate(&hs, request.room_id_or_alias, request.via).await?;
+    enter(&hs, &viewer, address, request.third_party_signed, body).await.map(join::Response::new)
 }
 
-async fn join_by_id(hs: Hs, viewer: Viewer, Loose(request, body): Loose<join_by_id::Request>) -> Result<Json> {
-    claim(&hs, &viewer, &request.room_id, request.third_party_signed).await?;
-    membership::join(&hs, &viewer.user, &request.room_id, Vec::new(), own_content(&body)?).await?;
-    inherit(&hs, &viewer.user, &request.room_id).await?;
-    Json::of(json!({"room_id": request.room_id}))
+async fn join_by_id(hs: Hs, viewer: Viewer, sent: AsSent<join_by_id::Request>) -> Result<join_by_id::Response> {
+    let (body, request) = (sent.body()?, sent.parsed);
+    let address = Address { room: request.room_id, servers: Vec::new() };
+    enter(&hs, &viewer, address, request.third_party_signed, body).await.map(join_by_id::Response::new)
 }
 
 /// As in Synapse, a join's body becomes its content, but for the fields that only a server may vouch for.
-fn own_content(body: &[u8]) -> Result<Value> {
-    let mut content: Map<String, Value> = serde_json::from_slice(body).map_err(Error::bad_json)?;
-    for key in ["join_authorised_via_users_server", "third_party_invite", "third_party_signed"] {
-        content.remove(key);
+async fn enter(
+    hs: &Hs,
+    viewer: &Viewer,
+    Address { room, servers }: Address,
+    third_party: Option<ThirdPartySigned>,
+    mut body: JsonObject,
+) -> Result<OwnedRoomId> {
+    // The identity server's signature covers every key of the object, also those that ruma does not know.
+    if let Some((parsed, signed)) = third_party.zip(body.remove("third_party_signed")) {
+        membership::claim_third_party_invite(hs, &room, &parsed.sender, &viewer.user, signed).await?;
     }
-    Ok(content.into())
+    for key in ["join_authorised_via_users_server", "third_party_invite"] {
+        body.remove(key);
+    }
+    membership::join(hs, &viewer.user, &room, servers, body.into()).await?;
+    inherit(hs, &viewer.user, &room).await?;
+    Ok(room)
 }
 
-/// Turns the third-party invite that a join may carry into a real one.
-async fn claim(hs: &Hs, viewer: &Viewer, room: &RoomId, signed: Option<ThirdPartySigned>) -> Result<()> {
-    let Some(signed) = signed else { return Ok(()) };
-    membership::claim_third_party_invite(hs, room, &signed.sender, &viewer.user, json!(signed)).await
+/// What a client may add to the content of any other change of membership.
+fn with_reason(reason: Option<String>) -> Value {
+    reason.into_iter().map(|reason| ("reason", reason)).collect()
 }
 
 async fn knock(hs: Hs, viewer: Viewer, request: knock::Request) -> Result<knock::Response> {
     let Address { room, servers } = alias::locate(&hs, request.room_id_or_alias, request.via).await?;
-    membership::knock(&hs, &viewer.user, &room, servers, json!({"reason": request.reason})).await?;
+    membership::knock(&hs, &viewer.user, &room, servers, with_reason(request.reason)).await?;
     Ok(knock::Response::new(room))
 }
 
 async fn leave(hs: Hs, viewer: Viewer, request: leave::Request) -> Result<leave::Response> {
-    membership::leave(&hs, &viewer.user, &request.room_id, json!({"reason": request.reason})).await?;
+    membership::leave(&hs, &viewer.user, &request.room_id, with_reason(request.reason)).await?;
     Ok(leave::Response::new())
 }
 
@@ -83,25 +90,25 @@ async fn invite(hs: Hs, viewer: Viewer, request: invite::Request) -> Result<invi
         return Err(Error::forbidden("This server uses no identity server, so it invites by user ID only."));
     };
     let draft =
-        membership::draft(&hs, &viewer.user, &invitee.user_id, Membership::Invite, json!({"reason": invitee.reason}))?;
+        membership::draft(&hs, &viewer.user, &invitee.user_id, Membership::Invite, with_reason(invitee.reason))?;
     membership::invite(&hs, &request.room_id, draft).await?;
     Ok(invite::Response::new())
 }
 
 async fn kick(hs: Hs, viewer: Viewer, request: kick::Request) -> Result<kick::Response> {
-    let extra = json!({"reason": request.reason});
+    let extra = with_reason(request.reason);
     membership::moderate(&hs, &request.room_id, &viewer.user, &request.user_id, Moderation::Kick, extra).await?;
     Ok(kick::Response::new())
 }
 
 async fn ban(hs: Hs, viewer: Viewer, request: ban::Request) -> Result<ban::Response> {
-    let extra = json!({"reason": request.reason});
+    let extra = with_reason(request.reason);
     membership::moderate(&hs, &request.room_id, &viewer.user, &request.user_id, Moderation::Ban, extra).await?;
     Ok(ban::Response::new())
 }
 
 async fn unban(hs: Hs, viewer: Viewer, request: unban::Request) -> Result<unban::Response> {
-    let extra = json!({"reason": request.reason});
+    let extra = with_reason(request.reason);
     membership::moderate(&hs, &request.room_id, &viewer.user, &request.user_id, Moderation::Unban, extra).await?;
     Ok(unban::Response::new())
 }

@@ -28,9 +28,10 @@ use weft_event::Membership;
 use weft_room::{RoomView, Viewer};
 use weft_store::{Error, Result, db};
 
-use crate::client::untyped::Loose;
-use crate::client::untyped::Messages;
-use crate::http::{Json, Router};
+use crate::{
+    client::untyped::{AsSent, Loose, Messages},
+    http::{Json, Router},
+};
 
 pub fn routes(router: &mut Router) {
     router.open_to(Callers::GUESTS_AND_SUSPENDED).add(event).add(messages).add(state).add(state_event).add(members);
@@ -60,8 +61,8 @@ async fn state(hs: Hs, viewer: Viewer, request: state::Request) -> Result<state:
     RoomView::open(&hs, &viewer, &request.room_id)?.state().map(state::Response::new)
 }
 
-async fn state_event(hs: Hs, viewer: Viewer, request: state_event::Request) -> Result<state_event::Response> {
-    let kind = request.event_type.to_string();
+async fn state_event(hs: Hs, viewer: Viewer, sent: AsSent<state_event::Request>) -> Result<state_event::Response> {
+    let AsSent { parsed: request, event_type: kind, .. } = sent;
     if kind == weft_event::MEMBER && request.state_key != viewer.user.as_str() {
         viewer.await_members(&hs, &request.room_id).await?;
     }
@@ -73,7 +74,7 @@ async fn state_event(hs: Hs, viewer: Viewer, request: state_event::Request) -> R
     found.map(state_event::Response::new).ok_or_else(|| Error::not_found("The room has no such state."))
 }
 
-async fn members(hs: Hs, viewer: Viewer, Loose(request, _): Loose<members::Request>) -> Result<Json> {
+async fn members(hs: Hs, viewer: Viewer, Loose(request): Loose<members::Request>) -> Result<Json> {
     let is = |membership: Membership, asked: &MembershipState| json!(membership) == asked.as_str();
     let wanted = |membership: Membership| match (&request.membership, &request.not_membership) {
         (None, None) => true,
@@ -88,7 +89,7 @@ async fn members(hs: Hs, viewer: Viewer, Loose(request, _): Loose<members::Reque
 }
 
 /// ruma's response leaves out a missing name or avatar, which clients expect as null.
-async fn joined_members(hs: Hs, viewer: Viewer, Loose(request, _): Loose<joined_members::Request>) -> Result<Json> {
+async fn joined_members(hs: Hs, viewer: Viewer, Loose(request): Loose<joined_members::Request>) -> Result<Json> {
     let viewer = weft_services::appservice::stand_in(&hs, viewer, &request.room_id)?;
     viewer.await_members(&hs, &request.room_id).await?;
     Json::of(BTreeMap::from([("joined", RoomView::open(&hs, &viewer, &request.room_id)?.joined_members()?)]))

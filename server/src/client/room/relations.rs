@@ -18,7 +18,7 @@ use weft_actors::Hs;
 use weft_room::{RECURSION_DEPTH, RelationQuery, RoomView, Viewer};
 use weft_store::{Error, Result, db};
 
-use crate::http::Router;
+use crate::{client::untyped::AsSent, http::Router};
 
 pub fn routes(router: &mut Router) {
     router.open_to(Callers::GUESTS_AND_SUSPENDED).add(all).add(by_relation).add(by_type);
@@ -31,8 +31,9 @@ fn size(limit: Option<UInt>) -> Option<usize> {
 
 /// ruma has three types with the same fields.
 macro_rules! relations {
-    ($name:ident, |$request:ident| $rel_type:expr, $kind:expr) => {
-        async fn $name(hs: Hs, viewer: Viewer, $request: $name::Request) -> Result<$name::Response> {
+    ($name:ident, |$request:ident, $event_type:pat_param| $rel_type:expr, $kind:expr) => {
+        async fn $name(hs: Hs, viewer: Viewer, sent: AsSent<$name::Request>) -> Result<$name::Response> {
+            let AsSent { parsed: $request, event_type: $event_type, .. } = sent;
             let forward = $request.dir == Direction::Forward;
             let query = RelationQuery {
                 rel_type: $rel_type,
@@ -52,9 +53,9 @@ macro_rules! relations {
         }
     };
 }
-relations!(all, |request| None, None);
-relations!(by_relation, |request| Some(request.rel_type.to_string()), None);
-relations!(by_type, |request| Some(request.rel_type.to_string()), Some(request.event_type.to_string()));
+relations!(all, |request, _| None, None);
+relations!(by_relation, |request, _| Some(request.rel_type.to_string()), None);
+relations!(by_type, |request, event_type| Some(request.rel_type.to_string()), Some(event_type));
 
 async fn threads(hs: Hs, viewer: Viewer, request: threads::Request) -> Result<threads::Response> {
     if !matches!(request.include, IncludeThreads::All | IncludeThreads::Participated) {

@@ -6,16 +6,18 @@ use ruma::api::client::{
     room::{create_room::v3 as create, upgrade_room::v3 as upgrade},
     state::send_state_event::v3 as state,
 };
-use serde_json::json;
 use weft_accounts::user::Callers;
 use weft_actors::Hs;
 use weft_event::REDACTION;
+use weft_federation::send_event;
 use weft_room::{Draft, Sending, Viewer};
 use weft_services::{delayed, directory::alias, membership};
-use weft_store::Result;
+use weft_store::{Error, Result};
 
-use crate::client::untyped::Delayable;
-use crate::http::{Json, Router};
+use crate::{
+    client::untyped::{AsSent, Delayable},
+    http::{Json, Router},
+};
 
 pub fn routes(router: &mut Router) {
     router.add(create).add(upgrade);
@@ -33,36 +35,41 @@ async fn create(hs: Hs, viewer: Viewer, request: create::Request) -> Result<crea
     weft_services::create::create_room(&hs, &viewer.user, request).await.map(create::Response::new)
 }
 
-async fn message(hs: Hs, viewer: Viewer, Delayable(request, delay): Delayable<message::Request>) -> Result<Json> {
-    let draft = Draft::new(&viewer.user, &request.event_type.to_string(), None, &request.body)?;
-    let draft = dated(draft, &viewer, request.timestamp);
+async fn message(hs: Hs, viewer: Viewer, Delayable(sent, delay): Delayable<AsSent<message::Request>>) -> Result<Json> {
+    let AsSent { parsed: request, event_type, .. } = sent;
+    let draft = dated(Draft::new(&viewer.user, &event_type, None, &request.body)?, &viewer, request.timestamp);
     let sending =
         Sending { device: viewer.device.clone(), scope: format!("send/{}", draft.kind), txn_id: request.txn_id.into() };
-    Json::of(match delay {
-        Some(ms) => json!({"delay_id": delayed::schedule(&hs, &request.room_id, draft, ms, Some(sending)).await?}),
-        None => json!({"event_id": weft_federation::send_event(&hs, &request.room_id, draft, Some(sending)).await?}),
-    })
+    match delay {
+        Some(ms) => Json::field("delay_id", delayed::schedule(&hs, &request.room_id, draft, ms, Some(sending)).await?),
+        None => Json::from_ruma(message::Response::new(send_event(&hs, &request.room_id, draft, Some(sending)).await?)),
+    }
 }
 
-async fn state(hs: Hs, viewer: Viewer, Delayable(request, delay): Delayable<state::Request>) -> Result<Json> {
-    let draft = Draft::new(&viewer.user, &request.event_type.to_string(), Some(&request.state_key), &request.body)?;
+async fn state(hs: Hs, viewer: Viewer, Delayable(sent, delay): Delayable<AsSent<state::Request>>) -> Result<Json> {
+    let AsSent { parsed: request, event_type, .. } = sent;
+    let draft = Draft::new(&viewer.user, &event_type, Some(&request.state_key), &request.body)?;
     let draft = dated(draft, &viewer, request.timestamp);
     alias::check_canonical(&hs, &request.room_id, &draft).await?;
-    Json::of(match delay {
-        Some(ms) => json!({"delay_id": delayed::schedule(&hs, &request.room_id, draft, ms, None).await?}),
-        None => json!({"event_id": membership::set_state(&hs, &request.room_id, draft).await?}),
-    })
+    match delay {
+        Some(ms) => Json::field("delay_id", delayed::schedule(&hs, &request.room_id, draft, ms, None).await?),
+        None => Json::from_ruma(state::Response::new(membership::set_state(&hs, &request.room_id, draft).await?)),
+    }
 }
 
-async fn redact(hs: Hs, viewer: Viewer, request: redact::Request) -> Result<redact::Response> {
-    let content = request.reason.map_or_else(|| json!({}), |reason| json!({"reason": reason}));
+/// As in Synapse, the body becomes the redaction's content.
+async fn redact(hs: Hs, viewer: Viewer, sent: AsSent<redact::Request>) -> Result<redact::Response> {
+    let (content, request) = (sent.body()?, sent.parsed);
+    if content.get("redacts").is_some_and(|target| target != request.event_id.as_str()) {
+        return Err(Error::bad_json("The body's `redacts` is not the event that the path names."));
+    }
     let sending = Sending {
         device: viewer.device.clone(),
         scope: format!("redact/{}", request.event_id),
         txn_id: request.txn_id.into(),
     };
     let draft = Draft { redacts: Some(request.event_id), ..Draft::new(&viewer.user, REDACTION, None, content)? };
-    weft_federation::send_event(&hs, &request.room_id, draft, Some(sending)).await.map(redact::Response::new)
+    send_event(&hs, &request.room_id, draft, Some(sending)).await.map(redact::Response::new)
 }
 
 async fn upgrade(hs: Hs, viewer: Viewer, request: upgrade::Request) -> Result<upgrade::Response> {

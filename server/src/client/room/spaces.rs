@@ -61,13 +61,13 @@ fn page(page: listing::Response) -> Result<Json> {
     Json::of(answer)
 }
 
-async fn public_rooms(hs: Hs, (): (), Loose(request, _): Loose<public_rooms::Request>) -> Result<Json> {
+async fn public_rooms(hs: Hs, (): (), Loose(request): Loose<public_rooms::Request>) -> Result<Json> {
     let mut ask = listing::Request::new();
     (ask.limit, ask.since) = (request.limit, request.since);
     page(public::list(&hs, request.server.as_deref(), ask).await?)
 }
 
-async fn search_rooms(hs: Hs, _: Viewer, Loose(request, _): Loose<search_rooms::Request>) -> Result<Json> {
+async fn search_rooms(hs: Hs, _: Viewer, Loose(request): Loose<search_rooms::Request>) -> Result<Json> {
     let mut ask = listing::Request::new();
     (ask.limit, ask.since, ask.filter, ask.room_network) =
         (request.limit, request.since, request.filter, request.room_network);
@@ -87,7 +87,7 @@ async fn set_visibility(hs: Hs, viewer: Viewer, request: set_visibility::Request
     Ok(set_visibility::Response::new())
 }
 
-async fn hierarchy(hs: Hs, viewer: Viewer, Loose(request, _): Loose<hierarchy::Request>) -> Result<Json> {
+async fn hierarchy(hs: Hs, viewer: Viewer, Loose(request): Loose<hierarchy::Request>) -> Result<Json> {
     #[derive(Serialize)]
     struct Page<T> {
         rooms: Vec<T>,
@@ -99,7 +99,7 @@ async fn hierarchy(hs: Hs, viewer: Viewer, Loose(request, _): Loose<hierarchy::R
     Json::of(Page { rooms, next_batch: page.next_batch })
 }
 
-async fn summary(hs: Hs, viewer: Option<Viewer>, Loose(request, _): Loose<summary::Request>) -> Result<Json> {
+async fn summary(hs: Hs, viewer: Option<Viewer>, Loose(request): Loose<summary::Request>) -> Result<Json> {
     let user = viewer.as_ref().map(|viewer| &*viewer.user);
     let (summary, membership) = directory::summary::summary(&hs, user, request.room_id_or_alias, request.via).await?;
     let mut answer = json!(with_join_rule(summary.join_rule.as_str(), &summary));

@@ -23,8 +23,13 @@ use weft_sync::{
     sliding,
 };
 
-use crate::client::account::account_data::own;
-use crate::http::{Custom, Json, Router};
+use crate::{
+    client::{
+        account::account_data::own,
+        untyped::{AsSent, Loose},
+    },
+    http::{Custom, Json, Router},
+};
 
 pub fn routes(router: &mut Router) {
     router.open_to(Callers::GUESTS_AND_SUSPENDED).add(sync).add(sliding_sync).add(create_filter).add(get_filter);
@@ -44,12 +49,16 @@ async fn sliding_sync(
     Json::of(sliding::sync(&hs, &viewer, request.query, request.body).await?)
 }
 
-async fn create_filter(hs: Hs, viewer: Viewer, request: create_filter::Request) -> Result<create_filter::Response> {
-    user::save_filter(&hs, own(&viewer, &request.user_id)?, &request.filter).await.map(create_filter::Response::new)
+async fn create_filter(
+    hs: Hs,
+    viewer: Viewer,
+    sent: AsSent<create_filter::Request>,
+) -> Result<create_filter::Response> {
+    user::save_filter(&hs, own(&viewer, &sent.parsed.user_id)?, &sent.body()?).await.map(create_filter::Response::new)
 }
 
-async fn get_filter(hs: Hs, viewer: Viewer, request: get_filter::Request) -> Result<get_filter::Response> {
-    user::load_filter(&hs, own(&viewer, &request.user_id)?, &request.filter_id).map(get_filter::Response::new)
+async fn get_filter(hs: Hs, viewer: Viewer, Loose(request): Loose<get_filter::Request>) -> Result<Json> {
+    Json::of(user::load_filter(&hs.reader(), own(&viewer, &request.user_id)?, &request.filter_id)?)
 }
 
 async fn events(hs: Hs, viewer: Viewer, request: Custom<events::Request, EventsRequest>) -> Result<Json> {

@@ -16,7 +16,10 @@ use weft_room::Viewer;
 use weft_store::Result;
 use weft_sync::push::{self, rules};
 
-use crate::http::{Body, Call, Router, json};
+use crate::{
+    client::untyped::{AsSent, Loose},
+    http::{Body, Call, Json, Router, json},
+};
 
 pub fn routes(router: &mut Router) {
     let mut router = router.open_to(Callers::SUSPENDED);
@@ -30,16 +33,18 @@ pub fn routes(router: &mut Router) {
 }
 
 async fn all(call: Call, scoped: bool) -> Result<Response<Body>> {
-    let rules = rules::all(&call.hs, &call.identify::<AccessToken>().await?.user)?;
+    let viewer = call.identify::<AccessToken>().await?;
+    let rules = rules::all(&call.hs.reader(), &viewer.user)?;
     Ok(json(if scoped { &rules["global"] } else { &rules }))
 }
 
-async fn rule(hs: Hs, viewer: Viewer, request: rule::Request) -> Result<rule::Response> {
-    Ok(rule::Response::new(rules::get(&hs, &viewer.user, request.kind, &request.rule_id)?.into()))
+async fn rule(hs: Hs, viewer: Viewer, Loose(request): Loose<rule::Request>) -> Result<Json> {
+    Json::of(rules::get(&hs.reader(), &viewer.user, &request.kind, &request.rule_id)?)
 }
 
-async fn set_rule(hs: Hs, viewer: Viewer, request: set_rule::Request) -> Result<set_rule::Response> {
-    rules::put(&hs, &viewer.user, request.rule, request.after, request.before).await?;
+async fn set_rule(hs: Hs, viewer: Viewer, sent: AsSent<set_rule::Request>) -> Result<set_rule::Response> {
+    let (body, request) = (sent.body()?, sent.parsed);
+    rules::put(&hs, &viewer.user, request.rule, body, request.after, request.before).await?;
     Ok(set_rule::Response::new())
 }
 
@@ -48,17 +53,19 @@ async fn delete_rule(hs: Hs, viewer: Viewer, request: delete_rule::Request) -> R
     Ok(delete_rule::Response::new())
 }
 
-async fn actions(hs: Hs, viewer: Viewer, request: actions::Request) -> Result<actions::Response> {
-    Ok(actions::Response::new(rules::get(&hs, &viewer.user, request.kind, &request.rule_id)?.actions().to_vec()))
+async fn actions(hs: Hs, viewer: Viewer, Loose(request): Loose<actions::Request>) -> Result<Json> {
+    Json::field("actions", rules::get(&hs.reader(), &viewer.user, &request.kind, &request.rule_id)?.get("actions"))
 }
 
-async fn set_actions(hs: Hs, viewer: Viewer, request: set_actions::Request) -> Result<set_actions::Response> {
-    rules::set_actions(&hs, &viewer.user, request.kind, request.rule_id, request.actions).await?;
+async fn set_actions(hs: Hs, viewer: Viewer, sent: AsSent<set_actions::Request>) -> Result<set_actions::Response> {
+    let (body, request) = (sent.body()?, sent.parsed);
+    rules::set_actions(&hs, &viewer.user, request.kind, request.rule_id, request.actions, body).await?;
     Ok(set_actions::Response::new())
 }
 
 async fn enabled(hs: Hs, viewer: Viewer, request: enabled::Request) -> Result<enabled::Response> {
-    Ok(enabled::Response::new(rules::get(&hs, &viewer.user, request.kind, &request.rule_id)?.enabled()))
+    let rule = rules::get(&hs.reader(), &viewer.user, &request.kind, &request.rule_id)?;
+    Ok(enabled::Response::new(rule.get("enabled").is_some_and(|enabled| enabled == true)))
 }
 
 async fn set_enabled(hs: Hs, viewer: Viewer, request: set_enabled::Request) -> Result<set_enabled::Response> {

@@ -16,8 +16,10 @@ use weft_room::{Viewer, find_people};
 use weft_store::{Error, Result};
 use weft_sync::search::{Search, search};
 
-use crate::client::untyped::Loose;
-use crate::http::{Json, Router};
+use crate::{
+    client::untyped::{AsSent, Loose},
+    http::{Json, Router},
+};
 
 const MUTUAL_ROOMS_PAGE: usize = 500;
 
@@ -25,16 +27,16 @@ pub fn routes(router: &mut Router) {
     router.open_to(Callers::SUSPENDED).add(events).add(users).add(mutual_rooms);
 }
 
-async fn events(hs: Hs, viewer: Viewer, Loose(request, body): Loose<events::Request>) -> Result<Json> {
+async fn events(hs: Hs, viewer: Viewer, Loose(sent): Loose<AsSent<events::Request>>) -> Result<Json> {
+    let (body, request) = (Value::from(sent.body()?), sent.parsed);
     let mut categories = BTreeMap::new();
     if let Some(criteria) = request.search_categories.room_events {
         // ruma reads a missing `event_context` as an empty one, which asks for five events on each side.
-        let body: Value = serde_json::from_slice(&body).map_err(Error::bad_json)?;
         let with_context = body["search_categories"]["room_events"]["event_context"].is_object();
         let found = search(&hs, viewer, Search { criteria, with_context, from: request.next_batch }).await?;
         categories.insert("room_events", found);
     }
-    Json::of(BTreeMap::from([("search_categories", categories)]))
+    Json::field("search_categories", categories)
 }
 
 async fn users(hs: Hs, viewer: Viewer, request: users::Request) -> Result<users::Response> {

@@ -156,7 +156,8 @@ fn a_third_party_invite_becomes_an_invite_once_the_identity_server_signs_for_it(
     alice.put(&format!("/rooms/{room}/state/m.room.third_party_invite/token"), offer).ok();
     let signed = |by: &Peer, user: &User| {
         let mut signed =
-            serde_json::from_value(json!({"mxid": user.id, "token": "token", "sender": alice.id})).unwrap();
+            serde_json::from_value(json!({"mxid": user.id, "token": "token", "sender": alice.id, "unknown": 1}))
+                .unwrap();
         by.signer.sign_json(&mut signed).unwrap();
         json!(signed)
     };

@@ -4,3 +4,4 @@ mod bad_input;
 mod bad_requests;
 mod limits;
 mod odd_content;
+mod pass_through;
