@@ -7,15 +7,24 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use http::{Method, Response, header};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Body as _, Frame};
-use ruma::api::{auth_scheme::AccessToken, federation::authentication::ServerSignatures};
+use ruma::{
+    MilliSecondsSinceUnixEpoch, UInt,
+    api::{
+        auth_scheme::AccessToken,
+        client::{
+            authenticated_media::get_media_config,
+            media::{create_content, create_mxc_uri},
+        },
+        federation::authentication::ServerSignatures,
+    },
+};
 use serde::Deserialize;
-use serde_json::json;
 use weft_accounts::user::Callers;
 use weft_media::{Label, Mxc, Size};
 use weft_runtime::Chunks;
 use weft_store::{Error, Result};
 
-use crate::http::{Body, Call, Router, json};
+use crate::http::{Body, Call, Json, Router, json, respond};
 
 const POLICY: &str = "sandbox; default-src 'none'; script-src 'none'; plugin-types application/pdf; \
     style-src 'unsafe-inline'; media-src 'self'; object-src 'self';";
@@ -65,7 +74,7 @@ pub fn routes(router: &mut Router) {
 
 async fn config(call: Call) -> Result<Response<Body>> {
     call.identify::<AccessToken>().await?;
-    Ok(json(&json!({"m.upload.size": call.hs.config.media.max_bytes()})))
+    respond(get_media_config::v1::Response::new(UInt::new_saturating(call.hs.config.media.max_bytes())))
 }
 
 async fn preview(call: Call) -> Result<Response<Body>> {
@@ -74,7 +83,7 @@ async fn preview(call: Call) -> Result<Response<Body>> {
         url: String,
     }
     call.identify::<AccessToken>().await?;
-    Ok(json(&weft_media::preview(&call.hs, &call.query::<Query>()?.url).await?.into()))
+    json(weft_media::preview(&call.hs, &call.query::<Query>()?.url).await?)
 }
 
 /// The file that a request brings.
@@ -94,13 +103,16 @@ fn brought(call: Call) -> Result<(Label, Chunks<'static>)> {
 async fn upload(call: Call) -> Result<Response<Body>> {
     let (hs, viewer) = (call.hs.clone(), call.identify::<AccessToken>().await?);
     let (label, content) = brought(call)?;
-    Ok(json(&json!({"content_uri": weft_media::upload(&hs, &viewer.user, label, content).await?.uri()})))
+    let mxc = weft_media::upload(&hs, &viewer.user, label, content).await?;
+    respond(create_content::v3::Response::new(mxc.uri().into()))
 }
 
 async fn reserve(call: Call) -> Result<Response<Body>> {
     let viewer = call.identify::<AccessToken>().await?;
     let (mxc, expires_ms) = weft_media::reserve(&call.hs, &viewer.user).await?;
-    Ok(json(&json!({"content_uri": mxc.uri(), "unused_expires_at": expires_ms})))
+    let mut response = create_mxc_uri::v1::Response::new(mxc.uri().into());
+    response.unused_expires_at = Some(MilliSecondsSinceUnixEpoch(UInt::new_saturating(expires_ms)));
+    respond(response)
 }
 
 async fn fill(call: Call) -> Result<Response<Body>> {
@@ -108,7 +120,7 @@ async fn fill(call: Call) -> Result<Response<Body>> {
     let mxc = Mxc::new(&call.args[0], &call.args[1])?;
     let (label, content) = brought(call)?;
     weft_media::fill(&hs, &viewer.user, mxc, label, content).await?;
-    Ok(json(&json!({})))
+    respond(Json::empty())
 }
 
 fn size(call: &Call) -> Result<Size> {

@@ -6,8 +6,9 @@ use futures_util::{StreamExt, stream};
 use ruma::{
     UserId,
     api::{error::ErrorCode, federation::query::get_profile_information},
+    events::room::member::MembershipState,
 };
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use weft_event::{MEMBER, Membership};
 use weft_federation::{request_now, send_decided};
 use weft_room::{Draft, Room, Roster};
@@ -161,7 +162,7 @@ fn restate(room: &mut Room<'_>, user: &UserId) -> Result<Draft> {
         return Err(Error::forbidden("You are not in this room."));
     }
     let mut content = carried(room.txn, user)?;
-    content.insert("membership".to_owned(), json!(Membership::Join));
+    content.insert("membership".to_owned(), MembershipState::Join.as_str().into());
     Draft::new(user, MEMBER, Some(user.as_str()), content)
 }
 

@@ -1,6 +1,6 @@
 //! Each service's queue, and the decisions about what goes into it. Those about a room are made with the bridges.
 
-use ruma::{DeviceId, OwnedDeviceId, OwnedUserId, RoomId, UserId};
+use ruma::{DeviceId, OwnedDeviceId, OwnedUserId, RoomId, UserId, events::presence::PresenceEvent};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weft_room::{Pass, Roster};
@@ -8,6 +8,7 @@ use weft_store::{
     Result,
     config::services::{Service, Services},
     db::{Global, Notice, Seq, Snapshot, Table, Txn},
+    json::sorted,
 };
 
 use crate::records;
@@ -72,7 +73,7 @@ impl Reach for Service {
 
 /// Owes news to the application services that it concerns.
 pub trait OweServices {
-    fn presence_changed(&self, txn: &mut Txn, user: &UserId, event: impl Fn() -> Value) -> Result<()>;
+    fn presence_changed(&self, txn: &mut Txn, user: &UserId, event: impl Fn() -> PresenceEvent) -> Result<()>;
 
     fn keys_changed(&self, txn: &mut Txn, user: &UserId) -> Result<()>;
 
@@ -86,10 +87,10 @@ pub trait OweServices {
 }
 
 impl OweServices for Services {
-    fn presence_changed(&self, txn: &mut Txn, user: &UserId, event: impl Fn() -> Value) -> Result<()> {
+    fn presence_changed(&self, txn: &mut Txn, user: &UserId, event: impl Fn() -> PresenceEvent) -> Result<()> {
         for service in self.listening().filter(|service| service.ephemeral) {
             if service.is_near(txn, user)? {
-                owe(txn, service, &Owed::Ephemeral(event().to_string()));
+                owe(txn, service, &Owed::Ephemeral(sorted(&event())?));
             }
         }
         Ok(())

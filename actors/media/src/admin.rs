@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use ruma::UserId;
+use ruma::{
+    UserId,
+    events::{StaticEventContent, room::avatar::RoomAvatarEventContent},
+};
 use weft_accounts::profile;
 use weft_room::AdminView;
 use weft_store::{
@@ -89,7 +92,7 @@ impl MediaAdmin {
             uris.extend(profile.get("avatar_url").and_then(|uri| uri.as_str()).map(str::to_owned));
         }
         for room in AdminView::all(&self.0)? {
-            uris.extend(room.text("m.room.avatar", "url")?);
+            uris.extend(room.text(RoomAvatarEventContent::TYPE, "url")?);
         }
         Ok(uris)
     }

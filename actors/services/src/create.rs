@@ -1,9 +1,12 @@
 //! Creating a room: its first events are one batch, so a refused one leaves nothing behind.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use ruma::{
-    OwnedRoomId, RoomAliasId, RoomVersionId, UserId,
+    OwnedEventId, OwnedRoomId, RoomAliasId, RoomVersionId, UserId,
     api::{
         client::room::{
             Visibility,
@@ -11,18 +14,30 @@ use ruma::{
         },
         error::ErrorCode,
     },
+    events::{
+        StateEventType,
+        room::{
+            canonical_alias::RoomCanonicalAliasEventContent,
+            guest_access::{GuestAccess, RoomGuestAccessEventContent},
+            history_visibility::{HistoryVisibility, RoomHistoryVisibilityEventContent},
+            join_rules::{JoinRule, RoomJoinRulesEventContent},
+            name::RoomNameEventContent,
+            topic::RoomTopicEventContent,
+        },
+    },
     room_version_rules::RoomVersionRules,
 };
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use weft_accounts::account_data::inherit;
-use weft_event::{CANONICAL_ALIAS, CREATE, HISTORY_VISIBILITY, JOIN_RULES, MEMBER, Membership, POWER_LEVELS};
+use weft_event::{CREATE, MEMBER, Membership, POWER_LEVELS};
 use weft_room::Draft;
 use weft_store::{Error, Result, version};
 
 use crate::{
     ServiceLayer,
     directory::{alias, public},
+    drafts::state,
     membership,
 };
 
@@ -33,6 +48,30 @@ struct InitialState {
     #[serde(default)]
     state_key: String,
     content: Map<String, Value>,
+}
+
+/// The fields that make an event the first of its room.
+#[derive(Serialize)]
+struct Placement {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    room_id: Option<String>,
+    prev_events: [OwnedEventId; 0],
+    auth_events: [OwnedEventId; 0],
+    depth: u8,
+}
+
+/// ruma's type would leave out each level that has its default value, which some clients read unchecked.
+#[derive(Serialize)]
+struct PowerLevels<'a> {
+    users: BTreeMap<&'a UserId, u8>,
+    users_default: u8,
+    events: BTreeMap<StateEventType, u8>,
+    events_default: u8,
+    state_default: u8,
+    ban: u8,
+    kick: u8,
+    redact: u8,
+    invite: u8,
 }
 
 pub async fn create_room(hs: &Arc<ServiceLayer>, creator: &UserId, request: Request) -> Result<OwnedRoomId> {
@@ -56,7 +95,7 @@ pub async fn create_room(hs: &Arc<ServiceLayer>, creator: &UserId, request: Requ
     // One server that is down does not keep the others' users from being invited.
     let mut outcome = Ok(());
     for invitee in request.invite.iter().collect::<BTreeSet<_>>() {
-        let extra = if request.is_direct { json!({"is_direct": true}) } else { json!({}) };
+        let extra = request.is_direct.then_some(("is_direct", true)).into_iter().collect();
         let invite = membership::draft(hs, creator, invitee, Membership::Invite, extra)?;
         outcome = outcome.and(membership::invite(hs, &room, invite).await.map(drop));
     }
@@ -75,10 +114,10 @@ pub(crate) async fn found(
     create.check_founding(&rules.authorization)?;
     // From version 12 the ID is the create event's hash, which two like requests in one millisecond would share.
     for ts in hs.now_ms().. {
-        let mut placement = json!({"prev_events": [], "auth_events": [], "depth": 1});
-        if !rules.authorization.room_create_event_id_as_room_id {
-            placement["room_id"] = format!("!{}:{}", hs.rt.entropy.token(18), hs.name()).into();
-        }
+        let room_id = (!rules.authorization.room_create_event_id_as_room_id)
+            .then(|| format!("!{}:{}", hs.rt.entropy.token(18), hs.name()));
+        let placement = Placement { room_id, prev_events: [], auth_events: [], depth: 1 };
+        let placement = serde_json::to_value(placement).map_err(Error::invariant)?;
         let pdu = hs.signer.sign_new_event(create.clone().into_object(placement, ts)?, &rules)?;
         let (id, drafts) = (pdu.room.clone(), drafts.clone());
         if let Some(alias) = alias
@@ -133,9 +172,9 @@ fn create_content(
     if rules.authorization.additional_room_creators
         && request.preset == Some(RoomPreset::TrustedPrivateChat)
         && !request.invite.is_empty()
-        && let Value::Array(creators) = content.entry("additional_creators").or_insert(json!([]))
+        && let Value::Array(creators) = content.entry("additional_creators").or_insert(Value::Array(Vec::new()))
     {
-        for invitee in request.invite.iter().map(|invitee| json!(invitee)) {
+        for invitee in request.invite.iter().map(|invitee| Value::from(invitee.as_str())) {
             if !creators.contains(&invitee) {
                 creators.push(invitee);
             }
@@ -144,30 +183,34 @@ fn create_content(
     Ok(content.into())
 }
 
-fn power_levels(creator: &UserId, request: &Request, preset: &RoomPreset, rules: &RoomVersionRules) -> Value {
+fn power_levels<'a>(
+    creator: &'a UserId,
+    request: &'a Request,
+    preset: &RoomPreset,
+    rules: &RoomVersionRules,
+) -> PowerLevels<'a> {
     let supreme = rules.authorization.explicitly_privilege_room_creators;
     let peers = request.invite.iter().filter(|_| *preset == RoomPreset::TrustedPrivateChat).map(|invitee| &**invitee);
-    let users = peers.chain([creator]).filter(|_| !supreme).map(|user| (user.to_string(), json!(100)));
-    json!({
-        "users": users.collect::<Map<_, _>>(),
-        "users_default": 0,
-        "events": {
-            "m.room.avatar": 50,
-            "m.room.canonical_alias": 50,
-            "m.room.encryption": 100,
-            "m.room.history_visibility": 100,
-            "m.room.name": 50,
-            "m.room.power_levels": 100,
-            "m.room.server_acl": 100,
-            "m.room.tombstone": if supreme { 150 } else { 100 },
-        },
-        "events_default": 0,
-        "state_default": 50,
-        "ban": 50,
-        "kick": 50,
-        "redact": 50,
-        "invite": if *preset == RoomPreset::PublicChat { 50 } else { 0 },
-    })
+    PowerLevels {
+        users: peers.chain([creator]).filter(|_| !supreme).map(|user| (user, 100)).collect(),
+        users_default: 0,
+        events: BTreeMap::from([
+            (StateEventType::RoomAvatar, 50),
+            (StateEventType::RoomCanonicalAlias, 50),
+            (StateEventType::RoomEncryption, 100),
+            (StateEventType::RoomHistoryVisibility, 100),
+            (StateEventType::RoomName, 50),
+            (StateEventType::RoomPowerLevels, 100),
+            (StateEventType::RoomServerAcl, 100),
+            (StateEventType::RoomTombstone, if supreme { 150 } else { 100 }),
+        ]),
+        events_default: 0,
+        state_default: 50,
+        ban: 50,
+        kick: 50,
+        redact: 50,
+        invite: if *preset == RoomPreset::PublicChat { 50 } else { 0 },
+    }
 }
 
 /// The events after the create event, in the spec's order.
@@ -188,40 +231,48 @@ fn first_events(
     if initial.iter().any(|event| event.kind == MEMBER && event.state_key != creator.as_str()) {
         return Err(Error::invalid_param("Use `invite` for other people's membership, not `initial_state`."));
     }
-    let mut chosen = |kind: &str, default: Value| {
-        let given = initial.extract_if(.., |event| event.kind == kind && event.state_key.is_empty()).last();
-        given.map_or(default, |event| event.content.into())
+    let mut given = |kind: &str| {
+        initial
+            .extract_if(.., |event| event.kind == kind && event.state_key.is_empty())
+            .last()
+            .map(|event| event.content)
     };
-
-    let mut levels = chosen(POWER_LEVELS, power_levels(creator, request, &preset, rules));
+    let mut levels = match given(POWER_LEVELS) {
+        Some(levels) => levels.into(),
+        None => serde_json::to_value(power_levels(creator, request, &preset, rules)).map_err(Error::invariant)?,
+    };
     if let Some(overrides) = &request.power_level_content_override {
         object(overrides.json())?.into_iter().for_each(|(key, value)| levels[key] = value);
     }
-    let mut state = vec![
-        (POWER_LEVELS, levels),
-        (JOIN_RULES, chosen(JOIN_RULES, json!({"join_rule": if public { "public" } else { "invite" }}))),
-        (HISTORY_VISIBILITY, chosen(HISTORY_VISIBILITY, json!({"history_visibility": "shared"}))),
-    ];
+    let join = membership::draft(hs, creator, creator, Membership::Join, Map::new().into())?;
+    let mut drafts = vec![join, Draft::new(creator, POWER_LEVELS, Some(""), levels)?];
     if let Some(alias) = alias {
-        state.insert(1, (CANONICAL_ALIAS, json!({"alias": alias})));
-    }
-    if !public {
-        state.push(("m.room.guest_access", chosen("m.room.guest_access", json!({"guest_access": "can_join"}))));
+        let mut content = RoomCanonicalAliasEventContent::new();
+        content.alias = Some(alias.to_owned());
+        drafts.push(state(creator, content)?);
     }
 
-    let mut drafts = vec![membership::draft(hs, creator, creator, Membership::Join, json!({}))?];
-    for (kind, content) in state {
-        drafts.push(Draft::new(creator, kind, Some(""), content)?);
+    let mut presets = vec![
+        state(creator, RoomJoinRulesEventContent::new(if public { JoinRule::Public } else { JoinRule::Invite }))?,
+        state(creator, RoomHistoryVisibilityEventContent::new(HistoryVisibility::Shared))?,
+    ];
+    if !public {
+        presets.push(state(creator, RoomGuestAccessEventContent::new(GuestAccess::CanJoin))?);
+    }
+    for preset in presets {
+        drafts.push(match given(&preset.kind) {
+            Some(content) => Draft::new(creator, &preset.kind, Some(""), content)?,
+            None => preset,
+        });
     }
     for event in initial {
         drafts.push(Draft::new(creator, &event.kind, Some(&event.state_key), event.content)?);
     }
     if let Some(name) = &request.name {
-        drafts.push(Draft::new(creator, "m.room.name", Some(""), json!({"name": name}))?);
+        drafts.push(state(creator, RoomNameEventContent::new(name.clone()))?);
     }
     if let Some(topic) = &request.topic {
-        let content = json!({"topic": topic, "m.topic": {"m.text": [{"body": topic}]}});
-        drafts.push(Draft::new(creator, "m.room.topic", Some(""), content)?);
+        drafts.push(state(creator, RoomTopicEventContent::new(topic.clone()))?);
     }
     Ok(drafts)
 }

@@ -4,8 +4,14 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use ruma::{RoomId, UserId};
-use serde_json::json;
+use ruma::{
+    RoomId, UserId,
+    events::{
+        StaticEventContent,
+        room::guest_access::{GuestAccess, RoomGuestAccessEventContent},
+    },
+};
+use serde_json::Map;
 use weft_accounts::user::{account, departures::DUE};
 use weft_event::Membership;
 use weft_room::{Room, Roster, ServerView, standings};
@@ -19,7 +25,7 @@ use crate::{ServiceLayer, membership};
 
 /// A room that refuses the leave is passed over.
 async fn leave(hs: &Arc<ServiceLayer>, user: &UserId, room: &RoomId) -> Result<()> {
-    match membership::leave(hs, user, room, json!({})).await {
+    match membership::leave(hs, user, room, Map::new().into()).await {
         Err(error) if !error.is_transient() => hs.metrics.note(&error),
         outcome => outcome?,
     }
@@ -98,9 +104,9 @@ impl Departures {
     }
 }
 
-pub const GUEST_ACCESS: &str = "m.room.guest_access";
+pub const GUEST_ACCESS: &str = RoomGuestAccessEventContent::TYPE;
 
 pub fn admits_guests(room: &mut Room<'_>) -> Result<bool> {
     let access = room.current(GUEST_ACCESS, "")?.and_then(|pdu| pdu.field::<String>("guest_access"));
-    Ok(access.as_deref() == Some("can_join"))
+    Ok(access.as_deref() == Some(GuestAccess::CanJoin.as_str()))
 }

@@ -8,6 +8,7 @@ pub mod create;
 pub mod delayed;
 pub mod departures;
 pub mod directory;
+pub mod drafts;
 pub mod ephemeral;
 pub mod hub;
 mod invitee;

@@ -5,9 +5,14 @@ use std::sync::Arc;
 use http::StatusCode;
 use ruma::{
     OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, UserId,
-    api::{client::room::create_room::v3::Request, error::ErrorCode},
+    api::error::ErrorCode,
+    events::{
+        StaticEventContent,
+        room::message::RoomMessageEventContent,
+        tag::{TagEventContent, TagInfo, TagName},
+    },
 };
-use serde_json::{Value, json, value::to_raw_value};
+use serde_json::{Map, Value};
 use weft_accounts::{
     account_data,
     user::{self, account::NOTICES_LOCALPART},
@@ -16,7 +21,7 @@ use weft_event::Membership;
 use weft_room::{Draft, Room, Roster, Sending};
 use weft_store::{Error, Result, db::Table};
 
-use crate::{ServiceLayer, create::create_room, membership};
+use crate::{ServiceLayer, create::create_room, drafts::read_only_room, membership};
 
 const NAME: &str = "Server notices";
 
@@ -43,14 +48,11 @@ async fn room_for(hs: &Arc<ServiceLayer>, sender: &UserId, user: &UserId) -> Res
     {
         return Ok(room);
     }
-    let mut request = Request::new();
-    request.name = Some(NAME.to_owned());
-    let read_only = to_raw_value(&json!({"users_default": -10})).map_err(Error::invariant)?;
-    request.power_level_content_override = Some(ruma::serde::Raw::from_json(read_only));
-    let room = create_room(hs, sender, request).await?;
+    let room = create_room(hs, sender, read_only_room(NAME)?).await?;
     let turn = hs.user(user, move |txn, user| {
         ROOM.of(user).put(txn, (), &room);
-        account_data::put(txn, user, Some(&room), "m.tag", &json!({"tags": {"m.server_notice": {}}}))?;
+        let tags = TagEventContent::new([(TagName::ServerNotice, TagInfo::new())].into());
+        account_data::put(txn, user, Some(&room), account_data::TAG, &tags)?;
         Ok(room)
     });
     turn.await
@@ -63,7 +65,7 @@ async fn deliver(
     draft: Draft,
     sending: Option<Sending>,
 ) -> Result<OwnedEventId> {
-    let invite = membership::draft(hs, &draft.sender, &user, Membership::Invite, json!({}))?;
+    let invite = membership::draft(hs, &draft.sender, &user, Membership::Invite, Map::new().into())?;
     let turn = hs.room(room, move |room| {
         if !matches!(room.membership(&user)?, Some(Membership::Join | Membership::Invite)) {
             room.send(invite, None)?;
@@ -87,7 +89,8 @@ pub async fn send(hs: &Arc<ServiceLayer>, notice: Notice, sending: Option<Sendin
     let Notice { user_id, content, kind, state_key } = notice;
     user::active_account(hs, &user_id)?.ok_or_else(|| Error::not_found("There is no such user on this server."))?;
     let sender = UserId::parse(format!("@{NOTICES_LOCALPART}:{}", hs.name())).map_err(Error::invariant)?;
-    let draft = Draft::new(&sender, kind.as_deref().unwrap_or("m.room.message"), state_key.as_deref(), content)?;
+    let draft =
+        Draft::new(&sender, kind.as_deref().unwrap_or(RoomMessageEventContent::TYPE), state_key.as_deref(), content)?;
     deliver(hs, &room_for(hs, &sender, &user_id).await?, user_id, draft, sending).await
 }
 

@@ -3,38 +3,70 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use ruma::{
-    OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, RoomVersionId, UserId, room_version_rules::RoomVersionRules,
+    EventId, OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, RoomVersionId, UserId,
+    events::{
+        StateEventType, StaticEventContent,
+        room::{
+            member::{MembershipState, RoomMemberEventContent},
+            tombstone::RoomTombstoneEventContent,
+        },
+    },
+    room_version_rules::RoomVersionRules,
 };
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::{Map, Value};
 use weft_accounts::account_data::inherit;
-use weft_event::{CANONICAL_ALIAS, CREATE, HISTORY_VISIBILITY, JOIN_RULES, MEMBER, Membership, POWER_LEVELS};
-use weft_room::{Draft, Power, Room, SPACE_CHILD, Sent, level};
+use weft_event::{CANONICAL_ALIAS, CREATE, MEMBER, Membership, POWER_LEVELS};
+use weft_room::{Draft, Power, Room, Sent, level};
 use weft_store::{Error, Result, version};
 
 use crate::{
     ServiceLayer,
     create::found,
     directory::{alias, public},
+    drafts::{self, SoleUser},
     membership,
 };
 
-const TOMBSTONE: &str = "m.room.tombstone";
-const COPIED: [&str; 14] = [
-    CANONICAL_ALIAS,
-    HISTORY_VISIBILITY,
-    JOIN_RULES,
-    SPACE_CHILD,
-    "m.policy.rule.room",
-    "m.policy.rule.server",
-    "m.policy.rule.user",
-    "m.room.avatar",
-    "m.room.encryption",
-    "m.room.guest_access",
-    "m.room.name",
-    "m.room.server_acl",
-    "m.room.topic",
-    "m.space.parent",
+const TOMBSTONE: &str = RoomTombstoneEventContent::TYPE;
+const COPIED: [StateEventType; 14] = [
+    StateEventType::PolicyRuleRoom,
+    StateEventType::PolicyRuleServer,
+    StateEventType::PolicyRuleUser,
+    StateEventType::RoomAvatar,
+    StateEventType::RoomCanonicalAlias,
+    StateEventType::RoomEncryption,
+    StateEventType::RoomGuestAccess,
+    StateEventType::RoomHistoryVisibility,
+    StateEventType::RoomJoinRules,
+    StateEventType::RoomName,
+    StateEventType::RoomServerAcl,
+    StateEventType::RoomTopic,
+    StateEventType::SpaceChild,
+    StateEventType::SpaceParent,
 ];
+
+/// The content of the successor's create event. ruma's type would drop an `m.federate` that is true.
+#[derive(Serialize)]
+struct Create<'a> {
+    room_version: &'a RoomVersionId,
+    predecessor: Predecessor<'a>,
+    #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
+    room_type: Option<&'a str>,
+    #[serde(rename = "m.federate", skip_serializing_if = "Option::is_none")]
+    federate: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    creator: Option<&'a UserId>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    additional_creators: &'a [OwnedUserId],
+}
+
+#[derive(Serialize)]
+struct Predecessor<'a> {
+    room_id: &'a RoomId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    event_id: Option<&'a EventId>,
+}
 
 /// What the successor takes from the old room.
 struct Inheritance {
@@ -72,26 +104,19 @@ async fn replace(
         weft_room::await_members(hs, old).await?;
     }
     let inheritance = hs.room(old, move |room| inheritance(room, &sender)).await?;
-    let mut create = json!({"room_version": version, "predecessor": {"room_id": old}});
-    if inheritance.create["type"].is_string() {
-        create["type"] = inheritance.create["type"].clone();
-    }
-    if let Some(flag) = inheritance.create.get("m.federate") {
-        create["m.federate"] = json!(*flag == true);
-    }
-    if !rules.authorization.room_create_event_id_as_room_id {
-        create["predecessor"]["event_id"] = json!(inheritance.last_event);
-    }
-    if !rules.authorization.use_room_create_sender {
-        create["creator"] = json!(user);
-    }
-    if rules.authorization.additional_room_creators && !creators.is_empty() {
-        create["additional_creators"] = json!(creators);
-    }
+    let event_id = inheritance.last_event.as_deref().filter(|_| !rules.authorization.room_create_event_id_as_room_id);
+    let create = Create {
+        room_version: &version,
+        predecessor: Predecessor { room_id: old, event_id },
+        room_type: inheritance.create["type"].as_str(),
+        federate: inheritance.create.get("m.federate").map(|flag| *flag == true),
+        creator: (!rules.authorization.use_room_create_sender).then_some(user),
+        additional_creators: if rules.authorization.additional_room_creators { &creators } else { &[] },
+    };
+    let create = Draft::new(user, CREATE, Some(""), create)?;
     creators.push(user.to_owned());
     let levels = Draft::new(user, POWER_LEVELS, Some(""), inheritance.levels(&creators, &rules))?;
-    let (create, join) =
-        (Draft::new(user, CREATE, Some(""), create)?, membership::draft(hs, user, user, Membership::Join, json!({}))?);
+    let join = membership::draft(hs, user, user, Membership::Join, Map::new().into())?;
 
     let mut state = inheritance.state;
     state.retain(|draft| {
@@ -101,14 +126,14 @@ async fn replace(
     let new = match found(hs, create.clone(), version.clone(), None, drafts).await {
         // Someone who may upgrade a room need not be allowed to set all of its state, so they hold full power meanwhile.
         Err(Error::Refused(_)) if !rules.authorization.explicitly_privilege_room_creators => {
-            let interim = Draft::new(user, POWER_LEVELS, Some(""), json!({"users": {user: ruma::Int::MAX}}))?;
+            let interim = Draft::new(user, POWER_LEVELS, Some(""), SoleUser::new(user, ruma::Int::MAX.into()))?;
             found(hs, create, version, None, [vec![join, interim], state, vec![levels]].concat()).await?
         }
         outcome => outcome?,
     };
 
-    let content = json!({"body": "This room has been replaced", "replacement_room": new});
-    let tombstone = Draft::new(user, TOMBSTONE, Some(""), content)?;
+    let tombstone = RoomTombstoneEventContent::new("This room has been replaced".to_owned(), new.clone());
+    let tombstone = drafts::state(user, tombstone)?;
     hs.room(old, move |room| close(room, tombstone)).await?.id().await?;
     alias::transfer(hs, old, &new).await?;
     if public::is_published(hs, old)? {
@@ -127,7 +152,7 @@ impl Inheritance {
             let entries = old[key].as_object().into_iter().flatten();
             entries.filter_map(|(name, value)| Some((name.clone(), level(value)?))).collect()
         };
-        let mut new = if old.is_object() { old.clone() } else { json!({}) };
+        let mut new = if old.is_object() { old.clone() } else { Map::new().into() };
         let (mut users, mut events) = (numbers("users"), numbers("events"));
         users.retain(|user, _| <&UserId>::try_from(user.as_str()).is_ok());
         if rules.authorization.explicitly_privilege_room_creators {
@@ -139,7 +164,7 @@ impl Inheritance {
             let top = users.values().chain(events.values()).copied().fold(100, i64::max);
             users.extend(self.power.creators.iter().map(|creator| (creator.to_string(), top)));
         }
-        (new["users"], new["events"]) = (json!(users), json!(events));
+        (new["users"], new["events"]) = (Value::from_iter(users), Value::from_iter(events));
         new
     }
 }
@@ -151,7 +176,7 @@ fn inheritance(room: &mut Room<'_>, user: &UserId) -> Result<Inheritance> {
     }
     let (mut create, mut state) = (Value::Null, Vec::new());
     let wanted =
-        |kind: &str, membership| membership == Some(Membership::Ban) || kind == CREATE || COPIED.contains(&kind);
+        |kind: &str, membership| membership == Some(Membership::Ban) || kind == CREATE || COPIED.contains(&kind.into());
     for pdu in room.current_events(wanted)? {
         let (kind, key, banned) = (pdu.kind.clone(), pdu.state_key.clone().unwrap_or_default(), pdu.kind == MEMBER);
         let content = weft_store::json::loosely(pdu.content.get());
@@ -160,12 +185,10 @@ fn inheritance(room: &mut Room<'_>, user: &UserId) -> Result<Inheritance> {
         } else if banned && <&UserId>::try_from(key.as_str()).is_err() {
             // Only other servers write such a name.
         } else if banned {
-            let mut ban = json!({"membership": "ban"});
-            if content["reason"].is_string() {
-                ban["reason"] = content["reason"].clone();
-            }
+            let mut ban = RoomMemberEventContent::new(MembershipState::Ban);
+            ban.reason = content["reason"].as_str().map(str::to_owned);
             state.push(Draft::new(user, MEMBER, Some(&key), ban)?);
-        } else if content != json!({}) && !key.starts_with('@') {
+        } else if !content.as_object().is_some_and(Map::is_empty) && !key.starts_with('@') {
             // Old versions allow content that is not canonical, which can't be sent again.
             state.extend(Draft::new(user, &kind, Some(&key), content).ok());
         }
@@ -181,7 +204,7 @@ fn close(room: &mut Room<'_>, tombstone: Draft) -> Result<Sent> {
     let sent = room.send(tombstone, None)?;
     let mut extras = Vec::new();
     if room.current(CANONICAL_ALIAS, "")?.is_some() {
-        extras.push((CANONICAL_ALIAS, json!({})));
+        extras.push((CANONICAL_ALIAS, Map::new().into()));
     }
     let mut levels = room.power()?.levels;
     if levels.is_object() {

@@ -5,18 +5,17 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use ruma::{
-    OwnedRoomAliasId, OwnedRoomId, OwnedUserId, RoomId,
-    api::client::room::create_room::v3::{Request, RoomPreset},
-    serde::Raw,
+    OwnedRoomAliasId, OwnedRoomId, OwnedUserId, RoomId, api::client::room::create_room::v3::RoomPreset,
+    events::room::message::RoomMessageEventContent,
 };
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::Map;
 use weft_event::Membership;
-use weft_room::{Draft, ServerView, log::purge};
+use weft_room::{ServerView, log::purge};
 use weft_services::{
     create,
     directory::{alias, public},
-    membership,
+    drafts, membership,
 };
 use weft_store::{
     Error, Result,
@@ -126,13 +125,11 @@ impl Admin {
 }
 
 async fn found_refuge(hs: &Hs, refuge: &Refuge) -> Result<OwnedRoomId> {
-    let mut request = Request::new();
-    (request.name, request.preset) = (Some(refuge.name.clone()), Some(RoomPreset::PublicChat));
-    let muted = Raw::new(&json!({"users_default": -10})).map_err(Error::invariant)?;
-    request.power_level_content_override = Some(muted.cast_unchecked());
+    let mut request = drafts::read_only_room(&refuge.name)?;
+    request.preset = Some(RoomPreset::PublicChat);
     let room = create::create_room(hs, &refuge.creator, request).await?;
-    let message = json!({"msgtype": "m.text", "body": refuge.message});
-    weft_federation::send_event(hs, &room, Draft::new(&refuge.creator, "m.room.message", None, message)?, None).await?;
+    let message = drafts::message(&refuge.creator, RoomMessageEventContent::text_plain(&refuge.message))?;
+    weft_federation::send_event(hs, &room, message, None).await?;
     Ok(room)
 }
 
@@ -144,7 +141,7 @@ async fn evict(hs: &Hs, room: &RoomId, deletion: &Deletion) -> Result<()> {
     // While someone is joined, declining an invite needs no other server.
     present.sort_by_key(|(_, membership)| *membership == Membership::Join);
     for (user, _) in present {
-        membership::leave(hs, &user, room, json!({})).await?;
+        membership::leave(hs, &user, room, Map::new().into()).await?;
     }
     public::withdraw(hs, room).await?;
     let Some(refuge) = &deletion.new_room else {
@@ -154,7 +151,7 @@ async fn evict(hs: &Hs, room: &RoomId, deletion: &Deletion) -> Result<()> {
         return Ok(());
     };
     for user in &deletion.members {
-        match membership::join(hs, user, refuge, Vec::new(), json!({})).await {
+        match membership::join(hs, user, refuge, Vec::new(), Map::new().into()).await {
             // A guest, or someone who is suspended, can't follow.
             Err(error) if !error.is_transient() => hs.metrics.note(&error),
             outcome => outcome?,

@@ -3,7 +3,7 @@
 pub mod accounts;
 pub(crate) mod closure;
 pub mod deletion;
-mod rooms;
+pub mod rooms;
 
 use std::ops::Deref;
 

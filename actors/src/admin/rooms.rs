@@ -2,12 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use ruma::{OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, UserId};
-use serde_json::json;
-use weft_event::{JOIN_RULES, Membership, POWER_LEVELS, REDACTION};
+use ruma::{
+    OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, UserId, events::room::redaction::RoomRedactionEventContent,
+};
+use serde_json::Map;
+use weft_event::{JOIN_RULES, Membership, POWER_LEVELS};
 use weft_federation::send_event;
 use weft_room::{AdminView, Draft, Room, Roster};
-use weft_services::{directory::alias::Address, membership};
+use weft_services::{
+    directory::alias::Address,
+    drafts::{self, SoleUser},
+    membership,
+};
 use weft_store::{
     Error, Result,
     db::{Global, Table},
@@ -34,12 +40,12 @@ impl Admin {
         if Roster(&self.hs.reader()).is_joined(&room, self.user())? {
             self.invite_if_needed(self.user(), user, &room).await?;
         }
-        membership::join(&self.hs, user, &room, servers, json!({})).await
+        membership::join(&self.hs, user, &room, servers, Map::new().into()).await
     }
 
     async fn invite_if_needed(&self, sender: &UserId, user: &UserId, room: &RoomId) -> Result<()> {
         let (invite, user) =
-            (membership::draft(&self.hs, sender, user, Membership::Invite, json!({}))?, user.to_owned());
+            (membership::draft(&self.hs, sender, user, Membership::Invite, Map::new().into())?, user.to_owned());
         if self.hs.room(room, move |room| needs_invite(room, &user)).await? {
             membership::invite(&self.hs, room, invite).await?;
         }
@@ -60,10 +66,12 @@ impl Admin {
             let level = Some(power.of(&sponsor)).filter(|level| *level < i64::MAX).unwrap_or(100);
             let mut sent = None;
             if power.of(&target) < level {
-                let mut levels =
-                    if power.levels.is_null() { json!({"users": {&sponsor: level}}) } else { power.levels };
+                let mut levels = power.levels;
+                if levels.is_null() {
+                    levels = serde_json::to_value(SoleUser::new(&sponsor, level)).map_err(Error::invariant)?;
+                }
                 if !levels["users"].is_object() {
-                    levels["users"] = json!({});
+                    levels["users"] = Map::new().into();
                 }
                 levels["users"][target.as_str()] = level.into();
                 sent = Some(room.send(Draft::new(&sponsor, POWER_LEVELS, Some(""), levels)?, None)?);
@@ -95,12 +103,13 @@ impl Admin {
             rooms.into_iter().map(find).collect::<Result<Vec<_>>>()
         });
         let able = self.account(&user).is_ok_and(|account| !account.deactivated && !account.shadow_banned);
-        let content = reason.map_or(json!({}), |reason| json!({"reason": reason}));
+        let mut content = RoomRedactionEventContent::new_v1();
+        content.reason = reason;
         let mut failures = Failures::new();
         for (events, room) in found.await.ok_or_else(|| Error::invariant("a search for events panicked"))?? {
             let sender = if able && Roster(&self.hs.reader()).is_joined(&room, &user)? { &*user } else { self.user() };
             for event in events {
-                let draft = Draft { redacts: Some(event.clone()), ..Draft::new(sender, REDACTION, None, &content)? };
+                let draft = Draft { redacts: Some(event.clone()), ..drafts::message(sender, content.clone())? };
                 match send_event(&self.hs, &room, draft, None).await {
                     Err(refusal @ Error::Refused(_)) => drop(failures.insert(event, refusal.to_string())),
                     outcome => drop(outcome?),

@@ -11,6 +11,7 @@ use weft_accounts::{account_data, e2ee, profile, user};
 use weft_event::Pdu;
 use weft_federation::{
     contact,
+    edu::KeyUpdate,
     link::{self, DeviceNews},
 };
 use weft_room::{Cause, Draft, Features, FollowUp, MemberChange, Room, Sending, Sent, ServerChanges};
@@ -133,14 +134,17 @@ impl Features for AllFeatures {
     }
 }
 
-type Edu = (&'static str, Value);
-
 impl DeviceNews for AllFeatures {
-    fn introduction(&self, read: &dyn Snapshot, user: &UserId, server: &ServerName) -> Result<Option<(u64, Vec<Edu>)>> {
+    fn introduction(
+        &self,
+        read: &dyn Snapshot,
+        user: &UserId,
+        server: &ServerName,
+    ) -> Result<Option<(u64, Vec<KeyUpdate>)>> {
         e2ee::introduction(read, user, server)
     }
 
-    fn signing_keys(&self, read: &dyn Snapshot, user: &UserId) -> Result<Option<Edu>> {
+    fn signing_keys(&self, read: &dyn Snapshot, user: &UserId) -> Result<Option<KeyUpdate>> {
         e2ee::signing_key_update(read, user)
     }
 

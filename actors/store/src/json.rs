@@ -91,6 +91,11 @@ pub fn loosely(json: &str) -> Value {
         .unwrap_or_default()
 }
 
+/// `value` with the keys of each object in order, so that stored text does not depend on the order of a type's fields.
+pub fn sorted(value: &impl Serialize) -> crate::Result<String> {
+    serde_json::to_value(value).map(|value| value.to_string()).map_err(crate::Error::invariant)
+}
+
 pub fn from_canonical(object: &CanonicalJsonObject) -> Object {
     object.iter().map(|(name, value)| (name.clone(), value.into())).collect()
 }

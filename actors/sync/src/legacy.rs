@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ruma::{OwnedRoomId, RoomId, api::client::filter::RoomEventFilter};
+use ruma::{OwnedRoomId, RoomId, api::client::filter::RoomEventFilter, events::presence::PresenceEvent};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weft_accounts::account_data::{self, ignores};
@@ -179,7 +179,7 @@ pub fn room_initial_sync(
 pub struct InitialResponse {
     end: String,
     rooms: Vec<RoomInfo>,
-    presence: Vec<Value>,
+    presence: Vec<PresenceEvent>,
     account_data: Vec<account_data::Item>,
 }
 

@@ -40,5 +40,5 @@ async fn answer(call: Call, repair: bool) -> Result<Response<Body>> {
         Ok(room) => room,
         Err(name) => alias::resolve(&hs, &name).await?.room,
     };
-    Ok(json(&serde_json::to_value(audit(&operator, &room, server, repair).await?).map_err(Error::invariant)?))
+    json(audit(&operator, &room, server, repair).await?)
 }

@@ -1,9 +1,8 @@
 //! The servers that this one sends to.
 
 use http::Method;
-use ruma::OwnedServerName;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use ruma::{OwnedRoomId, OwnedServerName};
+use serde::{Deserialize, Serialize};
 use weft_federation::link::Destination;
 use weft_room::AdminView;
 use weft_store::Result;
@@ -12,10 +11,11 @@ use super::{
     Ask, Routes, blocking,
     page::{Paging, holds},
 };
+use crate::http::Json;
 
 pub(super) fn routes(routes: &mut Routes<'_>) {
     routes.get("v1/federation/destinations", list);
-    routes.get("v1/federation/destinations/{server}", |ask| Ok(row(destination(ask)?)));
+    routes.get("v1/federation/destinations/{server}", |ask| Json::of(row(destination(ask)?)));
     routes.get("v1/federation/destinations/{server}/rooms", rooms);
     routes.add(Method::POST, "v1/federation/destinations/{server}/reset_connection", |ask| {
         blocking(ask, |ask| ask.admin.links().retry_now(&ask.arg::<OwnedServerName>(0)?))
@@ -26,35 +26,46 @@ fn destination(ask: &Ask) -> Result<Destination> {
     ask.admin.links().destination(&ask.arg::<OwnedServerName>(0)?)
 }
 
-fn row(Destination { server, queued, outage }: Destination) -> Value {
-    let outage = outage.as_ref();
-    json!({
-        "destination": server,
-        "failure_ts": outage.map(|outage| outage.since_ms),
-        "retry_last_ts": outage.map_or(0, |outage| outage.pause.from_ms),
-        "retry_interval": outage.map_or(0, |outage| outage.pause.length_ms),
-        "last_error": outage.map(|outage| &outage.cause),
-        "queued": queued,
-    })
+#[derive(Serialize)]
+struct Row {
+    destination: OwnedServerName,
+    failure_ts: Option<u64>,
+    retry_last_ts: u64,
+    retry_interval: u64,
+    last_error: Option<String>,
+    queued: usize,
 }
 
-fn list(ask: &Ask) -> Result<Value> {
+fn row(Destination { server, queued, outage }: Destination) -> Row {
+    Row {
+        destination: server,
+        failure_ts: outage.as_ref().map(|outage| outage.since_ms),
+        retry_last_ts: outage.as_ref().map_or(0, |outage| outage.pause.from_ms),
+        retry_interval: outage.as_ref().map_or(0, |outage| outage.pause.length_ms),
+        last_error: outage.map(|outage| outage.cause),
+        queued,
+    }
+}
+
+fn list(ask: &Ask) -> Result<Json> {
     #[derive(Deserialize)]
     struct Filter {
         destination: Option<String>,
     }
     let (filter, paging) = (ask.query::<Filter>()?, ask.query::<Paging>()?);
     let mut rows: Vec<_> = ask.admin.links().destinations()?.into_iter().map(row).collect();
-    rows.retain(|row| holds(&row["destination"], filter.destination.as_deref()));
-    paging.sort(&mut rows, "destination")?;
-    Ok(paging.answer("destinations", rows, |next| next.to_string()))
+    rows.retain(|row| holds(Some(row.destination.as_str()), filter.destination.as_deref()));
+    paging.answer("destinations", paging.sorted(rows, "destination")?, |next| next.to_string())
 }
 
-fn rooms(ask: &Ask) -> Result<Value> {
+fn rooms(ask: &Ask) -> Result<Json> {
+    #[derive(Serialize)]
+    struct Shared {
+        room_id: OwnedRoomId,
+    }
     let (server, paging, mut rows) = (destination(ask)?.server, ask.query::<Paging>()?, Vec::new());
     for view in AdminView::all(&ask.admin)? {
-        rows.extend(view.servers()?.contains(&server).then(|| json!({"room_id": view.id()})));
+        rows.extend(view.servers()?.contains(&server).then(|| Shared { room_id: view.id().to_owned() }));
     }
-    paging.sort(&mut rows, "room_id")?;
-    Ok(paging.answer("rooms", rows, |next| next.to_string()))
+    paging.answer("rooms", paging.sorted(rows, "room_id")?, |next| next.to_string())
 }

@@ -1,14 +1,15 @@
 //! Users' devices.
 
+use std::collections::BTreeMap;
+
 use http::Method;
-use ruma::OwnedDeviceId;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use ruma::{OwnedDeviceId, OwnedUserId, api::client::admin::get_user_info::v3::DeviceInfo};
+use serde::{Deserialize, Serialize};
 use weft_accounts::user;
 use weft_store::{Error, Result};
 
-use super::{Ask, Routes};
-use crate::client::account::moderation::describe;
+use super::{Ask, Routes, page::whole};
+use crate::{client::account::moderation::describe, http::Json};
 
 pub(super) fn routes(routes: &mut Routes<'_>) {
     routes.get("v1/whois/{user}", whois);
@@ -19,35 +20,51 @@ pub(super) fn routes(routes: &mut Routes<'_>) {
     routes.add(Method::POST, "v2/users/{user}/delete_devices", delete_many);
 }
 
-fn whois(ask: &Ask) -> Result<Value> {
+fn whois(ask: &Ask) -> Result<Json> {
+    /// ruma's response would leave out `devices` when there are none.
+    #[derive(Serialize)]
+    struct Whois {
+        user_id: Option<OwnedUserId>,
+        devices: BTreeMap<String, DeviceInfo>,
+    }
     let found = describe(&ask.admin.hs, ask.user()?)?;
-    Ok(json!({"user_id": found.user_id, "devices": found.devices}))
+    Json::of(Whois { user_id: found.user_id, devices: found.devices })
 }
 
-fn rows(ask: &Ask) -> Result<Vec<Value>> {
+#[derive(Serialize)]
+struct Row {
+    user_id: OwnedUserId,
+    device_id: OwnedDeviceId,
+    display_name: Option<String>,
+    last_seen_ts: Option<u64>,
+    last_seen_ip: Option<String>,
+    last_seen_user_agent: Option<String>,
+}
+
+fn rows(ask: &Ask) -> Result<Vec<Row>> {
     let user = ask.user()?;
     ask.admin.account(&user)?;
     let rows = user::list_devices(&ask.admin.hs, &user)?.into_iter().map(|(id, device)| {
         let seen = device.seen.as_ref();
-        json!({
-            "user_id": user,
-            "device_id": id,
-            "display_name": device.name,
-            "last_seen_ts": seen.map(|seen| seen.at_ms),
-            "last_seen_ip": seen.map(|seen| &seen.ip),
-            "last_seen_user_agent": seen.map(|seen| &seen.agent),
-        })
+        Row {
+            user_id: user.clone(),
+            device_id: id,
+            display_name: device.name,
+            last_seen_ts: seen.map(|seen| seen.at_ms),
+            last_seen_ip: seen.and_then(|seen| seen.ip.clone()),
+            last_seen_user_agent: seen.and_then(|seen| seen.agent.clone()),
+        }
     });
     Ok(rows.collect())
 }
 
-fn list(ask: &Ask) -> Result<Value> {
-    rows(ask).map(|devices| json!({"total": devices.len(), "devices": devices}))
+fn list(ask: &Ask) -> Result<Json> {
+    whole("devices", rows(ask)?)
 }
 
-fn details(ask: &Ask) -> Result<Value> {
-    let found = rows(ask)?.into_iter().find(|row| row["device_id"] == ask.args[1]);
-    found.ok_or_else(|| Error::not_found("There is no such device."))
+fn details(ask: &Ask) -> Result<Json> {
+    let found = rows(ask)?.into_iter().find(|row| row.device_id.as_str() == ask.args[1]);
+    Json::of(found.ok_or_else(|| Error::not_found("There is no such device."))?)
 }
 
 async fn rename(ask: Ask) -> Result<()> {

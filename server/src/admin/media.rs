@@ -1,16 +1,16 @@
 //! Media.
 
 use http::Method;
-use ruma::MxcUri;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use ruma::{MxcUri, OwnedUserId};
+use serde::{Deserialize, Serialize};
 use weft_media::{Held, Mxc};
 use weft_store::{Error, Result};
 
 use super::{
     Ask, Routes, blocking,
-    page::{Dir, Paging},
+    page::{Dir, Paging, whole},
 };
+use crate::http::Json;
 
 /// The start of 1971. An earlier time was surely meant as seconds, and would silently match nothing.
 const EARLIEST_MS: u64 = 31_536_000_000;
@@ -28,7 +28,7 @@ pub(super) fn routes(routes: &mut Routes<'_>) {
     routes.add(Method::DELETE, "v1/users/{user}/media", |ask| delete_all(ask, page_of_user));
     routes.add(Method::POST, "v1/media/delete", |ask| delete_all(ask, |ask| unused(ask, true)));
     routes.add(Method::POST, "v1/purge_media_cache", |ask| async {
-        Ok(json!({"deleted": delete_all(ask, |ask| unused(ask, false)).await?["total"]}))
+        Json::field("deleted", delete(ask, |ask| unused(ask, false)).await?.len())
     });
 }
 
@@ -46,40 +46,61 @@ fn of_user(ask: &Ask) -> Result<Vec<Mxc>> {
     Ok(ask.admin.media().uploads(&ask.user()?)?.into_iter().map(|held| held.mxc).collect())
 }
 
-fn list_room(ask: &Ask) -> Result<Value> {
+fn list_room(ask: &Ask) -> Result<Json> {
+    #[derive(Serialize)]
+    struct Uris {
+        local: Vec<String>,
+        remote: Vec<String>,
+    }
     let (media, here) = (of_room(ask)?, ask.admin.hs.name());
     let uris = |local| Vec::from_iter(media.iter().filter(|mxc| (mxc.server == here) == local).map(Mxc::uri));
-    Ok(json!({"local": uris(true), "remote": uris(false)}))
+    Json::of(Uris { local: uris(true), remote: uris(false) })
 }
 
-fn row(Held { mxc, record, marks }: Held) -> Value {
+#[derive(Serialize)]
+struct Row {
+    media_id: String,
+    media_type: Option<String>,
+    media_length: Option<u64>,
+    upload_name: Option<String>,
+    created_ts: u64,
+    last_access_ts: Option<u64>,
+    quarantined_by: Option<OwnedUserId>,
+    safe_from_quarantine: bool,
+}
+
+fn row(Held { mxc, record, marks }: Held) -> Row {
     let file = record.file.as_ref();
-    json!({
-        "media_id": mxc.id,
-        "media_type": file.map(|file| &file.label.content_type),
-        "media_length": file.map(|file| file.length),
-        "upload_name": file.map(|file| &file.label.filename),
-        "created_ts": record.created_ms,
-        "last_access_ts": marks.accessed_ms,
-        "quarantined_by": marks.quarantined_by,
-        "safe_from_quarantine": marks.protected,
-    })
+    Row {
+        media_id: mxc.id,
+        media_type: file.map(|file| file.label.content_type.clone()),
+        media_length: file.map(|file| file.length),
+        upload_name: file.and_then(|file| file.label.filename.clone()),
+        created_ts: record.created_ms,
+        last_access_ts: marks.accessed_ms,
+        quarantined_by: marks.quarantined_by,
+        safe_from_quarantine: marks.protected,
+    }
 }
 
-fn list_user(ask: &Ask) -> Result<Value> {
+/// A user's uploads, the newest first unless another order is asked for.
+fn rows_of_user(ask: &Ask) -> Result<(Paging, Vec<Row>)> {
     let (mut paging, uploads) = (ask.query::<Paging>()?, ask.admin.media().uploads(&ask.user()?)?);
     if paging.order_by.is_none() {
         paging.dir.get_or_insert(Dir::Backward);
     }
-    let mut rows: Vec<_> = uploads.into_iter().map(row).collect();
-    paging.sort(&mut rows, "created_ts")?;
-    Ok(paging.answer("media", rows, |next| next))
+    let rows = paging.sorted(uploads.into_iter().map(row), "created_ts")?;
+    Ok((paging, rows))
+}
+
+fn list_user(ask: &Ask) -> Result<Json> {
+    let (paging, rows) = rows_of_user(ask)?;
+    paging.answer("media", rows, |next| next)
 }
 
 fn page_of_user(ask: &Ask) -> Result<Vec<Mxc>> {
-    let (page, here) = (list_user(ask)?, ask.admin.hs.name().as_str());
-    let ids = page["media"].as_array().into_iter().flatten().filter_map(|row| row["media_id"].as_str());
-    ids.map(|id| Mxc::new(here, id)).collect()
+    let (paging, rows) = rows_of_user(ask)?;
+    paging.cut(rows).0.iter().map(|row| Mxc::new(ask.admin.hs.name().as_str(), &row.media_id)).collect()
 }
 
 fn unused(ask: &Ask, local: bool) -> Result<Vec<Mxc>> {
@@ -103,21 +124,26 @@ async fn quarantine(ask: Ask, quarantined: bool) -> Result<()> {
     ask.admin.media().quarantine(vec![Mxc::new(&ask.args[0], &ask.args[1])?], quarantined).await.map(drop)
 }
 
-async fn quarantine_all(ask: Ask, choose: Choice) -> Result<Value> {
+async fn quarantine_all(ask: Ask, choose: Choice) -> Result<Json> {
     let (admin, media) = (ask.admin.clone(), blocking(ask, choose).await?);
-    Ok(json!({"num_quarantined": admin.media().quarantine(media, true).await?}))
+    Json::field("num_quarantined", admin.media().quarantine(media, true).await?)
 }
 
 async fn protect(ask: Ask, protected: bool) -> Result<()> {
     ask.admin.media().protect(Mxc::new(ask.admin.hs.name().as_str(), &ask.args[0])?, protected).await
 }
 
-async fn delete_all(ask: Ask, choose: Choice) -> Result<Value> {
+/// Gives the IDs of what was deleted.
+async fn delete(ask: Ask, choose: Choice) -> Result<Vec<String>> {
     let (admin, media) = (ask.admin.clone(), blocking(ask, choose).await?);
-    admin.media().delete_media(media).await.map(|ids| json!({"total": ids.len(), "deleted_media": ids}))
+    admin.media().delete_media(media).await
 }
 
-async fn delete_one(ask: Ask) -> Result<Value> {
-    let answer = delete_all(ask, |ask| Ok(vec![Mxc::new(&ask.args[0], &ask.args[1])?])).await?;
-    if answer["total"] == 0 { Err(weft_media::missing()) } else { Ok(answer) }
+async fn delete_all(ask: Ask, choose: Choice) -> Result<Json> {
+    whole("deleted_media", delete(ask, choose).await?)
+}
+
+async fn delete_one(ask: Ask) -> Result<Json> {
+    let deleted = delete(ask, |ask| Ok(vec![Mxc::new(&ask.args[0], &ask.args[1])?])).await?;
+    if deleted.is_empty() { Err(weft_media::missing()) } else { whole("deleted_media", deleted) }
 }

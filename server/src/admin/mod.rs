@@ -15,24 +15,23 @@ mod users;
 use std::{fmt::Display, str::FromStr};
 
 use bytes::Bytes;
-use http::{Method, Response, StatusCode};
+use http::Method;
 use ruma::{
     OwnedDeviceId,
     api::{auth_scheme::AccessToken, error::ErrorCode},
 };
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
-use serde_json::{Value, json};
 use weft_accounts::user::Callers;
 use weft_actors::admin::Admin;
 use weft_store::{Error, Result};
 
-use crate::http::{Body, Call, Router, bad_json, json};
+use crate::http::{Call, Json, Router, bad_json, respond};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 
 pub fn routes(router: &mut Router) {
     let routes = &mut Routes(router);
-    routes.get("v1/server_version", |_| Ok(json!({"server_version": concat!("Weft ", env!("CARGO_PKG_VERSION"))})));
+    routes.get("v1/server_version", |_| Json::field("server_version", concat!("Weft ", env!("CARGO_PKG_VERSION"))));
     audit::routes(routes);
     destinations::routes(routes);
     devices::routes(routes);
@@ -86,34 +85,17 @@ fn unsupported(message: &str) -> Error {
     Error::bad_request(ErrorCode::Unrecognized, message)
 }
 
-trait Answer {
-    fn respond(self) -> Response<Body>;
-}
-
-impl Answer for Value {
-    fn respond(self) -> Response<Body> {
-        json(&self)
-    }
-}
-
-impl Answer for () {
-    fn respond(self) -> Response<Body> {
-        json(&json!({}))
-    }
-}
-
-impl Answer for (StatusCode, Value) {
-    fn respond(self) -> Response<Body> {
-        let mut response = json(&self.1);
-        *response.status_mut() = self.0;
-        response
+/// A handler that has nothing to say answers with an empty object.
+impl From<()> for Json {
+    fn from((): ()) -> Self {
+        Self::empty()
     }
 }
 
 struct Routes<'a>(&'a mut Router);
 
 impl Routes<'_> {
-    fn add<A: Answer, F>(
+    fn add<A: Into<Json>, F>(
         &mut self,
         method: Method,
         path: &str,
@@ -122,12 +104,12 @@ impl Routes<'_> {
         F: Future<Output = Result<A>> + Send,
     {
         self.0.open_to(Callers::SUSPENDED).raw(method, &format!("/_synapse/admin/{path}"), move |call| async move {
-            Ok(handler(Ask::read(call).await?).await?.respond())
+            respond(handler(Ask::read(call).await?).await?.into())
         });
     }
 
     /// A listing may read every account or room, so it runs where it holds nobody up.
-    fn get(&mut self, path: &str, handler: fn(&Ask) -> Result<Value>) {
+    fn get(&mut self, path: &str, handler: fn(&Ask) -> Result<Json>) {
         self.add(Method::GET, path, move |ask| blocking(ask, handler));
     }
 }

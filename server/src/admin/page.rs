@@ -1,8 +1,11 @@
 //! Sorting a listing by one of its fields, and cutting a page from it by offset.
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
 use weft_store::{Error, Result};
+
+use crate::http::Json;
 
 const USUAL_LIMIT: usize = 100;
 
@@ -23,13 +26,24 @@ pub(super) struct Paging {
     pub dir: Option<Dir>,
 }
 
-/// Whether `field` holds `term` in any case. With no term, everything does.
-pub(super) fn holds(field: &Value, term: Option<&str>) -> bool {
-    term.is_none_or(|term| field.as_str().unwrap_or_default().to_lowercase().contains(&term.to_lowercase()))
+/// A list under a name of its own, and the length of the whole.
+#[derive(Serialize)]
+struct Listing<'a, T, N> {
+    #[serde(flatten)]
+    items: BTreeMap<&'a str, Vec<T>>,
+    total: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_token: Option<N>,
 }
 
-fn rank(value: &Value) -> (Option<u64>, Option<String>) {
-    (value.as_u64().or(value.as_bool().map(u64::from)), value.as_str().map(str::to_lowercase))
+/// The answer for a list that is not cut into pages.
+pub(super) fn whole(name: &str, items: Vec<impl Serialize>) -> Result<Json> {
+    Json::of(Listing { total: items.len(), items: [(name, items)].into(), next_token: None::<usize> })
+}
+
+/// Whether `field` holds `term` in any case. With no term, everything does.
+pub(super) fn holds(field: Option<&str>, term: Option<&str>) -> bool {
+    term.is_none_or(|term| field.unwrap_or_default().to_lowercase().contains(&term.to_lowercase()))
 }
 
 impl Paging {
@@ -37,32 +51,34 @@ impl Paging {
         self.limit.unwrap_or(USUAL_LIMIT)
     }
 
-    /// Sorts by the field that was asked for, or else by `usual`.
-    pub fn sort(&self, rows: &mut [Value], usual: &str) -> Result<()> {
-        let field = self.order_by.as_deref().unwrap_or(usual);
-        if rows.first().is_some_and(|row| row.get(field).is_none()) {
-            return Err(Error::invalid_param(format!("There is no field {field:?} to order by.")));
+    /// Sorts by the field that was asked for, or else by `usual`. A field has the name that it has in the answer.
+    pub fn sorted<T: Serialize>(&self, rows: impl IntoIterator<Item = T>, usual: &str) -> Result<Vec<T>> {
+        let (field, mut ranked) = (self.order_by.as_deref().unwrap_or(usual), Vec::new());
+        for row in rows {
+            let fields = serde_json::to_value(&row).map_err(Error::invariant)?;
+            let unknown = || Error::invalid_param(format!("There is no field {field:?} to order by."));
+            let value = fields.get(field).ok_or_else(unknown)?;
+            ranked.push((
+                (value.as_u64().or(value.as_bool().map(u64::from)), value.as_str().map(str::to_lowercase)),
+                row,
+            ));
         }
-        rows.sort_by_cached_key(|row| rank(&row[field]));
+        ranked.sort_by(|(one, _), (other, _)| one.cmp(other));
         if self.dir == Some(Dir::Backward) {
-            rows.reverse();
+            ranked.reverse();
         }
-        Ok(())
+        Ok(ranked.into_iter().map(|(_, row)| row).collect())
     }
 
     /// The page, and where the next one starts.
-    pub fn cut(&self, rows: Vec<Value>) -> (Vec<Value>, Option<usize>) {
+    pub fn cut<T>(&self, rows: Vec<T>) -> (Vec<T>, Option<usize>) {
         let next = Some(self.from.saturating_add(self.limit())).filter(|next| *next < rows.len());
         (rows.into_iter().skip(self.from).take(self.limit()).collect(), next)
     }
 
     /// The usual answer. Synapse spells `next_token` as text in some listings and as a number in others.
-    pub fn answer<T: Into<Value>>(&self, name: &str, rows: Vec<Value>, token: fn(usize) -> T) -> Value {
+    pub fn answer<N: Serialize>(&self, name: &str, rows: Vec<impl Serialize>, token: fn(usize) -> N) -> Result<Json> {
         let (total, (page, next)) = (rows.len(), self.cut(rows));
-        let mut answer = json!({name: page, "total": total});
-        if let Some(next) = next {
-            answer["next_token"] = token(next).into();
-        }
-        answer
+        Json::of(Listing { items: [(name, page)].into(), total, next_token: next.map(token) })
     }
 }

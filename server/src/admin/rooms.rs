@@ -1,9 +1,15 @@
 //! Rooms.
 
 use http::Method;
-use ruma::{OwnedRoomId, OwnedServerName, OwnedUserId, RoomId};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use ruma::{
+    OwnedRoomAliasId, OwnedRoomId, OwnedServerName, OwnedUserId, RoomId,
+    events::{
+        StaticEventContent,
+        room::{avatar::RoomAvatarEventContent, topic::RoomTopicEventContent},
+    },
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use weft_accounts::user;
 use weft_actors::admin::deletion::{Deletion, Refuge, Stage};
 use weft_room::AdminView;
@@ -12,8 +18,9 @@ use weft_store::{Error, Result};
 
 use super::{
     Ask, Routes,
-    page::{Dir, Paging, holds},
+    page::{Dir, Paging, holds, whole},
 };
+use crate::http::Json;
 
 /// Synapse lists the largest of these first.
 const DESCENDING: [&str; 4] = ["joined_members", "joined_local_members", "version", "state_events"];
@@ -22,15 +29,15 @@ pub(super) fn routes(routes: &mut Routes<'_>) {
     routes.get("v1/rooms", list);
     routes.get("v1/rooms/{room}", details);
     routes.get("v1/rooms/{room}/members", members);
-    routes.get("v1/rooms/{room}/state", |ask| Ok(json!({"state": ask.view()?.state()?})));
+    routes.get("v1/rooms/{room}/state", |ask| Json::field("state", ask.view()?.state()?));
     routes.get("v1/rooms/{room}/block", block_status);
     routes.add(Method::PUT, "v1/rooms/{room}/block", block);
     routes.add(Method::POST, "v1/rooms/{room}/make_room_admin", make_admin);
     routes.add(Method::POST, "v1/join/{room}", join);
     routes.add(Method::DELETE, "v1/rooms/{room}", delete_and_wait);
-    routes.add(Method::DELETE, "v2/rooms/{room}", |ask| async move { Ok(json!({"delete_id": delete(&ask).await?})) });
+    routes.add(Method::DELETE, "v2/rooms/{room}", |ask| async move { Json::field("delete_id", delete(&ask).await?) });
     routes.get("v2/rooms/{room}/delete_status", status_by_room);
-    routes.get("v2/rooms/delete_status/{id}", |ask| status(ask, |_, deletion| deletion.id == ask.args[0]));
+    routes.get("v2/rooms/delete_status/{id}", |ask| Json::of(status(ask, |_, deletion| deletion.id == ask.args[0])?));
 }
 
 impl Ask {
@@ -44,65 +51,84 @@ impl Ask {
     }
 }
 
-fn list(ask: &Ask) -> Result<Value> {
+fn list(ask: &Ask) -> Result<Json> {
     #[derive(Deserialize)]
     struct Filter {
         search_term: Option<String>,
         public_rooms: Option<bool>,
         empty_rooms: Option<bool>,
     }
+    #[derive(Serialize)]
+    struct Page {
+        rooms: Vec<Value>,
+        offset: usize,
+        total_rooms: usize,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        next_batch: Option<usize>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        prev_batch: Option<usize>,
+    }
     let (filter, mut paging) = (ask.query::<Filter>()?, ask.query::<Paging>()?);
     let mut rows = AdminView::all(&ask.admin)?.iter().map(AdminView::summary).collect::<Result<Vec<_>>>()?;
     let term = filter.search_term.as_deref();
     rows.retain(|row| {
         let alias = row["canonical_alias"].as_str().and_then(|alias| Some(alias.split_once(':')?.0));
-        (holds(&row["name"], term) || holds(&alias.into(), term) || row["room_id"].as_str() == term)
+        (holds(row["name"].as_str(), term) || holds(alias, term) || row["room_id"].as_str() == term)
             && filter.public_rooms.is_none_or(|public| row["public"] == public)
             && filter.empty_rooms.is_none_or(|empty| (row["joined_members"] == 0) == empty)
     });
     if paging.order_by.as_deref().is_some_and(|field| DESCENDING.contains(&field)) {
         paging.dir = Some(if paging.dir == Some(Dir::Backward) { Dir::Forward } else { Dir::Backward });
     }
-    paging.sort(&mut rows, "name")?;
-    let (total, (rooms, next)) = (rows.len(), paging.cut(rows));
-    let mut answer = json!({"rooms": rooms, "offset": paging.from, "total_rooms": total});
-    let previous = (paging.from > 0).then(|| paging.from.saturating_sub(paging.limit()));
-    for (name, offset) in [("next_batch", next), ("prev_batch", previous)] {
-        offset.into_iter().for_each(|offset| answer[name] = offset.into());
-    }
-    Ok(answer)
+    let (total_rooms, (rooms, next_batch)) = (rows.len(), paging.cut(paging.sorted(rows, "name")?));
+    let prev_batch = (paging.from > 0).then(|| paging.from.saturating_sub(paging.limit()));
+    Json::of(Page { rooms, offset: paging.from, total_rooms, next_batch, prev_batch })
 }
 
-fn details(ask: &Ask) -> Result<Value> {
+fn details(ask: &Ask) -> Result<Json> {
+    #[derive(Serialize)]
+    struct Details {
+        #[serde(flatten)]
+        summary: Value,
+        topic: Option<String>,
+        avatar: Option<String>,
+        joined_local_devices: usize,
+    }
     let (view, hs, mut devices) = (ask.view()?, &ask.admin.hs, 0);
     for member in view.members()?.iter().filter(|member| hs.is_local(member)) {
         devices += user::list_devices(hs, member)?.len();
     }
-    let mut details = view.summary()?;
-    details["topic"] = view.text("m.room.topic", "topic")?.into();
-    details["avatar"] = view.text("m.room.avatar", "url")?.into();
-    details["joined_local_devices"] = devices.into();
-    Ok(details)
+    Json::of(Details {
+        summary: view.summary()?,
+        topic: view.text(RoomTopicEventContent::TYPE, "topic")?,
+        avatar: view.text(RoomAvatarEventContent::TYPE, "url")?,
+        joined_local_devices: devices,
+    })
 }
 
-fn members(ask: &Ask) -> Result<Value> {
-    ask.view()?.members().map(|members| json!({"total": members.len(), "members": members}))
+fn members(ask: &Ask) -> Result<Json> {
+    whole("members", ask.view()?.members()?)
 }
 
-fn block_status(ask: &Ask) -> Result<Value> {
-    Ok(ask
-        .admin
-        .blocked_by(&ask.room()?)?
-        .map_or(json!({"block": false}), |user| json!({"block": true, "user_id": user})))
+fn block_status(ask: &Ask) -> Result<Json> {
+    #[derive(Serialize)]
+    struct Blocked {
+        block: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        user_id: Option<OwnedUserId>,
+    }
+    let user_id = ask.admin.blocked_by(&ask.room()?)?;
+    Json::of(Blocked { block: user_id.is_some(), user_id })
 }
 
-async fn block(ask: Ask) -> Result<Value> {
+async fn block(ask: Ask) -> Result<Json> {
     #[derive(Deserialize)]
     struct Request {
         block: bool,
     }
     let Request { block } = ask.body()?;
-    ask.admin.block(ask.room()?, block).await.map(|()| json!({"block": block}))
+    ask.admin.block(ask.room()?, block).await?;
+    Json::field("block", block)
 }
 
 async fn make_admin(ask: Ask) -> Result<()> {
@@ -115,7 +141,7 @@ async fn make_admin(ask: Ask) -> Result<()> {
     ask.admin.make_room_admin(&room, user).await
 }
 
-async fn join(ask: Ask) -> Result<Value> {
+async fn join(ask: Ask) -> Result<Json> {
     #[derive(Deserialize)]
     struct Request {
         user_id: OwnedUserId,
@@ -127,7 +153,7 @@ async fn join(ask: Ask) -> Result<Value> {
     }
     let (Request { user_id }, Via { server_name }) = (ask.body()?, ask.query()?);
     let address = alias::locate(&ask.admin.hs, ask.arg(0)?, server_name).await?;
-    let answer = json!({"room_id": address.room});
+    let answer = Json::field("room_id", &address.room)?;
     ask.admin.join(&user_id, address).await.map(|()| answer)
 }
 
@@ -150,38 +176,55 @@ async fn delete(ask: &Ask) -> Result<String> {
     ask.admin.delete_room(ask.room()?, block, purge.unwrap_or(true), refuge).await
 }
 
-fn outcome(deletion: &Deletion) -> Value {
-    let kicked = if matches!(deletion.stage, Stage::Purging | Stage::Complete) { &deletion.members[..] } else { &[] };
-    json!({
-        "kicked_users": kicked,
-        "failed_to_kick_users": [],
-        "local_aliases": deletion.aliases,
-        "new_room_id": deletion.new_room,
-    })
+#[derive(Serialize)]
+struct Outcome {
+    kicked_users: Vec<OwnedUserId>,
+    failed_to_kick_users: [OwnedUserId; 0],
+    local_aliases: Vec<OwnedRoomAliasId>,
+    new_room_id: Option<OwnedRoomId>,
 }
 
-async fn delete_and_wait(ask: Ask) -> Result<Value> {
+#[derive(Serialize)]
+struct Status {
+    delete_id: String,
+    room_id: OwnedRoomId,
+    status: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+    shutdown_room: Outcome,
+}
+
+fn outcome(deletion: &Deletion) -> Outcome {
+    let evicted = matches!(deletion.stage, Stage::Purging | Stage::Complete);
+    Outcome {
+        kicked_users: if evicted { deletion.members.clone() } else { Vec::new() },
+        failed_to_kick_users: [],
+        local_aliases: deletion.aliases.clone(),
+        new_room_id: deletion.new_room.clone(),
+    }
+}
+
+async fn delete_and_wait(ask: Ask) -> Result<Json> {
     delete(&ask).await?;
     let deletion = ask.admin.await_deletion(&ask.room()?).await?;
     match &deletion.stage {
         Stage::Failed(cause) => Err(Error::invalid_param(format!("The room was not deleted: {cause}"))),
-        _ => Ok(outcome(&deletion)),
+        _ => Json::of(outcome(&deletion)),
     }
 }
 
-fn status(ask: &Ask, wanted: impl Fn(&RoomId, &Deletion) -> bool) -> Result<Value> {
+fn status(ask: &Ask, wanted: impl Fn(&RoomId, &Deletion) -> bool) -> Result<Status> {
     let found = ask.admin.deletions()?.into_iter().find(|(room, deletion)| wanted(room, deletion));
     let (room, deletion) = found.ok_or_else(|| Error::not_found("There is no such deletion."))?;
-    let mut answer = json!({"delete_id": deletion.id, "room_id": room, "shutdown_room": outcome(&deletion)});
-    match deletion.stage {
-        Stage::Evicting | Stage::Purging => answer["status"] = "active".into(),
-        Stage::Complete => answer["status"] = "complete".into(),
-        Stage::Failed(cause) => (answer["status"], answer["error"]) = ("failed".into(), cause.into()),
-    }
-    Ok(answer)
+    let (status, error) = match &deletion.stage {
+        Stage::Evicting | Stage::Purging => ("active", None),
+        Stage::Complete => ("complete", None),
+        Stage::Failed(cause) => ("failed", Some(cause.clone())),
+    };
+    Ok(Status { shutdown_room: outcome(&deletion), delete_id: deletion.id, room_id: room, status, error })
 }
 
-fn status_by_room(ask: &Ask) -> Result<Value> {
+fn status_by_room(ask: &Ask) -> Result<Json> {
     let wanted = ask.room()?;
-    Ok(json!({"results": [status(ask, |room, _| room == wanted)?]}))
+    Json::field("results", [status(ask, |room, _| room == wanted)?])
 }

@@ -1,12 +1,12 @@
 //! Registration tokens.
 
 use http::Method;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 use weft_accounts::user::RegistrationToken;
 use weft_store::Result;
 
 use super::{Ask, Routes, given};
+use crate::http::Json;
 
 const USUAL_LENGTH: usize = 16;
 
@@ -18,31 +18,40 @@ pub(super) fn routes(routes: &mut Routes<'_>) {
     routes.add(Method::DELETE, "v1/registration_tokens/{token}", delete);
 }
 
-fn row(name: &str, token: &RegistrationToken) -> Value {
-    json!({
-        "token": name,
-        "uses_allowed": token.uses_allowed,
-        "expiry_time": token.expires_ms,
-        "pending": token.pending.len(),
-        "completed": token.completed,
-    })
+#[derive(Serialize)]
+struct Row<'a> {
+    token: &'a str,
+    uses_allowed: Option<u64>,
+    expiry_time: Option<u64>,
+    pending: usize,
+    completed: u64,
 }
 
-fn details(ask: &Ask, name: &str) -> Result<Value> {
-    Ok(row(name, &ask.admin.registration().token(name)?))
+fn row<'a>(name: &'a str, token: &RegistrationToken) -> Row<'a> {
+    Row {
+        token: name,
+        uses_allowed: token.uses_allowed,
+        expiry_time: token.expires_ms,
+        pending: token.pending.len(),
+        completed: token.completed,
+    }
 }
 
-fn list(ask: &Ask) -> Result<Value> {
+fn details(ask: &Ask, name: &str) -> Result<Json> {
+    Json::of(row(name, &ask.admin.registration().token(name)?))
+}
+
+fn list(ask: &Ask) -> Result<Json> {
     #[derive(Deserialize)]
     struct Filter {
         valid: Option<bool>,
     }
     let (Filter { valid }, mut tokens) = (ask.query()?, ask.admin.registration().tokens()?);
     tokens.retain(|(_, token)| valid != Some(!token.is_live(ask.admin.hs.now_ms(), token.pending.len())));
-    Ok(json!({"registration_tokens": Vec::from_iter(tokens.iter().map(|(name, token)| row(name, token)))}))
+    Json::field("registration_tokens", Vec::from_iter(tokens.iter().map(|(name, token)| row(name, token))))
 }
 
-async fn create(ask: Ask) -> Result<Value> {
+async fn create(ask: Ask) -> Result<Json> {
     #[derive(Deserialize)]
     struct Request {
         token: Option<String>,
@@ -60,7 +69,7 @@ async fn create(ask: Ask) -> Result<Value> {
     )
 }
 
-async fn change(ask: Ask) -> Result<Value> {
+async fn change(ask: Ask) -> Result<Json> {
     #[derive(Deserialize)]
     struct Request {
         #[serde(default, deserialize_with = "given")]

@@ -1,21 +1,25 @@
 //! Accounts.
 
 use http::{Method, StatusCode};
-use ruma::{OwnedRoomId, OwnedUserId, UserId};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use ruma::{
+    OwnedRoomId, OwnedUserId, UserId,
+    api::client::account::{ThirdPartyIdRemovalStatus, deactivate},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use weft_accounts::{
     profile,
     user::{self, Account},
 };
-use weft_actors::admin::accounts::Changes;
+use weft_actors::admin::{accounts::Changes, rooms::Failures};
 use weft_store::{Error, Result};
 
 use super::{
     Ask, Routes, given,
-    page::{Paging, holds},
+    page::{Paging, holds, whole},
     unsupported,
 };
+use crate::http::Json;
 
 const USUAL_REDACTIONS: usize = 1000;
 
@@ -28,7 +32,7 @@ pub(super) fn routes(routes: &mut Routes<'_>) {
     routes.add(Method::PUT, "v1/suspend/{user}", suspend);
     routes.add(Method::POST, "v1/users/{user}/shadow_ban", |ask| shadow_ban(ask, true));
     routes.add(Method::DELETE, "v1/users/{user}/shadow_ban", |ask| shadow_ban(ask, false));
-    routes.get("v1/users/{user}/admin", |ask| Ok(json!({"admin": ask.admin.account(&ask.user()?)?.admin})));
+    routes.get("v1/users/{user}/admin", |ask| Json::field("admin", ask.admin.account(&ask.user()?)?.admin));
     routes.add(Method::PUT, "v1/users/{user}/admin", set_admin);
     routes.get("v1/users/{user}/joined_rooms", joined_rooms);
     routes.add(Method::POST, "v1/users/{user}/login", log_in);
@@ -50,26 +54,44 @@ impl Ask {
     }
 }
 
-fn row(ask: &Ask, user: &UserId, account: &Account) -> Result<Value> {
-    let (profile, devices) = (profile::local(&ask.admin.hs, user, None)?, user::list_devices(&ask.admin.hs, user)?);
-    Ok(json!({
-        "name": user,
-        "displayname": profile.get("displayname"),
-        "avatar_url": profile.get("avatar_url"),
-        "is_guest": account.guest,
-        "admin": account.admin,
-        "user_type": account.user_type,
-        "deactivated": account.deactivated,
-        "erased": account.erased,
-        "shadow_banned": account.shadow_banned,
-        "locked": account.locked,
-        "suspended": account.suspended,
-        "creation_ts": account.created_ms,
-        "last_seen_ts": devices.iter().filter_map(|(_, device)| Some(device.seen.as_ref()?.at_ms)).max(),
-    }))
+#[derive(Serialize)]
+struct Row {
+    name: OwnedUserId,
+    displayname: Option<String>,
+    avatar_url: Option<String>,
+    is_guest: bool,
+    admin: bool,
+    user_type: Option<String>,
+    deactivated: bool,
+    erased: bool,
+    shadow_banned: bool,
+    locked: bool,
+    suspended: bool,
+    creation_ts: u64,
+    last_seen_ts: Option<u64>,
 }
 
-fn list(ask: &Ask) -> Result<Value> {
+fn row(ask: &Ask, user: &UserId, account: &Account) -> Result<Row> {
+    let (profile, devices) = (profile::local(&ask.admin.hs, user, None)?, user::list_devices(&ask.admin.hs, user)?);
+    let text = |key: &str| profile.get(key).and_then(Value::as_str).map(str::to_owned);
+    Ok(Row {
+        name: user.to_owned(),
+        displayname: text("displayname"),
+        avatar_url: text("avatar_url"),
+        is_guest: account.guest,
+        admin: account.admin,
+        user_type: account.user_type.clone(),
+        deactivated: account.deactivated,
+        erased: account.erased,
+        shadow_banned: account.shadow_banned,
+        locked: account.locked,
+        suspended: account.suspended,
+        creation_ts: account.created_ms,
+        last_seen_ts: devices.iter().filter_map(|(_, device)| Some(device.seen.as_ref()?.at_ms)).max(),
+    })
+}
+
+fn list(ask: &Ask) -> Result<Json> {
     #[derive(Deserialize)]
     struct Filter {
         name: Option<String>,
@@ -94,24 +116,28 @@ fn list(ask: &Ask) -> Result<Value> {
             continue;
         }
         let (row, name) = (row(ask, &user, &account)?, filter.name.as_deref());
-        let named = holds(&user.localpart().into(), name) || holds(&row["displayname"], name);
-        rows.extend((named && holds(&row["name"], filter.user_id.as_deref())).then_some(row));
+        let named = holds(Some(user.localpart()), name) || holds(row.displayname.as_deref(), name);
+        rows.extend((named && holds(Some(user.as_str()), filter.user_id.as_deref())).then_some(row));
     }
-    paging.sort(&mut rows, "name")?;
-    Ok(paging.answer("users", rows, |next| next.to_string()))
+    paging.answer("users", paging.sorted(rows, "name")?, |next| next.to_string())
 }
 
-fn details(ask: &Ask) -> Result<Value> {
+fn details(ask: &Ask) -> Result<Json> {
+    #[derive(Serialize)]
+    struct Details {
+        #[serde(flatten)]
+        row: Row,
+        threepids: [(); 0],
+        external_ids: [(); 0],
+    }
     let user = ask.user()?;
-    let account = ask.admin.account(&user)?;
-    let mut details = row(ask, &user, &account)?;
+    let mut row = row(ask, &user, &ask.admin.account(&user)?)?;
     // Synapse gives milliseconds in the list, and seconds here.
-    details["creation_ts"] = (account.created_ms / 1000).into();
-    (details["threepids"], details["external_ids"]) = (json!([]), json!([]));
-    Ok(details)
+    row.creation_ts /= 1000;
+    Json::of(Details { row, threepids: [], external_ids: [] })
 }
 
-async fn put(ask: Ask) -> Result<(StatusCode, Value)> {
+async fn put(ask: Ask) -> Result<Json> {
     #[derive(Deserialize)]
     struct Request {
         password: Option<String>,
@@ -146,17 +172,17 @@ async fn put(ask: Ask) -> Result<(StatusCode, Value)> {
         ..Changes::default()
     };
     let created = ask.admin.put_account(&ask.user()?, changes).await?;
-    Ok((if created { StatusCode::CREATED } else { StatusCode::OK }, details(&ask)?))
+    Ok(details(&ask)?.with_status(if created { StatusCode::CREATED } else { StatusCode::OK }))
 }
 
-async fn deactivate(ask: Ask) -> Result<Value> {
+async fn deactivate(ask: Ask) -> Result<Json> {
     #[derive(Deserialize)]
     struct Request {
         #[serde(default)]
         erase: bool,
     }
     ask.admin.deactivate(&ask.user()?, ask.body::<Request>()?.erase).await?;
-    Ok(json!({"id_server_unbind_result": "success"}))
+    Json::from_ruma(deactivate::v3::Response::new(ThirdPartyIdRemovalStatus::Success))
 }
 
 async fn reset_password(ask: Ask) -> Result<()> {
@@ -170,14 +196,14 @@ async fn reset_password(ask: Ask) -> Result<()> {
     ask.change(Changes { password: Some(new_password), log_out, ..Changes::default() }).await
 }
 
-async fn suspend(ask: Ask) -> Result<Value> {
+async fn suspend(ask: Ask) -> Result<Json> {
     #[derive(Deserialize)]
     struct Request {
         suspend: bool,
     }
     let Request { suspend } = ask.body()?;
     ask.change(Changes { suspended: Some(suspend), ..Changes::default() }).await?;
-    Ok(json!({format!("user_{}_suspended", ask.user()?): suspend}))
+    Json::field(&format!("user_{}_suspended", ask.user()?), suspend)
 }
 
 async fn shadow_ban(ask: Ask, banned: bool) -> Result<()> {
@@ -193,20 +219,19 @@ async fn set_admin(ask: Ask) -> Result<()> {
     ask.change(Changes { admin: Some(admin), ..Changes::default() }).await
 }
 
-fn joined_rooms(ask: &Ask) -> Result<Value> {
-    let rooms = ask.admin.rooms_of(&ask.user()?)?;
-    Ok(json!({"total": rooms.len(), "joined_rooms": rooms}))
+fn joined_rooms(ask: &Ask) -> Result<Json> {
+    whole("joined_rooms", ask.admin.rooms_of(&ask.user()?)?)
 }
 
-async fn log_in(ask: Ask) -> Result<Value> {
+async fn log_in(ask: Ask) -> Result<Json> {
     #[derive(Deserialize)]
     struct Request {
         valid_until_ms: Option<u64>,
     }
-    Ok(json!({"access_token": ask.admin.log_in_as(&ask.user()?, ask.body::<Request>()?.valid_until_ms).await?}))
+    Json::field("access_token", ask.admin.log_in_as(&ask.user()?, ask.body::<Request>()?.valid_until_ms).await?)
 }
 
-async fn redact(ask: Ask) -> Result<Value> {
+async fn redact(ask: Ask) -> Result<Json> {
     #[derive(Deserialize)]
     struct Request {
         rooms: Vec<OwnedRoomId>,
@@ -217,10 +242,15 @@ async fn redact(ask: Ask) -> Result<Value> {
     let tasks = ask.admin.hs.rt.tasks.clone();
     let redacted =
         tasks.detached(async move { ask.admin.redact(user, rooms, reason, limit.unwrap_or(USUAL_REDACTIONS)).await });
-    Ok(json!({"redact_id": redacted.await.ok_or_else(|| Error::invariant("a redaction panicked"))??}))
+    Json::field("redact_id", redacted.await.ok_or_else(|| Error::invariant("a redaction panicked"))??)
 }
 
 /// A redaction's ID is given out only once it is complete.
-fn redact_status(ask: &Ask) -> Result<Value> {
-    Ok(json!({"status": "complete", "failed_redactions": ask.admin.redaction_failures(&ask.args[0])?}))
+fn redact_status(ask: &Ask) -> Result<Json> {
+    #[derive(Serialize)]
+    struct Status {
+        status: &'static str,
+        failed_redactions: Failures,
+    }
+    Json::of(Status { status: "complete", failed_redactions: ask.admin.redaction_failures(&ask.args[0])? })
 }

@@ -1,16 +1,29 @@
 //! What this server supports.
 
 use http::{Method, Response, StatusCode};
-use ruma::api::auth_scheme::AccessToken;
-use ruma::api::{client::discovery::get_supported_versions, error::ErrorCode};
-use serde_json::{Map, json};
+use ruma::{
+    api::{
+        auth_scheme::AccessToken,
+        client::discovery::{
+            discover_homeserver::HomeserverInfo,
+            discover_support::{self, Contact, ContactRole},
+            get_capabilities::v3::{
+                AccountModerationCapability, ProfileFieldsCapability, RoomVersionStability, RoomVersionsCapability,
+            },
+            get_supported_versions,
+        },
+        error::ErrorCode,
+    },
+    profile::ProfileFieldName,
+};
+use serde::Serialize;
 use weft_accounts::user::{self, Callers};
 use weft_actors::Hs;
 use weft_room::Viewer;
 use weft_services::delayed;
-use weft_store::{Error, Result, version};
+use weft_store::{Error, Result, config::Transport, version};
 
-use crate::http::{Body, Call, Router, json};
+use crate::http::{Body, Call, Json, Router, json, respond};
 
 const NEWEST_MINOR: u32 = 19;
 const UNSTABLE: &[&str] = &["org.matrix.msc4140", "org.matrix.msc4222", "org.matrix.simplified_msc3575"];
@@ -50,47 +63,82 @@ async fn versions(
 }
 
 /// ruma would leave out those that have their default value, which some clients look for.
+#[derive(Serialize)]
+struct Capabilities {
+    #[serde(rename = "m.room_versions")]
+    room_versions: RoomVersionsCapability,
+    #[serde(rename = "m.change_password")]
+    change_password: Enabled,
+    #[serde(rename = "m.get_login_token")]
+    get_login_token: Enabled,
+    #[serde(rename = "m.3pid_changes")]
+    third_party_changes: Enabled,
+    #[serde(rename = "m.set_displayname")]
+    set_display_name: Enabled,
+    #[serde(rename = "m.set_avatar_url")]
+    set_avatar_url: Enabled,
+    #[serde(rename = "m.profile_fields")]
+    profile_fields: ProfileFieldsCapability,
+    #[serde(rename = "org.matrix.msc4140.delayed_events")]
+    delayed_events: DelayedEvents,
+    #[serde(rename = "m.account_moderation", skip_serializing_if = "Option::is_none")]
+    account_moderation: Option<AccountModerationCapability>,
+}
+
+#[derive(Serialize)]
+struct Enabled {
+    enabled: bool,
+}
+
+#[derive(Serialize)]
+struct DelayedEvents {
+    max_delay_ms: u64,
+    max_scheduled: usize,
+}
+
 async fn capabilities(call: Call) -> Result<Response<Body>> {
-    let viewer = call.identify::<AccessToken>().await?;
+    let (viewer, config) = (call.identify::<AccessToken>().await?, &call.hs.config);
     let account = user::active_account(&call.hs, &viewer.user)?.unwrap_or_default();
-    let available: Map<_, _> =
-        version::SUPPORTED.iter().map(|version| (version.to_string(), "stable".into())).collect();
-    let mut capabilities = json!({
-        "m.room_versions": {"default": call.hs.config.rooms.default_version, "available": available},
-        "m.change_password": {"enabled": !account.guest},
-        "m.get_login_token": {"enabled": !account.guest},
-        "m.3pid_changes": {"enabled": false},
-        "m.set_displayname": {"enabled": true},
-        "m.set_avatar_url": {"enabled": !account.guest},
-        "m.profile_fields": {"enabled": true},
-        "org.matrix.msc4140.delayed_events": {
-            "max_delay_ms": call.hs.config.calls.max_delay_ms(),
-            "max_scheduled": delayed::MAX_SCHEDULED,
+    let available = version::SUPPORTED.iter().map(|version| (version.clone(), RoomVersionStability::Stable));
+    let mut profile_fields = ProfileFieldsCapability::new(true);
+    profile_fields.allowed = account.guest.then(|| vec![ProfileFieldName::DisplayName]);
+    let capabilities = Capabilities {
+        room_versions: RoomVersionsCapability::new(config.rooms.default_version.clone(), available.collect()),
+        change_password: Enabled { enabled: !account.guest },
+        get_login_token: Enabled { enabled: !account.guest },
+        third_party_changes: Enabled { enabled: false },
+        set_display_name: Enabled { enabled: true },
+        set_avatar_url: Enabled { enabled: !account.guest },
+        profile_fields,
+        delayed_events: DelayedEvents {
+            max_delay_ms: config.calls.max_delay_ms(),
+            max_scheduled: delayed::MAX_SCHEDULED,
         },
-    });
-    if account.guest {
-        capabilities["m.profile_fields"]["allowed"] = json!(["displayname"]);
-    }
-    if account.admin {
-        capabilities["m.account_moderation"] = json!({"lock": true, "suspend": true});
-    }
-    Ok(json(&json!({"capabilities": capabilities})))
+        account_moderation: account.admin.then(|| AccountModerationCapability::new(true, true)),
+    };
+    respond(Json::field("capabilities", capabilities)?)
 }
 
 async fn homeserver(call: Call) -> Result<Response<Body>> {
-    let url = call.hs.config.discovery.base_url.as_ref().ok_or_else(|| Error::not_found("No address is published."))?;
-    let (mut body, transports) = (json!({"m.homeserver": {"base_url": url}}), call.hs.config.calls.transports());
-    if !transports.is_empty() {
-        body["org.matrix.msc4143.rtc_foci"] = transports.into();
+    /// ruma has no type for a LiveKit transport without a further unstable feature.
+    #[derive(Serialize)]
+    struct WellKnown<'a> {
+        #[serde(rename = "m.homeserver")]
+        homeserver: HomeserverInfo,
+        #[serde(rename = "org.matrix.msc4143.rtc_foci", skip_serializing_if = "Vec::is_empty")]
+        transports: Vec<Transport<'a>>,
     }
-    Ok(json(&body))
+    let url = call.hs.config.discovery.base_url.as_ref().ok_or_else(|| Error::not_found("No address is published."))?;
+    json(WellKnown { homeserver: HomeserverInfo::new(url.clone()), transports: call.hs.config.calls.transports() })
 }
 
 async fn support(call: Call) -> Result<Response<Body>> {
-    let (config, mut body) = (&call.hs.config.discovery, Map::new());
-    body.extend(config.support_page.as_ref().map(|page| ("support_page".to_owned(), json!(page))));
-    if let Some(address) = &config.admin_email {
-        body.insert("contacts".to_owned(), json!([{"role": "m.role.admin", "email_address": address}]));
+    let config = &call.hs.config.discovery;
+    if config.admin_email.is_none() && config.support_page.is_none() {
+        return Err(Error::not_found("No contact is published."));
     }
-    if body.is_empty() { Err(Error::not_found("No contact is published.")) } else { Ok(json(&body.into())) }
+    let admin = config.admin_email.clone().map(|address| Contact::with_email_address(ContactRole::Admin, address));
+    let mut response = discover_support::Response::with_contacts(Vec::from_iter(admin));
+    response.support_page.clone_from(&config.support_page);
+    respond(response)
 }

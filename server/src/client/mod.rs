@@ -4,7 +4,7 @@ pub(crate) mod account;
 mod appservice;
 mod discovery;
 mod keys;
-mod room;
+pub(crate) mod room;
 mod sync;
 pub(crate) mod untyped;
 

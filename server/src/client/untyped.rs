@@ -9,7 +9,6 @@ use ruma::{
     serde::JsonObject,
 };
 use serde::Deserialize;
-use serde_json::Value;
 use weft_store::Error;
 
 use crate::http::Json;
@@ -86,13 +85,6 @@ impl<R: IncomingRequest> IncomingRequest for Delayable<R> {
         let Query { delay } = serde_html_form::from_str(request.uri().query().unwrap_or_default())?;
         Ok(Self(R::try_from_http_request_inner(request, args)?, delay))
     }
-}
-
-pub(crate) fn without_nulls(mut object: Value) -> Value {
-    if let Some(fields) = object.as_object_mut() {
-        fields.retain(|_, value| !value.is_null());
-    }
-    object
 }
 
 /// A request for `/messages`, which goes backwards if it has no `dir`, as in Synapse.

@@ -9,14 +9,13 @@ use ruma::{
         space::get_hierarchy::v1 as hierarchy,
     },
 };
-use serde_json::json;
 use weft_accounts::openid;
 use weft_actors::Hs;
 use weft_services::directory;
 use weft_store::Result;
 
 use crate::{
-    client::untyped::{Loose, without_nulls},
+    client::{room::spaces::RoomsPage, untyped::Loose},
     http::{Json, Router},
 };
 
@@ -43,15 +42,9 @@ async fn public_rooms(hs: Hs, _: OwnedServerName, request: public_rooms::Request
     Ok(response)
 }
 
-/// ruma's response gives a missing token as null, which the spec does not allow.
 async fn search_rooms(hs: Hs, _: OwnedServerName, Loose(request): Loose<search_rooms::Request>) -> Result<Json> {
     let page = directory::public::list_local(&hs, &request)?;
-    Json::of(without_nulls(json!({
-        "chunk": page.chunk,
-        "total_room_count_estimate": page.total_room_count_estimate,
-        "prev_batch": page.prev_batch,
-        "next_batch": page.next_batch,
-    })))
+    Json::of(RoomsPage::new(&page, |room| room))
 }
 
 async fn hierarchy(hs: Hs, origin: OwnedServerName, request: hierarchy::Request) -> Result<hierarchy::Response> {

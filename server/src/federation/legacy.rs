@@ -3,13 +3,14 @@
 use http::{Method, Response};
 use ruma::{
     OwnedEventId, OwnedRoomId, OwnedServerName, RoomVersionId, api::federation::authentication::ServerSignatures,
+    serde::JsonObject,
 };
-use serde_json::{json, value::RawValue};
+use serde_json::value::RawValue;
 use weft_actors::Hs;
 use weft_services::membership;
 use weft_store::{Error, Result};
 
-use crate::http::{Body, Call, Payer, Router, Scheme, Ticket, json, json_text};
+use crate::http::{Body, Call, Payer, Router, Scheme, Ticket, json};
 
 pub fn routes(router: &mut Router) {
     router
@@ -32,13 +33,13 @@ pub(super) async fn signed(mut call: Call) -> Result<(Hs, OwnedServerName, Owned
 async fn send_join(call: Call) -> Result<Response<Body>> {
     let (hs, origin, room, event, pdu) = signed(call).await?;
     let answer = membership::accept_join(&hs, &origin, &room, &event, &pdu, false).await?;
-    serde_json::to_string(&(200, answer)).map(json_text).map_err(Error::invariant)
+    json((200, answer))
 }
 
 async fn send_leave(call: Call) -> Result<Response<Body>> {
     let (hs, origin, room, event, pdu) = signed(call).await?;
     membership::accept_leave(&hs, &origin, &room, &event, &pdu).await?;
-    Ok(json(&json!([200, {}])))
+    json((200, JsonObject::new()))
 }
 
 /// By the spec, this route implies room version 1 or 2, and Weft speaks neither.

@@ -3,12 +3,14 @@
 use http::{Method, Response};
 use ruma::{
     OwnedServerName,
-    api::federation::membership::{
-        RawStrippedState, create_join_event::v2 as send_join, create_knock_event::v1 as send_knock,
-        create_leave_event::v2 as send_leave, prepare_join_event::v1 as make_join,
-        prepare_knock_event::v1 as make_knock, prepare_leave_event::v1 as make_leave,
+    api::federation::{
+        membership::{
+            RawStrippedState, create_invite, create_join_event::v2 as send_join, create_knock_event::v1 as send_knock,
+            create_leave_event::v2 as send_leave, prepare_join_event::v1 as make_join,
+            prepare_knock_event::v1 as make_knock, prepare_leave_event::v1 as make_leave,
+        },
+        thirdparty::{bind_callback::v1 as on_bind, exchange_invite::v1 as exchange},
     },
-    api::federation::thirdparty::{bind_callback::v1 as on_bind, exchange_invite::v1 as exchange},
 };
 use serde_json::{
     Value,
@@ -20,7 +22,7 @@ use weft_federation::Fields;
 use weft_services::membership;
 use weft_store::{Error, Result, version};
 
-use crate::http::{Body, Call, Router, json_text};
+use crate::http::{Body, Call, Router, respond};
 
 /// Anyone may call `onbind`, and each of its invites can cost a request.
 const MAX_BOUND_INVITES: usize = 100;
@@ -66,7 +68,7 @@ async fn invite(call: Call) -> Result<Response<Body>> {
     let (version, event) = parts.ok_or_else(|| Error::bad_json("An invite needs a `room_version` and an `event`."))?;
     let preview = body.list("invite_room_state");
     let signed = membership::accept_invite(&hs, &origin, (&room, &id), version, &event, &preview).await?;
-    Ok(json_text(format!(r#"{{"event":{signed}}}"#)))
+    respond(create_invite::v2::Response::new(signed))
 }
 
 async fn make_knock(hs: Hs, origin: OwnedServerName, request: make_knock::Request) -> Result<make_knock::Response> {

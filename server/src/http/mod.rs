@@ -14,6 +14,6 @@ pub use self::{
     gate::{Gate, Payer, Ticket},
     identity::{Scheme, ServiceToken},
     listener::serve,
-    reply::{Body, bad_json, full, json, json_text},
+    reply::{Body, bad_json, full, json, respond},
     router::{Call, Router},
 };

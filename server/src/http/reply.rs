@@ -5,9 +5,13 @@ use std::io;
 use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
-use ruma::api::error::{DeserializationError, ErrorCode, FromHttpRequestError};
+use ruma::api::{
+    OutgoingResponse, OutgoingResponseExt,
+    error::{DeserializationError, ErrorCode, FromHttpRequestError},
+};
+use serde::Serialize;
 use serde_json::{Map, Value};
-use weft_store::{Error, Refusal};
+use weft_store::{Error, Refusal, Result};
 
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -15,12 +19,16 @@ pub fn full(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
 }
 
-pub fn json(value: &Value) -> Response<Body> {
-    json_text(value.to_string())
+pub fn json(answer: impl Serialize) -> Result<Response<Body>> {
+    serde_json::to_string(&answer).map(json_text).map_err(Error::invariant)
 }
 
-/// For JSON that must reach its reader as it is, such as signed events. A [`Value`] would round their numbers.
-pub fn json_text(text: String) -> Response<Body> {
+/// A ruma endpoint's answer, or a [`super::Json`].
+pub fn respond(answer: impl OutgoingResponse) -> Result<Response<Body>> {
+    Ok(answer.try_into_http_response::<Vec<u8>>().map_err(Error::invariant)?.map(full))
+}
+
+fn json_text(text: String) -> Response<Body> {
     let mut response = Response::new(full(text));
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
@@ -51,7 +59,7 @@ pub(super) fn failure(error: Error) -> Response<Body> {
     if !code.as_str().is_empty() {
         details.extend([("errcode".to_owned(), code.as_str().into()), ("error".to_owned(), message.into())]);
     }
-    let mut response = json(&details.into());
+    let mut response = json_text(Value::from(details).to_string());
     *response.status_mut() = status;
     response.headers_mut().extend(retry_after.map(|seconds| (header::RETRY_AFTER, seconds.into())));
     response

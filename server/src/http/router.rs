@@ -13,9 +13,7 @@ use http::{Method, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use percent_encoding::percent_decode_str;
-use ruma::api::{
-    IncomingRequest, IncomingRequestExt, OutgoingResponseExt, error::ErrorCode, path_builder::PathBuilder,
-};
+use ruma::api::{IncomingRequest, IncomingRequestExt, error::ErrorCode, path_builder::PathBuilder};
 use serde::de::DeserializeOwned;
 use weft_accounts::user::Callers;
 use weft_actors::Hs;
@@ -25,7 +23,7 @@ use super::{
     Body, full,
     gate::{Gate, Payer, Ticket},
     identity::Scheme,
-    reply::{allow_cross_origin, bad_json, failure, unparsable},
+    reply::{allow_cross_origin, bad_json, failure, respond, unparsable},
     screen::screen,
 };
 
@@ -178,8 +176,7 @@ impl Router {
                     // Clients leave out a body that has no fields, and only some of ruma's parsers allow that.
                     let request = request.map(|body| if body.is_empty() { &b"{}"[..] } else { body });
                     let request = R::try_from_http_request(request, &args).map_err(unparsable)?;
-                    let response = handler(hs, identity, request).await?.try_into_http_response::<Vec<u8>>();
-                    Ok(response.map_err(Error::invariant)?.map(full))
+                    respond(handler(hs, identity, request).await?)
                 });
             }
         }

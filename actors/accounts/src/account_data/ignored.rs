@@ -2,14 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ruma::{OwnedUserId, UserId};
+use ruma::{
+    OwnedUserId, UserId,
+    events::{StaticEventContent, ignored_user_list::IgnoredUserListEventContent},
+};
 use serde::{Deserialize, de::IgnoredAny};
 use weft_store::{
     Result,
     db::{Snapshot, Table, Txn},
 };
 
-pub(super) const LIST: &str = "m.ignored_user_list";
+pub(super) const LIST: &str = IgnoredUserListEventContent::TYPE;
 const IGNORED: Table<UserId, (), BTreeSet<OwnedUserId>> = Table::new("ignored");
 
 /// A list of the wrong shape ignores nobody.

@@ -7,7 +7,7 @@ use serde_json::Value;
 use weft_room::{predecessor, standing};
 use weft_store::{Result, db::Txn};
 
-use super::{PUSH_RULES, get, put};
+use super::{DIRECT, PUSH_RULES, TAG, get, put};
 use crate::AccountLayer;
 
 /// Call it when `user` has joined `room`. It copies nothing over a setting that the new room has already.
@@ -18,12 +18,12 @@ pub async fn inherit(hs: &Arc<AccountLayer>, user: &UserId, room: &RoomId) -> Re
     }
     let new = room.to_owned();
     let turn = hs.user(user, move |txn, user| {
-        if get::<Value>(txn, user, Some(&new), "m.tag")?.is_none()
-            && let Some(tags) = get::<Value>(txn, user, Some(&old), "m.tag")?
+        if get::<Value>(txn, user, Some(&new), TAG)?.is_none()
+            && let Some(tags) = get::<Value>(txn, user, Some(&old), TAG)?
         {
-            put(txn, user, Some(&new), "m.tag", &tags)?;
+            put(txn, user, Some(&new), TAG, &tags)?;
         }
-        amend(txn, user, "m.direct", |direct| mark_direct(direct, &old, &new))?;
+        amend(txn, user, DIRECT, |direct| mark_direct(direct, &old, &new))?;
         amend(txn, user, PUSH_RULES, |rules| copy_rules(rules, &old, &new))
     });
     turn.await

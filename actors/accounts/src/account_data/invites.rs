@@ -1,12 +1,16 @@
 //! Users who take no invites.
 
 use http::StatusCode;
-use ruma::{UserId, api::error::ErrorCode};
+use ruma::{
+    UserId,
+    api::error::ErrorCode,
+    events::{StaticEventContent, invite_permission_config::InvitePermissionConfigEventContent},
+};
 use serde_json::Value;
 use weft_store::{Error, Result, db::Snapshot};
 
 pub fn blocks_invites(read: &dyn Snapshot, user: &UserId) -> Result<bool> {
-    let config = super::get::<Value>(read, user, None, "m.invite_permission_config")?;
+    let config = super::get::<Value>(read, user, None, InvitePermissionConfigEventContent::TYPE)?;
     Ok(config.is_some_and(|config| config["default_action"] == "block"))
 }
 

@@ -10,7 +10,14 @@ mod tags;
 
 use std::sync::Arc;
 
-use ruma::{OwnedRoomId, RoomId, UserId, api::error::ErrorCode};
+use ruma::{
+    OwnedRoomId, RoomId, UserId,
+    api::error::ErrorCode,
+    events::{
+        StaticEventContent, direct::DirectEventContent, fully_read::FullyReadEventContent,
+        push_rules::PushRulesEventContent,
+    },
+};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use weft_store::{
@@ -26,8 +33,9 @@ pub use self::{
 };
 use crate::AccountLayer;
 
-pub const PUSH_RULES: &str = "m.push_rules";
-pub const FULLY_READ: &str = "m.fully_read";
+pub const PUSH_RULES: &str = PushRulesEventContent::TYPE;
+pub const FULLY_READ: &str = FullyReadEventContent::TYPE;
+pub const DIRECT: &str = DirectEventContent::TYPE;
 const MAX_TYPE_BYTES: usize = 255;
 
 /// Content by room, which is empty for global data, and by type.

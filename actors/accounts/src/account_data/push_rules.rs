@@ -2,8 +2,16 @@
 
 use std::sync::LazyLock;
 
-use ruma::{UserId, push::Ruleset};
-use serde_json::{Value, json};
+use ruma::{
+    UserId,
+    events::push_rules::PushRulesEventContent,
+    push::{
+        Action, ConditionalPushRuleInit, EventMatchConditionData, HighlightTweakValue, PatternedPushRuleInit,
+        PredefinedOverrideRuleId, PushCondition, RuleKind, Ruleset, SenderNotificationPermissionConditionData,
+        SoundTweakValue,
+    },
+};
+use serde_json::Value;
 use weft_store::{Error, Result};
 
 /// The rules that find a mention in the body of an event that has no `m.mentions`.
@@ -11,49 +19,51 @@ pub const BODY_MENTIONS: [&str; 3] =
     [".m.rule.contains_display_name", ".m.rule.roomnotif", ".m.rule.contains_user_name"];
 
 /// The spec's rules, and the [`BODY_MENTIONS`] that it has dropped but older clients and bridges rely on.
-pub fn defaults(user: &UserId) -> Result<Ruleset> {
-    let rule = |id: &str, loud: bool, field: &str, value: Value| {
-        let sound = loud.then(|| json!({"set_tweak": "sound", "value": "default"}));
-        let actions =
-            Vec::from_iter([json!("notify")].into_iter().chain(sound).chain([json!({"set_tweak": "highlight"})]));
-        json!({"rule_id": id, "default": true, "enabled": true, "actions": actions, field: value}).to_string()
-    };
-    let [name, room, localpart] = BODY_MENTIONS;
-    let name = rule(name, true, "conditions", json!([{"kind": "contains_display_name"}]));
-    let everyone = json!([
-        {"kind": "event_match", "key": "content.body", "pattern": "@room"},
-        {"kind": "sender_notification_permission", "key": "room"},
-    ]);
+pub fn defaults(user: &UserId) -> Ruleset {
+    let highlight = vec![Action::Notify, Action::SetTweak(HighlightTweakValue::Yes.into())];
+    let mut loud = highlight.clone();
+    loud.insert(1, Action::SetTweak(SoundTweakValue::Default.into()));
+    let [name, room, localpart] = BODY_MENTIONS.map(str::to_owned);
+    #[expect(deprecated, reason = "older clients rely on it")]
+    let by_name = vec![PushCondition::ContainsDisplayName];
+    let everyone = vec![
+        PushCondition::EventMatch(EventMatchConditionData::new("content.body".to_owned(), "@room".to_owned())),
+        PushCondition::SenderNotificationPermission(SenderNotificationPermissionConditionData::new("room".into())),
+    ];
     let mut rules = Ruleset::server_default(user);
-    for (after, rule) in
-        [(".m.rule.is_user_mention", name), (".m.rule.is_room_mention", rule(room, false, "conditions", everyone))]
-    {
-        let index = rules.override_.get_index_of(after).map_or(0, |index| index + 1);
-        rules.override_.shift_insert(index, serde_json::from_str(&rule).map_err(Error::invariant)?);
+    for (after, rule_id, conditions, actions) in [
+        (PredefinedOverrideRuleId::IsUserMention, name, by_name, loud.clone()),
+        (PredefinedOverrideRuleId::IsRoomMention, room, everyone, highlight),
+    ] {
+        let index = rules.override_.get_index_of(after.as_str()).map_or(0, |index| index + 1);
+        let rule = ConditionalPushRuleInit { actions, default: true, enabled: true, rule_id, conditions };
+        rules.override_.shift_insert(index, rule.into());
     }
-    let localpart = rule(localpart, true, "pattern", user.localpart().into());
-    rules.content.insert(serde_json::from_str(&localpart).map_err(Error::invariant)?);
-    Ok(rules)
+    let pattern = user.localpart().to_owned();
+    let rule = PatternedPushRuleInit { actions: loud, default: true, enabled: true, rule_id: localpart, pattern };
+    rules.content.insert(rule.into());
+    rules
 }
 
 /// The content of `m.push_rules`. A kind that has no rules is an empty list, not a missing one.
 pub fn content(rules: &Ruleset) -> Result<Value> {
-    let mut global = serde_json::to_value(rules).map_err(Error::bad_json)?;
-    for kind in ["override", "content", "room", "sender", "underride"] {
-        if global[kind].is_null() {
-            global[kind] = json!([]);
+    let mut content = serde_json::to_value(PushRulesEventContent::new(rules.clone())).map_err(Error::bad_json)?;
+    for kind in [RuleKind::Override, RuleKind::Content, RuleKind::Room, RuleKind::Sender, RuleKind::Underride] {
+        let rules = &mut content["global"][kind.as_str()];
+        if rules.is_null() {
+            *rules = Value::Array(Vec::new());
         }
     }
-    Ok(json!({"global": global}))
+    Ok(content)
 }
 
 /// The JSON of [`content`] for the default rules. Those of two users differ only where they name them.
 pub(crate) fn default_content(user: &UserId) -> Result<String> {
     static FORM: LazyLock<Result<String>> =
-        LazyLock::new(|| Ok(content(&defaults(ruma::user_id!("@localpart:weft.invalid"))?)?.to_string()));
+        LazyLock::new(|| Ok(content(&defaults(ruma::user_id!("@localpart:weft.invalid")))?.to_string()));
     let form = FORM.as_ref().map_err(Clone::clone)?;
-    let form = form.replace(r#""localpart""#, &json!(user.localpart()).to_string());
-    Ok(form.replace(r#""@localpart:weft.invalid""#, &json!(user).to_string()))
+    let form = form.replace(r#""localpart""#, &Value::from(user.localpart()).to_string());
+    Ok(form.replace(r#""@localpart:weft.invalid""#, &Value::from(user.as_str()).to_string()))
 }
 
 #[cfg(test)]
@@ -62,7 +72,7 @@ mod tests {
     fn the_default_content_is_that_of_the_default_rules() {
         for id in ["@alice:a.test", "@localpart:weft.invalid", r#"@"odd\:a.test"#] {
             let user = id.try_into().unwrap();
-            let expected = super::content(&super::defaults(user).unwrap()).unwrap();
+            let expected = super::content(&super::defaults(user)).unwrap();
             assert_eq!(super::default_content(user).unwrap(), expected.to_string());
         }
     }

@@ -6,11 +6,16 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use ruma::{DeviceId, OwnedDeviceId, OwnedRoomId, OwnedServerName, OwnedUserId, RoomId, ServerName, UserId};
+use ruma::{
+    DeviceId, OwnedDeviceId, OwnedRoomId, OwnedServerName, OwnedUserId, RoomId, ServerName, UserId,
+    api::federation::transactions::edu::SigningKeyUpdateContent,
+};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use weft_event::Membership;
-use weft_federation::link::{self, Weight};
+use weft_federation::{
+    edu::{DeviceUpdate, KeyUpdate},
+    link::{self, Weight},
+};
 use weft_room::{Roster, is_partial, standings};
 use weft_store::{
     Result,
@@ -92,40 +97,46 @@ pub(super) fn leap(txn: &mut Txn, user: &UserId, leap: weft_store::lost_future::
     Ok(())
 }
 
-type Edu = (&'static str, Value);
-
 /// The device as it is now. With no `previous`, the receiver fetches the whole list.
-fn device_update(read: &dyn Snapshot, user: &UserId, id: &DeviceId, stream: u64, previous: Option<u64>) -> Result<Edu> {
-    let mut update = json!({"user_id": user, "device_id": id, "stream_id": stream, "prev_id": previous.as_slice()});
-    match records::device(read, user, id)?.map(|device| device.name) {
-        None => update["deleted"] = true.into(),
-        Some(Some(name)) => update["device_display_name"] = name.into(),
-        Some(None) => {}
-    }
-    if let Some(keys) = DEVICE_KEYS.of(user).get(read, id)? {
-        update["keys"] = json!(keys.raw::<()>()?);
-    }
-    Ok(("m.device_list_update", update))
+fn device_update(
+    read: &dyn Snapshot,
+    user: &UserId,
+    id: &DeviceId,
+    stream_id: u64,
+    previous: Option<u64>,
+) -> Result<DeviceUpdate> {
+    let device = records::device(read, user, id)?;
+    Ok(DeviceUpdate {
+        user_id: user.to_owned(),
+        device_id: id.to_owned(),
+        stream_id,
+        prev_id: Vec::from_iter(previous),
+        deleted: device.is_none(),
+        device_display_name: device.and_then(|device| device.name),
+        keys: DEVICE_KEYS.of(user).get(read, id)?.map(|keys| keys.raw()).transpose()?,
+    })
 }
 
-pub fn signing_key_update(read: &dyn Snapshot, user: &UserId) -> Result<Option<Edu>> {
+pub fn signing_key_update(read: &dyn Snapshot, user: &UserId) -> Result<Option<KeyUpdate>> {
     let Some(master) = signing_key(read, user, MASTER)? else { return Ok(None) };
-    let mut update = json!({"user_id": user, "master_key": master});
-    if let Some(key) = signing_key(read, user, SELF_SIGNING)? {
-        update["self_signing_key"] = json!(key);
-    }
-    Ok(Some(("m.signing_key_update", update)))
+    let mut update = SigningKeyUpdateContent::new(user.to_owned());
+    (update.master_key, update.self_signing_key) = (Some(master), signing_key(read, user, SELF_SIGNING)?);
+    Ok(Some(KeyUpdate::Signing(update)))
 }
 
 fn spread(hs: &Arc<AccountLayer>, txn: &mut Txn, user: &UserId, device: Option<&DeviceId>) -> Result<()> {
     tell_rooms(hs, txn, user)?;
     let previous = stream_id(txn, user)?;
     let (stream, edu) = match device {
-        Some(id) => (previous + 1, Some(device_update(txn, user, id, previous + 1, Some(previous))?)),
+        Some(id) => {
+            (previous + 1, Some(KeyUpdate::Device(device_update(txn, user, id, previous + 1, Some(previous))?)))
+        }
         None => (previous, signing_key_update(txn, user)?),
     };
     STREAM.of(user).put(txn, (), &stream);
-    if weft_store::plants::planted!("logout_not_announced") && edu.iter().any(|(_, update)| update["deleted"] == true) {
+    if weft_store::plants::planted!("logout_not_announced")
+        && matches!(&edu, Some(KeyUpdate::Device(update)) if update.deleted)
+    {
         return Ok(());
     }
     let (subject, weight) = match device {
@@ -136,7 +147,7 @@ fn spread(hs: &Arc<AccountLayer>, txn: &mut Txn, user: &UserId, device: Option<&
             (String::new(), Weight::Lasting)
         }
     };
-    let Some((kind, content)) = edu else { return Ok(()) };
+    let Some(update) = edu else { return Ok(()) };
     let mut rooms: Vec<_> = Roster(txn).rooms_of(user)?.into_iter().map(|room| (room, weight)).collect();
     for (room, _) in &rooms {
         if is_partial(txn, room)? {
@@ -153,10 +164,10 @@ fn spread(hs: &Arc<AccountLayer>, txn: &mut Txn, user: &UserId, device: Option<&
     }
     for server in inviters.iter().filter(|server| *server != user.server_name()) {
         if !follows_any(txn, server, &rooms)? {
-            link::owe_edu(txn, server, kind, &content);
+            link::owe_edu(txn, server, update.edu_type(), &update);
         }
     }
-    link::post_word(txn, &rooms, user, kind, &subject, content)
+    link::post_word(txn, &rooms, user, update.edu_type(), &subject, update)
 }
 
 fn follows_any(read: &dyn Snapshot, server: &ServerName, rooms: &[(OwnedRoomId, Weight)]) -> Result<bool> {
@@ -169,7 +180,7 @@ fn follows_any(read: &dyn Snapshot, server: &ServerName, rooms: &[(OwnedRoomId, 
 }
 
 /// The `stream_id` of `user` and all that there is about them, unless `server` is up to date.
-pub fn introduction(read: &dyn Snapshot, user: &UserId, server: &ServerName) -> Result<Option<(u64, Vec<Edu>)>> {
+pub fn introduction(read: &dyn Snapshot, user: &UserId, server: &ServerName) -> Result<Option<(u64, Vec<KeyUpdate>)>> {
     let (stream, mut edus) = (stream_id(read, user)?, Vec::new());
     if TOLD.of(user).get(read, server)? == Some(stream) {
         return Ok(None);
@@ -177,10 +188,9 @@ pub fn introduction(read: &dyn Snapshot, user: &UserId, server: &ServerName) -> 
     for (id, _) in records::devices(read, user)? {
         edus.push(device_update(read, user, &id, stream, None)?);
     }
-    edus.sort_by_key(|(_, update)| update["keys"].is_null());
-    edus.truncate(MAX_INTRODUCED);
-    edus.extend(signing_key_update(read, user)?);
-    Ok(Some((stream, edus)))
+    edus.sort_by_key(|update| update.keys.is_none());
+    let devices = edus.into_iter().take(MAX_INTRODUCED).map(KeyUpdate::Device);
+    Ok(Some((stream, devices.chain(signing_key_update(read, user)?).collect())))
 }
 
 pub fn note_told(txn: &mut Txn, user: &UserId, server: &ServerName, stream: u64) {

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use ruma::{OwnedServerName, OwnedUserId};
+use serde::Serialize;
 use serde_json::{Value, json};
 use weft_federation::contact;
 use weft_store::{PeerFault, Result};
@@ -17,6 +18,13 @@ const FAIR_WAIT: Duration = Duration::from_secs(5);
 const SERVERS_AT_ONCE: usize = 2048;
 
 pub(super) type Failures = BTreeMap<String, Value>;
+
+/// The spec leaves a failure's form open. This is Synapse's.
+#[derive(Serialize)]
+struct Failure {
+    status: u16,
+    message: String,
+}
 
 /// Asks each other server about its own users. One that fails or is late is listed, and holds up no other's answer.
 pub(super) async fn ask_each<Q, A, F: Future<Output = Result<A>>>(
@@ -51,7 +59,7 @@ pub(super) async fn ask_each<Q, A, F: Future<Output = Result<A>>>(
             Err(error) => {
                 hs.metrics.note(&error);
                 let status = error.peer_refusal().map_or(503, |refusal| refusal.status.as_u16());
-                failures.insert(server.to_string(), json!({"status": status, "message": error.to_string()}));
+                failures.insert(server.to_string(), json!(Failure { status, message: error.to_string() }));
             }
         }
     }

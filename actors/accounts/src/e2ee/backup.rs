@@ -12,10 +12,11 @@ use ruma::{
     serde::{JsonObject, Raw},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::value::RawValue;
 use weft_store::{
     Error, Result,
     db::{Rows, Snapshot, Table, Txn},
+    json::sorted,
 };
 
 use crate::AccountLayer;
@@ -65,10 +66,16 @@ struct Description {
 
 impl Version {
     fn info(&self, number: u64) -> Result<Info> {
-        let json = format!(r#"{{"algorithm":{},"auth_data":{}}}"#, json!(self.algorithm), self.auth_data);
+        #[derive(Serialize)]
+        struct Algorithm<'a> {
+            algorithm: &'a str,
+            auth_data: &'a RawValue,
+        }
+        let auth_data = serde_json::from_str(&self.auth_data).map_err(Error::invariant)?;
+        let algorithm = Raw::new(&Algorithm { algorithm: &self.algorithm, auth_data }).map_err(Error::invariant)?;
         Ok(Info {
             version: number.to_string(),
-            algorithm: Raw::from_json_string(json).map_err(Error::invariant)?,
+            algorithm: algorithm.cast_unchecked(),
             count: UInt::new_saturating(self.count),
             etag: self.etag.to_string(),
         })
@@ -86,7 +93,7 @@ impl Session {
         }
         let data: Data = serde_json::from_str(raw.json().get()).map_err(Error::bad_json)?;
         let rank = (!data.is_verified, data.first_message_index.into(), data.forwarded_count.into());
-        Ok(Self { rank, json: json!(data).to_string() })
+        Ok(Self { rank, json: sorted(&data)? })
     }
 }
 
@@ -127,7 +134,7 @@ pub fn info(hs: &Arc<AccountLayer>, user: &UserId, version: Option<&str>) -> Res
 
 pub async fn create(hs: &Arc<AccountLayer>, user: &UserId, description: &Raw<BackupAlgorithm>) -> Result<String> {
     let Description { algorithm, auth_data, .. } = description.deserialize_as_unchecked().map_err(Error::bad_json)?;
-    let version = Version { algorithm, auth_data: json!(auth_data).to_string(), count: 0, etag: 0 };
+    let version = Version { algorithm, auth_data: sorted(&auth_data)?, count: 0, etag: 0 };
     let turn = hs.user(user, move |txn, user| {
         let number = LAST_NUMBER.of(user).get(txn, ())?.unwrap_or(0) + 1;
         LAST_NUMBER.of(user).put(txn, (), &number);
@@ -150,7 +157,7 @@ pub async fn update(
         if new.algorithm != old.algorithm || new.version.is_some_and(|version| version != name) {
             return Err(Error::invalid_param("A backup's algorithm and version can't change."));
         }
-        VERSIONS.of(user).put(txn, number, &Version { auth_data: json!(new.auth_data).to_string(), ..old });
+        VERSIONS.of(user).put(txn, number, &Version { auth_data: sorted(&new.auth_data)?, ..old });
         Ok(())
     });
     turn.await

@@ -138,6 +138,7 @@ pub async fn upload_signatures(
                     outcome?;
                     continue;
                 };
+                // ruma has no constructor for a failure.
                 let failure = json!({"errcode": refusal.code.as_str(), "error": refusal.message});
                 let failure = serde_json::from_value(failure).map_err(Error::invariant)?;
                 response.failures.entry(target.clone()).or_default().insert(id.to_owned(), failure);

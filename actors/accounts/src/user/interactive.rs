@@ -8,9 +8,10 @@ use std::{sync::Arc, time::Duration};
 use ruma::{
     OwnedUserId, UserId,
     api::{
-        client::uiaa::{AuthData, UserIdentifier},
+        client::uiaa::{AuthData, AuthFlow, AuthType, UserIdentifier},
         error::ErrorCode,
     },
+    serde::JsonObject,
 };
 use serde_json::{Value, json};
 use weft_room::Viewer;
@@ -32,11 +33,11 @@ pub enum Stage {
 }
 
 impl Stage {
-    pub fn name(&self) -> &'static str {
+    pub fn auth_type(&self) -> AuthType {
         match self {
-            Self::Dummy => "m.login.dummy",
-            Self::RegistrationToken => "m.login.registration_token",
-            Self::Password(_) => "m.login.password",
+            Self::Dummy => AuthType::Dummy,
+            Self::RegistrationToken => AuthType::RegistrationToken,
+            Self::Password(_) => AuthType::Password,
         }
     }
 
@@ -72,10 +73,10 @@ impl AuthSession {
 
     /// The 401 that asks for the stage. With no `complaint`, it is not an error.
     pub(super) fn challenge(self, hs: &Arc<AccountLayer>, id: Option<&str>, complaint: &str) -> Error {
-        let flows = json!([{"stages": [self.stage.name()]}]);
+        let flows = json!([AuthFlow::new(vec![self.stage.auth_type()])]);
         let id = id.map_or_else(|| hs.secrets.sessions.issue(hs, SESSION_LIFETIME, self), str::to_owned);
         let code = if complaint.is_empty() { "".into() } else { ErrorCode::Forbidden };
-        Error::unauthorized(code, complaint).with("flows", flows).with("params", json!({})).with("session", id)
+        Error::unauthorized(code, complaint).with("flows", flows).with("params", JsonObject::new()).with("session", id)
     }
 
     pub(super) async fn pass(self, hs: &Arc<AccountLayer>, auth: Option<AuthData>) -> Result<Passed> {
@@ -106,7 +107,7 @@ impl AuthSession {
                 self.stage.check(hs, given.password).await
             }
             (_, None | Some(AuthData::FallbackAcknowledgement(_))) => return Err(self.challenge(hs, id, "")),
-            (stage, Some(_)) => Err(Error::forbidden(format!("Complete the stage {}.", stage.name()))),
+            (stage, Some(_)) => Err(Error::forbidden(format!("Complete the stage {}.", stage.auth_type()))),
         };
         match outcome {
             Err(Error::Refused(refusal)) if refusal.code == ErrorCode::Forbidden => {
@@ -141,7 +142,7 @@ pub async fn confirm_viewer(
 
 /// The session that the fallback page for `stage` was opened with.
 pub fn auth_session(hs: &Arc<AccountLayer>, id: &str, stage: &str) -> Result<AuthSession> {
-    let session = hs.secrets.sessions.get(hs, id).filter(|session| session.stage.name() == stage);
+    let session = hs.secrets.sessions.get(hs, id).filter(|session| session.stage.auth_type().as_str() == stage);
     session.ok_or_else(|| Error::invalid_param("The session is not known, has expired, or has no such stage."))
 }
 

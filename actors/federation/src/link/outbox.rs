@@ -42,8 +42,14 @@ pub fn owe_introduction(txn: &mut Txn, server: &ServerName, user: &UserId) {
     owe(txn, server, &Owed::Introduction(user.to_owned()));
 }
 
-pub(super) fn edu(kind: &str, content: impl Serialize) -> String {
-    json!({"edu_type": kind, "content": content}).to_string()
+/// The EDU as it is stored and sent. It goes through a `Value`, which sorts its keys as canonical JSON does.
+pub(super) fn edu(edu_type: &str, content: impl Serialize) -> String {
+    #[derive(Serialize)]
+    struct Edu<'a, T> {
+        edu_type: &'a str,
+        content: T,
+    }
+    json!(Edu { edu_type, content }).to_string()
 }
 
 fn owe(txn: &mut Txn, server: &ServerName, owed: &Owed) {

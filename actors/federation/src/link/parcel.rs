@@ -6,7 +6,7 @@ use ruma::{
     MilliSecondsSinceUnixEpoch, OwnedUserId, ServerName, UInt, UserId,
     api::federation::transactions::send_transaction_message::v1::Request, serde::Raw,
 };
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 use weft_room::ServerView;
 use weft_store::{
     Error, Result,
@@ -19,18 +19,21 @@ use super::{
 };
 use crate::{
     FederationLayer,
+    edu::KeyUpdate,
     intake::{MAX_EDUS, MAX_PDUS},
 };
-
-/// An EDU's type and content.
-type Edu = (&'static str, Value);
 
 /// What a link says of local users' devices. It is read when it is sent, and not when it is owed.
 pub trait DeviceNews: Send + Sync {
     /// The `stream_id` of `user` and all that there is about them, unless `server` is up to date.
-    fn introduction(&self, read: &dyn Snapshot, user: &UserId, server: &ServerName) -> Result<Option<(u64, Vec<Edu>)>>;
+    fn introduction(
+        &self,
+        read: &dyn Snapshot,
+        user: &UserId,
+        server: &ServerName,
+    ) -> Result<Option<(u64, Vec<KeyUpdate>)>>;
 
-    fn signing_keys(&self, read: &dyn Snapshot, user: &UserId) -> Result<Option<Edu>>;
+    fn signing_keys(&self, read: &dyn Snapshot, user: &UserId) -> Result<Option<KeyUpdate>>;
 
     /// `server` has taken the news of `user` up to `stream`.
     fn note_told(&self, txn: &mut Txn, user: &UserId, server: &ServerName, stream: u64);
@@ -69,13 +72,13 @@ impl Parcel {
                 Owed::Orphan(json) => pdu = Some(raw(json.clone())?),
                 Owed::Edu(json) | Owed::Status { json, .. } => edus.push(json.clone()),
                 Owed::SigningKeys(user) => {
-                    edus.extend(hs.devices.signing_keys(reader, user)?.map(|(kind, content)| edu(kind, content)));
+                    edus.extend(hs.devices.signing_keys(reader, user)?.map(|update| edu(update.edu_type(), update)));
                 }
                 Owed::Introduction(user) => {
                     if let Some((stream, all)) = hs.devices.introduction(reader, user, server)?
                         && parcel.told.get(user) != Some(&stream)
                     {
-                        edus.extend(all.into_iter().map(|(kind, content)| edu(kind, content)));
+                        edus.extend(all.into_iter().map(|update| edu(update.edu_type(), update)));
                         tells = Some((user.clone(), stream));
                     }
                 }

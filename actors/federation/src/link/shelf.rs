@@ -11,7 +11,7 @@ use weft_store::{
 };
 
 use super::outbox::Owed;
-use crate::FederationLayer;
+use crate::{FederationLayer, edu::SIGNING_KEY_UPDATE};
 
 pub(super) const SHELF: Table<ServerName, Seq, Shelved> = Table::new("shelf");
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
@@ -41,7 +41,7 @@ pub(super) fn put(txn: &mut Txn, server: &ServerName, owed: &Owed, now_ms: u64) 
 }
 
 fn signing_user(edu: &str) -> Option<OwnedUserId> {
-    let edu = serde_json::from_str::<Value>(edu).ok().filter(|edu| edu["edu_type"] == "m.signing_key_update")?;
+    let edu = serde_json::from_str::<Value>(edu).ok().filter(|edu| edu["edu_type"] == SIGNING_KEY_UPDATE)?;
     edu["content"]["user_id"].as_str()?.try_into().ok()
 }
 

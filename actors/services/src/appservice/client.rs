@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, header};
 use ruma::api::error::ErrorCode;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 use url::{Host, Position};
 use weft_store::{
     Error, Result,
@@ -96,7 +97,12 @@ pub async fn ping(hs: &Arc<ServiceLayer>, service: &Service, id: &str, transacti
     if service.id != id {
         return Err(Error::forbidden("That is the ID of another application service."));
     }
-    let body = transaction.map_or_else(|| json!({}), |id| json!({"transaction_id": id})).to_string().into();
+    #[derive(Serialize)]
+    struct Ping<'a> {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        transaction_id: Option<&'a str>,
+    }
+    let body = serde_json::to_vec(&Ping { transaction_id: transaction }).map_err(Error::invariant)?.into();
     let started = hs.rt.clock.uptime();
     accepted(Call { method: Method::POST, path: &["ping"], query: &[], body }.send(hs, service).await?)?;
     Bridges::heard_from(hs, service);

@@ -2,8 +2,10 @@
 
 use std::{ops::ControlFlow, sync::Arc};
 
-use ruma::{OwnedUserId, RoomId, UserId};
-use serde_json::Value;
+use ruma::{
+    OwnedUserId, RoomId, UserId,
+    events::{EphemeralRoomEvent, EphemeralRoomEventContent},
+};
 use weft_accounts::service_queue::{Owed, QUEUE, Reach, owe};
 use weft_event::{MEMBER, Membership, Pdu};
 use weft_room::{Cause, EventNo, Pass, Room, Roster};
@@ -11,6 +13,7 @@ use weft_store::{
     Result,
     config::services::{Service, Services},
     db::{Direction, Global, Seq, Snapshot},
+    json::sorted,
 };
 
 use crate::alias_index;
@@ -99,17 +102,16 @@ pub fn invite_moved_for_services(room: &mut Room<'_>, user: &UserId, invited: bo
 
 /// Owes a typing notice or a receipt to the services that follow the room. One that is `private` to a user goes
 /// only to the services that have that user.
-pub(crate) fn tell_services_briefly(
+pub(crate) fn tell_services_briefly<C: EphemeralRoomEventContent>(
     room: &mut Room<'_>,
-    kind: &str,
     private: Option<&UserId>,
-    content: impl Fn(&Room<'_>) -> Result<Value>,
+    content: impl Fn(&Room<'_>) -> Result<C>,
 ) -> Result<()> {
     let services = room.extension::<Services>();
     for service in services.listening().filter(|service| service.ephemeral) {
         if private.map_or_else(|| is_followed_by(room, service), |user| Ok(service.has_user(user)))? {
-            let event = serde_json::json!({"type": kind, "room_id": room.id, "content": content(room)?});
-            owe(room.txn, service, &Owed::Ephemeral(event.to_string()));
+            let event = EphemeralRoomEvent::new(room.id.to_owned(), content(room)?);
+            owe(room.txn, service, &Owed::Ephemeral(sorted(&event)?));
         }
     }
     Ok(())

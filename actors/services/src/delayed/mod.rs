@@ -9,14 +9,13 @@ use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
 use ruma::{CanonicalJsonValue, OwnedRoomId, RoomId, UserId, api::error::ErrorCode};
 use serde::Deserialize;
-use serde_json::Value;
 use weft_event::{MEMBER, Membership};
 use weft_federation::endorse;
 use weft_room::{Draft, Room, Sending};
 use weft_store::{Error, Result, db::Global};
 
 use self::schedule::{ASKED, Delayed, ROOMS};
-pub use self::schedule::{forget_room, overtake};
+pub use self::schedule::{Scheduled, forget_room, overtake};
 use crate::{ServiceLayer, alarms::Alarm};
 use weft_event::rules::AUTHORISER;
 
@@ -93,14 +92,14 @@ pub async fn schedule(
 }
 
 /// A user's scheduled events as clients get them, the soonest first.
-pub fn list(hs: &Arc<ServiceLayer>, user: &UserId) -> Result<Vec<Value>> {
+pub fn list(hs: &Arc<ServiceLayer>, user: &UserId) -> Result<Vec<Scheduled>> {
     let mut all = schedule::of_user(&hs.reader(), user)?;
     all.sort_by_key(|(_, event)| event.due_ms());
-    all.iter().map(|(room, event)| event.shown(room)).collect()
+    all.into_iter().map(|(room, event)| event.shown(room)).collect()
 }
 
-pub fn get(hs: &Arc<ServiceLayer>, user: &UserId, id: &str) -> Result<Value> {
-    list(hs, user)?.into_iter().find(|event| event["delay_id"] == id).ok_or_else(unknown)
+pub fn get(hs: &Arc<ServiceLayer>, user: &UserId, id: &str) -> Result<Scheduled> {
+    list(hs, user)?.into_iter().find(|event| event.delay_id == id).ok_or_else(unknown)
 }
 
 pub fn is_scheduled(hs: &Arc<ServiceLayer>, id: &str) -> Result<bool> {

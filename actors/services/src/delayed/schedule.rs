@@ -2,7 +2,7 @@
 
 use ruma::{OwnedDeviceId, OwnedRoomId, OwnedUserId, RoomId, UserId};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use weft_event::Pdu;
 use weft_room::Room;
 use weft_store::{
@@ -68,18 +68,38 @@ impl Delayed {
         }
     }
 
-    /// The delay and its start each have two names, because the proposal renamed them and clients know either.
-    pub fn shown(&self, room: &RoomId) -> Result<Value> {
-        let mut shown = json!({
-            "delay_id": self.id, "room_id": room, "type": self.kind, "content": self.content()?,
-            "delay": self.delay_ms, "running_since": self.since_ms,
-            "delay_ms": self.delay_ms, "delayed_since_ts": self.since_ms,
-        });
-        if let Some(key) = &self.state_key {
-            shown["state_key"] = key.as_str().into();
-        }
-        Ok(shown)
+    pub fn shown(self, room_id: OwnedRoomId) -> Result<Scheduled> {
+        let content = self.content()?;
+        let Self { id: delay_id, kind, state_key, delay_ms, since_ms, .. } = self;
+        Ok(Scheduled {
+            delay_id,
+            room_id,
+            kind,
+            state_key,
+            content,
+            delay: delay_ms,
+            delay_ms,
+            running_since: since_ms,
+            delayed_since_ts: since_ms,
+        })
     }
+}
+
+/// A delayed event as clients get it. The delay and its start each have two names, because the proposal renamed them and
+/// clients know either.
+#[derive(Serialize)]
+pub struct Scheduled {
+    pub(super) delay_id: String,
+    room_id: OwnedRoomId,
+    #[serde(rename = "type")]
+    kind: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state_key: Option<String>,
+    content: Value,
+    delay: u64,
+    delay_ms: u64,
+    running_since: u64,
+    delayed_since_ts: u64,
 }
 
 /// When the room's next event is due, and its ID.

@@ -7,7 +7,7 @@ pub mod typing;
 use std::sync::Arc;
 
 use ruma::{RoomId, ServerName, UserId};
-use serde_json::Value;
+use serde::Serialize;
 use weft_federation::link::post_status;
 use weft_room::{Room, Roster, ServerView, check_acl, is_partial};
 use weft_store::{Error, Result};
@@ -40,7 +40,7 @@ fn speaks_for(hs: &Arc<ServiceLayer>, origin: &ServerName, user: &UserId, room: 
 }
 
 /// Posts an EDU about the local `user` for the room's other servers. It replaces the last of its `kind` and `thread`.
-fn tell_servers(room: &mut Room<'_>, user: &UserId, kind: &str, thread: &str, content: &Value) -> Result<()> {
+fn tell_servers(room: &mut Room<'_>, user: &UserId, kind: &str, thread: &str, content: impl Serialize) -> Result<()> {
     post_status(room.txn, room.id, kind, &format!("{user} {thread}"), content)
 }
 

@@ -7,11 +7,18 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use ruma::{OwnedDeviceId, OwnedUserId, ServerName, UserId};
+use ruma::{
+    OwnedDeviceId, OwnedUserId, ServerName, UInt, UserId,
+    events::presence::{PresenceEvent, PresenceEventContent},
+    presence::PresenceState,
+};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, value::RawValue};
 use weft_accounts::service_queue::OweServices;
-use weft_federation::link::{Weight, owe_status, post_status, post_word};
+use weft_federation::{
+    edu,
+    link::{Weight, owe_status, post_status, post_word},
+};
 use weft_room::{Room, Roster, Viewer};
 use weft_store::{
     Error, Result,
@@ -21,7 +28,8 @@ use weft_store::{
 use crate::ServiceLayer;
 use crate::alarms::Alarm;
 
-pub const PRESENCE: &str = "m.presence";
+/// The type of both the event and the EDU.
+pub const PRESENCE: &str = edu::PRESENCE;
 /// How long a device counts as there after its sync is due to end.
 const BETWEEN_SYNCS: Duration = Duration::from_secs(30);
 /// How long a status that was set by hand lasts without a sync.
@@ -45,6 +53,16 @@ pub enum Status {
     Online,
 }
 
+impl From<Status> for PresenceState {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Offline => Self::Offline,
+            Status::Unavailable => Self::Unavailable,
+            Status::Online => Self::Online,
+        }
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 struct Presence {
     status: Status,
@@ -63,29 +81,34 @@ impl Presence {
         Ok(STORED.of(user).get(read, ())?.map_or(Self::UNKNOWN, |stored| stored.value))
     }
 
-    fn content(&self, now_ms: u64) -> Value {
-        let mut content = json!({"presence": self.status});
-        if let Some(message) = &self.message {
-            content["status_msg"] = message.as_str().into();
-        }
-        if let Some(active_ms) = self.active_ms {
-            content["last_active_ago"] = if self.active { 0 } else { now_ms.saturating_sub(active_ms) }.into();
-        }
-        if self.status == Status::Online {
-            content["currently_active"] = self.active.into();
-        }
+    fn content(&self, now_ms: u64) -> PresenceEventContent {
+        let ago = |active_ms| if self.active { 0 } else { now_ms.saturating_sub(active_ms) };
+        let mut content = PresenceEventContent::new(self.status.into());
+        content.status_msg.clone_from(&self.message);
+        content.last_active_ago = self.active_ms.map(ago).map(UInt::new_saturating);
+        content.currently_active = (self.status == Status::Online).then_some(self.active);
         content
     }
 
-    /// The content of an EDU.
-    fn update(&self, user: &UserId, now_ms: u64) -> Value {
-        let mut update = json!({"user_id": user, "last_active_ago": 0});
-        update
-            .as_object_mut()
-            .into_iter()
-            .zip(self.content(now_ms).as_object())
-            .for_each(|(to, from)| to.extend(from.clone()));
-        json!({"push": [update]})
+    fn event(&self, user: &UserId, now_ms: u64) -> PresenceEvent {
+        PresenceEvent { sender: user.to_owned(), content: self.content(now_ms) }
+    }
+
+    /// The content of an EDU. ruma's type would say `currently_active` also of a user who is not online.
+    fn update(&self, user: &UserId, now_ms: u64) -> impl Serialize + use<> {
+        #[derive(Serialize)]
+        struct Edu {
+            push: [Update; 1],
+        }
+        #[derive(Serialize)]
+        struct Update {
+            user_id: OwnedUserId,
+            #[serde(flatten)]
+            content: PresenceEventContent,
+        }
+        let mut content = self.content(now_ms);
+        content.last_active_ago.get_or_insert_default();
+        Edu { push: [Update { user_id: user.to_owned(), content }] }
     }
 
     /// Stores this in place of `old`, and wakes those who share a room with the user if they would see a difference.
@@ -98,8 +121,7 @@ impl Presence {
         if (self.status, &self.message, self.active) != (old.status, &old.message, old.active) {
             let rooms = Roster(txn).rooms_of(user)?;
             txn.notify(Notice::Presence { user: user.to_owned(), rooms });
-            let event = || json!({"type": PRESENCE, "sender": user, "content": self.content(hs.now_ms())});
-            hs.config.services.presence_changed(txn, user, event)?;
+            hs.config.services.presence_changed(txn, user, || self.event(user, hs.now_ms()))?;
         }
         Ok(())
     }
@@ -182,7 +204,7 @@ pub async fn set(hs: &Arc<ServiceLayer>, viewer: &Viewer, status: Status, messag
     settle(hs, &viewer.user, Some(message.filter(|message| !message.is_empty()))).await
 }
 
-pub fn get(hs: &Arc<ServiceLayer>, viewer: &Viewer, user: &UserId) -> Result<Value> {
+pub fn get(hs: &Arc<ServiceLayer>, viewer: &Viewer, user: &UserId) -> Result<PresenceEventContent> {
     let reader = hs.reader();
     if viewer.user != user && !Roster(&reader).share_a_room(&viewer.user, user)? {
         return Err(Error::forbidden("You share no room with that user."));
@@ -275,12 +297,17 @@ pub async fn receive(hs: &Arc<ServiceLayer>, origin: &ServerName, content: &RawV
 }
 
 /// The `m.presence` event of `user` if it changed after `since`, or with no `since` if there is anything to say.
-pub fn changed(read: &dyn Snapshot, user: &UserId, since: Option<Position>, now_ms: u64) -> Result<Option<Value>> {
+pub fn changed(
+    read: &dyn Snapshot,
+    user: &UserId,
+    since: Option<Position>,
+    now_ms: u64,
+) -> Result<Option<PresenceEvent>> {
     let stored = STORED.of(user).get(read, ())?.filter(|Stamped { at, value }| match since {
         Some(since) => *at > since,
         None => value.status != Status::Offline || value.message.is_some(),
     });
-    Ok(stored.map(|stored| json!({"type": PRESENCE, "sender": user, "content": stored.value.content(now_ms)})))
+    Ok(stored.map(|stored| stored.value.event(user, now_ms)))
 }
 
 weft_store::catalog!(STORED, ABOUT);

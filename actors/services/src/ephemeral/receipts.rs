@@ -5,10 +5,19 @@ use std::{
     sync::Arc,
 };
 
-use ruma::{OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, ServerName, UInt, UserId, events::receipt::ReceiptThread};
+use ruma::{
+    EventId, MilliSecondsSinceUnixEpoch, OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, ServerName, UInt, UserId,
+    api::federation::transactions::edu::{ReceiptContent, ReceiptData, ReceiptMap},
+    events::{
+        StaticEventContent, SyncEphemeralRoomEvent,
+        fully_read::FullyReadEventContent,
+        receipt::{Receipt, ReceiptEventContent, ReceiptThread},
+    },
+};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, value::RawValue};
 use weft_accounts::account_data::{self, FULLY_READ};
+use weft_federation::edu;
 use weft_room::{LogPos, Room};
 use weft_store::{
     Error, Result,
@@ -18,7 +27,7 @@ use weft_store::{
 use super::{require_member, speaks_for, tell_servers};
 use crate::ServiceLayer;
 
-pub const RECEIPT: &str = "m.receipt";
+pub const RECEIPT: &str = ReceiptEventContent::TYPE;
 pub const PUBLIC: &str = "m.read";
 pub const PRIVATE: &str = "m.read.private";
 const MAX_PER_EDU: usize = 1000;
@@ -65,19 +74,31 @@ fn thread_name(thread: &ReceiptThread) -> Result<String> {
     }
 }
 
-fn details(ts: u64, thread: &str) -> Value {
-    if thread.is_empty() { json!({"ts": ts}) } else { json!({"ts": ts, "thread_id": thread}) }
+/// A stored receipt as it is sent.
+fn receipt(ts: u64, thread: &str) -> Result<Receipt> {
+    let mut receipt = Receipt::new(MilliSecondsSinceUnixEpoch(UInt::new_saturating(ts)));
+    receipt.thread = Some(thread).filter(|thread| !thread.is_empty()).try_into().map_err(Error::invariant)?;
+    Ok(receipt)
+}
+
+fn add_to(content: &mut ReceiptEventContent, (user, (kind, thread)): &Key, event: &EventId, ts: u64) -> Result<()> {
+    let by_user = content.entry(event.to_owned()).or_default().entry(kind.as_str().into()).or_default();
+    by_user.insert(user.clone(), receipt(ts, thread)?);
+    Ok(())
 }
 
 /// Every receipt passes here. Says whether it moved.
 fn record(room: &mut Room<'_>, key: &Key, event: OwnedEventId, ts: u64) -> Result<bool> {
-    let (user, (kind, thread)) = key;
+    let (user, (kind, _)) = key;
     let (place, old) = (room.place_of(&event)?, RECEIPTS.of(room.id).get(room.txn, key)?.map(|old| old.value));
     if old.as_ref().is_some_and(|old| old.event == event || (place.is_some() && place < old.place)) {
         return Ok(false);
     }
-    let content = |_: &Room<'_>| Ok(json!({event.as_str(): {kind: {user.as_str(): details(ts, thread)}}}));
-    crate::appservice::rooms::tell_services_briefly(room, RECEIPT, (kind != PUBLIC).then_some(user), content)?;
+    let content = |_: &Room<'_>| {
+        let mut content = ReceiptEventContent(BTreeMap::new());
+        add_to(&mut content, key, &event, ts).map(|()| content)
+    };
+    crate::appservice::rooms::tell_services_briefly(room, (kind != PUBLIC).then_some(user), content)?;
     rows(room.id).put(room.txn, key, &Read { event, ts, place: place.or(old.and_then(|old| old.place)) })?;
     room.txn.notify(match kind.as_str() {
         PUBLIC => Notice::Room(room.id.to_owned()),
@@ -108,14 +129,10 @@ pub async fn mark(
                 PUBLIC | PRIVATE => {
                     let (public, ts) = (kind == PUBLIC, room.now_ms);
                     if record(room, &(reader.clone(), (kind, thread.clone())), event.clone(), ts)? && public {
-                        let receipt = json!({"event_ids": [event], "data": details(ts, &thread)});
-                        tell_servers(
-                            room,
-                            &reader,
-                            RECEIPT,
-                            &thread,
-                            &json!({room.id: {PUBLIC: {reader.as_str(): receipt}}}),
-                        )?;
+                        let by_user = [(reader.clone(), ReceiptData::new(receipt(ts, &thread)?, vec![event]))];
+                        let content =
+                            ReceiptContent::new([(room.id.to_owned(), ReceiptMap::new(by_user.into()))].into());
+                        tell_servers(room, &reader, edu::RECEIPT, &thread, content)?;
                     }
                 }
                 _ => return Err(Error::invalid_param(format!("{kind} is not a type of receipt."))),
@@ -124,8 +141,8 @@ pub async fn mark(
         Ok(fully_read)
     });
     let (Some(event), room) = (turn.await?, room.to_owned()) else { return Ok(()) };
-    hs.user(user, move |txn, user| account_data::put(txn, user, Some(&room), FULLY_READ, &json!({"event_id": event})))
-        .await
+    let content = FullyReadEventContent::new(event);
+    hs.user(user, move |txn, user| account_data::put(txn, user, Some(&room), FULLY_READ, &content)).await
 }
 
 /// Takes in an `m.receipt` EDU. A receipt that is malformed, or is not `origin`'s to give, is skipped.
@@ -170,7 +187,7 @@ pub async fn receive(hs: &Arc<ServiceLayer>, origin: &ServerName, content: &RawV
     Ok(())
 }
 
-/// The content of the `m.receipt` events that bring `viewer` up to date from `since`. Past `limit` receipts, only
+/// The `m.receipt` events that bring `viewer` up to date from `since`. Past `limit` receipts, only
 /// the newest and the viewer's own are given.
 ///
 /// There are several only if one user has the same type of receipt on one event for several threads. The
@@ -182,7 +199,7 @@ pub fn changed(
     since: Option<Position>,
     limit: usize,
     shown: impl Fn(&UserId) -> bool,
-) -> Result<Vec<Value>> {
+) -> Result<Vec<SyncEphemeralRoomEvent<ReceiptEventContent>>> {
     let mut receipts = rows(room).changed(read, since, limit)?;
     if receipts.len() == limit {
         receipts.retain(|((user, _), _)| user != viewer);
@@ -190,18 +207,18 @@ pub fn changed(
         receipts.extend(own.into_iter().map(|(key, read)| ((viewer.to_owned(), key), read.value)));
     }
     receipts.sort_by_key(|((_, (_, thread)), _)| !thread.is_empty());
-    let (mut contents, mut taken) = (Vec::<Value>::new(), BTreeSet::new());
-    for ((user, (kind, thread)), Read { event, ts, .. }) in &receipts {
+    let (mut contents, mut taken) = (Vec::new(), BTreeSet::new());
+    for (key @ (user, (kind, _)), Read { event, ts, .. }) in &receipts {
         if (kind == PUBLIC || user == viewer) && shown(user) {
             let mut index = 0;
             while !taken.insert((index, event, kind, user)) {
                 index += 1;
             }
-            contents.resize(contents.len().max(index + 1), Value::Null);
-            contents[index][event.as_str()][kind][user.as_str()] = details(*ts, thread);
+            contents.resize(contents.len().max(index + 1), ReceiptEventContent(BTreeMap::new()));
+            add_to(&mut contents[index], key, event, *ts)?;
         }
     }
-    Ok(contents)
+    Ok(contents.into_iter().map(SyncEphemeralRoomEvent::new).collect())
 }
 
 weft_store::catalog!(RECEIPTS, CHANGES);

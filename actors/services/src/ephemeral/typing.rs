@@ -3,9 +3,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use ruma::{OwnedRoomId, OwnedUserId, RoomId, ServerName, UserId};
-use serde::Deserialize;
-use serde_json::{Value, json, value::RawValue};
+use ruma::{
+    OwnedRoomId, OwnedUserId, RoomId, ServerName, UserId,
+    api::federation::transactions::edu::TypingContent,
+    events::{StaticEventContent, SyncEphemeralRoomEvent, typing::TypingEventContent},
+};
+use serde_json::value::RawValue;
+use weft_federation::edu;
 use weft_room::Room;
 use weft_store::{
     Error, Result,
@@ -16,7 +20,7 @@ use super::{require_member, speaks_for, tell_servers};
 use crate::ServiceLayer;
 use crate::alarms::Alarm;
 
-pub const TYPING: &str = "m.typing";
+pub const TYPING: &str = TypingEventContent::TYPE;
 const USUAL: Duration = Duration::from_secs(30);
 const SHORTEST: Duration = Duration::from_secs(1);
 const LONGEST: Duration = Duration::from_secs(120);
@@ -30,20 +34,18 @@ const CHANGED: Table<RoomId, (), Stamped<()>> = Table::new("typing");
 
 /// Says whether anything changed.
 pub fn record(room: &mut Room<'_>, user: &UserId, typing: bool) -> Result<bool> {
-    let typists = TYPISTS.of(&Global).within(room.id);
-    if typists.get(room.txn, user)?.is_some() == typing {
+    let rows = TYPISTS.of(&Global).within(room.id);
+    if rows.get(room.txn, user)?.is_some() == typing {
         return Ok(false);
     }
     if typing {
-        typists.put(room.txn, user, &())
+        rows.put(room.txn, user, &())
     } else {
-        typists.delete(room.txn, user)
+        rows.delete(room.txn, user)
     }
     CHANGED.of(room.id).stamp(room.txn, (), &());
     room.txn.notify(Notice::Room(room.id.to_owned()));
-    crate::appservice::rooms::tell_services_briefly(room, TYPING, None, |room| {
-        Ok(changed(room.txn, room.id, Some(Position(0)), |_| true)?.unwrap_or_default())
-    })?;
+    crate::appservice::rooms::tell_services_briefly(room, None, |room| typists(room.txn, room.id, |_| true))?;
     Ok(true)
 }
 
@@ -54,7 +56,7 @@ pub fn forget_room(txn: &mut Txn, room: &RoomId) -> Result<()> {
 /// A renewal goes to other servers too, since they time it out by themselves.
 fn announce(hs: &Arc<ServiceLayer>, room: &mut Room<'_>, user: &UserId, typing: bool) -> Result<()> {
     if (record(room, user, typing)? || typing) && hs.is_local(user) {
-        tell_servers(room, user, TYPING, "", &json!({"room_id": room.id, "user_id": user, "typing": typing}))?;
+        tell_servers(room, user, edu::TYPING, "", TypingContent::new(room.id.to_owned(), user.to_owned(), typing))?;
     }
     Ok(())
 }
@@ -99,32 +101,31 @@ pub(crate) fn resume(hs: &Arc<ServiceLayer>) -> Result<()> {
 }
 
 pub async fn receive(hs: &Arc<ServiceLayer>, origin: &ServerName, content: &RawValue) -> Result<()> {
-    #[derive(Deserialize)]
-    struct Edu {
-        room_id: OwnedRoomId,
-        user_id: OwnedUserId,
-        typing: bool,
-    }
-    let Edu { room_id, user_id, typing } = serde_json::from_str(content.get()).map_err(Error::bad_json)?;
+    let TypingContent { room_id, user_id, typing, .. } =
+        serde_json::from_str(content.get()).map_err(Error::bad_json)?;
     if !speaks_for(hs, origin, &user_id, &room_id)? {
         return Err(Error::forbidden(format!("{origin} may not speak for {user_id} in {room_id}.")));
     }
     set(hs, &room_id, user_id, typing, Some(REMOTE)).await
 }
 
-/// The content of an `m.typing` event, if a client that is up to date with `since` needs one.
+fn typists(read: &dyn Snapshot, room: &RoomId, shown: impl Fn(&UserId) -> bool) -> Result<TypingEventContent> {
+    let rows = TYPISTS.of(&Global).within(room).range(read, .., Direction::Forward, MAX_SHOWN)?;
+    Ok(TypingEventContent::new(rows.into_iter().map(|(user, ())| user).filter(|user| shown(user)).collect()))
+}
+
+/// The `m.typing` event, if a client that is up to date with `since` needs one.
 pub fn changed(
     read: &dyn Snapshot,
     room: &RoomId,
     since: Option<Position>,
     shown: impl Fn(&UserId) -> bool,
-) -> Result<Option<Value>> {
+) -> Result<Option<SyncEphemeralRoomEvent<TypingEventContent>>> {
     if CHANGED.of(room).get(read, ())?.is_none_or(|changed| Some(changed.at) <= since) {
         return Ok(None);
     }
-    let typists = TYPISTS.of(&Global).within(room).range(read, .., Direction::Forward, MAX_SHOWN)?;
-    let users: Vec<_> = typists.into_iter().map(|(user, ())| user).filter(|user| shown(user)).collect();
-    Ok((since.is_some() || !users.is_empty()).then(|| json!({"user_ids": users})))
+    let content = typists(read, room, shown)?;
+    Ok((since.is_some() || !content.user_ids.is_empty()).then(|| SyncEphemeralRoomEvent::new(content)))
 }
 
 weft_store::catalog!(TYPISTS, CHANGED);

@@ -23,8 +23,8 @@ use std::{
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use ruma::{OwnedRoomId, RoomId};
-use serde_json::{Value, json};
+use ruma::{OwnedRoomId, OwnedServerName, RoomId};
+use serde::Serialize;
 use weft_accounts::user;
 use weft_room::{Roster, Viewer};
 use weft_store::{
@@ -134,20 +134,28 @@ impl Hubs {
     }
 }
 
+#[derive(Serialize)]
+pub struct Status {
+    hub: Option<OwnedServerName>,
+    suspended: bool,
+    attestation: Option<Attestation>,
+    proofs: Vec<Proof>,
+}
+
 /// Whom this server follows in a room, for its members and for admins.
-pub async fn status(hs: &Arc<ServiceLayer>, viewer: &Viewer, room: &RoomId) -> Result<Value> {
+pub async fn status(hs: &Arc<ServiceLayer>, viewer: &Viewer, room: &RoomId) -> Result<Status> {
     let admin = user::active_account(hs, &viewer.user)?.is_some_and(|account| account.admin);
     if !admin && !Roster(&hs.reader()).is_joined(room, &viewer.user)? {
         return Err(Error::forbidden("You are not in this room."));
     }
     let turn = hs.room(room, |room| {
         let lead = lead::lead(room)?;
-        Ok(json!({
-            "hub": lead.as_ref().map(|lead| &lead.hub),
-            "suspended": lead.as_ref().is_some_and(|lead| lead.is_suspended(room)),
-            "attestation": lead.as_ref().map(|lead| &lead.latest),
-            "proofs": ledger::proofs(room)?,
-        }))
+        Ok(Status {
+            hub: lead.as_ref().map(|lead| lead.hub.clone()),
+            suspended: lead.as_ref().is_some_and(|lead| lead.is_suspended(room)),
+            attestation: lead.and_then(|lead| lead.latest),
+            proofs: ledger::proofs(room)?,
+        })
     });
     turn.await
 }

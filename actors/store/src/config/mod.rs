@@ -12,7 +12,7 @@ use std::{
 
 use ipnet::IpNet;
 use ruma::OwnedServerName;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use weft_runtime::TlsFiles;
 
 #[derive(Clone, Deserialize)]
@@ -186,15 +186,21 @@ pub struct Calls {
     max_delay_seconds: u32,
 }
 
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Transport<'a> {
+    LiveKit { livekit_service_url: &'a str },
+}
+
 impl Calls {
     pub fn max_delay_ms(&self) -> u64 {
         u64::from(self.max_delay_seconds) * 1000
     }
 
     /// As MSC4143 lists them. Clients add a path to a URL as it stands, so it has no slash at its end.
-    pub fn transports(&self) -> Vec<serde_json::Value> {
+    pub fn transports(&self) -> Vec<Transport<'_>> {
         let urls = self.livekit_service_urls.iter().map(|url| url.as_str().trim_end_matches('/'));
-        urls.map(|url| serde_json::json!({"type": "livekit", "livekit_service_url": url})).collect()
+        urls.map(|livekit_service_url| Transport::LiveKit { livekit_service_url }).collect()
     }
 }
 

@@ -6,7 +6,6 @@ use ruma::{
     OwnedRoomId, OwnedUserId, RoomId, UserId,
     api::client::{filter::EventFormat, sync::sync_events::v3::RoomSummary},
 };
-use serde_json::json;
 use weft_event::Membership;
 use weft_room::{
     Ask, Mark, RoomView, Roster, Shown, Standing, Timeline, show, standing, standings,
@@ -119,14 +118,14 @@ impl Pass<'_> {
         let shown = |user: &UserId| sieve.admits_sender(user) && !self.ignored.contains(user);
         let mut events = Vec::new();
         if covers(filter, id) && sieve.admits_type(RECEIPT) {
-            let contents = receipts::changed(self.reader, id, &self.viewer.user, since, MAX_RECEIPTS, shown)?;
-            events.extend(contents.into_iter().map(|content| json!({"type": RECEIPT, "content": content})));
+            for event in receipts::changed(self.reader, id, &self.viewer.user, since, MAX_RECEIPTS, shown)? {
+                events.push(show(&event)?);
+            }
         }
         if covers(filter, id) && sieve.admits_type(TYPING) {
-            let content = typing::changed(self.reader, id, since, shown)?;
-            events.extend(content.map(|content| json!({"type": TYPING, "content": content})));
+            events.extend(typing::changed(self.reader, id, since, shown)?.as_ref().map(show).transpose()?);
         }
-        self.section(events.iter().map(show).collect::<Result<_>>()?, filter.limit)
+        self.section(events, filter.limit)
     }
 
     /// `blind` says that no feed tells whose presence changed.

@@ -1,13 +1,24 @@
 //! What is said to a push gateway.
+//!
+//! ruma's types would rename an event type that has an alias, and leave out `membership`, a high priority and a count of zero.
 
 use std::{sync::Arc, time::Duration};
 
 use http::{Method, StatusCode};
-use ruma::{UserId, api::error::ErrorCode};
-use serde_json::{Map, Value, json};
+use ruma::{
+    UserId,
+    api::{error::ErrorCode, push_gateway::send_event_notification::v1::NotificationPriority},
+    events::{
+        StaticEventContent,
+        room::{encrypted::RoomEncryptedEventContent, name::RoomNameEventContent},
+    },
+    serde::JsonObject,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use url::Url;
 use weft_accounts::pusher_records::Pusher;
-use weft_event::MEMBER;
+use weft_event::{CANONICAL_ALIAS, MEMBER};
 use weft_store::{Error, Result, outbound::Limits};
 
 use super::judge::{Actions, highlights};
@@ -15,12 +26,68 @@ use crate::SyncLayer;
 
 const LIMITS: Limits = Limits { time: Duration::from_secs(30), bytes: 1 << 16 };
 
+#[derive(Serialize)]
+struct Request<'a> {
+    notification: Notification<'a>,
+}
+
+#[derive(Serialize)]
+struct Notification<'a> {
+    #[serde(flatten)]
+    brief: Option<&'a Brief>,
+    #[serde(flatten)]
+    details: Option<&'a Details>,
+    counts: Counts,
+    devices: [Device<'a>; 1],
+}
+
+#[derive(Serialize)]
+struct Counts {
+    unread: u64,
+}
+
+#[derive(Serialize)]
+struct Device<'a> {
+    app_id: &'a str,
+    pushkey: &'a str,
+    pushkey_ts: u64,
+    data: &'a JsonObject,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tweaks: Option<JsonObject>,
+}
+
+/// The fields of an event that every format has. Those that are copied from it are as its sender wrote them.
+#[derive(Serialize)]
+struct Brief {
+    event_id: Value,
+    room_id: Value,
+    prio: NotificationPriority,
+}
+
+/// What the format `event_id_only` leaves out.
+#[derive(Serialize)]
+struct Details {
+    #[serde(rename = "type")]
+    kind: Value,
+    sender: Value,
+    content: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sender_display_name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    room_name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    room_alias: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    membership: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    user_is_target: Option<bool>,
+}
+
 /// An event to push.
 pub(super) struct Alert {
     actions: Actions,
-    /// The fields that every format has.
-    brief: Map<String, Value>,
-    details: Map<String, Value>,
+    brief: Brief,
+    details: Details,
 }
 
 #[derive(PartialEq, Eq)]
@@ -37,27 +104,25 @@ impl Alert {
         actions: Actions,
         state: impl Fn(&str, &str, &str) -> Result<Option<String>>,
     ) -> Result<Self> {
-        let copy = |names: &[&str]| names.iter().map(|name| ((*name).to_owned(), event[name].clone())).collect();
-        let (mut brief, mut details): (Map<_, _>, Map<_, _>) =
-            (copy(&["event_id", "room_id"]), copy(&["type", "sender", "content"]));
         let sounds = actions.iter().any(|action| action.sound().is_some());
-        let urgent = sounds || highlights(&actions) || event["type"] == "m.room.encrypted";
-        brief.insert("prio".to_owned(), if urgent { "high" } else { "low" }.into());
-        for (name, kind, key, field) in [
-            ("sender_display_name", MEMBER, event["sender"].as_str().unwrap_or_default(), "displayname"),
-            ("room_name", "m.room.name", "", "name"),
-            ("room_alias", "m.room.canonical_alias", "", "alias"),
-        ] {
-            details.extend(state(kind, key, field)?.map(|text| (name.to_owned(), text.into())));
-        }
-        if event["type"] == MEMBER {
-            details.insert("membership".to_owned(), event["content"]["membership"].clone());
-            details.insert("user_is_target".to_owned(), (event["state_key"] == user.as_str()).into());
-        }
+        let urgent = sounds || highlights(&actions) || event["type"] == RoomEncryptedEventContent::TYPE;
+        let prio = if urgent { NotificationPriority::High } else { NotificationPriority::Low };
+        let brief = Brief { event_id: event["event_id"].clone(), room_id: event["room_id"].clone(), prio };
+        let is_member = event["type"] == MEMBER;
+        let details = Details {
+            kind: event["type"].clone(),
+            sender: event["sender"].clone(),
+            content: event["content"].clone(),
+            sender_display_name: state(MEMBER, event["sender"].as_str().unwrap_or_default(), "displayname")?,
+            room_name: state(RoomNameEventContent::TYPE, "", "name")?,
+            room_alias: state(CANONICAL_ALIAS, "", "alias")?,
+            membership: is_member.then(|| event["content"]["membership"].clone()),
+            user_is_target: is_member.then(|| event["state_key"] == user.as_str()),
+        };
         Ok(Self { actions, brief, details })
     }
 
-    fn tweaks(&self) -> Map<String, Value> {
+    fn tweaks(&self) -> JsonObject {
         let actions = self.actions.iter().filter_map(|action| serde_json::to_value(action).ok());
         let tweak = |action: Value| {
             Some((action["set_tweak"].as_str()?.to_owned(), action.get("value").cloned().unwrap_or(true.into())))
@@ -68,27 +133,31 @@ impl Alert {
 
 /// Without an `alert`, it only sets the badge.
 pub(super) async fn notify(hs: &Arc<SyncLayer>, pusher: &Pusher, badge: u64, alert: Option<Alert>) -> Result<Outcome> {
-    let set: Value = serde_json::from_str(&pusher.json).map_err(Error::invariant)?;
-    let mut data = set["data"].as_object().cloned().unwrap_or_default();
-    data.remove("url");
-    let mut device =
-        json!({"app_id": set["app_id"], "pushkey": set["pushkey"], "pushkey_ts": pusher.set_ms / 1000, "data": data});
-    let mut notification = Map::from_iter([("counts".to_owned(), json!({"unread": badge}))]);
-    if let Some(alert) = alert {
-        device["tweaks"] = alert.tweaks().into();
-        notification.extend(alert.brief);
-        notification.extend(alert.details.into_iter().filter(|_| set["data"]["format"] != "event_id_only"));
+    #[derive(Deserialize)]
+    struct Settings {
+        app_id: String,
+        pushkey: String,
+        data: JsonObject,
     }
-    notification.insert("devices".to_owned(), json!([device]));
+    let Settings { app_id, pushkey, mut data } = serde_json::from_str(&pusher.json).map_err(Error::invariant)?;
+    data.remove("url");
+    let (alert, id_only) = (alert.as_ref(), data.get("format").is_some_and(|format| format == "event_id_only"));
+    let tweaks = alert.map(Alert::tweaks);
+    let notification = Notification {
+        brief: alert.map(|alert| &alert.brief),
+        details: alert.map(|alert| &alert.details).filter(|_| !id_only),
+        counts: Counts { unread: badge },
+        devices: [Device { app_id: &app_id, pushkey: &pushkey, pushkey_ts: pusher.set_ms / 1000, data: &data, tweaks }],
+    };
 
     let failed = |cause: String| Error::refuse(StatusCode::BAD_GATEWAY, ErrorCode::Unknown, cause);
-    let (url, body) =
-        (Url::parse(&pusher.url).map_err(Error::invariant)?, json!({"notification": notification}).to_string());
+    let url = Url::parse(&pusher.url).map_err(Error::invariant)?;
+    let body = serde_json::to_vec(&Request { notification }).map_err(Error::invariant)?;
     let response = hs.outbound.send_json(Method::POST, &url, None, body.into(), LIMITS).await.map_err(failed)?;
     match response.status().as_u16() {
         200..300 => {
             let answer: Value = serde_json::from_slice(response.body()).unwrap_or_default();
-            let rejected = answer["rejected"].as_array().is_some_and(|keys| keys.contains(&set["pushkey"]));
+            let rejected = answer["rejected"].as_array().is_some_and(|keys| keys.contains(&pushkey.into()));
             Ok(if rejected { Outcome::KeyRejected } else { Outcome::Done })
         }
         // The gateway will never take this one, and it must not hold up the rest.

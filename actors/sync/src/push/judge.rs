@@ -100,8 +100,8 @@ fn tests(rule: AnyPushRuleRef<'_>) -> Vec<Test> {
     let mut tests = match rule {
         AnyPushRuleRef::Override(rule) | AnyPushRuleRef::Underride(rule) => rule.conditions.iter().map(test).collect(),
         AnyPushRuleRef::Content(rule) => vec![Test::Body(Pattern::glob(&rule.pattern, true))],
-        AnyPushRuleRef::Room(rule) => vec![Test::Is(path("room_id"), json!(rule.rule_id))],
-        AnyPushRuleRef::Sender(rule) => vec![Test::Is(path("sender"), json!(rule.rule_id))],
+        AnyPushRuleRef::Room(rule) => vec![Test::Is(path("room_id"), rule.rule_id.as_str().into())],
+        AnyPushRuleRef::Sender(rule) => vec![Test::Is(path("sender"), rule.rule_id.as_str().into())],
         _ => vec![Test::Never],
     };
     if BODY_MENTIONS.contains(&rule.rule_id()) {
@@ -149,7 +149,7 @@ impl Judge {
             return Ok(None);
         }
         let mut event = weft_store::json::loosely(standing.event::<Value>(hs, reader, viewer, room)?.json().get());
-        event["room_id"] = json!(room);
+        event["room_id"] = room.as_str().into();
         let actions = self.apply(&Setting { members: 0, display_name: Pattern::Never }, &event, |_| Ok(false))?;
         Ok(actions.map(|actions| (event, actions)))
     }

@@ -40,11 +40,11 @@ struct Written {
 }
 
 pub(super) fn load(read: &dyn Snapshot, user: &UserId) -> Result<Ruleset> {
-    account_data::get(read, user, None, PUSH_RULES)?.map_or_else(|| defaults(user), |Content { global }| Ok(global))
+    Ok(account_data::get(read, user, None, PUSH_RULES)?.map_or_else(|| defaults(user), |Content { global }| global))
 }
 
 pub fn all(read: &dyn Snapshot, user: &UserId) -> Result<Value> {
-    account_data::get(read, user, None, PUSH_RULES)?.map_or_else(|| content(&defaults(user)?), Ok)
+    account_data::get(read, user, None, PUSH_RULES)?.map_or_else(|| content(&defaults(user)), Ok)
 }
 
 fn of_kind<'a>(content: &'a Value, kind: &str) -> impl Iterator<Item = (&'a str, &'a JsonObject)> + use<'a> {

@@ -102,7 +102,7 @@ impl Pass<'_> {
     fn is_direct(&self, room: &RoomId) -> Result<bool> {
         let direct = self.direct.get_or_init(|| {
             let by_user: Option<BTreeMap<String, Value>> =
-                account_data::get(self.reader, &self.viewer.user, None, "m.direct")?;
+                account_data::get(self.reader, &self.viewer.user, None, account_data::DIRECT)?;
             let rooms = by_user.iter().flat_map(BTreeMap::values).filter_map(Value::as_array).flatten();
             Ok(rooms.filter_map(Value::as_str).map(str::to_owned).collect())
         });

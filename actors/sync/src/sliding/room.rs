@@ -1,14 +1,16 @@
 //! One room of a sliding sync response, and its part in the extensions.
 
-use ruma::{OwnedUserId, RoomId, UserId};
-use serde_json::json;
+use ruma::{
+    OwnedUserId, RoomId, UserId,
+    events::{
+        StaticEventContent,
+        room::{avatar::RoomAvatarEventContent, name::RoomNameEventContent},
+    },
+};
 use weft_accounts::account_data;
 use weft_event::{MEMBER, Membership};
-use weft_room::{Mark, RoomView, SlidingRequest, SlidingRoom, Standing, is_partial, picture, standing};
-use weft_services::ephemeral::{
-    receipts::{self, RECEIPT},
-    typing::{self, TYPING},
-};
+use weft_room::{Mark, RoomView, SlidingRequest, SlidingRoom, Standing, is_partial, picture, show, standing};
+use weft_services::ephemeral::{receipts, typing};
 use weft_store::{
     Result,
     db::{Position, Stamped},
@@ -22,7 +24,7 @@ use super::{
 };
 use crate::push::Unread;
 
-const AVATAR: &str = "m.room.avatar";
+const AVATAR: &str = RoomAvatarEventContent::TYPE;
 const FIRST_RECEIPTS: usize = 100;
 const MAX_RECEIPTS: usize = 1000;
 
@@ -124,7 +126,7 @@ impl Pass<'_> {
     fn own_membership(&self, id: &RoomId, standing: &Standing, room: &mut Room) -> Result<()> {
         if matches!(standing.membership, Membership::Invite | Membership::Knock) {
             room.invite_state = standing.shown_preview()?;
-            room.name = standing.previewed("m.room.name", "name").map(Some);
+            room.name = standing.previewed(RoomNameEventContent::TYPE, "name").map(Some);
             room.avatar = picture(standing.previewed(AVATAR, "url")).map(Some);
         } else {
             standing.add_event(
@@ -147,16 +149,12 @@ impl Pass<'_> {
         }
         if wanted[1] {
             let limit = if since[1].is_some() { MAX_RECEIPTS } else { FIRST_RECEIPTS };
-            let content = receipts::changed(self.reader, id, user, since[1], limit, shown)?.into_iter().next();
-            into.receipts
-                .rooms
-                .extend(content.map(|content| (id.to_owned(), json!({"type": RECEIPT, "content": content}))));
+            let events = receipts::changed(self.reader, id, user, since[1], limit, shown)?;
+            into.receipts.rooms.extend(events.first().map(show).transpose()?.map(|event| (id.to_owned(), event)));
         }
         if wanted[2] {
-            let content = typing::changed(self.reader, id, since[2], shown)?;
-            into.typing
-                .rooms
-                .extend(content.map(|content| (id.to_owned(), json!({"type": TYPING, "content": content}))));
+            let event = typing::changed(self.reader, id, since[2], shown)?;
+            into.typing.rooms.extend(event.as_ref().map(show).transpose()?.map(|event| (id.to_owned(), event)));
         }
         Ok(())
     }

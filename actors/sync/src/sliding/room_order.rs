@@ -5,7 +5,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use ruma::{OwnedRoomId, OwnedUserId, RoomId};
+use ruma::{
+    OwnedRoomId, OwnedUserId, RoomId,
+    events::{StaticEventContent, room::encryption::RoomEncryptionEventContent},
+};
 use tokio::sync::watch;
 use weft_event::Membership;
 use weft_room::{RoomView, Standing, Viewer, standing, standings};
@@ -91,7 +94,7 @@ impl RoomOrder {
 
 impl Entry {
     pub fn is_encrypted(&self, hs: &Arc<SyncLayer>, reader: &Reader, viewer: &Viewer, room: &RoomId) -> Result<bool> {
-        const ENCRYPTION: &str = "m.room.encryption";
+        const ENCRYPTION: &str = RoomEncryptionEventContent::TYPE;
         if let Some(known) = self.encrypted.get() {
             return Ok(known);
         }

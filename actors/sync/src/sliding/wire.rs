@@ -7,7 +7,6 @@ use ruma::{
     api::client::sync::sync_events::v5::response::{E2EE, ToDevice},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use weft_accounts::account_data::Item;
 use weft_event::Membership;
 use weft_room::Shown;
@@ -179,7 +178,7 @@ impl AccountData {
 
 #[derive(Default, Serialize)]
 pub(super) struct PerRoom {
-    pub rooms: BTreeMap<OwnedRoomId, Value>,
+    pub rooms: BTreeMap<OwnedRoomId, Shown>,
 }
 
 impl PerRoom {

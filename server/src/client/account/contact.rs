@@ -1,21 +1,23 @@
 //! Email addresses and phone numbers. This server can validate neither, so no account has any.
 
 use http::{Method, Response, StatusCode};
-use ruma::api::auth_scheme::AccessToken;
-use ruma::api::{
-    client::account::{
-        ThirdPartyIdRemovalStatus::NoSupport, add_3pid::v3 as add, bind_3pid::v3 as bind, delete_3pid::v3 as delete,
-        unbind_3pid::v3 as unbind,
+use ruma::{
+    api::{
+        auth_scheme::AccessToken,
+        client::account::{
+            ThirdPartyIdRemovalStatus::NoSupport, add_3pid::v3 as add, bind_3pid::v3 as bind,
+            delete_3pid::v3 as delete, unbind_3pid::v3 as unbind,
+        },
+        error::ErrorCode,
     },
-    error::ErrorCode,
+    thirdparty::ThirdPartyIdentifier,
 };
-use serde_json::json;
 use weft_accounts::user::Callers;
 use weft_actors::Hs;
 use weft_room::Viewer;
 use weft_store::{Error, Result};
 
-use crate::http::{Body, Call, Router, json};
+use crate::http::{Body, Call, Json, Router, respond};
 
 const UNVALIDATED: &str = "This server has validated no email address or phone number.";
 
@@ -35,7 +37,8 @@ pub fn routes(router: &mut Router) {
 
 /// ruma would leave out the empty list, which clients expect.
 async fn list(call: Call) -> Result<Response<Body>> {
-    call.identify::<AccessToken>().await.map(|_| json(&json!({"threepids": []})))
+    call.identify::<AccessToken>().await?;
+    respond(Json::field("threepids", Vec::<ThirdPartyIdentifier>::new())?)
 }
 
 async fn request_token(_: Call) -> Result<Response<Body>> {

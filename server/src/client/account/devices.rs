@@ -7,16 +7,16 @@ use ruma::{
         get_devices::v3 as list, update_device::v3 as update,
     },
 };
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use weft_accounts::user::{self, Callers};
 use weft_actors::Hs;
 use weft_room::Viewer;
 use weft_store::{Error, Result};
 
-use crate::client::untyped::Loose;
-use crate::client::untyped::without_nulls;
-use crate::http::{Custom, Json, Router};
+use crate::{
+    client::untyped::Loose,
+    http::{Custom, Json, Router},
+};
 
 pub fn routes(router: &mut Router) {
     router.open_to(Callers::GUESTS_AND_SUSPENDED).add(list).add(get).add(update).add(delete_one);
@@ -24,13 +24,24 @@ pub fn routes(router: &mut Router) {
 }
 
 /// ruma would write null for what a device lacks, which the spec does not allow.
-fn render((id, stored): (OwnedDeviceId, user::Device)) -> Value {
-    let (at_ms, ip) = stored.seen.map(|seen| (seen.at_ms, seen.ip)).unzip();
-    without_nulls(json!({"device_id": id, "display_name": stored.name, "last_seen_ts": at_ms, "last_seen_ip": ip}))
+#[derive(Serialize)]
+struct Device {
+    device_id: OwnedDeviceId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    display_name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_seen_ts: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_seen_ip: Option<String>,
+}
+
+fn render((device_id, stored): (OwnedDeviceId, user::Device)) -> Device {
+    let (last_seen_ts, last_seen_ip) = stored.seen.map(|seen| (seen.at_ms, seen.ip)).unzip();
+    Device { device_id, display_name: stored.name, last_seen_ts, last_seen_ip: last_seen_ip.flatten() }
 }
 
 async fn list(hs: Hs, viewer: Viewer, _: Loose<list::Request>) -> Result<Json> {
-    Json::of(json!({"devices": Vec::from_iter(user::list_devices(&hs, &viewer.user)?.into_iter().map(render))}))
+    Json::field("devices", Vec::from_iter(user::list_devices(&hs, &viewer.user)?.into_iter().map(render)))
 }
 
 async fn get(hs: Hs, viewer: Viewer, Loose(request): Loose<get::Request>) -> Result<Json> {
@@ -45,7 +56,7 @@ struct Naming {
 
 async fn update(hs: Hs, viewer: Viewer, request: Custom<update::Request, IgnoredAny, Naming>) -> Result<Json> {
     let created = user::put_device(&hs, &viewer, request.arg(0)?, request.body.display_name).await?;
-    Ok(Json::of(json!({}))?.with_status(if created { http::StatusCode::CREATED } else { http::StatusCode::OK }))
+    Ok(Json::empty().with_status(if created { http::StatusCode::CREATED } else { http::StatusCode::OK }))
 }
 
 async fn delete_one(hs: Hs, viewer: Viewer, request: delete_one::Request) -> Result<delete_one::Response> {

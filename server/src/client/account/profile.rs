@@ -13,7 +13,6 @@ use ruma::{
         path_builder::PathBuilder,
     },
 };
-use serde_json::json;
 use weft_accounts::{
     profile::{self, Profile},
     user::Callers,
@@ -22,7 +21,7 @@ use weft_actors::Hs;
 use weft_room::Viewer;
 use weft_store::{Error, Result};
 
-use crate::http::{self as reply, Body, Call, Router};
+use crate::http::{Body, Call, Json, Router, json, respond};
 
 pub fn routes(router: &mut Router) {
     router.add(get).open_to(Callers::GUESTS).add(delete_field);
@@ -55,7 +54,7 @@ async fn get_field(call: Call) -> Result<Response<Body>> {
     if profile.is_empty() {
         return Err(Error::not_found(format!("The profile has no `{key}`.")));
     }
-    Ok(reply::json(&profile.into()))
+    json(profile)
 }
 
 async fn set_field(mut call: Call) -> Result<Response<Body>> {
@@ -66,7 +65,7 @@ async fn set_field(mut call: Call) -> Result<Response<Body>> {
     let value =
         value.ok_or_else(|| Error::bad_request(ErrorCode::MissingParam, format!("The body has no `{key}`.")))?;
     profile::set(&call.hs, &user, &key, Some(value)).await?;
-    Ok(reply::json(&json!({})))
+    respond(Json::empty())
 }
 
 async fn delete_field(hs: Hs, viewer: Viewer, request: delete_field::Request) -> Result<delete_field::Response> {

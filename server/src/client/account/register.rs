@@ -1,20 +1,24 @@
 //! Making accounts.
 
 use http::{Method, Response};
-use ruma::api::client::account::{
-    check_registration_token_validity::v1 as validity,
-    get_username_availability::v3 as availability,
-    register::{LoginType, RegistrationKind, v3 as register},
+use ruma::{
+    OwnedDeviceId, OwnedUserId, ServerName,
+    api::client::account::{
+        check_registration_token_validity::v1 as validity,
+        get_username_availability::v3 as availability,
+        register::{LoginType, RegistrationKind, v3 as register},
+    },
 };
-use serde_json::json;
+use serde::Serialize;
 use weft_accounts::user;
 use weft_actors::Hs;
 use weft_services::appservice;
 use weft_store::{Error, Result};
 
-use crate::client::untyped::Loose;
-use crate::client::untyped::without_nulls;
-use crate::http::{Body, Call, Json, Router, ServiceToken, json};
+use crate::{
+    client::untyped::Loose,
+    http::{Body, Call, Json, Router, ServiceToken, json, respond},
+};
 
 pub fn routes(router: &mut Router) {
     router.add(register).add(available).add(validity);
@@ -40,16 +44,13 @@ async fn register(hs: Hs, token: ServiceToken, Loose(request): Loose<register::R
         _ => return Err(Error::invalid_param("`kind` is `user` or `guest`.")),
     };
     if !logs_in {
-        return Json::of(json!({"user_id": user}));
+        return Json::field("user_id", user);
     }
     let login = user::log_in(&hs, &user, device, name, refreshable).await?;
-    Json::of(without_nulls(json!({
-        "user_id": user,
-        "device_id": login.device,
-        "access_token": login.access_token,
-        "refresh_token": login.refresh_token,
-        "expires_in_ms": login.expires_in.map(|lifetime| lifetime.as_millis() as u64),
-    })))
+    let mut response = register::Response::new(user);
+    (response.device_id, response.access_token) = (Some(login.device), Some(login.access_token));
+    (response.refresh_token, response.expires_in) = (login.refresh_token, login.expires_in);
+    Json::from_ruma(response)
 }
 
 async fn validity(hs: Hs, (): (), request: validity::Request) -> Result<validity::Response> {
@@ -61,14 +62,24 @@ async fn available(hs: Hs, (): (), request: availability::Request) -> Result<ava
 }
 
 async fn nonce(call: Call) -> Result<Response<Body>> {
-    Ok(json(&json!({"nonce": user::issue_nonce(&call.hs)?})))
+    respond(Json::field("nonce", user::issue_nonce(&call.hs)?)?)
 }
 
 async fn with_secret(mut call: Call) -> Result<Response<Body>> {
+    #[derive(Serialize)]
+    struct Registered<'a> {
+        user_id: OwnedUserId,
+        home_server: &'a ServerName,
+        access_token: String,
+        device_id: OwnedDeviceId,
+    }
     let request = call.json().await?;
     let user = user::register_with_secret(&call.hs, request).await?;
     let login = user::log_in(&call.hs, &user, None, None, false).await?;
-    Ok(json(
-        &json!({"user_id": user, "home_server": call.hs.name(), "access_token": login.access_token, "device_id": login.device}),
-    ))
+    json(Registered {
+        user_id: user,
+        home_server: call.hs.name(),
+        access_token: login.access_token,
+        device_id: login.device,
+    })
 }

@@ -2,14 +2,21 @@
 //!
 //! ruma's answers leave out empty maps, which clients read unchecked: without `failures`, Hydrogen shares no room key.
 
-use ruma::api::client::{
-    keys::{
-        claim_keys::v3 as claim, get_key_changes::v3 as changes, get_keys::v3 as query, upload_keys::v3 as upload,
-        upload_signatures::v3 as signatures, upload_signing_keys::v3 as signing_keys,
+use std::collections::BTreeMap;
+
+use ruma::{
+    OwnedDeviceId, OwnedUserId,
+    api::client::{
+        keys::{
+            claim_keys::v3 as claim, get_key_changes::v3 as changes, get_keys::v3 as query, upload_keys::v3 as upload,
+            upload_signatures::v3 as signatures, upload_signing_keys::v3 as signing_keys,
+        },
+        to_device::send_event_to_device::v3 as to_device,
     },
-    to_device::send_event_to_device::v3 as to_device,
+    encryption::{CrossSigningKey, DeviceKeys},
+    serde::Raw,
 };
-use serde_json::json;
+use serde::Serialize;
 use weft_accounts::{e2ee, user::Callers};
 use weft_actors::Hs;
 use weft_room::Viewer;
@@ -19,6 +26,9 @@ use crate::{
     client::untyped::{AsSent, Loose},
     http::{Json, Router},
 };
+
+type SigningKeys = BTreeMap<OwnedUserId, Raw<CrossSigningKey>>;
+type Failures = BTreeMap<String, serde_json::Value>;
 
 pub fn routes(router: &mut Router) {
     router.open_to(Callers::GUESTS_AND_SUSPENDED).add(upload).add(query).add(claim).add(changes).add(to_device);
@@ -30,19 +40,27 @@ async fn upload(hs: Hs, viewer: Viewer, request: upload::Request) -> Result<uplo
 }
 
 async fn query(hs: Hs, viewer: Viewer, Loose(request): Loose<query::Request>) -> Result<Json> {
-    let found = e2ee::query_keys(&hs, &viewer.user, request.device_keys, request.timeout).await?;
-    Json::of(json!({
-        "device_keys": found.device_keys,
-        "master_keys": found.master_keys,
-        "self_signing_keys": found.self_signing_keys,
-        "user_signing_keys": found.user_signing_keys,
-        "failures": found.failures,
-    }))
+    #[derive(Serialize)]
+    struct Answer {
+        device_keys: BTreeMap<OwnedUserId, BTreeMap<OwnedDeviceId, Raw<DeviceKeys>>>,
+        master_keys: SigningKeys,
+        self_signing_keys: SigningKeys,
+        user_signing_keys: SigningKeys,
+        failures: Failures,
+    }
+    let query::Response { device_keys, master_keys, self_signing_keys, user_signing_keys, failures, .. } =
+        e2ee::query_keys(&hs, &viewer.user, request.device_keys, request.timeout).await?;
+    Json::of(Answer { device_keys, master_keys, self_signing_keys, user_signing_keys, failures })
 }
 
 async fn claim(hs: Hs, _: Viewer, Loose(request): Loose<claim::Request>) -> Result<Json> {
+    #[derive(Serialize)]
+    struct Answer {
+        one_time_keys: BTreeMap<OwnedUserId, claim::OneTimeKeys>,
+        failures: Failures,
+    }
     let claimed = e2ee::claim_keys(&hs, request.one_time_keys, request.timeout).await?;
-    Json::of(json!({"one_time_keys": claimed.one_time_keys, "failures": claimed.failures}))
+    Json::of(Answer { one_time_keys: claimed.one_time_keys, failures: claimed.failures })
 }
 
 async fn changes(hs: Hs, viewer: Viewer, request: changes::Request) -> Result<changes::Response> {
@@ -57,7 +75,7 @@ async fn signing_keys(hs: Hs, viewer: Viewer, request: signing_keys::Request) ->
 
 async fn signatures(hs: Hs, viewer: Viewer, Loose(request): Loose<signatures::Request>) -> Result<Json> {
     let failures = e2ee::upload_signatures(&hs, &viewer.user, request).await?.failures;
-    Json::of(json!({"failures": failures}))
+    Json::field("failures", failures)
 }
 
 async fn to_device(hs: Hs, viewer: Viewer, sent: AsSent<to_device::Request>) -> Result<to_device::Response> {

@@ -9,7 +9,7 @@ use ruma::{
     },
 };
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use weft_accounts::user::Callers;
 use weft_room::{Draft, Sending};
 use weft_services::{
@@ -18,7 +18,7 @@ use weft_services::{
 };
 use weft_store::{Error, Result};
 
-use crate::http::{Body, Call, Router, json};
+use crate::http::{Body, Call, Json, Router, json, respond};
 
 const BASE: &str = "/_matrix/client/unstable/org.matrix.msc4140";
 
@@ -49,17 +49,17 @@ async fn schedule(mut call: Call) -> Result<Response<Body>> {
     alias::check_canonical(hs, &room, &draft).await?;
     let scope = format!("delayed_event/{}", draft.kind);
     let sending = Sending { device: viewer.device.clone(), scope, txn_id: call.args[2].clone() };
-    Ok(json(&json!({"delay_id": delayed::schedule(hs, &room, draft, delay_ms, Some(sending)).await?})))
+    respond(Json::field("delay_id", delayed::schedule(hs, &room, draft, delay_ms, Some(sending)).await?)?)
 }
 
 async fn list(call: Call) -> Result<Response<Body>> {
     let viewer = call.identify::<AccessToken>().await?;
-    Ok(json(&json!({"delayed_events": delayed::list(&call.hs, &viewer.user)?})))
+    respond(Json::field("delayed_events", delayed::list(&call.hs, &viewer.user)?)?)
 }
 
 async fn get(call: Call) -> Result<Response<Body>> {
     let viewer = call.identify::<AccessToken>().await?;
-    Ok(json(&delayed::get(&call.hs, &viewer.user, &call.args[0])?))
+    json(delayed::get(&call.hs, &viewer.user, &call.args[0])?)
 }
 
 /// The ID is the credential, so that a client can hand it to its call's service. That restarts the events of many
@@ -69,7 +69,7 @@ async fn act(call: Call, action: Action) -> Result<Response<Body>> {
         call.identify::<AccessTokenOptional>().await?;
     }
     delayed::act(&call.hs, call.args[0].clone(), action).await?;
-    Ok(json(&json!({})))
+    respond(Json::empty())
 }
 
 async fn act_by_body(mut call: Call) -> Result<Response<Body>> {
@@ -83,5 +83,5 @@ async fn act_by_body(mut call: Call) -> Result<Response<Body>> {
 
 async fn transports(call: Call) -> Result<Response<Body>> {
     call.identify::<AccessToken>().await?;
-    Ok(json(&json!({"rtc_transports": call.hs.config.calls.transports()})))
+    respond(Json::field("rtc_transports", call.hs.config.calls.transports())?)
 }

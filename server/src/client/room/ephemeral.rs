@@ -13,7 +13,6 @@ use ruma::{
     events::receipt::ReceiptThread,
 };
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::json;
 use weft_accounts::{account_data::FULLY_READ, user::Callers};
 use weft_actors::Hs;
 use weft_room::Viewer;
@@ -57,7 +56,7 @@ async fn set_typing(hs: Hs, viewer: Viewer, request: Custom<set_typing::Request,
     let (room, user): (OwnedRoomId, OwnedUserId) = (request.arg(0)?, request.arg(1)?);
     own(&viewer, &user)?;
     typing::set(&hs, &room, user, request.body.typing, request.body.timeout.map(Duration::from_millis)).await?;
-    Json::of(json!({}))
+    Ok(Json::empty())
 }
 
 async fn get_presence(hs: Hs, viewer: Viewer, request: Custom<get_presence::Request, IgnoredAny>) -> Result<Json> {
@@ -66,7 +65,7 @@ async fn get_presence(hs: Hs, viewer: Viewer, request: Custom<get_presence::Requ
 
 async fn set_presence(hs: Hs, viewer: Viewer, request: set_presence::Request) -> Result<set_presence::Response> {
     own(&viewer, &request.user_id)?;
-    let status = serde_json::from_value(json!(request.presence)).map_err(Error::invalid_param)?;
+    let status = serde_json::from_value(request.presence.as_str().into()).map_err(Error::invalid_param)?;
     presence::set(&hs, &viewer, status, request.status_msg).await?;
     Ok(set_presence::Response::new())
 }

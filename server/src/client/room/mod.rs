@@ -11,7 +11,7 @@ mod read;
 mod relations;
 mod reports;
 mod send;
-mod spaces;
+pub(crate) mod spaces;
 
 use crate::http::Router;
 

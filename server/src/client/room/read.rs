@@ -1,7 +1,5 @@
 //! Reading a room.
 
-use std::collections::BTreeMap;
-
 use ruma::{
     api::{
         Direction,
@@ -92,7 +90,7 @@ async fn members(hs: Hs, viewer: Viewer, Loose(request): Loose<members::Request>
 async fn joined_members(hs: Hs, viewer: Viewer, Loose(request): Loose<joined_members::Request>) -> Result<Json> {
     let viewer = weft_services::appservice::stand_in(&hs, viewer, &request.room_id)?;
     viewer.await_members(&hs, &request.room_id).await?;
-    Json::of(BTreeMap::from([("joined", RoomView::open(&hs, &viewer, &request.room_id)?.joined_members()?)]))
+    Json::field("joined", RoomView::open(&hs, &viewer, &request.room_id)?.joined_members()?)
 }
 
 async fn joined_rooms(hs: Hs, viewer: Viewer, _: joined_rooms::Request) -> Result<joined_rooms::Response> {

@@ -1,6 +1,7 @@
 //! Looking at rooms before joining them: the published directory, spaces and summaries.
 
 use ruma::{
+    UInt,
     api::{
         IncomingRequest,
         auth_scheme::AccessTokenOptional,
@@ -15,10 +16,10 @@ use ruma::{
         error::DeserializationError,
         federation::directory::get_public_rooms_filtered::v1 as listing,
     },
+    directory::PublicRoomsChunk,
     metadata,
 };
 use serde::Serialize;
-use serde_json::json;
 use weft_accounts::user::Callers;
 use weft_actors::Hs;
 use weft_room::Viewer;
@@ -47,18 +48,31 @@ fn with_join_rule<T>(rule: &str, room: T) -> WithJoinRule<T> {
     WithJoinRule { room, join_rule: (rule == "public").then_some("public") }
 }
 
-fn page(page: listing::Response) -> Result<Json> {
-    let chunk: Vec<_> = page.chunk.iter().map(|room| with_join_rule(room.join_rule.as_str(), room)).collect();
-    let mut answer = json!({
-        "chunk": chunk,
-        "next_batch": page.next_batch,
-        "prev_batch": page.prev_batch,
-        "total_room_count_estimate": page.total_room_count_estimate,
-    });
-    if let Some(fields) = answer.as_object_mut() {
-        fields.retain(|_, value| !value.is_null());
+/// A page of the directory. ruma's responses give a missing token as null, which the spec does not allow.
+#[derive(Serialize)]
+pub(crate) struct RoomsPage<'a, T> {
+    chunk: Vec<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_batch: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prev_batch: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    total_room_count_estimate: Option<UInt>,
+}
+
+impl<'a, T> RoomsPage<'a, T> {
+    pub fn new(page: &'a listing::Response, render: impl Fn(&'a PublicRoomsChunk) -> T) -> Self {
+        Self {
+            chunk: page.chunk.iter().map(render).collect(),
+            next_batch: page.next_batch.as_deref(),
+            prev_batch: page.prev_batch.as_deref(),
+            total_room_count_estimate: page.total_room_count_estimate,
+        }
     }
-    Json::of(answer)
+}
+
+fn page(page: listing::Response) -> Result<Json> {
+    Json::of(RoomsPage::new(&page, |room| with_join_rule(room.join_rule.as_str(), room)))
 }
 
 async fn public_rooms(hs: Hs, (): (), Loose(request): Loose<public_rooms::Request>) -> Result<Json> {
@@ -100,13 +114,16 @@ async fn hierarchy(hs: Hs, viewer: Viewer, Loose(request): Loose<hierarchy::Requ
 }
 
 async fn summary(hs: Hs, viewer: Option<Viewer>, Loose(request): Loose<summary::Request>) -> Result<Json> {
+    #[derive(Serialize)]
+    struct Summary<T, M> {
+        #[serde(flatten)]
+        room: T,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        membership: Option<M>,
+    }
     let user = viewer.as_ref().map(|viewer| &*viewer.user);
     let (summary, membership) = directory::summary::summary(&hs, user, request.room_id_or_alias, request.via).await?;
-    let mut answer = json!(with_join_rule(summary.join_rule.as_str(), &summary));
-    if let Some(membership) = membership {
-        answer["membership"] = json!(membership);
-    }
-    Json::of(answer)
+    Json::of(Summary { room: with_join_rule(summary.join_rule.as_str(), &summary), membership })
 }
 
 /// A summary, at the path that matrix-js-sdk tries first.

@@ -35,7 +35,7 @@ pub fn routes(router: &mut Router) {
 async fn all(call: Call, scoped: bool) -> Result<Response<Body>> {
     let viewer = call.identify::<AccessToken>().await?;
     let rules = rules::all(&call.hs.reader(), &viewer.user)?;
-    Ok(json(if scoped { &rules["global"] } else { &rules }))
+    json(if scoped { &rules["global"] } else { &rules })
 }
 
 async fn rule(hs: Hs, viewer: Viewer, Loose(request): Loose<rule::Request>) -> Result<Json> {

@@ -3,12 +3,11 @@
 use http::{Method, Response};
 use ruma::api::client::{session::login_fallback as login, uiaa::get_uiaa_fallback_page::v3 as stage};
 use serde::Deserialize;
-use serde_json::json;
 use weft_accounts::user::{self, Stage};
 use weft_actors::Hs;
 use weft_store::Result;
 
-use crate::http::{Body, Call, Payer, Router, Ticket, json};
+use crate::http::{Body, Call, Json, Payer, Router, Ticket, respond};
 
 pub fn routes(router: &mut Router) {
     router.add(login).add(stage);
@@ -49,5 +48,6 @@ async fn answer(mut call: Call) -> Result<Response<Body>> {
     // A guess here costs what a guess at `/login` does.
     ().pay(Ticket::of(&call.request)?)?;
     let Answer { session, answer } = call.json().await?;
-    user::answer_fallback(&call.hs, &session, &call.args[0], answer).await.map(|()| json(&json!({})))
+    user::answer_fallback(&call.hs, &session, &call.args[0], answer).await?;
+    respond(Json::empty())
 }
