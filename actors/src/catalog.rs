@@ -29,14 +29,3 @@ pub fn table_of(key: &[u8], value: &[u8]) -> Result<&'static Listing> {
         _ => Err(fault(&format!("is not a row of {}", table.title()))),
     }
 }
-
-/// Reads every row of every table, and counts them by title. The few keys that start with a zero byte are in no table:
-/// a start reads them.
-pub fn read_whole(read: &dyn Snapshot) -> Result<BTreeMap<String, u64>> {
-    let (mut counts, mut outcome) = (BTreeMap::new(), Ok(()));
-    read.scan(&[1], &[u8::MAX; 2], Direction::Forward, &mut |key, value| {
-        outcome = table_of(key, value).map(|table| *counts.entry(table.title()).or_default() += 1);
-        outcome.is_ok()
-    })?;
-    outcome.map(|()| counts)
-}

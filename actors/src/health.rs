@@ -3,7 +3,7 @@
 use ruma::UserId;
 use weft_accounts::user::account;
 use weft_store::{
-    Backlog, Result,
+    Result,
     claim::write_name,
     db::{has_owners, owners},
 };
@@ -36,7 +36,8 @@ impl Homeserver {
     }
 
     /// What is left to do with other servers, each by the name of a server or the ID of a room.
-    pub fn remote_work(&self) -> Vec<Backlog> {
+    #[cfg(feature = "simulation")]
+    pub fn remote_work(&self) -> Vec<weft_store::Backlog> {
         [self.links.backlogs(), self.resyncs.backlogs(), self.menders.backlogs(), self.retractions.backlogs()].concat()
     }
 

@@ -6,10 +6,8 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     key::{Key, Owner},
-    sample::sample,
-    table::{encode, prefix},
+    table::encode,
 };
-use crate::error::{Error, Result};
 
 /// Makes a module's `TABLES` of its tables and of its children's `TABLES`.
 #[macro_export]
@@ -46,7 +44,8 @@ pub struct Listing {
     pub name: &'static str,
     /// The source file that lists it.
     pub file: &'static str,
-    draw: fn(u64) -> Result<Row>,
+    #[cfg(feature = "simulation")]
+    draw: fn(u64) -> crate::Result<Row>,
     /// Reads a row, and writes it again.
     pub rewrite: fn(&[u8], &[u8]) -> Option<Row>,
 }
@@ -68,9 +67,10 @@ impl Listing {
             space: O::SPACE,
             name,
             file,
+            #[cfg(feature = "simulation")]
             draw: |seed| {
-                let key: K = sample(seed, "key").map_err(Error::invariant)?;
-                Ok(write(&key, &sample::<V>(seed, "value").map_err(Error::invariant)?))
+                let key: K = weft_sample::sample(seed, "key").map_err(crate::Error::invariant)?;
+                Ok(write(&key, &weft_sample::sample::<V>(seed, "value").map_err(crate::Error::invariant)?))
             },
             rewrite: |mut key, value| Some(write(&K::read(&mut key)?, &postcard::from_bytes::<V>(value).ok()?)),
         }
@@ -88,8 +88,9 @@ impl Listing {
     }
 
     /// A row as the store would hold it, drawn from `seed`.
-    pub fn sample(&self, seed: u64) -> Result<Row> {
+    #[cfg(feature = "simulation")]
+    pub fn sample(&self, seed: u64) -> crate::Result<Row> {
         let (key, value) = (self.draw)(seed)?;
-        Ok(([prefix(self.space, "owner", self.name), key].concat(), value))
+        Ok(([super::table::prefix(self.space, "owner", self.name), key].concat(), value))
     }
 }

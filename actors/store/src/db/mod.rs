@@ -9,7 +9,6 @@ mod committer;
 pub mod key;
 mod notice;
 pub mod offline;
-mod sample;
 mod subscription;
 mod table;
 mod tracked;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs, path::Path};
 
 use serde_json::{Value, json};
 use weft_actors::{catalog, migrations::FORMAT};
-use weft_runtime::{Store, production::RocksStore};
+use weft_runtime::{Direction, Store, production::RocksStore};
 
 use crate::support::{Daemon, Peer, User, bodies, encoded, eventually};
 
@@ -96,9 +96,17 @@ fn prepare() -> Daemon {
     Daemon::prepare(&format!("{SETTINGS}\nfederation.allow_networks = []"))
 }
 
+/// Reads every row of every table, and counts them by title. The few keys that start with a zero byte are in no table.
 fn rows(daemon: &Daemon) -> BTreeMap<String, u64> {
     let store = RocksStore::open(&daemon.path("data"), FORMAT, 1 << 20).unwrap();
-    catalog::read_whole(&*store.snapshot()).expect("a released format changes only by a migration")
+    let mut counts = BTreeMap::new();
+    let scanned = store.snapshot().scan(&[1], &[u8::MAX; 2], Direction::Forward, &mut |key, value| {
+        let table = catalog::table_of(key, value).expect("a released format changes only by a migration");
+        *counts.entry(table.title()).or_default() += 1;
+        true
+    });
+    scanned.unwrap();
+    counts
 }
 
 /// Starts on the data of `format`, and finds all that was put there.

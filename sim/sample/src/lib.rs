@@ -1,5 +1,7 @@
 //! Sample values of any stored type, drawn from a seed through the type's own `Deserialize`.
 //!
+//! The conformance commitments are made from these. `weft-store` uses this crate only with its `simulation` feature.
+//!
 //! Each part of a value is drawn from the names that lead to it, not from its place. So a sample's bytes change when
 //! two fields or variants trade places, even if they have the same type.
 
@@ -26,7 +28,8 @@ struct Guesses {
     last: Option<Path>,
 }
 
-pub(super) fn sample<T: DeserializeOwned>(seed: u64, purpose: &str) -> Result<T, Error> {
+/// Values for different purposes differ, even from the same seed.
+pub fn sample<T: DeserializeOwned>(seed: u64, purpose: &str) -> Result<T, Error> {
     let guesses = RefCell::default();
     loop {
         let error = match T::deserialize(Draw { path: [0; 32], depth: 0, guesses: &guesses }.at(seed).at(purpose)) {
