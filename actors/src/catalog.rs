@@ -1,10 +1,10 @@
 //! The list of all tables, by which any row can be read, and from which the conformance commitments are made.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::sync::LazyLock;
 
 use weft_store::{
     Error, Result,
-    db::{Direction, Snapshot, catalog::Listing, key::read_text},
+    db::{catalog::Listing, key::read_text},
 };
 
 /// Every table, in the order of its keys.

@@ -2,14 +2,14 @@
 
 use ruma::{OwnedEventId, OwnedRoomId, OwnedUserId};
 use serde::{Deserialize, Serialize};
-use weft_accounts::user;
+use weft_accounts::{AccountLayer, user};
 use weft_room::{RoomView, Roster, ServerView, Viewer};
 use weft_store::{
     Error, Result,
     db::{Global, Position, Seq, Table},
 };
 
-use crate::{Hs, admin::Admin};
+use crate::admin::Admin;
 
 pub(crate) const REPORTS: Table<Global, Seq, Report> = Table::new("reports");
 
@@ -30,7 +30,7 @@ pub struct Report {
     pub ts: u64,
 }
 
-pub async fn report(hs: &Hs, viewer: &Viewer, subject: Subject, reason: String) -> Result<()> {
+pub async fn report(hs: &AccountLayer, viewer: &Viewer, subject: Subject, reason: String) -> Result<()> {
     if reason.len() > MAX_REASON_BYTES {
         return Err(Error::invalid_param(format!("A reason may have {MAX_REASON_BYTES} bytes.")));
     }
@@ -40,7 +40,7 @@ pub async fn report(hs: &Hs, viewer: &Viewer, subject: Subject, reason: String) 
                 && RoomView::open(hs, viewer, room)?.event::<()>(event).map(|_| true)?
         }
         Subject::Room(room) => ServerView::own(hs, room)?.is_some(),
-        Subject::User(user) => !hs.is_local(user) || user::exists(hs, user)?,
+        Subject::User(user) => !hs.is_local(user) || user::exists(&hs.reader(), user)?,
     };
     if !known {
         return Err(Error::not_found("There is no such thing to report, or you may not see it."));

@@ -1,10 +1,10 @@
 //! OpenID tokens, by which a user proves their ID to a third party. They grant nothing else.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use ruma::{OwnedUserId, UserId, api::error::ErrorCode};
 use sha2::{Digest, Sha256};
-use weft_store::{Error, Result, db::Table};
+use weft_store::{Error, Result, StoreLayer, db::Table};
 
 use crate::AccountLayer;
 
@@ -19,7 +19,7 @@ fn hash(token: &str) -> [u8; 32] {
     Sha256::digest(token).into()
 }
 
-pub async fn issue(hs: &Arc<AccountLayer>, user: &UserId) -> Result<String> {
+pub async fn issue(hs: &AccountLayer, user: &UserId) -> Result<String> {
     let token = format!("{}.{}", hex::encode(user.as_str()), hs.rt.entropy.token(32));
     let (key, now) = (hash(&token), hs.now_ms());
     let turn = hs.user(user, move |txn, user| {
@@ -37,7 +37,7 @@ pub async fn issue(hs: &Arc<AccountLayer>, user: &UserId) -> Result<String> {
     turn.await.map(|()| token)
 }
 
-pub fn holder(hs: &Arc<AccountLayer>, token: &str) -> Result<OwnedUserId> {
+pub fn holder(hs: &StoreLayer, token: &str) -> Result<OwnedUserId> {
     let name = token.split_once('.').and_then(|(name, _)| String::from_utf8(hex::decode(name).ok()?).ok());
     if let Some(user) = name.and_then(|name| UserId::parse(name).ok())
         && TOKENS.of(&user).get(&hs.reader(), hash(token))?.is_some_and(|expiry| expiry > hs.now_ms())

@@ -10,11 +10,11 @@ use ruma::{
 };
 use serde_json::{Map, Value};
 use weft_event::{MEMBER, Membership};
-use weft_federation::{request_now, send_decided};
+use weft_federation::{FederationLayer, request_now, send_decided};
 use weft_room::{Draft, Room, Roster};
 use weft_store::{
     Error, Result,
-    db::{Snapshot, Table},
+    db::{Reader, Snapshot, Table},
 };
 
 use crate::{AccountLayer, records};
@@ -51,17 +51,17 @@ fn narrowed(mut profile: Profile, field: Option<&str>) -> Profile {
 }
 
 /// A local user's profile, or one field of it.
-pub fn local(hs: &Arc<AccountLayer>, user: &UserId, field: Option<&str>) -> Result<Profile> {
-    if !records::exists(hs, user)? {
+pub fn local(reader: &Reader, user: &UserId, field: Option<&str>) -> Result<Profile> {
+    if !records::exists(reader, user)? {
         return Err(Error::not_found(format!("There is no user {user} here.")));
     }
-    Ok(narrowed(stored(&hs.reader(), user)?, field))
+    Ok(narrowed(stored(reader, user)?, field))
 }
 
 /// Anyone's profile, or one field of it.
-pub async fn get(hs: &Arc<AccountLayer>, user: &UserId, field: Option<&str>) -> Result<Profile> {
+pub async fn get(hs: &FederationLayer, user: &UserId, field: Option<&str>) -> Result<Profile> {
     if hs.is_local(user) {
-        return local(hs, user, field);
+        return local(&hs.reader(), user, field);
     }
     let mut ask = get_profile_information::v1::Request::new(user.to_owned());
     ask.field = field.map(Into::into);
@@ -134,7 +134,7 @@ pub async fn set(hs: &Arc<AccountLayer>, user: &UserId, key: &str, value: Option
 }
 
 /// Empties a local user's profile, without telling their rooms.
-pub async fn erase(hs: &Arc<AccountLayer>, user: &UserId) -> Result<()> {
+pub async fn erase(hs: &AccountLayer, user: &UserId) -> Result<()> {
     let turn = hs.user(user, |txn, user| {
         PROFILE.of(user).put(txn, (), &"{}".to_owned());
         Ok(())

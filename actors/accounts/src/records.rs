@@ -1,15 +1,11 @@
 //! The rows that say which accounts and devices there are. `user` writes them, and the other modules read them too.
 
-use std::sync::Arc;
-
 use ruma::{DeviceId, OwnedDeviceId, UserId};
 use serde::{Deserialize, Serialize};
 use weft_store::{
     Result,
-    db::{Snapshot, Table},
+    db::{Reader, Snapshot, Table},
 };
-
-use crate::AccountLayer;
 
 pub(crate) const ACCOUNT: Table<UserId, (), Account> = Table::new("account");
 
@@ -36,8 +32,8 @@ pub fn account(read: &dyn Snapshot, user: &UserId) -> Result<Option<Account>> {
     ACCOUNT.of(user).get(read, ())
 }
 
-pub fn exists(hs: &Arc<AccountLayer>, user: &UserId) -> Result<bool> {
-    Ok(account(&hs.reader(), user)?.is_some())
+pub fn exists(reader: &Reader, user: &UserId) -> Result<bool> {
+    Ok(account(reader, user)?.is_some())
 }
 
 pub(crate) const DEVICES: Table<UserId, OwnedDeviceId, Device> = Table::new("devices");

@@ -1,6 +1,6 @@
 //! Credentials for the operator's TURN server.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use ring::hmac;
 use ruma::{
@@ -8,11 +8,9 @@ use ruma::{
     api::client::voip::get_turn_server_info::v3::Response,
     serde::{Base64, base64::Standard},
 };
-use weft_store::{Error, Result};
+use weft_store::{Error, Result, StoreLayer};
 
-use crate::AccountLayer;
-
-pub fn credentials(hs: &Arc<AccountLayer>, user: &UserId) -> Result<Response> {
+pub fn credentials(hs: &StoreLayer, user: &UserId) -> Result<Response> {
     let config = hs.config.turn.as_ref().filter(|config| !config.uris.is_empty());
     let config = config.ok_or_else(|| Error::not_found("This server has no TURN server."))?;
     let lifetime = u64::from(config.lifetime_seconds);

@@ -9,8 +9,8 @@ use ruma::{
 use weft_accounts::profile;
 use weft_room::AdminView;
 use weft_store::{
-    AdminOn, Result,
-    db::{Global, Txn},
+    AdminOn, Result, StoreLayer,
+    db::{Global, Reader, Txn},
 };
 
 use crate::{
@@ -27,8 +27,8 @@ pub struct Held {
     pub marks: Marks,
 }
 
-fn marks(hs: &Arc<MediaLayer>, mxc: &Mxc) -> Result<Marks> {
-    Ok(MARKS.of(&Global).get(&hs.reader(), mxc)?.unwrap_or_default())
+fn marks(reader: &Reader, mxc: &Mxc) -> Result<Marks> {
+    Ok(MARKS.of(&Global).get(reader, mxc)?.unwrap_or_default())
 }
 
 fn mark<T>(txn: &mut Txn, mxc: &Mxc, change: impl FnOnce(&mut Marks) -> T) -> Result<T> {
@@ -39,8 +39,8 @@ fn mark<T>(txn: &mut Txn, mxc: &Mxc, change: impl FnOnce(&mut Marks) -> T) -> Re
 }
 
 /// Refuses media that is in quarantine, and notes that any other was asked for.
-pub(crate) fn admit(hs: &Arc<MediaLayer>, mxc: &Mxc) -> Result<()> {
-    let (marks, now) = (marks(hs, mxc)?, hs.now_ms());
+pub(crate) fn admit(hs: &Arc<StoreLayer>, mxc: &Mxc) -> Result<()> {
+    let (marks, now) = (marks(&hs.reader(), mxc)?, hs.now_ms());
     if marks.quarantined_by.is_some() {
         return Err(missing());
     }
@@ -64,8 +64,8 @@ pub struct MediaAdmin(pub AdminOn<MediaLayer>);
 impl MediaAdmin {
     pub fn uploads(&self, user: &UserId) -> Result<Vec<Held>> {
         weft_accounts::user::local_account(&self.0.hs, user)?;
-        let uploads = records::of_user(&self.0.hs, user)?.into_iter();
-        uploads.map(|(mxc, record)| Ok(Held { marks: marks(&self.0.hs, &mxc)?, mxc, record })).collect()
+        let uploads = records::of_user(&self.0.hs.reader(), user)?.into_iter();
+        uploads.map(|(mxc, record)| Ok(Held { marks: marks(&self.0.hs.reader(), &mxc)?, mxc, record })).collect()
     }
 
     /// This server's media, or else other servers', that nobody has asked for since `before_ms`. What is protected or
@@ -74,7 +74,7 @@ impl MediaAdmin {
         let mut unused = Vec::new();
         for ((server, id), record) in RECORDS.of(&Global).all(&self.0.hs.reader())? {
             let mxc = Mxc { server, id };
-            let marks = marks(&self.0.hs, &mxc)?;
+            let marks = marks(&self.0.hs.reader(), &mxc)?;
             let latest_use = marks.accessed_ms.map_or(record.created_ms, |at| at + ACCESS_EVERY_MS);
             let spared = marks.protected || marks.quarantined_by.is_some() || record.file.is_none();
             if (mxc.server == self.0.hs.name()) == local && latest_use < before_ms && !spared {
@@ -88,7 +88,7 @@ impl MediaAdmin {
     pub fn avatars(&self) -> Result<BTreeSet<String>> {
         let mut uris = BTreeSet::new();
         for (user, _) in weft_accounts::user::all_accounts(&self.0.hs.reader())? {
-            let profile = profile::local(&self.0.hs, &user, None)?;
+            let profile = profile::local(&self.0.hs.reader(), &user, None)?;
             uris.extend(profile.get("avatar_url").and_then(|uri| uri.as_str()).map(str::to_owned));
         }
         for room in AdminView::all(&self.0)? {

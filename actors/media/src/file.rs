@@ -11,10 +11,11 @@ use ruma::{
 };
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use weft_room::RoomLayer;
 use weft_runtime::{BlobName, Chunks, StoreError};
-use weft_store::{Error, Result};
+use weft_store::{Error, Result, StoreLayer};
 
-use crate::{MediaLayer, missing};
+use crate::missing;
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 const MAX_LABEL: usize = 255;
@@ -85,7 +86,7 @@ pub(crate) fn once(bytes: impl Into<Bytes>) -> Chunks<'static> {
 
 impl File {
     /// Writes `content` to a new blob. If the content is too large, breaks off or stalls, that is a refusal.
-    pub(crate) async fn keep(hs: &MediaLayer, label: Label, content: Chunks<'_>) -> Result<Self> {
+    pub(crate) async fn keep(hs: &StoreLayer, label: Label, content: Chunks<'_>) -> Result<Self> {
         let limit = hs.config.media.max_bytes();
         let bounded = stream::try_unfold((content, 0), move |(mut content, length): (Chunks<'_>, u64)| async move {
             let next = hs.rt.clock.timeout(LONGEST_SILENCE, content.try_next()).await.map_err(io::Error::other);
@@ -106,15 +107,15 @@ impl File {
         })
     }
 
-    pub async fn open(&self, hs: &MediaLayer) -> Result<Chunks<'static>> {
+    pub async fn open(&self, hs: &StoreLayer) -> Result<Chunks<'static>> {
         hs.rt.blobs.read(self.blob).await.map_err(failed)?.ok_or_else(missing)
     }
 
-    pub(crate) async fn whole(&self, hs: &MediaLayer) -> Result<Vec<u8>> {
+    pub(crate) async fn whole(&self, hs: &RoomLayer) -> Result<Vec<u8>> {
         Ok(self.open(hs).await?.try_collect::<Vec<_>>().await.map_err(failed)?.concat())
     }
 
-    pub(crate) async fn remove(&self, hs: &MediaLayer) -> Result<()> {
+    pub(crate) async fn remove(&self, hs: &StoreLayer) -> Result<()> {
         hs.rt.blobs.delete(self.blob).await.map_err(failed)
     }
 }

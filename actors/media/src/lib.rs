@@ -23,7 +23,7 @@ use tokio::sync::{Semaphore, watch};
 use weft_accounts::AccountLayer;
 use weft_runtime::Runtime;
 use weft_store::{
-    Error, Result,
+    Error, Result, StoreLayer,
     config::MediaSettings,
     outbound::{Outbound, Proxy},
     shell::KeyedLock,
@@ -74,7 +74,7 @@ impl Mxc {
         Ok(Self { server, id: id.to_owned() })
     }
 
-    fn fresh(hs: &Arc<MediaLayer>) -> Self {
+    fn fresh(hs: &StoreLayer) -> Self {
         Self { server: hs.name().to_owned(), id: hs.rt.entropy.token(28) }
     }
 
@@ -114,7 +114,7 @@ fn not_yet_uploaded() -> Error {
 }
 
 /// The content of `mxc`, waiting up to `wait` for an upload that was promised. Another server is asked only if `fetch`.
-pub async fn find(hs: &Arc<MediaLayer>, mxc: &Mxc, wait: Duration, fetch: bool) -> Result<File> {
+pub async fn find(hs: &MediaLayer, mxc: &Mxc, wait: Duration, fetch: bool) -> Result<File> {
     admin::admit(hs, mxc)?;
     let wait = wait.min(LONGEST_WAIT);
     if mxc.server != hs.name() {

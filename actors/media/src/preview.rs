@@ -1,6 +1,6 @@
 //! URL previews.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use futures_util::TryStreamExt;
 use http::StatusCode;
@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use ruma::api::error::ErrorCode;
 use serde_json::{Map, Value};
 use url::Url;
+use weft_room::RoomLayer;
 use weft_runtime::Chunks;
 use weft_store::{Error, Result};
 
@@ -35,7 +36,7 @@ fn unavailable<E>(_: E) -> Error {
     Error::refuse(StatusCode::BAD_GATEWAY, ErrorCode::Unknown, "That URL can't be previewed.")
 }
 
-pub async fn preview(hs: &Arc<MediaLayer>, url: &str) -> Result<Preview> {
+pub async fn preview(hs: &MediaLayer, url: &str) -> Result<Preview> {
     if !hs.config.media.url_previews {
         return Err(Error::forbidden("This server does not preview URLs."));
     }
@@ -55,7 +56,7 @@ pub async fn preview(hs: &Arc<MediaLayer>, url: &str) -> Result<Preview> {
     Ok(preview)
 }
 
-async fn get(hs: &Arc<MediaLayer>, url: Url) -> Result<(Url, Label, Chunks<'static>)> {
+async fn get(hs: &MediaLayer, url: Url) -> Result<(Url, Label, Chunks<'static>)> {
     let (url, response) = hs.media.web.follow(url).await.map_err(unavailable)?;
     if !response.status().is_success() {
         return Err(unavailable(()));
@@ -73,7 +74,7 @@ async fn start_of(mut content: Chunks<'_>) -> Result<Vec<u8>> {
     Ok(start)
 }
 
-async fn describe(hs: &Arc<MediaLayer>, url: Url) -> Result<Preview> {
+async fn describe(hs: &MediaLayer, url: Url) -> Result<Preview> {
     let (url, label, content) = get(hs, url).await?;
     if !matches!(label.essence().as_str(), "text/html" | "application/xhtml+xml") {
         return image(hs, label, content).await;
@@ -94,7 +95,7 @@ async fn describe(hs: &Arc<MediaLayer>, url: Url) -> Result<Preview> {
 }
 
 /// Keeps `content` and describes it, if it is an image.
-async fn image(hs: &Arc<MediaLayer>, label: Label, content: Chunks<'_>) -> Result<Preview> {
+async fn image(hs: &RoomLayer, label: Label, content: Chunks<'_>) -> Result<Preview> {
     let (mxc, essence) = (Mxc::fresh(hs), label.essence());
     if !essence.starts_with("image/") {
         return Ok(Preview::new());

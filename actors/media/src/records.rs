@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use ruma::{OwnedServerName, OwnedUserId, UserId};
 use serde::{Deserialize, Serialize};
 use weft_store::{
-    Error, Result, ServerWideWriter,
-    db::{Direction, Global, Snapshot, Table, Txn},
+    Error, Result, ServerWideWriter, StoreLayer,
+    db::{Direction, Global, Reader, Snapshot, Table, Txn},
     key_as,
 };
 
@@ -63,7 +63,7 @@ impl Record {
 }
 
 pub(crate) async fn write<T: Send + 'static>(
-    hs: &MediaLayer,
+    hs: &StoreLayer,
     decide: impl FnOnce(&mut Txn) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     hs.server_wide.turn(ServerWideWriter("media"), |txn, ()| decide(txn)).await
@@ -71,7 +71,7 @@ pub(crate) async fn write<T: Send + 'static>(
 
 /// Runs the turn that records `file`, and deletes the file if that turn is refused.
 pub(crate) async fn adopt(
-    hs: &MediaLayer,
+    hs: &StoreLayer,
     file: &File,
     decide: impl FnOnce(&mut Txn, File) -> Result<()> + Send + 'static,
 ) -> Result<()> {
@@ -85,7 +85,7 @@ pub(crate) async fn adopt(
 
 /// Records `file` as `mxc`, which is new, for `lifetime_ms` or for good.
 pub(crate) async fn add(
-    hs: &MediaLayer,
+    hs: &StoreLayer,
     mxc: &Mxc,
     file: &File,
     uploader: Option<OwnedUserId>,
@@ -100,24 +100,23 @@ pub(crate) async fn add(
     .await
 }
 
-pub fn record(hs: &MediaLayer, mxc: &Mxc) -> Result<Option<Record>> {
+pub fn record(hs: &StoreLayer, mxc: &Mxc) -> Result<Option<Record>> {
     Ok(Record::get(&hs.reader(), mxc)?.filter(|record| !record.has_lapsed(hs.now_ms())))
 }
 
 /// Everything that `user` has uploaded.
-pub fn of_user(hs: &MediaLayer, user: &UserId) -> Result<Vec<(Mxc, Record)>> {
-    let reader = hs.reader();
+pub fn of_user(reader: &Reader, user: &UserId) -> Result<Vec<(Mxc, Record)>> {
     let load =
-        |(mxc, ()): (Mxc, ())| RECORDS.of(&Global).require(&reader, (&mxc.server, &mxc.id)).map(|record| (mxc, record));
-    UPLOADS.of(user).all(&reader)?.into_iter().map(load).collect()
+        |(mxc, ()): (Mxc, ())| RECORDS.of(&Global).require(reader, (&mxc.server, &mxc.id)).map(|record| (mxc, record));
+    UPLOADS.of(user).all(reader)?.into_iter().map(load).collect()
 }
 
 /// Deletes the media and its thumbnails. Gives whether there was any.
-pub async fn delete(hs: &MediaLayer, mxc: &Mxc) -> Result<bool> {
+pub async fn delete(hs: &StoreLayer, mxc: &Mxc) -> Result<bool> {
     delete_if(hs, mxc.clone(), |_| true).await
 }
 
-async fn delete_if(hs: &MediaLayer, mxc: Mxc, doomed: impl FnOnce(&Record) -> bool + Send + 'static) -> Result<bool> {
+async fn delete_if(hs: &StoreLayer, mxc: Mxc, doomed: impl FnOnce(&Record) -> bool + Send + 'static) -> Result<bool> {
     let files = write(hs, move |txn| {
         let Some(record) = Record::get(txn, &mxc)?.filter(doomed) else { return Ok(None) };
         record.remove(txn, &mxc);
@@ -134,7 +133,7 @@ async fn delete_if(hs: &MediaLayer, mxc: Mxc, doomed: impl FnOnce(&Record) -> bo
     Ok(files.is_some())
 }
 
-async fn expire(hs: &MediaLayer) -> Result<()> {
+async fn expire(hs: &StoreLayer) -> Result<()> {
     loop {
         let mut due = EXPIRIES.of(&Global).range(&hs.reader(), .., Direction::Forward, SWEEP_BATCH)?;
         due.retain(|((at, _), ())| *at <= hs.now_ms());

@@ -1,14 +1,15 @@
 //! Other servers' media, which is fetched once and then served from the cache.
 
-use std::{fmt::Display, io, sync::Arc, time::Duration};
+use std::{fmt::Display, io, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt};
 use http::{HeaderMap, Response, StatusCode, header};
 use multer::{Constraints, Multipart, SizeLimit};
 use ruma::api::error::ErrorCode;
 use url::Url;
+use weft_federation::FederationLayer;
 use weft_runtime::Chunks;
-use weft_store::{Error, PeerFault, Result};
+use weft_store::{Error, PeerFault, Result, StoreLayer};
 
 use crate::{
     DAY_MS, MediaLayer, Mxc,
@@ -23,7 +24,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(20);
 /// What a multipart answer may hold beside the file.
 const ENVELOPE_BYTES: u64 = 1 << 16;
 
-pub(crate) async fn cached(hs: &Arc<MediaLayer>, mxc: &Mxc, wait: Duration) -> Result<File> {
+pub(crate) async fn cached(hs: &MediaLayer, mxc: &Mxc, wait: Duration) -> Result<File> {
     let _fetching = hs.media.fetches.lock(mxc.clone()).await;
     if let Some(file) = record(hs, mxc)?.and_then(|record| record.file) {
         return Ok(file);
@@ -49,7 +50,7 @@ fn blame(mxc: &Mxc, error: Error) -> Error {
     }
 }
 
-async fn fetch(hs: &Arc<MediaLayer>, mxc: &Mxc, wait: Duration) -> Result<File> {
+async fn fetch(hs: &FederationLayer, mxc: &Mxc, wait: Duration) -> Result<File> {
     let (Mxc { server, id }, wait) = (mxc, wait.as_millis());
     let path = format!("/_matrix/federation/v1/media/download/{id}?timeout_ms={wait}");
     let error = match weft_federation::download(hs, server, &path).await {
@@ -66,7 +67,7 @@ async fn fetch(hs: &Arc<MediaLayer>, mxc: &Mxc, wait: Duration) -> Result<File> 
     keep(hs, weft_federation::download(hs, server, &path).await?).await
 }
 
-async fn keep(hs: &Arc<MediaLayer>, response: Response<Chunks<'_>>) -> Result<File> {
+async fn keep(hs: &StoreLayer, response: Response<Chunks<'_>>) -> Result<File> {
     File::keep(hs, Label::new(response.headers(), None), response.into_body()).await
 }
 
@@ -76,7 +77,7 @@ fn boundary(headers: &HeaderMap) -> Option<String> {
 }
 
 /// The first part is metadata, and the second is the file or says where it is.
-async fn unpack(hs: &Arc<MediaLayer>, mxc: &Mxc, response: Response<Chunks<'_>>) -> Result<File> {
+async fn unpack(hs: &StoreLayer, mxc: &Mxc, response: Response<Chunks<'_>>) -> Result<File> {
     let bad = |cause: &dyn Display| Error::bad_answer(&mxc.server, cause);
     let limit = hs.config.media.max_bytes();
     let stated = response.headers().get(header::CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use weft_runtime::Chunks;
-use weft_store::{Error, Result, db::Global};
+use weft_store::{Error, Result, StoreLayer, db::Global};
 
 use crate::{
     MediaLayer, Mxc,
@@ -51,7 +51,7 @@ pub async fn thumbnail(
 }
 
 /// Refused if another request got there first, or the media has been deleted.
-async fn keep(hs: &Arc<MediaLayer>, mxc: Mxc, size: Size, label: Label, content: Chunks<'_>) -> Result<()> {
+async fn keep(hs: &StoreLayer, mxc: Mxc, size: Size, label: Label, content: Chunks<'_>) -> Result<()> {
     records::adopt(hs, &File::keep(hs, label, content).await?, move |txn, file| {
         let kept = THUMBNAILS.of(&Global).within(&mxc);
         if Record::get(txn, &mxc)?.is_none() || kept.get(txn, size)?.is_some() || kept.all(txn)?.len() >= SIZES_KEPT {

@@ -1,11 +1,9 @@
 //! Uploads: at once, or into an ID that was reserved earlier.
 
-use std::sync::Arc;
-
 use http::StatusCode;
 use ruma::{UserId, api::error::ErrorCode};
 use weft_runtime::Chunks;
-use weft_store::{Error, Result, db::Snapshot};
+use weft_store::{Error, Result, StoreLayer, db::Snapshot};
 
 use crate::{
     DAY_MS, MediaLayer, Mxc,
@@ -16,14 +14,14 @@ use crate::{
 
 const MAX_RESERVATIONS: usize = 50;
 
-pub async fn upload(hs: &Arc<MediaLayer>, user: &UserId, label: Label, content: Chunks<'_>) -> Result<Mxc> {
+pub async fn upload(hs: &StoreLayer, user: &UserId, label: Label, content: Chunks<'_>) -> Result<Mxc> {
     let (mxc, file) = (Mxc::fresh(hs), File::keep(hs, label, content).await?);
     records::add(hs, &mxc, &file, Some(user.to_owned()), None).await?;
     Ok(mxc)
 }
 
 /// An ID for `user` to fill later, and when that chance ends.
-pub async fn reserve(hs: &Arc<MediaLayer>, user: &UserId) -> Result<(Mxc, u64)> {
+pub async fn reserve(hs: &StoreLayer, user: &UserId) -> Result<(Mxc, u64)> {
     let (mxc, user, now) = (Mxc::fresh(hs), user.to_owned(), hs.now_ms());
     records::write(hs, move |txn| {
         if RESERVATIONS.of(&user).all(txn)?.len() >= MAX_RESERVATIONS {
@@ -46,7 +44,7 @@ fn reservation(read: &dyn Snapshot, user: &UserId, mxc: &Mxc, now_ms: u64) -> Re
     Ok(record)
 }
 
-pub async fn fill(hs: &Arc<MediaLayer>, user: &UserId, mxc: Mxc, label: Label, content: Chunks<'_>) -> Result<()> {
+pub async fn fill(hs: &MediaLayer, user: &UserId, mxc: Mxc, label: Label, content: Chunks<'_>) -> Result<()> {
     let (user, now) = (user.to_owned(), hs.now_ms());
     reservation(&hs.reader(), &user, &mxc, now)?;
     records::adopt(hs, &File::keep(hs, label, content).await?, move |txn, file| {

@@ -31,7 +31,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use weft_accounts::account_data::inherit;
 use weft_event::{CREATE, MEMBER, Membership, POWER_LEVELS};
-use weft_room::Draft;
+use weft_room::{Draft, RoomLayer};
 use weft_store::{Error, Result, version};
 
 use crate::{
@@ -104,7 +104,7 @@ pub async fn create_room(hs: &Arc<ServiceLayer>, creator: &UserId, request: Requ
 
 /// Makes a room of a create event and the events that follow it.
 pub(crate) async fn found(
-    hs: &Arc<ServiceLayer>,
+    hs: &RoomLayer,
     create: Draft,
     version: RoomVersionId,
     alias: Option<&RoomAliasId>,

@@ -1,7 +1,5 @@
 //! Whom another server may invite.
 
-use std::sync::Arc;
-
 use ruma::UserId;
 use weft_accounts::{account_data::check_invitable, user};
 use weft_store::{Error, Result};
@@ -9,10 +7,10 @@ use weft_store::{Error, Result};
 use crate::ServiceLayer;
 
 /// Refuses another server's invite to someone who is not here, or who wants none.
-pub(crate) async fn require_invitable(hs: &Arc<ServiceLayer>, invitee: &UserId) -> Result<()> {
+pub(crate) async fn require_invitable(hs: &ServiceLayer, invitee: &UserId) -> Result<()> {
     crate::appservice::find_user(hs, invitee).await?;
     // Many bridges make a user only once they see the invite.
-    if !user::exists(hs, invitee)? && !hs.config.services.reserves_user(invitee) {
+    if !user::exists(&hs.reader(), invitee)? && !hs.config.services.reserves_user(invitee) {
         return Err(Error::forbidden(format!("{invitee} is not a user of this server.")));
     }
     check_invitable(&hs.reader(), invitee)

@@ -87,7 +87,8 @@ pub struct Notice {
 /// Sends `notice`, and invites its user if they are not in their room.
 pub async fn send(hs: &Arc<ServiceLayer>, notice: Notice, sending: Option<Sending>) -> Result<OwnedEventId> {
     let Notice { user_id, content, kind, state_key } = notice;
-    user::active_account(hs, &user_id)?.ok_or_else(|| Error::not_found("There is no such user on this server."))?;
+    user::active_account(&hs.reader(), &user_id)?
+        .ok_or_else(|| Error::not_found("There is no such user on this server."))?;
     let sender = UserId::parse(format!("@{NOTICES_LOCALPART}:{}", hs.name())).map_err(Error::invariant)?;
     let draft =
         Draft::new(&sender, kind.as_deref().unwrap_or(RoomMessageEventContent::TYPE), state_key.as_deref(), content)?;

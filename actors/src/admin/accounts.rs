@@ -45,7 +45,7 @@ impl Admin {
     pub async fn put_account(&self, user: &UserId, mut changes: Changes) -> Result<bool> {
         self.require_local(user)?;
         self.vet(user, &changes)?;
-        let new = !user::exists(&self.hs, user)?;
+        let new = !user::exists(&self.hs.reader(), user)?;
         if new {
             if user::available(&self.hs, user.localpart())? != user {
                 return Err(Error::invalid_param("A user name may not hold capitals."));

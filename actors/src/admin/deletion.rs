@@ -1,7 +1,7 @@
 //! Deleting a room. The duty is stored before it is acknowledged, and one actor per room carries it out in stages, each
 //! of which is safe to repeat after a crash. The room is closed throughout.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use ruma::{
@@ -13,15 +13,16 @@ use serde_json::Map;
 use weft_event::Membership;
 use weft_room::{ServerView, log::purge};
 use weft_services::{
-    create,
+    ServiceLayer, create,
     directory::{alias, public},
     drafts, membership,
 };
 use weft_store::{
-    Error, Result,
+    Error, Result, StoreLayer,
     db::{Global, Notice, Table},
     shell::{Progress, Pumps, Work},
 };
+use weft_sync::SyncLayer;
 
 use super::{Admin, closure::BLOCKED};
 use crate::Hs;
@@ -124,7 +125,7 @@ impl Admin {
     }
 }
 
-async fn found_refuge(hs: &Hs, refuge: &Refuge) -> Result<OwnedRoomId> {
+async fn found_refuge(hs: &Arc<ServiceLayer>, refuge: &Refuge) -> Result<OwnedRoomId> {
     let mut request = drafts::read_only_room(&refuge.name)?;
     request.preset = Some(RoomPreset::PublicChat);
     let room = create::create_room(hs, &refuge.creator, request).await?;
@@ -134,7 +135,7 @@ async fn found_refuge(hs: &Hs, refuge: &Refuge) -> Result<OwnedRoomId> {
 }
 
 /// Ends every local user's membership, invite and knock, and takes the room out of the directories.
-async fn evict(hs: &Hs, room: &RoomId, deletion: &Deletion) -> Result<()> {
+async fn evict(hs: &Arc<ServiceLayer>, room: &RoomId, deletion: &Deletion) -> Result<()> {
     // A remote join that began before the room closed ends here.
     drop(hs.joins.lock(room.to_owned()).await);
     let mut present = purge::present(&hs.reader(), room)?;
@@ -161,7 +162,7 @@ async fn evict(hs: &Hs, room: &RoomId, deletion: &Deletion) -> Result<()> {
 }
 
 /// Waits for as long as other servers and application services keep taking the room's last events.
-async fn await_delivery(hs: &Hs, room: &RoomId) -> Result<()> {
+async fn await_delivery(hs: &StoreLayer, room: &RoomId) -> Result<()> {
     let mut before = usize::MAX;
     loop {
         let owed = count_owed(&hs.reader(), room)?;
@@ -173,7 +174,7 @@ async fn await_delivery(hs: &Hs, room: &RoomId) -> Result<()> {
     }
 }
 
-async fn advance(hs: &Hs, room: &RoomId, deletion: &mut Deletion) -> Result<()> {
+async fn advance(hs: &SyncLayer, room: &RoomId, deletion: &mut Deletion) -> Result<()> {
     if let Some(refuge) = deletion.refuge.take() {
         deletion.new_room = Some(found_refuge(hs, &refuge).await?);
     } else if deletion.stage == Stage::Evicting {

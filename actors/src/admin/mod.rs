@@ -41,7 +41,7 @@ impl From<Admin> for Operator {
 impl Admin {
     #[expect(clippy::disallowed_methods, reason = "the account was just checked")]
     pub fn check(hs: &Hs, user: OwnedUserId) -> Result<Self> {
-        user::require_admin(hs, &user).map(|()| Self(AdminOn::unchecked(hs.clone(), user)))
+        user::require_admin(&hs.reader(), &user).map(|()| Self(AdminOn::unchecked(hs.clone(), user)))
     }
 
     pub fn links(&self) -> LinkAdmin {

@@ -3,8 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use crate::{
-    StoreLayer,
-    db::Position,
+    db::{Position, Reader},
     error::{Error, Result},
 };
 
@@ -15,11 +14,11 @@ pub struct SyncToken(pub Position);
 
 impl SyncToken {
     /// Where a client goes on from. The holder of a token that a restore from backup took back starts over.
-    pub fn since(hs: &StoreLayer, token: Option<&str>) -> Result<Option<Position>> {
+    pub fn since(reader: &Reader, token: Option<&str>) -> Result<Option<Position>> {
         let Some(Self(since)) = token.filter(|token| !token.is_empty()).map(str::parse).transpose()? else {
             return Ok(None);
         };
-        Ok((!crate::lost_future::is_lost(&hs.reader(), since)?).then_some(since))
+        Ok((!crate::lost_future::is_lost(reader, since)?).then_some(since))
     }
 }
 

@@ -1,13 +1,11 @@
 //! The endpoints that came before `/sync`: `/events` and `/initialSync`. Their tokens are those of `/sync`.
 
-use std::sync::Arc;
-
 use ruma::{OwnedRoomId, RoomId, api::client::filter::RoomEventFilter, events::presence::PresenceEvent};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weft_accounts::account_data::{self, ignores};
 use weft_event::Membership;
-use weft_room::{RoomView, Roster, Shown, Standing, Viewer, show, standing, standings};
+use weft_room::{RoomLayer, RoomView, Roster, Shown, Standing, Viewer, show, standing, standings};
 use weft_services::ephemeral::presence;
 use weft_store::{
     Result,
@@ -46,13 +44,7 @@ pub struct InitialRequest {
 }
 
 /// The user's own membership event, naming its room.
-fn own_event(
-    hs: &Arc<SyncLayer>,
-    reader: &Reader,
-    viewer: &Viewer,
-    room: &RoomId,
-    standing: &Standing,
-) -> Result<Value> {
+fn own_event(hs: &RoomLayer, reader: &Reader, viewer: &Viewer, room: &RoomId, standing: &Standing) -> Result<Value> {
     let mut event = weft_store::json::loosely(standing.event::<Value>(hs, reader, viewer, room)?.json().get());
     event["room_id"] = room.as_str().into();
     Ok(event)
@@ -60,7 +52,7 @@ fn own_event(
 
 /// The events of `rooms` after `from`, as far as one answer can go.
 fn stream(
-    hs: &Arc<SyncLayer>,
+    hs: &RoomLayer,
     reader: &Reader,
     viewer: &Viewer,
     rooms: Vec<OwnedRoomId>,
@@ -98,8 +90,8 @@ fn stream(
 }
 
 /// New events in the user's rooms, or in one room that they may look into.
-pub async fn events(hs: &Arc<SyncLayer>, viewer: &Viewer, request: EventsRequest) -> Result<EventsResponse> {
-    let from = SyncToken::since(hs, request.from.as_deref())?.unwrap_or_else(|| hs.reader().position);
+pub async fn events(hs: &SyncLayer, viewer: &Viewer, request: EventsRequest) -> Result<EventsResponse> {
+    let from = SyncToken::since(&hs.reader(), request.from.as_deref())?.unwrap_or_else(|| hs.reader().position);
     let answer = poll(hs, poll::timeout(request.timeout), || {
         let (reader, rooms, wake) = if let Some(room) = &request.room_id {
             RoomView::open(hs, viewer, room)?;
@@ -134,7 +126,7 @@ pub struct RoomInfo {
 }
 
 fn room_info(
-    hs: &Arc<SyncLayer>,
+    hs: &RoomLayer,
     reader: &Reader,
     viewer: &Viewer,
     room: &RoomId,
@@ -163,12 +155,7 @@ fn room_info(
     Ok(info)
 }
 
-pub fn room_initial_sync(
-    hs: &Arc<SyncLayer>,
-    viewer: &Viewer,
-    room: &RoomId,
-    request: &InitialRequest,
-) -> Result<RoomInfo> {
+pub fn room_initial_sync(hs: &RoomLayer, viewer: &Viewer, room: &RoomId, request: &InitialRequest) -> Result<RoomInfo> {
     RoomView::open(hs, viewer, room)?;
     let reader = hs.reader();
     let standing = standing(&reader, &viewer.user, room)?.map(|standing| standing.value);
@@ -183,7 +170,7 @@ pub struct InitialResponse {
     account_data: Vec<account_data::Item>,
 }
 
-pub fn initial_sync(hs: &Arc<SyncLayer>, viewer: &Viewer, request: &InitialRequest) -> Result<InitialResponse> {
+pub fn initial_sync(hs: &RoomLayer, viewer: &Viewer, request: &InitialRequest) -> Result<InitialResponse> {
     let (reader, mut rooms, mut near) = (hs.reader(), Vec::new(), std::collections::BTreeSet::new());
     for (room, Stamped { value: standing, .. }) in standings(&reader, &viewer.user)? {
         let listed = match standing.membership {

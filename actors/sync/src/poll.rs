@@ -1,11 +1,9 @@
 //! The long poll that every kind of sync shares.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use tokio::sync::watch;
-use weft_store::Result;
-
-use crate::SyncLayer;
+use weft_store::{Result, StoreLayer};
 
 const LONGEST: Duration = Duration::from_secs(300);
 
@@ -23,7 +21,7 @@ pub(crate) struct Look<T> {
 
 /// Looks, and again at each change, until there is news or the timeout passes.
 pub(crate) async fn poll<T>(
-    hs: &Arc<SyncLayer>,
+    hs: &StoreLayer,
     timeout: Duration,
     mut look: impl FnMut() -> Result<Look<T>>,
 ) -> Result<T> {

@@ -27,7 +27,7 @@ fn whois(ask: &Ask) -> Result<Json> {
         user_id: Option<OwnedUserId>,
         devices: BTreeMap<String, DeviceInfo>,
     }
-    let found = describe(&ask.admin.hs, ask.user()?)?;
+    let found = describe(&ask.admin.hs.reader(), ask.user()?)?;
     Json::of(Whois { user_id: found.user_id, devices: found.devices })
 }
 
@@ -44,7 +44,7 @@ struct Row {
 fn rows(ask: &Ask) -> Result<Vec<Row>> {
     let user = ask.user()?;
     ask.admin.account(&user)?;
-    let rows = user::list_devices(&ask.admin.hs, &user)?.into_iter().map(|(id, device)| {
+    let rows = user::list_devices(&ask.admin.hs.reader(), &user)?.into_iter().map(|(id, device)| {
         let seen = device.seen.as_ref();
         Row {
             user_id: user.clone(),

@@ -96,7 +96,7 @@ fn details(ask: &Ask) -> Result<Json> {
     }
     let (view, hs, mut devices) = (ask.view()?, &ask.admin.hs, 0);
     for member in view.members()?.iter().filter(|member| hs.is_local(member)) {
-        devices += user::list_devices(hs, member)?.len();
+        devices += user::list_devices(&hs.reader(), member)?.len();
     }
     Json::of(Details {
         summary: view.summary()?,

@@ -72,7 +72,8 @@ struct Row {
 }
 
 fn row(ask: &Ask, user: &UserId, account: &Account) -> Result<Row> {
-    let (profile, devices) = (profile::local(&ask.admin.hs, user, None)?, user::list_devices(&ask.admin.hs, user)?);
+    let (profile, devices) =
+        (profile::local(&ask.admin.hs.reader(), user, None)?, user::list_devices(&ask.admin.hs.reader(), user)?);
     let text = |key: &str| profile.get(key).and_then(Value::as_str).map(str::to_owned);
     Ok(Row {
         name: user.to_owned(),

@@ -98,7 +98,7 @@ struct DelayedEvents {
 
 async fn capabilities(call: Call) -> Result<Response<Body>> {
     let (viewer, config) = (call.identify::<AccessToken>().await?, &call.hs.config);
-    let account = user::active_account(&call.hs, &viewer.user)?.unwrap_or_default();
+    let account = user::active_account(&call.hs.reader(), &viewer.user)?.unwrap_or_default();
     let available = version::SUPPORTED.iter().map(|version| (version.clone(), RoomVersionStability::Stable));
     let mut profile_fields = ProfileFieldsCapability::new(true);
     profile_fields.allowed = account.guest.then(|| vec![ProfileFieldName::DisplayName]);

@@ -30,7 +30,7 @@ async fn alias(hs: Hs, _: OwnedServerName, request: alias::Request) -> Result<al
 
 async fn profile(hs: Hs, _: OwnedServerName, request: profile::Request) -> Result<profile::Response> {
     let field = request.field.as_ref().map(|field| field.as_str());
-    Ok(weft_accounts::profile::local(&hs, &request.user_id, field)?.into_iter().collect())
+    Ok(weft_accounts::profile::local(&hs.reader(), &request.user_id, field)?.into_iter().collect())
 }
 
 async fn public_rooms(hs: Hs, _: OwnedServerName, request: public_rooms::Request) -> Result<public_rooms::Response> {

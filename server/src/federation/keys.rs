@@ -1,5 +1,7 @@
 //! Who this server is, where it is, and whose keys it vouches for.
 
+use std::sync::Arc;
+
 use ruma::{
     MilliSecondsSinceUnixEpoch,
     api::federation::discovery::{
@@ -10,7 +12,7 @@ use ruma::{
 };
 use serde_json::value::to_raw_value;
 use weft_actors::Hs;
-use weft_federation::KeyQuery;
+use weft_federation::{FederationLayer, KeyQuery};
 use weft_store::{Error, Result};
 
 use crate::http::Router;
@@ -24,7 +26,7 @@ async fn keys(hs: Hs, (): (), _: keys::Request) -> Result<keys::Response> {
     Ok(keys::Response::new(Raw::from_json(published)))
 }
 
-async fn vouch(hs: &Hs, queries: Vec<KeyQuery>) -> Result<Vec<Raw<ServerSigningKeys>>> {
+async fn vouch(hs: &Arc<FederationLayer>, queries: Vec<KeyQuery>) -> Result<Vec<Raw<ServerSigningKeys>>> {
     let documents = weft_federation::vouch(hs, queries).await?;
     documents.iter().map(|document| to_raw_value(document).map(Raw::from_json).map_err(Error::invariant)).collect()
 }

@@ -15,7 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use weft_actors::Hs;
 use weft_room::Viewer;
 use weft_store::{
-    Error, Result,
+    Error, Result, StoreLayer,
     config::{Rate, services::Service},
 };
 
@@ -41,7 +41,7 @@ impl governor::clock::Clock for Uptime {
 struct Limiter(Option<RateLimiter<String, HashMapStateStore<String>, Uptime, NoOpMiddleware<Duration>>>);
 
 impl Limiter {
-    fn new(hs: &Hs, rate: Rate) -> Self {
+    fn new(hs: &StoreLayer, rate: Rate) -> Self {
         let quota = Quota::per_minute(rate.per_minute).allow_burst(rate.burst);
         Self(hs.config.rate_limits.enabled.then(|| RateLimiter::hashmap_with_clock(quota, Uptime(hs.rt.clock.clone()))))
     }
@@ -154,7 +154,7 @@ impl Gate {
     pub(super) fn admit<B>(self: &Arc<Self>, peer: IpAddr, request: &Request<B>) -> Result<Ticket> {
         let (address, is_write) = (self.client_address(peer, request), !request.method().is_safe());
         // All of a bridge's users come from one address.
-        if self.hs.config.services.is_empty() || ServiceToken::of(&self.hs, request).0.is_err() {
+        if self.hs.config.services.is_empty() || ServiceToken::of(&self.hs.config, request).0.is_err() {
             self.by_address.charge(household(address))?;
         }
         let permit = is_write.then(|| self.writes.clone().try_acquire_owned().map_err(|_| overloaded())).transpose()?;

@@ -18,8 +18,11 @@ use ruma::{
 use weft_accounts::user;
 use weft_actors::Hs;
 use weft_room::Viewer;
-use weft_services::appservice;
-use weft_store::{Error, Result, config::services::Service};
+use weft_services::{ServiceLayer, appservice};
+use weft_store::{
+    Error, Result,
+    config::{Config, services::Service},
+};
 
 pub trait Scheme {
     type Identity: super::gate::Payer + Send;
@@ -42,7 +45,7 @@ macro_rules! anonymous {
 }
 anonymous!(NoAuthentication, NoAccessToken);
 
-async fn client(hs: &Hs, token: &str, request: &Request<&[u8]>) -> Result<Viewer> {
+async fn client(hs: &ServiceLayer, token: &str, request: &Request<&[u8]>) -> Result<Viewer> {
     let attempt = user::Attempt {
         callers: request.extensions().get().copied().unwrap_or_default(),
         ip: Some(super::Ticket::of(request)?.address),
@@ -60,11 +63,11 @@ async fn client(hs: &Hs, token: &str, request: &Request<&[u8]>) -> Result<Viewer
 pub struct ServiceToken(pub(super) Result<Arc<Service>>);
 
 impl ServiceToken {
-    pub(super) fn of<B>(hs: &Hs, request: &Request<B>) -> Self {
+    pub(super) fn of<B>(config: &Config, request: &Request<B>) -> Self {
         let token = extract_bearer_or_query_token(request).ok().flatten();
         let token = token.ok_or_else(|| Error::unauthorized(ErrorCode::MissingToken, "This takes an `as_token`."));
         let unknown = || Error::unauthorized(ErrorCode::UnknownToken, "The token is no application service's.");
-        Self(token.and_then(|token| hs.config.services.with_token(&token).cloned().ok_or_else(unknown)))
+        Self(token.and_then(|token| config.services.with_token(&token).cloned().ok_or_else(unknown)))
     }
 
     pub fn service(self) -> Result<Arc<Service>> {
@@ -76,7 +79,7 @@ impl Scheme for AppserviceTokenOptional {
     type Identity = ServiceToken;
 
     async fn identify(hs: &Hs, request: &Request<&[u8]>) -> Result<ServiceToken> {
-        Ok(ServiceToken::of(hs, request))
+        Ok(ServiceToken::of(&hs.config, request))
     }
 }
 

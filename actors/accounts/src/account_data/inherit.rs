@@ -1,7 +1,5 @@
 //! A user's own settings follow them from an upgraded room to its successor.
 
-use std::sync::Arc;
-
 use ruma::{OwnedRoomId, RoomId, UserId};
 use serde_json::Value;
 use weft_room::{predecessor, standing};
@@ -11,7 +9,7 @@ use super::{DIRECT, PUSH_RULES, TAG, get, put};
 use crate::AccountLayer;
 
 /// Call it when `user` has joined `room`. It copies nothing over a setting that the new room has already.
-pub async fn inherit(hs: &Arc<AccountLayer>, user: &UserId, room: &RoomId) -> Result<()> {
+pub async fn inherit(hs: &AccountLayer, user: &UserId, room: &RoomId) -> Result<()> {
     let Some(old) = predecessor(hs, room)? else { return Ok(()) };
     if standing(&hs.reader(), user, &old)?.is_none() {
         return Ok(());

@@ -8,8 +8,6 @@ mod invites;
 pub mod push_rules;
 mod tags;
 
-use std::sync::Arc;
-
 use ruma::{
     OwnedRoomId, RoomId, UserId,
     api::error::ErrorCode,
@@ -22,7 +20,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use weft_store::{
     Error, Result,
-    db::{Notice, Position, Seq, Snapshot, Stamped, Table, Tracked, Txn},
+    db::{Notice, Position, Reader, Seq, Snapshot, Stamped, Table, Tracked, Txn},
 };
 
 pub use self::{
@@ -109,8 +107,8 @@ pub fn changed(
 }
 
 /// A client's read.
-pub fn fetch(hs: &Arc<AccountLayer>, user: &UserId, room: Option<&RoomId>, kind: &str) -> Result<Box<RawValue>> {
-    match get(&hs.reader(), user, room, kind)? {
+pub fn fetch(reader: &Reader, user: &UserId, room: Option<&RoomId>, kind: &str) -> Result<Box<RawValue>> {
+    match get(reader, user, room, kind)? {
         Some(content) => Ok(content),
         None if room.is_none() && kind == PUSH_RULES => default_push_rules(user),
         None => Err(Error::not_found("There is no account data of that type.")),
@@ -119,7 +117,7 @@ pub fn fetch(hs: &Arc<AccountLayer>, user: &UserId, room: Option<&RoomId>, kind:
 
 /// A client's write.
 pub async fn set(
-    hs: &Arc<AccountLayer>,
+    hs: &AccountLayer,
     user: &UserId,
     room: Option<OwnedRoomId>,
     kind: String,

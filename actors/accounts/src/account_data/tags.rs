@@ -1,7 +1,5 @@
 //! Room tags, which are the `m.tag` account data of a room.
 
-use std::sync::Arc;
-
 use ruma::{
     OwnedRoomId, RoomId, UserId,
     events::{StaticEventContent, tag::TagEventContent},
@@ -37,7 +35,7 @@ pub fn tags(read: &dyn Snapshot, user: &UserId, room: &RoomId) -> Result<JsonObj
 
 /// Adds a tag, or with no `info` removes it.
 pub async fn set_tag(
-    hs: &Arc<AccountLayer>,
+    hs: &AccountLayer,
     user: &UserId,
     room: OwnedRoomId,
     tag: String,

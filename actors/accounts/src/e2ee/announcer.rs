@@ -18,7 +18,7 @@ use weft_federation::{
 };
 use weft_room::{Roster, is_partial, standings};
 use weft_store::{
-    Result,
+    Result, StoreLayer,
     db::{Direction, Global, Notice, Seq, Snapshot, Table, Txn},
     shell::{Progress, Pumps, Work},
 };
@@ -124,7 +124,7 @@ pub fn signing_key_update(read: &dyn Snapshot, user: &UserId) -> Result<Option<K
     Ok(Some(KeyUpdate::Signing(update)))
 }
 
-fn spread(hs: &Arc<AccountLayer>, txn: &mut Txn, user: &UserId, device: Option<&DeviceId>) -> Result<()> {
+fn spread(hs: &StoreLayer, txn: &mut Txn, user: &UserId, device: Option<&DeviceId>) -> Result<()> {
     tell_rooms(hs, txn, user)?;
     let previous = stream_id(txn, user)?;
     let (stream, edu) = match device {
@@ -197,7 +197,7 @@ pub fn note_told(txn: &mut Txn, user: &UserId, server: &ServerName, stream: u64)
     TOLD.of(user).put(txn, server, &stream);
 }
 
-fn carry_out(hs: &Arc<AccountLayer>, txn: &mut Txn, job: Job) -> Result<()> {
+fn carry_out(hs: &StoreLayer, txn: &mut Txn, job: Job) -> Result<()> {
     match job {
         Job::Device(user, device) => spread(hs, txn, &user, Some(&device)),
         Job::SigningKeys(user) => spread(hs, txn, &user, None),

@@ -1,15 +1,13 @@
 //! Putting a client's question about many users to all their servers at once, under one deadline.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use ruma::{OwnedServerName, OwnedUserId};
 use serde::Serialize;
 use serde_json::{Value, json};
-use weft_federation::contact;
+use weft_federation::{FederationLayer, contact};
 use weft_store::{PeerFault, Result};
-
-use crate::AccountLayer;
 
 const USUAL_WAIT: Duration = Duration::from_secs(10);
 /// A client that waits less than this does not put a server into back-off.
@@ -28,7 +26,7 @@ struct Failure {
 
 /// Asks each other server about its own users. One that fails or is late is listed, and holds up no other's answer.
 pub(super) async fn ask_each<Q, A, F: Future<Output = Result<A>>>(
-    hs: &Arc<AccountLayer>,
+    hs: &FederationLayer,
     questions: BTreeMap<OwnedUserId, Q>,
     wait: Option<Duration>,
     ask: impl Fn(OwnedServerName, BTreeMap<OwnedUserId, Q>) -> F,

@@ -1,6 +1,6 @@
 //! Backups of room keys, which clients encrypt before they send them.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use http::StatusCode;
 use ruma::{
@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use weft_store::{
     Error, Result,
-    db::{Rows, Snapshot, Table, Txn},
+    db::{Reader, Rows, Snapshot, Table, Txn},
     json::sorted,
 };
 
@@ -127,12 +127,12 @@ impl Scope {
     }
 }
 
-pub fn info(hs: &Arc<AccountLayer>, user: &UserId, version: Option<&str>) -> Result<Info> {
-    let (number, version) = find(&hs.reader(), user, version)?;
+pub fn info(reader: &Reader, user: &UserId, version: Option<&str>) -> Result<Info> {
+    let (number, version) = find(reader, user, version)?;
     version.info(number)
 }
 
-pub async fn create(hs: &Arc<AccountLayer>, user: &UserId, description: &Raw<BackupAlgorithm>) -> Result<String> {
+pub async fn create(hs: &AccountLayer, user: &UserId, description: &Raw<BackupAlgorithm>) -> Result<String> {
     let Description { algorithm, auth_data, .. } = description.deserialize_as_unchecked().map_err(Error::bad_json)?;
     let version = Version { algorithm, auth_data: sorted(&auth_data)?, count: 0, etag: 0 };
     let turn = hs.user(user, move |txn, user| {
@@ -145,12 +145,7 @@ pub async fn create(hs: &Arc<AccountLayer>, user: &UserId, description: &Raw<Bac
 }
 
 /// Only `auth_data` can change.
-pub async fn update(
-    hs: &Arc<AccountLayer>,
-    user: &UserId,
-    name: String,
-    description: &Raw<BackupAlgorithm>,
-) -> Result<()> {
+pub async fn update(hs: &AccountLayer, user: &UserId, name: String, description: &Raw<BackupAlgorithm>) -> Result<()> {
     let new: Description = description.deserialize_as_unchecked().map_err(Error::bad_json)?;
     let turn = hs.user(user, move |txn, user| {
         let (number, old) = find(txn, user, Some(&name))?;
@@ -164,7 +159,7 @@ pub async fn update(
 }
 
 /// Deleting a backup again succeeds.
-pub async fn delete(hs: &Arc<AccountLayer>, user: &UserId, version: String) -> Result<()> {
+pub async fn delete(hs: &AccountLayer, user: &UserId, version: String) -> Result<()> {
     let turn = hs.user(user, move |txn, user| {
         let last = LAST_NUMBER.of(user).get(txn, ())?.unwrap_or(0);
         let number = version.parse().ok().filter(|number| (1..=last).contains(number)).ok_or_else(unknown)?;
@@ -180,7 +175,7 @@ pub(crate) fn delete_all(txn: &mut Txn, user: &UserId) -> Result<()> {
 }
 
 /// Adds to the latest backup. A key replaces the one for its session only if it is better.
-pub async fn add_keys(hs: &Arc<AccountLayer>, user: &UserId, version: String, rooms: Rooms) -> Result<Info> {
+pub async fn add_keys(hs: &AccountLayer, user: &UserId, version: String, rooms: Rooms) -> Result<Info> {
     let turn = hs.user(user, move |txn, user| {
         let (number, mut latest) = find(txn, user, None)?;
         if version != number.to_string() {
@@ -205,16 +200,16 @@ pub async fn add_keys(hs: &Arc<AccountLayer>, user: &UserId, version: String, ro
     turn.await
 }
 
-pub fn keys(hs: &Arc<AccountLayer>, user: &UserId, version: &str, scope: Scope) -> Result<Rooms> {
-    let (reader, mut rooms) = (hs.reader(), Rooms::new());
-    for ((room, id), session) in scope.rows(&reader, user, find(&reader, user, Some(version))?.0)? {
+pub fn keys(reader: &Reader, user: &UserId, version: &str, scope: Scope) -> Result<Rooms> {
+    let (reader, mut rooms) = (reader, Rooms::new());
+    for ((room, id), session) in scope.rows(reader, user, find(reader, user, Some(version))?.0)? {
         let key = Raw::from_json_string(session.json).map_err(Error::invariant)?;
         rooms.entry(room).or_insert_with(|| RoomKeyBackup::new(BTreeMap::new())).sessions.insert(id, key);
     }
     Ok(rooms)
 }
 
-pub async fn delete_keys(hs: &Arc<AccountLayer>, user: &UserId, version: String, scope: Scope) -> Result<Info> {
+pub async fn delete_keys(hs: &AccountLayer, user: &UserId, version: String, scope: Scope) -> Result<Info> {
     let turn = hs.user(user, move |txn, user| {
         let (number, mut version) = find(txn, user, Some(&version))?;
         for (key, _) in scope.rows(txn, user, number)? {

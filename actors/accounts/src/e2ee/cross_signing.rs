@@ -57,7 +57,7 @@ fn checked(user: &UserId, usage: &str, raw: &Raw<CrossSigningKey>) -> Result<Sig
 ///
 /// To replace keys, the user must `confirm` the new public keys.
 pub(crate) async fn upload_signing_keys<F: Future<Output = Result<()>>>(
-    hs: &Arc<AccountLayer>,
+    hs: &AccountLayer,
     viewer: &Viewer,
     request: signing_keys::Request,
     confirm: impl FnOnce(serde_json::Value, Option<ruma::api::client::uiaa::AuthData>) -> F,

@@ -1,7 +1,5 @@
 //! The identity keys of devices.
 
-use std::sync::Arc;
-
 use ruma::{
     DeviceId, OwnedDeviceId, UserId,
     api::client::keys::upload_keys::v3::{Request, Response},
@@ -23,7 +21,7 @@ use crate::{AccountLayer, records};
 
 pub(super) const DEVICE_KEYS: Table<UserId, OwnedDeviceId, Signed> = Table::new("device_keys");
 
-pub async fn upload_keys(hs: &Arc<AccountLayer>, viewer: Viewer, request: Request) -> Result<Response> {
+pub async fn upload_keys(hs: &AccountLayer, viewer: Viewer, request: Request) -> Result<Response> {
     if !viewer.has_device() {
         return Err(Error::invalid_param("Keys belong to a device: give a `device_id`."));
     }

@@ -3,18 +3,18 @@
 //! Each room has a log of who joined, left or changed their devices, so a sync reads only the rooms that changed.
 //! Clients encrypt for those who are invited too, so a room's members follow them from the invite on.
 
-use std::{collections::BTreeSet, ops::ControlFlow, sync::Arc};
+use std::{collections::BTreeSet, ops::ControlFlow};
 
 use ruma::{OwnedRoomId, OwnedUserId, RoomId, UserId, api::client::sync::sync_events::DeviceLists};
 use serde::{Deserialize, Serialize};
 use weft_room::{Roster, standings};
 use weft_store::{
-    Result,
+    Result, StoreLayer,
     db::{Direction, Notice, Position, Reader, Seq, Snapshot, Table, Txn},
 };
 
 use super::{announcer, remote};
-use crate::{AccountLayer, service_queue::OweServices};
+use crate::service_queue::OweServices;
 
 pub(super) const ROOM_NEWS: Table<RoomId, Seq, (News, OwnedUserId)> = Table::new("device_news");
 /// Changes that one user hears of whatever rooms they are in: their own, and their signatures on others' keys.
@@ -50,7 +50,7 @@ fn follows(read: &dyn Snapshot, user: &UserId, other: &UserId) -> Result<bool> {
 }
 
 /// Tells the local members of each room of `user`, and the services near them, that their keys changed.
-pub(super) fn tell_rooms(hs: &Arc<AccountLayer>, txn: &mut Txn, user: &UserId) -> Result<()> {
+pub(super) fn tell_rooms(hs: &StoreLayer, txn: &mut Txn, user: &UserId) -> Result<()> {
     hs.config.services.keys_changed(txn, user)?;
     let mut rooms = BTreeSet::from_iter(audience(txn, user)?);
     if !hs.is_local(user) {
@@ -112,8 +112,8 @@ pub fn device_list_changes(
 }
 
 /// `/keys/changes`.
-pub fn key_changes(hs: &Arc<AccountLayer>, user: &UserId, from: Position, to: Position) -> Result<DeviceLists> {
-    device_list_changes(&hs.reader(), user, None, from, to)
+pub fn key_changes(reader: &Reader, user: &UserId, from: Position, to: Position) -> Result<DeviceLists> {
+    device_list_changes(reader, user, None, from, to)
 }
 
 struct Tally<'a> {

@@ -15,7 +15,7 @@ use ruma::{
         },
     },
 };
-use weft_store::{Error, Result};
+use weft_store::{Error, Result, StoreLayer};
 
 use super::{
     announcer::stream_id,
@@ -30,7 +30,7 @@ use crate::{AccountLayer, records, service_queue::OweServices};
 pub(super) type Wanted = BTreeMap<OwnedUserId, Vec<OwnedDeviceId>>;
 
 /// The public keys of those of `wanted` who are ours.
-pub fn local_keys(hs: &Arc<AccountLayer>, wanted: Wanted) -> Result<remote_query::Response> {
+pub fn local_keys(hs: &StoreLayer, wanted: Wanted) -> Result<remote_query::Response> {
     let (reader, mut response) = (hs.reader(), remote_query::Response::default());
     for (user, only) in wanted.into_iter().filter(|(user, _)| hs.is_local(user)) {
         let found = response.device_keys.entry(user.clone()).or_default();
@@ -47,7 +47,7 @@ pub fn local_keys(hs: &Arc<AccountLayer>, wanted: Wanted) -> Result<remote_query
 }
 
 /// A local user's whole device list, from which another server follows our updates.
-pub fn local_devices(hs: &Arc<AccountLayer>, user: &UserId) -> Result<devices::Response> {
+pub fn local_devices(hs: &StoreLayer, user: &UserId) -> Result<devices::Response> {
     if !hs.is_local(user) {
         return Err(Error::invalid_param("That user is not of this server."));
     }
@@ -108,10 +108,10 @@ pub async fn query_keys(
 }
 
 /// Claims from those of `claims` who are ours, each in one turn of that user's actor.
-pub async fn claim_local_keys(hs: &Arc<AccountLayer>, claims: OneTimeKeyClaims) -> Result<OneTimeKeys> {
+pub async fn claim_local_keys(hs: &AccountLayer, claims: OneTimeKeyClaims) -> Result<OneTimeKeys> {
     let mut turns = Vec::new();
     for (owner, devices) in claims {
-        if records::exists(hs, &owner)? {
+        if records::exists(&hs.reader(), &owner)? {
             turns.push(async move {
                 let services = hs.config.services.clone();
                 let stale = weft_store::plants::planted!("key_claimed_twice")
@@ -139,7 +139,7 @@ pub async fn claim_local_keys(hs: &Arc<AccountLayer>, claims: OneTimeKeyClaims) 
 }
 
 pub async fn claim_keys(
-    hs: &Arc<AccountLayer>,
+    hs: &AccountLayer,
     claims: OneTimeKeyClaims,
     wait: Option<Duration>,
 ) -> Result<claim::Response> {

@@ -1,6 +1,6 @@
 //! To-device messages. Each waits in its device's inbox, in order, until the device acknowledges it.
 
-use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
+use std::{collections::BTreeMap, ops::ControlFlow};
 
 use ruma::{
     DeviceId, OwnedDeviceId, OwnedTransactionId, OwnedUserId, ServerName, UserId,
@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use weft_federation::{edu, link::owe_edu};
 use weft_room::Viewer;
 use weft_store::{
-    Error, Result,
+    Error, Result, StoreLayer,
     config::services::Services,
     db::{Direction, Notice, Position, Reader, Seq, Table, Txn},
     lost_future::is_lost,
@@ -89,7 +89,7 @@ fn deliver(
 
 /// Fills the inboxes and outboxes in one batch. A repeated request does nothing.
 pub async fn send_to_device(
-    hs: &Arc<AccountLayer>,
+    hs: &AccountLayer,
     viewer: &Viewer,
     kind: String,
     txn_id: OwnedTransactionId,
@@ -131,7 +131,7 @@ pub async fn send_to_device(
 }
 
 /// Takes in an `m.direct_to_device`, unless it has come before.
-pub async fn receive_to_device(hs: &Arc<AccountLayer>, origin: &ServerName, content: &RawValue) -> Result<()> {
+pub async fn receive_to_device(hs: &StoreLayer, origin: &ServerName, content: &RawValue) -> Result<()> {
     let edu: ToDeviceEdu = serde_json::from_str(content.get()).map_err(Error::bad_json)?;
     if edu.sender.server_name() != origin {
         return Err(Error::forbidden("The sender is of another server."));
@@ -177,7 +177,7 @@ pub fn inbox(reader: &Reader, viewer: &Viewer, after: Option<Position>, limit: u
 }
 
 /// Deletes the device's messages up to `position`. One that a restore took back acknowledges nothing.
-pub async fn acknowledge(hs: &Arc<AccountLayer>, viewer: &Viewer, position: Position) -> Result<()> {
+pub async fn acknowledge(hs: &StoreLayer, viewer: &Viewer, position: Position) -> Result<()> {
     let (reader, rows) = (hs.reader(), INBOX.of(&viewer.user).within(&viewer.device));
     if is_lost(&reader, position)? {
         return Ok(());

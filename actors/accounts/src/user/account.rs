@@ -1,7 +1,5 @@
 //! Accounts: making them, their passwords, and closing them.
 
-use std::sync::Arc;
-
 use http::StatusCode;
 use ruma::{
     OwnedDeviceId, OwnedUserId, UserId,
@@ -9,7 +7,10 @@ use ruma::{
 };
 use serde_json::json;
 use weft_room::Viewer;
-use weft_store::{Error, Result, db::Snapshot, db::owners};
+use weft_store::{
+    Error, Result, StoreLayer,
+    db::{Reader, Snapshot, owners},
+};
 
 use super::{departures, device::remove_devices_except, interactive::confirm, password};
 pub(super) use crate::records::ACCOUNT;
@@ -51,12 +52,12 @@ fn taken() -> Error {
 }
 
 /// The account of a local user, unless it is closed.
-pub fn active_account(hs: &Arc<AccountLayer>, user: &UserId) -> Result<Option<Account>> {
-    Ok(account(&hs.reader(), user)?.filter(|account| !account.deactivated))
+pub fn active_account(reader: &Reader, user: &UserId) -> Result<Option<Account>> {
+    Ok(account(reader, user)?.filter(|account| !account.deactivated))
 }
 
 /// The ID that `name` would get, if it is allowed and free.
-pub fn available(hs: &Arc<AccountLayer>, name: &str) -> Result<OwnedUserId> {
+pub fn available(hs: &StoreLayer, name: &str) -> Result<OwnedUserId> {
     let name = name.to_ascii_lowercase();
     let user = UserId::parse(format!("@{name}:{}", hs.name())).ok();
     let user = user.filter(|user| user.validate_strict().is_ok() && user.localpart() == name).ok_or_else(|| {
@@ -65,13 +66,10 @@ pub fn available(hs: &Arc<AccountLayer>, name: &str) -> Result<OwnedUserId> {
     if hs.config.services.reserves_user(&user) {
         return Err(Error::bad_request(ErrorCode::Exclusive, "That user name is reserved by an application service."));
     }
-    if name == NOTICES_LOCALPART || exists(hs, &user)? { Err(taken()) } else { Ok(user) }
+    if name == NOTICES_LOCALPART || exists(&hs.reader(), &user)? { Err(taken()) } else { Ok(user) }
 }
 
-pub async fn create_account(
-    hs: &Arc<AccountLayer>,
-    NewAccount { user, password, admin, kind }: NewAccount,
-) -> Result<()> {
+pub async fn create_account(hs: &AccountLayer, NewAccount { user, password, admin, kind }: NewAccount) -> Result<()> {
     if user.localpart() == NOTICES_LOCALPART {
         return Err(taken());
     }
@@ -94,7 +92,7 @@ pub async fn create_account(
 
 /// With `log_out`, every device but `kept` is removed in the same batch.
 pub async fn set_password(
-    hs: &Arc<AccountLayer>,
+    hs: &AccountLayer,
     user: &UserId,
     password: String,
     log_out: bool,
@@ -110,7 +108,7 @@ pub async fn set_password(
 }
 
 pub async fn change_password(
-    hs: &Arc<AccountLayer>,
+    hs: &AccountLayer,
     viewer: Viewer,
     new: String,
     log_out: bool,
@@ -130,7 +128,7 @@ pub fn all_accounts(read: &dyn Snapshot) -> Result<Vec<(OwnedUserId, Account)>> 
 }
 
 /// As [`account`], but refuses a user who has none.
-pub fn local_account(hs: &AccountLayer, user: &UserId) -> Result<Account> {
+pub fn local_account(hs: &StoreLayer, user: &UserId) -> Result<Account> {
     if !hs.is_local(user) {
         return Err(Error::invalid_param("That user is not of this server."));
     }
@@ -142,7 +140,7 @@ pub(super) fn no_such_user() -> Error {
 }
 
 /// Closes an account for good. It leaves its rooms soon after, even if the server restarts first.
-pub async fn deactivate(hs: &Arc<AccountLayer>, user: &UserId, erase: bool) -> Result<()> {
+pub async fn deactivate(hs: &AccountLayer, user: &UserId, erase: bool) -> Result<()> {
     if erase {
         profile::erase(hs, user).await?;
     }

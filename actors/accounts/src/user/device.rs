@@ -1,14 +1,15 @@
 //! Devices.
 
-use std::sync::Arc;
-
 use ruma::{
     DeviceId, OwnedDeviceId, UserId,
     api::client::{keys::upload_signing_keys, uiaa::AuthData},
 };
 use serde_json::json;
 use weft_room::{NO_DEVICE, Viewer};
-use weft_store::{Error, Result, db::Txn};
+use weft_store::{
+    Error, Result,
+    db::{Reader, Txn},
+};
 
 use super::{interactive::confirm_viewer, session};
 pub use crate::records::{Device, Seen, device};
@@ -21,8 +22,8 @@ use crate::{
 const SEEN_EVERY_MS: u64 = 60_000;
 const MAX_TEXT_BYTES: usize = 255;
 
-pub fn list_devices(hs: &Arc<AccountLayer>, user: &UserId) -> Result<Vec<(OwnedDeviceId, Device)>> {
-    devices(&hs.reader(), user)
+pub fn list_devices(reader: &Reader, user: &UserId) -> Result<Vec<(OwnedDeviceId, Device)>> {
+    devices(reader, user)
 }
 
 pub(super) fn check_device(id: Option<&DeviceId>, name: Option<&str>) -> Result<()> {
@@ -52,24 +53,14 @@ pub(super) fn add_device(txn: &mut Txn, user: &UserId, id: &DeviceId, name: Opti
 }
 
 /// Renames a device. For an application service it makes one that is not there, and then gives `true`.
-pub async fn put_device(
-    hs: &Arc<AccountLayer>,
-    viewer: &Viewer,
-    id: OwnedDeviceId,
-    name: Option<String>,
-) -> Result<bool> {
+pub async fn put_device(hs: &AccountLayer, viewer: &Viewer, id: OwnedDeviceId, name: Option<String>) -> Result<bool> {
     if viewer.service.is_none() || device(&hs.reader(), &viewer.user, &id)?.is_some() {
         return rename_device(hs, &viewer.user, id, name).await.map(|()| false);
     }
     hs.user(&viewer.user, move |txn, user| add_device(txn, user, &id, name)).await.map(|()| true)
 }
 
-pub async fn rename_device(
-    hs: &Arc<AccountLayer>,
-    user: &UserId,
-    id: OwnedDeviceId,
-    name: Option<String>,
-) -> Result<()> {
+pub async fn rename_device(hs: &AccountLayer, user: &UserId, id: OwnedDeviceId, name: Option<String>) -> Result<()> {
     check_device(None, name.as_deref())?;
     let turn = hs.user(user, move |txn, user| {
         let old = device(txn, user, &id)?.ok_or_else(|| Error::not_found("There is no such device."))?;
@@ -100,7 +91,7 @@ pub(super) fn remove_devices_except(txn: &mut Txn, user: &UserId, kept: Option<&
 }
 
 pub async fn delete_devices(
-    hs: &Arc<AccountLayer>,
+    hs: &AccountLayer,
     viewer: &Viewer,
     ids: Vec<OwnedDeviceId>,
     auth: Option<AuthData>,
@@ -125,7 +116,7 @@ pub(super) fn note_seen(txn: &mut Txn, user: &UserId, id: &DeviceId, seen: Seen)
 }
 
 pub async fn upload_signing_keys(
-    hs: &Arc<AccountLayer>,
+    hs: &AccountLayer,
     viewer: &Viewer,
     request: upload_signing_keys::v3::Request,
 ) -> Result<()> {

@@ -1,7 +1,5 @@
 //! Stored filters. A filter's ID is its hash, so a client that uploads the same one at each start costs one row.
 
-use std::sync::Arc;
-
 use ruma::{
     UserId,
     api::client::filter::{EventFormat, FilterDefinition},
@@ -10,7 +8,7 @@ use ruma::{
 use sha2::{Digest, Sha256};
 use weft_store::{
     Error, Result,
-    db::{Snapshot, Table},
+    db::{Reader, Snapshot, Table},
 };
 
 use crate::AccountLayer;
@@ -33,7 +31,7 @@ fn parse(json: &str) -> Result<FilterDefinition> {
 }
 
 /// Stores every key of `filter`, because a client compares what it reads back with what it sent.
-pub async fn save_filter(hs: &Arc<AccountLayer>, user: &UserId, filter: &JsonObject) -> Result<String> {
+pub async fn save_filter(hs: &AccountLayer, user: &UserId, filter: &JsonObject) -> Result<String> {
     let json = serde_json::to_string(filter).map_err(Error::bad_json)?;
     parse(&json)?;
     let id = hex::encode(&Sha256::digest(&json)[..8]);
@@ -53,13 +51,12 @@ pub fn load_filter(read: &dyn Snapshot, user: &UserId, id: &str) -> Result<Raw<F
 }
 
 /// The filter that a sync's parameter spells out or names.
-pub fn sync_filter(hs: &Arc<AccountLayer>, user: &UserId, parameter: Option<&str>) -> Result<FilterDefinition> {
+pub fn sync_filter(reader: &Reader, user: &UserId, parameter: Option<&str>) -> Result<FilterDefinition> {
     match parameter.map(str::trim).unwrap_or_default() {
         "" => Ok(FilterDefinition::default()),
         json if json.starts_with('{') => parse(json),
         id => {
-            let filter =
-                stored(&hs.reader(), user, id)?.ok_or_else(|| Error::invalid_param("There is no such filter."))?;
+            let filter = stored(reader, user, id)?.ok_or_else(|| Error::invalid_param("There is no such filter."))?;
             filter.deserialize().map_err(Error::invariant)
         }
     }

@@ -3,7 +3,7 @@
 //! A session is tied to one user and one request, and is good once. It matters only when the stage is passed on the
 //! fallback page, so a request that carries the answer itself needs none.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use ruma::{
     OwnedUserId, UserId,
@@ -15,7 +15,7 @@ use ruma::{
 };
 use serde_json::{Value, json};
 use weft_room::Viewer;
-use weft_store::{Error, Result};
+use weft_store::{Error, Result, StoreLayer};
 
 use super::{
     registration_token::is_valid_token,
@@ -42,7 +42,7 @@ impl Stage {
     }
 
     /// What is worth keeping of a right answer: a registration token, and never a password.
-    async fn check(&self, hs: &Arc<AccountLayer>, answer: String) -> Result<Passed> {
+    async fn check(&self, hs: &StoreLayer, answer: String) -> Result<Passed> {
         match self {
             Self::Dummy => Ok(Passed { token: None }),
             Self::RegistrationToken if is_valid_token(hs, &answer)? => Ok(Passed { token: Some(answer) }),
@@ -72,16 +72,16 @@ impl AuthSession {
     }
 
     /// The 401 that asks for the stage. With no `complaint`, it is not an error.
-    pub(super) fn challenge(self, hs: &Arc<AccountLayer>, id: Option<&str>, complaint: &str) -> Error {
+    pub(super) fn challenge(self, hs: &AccountLayer, id: Option<&str>, complaint: &str) -> Error {
         let flows = json!([AuthFlow::new(vec![self.stage.auth_type()])]);
         let id = id.map_or_else(|| hs.secrets.sessions.issue(hs, SESSION_LIFETIME, self), str::to_owned);
         let code = if complaint.is_empty() { "".into() } else { ErrorCode::Forbidden };
         Error::unauthorized(code, complaint).with("flows", flows).with("params", JsonObject::new()).with("session", id)
     }
 
-    pub(super) async fn pass(self, hs: &Arc<AccountLayer>, auth: Option<AuthData>) -> Result<Passed> {
+    pub(super) async fn pass(self, hs: &AccountLayer, auth: Option<AuthData>) -> Result<Passed> {
         let id = auth.as_ref().and_then(AuthData::session).map(str::to_owned);
-        let known = id.as_ref().and_then(|id| hs.secrets.sessions.get(hs, id));
+        let known = id.as_ref().and_then(|id| hs.secrets.sessions.get(&*hs.rt.clock, id));
         let id = id.as_deref().filter(|_| known.is_some());
         let passed_elsewhere = known.as_ref().is_some_and(|known| known.passed.is_some());
         // Clients open a session to learn the flows before they know what they will ask, so until it has been passed
@@ -92,7 +92,7 @@ impl AuthSession {
         }
         let outcome = match (&self.stage, auth) {
             _ if passed_elsewhere => {
-                let passed = id.and_then(|id| hs.secrets.sessions.take(hs, id)?.passed);
+                let passed = id.and_then(|id| hs.secrets.sessions.take(&*hs.rt.clock, id)?.passed);
                 return passed.ok_or_else(|| self.challenge(hs, None, "The session has been used."));
             }
             (Stage::Dummy, Some(AuthData::Dummy(_))) => self.stage.check(hs, String::new()).await,
@@ -113,14 +113,14 @@ impl AuthSession {
             Err(Error::Refused(refusal)) if refusal.code == ErrorCode::Forbidden => {
                 Err(self.challenge(hs, id, &refusal.message))
             }
-            outcome => outcome.inspect(|_| drop(id.and_then(|id| hs.secrets.sessions.take(hs, id)))),
+            outcome => outcome.inspect(|_| drop(id.and_then(|id| hs.secrets.sessions.take(&*hs.rt.clock, id)))),
         }
     }
 }
 
 /// Succeeds once `user` has given their password for `action` on `details`, and otherwise answers with the challenge.
 pub async fn confirm(
-    hs: &Arc<AccountLayer>,
+    hs: &AccountLayer,
     user: &UserId,
     action: &'static str,
     details: &Value,
@@ -131,7 +131,7 @@ pub async fn confirm(
 
 /// As [`confirm`], but an application service has no password to give, and is not asked.
 pub async fn confirm_viewer(
-    hs: &Arc<AccountLayer>,
+    hs: &AccountLayer,
     viewer: &Viewer,
     action: &'static str,
     details: &Value,
@@ -141,13 +141,14 @@ pub async fn confirm_viewer(
 }
 
 /// The session that the fallback page for `stage` was opened with.
-pub fn auth_session(hs: &Arc<AccountLayer>, id: &str, stage: &str) -> Result<AuthSession> {
-    let session = hs.secrets.sessions.get(hs, id).filter(|session| session.stage.auth_type().as_str() == stage);
+pub fn auth_session(hs: &AccountLayer, id: &str, stage: &str) -> Result<AuthSession> {
+    let session =
+        hs.secrets.sessions.get(&*hs.rt.clock, id).filter(|session| session.stage.auth_type().as_str() == stage);
     session.ok_or_else(|| Error::invalid_param("The session is not known, has expired, or has no such stage."))
 }
 
 /// Takes what was typed into the fallback page.
-pub async fn answer_fallback(hs: &Arc<AccountLayer>, id: &str, stage: &str, answer: String) -> Result<()> {
+pub async fn answer_fallback(hs: &AccountLayer, id: &str, stage: &str, answer: String) -> Result<()> {
     let session = auth_session(hs, id, stage)?;
     let passed = Some(session.stage.check(hs, answer).await?);
     hs.secrets.sessions.replace(id, AuthSession { passed, ..session });

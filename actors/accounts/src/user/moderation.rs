@@ -1,22 +1,23 @@
 //! What admins may do to accounts.
 
-use std::sync::Arc;
-
 use ruma::UserId;
-use weft_store::{Error, Result, db::Snapshot};
+use weft_store::{
+    Error, Result, StoreLayer,
+    db::{Reader, Snapshot},
+};
 
 use super::account::{ACCOUNT, Account, account, active_account, no_such_user};
 use crate::AccountLayer;
 
-pub fn require_admin(hs: &Arc<AccountLayer>, user: &UserId) -> Result<()> {
-    match active_account(hs, user)? {
+pub fn require_admin(reader: &Reader, user: &UserId) -> Result<()> {
+    match active_account(reader, user)? {
         Some(account) if account.admin => Ok(()),
         _ => Err(Error::forbidden("Only an admin of this server may do that.")),
     }
 }
 
-fn check_reach(hs: &Arc<AccountLayer>, admin: &UserId, target: &UserId) -> Result<()> {
-    require_admin(hs, admin)?;
+fn check_reach(hs: &StoreLayer, admin: &UserId, target: &UserId) -> Result<()> {
+    require_admin(&hs.reader(), admin)?;
     if hs.is_local(target) { Ok(()) } else { Err(Error::invalid_param("That user is not of this server.")) }
 }
 
@@ -26,14 +27,14 @@ fn subject(read: &dyn Snapshot, target: &UserId, may_be_admin: bool) -> Result<A
 }
 
 /// The account of `target`, who is `admin` or is no admin.
-pub fn inspect(hs: &Arc<AccountLayer>, admin: &UserId, target: &UserId) -> Result<Account> {
+pub fn inspect(hs: &StoreLayer, admin: &UserId, target: &UserId) -> Result<Account> {
     check_reach(hs, admin, target)?;
     subject(&hs.reader(), target, admin == target)
 }
 
 /// Changes the account of `target`, who is no admin.
 pub async fn moderate(
-    hs: &Arc<AccountLayer>,
+    hs: &AccountLayer,
     admin: &UserId,
     target: &UserId,
     change: impl FnOnce(&mut Account) + Send + 'static,
@@ -54,11 +55,7 @@ pub fn is_shadow_banned(read: &dyn Snapshot, user: &UserId) -> Result<bool> {
 }
 
 /// Changes any account. The caller has checked who asks.
-pub async fn amend(
-    hs: &Arc<AccountLayer>,
-    user: &UserId,
-    change: impl FnOnce(&mut Account) + Send + 'static,
-) -> Result<()> {
+pub async fn amend(hs: &AccountLayer, user: &UserId, change: impl FnOnce(&mut Account) + Send + 'static) -> Result<()> {
     let turn = hs.user(user, |txn, user| {
         let mut account = account(txn, user)?.ok_or_else(no_such_user)?;
         change(&mut account);

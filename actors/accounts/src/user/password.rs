@@ -1,11 +1,7 @@
 //! Password hashes: argon2id, off the actors' threads.
 
-use std::sync::Arc;
-
 use argon2::{Argon2, PasswordHasher, PasswordVerifier};
-use weft_store::{Error, Result};
-
-use crate::AccountLayer;
+use weft_store::{Error, Result, StoreLayer};
 
 const MAX_PASSWORD_BYTES: usize = 512;
 
@@ -16,7 +12,7 @@ pub fn check_length(password: &str) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn hash(hs: &Arc<AccountLayer>, password: String) -> Result<String> {
+pub(super) async fn hash(hs: &StoreLayer, password: String) -> Result<String> {
     check_length(&password)?;
     let argon2 = Argon2::from(&hs.config.passwords.0);
     let salt = hs.rt.entropy.bytes::<16>();
@@ -24,7 +20,7 @@ pub(super) async fn hash(hs: &Arc<AccountLayer>, password: String) -> Result<Str
     Ok(hash.ok_or_else(|| Error::invariant("hashing panicked"))?.map_err(Error::invariant)?.to_string())
 }
 
-pub(super) async fn matches(hs: &Arc<AccountLayer>, password: String, hash: String) -> bool {
+pub(super) async fn matches(hs: &StoreLayer, password: String, hash: String) -> bool {
     let check = move || Argon2::default().verify_password(password.as_bytes(), hash.as_str()).is_ok();
     hs.rt.tasks.blocking(check).await == Some(true)
 }

@@ -9,7 +9,7 @@ use ruma::{
 };
 use serde::Deserialize;
 use serde_json::Value;
-use weft_store::{Error, Result};
+use weft_store::{Error, Result, StoreLayer, config::Config};
 
 use super::{
     access::{Attempt, Callers, authenticate},
@@ -24,7 +24,7 @@ use crate::AccountLayer;
 
 const NONCE_LIFETIME: Duration = Duration::from_secs(60);
 
-fn stage(hs: &Arc<AccountLayer>) -> Result<Stage> {
+fn stage(hs: &StoreLayer) -> Result<Stage> {
     if hs.config.registration.open {
         Ok(Stage::Dummy)
     } else if any_token(&hs.reader())? {
@@ -35,7 +35,7 @@ fn stage(hs: &Arc<AccountLayer>) -> Result<Stage> {
 }
 
 /// Whether a registration token could be used now.
-pub fn check_token(hs: &Arc<AccountLayer>, token: &str) -> Result<bool> {
+pub fn check_token(hs: &StoreLayer, token: &str) -> Result<bool> {
     stage(hs)?;
     is_valid_token(hs, token)
 }
@@ -44,7 +44,7 @@ pub fn check_token(hs: &Arc<AccountLayer>, token: &str) -> Result<bool> {
 async fn upgrading(hs: &Arc<AccountLayer>, token: &str, name: Option<&str>) -> Result<OwnedUserId> {
     let attempt = Attempt { callers: Callers::GUESTS_AND_SUSPENDED, ip: None, agent: None };
     let user = authenticate(hs, token, attempt).await?.user.clone();
-    let is_guest = active_account(hs, &user)?.is_some_and(|account| account.guest);
+    let is_guest = active_account(&hs.reader(), &user)?.is_some_and(|account| account.guest);
     if !is_guest || name.and_then(|name| named_user(hs, name)).as_ref() != Some(&user) {
         return Err(Error::forbidden("To upgrade, give a guest's token and that guest's user name."));
     }
@@ -79,7 +79,7 @@ pub async fn register(hs: &Arc<AccountLayer>, request: Request) -> Result<OwnedU
     made.await.ok_or_else(|| Error::invariant("a registration panicked"))?
 }
 
-pub async fn register_guest(hs: &Arc<AccountLayer>, device_name: Option<&str>) -> Result<OwnedUserId> {
+pub async fn register_guest(hs: &AccountLayer, device_name: Option<&str>) -> Result<OwnedUserId> {
     if !hs.config.registration.guests {
         return Err(Error::forbidden("Guest access is disabled."));
     }
@@ -100,21 +100,21 @@ pub struct SharedSecretRequest {
     mac: String,
 }
 
-fn shared_secret(hs: &Arc<AccountLayer>) -> Result<&str> {
-    let secret = hs.config.registration.shared_secret.as_deref().filter(|secret| !secret.is_empty());
+fn shared_secret(config: &Config) -> Result<&str> {
+    let secret = config.registration.shared_secret.as_deref().filter(|secret| !secret.is_empty());
     secret.ok_or_else(|| Error::bad_request(ErrorCode::Unknown, "Shared-secret registration is not enabled."))
 }
 
-pub fn issue_nonce(hs: &Arc<AccountLayer>) -> Result<String> {
-    shared_secret(hs)?;
+pub fn issue_nonce(hs: &AccountLayer) -> Result<String> {
+    shared_secret(&hs.config)?;
     Ok(hs.secrets.nonces.issue(hs, NONCE_LIFETIME, ()))
 }
 
 /// Synapse's shared-secret registration.
-pub async fn register_with_secret(hs: &Arc<AccountLayer>, request: SharedSecretRequest) -> Result<OwnedUserId> {
+pub async fn register_with_secret(hs: &AccountLayer, request: SharedSecretRequest) -> Result<OwnedUserId> {
     let SharedSecretRequest { nonce, username, password, admin, user_type, mac } = request;
-    let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, shared_secret(hs)?.as_bytes());
-    if hs.secrets.nonces.take(hs, &nonce).is_none() {
+    let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, shared_secret(&hs.config)?.as_bytes());
+    if hs.secrets.nonces.take(&*hs.rt.clock, &nonce).is_none() {
         return Err(Error::bad_request(ErrorCode::Unknown, "The nonce is not known, or has expired."));
     }
     let mut signed = vec![&*nonce, &username, &password, if admin { "admin" } else { "notadmin" }];

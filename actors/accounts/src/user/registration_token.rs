@@ -1,11 +1,9 @@
 //! Registration tokens. They are stored as they are, because an admin lists them.
 
-use std::sync::Arc;
-
 use ruma::{OwnedUserId, UserId};
 use serde::{Deserialize, Serialize};
 use weft_store::{
-    AdminOn, Error, Result, ServerWideWriter,
+    AdminOn, Error, Result, ServerWideWriter, StoreLayer,
     db::{Global, Snapshot, Table},
 };
 
@@ -36,7 +34,7 @@ impl RegistrationToken {
 }
 
 /// A new one-use token for the first account, which is an admin, unless that account exists.
-pub async fn first_run_token(hs: &Arc<AccountLayer>) -> Result<Option<String>> {
+pub async fn first_run_token(hs: &StoreLayer) -> Result<Option<String>> {
     let name = hs.rt.entropy.token(24);
     let turn = hs.server_wide.turn(WRITER, move |txn, ()| {
         if FOUNDED.of(&Global).get(txn, ())?.is_some() {
@@ -126,12 +124,12 @@ pub(super) fn any_token(read: &dyn Snapshot) -> Result<bool> {
     Ok(TOKENS.of(&Global).first(read, ..)?.is_some())
 }
 
-pub(super) fn is_valid_token(hs: &Arc<AccountLayer>, name: &str) -> Result<bool> {
+pub(super) fn is_valid_token(hs: &StoreLayer, name: &str) -> Result<bool> {
     Ok(TOKENS.of(&Global).get(&hs.reader(), name)?.is_some_and(|token| token.is_live(hs.now_ms(), 0)))
 }
 
 /// Holds one use for `user`, and says whether it makes an admin. `None` if there is none left.
-pub(super) async fn reserve(hs: &Arc<AccountLayer>, name: String, user: &UserId) -> Result<Option<bool>> {
+pub(super) async fn reserve(hs: &StoreLayer, name: String, user: &UserId) -> Result<Option<bool>> {
     let (user, now_ms) = (user.to_owned(), hs.now_ms());
     let turn = hs.server_wide.turn(WRITER, move |txn, ()| {
         let Some(mut token) = TOKENS.of(&Global).get(txn, &name)? else { return Ok(None) };
@@ -147,7 +145,7 @@ pub(super) async fn reserve(hs: &Arc<AccountLayer>, name: String, user: &UserId)
 }
 
 /// Spends the use that `user` holds if their account was `made`, and otherwise gives it back.
-pub(super) async fn settle(hs: &Arc<AccountLayer>, name: String, user: &UserId, made: bool) -> Result<()> {
+pub(super) async fn settle(hs: &StoreLayer, name: String, user: &UserId, made: bool) -> Result<()> {
     let user = user.to_owned();
     let turn = hs.server_wide.turn(WRITER, move |txn, ()| {
         let Some(mut token) = TOKENS.of(&Global).get(txn, &name)? else { return Ok(()) };

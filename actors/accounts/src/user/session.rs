@@ -2,7 +2,7 @@
 
 use crate::records::{GRANTS, Grant, Pair, TokenHash};
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use http::StatusCode;
 use ruma::{
@@ -14,7 +14,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use weft_room::Viewer;
 use weft_store::{
-    Error, Result,
+    Error, Result, StoreLayer,
     db::{Global, Table, Txn},
 };
 
@@ -53,7 +53,7 @@ pub struct Login {
 
 impl Login {
     /// Only a client that can refresh gets an access token that expires.
-    fn new(hs: &Arc<AccountLayer>, device: OwnedDeviceId, refreshable: bool) -> Self {
+    fn new(hs: &StoreLayer, device: OwnedDeviceId, refreshable: bool) -> Self {
         Self {
             device,
             access_token: format!("weft_{}", hs.rt.entropy.token(40)),
@@ -87,13 +87,13 @@ pub(super) fn unknown_token(message: &str, soft_logout: bool) -> Error {
 }
 
 /// The user that `name`, a local part or a whole ID in any case, stands for.
-pub(super) fn named_user(hs: &Arc<AccountLayer>, name: &str) -> Option<OwnedUserId> {
+pub(super) fn named_user(hs: &StoreLayer, name: &str) -> Option<OwnedUserId> {
     let user = UserId::parse_with_server_name(name, hs.name()).ok()?;
     UserId::parse(format!("@{}:{}", user.localpart().to_ascii_lowercase(), user.server_name())).ok()
 }
 
 /// The user that `name` stands for, if `password` is theirs.
-pub async fn check_password(hs: &Arc<AccountLayer>, name: &str, password: String) -> Result<OwnedUserId> {
+pub async fn check_password(hs: &StoreLayer, name: &str, password: String) -> Result<OwnedUserId> {
     let refused = || Error::forbidden("The user name or the password is wrong.");
     let user = named_user(hs, name).ok_or_else(refused)?;
     let hash = account(&hs.reader(), &user)?.and_then(|account| account.password_hash).ok_or_else(refused)?;
@@ -102,7 +102,7 @@ pub async fn check_password(hs: &Arc<AccountLayer>, name: &str, password: String
 
 /// Gives a device new tokens, which end its old ones.
 pub async fn log_in(
-    hs: &Arc<AccountLayer>,
+    hs: &AccountLayer,
     user: &UserId,
     device: Option<OwnedDeviceId>,
     name: Option<String>,
@@ -113,13 +113,13 @@ pub async fn log_in(
 }
 
 /// A new device, whose token can't be refreshed and may end at `until_ms`.
-pub async fn log_in_until(hs: &Arc<AccountLayer>, user: &UserId, name: String, until_ms: Option<u64>) -> Result<Login> {
+pub async fn log_in_until(hs: &AccountLayer, user: &UserId, name: String, until_ms: Option<u64>) -> Result<Login> {
     let login = Login::new(hs, hs.rt.entropy.token(10).to_ascii_uppercase().into(), false);
     let expires_in = until_ms.map(|until| Duration::from_millis(until.saturating_sub(hs.now_ms())));
     open(hs, user, Login { expires_in, ..login }, Some(name)).await
 }
 
-async fn open(hs: &Arc<AccountLayer>, user: &UserId, login: Login, name: Option<String>) -> Result<Login> {
+async fn open(hs: &AccountLayer, user: &UserId, login: Login, name: Option<String>) -> Result<Login> {
     let now_ms = hs.now_ms();
     let turn = hs.user(user, move |txn, user| {
         let account = ACCOUNT.of(user).require(txn, ())?;
@@ -135,7 +135,7 @@ async fn open(hs: &Arc<AccountLayer>, user: &UserId, login: Login, name: Option<
     turn.await
 }
 
-pub async fn refresh(hs: &Arc<AccountLayer>, token: &str) -> Result<Login> {
+pub async fn refresh(hs: &AccountLayer, token: &str) -> Result<Login> {
     let (token, unknown) = (token_hash(token), || unknown_token("The refresh token is not known.", false));
     let (user, device) = REFRESH.of(&Global).get(&hs.reader(), token)?.ok_or_else(unknown)?;
     let (login, now_ms) = (Login::new(hs, device, true), hs.now_ms());
@@ -174,24 +174,24 @@ pub(super) fn revoke(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<
 }
 
 /// A token with which another device can log in once.
-pub async fn issue_login_token(hs: &Arc<AccountLayer>, viewer: Viewer, auth: Option<AuthData>) -> Result<String> {
+pub async fn issue_login_token(hs: &AccountLayer, viewer: Viewer, auth: Option<AuthData>) -> Result<String> {
     confirm(hs, &viewer.user, "let another device log in to your account", &Value::Null, auth).await?;
     Ok(hs.secrets.login_tokens.issue(hs, LOGIN_TOKEN_LIFETIME, viewer))
 }
 
 /// A login token ends with the device that asked for it.
-pub fn redeem_login_token(hs: &Arc<AccountLayer>, token: &str) -> Result<OwnedUserId> {
-    match hs.secrets.login_tokens.take(hs, token) {
+pub fn redeem_login_token(hs: &AccountLayer, token: &str) -> Result<OwnedUserId> {
+    match hs.secrets.login_tokens.take(&*hs.rt.clock, token) {
         Some(issuer) if device(&hs.reader(), &issuer.user, &issuer.device)?.is_some() => Ok(issuer.user.clone()),
         _ => Err(Error::forbidden("The login token is not known, or has expired.")),
     }
 }
 
-pub async fn log_out(hs: &Arc<AccountLayer>, viewer: Viewer) -> Result<()> {
+pub async fn log_out(hs: &AccountLayer, viewer: Viewer) -> Result<()> {
     hs.user(&viewer.user.clone(), move |txn, user| remove_device(txn, user, &viewer.device)).await
 }
 
-pub async fn log_out_everywhere(hs: &Arc<AccountLayer>, user: &UserId) -> Result<()> {
+pub async fn log_out_everywhere(hs: &AccountLayer, user: &UserId) -> Result<()> {
     hs.user(user, |txn, user| remove_devices_except(txn, user, None)).await
 }
 

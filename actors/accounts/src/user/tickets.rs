@@ -6,8 +6,8 @@ use std::{
 };
 
 use parking_lot::Mutex;
-
-use crate::AccountLayer;
+use weft_runtime::Clock;
+use weft_store::StoreLayer;
 
 /// Past this many issued, the oldest is forgotten.
 const MAX_TICKETS: usize = 10_000;
@@ -27,7 +27,7 @@ impl<V> Default for Tickets<V> {
 }
 
 impl<V: Clone> Tickets<V> {
-    pub fn issue(&self, hs: &AccountLayer, lifetime: Duration, value: V) -> String {
+    pub fn issue(&self, hs: &StoreLayer, lifetime: Duration, value: V) -> String {
         let (ticket, mut inner) = (hs.rt.entropy.token(32), self.0.lock());
         if inner.issued.len() == MAX_TICKETS
             && let Some(oldest) = inner.issued.pop_front()
@@ -39,9 +39,9 @@ impl<V: Clone> Tickets<V> {
         ticket
     }
 
-    pub fn get(&self, hs: &AccountLayer, ticket: &str) -> Option<V> {
+    pub fn get(&self, clock: &dyn Clock, ticket: &str) -> Option<V> {
         let inner = self.0.lock();
-        inner.live.get(ticket).filter(|(expiry, _)| *expiry > hs.rt.clock.uptime()).map(|(_, value)| value.clone())
+        inner.live.get(ticket).filter(|(expiry, _)| *expiry > clock.uptime()).map(|(_, value)| value.clone())
     }
 
     pub fn replace(&self, ticket: &str, value: V) {
@@ -51,7 +51,7 @@ impl<V: Clone> Tickets<V> {
     }
 
     /// Uses the ticket up.
-    pub fn take(&self, hs: &AccountLayer, ticket: &str) -> Option<V> {
-        self.0.lock().live.remove(ticket).filter(|(expiry, _)| *expiry > hs.rt.clock.uptime()).map(|(_, value)| value)
+    pub fn take(&self, clock: &dyn Clock, ticket: &str) -> Option<V> {
+        self.0.lock().live.remove(ticket).filter(|(expiry, _)| *expiry > clock.uptime()).map(|(_, value)| value)
     }
 }

@@ -9,6 +9,7 @@ use std::{collections::BTreeMap, time::Duration};
 use parking_lot::Mutex;
 use ruma::{OwnedServerName, ServerName};
 use serde::{Deserialize, Serialize};
+use weft_runtime::Clock;
 use weft_store::{
     PeerFault, Result,
     db::{Durable, Notice, Reader, Snapshot, Table, Writer, owners},
@@ -76,8 +77,8 @@ struct Entry {
 
 impl Entry {
     /// Moves the pauses with a wall clock that has fallen behind, so that they last as long as they were meant to.
-    fn follow_clock(&mut self, hs: &FederationLayer) {
-        let epoch_ms = hs.now_ms().saturating_sub(hs.rt.clock.uptime().as_millis() as u64);
+    fn follow_clock(&mut self, clock: &dyn Clock) {
+        let epoch_ms = clock.now_ms().saturating_sub(clock.uptime().as_millis() as u64);
         let old = self.epoch_ms.get_or_insert(epoch_ms);
         if old.abs_diff(epoch_ms) > CLOCK_NOISE_MS {
             let Contact { down, refusing, asked, .. } = &mut self.contact;
@@ -106,7 +107,7 @@ impl Contacts {
 pub(crate) fn of(hs: &FederationLayer, server: &ServerName) -> Contact {
     let mut entries = hs.contacts.0.lock();
     let Some(entry) = entries.get_mut(server) else { return Contact::default() };
-    entry.follow_clock(hs);
+    entry.follow_clock(&*hs.rt.clock);
     entry.contact.clone()
 }
 
@@ -114,7 +115,7 @@ pub(crate) fn of(hs: &FederationLayer, server: &ServerName) -> Contact {
 fn change(hs: &FederationLayer, server: &ServerName, edit: impl FnOnce(&mut Entry)) -> Option<Durable> {
     let mut entries = hs.contacts.0.lock();
     let entry = entries.entry(server.to_owned()).or_default();
-    entry.follow_clock(hs);
+    entry.follow_clock(&*hs.rt.clock);
     let old = entry.contact.clone();
     edit(entry);
     let new = entry.contact.clone();
@@ -164,8 +165,8 @@ pub fn next_attempt_ms(reader: &dyn Snapshot, server: &ServerName) -> Option<u64
     CONTACT.of(server).get(reader, ()).ok()??.down.map(|down| down.pause.end_ms())
 }
 
-fn require_over(hs: &FederationLayer, server: &ServerName, pause: Pause, cause: &str) -> Result<()> {
-    match pause.left_ms(hs.now_ms()).div_ceil(1000) {
+fn require_over(clock: &dyn Clock, server: &ServerName, pause: Pause, cause: &str) -> Result<()> {
+    match pause.left_ms(clock.now_ms()).div_ceil(1000) {
         0 => Ok(()),
         left => Err(PeerFault::Unreachable(format!("{cause} (it is left alone for {left} s more)")).of(server)),
     }
@@ -173,13 +174,13 @@ fn require_over(hs: &FederationLayer, server: &ServerName, pause: Pause, cause: 
 
 /// Fails while `server` is in back-off.
 pub fn require_due(hs: &FederationLayer, server: &ServerName) -> Result<()> {
-    of(hs, server).down.map_or(Ok(()), |down| require_over(hs, server, down.pause, &down.cause))
+    of(hs, server).down.map_or(Ok(()), |down| require_over(&*hs.rt.clock, server, down.pause, &down.cause))
 }
 
 /// Fails while `server` wants no such request.
 pub(crate) fn require_welcome(hs: &FederationLayer, server: &ServerName, traffic: Traffic) -> Result<()> {
     let asked = of(hs, server).asked.remove(&traffic);
-    asked.map_or(Ok(()), |pause| require_over(hs, server, pause, "it has asked for a pause"))
+    asked.map_or(Ok(()), |pause| require_over(&*hs.rt.clock, server, pause, "it has asked for a pause"))
 }
 
 /// A failure says nothing if the server has shown life since the attempt `began`, which is an uptime.

@@ -6,7 +6,7 @@ use ruma::{OwnedUserId, RoomId};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use weft_event::{Membership, Unverified};
-use weft_room::{ServerView, standing};
+use weft_room::{RoomLayer, ServerView, standing};
 use weft_store::{Result, version};
 
 use crate::{FederationLayer, keys::verify::verify_pdu};
@@ -36,18 +36,18 @@ pub(crate) async fn hear_from_outside(hs: &Arc<FederationLayer>, room: &RoomId, 
     Ok(())
 }
 
-pub fn is_resident(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<bool> {
+pub fn is_resident(hs: &RoomLayer, room: &RoomId) -> Result<bool> {
     Ok(ServerView::own(hs, room)?.is_some_and(|view| view.is_resident()))
 }
 
 /// Whether a handshake of ours is under way for a room that we are not in. A resident server starts sending as soon as
 /// it has our join, which may be before we have its answer.
-pub fn is_joining(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<bool> {
+pub fn is_joining(hs: &FederationLayer, room: &RoomId) -> Result<bool> {
     Ok(hs.joins.is_held(&room.to_owned()) && !is_resident(hs, room)?)
 }
 
 /// Waits until [`is_joining`] no longer holds.
-pub async fn await_join(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<()> {
+pub async fn await_join(hs: &FederationLayer, room: &RoomId) -> Result<()> {
     if !is_resident(hs, room)? {
         drop(hs.joins.lock(room.to_owned()).await);
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use weft_event::MAX_EVENT_BYTES;
 use weft_store::{
-    Error, Result,
+    Error, Result, StoreLayer,
     db::{Direction, Notice, Seq, Table},
     shell::{Progress, Work},
 };
@@ -33,12 +33,7 @@ pub(crate) struct Parked {
     since_ms: u64,
 }
 
-pub(super) async fn park(
-    hs: &Arc<FederationLayer>,
-    origin: &ServerName,
-    room: &RoomId,
-    pdus: &[Box<RawValue>],
-) -> Result<()> {
+pub(super) async fn park(hs: &StoreLayer, origin: &ServerName, room: &RoomId, pdus: &[Box<RawValue>]) -> Result<()> {
     let write = hs.db.write(|txn| {
         let mut waiting = PARKED.of(origin).range(txn, .., Direction::Forward, MAX_PARKED)?;
         for (added, json) in pdus.iter().filter(|json| json.get().len() <= MAX_BYTES).enumerate() {

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use ruma::{OwnedEventId, OwnedRoomId, ServerName};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use weft_store::{Error, Result};
+use weft_store::{Error, Result, StoreLayer};
 
 use super::{MAX_EDUS, MAX_PDUS, outside::is_joining, parked::park, take_in};
 use crate::FederationLayer;
@@ -76,12 +76,7 @@ impl Transaction {
 }
 
 /// Fails only if sending the transaction again could help. An EDU that is malformed or refused is dropped.
-async fn take_edu(
-    hs: &Arc<FederationLayer>,
-    origin: &ServerName,
-    handler: &dyn EduHandler,
-    json: &RawValue,
-) -> Result<()> {
+async fn take_edu(hs: &StoreLayer, origin: &ServerName, handler: &dyn EduHandler, json: &RawValue) -> Result<()> {
     #[derive(Deserialize)]
     struct Edu<'a> {
         edu_type: String,

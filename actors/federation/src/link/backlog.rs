@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeMap,
     ops::{Bound, ControlFlow},
-    sync::Arc,
 };
 
 use ruma::{OwnedUserId, RoomId, ServerName};
@@ -72,11 +71,7 @@ impl Window {
 }
 
 /// The oldest items, and the snapshot that they were read from. The outbox is read from after `delivered`.
-pub(super) async fn gather(
-    hs: &Arc<FederationLayer>,
-    server: &ServerName,
-    delivered: Seq,
-) -> Result<(Reader, Vec<Item>)> {
+pub(super) async fn gather(hs: &FederationLayer, server: &ServerName, delivered: Seq) -> Result<(Reader, Vec<Item>)> {
     let ((horizon, rooms), reader) = (hs.links.unread.of(server), hs.reader());
     let (cursor, end) = (feed::cursor(&reader, server)?, Seq::after(horizon));
     let (mut window, mut passed) = (Window { items: BTreeMap::new(), end, words: BTreeMap::new() }, Vec::new());

@@ -1,6 +1,6 @@
 //! One transaction, made of the oldest items that a server is owed.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use ruma::{
     MilliSecondsSinceUnixEpoch, OwnedUserId, ServerName, UInt, UserId,
@@ -9,7 +9,7 @@ use ruma::{
 use serde_json::value::RawValue;
 use weft_room::ServerView;
 use weft_store::{
-    Error, Result,
+    Error, Result, StoreLayer,
     db::{Reader, Snapshot, Txn},
 };
 
@@ -46,7 +46,7 @@ pub(super) struct Parcel {
     told: BTreeMap<OwnedUserId, u64>,
 }
 
-pub(super) fn empty_transaction(hs: &Arc<FederationLayer>) -> Request {
+pub(super) fn empty_transaction(hs: &StoreLayer) -> Request {
     // Random, so that no ID is used again even after a restore from backup.
     let id = hs.rt.entropy.token(20).into();
     Request::new(id, hs.name().to_owned(), MilliSecondsSinceUnixEpoch(UInt::new_saturating(hs.now_ms())))
@@ -59,7 +59,7 @@ fn raw(json: String) -> Result<Box<RawValue>> {
 impl Parcel {
     /// Takes as many of `items` as fit.
     pub fn pack(
-        hs: &Arc<FederationLayer>,
+        hs: &FederationLayer,
         reader: &Reader,
         server: &ServerName,
         items: impl IntoIterator<Item = Item>,
@@ -102,7 +102,7 @@ impl Parcel {
     }
 
     /// Records what `server` knows now that it has taken this.
-    pub fn note_taken(&self, hs: &Arc<FederationLayer>, txn: &mut Txn, server: &ServerName) {
+    pub fn note_taken(&self, hs: &FederationLayer, txn: &mut Txn, server: &ServerName) {
         self.told.iter().for_each(|(user, stream)| hs.devices.note_told(txn, user, server, *stream));
     }
 }

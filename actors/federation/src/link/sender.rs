@@ -52,7 +52,7 @@ fn status(error: &Error) -> Option<u16> {
 
 impl Sender {
     /// How long until an attempt may be made. If that is now, the caller must make it.
-    fn wait(&mut self, hs: &Arc<FederationLayer>) -> Option<Progress> {
+    fn wait(&mut self, hs: &FederationLayer) -> Option<Progress> {
         let (contact, now) = (contact::of(hs, &self.server), hs.rt.clock.uptime());
         let mut wait = contact.delivery_wait(hs.now_ms());
         let booked = self.turn.take();
@@ -64,7 +64,7 @@ impl Sender {
     }
 
     /// Whether the fault lies with what a transaction holds, so that sending it again now would not help.
-    async fn is_poisoned(&mut self, hs: &Arc<FederationLayer>, error: &Error, parcel: &Parcel) -> bool {
+    async fn is_poisoned(&mut self, hs: &FederationLayer, error: &Error, parcel: &Parcel) -> bool {
         self.choking = self.choking.filter(|_| status(error) == Some(500));
         let suspect = match status(error) {
             Some(400 | 413) => true,
@@ -80,7 +80,7 @@ impl Sender {
     }
 
     /// A proxy that is set up wrongly answers the same to everything, which is no fault of any item.
-    async fn takes_anything(&self, hs: &Arc<FederationLayer>) -> bool {
+    async fn takes_anything(&self, hs: &FederationLayer) -> bool {
         let taken = deliver(hs, &self.server, empty_transaction(hs)).await.is_ok();
         if taken {
             contact::note_delivery(hs, &self.server, None);
@@ -89,7 +89,7 @@ impl Sender {
     }
 
     /// Records a failed attempt, and gives the wait that follows it.
-    fn back_off(&self, hs: &Arc<FederationLayer>, error: &Error) -> Duration {
+    fn back_off(&self, hs: &FederationLayer, error: &Error) -> Duration {
         // A server that is down has had its failure recorded, as for any request.
         if contact::of(hs, &self.server).down.is_none() {
             contact::note_delivery(hs, &self.server, Some(&error.to_string()));
@@ -99,7 +99,7 @@ impl Sender {
         delay
     }
 
-    async fn send(&mut self, hs: &Arc<FederationLayer>, parcel: Parcel) -> Result<Progress> {
+    async fn send(&mut self, hs: &FederationLayer, parcel: Parcel) -> Result<Progress> {
         if planted!("cursor_before_delivery") {
             hs.db.write(|txn| backlog::remove(txn, &self.server, &parcel.items)).await?;
             drop(deliver(hs, &self.server, parcel.transaction).await);
@@ -125,7 +125,7 @@ impl Sender {
             }
             Err(error) => {
                 self.choking = None;
-                self.round.hasten(hs);
+                self.round.hasten(&*hs.rt.clock);
                 tracing::warn!(to = %self.server, %error, "set aside an item that the server refuses");
             }
         }
@@ -147,7 +147,7 @@ impl Sender {
 
     async fn offer_again(
         &mut self,
-        hs: &Arc<FederationLayer>,
+        hs: &FederationLayer,
         reader: Reader,
         row: Seq,
         shelved: Shelved,
@@ -206,7 +206,7 @@ impl Work for Sender {
             return Ok(blocked);
         }
         let reader = hs.reader();
-        let idle = match self.round.next(hs, &reader, &self.server)? {
+        let idle = match self.round.next(&*hs.rt.clock, &reader, &self.server)? {
             Next::Nothing => Progress::Idle,
             Next::In(time) => Progress::IdleFor(time),
             Next::Now(..) if std::mem::take(&mut self.offered_last) => Progress::More,

@@ -1,17 +1,18 @@
 //! Items that a server has refused while it took others. They are offered again one by one, and hold nothing up.
 
-use std::{ops::Bound, sync::Arc, time::Duration};
+use std::{ops::Bound, time::Duration};
 
 use ruma::{OwnedUserId, ServerName};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use weft_runtime::Clock;
 use weft_store::{
     Result,
     db::{Reader, Seq, Table, Txn},
 };
 
 use super::outbox::Owed;
-use crate::{FederationLayer, edu::SIGNING_KEY_UPDATE};
+use crate::edu::SIGNING_KEY_UPDATE;
 
 pub(super) const SHELF: Table<ServerName, Seq, Shelved> = Table::new("shelf");
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
@@ -72,18 +73,18 @@ fn is_due(since_ms: u64, before_ms: u64, began_ms: u64) -> bool {
 
 impl Round {
     /// Between rounds lies a quarter of the newest item's age.
-    pub fn next(&mut self, hs: &Arc<FederationLayer>, reader: &Reader, server: &ServerName) -> Result<Next> {
-        let (rows, now) = (SHELF.of(server), hs.rt.clock.uptime());
+    pub fn next(&mut self, clock: &dyn Clock, reader: &Reader, server: &ServerName) -> Result<Next> {
+        let (rows, now) = (SHELF.of(server), clock.uptime());
         let Some((_, newest)) = rows.last(reader, ..)? else { return Ok(Next::Nothing) };
         if now >= self.begins {
-            let began_ms = *self.began_ms.get_or_insert(hs.now_ms());
+            let began_ms = *self.began_ms.get_or_insert(clock.now_ms());
             while let Some((row, shelved)) = rows.first(reader, (Bound::Excluded(self.offered), Bound::Unbounded))? {
                 if is_due(shelved.since_ms, self.before_ms, began_ms) {
                     return Ok(Next::Now(row, shelved));
                 }
                 self.offered = row;
             }
-            let age = Duration::from_millis(hs.now_ms().saturating_sub(newest.since_ms));
+            let age = Duration::from_millis(clock.now_ms().saturating_sub(newest.since_ms));
             let begins = now + (age / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
             *self = Self { offered: Seq::default(), begins, before_ms: began_ms, began_ms: None };
         }
@@ -91,8 +92,8 @@ impl Round {
     }
 
     /// An item has just been shelved, so the next round comes soon.
-    pub fn hasten(&mut self, hs: &Arc<FederationLayer>) {
-        self.begins = self.begins.min(hs.rt.clock.uptime() + SHORTEST_PAUSE);
+    pub fn hasten(&mut self, clock: &dyn Clock) {
+        self.begins = self.begins.min(clock.uptime() + SHORTEST_PAUSE);
     }
 }
 

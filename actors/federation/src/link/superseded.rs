@@ -1,22 +1,21 @@
 //! Thinning the outbox of a server that is down, so that it holds one status per topic.
 
-use std::{ops::Bound, sync::Arc};
+use std::ops::Bound;
 
 use ruma::ServerName;
 use weft_store::{
-    Result,
+    Result, StoreLayer,
     db::{Direction, Seq, Table},
 };
 
 use super::outbox::{OUTBOX, Owed};
-use crate::FederationLayer;
 
 /// The newest row on each topic that a sweep has seen. It may have been delivered since.
 const LATEST: Table<ServerName, String, Seq> = Table::new("outbox_latest");
 const ROWS_AT_ONCE: usize = 200;
 
 /// Deletes what the rows after `swept` supersede, and gives the last of those rows. Only the server's link calls this.
-pub(super) async fn sweep(hs: &Arc<FederationLayer>, server: &ServerName, mut swept: Seq) -> Result<Seq> {
+pub(super) async fn sweep(hs: &StoreLayer, server: &ServerName, mut swept: Seq) -> Result<Seq> {
     let (outbox, latest) = (OUTBOX.of(server), LATEST.of(server));
     loop {
         let unseen = (Bound::Excluded(swept), Bound::Unbounded);

@@ -4,9 +4,15 @@ use std::sync::Arc;
 
 use ruma::{OwnedDeviceId, OwnedUserId, RoomAliasId, RoomId, UserId, api::error::ErrorCode};
 use serde::Deserialize;
-use weft_accounts::user::{self, Attempt, Kind, NewAccount};
+use weft_accounts::{
+    AccountLayer,
+    user::{self, Attempt, Kind, NewAccount},
+};
 use weft_room::{Roster, Viewer};
-use weft_store::{Error, Result, config::services::Service};
+use weft_store::{
+    Error, Result, StoreLayer,
+    config::{Config, services::Service},
+};
 
 use super::Bridges;
 use crate::ServiceLayer;
@@ -38,7 +44,7 @@ fn unregistered(user: &UserId) -> Error {
 
 #[expect(clippy::disallowed_methods, reason = "the token was just checked")]
 pub fn act_as(
-    hs: &Arc<ServiceLayer>,
+    hs: &ServiceLayer,
     service: &Arc<Service>,
     assertion: Assertion,
     attempt: &Attempt<'_>,
@@ -48,7 +54,7 @@ pub fn act_as(
     if !service.has_user(&user) {
         return Err(Error::forbidden(format!("The application service may not act as {user}.")));
     }
-    user::admit(&user::active_account(hs, &user)?.ok_or_else(|| unregistered(&user))?, attempt.callers)?;
+    user::admit(&user::active_account(&hs.reader(), &user)?.ok_or_else(|| unregistered(&user))?, attempt.callers)?;
     let device = match assertion.device_id.or(assertion.unstable_device_id) {
         Some(id) if user::device(&hs.reader(), &user, &id)?.is_some() => id,
         Some(id) => return Err(Error::bad_request(ErrorCode::UnknownDevice, format!("{user} has no device {id}."))),
@@ -60,14 +66,14 @@ pub fn act_as(
 
 /// A service's view of a room that the user it acts as is not in, through another of its users who is.
 #[expect(clippy::disallowed_methods, reason = "the token was just checked")]
-pub fn stand_in(hs: &Arc<ServiceLayer>, viewer: Viewer, room: &RoomId) -> Result<Viewer> {
+pub fn stand_in(hs: &StoreLayer, viewer: Viewer, room: &RoomId) -> Result<Viewer> {
     let Some(service) = &viewer.service else { return Ok(viewer) };
     let member = Roster(&hs.reader()).members_on(room, hs.name())?.into_iter().find(|user| service.has_user(user));
     Ok(Viewer::new(member.unwrap_or_else(|| viewer.user.clone()), viewer.device.clone()).through(service))
 }
 
 /// Makes an account with no password.
-pub async fn register(hs: &Arc<ServiceLayer>, service: &Service, name: Option<&str>) -> Result<OwnedUserId> {
+pub async fn register(hs: &AccountLayer, service: &Service, name: Option<&str>) -> Result<OwnedUserId> {
     let name = name.ok_or_else(|| Error::bad_request(ErrorCode::MissingParam, "Give a `username`."))?;
     // Bridges carry other networks' names over as they are, capitals included.
     let user = UserId::parse(format!("@{name}:{}", hs.name())).ok();
@@ -87,18 +93,18 @@ pub async fn register(hs: &Arc<ServiceLayer>, service: &Service, name: Option<&s
 }
 
 /// The user that `name`, a local part or a whole ID, stands for, if the service may log in as them.
-pub fn user_to_log_in(hs: &Arc<ServiceLayer>, service: &Service, name: &str) -> Result<OwnedUserId> {
+pub fn user_to_log_in(hs: &StoreLayer, service: &Service, name: &str) -> Result<OwnedUserId> {
     let user = UserId::parse_with_server_name(name, hs.name()).map_err(Error::invalid_param)?;
     if !service.has_user(&user) {
         return Err(outside(user.as_str()));
     }
-    if user::exists(hs, &user)? { Ok(user) } else { Err(unregistered(&user)) }
+    if user::exists(&hs.reader(), &user)? { Ok(user) } else { Err(unregistered(&user)) }
 }
 
 /// Refuses to let `viewer` make or delete an alias that is not theirs to. Says whether it is their service's.
-pub(crate) fn check_alias(hs: &Arc<ServiceLayer>, viewer: &Viewer, alias: &RoomAliasId) -> Result<bool> {
+pub(crate) fn check_alias(config: &Config, viewer: &Viewer, alias: &RoomAliasId) -> Result<bool> {
     let own = viewer.service.as_ref().map(|service| &service.id);
-    if hs.config.services.iter().any(|other| Some(&other.id) != own && other.reserves_alias(alias)) {
+    if config.services.iter().any(|other| Some(&other.id) != own && other.reserves_alias(alias)) {
         return Err(reserved(alias.as_str()));
     }
     match &viewer.service {

@@ -1,6 +1,6 @@
 //! Requests to a service.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, header};
@@ -35,7 +35,7 @@ impl<'a> Call<'a> {
     }
 
     /// Tries the spec's path, and the legacy one if the service does not know that. Any status is an answer.
-    pub async fn send(&self, hs: &Arc<ServiceLayer>, service: &Service) -> Result<Response<Bytes>> {
+    pub async fn send(&self, hs: &ServiceLayer, service: &Service) -> Result<Response<Bytes>> {
         let response = self.send_under(hs, service, &["_matrix", "app", "v1"]).await?;
         // An answer of "no such user" is JSON, and a web framework's "no such route" is not.
         let body = || serde_json::from_slice::<Value>(response.body());
@@ -48,7 +48,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    async fn send_under(&self, hs: &Arc<ServiceLayer>, service: &Service, prefix: &[&str]) -> Result<Response<Bytes>> {
+    async fn send_under(&self, hs: &ServiceLayer, service: &Service, prefix: &[&str]) -> Result<Response<Bytes>> {
         let unset = || Error::bad_request(ErrorCode::UrlNotSet, "The application service has no `url`.");
         let mut url = service.url.clone().ok_or_else(unset)?;
         url.path_segments_mut().map_err(|()| unset())?.pop_if_empty().extend(prefix).extend(self.path);
@@ -93,7 +93,7 @@ pub(super) fn accepted(response: Response<Bytes>) -> Result<Bytes> {
 }
 
 /// Calls the service that asked for it, and says how long that took.
-pub async fn ping(hs: &Arc<ServiceLayer>, service: &Service, id: &str, transaction: Option<&str>) -> Result<Duration> {
+pub async fn ping(hs: &ServiceLayer, service: &Service, id: &str, transaction: Option<&str>) -> Result<Duration> {
     if service.id != id {
         return Err(Error::forbidden("That is the ID of another application service."));
     }

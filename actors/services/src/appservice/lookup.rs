@@ -1,6 +1,6 @@
 //! Questions to services: about users and aliases that don't exist yet, and about the networks that they bridge.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use http::StatusCode;
@@ -18,7 +18,7 @@ const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(500);
 const SHORT_WAIT: Duration = Duration::from_secs(10);
 
 /// `None` if the service says that there is no such thing.
-async fn ask(hs: &Arc<ServiceLayer>, service: &Service, call: Call<'_>) -> Result<Option<Value>> {
+async fn ask(hs: &ServiceLayer, service: &Service, call: Call<'_>) -> Result<Option<Value>> {
     let _permit = hs.bridges.questions.try_acquire().map_err(|_| Error::busy("Too many look-ups are waiting."))?;
     let response = call.send(hs, service).await?;
     if response.status() == StatusCode::NOT_FOUND {
@@ -28,16 +28,16 @@ async fn ask(hs: &Arc<ServiceLayer>, service: &Service, call: Call<'_>) -> Resul
 }
 
 /// As [`ask`], but a service that fails or is slow has no answer.
-async fn ask_briefly(hs: &Arc<ServiceLayer>, service: &Service, call: Call<'_>) -> Option<Value> {
+async fn ask_briefly(hs: &ServiceLayer, service: &Service, call: Call<'_>) -> Option<Value> {
     let answer = hs.rt.clock.timeout(SHORT_WAIT, ask(hs, service, call)).await.map_err(|late| late.to_string());
     let answer = answer.and_then(|answer| answer.map_err(|error| error.to_string()));
     answer.inspect_err(|error| tracing::info!(service = service.id, error, "a look-up failed")).ok()?
 }
 
 /// Lets the services that have `user` in their namespaces make the account, if there is none.
-pub(crate) async fn find_user(hs: &Arc<ServiceLayer>, user: &UserId) -> Result<()> {
+pub(crate) async fn find_user(hs: &ServiceLayer, user: &UserId) -> Result<()> {
     for service in hs.config.services.listening().filter(|service| service.has_user(user)) {
-        if !user::exists(hs, user)? {
+        if !user::exists(&hs.reader(), user)? {
             ask_briefly(hs, service, Call::get(&["users", user.as_str()], &[])).await;
         }
     }
@@ -45,7 +45,7 @@ pub(crate) async fn find_user(hs: &Arc<ServiceLayer>, user: &UserId) -> Result<(
 }
 
 /// Lets the services that have `alias` in their namespaces make it.
-pub(crate) async fn find_alias(hs: &Arc<ServiceLayer>, alias: &RoomAliasId) -> Result<()> {
+pub(crate) async fn find_alias(hs: &ServiceLayer, alias: &RoomAliasId) -> Result<()> {
     let mut outcome = Ok(());
     for service in hs.config.services.listening().filter(|service| service.has_alias(alias)) {
         for attempt in 1..=ALIAS_ATTEMPTS {
@@ -70,7 +70,7 @@ pub(crate) fn instance_id(service: &Service, network: &str) -> String {
 }
 
 /// What the services say of each of their protocols, or of one. Where several have a protocol, their instances add up.
-pub async fn protocols(hs: &Arc<ServiceLayer>, only: Option<&str>) -> Map<String, Value> {
+pub async fn protocols(hs: &ServiceLayer, only: Option<&str>) -> Map<String, Value> {
     let mut asking = Vec::new();
     for service in hs.config.services.listening() {
         for name in service.protocols.iter().filter(|name| only.is_none_or(|only| only == *name)) {
@@ -106,7 +106,7 @@ pub enum Entity {
 
 /// What the services of `protocol`, or of any, find for `query`.
 pub async fn search(
-    hs: &Arc<ServiceLayer>,
+    hs: &ServiceLayer,
     entity: Entity,
     protocol: Option<&str>,
     mut query: Vec<(String, String)>,

@@ -50,7 +50,7 @@ impl Bridges {
     /// Gives each service its own account, and starts the senders.
     pub async fn resume(hs: &Arc<ServiceLayer>) -> Result<()> {
         for service in hs.config.services.iter() {
-            if !user::exists(hs, &service.sender)? {
+            if !user::exists(&hs.reader(), &service.sender)? {
                 let kind = Kind::Service;
                 user::create_account(
                     hs,
@@ -70,7 +70,7 @@ impl Bridges {
     }
 
     /// A request from a service shows that it is up, so its sender stops backing off.
-    fn heard_from(hs: &Arc<ServiceLayer>, service: &Service) {
+    fn heard_from(hs: &ServiceLayer, service: &Service) {
         hs.bridges.senders.nudge(&service.id);
     }
 }

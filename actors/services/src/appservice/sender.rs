@@ -19,7 +19,8 @@ use weft_accounts::{
     e2ee::key_counts,
     service_queue::{Owed, QUEUE, Reach},
 };
-use weft_room::Viewer;
+use weft_federation::FederationLayer;
+use weft_room::{RoomLayer, Viewer};
 use weft_store::{
     Error, Result,
     config::services::Service,
@@ -74,7 +75,7 @@ struct DeviceLists {
 impl Body {
     /// Gives the size of the event that it added, if it added one.
     #[expect(clippy::disallowed_methods, reason = "it acts for a user who set this up")]
-    fn add(&mut self, hs: &Arc<ServiceLayer>, reader: &Reader, service: &Service, owed: Owed) -> Result<usize> {
+    fn add(&mut self, hs: &RoomLayer, reader: &Reader, service: &Service, owed: Owed) -> Result<usize> {
         let raw = |json: String| RawValue::from_string(json).map_err(Error::invariant);
         let (list, event) = match owed {
             Owed::Event(pass) => (&mut self.events, pass.show(hs, reader, &service.sender)?),
@@ -112,7 +113,7 @@ pub(super) struct Sender {
 
 impl Sender {
     /// Replaces the stored transaction with the next, if there is one.
-    async fn advance(&mut self, hs: &Arc<ServiceLayer>, service: &Service) -> Result<Option<Transaction>> {
+    async fn advance(&mut self, hs: &FederationLayer, service: &Service) -> Result<Option<Transaction>> {
         let (reader, queue) = (hs.reader(), QUEUE.of(&Global).within(&self.service));
         let (mut body, mut rows, mut bytes) = (Body::default(), Vec::new(), 0);
         queue.scan(&reader, self.taken.., Direction::Forward, |row, owed| {

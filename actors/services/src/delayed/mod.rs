@@ -10,9 +10,12 @@ use std::{ops::ControlFlow, sync::Arc, time::Duration};
 use ruma::{CanonicalJsonValue, OwnedRoomId, RoomId, UserId, api::error::ErrorCode};
 use serde::Deserialize;
 use weft_event::{MEMBER, Membership};
-use weft_federation::endorse;
+use weft_federation::{FederationLayer, endorse};
 use weft_room::{Draft, Room, Sending};
-use weft_store::{Error, Result, db::Global};
+use weft_store::{
+    Error, Result,
+    db::{Global, Reader},
+};
 
 use self::schedule::{ASKED, Delayed, ROOMS};
 pub use self::schedule::{Scheduled, forget_room, overtake};
@@ -34,7 +37,7 @@ fn unknown() -> Error {
 }
 
 /// An alarm is only ever brought forward, so setting one in a turn that then fails does no harm.
-fn wake_by(hs: &Arc<ServiceLayer>, room: &RoomId, due_ms: u64) {
+fn wake_by(hs: &ServiceLayer, room: &RoomId, due_ms: u64) {
     let wait = Duration::from_millis(due_ms.saturating_sub(hs.now_ms()));
     hs.alarms.set_by(Alarm::Delayed(room.to_owned()), hs.rt.clock.uptime() + wait);
 }
@@ -92,18 +95,18 @@ pub async fn schedule(
 }
 
 /// A user's scheduled events as clients get them, the soonest first.
-pub fn list(hs: &Arc<ServiceLayer>, user: &UserId) -> Result<Vec<Scheduled>> {
-    let mut all = schedule::of_user(&hs.reader(), user)?;
+pub fn list(reader: &Reader, user: &UserId) -> Result<Vec<Scheduled>> {
+    let mut all = schedule::of_user(reader, user)?;
     all.sort_by_key(|(_, event)| event.due_ms());
     all.into_iter().map(|(room, event)| event.shown(room)).collect()
 }
 
-pub fn get(hs: &Arc<ServiceLayer>, user: &UserId, id: &str) -> Result<Scheduled> {
-    list(hs, user)?.into_iter().find(|event| event.delay_id == id).ok_or_else(unknown)
+pub fn get(reader: &Reader, user: &UserId, id: &str) -> Result<Scheduled> {
+    list(reader, user)?.into_iter().find(|event| event.delay_id == id).ok_or_else(unknown)
 }
 
-pub fn is_scheduled(hs: &Arc<ServiceLayer>, id: &str) -> Result<bool> {
-    Ok(ROOMS.of(&Global).get(&hs.reader(), id)?.is_some())
+pub fn is_scheduled(reader: &Reader, id: &str) -> Result<bool> {
+    Ok(ROOMS.of(&Global).get(reader, id)?.is_some())
 }
 
 /// Looks an event up by its delay ID. `None` means that there is nothing to do.
@@ -119,7 +122,7 @@ fn if_due(room: &Room<'_>, id: &str) -> Result<Option<Delayed>> {
 }
 
 /// Takes one turn, unless the room has a policy server to ask in between.
-async fn send(hs: &Arc<ServiceLayer>, room: &RoomId, id: &str, find: Finder) -> Result<()> {
+async fn send(hs: &Arc<FederationLayer>, room: &RoomId, id: &str, find: Finder) -> Result<()> {
     let (id, again) = (id.to_owned(), id.to_owned());
     let turn = hs.room(room, move |room| {
         let Some(event) = find(room, &id)? else { return Ok(None) };
@@ -162,7 +165,7 @@ pub async fn act(hs: &Arc<ServiceLayer>, id: String, action: Action) -> Result<(
 }
 
 /// Sends a room's events that are due, in order, and drops those that the room refuses.
-pub(crate) async fn send_due(hs: &Arc<ServiceLayer>, room: &RoomId) -> Result<()> {
+pub(crate) async fn send_due(hs: &ServiceLayer, room: &RoomId) -> Result<()> {
     while let Some((due_ms, id)) = hs.room(room, |room| schedule::first(room)).await? {
         if due_ms > hs.now_ms() {
             wake_by(hs, room, due_ms);
@@ -180,7 +183,7 @@ pub(crate) async fn send_due(hs: &Arc<ServiceLayer>, room: &RoomId) -> Result<()
     Ok(())
 }
 
-pub(crate) fn resume(hs: &Arc<ServiceLayer>) -> Result<()> {
+pub(crate) fn resume(hs: &ServiceLayer) -> Result<()> {
     let rooms: Vec<(String, OwnedRoomId)> = ROOMS.of(&Global).all(&hs.reader())?;
     rooms.iter().for_each(|(_, room)| wake_by(hs, room, 0));
     Ok(())

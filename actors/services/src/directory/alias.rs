@@ -1,7 +1,5 @@
 //! Room aliases. One desk writes them all, so that no two requests take the same name.
 
-use std::sync::Arc;
-
 use ruma::{
     CanonicalJsonObject, CanonicalJsonValue, OwnedRoomAliasId, OwnedRoomId, OwnedRoomOrAliasId, OwnedServerName,
     OwnedUserId, RoomAliasId, RoomId, UserId,
@@ -10,9 +8,9 @@ use ruma::{
 use serde::{Deserialize, Serialize};
 use weft_event::{CANONICAL_ALIAS, Membership};
 use weft_federation::request_fields;
-use weft_room::{Draft, Room, RoomView, Roster, ServerView, Viewer};
+use weft_room::{Draft, Room, RoomLayer, RoomView, Roster, ServerView, Viewer};
 use weft_store::{
-    Error, Result, ServerWideWriter,
+    Error, Result, ServerWideWriter, StoreLayer,
     db::{Global, Snapshot, Table, Txn},
 };
 
@@ -42,7 +40,7 @@ fn unknown(alias: &RoomAliasId) -> Error {
     Error::not_found(format!("There is no room at {alias}."))
 }
 
-fn check_local(hs: &Arc<ServiceLayer>, alias: &RoomAliasId) -> Result<()> {
+fn check_local(hs: &StoreLayer, alias: &RoomAliasId) -> Result<()> {
     if alias.server_name() != hs.name() {
         return Err(Error::invalid_param(format!("An alias on this server ends in :{}.", hs.name())));
     }
@@ -54,7 +52,7 @@ fn check_local(hs: &Arc<ServiceLayer>, alias: &RoomAliasId) -> Result<()> {
 }
 
 /// This server's alias with the local part `name`.
-pub(crate) fn named(hs: &Arc<ServiceLayer>, name: &str) -> Result<OwnedRoomAliasId> {
+pub(crate) fn named(hs: &StoreLayer, name: &str) -> Result<OwnedRoomAliasId> {
     let alias = RoomAliasId::parse(format!("#{name}:{}", hs.name()));
     let alias = alias.map_err(|error| Error::invalid_param(format!("{name:?} can't name an alias: {error}")))?;
     check_local(hs, &alias).map(|()| alias)
@@ -65,7 +63,7 @@ pub fn target(read: &dyn Snapshot, alias: &RoomAliasId) -> Result<Option<OwnedRo
 }
 
 /// Looks among this server's own aliases. An application service may make the alias on being asked.
-pub async fn resolve_local(hs: &Arc<ServiceLayer>, alias: &RoomAliasId) -> Result<Address> {
+pub async fn resolve_local(hs: &ServiceLayer, alias: &RoomAliasId) -> Result<Address> {
     if alias.server_name() == hs.name() && ALIASES.of(&Global).get(&hs.reader(), alias)?.is_none() {
         appservice::find_alias(hs, alias).await?;
     }
@@ -76,7 +74,7 @@ pub async fn resolve_local(hs: &Arc<ServiceLayer>, alias: &RoomAliasId) -> Resul
     Ok(Address { room, servers })
 }
 
-pub async fn resolve(hs: &Arc<ServiceLayer>, alias: &RoomAliasId) -> Result<Address> {
+pub async fn resolve(hs: &ServiceLayer, alias: &RoomAliasId) -> Result<Address> {
     let server = alias.server_name();
     if server == hs.name() {
         return resolve_local(hs, alias).await;
@@ -89,11 +87,7 @@ pub async fn resolve(hs: &Arc<ServiceLayer>, alias: &RoomAliasId) -> Result<Addr
 }
 
 /// The room that a client named, with the servers that it gave before those that an alias gives.
-pub async fn locate(
-    hs: &Arc<ServiceLayer>,
-    name: OwnedRoomOrAliasId,
-    mut via: Vec<OwnedServerName>,
-) -> Result<Address> {
+pub async fn locate(hs: &ServiceLayer, name: OwnedRoomOrAliasId, mut via: Vec<OwnedServerName>) -> Result<Address> {
     match OwnedRoomId::try_from(name) {
         Ok(room) => Ok(Address { room, servers: via }),
         Err(alias) => {
@@ -104,9 +98,9 @@ pub async fn locate(
     }
 }
 
-pub async fn create(hs: &Arc<ServiceLayer>, viewer: &Viewer, alias: &RoomAliasId, room: &RoomId) -> Result<()> {
+pub async fn create(hs: &RoomLayer, viewer: &Viewer, alias: &RoomAliasId, room: &RoomId) -> Result<()> {
     check_local(hs, alias)?;
-    let (user, bridged) = (&viewer.user, appservice::check_alias(hs, viewer, alias)?);
+    let (user, bridged) = (&viewer.user, appservice::check_alias(&hs.config, viewer, alias)?);
     if bridged {
         ServerView::own(hs, room)?.ok_or_else(|| Error::not_found("There is no such room."))?;
     } else if !Roster(&hs.reader()).is_joined(room, user)? {
@@ -124,12 +118,7 @@ fn put(txn: &mut Txn, name: &RoomAliasId, alias: &Alias) {
 }
 
 /// Points `alias` at `room`. Returns false if it is taken.
-pub(crate) async fn claim(
-    hs: &Arc<ServiceLayer>,
-    creator: &UserId,
-    alias: &RoomAliasId,
-    room: &RoomId,
-) -> Result<bool> {
+pub(crate) async fn claim(hs: &StoreLayer, creator: &UserId, alias: &RoomAliasId, room: &RoomId) -> Result<bool> {
     let (name, alias) = (alias.to_owned(), Alias { room: room.to_owned(), creator: creator.to_owned() });
     let turn = hs.server_wide.turn(WRITER, move |txn, ()| {
         let free = ALIASES.of(&Global).get(txn, &name)?.is_none();
@@ -142,7 +131,7 @@ pub(crate) async fn claim(
 }
 
 /// Frees `alias` if it still points at `room`.
-pub async fn release(hs: &Arc<ServiceLayer>, alias: &RoomAliasId, room: &RoomId) -> Result<()> {
+pub async fn release(hs: &StoreLayer, alias: &RoomAliasId, room: &RoomId) -> Result<()> {
     let (name, room) = (alias.to_owned(), room.to_owned());
     let turn = hs.server_wide.turn(WRITER, move |txn, ()| {
         if ALIASES.of(&Global).get(txn, &name)?.is_some_and(|alias| alias.room == room) {
@@ -155,7 +144,7 @@ pub async fn release(hs: &Arc<ServiceLayer>, alias: &RoomAliasId, room: &RoomId)
 }
 
 /// Points all of this server's aliases for `old` at `new`.
-pub async fn transfer(hs: &Arc<ServiceLayer>, old: &RoomId, new: &RoomId) -> Result<()> {
+pub async fn transfer(hs: &StoreLayer, old: &RoomId, new: &RoomId) -> Result<()> {
     let (old, new) = (old.to_owned(), new.to_owned());
     let turn = hs.server_wide.turn(WRITER, move |txn, ()| {
         for (name, ()) in ALIASES_OF.of(&old).all(txn)? {
@@ -169,8 +158,8 @@ pub async fn transfer(hs: &Arc<ServiceLayer>, old: &RoomId, new: &RoomId) -> Res
 
 /// Its creator may delete an alias, and so may a member who may set the room's canonical alias, and a service
 /// that has it in its namespaces.
-pub async fn delete(hs: &Arc<ServiceLayer>, viewer: &Viewer, alias: &RoomAliasId) -> Result<()> {
-    let (user, bridged) = (&*viewer.user, appservice::check_alias(hs, viewer, alias)?);
+pub async fn delete(hs: &RoomLayer, viewer: &Viewer, alias: &RoomAliasId) -> Result<()> {
+    let (user, bridged) = (&*viewer.user, appservice::check_alias(&hs.config, viewer, alias)?);
     let Alias { room, creator } = ALIASES.of(&Global).get(&hs.reader(), alias)?.ok_or_else(|| unknown(alias))?;
     let moderator = may_advertise(hs, user, &room).await?;
     if creator != user && !moderator && !bridged {
@@ -188,7 +177,7 @@ pub async fn delete(hs: &Arc<ServiceLayer>, viewer: &Viewer, alias: &RoomAliasId
 }
 
 /// Whether `user` is a member who decides how the room can be found.
-pub(super) async fn may_advertise(hs: &Arc<ServiceLayer>, user: &UserId, room: &RoomId) -> Result<bool> {
+pub(super) async fn may_advertise(hs: &RoomLayer, user: &UserId, room: &RoomId) -> Result<bool> {
     if !Roster(&hs.reader()).is_joined(room, user)? {
         return Ok(false);
     }
@@ -219,8 +208,8 @@ fn withdraw(room: &mut Room<'_>, user: &UserId, alias: &RoomAliasId) -> Result<(
 }
 
 /// This server's aliases for a room, which its members and admins may list, and anyone if it is world-readable.
-pub fn list(hs: &Arc<ServiceLayer>, viewer: &Viewer, room: &RoomId) -> Result<Vec<OwnedRoomAliasId>> {
-    if weft_accounts::user::require_admin(hs, &viewer.user).is_err() {
+pub fn list(hs: &RoomLayer, viewer: &Viewer, room: &RoomId) -> Result<Vec<OwnedRoomAliasId>> {
+    if weft_accounts::user::require_admin(&hs.reader(), &viewer.user).is_err() {
         RoomView::open(hs, viewer, room)?.require_present()?;
     }
     all_of(&hs.reader(), room)
@@ -232,7 +221,7 @@ fn advertised(content: &CanonicalJsonObject) -> impl Iterator<Item = &CanonicalJ
 }
 
 /// If `draft` is a canonical alias event, each alias that it adds must lead to `room`.
-pub async fn check_canonical(hs: &Arc<ServiceLayer>, room: &RoomId, draft: &Draft) -> Result<()> {
+pub async fn check_canonical(hs: &ServiceLayer, room: &RoomId, draft: &Draft) -> Result<()> {
     if draft.kind != CANONICAL_ALIAS {
         return Ok(());
     }
@@ -264,7 +253,7 @@ pub async fn check_canonical(hs: &Arc<ServiceLayer>, room: &RoomId, draft: &Draf
 weft_store::catalog!(ALIASES);
 
 /// Checks the local part of the alias that a new room is to have.
-pub fn check_new_room(hs: &Arc<ServiceLayer>, viewer: &Viewer, name: Option<&str>) -> Result<()> {
+pub fn check_new_room(hs: &StoreLayer, viewer: &Viewer, name: Option<&str>) -> Result<()> {
     name.filter(|name| !name.is_empty())
-        .map_or(Ok(()), |name| appservice::check_alias(hs, viewer, &named(hs, name)?).map(drop))
+        .map_or(Ok(()), |name| appservice::check_alias(&hs.config, viewer, &named(hs, name)?).map(drop))
 }

@@ -53,7 +53,7 @@ struct Walk {
     seen: BTreeSet<OwnedRoomId>,
 }
 
-pub async fn hierarchy(hs: &Arc<ServiceLayer>, user: &UserId, request: Request) -> Result<Response> {
+pub async fn hierarchy(hs: &ServiceLayer, user: &UserId, request: Request) -> Result<Response> {
     let limit = request.limit.map_or(MAX_PAGE, |limit| usize::try_from(limit).unwrap_or(MAX_PAGE)).min(MAX_PAGE);
     if limit == 0 {
         return Err(Error::invalid_param("`limit` must be greater than zero."));

@@ -1,6 +1,6 @@
 //! The published room directory.
 
-use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use ruma::{
     OwnedRoomId, RoomId, ServerName, UInt, UserId,
@@ -8,8 +8,8 @@ use ruma::{
     directory::{Filter, RoomNetwork},
     room::RoomSummary,
 };
-use weft_federation::request_fields;
-use weft_room::{Asker, Lookup, Outline, ServerView};
+use weft_federation::{FederationLayer, request_fields};
+use weft_room::{Asker, Lookup, Outline, RoomLayer, ServerView};
 use weft_store::{
     Error, Result,
     db::{Global, Snapshot, Table, Txn},
@@ -17,7 +17,6 @@ use weft_store::{
 };
 
 use super::{alias::may_advertise, hearsay};
-use crate::ServiceLayer;
 
 /// Each room's actor writes its own row.
 const PUBLISHED: Table<Global, OwnedRoomId, ()> = Table::new("published");
@@ -26,11 +25,11 @@ const BRIDGED: Table<Global, (String, OwnedRoomId), ()> = Table::new("published_
 
 const MAX_PAGE: usize = 500;
 
-fn require_known(hs: &Arc<ServiceLayer>, room: &RoomId) -> Result<()> {
+fn require_known(hs: &RoomLayer, room: &RoomId) -> Result<()> {
     ServerView::own(hs, room)?.map(drop).ok_or_else(|| Error::not_found("There is no such room."))
 }
 
-pub fn is_published(hs: &Arc<ServiceLayer>, room: &RoomId) -> Result<bool> {
+pub fn is_published(hs: &RoomLayer, room: &RoomId) -> Result<bool> {
     require_known(hs, room)?;
     is_listed(&hs.reader(), room)
 }
@@ -40,7 +39,7 @@ pub fn is_listed(read: &dyn Snapshot, room: &RoomId) -> Result<bool> {
 }
 
 /// Takes a room off the list, if it is there.
-pub async fn withdraw(hs: &Arc<ServiceLayer>, room: &RoomId) -> Result<()> {
+pub async fn withdraw(hs: &RoomLayer, room: &RoomId) -> Result<()> {
     if is_listed(&hs.reader(), room)? { record(hs, room, false).await } else { Ok(()) }
 }
 
@@ -51,9 +50,9 @@ pub fn forget_room(txn: &mut Txn, room: &RoomId) -> Result<()> {
     Ok(())
 }
 
-pub async fn set_published(hs: &Arc<ServiceLayer>, user: &UserId, room: &RoomId, published: bool) -> Result<()> {
+pub async fn set_published(hs: &RoomLayer, user: &UserId, room: &RoomId, published: bool) -> Result<()> {
     require_known(hs, room)?;
-    if weft_accounts::user::require_admin(hs, user).is_err() && !may_advertise(hs, user, room).await? {
+    if weft_accounts::user::require_admin(&hs.reader(), user).is_err() && !may_advertise(hs, user, room).await? {
         return Err(Error::forbidden(
             "Only an admin, or a member who may set the room's canonical alias, may publish or withdraw it.",
         ));
@@ -61,7 +60,7 @@ pub async fn set_published(hs: &Arc<ServiceLayer>, user: &UserId, room: &RoomId,
     record(hs, room, published).await
 }
 
-pub(crate) async fn record(hs: &Arc<ServiceLayer>, room: &RoomId, published: bool) -> Result<()> {
+pub(crate) async fn record(hs: &RoomLayer, room: &RoomId, published: bool) -> Result<()> {
     let turn = hs.room(room, move |room| {
         let rows = PUBLISHED.of(&Global);
         if published {
@@ -74,7 +73,7 @@ pub(crate) async fn record(hs: &Arc<ServiceLayer>, room: &RoomId, published: boo
     turn.await
 }
 
-pub(crate) async fn set_bridged(hs: &Arc<ServiceLayer>, network: String, room: &RoomId, published: bool) -> Result<()> {
+pub(crate) async fn set_bridged(hs: &RoomLayer, network: String, room: &RoomId, published: bool) -> Result<()> {
     require_known(hs, room)?;
     let turn = hs.room(room, move |room| {
         let rows = BRIDGED.of(&Global).within(network);
@@ -107,7 +106,7 @@ fn matches(filter: &Filter, summary: &RoomSummary) -> bool {
 }
 
 /// A page of this server's directory, largest room first. A room that outsiders may not see is left out.
-pub fn list_local(hs: &Arc<ServiceLayer>, ask: &listing::Request) -> Result<listing::Response> {
+pub fn list_local(hs: &RoomLayer, ask: &listing::Request) -> Result<listing::Response> {
     let mut page = listing::Response::new();
     let (reader, mut rooms) = (hs.reader(), Vec::new());
     for room in listed(&reader, &ask.room_network)? {
@@ -145,7 +144,7 @@ pub fn list_local(hs: &Arc<ServiceLayer>, ask: &listing::Request) -> Result<list
 
 /// A page of any server's directory.
 pub async fn list(
-    hs: &Arc<ServiceLayer>,
+    hs: &FederationLayer,
     server: Option<&ServerName>,
     ask: listing::Request,
 ) -> Result<listing::Response> {
@@ -162,7 +161,7 @@ weft_store::catalog!(PUBLISHED, BRIDGED);
 
 /// Lists a room in the directory of one of the service's networks, or takes it out.
 pub async fn publish_bridged(
-    hs: &Arc<ServiceLayer>,
+    hs: &RoomLayer,
     service: &weft_store::config::services::Service,
     network: &str,
     room: &RoomId,

@@ -1,6 +1,6 @@
 //! One room's summary and children, from this server or from one that is in the room.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use ruma::{
     OwnedRoomId, OwnedRoomOrAliasId, OwnedServerName, RoomId, ServerName, UserId,
@@ -10,8 +10,8 @@ use ruma::{
     serde::Raw,
 };
 use weft_event::Membership;
-use weft_federation::{Fields, request_fields};
-use weft_room::{Asker, Lookup, Outline, SPACE_CHILD, standing};
+use weft_federation::{FederationLayer, Fields, request_fields};
+use weft_room::{Asker, Lookup, Outline, RoomLayer, SPACE_CHILD, standing};
 use weft_store::{Error, Result};
 
 use super::{alias, hearsay};
@@ -63,7 +63,7 @@ fn describe(outline: Outline<'_>) -> Result<hierarchy::Response> {
 
 /// Our answer to another server.
 pub fn for_server(
-    hs: &Arc<ServiceLayer>,
+    hs: &RoomLayer,
     server: &ServerName,
     room: &RoomId,
     suggested_only: bool,
@@ -86,7 +86,7 @@ fn hidden() -> Error {
 
 /// `None` if the asker may not see the room, or nobody will describe it. `hint` is its summary, if a peer gave one.
 pub(super) async fn look_up(
-    hs: &Arc<ServiceLayer>,
+    hs: &FederationLayer,
     asker: Asker<'_>,
     (room, via): (&RoomId, &[OwnedServerName]),
     hint: Option<RoomSummary>,
@@ -123,7 +123,7 @@ pub(super) async fn look_up(
 
 /// A room's summary, and the user's membership of it.
 pub async fn summary(
-    hs: &Arc<ServiceLayer>,
+    hs: &ServiceLayer,
     user: Option<&UserId>,
     name: OwnedRoomOrAliasId,
     via: Vec<OwnedServerName>,

@@ -4,23 +4,20 @@ pub mod presence;
 pub mod receipts;
 pub mod typing;
 
-use std::sync::Arc;
-
 use ruma::{RoomId, ServerName, UserId};
 use serde::Serialize;
 use weft_federation::link::post_status;
-use weft_room::{Room, Roster, ServerView, check_acl, is_partial};
+use weft_room::{Room, RoomLayer, Roster, ServerView, check_acl, is_partial};
 use weft_store::{Error, Result};
 
 pub(crate) use self::presence::Claims;
-use crate::ServiceLayer;
 
 fn require_member(room: &Room<'_>, user: &UserId) -> Result<()> {
     if Roster(room.txn).is_joined(room.id, user)? { Ok(()) } else { Err(Error::forbidden("You are not in this room.")) }
 }
 
 /// While a room's members are being fetched, a server that is in it is believed about those whom we know nothing of.
-fn may_be_joined(hs: &Arc<ServiceLayer>, room: &RoomId, user: &UserId) -> Result<bool> {
+fn may_be_joined(hs: &RoomLayer, room: &RoomId, user: &UserId) -> Result<bool> {
     let reader = hs.reader();
     Ok(Roster(&reader).is_joined(room, user)?
         || is_partial(&reader, room)?
@@ -29,7 +26,7 @@ fn may_be_joined(hs: &Arc<ServiceLayer>, room: &RoomId, user: &UserId) -> Result
 }
 
 /// Whether `origin` may speak for `user` in a room.
-fn speaks_for(hs: &Arc<ServiceLayer>, origin: &ServerName, user: &UserId, room: &RoomId) -> Result<bool> {
+fn speaks_for(hs: &RoomLayer, origin: &ServerName, user: &UserId, room: &RoomId) -> Result<bool> {
     if user.server_name() != origin || hs.is_local(user) || !may_be_joined(hs, room, user)? {
         return Ok(false);
     }

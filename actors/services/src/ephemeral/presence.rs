@@ -21,7 +21,7 @@ use weft_federation::{
 };
 use weft_room::{Room, Roster, Viewer};
 use weft_store::{
-    Error, Result,
+    Error, Result, StoreLayer,
     db::{Global, Notice, Position, Snapshot, Stamped, Table, Txn},
 };
 
@@ -112,7 +112,7 @@ impl Presence {
     }
 
     /// Stores this in place of `old`, and wakes those who share a room with the user if they would see a difference.
-    fn store(&self, hs: &Arc<ServiceLayer>, txn: &mut Txn, user: &UserId, old: &Self) -> Result<()> {
+    fn store(&self, hs: &StoreLayer, txn: &mut Txn, user: &UserId, old: &Self) -> Result<()> {
         STORED.of(user).stamp(txn, (), self);
         match self.status {
             Status::Offline => ABOUT.of(&Global).delete(txn, user),
@@ -138,7 +138,7 @@ type ByDevice = BTreeMap<OwnedDeviceId, (Status, Duration)>;
 pub(crate) struct Claims(Mutex<BTreeMap<OwnedUserId, ByDevice>>);
 
 impl Claims {
-    fn make(hs: &Arc<ServiceLayer>, viewer: &Viewer, status: Status, lasts: Duration) {
+    fn make(hs: &ServiceLayer, viewer: &Viewer, status: Status, lasts: Duration) {
         let until = hs.rt.clock.uptime() + lasts;
         let mut users = hs.claims.0.lock();
         let claim = users.entry(viewer.user.clone()).or_default().entry(viewer.device.clone()).or_default();
@@ -146,7 +146,7 @@ impl Claims {
     }
 
     /// The best live claim. Sets the user's alarm for when the next one lapses.
-    fn best(hs: &Arc<ServiceLayer>, user: &UserId) -> Status {
+    fn best(hs: &ServiceLayer, user: &UserId) -> Status {
         let (now, mut users) = (hs.rt.clock.uptime(), hs.claims.0.lock());
         let Some(claims) = users.get_mut(user) else { return Status::Offline };
         claims.retain(|_, (_, until)| *until > now);
@@ -204,7 +204,7 @@ pub async fn set(hs: &Arc<ServiceLayer>, viewer: &Viewer, status: Status, messag
     settle(hs, &viewer.user, Some(message.filter(|message| !message.is_empty()))).await
 }
 
-pub fn get(hs: &Arc<ServiceLayer>, viewer: &Viewer, user: &UserId) -> Result<PresenceEventContent> {
+pub fn get(hs: &StoreLayer, viewer: &Viewer, user: &UserId) -> Result<PresenceEventContent> {
     let reader = hs.reader();
     if viewer.user != user && !Roster(&reader).share_a_room(&viewer.user, user)? {
         return Err(Error::forbidden("You share no room with that user."));
@@ -229,7 +229,7 @@ pub(crate) async fn expire(hs: &Arc<ServiceLayer>, user: &UserId) -> Result<()> 
 }
 
 /// Those who were about before a restart get time to show that they still are.
-pub(crate) fn resume(hs: &Arc<ServiceLayer>) -> Result<()> {
+pub(crate) fn resume(hs: &ServiceLayer) -> Result<()> {
     for (user, ()) in ABOUT.of(&Global).all(&hs.reader())? {
         let grace = if hs.is_local(&user) { BETWEEN_SYNCS } else { REMOTE };
         hs.alarms.set(Alarm::Presence(user), hs.rt.clock.uptime() + grace);

@@ -1,9 +1,6 @@
 //! Read receipts. The room's actor writes them, and each only ever moves forward in the log.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use ruma::{
     EventId, MilliSecondsSinceUnixEpoch, OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, ServerName, UInt, UserId,
@@ -16,16 +13,18 @@ use ruma::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
-use weft_accounts::account_data::{self, FULLY_READ};
+use weft_accounts::{
+    AccountLayer,
+    account_data::{self, FULLY_READ},
+};
 use weft_federation::edu;
-use weft_room::{LogPos, Room};
+use weft_room::{LogPos, Room, RoomLayer};
 use weft_store::{
     Error, Result,
     db::{Notice, Position, Seq, Snapshot, Stamped, Table, Tracked},
 };
 
 use super::{require_member, speaks_for, tell_servers};
-use crate::ServiceLayer;
 
 pub const RECEIPT: &str = ReceiptEventContent::TYPE;
 pub const PUBLIC: &str = "m.read";
@@ -109,7 +108,7 @@ fn record(room: &mut Room<'_>, key: &Key, event: OwnedEventId, ts: u64) -> Resul
 
 /// Moves a local user's markers, each a type (one of the two receipts, or `m.fully_read`) and an event.
 pub async fn mark(
-    hs: &Arc<ServiceLayer>,
+    hs: &AccountLayer,
     user: &UserId,
     room: &RoomId,
     thread: &ReceiptThread,
@@ -146,7 +145,7 @@ pub async fn mark(
 }
 
 /// Takes in an `m.receipt` EDU. A receipt that is malformed, or is not `origin`'s to give, is skipped.
-pub async fn receive(hs: &Arc<ServiceLayer>, origin: &ServerName, content: &RawValue) -> Result<()> {
+pub async fn receive(hs: &RoomLayer, origin: &ServerName, content: &RawValue) -> Result<()> {
     #[derive(Deserialize)]
     struct InRoom {
         #[serde(default, rename = "m.read")]

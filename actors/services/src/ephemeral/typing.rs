@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use weft_federation::edu;
 use weft_room::Room;
 use weft_store::{
-    Error, Result,
+    Error, Result, StoreLayer,
     db::{Direction, Global, Notice, Position, Snapshot, Stamped, Table, Txn},
 };
 
@@ -54,7 +54,7 @@ pub fn forget_room(txn: &mut Txn, room: &RoomId) -> Result<()> {
 }
 
 /// A renewal goes to other servers too, since they time it out by themselves.
-fn announce(hs: &Arc<ServiceLayer>, room: &mut Room<'_>, user: &UserId, typing: bool) -> Result<()> {
+fn announce(hs: &StoreLayer, room: &mut Room<'_>, user: &UserId, typing: bool) -> Result<()> {
     if (record(room, user, typing)? || typing) && hs.is_local(user) {
         tell_servers(room, user, edu::TYPING, "", TypingContent::new(room.id.to_owned(), user.to_owned(), typing))?;
     }
@@ -93,7 +93,7 @@ pub(crate) async fn expire(hs: &Arc<ServiceLayer>, room: &RoomId, user: OwnedUse
     turn.await
 }
 
-pub(crate) fn resume(hs: &Arc<ServiceLayer>) -> Result<()> {
+pub(crate) fn resume(hs: &ServiceLayer) -> Result<()> {
     for ((room, user), ()) in TYPISTS.of(&Global).all(&hs.reader())? {
         hs.alarms.set(Alarm::Typing(room, user), Duration::ZERO);
     }

@@ -40,7 +40,7 @@ impl Floors {
 }
 
 impl Floor {
-    pub async fn take(hs: &Arc<ServiceLayer>, room: &RoomId, server: &ServerName) -> Result<Self> {
+    pub async fn take(hs: &ServiceLayer, room: &RoomId, server: &ServerName) -> Result<Self> {
         let (floors, seat) = (&hs.hub_memory.floors, (room.to_owned(), server.to_owned()));
         let kept = floors.kept.lock().remove(&seat);
         if let Some((lapses, guard)) = kept {

@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use ruma::{OwnedServerName, RoomId, ServerName, serde::Base64};
 use serde_json::value::RawValue;
-use weft_federation::key_of;
-use weft_room::{Roster, charters, check_acl};
+use weft_federation::{FederationLayer, key_of};
+use weft_room::{RoomLayer, Roster, charters, check_acl};
 use weft_store::{
     Error, Result,
     db::{Direction, Job, Notice, Seq, Table},
@@ -18,7 +18,6 @@ use super::{
     ledger,
     wire::{MAX_NEWS, News},
 };
-use crate::ServiceLayer;
 
 /// EDUs whose hub's key could not be had. Failing their transaction would let a dead hub block a third server's link.
 const UNCHECKED: Table<RoomId, (OwnedServerName, Seq), News> = Table::new("hub_unchecked");
@@ -28,7 +27,7 @@ const MAX_UNCHECKED: usize = 200;
 const SHARE_DELAY: Duration = Duration::from_secs(2);
 
 /// Refuses a server that has no part in the hub mode of `room`.
-pub(super) fn require_member(hs: &Arc<ServiceLayer>, origin: &ServerName, room: &RoomId) -> Result<()> {
+pub(super) fn require_member(hs: &RoomLayer, origin: &ServerName, room: &RoomId) -> Result<()> {
     check_acl(hs, origin, room)?;
     let servers = Roster(&hs.reader()).servers(room)?;
     if origin != hs.name() && [origin, hs.name()].iter().all(|one| servers.iter().any(|server| server == one)) {
@@ -37,7 +36,7 @@ pub(super) fn require_member(hs: &Arc<ServiceLayer>, origin: &ServerName, room: 
     Err(Error::forbidden("The two servers don't share that room."))
 }
 
-async fn key_for(hs: &Arc<ServiceLayer>, room: &RoomId, attestation: &Attestation) -> Result<Base64> {
+async fn key_for(hs: &Arc<FederationLayer>, room: &RoomId, attestation: &Attestation) -> Result<Base64> {
     if attestation.room_id != room {
         return Err(Error::bad_json("The attestation is of another room."));
     }
@@ -49,7 +48,7 @@ async fn key_for(hs: &Arc<ServiceLayer>, room: &RoomId, attestation: &Attestatio
 }
 
 /// Checks the signatures in `news`, and hands the room what passes.
-pub(super) async fn hear(hs: &Arc<ServiceLayer>, origin: &ServerName, news: News) -> Result<()> {
+pub(super) async fn hear(hs: &Arc<FederationLayer>, origin: &ServerName, news: News) -> Result<()> {
     let (id, reader) = (news.room_id, hs.reader());
     if !hs.config.hub.enabled || !ledger::has_had_charter(&reader, &id)? {
         return Ok(());
@@ -81,7 +80,7 @@ pub(super) async fn hear(hs: &Arc<ServiceLayer>, origin: &ServerName, news: News
 }
 
 /// Takes in the EDU.
-pub async fn receive(hs: &Arc<ServiceLayer>, origin: &ServerName, content: &RawValue) -> Result<()> {
+pub async fn receive(hs: &Arc<FederationLayer>, origin: &ServerName, content: &RawValue) -> Result<()> {
     if content.get().len() > 65_536 {
         return Err(Error::too_large("The EDU is too large."));
     }
@@ -104,7 +103,7 @@ pub async fn receive(hs: &Arc<ServiceLayer>, origin: &ServerName, content: &RawV
 }
 
 /// The keyring stops calling a key's absence transient after a while, so every row leaves in the end.
-pub(super) async fn recheck(hs: &Arc<ServiceLayer>, room: &RoomId) -> Result<Progress> {
+pub(super) async fn recheck(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<Progress> {
     let (rows, mut outcome) = (UNCHECKED.of(room), Ok(Progress::Idle));
     for (row, news) in rows.all(&hs.reader())? {
         if let Err(error) = hear(hs, &row.0, news).await {
@@ -120,7 +119,7 @@ pub(super) async fn recheck(hs: &Arc<ServiceLayer>, room: &RoomId) -> Result<Pro
     outcome
 }
 
-pub(super) async fn share(hs: &Arc<ServiceLayer>, room: &RoomId) -> Result<Progress> {
+pub(super) async fn share(hs: &RoomLayer, room: &RoomId) -> Result<Progress> {
     hs.rt.clock.sleep(SHARE_DELAY).await;
     Ok(if hs.room(room, ledger::share).await? { Progress::More } else { Progress::Idle })
 }

@@ -1,11 +1,11 @@
 //! The attestations that a room has made or heard, the proofs that come of them, and who is told of either.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::sync::atomic::Ordering;
 
 use ruma::{EventId, OwnedEventId, OwnedRoomId, OwnedServerName, RoomId, ServerName};
 use serde::{Deserialize, Serialize};
 use weft_event::Pdu;
-use weft_room::{Room, Roster};
+use weft_room::{Room, RoomLayer, Roster};
 use weft_store::{
     Error, Result,
     db::{Direction, Global, Job, Notice, Snapshot, Table},
@@ -18,7 +18,6 @@ use super::{
     lead::{Lead, lead, saw_work},
     wire::{MAX_NEWS, News},
 };
-use crate::ServiceLayer;
 
 /// An epoch, and a position in it.
 type Place = ([u8; 32], u64);
@@ -93,7 +92,7 @@ pub fn charter_changed(room: &mut Room<'_>) {
 }
 
 /// Whether `server` is known to follow the same hub as we do, and so takes an invite as it takes any event.
-pub(super) async fn takes_part(hs: &Arc<ServiceLayer>, room: &RoomId, server: &ServerName) -> Result<bool> {
+pub(super) async fn takes_part(hs: &RoomLayer, room: &RoomId, server: &ServerName) -> Result<bool> {
     if PEERS.of(room).get(&hs.reader(), server)? != Some(Peer::Participant) {
         return Ok(false);
     }

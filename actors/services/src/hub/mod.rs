@@ -26,7 +26,7 @@ use parking_lot::Mutex;
 use ruma::{OwnedRoomId, OwnedServerName, RoomId};
 use serde::Serialize;
 use weft_accounts::user;
-use weft_room::{Roster, Viewer};
+use weft_room::{RoomLayer, Roster, Viewer};
 use weft_store::{
     Error, Result,
     db::{Job, Notice},
@@ -143,8 +143,8 @@ pub struct Status {
 }
 
 /// Whom this server follows in a room, for its members and for admins.
-pub async fn status(hs: &Arc<ServiceLayer>, viewer: &Viewer, room: &RoomId) -> Result<Status> {
-    let admin = user::active_account(hs, &viewer.user)?.is_some_and(|account| account.admin);
+pub async fn status(hs: &RoomLayer, viewer: &Viewer, room: &RoomId) -> Result<Status> {
+    let admin = user::active_account(&hs.reader(), &viewer.user)?.is_some_and(|account| account.admin);
     if !admin && !Roster(&hs.reader()).is_joined(room, &viewer.user)? {
         return Err(Error::forbidden("You are not in this room."));
     }

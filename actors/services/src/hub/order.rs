@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::StatusCode;
 use ruma::{OwnedEventId, RoomId, ServerName, api::error::ErrorCode};
 use weft_event::{Pdu, Unverified};
-use weft_federation::{await_join, fetch_parents, verify_pdu};
+use weft_federation::{FederationLayer, await_join, fetch_parents, verify_pdu};
 use weft_room::{Room, ServerView};
 use weft_store::{Error, Result, plants::planted, version};
 
@@ -72,7 +72,7 @@ pub async fn answer(
 
 /// Checks that `pdus` are a chain of events by users of `origin`.
 async fn verified(
-    hs: &Arc<ServiceLayer>,
+    hs: &Arc<FederationLayer>,
     origin: &ServerName,
     room: &RoomId,
     pdus: &[Box<serde_json::value::RawValue>],

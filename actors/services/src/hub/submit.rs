@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use http::StatusCode;
 use ruma::{RoomId, ServerName, UserId};
 use serde_json::value::RawValue;
-use weft_federation::{post, take_in};
+use weft_federation::{FederationLayer, post, take_in};
 use weft_room::Room;
 use weft_store::{Error, PeerFault, Result, shell::Progress};
 
@@ -31,13 +31,13 @@ const BETWEEN_FAILURES: Duration = Duration::from_millis(250);
 const EAGER_ROUNDS: u32 = 8;
 const MAX_CATCH_UP: usize = 100;
 
-async fn ask(hs: &Arc<ServiceLayer>, server: &ServerName, room: &RoomId, submission: &Submission) -> Result<Answer> {
+async fn ask(hs: &FederationLayer, server: &ServerName, room: &RoomId, submission: &Submission) -> Result<Answer> {
     let room: String = url::form_urlencoded::byte_serialize(room.as_bytes()).collect();
     post(hs, server, &format!("{SUBMIT_PATH}{}", room.replace('+', "%20")), submission, SILENCE).await
 }
 
 /// Whether an invite can be ordered like any event: the invitee's server takes part, and has nothing against it.
-pub(crate) async fn clears_invite(hs: &Arc<ServiceLayer>, room: &RoomId, invitee: &UserId) -> Result<bool> {
+pub(crate) async fn clears_invite(hs: &FederationLayer, room: &RoomId, invitee: &UserId) -> Result<bool> {
     if !ledger::takes_part(hs, room, invitee.server_name()).await? {
         return Ok(false);
     }
@@ -51,7 +51,7 @@ pub(crate) async fn clears_invite(hs: &Arc<ServiceLayer>, room: &RoomId, invitee
 
 /// Runs a turn that may end some drafts, and tells their senders.
 async fn turn<T: Send + 'static>(
-    hs: &Arc<ServiceLayer>,
+    hs: &ServiceLayer,
     room: &RoomId,
     decide: impl FnOnce(&mut Room<'_>, &mut Outcomes) -> Result<T> + Send + 'static,
 ) -> Result<T> {
@@ -74,7 +74,7 @@ pub(super) struct Submitter {
 }
 
 impl Submitter {
-    pub async fn step(&mut self, hs: &Arc<ServiceLayer>, room: &RoomId) -> Result<Progress> {
+    pub async fn step(&mut self, hs: &ServiceLayer, room: &RoomId) -> Result<Progress> {
         let after = self.after.take();
         match turn(hs, room, |room, outcomes| queue::next(room, outcomes, after)).await? {
             Next::Submit(flight) => return self.submit(hs, room, *flight, false).await,
@@ -93,13 +93,7 @@ impl Submitter {
         Ok(Progress::More)
     }
 
-    async fn submit(
-        &mut self,
-        hs: &Arc<ServiceLayer>,
-        room: &RoomId,
-        flight: Flight,
-        repeated: bool,
-    ) -> Result<Progress> {
+    async fn submit(&mut self, hs: &ServiceLayer, room: &RoomId, flight: Flight, repeated: bool) -> Result<Progress> {
         let (Flight { hub, attestation, after, events }, started) = (flight, hs.rt.clock.uptime());
         let since = *self.since.get_or_insert(started);
         let epoch = attestation.as_ref().map(|attestation| attestation.epoch.clone());
@@ -158,7 +152,7 @@ impl Submitter {
     /// Takes in what came with an answer. Filling a gap asks the hub for more, and must not outlast our patience with it.
     async fn catch_up(
         &mut self,
-        hs: &Arc<ServiceLayer>,
+        hs: &Arc<FederationLayer>,
         hub: &ServerName,
         room: &RoomId,
         answer: Answer,
@@ -179,7 +173,7 @@ impl Submitter {
 }
 
 /// Takes over, unless the hub or a server with a better claim answers.
-pub(super) async fn probe(hs: &Arc<ServiceLayer>, room: &RoomId) -> Result<Progress> {
+pub(super) async fn probe(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<Progress> {
     let Some(old) = hs.room(room, lead).await?.filter(|lead| lead.hub != hs.name()) else { return Ok(Progress::Idle) };
     let Some(rank) = old.eligible.iter().position(|server| server == hs.name()) else { return Ok(Progress::Idle) };
     let mut ahead = old.eligible[..rank].to_vec();

@@ -60,7 +60,7 @@ pub async fn join(
             outcome => return outcome?.id().await.map(drop),
         }
     }
-    if weft_accounts::user::active_account(hs, user)?.is_some_and(|account| account.guest) {
+    if weft_accounts::user::active_account(&hs.reader(), user)?.is_some_and(|account| account.guest) {
         return Err(weft_accounts::user::closed_to_guests("Guests may join only rooms that this server is in."));
     }
     let joining = hs.joins.lock(room.to_owned()).await;

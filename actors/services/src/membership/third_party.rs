@@ -25,7 +25,7 @@ pub async fn claim_third_party_invite(
     user: &UserId,
     signed: Value,
 ) -> Result<()> {
-    if !user::exists(hs, user)? {
+    if !user::exists(&hs.reader(), user)? {
         return Err(Error::forbidden(format!("{user} is not a user of this server.")));
     }
     if hs.is_local(sender) {

@@ -1,17 +1,14 @@
 //! The parts of a `/sync` response that are for encryption.
 
-use std::sync::Arc;
-
 use ruma::OwnedRoomId;
 use weft_accounts::e2ee::{acknowledge, device_list_changes, inbox, key_counts};
 use weft_room::Viewer;
 use weft_store::{
-    Result,
+    Result, StoreLayer,
     db::{Position, Reader},
 };
 
 use super::wire::Response;
-use crate::SyncLayer;
 
 const MESSAGES_PER_SYNC: usize = 100;
 
@@ -25,7 +22,7 @@ pub(crate) struct DeviceSync<'a> {
 impl<'a> DeviceSync<'a> {
     /// Deletes the messages that `token`, which stands for `since`, shows the device to have.
     pub async fn resume(
-        hs: &Arc<SyncLayer>,
+        hs: &StoreLayer,
         viewer: &'a Viewer,
         token: Option<&str>,
         since: Option<Position>,

@@ -32,9 +32,9 @@ use crate::{
 
 /// Answers at once if anything is new, and otherwise when something is or the timeout passes.
 pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, request: Request) -> Result<Response> {
-    let filter = user::sync_filter(hs, &viewer.user, request.filter.as_deref())?;
+    let filter = user::sync_filter(&hs.reader(), &viewer.user, request.filter.as_deref())?;
     let fields = Fields::new(filter.event_fields.as_deref());
-    let since = SyncToken::since(hs, request.since.as_deref())?;
+    let since = SyncToken::since(&hs.reader(), request.since.as_deref())?;
     let timeout = poll::timeout(request.timeout);
     presence::syncing(hs, viewer, request.set_presence, timeout).await?;
     let device = encryption::DeviceSync::resume(hs, viewer, request.since.as_deref(), since).await?;

@@ -2,7 +2,7 @@
 //!
 //! ruma's types would rename an event type that has an alias, and leave out `membership`, a high priority and a count of zero.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use http::{Method, StatusCode};
 use ruma::{
@@ -19,10 +19,9 @@ use serde_json::Value;
 use url::Url;
 use weft_accounts::pusher_records::Pusher;
 use weft_event::{CANONICAL_ALIAS, MEMBER};
-use weft_store::{Error, Result, outbound::Limits};
+use weft_store::{Error, Result, StoreLayer, outbound::Limits};
 
 use super::judge::{Actions, highlights};
-use crate::SyncLayer;
 
 const LIMITS: Limits = Limits { time: Duration::from_secs(30), bytes: 1 << 16 };
 
@@ -132,7 +131,7 @@ impl Alert {
 }
 
 /// Without an `alert`, it only sets the badge.
-pub(super) async fn notify(hs: &Arc<SyncLayer>, pusher: &Pusher, badge: u64, alert: Option<Alert>) -> Result<Outcome> {
+pub(super) async fn notify(hs: &StoreLayer, pusher: &Pusher, badge: u64, alert: Option<Alert>) -> Result<Outcome> {
     #[derive(Deserialize)]
     struct Settings {
         app_id: String,

@@ -16,7 +16,7 @@ use ruma::{
 use serde_json::{Value, json};
 use weft_accounts::account_data::{self, PUSH_RULES, push_rules::BODY_MENTIONS};
 use weft_event::MEMBER;
-use weft_room::{NotifiableEvent, RoomView, Standing, Viewer};
+use weft_room::{NotifiableEvent, RoomLayer, RoomView, Standing, Viewer};
 use weft_store::{
     Result,
     db::{Position, Reader},
@@ -139,7 +139,7 @@ impl Judge {
     /// The event and what to do about it, if `standing` is an invite that notifies.
     pub fn invite(
         &self,
-        hs: &SyncLayer,
+        hs: &RoomLayer,
         reader: &Reader,
         viewer: &Viewer,
         room: &RoomId,

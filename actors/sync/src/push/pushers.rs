@@ -1,6 +1,6 @@
 //! Pushers as users set them, and how far each has got. The user's actor writes all of it.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
 use ruma::{
     OwnedUserId, UserId,
@@ -11,7 +11,7 @@ use weft_accounts::pusher_records::{Key, OWNERS, PUSHERS, Pusher, by, remove};
 use weft_room::Viewer;
 use weft_store::{
     Error, Result,
-    db::{Global, Notice},
+    db::{Global, Notice, Reader},
 };
 
 use crate::SyncLayer;
@@ -33,8 +33,8 @@ impl fmt::Display for PusherId {
     }
 }
 
-pub fn pushers(hs: &Arc<SyncLayer>, user: &UserId) -> Result<Vec<push::Pusher>> {
-    let all = PUSHERS.of(user).all(&hs.reader())?;
+pub fn pushers(reader: &Reader, user: &UserId) -> Result<Vec<push::Pusher>> {
+    let all = PUSHERS.of(user).all(reader)?;
     all.iter().map(|(_, pusher)| serde_json::from_str(&pusher.json).map_err(Error::invariant)).collect()
 }
 
@@ -49,7 +49,7 @@ fn gateway(pusher: &push::Pusher) -> Result<Url> {
     })
 }
 
-pub async fn set_pusher(hs: &Arc<SyncLayer>, viewer: Viewer, action: PusherAction) -> Result<()> {
+pub async fn set_pusher(hs: &SyncLayer, viewer: Viewer, action: PusherAction) -> Result<()> {
     let key_of = |ids: &PusherIds| (ids.app_id.clone(), ids.pushkey.clone());
     let post = match action {
         PusherAction::Post(post) => post,

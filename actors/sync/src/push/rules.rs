@@ -3,7 +3,7 @@
 //! ruma checks, orders and reads the rules. It would respell their actions and conditions, and drop the keys that it does
 //! not know, so those two fields are stored and shown as the client wrote them.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use ruma::{
     UserId,
@@ -12,13 +12,14 @@ use ruma::{
 };
 use serde::Deserialize;
 use serde_json::Value;
-use weft_accounts::account_data::{
-    self, PUSH_RULES,
-    push_rules::{content, defaults},
+use weft_accounts::{
+    AccountLayer,
+    account_data::{
+        self, PUSH_RULES,
+        push_rules::{content, defaults},
+    },
 };
 use weft_store::{Error, Result, db::Snapshot};
-
-use crate::SyncLayer;
 
 const MAX_RULESET_BYTES: usize = 1 << 19;
 const MAX_PATTERN_BYTES: usize = 512;
@@ -101,7 +102,7 @@ fn check_patterns(rules: &Ruleset) -> Result<()> {
 }
 
 async fn edit(
-    hs: &Arc<SyncLayer>,
+    hs: &AccountLayer,
     user: &UserId,
     written: Option<Written>,
     change: impl FnOnce(&mut Ruleset) -> Result<()> + Send + 'static,
@@ -123,7 +124,7 @@ async fn edit(
 
 /// Adds or replaces `rule`, which was parsed from `body`.
 pub async fn put(
-    hs: &Arc<SyncLayer>,
+    hs: &AccountLayer,
     user: &UserId,
     rule: NewPushRule,
     body: JsonObject,
@@ -151,7 +152,7 @@ pub async fn put(
     .await
 }
 
-pub async fn remove(hs: &Arc<SyncLayer>, user: &UserId, kind: RuleKind, id: String) -> Result<()> {
+pub async fn remove(hs: &AccountLayer, user: &UserId, kind: RuleKind, id: String) -> Result<()> {
     let refusal = |error| match error {
         RemovePushRuleError::NotFound => unknown(()),
         error => Error::invalid_param(error),
@@ -159,13 +160,13 @@ pub async fn remove(hs: &Arc<SyncLayer>, user: &UserId, kind: RuleKind, id: Stri
     edit(hs, user, None, move |rules| rules.remove(kind, id).map_err(refusal)).await
 }
 
-pub async fn set_enabled(hs: &Arc<SyncLayer>, user: &UserId, kind: RuleKind, id: String, enabled: bool) -> Result<()> {
+pub async fn set_enabled(hs: &AccountLayer, user: &UserId, kind: RuleKind, id: String, enabled: bool) -> Result<()> {
     edit(hs, user, None, move |rules| rules.set_enabled(kind, id, enabled).map_err(unknown)).await
 }
 
 /// Gives a rule `actions`, which were parsed from `body`.
 pub async fn set_actions(
-    hs: &Arc<SyncLayer>,
+    hs: &AccountLayer,
     user: &UserId,
     kind: RuleKind,
     id: String,

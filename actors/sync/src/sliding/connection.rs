@@ -14,10 +14,10 @@ use ruma::{OwnedRoomId, OwnedUserId, UserId, api::error::ErrorCode};
 use sha2::{Digest, Sha256};
 use weft_event::Membership;
 use weft_room::Viewer;
-use weft_store::{Error, Result, db::Position, token::SyncToken};
+use weft_store::{Error, Result, StoreLayer, db::Position, token::SyncToken};
 
 use super::{room_order::RoomOrder, rules::Needs};
-use crate::{SyncLayer, push::Unread};
+use crate::push::Unread;
 
 const KEPT_FOR: Duration = Duration::from_secs(12 * 3600);
 /// Past this, a user's least recently used connection is forgotten.
@@ -91,9 +91,12 @@ pub(super) fn name(viewer: &Viewer, conn_id: Option<&str>) -> String {
 
 impl Slider {
     /// What the client has, now that it has acknowledged `pos`.
-    pub fn resume(&self, hs: &Arc<SyncLayer>, name: &str, pos: Option<&str>) -> Result<Known> {
+    pub fn resume(&self, hs: &StoreLayer, name: &str, pos: Option<&str>) -> Result<Known> {
         let position = |pos: &str| {
-            let at = SyncToken::since(hs, Some(pos)).ok().flatten().filter(|_| pos.split('_').nth(1) == Some(name));
+            let at = SyncToken::since(&hs.reader(), Some(pos))
+                .ok()
+                .flatten()
+                .filter(|_| pos.split('_').nth(1) == Some(name));
             at.ok_or_else(|| Error::bad_request(ErrorCode::from("M_UNKNOWN_POS"), "The pos is not this connection's."))
         };
         let at = pos.map(position).transpose()?;
@@ -120,7 +123,7 @@ impl Slider {
     }
 
     /// Remembers an answer to `asked`, and gives its `pos`.
-    pub fn offer(&self, hs: &Arc<SyncLayer>, name: &str, asked: Option<&str>, offer: Known) -> String {
+    pub fn offer(&self, hs: &StoreLayer, name: &str, asked: Option<&str>, offer: Known) -> String {
         let pos = format!("{}_{name}_{}", SyncToken(offer.at.unwrap_or_default()), hs.rt.entropy.token(8));
         let mut connections = self.connections.lock();
         if let Some(connection) = connections.get_mut(name).filter(|connection| connection.pos.as_deref() == asked) {

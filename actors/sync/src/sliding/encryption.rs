@@ -1,14 +1,11 @@
 //! The `to_device` and `e2ee` extensions.
 
-use std::sync::Arc;
-
 use ruma::api::client::sync::sync_events::v5::response::{E2EE, ToDevice};
 use weft_accounts::e2ee;
 use weft_room::Viewer;
-use weft_store::{Result, db::Position, token::SyncToken};
+use weft_store::{Result, StoreLayer, db::Position, token::SyncToken};
 
 use super::{Pass, wire::Inbox};
-use crate::SyncLayer;
 
 const USUAL_MESSAGES: usize = 100;
 const MAX_MESSAGES: usize = 1000;
@@ -20,7 +17,7 @@ impl Inbox {
         self.since.as_deref()?.parse::<SyncToken>().ok().map(|token| token.0)
     }
 
-    pub(super) async fn acknowledge(&self, hs: &Arc<SyncLayer>, viewer: &Viewer) -> Result<()> {
+    pub(super) async fn acknowledge(&self, hs: &StoreLayer, viewer: &Viewer) -> Result<()> {
         match self.delivered().filter(|_| self.enabled == Some(true)) {
             Some(delivered) => e2ee::acknowledge(hs, viewer, delivered).await,
             None => Ok(()),

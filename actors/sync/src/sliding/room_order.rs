@@ -3,7 +3,7 @@
 //! Filling it reads two small rows for each room, and no events or state. From then on it follows the user's feed. It
 //! is kept in memory because a stored order would cost a write for each local member at each message.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use ruma::{
     OwnedRoomId, OwnedUserId, RoomId,
@@ -11,7 +11,7 @@ use ruma::{
 };
 use tokio::sync::watch;
 use weft_event::Membership;
-use weft_room::{RoomView, Standing, Viewer, standing, standings};
+use weft_room::{RoomLayer, RoomView, Standing, Viewer, standing, standings};
 use weft_store::{
     Result,
     db::{Position, Reader, Stamped},
@@ -43,7 +43,7 @@ pub(super) struct RoomOrder {
 
 impl RoomOrder {
     /// Catches up with the store. Gives the snapshot that it then agrees with, and what fires at the next change.
-    pub fn refresh(&mut self, hs: &Arc<SyncLayer>, viewer: &Viewer) -> Result<(Reader, watch::Receiver<()>)> {
+    pub fn refresh(&mut self, hs: &SyncLayer, viewer: &Viewer) -> Result<(Reader, watch::Receiver<()>)> {
         // If this fails halfway, the next one starts over.
         let changes = hs.feeds().changes(&viewer.user, self.at.take())?;
         let reader = changes.reader;
@@ -93,7 +93,7 @@ impl RoomOrder {
 }
 
 impl Entry {
-    pub fn is_encrypted(&self, hs: &Arc<SyncLayer>, reader: &Reader, viewer: &Viewer, room: &RoomId) -> Result<bool> {
+    pub fn is_encrypted(&self, hs: &RoomLayer, reader: &Reader, viewer: &Viewer, room: &RoomId) -> Result<bool> {
         const ENCRYPTION: &str = RoomEncryptionEventContent::TYPE;
         if let Some(known) = self.encrypted.get() {
             return Ok(known);

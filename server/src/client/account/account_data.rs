@@ -33,7 +33,7 @@ pub(crate) fn own<'a>(viewer: &Viewer, user: &'a UserId) -> Result<&'a UserId> {
 }
 
 async fn get_global(hs: Hs, viewer: Viewer, sent: AsSent<get_global::Request>) -> Result<get_global::Response> {
-    let content = account_data::fetch(&hs, own(&viewer, &sent.parsed.user_id)?, None, &sent.event_type)?;
+    let content = account_data::fetch(&hs.reader(), own(&viewer, &sent.parsed.user_id)?, None, &sent.event_type)?;
     Ok(get_global::Response::new(Raw::from_json(content)))
 }
 
@@ -45,7 +45,7 @@ async fn set_global(hs: Hs, viewer: Viewer, sent: AsSent<set_global::Request>) -
 
 async fn get_in_room(hs: Hs, viewer: Viewer, sent: AsSent<get_in_room::Request>) -> Result<get_in_room::Response> {
     let user = own(&viewer, &sent.parsed.user_id)?;
-    let content = account_data::fetch(&hs, user, Some(&sent.parsed.room_id), &sent.event_type)?;
+    let content = account_data::fetch(&hs.reader(), user, Some(&sent.parsed.room_id), &sent.event_type)?;
     Ok(get_in_room::Response::new(Raw::from_json(content)))
 }
 

@@ -41,11 +41,11 @@ fn render((device_id, stored): (OwnedDeviceId, user::Device)) -> Device {
 }
 
 async fn list(hs: Hs, viewer: Viewer, _: Loose<list::Request>) -> Result<Json> {
-    Json::field("devices", Vec::from_iter(user::list_devices(&hs, &viewer.user)?.into_iter().map(render)))
+    Json::field("devices", Vec::from_iter(user::list_devices(&hs.reader(), &viewer.user)?.into_iter().map(render)))
 }
 
 async fn get(hs: Hs, viewer: Viewer, Loose(request): Loose<get::Request>) -> Result<Json> {
-    let found = user::list_devices(&hs, &viewer.user)?.into_iter().find(|(id, _)| *id == request.device_id);
+    let found = user::list_devices(&hs.reader(), &viewer.user)?.into_iter().find(|(id, _)| *id == request.device_id);
     Json::of(found.map(render).ok_or_else(|| Error::not_found("There is no such device."))?)
 }
 

@@ -13,7 +13,7 @@ use ruma::{
 use weft_accounts::user::{self, Callers};
 use weft_actors::Hs;
 use weft_room::Viewer;
-use weft_store::{Error, Result};
+use weft_store::{Error, Result, db::Reader};
 
 use crate::http::Router;
 
@@ -31,17 +31,17 @@ fn connection(seen: user::Seen) -> ConnectionInfo {
 
 async fn whois(hs: Hs, viewer: Viewer, request: whois::Request) -> Result<whois::Response> {
     if request.user_id != viewer.user {
-        user::require_admin(&hs, &viewer.user)?;
+        user::require_admin(&hs.reader(), &viewer.user)?;
     }
-    describe(&hs, request.user_id)
+    describe(&hs.reader(), request.user_id)
 }
 
-pub(crate) fn describe(hs: &Hs, user: ruma::OwnedUserId) -> Result<whois::Response> {
-    if !user::exists(hs, &user)? {
+pub(crate) fn describe(reader: &Reader, user: ruma::OwnedUserId) -> Result<whois::Response> {
+    if !user::exists(reader, &user)? {
         return Err(Error::not_found("There is no such user."));
     }
     let mut response = whois::Response::new();
-    for (id, device) in user::list_devices(hs, &user)? {
+    for (id, device) in user::list_devices(reader, &user)? {
         let (mut info, mut session) = (DeviceInfo::new(), SessionInfo::new());
         session.connections.extend(device.seen.map(connection));
         info.sessions.push(session);

@@ -19,7 +19,7 @@ use weft_accounts::{
 };
 use weft_actors::Hs;
 use weft_room::Viewer;
-use weft_store::{Error, Result};
+use weft_store::{Error, Result, db::Reader};
 
 use crate::http::{Body, Call, Json, Router, json, respond};
 
@@ -35,9 +35,9 @@ fn target(call: &Call) -> Result<(OwnedUserId, String)> {
     Ok((UserId::parse(&call.args[0]).map_err(Error::invalid_param)?, call.args[1].clone()))
 }
 
-fn require_own(hs: &Hs, viewer: &Viewer, user: &UserId, key: &str) -> Result<()> {
+fn require_own(reader: &Reader, viewer: &Viewer, user: &UserId, key: &str) -> Result<()> {
     if key != "displayname"
-        && weft_accounts::user::active_account(hs, &viewer.user)?.is_some_and(|account| account.guest)
+        && weft_accounts::user::active_account(reader, &viewer.user)?.is_some_and(|account| account.guest)
     {
         return Err(weft_accounts::user::closed_to_guests("Guests may change only their display name."));
     }
@@ -60,7 +60,7 @@ async fn get_field(call: Call) -> Result<Response<Body>> {
 async fn set_field(mut call: Call) -> Result<Response<Body>> {
     let viewer = call.identify::<AccessToken>().await?;
     let (user, key) = target(&call)?;
-    require_own(&call.hs, &viewer, &user, &key)?;
+    require_own(&call.hs.reader(), &viewer, &user, &key)?;
     let value = call.json::<Profile>().await?.remove(&key);
     let value =
         value.ok_or_else(|| Error::bad_request(ErrorCode::MissingParam, format!("The body has no `{key}`.")))?;
@@ -69,7 +69,7 @@ async fn set_field(mut call: Call) -> Result<Response<Body>> {
 }
 
 async fn delete_field(hs: Hs, viewer: Viewer, request: delete_field::Request) -> Result<delete_field::Response> {
-    require_own(&hs, &viewer, &request.user_id, request.field.as_str())?;
+    require_own(&hs.reader(), &viewer, &request.user_id, request.field.as_str())?;
     profile::set(&hs, &viewer.user, request.field.as_str(), None).await?;
     Ok(delete_field::Response::new())
 }

@@ -91,7 +91,7 @@ async fn logout_all(hs: Hs, viewer: Viewer, _: logout_all::Request) -> Result<lo
 }
 
 async fn whoami(hs: Hs, viewer: Viewer, _: whoami::Request) -> Result<whoami::Response> {
-    let guest = user::active_account(&hs, &viewer.user)?.is_some_and(|account| account.guest);
+    let guest = user::active_account(&hs.reader(), &viewer.user)?.is_some_and(|account| account.guest);
     let mut response = whoami::Response::new(viewer.user.clone(), guest);
     response.device_id = viewer.has_device().then_some(viewer.device.clone());
     Ok(response)

@@ -65,7 +65,7 @@ async fn claim(hs: Hs, _: Viewer, Loose(request): Loose<claim::Request>) -> Resu
 
 async fn changes(hs: Hs, viewer: Viewer, request: changes::Request) -> Result<changes::Response> {
     let (from, to): (SyncToken, SyncToken) = (request.from.parse()?, request.to.parse()?);
-    let lists = e2ee::key_changes(&hs, &viewer.user, from.0, to.0)?;
+    let lists = e2ee::key_changes(&hs.reader(), &viewer.user, from.0, to.0)?;
     Ok(changes::Response::new(lists.changed, lists.left))
 }
 

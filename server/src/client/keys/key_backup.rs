@@ -33,12 +33,12 @@ async fn create(hs: Hs, viewer: Viewer, request: create::Request) -> Result<crea
 }
 
 async fn latest(hs: Hs, viewer: Viewer, _: latest::Request) -> Result<latest::Response> {
-    let info = backup::info(&hs, &viewer.user, None)?;
+    let info = backup::info(&hs.reader(), &viewer.user, None)?;
     Ok(latest::Response::new(info.algorithm, info.count, info.etag, info.version))
 }
 
 async fn info(hs: Hs, viewer: Viewer, request: info::Request) -> Result<info::Response> {
-    let info = backup::info(&hs, &viewer.user, Some(&request.version))?;
+    let info = backup::info(&hs.reader(), &viewer.user, Some(&request.version))?;
     Ok(info::Response::new(info.algorithm, info.count, info.etag, info.version))
 }
 
@@ -68,16 +68,22 @@ async fn add_one(hs: Hs, viewer: Viewer, request: add_one::Request) -> Result<ad
 }
 
 async fn get_all(hs: Hs, viewer: Viewer, request: get_all::Request) -> Result<get_all::Response> {
-    backup::keys(&hs, &viewer.user, &request.version, Scope::All).map(get_all::Response::new)
+    backup::keys(&hs.reader(), &viewer.user, &request.version, Scope::All).map(get_all::Response::new)
 }
 
 async fn get_room(hs: Hs, viewer: Viewer, request: get_room::Request) -> Result<get_room::Response> {
-    let room = backup::keys(&hs, &viewer.user, &request.version, Scope::Room(request.room_id))?.into_values().next();
+    let room =
+        backup::keys(&hs.reader(), &viewer.user, &request.version, Scope::Room(request.room_id))?.into_values().next();
     Ok(get_room::Response::new(room.map_or_else(BTreeMap::new, |room| room.sessions)))
 }
 
 async fn get_one(hs: Hs, viewer: Viewer, request: get_one::Request) -> Result<get_one::Response> {
-    let rooms = backup::keys(&hs, &viewer.user, &request.version, Scope::Session(request.room_id, request.session_id))?;
+    let rooms = backup::keys(
+        &hs.reader(),
+        &viewer.user,
+        &request.version,
+        Scope::Session(request.room_id, request.session_id),
+    )?;
     let key = rooms.into_values().flat_map(|room| room.sessions.into_values()).next();
     key.map(get_one::Response::new).ok_or_else(|| Error::not_found("The backup has no such key."))
 }

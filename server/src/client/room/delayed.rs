@@ -54,18 +54,18 @@ async fn schedule(mut call: Call) -> Result<Response<Body>> {
 
 async fn list(call: Call) -> Result<Response<Body>> {
     let viewer = call.identify::<AccessToken>().await?;
-    respond(Json::field("delayed_events", delayed::list(&call.hs, &viewer.user)?)?)
+    respond(Json::field("delayed_events", delayed::list(&call.hs.reader(), &viewer.user)?)?)
 }
 
 async fn get(call: Call) -> Result<Response<Body>> {
     let viewer = call.identify::<AccessToken>().await?;
-    json(delayed::get(&call.hs, &viewer.user, &call.args[0])?)
+    json(delayed::get(&call.hs.reader(), &viewer.user, &call.args[0])?)
 }
 
 /// The ID is the credential, so that a client can hand it to its call's service. That restarts the events of many
 /// users from one address, so only guesses count against a limit beside the address's.
 async fn act(call: Call, action: Action) -> Result<Response<Body>> {
-    if !delayed::is_scheduled(&call.hs, &call.args[0])? {
+    if !delayed::is_scheduled(&call.hs.reader(), &call.args[0])? {
         call.identify::<AccessTokenOptional>().await?;
     }
     delayed::act(&call.hs, call.args[0].clone(), action).await?;

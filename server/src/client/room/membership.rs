@@ -1,5 +1,7 @@
 //! Joining, leaving, inviting and moderating.
 
+use std::sync::Arc;
+
 use ruma::{
     OwnedRoomId,
     api::client::{
@@ -23,6 +25,7 @@ use weft_actors::Hs;
 use weft_event::Membership;
 use weft_room::Viewer;
 use weft_services::{
+    ServiceLayer,
     directory::alias::{self, Address},
     membership::{self, Moderation},
 };
@@ -51,7 +54,7 @@ async fn join_by_id(hs: Hs, viewer: Viewer, sent: AsSent<join_by_id::Request>) -
 
 /// As in Synapse, a join's body becomes its content, but for the fields that only a server may vouch for.
 async fn enter(
-    hs: &Hs,
+    hs: &Arc<ServiceLayer>,
     viewer: &Viewer,
     Address { room, servers }: Address,
     third_party: Option<ThirdPartySigned>,

@@ -74,7 +74,7 @@ async fn set_enabled(hs: Hs, viewer: Viewer, request: set_enabled::Request) -> R
 }
 
 async fn pushers(hs: Hs, viewer: Viewer, _: pushers::Request) -> Result<pushers::Response> {
-    push::pushers(&hs, &viewer.user).map(pushers::Response::new)
+    push::pushers(&hs.reader(), &viewer.user).map(pushers::Response::new)
 }
 
 async fn set_pusher(hs: Hs, viewer: Viewer, request: set_pusher::Request) -> Result<set_pusher::Response> {

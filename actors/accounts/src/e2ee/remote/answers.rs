@@ -1,6 +1,6 @@
 //! Requests for keys, with their answers read an item at a time, so that an odd one costs only itself.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use ruma::{
     OwnedDeviceId, OwnedUserId, ServerName, UserId,
@@ -15,14 +15,11 @@ use ruma::{
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use weft_federation::request_raw;
+use weft_federation::{FederationLayer, request_raw};
 use weft_store::{Error, Result};
 
 use super::Lists;
-use crate::{
-    AccountLayer,
-    e2ee::{lookup::Wanted, signed::Signed},
-};
+use crate::e2ee::{lookup::Wanted, signed::Signed};
 
 /// A user's public keys.
 #[derive(Clone, Default, PartialEq)]
@@ -69,7 +66,7 @@ fn parse<'a>(server: &ServerName, body: &'a [u8]) -> Result<Fields<'a>> {
 }
 
 /// The whole list of `user`, and the `stream_id` of the latest update that it includes.
-pub(super) async fn list(hs: &Arc<AccountLayer>, user: &UserId) -> Result<(List, u64)> {
+pub(super) async fn list(hs: &FederationLayer, user: &UserId) -> Result<(List, u64)> {
     let server = user.server_name();
     let response = request_raw(hs, server, get_devices::v1::Request::new(user.to_owned())).await?;
     let all = parse(server, response.body())?;
@@ -85,7 +82,7 @@ pub(super) async fn list(hs: &Arc<AccountLayer>, user: &UserId) -> Result<(List,
 }
 
 /// A server speaks only for the users that it was asked about.
-pub(super) async fn query(hs: &Arc<AccountLayer>, server: &ServerName, wanted: Wanted) -> Result<Lists> {
+pub(super) async fn query(hs: &FederationLayer, server: &ServerName, wanted: Wanted) -> Result<Lists> {
     let response = request_raw(hs, server, get_keys::v1::Request::new(wanted.clone())).await?;
     let all = parse(server, response.body())?;
     let [by_user, masters, self_signing] =
@@ -107,11 +104,7 @@ pub(super) async fn query(hs: &Arc<AccountLayer>, server: &ServerName, wanted: W
     Ok(lists)
 }
 
-pub(crate) async fn claim(
-    hs: &Arc<AccountLayer>,
-    server: &ServerName,
-    claims: OneTimeKeyClaims,
-) -> Result<OneTimeKeys> {
+pub(crate) async fn claim(hs: &FederationLayer, server: &ServerName, claims: OneTimeKeyClaims) -> Result<OneTimeKeys> {
     let response = request_raw(hs, server, claim_keys::Request::new(claims.clone())).await?;
     let (by_user, mut claimed) = (parse(server, response.body())?.object("one_time_keys"), OneTimeKeys::new());
     for (user, devices) in claims {

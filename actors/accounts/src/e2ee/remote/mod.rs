@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use futures_util::future::join_all;
 use ruma::{OwnedUserId, ServerName};
-use weft_store::{Error, Result};
+use weft_store::{Error, Result, StoreLayer};
 
 use self::answers::List;
 pub(crate) use self::{
@@ -26,7 +26,7 @@ const LISTS_AT_ONCE: usize = 8;
 pub(super) type Lists = BTreeMap<OwnedUserId, List>;
 
 /// Those of `wanted` whose copies are current. The ones that are old are fetched again, after this has answered.
-pub(super) fn current(hs: &Arc<AccountLayer>, wanted: &Wanted) -> Result<Lists> {
+pub(super) fn current(hs: &Arc<StoreLayer>, wanted: &Wanted) -> Result<Lists> {
     let (reader, mut lists, mut old) = (hs.reader(), Lists::new(), Vec::new());
     for user in wanted.keys().filter(|user| !hs.is_local(user)) {
         if let Some(head) = copy::current(&reader, hs.name(), user)? {
@@ -39,7 +39,7 @@ pub(super) fn current(hs: &Arc<AccountLayer>, wanted: &Wanted) -> Result<Lists> 
 }
 
 /// What was last known of those of `users` who are room mates, for when their server does not answer.
-pub(super) fn last_known<'a>(hs: &Arc<AccountLayer>, users: impl Iterator<Item = &'a OwnedUserId>) -> Result<Lists> {
+pub(super) fn last_known<'a>(hs: &StoreLayer, users: impl Iterator<Item = &'a OwnedUserId>) -> Result<Lists> {
     let (reader, mut lists) = (hs.reader(), Lists::new());
     for user in users {
         if let Some(head) = copy::head(&reader, user)?.filter(|head| head.fetched.is_some())

@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use ruma::{OwnedServerName, OwnedUserId, ServerName, UserId};
 use weft_federation::contact;
 use weft_store::{
-    Backlog, Result,
+    Backlog, Result, StoreLayer,
     db::{Notice, Table, Txn, owners},
     shell::{KeyedLock, Progress, Pumps, Work},
 };
@@ -31,7 +31,7 @@ pub(super) fn queue(txn: &mut Txn, user: &UserId) {
 }
 
 /// As [`queue`], for a request that does not wait for it. If this is lost, the next such request does it again.
-pub(super) fn soon(hs: &Arc<AccountLayer>, users: Vec<OwnedUserId>) {
+pub(super) fn soon(hs: &Arc<StoreLayer>, users: Vec<OwnedUserId>) {
     if users.is_empty() {
         return;
     }
