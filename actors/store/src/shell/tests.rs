@@ -1,5 +1,7 @@
 //! The registry on real threads and RocksDB, with an actor that counts.
 
+mod workers;
+
 use std::{
     sync::{
         Arc,

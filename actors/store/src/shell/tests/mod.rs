@@ -1,4 +1,0 @@
-//! The shells on real threads and RocksDB.
-
-mod registry;
-mod workers;
