@@ -1,7 +1,7 @@
 //! Making a restored store safe to serve from.
 //!
-//! Clients and peers remember what happened after the backup: the lost future. Every counter that they may have seen
-//! leaps past it, and every one-time key that they may have claimed is dropped.
+//! Clients and peers remember what happened after the backup, which the code calls the lost future. Every counter that
+//! they may have seen jumps past it, and every one-time key that they may have claimed is dropped.
 
 use ruma::{OwnedRoomId, OwnedUserId, RoomId, ServerName, UserId};
 use weft_accounts::e2ee;
@@ -10,7 +10,7 @@ use weft_services::hub;
 use weft_store::{
     Error, Result,
     db::{self, Global, Position, offline, owners},
-    lost_future::{CounterJump, LEAPS},
+    lost_future::{CounterJump, JUMPS},
 };
 
 use crate::migrations;
@@ -29,11 +29,11 @@ pub async fn recover(
     signing_key: Option<&str>,
     has_blob: impl Fn(BlobName) -> bool,
 ) -> Result<()> {
-    let (leap, kept) = (CounterJump { now_ms }, db::position_of(&*store.snapshot())?);
+    let (jump, kept) = (CounterJump { now_ms }, db::position_of(&*store.snapshot())?);
     migrations::migrate(store).await?;
-    let resumed = Position(leap.fast(kept.0));
+    let resumed = Position(jump.fast(kept.0));
     let leapt = offline::write(store, resumed, |txn| {
-        LEAPS.of(&Global).put(txn, resumed, &kept);
+        JUMPS.of(&Global).put(txn, resumed, &kept);
         weft_media::drop_missing(txn, has_blob)
     });
     leapt.await?;
@@ -44,7 +44,7 @@ pub async fn recover(
         let leapt = offline::write(store, resumed, |txn| {
             let mut ids = rooms.iter().map(|id| OwnedRoomId::try_from(id.as_str()).map_err(Error::invariant));
             ids.try_for_each(|id| {
-                id.and_then(|id| hub::forget_queue(txn, &id).and_then(|()| weft_room::leap(txn, &id, leap)))
+                id.and_then(|id| hub::forget_queue(txn, &id).and_then(|()| weft_room::leap(txn, &id, jump)))
             })
         });
         leapt.await?;
@@ -52,7 +52,7 @@ pub async fn recover(
     for users in owners::<UserId>(&*store.snapshot())?.chunks(OWNERS_PER_BATCH) {
         let leapt = offline::write(store, resumed, |txn| {
             let mut ids = users.iter().map(|id| OwnedUserId::try_from(id.as_str()).map_err(Error::invariant));
-            ids.try_for_each(|id| e2ee::recover(txn, &id?, leap))
+            ids.try_for_each(|id| e2ee::recover(txn, &id?, jump))
         });
         leapt.await?;
     }

@@ -42,12 +42,12 @@ pub enum Direction {
 /// Receives a key and its value, and says whether to go on.
 pub type Visitor<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> bool;
 
-/// What was made of a value, to be shared between its readers.
+/// A decoded value, which its readers share.
 pub type Decoded = Arc<dyn Any + Send + Sync>;
 
 #[derive(Clone, Copy)]
 pub struct Decoder {
-    /// The type of what `decode` makes of a sound value.
+    /// The type that `decode` gives for a valid value.
     pub makes: TypeId,
     pub decode: fn(Vec<u8>) -> Decoded,
 }

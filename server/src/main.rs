@@ -37,9 +37,9 @@ enum Command {
         config: Option<PathBuf>,
     },
     /// Back up the store, the media and the signing key, whether the daemon runs or not
-    Backup(cli::keep::BackupArguments),
+    Backup(cli::backup::BackupArguments),
     /// Restore a backup into an empty data_dir
-    Restore(cli::keep::RestoreArguments),
+    Restore(cli::backup::RestoreArguments),
     /// Keep what comes before damage to a stopped daemon's write-ahead log, and drop the rest
     Salvage {
         #[arg(long, value_name = "FILE")]
@@ -70,10 +70,10 @@ fn main() -> ExitCode {
         Command::Doctor(arguments) => cli::doctor::run(arguments),
         Command::Room(RoomCommand::Audit(arguments)) => return cli::audit::run(&arguments),
         Command::Room(RoomCommand::Offline(command)) => cli::room::run(command),
-        Command::Backup(arguments) => cli::keep::backup(arguments),
-        Command::Restore(arguments) => cli::keep::restore(arguments),
-        Command::Salvage { config } => cli::keep::salvage(config.as_deref()),
-        Command::Check { config } => cli::keep::check(config.as_deref()),
+        Command::Backup(arguments) => cli::backup::backup(arguments),
+        Command::Restore(arguments) => cli::backup::restore(arguments),
+        Command::Salvage { config } => cli::backup::salvage(config.as_deref()),
+        Command::Check { config } => cli::backup::check(config.as_deref()),
         Command::VerifyProof(arguments) => cli::verify_proof::run(&arguments),
         Command::Serve { config } => cli::serve::run(config.as_deref()),
     };

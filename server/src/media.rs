@@ -32,7 +32,7 @@ const USUAL_WAIT_MS: u64 = 20_000;
 
 /// Which family of routes a request came by.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Door {
+enum Api {
     Client,
     Legacy,
     Federation,
@@ -46,8 +46,8 @@ enum Form {
 
 pub fn routes(router: &mut Router) {
     let legacy = ["/_matrix/media/r0", "/_matrix/media/v3"];
-    for (door, base) in
-        legacy.map(|base| (Door::Legacy, base)).into_iter().chain([(Door::Client, "/_matrix/client/v1/media")])
+    for (api, base) in
+        legacy.map(|base| (Api::Legacy, base)).into_iter().chain([(Api::Client, "/_matrix/client/v1/media")])
     {
         for (path, form) in [
             ("download/{server}/{id}", Form::Original),
@@ -56,7 +56,7 @@ pub fn routes(router: &mut Router) {
         ] {
             router
                 .open_to(Callers::GUESTS_AND_SUSPENDED)
-                .raw(Method::GET, &format!("{base}/{path}"), move |call| download(call, door, form));
+                .raw(Method::GET, &format!("{base}/{path}"), move |call| download(call, api, form));
         }
         router.open_to(Callers::SUSPENDED).raw(Method::GET, &format!("{base}/config"), config);
         router.open_to(Callers::SUSPENDED).raw(Method::GET, &format!("{base}/preview_url"), preview);
@@ -68,7 +68,7 @@ pub fn routes(router: &mut Router) {
     router.raw(Method::PUT, "/_matrix/media/v3/upload/{server}/{id}", fill);
     for (path, form) in [("download", Form::Original), ("thumbnail", Form::Thumbnail)] {
         let path = format!("/_matrix/federation/v1/media/{path}/{{id}}");
-        router.raw(Method::GET, &path, move |call| download(call, Door::Federation, form));
+        router.raw(Method::GET, &path, move |call| download(call, Api::Federation, form));
     }
 }
 
@@ -87,7 +87,7 @@ async fn preview(call: Call) -> Result<Response<Body>> {
 }
 
 /// The file that a request brings.
-fn brought(call: Call) -> Result<(Label, Chunks<'static>)> {
+fn uploaded_file(call: Call) -> Result<(Label, Chunks<'static>)> {
     #[derive(Deserialize)]
     struct Query {
         filename: Option<String>,
@@ -102,7 +102,7 @@ fn brought(call: Call) -> Result<(Label, Chunks<'static>)> {
 
 async fn upload(call: Call) -> Result<Response<Body>> {
     let (hs, viewer) = (call.hs.clone(), call.identify::<AccessToken>().await?);
-    let (label, content) = brought(call)?;
+    let (label, content) = uploaded_file(call)?;
     let mxc = weft_media::upload(&hs, &viewer.user, label, content).await?;
     respond(create_content::v3::Response::new(mxc.uri().into()))
 }
@@ -118,7 +118,7 @@ async fn reserve(call: Call) -> Result<Response<Body>> {
 async fn fill(call: Call) -> Result<Response<Body>> {
     let (hs, viewer) = (call.hs.clone(), call.identify::<AccessToken>().await?);
     let mxc = Mxc::new(&call.args[0], &call.args[1])?;
-    let (label, content) = brought(call)?;
+    let (label, content) = uploaded_file(call)?;
     weft_media::fill(&hs, &viewer.user, mxc, label, content).await?;
     respond(Json::empty())
 }
@@ -137,23 +137,23 @@ fn size(call: &Call) -> Result<Size> {
     }
 }
 
-async fn download(call: Call, door: Door, form: Form) -> Result<Response<Body>> {
+async fn download(call: Call, api: Api, form: Form) -> Result<Response<Body>> {
     #[derive(Deserialize)]
     struct Query {
         timeout_ms: Option<u64>,
         allow_remote: Option<bool>,
     }
     let hs = &call.hs;
-    let mxc = match door {
-        Door::Federation => call.identify::<ServerSignatures>().await.and(Mxc::new(hs.name().as_str(), &call.args[0])),
-        Door::Client => call.identify::<AccessToken>().await.and(Mxc::new(&call.args[0], &call.args[1])),
-        Door::Legacy if hs.config.media.unauthenticated => Mxc::new(&call.args[0], &call.args[1]),
-        Door::Legacy => Err(weft_media::missing()),
+    let mxc = match api {
+        Api::Federation => call.identify::<ServerSignatures>().await.and(Mxc::new(hs.name().as_str(), &call.args[0])),
+        Api::Client => call.identify::<AccessToken>().await.and(Mxc::new(&call.args[0], &call.args[1])),
+        Api::Legacy if hs.config.media.unauthenticated => Mxc::new(&call.args[0], &call.args[1]),
+        Api::Legacy => Err(weft_media::missing()),
     }?;
     let Query { timeout_ms, allow_remote } = call.query()?;
     let size = matches!(form, Form::Thumbnail).then(|| size(&call)).transpose()?;
     let wait = Duration::from_millis(timeout_ms.unwrap_or(USUAL_WAIT_MS));
-    let file = weft_media::find(hs, &mxc, wait, door == Door::Client || allow_remote != Some(false)).await?;
+    let file = weft_media::find(hs, &mxc, wait, api == Api::Client || allow_remote != Some(false)).await?;
     let (mut label, length, content) = match size {
         Some(size) => weft_media::thumbnail(hs, &mxc, &file, size).await?,
         None => (file.label.clone(), file.length, file.open(hs).await?),
@@ -161,7 +161,7 @@ async fn download(call: Call, door: Door, form: Form) -> Result<Response<Body>> 
     if let Some(filename) = call.args.get(2) {
         label.rename(filename);
     }
-    let (response, length, content) = if door == Door::Federation {
+    let (response, length, content) = if api == Api::Federation {
         multipart(&hs.rt.entropy.token(32), &label, length, content)
     } else {
         let response = Response::builder()

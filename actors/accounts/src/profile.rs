@@ -144,10 +144,13 @@ pub async fn erase(hs: &AccountLayer, user: &UserId) -> Result<()> {
 
 async fn spread(hs: Arc<AccountLayer>, user: ruma::OwnedUserId) -> Result<()> {
     let rooms = Roster(&hs.reader()).rooms_of(&user)?;
-    let turns = stream::iter(rooms).map(|room| {
-        let (hs, user) = (hs.clone(), user.clone());
-        async move { send_decided(&hs, &room, None, move |room| restate(room, &user)).await?.id().await.map(drop) }
-    });
+    let turns =
+        stream::iter(rooms).map(|room| {
+            let (hs, user) = (hs.clone(), user.clone());
+            async move {
+                send_decided(&hs, &room, None, move |room| membership_draft(room, &user)).await?.id().await.map(drop)
+            }
+        });
     // A room whose rules or policy server refuse the new event keeps the old one.
     let outcomes: Vec<_> = turns.buffered(ROOMS_AT_ONCE).collect().await;
     outcomes
@@ -157,7 +160,7 @@ async fn spread(hs: Arc<AccountLayer>, user: ruma::OwnedUserId) -> Result<()> {
 }
 
 /// The profile is read within the room's turn, so that the last of two changes is the one that stays.
-fn restate(room: &mut Room<'_>, user: &UserId) -> Result<Draft> {
+fn membership_draft(room: &mut Room<'_>, user: &UserId) -> Result<Draft> {
     if room.membership(user)? != Some(Membership::Join) {
         return Err(Error::forbidden("You are not in this room."));
     }

@@ -1,4 +1,4 @@
-//! Pushers as they are stored. They are a device's, and go when it does.
+//! Pushers as they are stored. A pusher belongs to the device that set it, and is removed with that device.
 
 use ruma::{DeviceId, OwnedDeviceId, OwnedRoomId, OwnedUserId, UserId};
 use serde::{Deserialize, Serialize};
@@ -27,7 +27,7 @@ pub struct Pusher {
     pub since: Position,
     pub set_ms: u64,
     pub url: String,
-    /// As the API spells it.
+    /// The pusher's JSON, as the client API shows it.
     pub json: String,
 }
 

@@ -19,7 +19,7 @@ pub struct Account {
     pub created_ms: u64,
     pub locked: bool,
     pub suspended: bool,
-    /// The row stays, so that nobody else gets the name.
+    /// A deactivated account keeps its row, so that nobody else gets its name.
     pub deactivated: bool,
     pub erased: bool,
     /// What the user sends seems to them to be accepted, and reaches nobody.
@@ -73,7 +73,8 @@ pub(crate) struct Pair {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Grant {
     pub current: Pair,
-    /// Stays good until `current` is used, in case the answer to the refresh was lost.
+    /// The tokens before the last refresh. They stay valid until `current` is used, in case the client never got the
+    /// refresh's answer.
     pub previous: Option<Pair>,
 }
 

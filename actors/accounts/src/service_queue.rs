@@ -1,4 +1,5 @@
-//! Each service's queue, and the decisions about what goes into it. Those about a room are made with the bridges.
+//! Each application service's queue, and what goes into it. What a room owes a service is decided in
+//! `appservice/rooms.rs` of the services layer.
 
 use ruma::{DeviceId, OwnedDeviceId, OwnedUserId, RoomId, UserId, events::presence::PresenceEvent};
 use serde::{Deserialize, Serialize};
@@ -20,7 +21,7 @@ pub enum Owed {
     Event(Pass),
     Ephemeral(String),
     ToDevice(String),
-    /// The device's stock of one-time keys is worth a look.
+    /// The service is to be sent the device's counts of one-time keys, which may have changed.
     KeyCounts(OwnedUserId, OwnedDeviceId),
     KeysChanged(OwnedUserId),
     /// The user stopped sharing a room with the service, and may share no other.
@@ -32,19 +33,20 @@ pub fn owe(txn: &mut Txn, service: &Service, owed: &Owed) {
     txn.notify(Notice::Service(service.id.clone()));
 }
 
-/// Which rooms and users an application service has to do with.
-pub trait Reach {
+/// Which rooms and users an application service is interested in.
+pub trait Interest {
     /// Whether one of its users is joined.
     fn is_in(&self, read: &dyn Snapshot, room: &RoomId) -> Result<bool>;
 
     /// Whether `user` is one of its own, or shares a room with one.
     fn is_near(&self, read: &dyn Snapshot, user: &UserId) -> Result<bool>;
 
-    /// Whether it encrypts for `user`: they are near, or invited to one of its rooms.
+    /// Whether the service encrypts for `user`, who is its own, shares a room with it, or is invited to one of its
+    /// rooms.
     fn follows_keys(&self, read: &dyn Snapshot, user: &UserId) -> Result<bool>;
 }
 
-impl Reach for Service {
+impl Interest for Service {
     fn is_in(&self, read: &dyn Snapshot, room: &RoomId) -> Result<bool> {
         Ok(Roster(read).members_on(room, self.sender.server_name())?.iter().any(|user| self.has_user(user)))
     }

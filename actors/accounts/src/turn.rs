@@ -16,7 +16,7 @@ pub fn credentials(hs: &StoreLayer, user: &UserId) -> Result<Response> {
     let lifetime = u64::from(config.lifetime_seconds);
     let username = format!("{}:{user}", hs.now_ms() / 1000 + lifetime);
     let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, config.shared_secret.as_bytes());
-    // TURN servers want the padding that Matrix leaves out, and 20 bytes take one sign.
+    // TURN servers expect padded base64, which Matrix does not use. A digest of 20 bytes needs exactly one `=`.
     let password = format!("{}=", Base64::<Standard, _>::new(hmac::sign(&key, username.as_bytes())).encode());
     Ok(Response::new(username, password, config.uris.clone(), Duration::from_secs(lifetime)))
 }

@@ -21,7 +21,8 @@ const VALID_MS: u64 = 60_000;
 /// Proof that a request comes from an admin or from the key's holder.
 pub struct Operator(Arc<FederationLayer>);
 
-/// All else that the key signs is a JSON object, so no such signature passes for one of these.
+/// The bytes that are signed. All else that the key signs is a JSON object, so no other signature can be replayed as
+/// one of these.
 fn signed(method: &Method, target: &str, at_ms: u64) -> Vec<u8> {
     format!("{SCHEME}{at_ms} {method} {target}").into_bytes()
 }

@@ -1,4 +1,4 @@
-//! Holding the records of media to the files that they name.
+//! Checks that the files which media records name are there and undamaged.
 
 use std::ops::ControlFlow::Continue;
 

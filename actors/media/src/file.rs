@@ -11,7 +11,6 @@ use ruma::{
 };
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use weft_room::RoomLayer;
 use weft_runtime::{BlobName, Chunks, StoreError};
 use weft_store::{Error, Result, StoreLayer};
 
@@ -111,7 +110,7 @@ impl File {
         hs.rt.blobs.read(self.blob).await.map_err(failed)?.ok_or_else(missing)
     }
 
-    pub(crate) async fn whole(&self, hs: &RoomLayer) -> Result<Vec<u8>> {
+    pub(crate) async fn whole(&self, hs: &StoreLayer) -> Result<Vec<u8>> {
         Ok(self.open(hs).await?.try_collect::<Vec<_>>().await.map_err(failed)?.concat())
     }
 

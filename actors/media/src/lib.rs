@@ -1,7 +1,7 @@
 //! The content repository: uploads, a cache of other servers' media, thumbnails and URL previews.
 //!
-//! Content is a blob under a random name, which is durable before the record that names it is written. One desk writes
-//! every record.
+//! Content is a blob under a random name, which is durable before the record that names it is written. One server-wide
+//! writer writes every record.
 
 pub mod admin;
 mod audit;
@@ -30,7 +30,7 @@ use weft_store::{
 };
 
 pub use self::{
-    admin::Held,
+    admin::StoredMedia,
     audit::{check_files, drop_missing, missing_files},
     file::{Label, too_large},
     picture::Size,
@@ -57,7 +57,7 @@ impl MediaLayer {
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const DAY_MS: u64 = 86_400_000;
-/// Each holds a whole image in memory, decoded.
+/// How many images are decoded at once. Each decoder holds a whole image in memory.
 const DECODERS: usize = 2;
 
 /// What an `mxc://` URI names.

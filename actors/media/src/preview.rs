@@ -19,7 +19,7 @@ use crate::{
 };
 
 const DEADLINE: Duration = Duration::from_secs(30);
-/// What a page says of itself is near its start.
+/// Only this much of a page is read, since its metadata is near its start.
 const PAGE_BYTES: usize = 1 << 20;
 const CACHED: usize = 256;
 const FRESH_MS: u64 = 3_600_000;
@@ -27,11 +27,11 @@ const IMAGE_LIFETIME_MS: u64 = 2 * DAY_MS;
 
 type Preview = Map<String, Value>;
 
-/// Every reader of a message asks for the same preview.
+/// Previews are cached, because every reader of a message asks for the same one.
 #[derive(Default)]
 pub(crate) struct Cache(Mutex<BTreeMap<Url, (u64, Preview)>>);
 
-/// Says no more than this, because the cause would map the server's network for whoever asks.
+/// The error names no cause, because causes would let a user map the server's network.
 fn unavailable<E>(_: E) -> Error {
     Error::refuse(StatusCode::BAD_GATEWAY, ErrorCode::Unknown, "That URL can't be previewed.")
 }
@@ -85,7 +85,7 @@ async fn describe(hs: &MediaLayer, url: Url) -> Result<Preview> {
     let pictured = properties.get("og:image").and_then(|link| url.join(link).ok());
     properties.retain(|name, _| !name.starts_with("og:image") || name == "og:image:alt");
     let mut preview: Preview = properties.into_iter().map(|(name, value)| (name, value.into())).collect();
-    // A page is worth previewing without its image.
+    // A failure to fetch the image is ignored, since the preview is useful without it.
     if let Some(url) = pictured
         && let Ok((_, label, content)) = get(hs, url).await
     {

@@ -120,7 +120,7 @@ async fn delete_if(hs: &StoreLayer, mxc: Mxc, doomed: impl FnOnce(&Record) -> bo
     let files = write(hs, move |txn| {
         let Some(record) = Record::get(txn, &mxc)?.filter(doomed) else { return Ok(None) };
         record.remove(txn, &mxc);
-        forget_marks(txn, &mxc)?;
+        forget_flags(txn, &mxc)?;
         let thumbnails = THUMBNAILS.of(&Global).within(&mxc);
         let files: Vec<File> = thumbnails.all(txn)?.into_iter().map(|(_, file)| file).chain(record.file).collect();
         thumbnails.clear(txn)?;
@@ -156,22 +156,22 @@ pub async fn expire_forever(hs: Arc<MediaLayer>) {
     }
 }
 
-weft_store::catalog!(MARKS, RECORDS, THUMBNAILS, EXPIRIES, UPLOADS, RESERVATIONS);
+weft_store::catalog!(FLAGS, RECORDS, THUMBNAILS, EXPIRIES, UPLOADS, RESERVATIONS);
 
 /// A quarantine outlives the record, so that another server's media is not just fetched again.
-pub(crate) const MARKS: Table<Global, Mxc, Marks> = Table::new("media_marks");
+pub(crate) const FLAGS: Table<Global, Mxc, Flags> = Table::new("media_marks");
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Marks {
+pub struct Flags {
     pub quarantined_by: Option<OwnedUserId>,
     pub protected: bool,
     pub accessed_ms: Option<u64>,
 }
 
 /// Called in the batch that deletes `mxc`.
-fn forget_marks(txn: &mut Txn, mxc: &Mxc) -> Result<()> {
-    if MARKS.of(&Global).get(txn, mxc)?.is_some_and(|marks| marks.quarantined_by.is_none()) {
-        MARKS.of(&Global).delete(txn, mxc);
+fn forget_flags(txn: &mut Txn, mxc: &Mxc) -> Result<()> {
+    if FLAGS.of(&Global).get(txn, mxc)?.is_some_and(|flags| flags.quarantined_by.is_none()) {
+        FLAGS.of(&Global).delete(txn, mxc);
     }
     Ok(())
 }

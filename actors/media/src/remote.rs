@@ -19,7 +19,8 @@ use crate::{
 };
 
 const LONGEST_FETCH: Duration = Duration::from_secs(600);
-/// The peer must answer before the request for its headers times out.
+/// How long the peer is asked to wait for a promised upload. It must answer before our request for the headers times
+/// out.
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
 /// What a multipart answer may hold beside the file.
 const ENVELOPE_BYTES: u64 = 1 << 16;
@@ -30,7 +31,7 @@ pub(crate) async fn cached(hs: &MediaLayer, mxc: &Mxc, wait: Duration) -> Result
         return Ok(file);
     }
     let fetched = hs.rt.clock.timeout(LONGEST_FETCH, fetch(hs, mxc, wait.min(LONGEST_WAIT))).await;
-    let file = fetched.map_err(|cause| unreachable(mxc, cause))?.map_err(|error| blame(mxc, error))?;
+    let file = fetched.map_err(|cause| unreachable(mxc, cause))?.map_err(|error| client_error(mxc, error))?;
     records::add(hs, mxc, &file, None, Some(u64::from(hs.config.media.remote_days) * DAY_MS)).await?;
     Ok(file)
 }
@@ -39,8 +40,8 @@ fn unreachable(mxc: &Mxc, cause: impl Display) -> Error {
     PeerFault::Unreachable(cause.to_string()).of(&mxc.server)
 }
 
-/// Words a failed fetch for the client, who is not at fault.
-fn blame(mxc: &Mxc, error: Error) -> Error {
+/// Turns a failed fetch into the error for the client, who is not at fault.
+fn client_error(mxc: &Mxc, error: Error) -> Error {
     match (&error, error.peer_refusal()) {
         (Error::Refused(refusal), _) => Error::refuse(StatusCode::BAD_GATEWAY, refusal.code.clone(), &refusal.message),
         (_, Some(refusal)) if refusal.code == ErrorCode::NotYetUploaded => not_yet_uploaded(),

@@ -50,7 +50,7 @@ pub async fn thumbnail(
     Ok((label, bytes.len() as u64, once(bytes)))
 }
 
-/// Refused if another request got there first, or the media has been deleted.
+/// Stores a thumbnail. This is refused if another request stored it first, or if the media has been deleted.
 async fn keep(hs: &StoreLayer, mxc: Mxc, size: Size, label: Label, content: Chunks<'_>) -> Result<()> {
     records::adopt(hs, &File::keep(hs, label, content).await?, move |txn, file| {
         let kept = THUMBNAILS.of(&Global).within(&mxc);

@@ -53,7 +53,8 @@ impl Alarms {
         by_time.insert((at, alarm));
     }
 
-    /// An alarm that has rung is unset, so one that is set again by the time of its turn was renewed.
+    /// Ringing unsets an alarm. So if it is set again when its handler's turn runs, it was renewed meanwhile, and
+    /// nothing has timed out.
     pub(crate) fn is_set(&self, alarm: &Alarm) -> bool {
         self.schedule.lock().due.contains_key(alarm)
     }

@@ -87,7 +87,9 @@ pub async fn create_room(hs: &Arc<ServiceLayer>, creator: &UserId, request: Requ
     let name = request.room_alias_name.as_deref().filter(|name| !name.is_empty());
     let alias = name.map(|name| alias::named(hs, name)).transpose()?;
     let drafts = first_events(hs, creator, &request, alias.as_deref(), &rules)?;
-    let room = found(hs, Draft::new(creator, CREATE, Some(""), create)?, version, alias.as_deref(), drafts).await?;
+    let room =
+        create_with_events(hs, Draft::new(creator, CREATE, Some(""), create)?, version, alias.as_deref(), drafts)
+            .await?;
     if request.visibility == Visibility::Public {
         public::record(hs, &room, true).await?;
     }
@@ -103,7 +105,7 @@ pub async fn create_room(hs: &Arc<ServiceLayer>, creator: &UserId, request: Requ
 }
 
 /// Makes a room of a create event and the events that follow it.
-pub(crate) async fn found(
+pub(crate) async fn create_with_events(
     hs: &RoomLayer,
     create: Draft,
     version: RoomVersionId,
@@ -125,7 +127,7 @@ pub(crate) async fn found(
         {
             return Err(Error::bad_request(ErrorCode::RoomInUse, format!("{alias} is taken.")));
         }
-        let founded = hs.room_or_new(&id, Some(version.clone()), move |room| {
+        let created = hs.room_or_new(&id, Some(version.clone()), move |room| {
             if !room.is_empty() {
                 return Ok(false);
             }
@@ -133,11 +135,11 @@ pub(crate) async fn found(
             drafts.into_iter().try_for_each(|draft| room.send(draft, None).map(drop)).map_err(invalid_state)?;
             Ok(true)
         });
-        let founded = founded.await;
-        if let Some(alias) = alias.filter(|_| !matches!(founded, Ok(true))) {
+        let created = created.await;
+        if let Some(alias) = alias.filter(|_| !matches!(created, Ok(true))) {
             alias::release(hs, alias, &id).await?;
         }
-        if founded? {
+        if created? {
             return Ok(id);
         }
     }

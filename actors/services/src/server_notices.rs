@@ -42,7 +42,7 @@ pub fn check_leave(room: &Room<'_>, user: &UserId) -> Result<()> {
 async fn room_for(hs: &Arc<ServiceLayer>, sender: &UserId, user: &UserId) -> Result<OwnedRoomId> {
     let _making = hs.notice_rooms.lock(user.to_owned()).await;
     let known = ROOM.of(user).get(&hs.reader(), ())?;
-    // An admin may have deleted it.
+    // The stored room is used only if the sender is still in it, since an admin may have deleted it.
     if let Some(room) = known
         && Roster(&hs.reader()).is_joined(&room, sender)?
     {

@@ -37,7 +37,8 @@ async fn ring(hs: Arc<ServiceLayer>, alarm: Alarm) {
     };
     if let Err(error) = outcome {
         hs.metrics.note(&error);
-        // One alarm stands for all of a room's delayed events, so a later one is no renewal.
+        // A failed time-out is tried again unless it was renewed meanwhile. One alarm serves all of a room's delayed
+        // events, so there a later alarm does not count as a renewal.
         if error.is_transient() && (matches!(alarm, Alarm::Delayed(_)) || !hs.alarms.is_set(&alarm)) {
             hs.alarms.set_by(alarm, hs.rt.clock.uptime() + RETRY);
         }

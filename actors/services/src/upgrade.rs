@@ -22,7 +22,7 @@ use weft_store::{Error, Result, version};
 
 use crate::{
     ServiceLayer,
-    create::found,
+    create::create_with_events,
     directory::{alias, public},
     drafts::{self, SoleUser},
     membership,
@@ -73,7 +73,7 @@ struct Inheritance {
     create: Value,
     power: Power,
     creators_were_supreme: bool,
-    /// Settings, then bans.
+    /// The old room's settings, followed by its bans.
     state: Vec<Draft>,
     last_event: Option<OwnedEventId>,
 }
@@ -99,7 +99,7 @@ async fn replace(
     mut creators: Vec<OwnedUserId>,
 ) -> Result<OwnedRoomId> {
     let (rules, sender) = (version::rules(&version)?, user.to_owned());
-    // The bans are among the members.
+    // The successor inherits the bans, so the upgrade waits until a partial state has all of its members.
     if weft_room::Roster(&hs.reader()).is_joined(old, user)? {
         weft_room::await_members(hs, old).await?;
     }
@@ -123,11 +123,11 @@ async fn replace(
         draft.kind != MEMBER || creators.iter().all(|id| draft.state_key.as_deref() != Some(id.as_str()))
     });
     let drafts = [vec![join.clone(), levels.clone()], state.clone()].concat();
-    let new = match found(hs, create.clone(), version.clone(), None, drafts).await {
+    let new = match create_with_events(hs, create.clone(), version.clone(), None, drafts).await {
         // Someone who may upgrade a room need not be allowed to set all of its state, so they hold full power meanwhile.
         Err(Error::Refused(_)) if !rules.authorization.explicitly_privilege_room_creators => {
             let interim = Draft::new(user, POWER_LEVELS, Some(""), SoleUser::new(user, ruma::Int::MAX.into()))?;
-            found(hs, create, version, None, [vec![join, interim], state, vec![levels]].concat()).await?
+            create_with_events(hs, create, version, None, [vec![join, interim], state, vec![levels]].concat()).await?
         }
         outcome => outcome?,
     };
@@ -183,7 +183,8 @@ fn inheritance(room: &mut Room<'_>, user: &UserId) -> Result<Inheritance> {
         if kind == CREATE {
             create = content;
         } else if banned && <&UserId>::try_from(key.as_str()).is_err() {
-            // Only other servers write such a name.
+            // The ban's state key is no user ID. Other servers may write such an event, but this one does not, so it is
+            // not copied.
         } else if banned {
             let mut ban = RoomMemberEventContent::new(MembershipState::Ban);
             ban.reason = content["reason"].as_str().map(str::to_owned);

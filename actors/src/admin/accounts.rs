@@ -44,7 +44,7 @@ impl Admin {
     /// Makes the account if there is none, and says whether it did.
     pub async fn put_account(&self, user: &UserId, mut changes: Changes) -> Result<bool> {
         self.require_local(user)?;
-        self.vet(user, &changes)?;
+        self.check_changes(user, &changes)?;
         let new = !user::exists(&self.hs.reader(), user)?;
         if new {
             if user::available(&self.hs, user.localpart())? != user {
@@ -61,7 +61,7 @@ impl Admin {
     }
 
     /// Refuses a bad request before any of it is carried out.
-    fn vet(&self, user: &UserId, changes: &Changes) -> Result<()> {
+    fn check_changes(&self, user: &UserId, changes: &Changes) -> Result<()> {
         let shut_out = [changes.admin.map(|admin| !admin), changes.locked, changes.suspended].contains(&Some(true));
         if shut_out && user == self.user() {
             return Err(Error::invalid_param("You can't demote, lock or suspend yourself."));
@@ -76,7 +76,7 @@ impl Admin {
 
     pub async fn change_account(&self, user: &UserId, changes: Changes) -> Result<()> {
         let (hs, old) = (&self.hs, self.account(user)?);
-        self.vet(user, &changes)?;
+        self.check_changes(user, &changes)?;
         let Changes { password, log_out, displayname, avatar_url, deactivated, user_type, .. } = changes;
         if old.deactivated && deactivated != Some(false) && password.is_some() {
             return Err(Error::invalid_param("The account is deactivated. Activate it to give it a password."));

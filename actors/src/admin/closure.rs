@@ -30,7 +30,7 @@ impl Admin {
         BLOCKED.of(&Global).get(&self.hs.reader(), room)
     }
 
-    /// The room need not be known here. Those who are in it stay.
+    /// Blocks or unblocks a room, which need not be known here. Users who are already in it stay.
     pub async fn block(&self, room: OwnedRoomId, block: bool) -> Result<()> {
         tracing::info!(admin = %self.user(), %room, block, "an admin sets a room's block");
         let (admin, rows) = (self.user().to_owned(), BLOCKED.of(&Global));

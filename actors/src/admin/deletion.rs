@@ -30,13 +30,13 @@ use crate::Hs;
 /// Each room's latest deletion.
 pub(super) const DELETIONS: Table<Global, OwnedRoomId, Deletion> = Table::new("deletions");
 
-/// How long the other servers may take no leave at all before the purge goes on without them.
+/// If no other server takes one of the room's last events for this long, the purge goes on without them.
 const DELIVERY_PAUSE: Duration = Duration::from_millis(500);
 const POLL: Duration = Duration::from_millis(50);
 
 /// A new room that tells the members what became of the old one.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Refuge {
+pub struct NewRoom {
     pub creator: OwnedUserId,
     pub name: String,
     pub message: String,
@@ -55,7 +55,9 @@ pub struct Deletion {
     pub id: String,
     pub stage: Stage,
     purge: bool,
-    refuge: Option<Refuge>,
+    /// The conformance commitments are drawn from the name that this field had.
+    #[serde(rename = "refuge")]
+    room_to_make: Option<NewRoom>,
     pub new_room: Option<OwnedRoomId>,
     /// The local members and aliases that the room had.
     pub members: Vec<OwnedUserId>,
@@ -75,10 +77,10 @@ impl Admin {
         room: OwnedRoomId,
         block: bool,
         purge: bool,
-        refuge: Option<Refuge>,
+        room_to_make: Option<NewRoom>,
     ) -> Result<String> {
-        if let Some(refuge) = &refuge
-            && self.account(&refuge.creator)?.deactivated
+        if let Some(room_to_make) = &room_to_make
+            && self.account(&room_to_make.creator)?.deactivated
         {
             return Err(Error::invalid_param("The new room's creator is deactivated."));
         }
@@ -95,7 +97,7 @@ impl Admin {
                 id: hs.rt.entropy.token(16),
                 stage: Stage::Evicting,
                 purge,
-                refuge,
+                room_to_make,
                 new_room: None,
                 members: weft_room::Roster(txn).members_on(&room, hs.name())?,
                 aliases: alias::all_of(txn, &room)?,
@@ -125,40 +127,40 @@ impl Admin {
     }
 }
 
-async fn found_refuge(hs: &Arc<ServiceLayer>, refuge: &Refuge) -> Result<OwnedRoomId> {
-    let mut request = drafts::read_only_room(&refuge.name)?;
+async fn create_new_room(hs: &Arc<ServiceLayer>, room_to_make: &NewRoom) -> Result<OwnedRoomId> {
+    let mut request = drafts::read_only_room(&room_to_make.name)?;
     request.preset = Some(RoomPreset::PublicChat);
-    let room = create::create_room(hs, &refuge.creator, request).await?;
-    let message = drafts::message(&refuge.creator, RoomMessageEventContent::text_plain(&refuge.message))?;
+    let room = create::create_room(hs, &room_to_make.creator, request).await?;
+    let message = drafts::message(&room_to_make.creator, RoomMessageEventContent::text_plain(&room_to_make.message))?;
     weft_federation::send_event(hs, &room, message, None).await?;
     Ok(room)
 }
 
 /// Ends every local user's membership, invite and knock, and takes the room out of the directories.
 async fn evict(hs: &Arc<ServiceLayer>, room: &RoomId, deletion: &Deletion) -> Result<()> {
-    // A remote join that began before the room closed ends here.
+    // This waits for any remote join that began before the room was closed, so that its user is evicted too.
     drop(hs.joins.lock(room.to_owned()).await);
     let mut present = purge::present(&hs.reader(), room)?;
-    // While someone is joined, declining an invite needs no other server.
+    // Joined users leave last, because declining an invite needs no other server while someone here is still joined.
     present.sort_by_key(|(_, membership)| *membership == Membership::Join);
     for (user, _) in present {
         membership::leave(hs, &user, room, Map::new().into()).await?;
     }
     public::withdraw(hs, room).await?;
-    let Some(refuge) = &deletion.new_room else {
+    let Some(new_room) = &deletion.new_room else {
         for name in alias::all_of(&hs.reader(), room)? {
             alias::release(hs, &name, room).await?;
         }
         return Ok(());
     };
     for user in &deletion.members {
-        match membership::join(hs, user, refuge, Vec::new(), Map::new().into()).await {
-            // A guest, or someone who is suspended, can't follow.
+        match membership::join(hs, user, new_room, Vec::new(), Map::new().into()).await {
+            // Guests and suspended users can't join the new room, which does not fail the deletion.
             Err(error) if !error.is_transient() => hs.metrics.note(&error),
             outcome => outcome?,
         }
     }
-    alias::transfer(hs, room, refuge).await
+    alias::transfer(hs, room, new_room).await
 }
 
 /// Waits for as long as other servers and application services keep taking the room's last events.
@@ -175,8 +177,8 @@ async fn await_delivery(hs: &StoreLayer, room: &RoomId) -> Result<()> {
 }
 
 async fn advance(hs: &SyncLayer, room: &RoomId, deletion: &mut Deletion) -> Result<()> {
-    if let Some(refuge) = deletion.refuge.take() {
-        deletion.new_room = Some(found_refuge(hs, &refuge).await?);
+    if let Some(room_to_make) = deletion.room_to_make.take() {
+        deletion.new_room = Some(create_new_room(hs, &room_to_make).await?);
     } else if deletion.stage == Stage::Evicting {
         evict(hs, room, deletion).await?;
         if deletion.purge {
@@ -247,7 +249,8 @@ impl Deleters {
 
 /// How many of the room's events wait for other servers and for application services.
 fn count_owed(read: &dyn weft_store::db::Snapshot, room: &RoomId) -> Result<usize> {
-    Ok(weft_federation::link::count_owed(read, room)? + weft_services::appservice::rooms::passes(read, room)?.len())
+    Ok(weft_federation::link::count_owed(read, room)?
+        + weft_services::appservice::rooms::owed_events(read, room)?.len())
 }
 
 weft_store::catalog!(DELETIONS);

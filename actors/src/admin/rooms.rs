@@ -21,7 +21,7 @@ use weft_store::{
 
 use super::Admin;
 
-/// The events that each request to redact could not, and why.
+/// For each request to redact, the events that could not be redacted, and why.
 const REDACTIONS: Table<Global, String, Failures> = Table::new("admin_redactions");
 
 pub type Failures = BTreeMap<OwnedEventId, String>;

@@ -89,14 +89,16 @@ pub(crate) fn tell_of_member(
 
 fn welcome(room: &mut Room<'_>, server: &ServerName, cause: EventNo) -> Result<()> {
     link::set_following(room.txn, room.id, server, true);
-    // The servers that we find in a room are told of our users together.
+    // When this server has just joined, `settle_followers` introduces our users to all of the room's servers at once,
+    // so that is skipped here.
     if room.is_resident() && !room.server_changes.entered {
         for member in Roster(room.txn).members_on(room.id, room.signer().name())? {
             ephemeral::presence::introduce(room, &member, Some(server))?;
         }
         e2ee::server_arrived(room.txn, room.id, server);
     }
-    // What we sent while this server's join was on its way did not go to it. Our tips let it fetch the rest.
+    // The events that we sent while this server's join was on its way did not go to it. It is sent our forward
+    // extremities, from which it can fetch the rest.
     for tip in room.own_tips()? {
         if tip != cause {
             link::owe_pdu(room.txn, server, room.id, tip);

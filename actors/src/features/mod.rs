@@ -30,7 +30,7 @@ impl Features for AllFeatures {
         let owed = rooms::services_for(room, pdu)?;
         Ok(Box::new(move |room, event| {
             rooms::tell_services(room, &owed, pdu, event)?;
-            delayed::overtake(room, pdu)?;
+            delayed::cancel_overridden(room, pdu)?;
             if room.is_chartered() { hub::appended(room, pdu) } else { Ok(()) }
         }))
     }
@@ -81,7 +81,7 @@ impl Features for AllFeatures {
     }
 
     fn deleting(&self, room: &mut Room<'_>) -> Result<()> {
-        rooms::detach_passes(room)?;
+        rooms::detach_owed_events(room)?;
         delayed::forget_room(room)?;
         public::forget_room(room.txn, room.id)?;
         typing::forget_room(room.txn, room.id)?;

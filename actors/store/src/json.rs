@@ -9,7 +9,7 @@ use ruma::{CanonicalJsonObject, CanonicalJsonValue, Int};
 use serde::{Serialize, Serializer, de::IgnoredAny, ser::Error as _};
 use serde_json::{Value, value::RawValue};
 
-/// What lies deeper reads as null. No event that Synapse takes is as deep, even inside a request.
+/// Values that are nested deeper read as null. No event that Synapse takes is as deep, even inside a request.
 const MAX_DEPTH: usize = 136;
 /// Python refuses a longer integer, and with it the whole request or answer that holds it.
 pub const MAX_DIGITS: usize = 4300;

@@ -5,10 +5,11 @@ use crate::{
     error::Result,
 };
 
-/// Where each restore took up counting, with the last position of its backup.
-pub const LEAPS: Table<Global, Position, Position> = Table::new("restores");
+/// For each restore, the position at which the store went on, and the last position of its backup.
+pub const JUMPS: Table<Global, Position, Position> = Table::new("restores");
 
-/// Moves counters on by the clock, so that two restores of one backup don't count alike either.
+/// Moves counters forward by an amount that the clock gives, so that two restores of one backup don't reuse each
+/// other's values either.
 #[derive(Clone, Copy)]
 pub struct CounterJump {
     pub now_ms: u64,
@@ -31,8 +32,8 @@ pub fn is_lost(reader: &db::Reader, position: Position) -> Result<bool> {
     if position >= reader.position {
         return Ok(position > reader.position);
     }
-    let next = LEAPS.of(&Global).first(reader, Position(position.0 + 1)..)?;
+    let next = JUMPS.of(&Global).first(reader, Position(position.0 + 1)..)?;
     Ok(next.is_some_and(|(_, kept)| position > kept))
 }
 
-crate::catalog!(LEAPS);
+crate::catalog!(JUMPS);

@@ -13,7 +13,8 @@ use crate::{
 pub struct SyncToken(pub Position);
 
 impl SyncToken {
-    /// Where a client goes on from. The holder of a token that a restore from backup took back starts over.
+    /// The position that a client goes on from. A token from after the backup that the store was restored from gives
+    /// `None`, so that its client starts over.
     pub fn since(reader: &Reader, token: Option<&str>) -> Result<Option<Position>> {
         let Some(Self(since)) = token.filter(|token| !token.is_empty()).map(str::parse).transpose()? else {
             return Ok(None);

@@ -15,7 +15,7 @@ use weft_store::{
 
 use crate::{
     SyncLayer,
-    poll::{self, Look, poll},
+    poll::{self, Attempt, poll},
 };
 
 const DEFAULT_LIMIT: usize = 10;
@@ -107,7 +107,7 @@ pub async fn events(hs: &SyncLayer, viewer: &Viewer, request: EventsRequest) -> 
         };
         let answer = stream(hs, &reader, viewer, rooms, from)?;
         let news = !answer.chunk.is_empty() || answer.end != SyncToken(reader.position).to_string();
-        Ok(Look { answer, news, wake })
+        Ok(Attempt { answer, news, wake })
     });
     answer.await
 }

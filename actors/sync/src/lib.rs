@@ -17,13 +17,13 @@ use weft_store::{
     shell::contained,
 };
 
-use self::{feed::Feeds, push::Push, sliding::Sliders};
+use self::{feed::Feeds, push::Push, sliding::SlidingStates};
 
 /// Everything below, and the caches that follow the store for clients.
 pub struct SyncLayer {
     below: Arc<ServiceLayer>,
     pub push: Push,
-    sliders: Sliders,
+    sliding_states: SlidingStates,
     commits: Arc<Subscription>,
     feeds: Feeds,
 }
@@ -34,7 +34,7 @@ impl SyncLayer {
     pub fn open(below: Arc<ServiceLayer>) -> Arc<Self> {
         Arc::new(Self {
             push: Push::new(below.idle()),
-            sliders: Sliders::default(),
+            sliding_states: SlidingStates::default(),
             commits: below.db.subscribe(),
             feeds: Feeds::new(below.reader()),
             below,
@@ -52,7 +52,7 @@ impl SyncLayer {
     /// Forgets the clients that have not synced since the last call.
     pub fn drop_idle(&self) {
         self.feeds().drop_idle();
-        self.sliders.drop_idle(self.rt.clock.uptime());
+        self.sliding_states.drop_idle(self.rt.clock.uptime());
     }
 
     /// Brings the caches in line with every acknowledged write. Whoever reads one calls this first.

@@ -11,24 +11,24 @@ pub(crate) fn timeout(asked_ms: Option<u64>) -> Duration {
     Duration::from_millis(asked_ms.unwrap_or(0)).min(LONGEST)
 }
 
-/// One look at one snapshot. It does not keep the snapshot, which a long poll must not pin.
-pub(crate) struct Look<T> {
+/// The answer that one snapshot gives. It does not keep the snapshot, which a long poll must not pin.
+pub(crate) struct Attempt<T> {
     pub answer: T,
     /// Whether the answer is worth sending at once.
     pub news: bool,
     pub wake: watch::Receiver<()>,
 }
 
-/// Looks, and again at each change, until there is news or the timeout passes.
+/// Builds an answer, and again at each change, until one has news or the timeout passes.
 pub(crate) async fn poll<T>(
     hs: &StoreLayer,
     timeout: Duration,
-    mut look: impl FnMut() -> Result<Look<T>>,
+    mut look: impl FnMut() -> Result<Attempt<T>>,
 ) -> Result<T> {
     let deadline = hs.rt.clock.uptime() + timeout;
     loop {
         hs.metrics.sync_looks.inc();
-        let Look { answer, news, mut wake } = look()?;
+        let Attempt { answer, news, mut wake } = look()?;
         let left = deadline.saturating_sub(hs.rt.clock.uptime());
         if news || left.is_zero() || hs.rt.clock.timeout(left, wake.changed()).await.is_err() {
             return Ok(answer);

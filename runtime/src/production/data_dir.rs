@@ -10,7 +10,7 @@ use std::{
 pub(super) const FORMAT: &str = "FORMAT";
 pub(super) const STORE: &str = "store";
 pub(super) const MEDIA: &str = "media";
-/// Is there from the first write of a restore until its last.
+/// This file exists from the first write of a restore until its last.
 pub(super) const RESTORING: &str = "RESTORING";
 
 #[derive(Debug, thiserror::Error)]
@@ -37,7 +37,8 @@ pub struct Lock(File);
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        // Closing is not enough while a child that another thread has just forked shares the file.
+        // The lock is released by hand, because closing the file would not release it while a child that another thread
+        // has just forked shares the file.
         let _ = self.0.unlock();
     }
 }

@@ -44,7 +44,7 @@ pub fn open(options: &Options<'_>, threads: Arc<Threads>) -> Result<Runtime, Ope
         entropy: Arc::new(OsEntropy),
         network: Arc::new(TcpNetwork::new(options.ca_file)?),
         store: Arc::new(RocksStore::open(options.data_dir, options.format, options.cache_bytes)?),
-        // After the store, which locks the folder.
+        // The blobs are opened after the store, which takes the folder's lock.
         blobs: Arc::new(FileBlobs::open(&options.data_dir.join(data_dir::MEDIA))?),
         tasks: threads,
     })

@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{Incoming, Listener, Network, SrvRecord, Stream, TlsFiles};
 
-/// Every client reconnects at once after a restart.
+/// The queue of unaccepted connections is long, because every client reconnects at once after a restart.
 const BACKLOG: u32 = 4096;
 
 pub struct TcpNetwork {

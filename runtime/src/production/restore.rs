@@ -20,7 +20,7 @@ pub struct Restored {
     dir: PathBuf,
 }
 
-/// What an earlier restore left unfinished counts as nothing.
+/// Refuses a folder that holds data. What an unfinished restore left behind does not count.
 fn require_empty(dir: &Path) -> Result<(), OpenError> {
     if listing(dir)?.iter().all(|name| name.starts_with(RESTORING)) || dir.join(RESTORING).exists() {
         return Ok(());

@@ -62,7 +62,7 @@ impl RocksStore {
         }
         let (path, mut options) = (data_dir.join(STORE), options(cache_bytes));
         options.create_if_missing(false);
-        // Every table stays open, so the daemon's deletions take none away.
+        // Every table file is kept open, so that it stays readable if the running daemon deletes it.
         options.set_max_open_files(-1);
         let db =
             live::steadily(&path, || DB::open_for_read_only(&options, &path, false).map_err(OpenError::at(&path)))?;
@@ -91,7 +91,8 @@ fn options(cache_bytes: usize) -> Options {
     options.set_compression_type(DBCompressionType::Zstd);
     // There are two buffers at most, so they add half of the cache to it.
     options.set_write_buffer_size((cache_bytes / 4).clamp(1 << 20, 64 << 20));
-    // Every new event asks whether its ID and its transaction ID are known.
+    // The write buffer gets a Bloom filter, because every new event looks up its ID and its transaction ID, which are
+    // usually absent.
     options.set_memtable_prefix_bloom_ratio(0.02);
     options.set_memtable_whole_key_filtering(true);
     options.set_keep_log_file_num(3);

@@ -10,7 +10,7 @@ use weft_federation::{
 use weft_services::directory::alias;
 use weft_store::{Error, Result};
 
-use super::{Ask, Routes};
+use super::{AdminRequest, Routes};
 use crate::http::{Body, Call, json};
 
 pub(super) fn routes(Routes(router): &mut Routes<'_>) {
@@ -24,7 +24,7 @@ async fn operator(call: Call) -> Result<Operator> {
         let target = call.request.uri().path_and_query().map_or("", |target| target.as_str());
         return Operator::check(&call.hs, call.request.method(), target, header);
     }
-    Ok(Ask::read(call).await?.admin.into())
+    Ok(AdminRequest::read(call).await?.admin.into())
 }
 
 async fn answer(call: Call, repair: bool) -> Result<Response<Body>> {

@@ -8,7 +8,7 @@ use weft_room::AdminView;
 use weft_store::Result;
 
 use super::{
-    Ask, Routes, blocking,
+    AdminRequest, Routes, blocking,
     page::{Paging, holds},
 };
 use crate::http::Json;
@@ -22,7 +22,7 @@ pub(super) fn routes(routes: &mut Routes<'_>) {
     });
 }
 
-fn destination(ask: &Ask) -> Result<Destination> {
+fn destination(ask: &AdminRequest) -> Result<Destination> {
     ask.admin.links().destination(&ask.arg::<OwnedServerName>(0)?)
 }
 
@@ -47,7 +47,7 @@ fn row(Destination { server, queued, outage }: Destination) -> Row {
     }
 }
 
-fn list(ask: &Ask) -> Result<Json> {
+fn list(ask: &AdminRequest) -> Result<Json> {
     #[derive(Deserialize)]
     struct Filter {
         destination: Option<String>,
@@ -58,7 +58,7 @@ fn list(ask: &Ask) -> Result<Json> {
     paging.answer("destinations", paging.sorted(rows, "destination")?, |next| next.to_string())
 }
 
-fn rooms(ask: &Ask) -> Result<Json> {
+fn rooms(ask: &AdminRequest) -> Result<Json> {
     #[derive(Serialize)]
     struct Shared {
         room_id: OwnedRoomId,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use weft_accounts::user;
 use weft_store::{Error, Result};
 
-use super::{Ask, Routes, page::whole};
+use super::{AdminRequest, Routes, page::whole};
 use crate::{client::account::moderation::describe, http::Json};
 
 pub(super) fn routes(routes: &mut Routes<'_>) {
@@ -20,7 +20,7 @@ pub(super) fn routes(routes: &mut Routes<'_>) {
     routes.add(Method::POST, "v2/users/{user}/delete_devices", delete_many);
 }
 
-fn whois(ask: &Ask) -> Result<Json> {
+fn whois(ask: &AdminRequest) -> Result<Json> {
     /// ruma's response would leave out `devices` when there are none.
     #[derive(Serialize)]
     struct Whois {
@@ -41,7 +41,7 @@ struct Row {
     last_seen_user_agent: Option<String>,
 }
 
-fn rows(ask: &Ask) -> Result<Vec<Row>> {
+fn rows(ask: &AdminRequest) -> Result<Vec<Row>> {
     let user = ask.user()?;
     ask.admin.account(&user)?;
     let rows = user::list_devices(&ask.admin.hs.reader(), &user)?.into_iter().map(|(id, device)| {
@@ -58,16 +58,16 @@ fn rows(ask: &Ask) -> Result<Vec<Row>> {
     Ok(rows.collect())
 }
 
-fn list(ask: &Ask) -> Result<Json> {
+fn list(ask: &AdminRequest) -> Result<Json> {
     whole("devices", rows(ask)?)
 }
 
-fn details(ask: &Ask) -> Result<Json> {
+fn details(ask: &AdminRequest) -> Result<Json> {
     let found = rows(ask)?.into_iter().find(|row| row.device_id.as_str() == ask.args[1]);
     Json::of(found.ok_or_else(|| Error::not_found("There is no such device."))?)
 }
 
-async fn rename(ask: Ask) -> Result<()> {
+async fn rename(ask: AdminRequest) -> Result<()> {
     #[derive(Deserialize)]
     struct Request {
         display_name: Option<String>,
@@ -76,11 +76,11 @@ async fn rename(ask: Ask) -> Result<()> {
     user::rename_device(&ask.admin.hs, &ask.user()?, ask.args[1].as_str().into(), display_name).await
 }
 
-async fn delete_one(ask: Ask) -> Result<()> {
+async fn delete_one(ask: AdminRequest) -> Result<()> {
     ask.admin.remove_devices(&ask.user()?, vec![ask.args[1].as_str().into()]).await
 }
 
-async fn delete_many(ask: Ask) -> Result<()> {
+async fn delete_many(ask: AdminRequest) -> Result<()> {
     #[derive(Deserialize)]
     struct Request {
         devices: Vec<OwnedDeviceId>,

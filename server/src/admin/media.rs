@@ -3,11 +3,11 @@
 use http::Method;
 use ruma::{MxcUri, OwnedUserId};
 use serde::{Deserialize, Serialize};
-use weft_media::{Held, Mxc};
+use weft_media::{Mxc, StoredMedia};
 use weft_store::{Error, Result};
 
 use super::{
-    Ask, Routes, blocking,
+    AdminRequest, Routes, blocking,
     page::{Dir, Paging, whole},
 };
 use crate::http::Json;
@@ -32,9 +32,9 @@ pub(super) fn routes(routes: &mut Routes<'_>) {
     });
 }
 
-type Choice = fn(&Ask) -> Result<Vec<Mxc>>;
+type Choice = fn(&AdminRequest) -> Result<Vec<Mxc>>;
 
-fn of_room(ask: &Ask) -> Result<Vec<Mxc>> {
+fn of_room(ask: &AdminRequest) -> Result<Vec<Mxc>> {
     let parse = |uri: String| {
         let (server, id) = <&MxcUri>::from(uri.as_str()).parts().ok()?;
         Mxc::new(server.as_str(), id).ok()
@@ -42,11 +42,11 @@ fn of_room(ask: &Ask) -> Result<Vec<Mxc>> {
     Ok(ask.view()?.media()?.into_iter().filter_map(parse).collect())
 }
 
-fn of_user(ask: &Ask) -> Result<Vec<Mxc>> {
-    Ok(ask.admin.media().uploads(&ask.user()?)?.into_iter().map(|held| held.mxc).collect())
+fn of_user(ask: &AdminRequest) -> Result<Vec<Mxc>> {
+    Ok(ask.admin.media().uploads(&ask.user()?)?.into_iter().map(|stored| stored.mxc).collect())
 }
 
-fn list_room(ask: &Ask) -> Result<Json> {
+fn list_room(ask: &AdminRequest) -> Result<Json> {
     #[derive(Serialize)]
     struct Uris {
         local: Vec<String>,
@@ -69,7 +69,7 @@ struct Row {
     safe_from_quarantine: bool,
 }
 
-fn row(Held { mxc, record, marks }: Held) -> Row {
+fn row(StoredMedia { mxc, record, flags }: StoredMedia) -> Row {
     let file = record.file.as_ref();
     Row {
         media_id: mxc.id,
@@ -77,14 +77,14 @@ fn row(Held { mxc, record, marks }: Held) -> Row {
         media_length: file.map(|file| file.length),
         upload_name: file.and_then(|file| file.label.filename.clone()),
         created_ts: record.created_ms,
-        last_access_ts: marks.accessed_ms,
-        quarantined_by: marks.quarantined_by,
-        safe_from_quarantine: marks.protected,
+        last_access_ts: flags.accessed_ms,
+        quarantined_by: flags.quarantined_by,
+        safe_from_quarantine: flags.protected,
     }
 }
 
 /// A user's uploads, the newest first unless another order is asked for.
-fn rows_of_user(ask: &Ask) -> Result<(Paging, Vec<Row>)> {
+fn rows_of_user(ask: &AdminRequest) -> Result<(Paging, Vec<Row>)> {
     let (mut paging, uploads) = (ask.query::<Paging>()?, ask.admin.media().uploads(&ask.user()?)?);
     if paging.order_by.is_none() {
         paging.dir.get_or_insert(Dir::Backward);
@@ -93,17 +93,17 @@ fn rows_of_user(ask: &Ask) -> Result<(Paging, Vec<Row>)> {
     Ok((paging, rows))
 }
 
-fn list_user(ask: &Ask) -> Result<Json> {
+fn list_user(ask: &AdminRequest) -> Result<Json> {
     let (paging, rows) = rows_of_user(ask)?;
     paging.answer("media", rows, |next| next)
 }
 
-fn page_of_user(ask: &Ask) -> Result<Vec<Mxc>> {
+fn page_of_user(ask: &AdminRequest) -> Result<Vec<Mxc>> {
     let (paging, rows) = rows_of_user(ask)?;
     paging.cut(rows).0.iter().map(|row| Mxc::new(ask.admin.hs.name().as_str(), &row.media_id)).collect()
 }
 
-fn unused(ask: &Ask, local: bool) -> Result<Vec<Mxc>> {
+fn unused(ask: &AdminRequest, local: bool) -> Result<Vec<Mxc>> {
     #[derive(Deserialize)]
     struct Filter {
         before_ts: u64,
@@ -116,34 +116,36 @@ fn unused(ask: &Ask, local: bool) -> Result<Vec<Mxc>> {
     }
     let kept = if local && keep_profiles != Some(false) { ask.admin.media().avatars()? } else { Default::default() };
     let mut found = ask.admin.media().unused_media(local, before_ts)?;
-    found.retain(|held| held.record.file.as_ref().map(|file| file.length) > size_gt && !kept.contains(&held.mxc.uri()));
-    Ok(found.into_iter().map(|held| held.mxc).collect())
+    found.retain(|stored| {
+        stored.record.file.as_ref().map(|file| file.length) > size_gt && !kept.contains(&stored.mxc.uri())
+    });
+    Ok(found.into_iter().map(|stored| stored.mxc).collect())
 }
 
-async fn quarantine(ask: Ask, quarantined: bool) -> Result<()> {
+async fn quarantine(ask: AdminRequest, quarantined: bool) -> Result<()> {
     ask.admin.media().quarantine(vec![Mxc::new(&ask.args[0], &ask.args[1])?], quarantined).await.map(drop)
 }
 
-async fn quarantine_all(ask: Ask, choose: Choice) -> Result<Json> {
+async fn quarantine_all(ask: AdminRequest, choose: Choice) -> Result<Json> {
     let (admin, media) = (ask.admin.clone(), blocking(ask, choose).await?);
     Json::field("num_quarantined", admin.media().quarantine(media, true).await?)
 }
 
-async fn protect(ask: Ask, protected: bool) -> Result<()> {
+async fn protect(ask: AdminRequest, protected: bool) -> Result<()> {
     ask.admin.media().protect(Mxc::new(ask.admin.hs.name().as_str(), &ask.args[0])?, protected).await
 }
 
 /// Gives the IDs of what was deleted.
-async fn delete(ask: Ask, choose: Choice) -> Result<Vec<String>> {
+async fn delete(ask: AdminRequest, choose: Choice) -> Result<Vec<String>> {
     let (admin, media) = (ask.admin.clone(), blocking(ask, choose).await?);
     admin.media().delete_media(media).await
 }
 
-async fn delete_all(ask: Ask, choose: Choice) -> Result<Json> {
+async fn delete_all(ask: AdminRequest, choose: Choice) -> Result<Json> {
     whole("deleted_media", delete(ask, choose).await?)
 }
 
-async fn delete_one(ask: Ask) -> Result<Json> {
+async fn delete_one(ask: AdminRequest) -> Result<Json> {
     let deleted = delete(ask, |ask| Ok(vec![Mxc::new(&ask.args[0], &ask.args[1])?])).await?;
     if deleted.is_empty() { Err(weft_media::missing()) } else { whole("deleted_media", deleted) }
 }

@@ -44,7 +44,7 @@ pub fn routes(router: &mut Router) {
 }
 
 /// A request from an admin.
-struct Ask {
+struct AdminRequest {
     admin: Admin,
     device: OwnedDeviceId,
     args: Vec<String>,
@@ -52,9 +52,9 @@ struct Ask {
     body: Bytes,
 }
 
-impl Ask {
+impl AdminRequest {
     async fn read(mut call: Call) -> Result<Self> {
-        // Tools that work through many users or rooms do not retry.
+        // An admin's requests are not rate-limited, because tools that work through many users or rooms do not retry.
         let caller = call.identify_for_free::<AccessToken>().await?;
         let admin = Admin::check(&call.hs, caller.user.clone())?;
         let body = call.body(MAX_BODY_BYTES).await?;
@@ -99,22 +99,25 @@ impl Routes<'_> {
         &mut self,
         method: Method,
         path: &str,
-        handler: impl Fn(Ask) -> F + Copy + Send + Sync + 'static,
+        handler: impl Fn(AdminRequest) -> F + Copy + Send + Sync + 'static,
     ) where
         F: Future<Output = Result<A>> + Send,
     {
         self.0.open_to(Callers::SUSPENDED).raw(method, &format!("/_synapse/admin/{path}"), move |call| async move {
-            respond(handler(Ask::read(call).await?).await?.into())
+            respond(handler(AdminRequest::read(call).await?).await?.into())
         });
     }
 
     /// A listing may read every account or room, so it runs where it holds nobody up.
-    fn get(&mut self, path: &str, handler: fn(&Ask) -> Result<Json>) {
+    fn get(&mut self, path: &str, handler: fn(&AdminRequest) -> Result<Json>) {
         self.add(Method::GET, path, move |ask| blocking(ask, handler));
     }
 }
 
-async fn blocking<T: Send + 'static>(ask: Ask, work: impl FnOnce(&Ask) -> Result<T> + Send + 'static) -> Result<T> {
+async fn blocking<T: Send + 'static>(
+    ask: AdminRequest,
+    work: impl FnOnce(&AdminRequest) -> Result<T> + Send + 'static,
+) -> Result<T> {
     let tasks = ask.admin.hs.rt.tasks.clone();
     tasks.blocking(move || work(&ask)).await.ok_or_else(|| Error::invariant("an admin's request panicked"))?
 }

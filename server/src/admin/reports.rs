@@ -13,7 +13,7 @@ use weft_room::AdminView;
 use weft_store::{Error, Result};
 
 use super::{
-    Ask, Routes,
+    AdminRequest, Routes,
     page::{Dir, Paging, holds},
 };
 use crate::http::Json;
@@ -41,7 +41,7 @@ fn listing_of(report: &Report) -> &'static str {
     }
 }
 
-fn find(ask: &Ask, listing: &str) -> Result<Report> {
+fn find(ask: &AdminRequest, listing: &str) -> Result<Report> {
     let report = ask.admin.report(ask.arg(0)?)?.filter(|report| listing_of(report) == listing);
     report.ok_or_else(|| Error::not_found("There is no such report."))
 }
@@ -72,7 +72,7 @@ struct RoomNames {
     canonical_alias: Option<String>,
 }
 
-fn row<'a>(ask: &Ask, id: u64, report: &'a Report, with_event: bool) -> Result<Row<'a>> {
+fn row<'a>(ask: &AdminRequest, id: u64, report: &'a Report, with_event: bool) -> Result<Row<'a>> {
     let (room_id, event_id, target_user_id) = match &report.subject {
         Subject::Event(room, event) => (Some(&**room), Some(&**event), None),
         Subject::Room(room) => (Some(&**room), None, None),
@@ -80,7 +80,7 @@ fn row<'a>(ask: &Ask, id: u64, report: &'a Report, with_event: bool) -> Result<R
     };
     let (mut room, mut event) = (None, None);
     match room_id.map(|id| AdminView::open(&ask.admin, id)) {
-        // A report outlives its room.
+        // A report outlives its room, so a room that is gone is no error.
         None | Some(Err(Error::Refused(_))) => {}
         Some(view) => {
             let view = view?;
@@ -103,7 +103,7 @@ fn row<'a>(ask: &Ask, id: u64, report: &'a Report, with_event: bool) -> Result<R
     })
 }
 
-fn list(ask: &Ask, listing: &str) -> Result<Json> {
+fn list(ask: &AdminRequest, listing: &str) -> Result<Json> {
     #[derive(Deserialize)]
     struct Filter {
         user_id: Option<String>,

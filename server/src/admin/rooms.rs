@@ -11,13 +11,13 @@ use ruma::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weft_accounts::user;
-use weft_actors::admin::deletion::{Deletion, Refuge, Stage};
+use weft_actors::admin::deletion::{Deletion, NewRoom, Stage};
 use weft_room::AdminView;
 use weft_services::directory::alias;
 use weft_store::{Error, Result};
 
 use super::{
-    Ask, Routes,
+    AdminRequest, Routes,
     page::{Dir, Paging, holds, whole},
 };
 use crate::http::Json;
@@ -40,7 +40,7 @@ pub(super) fn routes(routes: &mut Routes<'_>) {
     routes.get("v2/rooms/delete_status/{id}", |ask| Json::of(status(ask, |_, deletion| deletion.id == ask.args[0])?));
 }
 
-impl Ask {
+impl AdminRequest {
     /// The room that the path starts with.
     fn room(&self) -> Result<OwnedRoomId> {
         self.arg(0)
@@ -51,7 +51,7 @@ impl Ask {
     }
 }
 
-fn list(ask: &Ask) -> Result<Json> {
+fn list(ask: &AdminRequest) -> Result<Json> {
     #[derive(Deserialize)]
     struct Filter {
         search_term: Option<String>,
@@ -85,7 +85,7 @@ fn list(ask: &Ask) -> Result<Json> {
     Json::of(Page { rooms, offset: paging.from, total_rooms, next_batch, prev_batch })
 }
 
-fn details(ask: &Ask) -> Result<Json> {
+fn details(ask: &AdminRequest) -> Result<Json> {
     #[derive(Serialize)]
     struct Details {
         #[serde(flatten)]
@@ -106,11 +106,11 @@ fn details(ask: &Ask) -> Result<Json> {
     })
 }
 
-fn members(ask: &Ask) -> Result<Json> {
+fn members(ask: &AdminRequest) -> Result<Json> {
     whole("members", ask.view()?.members()?)
 }
 
-fn block_status(ask: &Ask) -> Result<Json> {
+fn block_status(ask: &AdminRequest) -> Result<Json> {
     #[derive(Serialize)]
     struct Blocked {
         block: bool,
@@ -121,7 +121,7 @@ fn block_status(ask: &Ask) -> Result<Json> {
     Json::of(Blocked { block: user_id.is_some(), user_id })
 }
 
-async fn block(ask: Ask) -> Result<Json> {
+async fn block(ask: AdminRequest) -> Result<Json> {
     #[derive(Deserialize)]
     struct Request {
         block: bool,
@@ -131,7 +131,7 @@ async fn block(ask: Ask) -> Result<Json> {
     Json::field("block", block)
 }
 
-async fn make_admin(ask: Ask) -> Result<()> {
+async fn make_admin(ask: AdminRequest) -> Result<()> {
     #[derive(Deserialize)]
     struct Request {
         user_id: Option<OwnedUserId>,
@@ -141,7 +141,7 @@ async fn make_admin(ask: Ask) -> Result<()> {
     ask.admin.make_room_admin(&room, user).await
 }
 
-async fn join(ask: Ask) -> Result<Json> {
+async fn join(ask: AdminRequest) -> Result<Json> {
     #[derive(Deserialize)]
     struct Request {
         user_id: OwnedUserId,
@@ -157,7 +157,7 @@ async fn join(ask: Ask) -> Result<Json> {
     ask.admin.join(&user_id, address).await.map(|()| answer)
 }
 
-async fn delete(ask: &Ask) -> Result<String> {
+async fn delete(ask: &AdminRequest) -> Result<String> {
     #[derive(Deserialize)]
     struct Request {
         #[serde(default)]
@@ -168,12 +168,12 @@ async fn delete(ask: &Ask) -> Result<String> {
         message: Option<String>,
     }
     let Request { block, purge, new_room_user_id, room_name, message } = ask.body()?;
-    let refuge = new_room_user_id.map(|creator| Refuge {
+    let room_to_make = new_room_user_id.map(|creator| NewRoom {
         creator,
         name: room_name.unwrap_or_else(|| "Room closed".to_owned()),
         message: message.unwrap_or_else(|| "An admin of this server has closed a room that you were in.".to_owned()),
     });
-    ask.admin.delete_room(ask.room()?, block, purge.unwrap_or(true), refuge).await
+    ask.admin.delete_room(ask.room()?, block, purge.unwrap_or(true), room_to_make).await
 }
 
 #[derive(Serialize)]
@@ -204,7 +204,7 @@ fn outcome(deletion: &Deletion) -> Outcome {
     }
 }
 
-async fn delete_and_wait(ask: Ask) -> Result<Json> {
+async fn delete_and_wait(ask: AdminRequest) -> Result<Json> {
     delete(&ask).await?;
     let deletion = ask.admin.await_deletion(&ask.room()?).await?;
     match &deletion.stage {
@@ -213,7 +213,7 @@ async fn delete_and_wait(ask: Ask) -> Result<Json> {
     }
 }
 
-fn status(ask: &Ask, wanted: impl Fn(&RoomId, &Deletion) -> bool) -> Result<Status> {
+fn status(ask: &AdminRequest, wanted: impl Fn(&RoomId, &Deletion) -> bool) -> Result<Status> {
     let found = ask.admin.deletions()?.into_iter().find(|(room, deletion)| wanted(room, deletion));
     let (room, deletion) = found.ok_or_else(|| Error::not_found("There is no such deletion."))?;
     let (status, error) = match &deletion.stage {
@@ -224,7 +224,7 @@ fn status(ask: &Ask, wanted: impl Fn(&RoomId, &Deletion) -> bool) -> Result<Stat
     Ok(Status { shutdown_room: outcome(&deletion), delete_id: deletion.id, room_id: room, status, error })
 }
 
-fn status_by_room(ask: &Ask) -> Result<Json> {
+fn status_by_room(ask: &AdminRequest) -> Result<Json> {
     let wanted = ask.room()?;
     Json::field("results", [status(ask, |room, _| room == wanted)?])
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use weft_accounts::user::RegistrationToken;
 use weft_store::Result;
 
-use super::{Ask, Routes, given};
+use super::{AdminRequest, Routes, given};
 use crate::http::Json;
 
 const USUAL_LENGTH: usize = 16;
@@ -37,11 +37,11 @@ fn row<'a>(name: &'a str, token: &RegistrationToken) -> Row<'a> {
     }
 }
 
-fn details(ask: &Ask, name: &str) -> Result<Json> {
+fn details(ask: &AdminRequest, name: &str) -> Result<Json> {
     Json::of(row(name, &ask.admin.registration().token(name)?))
 }
 
-fn list(ask: &Ask) -> Result<Json> {
+fn list(ask: &AdminRequest) -> Result<Json> {
     #[derive(Deserialize)]
     struct Filter {
         valid: Option<bool>,
@@ -51,7 +51,7 @@ fn list(ask: &Ask) -> Result<Json> {
     Json::field("registration_tokens", Vec::from_iter(tokens.iter().map(|(name, token)| row(name, token))))
 }
 
-async fn create(ask: Ask) -> Result<Json> {
+async fn create(ask: AdminRequest) -> Result<Json> {
     #[derive(Deserialize)]
     struct Request {
         token: Option<String>,
@@ -69,7 +69,7 @@ async fn create(ask: Ask) -> Result<Json> {
     )
 }
 
-async fn change(ask: Ask) -> Result<Json> {
+async fn change(ask: AdminRequest) -> Result<Json> {
     #[derive(Deserialize)]
     struct Request {
         #[serde(default, deserialize_with = "given")]
@@ -87,6 +87,6 @@ async fn change(ask: Ask) -> Result<Json> {
     details(&ask, &ask.args[0])
 }
 
-async fn delete(ask: Ask) -> Result<()> {
+async fn delete(ask: AdminRequest) -> Result<()> {
     ask.admin.registration().delete_token(ask.args[0].clone()).await
 }

@@ -15,7 +15,7 @@ use weft_actors::admin::{accounts::Changes, rooms::Failures};
 use weft_store::{Error, Result};
 
 use super::{
-    Ask, Routes, given,
+    AdminRequest, Routes, given,
     page::{Paging, holds, whole},
     unsupported,
 };
@@ -43,7 +43,7 @@ pub(super) fn routes(routes: &mut Routes<'_>) {
     }
 }
 
-impl Ask {
+impl AdminRequest {
     /// The user that the path starts with.
     pub(super) fn user(&self) -> Result<OwnedUserId> {
         self.arg(0)
@@ -71,7 +71,7 @@ struct Row {
     last_seen_ts: Option<u64>,
 }
 
-fn row(ask: &Ask, user: &UserId, account: &Account) -> Result<Row> {
+fn row(ask: &AdminRequest, user: &UserId, account: &Account) -> Result<Row> {
     let (profile, devices) =
         (profile::local(&ask.admin.hs.reader(), user, None)?, user::list_devices(&ask.admin.hs.reader(), user)?);
     let text = |key: &str| profile.get(key).and_then(Value::as_str).map(str::to_owned);
@@ -92,7 +92,7 @@ fn row(ask: &Ask, user: &UserId, account: &Account) -> Result<Row> {
     })
 }
 
-fn list(ask: &Ask) -> Result<Json> {
+fn list(ask: &AdminRequest) -> Result<Json> {
     #[derive(Deserialize)]
     struct Filter {
         name: Option<String>,
@@ -123,7 +123,7 @@ fn list(ask: &Ask) -> Result<Json> {
     paging.answer("users", paging.sorted(rows, "name")?, |next| next.to_string())
 }
 
-fn details(ask: &Ask) -> Result<Json> {
+fn details(ask: &AdminRequest) -> Result<Json> {
     #[derive(Serialize)]
     struct Details {
         #[serde(flatten)]
@@ -138,7 +138,7 @@ fn details(ask: &Ask) -> Result<Json> {
     Json::of(Details { row, threepids: [], external_ids: [] })
 }
 
-async fn put(ask: Ask) -> Result<Json> {
+async fn put(ask: AdminRequest) -> Result<Json> {
     #[derive(Deserialize)]
     struct Request {
         password: Option<String>,
@@ -176,7 +176,7 @@ async fn put(ask: Ask) -> Result<Json> {
     Ok(details(&ask)?.with_status(if created { StatusCode::CREATED } else { StatusCode::OK }))
 }
 
-async fn deactivate(ask: Ask) -> Result<Json> {
+async fn deactivate(ask: AdminRequest) -> Result<Json> {
     #[derive(Deserialize)]
     struct Request {
         #[serde(default)]
@@ -186,7 +186,7 @@ async fn deactivate(ask: Ask) -> Result<Json> {
     Json::from_ruma(deactivate::v3::Response::new(ThirdPartyIdRemovalStatus::Success))
 }
 
-async fn reset_password(ask: Ask) -> Result<()> {
+async fn reset_password(ask: AdminRequest) -> Result<()> {
     #[derive(Deserialize)]
     struct Request {
         new_password: String,
@@ -197,7 +197,7 @@ async fn reset_password(ask: Ask) -> Result<()> {
     ask.change(Changes { password: Some(new_password), log_out, ..Changes::default() }).await
 }
 
-async fn suspend(ask: Ask) -> Result<Json> {
+async fn suspend(ask: AdminRequest) -> Result<Json> {
     #[derive(Deserialize)]
     struct Request {
         suspend: bool,
@@ -207,11 +207,11 @@ async fn suspend(ask: Ask) -> Result<Json> {
     Json::field(&format!("user_{}_suspended", ask.user()?), suspend)
 }
 
-async fn shadow_ban(ask: Ask, banned: bool) -> Result<()> {
+async fn shadow_ban(ask: AdminRequest, banned: bool) -> Result<()> {
     ask.change(Changes { shadow_banned: Some(banned), ..Changes::default() }).await
 }
 
-async fn set_admin(ask: Ask) -> Result<()> {
+async fn set_admin(ask: AdminRequest) -> Result<()> {
     #[derive(Deserialize)]
     struct Request {
         admin: bool,
@@ -220,11 +220,11 @@ async fn set_admin(ask: Ask) -> Result<()> {
     ask.change(Changes { admin: Some(admin), ..Changes::default() }).await
 }
 
-fn joined_rooms(ask: &Ask) -> Result<Json> {
+fn joined_rooms(ask: &AdminRequest) -> Result<Json> {
     whole("joined_rooms", ask.admin.rooms_of(&ask.user()?)?)
 }
 
-async fn log_in(ask: Ask) -> Result<Json> {
+async fn log_in(ask: AdminRequest) -> Result<Json> {
     #[derive(Deserialize)]
     struct Request {
         valid_until_ms: Option<u64>,
@@ -232,7 +232,7 @@ async fn log_in(ask: Ask) -> Result<Json> {
     Json::field("access_token", ask.admin.log_in_as(&ask.user()?, ask.body::<Request>()?.valid_until_ms).await?)
 }
 
-async fn redact(ask: Ask) -> Result<Json> {
+async fn redact(ask: AdminRequest) -> Result<Json> {
     #[derive(Deserialize)]
     struct Request {
         rooms: Vec<OwnedRoomId>,
@@ -247,7 +247,7 @@ async fn redact(ask: Ask) -> Result<Json> {
 }
 
 /// A redaction's ID is given out only once it is complete.
-fn redact_status(ask: &Ask) -> Result<Json> {
+fn redact_status(ask: &AdminRequest) -> Result<Json> {
     #[derive(Serialize)]
     struct Status {
         status: &'static str,

@@ -1,10 +1,10 @@
 //! The subcommands of `weft`.
 
 pub mod audit;
+pub mod backup;
 mod daemon;
 pub mod doctor;
 pub mod init;
-pub mod keep;
 pub mod room;
 pub mod serve;
 pub mod verify_proof;

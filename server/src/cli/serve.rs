@@ -13,7 +13,7 @@ use weft_runtime::production::{self, Options, Threads};
 
 pub fn run(file: Option<&Path>) -> anyhow::Result<()> {
     let config = super::load_config(file)?;
-    // Laid over the default, so that an empty or misspelt value does not silence the log.
+    // The variable is laid over the default, so that an empty or misspelt value does not silence the log.
     let filter = EnvFilter::new(format!("info,{}", std::env::var("WEFT_LOG").unwrap_or_default()));
     // Reporting that the log can't be written, as on a full disk, would itself panic.
     let log = tracing_subscriber::fmt().log_internal_errors(false).with_env_filter(filter).with_writer(stderr);

@@ -27,10 +27,10 @@ macro_rules! same_endpoint {
 }
 
 /// ruma's request, with an answer of any shape.
-pub(crate) struct Loose<R>(pub R);
-same_endpoint!([R: Metadata] Loose<R>, R);
+pub(crate) struct AnyAnswer<R>(pub R);
+same_endpoint!([R: Metadata] AnyAnswer<R>, R);
 
-impl<R: IncomingRequest> IncomingRequest for Loose<R> {
+impl<R: IncomingRequest> IncomingRequest for AnyAnswer<R> {
     type EndpointError = R::EndpointError;
     type OutgoingResponse = Json;
 

@@ -6,7 +6,8 @@ use super::Fault;
 
 pub(super) struct Override {
     pub variable: String,
-    /// Where this would start if it followed the file. Errors carry only an offset, and this tells them apart.
+    /// The offset at which this override would start if it followed the file. Parse errors carry only an offset, from
+    /// which this finds the variable at fault.
     pub start: usize,
     /// One line of TOML, after `start` spaces.
     document: String,
@@ -47,7 +48,7 @@ impl Override {
 
 fn lay_over<'a>(table: &mut DeTable<'a>, above: DeTable<'a>) {
     for (key, value) in above {
-        // A secret and its file stand for each other.
+        // A variable that sets a secret replaces the file's `_file` key for it, and the other way round.
         let name: &str = key.get_ref();
         table.remove(name.strip_suffix("_file").map_or_else(|| format!("{name}_file"), str::to_owned).as_str());
         match (table.get_mut(&key).map(toml::Spanned::get_mut), value.get_ref()) {

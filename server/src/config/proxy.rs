@@ -5,7 +5,7 @@ use weft_store::outbound::Proxy;
 use super::ConfigError;
 
 pub(super) fn complete(proxy: &mut Proxy, environment: &[(String, String)]) -> Result<(), ConfigError> {
-    // The name in lower case wins, and sorts last.
+    // A variable in lower case wins over the same in upper case. It sorts later, so the last match is taken.
     let find = |name: &str| environment.iter().filter(|(variable, _)| variable.eq_ignore_ascii_case(name)).max();
     for (name, choice) in [("https_proxy", &mut proxy.https), ("http_proxy", &mut proxy.http)] {
         if choice.is_none()

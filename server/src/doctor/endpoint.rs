@@ -1,4 +1,4 @@
-//! The checks on each address at which other servers will knock: certificate, version, keys and clock.
+//! The checks on each address that other servers will connect to: certificate, version, keys and clock.
 
 use std::time::UNIX_EPOCH;
 
@@ -86,7 +86,8 @@ impl Doctor {
             Finding::failure("keys", "The published keys have expired.", fix)
         });
 
-        // A `Date` header is the proxy's, but Weft's keys expire a fixed time after it was asked.
+        // The `Date` header may be a proxy's. Weft's keys expire a fixed time after the request, which gives its own
+        // clock.
         let theirs = if is_weft { Some(until.saturating_sub(Signer::VALIDITY_MS)) } else { date_ms(&answer) };
         report(match theirs {
             None => Finding::warning("clock", "The server does not tell its time.", "Check its clock on the machine."),

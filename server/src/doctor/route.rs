@@ -14,7 +14,7 @@ use super::{Doctor, Finding, Grade};
 
 const WELL_KNOWN: &str = ".well-known";
 
-struct Witness<'a> {
+struct RecordingLookups<'a> {
     doctor: &'a Doctor,
     /// What became of the last request for the document, if it delegates nothing.
     page: Mutex<Option<Finding>>,
@@ -43,7 +43,7 @@ fn undelegated(url: &Url, outcome: Result<StatusCode, &Finding>) -> Finding {
 }
 
 #[async_trait]
-impl Lookups for Witness<'_> {
+impl Lookups for RecordingLookups<'_> {
     async fn get(&self, url: &Url) -> Option<Response<Bytes>> {
         let outcome = self.doctor.fetch(url).await;
         *self.page.lock() = Some(undelegated(url, outcome.as_ref().map(Response::status)));
@@ -73,7 +73,7 @@ impl Doctor {
             let seen = format!("{} is an address or has a port, so neither .well-known nor SRV is asked.", self.server);
             return (delegation::direct(&self.server), vec![Finding::ok("name", seen)]);
         }
-        let witness = Witness { doctor: self, page: Mutex::default(), records: Mutex::default() };
+        let witness = RecordingLookups { doctor: self, page: Mutex::default(), records: Mutex::default() };
         let (route, verdict) = delegation::resolve(&witness, &self.server).await;
         let page = match verdict {
             Verdict::Delegated(_) => Some(Finding::ok(WELL_KNOWN, format!("It delegates to {}.", route.authority))),

@@ -15,7 +15,7 @@ use weft_services::directory;
 use weft_store::Result;
 
 use crate::{
-    client::{room::spaces::RoomsPage, untyped::Loose},
+    client::{room::spaces::RoomsPage, untyped::AnyAnswer},
     http::{Json, Router},
 };
 
@@ -42,7 +42,11 @@ async fn public_rooms(hs: Hs, _: OwnedServerName, request: public_rooms::Request
     Ok(response)
 }
 
-async fn search_rooms(hs: Hs, _: OwnedServerName, Loose(request): Loose<search_rooms::Request>) -> Result<Json> {
+async fn search_rooms(
+    hs: Hs,
+    _: OwnedServerName,
+    AnyAnswer(request): AnyAnswer<search_rooms::Request>,
+) -> Result<Json> {
     let page = directory::public::list_local(&hs, &request)?;
     Json::of(RoomsPage::new(&page, |room| room))
 }

@@ -10,7 +10,7 @@ use weft_actors::Hs;
 use weft_services::membership;
 use weft_store::{Error, Result};
 
-use crate::http::{Body, Call, Payer, Router, Scheme, Ticket, json};
+use crate::http::{Admission, Body, Call, RateLimited, Router, Scheme, json};
 
 pub fn routes(router: &mut Router) {
     router
@@ -24,7 +24,7 @@ pub(super) async fn signed(mut call: Call) -> Result<(Hs, OwnedServerName, Owned
     let Call { hs, request, args, .. } = call;
     let request = request.map(|_| &body[..]);
     let origin = ServerSignatures::identify(&hs, &request).await?;
-    origin.pay(Ticket::of(&request)?)?;
+    origin.charge_rate(Admission::of(&request)?)?;
     let room = args[0].as_str().try_into().map_err(Error::invalid_param)?;
     let event = args[1].as_str().try_into().map_err(Error::invalid_param)?;
     Ok((hs, origin, room, event, serde_json::from_slice(&body).map_err(Error::bad_json)?))

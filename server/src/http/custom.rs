@@ -76,7 +76,8 @@ impl Json {
     pub fn list(name: &str, items: impl Iterator<Item = Result<impl Serialize>>) -> Result<Self> {
         const AMPLE_ITEM_BYTES: usize = 768;
         let mut body = format!("{{{}:[", serde_json::Value::from(name)).into_bytes();
-        // Growing would copy the list, and the allocator keeps the old copies for a while. Unused room is never touched.
+        // The space is reserved up front, because growing would copy the list and the allocator keeps old copies for a
+        // while. Unused space is never touched.
         body.reserve(items.size_hint().0 * AMPLE_ITEM_BYTES);
         for (index, item) in items.enumerate() {
             body.extend((index > 0).then_some(b','));

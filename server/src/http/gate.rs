@@ -22,7 +22,7 @@ use weft_store::{
 use super::ServiceToken;
 
 const DRAIN_LIMIT: Duration = Duration::from_secs(10);
-/// Time for the last answers to leave.
+/// How long a drain waits for the last answers to be sent.
 const DRAIN_GRACE: Duration = Duration::from_millis(100);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -73,7 +73,7 @@ pub struct Gate {
 
 /// A request's share of the server. It is in the request's extensions, and is given back with the answer.
 #[derive(Clone)]
-pub struct Ticket {
+pub struct Admission {
     /// The client's address, as far as trusted proxies vouch for it.
     pub address: IpAddr,
     gate: Arc<Gate>,
@@ -86,8 +86,8 @@ fn overloaded() -> Error {
         .with("retry_after_ms", 1000)
 }
 
-/// One household has a whole IPv6 /64.
-fn household(address: IpAddr) -> IpAddr {
+/// The block of addresses that counts as one client. One household has a whole IPv6 /64.
+fn address_block(address: IpAddr) -> IpAddr {
     match address {
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
         address => address,
@@ -127,16 +127,17 @@ impl Gate {
     }
 
     /// A place for a new connection, unless the server or the peer has too many.
-    pub(super) fn seat(&self, peer: IpAddr) -> Option<Vec<OwnedSemaphorePermit>> {
+    pub(super) fn admit_connection(&self, peer: IpAddr) -> Option<Vec<OwnedSemaphorePermit>> {
         let (rates, peer) = (&self.hs.config.rate_limits, peer.to_canonical());
         let own = (rates.enabled && !self.is_proxy(peer)).then(|| {
             let fresh = || Arc::new(Semaphore::new(rates.connections.get() as usize));
-            self.connections_by_address.lock().entry(household(peer)).or_insert_with(fresh).clone()
+            self.connections_by_address.lock().entry(address_block(peer)).or_insert_with(fresh).clone()
         });
         own.into_iter().chain([self.connections.clone()]).map(|seats| seats.try_acquire_owned().ok()).collect()
     }
 
-    /// The nearest hop that is not one of our proxies. What lies beyond it is only the client's word.
+    /// The client's address: the nearest hop that is not one of our proxies. The hops before that one can be forged by
+    /// the client.
     fn client_address<B>(&self, peer: IpAddr, request: &Request<B>) -> IpAddr {
         let headers = request.headers().get_all("x-forwarded-for").iter().rev();
         let mut hops = headers.flat_map(|header| header.to_str().unwrap_or_default().rsplit(','));
@@ -151,17 +152,17 @@ impl Gate {
         address
     }
 
-    pub(super) fn admit<B>(self: &Arc<Self>, peer: IpAddr, request: &Request<B>) -> Result<Ticket> {
+    pub(super) fn admit<B>(self: &Arc<Self>, peer: IpAddr, request: &Request<B>) -> Result<Admission> {
         let (address, is_write) = (self.client_address(peer, request), !request.method().is_safe());
-        // All of a bridge's users come from one address.
+        // A bridge is exempt from the limit per address, because all of its users come from one.
         if self.hs.config.services.is_empty() || ServiceToken::of(&self.hs.config, request).0.is_err() {
-            self.by_address.charge(household(address))?;
+            self.by_address.charge(address_block(address))?;
         }
         let permit = is_write.then(|| self.writes.clone().try_acquire_owned().map_err(|_| overloaded())).transpose()?;
         if *self.closing.borrow() {
             return Err(overloaded());
         }
-        Ok(Ticket { address, gate: self.clone(), is_write, held: Arc::new(Mutex::new(Vec::from_iter(permit))) })
+        Ok(Admission { address, gate: self.clone(), is_write, held: Arc::new(Mutex::new(Vec::from_iter(permit))) })
     }
 
     /// Takes no more requests, and waits for the writes that are under way. Long polls are not waited for.
@@ -175,7 +176,7 @@ impl Gate {
     }
 }
 
-impl Ticket {
+impl Admission {
     pub fn of<B>(request: &Request<B>) -> Result<&Self> {
         request.extensions().get().ok_or_else(|| Error::invariant("a request has no ticket"))
     }
@@ -190,43 +191,43 @@ impl Ticket {
 }
 
 /// Someone whose requests count against a rate limit.
-pub trait Payer {
-    fn pay(&self, ticket: &Ticket) -> Result<()>;
+pub trait RateLimited {
+    fn charge_rate(&self, admission: &Admission) -> Result<()>;
 }
 
-impl Payer for () {
-    fn pay(&self, ticket: &Ticket) -> Result<()> {
-        if ticket.is_write { ticket.gate.anonymous.charge(household(ticket.address)) } else { Ok(()) }
+impl RateLimited for () {
+    fn charge_rate(&self, admission: &Admission) -> Result<()> {
+        if admission.is_write { admission.gate.anonymous.charge(address_block(admission.address)) } else { Ok(()) }
     }
 }
 
-impl Payer for Viewer {
-    fn pay(&self, ticket: &Ticket) -> Result<()> {
+impl RateLimited for Viewer {
+    fn charge_rate(&self, admission: &Admission) -> Result<()> {
         let limited = self.service.as_ref().is_none_or(|service| service.is_limited_as(&self.user));
-        if ticket.is_write && limited { ticket.gate.by_user.charge(&self.user) } else { Ok(()) }
+        if admission.is_write && limited { admission.gate.by_user.charge(&self.user) } else { Ok(()) }
     }
 }
 
-impl Payer for Arc<Service> {
-    fn pay(&self, _: &Ticket) -> Result<()> {
+impl RateLimited for Arc<Service> {
+    fn charge_rate(&self, _: &Admission) -> Result<()> {
         Ok(())
     }
 }
 
-impl Payer for ServiceToken {
-    fn pay(&self, ticket: &Ticket) -> Result<()> {
-        self.0.as_ref().ok().cloned().pay(ticket)
+impl RateLimited for ServiceToken {
+    fn charge_rate(&self, admission: &Admission) -> Result<()> {
+        self.0.as_ref().ok().cloned().charge_rate(admission)
     }
 }
 
-impl Payer for OwnedServerName {
-    fn pay(&self, ticket: &Ticket) -> Result<()> {
-        ticket.gate.by_server.charge(self)
+impl RateLimited for OwnedServerName {
+    fn charge_rate(&self, admission: &Admission) -> Result<()> {
+        admission.gate.by_server.charge(self)
     }
 }
 
-impl<T: Payer> Payer for Option<T> {
-    fn pay(&self, ticket: &Ticket) -> Result<()> {
-        self.as_ref().map_or_else(|| ().pay(ticket), |payer| payer.pay(ticket))
+impl<T: RateLimited> RateLimited for Option<T> {
+    fn charge_rate(&self, admission: &Admission) -> Result<()> {
+        self.as_ref().map_or_else(|| ().charge_rate(admission), |payer| payer.charge_rate(admission))
     }
 }

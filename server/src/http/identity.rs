@@ -25,7 +25,7 @@ use weft_store::{
 };
 
 pub trait Scheme {
-    type Identity: super::gate::Payer + Send;
+    type Identity: super::gate::RateLimited + Send;
 
     const MAX_BODY_BYTES: usize = 1 << 20;
 
@@ -48,7 +48,7 @@ anonymous!(NoAuthentication, NoAccessToken);
 async fn client(hs: &ServiceLayer, token: &str, request: &Request<&[u8]>) -> Result<Viewer> {
     let attempt = user::Attempt {
         callers: request.extensions().get().copied().unwrap_or_default(),
-        ip: Some(super::Ticket::of(request)?.address),
+        ip: Some(super::Admission::of(request)?.address),
         agent: request.headers().get(USER_AGENT).and_then(|agent| agent.to_str().ok()),
     };
     let Some(service) = hs.config.services.with_token(token) else {

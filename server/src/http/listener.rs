@@ -20,8 +20,10 @@ pub async fn serve(gate: Arc<Gate>, listener: Arc<dyn Listener>, router: &'stati
     let rt = &gate.hs.rt;
     let accept = async {
         loop {
-            match listener.accept().await.map(|incoming| (gate.seat(incoming.peer.ip()), incoming)) {
-                Ok((Some(seat), incoming)) => rt.tasks.spawn(converse(gate.clone(), incoming, router, seat)),
+            match listener.accept().await.map(|incoming| (gate.admit_connection(incoming.peer.ip()), incoming)) {
+                Ok((Some(admit_connection), incoming)) => {
+                    rt.tasks.spawn(converse(gate.clone(), incoming, router, admit_connection))
+                }
                 Ok((None, _)) => drop(gate.hs.metrics.refused_connections.inc()),
                 Err(error) => {
                     tracing::warn!(%error, "can't accept a connection");
@@ -44,7 +46,7 @@ async fn converse(
     let Ok(Ok(stream)) = gate.hs.rt.clock.timeout(patience, stream).await else { return };
     let mut stream = TimeoutWriter::new(stream);
     stream.set_timeout(Some(patience));
-    // Boxed, so that a connection that waits for a request holds no room for one.
+    // The future is boxed, so that an idle connection does not hold the memory that a request needs.
     let service =
         service_fn(|request| Box::pin(async { Ok::<_, Infallible>(router.answer(&gate, peer.ip(), request).await) }));
     let mut builder = http1::Builder::new();

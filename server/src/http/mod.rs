@@ -11,7 +11,7 @@ mod screen;
 
 pub use self::{
     custom::{Custom, Json},
-    gate::{Gate, Payer, Ticket},
+    gate::{Admission, Gate, RateLimited},
     identity::{Scheme, ServiceToken},
     listener::serve,
     reply::{Body, bad_json, full, json, respond},

@@ -7,7 +7,7 @@ use weft_store::{Error, Result};
 
 use super::{
     Call,
-    gate::{Payer, Ticket},
+    gate::{Admission, RateLimited},
     identity::Scheme,
 };
 
@@ -15,7 +15,7 @@ impl Call {
     /// Who sent the request, whose body is not read.
     pub async fn identify<S: Scheme>(&self) -> Result<S::Identity> {
         let identity = self.identify_for_free::<S>().await?;
-        identity.pay(Ticket::of(&self.request)?)?;
+        identity.charge_rate(Admission::of(&self.request)?)?;
         Ok(identity)
     }
 

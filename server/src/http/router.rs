@@ -21,7 +21,7 @@ use weft_store::{Error, Result, reserved_key};
 
 use super::{
     Body, full,
-    gate::{Gate, Payer, Ticket},
+    gate::{Admission, Gate, RateLimited},
     identity::Scheme,
     reply::{allow_cross_origin, bad_json, failure, respond, unparsable},
     screen::screen,
@@ -41,7 +41,7 @@ impl Call {
         if self.request.body().is_end_stream() {
             return Ok(Bytes::new());
         }
-        let (ticket, mut body) = (Ticket::of(&self.request)?.clone(), Vec::new());
+        let (admission, mut body) = (Admission::of(&self.request)?.clone(), Vec::new());
         let read = async {
             while let Some(frame) = self.request.body_mut().frame().await {
                 let frame = frame.map_err(|error| Error::bad_request(ErrorCode::Unknown, error))?;
@@ -49,7 +49,7 @@ impl Call {
                 if body.len() + data.len() > limit {
                     return Err(too_large());
                 }
-                ticket.hold_bytes(data.len())?;
+                admission.hold_bytes(data.len())?;
                 body.extend_from_slice(&data);
             }
             Ok(())
@@ -164,8 +164,9 @@ impl Router {
                     let Call { hs, request, mut args } = call;
                     let request = request.map(|_| &body[..]);
                     let identity = R::Authentication::identify(&hs, &request).await?;
-                    identity.pay(Ticket::of(&request)?)?;
-                    // serde does not look inside the strings that it skips.
+                    identity.charge_rate(Admission::of(&request)?)?;
+                    // The whole body is checked for UTF-8, because serde does not look inside the strings that it
+                    // skips.
                     str::from_utf8(&body).map_err(|error| Error::bad_request(ErrorCode::NotJson, error))?;
                     args.resize(arity, String::new());
                     let args: Vec<&str> = args.iter().map(String::as_str).collect();
@@ -213,8 +214,8 @@ impl Router {
         mut request: Request<Incoming>,
         route: &mut (&'static str, &'static str),
     ) -> Result<Response<Body>> {
-        let ticket = gate.admit(peer, &request)?;
-        request.extensions_mut().insert(ticket.clone());
+        let admission = gate.admit(peer, &request)?;
+        request.extensions_mut().insert(admission.clone());
         let unrecognized = |status: StatusCode| Error::refuse(status, ErrorCode::Unrecognized, "Unrecognized request.");
         let method = match request.method() {
             &Method::OPTIONS => return Ok(Response::new(full(Bytes::new()))),

@@ -106,7 +106,7 @@ pub fn changed(
     Ok(items)
 }
 
-/// A client's read.
+/// Reads account data for a client. Push rules have a default, and any other missing type is a 404.
 pub fn fetch(reader: &Reader, user: &UserId, room: Option<&RoomId>, kind: &str) -> Result<Box<RawValue>> {
     match get(reader, user, room, kind)? {
         Some(content) => Ok(content),
@@ -115,7 +115,7 @@ pub fn fetch(reader: &Reader, user: &UserId, room: Option<&RoomId>, kind: &str) 
     }
 }
 
-/// A client's write.
+/// Stores account data for a client, which may not write the types that the server manages.
 pub async fn set(
     hs: &AccountLayer,
     user: &UserId,
@@ -130,7 +130,8 @@ pub async fn set(
     if kind.len() > MAX_TYPE_BYTES {
         return Err(Error::invalid_param(format!("A type may have {MAX_TYPE_BYTES} bytes.")));
     }
-    // Parsing it refuses what a client's parser would choke on in a sync, such as endless nesting.
+    // The content is parsed so that nothing is stored that would break a client's parser in a sync, such as endless
+    // nesting.
     let content: serde_json::Value = serde_json::from_str(content.get()).map_err(Error::bad_json)?;
     hs.user(user, move |txn, user| put(txn, user, room.as_deref(), &kind, &content)).await
 }

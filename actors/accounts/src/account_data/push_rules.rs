@@ -57,7 +57,8 @@ pub fn content(rules: &Ruleset) -> Result<Value> {
     Ok(content)
 }
 
-/// The JSON of [`content`] for the default rules. Those of two users differ only where they name them.
+/// The JSON of [`content`] for the default rules. It is made once and filled in, since only the user's ID and local
+/// part differ between users.
 pub(crate) fn default_content(user: &UserId) -> Result<String> {
     static FORM: LazyLock<Result<String>> =
         LazyLock::new(|| Ok(content(&defaults(ruma::user_id!("@localpart:weft.invalid")))?.to_string()));

@@ -42,7 +42,8 @@ const CHANGED_EARLY: Table<RoomId, OwnedUserId, ()> = Table::new("devices_change
 const JOBS_PER_STEP: usize = 32;
 /// How far back in a room's news to look for changes that a server missed while its join was on the way.
 const CATCH_UP: usize = 200;
-/// How many of a user's updates wait for a server that is behind. One that finds a gap fetches the whole list.
+/// How many of a user's updates are kept for a server that is behind. A server that finds a gap in them fetches the
+/// whole list.
 const KEPT_UPDATES: u64 = 2 * JOBS_PER_STEP as u64;
 /// An introduction makes its receiver fetch the whole list, so it need not name every device.
 const MAX_INTRODUCED: usize = 50;
@@ -60,7 +61,7 @@ fn queue(txn: &mut Txn, job: &Job) {
     txn.notify(Notice::KeyAnnouncement);
 }
 
-/// A device was added, renamed, given keys or removed.
+/// Queues the announcement that a device was added, renamed, given keys or removed.
 pub(crate) fn device_changed(txn: &mut Txn, user: &UserId, device: &DeviceId) {
     tell(txn, user, user);
     queue(txn, &Job::Device(user.to_owned(), device.to_owned()));
@@ -71,7 +72,8 @@ pub(super) fn signing_keys_changed(txn: &mut Txn, user: &UserId) {
     queue(txn, &Job::SigningKeys(user.to_owned()));
 }
 
-/// A join with partial state is announced on the host's word for who is in the room, so only where there are keys to tell of.
+/// Whether the room's servers should be sent the devices of `user`. While the room has partial state, we have only the
+/// host's list of its servers, so they are sent something only if the user has keys.
 pub fn needs_introducing(read: &dyn Snapshot, room: &RoomId, user: &UserId) -> Result<bool> {
     Ok(!is_partial(read, room)?
         || DEVICE_KEYS.of(user).first(read, ..)?.is_some()
@@ -91,8 +93,8 @@ pub(super) fn stream_id(read: &dyn Snapshot, user: &UserId) -> Result<u64> {
     Ok(STREAM.of(user).get(read, ())?.unwrap_or(0))
 }
 
-pub(super) fn leap(txn: &mut Txn, user: &UserId, leap: weft_store::lost_future::CounterJump) -> Result<()> {
-    let stream = leap.fast(stream_id(txn, user)?);
+pub(super) fn jump_counters(txn: &mut Txn, user: &UserId, jump: weft_store::lost_future::CounterJump) -> Result<()> {
+    let stream = jump.fast(stream_id(txn, user)?);
     STREAM.of(user).put(txn, (), &stream);
     Ok(())
 }
@@ -142,7 +144,8 @@ fn spread(hs: &StoreLayer, txn: &mut Txn, user: &UserId, device: Option<&DeviceI
     let (subject, weight) = match device {
         Some(_) => ((stream % KEPT_UPDATES).to_string(), Weight::Devices(stream)),
         None => {
-            // This has no `stream_id` to show who missed it, so everyone gets everything at the next introduction.
+            // A signing key update has no `stream_id`, so we can't tell which servers missed it. Every server therefore
+            // counts as out of date at the user's next introduction.
             TOLD.of(user).clear(txn)?;
             (String::new(), Weight::Lasting)
         }
@@ -156,7 +159,7 @@ fn spread(hs: &StoreLayer, txn: &mut Txn, user: &UserId, device: Option<&DeviceI
     }
     let mut inviters = BTreeSet::new();
     for (room, standing) in standings(txn, user)? {
-        // A server may drop an update about someone who has not joined, so it does not count as told.
+        // A server may drop an update about a user who is only invited, so this update does not mark it as up to date.
         if standing.value.membership == Membership::Invite {
             inviters.insert(standing.value.sender.server_name().to_owned());
             rooms.push((room, Weight::Lasting));
@@ -206,7 +209,8 @@ fn carry_out(hs: &StoreLayer, txn: &mut Txn, job: Job) -> Result<()> {
             let news = ROOM_NEWS.of(&room).range(txn, .., Direction::Backward, CATCH_UP)?.into_iter();
             let changed = news.filter(|(_, (news, user))| *news == News::Changed && hs.is_local(user));
             let mut users = BTreeSet::from_iter(changed.map(|(_, (_, user))| user));
-            // It may have been in one of these all along, unknown to us, and believe that it has missed nothing.
+            // The server may have been in one of our partial rooms all along without our knowing. It would then have
+            // missed the changes from that time, and not know it.
             for other in Roster(txn).partial_rooms_of(hs.name())?.iter().chain([&room]) {
                 users.extend(CHANGED_EARLY.of(other).all(txn)?.into_iter().map(|(user, ())| user));
             }
@@ -221,7 +225,7 @@ fn carry_out(hs: &StoreLayer, txn: &mut Txn, job: Job) -> Result<()> {
 }
 
 struct Announcer {
-    /// Everything up to here is done. Starting after it skips the store's tombstones.
+    /// The last job that is done. Reading from here skips the tombstones of the deleted jobs.
     done: Seq,
 }
 

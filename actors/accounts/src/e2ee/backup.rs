@@ -38,7 +38,7 @@ struct Version {
 
 #[derive(Serialize, Deserialize)]
 struct Session {
-    /// Lower is better.
+    /// Of two keys for one session, the one with the lower rank is kept.
     rank: (bool, u64, u64),
     json: String,
 }
@@ -224,12 +224,13 @@ pub async fn delete_keys(hs: &AccountLayer, user: &UserId, version: String, scop
     turn.await
 }
 
-/// After a restore, no version number or etag may stand for something else than a client remembers.
-pub(super) fn leap(txn: &mut Txn, user: &UserId, leap: weft_store::lost_future::CounterJump) -> Result<()> {
+/// Moves version numbers and etags past any that a client saw after the backup was taken, so that none is reused with
+/// another meaning.
+pub(super) fn jump_counters(txn: &mut Txn, user: &UserId, jump: weft_store::lost_future::CounterJump) -> Result<()> {
     let last = LAST_NUMBER.of(user).get(txn, ())?.unwrap_or(0);
-    LAST_NUMBER.of(user).put(txn, (), &leap.slow(last));
+    LAST_NUMBER.of(user).put(txn, (), &jump.slow(last));
     for (number, version) in VERSIONS.of(user).all(txn)? {
-        VERSIONS.of(user).put(txn, number, &Version { etag: leap.fast(version.etag), ..version });
+        VERSIONS.of(user).put(txn, number, &Version { etag: jump.fast(version.etag), ..version });
     }
     Ok(())
 }

@@ -30,7 +30,7 @@ use super::{
 };
 use crate::{AccountLayer, records};
 
-/// By usage.
+/// A user's cross-signing keys, by their usage.
 pub(super) const SIGNING_KEYS: Table<UserId, String, Signed> = Table::new("signing_keys");
 /// Another user's master key, as this user signed it.
 const VOUCHED: Table<UserId, OwnedUserId, Signed> = Table::new("vouched");
@@ -110,7 +110,8 @@ fn store(txn: &mut Txn, user: &UserId, keys: Vec<(&str, Signed)>, confirmed: boo
     Ok(true)
 }
 
-/// Devices and cross-signing keys share one space of key IDs.
+/// Whether `device` is the ID of a cross-signing key. Devices and those keys share one space of key IDs, so no device
+/// may take it.
 pub(crate) fn is_signing_key(read: &dyn Snapshot, user: &UserId, device: &DeviceId) -> Result<bool> {
     let keys = SIGNING_KEYS.of(user).all(read)?;
     Ok(keys.iter().any(|(_, key)| key.ed25519().is_some_and(|(_, public)| public == device.as_str())))

@@ -28,7 +28,7 @@ pub async fn upload_keys(hs: &AccountLayer, viewer: Viewer, request: Request) ->
     let keys = request.device_keys.map(|keys| checked(&viewer, &keys)).transpose()?;
     let owner = viewer.user.clone();
     let turn = hs.user(&owner, move |txn, user| {
-        // It may have logged out while this waited.
+        // The device may have logged out while this request waited for the user's turn.
         records::device(txn, user, &viewer.device)?.ok_or_else(|| Error::forbidden("The device has logged out."))?;
         if let Some(keys) = keys {
             store(txn, user, &viewer.device, keys)?;

@@ -54,7 +54,8 @@ pub(super) fn tell_rooms(hs: &StoreLayer, txn: &mut Txn, user: &UserId) -> Resul
     hs.config.services.keys_changed(txn, user)?;
     let mut rooms = BTreeSet::from_iter(audience(txn, user)?);
     if !hs.is_local(user) {
-        // Clients can hear from a member before we know of them.
+        // In a room with partial state, clients can get events from a member whom the roster lacks. So every such room
+        // that has the user's server is told too.
         rooms.extend(Roster(txn).partial_rooms_of(user.server_name())?);
     }
     for room in rooms {
@@ -111,7 +112,7 @@ pub fn device_list_changes(
     Ok(lists)
 }
 
-/// `/keys/changes`.
+/// Answers `/keys/changes`.
 pub fn key_changes(reader: &Reader, user: &UserId, from: Position, to: Position) -> Result<DeviceLists> {
     device_list_changes(reader, user, None, from, to)
 }
@@ -127,7 +128,8 @@ struct Tally<'a> {
 }
 
 impl Tally<'_> {
-    /// Walks the room's log back from now. What happened while the user was outside is not theirs to know.
+    /// Walks the room's log of changes back from now. It skips what happened while the user was outside the room, which
+    /// they may not learn.
     fn room(&mut self, room: &RoomId) -> Result<()> {
         let log = ROOM_NEWS.of(room).range(self.read, Seq::after(self.from).., Direction::Backward, usize::MAX)?;
         let roster = Roster(self.read);

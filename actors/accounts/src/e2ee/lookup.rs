@@ -19,9 +19,9 @@ use weft_store::{Error, Result, StoreLayer};
 
 use super::{
     announcer::stream_id,
-    asking::ask_each,
     cross_signing::{MASTER, SELF_SIGNING, USER_SIGNING, show_vouching, signing_key},
     device_keys::DEVICE_KEYS,
+    fan_out::ask_each,
     one_time_keys, remote,
 };
 use crate::{AccountLayer, records, service_queue::OweServices};

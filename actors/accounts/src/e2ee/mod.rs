@@ -3,11 +3,11 @@
 //! A user's actor writes their keys. That holds too for the copies that we keep of remote room mates' keys.
 
 mod announcer;
-mod asking;
 pub mod backup;
 mod cross_signing;
 mod device_keys;
 mod device_lists;
+mod fan_out;
 mod lookup;
 mod one_time_keys;
 mod recent;
@@ -37,17 +37,19 @@ pub(crate) fn forget_device(txn: &mut Txn, user: &UserId, device: &DeviceId) -> 
     to_device::forget(txn, user, device)
 }
 
-/// Leaves nothing of `user`'s to be handed out that the lost future may have handed out already.
-pub fn recover(txn: &mut Txn, user: &UserId, leap: weft_store::lost_future::CounterJump) -> Result<()> {
+/// Prepares a user's keys for a restore from backup. One-time keys and counters may have been handed out after the
+/// backup was taken, so none of them is used again.
+pub fn recover(txn: &mut Txn, user: &UserId, jump: weft_store::lost_future::CounterJump) -> Result<()> {
     remote::distrust(txn, user)?;
     let devices = crate::records::devices(txn, user)?;
     if devices.is_empty() && announcer::stream_id(txn, user)? == 0 {
         return Ok(());
     }
     devices.iter().try_for_each(|(device, _)| one_time_keys::spend_all(txn, user, device))?;
-    backup::leap(txn, user, leap)?;
-    announcer::leap(txn, user, leap)?;
-    // This update follows one that no peer has seen, so each fetches the whole list again.
+    backup::jump_counters(txn, user, jump)?;
+    announcer::jump_counters(txn, user, jump)?;
+    // The counter has jumped, so this update's `prev_id` is one that no peer has seen, and each peer fetches the whole
+    // list again.
     devices.iter().take(1).for_each(|(device, _)| device_changed(txn, user, device));
     Ok(())
 }

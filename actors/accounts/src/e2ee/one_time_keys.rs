@@ -15,18 +15,18 @@ use weft_store::{
 };
 
 use super::{
-    recent::{Print, Recent},
+    recent::{Fingerprint, Recent},
     signed::MAX_KEY_BYTES,
 };
 
-/// By algorithm.
+/// Each device's stock of keys, by algorithm.
 const STOCKS: Table<UserId, (OwnedDeviceId, String), Stock> = Table::new("otk_stocks");
-/// By algorithm, and then in the order of upload.
+/// Each device's unclaimed keys, by algorithm and then in the order of upload.
 const QUEUE: Table<UserId, (OwnedDeviceId, (String, u64)), Key> = Table::new("otk_queue");
 /// Where each key ID is in its queue.
 const PLACES: Table<UserId, (OwnedDeviceId, String), u64> = Table::new("otk_places");
-const CLAIMED: Table<UserId, (OwnedDeviceId, Print), ()> = Table::new("otk_claimed");
-const CLAIMED_ORDER: Table<UserId, (OwnedDeviceId, u64), Print> = Table::new("otk_claimed_order");
+const CLAIMED: Table<UserId, (OwnedDeviceId, Fingerprint), ()> = Table::new("otk_claimed");
+const CLAIMED_ORDER: Table<UserId, (OwnedDeviceId, u64), Fingerprint> = Table::new("otk_claimed_order");
 
 const MAX_KEYS: u64 = 5000;
 const MAX_ALGORITHMS: usize = 8;
@@ -55,7 +55,7 @@ struct Key {
 }
 
 impl Key {
-    /// Written out afresh, so that the same key compares equal however it was spaced.
+    /// The key's JSON is written out afresh, so that the same key compares equal however the client spaced it.
     fn new(id: &OwnedOneTimeKeyId, raw: &Raw<OneTimeKey>) -> Result<Self> {
         let value: Value = serde_json::from_str(raw.json().get()).map_err(Error::bad_json)?;
         if !value.is_string() && !value["key"].is_string() {
@@ -102,7 +102,8 @@ pub(super) fn add(txn: &mut Txn, viewer: &Viewer, one_time: Keys, fallback: Keys
             if queue.require(txn, (&algorithm, place))? != key {
                 return Err(Error::invalid_param(format!("One time key {id} already exists, with another value.")));
             }
-        // A client whose answer was lost uploads again what may have been claimed meanwhile.
+        // A client whose answer was lost uploads the same keys again. Those that were claimed meanwhile must not be
+        // handed out twice.
         } else if !claimed(user, device).contains(txn, &[&key.id, &key.json])? {
             let stock = stocks.entry(algorithm.clone()).or_default();
             queue.put(txn, (&algorithm, stock.next), &key);
@@ -157,7 +158,7 @@ pub(super) fn spend_all(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Resu
     Ok(())
 }
 
-/// Holds the queues to their stocks and their index.
+/// Checks that each queue of keys agrees with its stock's count and with the index of key IDs.
 pub fn check_keys(read: &dyn Snapshot, user: &UserId) -> Result<()> {
     for ((device, algorithm), stock) in STOCKS.of(user).all(read)? {
         let queue = QUEUE.of(user).within(&device).within(algorithm).all(read)?;

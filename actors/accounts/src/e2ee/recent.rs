@@ -6,34 +6,35 @@ use weft_store::{
     db::{Rows, Snapshot, Txn},
 };
 
-pub(super) type Print = [u8; 16];
+pub(super) type Fingerprint = [u8; 16];
 
 pub(super) struct Recent {
-    pub members: Rows<Print, ()>,
-    pub order: Rows<u64, Print>,
+    pub members: Rows<Fingerprint, ()>,
+    pub order: Rows<u64, Fingerprint>,
 }
 
-/// Many times what a transaction holds, or a client has in flight.
+/// The set keeps many times as many entries as a transaction holds or a client has in flight, so that a retry is always
+/// recognized.
 const KEPT: u64 = 2000;
 
-fn print(parts: &[&str]) -> Print {
+fn fingerprint(parts: &[&str]) -> Fingerprint {
     let hash = parts.iter().fold(Sha256::new(), |hash, part| hash.chain_update(Sha256::digest(part))).finalize();
     std::array::from_fn(|index| hash[index])
 }
 
 impl Recent {
     pub fn contains(&self, read: &dyn Snapshot, parts: &[&str]) -> Result<bool> {
-        Ok(self.members.get(read, print(parts))?.is_some())
+        Ok(self.members.get(read, fingerprint(parts))?.is_some())
     }
 
-    /// Whether `parts` was new. The oldest member makes way.
+    /// Adds `parts`, and says whether it was new. A full set drops its oldest member.
     pub fn insert(&self, txn: &mut Txn, parts: &[&str]) -> Result<bool> {
         if self.contains(txn, parts)? {
             return Ok(false);
         }
         let number = self.order.last(txn, ..)?.map_or(0, |(last, _)| last + 1);
-        self.members.put(txn, print(parts), &());
-        self.order.put(txn, number, &print(parts));
+        self.members.put(txn, fingerprint(parts), &());
+        self.order.put(txn, number, &fingerprint(parts));
         if let Some(oldest) = number.checked_sub(KEPT) {
             let member = self.order.require(txn, oldest)?;
             self.members.delete(txn, member);

@@ -87,7 +87,7 @@ impl Signed {
         child(child(&mut self.0, "signatures"), user.as_str()).insert(key_id.to_owned(), signature.into());
     }
 
-    /// Uploading a key again does not cost it the signatures that it has gained.
+    /// Copies the signatures of the stored key, so that uploading the same key again does not lose them.
     pub fn keeping_signatures(mut self, user: &UserId, old: Option<&Self>) -> Self {
         let Some(old) = old.filter(|old| old.is_same_key(&self)) else { return self };
         for (key_id, signature) in old.signatures(user) {

@@ -21,19 +21,19 @@ use weft_store::{
     plants::planted,
 };
 
-use super::recent::{Print, Recent};
+use super::recent::{Fingerprint, Recent};
 use crate::{AccountLayer, records, service_queue::OweServices};
 
 const INBOX: Table<UserId, (OwnedDeviceId, Seq), String> = Table::new("inbox");
 /// The transaction IDs that a device has sent with.
-const SENT: Table<UserId, (OwnedDeviceId, Print), ()> = Table::new("to_device_sent");
-const SENT_ORDER: Table<UserId, (OwnedDeviceId, u64), Print> = Table::new("to_device_sent_order");
+const SENT: Table<UserId, (OwnedDeviceId, Fingerprint), ()> = Table::new("to_device_sent");
+const SENT_ORDER: Table<UserId, (OwnedDeviceId, u64), Fingerprint> = Table::new("to_device_sent_order");
 /// The message IDs that a server has sent. Its transactions are taken one at a time, so these have one writer.
-const HEARD: Table<ServerName, Print, ()> = Table::new("to_device_heard");
-const HEARD_ORDER: Table<ServerName, u64, Print> = Table::new("to_device_heard_order");
+const HEARD: Table<ServerName, Fingerprint, ()> = Table::new("to_device_heard");
+const HEARD_ORDER: Table<ServerName, u64, Fingerprint> = Table::new("to_device_heard_order");
 
 const MAX_MESSAGE_BYTES: usize = 65_536;
-/// Past this, what is for one server goes in several EDUs.
+/// Messages for one server are split into several EDUs at this size.
 const EDU_BYTES: usize = 60_000;
 
 /// The content of an `m.direct_to_device`. ruma's would rename an event type that has an alias.
@@ -104,7 +104,7 @@ pub async fn send_to_device(
                 local.push((user.clone(), target, event));
                 continue;
             }
-            // A transaction is signed as canonical JSON, so it could not carry this message.
+            // A transaction is signed as canonical JSON, so no transaction could carry a message that is not canonical.
             serde_json::from_str::<ruma::CanonicalJsonObject>(content.json().get())
                 .map_err(|error| Error::bad_json(format!("A message for another server must be canonical: {error}")))?;
             let edus = remote.entry(user.server_name().to_owned()).or_default();
@@ -141,7 +141,7 @@ pub async fn receive_to_device(hs: &StoreLayer, origin: &ServerName, content: &R
         if heard.insert(txn, &[edu.sender.as_str(), edu.message_id.as_str()])? || planted!("to_device_repeated") {
             for (user, targets) in &edu.messages {
                 for (target, content) in targets {
-                    // One bad message does not cost the other recipients theirs.
+                    // A malformed message is skipped, so that the other recipients still get theirs.
                     event(&edu.sender, &edu.kind, content)
                         .map_or(Ok(()), |event| deliver(txn, &hs.config.services, user, target, &event))?;
                 }
@@ -154,7 +154,8 @@ pub async fn receive_to_device(hs: &StoreLayer, origin: &ServerName, content: &R
 
 pub struct Inbox {
     pub events: Vec<Raw<AnyToDeviceEvent>>,
-    /// Acknowledging this acknowledges just `events` and what came before. It is the reader's position unless more wait.
+    /// The position that acknowledges exactly `events` and all earlier messages. It is the reader's position unless
+    /// more messages wait.
     pub next: Position,
 }
 
@@ -176,7 +177,8 @@ pub fn inbox(reader: &Reader, viewer: &Viewer, after: Option<Position>, limit: u
     Ok(inbox)
 }
 
-/// Deletes the device's messages up to `position`. One that a restore took back acknowledges nothing.
+/// Deletes the device's messages up to `position`. A position from after the backup that the store was restored from
+/// acknowledges nothing.
 pub async fn acknowledge(hs: &StoreLayer, viewer: &Viewer, position: Position) -> Result<()> {
     let (reader, rows) = (hs.reader(), INBOX.of(&viewer.user).within(&viewer.device));
     if is_lost(&reader, position)? {

@@ -25,8 +25,8 @@ pub struct Callers {
 }
 
 impl Callers {
-    /// For what reaches nobody else, and for sending events: a room judges a suspended user's events itself, since it
-    /// sees what they redact.
+    /// Opens a route to suspended users. It suits routes that reach nobody else, and those that send events: there the
+    /// room decides, because a suspended user may still redact their own events.
     pub const SUSPENDED: Self = Self { guests: false, suspended: true, locked: false };
     /// For the routes that the spec opens to guests, and those that any client needs in order to start.
     pub const GUESTS: Self = Self { guests: true, suspended: false, locked: false };
@@ -56,7 +56,8 @@ pub async fn authenticate(hs: &Arc<AccountLayer>, token: &str, attempt: Attempt<
         let agent = attempt.agent.map(|agent| agent.chars().take(MAX_AGENT_CHARS).collect());
         let seen = Seen { at_ms: now_ms, ip: attempt.ip.map(|ip| ip.to_string()), agent };
         let (this, user, id) = (hs.clone(), user.clone(), id.clone());
-        // The request neither waits for this nor fails with it.
+        // The device's "last seen" is written in the background, so that the request neither waits for that write nor
+        // fails with it.
         hs.rt.tasks.spawn(async move {
             if let Err(error) = this.user(&user, move |txn, user| note_seen(txn, user, &id, seen)).await {
                 this.metrics.note(&error);

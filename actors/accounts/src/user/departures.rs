@@ -2,7 +2,7 @@
 
 use weft_store::db::{Global, Notice, Seq, Table, Txn};
 
-/// By the ID of the user or the room.
+/// The departures that are due, by the ID of the user or the room.
 pub const DUE: Table<Global, (String, Seq), ()> = Table::new("departures");
 
 pub fn queue(txn: &mut Txn, subject: &str) {

@@ -18,7 +18,7 @@ use crate::{
     records::{DEVICES, devices},
 };
 
-/// Keeping "last seen" any fresher would turn reads into writes.
+/// "Last seen" is stored at most this often, since otherwise every read would cause a write.
 const SEEN_EVERY_MS: u64 = 60_000;
 const MAX_TEXT_BYTES: usize = 255;
 
@@ -108,7 +108,7 @@ impl Device {
 }
 
 pub(super) fn note_seen(txn: &mut Txn, user: &UserId, id: &DeviceId, seen: Seen) -> Result<()> {
-    // Requests that come before the first note is durable each bring another.
+    // Several requests can queue a note before the first is durable, so the turn checks again whether one is needed.
     if let Some(old) = device(txn, user, id)?.filter(|old| old.is_unseen(seen.at_ms)) {
         DEVICES.of(user).put(txn, id, &Device { seen: Some(seen), ..old });
     }

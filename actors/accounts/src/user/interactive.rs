@@ -1,7 +1,7 @@
 //! User-interactive authentication. Every flow has one stage.
 //!
-//! A session is tied to one user and one request, and is good once. It matters only when the stage is passed on the
-//! fallback page, so a request that carries the answer itself needs none.
+//! A session is tied to one user and one request, and can be used once. It matters only when the stage is completed on
+//! the fallback page, so a request that carries the answer itself needs no session.
 
 use std::time::Duration;
 
@@ -41,19 +41,19 @@ impl Stage {
         }
     }
 
-    /// What is worth keeping of a right answer: a registration token, and never a password.
-    async fn check(&self, hs: &StoreLayer, answer: String) -> Result<Passed> {
+    /// Checks an answer. The result keeps a registration token, which is spent later, but never a password.
+    async fn check(&self, hs: &StoreLayer, answer: String) -> Result<Completed> {
         match self {
-            Self::Dummy => Ok(Passed { token: None }),
-            Self::RegistrationToken if is_valid_token(hs, &answer)? => Ok(Passed { token: Some(answer) }),
+            Self::Dummy => Ok(Completed { token: None }),
+            Self::RegistrationToken if is_valid_token(hs, &answer)? => Ok(Completed { token: Some(answer) }),
             Self::RegistrationToken => Err(Error::forbidden("The registration token is not valid.")),
-            Self::Password(user) => check_password(hs, user.as_str(), answer).await.map(|_| Passed { token: None }),
+            Self::Password(user) => check_password(hs, user.as_str(), answer).await.map(|_| Completed { token: None }),
         }
     }
 }
 
 #[derive(Clone)]
-pub(super) struct Passed {
+pub(super) struct Completed {
     pub token: Option<String>,
 }
 
@@ -63,12 +63,12 @@ pub struct AuthSession {
     /// Completes the sentence "You are about to …".
     pub action: &'static str,
     details: TokenHash,
-    passed: Option<Passed>,
+    completed: Option<Completed>,
 }
 
 impl AuthSession {
     pub(super) fn new(stage: Stage, action: &'static str, details: &Value) -> Self {
-        Self { stage, action, details: token_hash(&details.to_string()), passed: None }
+        Self { stage, action, details: token_hash(&details.to_string()), completed: None }
     }
 
     /// The 401 that asks for the stage. With no `complaint`, it is not an error.
@@ -79,21 +79,21 @@ impl AuthSession {
         Error::unauthorized(code, complaint).with("flows", flows).with("params", JsonObject::new()).with("session", id)
     }
 
-    pub(super) async fn pass(self, hs: &AccountLayer, auth: Option<AuthData>) -> Result<Passed> {
+    pub(super) async fn complete(self, hs: &AccountLayer, auth: Option<AuthData>) -> Result<Completed> {
         let id = auth.as_ref().and_then(AuthData::session).map(str::to_owned);
         let known = id.as_ref().and_then(|id| hs.secrets.sessions.get(&*hs.rt.clock, id));
         let id = id.as_deref().filter(|_| known.is_some());
-        let passed_elsewhere = known.as_ref().is_some_and(|known| known.passed.is_some());
-        // Clients open a session to learn the flows before they know what they will ask, so until it has been passed
-        // only the stage has to match.
+        let completed_elsewhere = known.as_ref().is_some_and(|known| known.completed.is_some());
+        // Clients open a session to learn the flows before they know what they will ask. So until its stage is
+        // completed, only the stage has to match the request.
         let same = |known: &Self| (known.action, known.details) == (self.action, self.details);
-        if known.as_ref().is_some_and(|known| known.stage != self.stage || (passed_elsewhere && !same(known))) {
+        if known.as_ref().is_some_and(|known| known.stage != self.stage || (completed_elsewhere && !same(known))) {
             return Err(Error::forbidden("That session was opened for another request."));
         }
         let outcome = match (&self.stage, auth) {
-            _ if passed_elsewhere => {
-                let passed = id.and_then(|id| hs.secrets.sessions.take(&*hs.rt.clock, id)?.passed);
-                return passed.ok_or_else(|| self.challenge(hs, None, "The session has been used."));
+            _ if completed_elsewhere => {
+                let completed = id.and_then(|id| hs.secrets.sessions.take(&*hs.rt.clock, id)?.completed);
+                return completed.ok_or_else(|| self.challenge(hs, None, "The session has been used."));
             }
             (Stage::Dummy, Some(AuthData::Dummy(_))) => self.stage.check(hs, String::new()).await,
             (Stage::RegistrationToken, Some(AuthData::RegistrationToken(given))) => {
@@ -126,7 +126,7 @@ pub async fn confirm(
     details: &Value,
     auth: Option<AuthData>,
 ) -> Result<()> {
-    AuthSession::new(Stage::Password(user.to_owned()), action, details).pass(hs, auth).await.map(drop)
+    AuthSession::new(Stage::Password(user.to_owned()), action, details).complete(hs, auth).await.map(drop)
 }
 
 /// As [`confirm`], but an application service has no password to give, and is not asked.
@@ -150,7 +150,7 @@ pub fn auth_session(hs: &AccountLayer, id: &str, stage: &str) -> Result<AuthSess
 /// Takes what was typed into the fallback page.
 pub async fn answer_fallback(hs: &AccountLayer, id: &str, stage: &str, answer: String) -> Result<()> {
     let session = auth_session(hs, id, stage)?;
-    let passed = Some(session.stage.check(hs, answer).await?);
-    hs.secrets.sessions.replace(id, AuthSession { passed, ..session });
+    let completed = Some(session.stage.check(hs, answer).await?);
+    hs.secrets.sessions.replace(id, AuthSession { completed, ..session });
     Ok(())
 }

@@ -42,7 +42,7 @@ pub use self::{
 use self::{interactive::AuthSession, tickets::Tickets};
 use crate::AccountLayer;
 
-/// What has been handed out for a few minutes, and is not worth storing.
+/// Secrets that are valid for a few minutes, and so are kept only in memory.
 #[derive(Default)]
 pub(crate) struct Secrets {
     nonces: Tickets<()>,

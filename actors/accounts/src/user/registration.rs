@@ -58,16 +58,16 @@ pub async fn register(hs: &Arc<AccountLayer>, request: Request) -> Result<OwnedU
         (Some(token), name) => (upgrading(hs, token, name.as_deref()).await?, Kind::Upgrade),
         (None, name) => (available(hs, &name.unwrap_or_else(|| hs.rt.entropy.token(12)))?, Kind::Full),
     };
-    // What would fail the login that follows must not leave an account behind.
+    // The device is checked before the account is made, so that a login that is bound to fail leaves no account behind.
     check_device(request.device_id.as_deref(), request.initial_device_display_name.as_deref())?;
     request.password.as_deref().map(password::check_length).transpose()?;
-    let token = session.clone().pass(hs, request.auth).await?.token;
+    let token = session.clone().complete(hs, request.auth).await?.token;
     if request.password.is_none() {
         return Err(Error::bad_request(ErrorCode::MissingParam, "An account needs a password."));
     }
     let mut account = NewAccount { user: user.clone(), password: request.password, admin: false, kind };
     let Some(token) = token else { return create_account(hs, account).await.map(|()| user) };
-    // A use that is held must be settled, whether or not the client still waits.
+    // This runs detached, because a reserved use of the token must be spent or given back even if the client hangs up.
     let this = hs.clone();
     let made = hs.rt.tasks.detached(async move {
         let held = reserve(&this, token.clone(), &user).await?;

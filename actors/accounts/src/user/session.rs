@@ -40,7 +40,7 @@ pub(super) struct Access {
     pub user: OwnedUserId,
     pub device: OwnedDeviceId,
     pub expires_ms: Option<u64>,
-    /// It came from a refresh, and has not been used yet.
+    /// The token came from a refresh, and has not been used yet.
     pub unused: bool,
 }
 

@@ -15,7 +15,7 @@ const MAX_TICKETS: usize = 10_000;
 pub(super) struct Tickets<V>(Mutex<Inner<V>>);
 
 struct Inner<V> {
-    /// With the uptime at which each expires.
+    /// Each ticket's value, with the uptime at which it expires.
     live: BTreeMap<String, (Duration, V)>,
     issued: VecDeque<String>,
 }

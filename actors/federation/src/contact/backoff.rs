@@ -4,12 +4,13 @@ use serde::{Deserialize, Serialize};
 
 const SECOND: u64 = 1000;
 const SHORTEST_MS: u64 = SECOND / 2;
-/// Up to here, each wait is as long as the outage so far.
+/// Until an outage has lasted this long, each wait is as long as the outage so far.
 const DOUBLING_MS: u64 = 10 * SECOND;
 pub(crate) const LONGEST_MS: u64 = 3 * 24 * 3600 * SECOND;
-/// Most servers that have never answered are long dead. These are their first wait, and their least after it.
+/// The first wait for a server that has never answered, and its shortest wait after that. Both are long, since most
+/// such servers are dead.
 const STRANGER_MS: [u64; 2] = [15 * SECOND, 120 * SECOND];
-/// What an attempt may take, on top of the wait before it.
+/// How long an attempt may take, on top of the wait before it.
 const ATTEMPT_MS: u64 = 70 * SECOND;
 
 /// A stretch of wall-clock time.
@@ -24,7 +25,8 @@ impl Pause {
         self.from_ms.saturating_add(self.length_ms)
     }
 
-    /// A clock that has gone back to before the pause ends it, so that no jump makes a wait long.
+    /// How much of the pause is left. A clock that has gone back to before its start ends it, so that no clock jump
+    /// makes a wait long.
     pub(crate) fn left_ms(self, now_ms: u64) -> u64 {
         if now_ms < self.from_ms { 0 } else { self.end_ms().saturating_sub(now_ms) }
     }

@@ -1,6 +1,7 @@
-//! The record of whether each other server answers, which everything that asks one consults and adds to.
+//! A record for each other server of whether it answers. Every request consults and updates it.
 //!
-//! The records are in memory, and each change is written behind. A server that keeps answering costs no write.
+//! The records are in memory, and each change is written to the store afterwards. A server that keeps answering costs
+//! no write.
 
 pub(crate) mod backoff;
 
@@ -19,22 +20,23 @@ use self::backoff::{LONGEST_MS, Outage, Pause};
 use crate::FederationLayer;
 
 const CONTACT: Table<ServerName, (), Contact> = Table::new("contact");
-/// Anyone can make this server try a name. Past this many, the tenth that was tried longest ago is forgotten.
+/// Anyone can make this server try a name, so the records are bounded. Past this many, the tenth of them that were
+/// tried longest ago are forgotten.
 const MAX_RECORDS: usize = 100_000;
 const CLOCK_NOISE_MS: u64 = 250;
 const MAX_CAUSE_CHARS: usize = 300;
-/// A server that has shown life this lately is slow, not silent.
+/// A server that has shown life within this time counts as slow, and not as down.
 const LATELY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Contact {
     /// Whether it has ever granted a request, or sent one.
     pub met: bool,
-    /// It does not answer. This holds back every request.
+    /// The server does not answer, which holds back every request to it.
     pub down: Option<Outage>,
-    /// It answers, but takes no transaction. This holds back only its link.
+    /// The server answers but takes no transaction, which holds back only its link.
     pub refusing: Option<Outage>,
-    /// It has asked for a pause in some kinds of request. Each holds even once it is heard from.
+    /// The pauses that the server has asked for, by kind of request. A sign of life from it does not end them.
     pub asked: BTreeMap<Traffic, Pause>,
 }
 
@@ -149,7 +151,7 @@ fn change(hs: &FederationLayer, server: &ServerName, edit: impl FnOnce(&mut Entr
     Some(durable)
 }
 
-/// A record that can't be written still holds in memory.
+/// Waits for a record's write. A failure is ignored, since the record still holds in memory.
 async fn written(write: Option<Durable>) {
     if let Some(write) = write {
         drop(write.wait().await);
@@ -183,7 +185,7 @@ pub(crate) fn require_welcome(hs: &FederationLayer, server: &ServerName, traffic
     asked.map_or(Ok(()), |pause| require_over(&*hs.rt.clock, server, pause, "it has asked for a pause"))
 }
 
-/// A failure says nothing if the server has shown life since the attempt `began`, which is an uptime.
+/// Records a failure, unless the server has shown life since the attempt `began`, which is an uptime.
 fn fail(hs: &FederationLayer, server: &ServerName, began: Duration, cause: &str) -> Option<Durable> {
     hs.metrics.link_failures.inc();
     change(hs, server, |Entry { contact, alive, .. }| {
@@ -193,17 +195,17 @@ fn fail(hs: &FederationLayer, server: &ServerName, began: Duration, cause: &str)
     })
 }
 
-/// No answer came from `server`, or only one from a proxy that can't reach it either.
+/// Records that no answer came from `server`, or only one from a proxy that can't reach it either.
 pub(crate) async fn note_failure(hs: &FederationLayer, server: &ServerName, began: Duration, cause: &str) {
     written(fail(hs, server, began, cause)).await;
 }
 
-/// A caller's own deadline ran out before `server` answered.
+/// Records that a caller's own deadline ran out before `server` answered.
 pub fn note_silence(hs: &FederationLayer, server: &ServerName) {
     drop(fail(hs, server, hs.rt.clock.uptime().saturating_sub(LATELY), "no answer came in time"));
 }
 
-/// `server` answered. A refusal shows that it is up as well as a grant does.
+/// Records that `server` answered. A refusal shows that it is up as well as a success does.
 pub(crate) fn note_answer(hs: &FederationLayer, server: &ServerName, granted: bool) {
     drop(change(hs, server, |Entry { contact, alive, .. }| {
         *alive = Some(hs.rt.clock.uptime());
@@ -212,14 +214,14 @@ pub(crate) fn note_answer(hs: &FederationLayer, server: &ServerName, granted: bo
     }));
 }
 
-/// `server` asked for no such request until `wait` has passed.
+/// Records that `server` asked for no such request until `wait` has passed.
 pub(crate) async fn note_pause(hs: &FederationLayer, server: &ServerName, traffic: Traffic, wait: Duration) {
     let length_ms = u64::try_from(wait.as_millis()).unwrap_or(u64::MAX).min(LONGEST_MS);
     let pause = Pause { from_ms: hs.now_ms(), length_ms };
     written(change(hs, server, |entry| entry.contact.asked.extend([(traffic, pause)]))).await;
 }
 
-/// An authenticated request came from `server`.
+/// Records that an authenticated request came from `server`.
 pub(crate) fn note_request(hs: &FederationLayer, server: &ServerName) {
     drop(change(hs, server, |Entry { contact, alive, .. }| {
         *alive = Some(hs.rt.clock.uptime());
@@ -228,7 +230,7 @@ pub(crate) fn note_request(hs: &FederationLayer, server: &ServerName) {
     }));
 }
 
-/// `server` took a transaction, or gave this answer to one.
+/// Records that `server` took a transaction, or else the answer with which it refused one.
 pub(crate) fn note_delivery(hs: &FederationLayer, server: &ServerName, refusal: Option<&str>) {
     hs.metrics.link_failures.inc_by(refusal.is_some().into());
     drop(change(hs, server, |Entry { contact, .. }| {

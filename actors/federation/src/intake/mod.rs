@@ -58,7 +58,8 @@ pub async fn take_in(
             verified.push(pdu);
             continue;
         };
-        // A key that its owner denies is not waited for.
+        // An event is kept for later only if its key could not be fetched. If the key's owner denies the key, waiting
+        // would not help.
         let kept = matches!(error, Error::Peer(_)) && pdu.room == room && fetcher.view()?.may_have_member_on(origin)?;
         let outcome = if kept { fetcher.keep(&pdu, hindrance).await } else { Err(error) };
         outcomes.push((pdu, outcome));
@@ -70,7 +71,7 @@ pub async fn take_in(
     });
     let receipts: Vec<Receipt> = match receipts.await {
         Err(error) if error.is_transient() => return Err(error),
-        // One of them spoils the turn, so each gets a turn of its own.
+        // One bad event failed the whole turn, so each event is offered again in a turn of its own, below.
         outcome => outcome.unwrap_or_default(),
     };
     let mut outage: Option<Error> = None;

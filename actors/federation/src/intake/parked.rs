@@ -20,9 +20,10 @@ use super::take_in;
 use crate::FederationLayer;
 
 pub(crate) const PARKED: Table<ServerName, Seq, Parked> = Table::new("parked");
-/// Past this many from one server, each new one replaces the oldest of its room, which it leads back to anyway.
+/// Past this many from one server, each new PDU replaces the oldest of its room. The new one descends from the old,
+/// which is then fetched as a gap.
 const MAX_PARKED: usize = 1000;
-/// An event as it was sent, with its `unsigned` part and its escapes.
+/// The limit for an event as it was sent, which leaves room for its `unsigned` part and its escapes.
 const MAX_BYTES: usize = 8 * MAX_EVENT_BYTES;
 const EXPIRY_MS: u64 = 24 * 3600 * 1000;
 

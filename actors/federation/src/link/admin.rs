@@ -12,7 +12,7 @@ use crate::{
     contact::{self, backoff::Outage, servers},
 };
 
-/// Counting further would make a listing as slow as the longest queue.
+/// A queue is counted only up to here, since otherwise a listing would be as slow as the longest queue.
 const MAX_COUNTED: usize = 10_000;
 
 pub struct Destination {

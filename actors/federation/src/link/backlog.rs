@@ -15,21 +15,21 @@ use weft_store::{
 use super::{
     feed::{self, CURSOR, EDGES, Post, Weight},
     outbox::{OUTBOX, Owed},
-    shelf::SHELF,
+    refused::REFUSED,
 };
 use crate::{
     FederationLayer,
     intake::{MAX_EDUS, MAX_PDUS},
 };
 
-/// Enough to fill any transaction.
+/// How many items are gathered at once, which is enough to fill any transaction.
 const WINDOW: usize = MAX_PDUS + MAX_EDUS;
 
 pub(super) struct Item {
     pub row: Seq,
     pub owed: Owed,
     pub in_outbox: bool,
-    /// Whose devices it brings up to which `stream_id`.
+    /// The user whose devices this item reports, and the `stream_id` that it brings the server up to.
     pub tells: Option<(OwnedUserId, u64)>,
 }
 
@@ -38,7 +38,7 @@ struct Window {
     items: BTreeMap<Seq, Item>,
     /// Nothing from here on is looked at.
     end: Seq,
-    /// Where each word is, of those that several rooms have posted.
+    /// The row of each EDU about a user. Several rooms may have posted the same one, and the server is to get it once.
     words: BTreeMap<(Position, OwnedUserId, String), Seq>,
 }
 
@@ -57,7 +57,7 @@ impl Window {
             if let Weight::Devices(stream) = weight {
                 tells = Some((user.clone(), *stream));
             }
-            // The last copy stands for all, so that the cursor passes them together.
+            // Only the last copy of the EDU is kept, so that the cursor moves past all copies together.
             let place = self.words.entry((row.position, user.clone(), topic.clone())).or_insert(row);
             if let Some(copy) = self.items.remove(place) {
                 (row, tells) = (row.max(copy.row), tells.or(copy.tells));
@@ -119,7 +119,7 @@ pub(super) fn remove(txn: &mut Txn, server: &ServerName, items: &[Item]) -> Resu
 /// How many rows wait for `server`, up to `limit`.
 pub(super) fn count(reader: &Reader, server: &ServerName, limit: usize) -> Result<usize> {
     let mut count = OUTBOX.of(server).range(reader, .., Direction::Forward, limit)?.len()
-        + SHELF.of(server).range(reader, .., Direction::Forward, limit)?.len();
+        + REFUSED.of(server).range(reader, .., Direction::Forward, limit)?.len();
     let unread = (feed::cursor(reader, server)?, Seq::after(reader.position));
     for room in feed::rooms_of(reader, server)? {
         feed::scan(reader, server, &room, unread, Direction::Forward, |_, _| {

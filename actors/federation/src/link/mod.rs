@@ -11,10 +11,10 @@ mod backlog;
 mod feed;
 mod orphans;
 mod outbox;
+mod outgoing;
 mod pace;
-mod parcel;
+mod refused;
 mod sender;
-mod shelf;
 mod superseded;
 mod unread;
 
@@ -36,7 +36,7 @@ pub use self::{
     },
     orphans::{count_owed, detach_room},
     outbox::{owe_edu, owe_introduction, owe_pdu, owe_status},
-    parcel::DeviceNews,
+    outgoing::DeviceNews,
 };
 use crate::{
     FederationLayer,
@@ -64,7 +64,7 @@ impl Links {
         for server in servers(&reader)? {
             let has_work = hs.links.unread.has_any(&server)
                 || outbox::OUTBOX.of(&server).first(&reader, ..)?.is_some()
-                || shelf::SHELF.of(&server).first(&reader, ..)?.is_some();
+                || refused::REFUSED.of(&server).first(&reader, ..)?.is_some();
             if has_work && !weft_store::plants::planted!("outbox_not_resumed") {
                 hs.links.actors.wake::<Sender>(hs, &server);
             }
@@ -117,4 +117,4 @@ impl Links {
     }
 }
 
-weft_store::catalog!(feed::TABLES, outbox::TABLES, shelf::TABLES, superseded::TABLES);
+weft_store::catalog!(feed::TABLES, outbox::TABLES, refused::TABLES, superseded::TABLES);

@@ -11,7 +11,7 @@ const BRIEF_MS: u64 = 600_000;
 /// How much of a lane's unused time may be made up for at once.
 const BURST: Duration = Duration::from_millis(500);
 
-/// Each has its own pace, so that retries of the dead never delay a first attempt.
+/// Each lane has its own pace, so that retries of dead servers never delay a first attempt.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Lane {
     Untried,
@@ -35,12 +35,12 @@ impl Lane {
     }
 }
 
-/// The last turn that each lane has given out, as an uptime plus [`BURST`].
+/// The latest time that each lane has booked, as an uptime plus [`BURST`].
 #[derive(Default)]
 pub(super) struct Pace(Mutex<[Duration; 2]>);
 
 impl Pace {
-    /// Books the next turn, and gives its uptime.
+    /// Books the lane's next attempt, and gives the uptime at which it may be made.
     pub fn book(&self, lane: Lane, now: Duration) -> Duration {
         let last = &mut self.0.lock()[lane as usize];
         *last = now.max(*last) + lane.spacing();
@@ -55,9 +55,9 @@ mod tests {
     #[test]
     fn a_crowd_is_spread_out_and_delays_no_other_lane() {
         let (pace, now) = (Pace::default(), Duration::from_secs(100));
-        let turns: Vec<_> = (0..2000).map(|_| pace.book(Lane::Failing, now)).collect();
-        assert_eq!(turns.iter().filter(|turn| **turn <= now).count(), 50);
-        assert_eq!(turns[1999] - now, Duration::from_millis(19_500));
+        let times: Vec<_> = (0..2000).map(|_| pace.book(Lane::Failing, now)).collect();
+        assert_eq!(times.iter().filter(|time| **time <= now).count(), 50);
+        assert_eq!(times[1999] - now, Duration::from_millis(19_500));
         assert!(pace.book(Lane::Untried, now) <= now);
     }
 }

@@ -1,4 +1,4 @@
-//! A link's work: one transaction after another, until its server is owed nothing.
+//! The sending side of a link: one transaction after another, until its server is owed nothing.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,16 +13,17 @@ use weft_store::{
 
 use super::{
     backlog::{self, Item},
+    outgoing::{Outgoing, empty_transaction},
     pace::Lane,
-    parcel::{Parcel, empty_transaction},
-    shelf::{self, Next, Round, SHELF, Shelved},
+    refused::{self, Next, REFUSED, RefusedItem, RetryRound},
     superseded,
 };
 use crate::{FederationLayer, contact, request::deliver};
 
-/// How long a peer may fail on a transaction with a 500 before the item at fault is looked for, and a PDU is shelved.
+/// How long a peer may answer a transaction with 500 before the link looks for the item at fault, and sets a PDU aside.
 const PDU_PATIENCE: Duration = Duration::from_secs(300);
-/// EDUs are meant to come in order, and the peer's trouble may be its own disk, so one is shelved only after this.
+/// An EDU is set aside only after this long, because EDUs should arrive in order and the peer's trouble may be its own
+/// disk.
 const EDU_PATIENCE: Duration = Duration::from_secs(3600);
 /// A link that must wait this long lets go of its transaction, so that a dead server holds no memory.
 const LONG_WAIT: Duration = Duration::from_secs(15);
@@ -30,19 +31,19 @@ const LONG_WAIT: Duration = Duration::from_secs(15);
 pub(super) struct Sender {
     server: OwnedServerName,
     /// The transaction being tried. A retry sends it unchanged.
-    in_flight: Option<Parcel>,
+    in_flight: Option<Outgoing>,
     /// The most items for a transaction. It shrinks to find one that the peer refuses.
-    most: usize,
+    max_items: usize,
     /// The outbox is delivered up to here. Starting after it skips the store's tombstones.
     delivered: Seq,
     /// Up to here, superseded rows have been removed from the outbox.
     swept: Seq,
     /// Since when the peer has answered 500, and the last row that may be the cause.
-    choking: Option<(Duration, Seq)>,
+    failing_with_500: Option<(Duration, Seq)>,
     /// The uptime that has been booked for the next attempt.
-    turn: Option<Duration>,
-    round: Round,
-    /// The last step offered a shelved item, so this one is for what is new.
+    booked_at: Option<Duration>,
+    round: RetryRound,
+    /// The last step offered a refused item again, so the next one is for new items.
     offered_last: bool,
 }
 
@@ -55,23 +56,24 @@ impl Sender {
     fn wait(&mut self, hs: &FederationLayer) -> Option<Progress> {
         let (contact, now) = (contact::of(hs, &self.server), hs.rt.clock.uptime());
         let mut wait = contact.delivery_wait(hs.now_ms());
-        let booked = self.turn.take();
+        let booked = self.booked_at.take();
         if let Some(lane) = Lane::of(&contact).filter(|_| wait.is_zero()) {
-            let turn = booked.unwrap_or_else(|| hs.links.pace.book(lane, now));
-            (wait, self.turn) = (turn.saturating_sub(now), (turn > now).then_some(turn));
+            let booked_at = booked.unwrap_or_else(|| hs.links.pace.book(lane, now));
+            (wait, self.booked_at) = (booked_at.saturating_sub(now), (booked_at > now).then_some(booked_at));
         }
         (!wait.is_zero()).then_some(Progress::Blocked(wait))
     }
 
     /// Whether the fault lies with what a transaction holds, so that sending it again now would not help.
-    async fn is_poisoned(&mut self, hs: &FederationLayer, error: &Error, parcel: &Parcel) -> bool {
-        self.choking = self.choking.filter(|_| status(error) == Some(500));
+    async fn is_poisoned(&mut self, hs: &FederationLayer, error: &Error, outgoing: &Outgoing) -> bool {
+        self.failing_with_500 = self.failing_with_500.filter(|_| status(error) == Some(500));
         let suspect = match status(error) {
             Some(400 | 413) => true,
             Some(500) => {
-                let (now, last) = (hs.rt.clock.uptime(), parcel.items.last().map(|item| item.row).unwrap_or_default());
-                let (since, _) = *self.choking.get_or_insert((now, last));
-                let is_one_edu = parcel.transaction.pdus.is_empty() && parcel.items.len() == 1;
+                let (now, last) =
+                    (hs.rt.clock.uptime(), outgoing.items.last().map(|item| item.row).unwrap_or_default());
+                let (since, _) = *self.failing_with_500.get_or_insert((now, last));
+                let is_one_edu = outgoing.transaction.pdus.is_empty() && outgoing.items.len() == 1;
                 now - since >= if is_one_edu { EDU_PATIENCE } else { PDU_PATIENCE }
             }
             _ => return matches!(error, Error::Refused(_)),
@@ -79,7 +81,8 @@ impl Sender {
         suspect && self.takes_anything(hs).await
     }
 
-    /// A proxy that is set up wrongly answers the same to everything, which is no fault of any item.
+    /// Whether the server takes an empty transaction. A proxy that is set up wrongly refuses everything, which is no
+    /// fault of any item.
     async fn takes_anything(&self, hs: &FederationLayer) -> bool {
         let taken = deliver(hs, &self.server, empty_transaction(hs)).await.is_ok();
         if taken {
@@ -99,49 +102,51 @@ impl Sender {
         delay
     }
 
-    async fn send(&mut self, hs: &FederationLayer, parcel: Parcel) -> Result<Progress> {
+    async fn send(&mut self, hs: &FederationLayer, outgoing: Outgoing) -> Result<Progress> {
         if planted!("cursor_before_delivery") {
-            hs.db.write(|txn| backlog::remove(txn, &self.server, &parcel.items)).await?;
-            drop(deliver(hs, &self.server, parcel.transaction).await);
+            hs.db.write(|txn| backlog::remove(txn, &self.server, &outgoing.items)).await?;
+            drop(deliver(hs, &self.server, outgoing.transaction).await);
             return Ok(Progress::More);
         }
         let outcome =
-            if parcel.is_empty() { Ok(()) } else { deliver(hs, &self.server, parcel.transaction.clone()).await };
+            if outgoing.is_empty() { Ok(()) } else { deliver(hs, &self.server, outgoing.transaction.clone()).await };
         match &outcome {
-            Ok(()) if parcel.is_empty() => {}
+            Ok(()) if outgoing.is_empty() => {}
             Ok(()) => {
                 contact::note_delivery(hs, &self.server, None);
-                self.most = self.most.saturating_mul(2);
+                self.max_items = self.max_items.saturating_mul(2);
             }
-            Err(error) if !self.is_poisoned(hs, error, &parcel).await => {
+            Err(error) if !self.is_poisoned(hs, error, &outgoing).await => {
                 let delay = self.back_off(hs, error);
-                self.in_flight = (delay < LONG_WAIT).then_some(parcel);
+                self.in_flight = (delay < LONG_WAIT).then_some(outgoing);
                 self.swept = superseded::sweep(hs, &self.server, self.swept.max(self.delivered)).await?;
                 return Ok(Progress::Blocked(delay));
             }
-            Err(_) if parcel.items.len() > 1 => {
-                self.most = parcel.items.len() / 2;
+            Err(_) if outgoing.items.len() > 1 => {
+                self.max_items = outgoing.items.len() / 2;
                 return Ok(Progress::More);
             }
             Err(error) => {
-                self.choking = None;
+                self.failing_with_500 = None;
                 self.round.hasten(&*hs.rt.clock);
                 tracing::warn!(to = %self.server, %error, "set aside an item that the server refuses");
             }
         }
         let written = hs.db.write(|txn| {
             match outcome {
-                Ok(()) => parcel.note_taken(hs, txn, &self.server),
-                Err(_) => parcel.items.iter().for_each(|item| shelf::put(txn, &self.server, &item.owed, hs.now_ms())),
+                Ok(()) => outgoing.note_taken(hs, txn, &self.server),
+                Err(_) => {
+                    outgoing.items.iter().for_each(|item| refused::put(txn, &self.server, &item.owed, hs.now_ms()))
+                }
             }
-            backlog::remove(txn, &self.server, &parcel.items)
+            backlog::remove(txn, &self.server, &outgoing.items)
         });
         if let Err(error) = written.await {
-            self.in_flight = Some(parcel);
+            self.in_flight = Some(outgoing);
             return Err(error);
         }
-        self.delivered = parcel.items.last().map_or(self.delivered, |item| item.row);
-        self.choking = self.choking.filter(|(_, last)| *last > self.delivered);
+        self.delivered = outgoing.items.last().map_or(self.delivered, |item| item.row);
+        self.failing_with_500 = self.failing_with_500.filter(|(_, last)| *last > self.delivered);
         Ok(Progress::More)
     }
 
@@ -150,13 +155,13 @@ impl Sender {
         hs: &FederationLayer,
         reader: Reader,
         row: Seq,
-        shelved: Shelved,
+        refused: RefusedItem,
     ) -> Result<Progress> {
-        let expired = shelved.is_expired(hs.now_ms());
-        let item = Item { row, owed: shelved.owed, in_outbox: false, tells: None };
-        let parcel = Parcel::pack(hs, &reader, &self.server, [item])?;
+        let expired = refused.is_expired(hs.now_ms());
+        let item = Item { row, owed: refused.owed, in_outbox: false, tells: None };
+        let outgoing = Outgoing::pack(hs, &reader, &self.server, [item])?;
         drop(reader);
-        let outcome = deliver(hs, &self.server, parcel.transaction.clone()).await;
+        let outcome = deliver(hs, &self.server, outgoing.transaction.clone()).await;
         match &outcome {
             Ok(()) => contact::note_delivery(hs, &self.server, None),
             Err(error) if matches!(status(error), Some(400 | 413 | 500)) || matches!(error, Error::Refused(_)) => {
@@ -170,9 +175,9 @@ impl Sender {
         }
         let written = hs.db.write(|txn| {
             if outcome.is_ok() {
-                parcel.note_taken(hs, txn, &self.server);
+                outgoing.note_taken(hs, txn, &self.server);
             }
-            SHELF.of(&self.server).delete(txn, row);
+            REFUSED.of(&self.server).delete(txn, row);
             Ok(())
         });
         written.await.map(|()| Progress::More)
@@ -189,20 +194,20 @@ impl Work for Sender {
         Self {
             server,
             in_flight: None,
-            most: usize::MAX,
+            max_items: usize::MAX,
             delivered,
             swept,
-            choking: None,
-            turn: None,
+            failing_with_500: None,
+            booked_at: None,
             round,
             offered_last: false,
         }
     }
 
     async fn step(&mut self, hs: &Arc<FederationLayer>) -> Result<Progress> {
-        if let Some(parcel) = self.in_flight.take() {
-            let Some(blocked) = self.wait(hs) else { return self.send(hs, parcel).await };
-            self.in_flight = Some(parcel);
+        if let Some(outgoing) = self.in_flight.take() {
+            let Some(blocked) = self.wait(hs) else { return self.send(hs, outgoing).await };
+            self.in_flight = Some(outgoing);
             return Ok(blocked);
         }
         let reader = hs.reader();
@@ -210,11 +215,11 @@ impl Work for Sender {
             Next::Nothing => Progress::Idle,
             Next::In(time) => Progress::IdleFor(time),
             Next::Now(..) if std::mem::take(&mut self.offered_last) => Progress::More,
-            Next::Now(row, shelved) => match self.wait(hs) {
+            Next::Now(row, refused) => match self.wait(hs) {
                 Some(blocked) => return Ok(blocked),
                 None => {
                     self.offered_last = true;
-                    return self.offer_again(hs, reader, row, shelved).await;
+                    return self.offer_again(hs, reader, row, refused).await;
                 }
             },
         };
@@ -226,8 +231,8 @@ impl Work for Sender {
         if let Some(blocked) = self.wait(hs) {
             return Ok(blocked);
         }
-        let parcel = Parcel::pack(hs, &reader, &self.server, items.into_iter().take(self.most))?;
+        let outgoing = Outgoing::pack(hs, &reader, &self.server, items.into_iter().take(self.max_items))?;
         drop(reader);
-        self.send(hs, parcel).await
+        self.send(hs, outgoing).await
     }
 }

@@ -1,6 +1,7 @@
 //! Which feeds each link has yet to look at, so that a post wakes only the links that have caught up with its room.
 //!
-//! A server that follows a room either listens to it or has it unread. A dead one never gets to listen.
+//! A server that follows a room is either a listener, which the next post wakes, or has the room marked unread. A dead
+//! server never catches up, so posts cost nothing for it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -78,7 +79,7 @@ impl Unread {
         (state.horizon, state.unread.get(server).cloned().unwrap_or_default())
     }
 
-    /// `server` has had all of `room` up to `horizon`. The room stays unread if it has changed since.
+    /// Records that `server` has had all of `room` up to `horizon`. The room stays unread if it has changed since.
     pub fn caught_up(&self, server: &ServerName, room: &RoomId, horizon: Position, follows: bool) {
         let state = &mut *self.0.lock();
         let listeners = state.rooms.entry(room.to_owned()).or_default();

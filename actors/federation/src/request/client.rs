@@ -25,7 +25,8 @@ use crate::{
     contact::{self, Traffic},
 };
 
-/// By the endpoint's name. None is less than what Synapse allows for the headers and the body together.
+/// The time and size limits for an endpoint. None is less than what Synapse allows for the headers and the body
+/// together.
 fn limits(path: &str) -> Limits {
     let (seconds, mib) = match path.split('/').nth(4).unwrap_or_default() {
         "state" => (1200, 500),
@@ -39,7 +40,8 @@ fn limits(path: &str) -> Limits {
     Limits { time: Duration::from_secs(seconds), bytes: mib << 20 }
 }
 
-/// `None` for what a user asks by name. A refusal of that is passed on to the user, and holds nobody else back.
+/// The kind of traffic that a request counts as. It is `None` for what a user asks for by name: a refusal of that is
+/// passed on to the user, and holds back no other request.
 fn traffic(path: &str) -> Option<Traffic> {
     match path.split('/').nth(4)? {
         _ if path.starts_with("/_matrix/key/") => Some(Traffic::ServerKeys),
@@ -85,7 +87,8 @@ where
     answer(hs, server, request).await
 }
 
-/// Ignores any back-off: for what a user has just asked of `server` by name, and for a server that has just spoken.
+/// Sends a request even if `server` is in back-off. It is for what a user has just asked of that server by name, and
+/// for a server that has just contacted us.
 pub async fn request_now<R>(hs: &FederationLayer, server: &ServerName, request: R) -> Result<R::IncomingResponse>
 where
     R: OutgoingRequest<Authentication: Credentials, PathBuilder = SinglePath>,
@@ -131,7 +134,7 @@ pub async fn post<T: DeserializeOwned>(
     let mut request = request.body(serde_json::to_vec(body).map_err(Error::bad_json)?).map_err(Error::bad_json)?;
     ServerSignatures::add(hs, server, &mut request)?;
     let Ok(response) = hs.rt.clock.timeout(time, exchange(hs, server, request)).await else {
-        // The other connections to it may be just as dead.
+        // The pooled connections to this server may be dead too, so the next request dials afresh.
         hs.outbound.close_idle();
         return Err(PeerFault::Unreachable(format!("no answer came within {time:?}")).of(server));
     };

@@ -31,9 +31,9 @@ const MAX_REMEMBERED: usize = 20_000;
 struct Known {
     route: Arc<Route>,
     expires: Duration,
-    /// When it expires instead, if it leads nowhere.
+    /// The earlier expiry that applies once the route has failed to reach the server.
     doubted: Duration,
-    /// Until when a look-up that gets no answer leaves `route` alone.
+    /// Until this uptime, `route` is kept when a look-up gets no answer.
     trusted_until: Duration,
     /// How long the next failure is remembered.
     retry: Duration,

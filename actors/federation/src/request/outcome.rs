@@ -40,7 +40,7 @@ pub(crate) async fn refused(
     details.retain(|name, value| {
         DETAILS.contains(&name.as_str()) && (value.is_number() || value.as_str().is_some_and(|text| text.len() < 256))
     });
-    // A homeserver's own errors have a code. These are what a proxy says when nothing is behind it.
+    // A homeserver's own errors have a code. These statuses without one come from a proxy whose homeserver is down.
     if code.is_none() && matches!(status.as_u16(), 502..=504 | 520..=530) {
         hs.routes.doubt(server);
         contact::note_failure(hs, server, began, &format!("its proxy answered {status}")).await;

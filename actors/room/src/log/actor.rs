@@ -66,7 +66,7 @@ impl RoomLayer {
     }
 
     pub fn hear(&self, notice: &Notice) {
-        if let Notice::Restored(_) = notice {
+        if let Notice::HistoryChanged(_) = notice {
             self.completed.send_replace(());
         }
     }

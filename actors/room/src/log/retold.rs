@@ -20,7 +20,7 @@ impl Room<'_> {
     pub(crate) fn retell(&mut self, news: Retold) {
         RETOLD.of(self.id).append(self.txn, &news);
         self.txn.notify(Notice::Room(self.id.to_owned()));
-        self.txn.notify(Notice::Restored(self.id.to_owned()));
+        self.txn.notify(Notice::HistoryChanged(self.id.to_owned()));
     }
 }
 

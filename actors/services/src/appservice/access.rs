@@ -101,7 +101,8 @@ pub fn user_to_log_in(hs: &StoreLayer, service: &Service, name: &str) -> Result<
     if user::exists(&hs.reader(), &user)? { Ok(user) } else { Err(unregistered(&user)) }
 }
 
-/// Refuses to let `viewer` make or delete an alias that is not theirs to. Says whether it is their service's.
+/// Refuses to let `viewer` make or delete an alias that the namespaces put out of their reach. Says whether the alias
+/// belongs to their service.
 pub(crate) fn check_alias(config: &Config, viewer: &Viewer, alias: &RoomAliasId) -> Result<bool> {
     let own = viewer.service.as_ref().map(|service| &service.id);
     if config.services.iter().any(|other| Some(&other.id) != own && other.reserves_alias(alias)) {

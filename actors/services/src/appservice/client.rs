@@ -37,7 +37,8 @@ impl<'a> Call<'a> {
     /// Tries the spec's path, and the legacy one if the service does not know that. Any status is an answer.
     pub async fn send(&self, hs: &ServiceLayer, service: &Service) -> Result<Response<Bytes>> {
         let response = self.send_under(hs, service, &["_matrix", "app", "v1"]).await?;
-        // An answer of "no such user" is JSON, and a web framework's "no such route" is not.
+        // A service says "no such user" in JSON, while a web framework's "no such route" is not JSON. That tells the
+        // two 404s apart.
         let body = || serde_json::from_slice::<Value>(response.body());
         let unknown = matches!(response.status().as_u16(), 404 | 405 | 501)
             && body().ok().is_none_or(|body| body["errcode"] == "M_UNRECOGNIZED");

@@ -14,7 +14,7 @@ use crate::ServiceLayer;
 
 const ALIAS_ATTEMPTS: usize = 3;
 const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(500);
-/// For questions whose request goes on without an answer.
+/// The deadline for a question whose client request can go on without the answer.
 const SHORT_WAIT: Duration = Duration::from_secs(10);
 
 /// `None` if the service says that there is no such thing.

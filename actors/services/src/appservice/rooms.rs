@@ -6,7 +6,7 @@ use ruma::{
     OwnedUserId, RoomId, UserId,
     events::{EphemeralRoomEvent, EphemeralRoomEventContent},
 };
-use weft_accounts::service_queue::{Owed, QUEUE, Reach, owe};
+use weft_accounts::service_queue::{Interest, Owed, QUEUE, owe};
 use weft_event::{MEMBER, Membership, Pdu};
 use weft_room::{Cause, EventNo, Pass, Room, Roster};
 use weft_store::{
@@ -36,7 +36,8 @@ pub fn services_for(room: &mut Room<'_>, pdu: &Pdu) -> Result<Vec<Arc<Service>>>
     let (services, mut owed) = (room.extension::<Services>(), Vec::new());
     for service in services.listening() {
         let wanted = match target(pdu).filter(|target| service.has_user(target)) {
-            // It has the event already if that came by itself first.
+            // A membership event may have reached its user before the room appended it, as an invite does. The service
+            // has then had it already.
             Some(target) => room.standing(target)?.is_none_or(|standing| standing.event_id != pdu.id),
             None => service.has_user(&pdu.sender) || is_followed_by(room, service)?,
         };
@@ -50,7 +51,8 @@ pub fn tell_services(room: &mut Room<'_>, services: &[Arc<Service>], pdu: &Pdu, 
     services.iter().try_for_each(|service| owe_event(room, service, pdu, Cause::Inside(event)))
 }
 
-/// Owes a local user's membership event that is not being appended to the services that have that user.
+/// Owes a local user's membership event to the services that have that user, when the event is stored outside the
+/// room's log.
 pub fn tell_services_of(room: &mut Room<'_>, user: &UserId, pdu: &Pdu, cause: &Cause) -> Result<()> {
     let services = room.extension::<Services>();
     let mut services = services.listening().filter(|service| service.has_user(user));
@@ -102,7 +104,7 @@ pub fn invite_moved_for_services(room: &mut Room<'_>, user: &UserId, invited: bo
 
 /// Owes a typing notice or a receipt to the services that follow the room. One that is `private` to a user goes
 /// only to the services that have that user.
-pub(crate) fn tell_services_briefly<C: EphemeralRoomEventContent>(
+pub(crate) fn owe_ephemeral<C: EphemeralRoomEventContent>(
     room: &mut Room<'_>,
     private: Option<&UserId>,
     content: impl Fn(&Room<'_>) -> Result<C>,
@@ -128,22 +130,22 @@ fn watches(service: &Service, read: &dyn Snapshot, room: &RoomId) -> Result<bool
 }
 
 /// The room's events that application services are still owed.
-pub fn passes(read: &dyn Snapshot, room: &RoomId) -> Result<Vec<((String, Seq), Pass)>> {
-    let mut passes = Vec::new();
+pub fn owed_events(read: &dyn Snapshot, room: &RoomId) -> Result<Vec<((String, Seq), Pass)>> {
+    let mut events = Vec::new();
     QUEUE.of(&Global).scan(read, .., Direction::Forward, |row, owed| {
         if let Owed::Event(pass) = owed
             && pass.room() == room
         {
-            passes.push((row, pass));
+            events.push((row, pass));
         }
         Ok(ControlFlow::Continue(()))
     })?;
-    Ok(passes)
+    Ok(events)
 }
 
-/// Gives each pass of a room that is being deleted a copy of its event.
-pub fn detach_passes(room: &mut Room<'_>) -> Result<()> {
-    for (row, pass) in passes(room.txn, room.id)? {
+/// Copies each event that services are still owed into their queues, because its room is being deleted.
+pub fn detach_owed_events(room: &mut Room<'_>) -> Result<()> {
+    for (row, pass) in owed_events(room.txn, room.id)? {
         let copy = Owed::Event(room.detach_pass(pass)?);
         QUEUE.of(&Global).put(room.txn, row, &copy);
     }

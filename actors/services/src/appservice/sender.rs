@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use weft_accounts::{
     e2ee::key_counts,
-    service_queue::{Owed, QUEUE, Reach},
+    service_queue::{Interest, Owed, QUEUE},
 };
 use weft_federation::FederationLayer;
 use weft_room::{RoomLayer, Viewer};
@@ -33,12 +33,13 @@ use crate::ServiceLayer;
 
 const IN_FLIGHT: Table<Global, String, Transaction> = Table::new("service_transaction");
 const MAX_ROWS: usize = 100;
-/// With one more event on top, this stays under the megabyte that web frameworks take by default.
+/// A transaction is full at this size. With one more event on top, it stays under the megabyte that web frameworks take
+/// by default.
 const FULL_BYTES: usize = 256 << 10;
 
 #[derive(Serialize, Deserialize)]
 struct Transaction {
-    /// Random, so that no ID is used again even after a restore from backup.
+    /// The ID is random, so that none is used again even after a restore from backup.
     id: String,
     body: Bytes,
 }
@@ -50,7 +51,7 @@ struct Body {
     events: Vec<Box<RawValue>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     ephemeral: Vec<Box<RawValue>>,
-    /// The same again, for bridges that registered under this name.
+    /// A copy of `ephemeral`, for bridges that know only the field's unstable name.
     #[serde(rename = "de.sorunome.msc2409.ephemeral", skip_serializing_if = "Vec::is_empty")]
     unstable_ephemeral: Vec<Box<RawValue>>,
     #[serde(rename = "de.sorunome.msc2409.to_device", skip_serializing_if = "Vec::is_empty")]
@@ -105,7 +106,7 @@ impl Body {
 
 pub(super) struct Sender {
     service: String,
-    /// Everything up to here is off the queue. Starting after it skips the store's tombstones.
+    /// The last row that has been taken off the queue. Reading from here skips the tombstones of the deleted rows.
     taken: Seq,
     /// The stored transaction was acknowledged.
     delivered: bool,

@@ -18,7 +18,7 @@ use weft_store::{
 };
 
 use self::schedule::{ASKED, Delayed, ROOMS};
-pub use self::schedule::{Scheduled, forget_room, overtake};
+pub use self::schedule::{Scheduled, cancel_overridden, forget_room};
 use crate::{ServiceLayer, alarms::Alarm};
 use weft_event::rules::AUTHORISER;
 
@@ -52,7 +52,7 @@ pub async fn schedule(
 ) -> Result<String> {
     let longest = hs.config.calls.max_delay_ms();
     if delay_ms > longest {
-        // In the form from which matrix-js-sdk learns the limit.
+        // matrix-js-sdk reads the limit from these two fields.
         return Err(Error::bad_request(ErrorCode::Unknown, format!("A delay may last {longest} ms."))
             .with("org.matrix.msc4140.errcode", "M_MAX_DELAY_EXCEEDED")
             .with("org.matrix.msc4140.max_delay", longest));
@@ -116,7 +116,7 @@ fn if_scheduled(room: &Room<'_>, id: &str) -> Result<Option<Delayed>> {
     Delayed::get(room, id)?.ok_or_else(unknown).map(Some)
 }
 
-/// It may have been restarted, sent or cancelled since it was found to be due.
+/// Finds the event only if it is still due. It may have been restarted, sent or cancelled since the alarm rang.
 fn if_due(room: &Room<'_>, id: &str) -> Result<Option<Delayed>> {
     Ok(Delayed::get(room, id)?.filter(|event| event.due_ms() <= room.now_ms))
 }

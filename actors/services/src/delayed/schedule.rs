@@ -116,7 +116,7 @@ pub(super) fn of_user(read: &dyn Snapshot, user: &UserId) -> Result<Vec<(OwnedRo
 }
 
 /// Cancels what others have scheduled for the state that `pdu` sets, so that an old intention does not undo it.
-pub fn overtake(room: &mut Room<'_>, pdu: &Pdu) -> Result<()> {
+pub fn cancel_overridden(room: &mut Room<'_>, pdu: &Pdu) -> Result<()> {
     let Some(key) = &pdu.state_key else { return Ok(()) };
     for (id, ()) in SLOTS.of(room.id).within((&pdu.kind, key)).all(room.txn)? {
         if let Some(event) = Delayed::get(room, &id)?.filter(|event| event.sender != pdu.sender) {

@@ -1,4 +1,4 @@
-//! Room aliases. One desk writes them all, so that no two requests take the same name.
+//! Room aliases. One server-wide writer writes them all, so that no two requests take the same name.
 
 use ruma::{
     CanonicalJsonObject, CanonicalJsonValue, OwnedRoomAliasId, OwnedRoomId, OwnedRoomOrAliasId, OwnedServerName,
@@ -21,7 +21,7 @@ const WRITER: ServerWideWriter = ServerWideWriter("aliases");
 const ALIASES: Table<Global, OwnedRoomAliasId, Alias> = Table::new("alias");
 
 const MAX_ALIAS_BYTES: usize = 255;
-/// Checking an alias may take a request to another server.
+/// How many aliases one event may add. It is bounded because checking each may take a request to another server.
 const MAX_NEWLY_ADVERTISED: usize = 50;
 
 #[derive(Serialize, Deserialize)]

@@ -36,9 +36,9 @@ impl Default for Walks {
     }
 }
 
-/// What may not change from page to page.
+/// The parameters of a walk, which must stay the same from page to page.
 #[derive(Clone, PartialEq)]
-struct Terms {
+struct WalkOptions {
     user: OwnedUserId,
     root: OwnedRoomId,
     max_depth: u64,
@@ -47,7 +47,7 @@ struct Terms {
 
 #[derive(Clone)]
 struct Walk {
-    terms: Terms,
+    options: WalkOptions,
     /// Each room with the servers to ask, and its depth. The next one is last.
     pending: Vec<(OwnedRoomId, Vec<OwnedServerName>, u64)>,
     seen: BTreeSet<OwnedRoomId>,
@@ -59,12 +59,12 @@ pub async fn hierarchy(hs: &ServiceLayer, user: &UserId, request: Request) -> Re
         return Err(Error::invalid_param("`limit` must be greater than zero."));
     }
     let max_depth = request.max_depth.map_or(MAX_DEPTH, u64::from).min(MAX_DEPTH);
-    let terms =
-        Terms { user: user.to_owned(), root: request.room_id, max_depth, suggested_only: request.suggested_only };
+    let options =
+        WalkOptions { user: user.to_owned(), root: request.room_id, max_depth, suggested_only: request.suggested_only };
     let mut walk = match &request.from {
-        None => Walk { pending: vec![(terms.root.clone(), Vec::new(), 0)], terms, seen: BTreeSet::new() },
+        None => Walk { pending: vec![(options.root.clone(), Vec::new(), 0)], options, seen: BTreeSet::new() },
         Some(token) => {
-            let walk = hs.walks.0.get(token).filter(|walk| walk.terms == terms).map(Arc::unwrap_or_clone);
+            let walk = hs.walks.0.get(token).filter(|walk| walk.options == options).map(Arc::unwrap_or_clone);
             walk.ok_or_else(|| Error::invalid_param("The token has expired, or belongs to another request."))?
         }
     };

@@ -16,7 +16,7 @@ use weft_store::{
     text::fold,
 };
 
-use super::{alias::may_advertise, hearsay};
+use super::{alias::may_advertise, remote};
 
 /// Each room's actor writes its own row.
 const PUBLISHED: Table<Global, OwnedRoomId, ()> = Table::new("published");
@@ -150,11 +150,11 @@ pub async fn list(
 ) -> Result<listing::Response> {
     let Some(server) = server.filter(|server| *server != hs.name()) else { return list_local(hs, &ask) };
     if !ask.filter.is_empty() {
-        return Ok(hearsay::listing(&request_fields(hs, server, ask).await?));
+        return Ok(remote::listing(&request_fields(hs, server, ask).await?));
     }
     let mut plain = get_public_rooms::v1::Request::new();
     (plain.limit, plain.since, plain.room_network) = (ask.limit, ask.since, ask.room_network);
-    Ok(hearsay::listing(&request_fields(hs, server, plain).await?))
+    Ok(remote::listing(&request_fields(hs, server, plain).await?))
 }
 
 weft_store::catalog!(PUBLISHED, BRIDGED);

@@ -14,7 +14,7 @@ use weft_federation::{FederationLayer, Fields, request_fields};
 use weft_room::{Asker, Lookup, Outline, RoomLayer, SPACE_CHILD, standing};
 use weft_store::{Error, Result};
 
-use super::{alias, hearsay};
+use super::{alias, remote};
 use crate::ServiceLayer;
 
 const SERVERS_ASKED: usize = 3;
@@ -23,14 +23,14 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const CHILDREN_DESCRIBED: usize = 100;
 
 /// A valid link from a space to a room.
-pub(super) struct Link {
+pub(super) struct ChildLink {
     pub room: OwnedRoomId,
     pub via: Vec<OwnedServerName>,
     order: Option<String>,
     ts: u64,
 }
 
-impl Link {
+impl ChildLink {
     fn parse(event: &Raw<HierarchySpaceChildEvent>, suggested_only: bool) -> Option<Self> {
         let event: Fields = serde_json::from_str(event.json().get()).ok()?;
         let content: Fields = event.get("content")?;
@@ -46,10 +46,11 @@ impl Link {
 }
 
 /// Drops the children of `space` that are not valid or not wanted, and gives the rest in the spec's order.
-pub(super) fn links(space: &mut SpaceHierarchyParentSummary, suggested_only: bool) -> Vec<Link> {
+pub(super) fn links(space: &mut SpaceHierarchyParentSummary, suggested_only: bool) -> Vec<ChildLink> {
     let is_space = space.summary.room_type == Some(RoomType::Space);
     let events = std::mem::take(&mut space.children_state).into_iter().filter(|_| is_space);
-    let mut children: Vec<_> = events.filter_map(|event| Some((Link::parse(&event, suggested_only)?, event))).collect();
+    let mut children: Vec<_> =
+        events.filter_map(|event| Some((ChildLink::parse(&event, suggested_only)?, event))).collect();
     children.sort_by_cached_key(|(link, _)| (link.order.is_none(), link.order.clone(), link.ts, link.room.clone()));
     let links;
     (links, space.children_state) = children.into_iter().unzip();
@@ -112,7 +113,7 @@ pub(super) async fn look_up(
             let given = hs.rt.clock.timeout(PATIENCE, request_fields(hs, &server, ask)).await;
             answer = given
                 .ok()
-                .and_then(|given| hearsay::hierarchy(&given.ok()?))
+                .and_then(|given| remote::hierarchy(&given.ok()?))
                 .filter(|given| given.room.summary.room_id == room);
             asked.push(server);
         }

@@ -16,7 +16,8 @@ fn require_member(room: &Room<'_>, user: &UserId) -> Result<()> {
     if Roster(room.txn).is_joined(room.id, user)? { Ok(()) } else { Err(Error::forbidden("You are not in this room.")) }
 }
 
-/// While a room's members are being fetched, a server that is in it is believed about those whom we know nothing of.
+/// Whether `user` is joined, or may be. While a room has partial state, a server that is in it is believed about those
+/// of its users whom the state lacks.
 fn may_be_joined(hs: &RoomLayer, room: &RoomId, user: &UserId) -> Result<bool> {
     let reader = hs.reader();
     Ok(Roster(&reader).is_joined(room, user)?

@@ -42,7 +42,7 @@ const MAX_PER_EDU: usize = 100;
 
 const STORED: Table<UserId, (), Stamped<Presence>> = Table::new("presence");
 /// Everyone who is not offline.
-const ABOUT: Table<Global, OwnedUserId, ()> = Table::new("about");
+const PRESENT: Table<Global, OwnedUserId, ()> = Table::new("about");
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -115,8 +115,8 @@ impl Presence {
     fn store(&self, hs: &StoreLayer, txn: &mut Txn, user: &UserId, old: &Self) -> Result<()> {
         STORED.of(user).stamp(txn, (), self);
         match self.status {
-            Status::Offline => ABOUT.of(&Global).delete(txn, user),
-            _ => ABOUT.of(&Global).put(txn, user, &()),
+            Status::Offline => PRESENT.of(&Global).delete(txn, user),
+            _ => PRESENT.of(&Global).put(txn, user, &()),
         }
         if (self.status, &self.message, self.active) != (old.status, &old.message, old.active) {
             let rooms = Roster(txn).rooms_of(user)?;
@@ -228,9 +228,10 @@ pub(crate) async fn expire(hs: &Arc<ServiceLayer>, user: &UserId) -> Result<()> 
     turn.await
 }
 
-/// Those who were about before a restart get time to show that they still are.
+/// Sets an alarm for each user who was not offline before the restart, so that they go offline unless they show life in
+/// time.
 pub(crate) fn resume(hs: &ServiceLayer) -> Result<()> {
-    for (user, ()) in ABOUT.of(&Global).all(&hs.reader())? {
+    for (user, ()) in PRESENT.of(&Global).all(&hs.reader())? {
         let grace = if hs.is_local(&user) { BETWEEN_SYNCS } else { REMOTE };
         hs.alarms.set(Alarm::Presence(user), hs.rt.clock.uptime() + grace);
     }
@@ -310,4 +311,4 @@ pub fn changed(
     Ok(stored.map(|stored| stored.value.event(user, now_ms)))
 }
 
-weft_store::catalog!(STORED, ABOUT);
+weft_store::catalog!(STORED, PRESENT);

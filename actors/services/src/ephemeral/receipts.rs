@@ -86,7 +86,7 @@ fn add_to(content: &mut ReceiptEventContent, (user, (kind, thread)): &Key, event
     Ok(())
 }
 
-/// Every receipt passes here. Says whether it moved.
+/// Stores a local or remote receipt unless it would move backwards, and says whether it moved.
 fn record(room: &mut Room<'_>, key: &Key, event: OwnedEventId, ts: u64) -> Result<bool> {
     let (user, (kind, _)) = key;
     let (place, old) = (room.place_of(&event)?, RECEIPTS.of(room.id).get(room.txn, key)?.map(|old| old.value));
@@ -97,7 +97,7 @@ fn record(room: &mut Room<'_>, key: &Key, event: OwnedEventId, ts: u64) -> Resul
         let mut content = ReceiptEventContent(BTreeMap::new());
         add_to(&mut content, key, &event, ts).map(|()| content)
     };
-    crate::appservice::rooms::tell_services_briefly(room, (kind != PUBLIC).then_some(user), content)?;
+    crate::appservice::rooms::owe_ephemeral(room, (kind != PUBLIC).then_some(user), content)?;
     rows(room.id).put(room.txn, key, &Read { event, ts, place: place.or(old.and_then(|old| old.place)) })?;
     room.txn.notify(match kind.as_str() {
         PUBLIC => Notice::Room(room.id.to_owned()),

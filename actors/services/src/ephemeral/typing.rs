@@ -1,5 +1,7 @@
-//! Typing. Who types is stored, so that each change has a sync position, but until when is not: a restart stops
-//! everyone, and tells the clients and servers that saw them start.
+//! Typing.
+//!
+//! Who is typing is stored, so that each change has a sync position. The time-outs are only in memory, so a restart
+//! stops everyone's typing, and tells the clients and servers that saw it start.
 
 use std::{sync::Arc, time::Duration};
 
@@ -28,7 +30,8 @@ const LONGEST: Duration = Duration::from_secs(120);
 const REMOTE: Duration = Duration::from_secs(60);
 const MAX_SHOWN: usize = 100;
 
-/// Server-wide, so that a start finds them all. Each room's actor writes its own.
+/// Who is typing where. The table is server-wide so that a start can find them all, but each room's actor writes its
+/// own rows.
 const TYPISTS: Table<Global, (OwnedRoomId, OwnedUserId), ()> = Table::new("typists");
 const CHANGED: Table<RoomId, (), Stamped<()>> = Table::new("typing");
 
@@ -45,7 +48,7 @@ pub fn record(room: &mut Room<'_>, user: &UserId, typing: bool) -> Result<bool> 
     }
     CHANGED.of(room.id).stamp(room.txn, (), &());
     room.txn.notify(Notice::Room(room.id.to_owned()));
-    crate::appservice::rooms::tell_services_briefly(room, None, |room| typists(room.txn, room.id, |_| true))?;
+    crate::appservice::rooms::owe_ephemeral(room, None, |room| typists(room.txn, room.id, |_| true))?;
     Ok(true)
 }
 

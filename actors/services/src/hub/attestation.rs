@@ -1,4 +1,5 @@
-//! A hub's signed word on one position, and the proof that two such words contradict each other.
+//! An attestation, in which a hub signs which event has one position, and the proof that two attestations contradict
+//! each other.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +16,7 @@ use weft_store::{Error, Result};
 
 const MAX_BYTES: usize = 2048;
 
-/// One unbroken reign of one hub.
+/// A period in which one hub orders the room without a break.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Epoch {
@@ -104,7 +105,7 @@ impl Attestation {
         Err(Error::forbidden(format!("The attestation of position {} was not signed by the hub's key.", self.position)))
     }
 
-    /// Whether no one order has room for both.
+    /// Whether the two can't both be part of one order of events.
     pub(super) fn contradicts(&self, other: &Self) -> Result<bool> {
         if (&self.room_id, &self.epoch) != (&other.room_id, &other.epoch) {
             return Ok(false);

@@ -23,7 +23,7 @@ use super::{
 const UNCHECKED: Table<RoomId, (OwnedServerName, Seq), News> = Table::new("hub_unchecked");
 /// Past this many from one server, its further ones are dropped.
 const MAX_UNCHECKED: usize = 200;
-/// An attestation waits this long to be shared, so that those after it can stand for it.
+/// An attestation waits this long before it is shared, because a later one covers it and can be sent instead.
 const SHARE_DELAY: Duration = Duration::from_secs(2);
 
 /// Refuses a server that has no part in the hub mode of `room`.
@@ -102,7 +102,8 @@ pub async fn receive(hs: &Arc<FederationLayer>, origin: &ServerName, content: &R
     parked.await
 }
 
-/// The keyring stops calling a key's absence transient after a while, so every row leaves in the end.
+/// Checks the stored EDUs again. After a while the keyring reports a missing key as a lasting failure, so every row is
+/// removed in the end.
 pub(super) async fn recheck(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<Progress> {
     let (rows, mut outcome) = (UNCHECKED.of(room), Ok(Progress::Idle));
     for (row, news) in rows.all(&hs.reader())? {

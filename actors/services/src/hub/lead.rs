@@ -21,10 +21,10 @@ const SUSPENSION_MS: u64 = 10_000;
 
 pub(super) struct Lead {
     pub charter: OwnedEventId,
-    /// In the charter's order.
+    /// The servers that may be the hub, in the charter's order.
     pub eligible: Vec<OwnedServerName>,
     pub hub: OwnedServerName,
-    /// Of the leading epoch, if the hub has opened one.
+    /// The newest attestation of the leading epoch, if the hub has opened one.
     pub latest: Option<Attestation>,
     /// The highest number that an epoch of an honest server has had under this charter.
     pub highest: u64,
@@ -39,7 +39,8 @@ pub(super) fn named_by(charter: &Pdu) -> Vec<OwnedServerName> {
 
 /// `None` while the room runs on ordinary federation.
 pub(super) fn lead(room: &mut Room<'_>) -> Result<Option<Lead>> {
-    // A policy server would have to sign each copy of an event, and would take the copies for a flood.
+    // Hub mode is off in a room with a policy server, which would have to sign each copy of an event and would take the
+    // copies for a flood.
     if !room.has_hub_mode() || !room.is_resident() || room.has_policy()? {
         return Ok(None);
     }
@@ -56,11 +57,12 @@ pub(super) fn lead(room: &mut Room<'_>) -> Result<Option<Lead>> {
             eligible.push(server);
         }
     }
-    // No epoch could follow that one, so the room needs a new charter.
+    // No epoch number could follow the highest possible one, so the room needs a new charter.
     if highest >= UInt::MAX.into() {
         return Ok(None);
     }
-    // The last of equals: a hub that restarts opens the same number as the successor that it has yet to hear of.
+    // Of epochs with the same number, the last wins. They arise when a hub restarts before it has heard of its
+    // successor, and opens the number that the successor did.
     let latest = epochs.into_iter().max_by_key(|latest| latest.epoch.number);
     let hub = latest.as_ref().map(|latest| &latest.epoch.hub).or(eligible.first()).cloned();
     Ok(hub.map(|hub| Lead { charter: charter.id.clone(), eligible, hub, latest, highest }))

@@ -24,9 +24,9 @@ type Place = ([u8; 32], u64);
 
 /// The rooms that have had a charter. Each room's actor writes its own row.
 const ROOMS: Table<Global, OwnedRoomId, ()> = Table::new("hub_rooms");
-/// No two of these contradict each other.
+/// The attestations that this server holds, of which no two contradict each other.
 const HELD: Table<RoomId, Place, Attestation> = Table::new("hub_held");
-/// The ends of the runs that the other participants have not been sent.
+/// The last attestation of each run that the other participants have not been sent.
 const UNSHARED: Table<RoomId, Place, ()> = Table::new("hub_unshared");
 /// The newest attestation of each hub's highest epoch, by charter.
 pub(super) const LATEST: Table<RoomId, (OwnedEventId, OwnedServerName), Attestation> = Table::new("hub_latest");
@@ -50,7 +50,7 @@ pub(super) struct Term {
 }
 
 impl Term {
-    /// Changes with each ordered event, and never comes back.
+    /// Names the room's head for submissions. It changes with each ordered event, and no value is ever used again.
     pub fn token(&self) -> String {
         format!("{}/{}", self.last.epoch.nonce, self.ordered)
     }
@@ -61,7 +61,8 @@ impl Term {
     }
 }
 
-/// A write that failed may yet be on the disk, with a position that the next turn would sign again.
+/// Names the current run of writes. A failed write starts a new run, because it may have reached the disk after all,
+/// and the next turn must not sign its position again.
 fn run(room: &Room<'_>) -> String {
     format!("{}.{}", room.hub_memory().run, room.txn.failures_before())
 }
@@ -130,7 +131,8 @@ fn open(room: &mut Room<'_>, lead: &Lead, event: &EventId) -> Result<Term> {
         tracing::warn!(room = %room.id, epoch = number, "taking over as the room's hub");
         room.metrics().hub_failovers.inc();
     }
-    // A number can come again, as when the room is deleted here and joined anew.
+    // The serial keeps the nonce unique, since an epoch's number can come again when the room is deleted here and
+    // joined anew.
     let serial = room.hub_memory().opened.fetch_add(1, Ordering::Relaxed);
     let epoch = Epoch { charter: lead.charter.clone(), hub, number, nonce: format!("{run}.{serial:010}") };
     let reused = lead.epoch().filter(|old| planted!("hub_reuses_epoch") && old.hub == epoch.hub);
@@ -159,7 +161,8 @@ fn tell_participants(room: &mut Room<'_>, news: &News) -> Result<()> {
 
 /// Follows each append in a room that has had a charter.
 pub fn appended(room: &mut Room<'_>, pdu: &Pdu) -> Result<()> {
-    // A proof that came ahead of this charter was dropped. A greeting asks for it again.
+    // A proof that arrived before this charter was dropped, so the participants are greeted again, which makes them
+    // send it again.
     if pdu.kind == HUB && room.has_hub_mode() {
         tell_participants(room, &News::of(room.id, None))?;
     }

@@ -51,7 +51,7 @@ pub const HUB: &str = "org.weft.hub";
 #[derive(Default)]
 pub struct Memory {
     pub enabled: bool,
-    /// Drawn at each start, so that no epoch outlives the process that opened it.
+    /// A random name that is drawn at each start, so that no epoch outlives the process that opened it.
     run: String,
     /// How many epochs this process has opened.
     opened: AtomicU64,
@@ -126,7 +126,8 @@ impl Hubs {
         if let Notice::Hub(room, job) = notice {
             let task = Task(room.clone(), *job);
             hs.hubs.0.wake(hs, &task);
-            // Only the disk makes this job back off, and the disk has just taken a write.
+            // This job backs off only when a write fails. This notice comes from a write that succeeded, so the
+            // back-off can end.
             if *job == Job::Submit {
                 hs.hubs.0.nudge(&task);
             }

@@ -48,7 +48,7 @@ pub async fn answer(
     }
     let turn = hs.room_patiently(room, move |room| {
         let outcome = order(room, &chain, epoch.as_ref(), after.as_deref())?;
-        // The token stands for the events that go with it. A repeated submission is accepted with none.
+        // The token names the head that the answer's events lead to. A repeated submission is accepted without a token.
         let after = ledger::term(room)?.map(|term| term.token()).filter(|_| outcome != Outcome::Accepted);
         let attestation = lead(room)?.and_then(|lead| lead.latest);
         Ok((Answer { outcome, attestation, after, pdus: Vec::new() }, room.tips()))
@@ -58,7 +58,8 @@ pub async fn answer(
         let view = ServerView::open(hs, origin, room)?;
         let tips: Vec<OwnedEventId> =
             tips.into_iter().rev().filter(|tip| !known.contains(tip)).take(CATCH_UP).collect();
-        // What is shallower than its parents may be from before the participant's join.
+        // An event that is shallower than the submission's parents may be from before the participant joined, so it is
+        // left out.
         answer.pdus = view.missing_events(&known, &tips, depth.saturating_sub(1), CATCH_UP)?;
         for tip in &tips {
             answer.pdus.push(view.event(tip)?);
@@ -95,8 +96,8 @@ async fn verified(
     Ok(chain)
 }
 
-/// Whatever turns a chain down here is for good: no epoch, token or head ever comes back. So a copy of the request that
-/// was delayed can't be accepted after the participant has signed its events anew.
+/// Orders a chain, or refuses it for good: no epoch, token or head is ever used again. So a delayed copy of the request
+/// can't be accepted after the participant has signed its events anew.
 fn order(room: &mut Room<'_>, chain: &[Pdu], epoch: Option<&Epoch>, after: Option<&str>) -> Result<Outcome> {
     let repeated = chain.first().map(|first| room.has_event(&first.id)).transpose()?.unwrap_or(false);
     if !repeated {

@@ -39,7 +39,7 @@ struct Queued {
     redacts: Option<OwnedEventId>,
     ts: Option<u64>,
     sending: Option<Sending>,
-    /// For a membership event, what its target's was when it was asked for.
+    /// For a membership event, the target's membership at the time of the request.
     membership: Option<Membership>,
 }
 
@@ -48,7 +48,7 @@ pub(super) struct Flight {
     pub hub: OwnedServerName,
     pub attestation: Option<Attestation>,
     pub after: Option<String>,
-    /// Each with its ticket, its ID and its JSON.
+    /// Each event's ticket, ID and JSON.
     pub events: Vec<(u64, OwnedEventId, String)>,
 }
 
@@ -91,7 +91,8 @@ impl Queued {
             redacts: self.redacts.clone(),
             ts: self.ts,
         };
-        // A change of name must not undo a kick that was ordered first, nor a kick a ban.
+        // The target's membership may have changed while the draft waited. A new display name must not undo a kick that
+        // was ordered first, nor may a kick undo a ban.
         if let Some(target) = target(&draft) {
             let wanted = serde_json::from_value(serde_json::json!(draft.content.get("membership"))).ok();
             let undoes = matches!(room.membership(target)?, now @ Some(Membership::Leave | Membership::Ban)
@@ -104,7 +105,7 @@ impl Queued {
     }
 }
 
-/// Whether a local user's event has to wait, for the hub or for those that do.
+/// Whether a local user's event has to wait, either for the hub or behind events that wait for it.
 pub fn must_queue(room: &mut Room<'_>) -> Result<bool> {
     if QUEUE.of(room.id).first(room.txn, ..)?.is_some() {
         return Ok(true);
@@ -178,7 +179,7 @@ pub(super) enum Next {
     /// Some drafts ended here, and there may be more.
     Again,
     /// We are the hub, and need the floor.
-    OwnTurn,
+    NeedFloor,
     Submit(Box<Flight>),
     /// The flight has been submitted before, and may have been accepted.
     Resubmit(Box<Flight>),
@@ -197,12 +198,13 @@ pub(super) fn next(room: &mut Room<'_>, outcomes: &mut Outcomes, after: Option<S
     }
     match lead {
         None => send_here(room, outcomes).map(|()| Next::Again),
-        Some(lead) if lead.is_ours(room) => Ok(Next::OwnTurn),
+        Some(lead) if lead.is_ours(room) => Ok(Next::NeedFloor),
         Some(lead) => take_off(room, outcomes, lead, after),
     }
 }
 
-/// Whether `pdu` bears on what may follow it. All the events of a chain are judged by the room as it was before them.
+/// Whether `pdu` can affect the authorization of later events. It must then end its chain, since the hub judges a whole
+/// chain by the state before it.
 fn ends_chain(pdu: &Pdu) -> bool {
     let annotates = |relation: Value| relation["rel_type"] == "m.annotation";
     pdu.state_key.is_some() || pdu.field("m.relates_to").is_some_and(annotates)
@@ -258,7 +260,8 @@ pub(super) fn withdraw(room: &mut Room<'_>, outcomes: &mut Outcomes) -> Result<(
     Ok(())
 }
 
-/// After a restore: what waited at the backup was not acknowledged then, and may have been sent since.
+/// Empties the queue after a restore from backup. What waited at the backup had not been acknowledged, and may have
+/// been sent since.
 pub fn forget_queue(txn: &mut Txn, room: &RoomId) -> Result<()> {
     FLIGHT.of(room).delete(txn, ());
     QUEUE.of(room).clear(txn)

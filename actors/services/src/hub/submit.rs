@@ -41,7 +41,7 @@ pub(crate) async fn clears_invite(hs: &FederationLayer, room: &RoomId, invitee: 
     if !ledger::takes_part(hs, room, invitee.server_name()).await? {
         return Ok(false);
     }
-    // The usual handshake then finds the same refusal, or goes through.
+    // If the question fails, the usual invite handshake follows, which either meets the same refusal or succeeds.
     let question = Submission { invitee: Some(invitee.to_owned()), ..Submission::default() };
     match ask(hs, invitee.server_name(), room, &question).await {
         Err(error) if !error.is_transient() => Ok(false),
@@ -83,7 +83,7 @@ impl Submitter {
                 *self = Self::default();
                 return Ok(Progress::Idle);
             }
-            Next::OwnTurn => {
+            Next::NeedFloor => {
                 let _floor = Floor::take(hs, room, hs.name()).await;
                 turn(hs, room, queue::send_here).await?;
             }
@@ -135,7 +135,7 @@ impl Submitter {
         }
         if self.failing_since.is_some_and(|at| now >= at + FAILING) || now >= since + CROWDED_OUT {
             *self = Self::default();
-            // The events go in this very turn, before a new epoch can end the suspension.
+            // The queued events are sent in the turn that suspends the hub, before a new epoch can end the suspension.
             let gives_up = turn(hs, room, move |room, outcomes| {
                 let Some(lead) = lead(room)?.filter(|lead| lead.hub == hub) else { return Ok(()) };
                 lead.suspend(room);
@@ -149,7 +149,8 @@ impl Submitter {
         Ok(Progress::More)
     }
 
-    /// Takes in what came with an answer. Filling a gap asks the hub for more, and must not outlast our patience with it.
+    /// Takes in the events that came with an answer. Filling a gap asks the hub for more, so this has a deadline like
+    /// any request to the hub.
     async fn catch_up(
         &mut self,
         hs: &Arc<FederationLayer>,

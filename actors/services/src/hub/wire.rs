@@ -11,7 +11,7 @@ use super::{
     attestation::{Attestation, Proof},
 };
 
-/// The room's ID follows.
+/// The path of a submission, to which the room's ID is appended.
 pub const SUBMIT_PATH: &str = "/_matrix/federation/unstable/org.weft.hub/submit/";
 /// The most events in a submission.
 pub(super) const MAX_CHAIN: usize = 20;
@@ -31,7 +31,7 @@ pub struct Submission {
 #[serde(rename_all = "snake_case")]
 pub(super) enum Outcome {
     Accepted,
-    /// This submission will never be accepted, and nor will it after `NotHub`.
+    /// The submission will never be accepted. The same holds after `NotHub`.
     Stale,
     NotHub,
 }

@@ -54,7 +54,8 @@ impl TryFrom<String> for Pattern {
 
     fn try_from(text: String) -> Result<Self, String> {
         let build = |text: &str| RegexBuilder::new(text).unicode(false).build();
-        // Alone first, since the group around it could balance a stray bracket.
+        // The pattern is first compiled alone, because the group that anchors it could balance a stray bracket and hide
+        // the mistake.
         build(&text).and_then(|_| build(&format!("^(?:{text})"))).map(Self).map_err(|error| error.to_string())
     }
 }
@@ -181,7 +182,7 @@ impl Services {
         self.0.iter()
     }
 
-    /// Those that can be sent something.
+    /// The services that have a URL, and so can be sent something.
     pub fn listening(&self) -> impl Iterator<Item = &Arc<Service>> {
         self.iter().filter(|service| service.url.is_some())
     }

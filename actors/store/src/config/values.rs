@@ -10,7 +10,7 @@ fn each<'de, D: Deserializer<'de>, T>(from: D, parse: fn(&str) -> Result<T, Stri
     Vec::<String>::deserialize(from)?.iter().map(|text| parse(text).map_err(Error::custom)).collect()
 }
 
-/// A bare address is a network of one.
+/// Reads a list of networks. A bare address counts as a network with only that address.
 pub fn networks<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<IpNet>, D::Error> {
     each(from, |text| {
         let network = text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
@@ -23,7 +23,7 @@ fn web(text: &str) -> Result<Url, String> {
     url.ok_or_else(|| format!("`{text}` must be a URL that starts with https:// or http://"))
 }
 
-/// Kept as it is written, since clients add paths to it.
+/// Checks a URL, but keeps it as it is written, since clients add paths to it.
 pub fn web_address<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
     let text = String::deserialize(from)?;
     web(&text).map(|_| Some(text)).map_err(Error::custom)

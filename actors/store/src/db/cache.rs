@@ -36,14 +36,14 @@ struct Stamp {
 
 /// What the read of one key gave.
 #[derive(Clone)]
-struct Point {
+struct CachedRow {
     stamp: Stamp,
     value: Option<Decoded>,
     bytes: usize,
 }
 
 /// What one scan gave.
-struct Reading {
+struct CachedScan {
     stamp: Stamp,
     /// In the order in which they came.
     rows: Vec<Row>,
@@ -54,14 +54,14 @@ struct Reading {
 #[derive(Clone)]
 struct Scale;
 
-impl Weighter<Box<[u8]>, Point> for Scale {
-    fn weight(&self, key: &Box<[u8]>, point: &Point) -> u64 {
+impl Weighter<Box<[u8]>, CachedRow> for Scale {
+    fn weight(&self, key: &Box<[u8]>, point: &CachedRow) -> u64 {
         (OVERHEAD + key.len() + point.bytes) as u64
     }
 }
 
-impl Weighter<Box<[u8]>, Arc<Reading>> for Scale {
-    fn weight(&self, key: &Box<[u8]>, reading: &Arc<Reading>) -> u64 {
+impl Weighter<Box<[u8]>, Arc<CachedScan>> for Scale {
+    fn weight(&self, key: &Box<[u8]>, reading: &Arc<CachedScan>) -> u64 {
         (OVERHEAD + key.len() + reading.rows.iter().map(|(key, value)| weight(key, value)).sum::<usize>()) as u64
     }
 }
@@ -71,8 +71,8 @@ fn weight(key: &[u8], value: &[u8]) -> usize {
 }
 
 pub struct RowCache {
-    points: Cache<Box<[u8]>, Point, Scale>,
-    scans: Cache<Box<[u8]>, Arc<Reading>, Scale>,
+    by_key: Cache<Box<[u8]>, CachedRow, Scale>,
+    scans: Cache<Box<[u8]>, Arc<CachedScan>, Scale>,
     written: Box<[AtomicU64]>,
     /// The position of the last deletion of a range, which may have touched anything.
     swept: AtomicU64,
@@ -91,7 +91,7 @@ impl RowCache {
     pub fn new(bytes: usize, reads: Counter) -> Self {
         let quarter = bytes / 4;
         Self {
-            points: Cache::with_weighter(quarter * 3 / 512 + 1, quarter as u64 * 3, Scale),
+            by_key: Cache::with_weighter(quarter * 3 / 512 + 1, quarter as u64 * 3, Scale),
             scans: Cache::with_weighter(quarter / 512 + 1, quarter as u64, Scale),
             written: (0..(bytes / BYTES_PER_COUNTER).clamp(16, 1 << 20)).map(|_| AtomicU64::new(0)).collect(),
             swept: AtomicU64::new(0),
@@ -132,7 +132,7 @@ impl Cached {
         Stamp { at: self.position, counter: self.cache.counter(name) }
     }
 
-    /// Whether an entry holds what this snapshot does.
+    /// Whether an entry is valid for this snapshot, because its key has not been written since the earlier of the two.
     fn trusts(&self, stamp: Stamp) -> bool {
         let written = self.cache.written[stamp.counter].load(Ordering::Acquire);
         written.max(self.cache.swept.load(Ordering::Acquire)) <= stamp.at.min(self.position).0
@@ -161,7 +161,7 @@ impl Snapshot for Cached {
     }
 
     fn decoded(&self, key: &[u8], decoder: Decoder) -> Result<Option<Decoded>, StoreError> {
-        if let Some(Point { stamp, value, .. }) = self.cache.points.get(key)
+        if let Some(CachedRow { stamp, value, .. }) = self.cache.by_key.get(key)
             && self.trusts(stamp)
             && value.as_deref().is_none_or(|value| std::any::Any::type_id(value) == decoder.makes)
         {
@@ -171,7 +171,7 @@ impl Snapshot for Cached {
         let stored = self.store.get(key)?;
         let (length, value) = (stored.as_ref().map_or(0, Vec::len), stored.map(decoder.decode));
         let bytes = length + value.as_deref().map_or(0, size_of_val);
-        self.cache.points.insert(key.into(), Point { stamp: self.stamp(key), value: value.clone(), bytes });
+        self.cache.by_key.insert(key.into(), CachedRow { stamp: self.stamp(key), value: value.clone(), bytes });
         Ok(value)
     }
 
@@ -191,7 +191,7 @@ impl Snapshot for Cached {
                 None => self.scan_store(start, end, direction, visit),
             };
         }
-        let (mut reading, mut bytes) = (Reading { stamp: self.stamp(table), rows: Vec::new(), whole: true }, 0);
+        let (mut reading, mut bytes) = (CachedScan { stamp: self.stamp(table), rows: Vec::new(), whole: true }, 0);
         self.scan_store(start, end, direction, &mut |key, value| {
             bytes += weight(key, value);
             reading.rows.extend((bytes <= MAX_SCAN_BYTES).then(|| (key.into(), value.into())));

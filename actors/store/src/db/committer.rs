@@ -169,7 +169,7 @@ impl Db {
         loop {
             self.submitted.notified().await;
             let waiting = mem::take(&mut self.queue.lock().waiting);
-            // Dropping a batch fails it. These were decided on top of a write that has failed.
+            // Batches that were decided on top of a failed write are dropped here, which fails them too.
             let mut group: Vec<Submitted> =
                 waiting.into_iter().filter(|submitted| !submitted.failed.load(Ordering::SeqCst)).collect();
             let Some(position) = group.last().map(|last| last.position) else { continue };
@@ -200,7 +200,7 @@ impl Db {
     }
 }
 
-/// One actor's line of writes. If one of them fails, so do all that were decided after it.
+/// One actor's sequence of writes. If one of them fails, so do all that were decided after it.
 #[derive(Default)]
 pub struct Writer {
     pending: Pending,

@@ -27,7 +27,7 @@ pub enum Notice {
     /// Keys of the server were stored.
     Keys(OwnedServerName),
     /// What the room's log has held for some time has changed.
-    Restored(OwnedRoomId),
+    HistoryChanged(OwnedRoomId),
     /// A user's pushers changed.
     Pushers(OwnedUserId),
     /// A hub room has work to be done outside its turn.

@@ -17,7 +17,7 @@ const SLACK: usize = 4096;
 pub struct Commits {
     /// The store after the last of them.
     pub reader: Reader,
-    /// In the order of their batches. Of a notice that was given many times, only the last may be left.
+    /// The notices, in the order of their batches. Of a notice that was given many times, only the last may be left.
     pub notices: Vec<(Position, Notice)>,
 }
 

@@ -58,7 +58,8 @@ pub struct Rows<K, V> {
 /// A value with the position of the batch that wrote it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stamped<V> {
-    /// Comes first, because the committer fills it in. It is `u64::MAX` within the turn that writes it.
+    /// The position is the first field so that the committer can fill it in. It is `u64::MAX` within the turn that
+    /// writes it.
     pub at: Position,
     pub value: V,
 }
@@ -94,7 +95,7 @@ impl<K: Key, V: Serialize + DeserializeOwned> Rows<K, V> {
         read.get(&key)?.map(|value| postcard::from_bytes(&value).map_err(|_| damaged(&key))).transpose()
     }
 
-    /// As [`Self::require`], past the row cache.
+    /// As [`Self::require`], bypassing the row cache.
     pub fn require_once(&self, read: &dyn Snapshot, key: impl AsKey<K>) -> Result<V> {
         let key = self.key(key);
         read.get_once(&key)?.and_then(|value| postcard::from_bytes(&value).ok()).ok_or_else(|| damaged(&key))

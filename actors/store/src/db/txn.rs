@@ -96,7 +96,7 @@ impl Txn {
         self.draft.appends.push((prefix, value));
     }
 
-    /// Turns the draft into the batch at `position`, and moves its writes to the pending ones.
+    /// Makes this turn's writes the batch at `position`, and adds them to the pending ones.
     pub(super) fn seal(&mut self, position: Position) -> (Batch, BTreeSet<Notice>) {
         let Draft { mut writes, stamped, appends, notices, erased } = mem::take(&mut self.draft);
         for key in stamped {

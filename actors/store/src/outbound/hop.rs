@@ -28,7 +28,7 @@ enum Way {
     Tunnel(Relay, String),
 }
 
-/// The cause of an [`io::Error`] that says nothing of the host beyond the proxy.
+/// Marks an [`io::Error`] as the proxy's own failure, which says nothing of the host behind it.
 #[derive(Debug, thiserror::Error)]
 #[error("the proxy at {0} gave no tunnel: {1}")]
 pub struct ProxyFault(String, io::Error);
@@ -52,7 +52,7 @@ async fn tunnel(network: &dyn Network, clock: &Arc<dyn Clock>, relay: &Relay, to
     let request = format!("CONNECT {to} HTTP/1.1\r\nHost: {to}\r\nUser-Agent: {USER_AGENT}\r\n{credentials}\r\n");
     stream.write_all(request.as_bytes()).await?;
     stream.flush().await?;
-    // A byte at a time, since what follows the head is the host's.
+    // The proxy's answer is read a byte at a time, because the bytes after its head belong to the host.
     let mut head = Vec::new();
     while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") {
         if head.len() == MAX_HEAD_BYTES {

@@ -78,7 +78,7 @@ fn permits(allowed: &[IpNet], address: IpAddr) -> bool {
 }
 
 /// Some hosts' firewalls refuse a request that names no agent.
-fn introduced(mut request: Request<Bytes>) -> Request<Full<Bytes>> {
+fn with_user_agent(mut request: Request<Bytes>) -> Request<Full<Bytes>> {
     request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
     request.map(Full::new)
 }
@@ -116,7 +116,7 @@ impl Outbound {
         request: Request<Bytes>,
         bytes: usize,
     ) -> Result<Response<Bytes>, String> {
-        let request = introduced(request);
+        let request = with_user_agent(request);
         let pooled = self.idle.lock().get_mut(target).and_then(Vec::pop);
         let mut answered = None;
         // The peer may have closed a pooled connection just now, which says nothing about the peer.

@@ -34,7 +34,7 @@ pub(super) struct Relay {
 }
 
 impl TryFrom<String> for Choice {
-    /// It does not quote the URL, which may hold a password.
+    /// The error does not quote the URL, which may hold a password.
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {

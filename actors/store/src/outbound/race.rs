@@ -7,7 +7,8 @@ use weft_runtime::Clock;
 
 const HEAD_START: Duration = Duration::from_millis(300);
 
-/// In the resolver's order, but with IPv4 and IPv6 taking turns, since it is often a whole family that is dead.
+/// Orders addresses as the resolver did, but alternates between IPv4 and IPv6, since it is often a whole family that is
+/// dead.
 pub(super) fn alternate(addresses: &[IpAddr]) -> Vec<IpAddr> {
     let mut counts = [0_usize; 2];
     let mut ranked = Vec::new();
@@ -54,7 +55,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn families_take_turns() {
+    fn families_alternate() {
         let addresses = ["::1", "::2", "::3", "127.0.0.1", "127.0.0.2"].map(|text| text.parse::<IpAddr>().unwrap());
         assert_eq!(alternate(&addresses), [0, 3, 1, 4, 2].map(|index| addresses[index]));
     }

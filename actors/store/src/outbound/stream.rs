@@ -9,7 +9,7 @@ use http_body_util::BodyExt;
 use url::{Position, Url};
 use weft_runtime::Chunks;
 
-use super::{Limits, Outbound, Target, introduced};
+use super::{Limits, Outbound, Target, with_user_agent};
 
 const MAX_REDIRECTS: usize = 5;
 const HEADERS_TIMEOUT: Duration = Duration::from_secs(40);
@@ -28,7 +28,7 @@ impl Outbound {
     /// Sends `request` on a connection of its own. The caller bounds the answer's body, in bytes and in time.
     pub async fn open(&self, target: &Target, request: Request<Bytes>) -> Result<Response<Chunks<'static>>, String> {
         let answer = async {
-            self.connect(target).await?.send_request(introduced(request)).await.map_err(|error| error.to_string())
+            self.connect(target).await?.send_request(with_user_agent(request)).await.map_err(|error| error.to_string())
         };
         let response = self.rt.clock.timeout(HEADERS_TIMEOUT, answer).await.map_err(|error| error.to_string())??;
         Ok(response.map(|body| body.into_data_stream().map_err(io::Error::other).boxed()))

@@ -69,7 +69,7 @@ impl<K: Id, M: Memory> Registry<K, M> {
             let _ = reply.send(outcome.map(|()| value));
             shell.writer.submit(&shell.db, txn, Some(permit), done);
         })));
-        // In this order, the caller is woken once.
+        // The answer is sent before the write is durable, so waiting for the write first wakes the caller only once.
         if !(crate::plants::planted!("ack_before_fsync") && std::any::type_name::<M>().ends_with("RoomCache")) {
             durable.wait().await?;
         }

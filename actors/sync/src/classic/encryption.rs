@@ -32,7 +32,7 @@ impl<'a> DeviceSync<'a> {
         if let Some(delivered) = delivered {
             acknowledge(hs, viewer, delivered).await?;
         }
-        // A client whose token was taken back can't trust any device list that it has.
+        // A client whose token is from after the restored backup can't trust any device list that it has.
         let since = since.or(token.filter(|token| !token.is_empty()).map(|_| Position::default()));
         Ok(Self { viewer, since, delivered })
     }

@@ -27,7 +27,7 @@ use self::wire::{Events, Response};
 use crate::{
     SyncLayer,
     fields::Fields,
-    poll::{self, Look, poll},
+    poll::{self, Attempt, poll},
 };
 
 /// Answers at once if anything is new, and otherwise when something is or the timeout passes.
@@ -41,7 +41,7 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, request: Request) -> Res
     let answer = poll(hs, timeout, || {
         let changes = hs.feeds().changes(&viewer.user, since.filter(|_| !request.full_state))?;
         let reader = &changes.reader;
-        let mut pass = Pass {
+        let mut builder = ResponseBuilder {
             hs,
             viewer,
             reader,
@@ -55,20 +55,20 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, request: Request) -> Res
         };
         let mut response = Response {
             next_batch: SyncToken(reader.position).to_string(),
-            rooms: pass.rooms(changes.rooms.clone())?,
-            presence: pass.presence()?,
-            account_data: pass.account_data(None, (&filter.account_data).into(), since)?,
+            rooms: builder.rooms(changes.rooms.clone())?,
+            presence: builder.presence()?,
+            account_data: builder.account_data(None, (&filter.account_data).into(), since)?,
             ..Response::default()
         };
         device.fill(&mut response, reader, changes.rooms.as_deref())?;
         let news = since.is_none() || request.full_state || response.has_news();
-        Ok(Look { answer: response, news, wake: changes.wake })
+        Ok(Attempt { answer: response, news, wake: changes.wake })
     });
     answer.await
 }
 
-/// One look at one snapshot.
-struct Pass<'a> {
+/// Builds one response from one snapshot.
+struct ResponseBuilder<'a> {
     hs: &'a Arc<SyncLayer>,
     viewer: &'a Viewer,
     reader: &'a Reader,
@@ -83,7 +83,7 @@ struct Pass<'a> {
     near: BTreeSet<OwnedUserId>,
 }
 
-impl Pass<'_> {
+impl ResponseBuilder<'_> {
     /// The last `limit` of `events`, with the fields that were asked for.
     fn section(&self, mut events: Vec<Shown>, limit: Option<UInt>) -> Result<Events> {
         let limit = limit.and_then(|limit| usize::try_from(limit).ok()).unwrap_or(usize::MAX);

@@ -21,8 +21,8 @@ use weft_store::{
 };
 
 use super::{
-    Pass,
-    wire::{self, Events, JoinedRoom, Preview, Rooms, Story},
+    ResponseBuilder,
+    wire::{self, Events, JoinedRoom, Preview, RoomUpdate, Rooms},
 };
 use crate::push::Unread;
 
@@ -30,11 +30,11 @@ use crate::push::Unread;
 const PRESENCE_CROWD: u32 = 500;
 const MAX_RECEIPTS: usize = 1000;
 
-impl Pass<'_> {
+impl ResponseBuilder<'_> {
     /// `changed` is `None` if any room may have.
     pub(super) fn rooms(&mut self, changed: Option<Vec<OwnedRoomId>>) -> Result<Rooms> {
-        let (user, blind) = (&self.viewer.user, changed.is_none());
-        let mut candidates = if blind { standings(self.reader, user)? } else { Vec::new() };
+        let (user, without_feed) = (&self.viewer.user, changed.is_none());
+        let mut candidates = if without_feed { standings(self.reader, user)? } else { Vec::new() };
         for room in changed.into_iter().flatten() {
             candidates.extend(standing(self.reader, user, &room)?.map(|standing| (room, standing)));
         }
@@ -49,7 +49,9 @@ impl Pass<'_> {
             // As in Synapse, someone who was thrown out is told even by a first sync, since they may not know it yet.
             let listed = (filter.include_leave || standing.sender != *user) && !standing.forgotten;
             match standing.membership {
-                Membership::Join => rooms.join.extend(self.joined(&id, &standing, blind)?.map(|room| (id, room))),
+                Membership::Join => {
+                    rooms.join.extend(self.joined(&id, &standing, without_feed)?.map(|room| (id, room)))
+                }
                 Membership::Invite
                     if (news || all)
                         && !self.ignored.contains(&standing.sender)
@@ -93,13 +95,13 @@ impl Pass<'_> {
         })
     }
 
-    fn story(
+    fn update(
         &self,
         id: &RoomId,
         mut timeline: wire::Timeline,
         state: Vec<Shown>,
         since: Option<Position>,
-    ) -> Result<Story> {
+    ) -> Result<RoomUpdate> {
         self.fields.trim(&mut timeline.events)?;
         let name = match (self.request.use_state_after, self.request.use_unstable_state_after) {
             (true, _) => "state_after",
@@ -109,7 +111,7 @@ impl Pass<'_> {
         let filter = &self.filter.room.account_data;
         let account_data =
             if covers(filter, id) { self.account_data(Some(id), filter.into(), since)? } else { Events::default() };
-        Ok(Story { timeline, state: BTreeMap::from([(name, self.section(state, None)?)]), account_data })
+        Ok(RoomUpdate { timeline, state: BTreeMap::from([(name, self.section(state, None)?)]), account_data })
     }
 
     fn ephemeral(&self, id: &RoomId, since: Option<Position>) -> Result<Events> {
@@ -128,11 +130,13 @@ impl Pass<'_> {
         self.section(events, filter.limit)
     }
 
-    /// `blind` says that no feed tells whose presence changed.
-    fn joined(&mut self, id: &RoomId, standing: &Standing, blind: bool) -> Result<Option<JoinedRoom>> {
+    /// A joined room's part of the response, if it has news. `without_feed` says that no feed tells whose presence
+    /// changed.
+    fn joined(&mut self, id: &RoomId, standing: &Standing, without_feed: bool) -> Result<Option<JoinedRoom>> {
         let view = RoomView::at(self.hs, self.reader.clone(), self.viewer, id, Some(standing))?;
         let Some(view) = view else { return Ok(None) };
-        // Only a client that loads members lazily can do without them.
+        // A room with partial state is held back from a client that wants all members. Only one that loads them lazily
+        // can do without.
         let eager = self.filter.room.state.lazy_load_options.is_disabled();
         if eager && view.is_partial() {
             return Ok(None);
@@ -148,23 +152,24 @@ impl Pass<'_> {
         }
         let Timeline { events, limited, prev_batch, state, joiners } = self.timeline(&view, mark, &summary.heroes)?;
         self.met.extend(joiners);
-        if (afresh || blind) && joined.is_some_and(|joined| joined <= PRESENCE_CROWD) && self.wants_presence() {
+        if (afresh || without_feed) && joined.is_some_and(|joined| joined <= PRESENCE_CROWD) && self.wants_presence() {
             let users = if afresh { &mut self.met } else { &mut self.near };
             users.extend(Roster(self.reader).members(id)?);
         }
 
-        // What a client kept from an earlier stay in the room does not lead up to this timeline.
+        // A client may have kept a timeline from an earlier stay in the room. That does not lead up to this one, so the
+        // gap is flagged.
         let limited = limited || (afresh && self.request.since.as_ref().is_some_and(|token| !token.is_empty()));
         let quiet = events.is_empty() && state.is_empty() && !limited;
         let timeline = wire::Timeline { events, limited, prev_batch: Some(prev_batch.to_string()) };
         let mut room = JoinedRoom {
-            story: self.story(id, timeline, state, since)?,
+            update: self.update(id, timeline, state, since)?,
             ephemeral: self.ephemeral(id, since)?,
             summary,
             unread_notifications: Default::default(),
             unread_thread_notifications: BTreeMap::new(),
         };
-        let quiet = quiet && room.story.account_data.events.is_empty() && room.ephemeral.events.is_empty();
+        let quiet = quiet && room.update.account_data.events.is_empty() && room.ephemeral.events.is_empty();
         let quiet = quiet && !view.was_completed(since)?;
         if !afresh && !self.request.full_state && quiet && !receipts::moved(self.reader, id, &self.viewer.user, since)?
         {
@@ -177,7 +182,7 @@ impl Pass<'_> {
         Ok(Some(room))
     }
 
-    fn left(&self, id: &RoomId, standing: &Standing, at: Position) -> Result<Story> {
+    fn left(&self, id: &RoomId, standing: &Standing, at: Position) -> Result<RoomUpdate> {
         let (mut timeline, mut state, mut told) = (wire::Timeline::default(), Vec::new(), false);
         if standing.departed.is_some()
             && !standing.forgotten
@@ -196,6 +201,6 @@ impl Pass<'_> {
             let state = self.wants_state_after().then_some(&mut state);
             standing.add_event(self.hs, self.reader, self.viewer, id, &mut timeline.events, state)?;
         }
-        self.story(id, timeline, state, self.since)
+        self.update(id, timeline, state, self.since)
     }
 }

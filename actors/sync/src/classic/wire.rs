@@ -68,7 +68,7 @@ pub struct Rooms {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub knock: BTreeMap<OwnedRoomId, Preview>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub leave: BTreeMap<OwnedRoomId, Story>,
+    pub leave: BTreeMap<OwnedRoomId, RoomUpdate>,
 }
 
 #[derive(Serialize)]
@@ -81,7 +81,7 @@ pub enum Preview {
 
 /// What joined and left rooms have in common.
 #[derive(Serialize)]
-pub struct Story {
+pub struct RoomUpdate {
     pub timeline: Timeline,
     #[serde(flatten)]
     pub state: BTreeMap<&'static str, Events>,
@@ -99,7 +99,7 @@ pub struct Timeline {
 #[derive(Serialize)]
 pub struct JoinedRoom {
     #[serde(flatten)]
-    pub story: Story,
+    pub update: RoomUpdate,
     pub ephemeral: Events,
     pub summary: RoomSummary,
     pub unread_notifications: Counts,

@@ -21,7 +21,7 @@ use weft_accounts::pusher_records::Pusher;
 use weft_event::{CANONICAL_ALIAS, MEMBER};
 use weft_store::{Error, Result, StoreLayer, outbound::Limits};
 
-use super::judge::{Actions, highlights};
+use super::evaluator::{Actions, highlights};
 
 const LIMITS: Limits = Limits { time: Duration::from_secs(30), bytes: 1 << 16 };
 
@@ -159,7 +159,7 @@ pub(super) async fn notify(hs: &StoreLayer, pusher: &Pusher, badge: u64, alert: 
             let rejected = answer["rejected"].as_array().is_some_and(|keys| keys.contains(&pushkey.into()));
             Ok(if rejected { Outcome::KeyRejected } else { Outcome::Done })
         }
-        // The gateway will never take this one, and it must not hold up the rest.
+        // The gateway will never take this notification, so it is dropped rather than left to hold up the later ones.
         400 | 413 | 422 => Ok(Outcome::Done),
         status => Err(failed(format!("the gateway answered {status}"))),
     }

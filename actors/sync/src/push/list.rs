@@ -18,7 +18,7 @@ use weft_store::{
 };
 
 use super::{
-    judge::{Actions, Judge, Setting, highlights},
+    evaluator::{Actions, Evaluator, RoomContext, highlights},
     unread::tally,
 };
 use crate::SyncLayer;
@@ -58,7 +58,7 @@ fn page(hs: &SyncLayer, viewer: &Viewer, request: &Request) -> Result<Response> 
     let from = request.from.as_deref().map_or(Ok((reader.position, LOG_END)), parse)?;
     let limit = request.limit.map_or(USUAL_LIMIT, |limit| limit.try_into().unwrap_or(MAX_LIMIT)).clamp(1, MAX_LIMIT);
     let wanted = |actions: &Actions| request.only.as_deref() != Some("highlight") || highlights(actions);
-    let judge = Judge::of(hs, &reader, &viewer.user)?;
+    let evaluator = Evaluator::of(hs, &reader, &viewer.user)?;
 
     // A batch is one room's turn, so no two sources share a position.
     let mut sources = BTreeMap::new();
@@ -68,7 +68,7 @@ fn page(hs: &SyncLayer, viewer: &Viewer, request: &Request) -> Result<Response> 
         {
             sources.extend(view.arrival(from.0)?.map(|(at, range)| (at, Source::Log(Box::new(view), range))));
         } else if at <= from.0
-            && let Some((event, actions)) = judge.invite(hs, &reader, viewer, &room, &standing)?
+            && let Some((event, actions)) = evaluator.invite(hs, &reader, viewer, &room, &standing)?
             && wanted(&actions)
         {
             sources.insert(at, Source::Invite(notification(&room, show(&event)?, &actions, false)));
@@ -87,14 +87,14 @@ fn page(hs: &SyncLayer, viewer: &Viewer, request: &Request) -> Result<Response> 
             Source::Log(view, range) => {
                 let (_, user, room) = view.parts();
                 if !rooms.contains_key(room) {
-                    rooms.insert(room.to_owned(), (Setting::of(&view)?, tally(hs, &view)?));
+                    rooms.insert(room.to_owned(), (RoomContext::of(&view)?, tally(hs, &view)?));
                 }
-                let (setting, tally) = &rooms[room];
+                let (context, tally) = &rooms[room];
                 let walked = view.notifiable_events(range.start..range.end.min(end), &mut allowance, |notifiable| {
                     if notifiable.sender() != user
-                        && let Some(actions) = judge.event(setting, &notifiable)?.filter(wanted)
+                        && let Some(actions) = evaluator.event(context, &notifiable)?.filter(wanted)
                     {
-                        let read = tally.notes.binary_search_by_key(&notifiable.pos, |note| note.pos).is_err();
+                        let read = tally.events.binary_search_by_key(&notifiable.pos, |unread| unread.pos).is_err();
                         found.push(notification(room, notifiable.show()?, &actions, read));
                     }
                     Ok(if found.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })

@@ -4,8 +4,8 @@
 //! the log when that user syncs, or has a pusher, and is remembered only in a cache.
 
 mod audience;
+mod evaluator;
 mod gateway;
-mod judge;
 mod list;
 mod pattern;
 mod pushers;
@@ -26,20 +26,20 @@ pub use self::{
     pushers::{pushers, set_pusher},
 };
 
-const CACHED_JUDGES: usize = 10_000;
-/// Notes, over all users and rooms.
-const CACHED_NOTES: u64 = 500_000;
+const CACHED_USERS: usize = 10_000;
+/// How many unread events are cached, over all users and rooms.
+const CACHED_EVENTS: u64 = 500_000;
 
 pub struct Push {
-    judges: Cache<OwnedUserId, Arc<judge::Judge>>,
-    tallies: Cache<(OwnedUserId, OwnedRoomId), Arc<unread::Tally>, unread::ByNotes>,
+    evaluators: Cache<OwnedUserId, Arc<evaluator::Evaluator>>,
+    tallies: Cache<(OwnedUserId, OwnedRoomId), Arc<unread::Tally>, unread::ByEvents>,
     audience: Mutex<audience::Audience>,
     senders: Pumps<sender::Sender>,
 }
 
 impl Push {
-    /// For when what was counted has changed: a room that is deleted and joined again numbers its log afresh, and an
-    /// event that gets its content back may notify.
+    /// Drops a room's cached counts, which can become wrong: a room that is deleted and joined again numbers its log
+    /// afresh, and an event that gets its content back may notify.
     pub fn forget_room(&self, room: &ruma::RoomId) {
         self.tallies.retain(|(_, of), _| of != room);
     }
@@ -51,7 +51,7 @@ impl Push {
             weft_store::db::Notice::Standing { user, room, joined: false } => {
                 drop(self.tallies.remove(&(user.clone(), room.clone())))
             }
-            weft_store::db::Notice::Restored(room) => self.forget_room(room),
+            weft_store::db::Notice::HistoryChanged(room) => self.forget_room(room),
             _ => {}
         }
     }
@@ -62,8 +62,8 @@ impl Push {
 
     pub fn new(idle: Duration) -> Self {
         Self {
-            judges: Cache::new(CACHED_JUDGES),
-            tallies: Cache::with_weighter(CACHED_JUDGES, CACHED_NOTES, unread::ByNotes),
+            evaluators: Cache::new(CACHED_USERS),
+            tallies: Cache::with_weighter(CACHED_USERS, CACHED_EVENTS, unread::ByEvents),
             audience: Mutex::default(),
             senders: Pumps::new(idle),
         }

@@ -23,7 +23,7 @@ use weft_store::{Error, Result, db::Snapshot};
 
 const MAX_RULESET_BYTES: usize = 1 << 19;
 const MAX_PATTERN_BYTES: usize = 512;
-/// Each is a pass over an event's text.
+/// Patterns are bounded because each one scans an event's text.
 const MAX_PATTERNS: usize = 500;
 
 const VERBATIM: [&str; 2] = ["actions", "conditions"];

@@ -18,8 +18,8 @@ use weft_store::{
 };
 
 use super::{
+    evaluator::Evaluator,
     gateway::{self, Alert, Outcome},
-    judge::Judge,
     pushers::PusherId,
     unread::tally,
 };
@@ -27,13 +27,13 @@ use crate::SyncLayer;
 
 pub(super) struct Sender {
     id: PusherId,
-    /// The rooms whose cursor may have to move. They take turns.
+    /// The rooms whose cursor may have to move. Each step serves the first, and puts it last if it has more.
     behind: VecDeque<OwnedRoomId>,
 }
 
 /// One room, as one pusher finds it.
 #[derive(Default)]
-struct Look {
+struct RoomScan {
     unread: u64,
     alert: Option<Alert>,
     /// Where the cursor goes once `alert` is dealt with, if it moves.
@@ -48,60 +48,61 @@ fn previewed(standing: &Standing, kind: &str, key: &str, field: &str) -> Option<
 }
 
 #[expect(clippy::disallowed_methods, reason = "it acts for a user who set this up")]
-fn look(hs: &SyncLayer, reader: &Reader, id: &PusherId, pusher: &Pusher, room: &RoomId) -> Result<Look> {
+fn scan(hs: &SyncLayer, reader: &Reader, id: &PusherId, pusher: &Pusher, room: &RoomId) -> Result<RoomScan> {
     let viewer = Viewer::new(id.user.clone(), pusher.device.clone());
     let cursor = CURSORS.of(&id.user).get(reader, (by(&id.key), room))?;
-    let gone = Look { moves_to: cursor.map(|_| None), ..Look::default() };
+    let gone = RoomScan { moves_to: cursor.map(|_| None), ..RoomScan::default() };
     let Some(Stamped { at, value: standing }) = standing(reader, &id.user, room)? else { return Ok(gone) };
     if standing.membership == Membership::Join
         && let Some(view) = RoomView::at(hs, reader.clone(), &viewer, room, Some(&standing))?
     {
         let start = if let Some(Cursor::Before(pos)) = cursor { pos } else { view.mark_at(pusher.since)?.end };
         let tally = tally(hs, &view)?;
-        let mut owed = tally.notes.iter().filter(|note| note.pos >= start);
-        let alert = owed.next().map(|note| {
-            let event = weft_store::json::loosely(view.event::<Value>(&note.id)?.json().get());
-            Alert::new(&id.user, event, note.actions.clone(), |kind, key, field| view.state_text(kind, key, field))
+        let mut owed = tally.events.iter().filter(|unread| unread.pos >= start);
+        let alert = owed.next().map(|unread| {
+            let event = weft_store::json::loosely(view.event::<Value>(&unread.id)?.json().get());
+            Alert::new(&id.user, event, unread.actions.clone(), |kind, key, field| view.state_text(kind, key, field))
         });
         let end = owed.next().map_or(view.reach().end, |next| next.pos);
         let moves_to = (end != start).then_some(Some(Cursor::Before(end)));
-        return Ok(Look { unread: tally.notes.len() as u64, alert: alert.transpose()?, moves_to });
+        return Ok(RoomScan { unread: tally.events.len() as u64, alert: alert.transpose()?, moves_to });
     }
-    let Some((event, actions)) = Judge::of(hs, reader, &id.user)?.invite(hs, reader, &viewer, room, &standing)? else {
+    let Some((event, actions)) = Evaluator::of(hs, reader, &id.user)?.invite(hs, reader, &viewer, room, &standing)?
+    else {
         return Ok(gone);
     };
     let owed = at > pusher.since && cursor != Some(Cursor::Invite(at));
     let alert = owed
         .then(|| Alert::new(&id.user, event, actions, |kind, key, field| Ok(previewed(&standing, kind, key, field))));
-    Ok(Look { unread: 1, alert: alert.transpose()?, moves_to: owed.then_some(Some(Cursor::Invite(at))) })
+    Ok(RoomScan { unread: 1, alert: alert.transpose()?, moves_to: owed.then_some(Some(Cursor::Invite(at))) })
 }
 
 impl Sender {
-    /// Brings the badge up to date, and looks at the room whose turn it is. `None` if the pusher is gone.
-    fn survey(&mut self, hs: &SyncLayer) -> Result<Option<(Pusher, u64, Look)>> {
+    /// Brings the badge up to date, and looks at the next room. `None` if the pusher is gone.
+    fn survey(&mut self, hs: &SyncLayer) -> Result<Option<(Pusher, u64, RoomScan)>> {
         let stale = hs.push.audience.lock().watch(&self.id).map(|watch| mem::take(&mut watch.stale));
         let (reader, stale) = (hs.reader(), stale.unwrap_or_default());
-        let looks = PUSHERS.of(&self.id.user).get(&reader, by(&self.id.key)).and_then(|pusher| {
+        let scans = PUSHERS.of(&self.id.user).get(&reader, by(&self.id.key)).and_then(|pusher| {
             let Some(pusher) = pusher else { return Ok(None) };
             let rooms = stale.iter().chain(self.behind.front().filter(|room| !stale.contains(*room)));
-            let looks = rooms.map(|room| Ok((room.clone(), look(hs, &reader, &self.id, &pusher, room)?)));
-            let looks = looks.collect::<Result<Vec<_>>>()?;
-            Ok(Some((pusher, looks)))
+            let scans = rooms.map(|room| Ok((room.clone(), scan(hs, &reader, &self.id, &pusher, room)?)));
+            let scans = scans.collect::<Result<Vec<_>>>()?;
+            Ok(Some((pusher, scans)))
         });
         let mut audience = hs.push.audience.lock();
         let Some(watch) = audience.watch(&self.id) else { return Ok(None) };
-        let Some((pusher, looks)) = looks.inspect_err(|_| watch.stale.extend(stale))? else { return Ok(None) };
-        let mut due = Look::default();
-        for (room, look) in looks {
-            if look.moves_to.is_some() && !self.behind.contains(&room) {
+        let Some((pusher, scans)) = scans.inspect_err(|_| watch.stale.extend(stale))? else { return Ok(None) };
+        let mut due = RoomScan::default();
+        for (room, scan) in scans {
+            if scan.moves_to.is_some() && !self.behind.contains(&room) {
                 self.behind.push_back(room.clone());
             }
-            match look.unread {
+            match scan.unread {
                 0 => watch.unread.remove(&room),
                 unread => watch.unread.insert(room.clone(), unread),
             };
             if self.behind.front() == Some(&room) {
-                due = look;
+                due = scan;
             }
         }
         Ok(Some((pusher, watch.unread.values().sum(), due)))
@@ -122,7 +123,7 @@ impl Work for Sender {
         let surveyed = hs.rt.tasks.blocking(move || (sender.survey(&this), sender)).await;
         let (survey, sender) = surveyed.ok_or_else(|| Error::invariant("a pusher panicked"))?;
         *self = sender;
-        let Some((pusher, badge, Look { alert, moves_to, .. })) = survey? else {
+        let Some((pusher, badge, RoomScan { alert, moves_to, .. })) = survey? else {
             self.behind.clear();
             return Ok(Progress::Idle);
         };

@@ -14,14 +14,14 @@ use weft_room::{LogPos, RoomView, Walked};
 use weft_services::ephemeral::receipts::read_up_to;
 use weft_store::Result;
 
-use super::judge::{Actions, Judge, Setting, highlights};
+use super::evaluator::{Actions, Evaluator, RoomContext, highlights};
 
 /// How many log entries one look examines, and how many notifications are counted.
 const WINDOW: usize = 1000;
 
 /// An event that notifies.
 #[derive(Clone)]
-pub(super) struct Note {
+pub(super) struct UnreadEvent {
     pub pos: LogPos,
     pub id: OwnedEventId,
     pub thread: Option<OwnedEventId>,
@@ -29,19 +29,19 @@ pub(super) struct Note {
 }
 
 pub(super) struct Tally {
-    judge: Arc<Judge>,
+    evaluator: Arc<Evaluator>,
     /// Where the log ended.
     end: LogPos,
     /// Oldest first.
-    pub notes: Vec<Note>,
+    pub events: Vec<UnreadEvent>,
 }
 
 #[derive(Clone)]
-pub(super) struct ByNotes;
+pub(super) struct ByEvents;
 
-impl<K> quick_cache::Weighter<K, Arc<Tally>> for ByNotes {
+impl<K> quick_cache::Weighter<K, Arc<Tally>> for ByEvents {
     fn weight(&self, _: &K, tally: &Arc<Tally>) -> u64 {
-        tally.notes.len() as u64 + 2
+        tally.events.len() as u64 + 2
     }
 }
 
@@ -62,7 +62,7 @@ impl ReadMarks {
         ["", thread_name(thread)].into_iter().any(|name| self.0.get(name).is_some_and(|read| pos <= *read))
     }
 
-    /// Sending an event reads its thread.
+    /// Moves the mark past the member's own event, since sending an event counts as reading its thread.
     fn advance(&mut self, thread: Option<&OwnedEventId>, pos: LogPos) {
         self.0.entry(thread_name(thread).to_owned()).and_modify(|read| *read = pos.max(*read)).or_insert(pos);
     }
@@ -72,17 +72,18 @@ impl ReadMarks {
 pub(super) fn tally(hs: &crate::SyncLayer, view: &RoomView<'_>) -> Result<Arc<Tally>> {
     let ((reader, user, room), end) = (view.parts(), view.reach().end);
     hs.update_caches();
-    let (key, judge, mut read) =
-        ((user.to_owned(), room.to_owned()), Judge::of(hs, reader, user)?, ReadMarks::of(view)?);
-    let known = hs.push.tallies.get(&key).filter(|known| Arc::ptr_eq(&known.judge, &judge) && known.end <= end);
+    let (key, evaluator, mut read) =
+        ((user.to_owned(), room.to_owned()), Evaluator::of(hs, reader, user)?, ReadMarks::of(view)?);
+    let known = hs.push.tallies.get(&key).filter(|known| Arc::ptr_eq(&known.evaluator, &evaluator) && known.end <= end);
     if let Some(known) = &known
         && known.end == end
-        && !known.notes.iter().any(|note| read.cover(note.thread.as_ref(), note.pos))
+        && !known.events.iter().any(|event| read.cover(event.thread.as_ref(), event.pos))
     {
         return Ok(known.clone());
     }
     let start = known.as_ref().map(|known| known.end).max(read.0.get("").map(|pos| pos.next()));
-    let (mut notes, mut struck, setting, mut allowance) = (Vec::new(), BTreeSet::new(), Setting::of(view)?, WINDOW);
+    let (mut events, mut struck, context, mut allowance) =
+        (Vec::new(), BTreeSet::new(), RoomContext::of(view)?, WINDOW);
     let walked = view.notifiable_events(start.unwrap_or(LogPos::START)..end, &mut allowance, |notifiable| {
         struck.extend(notifiable.struck()?);
         let (pos, thread) = (notifiable.pos, notifiable.thread()?);
@@ -91,19 +92,19 @@ pub(super) fn tally(hs: &crate::SyncLayer, view: &RoomView<'_>) -> Result<Arc<Ta
                 read.advance(thread.as_ref(), pos);
             }
         } else if !read.cover(thread.as_ref(), pos)
-            && let Some(actions) = judge.event(&setting, &notifiable)?
+            && let Some(actions) = evaluator.event(&context, &notifiable)?
         {
-            notes.push(Note { pos, id: notifiable.id().to_owned(), thread, actions });
+            events.push(UnreadEvent { pos, id: notifiable.id().to_owned(), thread, actions });
         }
         Ok(ControlFlow::Continue(()))
     })?;
-    let earlier = known.iter().filter(|_| walked == Walked::Whole).flat_map(|known| known.notes.iter().rev());
-    notes.extend(
-        earlier.filter(|note| !struck.contains(&note.pos) && !read.cover(note.thread.as_ref(), note.pos)).cloned(),
+    let earlier = known.iter().filter(|_| walked == Walked::Whole).flat_map(|known| known.events.iter().rev());
+    events.extend(
+        earlier.filter(|event| !struck.contains(&event.pos) && !read.cover(event.thread.as_ref(), event.pos)).cloned(),
     );
-    notes.truncate(WINDOW);
-    notes.reverse();
-    let tally = Arc::new(Tally { judge, end, notes });
+    events.truncate(WINDOW);
+    events.reverse();
+    let tally = Arc::new(Tally { evaluator, end, events });
     hs.push.tallies.insert(key, tally.clone());
     Ok(tally)
 }
@@ -115,9 +116,9 @@ pub struct Counts {
 }
 
 impl Counts {
-    fn add(&mut self, note: &Note) {
+    fn add(&mut self, event: &UnreadEvent) {
         self.notification_count += 1;
-        self.highlight_count += u32::from(highlights(&note.actions));
+        self.highlight_count += u32::from(highlights(&event.actions));
     }
 }
 
@@ -135,9 +136,9 @@ impl Unread {
     /// The viewer must be joined.
     pub fn of(hs: &crate::SyncLayer, view: &RoomView<'_>) -> Result<Self> {
         let mut unread = Self::default();
-        for note in &tally(hs, view)?.notes {
-            unread.all.add(note);
-            note.thread.clone().map_or(&mut unread.main, |root| unread.threads.entry(root).or_default()).add(note);
+        for event in &tally(hs, view)?.events {
+            unread.all.add(event);
+            event.thread.clone().map_or(&mut unread.main, |root| unread.threads.entry(root).or_default()).add(event);
         }
         Ok(unread)
     }

@@ -21,11 +21,11 @@ pub(super) struct Match {
     pub rank: f64,
     pub result: Raw<()>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub context: Option<Surroundings>,
+    pub context: Option<EventContext>,
 }
 
 #[derive(Serialize)]
-pub(super) struct Surroundings {
+pub(super) struct EventContext {
     pub start: String,
     pub end: String,
     pub events_before: Vec<Raw<AnyTimelineEvent>>,

@@ -1,7 +1,7 @@
 //! Searching the messages of a user's rooms.
 //!
-//! A search scans the sketches of those rooms, and reads the newest [`WINDOW`] events that they do not rule out.
-//! Results are ordered within that window, and paging past its end opens the next one.
+//! A search scans the Bloom filters (`Sketch`) of those rooms' messages, and reads the newest [`WINDOW`] events that
+//! they do not rule out. Results are ordered within that window, and paging past its end opens the next one.
 
 mod found;
 
@@ -20,7 +20,7 @@ use weft_store::{
     text::Query,
 };
 
-use self::found::{Found, Group, Match, Surroundings};
+use self::found::{EventContext, Found, Group, Match};
 use crate::SyncLayer;
 
 const WINDOW: usize = 1000;
@@ -142,7 +142,7 @@ impl Search {
     fn present(&self, page: &[&(&RoomView<'_>, Hit)], query: &Query) -> Result<Found> {
         let mut found = Found::default();
         for (view, hit) in page {
-            let context = self.with_context.then(|| self.surroundings(view, hit)).transpose()?;
+            let context = self.with_context.then(|| self.event_context(view, hit)).transpose()?;
             found.results.push(Match { rank: hit.rank, result: view.event(&hit.id)?, context });
             found.highlights.extend(query.highlights(&hit.text));
             if self.criteria.include_state == Some(true) && !found.state.contains_key(view.room_id()) {
@@ -159,11 +159,11 @@ impl Search {
         Ok(found)
     }
 
-    fn surroundings(&self, view: &RoomView<'_>, hit: &Hit) -> Result<Surroundings> {
+    fn event_context(&self, view: &RoomView<'_>, hit: &Hit) -> Result<EventContext> {
         let wanted = &self.criteria.event_context;
         let limits = (capped(wanted.before_limit, MAX_CONTEXT), capped(wanted.after_limit, MAX_CONTEXT));
         let context = view.context(&hit.id, limits, &Default::default())?;
-        Ok(Surroundings {
+        Ok(EventContext {
             profile_info: if wanted.include_profile { view.senders_in(&context)? } else { BTreeMap::new() },
             start: context.start.to_string(),
             end: context.end.to_string(),

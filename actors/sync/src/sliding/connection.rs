@@ -60,25 +60,25 @@ struct Connection {
 }
 
 #[derive(Default)]
-pub(super) struct Slider {
+pub(super) struct SlidingState {
     pub room_order: Mutex<RoomOrder>,
     connections: Mutex<BTreeMap<String, Connection>>,
 }
 
 /// The sliding sync state of every user who has any.
 #[derive(Default)]
-pub struct Sliders(Mutex<BTreeMap<OwnedUserId, Arc<Slider>>>);
+pub struct SlidingStates(Mutex<BTreeMap<OwnedUserId, Arc<SlidingState>>>);
 
-impl Sliders {
-    pub(super) fn of(&self, user: &UserId) -> Arc<Slider> {
+impl SlidingStates {
+    pub(super) fn of(&self, user: &UserId) -> Arc<SlidingState> {
         self.0.lock().entry(user.to_owned()).or_default().clone()
     }
 
     pub fn drop_idle(&self, now: Duration) {
-        self.0.lock().retain(|_, slider| {
-            let mut connections = slider.connections.lock();
+        self.0.lock().retain(|_, sliding_state| {
+            let mut connections = sliding_state.connections.lock();
             connections.retain(|_, connection| now < connection.used + KEPT_FOR);
-            !connections.is_empty() || Arc::strong_count(slider) > 1
+            !connections.is_empty() || Arc::strong_count(sliding_state) > 1
         });
     }
 }
@@ -89,7 +89,7 @@ pub(super) fn name(viewer: &Viewer, conn_id: Option<&str>) -> String {
     hex::encode(&Sha256::digest(parts.to_string())[..8])
 }
 
-impl Slider {
+impl SlidingState {
     /// What the client has, now that it has acknowledged `pos`.
     pub fn resume(&self, hs: &StoreLayer, name: &str, pos: Option<&str>) -> Result<Known> {
         let position = |pos: &str| {

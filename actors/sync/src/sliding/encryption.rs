@@ -5,14 +5,14 @@ use weft_accounts::e2ee;
 use weft_room::Viewer;
 use weft_store::{Result, StoreLayer, db::Position, token::SyncToken};
 
-use super::{Pass, wire::Inbox};
+use super::{ResponseBuilder, wire::Inbox};
 
 const USUAL_MESSAGES: usize = 100;
 const MAX_MESSAGES: usize = 1000;
 
 impl Inbox {
-    /// The inbox has a token of its own, which a client keeps longer than `pos`. One that is not ours, from a server
-    /// that had this name before, acknowledges nothing.
+    /// How far the client has had its inbox, by the inbox's own token, which a client keeps longer than `pos`. A token
+    /// that is not ours, such as one from an earlier server of this name, acknowledges nothing.
     fn delivered(&self) -> Option<Position> {
         self.since.as_deref()?.parse::<SyncToken>().ok().map(|token| token.0)
     }
@@ -25,7 +25,7 @@ impl Inbox {
     }
 }
 
-impl Pass<'_> {
+impl ResponseBuilder<'_> {
     pub(super) fn inbox(&self) -> Result<Option<ToDevice>> {
         let asked = &self.request.extensions.to_device;
         if asked.enabled != Some(true) {
@@ -44,7 +44,8 @@ impl Pass<'_> {
             return Ok(answer);
         }
         if let Some(since) = self.known.at {
-            // The feed may be ahead of the snapshot, and then only names more rooms than need be.
+            // The feed may be ahead of the snapshot. That is harmless, since it then only names more rooms than need
+            // be.
             let rooms = self.hs.feeds().changes(user, Some(since))?.rooms;
             answer.device_lists =
                 e2ee::device_list_changes(self.reader, user, rooms.as_deref(), since, self.reader.position)?;

@@ -23,7 +23,7 @@ use weft_room::Viewer;
 use weft_services::ephemeral::presence;
 use weft_store::{Result, db::Reader};
 
-pub(crate) use self::connection::Sliders;
+pub(crate) use self::connection::SlidingStates;
 pub use self::wire::{Query, Request};
 use self::{
     connection::Known,
@@ -31,28 +31,29 @@ use self::{
 };
 use crate::{
     SyncLayer,
-    poll::{self, Look, poll},
+    poll::{self, Attempt, poll},
 };
 
 pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, query: Query, request: Request) -> Result<Response> {
     rules::check(&request)?;
-    let (slider, name) = (hs.sliders.of(&viewer.user), connection::name(viewer, request.conn_id.as_deref()));
+    let (sliding_state, name) =
+        (hs.sliding_states.of(&viewer.user), connection::name(viewer, request.conn_id.as_deref()));
     let pos = query.pos.as_deref().filter(|pos| !pos.is_empty());
-    let known = slider.resume(hs, &name, pos)?;
+    let known = sliding_state.resume(hs, &name, pos)?;
     request.extensions.to_device.acknowledge(hs, viewer).await?;
     let timeout = poll::timeout(query.timeout);
     presence::syncing(hs, viewer, query.set_presence, timeout).await?;
     let answer = poll(hs, timeout, || {
         // A connection for encryption alone never looks at a room.
         let mut room_order =
-            (request.lists.len() + request.room_subscriptions.len() > 0).then(|| slider.room_order.lock());
+            (request.lists.len() + request.room_subscriptions.len() > 0).then(|| sliding_state.room_order.lock());
         let (reader, wake) = match &mut room_order {
             Some(room_order) => room_order.refresh(hs, viewer)?,
             None => hs.feeds().changes(&viewer.user, None).map(|changes| (changes.reader, changes.wake))?,
         };
         let ignored = ignored_users(&reader, &viewer.user)?;
         let blocks_invites = account_data::blocks_invites(&reader, &viewer.user)?;
-        let pass = Pass {
+        let builder = ResponseBuilder {
             hs,
             viewer,
             reader: &reader,
@@ -62,14 +63,14 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, query: Query, request: R
             blocks_invites,
             direct: OnceCell::new(),
         };
-        let (picks, counts) = room_order.map(|room_order| pass.pick(&room_order)).transpose()?.unwrap_or_default();
+        let (picks, counts) = room_order.map(|room_order| builder.pick(&room_order)).transpose()?.unwrap_or_default();
 
         let (mut response, mut rooms) = (Response::default(), BTreeMap::new());
         for pick in picks {
             let id = pick.room.clone();
-            rooms.extend(pass.room(pick, &mut response)?.map(|sent| (id, sent)));
+            rooms.extend(builder.room(pick, &mut response)?.map(|sent| (id, sent)));
         }
-        (response.extensions.to_device, response.extensions.e2ee) = (pass.inbox()?, pass.keys()?);
+        (response.extensions.to_device, response.extensions.e2ee) = (builder.inbox()?, builder.keys()?);
         let mut account_data = known.account_data;
         if request.extensions.account_data.is_on() {
             response.extensions.account_data.global = account_data::changed(&reader, &viewer.user, None, account_data)?;
@@ -78,15 +79,15 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, query: Query, request: R
         response.lists = counts.iter().map(|(name, count)| (name.clone(), Count { count: *count })).collect();
         let news = pos.is_none() || response.has_news() || counts != known.counts;
         let offer = Known { at: Some(reader.position), account_data, counts, rooms: Arc::new(rooms), ..known };
-        Ok(Look { answer: (response, offer), news, wake })
+        Ok(Attempt { answer: (response, offer), news, wake })
     });
     let (mut response, offer) = answer.await?;
-    response.pos = slider.offer(hs, &name, pos, offer);
+    response.pos = sliding_state.offer(hs, &name, pos, offer);
     Ok(response)
 }
 
-/// One look at one snapshot.
-struct Pass<'a> {
+/// Builds one response from one snapshot.
+struct ResponseBuilder<'a> {
     hs: &'a Arc<SyncLayer>,
     viewer: &'a Viewer,
     reader: &'a Reader,
@@ -98,7 +99,7 @@ struct Pass<'a> {
     direct: OnceCell<Result<BTreeSet<String>>>,
 }
 
-impl Pass<'_> {
+impl ResponseBuilder<'_> {
     fn is_direct(&self, room: &RoomId) -> Result<bool> {
         let direct = self.direct.get_or_init(|| {
             let by_user: Option<BTreeMap<String, Value>> =

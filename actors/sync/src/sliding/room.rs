@@ -17,10 +17,10 @@ use weft_store::{
 };
 
 use super::{
-    Pass,
+    ResponseBuilder,
     connection::Sent,
     rules::Pick,
-    wire::{Extended, Hero, Response, Room},
+    wire::{ExtensionsResponse, Hero, Response, Room},
 };
 use crate::push::Unread;
 
@@ -44,7 +44,7 @@ fn describe(view: &RoomView<'_>, room: &mut Room) -> Result<()> {
     Ok(())
 }
 
-impl Pass<'_> {
+impl ResponseBuilder<'_> {
     /// Adds what the client lacks of a room to `response`, and gives what it will then have.
     pub(super) fn room(&self, pick: Pick, response: &mut Response) -> Result<Option<Sent>> {
         let id = &*pick.room;
@@ -60,7 +60,8 @@ impl Pass<'_> {
             return Ok(None);
         }
         let outside = matches!(membership, Membership::Invite | Membership::Knock);
-        // Only a client that has followed the room since it was last sent can take a difference.
+        // A room is sent as a difference only if the user has stayed in it since it was last sent. Otherwise it is sent
+        // afresh.
         let had =
             self.known.rooms.get(id).filter(|had| at <= had.at || (had.membership == Membership::Join && !outside));
         let moved = had.is_none_or(|had| at > had.at);
@@ -108,9 +109,9 @@ impl Pass<'_> {
         let since = mark.filter(|_| !room.unstable_expanded_timeline);
         let known = mark.zip(had.map(|had| &had.needs.state));
         let token = had.map(|had| had.at);
-        let wish =
+        let wanted =
             SlidingRequest { since, token, known, live: mark_at(self.known.at)?, limit, state: &sent.needs.state };
-        let SlidingRoom { events, limited, prev_batch, live, state } = view.sliding_room(&wish)?;
+        let SlidingRoom { events, limited, prev_batch, live, state } = view.sliding_room(&wanted)?;
         if limited {
             sent.depth = limit;
         } else if since.is_none() {
@@ -141,7 +142,13 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn extras(&self, id: &RoomId, wanted: [bool; 3], since: [Option<Position>; 3], into: &mut Extended) -> Result<()> {
+    fn extras(
+        &self,
+        id: &RoomId,
+        wanted: [bool; 3],
+        since: [Option<Position>; 3],
+        into: &mut ExtensionsResponse,
+    ) -> Result<()> {
         let (user, shown) = (&self.viewer.user, |user: &UserId| !self.ignored.contains(user));
         if wanted[0] {
             let items = account_data::changed(self.reader, user, Some(id), since[0])?;

@@ -27,7 +27,7 @@ pub(super) struct Entry {
     pub forgotten: bool,
     /// Nothing about the room has changed for the user after this.
     pub touched: Position,
-    /// Worked out when a filter first asks.
+    /// Whether the room is encrypted, which is worked out when a filter first asks.
     pub encrypted: std::cell::Cell<Option<bool>>,
 }
 
@@ -77,7 +77,7 @@ impl RoomOrder {
         let active = match standing.membership {
             Membership::Join => Some(standing.last_activity(reader, room)?.max(at)),
             Membership::Invite | Membership::Knock => Some(at),
-            // Someone who was thrown out may not know it yet.
+            // A room that the user was kicked or banned from stays listed, since they may not know it yet.
             Membership::Leave | Membership::Ban => {
                 (standing.sender != viewer.user && standing.departed.is_some() && !standing.forgotten).then_some(at)
             }

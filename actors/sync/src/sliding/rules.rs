@@ -13,7 +13,7 @@ use weft_room::{RequiredState, RoomView, standing};
 use weft_store::{Error, Result};
 
 use super::{
-    Pass,
+    ResponseBuilder,
     room_order::{Entry, RoomOrder},
     wire::{Filters, Request, Scope, Subscription},
 };
@@ -56,7 +56,7 @@ pub(super) fn check(request: &Request) -> Result<()> {
 pub(super) struct Needs {
     pub limit: usize,
     pub state: RequiredState,
-    /// Of both, which makes comparing them cheap.
+    /// A hash of `limit` and `state`, which makes comparing them cheap.
     pub digest: [u8; 32],
 }
 
@@ -86,7 +86,7 @@ fn names(asked: Option<&Vec<String>>, name: &str) -> bool {
     asked.is_none_or(|asked| asked.iter().any(|asked| asked == name || asked == "*"))
 }
 
-impl Pass<'_> {
+impl ResponseBuilder<'_> {
     /// The rooms in any of `spaces` that the user is joined to.
     fn children(&self, spaces: &[OwnedRoomId]) -> Result<BTreeSet<String>> {
         let mut children = BTreeSet::new();

@@ -97,7 +97,7 @@ pub struct Response {
     pub(super) pos: String,
     pub(super) lists: BTreeMap<String, Count>,
     pub(super) rooms: BTreeMap<OwnedRoomId, Room>,
-    pub(super) extensions: Extended,
+    pub(super) extensions: ExtensionsResponse,
 }
 
 #[derive(Serialize)]
@@ -151,7 +151,7 @@ pub(super) struct Hero {
 }
 
 #[derive(Default, Serialize)]
-pub(super) struct Extended {
+pub(super) struct ExtensionsResponse {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to_device: Option<ToDevice>,
     #[serde(skip_serializing_if = "E2EE::is_empty")]
@@ -189,7 +189,7 @@ impl PerRoom {
 
 impl Response {
     pub(super) fn has_news(&self) -> bool {
-        let Extended { to_device, e2ee, account_data, receipts, typing } = &self.extensions;
+        let ExtensionsResponse { to_device, e2ee, account_data, receipts, typing } = &self.extensions;
         !(self.rooms.is_empty() && account_data.is_empty() && receipts.is_empty() && typing.is_empty())
             || to_device.as_ref().is_some_and(|inbox| !inbox.events.is_empty())
             || !e2ee.device_lists.is_empty()

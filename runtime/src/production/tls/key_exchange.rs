@@ -18,7 +18,7 @@ impl SupportedKxGroup for P521 {
     fn start(&self) -> Result<Box<dyn ActiveKeyExchange>, Error> {
         let mut bytes = [0; 66];
         getrandom::fill(&mut bytes).map_err(|_| Error::FailedToGetRandomBytes)?;
-        // Of the numbers of 521 bits, all but one in 2^260 are keys.
+        // The random bytes are cut to 521 bits. All but one in 2^260 of such numbers are valid keys.
         bytes[0] &= 1;
         let secret = SecretKey::from_slice(&bytes).map_err(|_| Error::FailedToGetRandomBytes)?;
         Ok(Box::new(Exchange { public: secret.public_key().to_sec1_point(false).as_bytes().to_vec(), secret }))

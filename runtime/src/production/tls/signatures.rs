@@ -11,7 +11,7 @@ use rustls::{
 use sha2::{Digest, Sha256, Sha384, Sha512};
 
 type Algorithm = &'static dyn SignatureVerificationAlgorithm;
-/// From a key, a message and a signature.
+/// Checks a signature, given a key, a message and the signature.
 type Verify = fn(&[u8], &[u8], &[u8]) -> Option<()>;
 
 /// `id-RSASSA-PSS`, with no parameters.
@@ -45,7 +45,7 @@ macro_rules! ecdsa {
     };
 }
 
-/// Such a key is an RSA key under another name.
+/// A key for PSS alone is an RSA key under another identifier, so ring can check its signatures.
 macro_rules! pss {
     ($signature:ident) => {
         Added(PSS_KEY, alg_id::$signature, |key, message, signature| {

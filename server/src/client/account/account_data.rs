@@ -17,7 +17,7 @@ use weft_room::Viewer;
 use weft_store::{Error, Result};
 
 use crate::{
-    client::untyped::{AsSent, Loose},
+    client::untyped::{AnyAnswer, AsSent},
     http::{Json, Router},
 };
 
@@ -57,7 +57,7 @@ async fn set_in_room(hs: Hs, viewer: Viewer, sent: AsSent<set_in_room::Request>)
 }
 
 /// ruma's response would keep only the `order` of each tag.
-async fn get_tags(hs: Hs, viewer: Viewer, Loose(request): Loose<get_tags::Request>) -> Result<Json> {
+async fn get_tags(hs: Hs, viewer: Viewer, AnyAnswer(request): AnyAnswer<get_tags::Request>) -> Result<Json> {
     Json::field("tags", account_data::tags(&hs.reader(), own(&viewer, &request.user_id)?, &request.room_id)?)
 }
 

@@ -14,7 +14,7 @@ use weft_room::Viewer;
 use weft_store::{Error, Result};
 
 use crate::{
-    client::untyped::Loose,
+    client::untyped::AnyAnswer,
     http::{Custom, Json, Router},
 };
 
@@ -40,11 +40,11 @@ fn render((device_id, stored): (OwnedDeviceId, user::Device)) -> Device {
     Device { device_id, display_name: stored.name, last_seen_ts, last_seen_ip: last_seen_ip.flatten() }
 }
 
-async fn list(hs: Hs, viewer: Viewer, _: Loose<list::Request>) -> Result<Json> {
+async fn list(hs: Hs, viewer: Viewer, _: AnyAnswer<list::Request>) -> Result<Json> {
     Json::field("devices", Vec::from_iter(user::list_devices(&hs.reader(), &viewer.user)?.into_iter().map(render)))
 }
 
-async fn get(hs: Hs, viewer: Viewer, Loose(request): Loose<get::Request>) -> Result<Json> {
+async fn get(hs: Hs, viewer: Viewer, AnyAnswer(request): AnyAnswer<get::Request>) -> Result<Json> {
     let found = user::list_devices(&hs.reader(), &viewer.user)?.into_iter().find(|(id, _)| *id == request.device_id);
     Json::of(found.map(render).ok_or_else(|| Error::not_found("There is no such device."))?)
 }

@@ -30,6 +30,6 @@ async fn deactivate(hs: Hs, viewer: Option<Viewer>, request: deactivate::Request
     let viewer = required(viewer)?;
     user::confirm_viewer(&hs, &viewer, "close your account for good", &json!(request.erase), request.auth).await?;
     user::deactivate(&hs, &viewer.user, request.erase).await?;
-    // The spec's answer when there was nothing to unbind.
+    // `success` is the spec's answer when there was nothing to unbind.
     Ok(deactivate::Response::new(ThirdPartyIdRemovalStatus::Success))
 }

@@ -16,7 +16,7 @@ use weft_services::appservice;
 use weft_store::{Error, Result};
 
 use crate::{
-    client::untyped::Loose,
+    client::untyped::AnyAnswer,
     http::{Body, Call, Json, Router, ServiceToken, json, respond},
 };
 
@@ -30,7 +30,7 @@ pub fn routes(router: &mut Router) {
 }
 
 /// With no login, ruma would write a null `device_id`, which the spec does not allow.
-async fn register(hs: Hs, token: ServiceToken, Loose(request): Loose<register::Request>) -> Result<Json> {
+async fn register(hs: Hs, token: ServiceToken, AnyAnswer(request): AnyAnswer<register::Request>) -> Result<Json> {
     let (name, refreshable) = (request.initial_device_display_name.clone(), request.refresh_token);
     let (logs_in, device, user) = match request.kind {
         RegistrationKind::User if matches!(request.login_type, Some(LoginType::ApplicationService)) => {

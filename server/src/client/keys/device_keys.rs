@@ -23,7 +23,7 @@ use weft_room::Viewer;
 use weft_store::{Result, token::SyncToken};
 
 use crate::{
-    client::untyped::{AsSent, Loose},
+    client::untyped::{AnyAnswer, AsSent},
     http::{Json, Router},
 };
 
@@ -39,7 +39,7 @@ async fn upload(hs: Hs, viewer: Viewer, request: upload::Request) -> Result<uplo
     e2ee::upload_keys(&hs, viewer, request).await
 }
 
-async fn query(hs: Hs, viewer: Viewer, Loose(request): Loose<query::Request>) -> Result<Json> {
+async fn query(hs: Hs, viewer: Viewer, AnyAnswer(request): AnyAnswer<query::Request>) -> Result<Json> {
     #[derive(Serialize)]
     struct Answer {
         device_keys: BTreeMap<OwnedUserId, BTreeMap<OwnedDeviceId, Raw<DeviceKeys>>>,
@@ -53,7 +53,7 @@ async fn query(hs: Hs, viewer: Viewer, Loose(request): Loose<query::Request>) ->
     Json::of(Answer { device_keys, master_keys, self_signing_keys, user_signing_keys, failures })
 }
 
-async fn claim(hs: Hs, _: Viewer, Loose(request): Loose<claim::Request>) -> Result<Json> {
+async fn claim(hs: Hs, _: Viewer, AnyAnswer(request): AnyAnswer<claim::Request>) -> Result<Json> {
     #[derive(Serialize)]
     struct Answer {
         one_time_keys: BTreeMap<OwnedUserId, claim::OneTimeKeys>,
@@ -73,7 +73,7 @@ async fn signing_keys(hs: Hs, viewer: Viewer, request: signing_keys::Request) ->
     weft_accounts::user::upload_signing_keys(&hs, &viewer, request).await.map(|()| signing_keys::Response::new())
 }
 
-async fn signatures(hs: Hs, viewer: Viewer, Loose(request): Loose<signatures::Request>) -> Result<Json> {
+async fn signatures(hs: Hs, viewer: Viewer, AnyAnswer(request): AnyAnswer<signatures::Request>) -> Result<Json> {
     let failures = e2ee::upload_signatures(&hs, &viewer.user, request).await?.failures;
     Json::field("failures", failures)
 }

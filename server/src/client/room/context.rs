@@ -11,14 +11,14 @@ use weft_actors::Hs;
 use weft_room::{RoomView, Viewer};
 use weft_store::Result;
 
-use crate::client::untyped::Loose;
+use crate::client::untyped::AnyAnswer;
 use crate::http::{Json, Router};
 
 pub fn routes(router: &mut Router) {
     router.open_to(Callers::GUESTS_AND_SUSPENDED).add(context);
 }
 
-async fn context(hs: Hs, viewer: Viewer, Loose(request): Loose<context::Request>) -> Result<Json> {
+async fn context(hs: Hs, viewer: Viewer, AnyAnswer(request): AnyAnswer<context::Request>) -> Result<Json> {
     /// Unlike ruma's, it keeps its empty lists, which matrix-js-sdk reads unchecked.
     #[derive(Serialize)]
     struct Response {

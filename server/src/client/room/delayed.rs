@@ -62,8 +62,8 @@ async fn get(call: Call) -> Result<Response<Body>> {
     json(delayed::get(&call.hs.reader(), &viewer.user, &call.args[0])?)
 }
 
-/// The ID is the credential, so that a client can hand it to its call's service. That restarts the events of many
-/// users from one address, so only guesses count against a limit beside the address's.
+/// The delay ID is the credential, so that a client can hand it to its call's service. That service restarts the events
+/// of many users from one address, so only a request with an unknown ID counts against the limit for anonymous writes.
 async fn act(call: Call, action: Action) -> Result<Response<Body>> {
     if !delayed::is_scheduled(&call.hs.reader(), &call.args[0])? {
         call.identify::<AccessTokenOptional>().await?;

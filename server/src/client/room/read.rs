@@ -27,7 +27,7 @@ use weft_room::{RoomView, Viewer};
 use weft_store::{Error, Result, db};
 
 use crate::{
-    client::untyped::{AsSent, Loose, Messages},
+    client::untyped::{AnyAnswer, AsSent, Messages},
     http::{Json, Router},
 };
 
@@ -72,7 +72,7 @@ async fn state_event(hs: Hs, viewer: Viewer, sent: AsSent<state_event::Request>)
     found.map(state_event::Response::new).ok_or_else(|| Error::not_found("The room has no such state."))
 }
 
-async fn members(hs: Hs, viewer: Viewer, Loose(request): Loose<members::Request>) -> Result<Json> {
+async fn members(hs: Hs, viewer: Viewer, AnyAnswer(request): AnyAnswer<members::Request>) -> Result<Json> {
     let is = |membership: Membership, asked: &MembershipState| json!(membership) == asked.as_str();
     let wanted = |membership: Membership| match (&request.membership, &request.not_membership) {
         (None, None) => true,
@@ -87,7 +87,11 @@ async fn members(hs: Hs, viewer: Viewer, Loose(request): Loose<members::Request>
 }
 
 /// ruma's response leaves out a missing name or avatar, which clients expect as null.
-async fn joined_members(hs: Hs, viewer: Viewer, Loose(request): Loose<joined_members::Request>) -> Result<Json> {
+async fn joined_members(
+    hs: Hs,
+    viewer: Viewer,
+    AnyAnswer(request): AnyAnswer<joined_members::Request>,
+) -> Result<Json> {
     let viewer = weft_services::appservice::stand_in(&hs, viewer, &request.room_id)?;
     viewer.await_members(&hs, &request.room_id).await?;
     Json::field("joined", RoomView::open(&hs, &viewer, &request.room_id)?.joined_members()?)

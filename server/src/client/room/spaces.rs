@@ -26,7 +26,7 @@ use weft_room::Viewer;
 use weft_services::directory::{self, public};
 use weft_store::{Error, Result};
 
-use crate::client::untyped::Loose;
+use crate::client::untyped::AnyAnswer;
 use crate::http::{Json, Router};
 
 pub fn routes(router: &mut Router) {
@@ -75,13 +75,13 @@ fn page(page: listing::Response) -> Result<Json> {
     Json::of(RoomsPage::new(&page, |room| with_join_rule(room.join_rule.as_str(), room)))
 }
 
-async fn public_rooms(hs: Hs, (): (), Loose(request): Loose<public_rooms::Request>) -> Result<Json> {
+async fn public_rooms(hs: Hs, (): (), AnyAnswer(request): AnyAnswer<public_rooms::Request>) -> Result<Json> {
     let mut ask = listing::Request::new();
     (ask.limit, ask.since) = (request.limit, request.since);
     page(public::list(&hs, request.server.as_deref(), ask).await?)
 }
 
-async fn search_rooms(hs: Hs, _: Viewer, Loose(request): Loose<search_rooms::Request>) -> Result<Json> {
+async fn search_rooms(hs: Hs, _: Viewer, AnyAnswer(request): AnyAnswer<search_rooms::Request>) -> Result<Json> {
     let mut ask = listing::Request::new();
     (ask.limit, ask.since, ask.filter, ask.room_network) =
         (request.limit, request.since, request.filter, request.room_network);
@@ -101,7 +101,7 @@ async fn set_visibility(hs: Hs, viewer: Viewer, request: set_visibility::Request
     Ok(set_visibility::Response::new())
 }
 
-async fn hierarchy(hs: Hs, viewer: Viewer, Loose(request): Loose<hierarchy::Request>) -> Result<Json> {
+async fn hierarchy(hs: Hs, viewer: Viewer, AnyAnswer(request): AnyAnswer<hierarchy::Request>) -> Result<Json> {
     #[derive(Serialize)]
     struct Page<T> {
         rooms: Vec<T>,
@@ -113,7 +113,7 @@ async fn hierarchy(hs: Hs, viewer: Viewer, Loose(request): Loose<hierarchy::Requ
     Json::of(Page { rooms, next_batch: page.next_batch })
 }
 
-async fn summary(hs: Hs, viewer: Option<Viewer>, Loose(request): Loose<summary::Request>) -> Result<Json> {
+async fn summary(hs: Hs, viewer: Option<Viewer>, AnyAnswer(request): AnyAnswer<summary::Request>) -> Result<Json> {
     #[derive(Serialize)]
     struct Summary<T, M> {
         #[serde(flatten)]
@@ -127,7 +127,7 @@ async fn summary(hs: Hs, viewer: Option<Viewer>, Loose(request): Loose<summary::
 }
 
 /// A summary, at the path that matrix-js-sdk tries first.
-struct NhekoSummary(Loose<summary::Request>);
+struct NhekoSummary(AnyAnswer<summary::Request>);
 
 metadata! {
     @for NhekoSummary,
@@ -144,6 +144,6 @@ impl IncomingRequest for NhekoSummary {
     type OutgoingResponse = Json;
 
     fn try_from_http_request_inner(request: http::Request<&[u8]>, args: &[&str]) -> Result<Self, DeserializationError> {
-        Loose::try_from_http_request_inner(request, args).map(Self)
+        AnyAnswer::try_from_http_request_inner(request, args).map(Self)
     }
 }

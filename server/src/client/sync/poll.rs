@@ -26,7 +26,7 @@ use weft_sync::{
 use crate::{
     client::{
         account::account_data::own,
-        untyped::{AsSent, Loose},
+        untyped::{AnyAnswer, AsSent},
     },
     http::{Custom, Json, Router},
 };
@@ -57,7 +57,7 @@ async fn create_filter(
     user::save_filter(&hs, own(&viewer, &sent.parsed.user_id)?, &sent.body()?).await.map(create_filter::Response::new)
 }
 
-async fn get_filter(hs: Hs, viewer: Viewer, Loose(request): Loose<get_filter::Request>) -> Result<Json> {
+async fn get_filter(hs: Hs, viewer: Viewer, AnyAnswer(request): AnyAnswer<get_filter::Request>) -> Result<Json> {
     Json::of(user::load_filter(&hs.reader(), own(&viewer, &request.user_id)?, &request.filter_id)?)
 }
 

@@ -17,7 +17,7 @@ use weft_store::Result;
 use weft_sync::push::{self, rules};
 
 use crate::{
-    client::untyped::{AsSent, Loose},
+    client::untyped::{AnyAnswer, AsSent},
     http::{Body, Call, Json, Router, json},
 };
 
@@ -38,7 +38,7 @@ async fn all(call: Call, scoped: bool) -> Result<Response<Body>> {
     json(if scoped { &rules["global"] } else { &rules })
 }
 
-async fn rule(hs: Hs, viewer: Viewer, Loose(request): Loose<rule::Request>) -> Result<Json> {
+async fn rule(hs: Hs, viewer: Viewer, AnyAnswer(request): AnyAnswer<rule::Request>) -> Result<Json> {
     Json::of(rules::get(&hs.reader(), &viewer.user, &request.kind, &request.rule_id)?)
 }
 
@@ -53,7 +53,7 @@ async fn delete_rule(hs: Hs, viewer: Viewer, request: delete_rule::Request) -> R
     Ok(delete_rule::Response::new())
 }
 
-async fn actions(hs: Hs, viewer: Viewer, Loose(request): Loose<actions::Request>) -> Result<Json> {
+async fn actions(hs: Hs, viewer: Viewer, AnyAnswer(request): AnyAnswer<actions::Request>) -> Result<Json> {
     Json::field("actions", rules::get(&hs.reader(), &viewer.user, &request.kind, &request.rule_id)?.get("actions"))
 }
 

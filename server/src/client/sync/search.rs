@@ -17,7 +17,7 @@ use weft_store::{Error, Result};
 use weft_sync::search::{Search, search};
 
 use crate::{
-    client::untyped::{AsSent, Loose},
+    client::untyped::{AnyAnswer, AsSent},
     http::{Json, Router},
 };
 
@@ -27,7 +27,7 @@ pub fn routes(router: &mut Router) {
     router.open_to(Callers::SUSPENDED).add(events).add(users).add(mutual_rooms);
 }
 
-async fn events(hs: Hs, viewer: Viewer, Loose(sent): Loose<AsSent<events::Request>>) -> Result<Json> {
+async fn events(hs: Hs, viewer: Viewer, AnyAnswer(sent): AnyAnswer<AsSent<events::Request>>) -> Result<Json> {
     let (body, request) = (Value::from(sent.body()?), sent.parsed);
     let mut categories = BTreeMap::new();
     if let Some(criteria) = request.search_categories.room_events {

@@ -1,4 +1,4 @@
-//! Requests for keys, with their answers read an item at a time, so that an odd one costs only itself.
+//! Requests for keys. Their answers are read an item at a time, so that a malformed item does not spoil the others.
 
 use std::collections::BTreeMap;
 
@@ -81,7 +81,7 @@ pub(super) async fn list(hs: &FederationLayer, user: &UserId) -> Result<(List, u
     Ok((List { devices: devices.collect(), master, self_signing }, all.get("stream_id").unwrap_or(0)))
 }
 
-/// A server speaks only for the users that it was asked about.
+/// Only the users in `wanted` are taken from the answer, so that a server can't supply keys for anyone else.
 pub(super) async fn query(hs: &FederationLayer, server: &ServerName, wanted: Wanted) -> Result<Lists> {
     let response = request_raw(hs, server, get_keys::v1::Request::new(wanted.clone())).await?;
     let all = parse(server, response.body())?;

@@ -21,7 +21,7 @@ const ENTERED: Table<RoomId, (), Stamped<()>> = Table::new("devices_followed");
 /// When a remote member joined, if that was while our server was in the room.
 const ARRIVED: Table<RoomId, OwnedUserId, Stamped<()>> = Table::new("devices_followed_member");
 
-/// Nothing reveals that the last update was lost, so a copy that is in use is fetched again this often.
+/// We can't notice that a user's latest update was lost, so a copy that is in use is fetched again this often.
 const MAX_AGE_MS: u64 = 24 * 3600 * 1000;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -96,7 +96,8 @@ pub(super) fn discard(txn: &mut Txn, user: &UserId) -> Result<()> {
     DEVICES.of(user).clear(txn)
 }
 
-/// For a store that has lost its latest writes, and with them updates that will not be sent again.
+/// Marks the copy as stale. A store that has lost its latest writes has also lost updates, which will not be sent
+/// again.
 pub(crate) fn distrust(txn: &mut Txn, user: &UserId) -> Result<()> {
     if let Some(head) = head(txn, user)? {
         HEAD.of(user).stamp(txn, (), &Head { stale: true, ..head });

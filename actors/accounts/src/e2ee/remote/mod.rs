@@ -20,7 +20,8 @@ pub use self::{resync::Resyncs, updates::receive_key_update};
 use super::lookup::Wanted;
 use crate::AccountLayer;
 
-/// A whole list takes a request of its own. Past this many, one query answers the client, and the copies come later.
+/// Each whole list takes a request of its own. For more users than this, one query answers the client, and the copies
+/// are fetched later.
 const LISTS_AT_ONCE: usize = 8;
 
 pub(super) type Lists = BTreeMap<OwnedUserId, List>;
@@ -34,7 +35,7 @@ pub(super) fn current(hs: &Arc<StoreLayer>, wanted: &Wanted) -> Result<Lists> {
             lists.insert(user.clone(), head.list(&reader, user)?);
         }
     }
-    resync::soon(hs, old);
+    resync::queue_in_background(hs, old);
     Ok(lists)
 }
 
@@ -68,7 +69,7 @@ pub(super) async fn query(hs: &Arc<AccountLayer>, server: &ServerName, mut wante
                 Err(error @ Error::Peer(_)) if error.is_transient() && error.peer_refusal().is_none() => {
                     return Err(error);
                 }
-                // It may answer a query all the same, and that needs no room on our disk.
+                // The server may still answer a plain query, which also works while our disk is full.
                 Err(error) => hs.metrics.note(&error),
             }
         }
@@ -76,7 +77,7 @@ pub(super) async fn query(hs: &Arc<AccountLayer>, server: &ServerName, mut wante
     if !wanted.is_empty() {
         lists.extend(answers::query(hs, server, wanted).await?);
     }
-    resync::soon(hs, mates);
+    resync::queue_in_background(hs, mates);
     Ok(lists)
 }
 

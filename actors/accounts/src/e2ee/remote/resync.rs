@@ -18,11 +18,12 @@ use super::{
 };
 use crate::{AccountLayer, e2ee::device_lists::tell_rooms};
 
-/// The users whose copies need looking at. Any turn may add one. No row here decides whether a copy is believed.
+/// The users whose copies the worker must look at. Any turn may add one. Whether a copy is trusted does not depend on
+/// these rows.
 const DUE: Table<ServerName, OwnedUserId, ()> = Table::new("remote_keys_due");
 
 const REVIEWS_AT_ONCE: usize = 128;
-/// Copies are still dropped while their server is in back-off.
+/// The worker wakes at least this often while its server is in back-off, because dropping copies needs no network.
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
 pub(super) fn queue(txn: &mut Txn, user: &UserId) {
@@ -30,8 +31,8 @@ pub(super) fn queue(txn: &mut Txn, user: &UserId) {
     txn.notify(Notice::Resync(user.server_name().to_owned()));
 }
 
-/// As [`queue`], for a request that does not wait for it. If this is lost, the next such request does it again.
-pub(super) fn soon(hs: &Arc<StoreLayer>, users: Vec<OwnedUserId>) {
+/// As [`queue`], without waiting for the write. If the write is lost, the next query for the user queues it again.
+pub(super) fn queue_in_background(hs: &Arc<StoreLayer>, users: Vec<OwnedUserId>) {
     if users.is_empty() {
         return;
     }
@@ -49,7 +50,7 @@ pub(super) fn soon(hs: &Arc<StoreLayer>, users: Vec<OwnedUserId>) {
     });
 }
 
-/// The list of `user`, fetched and kept, unless whoever was fetching it already has left a good copy.
+/// Fetches and stores the list of `user`, unless another task that was fetching it has just left a current copy.
 pub(super) async fn refresh(hs: &Arc<AccountLayer>, user: &UserId) -> Result<List> {
     let _fetching = hs.resyncs.fetching.lock(user.to_owned()).await;
     let asked = {

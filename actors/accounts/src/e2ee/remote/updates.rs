@@ -1,4 +1,4 @@
-//! Other servers' word that a user's keys changed, which reaches the copy and our clients in one batch.
+//! Updates from other servers about their users' keys. One batch changes our copy and tells our clients.
 
 use std::sync::Arc;
 
@@ -31,7 +31,8 @@ pub async fn receive_key_update(
     let (this, content) = (hs.clone(), content.to_owned());
     let turn = hs.user(&user, move |txn, user| {
         let update: Fields<'_> = serde_json::from_str(content.get()).map_err(Error::bad_json)?;
-        // A join brings a first word of each device. No client is shown one without keys, and the join has told them.
+        // When a user joins, their server sends a first update for each device. One without keys is not passed on,
+        // since clients see no such device and have already heard of the join.
         let is_first = update.get::<Vec<u64>>("prev_id").is_some_and(|ids| ids.is_empty());
         if !is_first || update.has("keys") || update.get("deleted") == Some(true) {
             tell_rooms(&this, txn, user)?;
@@ -55,7 +56,7 @@ pub async fn receive_key_update(
     turn.await
 }
 
-/// Says whether it could be read.
+/// Applies the update's keys, and says whether all of them could be read.
 fn apply_signing_keys(head: &mut Head, user: &UserId, update: &Fields<'_>) -> bool {
     for (name, kept) in [("master_key", &mut head.master), ("self_signing_key", &mut head.self_signing)] {
         if update.has(name) {
@@ -75,8 +76,9 @@ fn apply_device(txn: &mut Txn, head: &mut Head, user: &UserId, update: &Fields<'
     let (rows, deleted) = (DEVICES.of(user), update.get("deleted") == Some(true));
     let (old, new) = (rows.get(txn, &id)?, update.device_keys(user).filter(|_| !deleted));
     let previous = update.get::<Vec<u64>>("prev_id").and_then(|ids| ids.into_iter().max());
-    // A repeat changes nothing. If this would, it was overtaken by the list, or its server has started counting again.
-    // Conduit and its forks announce every change by an update with no keys and no `prev_id`, always numbered 1.
+    // A repeated update changes nothing. If an old number comes with other keys, then either our fetched list is newer
+    // or the server has started counting again, so the copy is in doubt. Conduit and its forks announce every change by
+    // an update with no keys and no `prev_id`, always numbered 1.
     if stream <= head.stream {
         return Ok(old == new && (previous.is_some() || new.is_some()));
     }

@@ -317,7 +317,7 @@ impl Room<'_> {
         COMPLETED.of(self.id).stamp(self.txn, (), &());
         self.server_changes.any = true;
         self.txn.notify(Notice::Room(self.id.to_owned()));
-        self.txn.notify(Notice::Restored(self.id.to_owned()));
+        self.txn.notify(Notice::HistoryChanged(self.id.to_owned()));
         Ok(())
     }
 }

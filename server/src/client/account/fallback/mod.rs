@@ -7,7 +7,7 @@ use weft_accounts::user::{self, Stage};
 use weft_actors::Hs;
 use weft_store::Result;
 
-use crate::http::{Body, Call, Json, Payer, Router, Ticket, respond};
+use crate::http::{Admission, Body, Call, Json, RateLimited, Router, respond};
 
 pub fn routes(router: &mut Router) {
     router.add(login).add(stage);
@@ -45,8 +45,8 @@ async fn answer(mut call: Call) -> Result<Response<Body>> {
         #[serde(default)]
         answer: String,
     }
-    // A guess here costs what a guess at `/login` does.
-    ().pay(Ticket::of(&call.request)?)?;
+    // A guess here counts against the same rate limit as a guess at `/login`.
+    ().charge_rate(Admission::of(&call.request)?)?;
     let Answer { session, answer } = call.json().await?;
     user::answer_fallback(&call.hs, &session, &call.args[0], answer).await?;
     respond(Json::empty())

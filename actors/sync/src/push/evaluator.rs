@@ -41,7 +41,7 @@ enum Test {
 }
 
 /// One user's rules, ready to apply.
-pub(super) struct Judge {
+pub(super) struct Evaluator {
     /// When the rules last changed.
     changed: Option<Position>,
     ignored: BTreeSet<OwnedUserId>,
@@ -50,12 +50,12 @@ pub(super) struct Judge {
 }
 
 /// What rules can ask of a room.
-pub(super) struct Setting {
+pub(super) struct RoomContext {
     members: u32,
     display_name: Pattern,
 }
 
-impl Setting {
+impl RoomContext {
     pub fn of(view: &RoomView<'_>) -> Result<Self> {
         let (_, user, _) = view.parts();
         let name = view.state_text(MEMBER, user.as_str(), "displayname")?.unwrap_or_default();
@@ -110,30 +110,33 @@ fn tests(rule: AnyPushRuleRef<'_>) -> Vec<Test> {
     tests
 }
 
-impl Judge {
+impl Evaluator {
     /// The same `Arc` for as long as the user's rules and ignored users stay the same.
     pub fn of(hs: &SyncLayer, reader: &Reader, user: &UserId) -> Result<Arc<Self>> {
         let changed = account_data::changed_at(reader, user, PUSH_RULES)?;
         let ignored = account_data::ignored_users(reader, user)?;
-        if let Some(judge) =
-            hs.push.judges.get(user).filter(|judge| judge.changed == changed && judge.ignored == ignored)
+        if let Some(evaluator) = hs
+            .push
+            .evaluators
+            .get(user)
+            .filter(|evaluator| evaluator.changed == changed && evaluator.ignored == ignored)
         {
-            return Ok(judge);
+            return Ok(evaluator);
         }
         let ruleset = rules::load(reader, user)?;
         let rules = ruleset.iter().filter(|rule| rule.enabled());
         let rules = rules.map(|rule| (tests(rule), rule.triggers_notification().then(|| rule.actions().into())));
-        let judge = Arc::new(Self { changed, ignored, rules: rules.collect() });
-        hs.push.judges.insert(user.to_owned(), judge.clone());
-        Ok(judge)
+        let evaluator = Arc::new(Self { changed, ignored, rules: rules.collect() });
+        hs.push.evaluators.insert(user.to_owned(), evaluator.clone());
+        Ok(evaluator)
     }
 
     /// What to do about another user's event, if it notifies.
-    pub fn event(&self, setting: &Setting, notifiable: &NotifiableEvent<'_>) -> Result<Option<Actions>> {
+    pub fn event(&self, context: &RoomContext, notifiable: &NotifiableEvent<'_>) -> Result<Option<Actions>> {
         let Some(event) = notifiable.subject().filter(|_| !self.ignored.contains(notifiable.sender())) else {
             return Ok(None);
         };
-        self.apply(setting, &event, |key| Ok(notifiable.power()?.allows_notifying(notifiable.sender(), key)))
+        self.apply(context, &event, |key| Ok(notifiable.power()?.allows_notifying(notifiable.sender(), key)))
     }
 
     /// The event and what to do about it, if `standing` is an invite that notifies.
@@ -150,13 +153,13 @@ impl Judge {
         }
         let mut event = weft_store::json::loosely(standing.event::<Value>(hs, reader, viewer, room)?.json().get());
         event["room_id"] = room.as_str().into();
-        let actions = self.apply(&Setting { members: 0, display_name: Pattern::Never }, &event, |_| Ok(false))?;
+        let actions = self.apply(&RoomContext { members: 0, display_name: Pattern::Never }, &event, |_| Ok(false))?;
         Ok(actions.map(|actions| (event, actions)))
     }
 
     fn apply(
         &self,
-        setting: &Setting,
+        context: &RoomContext,
         event: &Value,
         may_notify: impl Fn(&str) -> Result<bool>,
     ) -> Result<Option<Actions>> {
@@ -174,8 +177,8 @@ impl Judge {
                     Test::Contains(path, value) => {
                         at(path).and_then(Value::as_array).is_some_and(|all| all.contains(value))
                     }
-                    Test::Members(range) => range.contains(&UInt::from(setting.members)),
-                    Test::DisplayName => in_body(&setting.display_name),
+                    Test::Members(range) => range.contains(&UInt::from(context.members)),
+                    Test::DisplayName => in_body(&context.display_name),
                     Test::MayNotify(key) => may_notify(key)?,
                     Test::NoMentions => event["content"].get("m.mentions").is_none(),
                     Test::Never => false,

@@ -14,31 +14,33 @@ use weft_store::{
 use super::outbox::Owed;
 use crate::edu::SIGNING_KEY_UPDATE;
 
-pub(super) const SHELF: Table<ServerName, Seq, Shelved> = Table::new("shelf");
+/// The name is part of the stored format.
+pub(super) const REFUSED: Table<ServerName, Seq, RefusedItem> = Table::new("shelf");
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 const EXPIRY_MS: u64 = 30 * 24 * 3600 * 1000;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Shelved {
+pub(super) struct RefusedItem {
     pub owed: Owed,
     since_ms: u64,
 }
 
-impl Shelved {
+impl RefusedItem {
     pub fn is_expired(&self, now_ms: u64) -> bool {
         now_ms.saturating_sub(self.since_ms) > EXPIRY_MS
     }
 }
 
-/// Whatever is kept may come after something newer. So a status is dropped, and cross-signing keys are read afresh.
+/// Sets an item aside. It may now arrive after newer items, so a status is dropped, and cross-signing keys are read
+/// afresh when they are sent.
 pub(super) fn put(txn: &mut Txn, server: &ServerName, owed: &Owed, now_ms: u64) {
     let owed = match owed {
         Owed::Status { .. } => return,
         Owed::Edu(json) => signing_user(json).map_or_else(|| owed.clone(), Owed::SigningKeys),
         _ => owed.clone(),
     };
-    SHELF.of(server).append(txn, &Shelved { owed, since_ms: now_ms });
+    REFUSED.of(server).append(txn, &RefusedItem { owed, since_ms: now_ms });
 }
 
 fn signing_user(edu: &str) -> Option<OwnedUserId> {
@@ -49,12 +51,12 @@ fn signing_user(edu: &str) -> Option<OwnedUserId> {
 pub(super) enum Next {
     Nothing,
     In(Duration),
-    Now(Seq, Shelved),
+    Now(Seq, RefusedItem),
 }
 
-/// A link's rounds of its shelf.
+/// A link's progress in offering its refused items again, one round after another.
 #[derive(Default)]
-pub(super) struct Round {
+pub(super) struct RetryRound {
     /// The last row that this round has offered.
     pub offered: Seq,
     /// The uptime at which the round begins.
@@ -64,23 +66,24 @@ pub(super) struct Round {
     began_ms: Option<u64>,
 }
 
-/// Whether an item from `since_ms` fell due between two rounds. It does at steps of up to a quarter of its age.
+/// Whether an item that was refused at `since_ms` fell due between two rounds. An item falls due at intervals of up to
+/// a quarter of its age.
 fn is_due(since_ms: u64, before_ms: u64, began_ms: u64) -> bool {
     let age = began_ms.saturating_sub(since_ms);
     let step = ((1 << age.max(1).ilog2()) / 4).clamp(1, LONGEST_PAUSE.as_millis() as u64);
     since_ms >= before_ms || began_ms < before_ms || since_ms + age / step * step > before_ms
 }
 
-impl Round {
-    /// Between rounds lies a quarter of the newest item's age.
+impl RetryRound {
+    /// The next item to offer, or how long to wait. The pause between rounds is a quarter of the newest item's age.
     pub fn next(&mut self, clock: &dyn Clock, reader: &Reader, server: &ServerName) -> Result<Next> {
-        let (rows, now) = (SHELF.of(server), clock.uptime());
+        let (rows, now) = (REFUSED.of(server), clock.uptime());
         let Some((_, newest)) = rows.last(reader, ..)? else { return Ok(Next::Nothing) };
         if now >= self.begins {
             let began_ms = *self.began_ms.get_or_insert(clock.now_ms());
-            while let Some((row, shelved)) = rows.first(reader, (Bound::Excluded(self.offered), Bound::Unbounded))? {
-                if is_due(shelved.since_ms, self.before_ms, began_ms) {
-                    return Ok(Next::Now(row, shelved));
+            while let Some((row, refused)) = rows.first(reader, (Bound::Excluded(self.offered), Bound::Unbounded))? {
+                if is_due(refused.since_ms, self.before_ms, began_ms) {
+                    return Ok(Next::Now(row, refused));
                 }
                 self.offered = row;
             }
@@ -91,10 +94,10 @@ impl Round {
         Ok(Next::In(self.begins - now))
     }
 
-    /// An item has just been shelved, so the next round comes soon.
+    /// Brings the next round forward, because an item has just been set aside.
     pub fn hasten(&mut self, clock: &dyn Clock) {
         self.begins = self.begins.min(clock.uptime() + SHORTEST_PAUSE);
     }
 }
 
-weft_store::catalog!(SHELF);
+weft_store::catalog!(REFUSED);

@@ -23,7 +23,7 @@ use crate::{
     intake::{MAX_EDUS, MAX_PDUS},
 };
 
-/// What a link says of local users' devices. It is read when it is sent, and not when it is owed.
+/// What a link says of local users' devices. The link reads it at the time of sending, so that it is never out of date.
 pub trait DeviceNews: Send + Sync {
     /// The `stream_id` of `user` and all that there is about them, unless `server` is up to date.
     fn introduction(
@@ -35,11 +35,11 @@ pub trait DeviceNews: Send + Sync {
 
     fn signing_keys(&self, read: &dyn Snapshot, user: &UserId) -> Result<Option<KeyUpdate>>;
 
-    /// `server` has taken the news of `user` up to `stream`.
+    /// Records that `server` has taken the updates about `user` up to `stream`.
     fn note_told(&self, txn: &mut Txn, user: &UserId, server: &ServerName, stream: u64);
 }
 
-pub(super) struct Parcel {
+pub(super) struct Outgoing {
     pub transaction: Request,
     pub items: Vec<Item>,
     /// Up to which `stream_id` it tells of each user's devices.
@@ -47,7 +47,7 @@ pub(super) struct Parcel {
 }
 
 pub(super) fn empty_transaction(hs: &StoreLayer) -> Request {
-    // Random, so that no ID is used again even after a restore from backup.
+    // The ID is random, so that none is used again even after a restore from backup.
     let id = hs.rt.entropy.token(20).into();
     Request::new(id, hs.name().to_owned(), MilliSecondsSinceUnixEpoch(UInt::new_saturating(hs.now_ms())))
 }
@@ -56,7 +56,7 @@ fn raw(json: String) -> Result<Box<RawValue>> {
     RawValue::from_string(json).map_err(Error::invariant)
 }
 
-impl Parcel {
+impl Outgoing {
     /// Takes as many of `items` as fit.
     pub fn pack(
         hs: &FederationLayer,
@@ -64,7 +64,7 @@ impl Parcel {
         server: &ServerName,
         items: impl IntoIterator<Item = Item>,
     ) -> Result<Self> {
-        let mut parcel = Self { transaction: empty_transaction(hs), items: Vec::new(), told: BTreeMap::new() };
+        let mut outgoing = Self { transaction: empty_transaction(hs), items: Vec::new(), told: BTreeMap::new() };
         for item in items {
             let (mut pdu, mut edus, mut tells) = (None, Vec::new(), item.tells.clone());
             match &item.owed {
@@ -76,14 +76,14 @@ impl Parcel {
                 }
                 Owed::Introduction(user) => {
                     if let Some((stream, all)) = hs.devices.introduction(reader, user, server)?
-                        && parcel.told.get(user) != Some(&stream)
+                        && outgoing.told.get(user) != Some(&stream)
                     {
                         edus.extend(all.into_iter().map(|update| edu(update.edu_type(), update)));
                         tells = Some((user.clone(), stream));
                     }
                 }
             }
-            let Request { pdus, edus: packed, .. } = &mut parcel.transaction;
+            let Request { pdus, edus: packed, .. } = &mut outgoing.transaction;
             if pdus.len() + usize::from(pdu.is_some()) > MAX_PDUS || packed.len() + edus.len() > MAX_EDUS {
                 break;
             }
@@ -91,10 +91,10 @@ impl Parcel {
             for json in edus {
                 packed.push(Raw::from_json(raw(json)?));
             }
-            parcel.told.extend(tells);
-            parcel.items.push(item);
+            outgoing.told.extend(tells);
+            outgoing.items.push(item);
         }
-        Ok(parcel)
+        Ok(outgoing)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Putting a client's question about many users to all their servers at once, under one deadline.
+//! Sends a client's query about many users to all of their servers at once, under one deadline.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -10,9 +10,9 @@ use weft_federation::{FederationLayer, contact};
 use weft_store::{PeerFault, Result};
 
 const USUAL_WAIT: Duration = Duration::from_secs(10);
-/// A client that waits less than this does not put a server into back-off.
+/// A server is put into back-off for its silence only if the client gave it at least this long.
 const FAIR_WAIT: Duration = Duration::from_secs(5);
-/// Enough that the silent servers of an old room don't keep the live ones from being asked.
+/// This is high so that the many silent servers of an old room can't keep the live ones from being asked.
 const SERVERS_AT_ONCE: usize = 2048;
 
 pub(super) type Failures = BTreeMap<String, Value>;
@@ -36,10 +36,10 @@ pub(super) async fn ask_each<Q, A, F: Future<Output = Result<A>>>(
         by_server.entry(user.server_name().to_owned()).or_default().insert(user, question);
     }
     let (clock, wait) = (&hs.rt.clock, wait.unwrap_or(USUAL_WAIT));
-    let (deadline, mut asking) = (clock.uptime().saturating_add(wait), Vec::new());
+    let (deadline, mut pending) = (clock.uptime().saturating_add(wait), Vec::new());
     for (server, questions) in by_server {
         let answer = ask(server.clone(), questions);
-        asking.push(async move {
+        pending.push(async move {
             let left = deadline.saturating_sub(clock.uptime());
             let outcome = if left.is_zero() { None } else { clock.timeout(left, answer).await.ok() };
             if outcome.is_none() && left >= FAIR_WAIT {
@@ -49,8 +49,8 @@ pub(super) async fn ask_each<Q, A, F: Future<Output = Result<A>>>(
         });
     }
     let (mut answers, mut failures) = (Vec::new(), Failures::new());
-    let mut asking = stream::iter(asking).buffer_unordered(SERVERS_AT_ONCE);
-    while let Some((outcome, server)) = asking.next().await {
+    let mut pending = stream::iter(pending).buffer_unordered(SERVERS_AT_ONCE);
+    while let Some((outcome, server)) = pending.next().await {
         let late = || Err(PeerFault::Unreachable(format!("no answer came within {wait:?}")).of(&server));
         match outcome.unwrap_or_else(late) {
             Ok(answer) => answers.push(answer),

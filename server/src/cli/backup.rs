@@ -147,7 +147,7 @@ pub fn restore(RestoreArguments { config, from }: RestoreArguments) -> anyhow::R
     );
     let unwritable = |path: &Path| format!("can't write the signing key to {}", path.display());
     if let Some(path) = lost_key.as_ref().filter(|path| !path.starts_with(data_dir)) {
-        // This is better found out before a long copy.
+        // Whether the key's file can be written is tested now, rather than after a long copy.
         OpenOptions::new()
             .write(true)
             .create_new(true)

@@ -1,4 +1,4 @@
-//! What other servers say of rooms. An odd field or item is left out, and the rest stands.
+//! Reads other servers' descriptions of rooms. A malformed field or item is left out, and the rest is kept.
 
 use ruma::{
     api::federation::{
@@ -9,7 +9,7 @@ use ruma::{
 };
 use weft_federation::Fields;
 
-/// A rule that we don't know lets nobody in, as far as we can tell.
+/// Reads a join rule. One that we don't know is taken to let nobody in.
 fn join_rule(room: &Fields) -> JoinRuleSummary {
     let allowed = || RestrictedSummary::new(room.list("allowed_room_ids"));
     match room.get::<String>("join_rule").as_deref() {
