@@ -9,6 +9,8 @@ pub mod profile;
 pub mod pusher_records;
 mod records;
 pub mod service_queue;
+#[cfg(test)]
+mod testing;
 pub mod turn;
 pub mod user;
 

@@ -170,3 +170,23 @@ fn membership_draft(room: &mut Room<'_>, user: &UserId) -> Result<Draft> {
 }
 
 weft_store::catalog!(PROFILE);
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::testing::assert_refused;
+
+    #[test]
+    fn a_field_with_a_bad_key_type_or_length_is_refused() {
+        for (key, value, code) in [
+            ("displayname", json!(5), "M_BAD_JSON"),
+            ("displayname", json!("x".repeat(257)), "M_INVALID_PARAM"),
+            ("Upper.case", json!(1), "M_INVALID_PARAM"),
+            (&"k".repeat(256), json!(1), "M_KEY_TOO_LARGE"),
+        ] {
+            assert_refused(super::check(key, Some(&value)), 400, code);
+        }
+        super::check("displayname", Some(&json!("é".repeat(256)))).unwrap();
+    }
+}

@@ -118,3 +118,22 @@ impl File {
         hs.rt.blobs.delete(self.blob).await.map_err(failed)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_safe_types_are_inline_and_no_name_breaks_its_header() {
+        for (filename, content_type, served, disposition) in [
+            ("a b.txt", "Text/Plain; charset=utf-8", "Text/Plain; charset=utf-8", "inline; filename=\"a b.txt\""),
+            ("", "image/svg+xml", "image/svg+xml", "attachment"),
+            ("é\r\n.html", "text/html", "text/html", "attachment; filename*=utf-8''%C3%A9.html"),
+            ("", "image/png;,text/html", "image/png;", "inline"),
+        ] {
+            let headers = HeaderMap::from_iter([(header::CONTENT_TYPE, content_type.parse().unwrap())]);
+            let label = Label::new(&headers, Some(filename));
+            assert_eq!([&label.content_type, &label.disposition()], [served, disposition]);
+        }
+    }
+}

@@ -66,3 +66,53 @@ pub(crate) fn shrink(bytes: &[u8], size: Size, max_pixels: u64) -> Result<(Vec<u
     image.write_to(&mut encoded, format).map_err(|_| not_an_image())?;
     Ok((encoded.into_inner(), format.to_mime_type()))
 }
+
+#[cfg(test)]
+mod tests {
+    use image::{GenericImageView, ImageEncoder, Rgb, RgbImage, codecs::jpeg::JpegEncoder};
+
+    use super::*;
+
+    fn png(width: u32, height: u32) -> Vec<u8> {
+        let mut bytes = Cursor::new(Vec::new());
+        RgbImage::new(width, height).write_to(&mut bytes, ImageFormat::Png).unwrap();
+        bytes.into_inner()
+    }
+
+    fn thumbnail(bytes: &[u8], width: u32, height: u32, crop: bool) -> Result<DynamicImage> {
+        shrink(bytes, Size { width, height, crop }, 1_000_000)
+            .map(|(bytes, _)| image::load_from_memory(&bytes).unwrap())
+    }
+
+    #[test]
+    fn a_thumbnail_fits_or_fills_its_box_and_never_grows() {
+        for (width, height, crop, expected) in [
+            (100, 100, false, (100, 50)),
+            (100, 100, true, (100, 100)),
+            (800, 600, false, (400, 200)),
+            (u32::MAX, 1, true, (400, 1)),
+        ] {
+            assert_eq!(thumbnail(&png(400, 200), width, height, crop).unwrap().dimensions(), expected);
+        }
+    }
+
+    #[test]
+    fn an_image_that_breaks_off_is_refused() {
+        let Err(Error::Refused(refusal)) = thumbnail(&png(90, 90)[..60], 9, 9, true) else {
+            panic!("it is not refused")
+        };
+        assert_eq!((refusal.status.as_u16(), refusal.code.as_str()), (400, "M_UNKNOWN"));
+    }
+
+    #[test]
+    fn the_thumbnail_of_a_photo_with_an_exif_rotation_is_upright() {
+        let (photo, mut bytes) = (RgbImage::from_fn(80, 40, |x, _| Rgb([if x < 40 { 255 } else { 0 }; 3])), Vec::new());
+        let mut encoder = JpegEncoder::new(&mut bytes);
+        // The one entry is orientation 6, which rotates by 90 degrees clockwise.
+        encoder.set_exif_metadata(b"MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0".to_vec()).unwrap();
+        photo.write_with_encoder(encoder).unwrap();
+        let upright = thumbnail(&bytes, 40, 40, false).unwrap();
+        assert_eq!(upright.dimensions(), (20, 40));
+        assert!(upright.get_pixel(10, 5)[0] > 200 && upright.get_pixel(10, 35)[0] < 50, "the left side is now on top");
+    }
+}

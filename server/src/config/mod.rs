@@ -4,6 +4,8 @@ mod appservices;
 mod overrides;
 mod proxy;
 mod secrets;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 

@@ -20,7 +20,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use weft_store::{
     Error, Result,
-    db::{Notice, Position, Reader, Seq, Snapshot, Stamped, Table, Tracked, Txn},
+    db::{Notice, Position, Seq, Snapshot, Stamped, Table, Tracked, Txn},
 };
 
 pub use self::{
@@ -107,7 +107,7 @@ pub fn changed(
 }
 
 /// Reads account data for a client. Push rules have a default, and any other missing type is a 404.
-pub fn fetch(reader: &Reader, user: &UserId, room: Option<&RoomId>, kind: &str) -> Result<Box<RawValue>> {
+pub fn fetch(reader: &dyn Snapshot, user: &UserId, room: Option<&RoomId>, kind: &str) -> Result<Box<RawValue>> {
     match get(reader, user, room, kind)? {
         Some(content) => Ok(content),
         None if room.is_none() && kind == PUSH_RULES => default_push_rules(user),
@@ -123,7 +123,12 @@ pub async fn set(
     kind: String,
     content: &RawValue,
 ) -> Result<()> {
-    if [PUSH_RULES, FULLY_READ].contains(&kind.as_str()) {
+    let content = settable(&kind, content)?;
+    hs.user(user, move |txn, user| put(txn, user, room.as_deref(), &kind, &content)).await
+}
+
+fn settable(kind: &str, content: &RawValue) -> Result<serde_json::Value> {
+    if [PUSH_RULES, FULLY_READ].contains(&kind) {
         let message = format!("{kind} is managed by the server, and has endpoints of its own.");
         return Err(Error::refuse(http::StatusCode::METHOD_NOT_ALLOWED, ErrorCode::BadJson, message));
     }
@@ -132,8 +137,32 @@ pub async fn set(
     }
     // The content is parsed so that nothing is stored that would break a client's parser in a sync, such as endless
     // nesting.
-    let content: serde_json::Value = serde_json::from_str(content.get()).map_err(Error::bad_json)?;
-    hs.user(user, move |txn, user| put(txn, user, room.as_deref(), &kind, &content)).await
+    serde_json::from_str(content.get()).map_err(Error::bad_json)
 }
 
 weft_store::catalog!(DATA, CHANGES, ignored::TABLES);
+
+#[cfg(test)]
+mod tests {
+    use serde_json::value::RawValue;
+
+    use super::*;
+    use crate::testing::{alice, assert_refused};
+
+    fn set(txn: &mut Txn, kind: &str, json: &str) -> Result<()> {
+        put(txn, alice(), None, kind, &settable(kind, &RawValue::from_string(json.to_owned()).unwrap())?)
+    }
+
+    #[test]
+    fn account_data_that_is_no_object_or_is_the_servers_to_manage_is_refused() {
+        let txn = &mut Txn::in_memory();
+        assert_refused(set(txn, "org.example", "[1]"), 400, "M_BAD_JSON");
+        assert_refused(set(txn, "m.push_rules", "{}"), 405, "M_BAD_JSON");
+        assert_refused(set(txn, "m.fully_read", "{}"), 405, "M_BAD_JSON");
+        assert_refused(set(txn, &"x".repeat(256), "{}"), 400, "M_INVALID_PARAM");
+        assert!(fetch(txn, alice(), None, "m.push_rules").unwrap().get().starts_with(r#"{"global":{"#));
+        set(txn, "m.ignored_user_list", r#"{"ignored_users": 7}"#).unwrap();
+        txn.keep(Position(1));
+        assert_eq!(changed(txn, alice(), None, None).unwrap().len(), 2);
+    }
+}

@@ -176,31 +176,32 @@ pub(crate) fn delete_all(txn: &mut Txn, user: &UserId) -> Result<()> {
 
 /// Adds to the latest backup. A key replaces the one for its session only if it is better.
 pub async fn add_keys(hs: &AccountLayer, user: &UserId, version: String, rooms: Rooms) -> Result<Info> {
-    let turn = hs.user(user, move |txn, user| {
-        let (number, mut latest) = find(txn, user, None)?;
-        if version != number.to_string() {
-            let message = "That is not the latest backup.";
-            let refusal = Error::refuse(StatusCode::FORBIDDEN, ErrorCode::WrongRoomKeysVersion, message);
-            return Err(refusal.with("current_version", number.to_string()));
-        }
-        let rows = sessions(user, number);
-        for (room, backup) in &rooms {
-            for (id, raw) in &backup.sessions {
-                let (new, old) = (Session::new(raw)?, rows.get(txn, (room, id))?);
-                latest.count += u64::from(old.is_none());
-                if old.is_none_or(|old| new.rank < old.rank) {
-                    rows.put(txn, (room, id), &new);
-                    latest.etag += 1;
-                }
-            }
-        }
-        VERSIONS.of(user).put(txn, number, &latest);
-        latest.info(number)
-    });
-    turn.await
+    hs.user(user, move |txn, user| store_keys(txn, user, &version, &rooms)).await
 }
 
-pub fn keys(reader: &Reader, user: &UserId, version: &str, scope: Scope) -> Result<Rooms> {
+fn store_keys(txn: &mut Txn, user: &UserId, version: &str, rooms: &Rooms) -> Result<Info> {
+    let (number, mut latest) = find(txn, user, None)?;
+    if version != number.to_string() {
+        let message = "That is not the latest backup.";
+        let refusal = Error::refuse(StatusCode::FORBIDDEN, ErrorCode::WrongRoomKeysVersion, message);
+        return Err(refusal.with("current_version", number.to_string()));
+    }
+    let rows = sessions(user, number);
+    for (room, backup) in rooms {
+        for (id, raw) in &backup.sessions {
+            let (new, old) = (Session::new(raw)?, rows.get(txn, (room, id))?);
+            latest.count += u64::from(old.is_none());
+            if old.is_none_or(|old| new.rank < old.rank) {
+                rows.put(txn, (room, id), &new);
+                latest.etag += 1;
+            }
+        }
+    }
+    VERSIONS.of(user).put(txn, number, &latest);
+    latest.info(number)
+}
+
+pub fn keys(reader: &dyn Snapshot, user: &UserId, version: &str, scope: Scope) -> Result<Rooms> {
     let (reader, mut rooms) = (reader, Rooms::new());
     for ((room, id), session) in scope.rows(reader, user, find(reader, user, Some(version))?.0)? {
         let key = Raw::from_json_string(session.json).map_err(Error::invariant)?;
@@ -236,3 +237,36 @@ pub(super) fn jump_counters(txn: &mut Txn, user: &UserId, jump: weft_store::lost
 }
 
 weft_store::catalog!(VERSIONS, LAST_NUMBER, SESSIONS);
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::testing::{alice, assert_refused};
+
+    fn key(verified: bool, index: u32, forwarded: u32) -> Value {
+        json!({"is_verified": verified, "first_message_index": index, "forwarded_count": forwarded, "session_data": {}})
+    }
+
+    /// Gives the backup's etag and count.
+    fn put(txn: &mut Txn, key: &Value) -> Result<(String, u64)> {
+        let rooms = serde_json::from_value(json!({"!r:x": {"sessions": {"s": key}}})).unwrap();
+        store_keys(txn, alice(), "1", &rooms).map(|info| (info.etag, info.count.into()))
+    }
+
+    #[test]
+    fn a_key_is_replaced_only_by_a_better_one() {
+        let (txn, mut etag) = (&mut Txn::in_memory(), String::new());
+        VERSIONS.of(alice()).put(txn, 1, &Version { algorithm: "a".into(), auth_data: "{}".into(), count: 0, etag: 0 });
+        let ever_better = [key(false, 0, 0), key(true, 9, 0), key(true, 5, 9), key(true, 5, 1)];
+        for (rank, better) in ever_better.iter().enumerate() {
+            let stored = put(txn, better).unwrap();
+            assert!(stored.0 != etag && stored.1 == 1, "{stored:?}");
+            ever_better[..=rank].iter().for_each(|worse| assert_eq!(put(txn, worse).unwrap(), stored));
+            assert_eq!(json!(keys(txn, alice(), "1", Scope::All).unwrap())["!r:x"]["sessions"]["s"], *better);
+            etag = stored.0;
+        }
+        assert_refused(put(txn, &json!({"session_data": {}})), 400, "M_BAD_JSON");
+    }
+}

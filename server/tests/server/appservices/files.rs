@@ -8,31 +8,12 @@ use super::{register, registration};
 use crate::support::{Daemon, User};
 
 #[test]
-fn a_bad_registration_is_named_with_its_cause() {
-    let daemon = Daemon::prepare("appservices = ['first.yaml', 'second.yaml']");
-    let good = registration("null", "");
-    fs::write(daemon.path("first.yaml"), good.replace("id: irc", "id: first").replace("to-weft", "taken")).unwrap();
-    assert!(daemon.refusal("serve").contains("second.yaml: can't read it"));
-    for (from, to, cause) in [
-        ("hs_token: to-bridge\n", "", "missing field `hs_token`"),
-        ("url: null\n", "", "missing field `url`"),
-        ("url: null", "url: localhost:9000", "`url` must be null, or an address that starts with http://"),
-        ("id: irc", "id: first", "another registration has the `id` \"first\""),
-        ("to-weft", "taken", "the registration \"first\" has the same `as_token`"),
-        ("to-weft", "''", "`as_token` must be"),
-        ("ircbot", "'@ircbot:example.org'", "`sender_localpart` must be"),
-        ("#irc_.*", "#irc_(", "unclosed group"),
-        ("#irc_.*", "a)|(b", "unopened group"),
-        ("exclusive: false", "exclusive: perhaps", "namespaces.users[1].exclusive: invalid type"),
-        ("  aliases:", "  alias:", "unknown field `alias`"),
-        ("  users:", "\tusers:", "line 8"),
-        (good.as_str(), "- a list", "expected a registration"),
-    ] {
-        fs::write(daemon.path("second.yaml"), good.replace(from, to)).unwrap();
-        let message = daemon.refusal("serve");
-        assert!(message.contains("second.yaml: ") && message.contains(cause), "{to}: {message}");
-        assert!(!message.contains("to-weft") && !message.contains("to-bridge"), "{message}");
-    }
+fn a_bad_registration_stops_the_daemon_with_its_file_and_its_cause() {
+    let daemon = Daemon::prepare("appservices = ['irc.yaml']");
+    assert!(daemon.refusal("serve").contains("irc.yaml: can't read it"));
+    fs::write(daemon.path("irc.yaml"), registration("localhost:9000", "")).unwrap();
+    let message = daemon.refusal("serve");
+    assert!(message.contains("irc.yaml: `url` must be null") && !message.contains("to-weft"), "{message}");
 }
 
 #[test]

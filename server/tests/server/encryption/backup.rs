@@ -19,23 +19,6 @@ fn key(verified: bool, index: u32, forwarded: u32) -> Value {
 }
 
 #[test]
-fn a_key_is_replaced_only_by_a_better_one() {
-    let daemon = Daemon::start();
-    let alice = daemon.register("alice");
-    let path = format!("/room_keys/keys/!r:x/s?version={}", create(&alice));
-    let ever_better = [key(false, 0, 0), key(true, 9, 0), key(true, 5, 9), key(true, 5, 1)];
-    let mut etag = Value::Null;
-    for (rank, better) in ever_better.iter().enumerate() {
-        let stored = alice.put(&path, better.clone()).ok();
-        assert!(stored["etag"] != etag && stored["count"] == 1, "{stored}");
-        etag = stored["etag"].clone();
-        ever_better[..=rank].iter().for_each(|worse| assert_eq!(alice.put(&path, worse.clone()).ok(), stored));
-        assert_eq!(alice.get(&path).ok(), *better);
-    }
-    alice.put(&path, json!({"session_data": {}})).refused(400, "M_BAD_JSON");
-}
-
-#[test]
 fn keys_are_stored_read_and_deleted_by_session_by_room_and_all_at_once() {
     let daemon = Daemon::start();
     let (alice, bob) = (daemon.register("alice"), daemon.register("bob"));
@@ -46,6 +29,8 @@ fn keys_are_stored_read_and_deleted_by_session_by_room_and_all_at_once() {
     assert_eq!(alice.put(&path("/!b:x"), room.clone()).ok()["count"], 4);
     assert_eq!(alice.get(&path("")).ok(), json!({"rooms": {"!a:x": room, "!b:x": room}}));
     assert_eq!(alice.get(&path("/!b:x")).ok(), room);
+    assert_eq!(alice.put(&path("/!b:x/1"), key(false, 0, 0)).ok()["count"], 4);
+    assert_eq!(alice.get(&path("/!b:x/1")).ok(), key(true, 0, 0));
     bob.get(&path("")).refused(404, "M_NOT_FOUND");
     for (scope, count) in [("/!a:x/1", 3), ("/!b:x", 1), ("", 0)] {
         assert_eq!(alice.call("DELETE", &path(scope), Value::Null).ok()["count"], count);

@@ -11,30 +11,9 @@ fn refusal(text: impl AsRef<[u8]>) -> String {
 }
 
 #[test]
-fn a_bad_config_names_its_line_and_its_fault() {
-    for (text, expected) in [
-        (
-            "\n[rooms]\nmax_fork_windw = 3",
-            "line 4: unknown key `max_fork_windw`; the nearest known key is `max_fork_window`",
-        ),
-        ("[federaton]", "line 2: unknown key `federaton`; the nearest known key is `federation`"),
-        ("[[listeners]]\naddress = 'nowhere'", "line 3: invalid socket address"),
-        ("[registration]\nopen = 'yes'", "line 3: invalid type"),
-        ("data_dir = \"unclosed", "line 2: "),
-        ("\nsigning_key = 'rsa 1 abc'", "line 3: a signing key is"),
-        ("[rooms]\ndefault_version = '2'", "line 3: Room version 2 is not supported"),
-        ("[passwords]\nmemory_kib = 1", "line 2: argon2"),
-        ("[registration]\nshared_secret = 1234", "line 3: shared_secret must be a string, in quotes"),
-        ("[registration]\nappservices = []", "line 3: `appservices` is in no section"),
-        ("trusted_proxies = ['proxy']", "line 2: `proxy` is neither an IP address nor a network"),
-        ("discovery.base_url = 'example.org'", "line 2: `example.org` must be a URL"),
-        ("calls.livekit_service_urls = ['example.org:8443/jwt']", "line 2: `example.org:8443/jwt` must be a URL"),
-        ("turn = { uris = ['example.org:3478'], shared_secret = 's' }", "line 2: `example.org:3478` must start with"),
-    ] {
-        let message = refusal(format!("server_name = 'example.org'\n{text}\n"));
-        assert!(message.contains("weft.toml: ") && message.contains(expected), "{text}: {message}");
-    }
-    assert!(refusal("").contains("missing field `server_name`"));
+fn a_bad_config_stops_the_daemon_with_its_file_and_its_fault() {
+    let message = refusal("server_name = 'example.org'\n[federaton]\n");
+    assert!(message.contains("weft.toml: line 2: unknown key `federaton`"), "{message}");
     assert!(refusal(b"\xff\xfes\0").contains("UTF-8"));
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{content, ephemeral, items, pair, set_state, set_typing, sync_with, woken_by};
+use super::{content, ephemeral, pair, set_state, set_typing, sync_with, woken_by};
 use crate::support::{Daemon, bodies};
 
 #[test]
@@ -34,20 +34,6 @@ fn account_data_reads_back_wakes_a_poll_and_syncs_once() {
     bob.get(&global).refused(403, "M_FORBIDDEN");
     bob.put(&in_room, json!({})).refused(403, "M_FORBIDDEN");
     assert_eq!(bob.sync(&Value::Null)["rooms"]["join"][&room]["account_data"]["events"], json!([]));
-}
-
-#[test]
-fn account_data_that_is_no_object_or_is_the_servers_to_manage_is_refused() {
-    let daemon = Daemon::start();
-    let alice = daemon.register("alice");
-    let path = |kind: &str| format!("/user/{}/account_data/{kind}", alice.id);
-    alice.put(&path("org.example"), json!([1])).refused(400, "M_BAD_JSON");
-    alice.put(&path("m.push_rules"), json!({})).refused(405, "M_BAD_JSON");
-    alice.put(&path("m.fully_read"), json!({})).refused(405, "M_BAD_JSON");
-    alice.put(&path(&"x".repeat(256)), json!({})).refused(400, "M_INVALID_PARAM");
-    assert!(alice.get(&path("m.push_rules")).ok()["global"].is_object());
-    alice.put(&path("m.ignored_user_list"), json!({"ignored_users": 7})).ok();
-    assert_eq!(items(&alice.sync(&Value::Null)["account_data"]["events"]).count(), 2);
 }
 
 #[test]
