@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    Marks, Report, Status, Violation,
+    Difference, Marks, Report, Status, Violation,
     check::History,
     report::{Happening, Kind},
 };
@@ -50,6 +50,9 @@ impl Journal {
     }
 
     pub fn violation(&self, violation: Violation) {
+        if let Some(Difference { holders, slots }) = &violation.difference {
+            tracing::debug!(?holders, ?slots, "they differ");
+        }
         let violations = &mut self.0.lock().violations;
         if violations.iter().filter(|known| known.checker == violation.checker).count() < KEPT_PER_CHECKER {
             violations.push(violation);

@@ -32,7 +32,7 @@ pub use self::{
     history::{
         backfill::{event_at, fill_page},
         bundle::{Bundle, is_unverifiable},
-        fetch::fetch_parents,
+        fetch::{bridge_to_join, fetch_parents},
         policy::{admit_endorsed, endorse},
     },
     intake::{

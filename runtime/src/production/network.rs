@@ -49,15 +49,28 @@ impl TcpNetwork {
     }
 }
 
+/// The parser passes over a block whose first line has anything before its dashes, such as a byte order mark.
+fn pem_text(path: &Path) -> Result<String, OpenError> {
+    let text = std::fs::read_to_string(path).map_err(OpenError::at(path))?;
+    Ok(text.lines().flat_map(|line| [line.trim_start_matches('\u{feff}').trim(), "\n"]).collect())
+}
+
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, OpenError> {
-    let found: Vec<CertificateDer<'static>> =
-        CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(OpenError::at(path))?;
+    let found: Result<Vec<CertificateDer<'static>>, _> =
+        CertificateDer::pem_slice_iter(pem_text(path)?.as_bytes()).collect();
+    let found = found.map_err(OpenError::at(path))?;
     if found.is_empty() { Err(OpenError::at(path)("it holds no PEM certificate")) } else { Ok(found) }
+}
+
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, OpenError> {
+    let key = PrivateKeyDer::pem_slice_iter(pem_text(path)?.as_bytes()).next();
+    key.ok_or_else(|| OpenError::at(path)("it holds no PEM private key without a passphrase"))?
+        .map_err(OpenError::at(path))
 }
 
 fn acceptor(files: &TlsFiles) -> Result<TlsAcceptor, OpenError> {
     let chain = certificates(&files.cert)?;
-    let key = PrivateKeyDer::from_pem_file(&files.key).map_err(OpenError::at(&files.key))?;
+    let key = private_key(&files.key)?;
     let builder = ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions();
     let config = builder.expect(VERSIONS).with_no_client_auth().with_single_cert(chain, key);
     Ok(Arc::new(config.map_err(OpenError::at(&files.key))?).into())

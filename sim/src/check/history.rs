@@ -13,6 +13,7 @@ use crate::{
     play::{Room, Stage},
 };
 
+#[derive(Clone)]
 pub struct Event {
     pub id: String,
     pub pdu: Value,
@@ -129,9 +130,9 @@ impl History {
             ancestors[parent] = true;
             ancestors.iter_mut().zip(&self.events[parent].ancestors).for_each(|(own, theirs)| *own |= theirs);
         }
-        let (kind, sender, key) = (&pdu["type"], &pdu["sender"], &pdu["state_key"]);
+        let (kind, sender, key, is) = (&pdu["type"], &pdu["sender"], &pdu["state_key"], &pdu["content"]["membership"]);
         let rejected = self.is_rejected(&id);
-        tracing::debug!(room = %self.room_id, event = %id, %kind, %sender, %key, parents = %pdu["prev_events"], rejected, "in the DAG");
+        tracing::debug!(room = %self.room_id, event = %id, %kind, %sender, %key, %is, parents = %pdu["prev_events"], rejected, "in the DAG");
         self.places.insert(id.clone(), self.events.len());
         self.events.push(Event { id, pdu, parents, ancestors });
         Ok(())
@@ -144,6 +145,12 @@ impl History {
             oracle.add_as(&event.id, &without_floats(&event.pdu)?, !lacks)?;
         }
         Ok(oracle)
+    }
+
+    /// The same events, with the answers of [`Self::without`].
+    pub(super) fn blind_to(&self, lacks: &[bool]) -> anyhow::Result<Self> {
+        let (room_id, events, places) = (self.room_id.clone(), self.events.clone(), self.places.clone());
+        Ok(Self { room: self.room, room_id, version: self.version, events, places, oracle: self.without(lacks)? })
     }
 
     /// The places of the auth events of the event at `place`.

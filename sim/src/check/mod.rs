@@ -37,7 +37,7 @@ pub type Slots = BTreeMap<(String, String), String>;
 pub async fn all(stage: &Stage) -> anyhow::Result<()> {
     let rooms: Vec<Rc<Room>> = stage.rooms.borrow().values().cloned().collect();
     // Up to the end of these, nothing that the checkers do makes a server talk to another.
-    let settled = liveness::settle_rooms(stage).await;
+    let settled = liveness::settle_rooms(stage, &rooms).await?;
     let mut arrivals = Vec::new();
     for room in &rooms {
         arrivals.push(liveness::look(stage, room).await?);
@@ -56,6 +56,7 @@ pub async fn all(stage: &Stage) -> anyhow::Result<()> {
         let history = History::gather(stage, room).await?;
         let reaches = Reaches::survey(stage, &history).await?;
         liveness::check(stage, room, &history, &reaches, absent);
+        sync::check_withdrawals(stage, room, &history, &reaches);
         durability::check(stage, room, &timelines, &history, &reaches);
         state::check(stage, room, &history, &reaches, &timelines, knot).await?;
         privacy::check(stage, room, &history, &timelines);

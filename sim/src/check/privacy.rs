@@ -84,19 +84,9 @@ pub fn check(stage: &Stage, room: &Room, history: &History, timelines: &[(Person
                     || allows(1, joined_later)
                     || sight.as_state && (joined_later() || readable_later())
             };
-            // The state at a second partial-state join leaves out the kick of the first user, who is shown it as joined.
-            let came_with = |mate: &Person| {
-                let joins = history.events.iter().enumerate().filter(|(_, event)| event.pdu["state_key"] == mate.id());
-                joins.map(|(at, _)| at).any(|at| {
-                    states[at][1].values().any(|held| held.as_str() == id)
-                        && (0..at).any(|earlier| memberships[earlier][1] == Some("join"))
-                })
-            };
-            let is_mate = |mate: &&Person| mate.server == person.server && **mate != person;
             if !(history.events[place].pdu["state_key"] == own.1
                 || may_see(&joined_later)
-                || may_see(&|| joined_in(&passing) || joined_in(&across_gaps))
-                || sight.as_state && room.hasty.borrow().iter().filter(is_mate).any(came_with))
+                || may_see(&|| joined_in(&passing) || joined_in(&across_gaps)))
             {
                 let (visibility, membership) =
                     (visibilities[place][0].unwrap_or("shared"), memberships[place][0].unwrap_or("none"));

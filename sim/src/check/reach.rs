@@ -111,9 +111,16 @@ impl<'a> Reaches<'a> {
         Some([oracle.state_before(id).ok()?, oracle.state_after(id).ok()?])
     }
 
+    fn blind_rejection(&self, server: usize, id: &str) -> Option<bool> {
+        self.blind(server)?.is_rejected(id.try_into().ok()?).ok()
+    }
+
     /// Whether `id` is allowed by what `server` can judge, if that is not everything.
     pub fn seems_allowed(&self, server: usize, id: &str) -> bool {
-        let verdict = self.blind(server).zip(id.try_into().ok()).map(|(oracle, id)| oracle.is_rejected(id));
-        matches!(verdict, Some(Ok(false)))
+        self.blind_rejection(server, id) == Some(false)
+    }
+
+    pub fn seems_refused(&self, server: usize, id: &str) -> bool {
+        self.blind_rejection(server, id) == Some(true)
     }
 }

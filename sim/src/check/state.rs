@@ -61,7 +61,8 @@ pub async fn tie_in(stage: &Stage, room: &Room) -> anyhow::Result<Knot> {
 
 /// Reports a state of `server` that is not the oracle's before (side 0) or after (side 1) the event `id`.
 ///
-/// A slot may differ if the server can't judge the oracle's event there, or if what it can judge leads to its own.
+/// A slot may differ if the server can't judge the oracle's event there, or if what it can judge leads to its own. To other
+/// servers it also names the events that wait, though it can't tell whether they hold.
 fn compare(stage: &Stage, (history, reaches): Truth<'_>, server: usize, seen: &Slots, id: &str, side: usize) -> bool {
     let Some(states) = history.states(id) else { return true };
     let mut expected: Slots = states[side].iter().map(|(slot, id)| (slot.clone(), id.to_string())).collect();
@@ -70,7 +71,7 @@ fn compare(stage: &Stage, (history, reaches): Truth<'_>, server: usize, seen: &S
         let follows =
             |blind: [&weft_oracle::State; 2]| blind[side].get(slot).map(|id| id.as_str()) == own.map(String::as_str);
         if own != right
-            && (right.is_some_and(|right| reaches.cannot_judge(server, right))
+            && (right.into_iter().chain(own).any(|id| reaches.cannot_judge(server, id))
                 || reaches.blind_states(server, id).is_some_and(follows))
         {
             expected.remove(slot);

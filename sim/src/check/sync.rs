@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{CLIENT_LAG, Slots, attends, current_state, difference, is_joined, privacy, timeline};
+use super::{CLIENT_LAG, History, Reaches, Slots, attends, current_state, difference, is_joined, privacy, timeline};
 use crate::{
     Checker, Violation,
-    cluster::{encoded, items},
+    cluster::{encoded, items, server_name},
     plan::Person,
     play::{Folded, Room, Stage},
 };
@@ -45,6 +45,18 @@ pub async fn check(stage: &Stage, room: &Room) -> anyhow::Result<()> {
         }
     }
     Ok(())
+}
+
+/// An event may leave a server's timeline only if it is rejected, once that server has what it can get.
+pub fn check_withdrawals(stage: &Stage, room: &Room, history: &History, reaches: &Reaches<'_>) {
+    for (server, id) in room.withdrawn.borrow().iter() {
+        stage.cluster.journal.mark("withdrawn_event", 1);
+        if !history.is_rejected(id) && !reaches.seems_refused(*server, id) {
+            let message =
+                format!("in room {}, hs{server} gave {id} in a sync, and paging does not show it", room.number);
+            stage.cluster.journal.violation(Checker::Sync.says(message).on(*server).at(id));
+        }
+    }
 }
 
 async fn of_client(stage: &Stage, room: &Room, person: Person) -> anyhow::Result<Option<Violation>> {
@@ -85,7 +97,10 @@ async fn of_client(stage: &Stage, room: &Room, person: Person) -> anyhow::Result
     }
 
     let places: BTreeMap<&String, usize> = log.iter().zip(0..).collect();
-    let mut given = BTreeSet::new();
+    let senders = events.iter().filter(|event| fixed_id(event).is_some()).map(|event| event["sender"].as_str());
+    let servers = Vec::from_iter(senders.map(|sender| sender.and_then(|id| id.split_once(':')).unwrap_or_default().1));
+    let own = server_name(person.server);
+    let (mut given, mut heard) = (BTreeSet::new(), BTreeSet::from([own.as_str()]));
     for (index, (token, ids)) in folded.stretches.iter().enumerate() {
         if let Some(id) = ids.iter().find(|id| !given.insert(*id)) {
             return Ok(Some(says(format!("{person} is given {id} twice")).at(id)));
@@ -94,10 +109,20 @@ async fn of_client(stage: &Stage, room: &Room, person: Person) -> anyhow::Result
         let voided =
             ids.iter().rposition(|id| folded.provisional.contains(id)).filter(|_| index + 1 < folded.stretches.len());
         let (token, ids) = voided.map_or((token, &ids[..]), |last| (&None, &ids[last + 1..]));
+        // So can a key that comes late. `check_withdrawals` sees to it that only rejected events go.
+        let (ids, gone): (Vec<_>, Vec<_>) =
+            ids.iter().cloned().partition(|id| places.contains_key(id) || index + 1 == folded.stretches.len());
+        room.withdrawn.borrow_mut().extend(gone.into_iter().map(|id| (person.server, id)));
         if let Some(id) = ids.iter().find(|id| !places.contains_key(id)) {
             return Ok(Some(says(format!("{person} is given {id}, which paging does not show")).at(id)));
         }
-        if let Some(pair) = ids.windows(2).find(|pair| places[&pair[1]] != places[&pair[0]] + 1) {
+        // An event whose key came late takes its place in history, and then too a gap follows.
+        heard.extend(ids.iter().map(|id| servers[places[id]]));
+        let came_late = |server: &&str| index + 1 < folded.stretches.len() && !heard.contains(server);
+        let adjoin = |pair: &[String]| {
+            servers.get(places[&pair[0]] + 1..places[&pair[1]]).is_some_and(|between| between.iter().all(came_late))
+        };
+        if let Some(pair) = ids.windows(2).find(|pair| !adjoin(pair)) {
             let message = format!("{person} is given {} straight after {}, and paging disagrees", pair[1], pair[0]);
             return Ok(Some(says(message).at(&pair[1])));
         }

@@ -8,6 +8,7 @@ mod machine;
 
 use std::{
     cell::RefCell,
+    collections::BTreeSet,
     panic::{AssertUnwindSafe, catch_unwind},
     rc::Rc,
     time::{Duration, UNIX_EPOCH},
@@ -69,6 +70,8 @@ pub struct Cluster {
     pub client: Client,
     pub machines: Vec<Rc<Machine>>,
     pub tick: Duration,
+    /// The servers that can't get the members of some room, and so can't say what their events there follow.
+    pub stranded: RefCell<BTreeSet<usize>>,
     orders: Orders,
 }
 
@@ -109,7 +112,7 @@ impl Simulation {
             let (journal, machines, orders) = parts;
             let rt = simulated(derive_seed(seed, "script"), &Hardware::new(seed, &journal));
             let client = Client::new(&rt, journal.clone(), machines.clone())?;
-            let cluster = Cluster { client, rt, journal, machines, tick, orders };
+            let cluster = Cluster { client, rt, journal, machines, tick, stranded: RefCell::default(), orders };
             cluster.until_up().await;
             Ok(script(cluster).await.map_err(|error| format!("{error:#}"))?)
         });
@@ -162,11 +165,14 @@ impl Cluster {
         (0..self.machines.len()).filter(|server| self.is_dead(*server))
     }
 
-    /// The servers with something left to send or retry, but for what is for a dead server, and for what a room waits to ask
-    /// for again. Nobody may be left who would give that.
+    /// The servers with something left to send or retry, but for what needs a dead or stranded server, and for what a room
+    /// waits to ask for again. Nobody may be left who would give that.
     pub fn busy(&self) -> impl Iterator<Item = &Rc<Machine>> {
         let excused = |Backlog { name, stepping, .. }: &Backlog| {
-            name.starts_with('!') && !stepping || self.dead().any(|server| *name == server_name(server))
+            let is_named = |server: usize| *name == server_name(server);
+            name.starts_with('!') && !stepping
+                || self.dead().any(is_named)
+                || !stepping && self.stranded.borrow().iter().copied().any(is_named)
         };
         self.machines.iter().filter(move |machine| machine.is_busy(excused))
     }

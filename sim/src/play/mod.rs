@@ -11,7 +11,7 @@ mod watcher;
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     rc::Rc,
     time::Duration,
 };
@@ -79,8 +79,6 @@ pub struct Stage {
     pub hubs: hub::Hubs,
     /// Whether the steps are over, and the faults with them.
     pub calm: Cell<bool>,
-    /// The users who are waiting for a join or a knock.
-    entering: RefCell<BTreeSet<Person>>,
     serial: Cell<u64>,
 }
 
@@ -118,7 +116,6 @@ impl Stage {
             seen: people().map(|person| (person, RefCell::default())).collect(),
             ledger: RefCell::default(),
             calm: Cell::default(),
-            entering: RefCell::default(),
             serial: Cell::default(),
         });
         spawn_local(stage.clone().serve_as_rogue());

@@ -40,8 +40,8 @@ pub struct Room {
     pub upgraded_on: RefCell<BTreeSet<usize>>,
     /// The servers that still lack the members at the end. The other checkers leave them to the one that looks into that.
     pub stranded: RefCell<BTreeSet<usize>>,
-    /// The users who joined while their server still lacked something of the room.
-    pub hasty: RefCell<BTreeSet<Person>>,
+    /// The events that a server showed, and took back with a gap in the timeline.
+    pub withdrawn: RefCell<BTreeSet<(usize, String)>>,
     /// The visiting servers that have been in the room.
     visited: RefCell<BTreeSet<usize>>,
     restricted: Cell<bool>,
@@ -60,7 +60,7 @@ pub struct Sent {
 
 impl Room {
     fn new(number: usize, id: String, version: u32, anchors: Vec<Person>) -> Rc<Self> {
-        let (sent, odd, promised, struck, upgraded_on, stranded, hasty, visited, restricted) = Default::default();
+        let (sent, odd, promised, struck, upgraded_on, stranded, withdrawn, visited, restricted) = Default::default();
         Rc::new(Self {
             number,
             id,
@@ -72,7 +72,7 @@ impl Room {
             struck,
             upgraded_on,
             stranded,
-            hasty,
+            withdrawn,
             visited,
             restricted,
         })
@@ -170,13 +170,7 @@ impl Stage {
             person.server == user.server && seen.borrow().rooms.contains_key(&room.id)
         };
         let remote = !room.is_home(user.server) && !self.seen.iter().any(inside);
-        // It may also be waiting for another join to end.
-        let hasty = self.is_mending(user.server, room)
-            || remote && self.entering.borrow().iter().any(|other| other.server == user.server);
-        room.hasty.borrow_mut().extend(hasty.then_some(user));
-        self.entering.borrow_mut().insert(user);
         let outcome = self.insist(&self.users[&user], Method::POST, &path, &json!({})).await;
-        self.entering.borrow_mut().remove(&user);
         journal.mark("crash_in_join", (remote && verb == "join" && machine.crashes() > crashes).into());
         journal.mark("failed_join", (remote && verb == "join" && outcome.is_err()).into());
         outcome?;

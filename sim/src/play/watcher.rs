@@ -224,8 +224,10 @@ impl Stage {
             self.witness(person, id, events, Sight::TIMELINE);
             let Seen { rooms, glances, .. } = &mut *self.seen[&person].borrow_mut();
             let own = state.iter().find(|event| event["type"] == "m.room.member" && event["state_key"] == person.id());
-            let outside =
-                own.is_some_and(|own| own["content"]["membership"] != "join") || room["invite_state"].is_array();
+            // An update that says nothing of the user's membership leaves it as it was.
+            let was_outside = room["initial"] != true && !rooms.contains_key(id);
+            let outside = own.map_or(was_outside, |own| own["content"]["membership"] != "join")
+                || room["invite_state"].is_array();
             if outside || room["initial"] == true {
                 rooms.remove(id);
             }

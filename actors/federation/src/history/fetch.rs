@@ -65,6 +65,23 @@ pub async fn fetch_parents(hs: &Arc<FederationLayer>, origin: &ServerName, pdu: 
     Fetcher::new(hs, origin, &pdu.room)?.history(pdu).await.map(drop)
 }
 
+/// Takes in the events between ours and a `join` that `origin` has accepted. If they can't all be had, this gives the whole
+/// state before the join.
+pub async fn bridge_to_join(
+    hs: &Arc<FederationLayer>,
+    origin: &ServerName,
+    join: &Pdu,
+) -> Result<Option<Vec<OwnedEventId>>> {
+    let fetcher = Fetcher::new(hs, origin, &join.room)?;
+    fetcher.history(join).await.map(drop).unwrap_or_else(|error| hs.metrics.note(&error));
+    for parent in &join.prev_events {
+        if !fetcher.view()?.can_follow(parent)? {
+            return fetcher.state_before(&join.id).await.map(Some);
+        }
+    }
+    Ok(None)
+}
+
 impl<'a> Fetcher<'a> {
     pub fn new(hs: &'a Arc<FederationLayer>, origin: &'a ServerName, room: &'a RoomId) -> Result<Self> {
         Ok(Self { hs, origin, room, rules: version::rules(ServerView::required(hs, room)?.version())? })
@@ -111,11 +128,24 @@ impl<'a> Fetcher<'a> {
         ServerView::required(self.hs, self.room)
     }
 
-    /// Keeps an event that is for the end of the log. A server that is not in the room can't have that done.
-    pub async fn keep(&self, pdu: &Pdu, hindrance: Hindrance) -> Result<()> {
-        if !self.view()?.is_kept(&pdu.id)? && !self.view()?.may_have_member_on(self.origin)? {
-            return Err(Error::forbidden("The event can't be judged, and your server is not in the room."));
+    /// Refuses to have `pdu` kept for a server that is not in the room.
+    fn require_entitled(&self, pdu: &Pdu, hindrance: &Hindrance) -> Result<()> {
+        let (view, own) = (self.view()?, pdu.sender.server_name() == self.origin);
+        if view.is_kept(&pdu.id)? || view.may_have_member_on(self.origin)? || own && view.awaits_join_for(pdu)? {
+            return Ok(());
         }
+        match hindrance {
+            // Its join waits for the key of the server that let it in, which passes the join on once it can be reached.
+            Hindrance::Key { server, .. } if own && view.may_have_member_on(server)? => {
+                Err(Error::busy(format!("Your join can't be verified until {server} gives its key.")))
+            }
+            _ => Err(Error::forbidden("The event can't be judged, and your server is not in the room.")),
+        }
+    }
+
+    /// Keeps an event that is for the end of the log.
+    pub async fn keep(&self, pdu: &Pdu, hindrance: Hindrance) -> Result<()> {
+        self.require_entitled(pdu, &hindrance)?;
         let (pdu, source) = (pdu.clone(), self.origin.to_owned());
         self.hs.room(self.room, move |room| room.keep(&pdu, &source, Role::Pushed, &hindrance)).await
     }

@@ -1,4 +1,4 @@
-//! Asking other servers for what a room lacks: its members, keys, single events, and the past of a gap.
+//! Asking other servers for what a room lacks: its members, keys, single events, their content, and the past of a gap.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -93,6 +93,8 @@ pub(super) struct Schedule {
     /// Where the last round of events ended.
     cursor: Option<(u64, OwnedEventId)>,
     gap: Duration,
+    /// With the time of the newest blank event that it was planned for.
+    blanks: (u64, Duration),
 }
 
 /// What one kind of round has left to do.
@@ -113,17 +115,18 @@ impl Schedule {
             (self.members, self.events) = (Duration::ZERO, self.events.map(|(news, _)| (news, Duration::ZERO)));
         }
         let (mut wake, mut pressing) = (None::<Duration>, false);
-        for kind in 0..4 {
+        for kind in 0..5 {
             let next = match kind {
                 0 => self.members(hs, room).await?,
                 1 => self.keys(hs, room, &keyless).await?,
                 2 => self.gap(hs, room).await?,
-                _ => self.events(hs, room).await?,
+                3 => self.events(hs, room).await?,
+                _ => self.blanks(hs, room).await?,
             };
             match next {
                 Next::Now => return Ok(Progress::More),
                 Next::At(at) => {
-                    (wake, pressing) = (Some(wake.map_or(at, |wake| wake.min(at))), pressing || kind % 2 == 0)
+                    (wake, pressing) = (Some(wake.map_or(at, |wake| wake.min(at))), pressing || matches!(kind, 0 | 2))
                 }
                 Next::Never => {}
             }
@@ -244,6 +247,28 @@ impl Schedule {
             }
         }
         hs.room(room, move |room| room.admit_strays(Some(since_ms))).await.map(|()| Next::Now)
+    }
+
+    /// Asks for whole copies of current state that came redacted, at doubling intervals.
+    async fn blanks(&mut self, hs: &Arc<FederationLayer>, room: &RoomId) -> Result<Next> {
+        let blanks = ServerView::required(hs, room)?.blanks()?;
+        let Some(newest_ms) = blanks.iter().map(|blank| blank.since_ms).max() else { return Ok(Next::Never) };
+        if self.blanks.0 == newest_ms && hs.rt.clock.uptime() < self.blanks.1 {
+            return Ok(Next::At(self.blanks.1));
+        }
+        for server in sources(hs, room, None, SERVERS_FOR_AN_EVENT)? {
+            let fetcher = Fetcher::new(hs, &server, room)?;
+            let mut copies = Vec::new();
+            for blank in ServerView::required(hs, room)?.blanks()? {
+                let Ok(copy) = fetcher.event(blank.id).await else { break };
+                copies.extend(copy);
+            }
+            fetcher.store_outliers(copies).await?;
+            hs.room(room, |room| room.review_blanks()).await?;
+        }
+        hs.room(room, |room| room.review_blanks()).await?;
+        self.blanks = (newest_ms, hs.rt.clock.uptime() + 4 * pause(hs, newest_ms));
+        Ok(Next::Now)
     }
 
     async fn events(&mut self, hs: &Arc<FederationLayer>, room: &RoomId) -> Result<Next> {

@@ -8,6 +8,7 @@ use weft_store::{Error, Result};
 
 use super::{
     features::MemberChange,
+    incomplete::Lacks,
     receive::Placement,
     record::{
         event::{EventNo, Fate, LogPos, Mark, StoredEvent},
@@ -42,7 +43,8 @@ impl Room<'_> {
     ) -> Result<EventNo> {
         let (mut replaced, absent) = self.ancestry(pdu, placement.claimed)?;
         // A peer's word for a state never takes the place of ours. The two are merged.
-        replaced.retain(|_| !placement.claimed);
+        let mut outgrown = self.behind_claims(&replaced)?;
+        outgrown.extend(replaced.extract_if(.., |_| placement.claimed));
         let followed = self.is_followed(&pdu.id)?;
         if !followed {
             self.merge_ahead(pdu, placement.before, &replaced)?;
@@ -66,11 +68,13 @@ impl Room<'_> {
         let has_children = self.stop_wanting(&pdu.id)? || followed;
         let tip = Extremity { event, id: pdu.id.clone(), depth: pdu.depth, state: states.after };
         if stray && !has_children {
+            outgrown.extend(replaced.iter().cloned());
             self.set_aside(tip, replaced)?;
         } else {
             self.head.extremities.extend((!has_children).then_some(tip));
             self.head.extremities.retain(|extremity| !replaced.contains(&extremity.id));
         }
+        self.outgrow(outgrown)?;
         let current = self.merge(self.head.extremities.iter().map(Extremity::tip).collect())?;
         let current = if weft_store::plants::planted!("newest_branch_wins") { states.after } else { current };
         let follow_up = self.features().appending(self, pdu)?;
@@ -149,6 +153,9 @@ impl Room<'_> {
         let watched = self.head.local > 0;
         for Change { slot: (kind, key), old, new } in changes {
             self.features().state_changed(self, &kind, &key, old.is_some());
+            if let Some(new) = new.filter(|_| watched && kind != MEMBER) {
+                self.note_if_blank(new.event)?;
+            }
             let Some(user) = <&UserId>::try_from(key.as_str()).ok().filter(|_| kind == MEMBER) else { continue };
             assert!(!(weft_store::plants::planted!("panic_on_emptied_slot") && new.is_none()), "a member has no event");
             let step = |membership: Membership| {
@@ -182,6 +189,10 @@ impl Room<'_> {
                 let change = MemberChange { user, joined: joined > 0, first_of_server, was_resident: watched, cause };
                 self.features().member_changed(self, change)?;
             }
+        }
+        // The mender rests while none of our users is in the room, and a merge can bring one back as a join does.
+        if !watched && self.head.local > 0 && self.lacks != Lacks::default() {
+            self.summon();
         }
         Ok(())
     }

@@ -78,6 +78,10 @@ impl Room<'_> {
             let (event, mut stored) = (self.enrol(&pdu)?, StoredEvent::new(&pdu, auth, fate));
             self.apply_early_redactions(&mut stored)?;
             self.save(event, &stored);
+            // The rejection of an event that it cites may yet be undone.
+            if fate == Fate::Rejected && self.lacks.is_provisional() {
+                self.take_turn(&pdu.id);
+            }
         }
         Ok(unfounded)
     }
@@ -129,8 +133,6 @@ impl Room<'_> {
             return Ok(());
         }
         self.check_entry(join)?;
-        // The mender rests while none of our users is in the room.
-        self.txn.notify(weft_store::db::Notice::Lacks(self.id.to_owned()));
         // In a room that we are in, or are still fetching, nobody's word is needed for what we can work out.
         if self.is_resident() || self.lacks.partial {
             match self.receive(join)? {
@@ -176,6 +178,8 @@ impl Room<'_> {
                 Some(held) => held.clone(),
                 None => {
                     let pdu = self.data().one_of(ids.len(), event)?.pdu(&self.rules)?;
+                    // It may have been judged against a state that was not whole.
+                    lacking.extend((pdu.rejected && self.lacks.is_provisional()).then(|| id.clone()));
                     let Some(key) = pdu.state_key.clone().filter(|_| !pdu.rejected) else { continue };
                     ((pdu.kind.clone(), key), Entry::of(event, &pdu))
                 }

@@ -144,6 +144,7 @@ impl Room<'_> {
             parents.extend(pdu.prev_events.iter().map(|id| (id, true)));
         }
         parents.extend(ancestors.iter().map(|ancestor| (&ancestor.pdu.id, false)));
+        self.outgrow(parents.keys().map(|id| (*id).clone()))?;
         for (id, absent) in parents {
             self.found_in_gap(id);
             if absent && !self.data().lies_beyond(id, segment)? && !self.data().is_foreign(id)? {

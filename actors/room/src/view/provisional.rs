@@ -88,7 +88,13 @@ impl RoomView<'_> {
                 }
                 (None, _) if changed.messages.len() >= MAX_RETOLD => changed.history = true,
                 (None, Fate::Logged(pos)) if had(pos) => {
-                    changed.messages.extend(self.walk(pos..pos.next(), Direction::Forward, 1, filter)?.0);
+                    let message = self.walk(pos..pos.next(), Direction::Forward, 1, filter)?.0;
+                    // No sync has brought what lies behind a gap, so the client would take it for a new message.
+                    if pos.offset >= 0 && pos.segment == self.reach.end.segment {
+                        changed.messages.extend(message);
+                    } else {
+                        changed.history |= !message.is_empty();
+                    }
                 }
                 _ => {}
             }

@@ -10,7 +10,7 @@ use ruma::{
     },
 };
 use weft_event::{CREATE, Membership, Pdu, Unverified};
-use weft_federation::{Bundle, is_resident, request_now, verify_pdu};
+use weft_federation::{Bundle, bridge_to_join, is_resident, request_now, verify_pdu};
 use weft_room::{Draft, Omission, ServerView, standing, whole_within};
 use weft_store::{Error, Result, version};
 
@@ -134,6 +134,9 @@ async fn enter(
     });
     vetted.await?;
     bundle.store(hs, if omission.is_some() { PARTIAL_KEY_PATIENCE } else { KEY_PATIENCE }).await?;
+    // A state without members would hide that one of our users was put out since, and they would be shown what follows.
+    let whole = if partial && is_resident(hs, &room)? { bridge_to_join(hs, server, &join).await? } else { None };
+    let (state, omission) = whole.map_or((state, omission), |whole| (whole, None));
     let turn = hs.room(&room, move |room| {
         room.join_with_state(&join, &state, omission)?;
         retraction::joined(room.txn, &join)

@@ -138,17 +138,22 @@ async fn retract(
     };
     let draft = Draft::new(user, MEMBER, Some(user.as_str()), json!({"membership": "leave"}))?;
     let mut failure: Option<Error> = None;
-    for server in &attempt.servers {
+    let mut host_lacks_it = false;
+    for (index, server) in attempt.servers.iter().enumerate() {
         if is_moot()? {
             return Ok(true);
         }
         let leave = match make_leave(hs, server, room, &attempt.version, draft.clone()).await {
             Ok(leave) if leave.auth_events.contains(id) => leave,
             Err(error) if error.is_transient() => {
-                failure = Some(error);
+                failure = failure.or((!host_lacks_it).then_some(error));
                 continue;
             }
-            _ => continue,
+            // The others can only have it from the server that it was sent to, so those that are down are not waited for.
+            outcome => {
+                host_lacks_it |= index == 0 && outcome.is_ok();
+                continue;
+            }
         };
         let _joining = hs.joins.lock(room.to_owned()).await;
         if is_moot()? {

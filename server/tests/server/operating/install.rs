@@ -131,7 +131,7 @@ fn sighup_takes_a_new_certificate_and_keeps_the_old_one_if_the_new_is_bad() {
     let untrusted = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     reload([untrusted.cert.pem(), untrusted.signing_key.serialize_pem()]);
     bob.post(&format!("/join/{room}?via={}", one.name), json!({})).refused(502, "M_UNKNOWN");
-    reload(good);
+    reload(good.map(|pem| format!("\u{feff}{}", pem.replace('\n', " \r\n  "))));
     reload(["half a".to_owned(), "renewal".to_owned()]);
     assert!(one.log().contains("the old one stays"));
     bob.join(&room, &alice);

@@ -6,7 +6,7 @@ use std::{
     sync::{LazyLock, Mutex},
 };
 
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use super::Reply;
 
@@ -30,7 +30,9 @@ pub fn exchange(method: &str, url: &str, body: &[u8], reply: &Reply) {
         "request": request,
         "status": reply.status,
         "type": reply.headers.get("content-type").and_then(|value| value.to_str().ok()),
-        "response": reply.json,
     });
-    file.lock().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
+    // The answer goes in as it came, since it may hold a number that `Value` can't.
+    let response = serde_json::from_slice(&reply.bytes).unwrap_or(RawValue::NULL).get().replace('\n', " ");
+    let line = format!("{{\"response\":{response},{}\n", &line.to_string()[1..]);
+    file.lock().unwrap().write_all(line.as_bytes()).unwrap();
 }

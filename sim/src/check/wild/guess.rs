@@ -1,10 +1,10 @@
 //! No client is given a state that lacks what the true one has there, or that still holds what has been replaced.
 //!
 //! The true state is the oracle's after the deepest event that the client has. A server's own may also be a merge of that
-//! with other branches, so any value passes that such a merge could give.
+//! with other branches, and may lack the events of servers whose keys have not come. Any value passes that these could give.
 
 use std::{
-    cell::LazyCell,
+    cell::OnceCell,
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
@@ -23,10 +23,11 @@ type Slot = (String, String);
 
 struct Judge<'a> {
     history: &'a History,
+    timelines: &'a [(Person, Vec<Value>)],
     /// For each event, a time before which it did not exist.
-    born: Vec<Duration>,
+    born: &'a [Duration],
     /// The states that the homes passed through.
-    passing: LazyCell<Vec<passing::Passing>, Box<dyn FnOnce() -> Vec<passing::Passing> + 'a>>,
+    passing: OnceCell<Vec<passing::Passing>>,
 }
 
 /// What one client has had so far.
@@ -35,6 +36,31 @@ struct Client {
     deepest: usize,
     /// The places of the events that its state has held.
     held: BTreeSet<usize>,
+    /// The places of the events in its timeline, but for the `late` ones.
+    shown: BTreeSet<usize>,
+    /// Those that came after a descendant, from inside a gap.
+    late: BTreeSet<usize>,
+}
+
+impl Client {
+    /// `None` if the oracle lacks one of the events.
+    fn take(&mut self, history: &History, glance: &Glance) -> Option<()> {
+        for id in glance.state.values() {
+            self.held.insert(history.place(id)?);
+        }
+        for id in &glance.timeline {
+            let place = history.place(id)?;
+            let is_late = self.shown.iter().any(|other| history.is_ancestor(place, *other));
+            if is_late && !self.shown.contains(&place) { &mut self.late } else { &mut self.shown }.insert(place);
+        }
+        self.deepest = [&self.held, &self.shown].into_iter().filter_map(BTreeSet::last).copied().max().unwrap_or(0);
+        Some(())
+    }
+
+    /// Whether its server may still have the event at `place` as an extremity. Across a gap, it can't tell what follows it.
+    fn may_be_tip(&self, history: &History, place: usize) -> bool {
+        !self.late.contains(&place) && !self.shown.iter().any(|child| history.events[*child].parents.contains(&place))
+    }
 }
 
 pub fn never_guessed(stage: &Stage, room: &Room, history: &History, timelines: &[(Person, Vec<Value>)]) {
@@ -46,13 +72,19 @@ pub fn never_guessed(stage: &Stage, room: &Room, history: &History, timelines: &
         let bounds = event.parents.iter().map(|parent| &born[*parent]).chain(began.get(&event.id));
         born.push(bounds.max().copied().unwrap_or_default());
     }
-    let judge = Judge { history, born, passing: LazyCell::new(Box::new(|| passing::states(history, timelines))) };
+    let judge = Judge { history, timelines, born: &born, passing: OnceCell::new() };
     for (&person, seen) in &stage.seen {
         let (seen, mut clients) = (seen.borrow(), BTreeMap::<&str, Client>::new());
-        for glance in seen.glances.get(&room.id).into_iter().flatten() {
+        // Nothing can be said of a state that may rest on an event which the oracle lacks.
+        let lost = sent.iter().filter(|sent| sent.by.server == person.server && history.place(&sent.id).is_none());
+        let horizon = lost.map(|sent| sent.began).min().unwrap_or(Duration::MAX);
+        for glance in seen.glances.get(&room.id).into_iter().flatten().take_while(|glance| glance.at < horizon) {
             let client = clients.entry(&glance.how).or_default();
             if !glance.follows {
                 *client = Client::default();
+            }
+            if client.take(history, glance).is_none() {
+                break;
             }
             let Some((right, own)) = judge.wrong_slot(person, glance, client) else { continue };
             let (right, after) = (&history.events[right].id, history.describe(&history.events[client.deepest].id));
@@ -72,12 +104,8 @@ pub fn never_guessed(stage: &Stage, room: &Room, history: &History, timelines: &
 
 impl Judge<'_> {
     /// The places of the event that some slot should hold, and of the one that it does.
-    fn wrong_slot(&self, person: Person, glance: &Glance, client: &mut Client) -> Option<(usize, Option<usize>)> {
+    fn wrong_slot(&self, person: Person, glance: &Glance, client: &Client) -> Option<(usize, Option<usize>)> {
         let history = self.history;
-        // Nothing can be said of a state that rests on an event which the oracle lacks.
-        let places = glance.state.values().chain(&glance.timeline).map(|id| history.place(id));
-        client.deepest = places.collect::<Option<Vec<_>>>()?.into_iter().fold(client.deepest, usize::max);
-        client.held.extend(glance.state.values().filter_map(|id| history.place(id)));
         let [_, truth] = history.states(&history.events[client.deepest].id)?;
         truth.iter().find_map(|(slot, right)| {
             let own = glance.state.get(slot);
@@ -95,7 +123,36 @@ impl Judge<'_> {
                 _ => glance.has_the_rest && (undone || history.events[right].is_vital()),
             };
             let stale = own.is_none_or(|own| history.is_ancestor(own, right));
-            (owed && stale && !self.may_merge_to(slot, own, client.deepest, glance.at, undone)).then_some((right, own))
+            let explained = |judge: &Judge<'_>| judge.may_merge_to(slot, own, client, glance.at, undone);
+            (owed && stale && !explained(self) && !self.without_keys(person, client, right, explained))
+                .then_some((right, own))
+        })
+    }
+
+    /// Whether `holds` is true once some servers' events are left out, but for those that the client has or that these cite.
+    /// The event at `right` stays in.
+    fn without_keys(&self, person: Person, client: &Client, right: usize, holds: impl Fn(&Judge<'_>) -> bool) -> bool {
+        let (history, own) = (self.history, server_name(person.server));
+        let mut known = BTreeSet::from_iter([&client.held, &client.shown, &client.late].into_iter().flatten().copied());
+        known.insert(right);
+        for place in (0..history.events.len()).rev() {
+            let cited = history.grounds(place).filter(|_| known.contains(&place));
+            known.extend(Vec::from_iter(cited));
+        }
+        let founder = Vec::from_iter(history.events[0].signers());
+        let signers = |place: usize| {
+            history.events[place].signers().filter(|signer| signer.0 != own && !founder.contains(signer))
+        };
+        let unknown = (0..history.events.len()).filter(|place| !known.contains(place));
+        let suspects = Vec::from_iter(BTreeSet::from_iter(unknown.flat_map(signers)));
+        subsets(&Vec::from_iter(&suspects)).any(|keyless| {
+            let mut lacks = Vec::<bool>::new();
+            for place in 0..history.events.len() {
+                let waits = !known.contains(&place) && signers(place).any(|signer| keyless.contains(&&signer));
+                lacks.push(waits || history.grounds(place).any(|cited| lacks[cited]));
+            }
+            let Ok(history) = &history.blind_to(&lacks) else { return false };
+            holds(&Judge { history, passing: OnceCell::new(), ..*self })
         })
     }
 
@@ -116,23 +173,36 @@ impl Judge<'_> {
         true
     }
 
-    /// Whether a merge of the event at `tip` with others that existed by `time` could leave `value` in `slot`. Across a gap
-    /// an ancestor may be such another, but that gap comes before what it hides is shown, and so has `undone` nothing.
-    fn may_merge_to(&self, slot: &Slot, value: Option<usize>, tip: usize, time: Duration, undone: bool) -> bool {
-        let history = self.history;
+    /// Whether a merge of the client's deepest event with others that existed by `time` could leave `value` in `slot`. An
+    /// ancestor has `undone` what the client held only if it may still be an extremity.
+    fn may_merge_to(&self, slot: &Slot, value: Option<usize>, client: &Client, time: Duration, undone: bool) -> bool {
+        let (history, tip) = (self.history, client.deepest);
         let gives = |state: &weft_oracle::State| state.get(slot).and_then(|id| history.place(id.as_str())) == value;
         let after = |place: usize| history.states(&history.events[place].id).map(|[_, after]| after);
         let others = (0..history.events.len()).filter(|other| self.born[*other] <= time);
-        let (earlier, beside): (Vec<_>, Vec<_>) = others.partition(|other| history.is_ancestor(*other, tip));
+        let (mut earlier, beside): (Vec<_>, Vec<_>) = others.partition(|other| history.is_ancestor(*other, tip));
         if beside.iter().any(|other| after(*other).is_some_and(gives)) {
             return true;
         }
-        let states = beside.iter().chain(earlier.iter().filter(|_| !undone)).map(|other| (after(*other), *other));
-        let mut merged =
-            BTreeMap::from_iter(states).into_values().filter_map(|other| history.resolve(&[tip, other].into()));
-        let is_timely =
-            |merge: &&passing::Passing| merge.tips.len() > 2 && merge.tips.iter().any(|other| beside.contains(other));
-        merged.any(|state| gives(&state))
-            || beside.len() > 2 && self.passing.iter().filter(is_timely).any(|merge| gives(&merge.state))
+        earlier.retain(|other| !undone || client.may_be_tip(history, *other));
+        let states = BTreeMap::from_iter(beside.iter().chain(&earlier).map(|other| (after(*other), *other)));
+        let tips =
+            client.shown.iter().rev().copied().filter(|other| *other != tip && client.may_be_tip(history, *other));
+        let tips = Vec::from_iter(tips);
+        let merges = states.into_values().map(|other| vec![other]).chain(subsets(&tips));
+        let mut merged = merges.filter_map(|others| history.resolve(&others.into_iter().chain([tip]).collect()));
+        let is_timely = |merge: &&passing::Passing| {
+            let follows = |other: &usize| merge.tips.len() > 2 || history.is_ancestor(tip, *other);
+            merge.tips.iter().any(|other| beside.contains(other) && follows(other))
+        };
+        let passing = || self.passing.get_or_init(|| passing::states(history, self.timelines));
+        merged.any(|state| gives(&state)) || passing().iter().filter(is_timely).any(|merge| gives(&merge.state))
     }
+}
+
+/// Each choice of one or more among the first few of `all`.
+fn subsets<T: Copy>(all: &[T]) -> impl Iterator<Item = Vec<T>> {
+    let few = &all[..all.len().min(6)];
+    (1..1 << few.len())
+        .map(move |bits: usize| (0..few.len()).filter(|at| bits >> at & 1 == 1).map(|at| few[at]).collect())
 }

@@ -68,7 +68,10 @@ pub async fn find_stranded(stage: &Stage, room: &Room) -> anyhow::Result<()> {
             last = Some(join);
         }
         let Some(join) = last else { continue };
-        room.stranded.borrow_mut().insert(server);
+        if !room.stranded.borrow_mut().insert(server) {
+            continue;
+        }
+        stage.cluster.stranded.borrow_mut().insert(server);
         stage.cluster.journal.mark("stranded", 1);
         if !excused {
             report(stage, room, server, &join, format!("hs{server} never gets the members"));

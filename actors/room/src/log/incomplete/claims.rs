@@ -14,14 +14,14 @@ use super::{Queue, Role, waiting::Waiting};
 use crate::log::{
     record::{
         data::RoomData,
-        event::{EventNo, States},
+        event::{EventNo, Fate, States},
         state::{Entry, StateId, Visibility, in_trie_order},
     },
     retold::Retold,
     turn::Room,
 };
 
-/// The events that the state before an event was said to hold, and that are not stored.
+/// The events that the state before an event was said to hold, and that are not stored, or are rejected for now.
 const CLAIMS: Table<RoomId, EventNo, Claim> = Table::new("claims");
 /// The waiting events that belong in a state, by slot and then by depth.
 pub(crate) const AWAITED: Table<RoomId, (Slot, (u64, OwnedEventId)), Option<Membership>> = Table::new("awaited");
@@ -158,8 +158,9 @@ impl Room<'_> {
             return Ok(());
         }
         for id in &lacking {
-            let old = self.waiting(id)?;
-            if old.as_ref().is_none_or(|row| !row.named) {
+            let (old, stored) = (self.waiting(id)?, self.data().find(id)?);
+            let rejected = stored.is_some_and(|(_, stored)| stored.fate == Fate::Rejected);
+            if !rejected && old.as_ref().is_none_or(|row| !row.named) {
                 let mut row = Waiting { named: true, ..old.unwrap_or_else(|| self.absent(None)) };
                 // What keeps it out of the log need not keep it out of a state.
                 if row.json.is_some() && row.role != Role::Outlier && row.waits_for.starts_with(['$', '#']) {
@@ -187,20 +188,36 @@ impl Room<'_> {
                 CLAIMS.of(self.id).first(self.txn, after.map_or(EventNo(0), |EventNo(last)| EventNo(last + 1))..)?
         {
             after = Some(event);
-            let (here, lacking): (Vec<_>, Vec<_>) = lacking.into_iter().partition(|id| arrived.contains(id));
+            let (here, mut lacking): (Vec<_>, Vec<_>) = lacking.into_iter().partition(|id| arrived.contains(id));
             if here.is_empty() {
                 continue;
             }
+            let (entries, rejected) = self.entries_of(&here, StateId::default())?;
+            lacking.extend(rejected);
             if lacking.is_empty() {
                 CLAIMS.of(self.id).delete(self.txn, event);
                 self.lacks.claims -= 1;
             } else {
                 CLAIMS.of(self.id).put(self.txn, event, &Claim { order, lacking });
             }
-            let (entries, _) = self.entries_of(&here, StateId::default())?;
             self.fill_slots(event, order, entries)?;
         }
         Ok(())
+    }
+
+    /// Has an event whose rejection was undone put in the states that name it.
+    pub(super) fn offer_to_claims(&mut self, id: &EventId) -> Result<()> {
+        if self.lacks.claims == 0 {
+            return Ok(());
+        }
+        let old = self.waiting(id)?.unwrap_or_else(|| Waiting::absent(None));
+        self.put_waiting(id, Some(&Waiting { named: true, waits_for: Queue::Store.name().to_owned(), ..old }))
+    }
+
+    /// Once nothing waits, all that a claim can still lack is rejected for good.
+    pub(super) fn forget_claims(&mut self) -> Result<()> {
+        self.lacks.claims = 0;
+        CLAIMS.of(self.id).clear(self.txn).map(drop)
     }
 
     /// Fills the empty slots of the state before `event`, if that is still a peer's word.

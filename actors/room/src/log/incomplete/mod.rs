@@ -6,19 +6,25 @@
 //! - `rework`: working out again what followed, once a missing piece is in.
 //! - `review`: a rework of a whole room, for a repair.
 //! - `verdict`: what became of an event, for an audit.
+//! - `blanks`: current state that came without its content.
 //! - `strays`: events that may have come from inside a gap.
+//! - `outgrown`: extremities whose children came across a gap.
 //!
 //! `federation::mend` does the fetching. `docs/reference/incomplete-rooms.md` has the rules.
 
+mod blanks;
 mod bypass;
 mod claims;
+mod outgrown;
 mod review;
 mod rework;
 mod strays;
 mod verdict;
 mod waiting;
 
-use ruma::{OwnedRoomId, RoomId};
+use std::collections::BTreeSet;
+
+use ruma::{OwnedEventId, OwnedRoomId, RoomId};
 use serde::{Deserialize, Serialize};
 use weft_event::{HISTORY_VISIBILITY, JOIN_RULES, POWER_LEVELS};
 use weft_store::{
@@ -26,15 +32,16 @@ use weft_store::{
     db::{Global, Notice, Snapshot, Table},
 };
 
-pub(crate) use self::{
-    claims::{AWAITED, COMPLETED, NAMED_SERVERS, PARTIAL_JOINS},
-    waiting::{KEYLESS, WAITING},
-};
 pub use self::{
+    blanks::Blank,
     claims::{Omission, PartialJoin},
     review::Review,
     verdict::Verdict,
     waiting::{Errand, Hindrance, Keyless, Queue, Role},
+};
+pub(crate) use self::{
+    claims::{AWAITED, COMPLETED, NAMED_SERVERS, PARTIAL_JOINS},
+    waiting::{KEYLESS, WAITING, Waiting},
 };
 use self::{rework::Rework, strays::Stray};
 use super::{record::data::RoomData, turn::Room};
@@ -67,13 +74,16 @@ pub(crate) struct Lacks {
     pub placed: u64,
     rework: Option<Rework>,
     pub review: Option<Review>,
+    pub blanks: Vec<Blank>,
     strays: Vec<Stray>,
+    /// The extremities that a logged event follows, and that the current state still needs.
+    outgrown: BTreeSet<OwnedEventId>,
 }
 
 impl Lacks {
     /// Whether the state around an event that is placed now may have to be worked out again.
-    fn is_provisional(&self) -> bool {
-        self.partial || self.claims > 0 || self.waiting > 0 || self.rework.is_some() || self.review.is_some()
+    pub fn is_provisional(&self) -> bool {
+        self.partial || self.waiting > 0 || self.rework.is_some() || self.review.is_some()
     }
 
     pub fn is_reworking(&self) -> bool {
@@ -81,7 +91,7 @@ impl Lacks {
     }
 
     pub fn needs_tidying(&self) -> bool {
-        self.placed > 0 && !self.is_provisional()
+        (self.placed > 0 || self.claims > 0) && !self.is_provisional()
     }
 }
 
@@ -110,7 +120,7 @@ impl Room<'_> {
     }
 
     /// Wakes the room's mender, once this turn is durable.
-    fn summon(&mut self) {
+    pub(crate) fn summon(&mut self) {
         self.txn.notify(Notice::Lacks(self.id.to_owned()));
     }
 
@@ -118,6 +128,7 @@ impl Room<'_> {
     pub(crate) fn save_lacks(&mut self, mut old: Lacks) {
         if !self.lacks.is_provisional() {
             self.lacks.retry_since_ms = 0;
+            self.lacks.outgrown.clear();
         }
         if self.lacks == old {
             return;

@@ -125,6 +125,7 @@ impl Room<'_> {
         }
         if stored.fate == Fate::Rejected {
             stored.fate = Fate::Outlier;
+            self.offer_to_claims(&pdu.id)?;
         }
         self.cache.merges.clear();
         self.save(event, &stored);

@@ -101,6 +101,7 @@ impl Room<'_> {
             let states = self.data().shared(self.head.extremities[index].event)?.states;
             self.head.extremities[index].state = states.ok_or_else(|| Error::invariant("a tip has no state"))?.after;
         }
+        self.drop_outgrown()?;
         self.merge_extremities()?;
         // A sync that the new members wake can then show their room too.
         if self.data().is_queued(Queue::Store)? || self.data().is_queued(Queue::Place)? {
@@ -152,6 +153,9 @@ impl Room<'_> {
             self.unlog(event, pos)?;
         }
         self.save(event, &stored);
+        if was == Fate::Rejected && allowed {
+            self.offer_to_claims(id)?;
+        }
         if revived {
             let vacant = VACANT.of(self.id).get(self.txn, id)?;
             self.revive(&pdu, vacant.map_or(Role::Pushed, Role::Past))?;
@@ -196,6 +200,7 @@ impl Room<'_> {
             (kept..self.lacks.placed).for_each(|order| PLACED.of(self.id).delete(self.txn, order));
             self.lacks.placed = kept;
             VACANT.of(self.id).clear(self.txn)?;
+            self.forget_claims()?;
         }
         Ok(())
     }

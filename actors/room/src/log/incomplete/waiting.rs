@@ -116,7 +116,7 @@ pub(crate) struct Waiting {
 }
 
 impl Waiting {
-    fn absent(source: Option<&ServerName>) -> Self {
+    pub(super) fn absent(source: Option<&ServerName>) -> Self {
         Self {
             json: None,
             skeleton: None,

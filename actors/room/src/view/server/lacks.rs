@@ -14,7 +14,8 @@ use super::{
 use crate::log::{
     actor::RoomLayer,
     incomplete::{
-        AWAITED, Errand, KEYLESS, Keyless, PARTIAL_JOINS, PartialJoin, Queue, Review, WAITING, incomplete_rooms,
+        AWAITED, Blank, Errand, KEYLESS, Keyless, PARTIAL_JOINS, PartialJoin, Queue, Review, WAITING, Waiting,
+        incomplete_rooms,
     },
     record::{data::RoomData, event::EventNo, roster::Roster},
 };
@@ -66,6 +67,19 @@ impl ServerView<'_> {
         Ok(false)
     }
 
+    /// Whether `pdu` cites a join of its sender that a server in the room has sent, and that waits.
+    pub fn awaits_join_for(&self, pdu: &Pdu) -> Result<bool> {
+        for id in &pdu.auth_events {
+            if let Some(skeleton) = self.data().waiting(id)?.filter(Waiting::is_for_log).and_then(|row| row.skeleton)
+                && skeleton.membership == Some(Membership::Join)
+                && skeleton.slot.is_some_and(|(_, user)| user == pdu.sender.as_str())
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// States are put right before anything more is judged by them.
     pub fn chore(&self) -> Result<Option<Chore>> {
         let (data, lacks) = (self.data(), self.data().lacks()?);
@@ -99,6 +113,10 @@ impl ServerView<'_> {
 
     pub fn retries(&self, after: Option<(u64, OwnedEventId)>, limit: usize) -> Result<Vec<Errand>> {
         self.data().retries(after, limit)
+    }
+
+    pub fn blanks(&self) -> Result<Vec<Blank>> {
+        Ok(self.data().lacks()?.blanks)
     }
 
     pub fn pressing_stray(&self) -> Result<Option<(Option<u32>, u64)>> {

@@ -48,6 +48,7 @@ fn a_late_event_that_no_gap_hides_is_merged_by_itself() {
 fn a_client_that_synced_a_blank_copy_hears_of_the_whole_one() {
     let room = Hosted::start();
     let (daemon, bob) = joined(&room);
+    room.host.answer("/_matrix/federation/v1/event/", |_| (404, json!({"errcode": "M_NOT_FOUND"})));
     let whole = [room.set("m.room.topic", json!({"topic": "whole"})), room.say("whole")];
     let blank = whole.clone().map(|Event { id, mut json }| {
         json["content"] = json!({});
@@ -69,6 +70,33 @@ fn a_client_that_synced_a_blank_copy_hears_of_the_whole_one() {
     let told = slide(&format!("?pos={}", encoded(slid["pos"].as_str().unwrap())))["rooms"][&room.id].take();
     assert_eq!(bodies(&told["timeline"]), ["whole"]);
     assert_eq!(told["required_state"][0]["content"]["topic"], "whole");
+}
+
+#[test]
+fn current_state_that_came_blank_is_asked_for_again() {
+    let room = Hosted::start();
+    let (daemon, bob) = joined(&room);
+    let mut blank = room.set("m.room.topic", json!({"topic": "whole"}));
+    blank.json["content"] = json!({});
+    room.push(&daemon, &[&blank]);
+    let topic = || bob.get(&format!("/rooms/{}/state/m.room.topic", room.id)).ok();
+    eventually("the topic is whole", topic, |content| content["topic"] == "whole");
+    check(daemon);
+}
+
+#[test]
+fn the_state_from_before_a_gap_does_not_undo_what_a_kicked_user_wrote() {
+    let room = Hosted::start();
+    room.member(&room.host.signer, "eve");
+    let (daemon, bob) = joined(&room);
+    room.add(&room.host.signer, "eve", json!({"type": "m.room.topic", "state_key": "", "content": {"topic": "hers"}}));
+    // The host gives ten missing events, so the topic is all that the gap holds.
+    let messages = Vec::from_iter((0..11).map(|number| room.say(&number.to_string())));
+    room.push(&daemon, &[&messages[10]]);
+    room.push(&daemon, &[&room.moderate(&room.host.user("eve"), "leave")]);
+    assert_eq!(room.members(&bob).len(), 2);
+    assert_eq!(bob.get(&format!("/rooms/{}/state/m.room.topic", room.id)).ok()["topic"], "hers");
+    check(daemon);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::{
 use serde_json::json;
 
 use super::{KEYS, check};
-use crate::support::{Daemon, Hosted, Peer, bodies, encoded, eventually, now_ms};
+use crate::support::{Daemon, Hosted, Peer, User, bodies, encoded, eventually, now_ms};
 
 const LAZY: &str = r#"{"room":{"state":{"lazy_load_members":true}}}"#;
 
@@ -191,4 +191,25 @@ fn an_upgrade_waits_for_the_bans_and_the_named_servers_get_our_events_whole() {
     });
     let path = format!("/rooms/{}/state/m.room.member/{eve}", successor.as_str().unwrap());
     assert_eq!(bob.get(&path).ok()["membership"], "ban");
+}
+
+#[test]
+fn a_second_join_does_not_hide_that_the_first_user_was_banned() {
+    for (missed, withheld) in [(1, true), (30, false)] {
+        let (room, daemon) = (Hosted::start(), Daemon::start());
+        let (bob, carol) = (daemon.register("bob"), daemon.register("carol"));
+        room.withhold_state(true);
+        room.join(&bob).ok();
+        room.moderate(&bob.id, "ban");
+        (0..missed).for_each(|_| drop(room.say("secret")));
+        room.withhold_state(withheld);
+        room.join(&carol).ok();
+        room.push(&daemon, &[&room.say("secret")]);
+
+        let lazy = |user: &User| user.get(&format!("/sync?filter={}", encoded(LAZY))).ok();
+        assert!(lazy(&carol).to_string().contains("secret"));
+        let told = lazy(&bob);
+        assert!(told["rooms"]["leave"][&room.id].is_object() && !told.to_string().contains("secret"), "{told}");
+        check(daemon);
+    }
 }

@@ -12,9 +12,16 @@ fn a_room_is_not_joined_without_its_vital_state() {
     let daemon = Daemon::with("federation.join_key_wait_seconds = 1");
     let bob = daemon.register("bob");
     for kind in ["encryption", "power_levels", "join_rules", "history_visibility", "server_acl"] {
+        let content = |admin: &str| match kind {
+            "encryption" => json!({"algorithm": "m.megolm.v1.aes-sha2"}),
+            "power_levels" => json!({"users": {admin: 100}, "state_default": 0}),
+            "join_rules" => json!({"join_rule": "public"}),
+            "history_visibility" => json!({"history_visibility": "joined"}),
+            _ => json!({"allow": ["*"]}),
+        };
         let (room, gone, kind) = (Hosted::start(), absent_server(), format!("m.room.{kind}"));
         room.member(&gone.signer, "dave");
-        let content = json!({"users": {&room.admin: 100}, "state_default": 0, "join_rule": "public", "allow": ["*"]});
+        let content = content(&room.admin);
         room.add(&gone.signer, "dave", json!({"type": kind, "state_key": "", "content": content}));
         let refusal = room.join(&bob).refused(502, "M_UNKNOWN");
         assert!(refusal["error"].as_str().unwrap().contains(&gone.name), "{refusal}");
