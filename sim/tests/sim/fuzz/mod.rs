@@ -5,15 +5,9 @@
 mod sandbox;
 mod world;
 
-use std::{
-    cell::RefCell,
-    panic,
-    sync::{
-        Once,
-        atomic::{AtomicUsize, Ordering},
-    },
-};
+use std::{cell::RefCell, fs, panic, path::Path, sync::Once};
 
+use ruma::serde::{Base64, base64::Standard};
 use serde_json::{Value, json};
 use weft_sim::dag::Dag;
 
@@ -38,20 +32,33 @@ fn strictly(target: fn(&[u8]), input: &[u8]) {
     assert_eq!(PANICS.take(), [""; 0], "the server contained a panic");
 }
 
-/// Makes a test that replays the corpus in `__fuzz__`. Built by `fuzz.sh`, it is the fuzzer's entry point.
+/// Runs `target` on each input of `fixtures/fuzz/NAME.corpus` and `NAME.crashes`, which hold one to a line in base64.
+fn replay(name: &str, target: fn(&[u8])) {
+    let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../fixtures/fuzz/{name}.corpus"));
+    let crashes = Some(corpus.with_extension("crashes")).filter(|file| file.exists());
+    for file in crashes.into_iter().chain([corpus]) {
+        let text = fs::read_to_string(&file).unwrap();
+        assert!(!text.is_empty(), "{} is empty", file.display());
+        for (index, line) in text.lines().enumerate() {
+            let input = Base64::<Standard, Vec<u8>>::parse(line).unwrap().into_inner();
+            let outcome = panic::catch_unwind(|| strictly(target, &input));
+            assert!(outcome.is_ok(), "the input on line {} of {} fails", index + 1, file.display());
+        }
+    }
+}
+
+/// Makes a test that replays a target's kept inputs. Built by `fuzz.sh`, it is the fuzzer's entry point instead.
 macro_rules! fuzz {
     ($($name:ident: $target:path),*) => {$(
         #[test]
         fn $name() {
-            let replayed = AtomicUsize::new(0);
-            let check = bolero::check!();
-            #[cfg(not(fuzzing))]
-            let check = check.with_iterations(0).with_test_time(std::time::Duration::MAX);
-            check.for_each(|input| {
-                strictly($target, input);
-                replayed.fetch_add(1, Ordering::Relaxed);
-            });
-            assert!(replayed.into_inner() > 0, "the corpus is missing");
+            if cfg!(fuzzing) {
+                bolero::check!().for_each(|input| {
+                    strictly($target, input);
+                });
+            } else {
+                replay(stringify!($name), $target);
+            }
         }
     )*};
 }
