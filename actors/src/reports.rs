@@ -3,7 +3,7 @@
 use ruma::{OwnedEventId, OwnedRoomId, OwnedUserId};
 use serde::{Deserialize, Serialize};
 use weft_accounts::{AccountLayer, user};
-use weft_room::{RoomView, Roster, ServerView, Viewer};
+use weft_room::{OwnView, RoomView, Roster, Viewer};
 use weft_store::{
     Error, Result,
     db::{Global, Position, Seq, Table},
@@ -39,7 +39,7 @@ pub async fn report(hs: &AccountLayer, viewer: &Viewer, subject: Subject, reason
             Roster(&hs.reader()).is_joined(room, &viewer.user)?
                 && RoomView::open(hs, viewer, room)?.event::<()>(event).map(|_| true)?
         }
-        Subject::Room(room) => ServerView::own(hs, room)?.is_some(),
+        Subject::Room(room) => OwnView::open(hs, room)?.is_some(),
         Subject::User(user) => !hs.is_local(user) || user::exists(&hs.reader(), user)?,
     };
     if !known {

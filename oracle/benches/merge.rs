@@ -12,8 +12,8 @@ use std::{
 use ruma::{OwnedEventId, RoomVersionId};
 use serde_json::json;
 use weft_event::Pdu;
+use weft_offline::{OfflineRoom, Receipt};
 use weft_oracle::{Act, Author, Room, State};
-use weft_room::{OfflineRoom, Receipt};
 use weft_store::metrics::MergeCase;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;

@@ -1,19 +1,15 @@
-//! Rooms: one actor each, over a synchronous core, and the views through which they are read.
+//! Rooms as the layers above know them: the views through which they are read, and the public part of `weft-core`.
 //!
-//! - [`Room`] is the core. It exists for one turn, and is the only writer of the room's rows and of its local members'
-//!   [`Standing`]s. It never waits.
-//! - [`RoomView`] and [`ServerView`] are the only readers. Each is made for one viewer, and skips the mailbox.
-//! - Everything else that follows from an event is done by the [`Features`] that the top layer supplies.
+//! - [`Room`] is the core, for one turn of the room's actor.
+//! - [`RoomView`] and [`ServerView`] are the only readers of events. Each is made for one viewer, and skips the mailbox.
+//! - [`OwnView`] tells this server what it has of a room, and shows no event.
 
-mod inspect;
-pub mod log;
 pub mod view;
 
-pub use self::{
+pub use weft_core::{
     inspect::{
         Defeat, Inspector, Place,
         check::{check_event_index, check_room, check_rooms_of},
-        offline::OfflineRoom,
     },
     log::{
         actor::RoomLayer,
@@ -29,6 +25,7 @@ pub use self::{
         ordering::charters,
         pass::Pass,
         policy::Policy,
+        purge,
         receive::Receipt,
         record::{
             event::{EventNo, LogPos, Mark, Shown},
@@ -39,14 +36,15 @@ pub use self::{
         send::{Sending, Sent},
         turn::Room,
     },
-    view::{
-        AdminView, Ask, Asker, Chore, Dated, Hit, Lookup, NO_DEVICE, NotifiableEvent, Outline, RECURSION_DEPTH,
-        RelationQuery, RequiredState, RoomView, SPACE_CHILD, ServerView, SlidingRequest, SlidingRoom, Survey, Timeline,
-        Viewer, Walked, check_acl,
-        dates::latest_time,
-        find_people, picture, predecessor, show,
-        whole::{await_members, await_members_briefly, whole_within},
-    },
 };
 
-weft_store::catalog!(log::TABLES);
+pub use self::view::{
+    AdminView, Ask, Asker, Chore, Dated, Hit, Lookup, NO_DEVICE, NotifiableEvent, Outline, OwnView, RECURSION_DEPTH,
+    RelationQuery, RequiredState, RoomView, SPACE_CHILD, ServerView, SlidingRequest, SlidingRoom, Survey, Timeline,
+    Viewer, Walked, add_own_event, check_acl,
+    dates::latest_time,
+    find_people, own_event, picture, predecessor, show, show_pass,
+    whole::{await_members, await_members_briefly, whole_within},
+};
+
+weft_store::catalog!(weft_core::log::TABLES);

@@ -14,7 +14,7 @@ use ruma::{
 use serde_json::Map;
 use weft_accounts::user::{account, departures::DUE};
 use weft_event::Membership;
-use weft_room::{Room, Roster, ServerView, standings};
+use weft_room::{OwnView, Room, Roster, standings};
 use weft_store::{
     Error, Result,
     db::{Global, Notice},
@@ -44,7 +44,7 @@ async fn leave_everything(hs: &Arc<ServiceLayer>, user: &UserId) -> Result<()> {
 }
 
 async fn evict_guests(hs: &Arc<ServiceLayer>, room: &RoomId) -> Result<()> {
-    if ServerView::own(hs, room)?.is_none() || hs.room(room, admits_guests).await? {
+    if OwnView::open(hs, room)?.is_none() || hs.room(room, admits_guests).await? {
         return Ok(());
     }
     let members = Roster(&hs.reader()).members_on(room, hs.name())?;

@@ -11,7 +11,7 @@ use ruma::{
 use serde::{Deserialize, Serialize};
 use serde_json::Map;
 use weft_event::Membership;
-use weft_room::{ServerView, log::purge};
+use weft_room::{OwnView, purge};
 use weft_services::{
     ServiceLayer, create,
     directory::{alias, public},
@@ -84,7 +84,7 @@ impl Admin {
         {
             return Err(Error::invalid_param("The new room's creator is deactivated."));
         }
-        if !block && ServerView::own(&self.hs, &room)?.is_none() {
+        if !block && OwnView::open(&self.hs, &room)?.is_none() {
             return Err(Error::not_found("There is no such room."));
         }
         tracing::info!(admin = %self.user(), %room, block, purge, "an admin deletes a room");

@@ -51,7 +51,6 @@ mod switch {
         ("lacking_state_forgotten", "What a peer's state names and can't be verified yet is left out for good"),
         ("late_state_not_reworked", "State whose key comes late is missing from the events that followed it"),
         ("stray_merged", "An event that comes late from inside a gap is merged into the current state"),
-        ("outgrown_tip_stays", "An extremity stays in every merge if its child came across a gap"),
         ("hub_takes_stale_events", "A hub accepts events that don't follow its head"),
         ("hub_reuses_epoch", "A restarted hub counts from 0 again in its old epoch"),
         ("hub_attestations_unshared", "Participants keep the hub's attestations to themselves"),

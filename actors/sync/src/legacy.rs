@@ -45,7 +45,8 @@ pub struct InitialRequest {
 
 /// The user's own membership event, naming its room.
 fn own_event(hs: &RoomLayer, reader: &Reader, viewer: &Viewer, room: &RoomId, standing: &Standing) -> Result<Value> {
-    let mut event = weft_store::json::loosely(standing.event::<Value>(hs, reader, viewer, room)?.json().get());
+    let mut event =
+        weft_store::json::loosely(weft_room::own_event::<Value>(standing, hs, reader, viewer, room)?.json().get());
     event["room_id"] = room.as_str().into();
     Ok(event)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use weft_room::{Defeat, Place};
+use weft_core::inspect::{Defeat, Place};
 
 use crate::{
     properties::{for_seeds, on_a_fork},

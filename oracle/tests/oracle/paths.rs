@@ -3,8 +3,8 @@
 use ruma::RoomVersionId;
 use serde_json::json;
 use weft_event::Pdu;
+use weft_offline::Receipt;
 use weft_oracle::{Act, Author, Dag};
-use weft_room::Receipt;
 use weft_store::{metrics::MergeCase, version::SUPPORTED};
 
 use crate::replay::{Replay, ids};

@@ -2,8 +2,8 @@
 
 use ruma::OwnedEventId;
 use weft_event::Pdu;
+use weft_offline::{OfflineRoom, Receipt};
 use weft_oracle::{Dag, State};
-use weft_room::{OfflineRoom, Receipt};
 use weft_store::{config, metrics::MergeCase};
 
 pub fn ids(state: &State) -> Vec<OwnedEventId> {

@@ -6,8 +6,9 @@ use rand_chacha::ChaCha8Rng;
 use ruma::{RoomVersionId, owned_server_name, signatures::PublicKeyMap};
 use serde_json::{json, value::RawValue};
 use weft_event::{Pdu, Signer, Unverified};
+use weft_offline::OfflineRoom;
 use weft_oracle::generate::{self, BYTES, Dice};
-use weft_room::OfflineRoom;
+
 use weft_store::{config, version};
 
 use super::{Conformance, rule};

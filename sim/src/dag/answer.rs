@@ -9,7 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use ruma::OwnedEventId;
 use serde::{Deserialize, Serialize};
 use weft_event::{CREATE, Pdu, Unverified};
-use weft_room::{OfflineRoom, Receipt};
+use weft_offline::OfflineRoom;
+use weft_room::Receipt;
 use weft_store::{config, version};
 
 use super::Dag;

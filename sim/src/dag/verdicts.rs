@@ -4,7 +4,8 @@ use anyhow::Result;
 use ruma::OwnedEventId;
 use serde::Serialize;
 use weft_event::{Pdu, Unverified};
-use weft_room::{OfflineRoom, Receipt};
+use weft_offline::OfflineRoom;
+use weft_room::Receipt;
 use weft_store::{config, version};
 
 use super::Dag;

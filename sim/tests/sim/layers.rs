@@ -64,14 +64,34 @@ fn entangled(mut graph: Graph) -> Graph {
     graph
 }
 
-#[test]
-fn no_top_level_modules_of_a_layer_import_each_other() {
+/// The source folder of each crate of `actors`.
+fn layers() -> Vec<PathBuf> {
     let layers = entries(Path::new(ACTORS)).into_iter().chain([ACTORS.into()]).map(|folder| folder.join("src"));
     let layers = Vec::from_iter(layers.filter(|source| source.is_dir()));
-    assert!(layers.len() >= 9, "{layers:?}");
-    for source in layers {
+    assert!(layers.len() >= 10, "{layers:?}");
+    layers
+}
+
+#[test]
+fn no_top_level_modules_of_a_layer_import_each_other() {
+    for source in layers() {
         assert_eq!(entangled(graph(&source)), Graph::new(), "in {source:?}");
     }
+}
+
+#[test]
+fn no_layer_is_over_ten_thousand_lines() {
+    for source in layers() {
+        assert!(code(&source).lines().count() <= 10_000, "split {source:?}");
+    }
+}
+
+#[test]
+fn only_the_views_reach_the_tables_of_the_room_core() {
+    let manifests = layers().into_iter().map(|source| source.with_file_name("Cargo.toml"));
+    let manifests = manifests.chain([Path::new(ACTORS).join("../server/Cargo.toml")]);
+    let users = Vec::from_iter(manifests.filter(|path| code(path).contains("weft-core.workspace")));
+    assert_eq!(users, [Path::new(ACTORS).join("room/Cargo.toml")]);
 }
 
 #[test]

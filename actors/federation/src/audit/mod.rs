@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use ruma::{OwnedRoomId, OwnedServerName, OwnedUserId, RoomId, ServerName};
-use weft_room::{Roster, ServerView, check_acl};
+use weft_room::{OwnView, Roster, check_acl};
 use weft_store::{Error, Result};
 
 pub use self::report::{Audit, Comparison, Difference, Reason, Repair};
@@ -44,7 +44,7 @@ pub async fn audit(
     if servers.len() > MAX_SERVERS || servers.iter().any(|server| server == hs.name()) {
         return Err(Error::invalid_param(format!("Name up to {MAX_SERVERS} servers, and not this one.")));
     }
-    let view = ServerView::own(hs, room)?.ok_or_else(|| Error::not_found("There is no such room."))?;
+    let view = OwnView::open(hs, room)?.ok_or_else(|| Error::not_found("There is no such room."))?;
     if servers.is_empty() {
         servers = view.peers(DEFAULT_SERVERS)?;
     }
@@ -79,17 +79,17 @@ impl Auditor {
         })
     }
 
-    fn view(&self) -> Result<ServerView<'_>> {
-        ServerView::required(&self.hs, &self.room)
+    fn view(&self) -> Result<OwnView<'_>> {
+        OwnView::required(&self.hs, &self.room)
     }
 
     /// For what reads a whole state or a whole room, where it holds nobody up.
     async fn read<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&ServerView<'_>) -> Result<T> + Send + 'static,
+        read: impl FnOnce(&OwnView<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (hs, room) = (self.hs.clone(), self.room.clone());
-        let work = self.hs.rt.tasks.blocking(move || read(&ServerView::required(&hs, &room)?));
+        let work = self.hs.rt.tasks.blocking(move || read(&OwnView::required(&hs, &room)?));
         work.await.ok_or_else(|| Error::invariant("reading a room panicked"))?
     }
 

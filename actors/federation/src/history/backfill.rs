@@ -15,7 +15,7 @@ use ruma::{
     },
 };
 use weft_event::{Pdu, Unverified, sort_topologically};
-use weft_room::{Ancestor, Dated, Hindrance, LogPos, RoomView, ServerView, Viewer, is_vital, whole_within};
+use weft_room::{Ancestor, Dated, Hindrance, LogPos, OwnView, RoomView, Viewer, is_vital, whole_within};
 use weft_store::{Error, Result, db::Direction, shell::KeyedLock};
 
 use super::fetch::{Fetcher, KEY_PATIENCE};
@@ -86,7 +86,7 @@ pub async fn event_at(
     {
         // The client will ask for the event's context next, so it has to be in the log.
         let hole = || {
-            let view = ServerView::required(hs, room)?;
+            let view = OwnView::required(hs, room)?;
             if view.has_logged(&theirs.id)? { Ok(None) } else { view.hole_at(theirs.ts) }
         };
         hs.rt.clock.timeout(PATIENCE, fill_while(hs, room, ROUNDS_PER_JUMP, hole)).await.unwrap_or(Ok(()))?;
@@ -98,7 +98,7 @@ pub async fn event_at(
 async fn ask_for_date(hs: &Arc<FederationLayer>, room: &RoomId, ts: u64, direction: Direction) -> Option<Dated> {
     let forward = direction == Direction::Forward;
     let dir = if forward { api::Direction::Forward } else { api::Direction::Backward };
-    let servers = ServerView::required(hs, room).ok()?.peers(MAX_SERVERS).ok()?;
+    let servers = OwnView::required(hs, room).ok()?.peers(MAX_SERVERS).ok()?;
     for server in servers {
         let ask = get_event_by_timestamp::v1::Request::new(
             room.to_owned(),
@@ -150,7 +150,7 @@ pub(crate) async fn fill_once(hs: &Arc<FederationLayer>, room: &RoomId, segment:
 
 /// The failure is transient if any server's was.
 async fn round(hs: &Arc<FederationLayer>, room: &RoomId, segment: u32) -> Result<()> {
-    let view = ServerView::required(hs, room)?;
+    let view = OwnView::required(hs, room)?;
     let (wanted, servers, mut failure) = (view.wanted(segment)?, view.peers(MAX_SERVERS)?, None);
     drop(view);
     if wanted.is_empty() {
@@ -247,7 +247,7 @@ impl Fetcher<'_> {
             return Ok(());
         }
         let lacking =
-            |ids: &[OwnedEventId], here: &BTreeSet<_>, has: fn(&ServerView<'_>, &OwnedEventId) -> Result<bool>| {
+            |ids: &[OwnedEventId], here: &BTreeSet<_>, has: fn(&OwnView<'_>, &OwnedEventId) -> Result<bool>| {
                 let view = self.view()?;
                 let lacks = |id: &OwnedEventId| Ok((!here.contains(id) && !has(&view, id)?).then(|| id.clone()));
                 ids.iter().filter_map(|id| lacks(id).transpose()).collect::<Result<Vec<_>>>()

@@ -17,7 +17,7 @@ use ruma::{
 };
 use serde_json::value::RawValue;
 use weft_event::{Pdu, Unverified, sort_topologically};
-use weft_room::{Hindrance, Receipt, Role, ServerView};
+use weft_room::{Hindrance, OwnView, Receipt, Role};
 use weft_store::{Error, Result, version};
 
 use super::{bundle::Bundle, policy::endorse};
@@ -84,7 +84,7 @@ pub async fn bridge_to_join(
 
 impl<'a> Fetcher<'a> {
     pub fn new(hs: &'a Arc<FederationLayer>, origin: &'a ServerName, room: &'a RoomId) -> Result<Self> {
-        Ok(Self { hs, origin, room, rules: version::rules(ServerView::required(hs, room)?.version())? })
+        Ok(Self { hs, origin, room, rules: version::rules(OwnView::required(hs, room)?.version())? })
     }
 
     /// Gets the history of `pushed` from its sender, then takes it in.
@@ -124,8 +124,8 @@ impl<'a> Fetcher<'a> {
         Ok(anchors)
     }
 
-    pub fn view(&self) -> Result<ServerView<'_>> {
-        ServerView::required(self.hs, self.room)
+    pub fn view(&self) -> Result<OwnView<'_>> {
+        OwnView::required(self.hs, self.room)
     }
 
     /// Refuses to have `pdu` kept for a server that is not in the room.

@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 use ruma::{RoomId, ServerName};
 use serde_json::value::RawValue;
 use weft_event::{Pdu, Unverified};
-use weft_room::{Receipt, ServerView, check_acl};
+use weft_room::{OwnView, Receipt, check_acl};
 use weft_store::{Error, Result, version};
 
 use crate::{
@@ -35,7 +35,7 @@ pub async fn take_in(
 ) -> Result<Vec<(Pdu, Result<()>)>> {
     outside::await_join(hs, room).await?;
     // A join that failed may have left some state behind, but no log to add to.
-    let view = ServerView::own(hs, room)?.filter(|view| !view.extremities().is_empty());
+    let view = OwnView::open(hs, room)?.filter(|view| !view.extremities().is_empty());
     let view = view.map(|view| (version::rules(view.version()), view.is_resident()));
     let allowed = check_acl(hs, origin, room);
     if allowed.is_ok() && view.as_ref().is_none_or(|(_, resident)| !resident) {

@@ -6,7 +6,7 @@ use ruma::{OwnedUserId, RoomId};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use weft_event::{Membership, Unverified};
-use weft_room::{RoomLayer, ServerView, standing};
+use weft_room::{OwnView, RoomLayer, standing};
 use weft_store::{Result, version};
 
 use crate::{FederationLayer, keys::verify::verify_pdu};
@@ -37,7 +37,7 @@ pub(crate) async fn hear_from_outside(hs: &Arc<FederationLayer>, room: &RoomId, 
 }
 
 pub fn is_resident(hs: &RoomLayer, room: &RoomId) -> Result<bool> {
-    Ok(ServerView::own(hs, room)?.is_some_and(|view| view.is_resident()))
+    Ok(OwnView::open(hs, room)?.is_some_and(|view| view.is_resident()))
 }
 
 /// Whether a handshake of ours is under way for a room that we are not in. A resident server starts sending as soon as

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ruma::{RoomId, ServerName};
 use serde_json::value::RawValue;
 use weft_event::{Pdu, Unverified};
-use weft_room::{Errand, Hindrance, Queue, Role, ServerView};
+use weft_room::{Errand, Hindrance, OwnView, Queue, Role};
 use weft_store::{Result, version};
 
 use super::{sources, through_any};
@@ -42,7 +42,7 @@ async fn other_copy(hs: &Arc<FederationLayer>, room: &RoomId, errand: &Errand) -
 /// Takes the next events of `queue`, and gives those that verify. The others wait on.
 async fn verified(hs: &Arc<FederationLayer>, room: &RoomId, queue: Queue) -> Result<Vec<(Errand, Pdu)>> {
     let errands = hs.room(room, move |room| room.errands(queue)).await?;
-    let rules = version::rules(ServerView::required(hs, room)?.version())?;
+    let rules = version::rules(OwnView::required(hs, room)?.version())?;
     let (mut copies, mut events, mut sound) = (Vec::new(), Vec::new(), Vec::new());
     for mut errand in errands {
         let json = errand.json.take().and_then(|json| RawValue::from_string(json).ok());
@@ -51,7 +51,7 @@ async fn verified(hs: &Arc<FederationLayer>, room: &RoomId, queue: Queue) -> Res
                 copies.push(errand);
                 events.push(event);
             }
-            None => sound.extend(ServerView::required(hs, room)?.stored(&errand.id)?.map(|pdu| (errand, pdu))),
+            None => sound.extend(errand.stored.take().map(|pdu| (errand, pdu))),
         }
     }
     let (mut flawed, mut second_opinions) = (Vec::new(), 0..SECOND_OPINIONS);

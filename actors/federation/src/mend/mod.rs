@@ -14,7 +14,7 @@ use std::{
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use ruma::{OwnedRoomId, OwnedServerName, RoomId, ServerName};
-use weft_room::{Chore, Queue, Review, ServerView, incomplete_rooms};
+use weft_room::{Chore, OwnView, Queue, Review, incomplete_rooms};
 use weft_store::{
     Backlog, Error, Result,
     db::Notice,
@@ -55,7 +55,7 @@ impl Menders {
         let rooms = incomplete_rooms(&hs.reader())?;
         for room in rooms {
             // The errands that were under way wait for another try, and those behind them must not go first.
-            let chore = ServerView::own(hs, &room).and_then(|view| view.map(|view| view.chore()).transpose());
+            let chore = OwnView::open(hs, &room).and_then(|view| view.map(|view| view.chore()).transpose());
             if matches!(chore, Ok(Some(Some(_)))) {
                 rounds::retry_kept(hs, &room).await.unwrap_or_else(|error| hs.metrics.note(&error));
             }
@@ -114,7 +114,7 @@ impl Work for Mender {
     async fn step(&mut self, hs: &Arc<FederationLayer>) -> Result<Progress> {
         let room = &*self.room;
         let busy = hs.menders.chores.lock(room.to_owned()).await;
-        let chore = match ServerView::own(hs, room)? {
+        let chore = match OwnView::open(hs, room)? {
             // Whoever was in the room while its members were left out may still ask for them.
             Some(view) if view.is_resident() || view.is_partial()? => view.chore()?,
             _ => {
@@ -143,7 +143,7 @@ async fn carry_out(hs: &Arc<FederationLayer>, room: &RoomId, chore: Chore) -> Re
 
 async fn give_turns(hs: &Arc<FederationLayer>, room: &RoomId, review: Review) -> Result<()> {
     let (this, id) = (hs.clone(), room.to_owned());
-    let order = hs.rt.tasks.blocking(move || ServerView::required(&this, &id)?.order_of(review)).await;
+    let order = hs.rt.tasks.blocking(move || OwnView::required(&this, &id)?.order_of(review)).await;
     let order = order.ok_or_else(|| Error::invariant("ordering a room's events panicked"))??;
     for (batch, events) in order.chunks(TURNS_AT_ONCE).map(<[_]>::to_vec).enumerate() {
         hs.room(room, move |room| room.give_turns(review, batch * TURNS_AT_ONCE, &events)).await?;
@@ -155,7 +155,7 @@ async fn give_turns(hs: &Arc<FederationLayer>, room: &RoomId, review: Review) ->
 pub(crate) async fn settle(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<()> {
     loop {
         let _busy = hs.menders.chores.lock(room.to_owned()).await;
-        let Some(chore) = ServerView::required(hs, room)?.chore()? else { return Ok(()) };
+        let Some(chore) = OwnView::required(hs, room)?.chore()? else { return Ok(()) };
         carry_out(hs, room, chore).await?;
     }
 }
@@ -168,7 +168,7 @@ fn sources(
     others: usize,
 ) -> Result<Vec<OwnedServerName>> {
     let first = first.filter(|first| *first != hs.name());
-    let peers = ServerView::required(hs, room)?.peers(others)?.into_iter().filter(|peer| Some(&**peer) != first);
+    let peers = OwnView::required(hs, room)?.peers(others)?.into_iter().filter(|peer| Some(&**peer) != first);
     Ok(first.map(ToOwned::to_owned).into_iter().chain(peers).collect())
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use futures_util::{StreamExt, stream};
 use ruma::{EventId, OwnedEventId, OwnedServerName, RoomId};
-use weft_room::{Errand, Keyless, PartialJoin, ServerView};
+use weft_room::{Errand, Keyless, OwnView, PartialJoin};
 use weft_store::{Error, Result, shell::Progress};
 
 use super::{sources, through_any};
@@ -52,7 +52,7 @@ fn needs(keyless: &Keyless) -> Vec<Need> {
 
 /// Asks for every key that the room waits for, and tries every kept event again, whether or not that is due.
 pub(crate) async fn try_all_now(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<()> {
-    let (mut keyless, mut wanted) = (ServerView::required(hs, room)?.keyless()?, Wanted::default());
+    let (mut keyless, mut wanted) = (OwnView::required(hs, room)?.keyless()?, Wanted::default());
     for (server, keyless) in &keyless {
         needs(keyless).iter().for_each(|need| wanted.add(server, need));
     }
@@ -70,7 +70,7 @@ pub(super) async fn retry_kept(hs: &Arc<FederationLayer>, room: &RoomId) -> Resu
     let _busy = hs.menders.chores.lock(room.to_owned()).await;
     let mut cursor = None;
     loop {
-        let errands = ServerView::required(hs, room)?.retries(cursor, EVENTS_PER_ROUND)?;
+        let errands = OwnView::required(hs, room)?.retries(cursor, EVENTS_PER_ROUND)?;
         let Some(last) = errands.last() else { return Ok(()) };
         cursor = Some((last.depth, last.id.clone()));
         let kept = Vec::from_iter(errands.into_iter().filter(|errand| errand.json.is_some()).map(|errand| errand.id));
@@ -107,7 +107,7 @@ enum Next {
 impl Schedule {
     /// Does the first thing that is due.
     pub async fn run(&mut self, hs: &Arc<FederationLayer>, room: &RoomId) -> Result<Progress> {
-        let keyless = ServerView::required(hs, room)?.keyless()?;
+        let keyless = OwnView::required(hs, room)?.keyless()?;
         let watched = keyless.iter().map(|(server, _)| server).chain(&self.failed).cloned().collect();
         let returned = hs.menders.watch(room, watched);
         self.keys.extend(returned.iter().map(|server| (server.clone(), Duration::ZERO)));
@@ -137,12 +137,12 @@ impl Schedule {
             return Ok(Progress::Idle);
         };
         // Keys and single events may never come, so waiting for them does not count as being busy.
-        let busy = pressing && ServerView::required(hs, room)?.is_resident();
+        let busy = pressing && OwnView::required(hs, room)?.is_resident();
         Ok(if busy { Progress::Blocked(wait) } else { Progress::IdleFor(wait) })
     }
 
     async fn members(&mut self, hs: &Arc<FederationLayer>, room: &RoomId) -> Result<Next> {
-        let joins = ServerView::required(hs, room)?.partial_joins()?;
+        let joins = OwnView::required(hs, room)?.partial_joins()?;
         let Some(latest_ms) = joins.iter().map(|(_, join)| join.since_ms).max() else {
             self.members = Duration::ZERO;
             return Ok(Next::Never);
@@ -153,7 +153,7 @@ impl Schedule {
             return Ok(Next::At(self.members));
         }
         self.failed.clear();
-        let mut hopeful = ServerView::required(hs, room)?.is_resident();
+        let mut hopeful = OwnView::required(hs, room)?.is_resident();
         for (id, join) in &joins {
             // A silent server takes minutes, so the one that let us in is asked again after every few others.
             let mut servers = sources(hs, room, Some(&join.via), SERVERS_FOR_MEMBERS)?;
@@ -182,7 +182,7 @@ impl Schedule {
         room: &RoomId,
         keyless: &[(OwnedServerName, Keyless)],
     ) -> Result<Next> {
-        let (now, view) = (hs.rt.clock.uptime(), ServerView::required(hs, room)?);
+        let (now, view) = (hs.rt.clock.uptime(), OwnView::required(hs, room)?);
         let (mut arrived, mut plan) = (Vec::new(), BTreeMap::new());
         for (server, keyless) in keyless {
             let due = self.keys.get(server).copied().unwrap_or(now + SHORTEST_WAIT);
@@ -223,7 +223,7 @@ impl Schedule {
     }
 
     /// Keys that come one by one are gathered, for the longer the more a rework costs.
-    fn gathering_until(&self, view: &ServerView<'_>, servers: usize) -> Result<Option<Duration>> {
+    fn gathering_until(&self, view: &OwnView<'_>, servers: usize) -> Result<Option<Duration>> {
         let least = if servers > MANY_SERVERS { GATHERING } else { Duration::ZERO };
         let wait = Duration::from_millis(view.provisional_events()?).clamp(least, LONGEST_GATHERING);
         Ok(self.keys_taken.map(|taken| taken + wait))
@@ -231,7 +231,7 @@ impl Schedule {
 
     /// Backfills until it is known whether a late event came from inside a gap.
     async fn gap(&mut self, hs: &Arc<FederationLayer>, room: &RoomId) -> Result<Next> {
-        let stray = ServerView::required(hs, room)?.pressing_stray()?;
+        let stray = OwnView::required(hs, room)?.pressing_stray()?;
         let Some((segment, since_ms)) = stray else { return Ok(Next::Never) };
         if let Some(segment) = segment.filter(|_| hs.now_ms() < since_ms + STRAY_PATIENCE_MS) {
             if hs.rt.clock.uptime() < self.gap {
@@ -251,7 +251,7 @@ impl Schedule {
 
     /// Asks for whole copies of current state that came redacted, at doubling intervals.
     async fn blanks(&mut self, hs: &Arc<FederationLayer>, room: &RoomId) -> Result<Next> {
-        let blanks = ServerView::required(hs, room)?.blanks()?;
+        let blanks = OwnView::required(hs, room)?.blanks()?;
         let Some(newest_ms) = blanks.iter().map(|blank| blank.since_ms).max() else { return Ok(Next::Never) };
         if self.blanks.0 == newest_ms && hs.rt.clock.uptime() < self.blanks.1 {
             return Ok(Next::At(self.blanks.1));
@@ -259,7 +259,7 @@ impl Schedule {
         for server in sources(hs, room, None, SERVERS_FOR_AN_EVENT)? {
             let fetcher = Fetcher::new(hs, &server, room)?;
             let mut copies = Vec::new();
-            for blank in ServerView::required(hs, room)?.blanks()? {
+            for blank in OwnView::required(hs, room)?.blanks()? {
                 let Ok(copy) = fetcher.event(blank.id).await else { break };
                 copies.extend(copy);
             }
@@ -272,7 +272,7 @@ impl Schedule {
     }
 
     async fn events(&mut self, hs: &Arc<FederationLayer>, room: &RoomId) -> Result<Next> {
-        let (now, since_ms) = (hs.rt.clock.uptime(), ServerView::required(hs, room)?.retrying_since_ms()?);
+        let (now, since_ms) = (hs.rt.clock.uptime(), OwnView::required(hs, room)?.retrying_since_ms()?);
         let Some(since_ms) = since_ms else { return Ok(Next::Never) };
         let due = match self.events {
             Some((news, due)) if news == since_ms => due,
@@ -283,7 +283,7 @@ impl Schedule {
         if now < due {
             return Ok(Next::At(due));
         }
-        let view = ServerView::required(hs, room)?;
+        let view = OwnView::required(hs, room)?;
         let errands = view.retries(self.cursor.take(), EVENTS_PER_ROUND)?;
         self.cursor = errands.get(EVENTS_PER_ROUND - 1).map(|last| (last.depth, last.id.clone()));
         let (mut here, mut absent) = (Vec::new(), Vec::new());
@@ -293,7 +293,7 @@ impl Schedule {
         drop(view);
         let fruitful = self.fetch_absent(hs, room, absent).await?;
         hs.room(room, move |room| room.try_again(&here)).await?;
-        let since_ms = ServerView::required(hs, room)?.retrying_since_ms()?.unwrap_or(since_ms);
+        let since_ms = OwnView::required(hs, room)?.retrying_since_ms()?.unwrap_or(since_ms);
         let wait = if fruitful { Duration::ZERO } else { pause(hs, since_ms) };
         self.events = Some((since_ms, hs.rt.clock.uptime() + wait));
         Ok(Next::Now)
@@ -315,10 +315,10 @@ impl Schedule {
             let answers: Vec<_> = stream::iter(asks).buffered(CONCURRENT_EVENTS).collect().await;
             self.failed.extend(answers.iter().any(Result::is_err).then(|| server.clone()));
             fetcher.store_outliers(answers.into_iter().flatten().flatten().collect()).await?;
-            let view = ServerView::required(hs, room)?;
+            let view = OwnView::required(hs, room)?;
             absent.retain(|errand| !view.has_met(&errand.id).unwrap_or(false));
         }
-        let view = ServerView::required(hs, room)?;
+        let view = OwnView::required(hs, room)?;
         ids.iter().try_fold(false, |any, id| Ok(any || view.has_met(id)? && !view.is_stalled(id)?))
     }
 }

@@ -2,9 +2,8 @@
 
 use ruma::{RoomId, ServerName, events::room::server_acl::RoomServerAclEventContent};
 use serde_json::Value;
+use weft_core::log::{actor::RoomLayer, record::data::RoomData};
 use weft_store::{Error, Result, json::loosely};
-
-use crate::log::{actor::RoomLayer, record::data::RoomData};
 
 /// Refuses a server that the room's ACL denies. Every request and EDU that concerns one room passes this.
 pub fn check_acl(hs: &RoomLayer, server: &ServerName, room: &RoomId) -> Result<()> {

@@ -4,14 +4,7 @@ use std::{collections::BTreeSet, ops::ControlFlow};
 
 use ruma::{EventId, OwnedEventId, OwnedRoomId, OwnedServerName, OwnedUserId, RoomId, UserId};
 use serde_json::{Value, json};
-use weft_event::{CANONICAL_ALIAS, CREATE, HISTORY_VISIBILITY, JOIN_RULES, MEMBER, Membership, REDACTION, pdu::field};
-use weft_store::{
-    AdminOn, Error, Result,
-    db::{Direction, Reader, owners},
-    json::loosely,
-};
-
-use crate::log::{
+use weft_core::log::{
     actor::RoomLayer,
     record::{
         data::RoomData,
@@ -20,6 +13,12 @@ use crate::log::{
         state::Part,
         tables::{CREATE_EVENT, EVENTS, HEAD, Head, LOG},
     },
+};
+use weft_event::{CANONICAL_ALIAS, CREATE, HISTORY_VISIBILITY, JOIN_RULES, MEMBER, Membership, REDACTION, pdu::field};
+use weft_store::{
+    AdminOn, Error, Result,
+    db::{Direction, Reader, owners},
+    json::loosely,
 };
 
 pub struct AdminView<'a> {

@@ -5,14 +5,14 @@ use std::ops::ControlFlow;
 
 use ruma::{OwnedEventId, serde::Raw};
 use serde::{Serialize, de::IgnoredAny};
+use weft_core::log::{
+    index::{REFERENCE, REPLACE, Relation, THREAD},
+    record::event::StoredEvent,
+};
 use weft_event::{Membership, pdu::field};
 use weft_store::{Result, db::Direction};
 
 use super::{RoomView, render::Form, visibility::Lens};
-use crate::log::{
-    index::{REFERENCE, REPLACE, Relation, THREAD},
-    record::event::StoredEvent,
-};
 
 /// How many edits, and how many references, are read for one event.
 const MAX_READ: usize = 100;

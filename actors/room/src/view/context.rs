@@ -8,6 +8,10 @@ use ruma::{
     events::{AnyStateEvent, AnyTimelineEvent},
     serde::Raw,
 };
+use weft_core::log::record::{
+    event::LogPos,
+    state::{Part, StateId},
+};
 use weft_event::{MEMBER, pdu::field};
 use weft_store::{Result, db::Direction};
 
@@ -15,10 +19,6 @@ use super::{
     RoomView,
     render::Form,
     timeline::{MAX_PAGE, Seen},
-};
-use crate::log::record::{
-    event::LogPos,
-    state::{Part, StateId},
 };
 
 pub struct Context {

@@ -3,17 +3,17 @@
 use std::ops::ControlFlow;
 
 use ruma::{OwnedEventId, RoomId};
+use weft_core::log::record::{
+    data::RoomData,
+    event::{Fate, LogPos, StoredEvent},
+    tables::{LOG, TIMES},
+};
 use weft_store::{
     Result,
     db::{Direction, Snapshot, owners},
 };
 
 use super::{RoomView, timeline::MAX_EXAMINED, visibility::Lens};
-use crate::log::record::{
-    data::RoomData,
-    event::{Fate, LogPos, StoredEvent},
-    tables::{LOG, TIMES},
-};
 
 /// An event that was found by its time.
 #[derive(Clone)]
@@ -32,38 +32,32 @@ pub fn latest_time(read: &dyn Snapshot, until_ms: u64) -> Result<u64> {
     Ok(latest)
 }
 
-impl RoomData<'_> {
-    /// The event nearest to `ts` in `direction` that `accept` picks.
-    pub(super) fn nearest(
-        &self,
-        ts: u64,
-        direction: Direction,
-        mut accept: impl FnMut(&StoredEvent) -> Result<bool>,
-    ) -> Result<Option<(LogPos, Dated)>> {
-        let range = match direction {
-            Direction::Forward => (ts, LogPos::START)..(u64::MAX, LogPos::START),
-            Direction::Backward => (0, LogPos::START)..(ts.saturating_add(1), LogPos::START),
-        };
-        let (mut found, mut examined) = (None, 0);
-        TIMES.of(self.id).scan(self.read, range, direction, |(ts, pos), event| {
-            let event = self.event(event)?;
-            examined += 1;
-            found = accept(&event)?.then_some((pos, Dated { id: event.id, ts }));
-            Ok(if found.is_some() || examined == MAX_EXAMINED {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            })
-        })?;
-        Ok(found)
-    }
+/// The event nearest to `ts` in `direction` that `accept` picks.
+pub(super) fn nearest(
+    data: &RoomData<'_>,
+    ts: u64,
+    direction: Direction,
+    mut accept: impl FnMut(&StoredEvent) -> Result<bool>,
+) -> Result<Option<(LogPos, Dated)>> {
+    let range = match direction {
+        Direction::Forward => (ts, LogPos::START)..(u64::MAX, LogPos::START),
+        Direction::Backward => (0, LogPos::START)..(ts.saturating_add(1), LogPos::START),
+    };
+    let (mut found, mut examined) = (None, 0);
+    TIMES.of(data.id).scan(data.read, range, direction, |(ts, pos), event| {
+        let event = data.event(event)?;
+        examined += 1;
+        found = accept(&event)?.then_some((pos, Dated { id: event.id, ts }));
+        Ok(if found.is_some() || examined == MAX_EXAMINED { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    })?;
+    Ok(found)
 }
 
 impl RoomView<'_> {
     /// The visible event nearest to `ts` in `direction`, and whether a hole could hide a nearer one.
     pub fn nearest(&self, ts: u64, direction: Direction) -> Result<(Option<Dated>, bool)> {
         let (data, mut lens) = (self.data(), Lens::default());
-        let found = data.nearest(ts, direction, |event| {
+        let found = nearest(&data, ts, direction, |event| {
             let reached = matches!(event.fate, Fate::Logged(pos) if pos < self.reach.end);
             Ok(reached && self.sight(&mut lens, event)?.is_some())
         })?;

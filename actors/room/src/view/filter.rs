@@ -5,9 +5,8 @@ use ruma::{
     api::client::filter::{Filter, RoomEventFilter, UrlFilter},
 };
 use serde::de::IgnoredAny;
+use weft_core::log::record::event::StoredEvent;
 use weft_event::pdu::field;
-
-use crate::log::record::event::StoredEvent;
 
 /// Whether `text` matches `pattern`, in which `*` stands for any run of characters. Takes linear time.
 fn wildcard(pattern: &str, text: &str) -> bool {

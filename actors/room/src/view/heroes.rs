@@ -1,11 +1,11 @@
 //! What a client names a room by.
 
 use ruma::OwnedUserId;
+use weft_core::log::record::{event::Mark, state::Part, tables::JOINED_MEMBERS};
 use weft_event::Membership;
 use weft_store::{Result, db::Direction};
 
 use super::RoomView;
-use crate::log::record::{event::Mark, state::Part, tables::JOINED_MEMBERS};
 
 const HEROES: usize = 5;
 /// A room with more members than this is not read whole to find its oldest ones.

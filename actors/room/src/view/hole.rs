@@ -1,9 +1,9 @@
 //! Where a user's paging meets a hole in the log.
 
+use weft_core::log::record::{event::LogPos, tables::LOG};
 use weft_store::{Result, db::Direction};
 
 use super::{RoomView, timeline::MAX_EXAMINED};
-use crate::log::record::{event::LogPos, tables::LOG};
 
 impl RoomView<'_> {
     /// The top of the first hole that paging from `from` meets, among those that other servers may yet fill.

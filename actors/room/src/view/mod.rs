@@ -10,6 +10,7 @@ mod heroes;
 mod hole;
 mod notifiable_events;
 mod outline;
+mod own;
 mod people;
 mod predecessor;
 mod provisional;
@@ -26,6 +27,16 @@ mod visibility;
 pub(crate) mod whole;
 
 use ruma::{OwnedDeviceId, OwnedRoomId, OwnedUserId, RoomId};
+use weft_core::log::{
+    actor::RoomLayer,
+    record::{
+        data::RoomData,
+        event::Mark,
+        standing::{Standing, standing},
+        state::Visibility,
+        tables::{Head, MARKS},
+    },
+};
 use weft_event::Membership;
 use weft_store::{
     Error, Result,
@@ -38,24 +49,17 @@ pub use self::{
     dates::Dated,
     notifiable_events::{NotifiableEvent, Walked},
     outline::{Asker, Lookup, Outline, SPACE_CHILD},
+    own::{Chore, OwnView, Survey},
     people::find_people,
     predecessor::predecessor,
-    recent::{Ask, Timeline, show},
+    recent::{Ask, Timeline, add_own_event, show},
     relations::{RECURSION_DEPTH, RelationQuery},
+    render::own_event,
     search::Hit,
-    server::{Chore, ServerView, Survey},
+    server::ServerView,
+    service::show_pass,
     sliding_room::{RequiredState, SlidingRequest, SlidingRoom},
     state::picture,
-};
-use crate::log::{
-    actor::RoomLayer,
-    record::{
-        data::RoomData,
-        event::Mark,
-        standing::{Standing, standing},
-        state::Visibility,
-        tables::{Head, MARKS},
-    },
 };
 
 /// Proof of who asks. Outside this crate it comes only from authentication, and can't be changed.
@@ -94,13 +98,13 @@ impl Viewer {
     }
 
     pub fn joined_rooms(&self, hs: &RoomLayer) -> Result<Vec<OwnedRoomId>> {
-        crate::log::record::roster::Roster(&hs.reader()).rooms_of(&self.user)
+        weft_core::log::record::roster::Roster(&hs.reader()).rooms_of(&self.user)
     }
 
     pub fn rooms_shared_with(&self, hs: &RoomLayer, other: &ruma::UserId) -> Result<Vec<OwnedRoomId>> {
         let (reader, mut shared) = (hs.reader(), Vec::new());
-        for room in crate::log::record::roster::Roster(&reader).rooms_of(&self.user)? {
-            if crate::log::record::roster::Roster(&reader).is_joined(&room, other)? {
+        for room in weft_core::log::record::roster::Roster(&reader).rooms_of(&self.user)? {
+            if weft_core::log::record::roster::Roster(&reader).is_joined(&room, other)? {
                 shared.push(room);
             }
         }
@@ -157,7 +161,7 @@ impl<'a> RoomView<'a> {
             None if data.visibility(head.mark.state)? == Visibility::WorldReadable => head.mark,
             None => return Ok(None),
         };
-        let partial = crate::log::incomplete::is_partial(&reader, room)?;
+        let partial = weft_core::log::incomplete::is_partial(&reader, room)?;
         Ok(Some(Self { hs, reader, viewer, id: room.to_owned(), head, reach, insider: own.is_some(), partial }))
     }
 

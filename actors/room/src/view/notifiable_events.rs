@@ -5,6 +5,11 @@ use std::ops::{ControlFlow, Range};
 use ruma::{EventId, OwnedEventId, RoomId, UserId};
 use serde::Deserialize;
 use serde_json::Value;
+use weft_core::log::record::{
+    event::{Fate, LogPos, Shown, StoredEvent},
+    power::Power,
+    tables::{LOG, MARKS},
+};
 use weft_event::{MEMBER, Membership};
 use weft_store::{
     Result,
@@ -13,11 +18,6 @@ use weft_store::{
 };
 
 use super::{RoomView, render::Form, visibility::Lens};
-use crate::log::record::{
-    event::{Fate, LogPos, Shown, StoredEvent},
-    power::Power,
-    tables::{LOG, MARKS},
-};
 
 /// How many relations lie, at most, between an event and the thread that it is in.
 const THREAD_HOPS: usize = 3;

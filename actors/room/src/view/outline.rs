@@ -7,14 +7,7 @@ use ruma::{
     serde::Raw,
 };
 use serde_json::{Value, json};
-use weft_event::{CANONICAL_ALIAS, CREATE, JOIN_RULES, Membership};
-use weft_store::{
-    Error, Result,
-    db::{Reader, Snapshot},
-    version,
-};
-
-use crate::log::{
+use weft_core::log::{
     actor::RoomLayer,
     record::{
         data::RoomData,
@@ -23,6 +16,12 @@ use crate::log::{
         state::{Part, Visibility},
         tables::Head,
     },
+};
+use weft_event::{CANONICAL_ALIAS, CREATE, JOIN_RULES, Membership};
+use weft_store::{
+    Error, Result,
+    db::{Reader, Snapshot},
+    version,
 };
 
 pub const SPACE_CHILD: &str = "m.space.child";
@@ -39,7 +38,7 @@ impl Asker<'_> {
         match self {
             Self::Anyone => Ok(false),
             Self::User(user) => Roster(read).is_joined(room, user),
-            Self::Server(server) => crate::log::record::roster::Roster(read).has_member_on(room, server),
+            Self::Server(server) => weft_core::log::record::roster::Roster(read).has_member_on(room, server),
         }
     }
 
@@ -85,7 +84,7 @@ pub enum Lookup<'a> {
 impl<'a> Outline<'a> {
     pub fn open(hs: &'a RoomLayer, asker: Asker<'_>, room: &RoomId) -> Result<Lookup<'a>> {
         // Another server knows how many members there are.
-        if crate::log::incomplete::is_partial(&hs.reader(), room)? {
+        if weft_core::log::incomplete::is_partial(&hs.reader(), room)? {
             Ok(Lookup::Unknown)
         } else {
             Self::as_known(hs, asker, room)

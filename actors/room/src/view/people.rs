@@ -6,6 +6,11 @@
 use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
 
 use ruma::{OwnedRoomId, OwnedUserId, RoomId, UserId};
+use weft_core::log::{
+    actor::RoomLayer,
+    index::PEOPLE,
+    record::{data::RoomData, roster::Roster, state::Visibility},
+};
 use weft_event::{JOIN_RULES, MEMBER, pdu::field};
 use weft_store::{
     Error, Result,
@@ -14,11 +19,6 @@ use weft_store::{
 };
 
 use super::{Viewer, state::Appearance};
-use crate::log::{
-    actor::RoomLayer,
-    index::PEOPLE,
-    record::{data::RoomData, roster::Roster, state::Visibility},
-};
 
 const MAX_RESULTS: usize = 100;
 /// How many matches are ranked.

@@ -2,10 +2,9 @@
 
 use ruma::{OwnedRoomId, RoomId};
 use serde_json::Value;
+use weft_core::log::{actor::RoomLayer, record::data::RoomData};
 use weft_event::CREATE;
 use weft_store::Result;
-
-use crate::log::{actor::RoomLayer, record::data::RoomData};
 
 /// The room that `room` says it replaces.
 pub fn predecessor(hs: &RoomLayer, room: &RoomId) -> Result<Option<OwnedRoomId>> {

@@ -3,6 +3,11 @@
 use std::collections::BTreeSet;
 
 use ruma::api::client::filter::RoomEventFilter;
+use weft_core::log::{
+    incomplete::COMPLETED,
+    record::event::{EventNo, Fate, Mark},
+    retold::{RETOLD, Retold},
+};
 use weft_event::MEMBER;
 use weft_store::{
     Result,
@@ -10,11 +15,6 @@ use weft_store::{
 };
 
 use super::{RoomView, recent::member_slot, timeline::Seen};
-use crate::log::{
-    incomplete::COMPLETED,
-    record::event::{EventNo, Fate, Mark},
-    retold::{RETOLD, Retold},
-};
 
 /// Past this many changes, a client is told to load the history again.
 const MAX_RETOLD: usize = 100;

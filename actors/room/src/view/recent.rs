@@ -4,6 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ruma::{OwnedUserId, RoomId, api::client::filter::RoomEventFilter, serde::Raw};
 use serde_json::{Value, json, value::to_raw_value};
+use weft_core::log::{
+    actor::RoomLayer,
+    record::{
+        event::{EventNo, LogPos, Mark, Shown, StoredEvent},
+        standing::Standing,
+        state::{Change, Part},
+        tables::LOG,
+    },
+};
 use weft_event::{MEMBER, Membership, Slot};
 use weft_store::{
     Error, Result,
@@ -13,17 +22,8 @@ use weft_store::{
 use super::{
     RoomView, Viewer,
     filter::{covers, passes},
-    render::Form,
+    render::{Form, own_event},
     timeline::{MAX_PAGE, Seen},
-};
-use crate::log::{
-    actor::RoomLayer,
-    record::{
-        event::{EventNo, LogPos, Mark, Shown, StoredEvent},
-        standing::Standing,
-        state::{Change, Part},
-        tables::LOG,
-    },
 };
 
 const DEFAULT_TIMELINE: usize = 10;
@@ -78,28 +78,26 @@ impl Seen {
     }
 }
 
-impl Standing {
-    /// Ends a timeline, and the state as of its end, with the viewer's own membership event. This is for one that lies
-    /// beyond what they may see of the room: a ban after leaving, or the end of an invite.
-    pub fn add_event(
-        &self,
-        hs: &RoomLayer,
-        reader: &Reader,
-        viewer: &Viewer,
-        room: &RoomId,
-        timeline: &mut Vec<Shown>,
-        state: Option<&mut Vec<Shown>>,
-    ) -> Result<()> {
-        let own: Shown = self.event(hs, reader, viewer, room)?;
-        if let Some(state) = state {
-            let slot = |event: &Shown| ["type", "state_key"].map(|name| event.get_field::<String>(name).ok().flatten());
-            let replaced = slot(&own);
-            state.retain(|event| slot(event) != replaced);
-            state.push(own.clone());
-        }
-        timeline.push(own);
-        Ok(())
+/// Ends a timeline, and the state as of its end, with the viewer's own membership event. This is for one that lies
+/// beyond what they may see of the room: a ban after leaving, or the end of an invite.
+pub fn add_own_event(
+    standing: &Standing,
+    hs: &RoomLayer,
+    reader: &Reader,
+    viewer: &Viewer,
+    room: &RoomId,
+    timeline: &mut Vec<Shown>,
+    state: Option<&mut Vec<Shown>>,
+) -> Result<()> {
+    let own: Shown = own_event(standing, hs, reader, viewer, room)?;
+    if let Some(state) = state {
+        let slot = |event: &Shown| ["type", "state_key"].map(|name| event.get_field::<String>(name).ok().flatten());
+        let replaced = slot(&own);
+        state.retain(|event| slot(event) != replaced);
+        state.push(own.clone());
     }
+    timeline.push(own);
+    Ok(())
 }
 
 impl RoomView<'_> {

@@ -6,14 +6,14 @@ use std::{
 };
 
 use ruma::{EventId, serde::Raw};
+use weft_core::log::{
+    index::THREADS,
+    record::event::{EventNo, LogPos},
+};
 use weft_event::Membership;
 use weft_store::{Result, db::Direction};
 
 use super::{RoomView, render::Form, visibility::Lens};
-use crate::log::{
-    index::THREADS,
-    record::event::{EventNo, LogPos},
-};
 
 pub const RECURSION_DEPTH: u32 = 3;
 const DEFAULT_LIMIT: usize = 50;

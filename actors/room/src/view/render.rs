@@ -3,11 +3,7 @@
 use ruma::{EventId, RoomId, UserId, serde::Raw};
 use serde::Serialize;
 use serde_json::value::RawValue;
-use weft_event::Membership;
-use weft_store::{Error, Result, db::Reader};
-
-use super::{RoomView, Viewer, bundle::Bundle, visibility::Lens};
-use crate::log::{
+use weft_core::log::{
     actor::RoomLayer,
     record::{
         data::RoomData,
@@ -15,6 +11,10 @@ use crate::log::{
         standing::{Cause, Standing},
     },
 };
+use weft_event::Membership;
+use weft_store::{Error, Result, db::Reader};
+
+use super::{RoomView, Viewer, bundle::Bundle, visibility::Lens};
 
 /// What most events take beside their content.
 const USUAL_FRAME_BYTES: usize = 384;
@@ -151,21 +151,25 @@ pub(super) fn unseen() -> Error {
     Error::not_found("There is no such event, or you may not see it.")
 }
 
-impl Standing {
-    /// The viewer's own membership event, which they may always see, in the form of a sync response.
-    pub fn event<T>(&self, hs: &RoomLayer, reader: &Reader, viewer: &Viewer, room: &RoomId) -> Result<Raw<T>> {
-        let data = RoomData { read: reader, env: &hs.env, id: room };
-        let renderer = Renderer { data, view: None, viewer, form: Form::Sync, now_ms: hs.now_ms() };
-        match &self.cause {
-            Cause::Inside(event) => {
-                let event = data.event(*event)?;
-                // A merge has emptied the slot, and this is the event that it took back.
-                if weft_event::pdu::field(event.content()?, "membership") != Some(self.membership) {
-                    return Ok(Raw::from_json(RoomView::vacated(&event)?.into_json()));
-                }
-                renderer.render(&event, Some(self.membership))
+/// The viewer's own membership event, which they may always see, in the form of a sync response.
+pub fn own_event<T>(
+    standing: &Standing,
+    hs: &RoomLayer,
+    reader: &Reader,
+    viewer: &Viewer,
+    room: &RoomId,
+) -> Result<Raw<T>> {
+    let data = RoomData { read: reader, env: &hs.env, id: room };
+    let renderer = Renderer { data, view: None, viewer, form: Form::Sync, now_ms: hs.now_ms() };
+    match &standing.cause {
+        Cause::Inside(event) => {
+            let event = data.event(*event)?;
+            // A merge has emptied the slot, and this is the event that it took back.
+            if weft_event::pdu::field(event.content()?, "membership") != Some(standing.membership) {
+                return Ok(Raw::from_json(RoomView::vacated(&event)?.into_json()));
             }
-            Cause::Outside(event) => renderer.render(event, Some(self.membership)),
+            renderer.render(&event, Some(standing.membership))
         }
+        Cause::Outside(event) => renderer.render(event, Some(standing.membership)),
     }
 }

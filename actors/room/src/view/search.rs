@@ -3,6 +3,10 @@
 use std::ops::ControlFlow;
 
 use ruma::{OwnedEventId, OwnedUserId, api::client::search::search_events::v3::Criteria};
+use weft_core::log::{
+    index::{SKETCHES, searchable},
+    record::{event::LogPos, tables::LOG},
+};
 use weft_store::{
     Result,
     db::{Direction, Position},
@@ -10,10 +14,6 @@ use weft_store::{
 };
 
 use super::{RoomView, filter::passes, visibility::Lens};
-use crate::log::{
-    index::{SKETCHES, searchable},
-    record::{event::LogPos, tables::LOG},
-};
 
 pub struct Hit {
     pub id: OwnedEventId,

@@ -5,40 +5,37 @@ use serde_json::{
     Value,
     value::{RawValue, to_raw_value},
 };
-use weft_store::{Error, Result, db::Reader};
-
-use super::{Viewer, render::Renderer};
-use crate::log::{
+use weft_core::log::{
     actor::RoomLayer,
     pass::Pass,
     record::{data::RoomData, standing::Cause, tables::EVENTS},
 };
+use weft_store::{Error, Result, db::Reader};
+
+use super::{Viewer, render::Renderer};
 
 /// Bridges refuse a large transaction, and it would be sent again for ever.
 const MAX_PREVIEW_BYTES: usize = 128 << 10;
 
-impl Pass {
-    /// The event as it is now, so redacted if it has been since. `None` if it is gone, or no client may see it.
-    #[expect(clippy::disallowed_methods, reason = "the pass is the proof")]
-    pub fn show(self, hs: &RoomLayer, reader: &Reader, user: &UserId) -> Result<Option<Box<RawValue>>> {
-        let event = match self.cause {
-            Cause::Inside(event) => EVENTS.of(&self.room).get(reader, event)?,
-            Cause::Outside(event) => Some(*event),
-        };
-        let Some(event) = event.filter(|event| !event.withheld) else { return Ok(None) };
-        let data = RoomData { read: reader, env: &hs.env, id: &self.room };
-        let viewer = Viewer::new(user.to_owned(), "".into());
-        let shown = Renderer::plain(data, &viewer, hs.now_ms()).render::<()>(&event, None)?.into_json();
-        if self.preview.is_empty() {
-            return Ok(Some(shown));
-        }
-        // Another server's invite may be nested deeper than this parses, and then goes without its preview.
-        let Ok(mut invite) = serde_json::from_str::<Value>(shown.get()) else { return Ok(Some(shown)) };
-        let mut spare = MAX_PREVIEW_BYTES;
-        let fitting =
-            self.preview.iter().filter(|json| spare.checked_sub(json.len()).map(|rest| spare = rest).is_some());
-        invite["unsigned"]["invite_room_state"] =
-            fitting.filter_map(|json| serde_json::from_str::<Value>(json).ok()).collect();
-        to_raw_value(&invite).map(Some).map_err(Error::invariant)
+/// The event as it is now, so redacted if it has been since. `None` if it is gone, or no client may see it.
+#[expect(clippy::disallowed_methods, reason = "the pass is the proof")]
+pub fn show_pass(pass: Pass, hs: &RoomLayer, reader: &Reader, user: &UserId) -> Result<Option<Box<RawValue>>> {
+    let event = match pass.cause {
+        Cause::Inside(event) => EVENTS.of(&pass.room).get(reader, event)?,
+        Cause::Outside(event) => Some(*event),
+    };
+    let Some(event) = event.filter(|event| !event.withheld) else { return Ok(None) };
+    let data = RoomData { read: reader, env: &hs.env, id: &pass.room };
+    let viewer = Viewer::new(user.to_owned(), "".into());
+    let shown = Renderer::plain(data, &viewer, hs.now_ms()).render::<()>(&event, None)?.into_json();
+    if pass.preview.is_empty() {
+        return Ok(Some(shown));
     }
+    // Another server's invite may be nested deeper than this parses, and then goes without its preview.
+    let Ok(mut invite) = serde_json::from_str::<Value>(shown.get()) else { return Ok(Some(shown)) };
+    let mut spare = MAX_PREVIEW_BYTES;
+    let fitting = pass.preview.iter().filter(|json| spare.checked_sub(json.len()).map(|rest| spare = rest).is_some());
+    invite["unsigned"]["invite_room_state"] =
+        fitting.filter_map(|json| serde_json::from_str::<Value>(json).ok()).collect();
+    to_raw_value(&invite).map(Some).map_err(Error::invariant)
 }

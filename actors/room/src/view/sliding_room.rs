@@ -3,6 +3,10 @@
 use std::{collections::BTreeSet, sync::LazyLock};
 
 use ruma::api::client::filter::RoomEventFilter;
+use weft_core::log::record::{
+    event::{EventNo, LogPos, Mark, Shown},
+    state::Part,
+};
 use weft_event::{CREATE, MEMBER, Slot};
 use weft_store::{
     Result,
@@ -10,10 +14,6 @@ use weft_store::{
 };
 
 use super::{RoomView, recent::member_slot, render::Form};
-use crate::log::record::{
-    event::{EventNo, LogPos, Mark, Shown},
-    state::Part,
-};
 
 const ANY: &str = "*";
 const LAZY: &str = "$LAZY";

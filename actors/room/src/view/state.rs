@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use ruma::{MxcUri, OwnedUserId, api::client::filter::RoomEventFilter, serde::Raw};
 use serde::Serialize;
 use serde_json::value::RawValue;
+use weft_core::log::record::{
+    event::{EventNo, Mark},
+    state::Part,
+};
 use weft_event::{Membership, pdu::field};
 use weft_store::Result;
 
 use super::{RoomView, filter::passes, render::Form};
-use crate::log::record::{
-    event::{EventNo, Mark},
-    state::Part,
-};
 
 /// How a member appears in a room.
 #[derive(Serialize)]

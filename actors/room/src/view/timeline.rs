@@ -12,6 +12,15 @@ use ruma::{
     events::{AnyStateEvent, AnyTimelineEvent},
     serde::Raw,
 };
+use weft_core::log::{
+    actor::RoomLayer,
+    record::{
+        event::{EventNo, LogPos, Shown, StoredEvent},
+        standing::Standing,
+        state::StateId,
+        tables::{MARKS, ROOM_OF},
+    },
+};
 use weft_event::{MEMBER, Membership};
 use weft_store::{
     Result,
@@ -24,15 +33,6 @@ use super::{
     filter::{covers, passes},
     render::{Form, unseen},
     visibility::Lens,
-};
-use crate::log::{
-    actor::RoomLayer,
-    record::{
-        event::{EventNo, LogPos, Shown, StoredEvent},
-        standing::Standing,
-        state::StateId,
-        tables::{MARKS, ROOM_OF},
-    },
 };
 
 pub(super) const MAX_PAGE: usize = 1000;

@@ -1,13 +1,13 @@
 //! History visibility for users.
 
+use weft_core::log::record::{
+    event::{Fate, StoredEvent},
+    state::{StateId, Visibility},
+};
 use weft_event::{MEMBER, Membership};
 use weft_store::Result;
 
 use super::RoomView;
-use crate::log::record::{
-    event::{Fate, StoredEvent},
-    state::{StateId, Visibility},
-};
 
 /// What one state says of a viewer.
 #[derive(Clone, Copy)]

@@ -4,15 +4,19 @@ use std::time::Duration;
 
 use http::StatusCode;
 use ruma::{RoomId, api::error::ErrorCode};
+use weft_core::log::{
+    actor::RoomLayer,
+    incomplete::{is_partial, lacks},
+};
 use weft_store::{Error, Result};
 
 use super::{RoomView, Viewer};
-use crate::log::{actor::RoomLayer, incomplete::is_partial};
 
 /// How long a client's request waits.
 const PATIENCE: Duration = Duration::from_secs(120);
 /// How long another server's does. It may be waiting for us as we wait for it, and it has others to ask.
 const BRIEFLY: Duration = Duration::from_secs(2);
+const REWORK_POLL: Duration = Duration::from_millis(20);
 
 pub(crate) fn still_joining() -> Error {
     let message = "This server is still fetching the room's members.";
@@ -49,7 +53,12 @@ impl Viewer {
     }
 }
 
-/// For another server's. Says whether the members are in.
+/// For another server's, which also waits for a rework to end. Says whether the members are in.
 pub async fn await_members_briefly(hs: &RoomLayer, room: &RoomId) -> Result<bool> {
-    whole_within(hs, room, BRIEFLY).await
+    let deadline = hs.rt.clock.uptime() + BRIEFLY;
+    let whole = whole_within(hs, room, BRIEFLY).await?;
+    while hs.rt.clock.uptime() < deadline && lacks(&hs.reader(), room)?.is_reworking() {
+        hs.rt.clock.sleep(REWORK_POLL).await;
+    }
+    Ok(whole)
 }

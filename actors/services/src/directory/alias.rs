@@ -8,7 +8,7 @@ use ruma::{
 use serde::{Deserialize, Serialize};
 use weft_event::{CANONICAL_ALIAS, Membership};
 use weft_federation::request_fields;
-use weft_room::{Draft, Room, RoomLayer, RoomView, Roster, ServerView, Viewer};
+use weft_room::{Draft, OwnView, Room, RoomLayer, RoomView, Roster, Viewer};
 use weft_store::{
     Error, Result, ServerWideWriter, StoreLayer,
     db::{Global, Snapshot, Table, Txn},
@@ -102,7 +102,7 @@ pub async fn create(hs: &RoomLayer, viewer: &Viewer, alias: &RoomAliasId, room: 
     check_local(hs, alias)?;
     let (user, bridged) = (&viewer.user, appservice::check_alias(&hs.config, viewer, alias)?);
     if bridged {
-        ServerView::own(hs, room)?.ok_or_else(|| Error::not_found("There is no such room."))?;
+        OwnView::open(hs, room)?.ok_or_else(|| Error::not_found("There is no such room."))?;
     } else if !Roster(&hs.reader()).is_joined(room, user)? {
         return Err(Error::forbidden("You must be in a room to give it an alias."));
     }

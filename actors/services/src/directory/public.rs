@@ -9,7 +9,7 @@ use ruma::{
     room::RoomSummary,
 };
 use weft_federation::{FederationLayer, request_fields};
-use weft_room::{Asker, Lookup, Outline, RoomLayer, ServerView};
+use weft_room::{Asker, Lookup, Outline, OwnView, RoomLayer};
 use weft_store::{
     Error, Result,
     db::{Global, Snapshot, Table, Txn},
@@ -26,7 +26,7 @@ const BRIDGED: Table<Global, (String, OwnedRoomId), ()> = Table::new("published_
 const MAX_PAGE: usize = 500;
 
 fn require_known(hs: &RoomLayer, room: &RoomId) -> Result<()> {
-    ServerView::own(hs, room)?.map(drop).ok_or_else(|| Error::not_found("There is no such room."))
+    OwnView::open(hs, room)?.map(drop).ok_or_else(|| Error::not_found("There is no such room."))
 }
 
 pub fn is_published(hs: &RoomLayer, room: &RoomId) -> Result<bool> {

@@ -7,7 +7,7 @@ pub mod typing;
 use ruma::{RoomId, ServerName, UserId};
 use serde::Serialize;
 use weft_federation::link::post_status;
-use weft_room::{Room, RoomLayer, Roster, ServerView, check_acl, is_partial};
+use weft_room::{OwnView, Room, RoomLayer, Roster, check_acl, is_partial};
 use weft_store::{Error, Result};
 
 pub(crate) use self::presence::Claims;
@@ -23,7 +23,7 @@ fn may_be_joined(hs: &RoomLayer, room: &RoomId, user: &UserId) -> Result<bool> {
     Ok(Roster(&reader).is_joined(room, user)?
         || is_partial(&reader, room)?
             && Roster(&reader).has_member_on(room, user.server_name())?
-            && ServerView::required(hs, room)?.is_unsure_of(user)?)
+            && OwnView::required(hs, room)?.is_unsure_of(user)?)
 }
 
 /// Whether `origin` may speak for `user` in a room.

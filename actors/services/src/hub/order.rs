@@ -6,7 +6,7 @@ use http::StatusCode;
 use ruma::{OwnedEventId, RoomId, ServerName, api::error::ErrorCode};
 use weft_event::{Pdu, Unverified};
 use weft_federation::{FederationLayer, await_join, fetch_parents, verify_pdu};
-use weft_room::{Room, ServerView};
+use weft_room::{OwnView, Room, ServerView};
 use weft_store::{Error, Result, plants::planted, version};
 
 use super::{
@@ -81,7 +81,7 @@ async fn verified(
     if pdus.len() > MAX_CHAIN {
         return Err(Error::bad_json(format!("A submission may hold {MAX_CHAIN} events.")));
     }
-    let (rules, mut chain) = (version::rules(ServerView::required(hs, room)?.version())?, Vec::<Pdu>::new());
+    let (rules, mut chain) = (version::rules(OwnView::required(hs, room)?.version())?, Vec::<Pdu>::new());
     for json in pdus {
         let event = Unverified::parse(json, &rules)?;
         let claims = event.claims();

@@ -11,7 +11,7 @@ use ruma::{
 };
 use weft_event::{CREATE, Membership, Pdu, Unverified};
 use weft_federation::{Bundle, bridge_to_join, is_resident, request_now, verify_pdu};
-use weft_room::{Draft, Omission, ServerView, standing, whole_within};
+use weft_room::{Draft, Omission, OwnView, standing, whole_within};
 use weft_store::{Error, Result, version};
 
 use super::{
@@ -31,7 +31,7 @@ const MAX_NAMED_SERVERS: usize = 50_000;
 
 /// Gives a small room the moment that it needs to be whole.
 pub(super) async fn linger(hs: &Arc<ServiceLayer>, room: &RoomId) -> Result<()> {
-    if ServerView::own(hs, room)?.is_some_and(|view| view.depth() <= SMALL_DEPTH) {
+    if OwnView::open(hs, room)?.is_some_and(|view| view.depth() <= SMALL_DEPTH) {
         whole_within(hs, room, LINGER).await?;
     }
     Ok(())
@@ -72,7 +72,7 @@ async fn join_through(
     }
 
     let mut ask = create_join_event::v2::Request::new(room.to_owned(), join.id.clone(), join.json.clone());
-    let omit_members = !ServerView::own(hs, room)?.map_or(Ok(false), |view| view.has_whole_state())?;
+    let omit_members = !OwnView::open(hs, room)?.map_or(Ok(false), |view| view.has_whole_state())?;
     ask.omit_members = omit_members;
     retraction::note_attempt(hs, &join, &version, server, all).await?;
     let mut answer = match request_now(hs, server, ask).await {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use weft_accounts::account_data::check_invitable;
 use weft_event::{MEMBER, Membership, Unverified};
 use weft_federation::{admit_endorsed, endorse, request_now, send_decided, send_event, verify_pdu};
-use weft_room::{Draft, Room, Roster, Sent, ServerView, await_members, standing};
+use weft_room::{Draft, OwnView, Room, Roster, Sent, await_members, standing};
 use weft_store::{Error, Result};
 
 use super::{
@@ -89,12 +89,12 @@ pub async fn join(
 
 /// Whether we are in `room`, and know how `user` stands there. One who is missing from a partial state may be banned.
 fn can_judge(hs: &Arc<ServiceLayer>, room: &RoomId, user: &UserId) -> Result<bool> {
-    ServerView::own(hs, room)?.map_or(Ok(false), |view| Ok(view.is_resident() && !view.is_unsure_of(user)?))
+    OwnView::open(hs, room)?.map_or(Ok(false), |view| Ok(view.is_resident() && !view.is_unsure_of(user)?))
 }
 
 /// Waits until it is known how `target` stands in a room whose members are being fetched, if `sender` is in it.
 async fn await_standing(hs: &Arc<ServiceLayer>, room: &RoomId, sender: &UserId, target: &UserId) -> Result<()> {
-    let unsure = ServerView::own(hs, room)?.map_or(Ok(false), |view| view.is_unsure_of(target))?;
+    let unsure = OwnView::open(hs, room)?.map_or(Ok(false), |view| view.is_unsure_of(target))?;
     if unsure && Roster(&hs.reader()).is_joined(room, sender)? { await_members(hs, room).await } else { Ok(()) }
 }
 
@@ -133,7 +133,7 @@ pub async fn leave(hs: &Arc<ServiceLayer>, user: &UserId, room: &RoomId, extra: 
     match standing.membership {
         Membership::Leave => Ok(()),
         Membership::Invite | Membership::Knock
-            if standing.is_outside() || ServerView::own(hs, room)?.is_none_or(|view| !view.is_resident()) =>
+            if standing.is_outside() || OwnView::open(hs, room)?.is_none_or(|view| !view.is_resident()) =>
         {
             remote::decline(hs, room, standing, draft).await
         }
@@ -152,7 +152,7 @@ pub async fn set_state(hs: &Arc<ServiceLayer>, room: &RoomId, mut draft: Draft) 
         if let Some(target) = draft.state_key.as_deref().and_then(|key| <&UserId>::try_from(key).ok()) {
             await_standing(hs, room, &draft.sender, target).await?;
             // This way in is judged here alone, and one who is missing from a partial state may be banned.
-            let unsure = ServerView::own(hs, room)?.map_or(Ok(false), |view| view.is_unsure_of(target))?;
+            let unsure = OwnView::open(hs, room)?.map_or(Ok(false), |view| view.is_unsure_of(target))?;
             if unsure && target == draft.sender {
                 return Err(Error::forbidden("You are not in this room. Join it first."));
             }

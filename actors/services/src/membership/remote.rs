@@ -12,7 +12,7 @@ use ruma::{
 use serde_json::{json, value::RawValue};
 use weft_event::{MEMBER, Membership, Pdu};
 use weft_federation::{is_unverifiable, request_now};
-use weft_room::{Draft, ServerView, Standing, standing};
+use weft_room::{Draft, OwnView, Standing, standing};
 use weft_store::{Error, Result, db::Table, version};
 
 use super::{preview, restricted::AUTHORISER};
@@ -32,9 +32,9 @@ pub(super) fn candidates(
     via: Vec<OwnedServerName>,
 ) -> Result<Vec<OwnedServerName>> {
     let standing = standing(&hs.reader(), &draft.sender, room)?.map(|standing| standing.value);
-    let view = ServerView::own(hs, room)?;
+    let view = OwnView::open(hs, room)?;
     let mut guesses = Vec::new();
-    if via.iter().all(|server| server == hs.name()) || view.as_ref().is_some_and(ServerView::is_resident) {
+    if via.iter().all(|server| server == hs.name()) || view.as_ref().is_some_and(OwnView::is_resident) {
         guesses.extend(KNOCKED_THROUGH.of(&draft.sender).get(&hs.reader(), room)?);
         guesses.extend(room.server_name().map(ToOwned::to_owned));
         guesses.extend(view.map(|view| view.peers(MAX_CANDIDATES)).transpose()?.unwrap_or_default());

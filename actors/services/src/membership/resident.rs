@@ -13,7 +13,7 @@ use ruma::{
 use serde_json::{json, value::RawValue};
 use weft_event::{MEMBER, Membership, Pdu, Unverified};
 use weft_federation::{admit_endorsed, verify_pdu};
-use weft_room::{Draft, ServerView, await_members_briefly, check_acl};
+use weft_room::{Draft, OwnView, ServerView, await_members_briefly, check_acl};
 use weft_store::{Error, Result, version};
 
 use super::{
@@ -30,7 +30,7 @@ async fn resident_version(hs: &Arc<ServiceLayer>, origin: &ServerName, room: &Ro
     if !await_members_briefly(hs, room).await? {
         return Err(Error::not_found("This server is still fetching the room's members."));
     }
-    let view = ServerView::own(hs, room)?.filter(ServerView::is_resident);
+    let view = OwnView::open(hs, room)?.filter(OwnView::is_resident);
     Ok(view.ok_or_else(|| Error::not_found("This server is not in that room."))?.version().clone())
 }
 
@@ -106,6 +106,7 @@ pub async fn accept_join(
 ) -> Result<RoomState> {
     let rules = version::rules(&resident_version(hs, origin, room).await?)?;
     let (mut event, user) = expected(origin, (room, id), &rules, json, Membership::Join)?;
+    OwnView::required(hs, room)?.require_sure()?;
     let authoriser =
         event.claims().field::<OwnedUserId>(AUTHORISER).filter(|_| rules.authorization.restricted_join_rule);
     let vouching = authoriser.is_some_and(|authoriser| hs.is_local(&authoriser));
@@ -123,7 +124,7 @@ pub async fn accept_join(
     let admitted =
         admit_endorsed(hs, join, move |room| if vouching { restricted::check(room, &here, &user) } else { Ok(()) });
     answer.event = Some(admitted.await?.json);
-    let view = ServerView::unchecked(hs, origin, room)?.ok_or_else(|| Error::not_found("The room is gone."))?;
+    let view = ServerView::after_join(hs, origin, room, id)?;
     let before = if omit_members {
         let (before, servers) = view.partial_state(id)?;
         (answer.members_omitted, answer.servers_in_room) = (true, Some(Vec::from_iter(servers)));
@@ -188,7 +189,7 @@ pub async fn accept_invite(
     let rules = version::rules(&version).map_err(|_| incompatible(&version))?;
     check_acl(hs, origin, room)?;
     let (invite, invitee) = expected(origin, (room, id), &rules, json, Membership::Invite)?;
-    if ServerView::own(hs, room)?.is_some_and(|view| *view.version() != version) {
+    if OwnView::open(hs, room)?.is_some_and(|view| *view.version() != version) {
         return Err(Error::invalid_param("The room has another version than the invite says."));
     }
     let invite = verify_pdu(hs, invite, &rules).await?;

@@ -199,7 +199,7 @@ impl ResponseBuilder<'_> {
                 .prev_batch
                 .get_or_insert_with(|| weft_store::token::SyncToken(Position(at.0.saturating_sub(1))).to_string());
             let state = self.wants_state_after().then_some(&mut state);
-            standing.add_event(self.hs, self.reader, self.viewer, id, &mut timeline.events, state)?;
+            weft_room::add_own_event(standing, self.hs, self.reader, self.viewer, id, &mut timeline.events, state)?;
         }
         self.update(id, timeline, state, self.since)
     }

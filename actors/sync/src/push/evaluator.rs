@@ -151,7 +151,8 @@ impl Evaluator {
         if standing.membership != weft_event::Membership::Invite || self.ignored.contains(&standing.sender) {
             return Ok(None);
         }
-        let mut event = weft_store::json::loosely(standing.event::<Value>(hs, reader, viewer, room)?.json().get());
+        let mut event =
+            weft_store::json::loosely(weft_room::own_event::<Value>(standing, hs, reader, viewer, room)?.json().get());
         event["room_id"] = room.as_str().into();
         let actions = self.apply(&RoomContext { members: 0, display_name: Pattern::Never }, &event, |_| Ok(false))?;
         Ok(actions.map(|actions| (event, actions)))

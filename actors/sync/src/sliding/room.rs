@@ -130,7 +130,8 @@ impl ResponseBuilder<'_> {
             room.name = standing.previewed(RoomNameEventContent::TYPE, "name").map(Some);
             room.avatar = picture(standing.previewed(AVATAR, "url")).map(Some);
         } else {
-            standing.add_event(
+            weft_room::add_own_event(
+                standing,
                 self.hs,
                 self.reader,
                 self.viewer,

@@ -1,4 +1,4 @@
-//! Walking back through a room's history, for another server and for this one's own backfill.
+//! Walking back through a room's history, for another server.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -8,10 +8,7 @@ use weft_event::Pdu;
 use weft_store::{Error, Result, db::Direction, version};
 
 use super::ServerView;
-use crate::{
-    log::record::tables::{LOG, WANTED},
-    view::dates::Dated,
-};
+use crate::view::dates::{Dated, nearest};
 
 const MAX_EVENTS: usize = 100;
 
@@ -73,45 +70,7 @@ impl ServerView<'_> {
     }
 
     pub fn nearest(&self, ts: u64, direction: Direction) -> Result<Dated> {
-        let found = self.data().nearest(ts, direction, |event| Ok(!event.withheld))?;
+        let found = nearest(&self.data(), ts, direction, |event| Ok(!event.withheld))?;
         found.map(|(_, event)| event).ok_or_else(|| Error::not_found("There is no event on that side of that time."))
-    }
-
-    /// Some of the events that the hole before `segment` starts with.
-    pub fn wanted(&self, segment: u32) -> Result<Vec<OwnedEventId>> {
-        self.data().wanted(segment)
-    }
-
-    pub fn lies_beyond(&self, id: &EventId, segment: u32) -> Result<bool> {
-        self.data().lies_beyond(id, segment)
-    }
-
-    /// Whether a hole starts with `id`.
-    pub fn is_wanted(&self, id: &EventId) -> Result<bool> {
-        Ok(WANTED.of(&self.id).get(&self.reader, id)?.is_some())
-    }
-
-    /// The depth of the log's first entry. What lies higher up than that came before this server's join.
-    pub fn depth_of_join(&self) -> Result<u64> {
-        let (_, first) = self.data().first_of(0)?;
-        let first = self.data().event(first)?.pdu(&version::rules(self.version())?)?;
-        Ok(if first.prev_events.is_empty() { 0 } else { first.depth })
-    }
-
-    pub fn has_logged(&self, id: &EventId) -> Result<bool> {
-        self.lies_beyond(id, 0)
-    }
-
-    /// The segment whose hole an event sent at `ts` most likely lies in.
-    pub fn hole_at(&self, ts: u64) -> Result<Option<u32>> {
-        let (data, mut likeliest) = (self.data(), None);
-        while let Some(segment) = data.hole(likeliest.map_or(0, |segment| segment + 1), Direction::Forward)? {
-            likeliest = Some(segment);
-            let first = LOG.of(&self.id).first(&self.reader, data.top_of_hole(segment)?.0..)?;
-            if first.map(|(_, first)| data.shared(first)).transpose()?.is_none_or(|first| first.ts >= ts) {
-                break;
-            }
-        }
-        Ok(likeliest)
     }
 }

@@ -1,52 +1,57 @@
 //! A room as another server may see it.
 
-mod audit;
+mod awaited;
 mod history;
-mod lacks;
 mod state;
 
-use std::{cmp::Reverse, collections::BTreeMap};
-
 use parking_lot::Mutex;
-use ruma::{EventId, OwnedEventId, OwnedRoomId, OwnedServerName, RoomId, RoomVersionId, ServerName, UserId};
+use ruma::{EventId, RoomId, ServerName, UserId};
 use serde_json::value::RawValue;
-use weft_event::{Membership, Pdu};
+use weft_core::log::{
+    actor::RoomLayer,
+    incomplete::NAMED_SERVERS,
+    record::{
+        data::RoomData,
+        event::{EventNo, Fate, StoredEvent},
+        roster::Roster,
+        state::{Part, StateId, Visibility},
+        tables::ROOM_OF,
+    },
+};
+use weft_event::Membership;
 use weft_store::{
     Error, Result,
     db::{Global, Reader},
     version,
 };
 
-pub use self::{audit::Survey, lacks::Chore};
-use super::acl::check_acl;
-use crate::log::{
-    actor::RoomLayer,
-    incomplete::NAMED_SERVERS,
-    policy::Policy,
-    record::{
-        data::RoomData,
-        event::{EventNo, Fate, StoredEvent},
-        roster::Roster,
-        state::{Part, StateId, Visibility},
-        tables::{CREATE_EVENT, Head, ROOM_OF, SERVERS},
-    },
-};
+use super::{OwnView, acl::check_acl};
 
 pub struct ServerView<'a> {
-    hs: &'a RoomLayer,
-    reader: Reader,
+    room: OwnView<'a>,
     server: &'a ServerName,
-    id: OwnedRoomId,
-    head: Head,
+    has_just_joined: bool,
     /// The last state that was looked at, and the best membership of the server's users in it. Neighbours share theirs.
     last_standing: Mutex<Option<(StateId, Option<Membership>)>>,
 }
 
+impl<'a> std::ops::Deref for ServerView<'a> {
+    type Target = OwnView<'a>;
+
+    fn deref(&self) -> &OwnView<'a> {
+        &self.room
+    }
+}
+
 impl<'a> ServerView<'a> {
+    fn unchecked(hs: &'a RoomLayer, server: &'a ServerName, room: &RoomId) -> Result<Self> {
+        let room = OwnView::open(hs, room)?.ok_or_else(|| Error::forbidden("This server is not in that room."))?;
+        Ok(Self { room, server, has_just_joined: false, last_standing: Mutex::default() })
+    }
+
     /// For a server with a joined member.
     pub fn open(hs: &'a RoomLayer, server: &'a ServerName, room: &RoomId) -> Result<Self> {
-        let view =
-            Self::unchecked(hs, server, room)?.ok_or_else(|| Error::forbidden("This server is not in that room."))?;
+        let view = Self::unchecked(hs, server, room)?;
         check_acl(hs, server, room)?;
         if Roster(&view.reader).has_member_on(room, server)? {
             return Ok(view);
@@ -60,83 +65,16 @@ impl<'a> ServerView<'a> {
         Self::open(hs, server, &room.ok_or_else(|| Error::not_found("There is no such event."))?)
     }
 
-    /// This server's own view, for its federation code. `None` if the room is unknown.
-    pub fn own(hs: &'a RoomLayer, room: &RoomId) -> Result<Option<Self>> {
-        Self::unchecked(hs, hs.name(), room)
-    }
-
-    /// As [`Self::own`], for a room that was known a moment ago.
-    pub fn required(hs: &'a RoomLayer, room: &RoomId) -> Result<Self> {
-        Self::own(hs, room)?.ok_or_else(|| Error::not_found("The room is gone."))
-    }
-
-    /// For a server whose join was just accepted, which a merge may have undone again.
-    pub fn unchecked(hs: &'a RoomLayer, server: &'a ServerName, room: &RoomId) -> Result<Option<Self>> {
-        let reader = hs.reader();
-        let head = RoomData { read: &reader, env: &hs.env, id: room }.head()?;
-        Ok(head.map(|head| Self { hs, reader, server, id: room.to_owned(), head, last_standing: Mutex::default() }))
-    }
-
-    fn data(&self) -> RoomData<'_> {
-        RoomData { read: &self.reader, env: &self.hs.env, id: &self.id }
-    }
-
-    pub fn version(&self) -> &RoomVersionId {
-        &self.head.version
-    }
-
-    /// Whether this server has a joined member.
-    pub fn is_resident(&self) -> bool {
-        self.head.local > 0
-    }
-
-    pub fn joined(&self) -> u32 {
-        self.head.joined
-    }
-
-    pub fn servers(&self) -> Result<Vec<OwnedServerName>> {
-        self.data().servers()
-    }
-
-    /// Up to `limit` other servers in the room, those likeliest to hold its history first: its creator's, then the largest.
-    /// Those that are failing come last.
-    pub fn peers(&self, limit: usize) -> Result<Vec<OwnedServerName>> {
-        let creator = self.data().event(CREATE_EVENT)?.sender;
-        let counted = SERVERS.of(&self.id).all(&self.reader)?;
-        let named = NAMED_SERVERS.of(&self.id).all(&self.reader)?.into_iter().map(|(server, ())| (server, 0));
-        let mut servers = Vec::from_iter(BTreeMap::from_iter(named.chain(counted)));
-        servers.retain(|(server, _)| server != self.hs.name());
-        servers.sort_by_key(|(server, members)| (server != creator.server_name(), Reverse(*members)));
-        let (mut sound, mut failing) = (Vec::new(), Vec::new());
-        for (server, _) in servers {
-            if sound.len() == limit {
-                break;
-            }
-            if self.hs.env.features.is_failing(&self.reader, &server) { &mut failing } else { &mut sound }.push(server);
+    /// For a server whose `join` the room has accepted, which a merge may have undone again.
+    pub fn after_join(hs: &'a RoomLayer, server: &'a ServerName, room: &RoomId, join: &EventId) -> Result<Self> {
+        let view = Self::unchecked(hs, server, room)?;
+        let event = view.find(join)?;
+        let joins =
+            event.pdu(&version::rules(view.version())?)?.membership() == Some((&event.sender, Membership::Join));
+        if joins && event.sender.server_name() == server && matches!(event.fate, Fate::Logged(_)) {
+            return Ok(Self { has_just_joined: true, ..view });
         }
-        Ok(sound.into_iter().chain(failing).take(limit).collect())
-    }
-
-    /// The length of the longest chain of events.
-    pub fn depth(&self) -> u64 {
-        self.head.extremities.iter().map(|extremity| extremity.depth).max().unwrap_or(0)
-    }
-
-    pub fn extremities(&self) -> Vec<OwnedEventId> {
-        self.head.extremities.iter().map(|extremity| extremity.id.clone()).collect()
-    }
-
-    pub fn unmet_policy(&self, pdu: &Pdu) -> Result<Option<Policy>> {
-        self.data().unmet_policy(self.head.mark.state, &version::rules(self.version())?, pdu)
-    }
-
-    pub fn has(&self, id: &EventId) -> Result<bool> {
-        Ok(self.data().number(id)?.is_some())
-    }
-
-    /// Whether the event is here with the state around it.
-    pub fn has_placed(&self, id: &EventId) -> Result<bool> {
-        Ok(self.data().find(id)?.is_some_and(|(_, event)| event.states.is_some()))
+        Err(Error::forbidden("Your server has not joined that room."))
     }
 
     /// An event that the room's actor said is owed to a server.

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use ruma::{EventId, OwnedEventId, UserId};
 use serde_json::value::RawValue;
-use weft_event::{AUTHORIZING, MEMBER, Membership, Slot};
-use weft_store::{Error, Result};
-
-use super::ServerView;
-use crate::log::record::{
+use weft_core::log::record::{
     event::{EventNo, StoredEvent},
     state::{Entry, Part},
     tables::CREATE_EVENT,
 };
+use weft_event::{AUTHORIZING, MEMBER, Membership, Slot};
+use weft_store::{Error, Result};
+
+use super::ServerView;
 
 const HEROES: usize = 5;
 

@@ -1,0 +1,133 @@
+//! Judging an event whose parents wait.
+//!
+//! An event's ID vouches for its parents, whoever signed it. So until it is taken in, the state after it is taken to be
+//! the state before it, as if it were rejected. That is exact for a message. For state, it is put right by a rework, and
+//! is never done for what a room must not be shown without.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ruma::{EventId, OwnedEventId, OwnedUserId};
+use weft_event::{MEMBER, Pdu};
+use weft_store::{Result, json::loosely};
+
+use super::{AWAITED, KEYLESS, waiting::Role};
+use crate::log::{
+    merge::Tip,
+    record::{data::RoomData, state::StateId},
+    turn::Room,
+};
+
+/// How many waiting events may lie between an event and those that are placed.
+const LONGEST_BYPASS: usize = 1000;
+
+/// For this long after a server's key was first missed, it is expected to come.
+const KEY_EXPECTED_MS: u64 = 120_000;
+/// How long an event that has all that it needs takes to be placed.
+const PLACE_EXPECTED_MS: u64 = 10_000;
+
+type Chain = Vec<(OwnedEventId, Vec<OwnedEventId>)>;
+
+impl RoomData<'_> {
+    fn placed_tip(&self, id: &EventId) -> Result<Option<Tip>> {
+        let Some(event) = self.number(id)? else { return Ok(None) };
+        Ok(self.shared(event)?.states.map(|states| Tip { event, state: states.after }))
+    }
+
+    /// The parents of `id`, if it waits and others may go past it.
+    pub fn passable(&self, id: &EventId) -> Result<Option<Vec<OwnedEventId>>> {
+        let skeleton = self.waiting(id)?.and_then(|row| row.skeleton);
+        Ok(skeleton.filter(|skeleton| !skeleton.is_vital() && !skeleton.parents.is_empty()).map(|it| it.parents))
+    }
+
+    /// Whether others were judged past `id`, and it is likely to come in soon. Anyone can forge an event in the name of a
+    /// server that gives no key, so its sender must have a membership, in `state` or waiting, and the time runs once per server.
+    pub fn is_expected_soon(&self, id: &EventId, state: StateId, now_ms: u64) -> Result<bool> {
+        let Some(row) = self.waiting(id)?.filter(|row| row.order.is_some()) else { return Ok(false) };
+        let sender = row.json.as_deref().and_then(|json| loosely(json)["sender"].as_str()?.parse::<OwnedUserId>().ok());
+        let Some(sender) = sender else { return Ok(false) };
+        let known = self.membership(state, sender.as_str())?.is_some()
+            || AWAITED.of(self.id).within((MEMBER, sender.as_str())).first(self.read, ..)?.is_some();
+        let keyless = self.awaited_server(row)?.map(|server| KEYLESS.of(self.id).get(self.read, &server));
+        Ok(known
+            && match keyless.transpose()?.flatten() {
+                Some(keyless) => now_ms.abs_diff(keyless.since_ms) < KEY_EXPECTED_MS,
+                None => now_ms.abs_diff(self.lacks()?.retry_since_ms) < PLACE_EXPECTED_MS,
+            })
+    }
+
+    /// The waiting events from `id` back to placed ones, each with its parents and after them. `None` if one of them
+    /// can't be passed. It is empty if `id` is placed.
+    pub fn bypass(&self, id: &EventId) -> Result<Option<Chain>> {
+        let (mut chain, mut seen) = (Chain::new(), BTreeSet::new());
+        let mut stack = vec![(id.to_owned(), None)];
+        while let Some((id, parents)) = stack.pop() {
+            if let Some(parents) = parents {
+                chain.push((id, parents));
+            } else if self.placed_tip(&id)?.is_none() && seen.insert(id.clone()) {
+                let Some(parents) = self.passable(&id)?.filter(|_| seen.len() <= LONGEST_BYPASS) else {
+                    return Ok(None);
+                };
+                stack.push((id, Some(parents.clone())));
+                stack.extend(parents.into_iter().map(|parent| (parent, None)));
+            }
+        }
+        Ok(Some(chain))
+    }
+}
+
+impl Room<'_> {
+    /// The state after `id` as its own record has it, or that of its parents if it waits.
+    pub(crate) fn recorded_state_after(&mut self, id: &EventId) -> Result<Option<Tip>> {
+        let placed = self.data().placed_tip(id)?;
+        if placed.is_some() || self.lacks.waiting == 0 {
+            return Ok(placed);
+        }
+        let mut after: BTreeMap<OwnedEventId, Tip> = BTreeMap::new();
+        for (id, parents) in self.data().bypass(id)?.unwrap_or_default() {
+            let mut tips = Vec::new();
+            for parent in &parents {
+                tips.extend(after.get(parent).copied().or(self.data().placed_tip(parent)?));
+            }
+            let Some(event) = tips.iter().map(|tip| tip.event).max() else { return Ok(None) };
+            let state = self.merge(tips)?;
+            after.insert(id, Tip { event, state });
+        }
+        Ok(after.remove(id))
+    }
+
+    /// Gives the waiting events that `pdu` was judged past their turn in a rework, ahead of its own.
+    pub(super) fn pass_waiting_parents(&mut self, pdu: &Pdu) -> Result<()> {
+        if self.lacks.waiting == 0 {
+            return Ok(());
+        }
+        for parent in &pdu.prev_events {
+            for (id, _) in self.data().bypass(parent)?.unwrap_or_default() {
+                if let Some(mut row) = self.waiting(&id)?.filter(|row| row.order.is_none()) {
+                    (row.order, row.role) = (Some(self.take_turn(&id)), row.role.max(Role::Pushed));
+                    self.await_slot(&id, &row);
+                    self.put_waiting(&id, Some(&row))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes that a logged event descends from `ancestors`, so that none of them will become an extremity.
+    pub(crate) fn follow_waiting(&mut self, ancestors: &BTreeSet<OwnedEventId>) -> Result<()> {
+        for id in ancestors {
+            if let Some(mut row) = self.waiting(id)?.filter(|row| !row.followed) {
+                row.followed = true;
+                self.put_waiting(id, Some(&row))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_followed(&self, id: &EventId) -> Result<bool> {
+        Ok(self.waiting(id)?.is_some_and(|row| row.followed))
+    }
+
+    pub(crate) fn is_waiting(&self, id: &EventId) -> Result<bool> {
+        Ok(self.waiting(id)?.is_some())
+    }
+}

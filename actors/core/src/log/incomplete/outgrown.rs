@@ -1,0 +1,54 @@
+//! Forward extremities whose children came across a gap.
+//!
+//! The state of such a child is a peer's word, which never takes the place of ours: the two are merged. But an old state
+//! that stays in every merge can undo a later change. So the extremity is dropped once the current state is the same
+//! without it.
+
+use std::collections::BTreeSet;
+
+use ruma::OwnedEventId;
+use weft_store::Result;
+
+use crate::log::{record::tables::Extremity, turn::Room};
+
+impl Room<'_> {
+    /// Notes that logged events follow `ids`.
+    pub(crate) fn outgrow(&mut self, ids: impl IntoIterator<Item = OwnedEventId>) -> Result<()> {
+        let is_tip = |id: &OwnedEventId| self.head.extremities.iter().any(|tip| tip.id == *id);
+        let tips = BTreeSet::from_iter(ids.into_iter().filter(is_tip));
+        if tips.is_empty() {
+            return Ok(());
+        }
+        self.lacks.outgrown.extend(tips);
+        self.drop_outgrown()
+    }
+
+    /// Leaves the current state as it is.
+    pub(super) fn drop_outgrown(&mut self) -> Result<()> {
+        let tips = &self.head.extremities;
+        self.lacks.outgrown.retain(|id| tips.iter().any(|tip| tip.id == *id));
+        let rest = Vec::from_iter(tips.iter().filter(|tip| !self.lacks.outgrown.contains(&tip.id)).cloned());
+        if rest.is_empty() || rest.len() == tips.len() {
+            return Ok(());
+        }
+        let [all, fewer] = [tips, &rest].map(|tips| Vec::from_iter(tips.iter().map(Extremity::tip)));
+        if self.merge(all)? == self.merge(fewer)? {
+            (self.head.extremities, self.reshaped) = (rest, true);
+            self.lacks.outgrown.clear();
+        }
+        Ok(())
+    }
+
+    /// The parents of those of `ids` that are stored with a peer's word for their state.
+    pub(crate) fn behind_claims(&mut self, ids: &BTreeSet<OwnedEventId>) -> Result<Vec<OwnedEventId>> {
+        let mut parents = Vec::new();
+        for id in ids.iter().filter(|id| self.head.extremities.iter().all(|tip| tip.id != **id)) {
+            if let Some((_, stored)) = self.data().find(id)?
+                && stored.states.is_some_and(|states| states.claimed)
+            {
+                parents.extend(stored.parents()?);
+            }
+        }
+        Ok(parents)
+    }
+}

@@ -1,0 +1,482 @@
+//! Events that can't be taken in yet. They are kept beside the room, and nothing shows them or judges by them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+};
+
+use ruma::{EventId, OwnedEventId, OwnedServerName, RoomId, ServerName};
+use serde::{Deserialize, Serialize};
+use weft_event::{Membership, Pdu, Slot};
+use weft_store::{
+    Error, Result,
+    db::{Direction, Table},
+    json::loosely,
+};
+
+use super::is_vital;
+use crate::log::{
+    record::{data::RoomData, event::LogPos},
+    turn::Room,
+};
+
+pub const WAITING: Table<RoomId, OwnedEventId, Waiting> = Table::new("waiting");
+/// The waiting events by what they wait for, and then by depth: a server's name, an event's ID or a [`Queue`].
+const WAITS: Table<RoomId, (String, (u64, OwnedEventId)), ()> = Table::new("waits");
+pub const KEYLESS: Table<RoomId, OwnedServerName, Keyless> = Table::new("keyless");
+
+/// What the waiting copies from one server come to.
+const SHARES: Table<RoomId, OwnedServerName, Share> = Table::new("waiting_shares");
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Share {
+    bytes: u64,
+    pushed: u32,
+}
+
+const MAX_WAITING: u32 = 500_000;
+const MAX_BYTES: u64 = 2 << 30;
+/// One server's share of the room's waiting copies, and of those that are for the end of the log.
+const MAX_BYTES_OF_ONE: u64 = 256 << 20;
+const MAX_PUSHED_OF_ONE: u32 = 10_000;
+/// How many of one server's keys are asked for by name.
+const MAX_KEYS: usize = 32;
+const ERRANDS_AT_ONCE: usize = 500;
+
+/// Why an event can't be taken in.
+#[derive(Clone, Debug)]
+pub enum Hindrance {
+    /// None of the keys `ids` of `server` is known to have been valid at `at_ms`.
+    Key { server: OwnedServerName, ids: Vec<String>, at_ms: u64 },
+    /// It can't be judged without this event.
+    Event(OwnedEventId),
+    /// What it follows could not be fetched.
+    History,
+    /// This copy's signatures are false. Another server may have a sound one.
+    Forged,
+}
+
+/// Where an event goes once it can be taken in. A later role outranks an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Role {
+    /// Beside the log, as part of a state or an auth chain.
+    Outlier,
+    /// At the end of the log.
+    Pushed,
+    /// At the place that backfill kept for it.
+    Past(LogPos),
+}
+
+#[derive(Clone, Copy)]
+pub enum Queue {
+    /// To be stored, and put in the states that name it.
+    Store,
+    /// To be given its place in the log.
+    Place,
+    /// To be tried again in time.
+    Retry,
+}
+
+impl Queue {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Store => "#store",
+            Self::Place => "#place",
+            Self::Retry => "#retry",
+        }
+    }
+}
+
+/// What an event's ID vouches for, whoever signed it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Skeleton {
+    pub parents: Vec<OwnedEventId>,
+    pub depth: u64,
+    pub slot: Option<Slot>,
+    pub membership: Option<Membership>,
+}
+
+impl Skeleton {
+    pub fn is_vital(&self) -> bool {
+        self.slot.as_ref().is_some_and(|(kind, key)| is_vital(kind, Some(key)))
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Waiting {
+    /// `None` until some server gives a copy that is not known to be forged.
+    pub json: Option<String>,
+    pub skeleton: Option<Skeleton>,
+    pub(super) source: Option<OwnedServerName>,
+    pub(super) role: Role,
+    pub(super) waits_for: String,
+    /// Whether a claimed state names it.
+    pub named: bool,
+    /// Its turn in a rework, if others were placed behind it.
+    pub(super) order: Option<u64>,
+    /// Whether a logged event descends from it.
+    pub(super) followed: bool,
+}
+
+impl Waiting {
+    pub(super) fn absent(source: Option<&ServerName>) -> Self {
+        Self {
+            json: None,
+            skeleton: None,
+            source: source.map(ToOwned::to_owned),
+            role: Role::Outlier,
+            waits_for: Queue::Retry.name().to_owned(),
+            named: false,
+            order: None,
+            followed: false,
+        }
+    }
+
+    fn depth(&self) -> u64 {
+        self.skeleton.as_ref().map_or(0, |skeleton| skeleton.depth)
+    }
+
+    pub fn stalled_on(&self) -> Option<OwnedEventId> {
+        self.waits_for.as_str().try_into().ok()
+    }
+
+    pub fn is_for_log(&self) -> bool {
+        self.role != Role::Outlier
+    }
+
+    fn queue(&self) -> Queue {
+        if self.named || self.role == Role::Outlier { Queue::Store } else { Queue::Place }
+    }
+}
+
+/// Whether `pdu` has the signatures of the copy in `row`, and more of the content that they cover.
+fn adds_content(row: &Waiting, pdu: &Pdu) -> bool {
+    let (old, new) = (row.json.as_deref().unwrap_or_default(), pdu.json.get());
+    old.len() < new.len() && loosely(old)["signatures"] == loosely(new)["signatures"]
+}
+
+/// The keys of one server that events wait for.
+#[derive(Serialize, Deserialize)]
+pub struct Keyless {
+    /// For each, the earliest time at which an event needs it to have been valid.
+    pub keys: BTreeMap<String, u64>,
+    pub since_ms: u64,
+}
+
+/// A waiting event that is to be tried now.
+pub struct Errand {
+    pub id: OwnedEventId,
+    pub depth: u64,
+    pub json: Option<String>,
+    /// The room's own copy, if it has verified one and no other waits.
+    pub stored: Option<Pdu>,
+    pub source: Option<OwnedServerName>,
+    pub role: Role,
+}
+
+impl Errand {
+    fn of(id: OwnedEventId, row: Waiting) -> Self {
+        Self { id, depth: row.depth(), json: row.json, stored: None, source: row.source, role: row.role }
+    }
+}
+
+impl RoomData<'_> {
+    pub fn waiting(&self, id: &EventId) -> Result<Option<Waiting>> {
+        WAITING.of(self.id).get(self.read, id)
+    }
+
+    /// The server whose key `row` waits for, by itself or through other events.
+    pub(super) fn awaited_server(&self, mut row: Waiting) -> Result<Option<OwnedServerName>> {
+        let mut seen = BTreeSet::new();
+        while let Some(other) = row.stalled_on()
+            && let Some(next) = self.waiting(&other)?.filter(|_| seen.insert(other.clone()))
+        {
+            row = next;
+        }
+        Ok(row.waits_for.try_into().ok())
+    }
+
+    pub fn is_queued(&self, queue: Queue) -> Result<bool> {
+        self.is_awaited(queue.name())
+    }
+
+    /// Whether some event waits for `what`.
+    pub fn is_awaited(&self, what: &str) -> Result<bool> {
+        Ok(WAITS.of(self.id).within(what).first(self.read, ..)?.is_some())
+    }
+
+    /// Up to `limit` of the events that wait for another try, from after the one with the given depth and ID.
+    pub fn retries(&self, after: Option<(u64, OwnedEventId)>, limit: usize) -> Result<Vec<Errand>> {
+        let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        let rows = WAITS.of(self.id).within(Queue::Retry.name()).range(self.read, range, Direction::Forward, limit)?;
+        let errand = |id: OwnedEventId| WAITING.of(self.id).require(self.read, &id).map(|row| Errand::of(id, row));
+        rows.into_iter().map(|((_, id), ())| errand(id)).collect()
+    }
+
+    /// Holds the index of waiting events to the events themselves.
+    pub fn waits_agree(&self, count: u32) -> Result<bool> {
+        let index = WAITS.of(self.id).all(self.read)?;
+        for ((waits_for, (depth, id)), ()) in &index {
+            if self.waiting(id)?.is_none_or(|row| (&row.waits_for, row.depth()) != (waits_for, *depth)) {
+                return Ok(false);
+            }
+        }
+        Ok(u32::try_from(index.len()) == Ok(count))
+    }
+}
+
+impl Room<'_> {
+    /// As `waiting`, with no read in a room where nothing waits.
+    pub(super) fn waiting(&self, id: &EventId) -> Result<Option<Waiting>> {
+        if self.lacks.waiting == 0 { Ok(None) } else { self.data().waiting(id) }
+    }
+
+    /// Writes or deletes the row of `id`, with its index and the counts.
+    pub(super) fn put_waiting(&mut self, id: &EventId, new: Option<&Waiting>) -> Result<()> {
+        if let Some(old) = self.waiting(id)? {
+            WAITS.of(self.id).delete(self.txn, (&old.waits_for, (old.depth(), id)));
+            self.count_waiting(&old, -1)?;
+            if new.is_none() {
+                self.stop_awaiting(id, &old);
+                WAITING.of(self.id).delete(self.txn, id);
+            }
+        }
+        let Some(new) = new else { return Ok(()) };
+        if self.lacks.waiting >= MAX_WAITING {
+            return Err(Error::too_large(format!("{MAX_WAITING} events of this room are waiting already.")));
+        }
+        WAITING.of(self.id).put(self.txn, id, new);
+        WAITS.of(self.id).put(self.txn, (&new.waits_for, (new.depth(), id)), &());
+        self.count_waiting(new, 1)
+    }
+
+    fn count_waiting(&mut self, row: &Waiting, step: i32) -> Result<()> {
+        let bytes = row.json.as_ref().map_or(0, |json| json.len() as i64) * i64::from(step);
+        let pushed = if row.role == Role::Pushed { step } else { 0 };
+        self.lacks.waiting = self.lacks.waiting.saturating_add_signed(step);
+        self.lacks.pushed = self.lacks.pushed.saturating_add_signed(pushed);
+        self.lacks.bytes = self.lacks.bytes.saturating_add_signed(bytes);
+        let Some(source) = &row.source else { return Ok(()) };
+        let old = SHARES.of(self.id).get(self.txn, source)?.unwrap_or_default();
+        let new =
+            Share { bytes: old.bytes.saturating_add_signed(bytes), pushed: old.pushed.saturating_add_signed(pushed) };
+        if new == Share::default() {
+            SHARES.of(self.id).delete(self.txn, source);
+        } else {
+            SHARES.of(self.id).put(self.txn, source, &new);
+        }
+        Ok(())
+    }
+
+    /// Refuses another copy from a server that has had its share.
+    fn require_space(&self, source: &ServerName, role: Role) -> Result<()> {
+        let share = SHARES.of(self.id).get(self.txn, source)?.unwrap_or_default();
+        if share.bytes < MAX_BYTES_OF_ONE
+            && self.lacks.bytes < MAX_BYTES
+            && (role != Role::Pushed || share.pushed < MAX_PUSHED_OF_ONE)
+        {
+            return Ok(());
+        }
+        Err(Error::too_large(format!("Too many of this room's events from {source} are waiting already.")))
+    }
+
+    /// The row of an event of which only the ID is known. It is asked for in time.
+    pub(super) fn absent(&mut self, source: Option<&ServerName>) -> Waiting {
+        self.lacks.retry_since_ms = self.now_ms;
+        Waiting::absent(source)
+    }
+
+    /// Keeps `pdu`, which came from `source` and need not be verified, until `hindrance` is out of the way.
+    pub fn keep(&mut self, pdu: &Pdu, source: &ServerName, role: Role, hindrance: &Hindrance) -> Result<()> {
+        let stored = self.data().find(&pdu.id)?.map(|(_, stored)| stored);
+        let old = self.waiting(&pdu.id)?;
+        if stored.is_some_and(|stored| role == Role::Outlier || stored.states.is_some()) && old.is_none() {
+            return Ok(());
+        }
+        let copy = old.as_ref().filter(|old| old.json.is_some());
+        if copy.is_none() {
+            self.require_space(source, role)?;
+        }
+        // An unverified copy does not displace one that may be sound, unless it only adds the content.
+        let spared = copy.is_some_and(|old| match hindrance {
+            Hindrance::Forged => true,
+            Hindrance::Key { .. } => old.waits_for != Queue::Retry.name() && !adds_content(old, pdu),
+            Hindrance::Event(_) | Hindrance::History => false,
+        });
+        let mut row = Self::row_of(pdu, old, source, role);
+        if !spared {
+            row.json = (!matches!(hindrance, Hindrance::Forged)).then(|| pdu.json.get().to_owned());
+            row.waits_for = self.hinder(&row, source, hindrance)?;
+        }
+        self.await_slot(&pdu.id, &row);
+        self.put_waiting(&pdu.id, Some(&row))
+    }
+
+    /// Whether something has come in that the current state does not show yet.
+    pub(crate) fn is_catching_up(&self) -> Result<bool> {
+        Ok(self.lacks.is_reworking() || self.lacks.waiting > 0 && self.data().is_queued(Queue::Store)?)
+    }
+
+    /// Has a verified event judged afresh, once the room has caught up.
+    pub(crate) fn revive(&mut self, pdu: &Pdu, role: Role) -> Result<()> {
+        let mut row = Self::row_of(pdu, self.waiting(&pdu.id)?, pdu.sender.server_name(), role);
+        (row.json, row.waits_for) = (Some(pdu.json.get().to_owned()), row.queue().name().to_owned());
+        self.summon();
+        self.put_waiting(&pdu.id, Some(&row))
+    }
+
+    fn row_of(pdu: &Pdu, old: Option<Waiting>, source: &ServerName, role: Role) -> Waiting {
+        let mut row = old.unwrap_or_else(|| Waiting::absent(Some(source)));
+        if role > row.role || row.source.is_none() {
+            (row.role, row.source) = (role.max(row.role), Some(source.to_owned()));
+        }
+        row.skeleton = Some(Skeleton {
+            parents: pdu.prev_events.clone(),
+            depth: pdu.depth,
+            slot: pdu.state_key.clone().map(|key| (pdu.kind.clone(), key)),
+            membership: pdu.membership().map(|(_, membership)| membership),
+        });
+        row
+    }
+
+    /// Records what must be fetched, and gives what `row` waits for.
+    fn hinder(&mut self, row: &Waiting, source: &ServerName, hindrance: &Hindrance) -> Result<String> {
+        Ok(match hindrance {
+            Hindrance::Key { server, ids, at_ms } => {
+                let old = KEYLESS.of(self.id).get(self.txn, server)?;
+                let mut keyless = old.unwrap_or(Keyless { keys: BTreeMap::new(), since_ms: self.now_ms });
+                for id in ids {
+                    if keyless.keys.len() < MAX_KEYS || keyless.keys.contains_key(id) {
+                        let earliest = keyless.keys.entry(id.clone()).or_insert(*at_ms);
+                        *earliest = (*earliest).min(*at_ms);
+                    }
+                }
+                KEYLESS.of(self.id).put(self.txn, server, &keyless);
+                self.summon();
+                server.to_string()
+            }
+            Hindrance::Event(id) if self.data().number(id)?.is_some() || self.data().is_foreign(id)? => {
+                self.summon();
+                row.queue().name().to_owned()
+            }
+            Hindrance::Event(id) => {
+                if self.waiting(id)?.is_none() {
+                    let absent = self.absent(Some(source));
+                    self.put_waiting(id, Some(&absent))?;
+                }
+                id.to_string()
+            }
+            Hindrance::History | Hindrance::Forged => {
+                if !self.data().is_queued(Queue::Retry)? {
+                    self.lacks.retry_since_ms = self.now_ms;
+                }
+                Queue::Retry.name().to_owned()
+            }
+        })
+    }
+
+    fn requeue(&mut self, id: &EventId, queue: impl Fn(&Waiting) -> Queue) -> Result<()> {
+        let Some(mut row) = self.waiting(id)? else { return Ok(()) };
+        row.waits_for = queue(&row).name().to_owned();
+        self.summon();
+        self.put_waiting(id, Some(&row))
+    }
+
+    /// Queues the events that wait for `what`.
+    fn release(&mut self, what: &str) -> Result<()> {
+        for ((_, id), ()) in WAITS.of(self.id).within(what).all(self.txn)? {
+            self.lacks.retry_since_ms = self.now_ms;
+            self.requeue(&id, Waiting::queue)?;
+        }
+        Ok(())
+    }
+
+    /// Called when the room has stored `id`, or has learned that it never will.
+    pub(crate) fn arrived(&mut self, id: &EventId) -> Result<()> {
+        if self.waiting(id)?.is_some() {
+            self.requeue(id, Waiting::queue)?;
+            self.release(id.as_str())?;
+        }
+        Ok(())
+    }
+
+    /// Queues the events that wait for keys of `servers`.
+    pub fn keys_arrived(&mut self, servers: &[OwnedServerName]) -> Result<()> {
+        for server in servers {
+            KEYLESS.of(self.id).delete(self.txn, server);
+            self.release(server.as_str())?;
+        }
+        Ok(())
+    }
+
+    /// Queues the events that wait for keys of `servers`, some of whose keys are known. If the copies still don't verify,
+    /// they wait on as before.
+    pub fn doubt_copies(&mut self, servers: &[OwnedServerName]) -> Result<()> {
+        for server in servers {
+            for ((_, id), ()) in WAITS.of(self.id).within(server.as_str()).all(self.txn)? {
+                self.requeue(&id, Waiting::queue)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn try_again(&mut self, ids: &[OwnedEventId]) -> Result<()> {
+        ids.iter().try_for_each(|id| self.requeue(id, Waiting::queue))
+    }
+
+    /// Drops the kept copy of `id`, whose signatures have turned out to be false.
+    pub fn disown(&mut self, id: &EventId) -> Result<()> {
+        let Some(mut row) = self.waiting(id)? else { return Ok(()) };
+        row.json = None;
+        let needed = row.named || row.order.is_some() || matches!(row.role, Role::Past(_));
+        let needed = needed || self.data().is_awaited(id.as_str())?;
+        self.put_waiting(id, needed.then_some(&row))
+    }
+
+    /// Called when all has been done for a pushed event that can be. Unless it has found something new to wait for, it is
+    /// kept only if something needs it.
+    pub fn end_errand(&mut self, id: &EventId) -> Result<()> {
+        let Some(row) = self.waiting(id)?.filter(|row| row.waits_for == Queue::Retry.name()) else { return Ok(()) };
+        if self.data().find(id)?.is_some_and(|(_, stored)| stored.states.is_some()) {
+            self.stop_waiting(id).map(drop)
+        } else if row.named || row.order.is_some() {
+            Ok(())
+        } else {
+            self.disown(id)
+        }
+    }
+
+    /// Takes the shallowest events of `queue`. They wait for another try until their outcome says otherwise.
+    pub fn errands(&mut self, queue: Queue) -> Result<Vec<Errand>> {
+        let rows = WAITS.of(self.id).within(queue.name()).range(self.txn, .., Direction::Forward, ERRANDS_AT_ONCE)?;
+        let (mut errands, mut named) = (Vec::new(), Vec::new());
+        for ((_, id), ()) in rows {
+            let mut row = WAITING.of(self.id).require(self.txn, &id)?;
+            let foreign = self.data().is_foreign(&id)?;
+            if matches!(queue, Queue::Store) && self.data().number(&id)?.is_some() || foreign {
+                named.extend(row.named.then(|| id.clone()));
+                (row.named, row.waits_for) = (false, Queue::Place.name().to_owned());
+                self.put_waiting(&id, (row.role != Role::Outlier && !foreign).then_some(&row))?;
+                continue;
+            }
+            row.waits_for = Queue::Retry.name().to_owned();
+            self.put_waiting(&id, Some(&row))?;
+            let stored = self.data().find(&id)?.filter(|_| row.json.is_none());
+            let stored = stored.map(|(_, stored)| stored.pdu(&self.rules)).transpose()?;
+            errands.push(Errand { stored, ..Errand::of(id, row) });
+        }
+        self.fill_claims(&named.into_iter().collect())?;
+        Ok(errands)
+    }
+
+    /// Called when `id` has been judged, with the state around it. Gives its turn in a rework, if it has one.
+    pub(crate) fn stop_waiting(&mut self, id: &EventId) -> Result<Option<u64>> {
+        let Some(mut row) = self.waiting(id)? else { return Ok(None) };
+        (row.role, row.waits_for) = (Role::Outlier, Queue::Store.name().to_owned());
+        self.summon();
+        self.put_waiting(id, row.named.then_some(&row))?;
+        Ok(row.order)
+    }
+}
+
+weft_store::catalog!(WAITING, SHARES, WAITS, KEYLESS);

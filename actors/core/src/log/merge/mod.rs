@@ -1,0 +1,122 @@
+//! The resolution of several states into one.
+//!
+//! There are four paths, and each gives what full state resolution gives. `docs/evidence/correctness.md` has the argument.
+
+mod conflict;
+mod disjoint;
+mod graph;
+mod overflow;
+mod replay;
+mod resolver;
+mod walk;
+
+use weft_event::Slot;
+use weft_store::{Result, metrics::MergeCase};
+
+use self::{conflict::Conflict, graph::Graph};
+pub use self::{
+    graph::Vertices,
+    overflow::{Attempt, Patience},
+    replay::{Rank, Step, replay},
+};
+use super::{
+    record::{
+        event::EventNo,
+        state::{Entry, StateId},
+        tables::Extremity,
+    },
+    turn::Room,
+};
+
+const CACHED_MERGES: usize = 64;
+const CACHED_VERTICES: usize = 256;
+/// A merge on the room's thread may read this many rows for each event of the window, and overflows past that.
+const READS_PER_EVENT: usize = 32;
+/// What even the shallowest fork reads of the room's founding events.
+const BASE_READS: usize = 32;
+
+/// The last event of a branch, and the state after it.
+#[derive(Clone, Copy)]
+pub struct Tip {
+    pub event: EventNo,
+    pub state: StateId,
+}
+
+impl Extremity {
+    pub(crate) fn tip(&self) -> Tip {
+        Tip { event: self.event, state: self.state }
+    }
+}
+
+/// A merge's answer, as what to change in the first of its states.
+type Writes = Vec<(Slot, Option<Entry>)>;
+
+/// The different states among `tips`, in order.
+fn states_of(tips: impl IntoIterator<Item = Tip>) -> Vec<StateId> {
+    let mut states: Vec<StateId> = tips.into_iter().map(|tip| tip.state).collect();
+    states.sort();
+    states.dedup();
+    states
+}
+
+impl Room<'_> {
+    /// The resolution of the states after `tips`, worked out in this turn whatever it costs.
+    pub fn merge(&mut self, tips: Vec<Tip>) -> Result<StateId> {
+        match self.merge_within_window(&tips)? {
+            Some(merged) => Ok(merged),
+            None => self.overflow_in_turn(states_of(tips)),
+        }
+    }
+
+    /// `None` means that the fork overflows the window.
+    fn merge_within_window(&mut self, tips: &[Tip]) -> Result<Option<StateId>> {
+        let states = states_of(tips.iter().copied());
+        if states.len() <= 1 {
+            if tips.len() > 1 {
+                self.env.metrics.merges(MergeCase::Identical).inc();
+            }
+            return Ok(Some(states.first().copied().unwrap_or_default()));
+        }
+        if let Some(merged) = self.cache.merges.get(&states) {
+            return Ok(Some(*merged));
+        }
+        let window = self.env.config.max_fork_window;
+        let graph =
+            Graph::new(self.data(), &self.rules, window.saturating_mul(READS_PER_EVENT).saturating_add(BASE_READS));
+        let graph = graph.remembering(&self.cache.vertices);
+        let answer = shortcut(&graph, tips, &states, window);
+        let answer = if graph.is_exhausted() { None } else { answer? };
+        // The next merge of a fork that is still open reads much the same events.
+        self.cache.vertices =
+            Some(graph.into_vertices()).filter(|read| read.len() <= CACHED_VERTICES).unwrap_or_default();
+        let Some((case, writes)) = answer else { return Ok(None) };
+        self.env.metrics.merges(case).inc();
+        tracing::debug!(room = %self.id, case = case.label(), branches = states.len(), "merged");
+        self.adopt(states, writes).map(Some)
+    }
+
+    /// Stores the answer for `states`, and remembers it.
+    fn adopt(&mut self, states: Vec<StateId>, writes: Writes) -> Result<StateId> {
+        let merged = self.update(states[0], writes)?;
+        if self.cache.merges.len() >= CACHED_MERGES {
+            self.cache.merges.clear();
+        }
+        self.cache.merges.insert(states, merged);
+        Ok(merged)
+    }
+}
+
+/// Case 2 or case 3, unless the fork is deeper than `window`.
+fn shortcut(graph: &Graph<'_>, tips: &[Tip], states: &[StateId], window: usize) -> Result<Option<(MergeCase, Writes)>> {
+    if graph.is_deeper(tips, window)? {
+        return Ok(None);
+    }
+    let conflict = Conflict::new(graph, states)?;
+    if let Some(writes) = conflict.disjoint_writes()?
+        && (weft_store::plants::planted!("case2_unguarded") || conflict.resolution_keeps(&writes)?)
+    {
+        let writes = writes.into_iter().map(|(slot, entry)| (slot, Some(entry)));
+        return Ok(Some((MergeCase::Disjoint, writes.collect())));
+    }
+    Ok(Some((MergeCase::Conflict, conflict.resolve()?)))
+}

@@ -1,0 +1,30 @@
+//! The room core: one turn of a room, from the checks on an event to its place in the log.
+//!
+//! `record` is what a room stores, `merge` resolves forks, `index` serves searches, and `incomplete` is what a room lacks.
+
+pub mod actor;
+mod append;
+mod auth;
+pub mod build;
+pub mod features;
+pub mod forget;
+mod gap;
+pub mod hole;
+pub mod incomplete;
+pub mod index;
+pub mod leap;
+pub mod merge;
+pub mod ordering;
+pub mod pass;
+pub mod policy;
+pub mod purge;
+pub mod receive;
+pub mod record;
+mod redact;
+mod restore;
+pub mod retold;
+pub mod send;
+mod strict;
+pub mod turn;
+
+weft_store::catalog!(gap::TABLES, hole::TABLES, incomplete::TABLES, index::TABLES, record::TABLES, retold::TABLES);
