@@ -6,6 +6,7 @@ target := env("CARGO_TARGET_DIR", "target")
 python := env("WEFT_TOOLS", target) / "python/bin"
 synadm := env("WEFT_TOOLS", target) / "synadm"
 synapse := env("WEFT_TOOLS", target) / "synapse"
+sim := "--locked --release --package weft-sim --config sim/release.toml"
 puppet := absolute_path(join(target, "rust-sdk"))
 
 # List the recipes.
@@ -19,7 +20,7 @@ serve *args:
 # Leave release `weft` and `weft-sim` in the target directory.
 build:
     cargo build --locked --release --package weft-server
-    cargo build --locked --release --package weft-sim
+    cargo build {{ sim }}
 
 # Run the test suite.
 test *args:
@@ -35,11 +36,11 @@ dags count="1000000" first="0":
 
 # Run fresh chaos, hub or wild seeds for a time. Each failure is shrunk, and its plan and its page go to the folder `out`.
 chaos time="30m" out=(target / "chaos") first=`date +%s000` profile="chaos":
-    cargo run --locked --release --package weft-sim -- explore --profile "$4" --seeds "$3.." --for "$1" --max-failures 10 --out "$2"
+    cargo run {{ sim }} -- explore --profile "$4" --seeds "$3.." --for "$1" --max-failures 10 --out "$2"
 
 # Find and shrink each planted bug, from seed `first` on, with a minute for the search.
 plants out=(target / "plants") first=`date +%s000`:
-    cargo build --locked --release --package weft-sim
+    cargo build {{ sim }}
     sim/plants.sh {{ target }}/release/weft-sim "$1" "$2"
 
 # Time merges against the oracle, and appends against the length of the log.
