@@ -6,11 +6,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ruma::{EventId, OwnedEventId, OwnedUserId};
-use weft_event::{MEMBER, Pdu};
+use ruma::{EventId, OwnedEventId, OwnedUserId, room_version_rules::RoomVersionRules};
+use weft_event::{Membership, Pdu};
 use weft_store::{Result, json::loosely};
 
-use super::{AWAITED, KEYLESS, waiting::Role};
+use super::{KEYLESS, waiting::Role};
 use crate::log::{
     merge::Tip,
     record::{data::RoomData, state::StateId},
@@ -40,13 +40,22 @@ impl RoomData<'_> {
     }
 
     /// Whether others were judged past `id`, and it is likely to come in soon. Anyone can forge an event in the name of a
-    /// server that gives no key, so its sender must have a membership, in `state` or waiting, and the time runs once per server.
-    pub fn is_expected_soon(&self, id: &EventId, state: StateId, now_ms: u64) -> Result<bool> {
+    /// server that gives no key. So its sender must be a member or have power in `state`, and the time runs once per server.
+    pub fn is_expected_soon(
+        &self,
+        id: &EventId,
+        state: StateId,
+        rules: &RoomVersionRules,
+        now_ms: u64,
+    ) -> Result<bool> {
         let Some(row) = self.waiting(id)?.filter(|row| row.order.is_some()) else { return Ok(false) };
         let sender = row.json.as_deref().and_then(|json| loosely(json)["sender"].as_str()?.parse::<OwnedUserId>().ok());
         let Some(sender) = sender else { return Ok(false) };
-        let known = self.membership(state, sender.as_str())?.is_some()
-            || AWAITED.of(self.id).within((MEMBER, sender.as_str())).first(self.read, ..)?.is_some();
+        let known = match self.membership(state, sender.as_str())?.or(self.awaited_membership(&sender)?) {
+            Some(Membership::Join) => true,
+            Some(Membership::Ban) => false,
+            _ => self.power(state, rules)?.of(&sender) > 0,
+        };
         let keyless = self.awaited_server(row)?.map(|server| KEYLESS.of(self.id).get(self.read, &server));
         Ok(known
             && match keyless.transpose()?.flatten() {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use http::StatusCode;
 use ruma::{EventId, OwnedEventId, api::error::ErrorCode};
 use weft_core::log::{incomplete::AWAITED, record::state::StateId};
-use weft_store::{Error, Result};
+use weft_store::{Error, Result, version};
 
 use super::OwnView;
 
@@ -27,12 +27,12 @@ impl OwnView<'_> {
     /// `state` is stale.
     fn require_sure_of(&self, state: StateId, behind: Option<BTreeSet<OwnedEventId>>) -> Result<()> {
         let (data, lacks) = (self.data(), self.data().lacks()?);
-        let mut unsure = lacks.is_reworking();
+        let (mut unsure, rules) = (lacks.is_reworking(), version::rules(self.version())?);
         for (((kind, key), (_, id)), _) in AWAITED.of(&self.id).all(&self.reader)? {
             unsure = unsure
                 || behind.as_ref().is_none_or(|behind| behind.contains(&id))
                     && data.lookup(state, &kind, &key)?.is_some()
-                    && data.is_expected_soon(&id, state, self.hs.now_ms())?;
+                    && data.is_expected_soon(&id, state, &rules, self.hs.now_ms())?;
         }
         if !unsure {
             return Ok(());

@@ -39,6 +39,28 @@ fn a_waiting_event_does_not_take_a_ban_or_a_name_out_of_the_state_that_we_give()
 }
 
 #[test]
+fn a_state_that_a_members_waiting_event_would_change_is_not_given_until_the_key_comes() {
+    let (room, gone) = (Hosted::start(), absent_server());
+    let old = room.set("m.room.name", json!({"name": "old"}));
+    room.member(&gone.signer, "dave");
+    let (daemon, _bob) = joined(&room);
+    let before = room.say("before");
+    let new =
+        room.add(&gone.signer, "dave", json!({"type": "m.room.name", "state_key": "", "content": {"name": "new"}}));
+    let after = room.say("after");
+    room.push(&daemon, &[&after]);
+    let state_at = |event: &Event| {
+        room.host.get(&daemon, &format!("/v1/state_ids/{}?event_id={}", encoded(&room.id), encoded(&event.id)))
+    };
+    assert!(strings(&state_at(&before).ok()["pdu_ids"]).contains(&old.id));
+    state_at(&after).refused(503, "M_UNKNOWN");
+
+    revive(&gone);
+    let state = eventually("the state is given", || state_at(&after).json, |state| state["errcode"].is_null());
+    assert!(strings(&state["pdu_ids"]).contains(&new.id), "{state}");
+}
+
+#[test]
 fn a_server_that_is_not_in_the_room_can_have_nothing_kept() {
     let (room, stranger) = (Hosted::start(), Peer::start());
     let (daemon, _bob) = joined(&room);
