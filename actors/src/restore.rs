@@ -44,7 +44,7 @@ pub async fn recover(
         let leapt = offline::write(store, resumed, |txn| {
             let mut ids = rooms.iter().map(|id| OwnedRoomId::try_from(id.as_str()).map_err(Error::invariant));
             ids.try_for_each(|id| {
-                id.and_then(|id| hub::forget_queue(txn, &id).and_then(|()| weft_room::leap(txn, &id, jump)))
+                id.and_then(|id| hub::forget_queue(txn, &id).and_then(|()| weft_room::jump_log_end(txn, &id, jump)))
             })
         });
         leapt.await?;

@@ -4,7 +4,7 @@
 use ruma::{DeviceId, OwnedDeviceId, OwnedUserId, RoomId, UserId, events::presence::PresenceEvent};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use weft_room::{Pass, Roster};
+use weft_room::{EventGrant, Roster};
 use weft_store::{
     Result,
     config::services::{Service, Services},
@@ -18,7 +18,7 @@ pub const QUEUE: Table<Global, (String, Seq), Owed> = Table::new("service_queue"
 
 #[derive(Serialize, Deserialize)]
 pub enum Owed {
-    Event(Pass),
+    Event(EventGrant),
     Ephemeral(String),
     ToDevice(String),
     /// The service is to be sent the device's counts of one-time keys, which may have changed.

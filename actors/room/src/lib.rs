@@ -13,17 +13,17 @@ pub use weft_core::{
     },
     log::{
         actor::RoomLayer,
-        build::Draft,
+        build::{DagPosition, Draft},
+        counter_jump::jump_log_end,
         features::{Features, FollowUp, MemberChange, ServerChanges},
         forget::forget,
+        grant::EventGrant,
         hole::Ancestor,
         incomplete::{
-            Errand, Hindrance, Keyless, Omission, PartialJoin, Queue, Review, Role, Verdict, incomplete_rooms,
+            Blocker, DueEvent, Keyless, Omission, PartialJoin, Queue, Review, Role, Verdict, incomplete_rooms,
             is_partial, is_vital,
         },
-        leap::leap,
         ordering::charters,
-        pass::Pass,
         policy::Policy,
         purge,
         receive::Receipt,
@@ -39,11 +39,11 @@ pub use weft_core::{
 };
 
 pub use self::view::{
-    AdminView, Ask, Asker, Chore, Dated, Hit, Lookup, NO_DEVICE, NotifiableEvent, Outline, OwnView, RECURSION_DEPTH,
-    RelationQuery, RequiredState, RoomView, SPACE_CHILD, ServerView, SlidingRequest, SlidingRoom, Survey, Timeline,
-    Viewer, Walked, add_own_event, check_acl,
+    AdminView, Asker, Chore, Dated, Hit, Lookup, NO_DEVICE, NotifiableEvent, Outline, OwnView, RECURSION_DEPTH,
+    RelationQuery, RequiredState, RoomView, SPACE_CHILD, ServerView, SlidingRequest, SlidingRoom, Survey, SyncRequest,
+    Timeline, Viewer, Walked, add_own_event, check_acl,
     dates::latest_time,
-    find_people, own_event, picture, predecessor, show, show_pass,
+    find_people, own_event, predecessor, show, show_grant, valid_avatar,
     whole::{await_members, await_members_briefly, whole_within},
 };
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use ruma::{
-    OwnedEventId, OwnedRoomId, RoomAliasId, RoomVersionId, UserId,
+    OwnedRoomId, RoomAliasId, RoomId, RoomVersionId, UserId,
     api::{
         client::room::{
             Visibility,
@@ -31,7 +31,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use weft_accounts::account_data::inherit;
 use weft_event::{CREATE, MEMBER, Membership, POWER_LEVELS};
-use weft_room::{Draft, RoomLayer};
+use weft_room::{DagPosition, Draft, RoomLayer};
 use weft_store::{Error, Result, version};
 
 use crate::{
@@ -48,16 +48,6 @@ struct InitialState {
     #[serde(default)]
     state_key: String,
     content: Map<String, Value>,
-}
-
-/// The fields that make an event the first of its room.
-#[derive(Serialize)]
-struct Placement {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    room_id: Option<String>,
-    prev_events: [OwnedEventId; 0],
-    auth_events: [OwnedEventId; 0],
-    depth: u8,
 }
 
 /// ruma's type would leave out each level that has its default value, which some clients read unchecked.
@@ -97,7 +87,7 @@ pub async fn create_room(hs: &Arc<ServiceLayer>, creator: &UserId, request: Requ
     // One server that is down does not keep the others' users from being invited.
     let mut outcome = Ok(());
     for invitee in request.invite.iter().collect::<BTreeSet<_>>() {
-        let extra = request.is_direct.then_some(("is_direct", true)).into_iter().collect();
+        let extra = request.is_direct.then(|| ("is_direct".to_owned(), true.into())).into_iter().collect();
         let invite = membership::draft(hs, creator, invitee, Membership::Invite, extra)?;
         outcome = outcome.and(membership::invite(hs, &room, invite).await.map(drop));
     }
@@ -117,10 +107,10 @@ pub(crate) async fn create_with_events(
     // From version 12 the ID is the create event's hash, which two like requests in one millisecond would share.
     for ts in hs.now_ms().. {
         let room_id = (!rules.authorization.room_create_event_id_as_room_id)
-            .then(|| format!("!{}:{}", hs.rt.entropy.token(18), hs.name()));
-        let placement = Placement { room_id, prev_events: [], auth_events: [], depth: 1 };
-        let placement = serde_json::to_value(placement).map_err(Error::invariant)?;
-        let pdu = hs.signer.sign_new_event(create.clone().into_object(placement, ts)?, &rules)?;
+            .then(|| RoomId::parse(format!("!{}:{}", hs.rt.entropy.token(18), hs.name())).map_err(Error::invariant));
+        let (prev_events, auth_events) = (Vec::new(), Vec::new());
+        let first = DagPosition { room_id: room_id.transpose()?, prev_events, auth_events, depth: 1.into() };
+        let pdu = hs.signer.sign_new_event(create.clone().into_object(first, ts)?, &rules)?;
         let (id, drafts) = (pdu.room.clone(), drafts.clone());
         if let Some(alias) = alias
             && !alias::claim(hs, &create.sender, alias, &id).await?
@@ -246,7 +236,7 @@ fn first_events(
     if let Some(overrides) = &request.power_level_content_override {
         object(overrides.json())?.into_iter().for_each(|(key, value)| levels[key] = value);
     }
-    let join = membership::draft(hs, creator, creator, Membership::Join, Map::new().into())?;
+    let join = membership::draft(hs, creator, creator, Membership::Join, Map::new())?;
     let mut drafts = vec![join, Draft::new(creator, POWER_LEVELS, Some(""), levels)?];
     if let Some(alias) = alias {
         let mut content = RoomCanonicalAliasEventContent::new();

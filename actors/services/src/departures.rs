@@ -25,7 +25,7 @@ use crate::{ServiceLayer, membership};
 
 /// A room that refuses the leave is passed over.
 async fn leave(hs: &Arc<ServiceLayer>, user: &UserId, room: &RoomId) -> Result<()> {
-    match membership::leave(hs, user, room, Map::new().into()).await {
+    match membership::leave(hs, user, room, Map::new()).await {
         Err(error) if !error.is_transient() => hs.metrics.note(&error),
         outcome => outcome?,
     }

@@ -65,7 +65,7 @@ async fn deliver(
     draft: Draft,
     sending: Option<Sending>,
 ) -> Result<OwnedEventId> {
-    let invite = membership::draft(hs, &draft.sender, &user, Membership::Invite, Map::new().into())?;
+    let invite = membership::draft(hs, &draft.sender, &user, Membership::Invite, Map::new())?;
     let turn = hs.room(room, move |room| {
         if !matches!(room.membership(&user)?, Some(Membership::Join | Membership::Invite)) {
             room.send(invite, None)?;

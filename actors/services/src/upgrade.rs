@@ -116,7 +116,7 @@ async fn replace(
     let create = Draft::new(user, CREATE, Some(""), create)?;
     creators.push(user.to_owned());
     let levels = Draft::new(user, POWER_LEVELS, Some(""), inheritance.levels(&creators, &rules))?;
-    let join = membership::draft(hs, user, user, Membership::Join, Map::new().into())?;
+    let join = membership::draft(hs, user, user, Membership::Join, Map::new())?;
 
     let mut state = inheritance.state;
     state.retain(|draft| {

@@ -144,7 +144,7 @@ async fn evict(hs: &Arc<ServiceLayer>, room: &RoomId, deletion: &Deletion) -> Re
     // Joined users leave last, because declining an invite needs no other server while someone here is still joined.
     present.sort_by_key(|(_, membership)| *membership == Membership::Join);
     for (user, _) in present {
-        membership::leave(hs, &user, room, Map::new().into()).await?;
+        membership::leave(hs, &user, room, Map::new()).await?;
     }
     public::withdraw(hs, room).await?;
     let Some(new_room) = &deletion.new_room else {
@@ -154,7 +154,7 @@ async fn evict(hs: &Arc<ServiceLayer>, room: &RoomId, deletion: &Deletion) -> Re
         return Ok(());
     };
     for user in &deletion.members {
-        match membership::join(hs, user, new_room, Vec::new(), Map::new().into()).await {
+        match membership::join(hs, user, new_room, Vec::new(), Map::new()).await {
             // Guests and suspended users can't join the new room, which does not fail the deletion.
             Err(error) if !error.is_transient() => hs.metrics.note(&error),
             outcome => outcome?,

@@ -40,12 +40,12 @@ impl Admin {
         if Roster(&self.hs.reader()).is_joined(&room, self.user())? {
             self.invite_if_needed(self.user(), user, &room).await?;
         }
-        membership::join(&self.hs, user, &room, servers, Map::new().into()).await
+        membership::join(&self.hs, user, &room, servers, Map::new()).await
     }
 
     async fn invite_if_needed(&self, sender: &UserId, user: &UserId, room: &RoomId) -> Result<()> {
         let (invite, user) =
-            (membership::draft(&self.hs, sender, user, Membership::Invite, Map::new().into())?, user.to_owned());
+            (membership::draft(&self.hs, sender, user, Membership::Invite, Map::new())?, user.to_owned());
         if self.hs.room(room, move |room| needs_invite(room, &user)).await? {
             membership::invite(&self.hs, room, invite).await?;
         }

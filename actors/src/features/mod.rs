@@ -53,7 +53,7 @@ impl Features for AllFeatures {
         }
     }
 
-    fn content_restored(&self, room: &mut Room<'_>, kind: &str) {
+    fn content_refilled(&self, room: &mut Room<'_>, kind: &str) {
         if kind == hub::HUB && room.is_chartered() {
             hub::charter_changed(room);
         }

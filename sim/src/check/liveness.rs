@@ -90,8 +90,8 @@ fn left_unaware(stage: &Stage, history: &History, sent: &Sent, server: usize) ->
     let (Some(place), suffix) = (history.place(&sent.id), format!(":{}", server_name(server))) else { return false };
     let knew = stage.seen.iter().filter(|(person, _)| person.server == sent.by.server).any(|(_, seen)| {
         let seen = seen.borrow();
-        let mut earlier = seen.glances.get(&history.room_id).into_iter().flatten().filter(|it| it.at <= sent.began);
-        earlier.any(|glance| glance.state.keys().any(|(kind, key)| kind == "m.room.member" && key.ends_with(&suffix)))
+        let mut earlier = seen.answers.get(&history.room_id).into_iter().flatten().filter(|it| it.at <= sent.began);
+        earlier.any(|answer| answer.state.keys().any(|(kind, key)| kind == "m.room.member" && key.ends_with(&suffix)))
     });
     let left = history.events.iter().enumerate().any(|(at, event)| {
         event.pdu["state_key"] == sent.by.id()

@@ -45,7 +45,7 @@ const MOVES: &[(u32, Move)] = &[
     (9, Draw::moderate),
     (5, Draw::aim),
     (3, Draw::read),
-    (3, Draw::errand),
+    (3, Draw::account_step),
     (1, Draw::upgrade),
     (5, Draw::send_to_device),
     (3, Draw::keys),
@@ -284,7 +284,7 @@ impl Draw {
         self.steps.push(Step::Read { user, room });
     }
 
-    fn errand(&mut self) {
+    fn account_step(&mut self) {
         let (user, (target, room), ms) = (self.person(&Role::ALL), self.member(&Role::ALL), self.pick(&[0, 100, 1000]));
         let (later, file) = (Step::SayLater { user: target, room, ms }, Step::ShareFile { user, target });
         let step = self.pick(&[later, file, Step::LookUp { user, room, target }]);

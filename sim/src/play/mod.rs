@@ -1,7 +1,7 @@
 //! Plays a plan at the servers, as their users and as everything that goes wrong.
 
+mod account_steps;
 mod devices;
-mod errands;
 mod faults;
 mod hub;
 mod odd;
@@ -27,7 +27,7 @@ pub use self::{
     devices::{Ledger, device_keys},
     rogue::FORGED,
     rooms::{Room, Sent},
-    watcher::{Folded, Glance, Seen, Sight},
+    watcher::{Folded, Seen, Sight, SyncAnswer},
 };
 use crate::{
     Plan, Report, check,

@@ -12,7 +12,7 @@ use futures_util::future::try_join_all;
 use http::Method;
 use serde_json::{Map, Value, json};
 
-use super::{Glance, Sight, Stage};
+use super::{Sight, Stage, SyncAnswer};
 use crate::{
     check::slot_of,
     cluster::{encoded, items, server_name, text},
@@ -195,7 +195,7 @@ impl Stage {
         let answer = self.insist(&self.users[&user], Method::GET, &room.path(what), &Value::Null).await?;
         let events = items(answer.get("chunk").unwrap_or(&answer));
         self.witness(user, &room.id, events, Sight::STATE);
-        let glance = Glance {
+        let answer = SyncAnswer {
             how: what.to_owned(),
             at: now(),
             state: events.iter().filter_map(slot_of).collect(),
@@ -204,7 +204,7 @@ impl Stage {
             has_the_rest: answer.is_array(),
             follows: false,
         };
-        self.seen[&user].borrow_mut().glances.entry(room.id.clone()).or_default().push(glance);
+        self.seen[&user].borrow_mut().answers.entry(room.id.clone()).or_default().push(answer);
         Ok(())
     }
 

@@ -30,7 +30,7 @@ pub struct Seen {
     /// By room, each event that it was shown.
     pub sights: BTreeMap<String, BTreeSet<(String, Sight)>>,
     /// By room, each state that it was given to believe.
-    pub glances: BTreeMap<String, Vec<Glance>>,
+    pub answers: BTreeMap<String, Vec<SyncAnswer>>,
     /// The serial numbers of to-device messages, as they came.
     pub letters: Vec<u64>,
     /// The devices of the users that it tracks.
@@ -42,7 +42,7 @@ pub struct Seen {
 }
 
 /// A room's state, as a client had it after one answer.
-pub struct Glance {
+pub struct SyncAnswer {
     /// The kind of request.
     pub how: String,
     pub at: Duration,
@@ -108,8 +108,8 @@ impl Folded {
     }
 
     /// Call this between the folding of an answer's state and that of its timeline.
-    fn glance(&self, how: &str, events: &[Value], has_members: bool) -> Glance {
-        Glance {
+    fn answer(&self, how: &str, events: &[Value], has_members: bool) -> SyncAnswer {
+        SyncAnswer {
             how: how.to_owned(),
             at: now(),
             state: self.state.clone(),
@@ -177,7 +177,7 @@ impl Stage {
                 let (events, while_joined) = (items(&timeline["events"]), section == "join");
                 self.witness(person, id, state, Sight { as_state: true, while_joined });
                 self.witness(person, id, events, Sight { as_state: false, while_joined });
-                let Seen { rooms, glances, .. } = &mut *self.seen[&person].borrow_mut();
+                let Seen { rooms, answers, .. } = &mut *self.seen[&person].borrow_mut();
                 if !while_joined {
                     rooms.remove(id);
                     continue;
@@ -192,7 +192,7 @@ impl Stage {
                     folded.stretches.clear();
                 }
                 folded.add_state(state.iter().chain(events));
-                glances.entry(id.clone()).or_default().push(folded.glance("/sync", events, !lazy));
+                answers.entry(id.clone()).or_default().push(folded.answer("/sync", events, !lazy));
                 folded.add_timeline(events, limited, &timeline["prev_batch"]);
             }
         }
@@ -222,7 +222,7 @@ impl Stage {
             let (state, events) = (items(&room["required_state"]), items(&room["timeline"]));
             self.witness(person, id, state, Sight::STATE);
             self.witness(person, id, events, Sight::TIMELINE);
-            let Seen { rooms, glances, .. } = &mut *self.seen[&person].borrow_mut();
+            let Seen { rooms, answers, .. } = &mut *self.seen[&person].borrow_mut();
             let own = state.iter().find(|event| event["type"] == "m.room.member" && event["state_key"] == person.id());
             // An update that says nothing of the user's membership leaves it as it was.
             let was_outside = room["initial"] != true && !rooms.contains_key(id);
@@ -234,7 +234,7 @@ impl Stage {
             if !outside {
                 let folded = rooms.entry(id.clone()).or_default();
                 folded.add_state(state.iter());
-                glances.entry(id.clone()).or_default().push(folded.glance("sliding sync", events, true));
+                answers.entry(id.clone()).or_default().push(folded.answer("sliding sync", events, true));
                 folded.add_timeline(events, room["limited"] == true, &room["prev_batch"]);
             }
         }

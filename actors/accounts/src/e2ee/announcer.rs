@@ -170,7 +170,7 @@ fn spread(hs: &StoreLayer, txn: &mut Txn, user: &UserId, device: Option<&DeviceI
             link::owe_edu(txn, server, update.edu_type(), &update);
         }
     }
-    link::post_word(txn, &rooms, user, update.edu_type(), &subject, update)
+    link::post_user_edu(txn, &rooms, user, update.edu_type(), &subject, update)
 }
 
 fn follows_any(read: &dyn Snapshot, server: &ServerName, rooms: &[(OwnedRoomId, Weight)]) -> Result<bool> {

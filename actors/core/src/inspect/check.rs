@@ -181,7 +181,7 @@ impl Checker<'_, '_> {
         self.room.txn.discard();
         ensure(after == states.after, "the state after it is not the state before it, with the event")?;
 
-        // Across a gap, in backfill and at our own joins, the state may be a peer's word and not our own work.
+        // Across a gap, in backfill and at our own joins, the state may be claimed by a peer, and not worked out here.
         if pos.offset <= 0 || states.claimed || self.room.lacks.is_reworking() {
             return Ok(());
         }

@@ -213,7 +213,7 @@ impl fmt::Display for Defeat {
             Self::Unexplained => write!(
                 out,
                 "resolving these branches again gives another answer. An event was redacted since, or the state here \
-                 was another server's word."
+                 was claimed by another server."
             ),
         }
     }

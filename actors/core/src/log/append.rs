@@ -42,7 +42,7 @@ impl Room<'_> {
         stray: bool,
     ) -> Result<EventNo> {
         let (mut replaced, absent) = self.ancestry(pdu, placement.claimed)?;
-        // A peer's word for a state never takes the place of ours. The two are merged.
+        // A claimed state never takes the place of ours. The two are merged.
         let mut outgrown = self.behind_claims(&replaced)?;
         outgrown.extend(replaced.extract_if(.., |_| placement.claimed));
         let followed = self.is_followed(&pdu.id)?;
@@ -104,7 +104,7 @@ impl Room<'_> {
     }
 
     /// The logged events that `pdu` follows, directly or through refused ones, and its parents across a gap. A
-    /// refused event whose state is a peer's word counts as a gap, since that state need not hold what came before it.
+    /// refused event whose state is claimed counts as a gap, since that state need not hold what came before it.
     /// Unless the state before `pdu` is `claimed`, it was judged past the events that wait.
     pub(crate) fn ancestry(&mut self, pdu: &Pdu, claimed: bool) -> Result<(BTreeSet<OwnedEventId>, Vec<OwnedEventId>)> {
         let (mut seen, mut absent) = (BTreeSet::new(), Vec::new());
@@ -192,7 +192,7 @@ impl Room<'_> {
         }
         // The mender rests while none of our users is in the room, and a merge can bring one back as a join does.
         if !watched && self.head.local > 0 && self.lacks != Lacks::default() {
-            self.summon();
+            self.wake_mender();
         }
         Ok(())
     }

@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 
 use ruma::{
-    CanonicalJsonObject, CanonicalJsonValue, Int, OwnedEventId, OwnedUserId, UserId, canonical_json::to_canonical_value,
+    CanonicalJsonObject, CanonicalJsonValue, Int, OwnedEventId, OwnedRoomId, OwnedUserId, UserId,
+    canonical_json::to_canonical_value,
 };
-use serde::Serialize;
-use serde_json::{Value, json, value::to_raw_value};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, value::to_raw_value};
 use weft_event::{Pdu, rules};
 use weft_store::{Error, Result};
 
@@ -21,6 +22,17 @@ const DUMMY: &str = "org.matrix.dummy_event";
 const CLOSERS: usize = 20;
 /// Many JSON parsers stop at 128 levels, and content sits some levels down in a response.
 const MAX_CONTENT_DEPTH: usize = 100;
+
+/// The fields that place an event in a room.
+#[derive(Serialize, Deserialize)]
+pub struct DagPosition {
+    /// A create event has none from version 12 on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub room_id: Option<OwnedRoomId>,
+    pub prev_events: Vec<OwnedEventId>,
+    pub auth_events: Vec<OwnedEventId>,
+    pub depth: Int,
+}
 
 /// An event before it has a place in a room.
 #[derive(Clone, Debug)]
@@ -60,9 +72,9 @@ impl Draft {
         Ok(Self { sender: sender.to_owned(), kind: kind.to_owned(), state_key, content, redacts: None, ts: None })
     }
 
-    /// The unsigned event, given the fields that place it in a room.
-    pub fn into_object(mut self, placement: Value, now_ms: u64) -> Result<CanonicalJsonObject> {
-        let mut object = canonical_object(placement)?;
+    /// The unsigned event at `position`.
+    pub fn into_object(mut self, position: DagPosition, now_ms: u64) -> Result<CanonicalJsonObject> {
+        let mut object = canonical_object(position)?;
         let ts = Int::try_from(self.ts.unwrap_or(now_ms)).map_err(Error::invalid_param)?;
         object.insert("origin_server_ts".into(), ts.into());
         object.insert("sender".into(), self.sender.as_str().into());
@@ -101,13 +113,13 @@ impl Room<'_> {
             draft.ts = replaced.filter(|ts| (self.now_ms..=latest).contains(ts)).map(|ts| latest.min(ts + 1));
         }
         let deepest = parents.iter().map(|parent| parent.depth).max().unwrap_or(0);
-        let placement = json!({
-            "room_id": self.id,
-            "prev_events": parents.iter().map(|parent| &parent.id).collect::<Vec<_>>(),
-            "auth_events": auth_events,
-            "depth": Int::try_from(deepest + 1).unwrap_or(Int::MAX),
-        });
-        draft.into_object(placement, self.now_ms)
+        let position = DagPosition {
+            room_id: Some(self.id.to_owned()),
+            prev_events: parents.into_iter().map(|parent| parent.id).collect(),
+            auth_events,
+            depth: Int::try_from(deepest + 1).unwrap_or(Int::MAX),
+        };
+        draft.into_object(position, self.now_ms)
     }
 
     /// Has local members send empty events until the next event can name every extremity. Otherwise a peer could add
@@ -122,7 +134,7 @@ impl Room<'_> {
                 if tips <= MAX_PREV_EVENTS {
                     return Ok(());
                 }
-                match self.send_now(Draft::new(member, DUMMY, None, json!({}))?, None) {
+                match self.send_now(Draft::new(member, DUMMY, None, Map::new())?, None) {
                     Ok(_) if self.head.extremities.len() < tips => {}
                     Err(error) if error.is_transient() || matches!(error, Error::Invariant(_)) => return Err(error),
                     _ => break,

@@ -55,7 +55,7 @@ pub trait Features: Send + Sync {
     fn state_changed(&self, room: &mut Room<'_>, kind: &str, key: &str, replaced: bool) {}
 
     /// A stored event of this type has got back the content that a peer left out.
-    fn content_restored(&self, room: &mut Room<'_>, kind: &str) {}
+    fn content_refilled(&self, room: &mut Room<'_>, kind: &str) {}
 
     /// An invite was made, or has ended with no join.
     fn invite_changed(&self, room: &mut Room<'_>, user: &UserId, invited: bool) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Taking in events whose history is not here: outliers, a peer's word for a state, and a remote join.
+//! Taking in events whose history is not here: outliers, a claimed state, and a remote join.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use weft_store::{
 };
 
 use super::{
-    incomplete::{Hindrance, Omission, Role},
+    incomplete::{Blocker, Omission, Role},
     receive::{Placement, Receipt},
     record::{
         data::RoomData,
@@ -25,7 +25,7 @@ use super::{
 const FOREIGN: Table<RoomId, OwnedEventId, ()> = Table::new("foreign");
 
 /// An event's auth events and their verdict on it, or the IDs of those that the room lacks.
-type Grounds = Result<(Vec<EventNo>, Ruling), Vec<OwnedEventId>>;
+type CitedAuth = Result<(Vec<EventNo>, Ruling), Vec<OwnedEventId>>;
 /// The slots that some events fill, and the IDs of those that the room lacks.
 type Entries = (BTreeMap<Slot, Entry>, Vec<OwnedEventId>);
 
@@ -46,7 +46,7 @@ impl Room<'_> {
         self.arrived(id)
     }
 
-    pub(crate) fn grounds(&mut self, pdu: &Pdu) -> Result<Grounds> {
+    pub(crate) fn cited_auth(&mut self, pdu: &Pdu) -> Result<CitedAuth> {
         let missing = match self.cited(pdu)? {
             Ok(auth) => return self.check_against_cited(pdu, &auth).map(|ruling| Ok((auth, ruling))),
             Err(missing) => missing,
@@ -63,10 +63,10 @@ impl Room<'_> {
     pub fn add_outliers(&mut self, pdus: Vec<Pdu>) -> Result<Vec<(Pdu, OwnedEventId)>> {
         let mut unfounded = Vec::new();
         for pdu in sort_topologically(pdus) {
-            if pdu.room != self.id || self.find_and_restore(&pdu)?.is_some() {
+            if pdu.room != self.id || self.find_and_refill(&pdu)?.is_some() {
                 continue;
             }
-            let (auth, fate) = match self.grounds(&pdu)? {
+            let (auth, fate) = match self.cited_auth(&pdu)? {
                 Ok((auth, Ok(()))) => (auth, Fate::Outlier),
                 Ok(_) if self.head.next == CREATE_EVENT => continue,
                 Ok((auth, Err(_))) => (auth, Fate::Rejected),
@@ -89,7 +89,7 @@ impl Room<'_> {
     /// As [`Self::add_outliers`], and keeps those that lack an auth event until it comes.
     pub fn add_or_keep(&mut self, pdus: Vec<Pdu>, source: &ServerName) -> Result<()> {
         for (pdu, missing) in self.add_outliers(pdus)? {
-            self.keep(&pdu, source, Role::Outlier, &Hindrance::Event(missing))?;
+            self.keep(&pdu, source, Role::Outlier, &Blocker::Event(missing))?;
         }
         Ok(())
     }
@@ -120,8 +120,8 @@ impl Room<'_> {
 
     /// If `before` is `partial`, it may lack the join's authoriser, or the invite that it follows.
     fn placement_of_join(&mut self, join: &Pdu, before: StateId, partial: bool) -> Result<Placement> {
-        let grounds = self.grounds(join)?;
-        let (auth, ruling) = grounds.map_err(|_| Error::forbidden("The join's auth events were not all sent."))?;
+        let cited_auth = self.cited_auth(join)?;
+        let (auth, ruling) = cited_auth.map_err(|_| Error::forbidden("The join's auth events were not all sent."))?;
         let against = if partial { self.with_cited_members(before, &auth)? } else { before };
         ruling.and(self.check_against_state(join, against)?).map_err(forbidden)?;
         Ok(Placement { auth, before, claimed: true })
@@ -133,7 +133,7 @@ impl Room<'_> {
             return Ok(());
         }
         self.check_entry(join)?;
-        // In a room that we are in, or are still fetching, nobody's word is needed for what we can work out.
+        // In a room that we are in, or are still fetching, no claim is needed for a state that we can work out.
         if self.is_resident() || self.lacks.partial {
             match self.receive(join)? {
                 Receipt::Rejected(rule) | Receipt::SoftFailed(rule) => return Err(forbidden(rule)),

@@ -12,7 +12,7 @@ use weft_store::{
 };
 
 use super::{
-    incomplete::{Hindrance, Role},
+    incomplete::{Blocker, Role},
     receive::Placement,
     record::{
         data::RoomData,
@@ -36,8 +36,8 @@ const SUSPECTED_HOLES: usize = 20;
 pub struct Ancestor {
     pub pdu: Pdu,
     /// Why it can't be taken in yet. Its ID still vouches for its parents, so history goes on behind it.
-    pub hindrance: Option<Hindrance>,
-    /// A peer's word for the state before it, where that does not follow from its parents.
+    pub blocker: Option<Blocker>,
+    /// The state that a peer claims came before it, where that does not follow from its parents.
     pub state: Option<Vec<OwnedEventId>>,
 }
 
@@ -120,13 +120,13 @@ impl Room<'_> {
     ///
     /// A patient turn may end while their states are worked out, so all of that comes before any enters the log.
     pub fn fill(&mut self, segment: u32, ancestors: &[Ancestor], source: &ServerName) -> Result<()> {
-        let mut hindrances = Vec::new();
+        let mut blockers = Vec::new();
         for ancestor in ancestors {
-            let hindrance = self.recover(ancestor)?;
-            if let Some(hindrance) = &hindrance {
-                self.keep(&ancestor.pdu, source, Role::Outlier, hindrance)?;
+            let blocker = self.recover(ancestor)?;
+            if let Some(blocker) = &blocker {
+                self.keep(&ancestor.pdu, source, Role::Outlier, blocker)?;
             }
-            hindrances.push(hindrance);
+            blockers.push(blocker);
         }
         // Places of events that are not logged stay empty, for as long as those wait or are rejected.
         let (mut pos, depth) = self.data().top_of_hole(segment)?;
@@ -134,9 +134,9 @@ impl Room<'_> {
         let depth = ancestors.iter().map(|ancestor| ancestor.pdu.depth).fold(depth, u64::min);
         TOPS.of(self.id).put(self.txn, segment, &(pos.offset, depth));
         let mut parents = BTreeMap::new();
-        for (Ancestor { pdu, .. }, hindrance) in ancestors.iter().zip(hindrances) {
-            match hindrance {
-                Some(hindrance) => self.keep(pdu, source, Role::Past(pos), &hindrance)?,
+        for (Ancestor { pdu, .. }, blocker) in ancestors.iter().zip(blockers) {
+            match blocker {
+                Some(blocker) => self.keep(pdu, source, Role::Past(pos), &blocker)?,
                 None => drop(self.log_recovered(pdu, pos)?),
             }
             pos = pos.next();
@@ -155,9 +155,9 @@ impl Room<'_> {
     }
 
     /// Puts an event that had to wait in the place that [`Self::fill`] kept for it.
-    pub fn recall(&mut self, ancestor: &Ancestor, pos: LogPos, source: &ServerName) -> Result<()> {
-        if let Some(hindrance) = self.recover(ancestor)? {
-            return self.keep(&ancestor.pdu, source, Role::Past(pos), &hindrance);
+    pub fn fill_kept_place(&mut self, ancestor: &Ancestor, pos: LogPos, source: &ServerName) -> Result<()> {
+        if let Some(blocker) = self.recover(ancestor)? {
+            return self.keep(&ancestor.pdu, source, Role::Past(pos), &blocker);
         }
         if LOG.of(self.id).get(self.txn, pos)?.is_none() && self.log_recovered(&ancestor.pdu, pos)? {
             self.retell(Retold::History);
@@ -166,24 +166,24 @@ impl Room<'_> {
     }
 
     /// Stores an event with its states, beside the log, or says why that can't be done yet.
-    fn recover(&mut self, Ancestor { pdu, state, hindrance }: &Ancestor) -> Result<Option<Hindrance>> {
-        let known = if hindrance.is_none() { self.find_and_restore(pdu)? } else { self.data().find(&pdu.id)? };
+    fn recover(&mut self, Ancestor { pdu, state, blocker }: &Ancestor) -> Result<Option<Blocker>> {
+        let known = if blocker.is_none() { self.find_and_refill(pdu)? } else { self.data().find(&pdu.id)? };
         let known = known.map(|(_, stored)| stored);
         if known.as_ref().is_some_and(|stored| stored.states.is_some()) {
             return Ok(None);
         }
-        if hindrance.is_some() {
-            return Ok(hindrance.clone());
+        if blocker.is_some() {
+            return Ok(blocker.clone());
         }
-        let (auth, ruling) = match self.grounds(pdu)? {
-            Ok(grounds) => grounds,
-            Err(mut missing) => return Ok(Some(Hindrance::Event(missing.swap_remove(0)))),
+        let (auth, ruling) = match self.cited_auth(pdu)? {
+            Ok(cited_auth) => cited_auth,
+            Err(mut missing) => return Ok(Some(Blocker::Event(missing.swap_remove(0)))),
         };
         let (before, lacking) = match state {
             Some(claimed) => self.claimed_state(claimed)?,
             None => match self.state_after_parents(pdu)? {
                 Some(before) => (before, Vec::new()),
-                None => return Ok(Some(Hindrance::History)),
+                None => return Ok(Some(Blocker::History)),
             },
         };
         let allowed = known.map_or(ruling.is_ok(), |stored| stored.fate == Fate::Outlier);

@@ -11,9 +11,9 @@ use weft_store::{
 
 use super::{
     actor::RoomLayer,
+    grant::EventGrant,
     incomplete::INCOMPLETE,
     index::PEOPLE,
-    pass::Pass,
     record::{
         data::RoomData,
         event::EventNo,
@@ -83,9 +83,9 @@ impl Room<'_> {
         self.features().deleting(self)
     }
 
-    /// The same pass, with a copy of its event, so that it outlives the room.
-    pub fn detach_pass(&self, pass: Pass) -> Result<Pass> {
-        Ok(Pass { cause: self.copied(pass.cause)?, ..pass })
+    /// The same grant, with a copy of its event, so that it outlives the room.
+    pub fn detach_grant(&self, grant: EventGrant) -> Result<EventGrant> {
+        Ok(EventGrant { cause: self.copied(grant.cause)?, ..grant })
     }
 }
 

@@ -40,7 +40,7 @@ impl Receipt {
 pub struct Placement {
     pub auth: Vec<EventNo>,
     pub before: StateId,
-    /// Whether `before` is a peer's word.
+    /// Whether `before` is a claimed state.
     pub claimed: bool,
 }
 
@@ -65,7 +65,7 @@ impl Room<'_> {
         let (mut receipt, placement) = self.judge(pdu)?;
         // A soft failure is for good, so it must not come from a current state that is about to change.
         if matches!(receipt, Receipt::SoftFailed(_)) && self.is_catching_up()? {
-            return self.revive(pdu, Role::Pushed).map(|()| receipt);
+            return self.queue_again(pdu, Role::Pushed).map(|()| receipt);
         }
         if receipt == Receipt::Accepted && self.data().unmet_policy(self.head.mark.state, &self.rules, pdu)?.is_some() {
             receipt = if_unsigned;
@@ -96,7 +96,7 @@ impl Room<'_> {
 
     /// Accepts an event that this server answers for and sends it to the others, or refuses it and stores nothing.
     pub fn admit(&mut self, pdu: &Pdu, txn: Option<(OwnedDeviceId, String)>) -> Result<EventNo> {
-        let Some(placement) = self.vet(pdu)? else {
+        let Some(placement) = self.place_if_new(pdu)? else {
             return self.data().number(&pdu.id)?.ok_or_else(|| Error::invariant("a known event has no number"));
         };
         let send = self.plan_sending(pdu)?;
@@ -107,11 +107,11 @@ impl Room<'_> {
 
     /// Refuses an event that [`Self::admit`] would refuse.
     pub fn check(&mut self, pdu: &Pdu) -> Result<()> {
-        self.vet(pdu).map(drop)
+        self.place_if_new(pdu).map(drop)
     }
 
     /// `None` for an event that was accepted before.
-    fn vet(&mut self, pdu: &Pdu) -> Result<Option<Placement>> {
+    fn place_if_new(&mut self, pdu: &Pdu) -> Result<Option<Placement>> {
         self.check_entry(pdu)?;
         let logged = |room: &Self| -> Result<bool> {
             Ok(room.data().find(&pdu.id)?.is_some_and(|(_, stored)| matches!(stored.fate, Fate::Logged(_))))
@@ -132,7 +132,7 @@ impl Room<'_> {
         }
         // Only backfill gives the create event its place. Here it would be refused as a second one.
         if self
-            .find_and_restore(pdu)?
+            .find_and_refill(pdu)?
             .is_some_and(|(event, stored)| stored.fate != Fate::Outlier || event == CREATE_EVENT)
         {
             return Ok((Receipt::Known, None));
@@ -150,8 +150,8 @@ impl Room<'_> {
         if missing.len() > foreign || foreign > 0 && states.is_empty() {
             return Ok((Receipt::MissingParents(missing), None));
         }
-        let (auth, ruling) = match self.grounds(pdu)? {
-            Ok(grounds) => grounds,
+        let (auth, ruling) = match self.cited_auth(pdu)? {
+            Ok(cited_auth) => cited_auth,
             Err(missing) => return Ok((Receipt::MissingAuth(missing), None)),
         };
         let (before, current) = (self.merge_parents(pdu, states)?, self.head.mark.state);

@@ -15,7 +15,7 @@ impl Room<'_> {
     /// Applies `redaction` if it is one and is valid. Returns whether clients may see the event.
     pub(crate) fn carry_out_redaction(&mut self, event: EventNo, redaction: &StoredEvent) -> Result<bool> {
         let Some(target_id) = &redaction.redacts else { return Ok(true) };
-        // Content can't be brought back, so a sender who passed on their own word waits until the members are in.
+        // Content can't be brought back, so a redaction whose sender was checked only against its own auth events waits until the members are in.
         if self.is_partial()
             && let Some(states) = redaction.states
             && self.data().membership(states.before, redaction.sender.as_str())?.is_none()
@@ -26,7 +26,7 @@ impl Room<'_> {
             EARLY_REDACTIONS.of(self.id).put(self.txn, (target_id, event), &());
             return self.may_redact_any(redaction);
         };
-        let valid = self.strike(&mut target, event, redaction)?;
+        let valid = self.apply_redaction(&mut target, event, redaction)?;
         if valid {
             self.save(target_no, &target);
         }
@@ -38,7 +38,7 @@ impl Room<'_> {
         let waiting = EARLY_REDACTIONS.of(self.id).within(&target.id);
         for (event, ()) in waiting.all(self.txn)? {
             let mut redaction = self.data().event(event)?;
-            redaction.withheld = !self.strike(target, event, &redaction)?;
+            redaction.withheld = !self.apply_redaction(target, event, &redaction)?;
             self.save(event, &redaction);
             waiting.delete(self.txn, event);
         }
@@ -51,7 +51,7 @@ impl Room<'_> {
     }
 
     /// Returns whether `redaction` is valid for `target`.
-    fn strike(&mut self, target: &mut StoredEvent, event: EventNo, redaction: &StoredEvent) -> Result<bool> {
+    fn apply_redaction(&mut self, target: &mut StoredEvent, event: EventNo, redaction: &StoredEvent) -> Result<bool> {
         let same_server = redaction.sender.server_name() == target.sender.server_name();
         // As in Synapse, the create event can't be redacted: before version 11 that would strip the room's version.
         let valid = target.kind != CREATE && (same_server || self.may_redact_any(redaction)?);

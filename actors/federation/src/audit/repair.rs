@@ -1,18 +1,18 @@
 //! Putting a room right. Whatever a server gives is verified and authorized as if it had been pushed or backfilled, and
-//! its word for a state only fills slots that an earlier word left empty.
+//! the state that it claims only fills slots that an earlier claim left empty.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
 use ruma::{EventId, OwnedEventId};
 use weft_event::Pdu;
-use weft_room::{Hindrance, LogPos, Role, Survey};
+use weft_room::{Blocker, LogPos, Role, Survey};
 use weft_store::{Error, Result};
 
 use super::{Auditor, report::Repair};
 use crate::{history::fetch::Fetcher, intake::take_in, mend};
 
-/// The latest states that were taken on a peer's word are asked for again. The current state follows from those.
+/// The latest claimed states are asked for again. The current state follows from those.
 const MAX_CLAIMS: usize = 100;
 const AMENDED_PER_TURN: usize = 20;
 
@@ -103,7 +103,7 @@ impl Auditor {
         Ok(())
     }
 
-    /// Fetches the events that our state before `id` lacks, by the word of more than half of those who know that state.
+    /// Fetches the events that our state before `id` lacks, according to more than half of those who know that state.
     async fn omitted_before(&self, peers: &[Fetcher<'_>], id: &OwnedEventId) -> Result<Vec<OwnedEventId>> {
         let mut answers = Vec::new();
         for (peer, outcome) in peers.iter().zip(join_all(peers.iter().map(|peer| peer.ids_before(id))).await) {
@@ -143,9 +143,7 @@ impl Auditor {
             kept.insert(pos);
             lost.extend(pdu.prev_events.iter().map(|parent| (parent.clone(), pos)));
             let source = peer.origin.to_owned();
-            self.hs
-                .room(&self.room, move |room| room.keep(&pdu, &source, Role::Past(pos), &Hindrance::History))
-                .await?;
+            self.hs.room(&self.room, move |room| room.keep(&pdu, &source, Role::Past(pos), &Blocker::History)).await?;
         }
         Ok(())
     }

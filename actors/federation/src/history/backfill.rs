@@ -15,14 +15,14 @@ use ruma::{
     },
 };
 use weft_event::{Pdu, Unverified, sort_topologically};
-use weft_room::{Ancestor, Dated, Hindrance, LogPos, OwnView, RoomView, Viewer, is_vital, whole_within};
+use weft_room::{Ancestor, Blocker, Dated, LogPos, OwnView, RoomView, Viewer, is_vital, whole_within};
 use weft_store::{Error, Result, db::Direction, shell::KeyedLock};
 
 use super::fetch::{Fetcher, KEY_PATIENCE};
 use crate::{
     FederationLayer,
     keys::{
-        search::Manner,
+        search::BackoffUse,
         verify::{Checked, verify_each},
     },
     request::request,
@@ -174,7 +174,7 @@ struct Earlier {
     /// Those after which the state will be known.
     followable: BTreeSet<OwnedEventId>,
     /// Those whose state names an event that waits, and that no room is shown without.
-    stalled: BTreeMap<OwnedEventId, Hindrance>,
+    stalled: BTreeMap<OwnedEventId, Blocker>,
 }
 
 impl Fetcher<'_> {
@@ -191,15 +191,17 @@ impl Fetcher<'_> {
         if events.is_empty() {
             return Err(Error::bad_answer(self.origin, "it has none of the events that were asked for"));
         }
-        let (mut pdus, mut hindrances) = (Vec::new(), BTreeMap::new());
-        for Checked { pdu, flaw } in verify_each(self.hs, events, &self.rules, KEY_PATIENCE, Manner::Routine).await? {
-            hindrances.extend(flaw.map(|flaw| (pdu.id.clone(), flaw.hindrance)));
+        let (mut pdus, mut blockers) = (Vec::new(), BTreeMap::new());
+        for Checked { pdu, flaw } in
+            verify_each(self.hs, events, &self.rules, KEY_PATIENCE, BackoffUse::Routine).await?
+        {
+            blockers.extend(flaw.map(|flaw| (pdu.id.clone(), flaw.blocker)));
             pdus.push(pdu);
         }
         let (mut ancestors, mut earlier) = (Vec::new(), Earlier::default());
         for pdu in sort_topologically(pdus) {
-            let mut ancestor = Ancestor { hindrance: hindrances.remove(&pdu.id), state: None, pdu };
-            self.ground(&mut ancestor, &mut earlier).await?;
+            let mut ancestor = Ancestor { blocker: blockers.remove(&pdu.id), state: None, pdu };
+            self.fetch_auth_and_state(&mut ancestor, &mut earlier).await?;
             ancestors.push(ancestor);
         }
         let source = self.origin.to_owned();
@@ -207,11 +209,11 @@ impl Fetcher<'_> {
     }
 
     /// Puts an event that had to wait at `pos`, which backfill kept for it.
-    pub async fn recall(&self, pdu: &Pdu, pos: LogPos) -> Result<()> {
-        let mut ancestor = Ancestor { pdu: pdu.clone(), hindrance: None, state: None };
-        self.ground(&mut ancestor, &mut Earlier::default()).await?;
+    pub async fn fill_kept_place(&self, pdu: &Pdu, pos: LogPos) -> Result<()> {
+        let mut ancestor = Ancestor { pdu: pdu.clone(), blocker: None, state: None };
+        self.fetch_auth_and_state(&mut ancestor, &mut Earlier::default()).await?;
         let source = self.origin.to_owned();
-        self.hs.room_patiently(self.room, move |room| room.recall(&ancestor, pos, &source)).await
+        self.hs.room_patiently(self.room, move |room| room.fill_kept_place(&ancestor, pos, &source)).await
     }
 
     /// The events that `wanted` leads back to. It stops where a branch that was not sent could hold a later event.
@@ -241,8 +243,8 @@ impl Fetcher<'_> {
     }
 
     /// Fetches what judging `ancestor` needs, beyond what is stored and the `earlier` events of its round.
-    async fn ground(&self, ancestor: &mut Ancestor, earlier: &mut Earlier) -> Result<()> {
-        let Ancestor { pdu, hindrance, state } = ancestor;
+    async fn fetch_auth_and_state(&self, ancestor: &mut Ancestor, earlier: &mut Earlier) -> Result<()> {
+        let Ancestor { pdu, blocker, state } = ancestor;
         if self.view()?.has_placed(&pdu.id)? {
             return Ok(());
         }
@@ -255,7 +257,7 @@ impl Fetcher<'_> {
         let vital = is_vital(&pdu.kind, pdu.state_key.as_deref());
         let mut grounded = lacking(&pdu.prev_events, &earlier.followable, |view, id| view.can_follow(id))?.is_empty();
         let mut stall = pdu.prev_events.iter().find_map(|id| earlier.stalled.get(id)).cloned();
-        if hindrance.is_none() && stall.is_none() && !grounded {
+        if blocker.is_none() && stall.is_none() && !grounded {
             let claimed = self.state_before(&pdu.id).await?;
             stall = self.stall(&claimed)?;
             *state = stall.is_none().then_some(claimed);
@@ -263,17 +265,17 @@ impl Fetcher<'_> {
         if let Some(stall) = stall {
             // It may take the place of what is missing, so the state after it is worth asking for.
             earlier.stalled.extend((!vital).then(|| (pdu.id.clone(), stall.clone())));
-            hindrance.get_or_insert(stall);
+            blocker.get_or_insert(stall);
             return Ok(());
         }
         let unfounded = || lacking(&pdu.auth_events, &earlier.stored, |view, id| view.is_settled(id));
-        if hindrance.is_none()
+        if blocker.is_none()
             && !self
                 .has_met_all(&Vec::from_iter(unfounded()?.into_iter().filter(|id| !earlier.followable.contains(id))))?
         {
             self.auth_chain(&pdu.id).await?;
         }
-        if hindrance.is_none() && unfounded()?.is_empty() {
+        if blocker.is_none() && unfounded()?.is_empty() {
             earlier.stored.insert(pdu.id.clone());
             grounded = true;
         } else {

@@ -12,7 +12,7 @@ use weft_store::Result;
 use super::fetch::{Fetcher, KEY_PATIENCE};
 use crate::{
     keys::{
-        search::Manner,
+        search::BackoffUse,
         verify::{Checked, verify_each},
     },
     request::request,
@@ -39,7 +39,9 @@ impl Fetcher<'_> {
         let copies =
             answer.pdus.iter().chain(&answer.auth_chain).filter_map(|json| Unverified::parse(json, &self.rules).ok());
         let copies = copies.filter(|copy| copy.is_whole() && blanks.contains(&copy.claims().id)).collect();
-        for Checked { pdu, flaw } in verify_each(self.hs, copies, &self.rules, KEY_PATIENCE, Manner::Routine).await? {
+        for Checked { pdu, flaw } in
+            verify_each(self.hs, copies, &self.rules, KEY_PATIENCE, BackoffUse::Routine).await?
+        {
             if let Some(blank) = events.iter_mut().find(|blank| flaw.is_none() && blank.id == pdu.id) {
                 *blank = pdu;
             }

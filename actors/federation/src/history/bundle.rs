@@ -13,14 +13,14 @@ use ruma::{
 };
 use serde_json::value::RawValue;
 use weft_event::{CREATE, MEMBER, Pdu, Unverified};
-use weft_room::{Hindrance, Role, is_vital};
+use weft_room::{Blocker, Role, is_vital};
 use weft_store::{Error, Result};
 
 use crate::{
     FederationLayer,
     keys::{
         keyring::Need,
-        search::{ASK_INTERVAL, Causes, Manner, Wanted, search},
+        search::{ASK_INTERVAL, BackoffUse, Causes, Wanted, search},
         verify::{Checked, Flaw, check_each, needs},
     },
     request::Fields,
@@ -28,8 +28,8 @@ use crate::{
 
 const EVENTS_PER_TURN: usize = 500;
 
-/// What is kept in mind of an event until its chunk is due.
-struct Glance {
+/// The little that stays in memory of an event until its chunk is checked.
+struct Summary {
     id: OwnedEventId,
     auth: Vec<OwnedEventId>,
     rank: (bool, u64),
@@ -43,7 +43,7 @@ pub struct Bundle {
     rules: RoomVersionRules,
     source: OwnedServerName,
     /// Each after its auth events.
-    events: Vec<Glance>,
+    events: Vec<Summary>,
     foreign: Vec<OwnedEventId>,
     /// The IDs of the events that were sent as the state.
     pub state: Vec<OwnedEventId>,
@@ -53,14 +53,14 @@ pub struct Bundle {
     own: Vec<OwnedEventId>,
 }
 
-fn in_order(mut glances: BTreeMap<OwnedEventId, Glance>) -> Vec<Glance> {
-    let mut roots = Vec::from_iter(glances.values().map(|glance| (glance.rank, glance.id.clone())));
+fn in_order(mut summaries: BTreeMap<OwnedEventId, Summary>) -> Vec<Summary> {
+    let mut roots = Vec::from_iter(summaries.values().map(|summary| (summary.rank, summary.id.clone())));
     roots.sort_unstable();
     let mut sorted = Vec::with_capacity(roots.len());
     for (_, id) in roots {
-        let mut stack = Vec::from_iter(glances.remove(&id));
+        let mut stack = Vec::from_iter(summaries.remove(&id));
         while let Some(top) = stack.last() {
-            match top.auth.iter().find_map(|id| glances.remove(id)) {
+            match top.auth.iter().find_map(|id| summaries.remove(id)) {
                 Some(cited) => stack.push(cited),
                 None => sorted.extend(stack.pop()),
             }
@@ -109,7 +109,7 @@ impl Bundle {
         joiner: Option<String>,
     ) -> Result<Self> {
         let work = move || {
-            let (stated, mut glances) = (state.len(), BTreeMap::new());
+            let (stated, mut summaries) = (state.len(), BTreeMap::new());
             for (index, json) in state.into_iter().chain(others).enumerate() {
                 let Ok(event) = Unverified::parse_historic(&json, &self.rules) else {
                     self.maimed |= index < stated && looks_vital(&json);
@@ -124,7 +124,7 @@ impl Bundle {
                     self.state.push(pdu.id.clone());
                     self.own.extend((pdu.kind == MEMBER && pdu.state_key == joiner).then(|| pdu.id.clone()));
                 }
-                glances.entry(pdu.id.clone()).or_insert_with(|| Glance {
+                summaries.entry(pdu.id.clone()).or_insert_with(|| Summary {
                     id: pdu.id.clone(),
                     auth: pdu.auth_events.clone(),
                     rank: (pdu.kind != CREATE, pdu.depth),
@@ -133,23 +133,23 @@ impl Bundle {
                     json,
                 });
             }
-            self.events = in_order(glances);
+            self.events = in_order(summaries);
             self
         };
         hs.rt.tasks.blocking(work).await.ok_or_else(|| Error::invariant("reading events panicked"))
     }
 
-    fn wanted(events: &[Glance]) -> Wanted {
+    fn wanted(events: &[Summary]) -> Wanted {
         let mut wanted = Wanted::default();
-        for (server, need) in events.iter().flat_map(|glance| &glance.needs) {
+        for (server, need) in events.iter().flat_map(|summary| &summary.needs) {
             wanted.add(server, need);
         }
         wanted
     }
 
-    async fn check(&self, hs: &Arc<FederationLayer>, events: Vec<Glance>, causes: &Causes) -> Result<Vec<Checked>> {
+    async fn check(&self, hs: &Arc<FederationLayer>, events: Vec<Summary>, causes: &Causes) -> Result<Vec<Checked>> {
         let rules = self.rules.clone();
-        let parse = move || events.iter().map(|glance| Unverified::parse_historic(&glance.json, &rules)).collect();
+        let parse = move || events.iter().map(|summary| Unverified::parse_historic(&summary.json, &rules)).collect();
         let events: Option<Result<_>> = hs.rt.tasks.blocking(parse).await;
         check_each(hs, events.ok_or_else(|| Error::invariant("reading events panicked"))??, &self.rules, causes).await
     }
@@ -161,16 +161,16 @@ impl Bundle {
             return Err(Error::bad_answer(&self.source, "a part of its state that the room needs is malformed"));
         }
         let mut ids = BTreeSet::from_iter(join.auth_events.iter().chain(&self.own).cloned());
-        for glance in self.events.iter().rev() {
-            if glance.vital || ids.contains(&glance.id) {
-                ids.extend(glance.auth.iter().chain([&glance.id]).cloned());
+        for summary in self.events.iter().rev() {
+            if summary.vital || ids.contains(&summary.id) {
+                ids.extend(summary.auth.iter().chain([&summary.id]).cloned());
             }
         }
-        let core: Vec<_> = self.events.extract_if(.., |glance| ids.contains(&glance.id)).collect();
+        let core: Vec<_> = self.events.extract_if(.., |summary| ids.contains(&summary.id)).collect();
         let deadline = hs.rt.clock.uptime() + patience.max(ASK_INTERVAL);
         let causes = loop {
             let left = deadline.saturating_sub(hs.rt.clock.uptime());
-            let causes = search(hs, Self::wanted(&core), left, Manner::Insistent).await;
+            let causes = search(hs, Self::wanted(&core), left, BackoffUse::Insistent).await;
             if !causes.values().any(Error::is_transient) || hs.rt.clock.uptime() + ASK_INTERVAL >= deadline {
                 break causes;
             }
@@ -178,7 +178,7 @@ impl Bundle {
         };
         let sound = |Checked { pdu, flaw }| match flaw {
             None => Ok(pdu),
-            Some(Flaw { hindrance: Hindrance::Key { server, .. }, error }) => Err(unverifiable(&pdu, &server, &error)),
+            Some(Flaw { blocker: Blocker::Key { server, .. }, error }) => Err(unverifiable(&pdu, &server, &error)),
             Some(Flaw { error, .. }) => Err(Error::bad_answer(&self.source, error)),
         };
         self.check(hs, core, &causes).await?.into_iter().map(sound).collect()
@@ -186,7 +186,7 @@ impl Bundle {
 
     /// Stores the events beside the room's log. Those whose keys have not come within `patience` are kept until they do.
     pub async fn store(mut self, hs: &Arc<FederationLayer>, patience: Duration) -> Result<()> {
-        let causes = search(hs, Self::wanted(&self.events), patience, Manner::Routine).await;
+        let causes = search(hs, Self::wanted(&self.events), patience, BackoffUse::Routine).await;
         let mut events = std::mem::take(&mut self.events).into_iter();
         while events.len() > 0 || !self.foreign.is_empty() {
             let checked = self.check(hs, events.by_ref().take(EVENTS_PER_TURN).collect(), &causes).await?;
@@ -198,12 +198,12 @@ impl Bundle {
                     match flaw {
                         None => sound.push(pdu),
                         // If anything needs it, it is asked for again. Of a vital one, the room must know meanwhile.
-                        Some(Flaw { hindrance: Hindrance::Forged, error })
+                        Some(Flaw { blocker: Blocker::Forged, error })
                             if !is_vital(&pdu.kind, pdu.state_key.as_deref()) =>
                         {
                             tracing::debug!(%error, "dropped an event")
                         }
-                        Some(Flaw { hindrance, .. }) => room.keep(&pdu, &source, Role::Outlier, &hindrance)?,
+                        Some(Flaw { blocker, .. }) => room.keep(&pdu, &source, Role::Outlier, &blocker)?,
                     }
                 }
                 room.add_or_keep(sound, &source)

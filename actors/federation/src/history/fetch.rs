@@ -17,14 +17,14 @@ use ruma::{
 };
 use serde_json::value::RawValue;
 use weft_event::{Pdu, Unverified, sort_topologically};
-use weft_room::{Hindrance, OwnView, Receipt, Role};
+use weft_room::{Blocker, OwnView, Receipt, Role};
 use weft_store::{Error, Result, version};
 
 use super::{bundle::Bundle, policy::endorse};
 use crate::{
     FederationLayer,
     keys::{
-        search::Manner,
+        search::BackoffUse,
         verify::{Checked, verify_each},
     },
     request::request,
@@ -55,7 +55,7 @@ struct Missing {
     /// Those that are news, oldest first.
     events: Vec<Pdu>,
     /// The ones among them that can't be verified yet.
-    unproven: BTreeMap<OwnedEventId, Hindrance>,
+    unproven: BTreeMap<OwnedEventId, Blocker>,
     /// Those that are left to backfill.
     past: BTreeSet<OwnedEventId>,
 }
@@ -100,7 +100,7 @@ impl<'a> Fetcher<'a> {
         self.fill_blanks(&mut events, &pushed.id).await?;
         for pdu in events {
             let outcome = match unproven.remove(&pdu.id) {
-                Some(hindrance) => self.keep(&pdu, hindrance).await,
+                Some(blocker) => self.keep(&pdu, blocker).await,
                 None => self.take(&pdu, &mut anchors).await,
             };
             match outcome {
@@ -129,14 +129,14 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Refuses to have `pdu` kept for a server that is not in the room.
-    fn require_entitled(&self, pdu: &Pdu, hindrance: &Hindrance) -> Result<()> {
+    fn require_entitled(&self, pdu: &Pdu, blocker: &Blocker) -> Result<()> {
         let (view, own) = (self.view()?, pdu.sender.server_name() == self.origin);
         if view.is_kept(&pdu.id)? || view.may_have_member_on(self.origin)? || own && view.awaits_join_for(pdu)? {
             return Ok(());
         }
-        match hindrance {
+        match blocker {
             // Its join waits for the key of the server that let it in, which passes the join on once it can be reached.
-            Hindrance::Key { server, .. } if own && view.may_have_member_on(server)? => {
+            Blocker::Key { server, .. } if own && view.may_have_member_on(server)? => {
                 Err(Error::busy(format!("Your join can't be verified until {server} gives its key.")))
             }
             _ => Err(Error::forbidden("The event can't be judged, and your server is not in the room.")),
@@ -144,10 +144,10 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Keeps an event that is for the end of the log.
-    pub async fn keep(&self, pdu: &Pdu, hindrance: Hindrance) -> Result<()> {
-        self.require_entitled(pdu, &hindrance)?;
+    pub async fn keep(&self, pdu: &Pdu, blocker: Blocker) -> Result<()> {
+        self.require_entitled(pdu, &blocker)?;
         let (pdu, source) = (pdu.clone(), self.origin.to_owned());
-        self.hs.room(self.room, move |room| room.keep(&pdu, &source, Role::Pushed, &hindrance)).await
+        self.hs.room(self.room, move |room| room.keep(&pdu, &source, Role::Pushed, &blocker)).await
     }
 
     async fn missing_events(&self, pushed: &Pdu) -> Result<Missing> {
@@ -176,16 +176,15 @@ impl<'a> Fetcher<'a> {
             let events = events.iter().filter_map(|json| Unverified::parse(json, &self.rules).ok());
             let events = events.filter(|event| event.claims().room == self.room).collect();
             let patience = deadline.saturating_sub(self.hs.rt.clock.uptime());
-            for Checked { pdu, flaw } in verify_each(self.hs, events, &self.rules, patience, Manner::Routine).await? {
-                let hindrance = flaw.map(|flaw| flaw.hindrance);
-                if matches!(hindrance, Some(Hindrance::Forged))
-                    || view.has_placed(&pdu.id)?
-                    || view.is_stalled(&pdu.id)?
-                {
+            for Checked { pdu, flaw } in
+                verify_each(self.hs, events, &self.rules, patience, BackoffUse::Routine).await?
+            {
+                let blocker = flaw.map(|flaw| flaw.blocker);
+                if matches!(blocker, Some(Blocker::Forged)) || view.has_placed(&pdu.id)? || view.is_stalled(&pdu.id)? {
                     continue;
                 }
                 unproven.remove(&pdu.id);
-                unproven.extend(hindrance.map(|hindrance| (pdu.id.clone(), hindrance)));
+                unproven.extend(blocker.map(|blocker| (pdu.id.clone(), blocker)));
                 found.insert(pdu.id.clone(), pdu);
             }
             // A branch that forked inside a hole leads back through that hole, whose events must not arrive as new.
@@ -213,7 +212,7 @@ impl<'a> Fetcher<'a> {
         {
             let view = self.view()?;
             if let Some(awaited) = parents.iter().find_map(|parent| view.stalled_on(parent).transpose()) {
-                return self.keep(pdu, Hindrance::Event(awaited?)).await;
+                return self.keep(pdu, Blocker::Event(awaited?)).await;
             }
         }
         if let Receipt::MissingParents(parents) = &receipt
@@ -263,7 +262,7 @@ impl<'a> Fetcher<'a> {
             receipt = self.offer(pdu).await?;
         }
         match receipt {
-            Receipt::MissingAuth(mut ids) => self.keep(pdu, Hindrance::Event(ids.swap_remove(0))).await,
+            Receipt::MissingAuth(mut ids) => self.keep(pdu, Blocker::Event(ids.swap_remove(0))).await,
             Receipt::MissingParents(ids) => {
                 Err(Error::forbidden(format!("Your server does not give the events that this one cites: {ids:?}")))
             }
@@ -273,20 +272,20 @@ impl<'a> Fetcher<'a> {
     }
 
     /// An auth event of `pdu` that waits. Until that is stored, no state can help to judge `pdu`.
-    fn awaited_auth(&self, pdu: &Pdu) -> Result<Option<Hindrance>> {
+    fn awaited_auth(&self, pdu: &Pdu) -> Result<Option<Blocker>> {
         let view = self.view()?;
         for id in &pdu.auth_events {
             if view.is_kept(id)? && !view.has(id)? {
-                return Ok(Some(Hindrance::Event(id.clone())));
+                return Ok(Some(Blocker::Event(id.clone())));
             }
         }
         Ok(None)
     }
 
     /// What keeps an event from being placed on `state`: a part of it that waits, and that no room is shown without.
-    pub fn stall(&self, state: &[OwnedEventId]) -> Result<Option<Hindrance>> {
+    pub fn stall(&self, state: &[OwnedEventId]) -> Result<Option<Blocker>> {
         let vital = self.view()?.vital_among(state)?;
-        Ok(vital.inspect(|_| self.hs.backfills.note_stall(self.hs, self.room, self.origin)).map(Hindrance::Event))
+        Ok(vital.inspect(|_| self.hs.backfills.note_stall(self.hs, self.room, self.origin)).map(Blocker::Event))
     }
 
     pub fn has_met_all(&self, ids: &[OwnedEventId]) -> Result<bool> {
@@ -390,7 +389,7 @@ impl<'a> Fetcher<'a> {
         let event =
             self.event(id.to_owned()).await?.and_then(|json| Unverified::parse_historic(&json, &self.rules).ok());
         let event = Vec::from_iter(event.filter(|event| event.claims().id == id && event.claims().room == self.room));
-        let checked = verify_each(self.hs, event, &self.rules, KEY_PATIENCE, Manner::Routine).await?.pop();
+        let checked = verify_each(self.hs, event, &self.rules, KEY_PATIENCE, BackoffUse::Routine).await?.pop();
         let Some(Checked { pdu, flaw: None }) = checked else { return Ok(()) };
         if !self.has_met_all(&pdu.auth_events)? {
             self.auth_chain(id).await?;

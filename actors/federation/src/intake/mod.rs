@@ -16,7 +16,7 @@ use crate::{
     FederationLayer,
     history::fetch::Fetcher,
     keys::{
-        search::Manner,
+        search::BackoffUse,
         verify::{Checked, Flaw, verify_each},
     },
 };
@@ -51,17 +51,17 @@ pub async fn take_in(
         return Ok(events.iter().map(|event| (event.claims().clone(), allowed.clone())).collect());
     }
     let (mut outcomes, mut verified) = (Vec::new(), Vec::new());
-    let checked = verify_each(hs, events, &rules, KEY_PATIENCE, Manner::Routine).await?;
+    let checked = verify_each(hs, events, &rules, KEY_PATIENCE, BackoffUse::Routine).await?;
     let fetcher = Fetcher { hs, origin, room, rules };
     for Checked { pdu, flaw } in checked {
-        let Some(Flaw { hindrance, error }) = flaw else {
+        let Some(Flaw { blocker, error }) = flaw else {
             verified.push(pdu);
             continue;
         };
         // An event is kept for later only if its key could not be fetched. If the key's owner denies the key, waiting
         // would not help.
         let kept = matches!(error, Error::Peer(_)) && pdu.room == room && fetcher.view()?.may_have_member_on(origin)?;
-        let outcome = if kept { fetcher.keep(&pdu, hindrance).await } else { Err(error) };
+        let outcome = if kept { fetcher.keep(&pdu, blocker).await } else { Err(error) };
         outcomes.push((pdu, outcome));
     }
     let batch = verified.clone();

@@ -84,7 +84,7 @@ impl Keyring {
 
 /// Whether an owner that is in back-off is asked.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Manner {
+pub(crate) enum BackoffUse {
     Routine,
     /// For a server that has just spoken, and for what a user is waiting for by name.
     Insistent,
@@ -103,11 +103,11 @@ pub(crate) struct Wanted(BTreeMap<OwnedServerName, WantedKeys>);
 
 impl Wanted {
     pub fn add(&mut self, server: &ServerName, need: &Need) {
-        let wish = self.0.entry(server.to_owned()).or_default();
-        wish.weight += 1;
-        match wish.needs.iter().position(|old| (&old.ids, old.for_event) == (&need.ids, need.for_event)) {
-            Some(index) => wish.needs[index].at_ms = wish.needs[index].at_ms.max(need.at_ms),
-            None if wish.needs.len() < MAX_DOCUMENTS && !need.ids.is_empty() => wish.needs.push(need.clone()),
+        let keys = self.0.entry(server.to_owned()).or_default();
+        keys.weight += 1;
+        match keys.needs.iter().position(|old| (&old.ids, old.for_event) == (&need.ids, need.for_event)) {
+            Some(index) => keys.needs[index].at_ms = keys.needs[index].at_ms.max(need.at_ms),
+            None if keys.needs.len() < MAX_DOCUMENTS && !need.ids.is_empty() => keys.needs.push(need.clone()),
             None => {}
         }
     }
@@ -124,8 +124,8 @@ struct Search {
     outcomes: Mutex<BTreeMap<OwnedServerName, Result<()>>>,
 }
 
-fn is_granted(hs: &FederationLayer, (server, wish): &(OwnedServerName, WantedKeys)) -> bool {
-    server == hs.name() || wish.needs.iter().all(|need| is_met(hs, server, need))
+fn are_met(hs: &FederationLayer, (server, keys): &(OwnedServerName, WantedKeys)) -> bool {
+    server == hs.name() || keys.needs.iter().all(|need| is_met(hs, server, need))
 }
 
 fn silent(server: &ServerName) -> Error {
@@ -133,24 +133,29 @@ fn silent(server: &ServerName) -> Error {
 }
 
 /// Looks for `wanted`, and waits for at most `patience`.
-pub(crate) async fn search(hs: &Arc<FederationLayer>, wanted: Wanted, patience: Duration, manner: Manner) -> Causes {
+pub(crate) async fn search(
+    hs: &Arc<FederationLayer>,
+    wanted: Wanted,
+    patience: Duration,
+    backoff: BackoffUse,
+) -> Causes {
     let mut stored = hs.keyring.stored.subscribe();
-    let mut wanted = Vec::from_iter(wanted.0.into_iter().filter(|wish| !is_granted(hs, wish)));
+    let mut wanted = Vec::from_iter(wanted.0.into_iter().filter(|keys| !are_met(hs, keys)));
     if wanted.is_empty() {
         return Causes::new();
     }
-    wanted.sort_by_key(|(_, wish)| Reverse(wish.weight));
+    wanted.sort_by_key(|(_, keys)| Reverse(keys.weight));
     let search = Arc::new(Search { hs: hs.clone(), wanted, outcomes: Mutex::default() });
     let (running, mut ended) = mpsc::channel::<()>(1);
     let background = search.clone();
     hs.rt.tasks.spawn(async move {
         let _running = running;
-        background.run(manner).await;
+        background.run(backoff).await;
     });
     let mut pending = search.wanted.iter().peekable();
     let wait = async {
         while let Either::Left(_) = select(pin!(stored.changed()), pin!(ended.recv())).await {
-            while pending.next_if(|wish| is_granted(hs, wish)).is_some() {}
+            while pending.next_if(|keys| are_met(hs, keys)).is_some() {}
             if pending.peek().is_none() {
                 break;
             }
@@ -159,7 +164,7 @@ pub(crate) async fn search(hs: &Arc<FederationLayer>, wanted: Wanted, patience: 
     let _ = hs.rt.clock.timeout(patience, wait).await;
     let outcomes = search.outcomes.lock().clone();
     let cause = |server| outcomes.get(server).map_or_else(|| Some(silent(server)), |outcome| outcome.clone().err());
-    let unmet = pending.filter(|wish| !is_granted(hs, wish));
+    let unmet = pending.filter(|keys| !are_met(hs, keys));
     unmet.filter_map(|(server, _): &(OwnedServerName, _)| Some((server.clone(), cause(server)?))).collect()
 }
 
@@ -170,7 +175,7 @@ pub(crate) async fn obtain(hs: &Arc<FederationLayer>, server: &ServerName, need:
     }
     let mut wanted = Wanted::default();
     wanted.add(server, need);
-    search(hs, wanted, REQUEST_PATIENCE, Manner::Insistent).await.remove(server).map_or(Ok(()), Err)
+    search(hs, wanted, REQUEST_PATIENCE, BackoffUse::Insistent).await.remove(server).map_or(Ok(()), Err)
 }
 
 /// The key `id` of `server`, whether or not it is still in use.
@@ -181,9 +186,9 @@ pub async fn key_of(hs: &Arc<FederationLayer>, server: &ServerName, id: &str) ->
 }
 
 impl Search {
-    async fn run(self: Arc<Self>, manner: Manner) {
+    async fn run(self: Arc<Self>, backoff: BackoffUse) {
         let hs = &self.hs;
-        let mut owners = pin!(self.clone().ask_owners(manner));
+        let mut owners = pin!(self.clone().ask_owners(backoff));
         let ended = hs.rt.clock.timeout(HEAD_START, &mut owners).await.is_ok();
         let notaries = hs.config.federation.notaries.iter().filter(|notary| *notary != hs.name());
         let notaries = join_all(notaries.map(|notary| self.ask_in_batches(notary)).collect::<Vec<_>>());
@@ -195,23 +200,23 @@ impl Search {
         .await;
     }
 
-    async fn ask_owners(self: Arc<Self>, manner: Manner) {
+    async fn ask_owners(self: Arc<Self>, backoff: BackoffUse) {
         let (hs, (running, mut ended)) = (&self.hs, mpsc::channel::<()>(1));
-        for (index, wish) in self.wanted.iter().enumerate() {
-            let due = if manner == Manner::Routine { contact::require_due(hs, &wish.0) } else { Ok(()) };
+        for (index, keys) in self.wanted.iter().enumerate() {
+            let due = if backoff == BackoffUse::Routine { contact::require_due(hs, &keys.0) } else { Ok(()) };
             if due.is_err() {
-                self.outcomes.lock().insert(wish.0.clone(), due);
+                self.outcomes.lock().insert(keys.0.clone(), due);
                 continue;
             }
-            let queued = manner == Manner::Routine || index >= OWNER_SLOTS;
+            let queued = backoff == BackoffUse::Routine || index >= OWNER_SLOTS;
             let slot = if queued { hs.keyring.slots.clone().acquire_owned().await.ok() } else { None };
-            if is_granted(hs, wish) {
+            if are_met(hs, keys) {
                 continue;
             }
             let (search, running) = (self.clone(), running.clone());
             hs.rt.tasks.spawn(async move {
-                let (_running, hs, (server, wish)) = (running, &search.hs, &search.wanted[index]);
-                let mut ask = pin!(ask_owner(hs, server, &wish.needs));
+                let (_running, hs, (server, keys)) = (running, &search.hs, &search.wanted[index]);
+                let mut ask = pin!(ask_owner(hs, server, &keys.needs));
                 let early = hs.rt.clock.timeout(SLOT_TIME, &mut ask).await;
                 drop(slot);
                 let outcome = if let Ok(outcome) = early { outcome } else { ask.await };
@@ -278,11 +283,11 @@ async fn store(hs: &FederationLayer, documents: &[Published], from_owner: bool) 
 
 async fn ask_notary(hs: &FederationLayer, notary: &ServerName, batch: &[(OwnedServerName, WantedKeys)]) -> Result<()> {
     let (began, mut wanted) = (hs.rt.clock.uptime(), BTreeMap::new());
-    for (server, wish) in batch.iter().filter(|(server, _)| server != notary) {
+    for (server, keys) in batch.iter().filter(|(server, _)| server != notary) {
         if hs.keyring.lately(&(server.clone(), notary.to_owned()), began).is_some() {
             continue;
         }
-        let unmet = wish.needs.iter().filter(|need| !is_met(hs, server, need));
+        let unmet = keys.needs.iter().filter(|need| !is_met(hs, server, need));
         let ids =
             unmet.flat_map(|need| need.ids.iter().filter_map(|id| Some((id.as_str().try_into().ok()?, need.at_ms))));
         for (id, at_ms) in ids.take(MAX_DOCUMENTS) {

@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Duration};
 use futures_util::{StreamExt, stream};
 use ruma::{OwnedServerName, room_version_rules::RoomVersionRules, signatures::PublicKeyMap};
 use weft_event::{Pdu, Unverified};
-use weft_room::Hindrance;
+use weft_room::Blocker;
 use weft_store::{Error, Result};
 
 use super::{
     keyring::{Need, known},
-    search::{Causes, Manner, REQUEST_PATIENCE, Wanted, search},
+    search::{BackoffUse, Causes, REQUEST_PATIENCE, Wanted, search},
 };
 use crate::FederationLayer;
 
@@ -26,7 +26,7 @@ pub(crate) struct Checked {
 
 pub(crate) struct Flaw {
     /// A key that is missing, or a forgery.
-    pub hindrance: Hindrance,
+    pub blocker: Blocker,
     pub error: Error,
 }
 
@@ -51,7 +51,7 @@ pub(crate) async fn verify_each(
     events: Vec<Unverified>,
     rules: &RoomVersionRules,
     patience: Duration,
-    manner: Manner,
+    manner: BackoffUse,
 ) -> Result<Vec<Checked>> {
     let mut wanted = Wanted::default();
     for (server, need) in events.iter().flat_map(|event| needs(event, rules)) {
@@ -87,7 +87,7 @@ struct Check {
     event: Unverified,
     keys: PublicKeyMap,
     /// A key that is missing, and why if that is known.
-    missing: Option<(Hindrance, Option<Error>)>,
+    missing: Option<(Blocker, Option<Error>)>,
 }
 
 impl Check {
@@ -96,7 +96,7 @@ impl Check {
         for (server, need) in needs(&event, rules) {
             let found = known(hs, &server, &need)?;
             if found.is_empty() && !need.ids.is_empty() && server != hs.name() {
-                let key = Hindrance::Key { server: server.clone(), ids: need.ids, at_ms: need.at_ms };
+                let key = Blocker::Key { server: server.clone(), ids: need.ids, at_ms: need.at_ms };
                 missing = Some((key, causes.get(&server).cloned()));
             }
             keys.insert(server.to_string(), found);
@@ -106,14 +106,14 @@ impl Check {
 
     fn run(self, rules: &RoomVersionRules) -> Checked {
         let (pdu, outcome) = self.event.examine(&self.keys, rules);
-        let (hindrance, cause) = self.missing.unwrap_or((Hindrance::Forged, None));
-        Checked { pdu, flaw: outcome.err().map(|error| Flaw { hindrance, error: cause.unwrap_or(error) }) }
+        let (blocker, cause) = self.missing.unwrap_or((Blocker::Forged, None));
+        Checked { pdu, flaw: outcome.err().map(|error| Flaw { blocker, error: cause.unwrap_or(error) }) }
     }
 }
 
 /// For an event of a handshake, which is refused if its keys can't be had.
 pub async fn verify_pdu(hs: &Arc<FederationLayer>, event: Unverified, rules: &RoomVersionRules) -> Result<Pdu> {
-    let checked = verify_each(hs, vec![event], rules, REQUEST_PATIENCE, Manner::Insistent).await?.pop();
+    let checked = verify_each(hs, vec![event], rules, REQUEST_PATIENCE, BackoffUse::Insistent).await?.pop();
     checked.ok_or_else(|| Error::invariant("an event has no outcome"))?.sound()
 }
 
@@ -124,6 +124,6 @@ pub async fn verify_all(
     rules: &RoomVersionRules,
     patience: Duration,
 ) -> Result<Vec<Pdu>> {
-    let checked = verify_each(hs, events, rules, patience, Manner::Routine).await?;
+    let checked = verify_each(hs, events, rules, patience, BackoffUse::Routine).await?;
     Ok(checked.into_iter().filter_map(|checked| checked.sound().ok()).collect())
 }

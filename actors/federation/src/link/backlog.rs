@@ -53,7 +53,7 @@ impl Window {
     /// Says whether the post is still owed.
     fn add_post(&mut self, reader: &Reader, room: &RoomId, row: Seq, post: Post) -> Result<bool> {
         let (mut tells, mut row) = (None, row);
-        if let Post::Word { user, topic, weight } = &post {
+        if let Post::UserEdu { user, topic, weight } = &post {
             if let Weight::Devices(stream) = weight {
                 tells = Some((user.clone(), *stream));
             }

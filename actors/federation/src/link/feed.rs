@@ -24,7 +24,7 @@ pub(super) const EDGES: Table<ServerName, (OwnedRoomId, Seq), bool> = Table::new
 pub(super) const CURSOR: Table<ServerName, (), Seq> = Table::new("cursor");
 /// The last EDU on each topic, stamped with the position of its posts.
 const STATUSES: Table<RoomId, String, Stamped<String>> = Table::new("feed_statuses");
-const WORDS: Table<UserId, String, Stamped<String>> = Table::new("feed_words");
+const USER_EDUS: Table<UserId, String, Stamped<String>> = Table::new("feed_words");
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Post {
@@ -33,7 +33,7 @@ pub(super) enum Post {
     /// The EDU on one of the room's topics.
     Status(String),
     /// The EDU on one of a user's topics, which each of their rooms posts.
-    Word { user: OwnedUserId, topic: String, weight: Weight },
+    UserEdu { user: OwnedUserId, topic: String, weight: Weight },
     /// All of a user's devices, for the servers that don't have them as they are.
     Introduction(OwnedUserId),
 }
@@ -56,10 +56,10 @@ impl Post {
         Ok(match self {
             Self::Event { event, .. } => Some(Owed::Pdu(room.to_owned(), event)),
             Self::Status(topic) => current(STATUSES.of(room), &topic)?.map(|json| Owed::Status { topic, json }),
-            Self::Word { user, topic, weight: Weight::Passing } => {
-                current(WORDS.of(&user), &topic)?.map(|json| Owed::Status { topic, json })
+            Self::UserEdu { user, topic, weight: Weight::Passing } => {
+                current(USER_EDUS.of(&user), &topic)?.map(|json| Owed::Status { topic, json })
             }
-            Self::Word { user, topic, .. } => current(WORDS.of(&user), &topic)?.map(Owed::Edu),
+            Self::UserEdu { user, topic, .. } => current(USER_EDUS.of(&user), &topic)?.map(Owed::Edu),
             Self::Introduction(user) => Some(Owed::Introduction(user)),
         })
     }
@@ -67,7 +67,7 @@ impl Post {
     fn topic(&self) -> Option<(Option<&UserId>, &str)> {
         match self {
             Self::Status(topic) => Some((None, topic)),
-            Self::Word { user, topic, .. } => Some((Some(user), topic)),
+            Self::UserEdu { user, topic, .. } => Some((Some(user), topic)),
             Self::Event { .. } | Self::Introduction(_) => None,
         }
     }
@@ -120,7 +120,7 @@ pub fn post_status(txn: &mut Txn, room: &RoomId, kind: &str, subject: &str, cont
 
 /// Posts an EDU in several rooms, in the place of the earlier ones of its `kind` about `user` and `subject`. A server
 /// that is in several of them gets it once. Each topic must have one writer.
-pub fn post_word(
+pub fn post_user_edu(
     txn: &mut Txn,
     rooms: &[(OwnedRoomId, Weight)],
     user: &UserId,
@@ -129,9 +129,9 @@ pub fn post_word(
     content: impl Serialize,
 ) -> Result<()> {
     let topic = format!("{kind} {subject}");
-    let word = |weight| Post::Word { user: user.to_owned(), topic: topic.clone(), weight };
-    let posts = rooms.iter().map(|(room, weight)| (&**room, word(*weight))).collect();
-    replace(txn, &WORDS.of(user), &topic, edu(kind, content), posts)
+    let post = |weight| Post::UserEdu { user: user.to_owned(), topic: topic.clone(), weight };
+    let posts = rooms.iter().map(|(room, weight)| (&**room, post(*weight))).collect();
+    replace(txn, &USER_EDUS.of(user), &topic, edu(kind, content), posts)
 }
 
 fn replace(
@@ -207,4 +207,4 @@ pub(super) fn scan(
     Ok(())
 }
 
-weft_store::catalog!(FEED, FOLLOWERS, EDGES, CURSOR, STATUSES, WORDS);
+weft_store::catalog!(FEED, FOLLOWERS, EDGES, CURSOR, STATUSES, USER_EDUS);

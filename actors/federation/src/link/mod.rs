@@ -31,7 +31,7 @@ use self::sender::Sender;
 pub use self::{
     admin::{Destination, LinkAdmin},
     feed::{
-        Weight, followers, has_followers, is_follower, post_event, post_introduction, post_status, post_word,
+        Weight, followers, has_followers, is_follower, post_event, post_introduction, post_status, post_user_edu,
         set_following,
     },
     orphans::{count_owed, detach_room},

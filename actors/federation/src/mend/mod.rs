@@ -1,8 +1,8 @@
 //! One worker per incomplete room, which gets what the room lacks. All that it must do is in the room's rows.
 //!
-//! `errands` takes in the events whose wait is over, and `rounds` asks other servers for the rest.
+//! `due_events` takes in the events whose wait is over, and `rounds` asks other servers for the rest.
 
-mod errands;
+mod due_events;
 mod rounds;
 
 use std::{
@@ -54,7 +54,7 @@ impl Menders {
     pub async fn resume(hs: &Arc<FederationLayer>) -> Result<()> {
         let rooms = incomplete_rooms(&hs.reader())?;
         for room in rooms {
-            // The errands that were under way wait for another try, and those behind them must not go first.
+            // The events that were being tried wait for another try, and those behind them must not go first.
             let chore = OwnView::open(hs, &room).and_then(|view| view.map(|view| view.chore()).transpose());
             if matches!(chore, Ok(Some(Some(_)))) {
                 rounds::retry_kept(hs, &room).await.unwrap_or_else(|error| hs.metrics.note(&error));
@@ -132,8 +132,8 @@ impl Work for Mender {
 
 async fn carry_out(hs: &Arc<FederationLayer>, room: &RoomId, chore: Chore) -> Result<()> {
     match chore {
-        Chore::Errands(Queue::Place) => errands::place(hs, room).await,
-        Chore::Errands(_) => errands::store(hs, room).await,
+        Chore::DueEvents(Queue::Place) => due_events::place(hs, room).await,
+        Chore::DueEvents(_) => due_events::store(hs, room).await,
         Chore::Review(review) => give_turns(hs, room, review).await,
         Chore::Rework => hs.room(room, |room| room.rework()).await,
         Chore::DeclareWhole => hs.room(room, |room| room.declare_whole()).await,

@@ -8,7 +8,7 @@ use std::{
 
 use futures_util::{StreamExt, stream};
 use ruma::{EventId, OwnedEventId, OwnedServerName, RoomId};
-use weft_room::{Errand, Keyless, OwnView, PartialJoin};
+use weft_room::{DueEvent, Keyless, OwnView, PartialJoin};
 use weft_store::{Error, Result, shell::Progress};
 
 use super::{sources, through_any};
@@ -20,7 +20,7 @@ use crate::{
     },
     keys::{
         keyring::{Need, is_met, stored_keys},
-        search::{Manner, Wanted, search},
+        search::{BackoffUse, Wanted, search},
     },
 };
 
@@ -42,7 +42,7 @@ const LONGEST_GATHERING: Duration = Duration::from_secs(600);
 const STRAY_PATIENCE_MS: u64 = 600_000;
 
 /// A quarter of the time since `since_ms`, so that the end of an outage is noticed within a quarter of its length.
-fn pause(hs: &Arc<FederationLayer>, since_ms: u64) -> Duration {
+fn pause(hs: &FederationLayer, since_ms: u64) -> Duration {
     Duration::from_millis(hs.now_ms().saturating_sub(since_ms) / 4).clamp(SHORTEST_WAIT, LONGEST_WAIT)
 }
 
@@ -56,7 +56,7 @@ pub(crate) async fn try_all_now(hs: &Arc<FederationLayer>, room: &RoomId) -> Res
     for (server, keyless) in &keyless {
         needs(keyless).iter().for_each(|need| wanted.add(server, need));
     }
-    search(hs, wanted, KEY_PATIENCE, Manner::Insistent).await;
+    search(hs, wanted, KEY_PATIENCE, BackoffUse::Insistent).await;
     keyless.retain(|(server, keyless)| needs(keyless).iter().any(|need| is_met(hs, server, need)));
     let arrived = Vec::from_iter(keyless.into_iter().map(|(server, _)| server));
     hs.room(room, move |room| room.keys_arrived(&arrived)).await?;
@@ -70,10 +70,10 @@ pub(super) async fn retry_kept(hs: &Arc<FederationLayer>, room: &RoomId) -> Resu
     let _busy = hs.menders.chores.lock(room.to_owned()).await;
     let mut cursor = None;
     loop {
-        let errands = OwnView::required(hs, room)?.retries(cursor, EVENTS_PER_ROUND)?;
-        let Some(last) = errands.last() else { return Ok(()) };
+        let due_events = OwnView::required(hs, room)?.retries(cursor, EVENTS_PER_ROUND)?;
+        let Some(last) = due_events.last() else { return Ok(()) };
         cursor = Some((last.depth, last.id.clone()));
-        let kept = Vec::from_iter(errands.into_iter().filter(|errand| errand.json.is_some()).map(|errand| errand.id));
+        let kept = Vec::from_iter(due_events.into_iter().filter(|due| due.json.is_some()).map(|due| due.id));
         hs.room(room, move |room| room.try_again(&kept)).await?;
     }
 }
@@ -214,7 +214,7 @@ impl Schedule {
                     doubted.extend((!stored_keys(&hs.reader(), server, false)?.is_empty()).then(|| server.clone()));
                 }
             }
-            search(hs, wanted, Duration::ZERO, Manner::Routine).await;
+            search(hs, wanted, Duration::ZERO, BackoffUse::Routine).await;
             if !doubted.is_empty() {
                 return hs.room(room, move |room| room.doubt_copies(&doubted)).await.map(|()| Next::Now);
             }
@@ -284,11 +284,11 @@ impl Schedule {
             return Ok(Next::At(due));
         }
         let view = OwnView::required(hs, room)?;
-        let errands = view.retries(self.cursor.take(), EVENTS_PER_ROUND)?;
-        self.cursor = errands.get(EVENTS_PER_ROUND - 1).map(|last| (last.depth, last.id.clone()));
+        let due_events = view.retries(self.cursor.take(), EVENTS_PER_ROUND)?;
+        self.cursor = due_events.get(EVENTS_PER_ROUND - 1).map(|last| (last.depth, last.id.clone()));
         let (mut here, mut absent) = (Vec::new(), Vec::new());
-        for errand in errands {
-            if view.has_met(&errand.id)? { here.push(errand.id) } else { absent.push(errand) }
+        for due in due_events {
+            if view.has_met(&due.id)? { here.push(due.id) } else { absent.push(due) }
         }
         drop(view);
         let fruitful = self.fetch_absent(hs, room, absent).await?;
@@ -304,19 +304,19 @@ impl Schedule {
         &mut self,
         hs: &Arc<FederationLayer>,
         room: &RoomId,
-        mut absent: Vec<Errand>,
+        mut absent: Vec<DueEvent>,
     ) -> Result<bool> {
         let Some(first) = absent.first() else { return Ok(false) };
         let servers = sources(hs, room, first.source.as_deref(), SERVERS_FOR_AN_EVENT)?;
-        let ids = Vec::from_iter(absent.iter().map(|errand| errand.id.clone()));
+        let ids = Vec::from_iter(absent.iter().map(|due| due.id.clone()));
         for server in servers {
             let fetcher = Fetcher::new(hs, &server, room)?;
-            let asks: Vec<_> = absent.iter().map(|errand| fetcher.event(errand.id.clone())).collect();
+            let asks: Vec<_> = absent.iter().map(|due| fetcher.event(due.id.clone())).collect();
             let answers: Vec<_> = stream::iter(asks).buffered(CONCURRENT_EVENTS).collect().await;
             self.failed.extend(answers.iter().any(Result::is_err).then(|| server.clone()));
             fetcher.store_outliers(answers.into_iter().flatten().flatten().collect()).await?;
             let view = OwnView::required(hs, room)?;
-            absent.retain(|errand| !view.has_met(&errand.id).unwrap_or(false));
+            absent.retain(|due| !view.has_met(&due.id).unwrap_or(false));
         }
         let view = OwnView::required(hs, room)?;
         ids.iter().try_fold(false, |any, id| Ok(any || view.has_met(id)? && !view.is_stalled(id)?))

@@ -63,7 +63,7 @@ impl<'a> AdminView<'a> {
         self.data().state_field(self.head.mark.state, kind, name)
     }
 
-    /// The room in the words of Synapse's admin API.
+    /// The room as Synapse's admin API describes it.
     pub fn summary(&self) -> Result<Value> {
         let (data, state) = (self.data(), self.head.mark.state);
         Ok(json!({

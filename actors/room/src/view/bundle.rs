@@ -12,7 +12,7 @@ use weft_core::log::{
 use weft_event::{Membership, pdu::field};
 use weft_store::{Result, db::Direction};
 
-use super::{RoomView, render::Form, visibility::Lens};
+use super::{RoomView, render::Form, visibility::AccessMemo};
 
 /// How many edits, and how many references, are read for one event.
 const MAX_READ: usize = 100;
@@ -75,10 +75,10 @@ impl RoomView<'_> {
             Ok(ControlFlow::Continue(()))
         })?;
 
-        let (renderer, mut lens) = (self.renderer(form), Lens::default());
+        let (renderer, mut memo) = (self.renderer(form), AccessMemo::default());
         let mut visible = |event| -> Result<Option<(StoredEvent, Option<Membership>)>> {
             let event = self.data().event(event)?;
-            Ok(self.sight(&mut lens, &event)?.map(|access| (event, access.membership.or(Some(Membership::Leave)))))
+            Ok(self.access_to(&mut memo, &event)?.map(|access| (event, access.membership.or(Some(Membership::Leave)))))
         };
         let mut thread = None;
         for (hidden, reply) in replies.iter().enumerate() {

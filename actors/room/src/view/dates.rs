@@ -13,7 +13,7 @@ use weft_store::{
     db::{Direction, Snapshot, owners},
 };
 
-use super::{RoomView, timeline::MAX_EXAMINED, visibility::Lens};
+use super::{RoomView, timeline::MAX_EXAMINED, visibility::AccessMemo};
 
 /// An event that was found by its time.
 #[derive(Clone)]
@@ -56,10 +56,10 @@ pub(super) fn nearest(
 impl RoomView<'_> {
     /// The visible event nearest to `ts` in `direction`, and whether a hole could hide a nearer one.
     pub fn nearest(&self, ts: u64, direction: Direction) -> Result<(Option<Dated>, bool)> {
-        let (data, mut lens) = (self.data(), Lens::default());
+        let (data, mut memo) = (self.data(), AccessMemo::default());
         let found = nearest(&data, ts, direction, |event| {
             let reached = matches!(event.fate, Fate::Logged(pos) if pos < self.reach.end);
-            Ok(reached && self.sight(&mut lens, event)?.is_some())
+            Ok(reached && self.access_to(&mut memo, event)?.is_some())
         })?;
         let Some((pos, found)) = found else { return Ok((None, data.hole(0, Direction::Forward)?.is_some())) };
         let after_hole = match direction {

@@ -18,7 +18,7 @@ fn wildcard(pattern: &str, text: &str) -> bool {
 
 /// What the filters of all sections have in common.
 #[derive(Clone, Copy)]
-pub struct Sieve<'a> {
+pub struct SectionFilter<'a> {
     types: Option<&'a [String]>,
     not_types: &'a [String],
     senders: Option<&'a [OwnedUserId]>,
@@ -28,7 +28,7 @@ pub struct Sieve<'a> {
 
 macro_rules! sieve_from {
     ($($filter:ty),*) => {$(
-        impl<'a> From<&'a $filter> for Sieve<'a> {
+        impl<'a> From<&'a $filter> for SectionFilter<'a> {
             fn from(filter: &'a $filter) -> Self {
                 Self {
                     types: filter.types.as_deref(),
@@ -43,7 +43,7 @@ macro_rules! sieve_from {
 }
 sieve_from!(Filter, RoomEventFilter);
 
-impl Sieve<'_> {
+impl SectionFilter<'_> {
     pub fn admits_type(self, kind: &str) -> bool {
         let named = |patterns: &[String]| patterns.iter().any(|pattern| wildcard(pattern, kind));
         self.types.is_none_or(named) && !named(self.not_types)
@@ -63,8 +63,8 @@ pub fn covers(filter: &RoomEventFilter, room: &RoomId) -> bool {
 
 pub(super) fn passes(filter: &RoomEventFilter, event: &StoredEvent) -> bool {
     let has_url = || event.content().is_ok_and(|content| field::<IgnoredAny>(content, "url").is_some());
-    Sieve::from(filter).admits_type(&event.kind)
-        && Sieve::from(filter).admits_sender(&event.sender)
+    SectionFilter::from(filter).admits_type(&event.kind)
+        && SectionFilter::from(filter).admits_sender(&event.sender)
         && filter.url_filter.is_none_or(|wanted| has_url() == (wanted == UrlFilter::EventsWithUrl))
 }
 

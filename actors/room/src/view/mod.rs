@@ -52,14 +52,14 @@ pub use self::{
     own::{Chore, OwnView, Survey},
     people::find_people,
     predecessor::predecessor,
-    recent::{Ask, Timeline, add_own_event, show},
+    recent::{SyncRequest, Timeline, add_own_event, show},
     relations::{RECURSION_DEPTH, RelationQuery},
     render::own_event,
     search::Hit,
     server::ServerView,
-    service::show_pass,
+    service::show_grant,
     sliding_room::{RequiredState, SlidingRequest, SlidingRoom},
-    state::picture,
+    state::valid_avatar,
 };
 
 /// Proof of who asks. Outside this crate it comes only from authentication, and can't be changed.

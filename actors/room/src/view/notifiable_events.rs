@@ -17,7 +17,7 @@ use weft_store::{
     version,
 };
 
-use super::{RoomView, render::Form, visibility::Lens};
+use super::{RoomView, render::Form, visibility::AccessMemo};
 
 /// How many relations lie, at most, between an event and the thread that it is in.
 const THREAD_HOPS: usize = 3;
@@ -61,7 +61,7 @@ impl NotifiableEvent<'_> {
     }
 
     /// The place of the event that this one has redacted.
-    pub fn struck(&self) -> Result<Option<LogPos>> {
+    pub fn redacted_position(&self) -> Result<Option<LogPos>> {
         let Some(target) = &self.event.redacts else { return Ok(None) };
         Ok(match self.view.data().find(target)? {
             Some((_, StoredEvent { fate: Fate::Logged(pos), redacted_by: Some(_), .. })) => Some(pos),
@@ -117,7 +117,7 @@ impl RoomView<'_> {
         allowance: &mut usize,
         mut visit: impl FnMut(NotifiableEvent<'_>) -> Result<ControlFlow<()>>,
     ) -> Result<Walked> {
-        let (mut lens, mut walked, user) = (Lens::default(), Walked::Whole, self.viewer.user.as_str());
+        let (mut memo, mut walked, user) = (AccessMemo::default(), Walked::Whole, self.viewer.user.as_str());
         LOG.of(&self.id).scan(
             &self.reader,
             range.start..range.end.min(self.reach.end),
@@ -130,7 +130,7 @@ impl RoomView<'_> {
                 *allowance -= 1;
                 let event = self.data().shared(number)?;
                 let joined =
-                    self.sight(&mut lens, &event)?.and_then(|access| access.membership) == Some(Membership::Join);
+                    self.access_to(&mut memo, &event)?.and_then(|access| access.membership) == Some(Membership::Join);
                 if joined
                     && (event.kind.as_str(), event.state_key.as_deref()) == (MEMBER, Some(user))
                     && let Some(states) = event.states

@@ -141,7 +141,7 @@ impl<'a> Outline<'a> {
     }
 
     /// The servers that a local user's invitation to `room`, or this server's past in it, points to.
-    pub fn leads(hs: &RoomLayer, asker: Asker<'_>, room: &RoomId) -> Result<Vec<OwnedServerName>> {
+    pub fn likely_servers(hs: &RoomLayer, asker: Asker<'_>, room: &RoomId) -> Result<Vec<OwnedServerName>> {
         let (reader, mut servers) = (hs.reader(), Vec::new());
         if let Asker::User(user) = asker {
             servers
@@ -178,7 +178,7 @@ fn summarise(data: RoomData<'_>, head: &Head) -> Result<RoomSummary> {
     summary.canonical_alias = data.state_field(state, CANONICAL_ALIAS, "alias")?;
     summary.name = text("m.room.name", "name")?;
     summary.topic = text("m.room.topic", "topic")?;
-    summary.avatar_url = super::state::picture(text("m.room.avatar", "url")?).map(Into::into);
+    summary.avatar_url = super::state::valid_avatar(text("m.room.avatar", "url")?).map(Into::into);
     summary.room_type = text(CREATE, "type")?.map(Into::into);
     let algorithm = text("m.room.encryption", "algorithm")?;
     summary.encryption = algorithm.filter(|name| name == "m.megolm.v1.aes-sha2").map(Into::into);

@@ -33,7 +33,7 @@ pub fn show(event: &impl serde::Serialize) -> Result<Shown> {
 }
 
 /// What a classic sync asks of a room.
-pub struct Ask<'a> {
+pub struct SyncRequest<'a> {
     /// Where the client's timeline ends.
     pub since: Option<Mark>,
     /// The client's token, if it has the room as of then.
@@ -201,7 +201,7 @@ impl RoomView<'_> {
     }
 
     /// What happened after `ask.since`, up to the viewer's reach.
-    pub fn timeline(&self, ask: &Ask<'_>) -> Result<Timeline> {
+    pub fn timeline(&self, ask: &SyncRequest<'_>) -> Result<Timeline> {
         let limit = ask.timeline.limit.map_or(DEFAULT_TIMELINE, |limit| usize::try_from(limit).unwrap_or(MAX_PAGE));
         let (mut seen, limited) = self.tail(ask.since, limit, ask.timeline)?;
         let uncut = seen.len();

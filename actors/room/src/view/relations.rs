@@ -13,7 +13,7 @@ use weft_core::log::{
 use weft_event::Membership;
 use weft_store::{Result, db::Direction};
 
-use super::{RoomView, render::Form, visibility::Lens};
+use super::{RoomView, render::Form, visibility::AccessMemo};
 
 pub const RECURSION_DEPTH: u32 = 3;
 const DEFAULT_LIMIT: usize = 50;
@@ -46,14 +46,14 @@ impl RoomView<'_> {
         let start = early.as_deref().map_or(Ok(LogPos::START), |token| self.locate(token))?;
         let end = late.as_deref().map_or(Ok(self.reach.end), |token| self.locate(token))?.min(self.reach.end);
         let (data, ignored) = (self.data(), self.hs.env.features.ignored_users(&self.reader, &self.viewer.user)?);
-        let (limit, renderer, mut lens) = (page_size(query.limit), self.renderer(Form::Full), Lens::default());
+        let (limit, renderer, mut memo) = (page_size(query.limit), self.renderer(Form::Full), AccessMemo::default());
 
         let mut events = Vec::new();
         let mut show = |event: EventNo| -> Result<ControlFlow<()>> {
             let event = data.event(event)?;
             if query.kind.as_ref().is_none_or(|kind| *kind == event.kind)
                 && !ignored.contains(&event.sender)
-                && let Some(access) = self.sight(&mut lens, &event)?
+                && let Some(access) = self.access_to(&mut memo, &event)?
             {
                 if events.len() == limit {
                     return Ok(ControlFlow::Break(()));
@@ -109,7 +109,7 @@ impl RoomView<'_> {
     pub fn threads<T>(&self, from: Option<&str>, limit: Option<usize>, only_own: bool) -> Result<Chunk<T>> {
         let end = from.map(str::parse::<LogPos>).transpose()?.map_or(Bound::Unbounded, Bound::Included);
         let ignored = self.hs.env.features.ignored_users(&self.reader, &self.viewer.user)?;
-        let (mut roots, mut next, mut examined, mut lens) = (Vec::new(), None, 0, Lens::default());
+        let (mut roots, mut next, mut examined, mut memo) = (Vec::new(), None, 0, AccessMemo::default());
         THREADS.of(&self.id).scan(&self.reader, (Bound::Unbounded, end), Direction::Backward, |pos, root| {
             if roots.len() == page_size(limit) || examined == 2 * MAX_LIMIT {
                 next = Some(pos.to_string());
@@ -117,7 +117,7 @@ impl RoomView<'_> {
             }
             examined += 1;
             if let Some((_, mut root)) = self.data().find(&root)?
-                && let Some(access) = self.sight(&mut lens, &root)?
+                && let Some(access) = self.access_to(&mut memo, &root)?
                 && let Some(thread) = self.bundle(&root, Form::Full)?.and_then(|bundle| bundle.thread)
                 && (thread.current_user_participated || !only_own)
             {

@@ -14,7 +14,7 @@ use weft_core::log::{
 use weft_event::Membership;
 use weft_store::{Error, Result, db::Reader};
 
-use super::{RoomView, Viewer, bundle::Bundle, visibility::Lens};
+use super::{RoomView, Viewer, bundle::Bundle, visibility::AccessMemo};
 
 /// What most events take beside their content.
 const USUAL_FRAME_BYTES: usize = 384;
@@ -134,7 +134,7 @@ impl RoomView<'_> {
     pub(super) fn visible(&self, id: &EventId) -> Result<(LogPos, StoredEvent, Membership)> {
         if let Some((_, event)) = self.data().find(id)?
             && let Fate::Logged(pos) = event.fate
-            && let Some(access) = self.sight(&mut Lens::default(), &event)?
+            && let Some(access) = self.access_to(&mut AccessMemo::default(), &event)?
         {
             return Ok((pos, event, access.membership.unwrap_or(Membership::Leave)));
         }

@@ -13,7 +13,7 @@ use weft_store::{
     text::Query,
 };
 
-use super::{RoomView, filter::passes, visibility::Lens};
+use super::{RoomView, filter::passes, visibility::AccessMemo};
 
 pub struct Hit {
     pub id: OwnedEventId,
@@ -41,7 +41,7 @@ impl RoomView<'_> {
             && criteria.keys.as_ref().is_none_or(|keys| keys.iter().any(|wanted| wanted.as_str() == key))
             && let Some(rank) = query.rank(&text)
             && passes(&criteria.filter, &event)
-            && self.sight(&mut Lens::default(), &event)?.is_some()
+            && self.access_to(&mut AccessMemo::default(), &event)?.is_some()
             && !self.hs.env.features.ignores(&self.reader, &self.viewer.user, &event.sender)?
         {
             return Ok(Some(Hit { id: event.id, sender: event.sender, text, rank }));

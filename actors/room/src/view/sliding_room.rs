@@ -97,18 +97,18 @@ impl RoomView<'_> {
         Ok(events)
     }
 
-    pub fn sliding_room(&self, wish: &SlidingRequest<'_>) -> Result<SlidingRoom> {
-        let (mut seen, limited) = self.tail(wish.since, wish.limit, &RoomEventFilter::default())?;
+    pub fn sliding_room(&self, request: &SlidingRequest<'_>) -> Result<SlidingRoom> {
+        let (mut seen, limited) = self.tail(request.since, request.limit, &RoomEventFilter::default())?;
         seen.reverse();
-        let retold = self.retold(wish.token, wish.since, &RoomEventFilter::default())?;
-        let (limited, spared) = (limited || retold.history, self.was_partial(wish.token)?);
-        let had = wish.known.map(|(_, had)| had);
-        let mut events = if had == Some(wish.state) { BTreeSet::new() } else { self.required(wish.state, had)? };
-        let (lazy, mut vacated) = (wish.state.is_lazy(), Vec::new());
-        if let Some((known, _)) = wish.known {
+        let retold = self.retold(request.token, request.since, &RoomEventFilter::default())?;
+        let (limited, spared) = (limited || retold.history, self.was_partial(request.token)?);
+        let had = request.known.map(|(_, had)| had);
+        let mut events = if had == Some(request.state) { BTreeSet::new() } else { self.required(request.state, had)? };
+        let (lazy, mut vacated) = (request.state.is_lazy(), Vec::new());
+        if let Some((known, _)) = request.known {
             for change in self.data().diff(known.state, self.reach.state)? {
                 // After a limited timeline, a client knows that its list of members is stale.
-                if wish.state.covers(&change.slot)
+                if request.state.covers(&change.slot)
                     || (lazy && !limited && change.slot.0 == MEMBER && !(spared && change.old.is_none()))
                 {
                     match (change.old, change.new) {
@@ -128,14 +128,14 @@ impl RoomView<'_> {
         for event in retold.state {
             let stored = self.data().shared(event)?;
             let slot = (stored.kind.clone(), stored.state_key.clone().unwrap_or_default());
-            events.extend((wish.state.covers(&slot) || lazy && slot.0 == MEMBER).then_some(event));
+            events.extend((request.state.covers(&slot) || lazy && slot.0 == MEMBER).then_some(event));
         }
         let mut state = self.render_all(Form::Sync, &RoomEventFilter::default(), events.into_iter().collect())?;
         state.append(&mut vacated);
         let renderer = self.renderer(Form::Sync);
         Ok(SlidingRoom {
             prev_batch: seen.first().map_or(self.reach.end, |first| first.pos),
-            live: seen.iter().filter(|seen| wish.live.is_some_and(|live| seen.pos >= live.end)).count(),
+            live: seen.iter().filter(|seen| request.live.is_some_and(|live| seen.pos >= live.end)).count(),
             events: (retold.messages.iter().filter(|_| !limited))
                 .chain(&seen)
                 .map(|seen| renderer.render(&seen.event, Some(seen.membership)))

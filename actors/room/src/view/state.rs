@@ -25,12 +25,12 @@ pub struct Appearance {
 impl Appearance {
     /// `text` gives a field of a member event or a profile.
     pub(super) fn new(text: impl Fn(&str) -> Option<String>) -> Self {
-        Self { display_name: text("displayname"), avatar_url: picture(text("avatar_url")) }
+        Self { display_name: text("displayname"), avatar_url: valid_avatar(text("avatar_url")) }
     }
 }
 
 /// `url`, if it is one that clients can take for an avatar's.
-pub fn picture(url: Option<String>) -> Option<String> {
+pub fn valid_avatar(url: Option<String>) -> Option<String> {
     url.filter(|url| <&MxcUri>::from(url.as_str()).is_valid())
 }
 

@@ -32,7 +32,7 @@ use super::{
     RoomView, Viewer,
     filter::{covers, passes},
     render::{Form, unseen},
-    visibility::Lens,
+    visibility::AccessMemo,
 };
 
 pub(super) const MAX_PAGE: usize = 1000;
@@ -64,7 +64,7 @@ impl RoomView<'_> {
         limit: usize,
         filter: &RoomEventFilter,
     ) -> Result<(Vec<Seen>, Option<LogPos>)> {
-        let (mut seen, mut lens, mut examined, mut stopped) = (Vec::new(), Lens::default(), 0, None);
+        let (mut seen, mut memo, mut examined, mut stopped) = (Vec::new(), AccessMemo::default(), 0, None);
         if range.is_empty() || !covers(filter, &self.id) {
             return Ok((seen, stopped));
         }
@@ -78,7 +78,7 @@ impl RoomView<'_> {
             let event = self.data().shared(number)?;
             if passes(filter, &event)
                 && (event.state_key.is_some() || !ignored.contains(&event.sender))
-                && let Some(access) = self.sight(&mut lens, &event)?
+                && let Some(access) = self.access_to(&mut memo, &event)?
             {
                 seen.push(Seen { pos, number, event, membership: access.membership.unwrap_or(Membership::Leave) });
             }

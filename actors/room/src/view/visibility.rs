@@ -19,11 +19,11 @@ pub(super) struct Access {
 
 /// The last state that was looked at. Neighbouring events mostly share theirs.
 #[derive(Default)]
-pub(super) struct Lens(Option<Access>);
+pub(super) struct AccessMemo(Option<Access>);
 
 impl RoomView<'_> {
-    fn access(&self, lens: &mut Lens, state: StateId) -> Result<Access> {
-        if let Some(access) = lens.0.filter(|access| access.state == state) {
+    fn access(&self, memo: &mut AccessMemo, state: StateId) -> Result<Access> {
+        if let Some(access) = memo.0.filter(|access| access.state == state) {
             return Ok(access);
         }
         let data = self.data();
@@ -33,13 +33,13 @@ impl RoomView<'_> {
         } else {
             state
         })?;
-        Ok(*lens.0.insert(Access { state, visibility, membership }))
+        Ok(*memo.0.insert(Access { state, visibility, membership }))
     }
 
     /// The viewer's access just after `event`, if they may see it.
     ///
     /// An event that changes the visibility or the viewer's membership is seen if either side of it allows that.
-    pub(super) fn sight(&self, lens: &mut Lens, event: &StoredEvent) -> Result<Option<Access>> {
+    pub(super) fn access_to(&self, memo: &mut AccessMemo, event: &StoredEvent) -> Result<Option<Access>> {
         let (Fate::Logged(pos), Some(states), false) = (event.fate, event.states, event.withheld) else {
             return Ok(None);
         };
@@ -50,7 +50,7 @@ impl RoomView<'_> {
             Visibility::Invited => access.membership == Some(Membership::Invite),
             Visibility::Joined => false,
         };
-        let (before, after) = (self.access(lens, states.before)?, self.access(lens, states.after)?);
+        let (before, after) = (self.access(memo, states.before)?, self.access(memo, states.after)?);
         let own = event.kind == MEMBER && event.state_key.as_deref() == Some(self.viewer.user.as_str());
         let ends_invite = own && before.membership == Some(Membership::Invite);
         Ok((allows(before) || allows(after) || ends_invite).then_some(after))

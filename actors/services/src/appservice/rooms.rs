@@ -8,7 +8,7 @@ use ruma::{
 };
 use weft_accounts::service_queue::{Interest, Owed, QUEUE, owe};
 use weft_event::{MEMBER, Membership, Pdu};
-use weft_room::{Cause, EventNo, Pass, Room, Roster};
+use weft_room::{Cause, EventGrant, EventNo, Room, Roster};
 use weft_store::{
     Result,
     config::services::{Service, Services},
@@ -63,8 +63,8 @@ fn owe_event(room: &mut Room<'_>, service: &Service, pdu: &Pdu, cause: Cause) ->
     let standing = target(pdu).filter(|target| service.has_user(target)).map(|target| room.standing(target));
     let invite = standing.transpose()?.flatten().filter(|standing| standing.membership == Membership::Invite);
     let preview = invite.map(|invite| invite.preview).unwrap_or_default();
-    let pass = room.issue_pass(cause, preview);
-    owe(room.txn, service, &Owed::Event(pass));
+    let grant = room.issue_grant(cause, preview);
+    owe(room.txn, service, &Owed::Event(grant));
     Ok(())
 }
 
@@ -130,13 +130,13 @@ fn watches(service: &Service, read: &dyn Snapshot, room: &RoomId) -> Result<bool
 }
 
 /// The room's events that application services are still owed.
-pub fn owed_events(read: &dyn Snapshot, room: &RoomId) -> Result<Vec<((String, Seq), Pass)>> {
+pub fn owed_events(read: &dyn Snapshot, room: &RoomId) -> Result<Vec<((String, Seq), EventGrant)>> {
     let mut events = Vec::new();
     QUEUE.of(&Global).scan(read, .., Direction::Forward, |row, owed| {
-        if let Owed::Event(pass) = owed
-            && pass.room() == room
+        if let Owed::Event(grant) = owed
+            && grant.room() == room
         {
-            events.push((row, pass));
+            events.push((row, grant));
         }
         Ok(ControlFlow::Continue(()))
     })?;
@@ -145,8 +145,8 @@ pub fn owed_events(read: &dyn Snapshot, room: &RoomId) -> Result<Vec<((String, S
 
 /// Copies each event that services are still owed into their queues, because its room is being deleted.
 pub fn detach_owed_events(room: &mut Room<'_>) -> Result<()> {
-    for (row, pass) in owed_events(room.txn, room.id)? {
-        let copy = Owed::Event(room.detach_pass(pass)?);
+    for (row, grant) in owed_events(room.txn, room.id)? {
+        let copy = Owed::Event(room.detach_grant(grant)?);
         QUEUE.of(&Global).put(room.txn, row, &copy);
     }
     Ok(())

@@ -79,7 +79,7 @@ impl Body {
     fn add(&mut self, hs: &RoomLayer, reader: &Reader, service: &Service, owed: Owed) -> Result<usize> {
         let raw = |json: String| RawValue::from_string(json).map_err(Error::invariant);
         let (list, event) = match owed {
-            Owed::Event(pass) => (&mut self.events, weft_room::show_pass(pass, hs, reader, &service.sender)?),
+            Owed::Event(grant) => (&mut self.events, weft_room::show_grant(grant, hs, reader, &service.sender)?),
             Owed::Ephemeral(json) => (&mut self.ephemeral, Some(raw(json)?)),
             Owed::ToDevice(json) => (&mut self.to_device, Some(raw(json)?)),
             Owed::KeyCounts(user, device) => {

@@ -30,7 +30,7 @@ fn summary(room: &Fields) -> Option<RoomSummary> {
     summary.canonical_alias = room.get("canonical_alias");
     summary.name = room.get("name");
     summary.topic = room.get("topic");
-    summary.avatar_url = weft_room::picture(room.get("avatar_url")).map(Into::into);
+    summary.avatar_url = weft_room::valid_avatar(room.get("avatar_url")).map(Into::into);
     summary.room_type = room.get("room_type");
     summary.encryption = room.get("encryption");
     summary.room_version = room.get("room_version");

@@ -102,7 +102,7 @@ pub(super) async fn look_up(
     let mut answer =
         plain_room.map(|hint| hierarchy::Response::new(SpaceHierarchyParentSummary::new(hint, Vec::new())));
     let mut asked = Vec::new();
-    for server in via.iter().cloned().chain(Outline::leads(hs, asker, room)?) {
+    for server in via.iter().cloned().chain(Outline::likely_servers(hs, asker, room)?) {
         if answer.is_some() || asked.len() == SERVERS_ASKED {
             break;
         }

@@ -17,7 +17,7 @@ use serde_json::{Value, value::RawValue};
 use weft_accounts::service_queue::OweServices;
 use weft_federation::{
     edu,
-    link::{Weight, owe_status, post_status, post_word},
+    link::{Weight, owe_status, post_status, post_user_edu},
 };
 use weft_room::{Room, Roster, Viewer};
 use weft_store::{
@@ -171,7 +171,7 @@ async fn settle(hs: &Arc<ServiceLayer>, user: &UserId, message: Option<Option<St
             let new = Presence { status, message, active, active_ms, written_ms: now_ms };
             new.store(&this, txn, user, &old)?;
             let rooms: Vec<_> = Roster(txn).rooms_of(user)?.into_iter().map(|room| (room, Weight::Passing)).collect();
-            post_word(txn, &rooms, user, PRESENCE, "", new.update(user, now_ms))?;
+            post_user_edu(txn, &rooms, user, PRESENCE, "", new.update(user, now_ms))?;
         }
         Ok(())
     });

@@ -29,8 +29,8 @@ const SMALL_DEPTH: u64 = 1000;
 const LINGER: Duration = Duration::from_secs(2);
 const MAX_NAMED_SERVERS: usize = 50_000;
 
-/// Gives a small room the moment that it needs to be whole.
-pub(super) async fn linger(hs: &Arc<ServiceLayer>, room: &RoomId) -> Result<()> {
+/// Waits a moment for the members, so that a small room is whole when the join returns.
+pub(super) async fn await_small_room(hs: &Arc<ServiceLayer>, room: &RoomId) -> Result<()> {
     if OwnView::open(hs, room)?.is_some_and(|view| view.depth() <= SMALL_DEPTH) {
         whole_within(hs, room, LINGER).await?;
     }

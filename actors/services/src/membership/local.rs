@@ -5,12 +5,12 @@ use std::sync::Arc;
 use ruma::{
     OwnedEventId, OwnedServerName, RoomId, UserId,
     api::federation::membership::{RawStrippedState, create_invite},
+    serde::JsonObject,
 };
-use serde_json::Value;
 use weft_accounts::account_data::check_invitable;
 use weft_event::{MEMBER, Membership, Unverified};
 use weft_federation::{admit_endorsed, endorse, request_now, send_decided, send_event, verify_pdu};
-use weft_room::{Draft, OwnView, Room, Roster, Sent, await_members, standing};
+use weft_room::{Draft, OwnView, Room, RoomLayer, Roster, Sent, await_members, standing};
 use weft_store::{Error, Result};
 
 use super::{
@@ -19,16 +19,15 @@ use super::{
 };
 use crate::ServiceLayer;
 
-/// A membership event. `extra` is an object with the rest of its content, in which nulls, and a name
+/// A membership event. `content` is the rest of its content, in which nulls, and a name
 /// or an avatar that is not one, are left out.
 pub fn draft(
-    hs: &Arc<ServiceLayer>,
+    hs: &RoomLayer,
     sender: &UserId,
     target: &UserId,
     membership: Membership,
-    extra: Value,
+    mut content: JsonObject,
 ) -> Result<Draft> {
-    let Value::Object(mut content) = extra else { return Err(Error::bad_json("The content must be an object.")) };
     content.retain(|name, value| match name.as_str() {
         AUTHORISER => false,
         "displayname" => value.is_string(),
@@ -47,7 +46,7 @@ pub async fn join(
     user: &UserId,
     room: &RoomId,
     mut via: Vec<OwnedServerName>,
-    extra: Value,
+    extra: JsonObject,
 ) -> Result<()> {
     let draft = draft(hs, user, user, Membership::Join, extra)?;
     let resident = || can_judge(hs, room, user);
@@ -84,11 +83,11 @@ pub async fn join(
         super::join::join(&this, &id, via, draft).await
     });
     joined.await.ok_or_else(|| Error::invariant("a join panicked"))??;
-    super::join::linger(hs, room).await
+    super::join::await_small_room(hs, room).await
 }
 
 /// Whether we are in `room`, and know how `user` stands there. One who is missing from a partial state may be banned.
-fn can_judge(hs: &Arc<ServiceLayer>, room: &RoomId, user: &UserId) -> Result<bool> {
+fn can_judge(hs: &RoomLayer, room: &RoomId, user: &UserId) -> Result<bool> {
     OwnView::open(hs, room)?.map_or(Ok(false), |view| Ok(view.is_resident() && !view.is_unsure_of(user)?))
 }
 
@@ -108,7 +107,7 @@ pub async fn knock(
     user: &UserId,
     room: &RoomId,
     via: Vec<OwnedServerName>,
-    extra: Value,
+    extra: JsonObject,
 ) -> Result<()> {
     let draft = draft(hs, user, user, Membership::Knock, extra)?;
     // The answer to a knock may come before the knock is stored here, and must wait for that.
@@ -126,7 +125,7 @@ pub async fn knock(
     knocked.await.ok_or_else(|| Error::invariant("a knock panicked"))?
 }
 
-pub async fn leave(hs: &Arc<ServiceLayer>, user: &UserId, room: &RoomId, extra: Value) -> Result<()> {
+pub async fn leave(hs: &Arc<ServiceLayer>, user: &UserId, room: &RoomId, extra: JsonObject) -> Result<()> {
     let draft = draft(hs, user, user, Membership::Leave, extra)?;
     let standing =
         standing(&hs.reader(), user, room)?.ok_or_else(|| Error::forbidden("You are not in this room."))?.value;
@@ -219,7 +218,7 @@ pub async fn moderate(
     sender: &UserId,
     target: &UserId,
     action: Moderation,
-    extra: Value,
+    extra: JsonObject,
 ) -> Result<()> {
     let membership = if matches!(action, Moderation::Ban) { Membership::Ban } else { Membership::Leave };
     let (draft, target) = (draft(hs, sender, target, membership, extra)?, target.to_owned());

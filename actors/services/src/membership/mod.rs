@@ -12,11 +12,25 @@ mod restricted;
 mod retraction;
 mod third_party;
 
+use ruma::UserId;
+use weft_event::{MEMBER, Membership};
+use weft_room::Draft;
+use weft_store::Result;
+
 pub use self::{
     local::{Moderation, draft, invite, join, knock, leave, moderate, set_state},
     resident::{accept_invite, accept_join, accept_knock, accept_leave, incompatible, make_template},
     retraction::Retractions,
     third_party::{claim_third_party_invite, exchange_third_party_invite},
 };
+
+/// A change of the user's own membership, with no other content.
+fn bare_draft(user: &UserId, membership: Membership) -> Result<Draft> {
+    #[derive(serde::Serialize)]
+    struct Content {
+        membership: Membership,
+    }
+    Draft::new(user, MEMBER, Some(user.as_str()), Content { membership })
+}
 
 weft_store::catalog!(remote::TABLES, retraction::TABLES);

@@ -9,10 +9,10 @@ use ruma::{
         federation::membership::{create_knock_event, create_leave_event, prepare_knock_event, prepare_leave_event},
     },
 };
-use serde_json::{json, value::RawValue};
+use serde_json::value::RawValue;
 use weft_event::{MEMBER, Membership, Pdu};
 use weft_federation::{is_unverifiable, request_now};
-use weft_room::{Draft, OwnView, Standing, standing};
+use weft_room::{DagPosition, Draft, OwnView, RoomLayer, Standing, standing};
 use weft_store::{Error, Result, db::Table, version};
 
 use super::{preview, restricted::AUTHORISER};
@@ -26,7 +26,7 @@ const DECLINE_PATIENCE: Duration = Duration::from_secs(15);
 
 /// The servers that may be in `room`, likeliest first. If the user names some, we make no guesses of our own.
 pub(super) fn candidates(
-    hs: &Arc<ServiceLayer>,
+    hs: &RoomLayer,
     room: &RoomId,
     draft: &Draft,
     via: Vec<OwnedServerName>,
@@ -86,14 +86,15 @@ pub(super) fn nobody() -> Error {
 
 /// Signs `draft` at the place that a peer's template gives. Nothing else of the template is believed.
 pub(super) fn fill_in(
-    hs: &Arc<ServiceLayer>,
+    hs: &RoomLayer,
     server: &ServerName,
     room: &RoomId,
     version: &RoomVersionId,
     template: &RawValue,
     mut draft: Draft,
 ) -> Result<Pdu> {
-    let mut template: CanonicalJsonObject =
+    let position = serde_json::from_str(template.get()).map_err(|error| Error::bad_answer(server, error))?;
+    let template: CanonicalJsonObject =
         serde_json::from_str(template.get()).map_err(|error| Error::bad_answer(server, error))?;
     let content = |name: &str| template.get("content").and_then(|content| content.as_object()?.get(name));
     let user = draft.sender.as_str();
@@ -110,9 +111,7 @@ pub(super) fn fill_in(
         return Err(Error::bad_answer(server, "its template names an authoriser that it can't speak for"));
     }
     draft.content.extend(authoriser.map(|user| (AUTHORISER.into(), user.clone())));
-    let mut take = |name: &str| template.remove(name);
-    let placement = json!({"room_id": room, "prev_events": take("prev_events"), "auth_events": take("auth_events"), "depth": take("depth")});
-    let signed = hs.signer.sign_new_event(draft.into_object(placement, hs.now_ms())?, &version::rules(version)?);
+    let signed = hs.signer.sign_new_event(draft.into_object(position, hs.now_ms())?, &version::rules(version)?);
     signed.map_err(|error| Error::bad_answer(server, error))
 }
 
@@ -161,9 +160,9 @@ pub(super) async fn decline(hs: &Arc<ServiceLayer>, room: &RoomId, standing: Sta
     let leave = match sent {
         Some(leave) => leave,
         None => {
-            let after = [&standing.event_id];
-            let placement = json!({"room_id": room, "prev_events": after, "auth_events": after, "depth": 1});
-            hs.signer.sign_new_event(draft.into_object(placement, hs.now_ms())?, &version::rules(&standing.version)?)?
+            let (room_id, after) = (Some(room.to_owned()), vec![standing.event_id.clone()]);
+            let position = DagPosition { room_id, prev_events: after.clone(), auth_events: after, depth: 1.into() };
+            hs.signer.sign_new_event(draft.into_object(position, hs.now_ms())?, &version::rules(&standing.version)?)?
         }
     };
     hs.room_or_new(room, Some(standing.version), move |room| {

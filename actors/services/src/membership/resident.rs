@@ -10,14 +10,14 @@ use ruma::{
     },
     room_version_rules::RoomVersionRules,
 };
-use serde_json::{json, value::RawValue};
-use weft_event::{MEMBER, Membership, Pdu, Unverified};
+use serde_json::value::RawValue;
+use weft_event::{Membership, Pdu, Unverified};
 use weft_federation::{admit_endorsed, verify_pdu};
-use weft_room::{Draft, OwnView, ServerView, await_members_briefly, check_acl};
+use weft_room::{OwnView, ServerView, await_members_briefly, check_acl};
 use weft_store::{Error, Result, version};
 
 use super::{
-    preview,
+    bare_draft, preview,
     restricted::{self, AUTHORISER},
 };
 use crate::ServiceLayer;
@@ -58,7 +58,7 @@ pub async fn make_template(
     if !versions.contains(&version) {
         return Err(incompatible(&version));
     }
-    let mut draft = Draft::new(user, MEMBER, Some(user.as_str()), json!({"membership": membership}))?;
+    let mut draft = bare_draft(user, membership)?;
     let here = hs.name().to_owned();
     let template = hs.room(room, move |room| {
         if membership == Membership::Join {

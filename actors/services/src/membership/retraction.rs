@@ -7,16 +7,18 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use ruma::{OwnedEventId, OwnedRoomId, OwnedServerName, OwnedUserId, RoomId, RoomVersionId, ServerName, UserId};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-use weft_event::{MEMBER, Membership, Pdu};
-use weft_room::{Draft, standing};
+use weft_event::{Membership, Pdu};
+use weft_room::standing;
 use weft_store::{
     Backlog, Error, Result,
     db::{Global, Table, Txn},
     shell::{Progress, Pumps, Work},
 };
 
-use super::remote::{make_leave, send_leave};
+use super::{
+    bare_draft,
+    remote::{make_leave, send_leave},
+};
 use crate::ServiceLayer;
 
 const ATTEMPTS: Table<Global, (OwnedRoomId, (OwnedUserId, OwnedEventId)), Attempt> = Table::new("join_attempts");
@@ -136,7 +138,7 @@ async fn retract(
         let listed = ATTEMPTS.of(&Global).get(&hs.reader(), (room, (user, id)))?.is_some();
         Ok(!listed || membership()? == Some(Membership::Join))
     };
-    let draft = Draft::new(user, MEMBER, Some(user.as_str()), json!({"membership": "leave"}))?;
+    let draft = bare_draft(user, Membership::Leave)?;
     let mut failure: Option<Error> = None;
     let mut host_lacks_it = false;
     for (index, server) in attempt.servers.iter().enumerate() {

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use ruma::{RoomId, ServerName, UserId, api::federation::thirdparty::exchange_invite, serde::Raw};
-use serde_json::{Value, json, value::to_raw_value};
+use serde::Serialize;
+use serde_json::{Value, value::to_raw_value};
 use weft_accounts::user;
-use weft_event::MEMBER;
+use weft_event::{MEMBER, Membership};
 use weft_federation::request_now;
 use weft_room::{Draft, check_acl};
 use weft_store::{Error, Result};
@@ -13,8 +14,21 @@ use weft_store::{Error, Result};
 use super::local::invite;
 use crate::ServiceLayer;
 
-fn content(display_name: &str, signed: &Value) -> Value {
-    json!({"membership": "invite", "third_party_invite": {"display_name": display_name, "signed": signed}})
+/// ruma's type would drop the keys of `signed` that it does not know, and the signature covers them.
+#[derive(Serialize)]
+struct Content<'a> {
+    membership: Membership,
+    third_party_invite: Proof<'a>,
+}
+
+#[derive(Serialize)]
+struct Proof<'a> {
+    display_name: &'a str,
+    signed: &'a Value,
+}
+
+fn content<'a>(display_name: &'a str, signed: &'a Value) -> Content<'a> {
+    Content { membership: Membership::Invite, third_party_invite: Proof { display_name, signed } }
 }
 
 /// Has the server of `sender` invite our `user`, on the strength of what an identity server `signed`.

@@ -14,7 +14,7 @@ use weft_accounts::{
     account_data::{self, ignored_users},
     user,
 };
-use weft_room::{Shown, Viewer, show, view::filter::Sieve};
+use weft_room::{Shown, Viewer, show, view::filter::SectionFilter};
 use weft_services::ephemeral::presence::{self, PRESENCE};
 use weft_store::{
     Result,
@@ -92,21 +92,23 @@ impl ResponseBuilder<'_> {
         Ok(Events { events })
     }
 
-    fn account_data(&self, room: Option<&RoomId>, sieve: Sieve<'_>, since: Option<Position>) -> Result<Events> {
+    fn account_data(&self, room: Option<&RoomId>, sieve: SectionFilter<'_>, since: Option<Position>) -> Result<Events> {
         let items = account_data::changed(self.reader, &self.viewer.user, room, since)?;
         let wanted = items.iter().filter(|item| sieve.admits_type(&item.kind));
         self.section(wanted.map(show).collect::<Result<_>>()?, sieve.limit)
     }
 
     fn wants_presence(&self) -> bool {
-        self.hs.config.presence.enabled && Sieve::from(&self.filter.presence).admits_type(PRESENCE)
+        self.hs.config.presence.enabled && SectionFilter::from(&self.filter.presence).admits_type(PRESENCE)
     }
 
     fn presence(&self) -> Result<Events> {
         let filter: &Filter = &self.filter.presence;
         let mut events = Vec::new();
         let users = self.near.union(&self.met).take_while(|_| self.wants_presence());
-        for user in users.filter(|user| Sieve::from(filter).admits_sender(user) && !self.ignored.contains(*user)) {
+        for user in
+            users.filter(|user| SectionFilter::from(filter).admits_sender(user) && !self.ignored.contains(*user))
+        {
             let changed = |since| presence::changed(self.reader, user, since, self.hs.now_ms());
             let event = match changed(self.since)? {
                 None if self.since.is_some() && self.met.contains(user) => changed(None)?,

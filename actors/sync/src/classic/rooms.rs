@@ -8,8 +8,8 @@ use ruma::{
 };
 use weft_event::Membership;
 use weft_room::{
-    Ask, Mark, RoomView, Roster, Shown, Standing, Timeline, show, standing, standings,
-    view::filter::{Sieve, covers},
+    Mark, RoomView, Roster, Shown, Standing, SyncRequest, Timeline, show, standing, standings,
+    view::filter::{SectionFilter, covers},
 };
 use weft_services::ephemeral::{
     receipts::{self, RECEIPT},
@@ -83,7 +83,7 @@ impl ResponseBuilder<'_> {
     }
 
     fn timeline(&self, view: &RoomView<'_>, since: Option<Mark>, heroes: &[OwnedUserId]) -> Result<Timeline> {
-        view.timeline(&Ask {
+        view.timeline(&SyncRequest {
             since,
             token: since.and(self.since),
             known: since.filter(|_| !self.request.full_state),
@@ -116,7 +116,7 @@ impl ResponseBuilder<'_> {
 
     fn ephemeral(&self, id: &RoomId, since: Option<Position>) -> Result<Events> {
         let filter = &self.filter.room.ephemeral;
-        let sieve = Sieve::from(filter);
+        let sieve = SectionFilter::from(filter);
         let shown = |user: &UserId| sieve.admits_sender(user) && !self.ignored.contains(user);
         let mut events = Vec::new();
         if covers(filter, id) && sieve.admits_type(RECEIPT) {

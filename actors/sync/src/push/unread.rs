@@ -85,7 +85,7 @@ pub(super) fn tally(hs: &crate::SyncLayer, view: &RoomView<'_>) -> Result<Arc<Ta
     let (mut events, mut struck, context, mut allowance) =
         (Vec::new(), BTreeSet::new(), RoomContext::of(view)?, WINDOW);
     let walked = view.notifiable_events(start.unwrap_or(LogPos::START)..end, &mut allowance, |notifiable| {
-        struck.extend(notifiable.struck()?);
+        struck.extend(notifiable.redacted_position()?);
         let (pos, thread) = (notifiable.pos, notifiable.thread()?);
         if notifiable.sender() == user {
             if !notifiable.is_state() {

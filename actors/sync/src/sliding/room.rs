@@ -9,7 +9,7 @@ use ruma::{
 };
 use weft_accounts::account_data;
 use weft_event::{MEMBER, Membership};
-use weft_room::{Mark, RoomView, SlidingRequest, SlidingRoom, Standing, is_partial, picture, show, standing};
+use weft_room::{Mark, RoomView, SlidingRequest, SlidingRoom, Standing, is_partial, show, standing, valid_avatar};
 use weft_services::ephemeral::{receipts, typing};
 use weft_store::{
     Result,
@@ -30,12 +30,12 @@ const MAX_RECEIPTS: usize = 1000;
 
 fn hero(view: &RoomView<'_>, user_id: OwnedUserId) -> Result<Hero> {
     let text = |name| view.state_text(MEMBER, user_id.as_str(), name);
-    Ok(Hero { displayname: text("displayname")?, avatar_url: picture(text("avatar_url")?), user_id })
+    Ok(Hero { displayname: text("displayname")?, avatar_url: valid_avatar(text("avatar_url")?), user_id })
 }
 
 /// Fills in what a client shows of a room in its list.
 fn describe(view: &RoomView<'_>, room: &mut Room) -> Result<()> {
-    let (name, avatar) = (view.name()?, picture(view.state_text(AVATAR, "", "url")?));
+    let (name, avatar) = (view.name()?, valid_avatar(view.state_text(AVATAR, "", "url")?));
     if name.is_none() {
         room.heroes = Some(view.heroes()?.into_iter().map(|user| hero(view, user)).collect::<Result<_>>()?);
     }
@@ -128,7 +128,7 @@ impl ResponseBuilder<'_> {
         if matches!(standing.membership, Membership::Invite | Membership::Knock) {
             room.invite_state = standing.shown_preview()?;
             room.name = standing.previewed(RoomNameEventContent::TYPE, "name").map(Some);
-            room.avatar = picture(standing.previewed(AVATAR, "url")).map(Some);
+            room.avatar = valid_avatar(standing.previewed(AVATAR, "url")).map(Some);
         } else {
             weft_room::add_own_event(
                 standing,

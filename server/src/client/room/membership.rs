@@ -19,7 +19,6 @@ use ruma::{
     },
     serde::JsonObject,
 };
-use serde_json::Value;
 use weft_accounts::{account_data::inherit, user::Callers};
 use weft_actors::Hs;
 use weft_event::Membership;
@@ -67,14 +66,14 @@ async fn enter(
     for key in ["join_authorised_via_users_server", "third_party_invite"] {
         body.remove(key);
     }
-    membership::join(hs, &viewer.user, &room, servers, body.into()).await?;
+    membership::join(hs, &viewer.user, &room, servers, body).await?;
     inherit(hs, &viewer.user, &room).await?;
     Ok(room)
 }
 
 /// What a client may add to the content of any other change of membership.
-fn with_reason(reason: Option<String>) -> Value {
-    reason.into_iter().map(|reason| ("reason", reason)).collect()
+fn with_reason(reason: Option<String>) -> JsonObject {
+    reason.into_iter().map(|reason| ("reason".to_owned(), reason.into())).collect()
 }
 
 async fn knock(hs: Hs, viewer: Viewer, request: knock::Request) -> Result<knock::Response> {

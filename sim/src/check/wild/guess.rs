@@ -16,7 +16,7 @@ use crate::{
     check::{History, passing},
     cluster::server_name,
     plan::Person,
-    play::{Glance, Room, Stage},
+    play::{Room, Stage, SyncAnswer},
 };
 
 type Slot = (String, String);
@@ -44,11 +44,11 @@ struct Client {
 
 impl Client {
     /// `None` if the oracle lacks one of the events.
-    fn take(&mut self, history: &History, glance: &Glance) -> Option<()> {
-        for id in glance.state.values() {
+    fn take(&mut self, history: &History, answer: &SyncAnswer) -> Option<()> {
+        for id in answer.state.values() {
             self.held.insert(history.place(id)?);
         }
-        for id in &glance.timeline {
+        for id in &answer.timeline {
             let place = history.place(id)?;
             let is_late = self.shown.iter().any(|other| history.is_ancestor(place, *other));
             if is_late && !self.shown.contains(&place) { &mut self.late } else { &mut self.shown }.insert(place);
@@ -78,21 +78,21 @@ pub fn never_guessed(stage: &Stage, room: &Room, history: &History, timelines: &
         // Nothing can be said of a state that may rest on an event which the oracle lacks.
         let lost = sent.iter().filter(|sent| sent.by.server == person.server && history.place(&sent.id).is_none());
         let horizon = lost.map(|sent| sent.began).min().unwrap_or(Duration::MAX);
-        for glance in seen.glances.get(&room.id).into_iter().flatten().take_while(|glance| glance.at < horizon) {
-            let client = clients.entry(&glance.how).or_default();
-            if !glance.follows {
+        for answer in seen.answers.get(&room.id).into_iter().flatten().take_while(|answer| answer.at < horizon) {
+            let client = clients.entry(&answer.how).or_default();
+            if !answer.follows {
                 *client = Client::default();
             }
-            if client.take(history, glance).is_none() {
+            if client.take(history, answer).is_none() {
                 break;
             }
-            let Some((right, own)) = judge.wrong_slot(person, glance, client) else { continue };
+            let Some((right, own)) = judge.wrong_slot(person, answer, client) else { continue };
             let (right, after) = (&history.events[right].id, history.describe(&history.events[client.deepest].id));
             let message = format!(
                 "in room {}, at {:.2} s, {} gives {person} {} where the state after {after} has {}",
                 room.number,
-                glance.at.as_secs_f64(),
-                glance.how,
+                answer.at.as_secs_f64(),
+                answer.how,
                 own.map_or("nothing".to_owned(), |own| history.describe(&history.events[own].id)),
                 history.describe(right),
             );
@@ -104,11 +104,11 @@ pub fn never_guessed(stage: &Stage, room: &Room, history: &History, timelines: &
 
 impl Judge<'_> {
     /// The places of the event that some slot should hold, and of the one that it does.
-    fn wrong_slot(&self, person: Person, glance: &Glance, client: &Client) -> Option<(usize, Option<usize>)> {
+    fn wrong_slot(&self, person: Person, answer: &SyncAnswer, client: &Client) -> Option<(usize, Option<usize>)> {
         let history = self.history;
         let [_, truth] = history.states(&history.events[client.deepest].id)?;
         truth.iter().find_map(|(slot, right)| {
-            let own = glance.state.get(slot);
+            let own = answer.state.get(slot);
             if own.is_some_and(|own| own == right.as_str()) {
                 return None;
             }
@@ -117,13 +117,13 @@ impl Judge<'_> {
             let owed = match slot.0.as_str() {
                 "m.room.member" => {
                     // Merges of many branches often bring old memberships back, in ways that no pair of them explains.
-                    let counts = own.is_none() || !glance.follows;
-                    glance.has_members && counts && self.is_verifiable(person, glance, right)
+                    let counts = own.is_none() || !answer.follows;
+                    answer.has_members && counts && self.is_verifiable(person, answer, right)
                 }
-                _ => glance.has_the_rest && (undone || history.events[right].is_vital()),
+                _ => answer.has_the_rest && (undone || history.events[right].is_vital()),
             };
             let stale = own.is_none_or(|own| history.is_ancestor(own, right));
-            let explained = |judge: &Judge<'_>| judge.may_merge_to(slot, own, client, glance.at, undone);
+            let explained = |judge: &Judge<'_>| judge.may_merge_to(slot, own, client, answer.at, undone);
             (owed && stale && !explained(self) && !self.without_keys(person, client, right, explained))
                 .then_some((right, own))
         })
@@ -158,12 +158,12 @@ impl Judge<'_> {
 
     /// Whether the server of `person` surely has the keys for the event at `place` and its auth chain: its own, and the one
     /// that signed the create event. Other members may be missing for as long as their keys are.
-    fn is_verifiable(&self, person: Person, glance: &Glance, place: usize) -> bool {
+    fn is_verifiable(&self, person: Person, answer: &SyncAnswer, place: usize) -> bool {
         let (events, own) = (&self.history.events, server_name(person.server));
         let is_known = |signer: (&str, Vec<&str>)| signer.0 == own || events[0].signers().any(|first| first == signer);
         let (mut stack, mut met) = (vec![place], BTreeSet::new());
         while let Some(place) = stack.pop() {
-            if met.insert(place) && !glance.state.values().any(|id| *id == events[place].id) {
+            if met.insert(place) && !answer.state.values().any(|id| *id == events[place].id) {
                 if !events[place].signers().all(is_known) {
                     return false;
                 }

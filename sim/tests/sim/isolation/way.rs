@@ -39,12 +39,12 @@ async fn sync(world: &World, user: &User, last: &Value) -> Result<Value> {
 }
 
 async fn slide(world: &World, user: &User, connection: &str, named: &[&Room], last: &Value) -> Result<Value> {
-    let wish = json!({"ranges": [[0, 9]], "timeline_limit": 50, "required_state": [["*", "*"]]});
+    let config = json!({"ranges": [[0, 9]], "timeline_limit": 50, "required_state": [["*", "*"]]});
     let on = json!({"enabled": true});
     let body = json!({
         "conn_id": connection,
-        "lists": {"all": wish},
-        "room_subscriptions": Value::from_iter(named.iter().map(|room| (room.id.as_str(), wish.clone()))),
+        "lists": {"all": config},
+        "room_subscriptions": Value::from_iter(named.iter().map(|room| (room.id.as_str(), config.clone()))),
         "extensions": {"typing": on, "receipts": on, "account_data": on, "e2ee": on, "to_device": on},
     });
     world.client().post(user, &format!("{SLIDING}?timeout=10000{}", going_on("pos", &last["pos"])), &body).await

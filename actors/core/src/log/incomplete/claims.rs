@@ -165,7 +165,7 @@ impl Room<'_> {
                 // What keeps it out of the log need not keep it out of a state.
                 if row.json.is_some() && row.role != Role::Outlier && row.waits_for.starts_with(['$', '#']) {
                     row.waits_for = Queue::Store.name().to_owned();
-                    self.summon();
+                    self.wake_mender();
                 }
                 self.await_slot(id, &row);
                 self.put_waiting(id, Some(&row))?;
@@ -220,7 +220,7 @@ impl Room<'_> {
         CLAIMS.of(self.id).clear(self.txn).map(drop)
     }
 
-    /// Fills the empty slots of the state before `event`, if that is still a peer's word.
+    /// Fills the empty slots of the state before `event`, if that is still a claimed state.
     fn fill_slots(
         &mut self,
         event: EventNo,
@@ -255,7 +255,7 @@ impl Room<'_> {
         PARTIAL_JOINS.of(self.id).put(self.txn, &join.id, &row);
         self.lacks.partial = true;
         self.server_changes.any = true;
-        self.summon();
+        self.wake_mender();
     }
 
     /// Gives a partial-state join its members. `state` came before the join, or else before its one `parent`. What
@@ -301,7 +301,7 @@ impl Room<'_> {
         }
         self.extend_claim(event, order, rest.lacking)?;
         PARTIAL_JOINS.of(self.id).delete(self.txn, join);
-        // What passed on the word of its own auth events is judged again, even if no member was left out.
+        // An event that was checked only against its own auth events is judged again, even if no member was left out.
         self.start_rework(order, true);
         Ok(None)
     }

@@ -37,7 +37,7 @@ pub use self::{
     claims::{AWAITED, COMPLETED, NAMED_SERVERS, Omission, PARTIAL_JOINS, PartialJoin},
     review::Review,
     verdict::Verdict,
-    waiting::{Errand, Hindrance, KEYLESS, Keyless, Queue, Role, WAITING, Waiting},
+    waiting::{Blocker, DueEvent, KEYLESS, Keyless, Queue, Role, WAITING, Waiting},
 };
 use self::{rework::Rework, strays::Stray};
 use super::{record::data::RoomData, turn::Room};
@@ -116,7 +116,7 @@ impl Room<'_> {
     }
 
     /// Wakes the room's mender, once this turn is durable.
-    pub(crate) fn summon(&mut self) {
+    pub(crate) fn wake_mender(&mut self) {
         self.txn.notify(Notice::Lacks(self.id.to_owned()));
     }
 
@@ -140,7 +140,7 @@ impl Room<'_> {
         }
         old.placed = self.lacks.placed;
         if self.lacks != old {
-            self.summon();
+            self.wake_mender();
         }
     }
 }

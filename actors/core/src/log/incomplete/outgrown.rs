@@ -1,6 +1,6 @@
 //! Forward extremities whose children came across a gap.
 //!
-//! The state of such a child is a peer's word, which never takes the place of ours: the two are merged. But an old state
+//! The state of such a child is a claimed one, which never takes the place of ours: the two are merged. But an old state
 //! that stays in every merge can undo a later change. So the extremity is dropped once the current state is the same
 //! without it.
 
@@ -39,7 +39,7 @@ impl Room<'_> {
         Ok(())
     }
 
-    /// The parents of those of `ids` that are stored with a peer's word for their state.
+    /// The parents of those of `ids` that are stored with a claimed state.
     pub(crate) fn behind_claims(&mut self, ids: &BTreeSet<OwnedEventId>) -> Result<Vec<OwnedEventId>> {
         let mut parents = Vec::new();
         for id in ids.iter().filter(|id| self.head.extremities.iter().all(|tip| tip.id != **id)) {

@@ -107,14 +107,14 @@ impl Room<'_> {
         Ok(())
     }
 
-    /// Judges again an event that has no state, or a peer's word for one. Its verdict can only improve.
-    pub(super) fn pardon(&mut self, event: EventNo, mut stored: StoredEvent) -> Result<()> {
+    /// Judges again an event that has no state, or a claimed one. Its verdict can only improve.
+    pub(super) fn judge_more_leniently(&mut self, event: EventNo, mut stored: StoredEvent) -> Result<()> {
         let passed_over = stored.state_key.is_some() && stored.states.is_some_and(|it| it.after == it.before);
         if event == CREATE_EVENT || stored.fate != Fate::Rejected && !passed_over {
             return Ok(());
         }
         let pdu = self.pdu(event)?;
-        if !matches!(self.grounds(&pdu)?, Ok((_, Ok(())))) {
+        if !matches!(self.cited_auth(&pdu)?, Ok((_, Ok(())))) {
             return Ok(());
         }
         if let Some(states) = stored.states {

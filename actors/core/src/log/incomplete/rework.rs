@@ -49,7 +49,7 @@ impl Room<'_> {
         self.lacks.rework = Some(Rework { next: old.next.min(from), thorough: old.thorough || thorough });
     }
 
-    /// The peer's word for the state before an event, if it must stay because the event's children rest on it. They have
+    /// The claimed state before an event, if it must stay because the event's children rest on it. They have
     /// had their turns, so a rework would reach them before the event.
     pub(crate) fn standing_claim(&self, stored: &StoredEvent) -> Result<Option<StateId>> {
         let Some(claim) = stored.states.filter(|states| states.claimed && self.lacks.is_provisional()) else {
@@ -113,7 +113,7 @@ impl Room<'_> {
     fn judge_again(&mut self, id: &EventId, thorough: bool) -> Result<()> {
         let Some((event, mut stored)) = self.data().find(id)? else { return Ok(()) };
         let Some(old) = stored.states.filter(|states| !states.claimed && event != CREATE_EVENT) else {
-            return self.pardon(event, stored);
+            return self.judge_more_leniently(event, stored);
         };
         let pdu = self.pdu(event)?;
         if matches!(stored.fate, Fate::Logged(_)) && self.lacks.pushed > 0 {
@@ -158,13 +158,13 @@ impl Room<'_> {
         }
         if revived {
             let vacant = VACANT.of(self.id).get(self.txn, id)?;
-            self.revive(&pdu, vacant.map_or(Role::Pushed, Role::Past))?;
+            self.queue_again(&pdu, vacant.map_or(Role::Pushed, Role::Past))?;
         }
         Ok(())
     }
 
     fn allows(&mut self, pdu: &Pdu, before: StateId) -> Result<bool> {
-        Ok(match self.grounds(pdu)? {
+        Ok(match self.cited_auth(pdu)? {
             // A key can come before the members do.
             Ok((auth, Ok(()))) if self.lacks.partial && self.awaits_members()? => {
                 self.check_provisionally(pdu, before, &auth)?.is_ok()

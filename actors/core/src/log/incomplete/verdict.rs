@@ -50,7 +50,7 @@ impl Room<'_> {
                 }
             }
             let pdu = self.pdu(event)?;
-            let mut rule = match self.grounds(&pdu)? {
+            let mut rule = match self.cited_auth(&pdu)? {
                 Ok((_, ruling)) => ruling.err(),
                 Err(_) => Some("its auth events are not here".to_owned()),
             };

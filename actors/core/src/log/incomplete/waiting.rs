@@ -41,11 +41,11 @@ const MAX_BYTES_OF_ONE: u64 = 256 << 20;
 const MAX_PUSHED_OF_ONE: u32 = 10_000;
 /// How many of one server's keys are asked for by name.
 const MAX_KEYS: usize = 32;
-const ERRANDS_AT_ONCE: usize = 500;
+const DUE_AT_ONCE: usize = 500;
 
 /// Why an event can't be taken in.
 #[derive(Clone, Debug)]
-pub enum Hindrance {
+pub enum Blocker {
     /// None of the keys `ids` of `server` is known to have been valid at `at_ms`.
     Key { server: OwnedServerName, ids: Vec<String>, at_ms: u64 },
     /// It can't be judged without this event.
@@ -164,7 +164,7 @@ pub struct Keyless {
 }
 
 /// A waiting event that is to be tried now.
-pub struct Errand {
+pub struct DueEvent {
     pub id: OwnedEventId,
     pub depth: u64,
     pub json: Option<String>,
@@ -174,7 +174,7 @@ pub struct Errand {
     pub role: Role,
 }
 
-impl Errand {
+impl DueEvent {
     fn of(id: OwnedEventId, row: Waiting) -> Self {
         Self { id, depth: row.depth(), json: row.json, stored: None, source: row.source, role: row.role }
     }
@@ -206,11 +206,11 @@ impl RoomData<'_> {
     }
 
     /// Up to `limit` of the events that wait for another try, from after the one with the given depth and ID.
-    pub fn retries(&self, after: Option<(u64, OwnedEventId)>, limit: usize) -> Result<Vec<Errand>> {
+    pub fn retries(&self, after: Option<(u64, OwnedEventId)>, limit: usize) -> Result<Vec<DueEvent>> {
         let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
         let rows = WAITS.of(self.id).within(Queue::Retry.name()).range(self.read, range, Direction::Forward, limit)?;
-        let errand = |id: OwnedEventId| WAITING.of(self.id).require(self.read, &id).map(|row| Errand::of(id, row));
-        rows.into_iter().map(|((_, id), ())| errand(id)).collect()
+        let due = |id: OwnedEventId| WAITING.of(self.id).require(self.read, &id).map(|row| DueEvent::of(id, row));
+        rows.into_iter().map(|((_, id), ())| due(id)).collect()
     }
 
     /// Holds the index of waiting events to the events themselves.
@@ -286,8 +286,8 @@ impl Room<'_> {
         Waiting::absent(source)
     }
 
-    /// Keeps `pdu`, which came from `source` and need not be verified, until `hindrance` is out of the way.
-    pub fn keep(&mut self, pdu: &Pdu, source: &ServerName, role: Role, hindrance: &Hindrance) -> Result<()> {
+    /// Keeps `pdu`, which came from `source` and need not be verified, until `blocker` is out of the way.
+    pub fn keep(&mut self, pdu: &Pdu, source: &ServerName, role: Role, blocker: &Blocker) -> Result<()> {
         let stored = self.data().find(&pdu.id)?.map(|(_, stored)| stored);
         let old = self.waiting(&pdu.id)?;
         if stored.is_some_and(|stored| role == Role::Outlier || stored.states.is_some()) && old.is_none() {
@@ -298,15 +298,15 @@ impl Room<'_> {
             self.require_space(source, role)?;
         }
         // An unverified copy does not displace one that may be sound, unless it only adds the content.
-        let spared = copy.is_some_and(|old| match hindrance {
-            Hindrance::Forged => true,
-            Hindrance::Key { .. } => old.waits_for != Queue::Retry.name() && !adds_content(old, pdu),
-            Hindrance::Event(_) | Hindrance::History => false,
+        let spared = copy.is_some_and(|old| match blocker {
+            Blocker::Forged => true,
+            Blocker::Key { .. } => old.waits_for != Queue::Retry.name() && !adds_content(old, pdu),
+            Blocker::Event(_) | Blocker::History => false,
         });
         let mut row = Self::row_of(pdu, old, source, role);
         if !spared {
-            row.json = (!matches!(hindrance, Hindrance::Forged)).then(|| pdu.json.get().to_owned());
-            row.waits_for = self.hinder(&row, source, hindrance)?;
+            row.json = (!matches!(blocker, Blocker::Forged)).then(|| pdu.json.get().to_owned());
+            row.waits_for = self.note_blocker(&row, source, blocker)?;
         }
         self.await_slot(&pdu.id, &row);
         self.put_waiting(&pdu.id, Some(&row))
@@ -318,10 +318,10 @@ impl Room<'_> {
     }
 
     /// Has a verified event judged afresh, once the room has caught up.
-    pub(crate) fn revive(&mut self, pdu: &Pdu, role: Role) -> Result<()> {
+    pub(crate) fn queue_again(&mut self, pdu: &Pdu, role: Role) -> Result<()> {
         let mut row = Self::row_of(pdu, self.waiting(&pdu.id)?, pdu.sender.server_name(), role);
         (row.json, row.waits_for) = (Some(pdu.json.get().to_owned()), row.queue().name().to_owned());
-        self.summon();
+        self.wake_mender();
         self.put_waiting(&pdu.id, Some(&row))
     }
 
@@ -340,9 +340,9 @@ impl Room<'_> {
     }
 
     /// Records what must be fetched, and gives what `row` waits for.
-    fn hinder(&mut self, row: &Waiting, source: &ServerName, hindrance: &Hindrance) -> Result<String> {
-        Ok(match hindrance {
-            Hindrance::Key { server, ids, at_ms } => {
+    fn note_blocker(&mut self, row: &Waiting, source: &ServerName, blocker: &Blocker) -> Result<String> {
+        Ok(match blocker {
+            Blocker::Key { server, ids, at_ms } => {
                 let old = KEYLESS.of(self.id).get(self.txn, server)?;
                 let mut keyless = old.unwrap_or(Keyless { keys: BTreeMap::new(), since_ms: self.now_ms });
                 for id in ids {
@@ -352,21 +352,21 @@ impl Room<'_> {
                     }
                 }
                 KEYLESS.of(self.id).put(self.txn, server, &keyless);
-                self.summon();
+                self.wake_mender();
                 server.to_string()
             }
-            Hindrance::Event(id) if self.data().number(id)?.is_some() || self.data().is_foreign(id)? => {
-                self.summon();
+            Blocker::Event(id) if self.data().number(id)?.is_some() || self.data().is_foreign(id)? => {
+                self.wake_mender();
                 row.queue().name().to_owned()
             }
-            Hindrance::Event(id) => {
+            Blocker::Event(id) => {
                 if self.waiting(id)?.is_none() {
                     let absent = self.absent(Some(source));
                     self.put_waiting(id, Some(&absent))?;
                 }
                 id.to_string()
             }
-            Hindrance::History | Hindrance::Forged => {
+            Blocker::History | Blocker::Forged => {
                 if !self.data().is_queued(Queue::Retry)? {
                     self.lacks.retry_since_ms = self.now_ms;
                 }
@@ -378,7 +378,7 @@ impl Room<'_> {
     fn requeue(&mut self, id: &EventId, queue: impl Fn(&Waiting) -> Queue) -> Result<()> {
         let Some(mut row) = self.waiting(id)? else { return Ok(()) };
         row.waits_for = queue(&row).name().to_owned();
-        self.summon();
+        self.wake_mender();
         self.put_waiting(id, Some(&row))
     }
 
@@ -425,7 +425,7 @@ impl Room<'_> {
     }
 
     /// Drops the kept copy of `id`, whose signatures have turned out to be false.
-    pub fn disown(&mut self, id: &EventId) -> Result<()> {
+    pub fn drop_forged(&mut self, id: &EventId) -> Result<()> {
         let Some(mut row) = self.waiting(id)? else { return Ok(()) };
         row.json = None;
         let needed = row.named || row.order.is_some() || matches!(row.role, Role::Past(_));
@@ -435,21 +435,21 @@ impl Room<'_> {
 
     /// Called when all has been done for a pushed event that can be. Unless it has found something new to wait for, it is
     /// kept only if something needs it.
-    pub fn end_errand(&mut self, id: &EventId) -> Result<()> {
+    pub fn finish_due_event(&mut self, id: &EventId) -> Result<()> {
         let Some(row) = self.waiting(id)?.filter(|row| row.waits_for == Queue::Retry.name()) else { return Ok(()) };
         if self.data().find(id)?.is_some_and(|(_, stored)| stored.states.is_some()) {
             self.stop_waiting(id).map(drop)
         } else if row.named || row.order.is_some() {
             Ok(())
         } else {
-            self.disown(id)
+            self.drop_forged(id)
         }
     }
 
     /// Takes the shallowest events of `queue`. They wait for another try until their outcome says otherwise.
-    pub fn errands(&mut self, queue: Queue) -> Result<Vec<Errand>> {
-        let rows = WAITS.of(self.id).within(queue.name()).range(self.txn, .., Direction::Forward, ERRANDS_AT_ONCE)?;
-        let (mut errands, mut named) = (Vec::new(), Vec::new());
+    pub fn due_events(&mut self, queue: Queue) -> Result<Vec<DueEvent>> {
+        let rows = WAITS.of(self.id).within(queue.name()).range(self.txn, .., Direction::Forward, DUE_AT_ONCE)?;
+        let (mut due_events, mut named) = (Vec::new(), Vec::new());
         for ((_, id), ()) in rows {
             let mut row = WAITING.of(self.id).require(self.txn, &id)?;
             let foreign = self.data().is_foreign(&id)?;
@@ -463,17 +463,17 @@ impl Room<'_> {
             self.put_waiting(&id, Some(&row))?;
             let stored = self.data().find(&id)?.filter(|_| row.json.is_none());
             let stored = stored.map(|(_, stored)| stored.pdu(&self.rules)).transpose()?;
-            errands.push(Errand { stored, ..Errand::of(id, row) });
+            due_events.push(DueEvent { stored, ..DueEvent::of(id, row) });
         }
         self.fill_claims(&named.into_iter().collect())?;
-        Ok(errands)
+        Ok(due_events)
     }
 
     /// Called when `id` has been judged, with the state around it. Gives its turn in a rework, if it has one.
     pub(crate) fn stop_waiting(&mut self, id: &EventId) -> Result<Option<u64>> {
         let Some(mut row) = self.waiting(id)? else { return Ok(None) };
         (row.role, row.waits_for) = (Role::Outlier, Queue::Store.name().to_owned());
-        self.summon();
+        self.wake_mender();
         self.put_waiting(id, row.named.then_some(&row))?;
         Ok(row.order)
     }

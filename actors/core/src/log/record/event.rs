@@ -73,7 +73,7 @@ pub enum Fate {
 pub struct States {
     pub before: StateId,
     pub after: StateId,
-    /// Whether `before` is a peer's word, and so need not follow from the event's parents.
+    /// Whether `before` is a claimed state, and so need not follow from the event's parents.
     pub claimed: bool,
 }
 

@@ -41,7 +41,7 @@ impl Roster<'_> {
         Ok(SERVERS.of(room).get(self.0, server)?.unwrap_or(0))
     }
 
-    /// While the members are being fetched, this and [`Self::servers`] go by the word of the server that let us in.
+    /// While the members are being fetched, this and [`Self::servers`] use the list from the server that let us in.
     pub fn has_member_on(self, room: &RoomId, server: &ServerName) -> Result<bool> {
         Ok(SERVERS.of(room).get(self.0, server)?.is_some() || NAMED_SERVERS.of(room).get(self.0, server)?.is_some())
     }

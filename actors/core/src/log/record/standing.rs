@@ -131,7 +131,7 @@ impl Room<'_> {
         // A merge, or the state across a gap, can bring an event that services would otherwise never get.
         let unheard =
             new.is_some() && event != appended && self.standing(user)?.is_none_or(|old| old.event_id != pdu.id);
-        self.stand(user, membership, &pdu, Cause::Inside(event), &preview, reach)?;
+        self.write_standing(user, membership, &pdu, Cause::Inside(event), &preview, reach)?;
         if unheard { self.features().standing_changed(self, user, &pdu, &Cause::Inside(event)) } else { Ok(()) }
     }
 
@@ -146,11 +146,11 @@ impl Room<'_> {
             return Ok(());
         }
         let cause = Cause::Outside(Box::new(StoredEvent::new(pdu, Vec::new(), Fate::Outlier)));
-        self.stand(user, membership, pdu, cause.clone(), preview, self.head.mark)?;
+        self.write_standing(user, membership, pdu, cause.clone(), preview, self.head.mark)?;
         self.features().standing_changed(self, user, pdu, &cause)
     }
 
-    fn stand(
+    fn write_standing(
         &mut self,
         user: &UserId,
         membership: Membership,

@@ -26,7 +26,7 @@ const LOST_WITHIN: i64 = 100;
 #[derive(Default)]
 pub struct Survey {
     pub rejected: Vec<EventNo>,
-    /// The events whose state is a peer's word, by depth.
+    /// The events whose state is claimed, by depth.
     pub claims: BTreeSet<(u64, OwnedEventId)>,
     /// Parents that backfill passed over and nothing waits for, each with the place of a child.
     pub lost: Vec<(OwnedEventId, LogPos)>,

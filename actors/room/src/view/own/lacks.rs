@@ -2,7 +2,7 @@
 
 use ruma::{EventId, OwnedEventId, OwnedServerName, ServerName, UserId};
 use weft_core::log::{
-    incomplete::{AWAITED, Blank, Errand, KEYLESS, Keyless, PARTIAL_JOINS, PartialJoin, Queue, Review, Waiting},
+    incomplete::{AWAITED, Blank, DueEvent, KEYLESS, Keyless, PARTIAL_JOINS, PartialJoin, Queue, Review, Waiting},
     record::roster::Roster,
 };
 use weft_event::{Membership, Pdu};
@@ -12,7 +12,7 @@ use super::OwnView;
 
 /// What a room can do towards being whole, with what it has.
 pub enum Chore {
-    Errands(Queue),
+    DueEvents(Queue),
     Review(Review),
     Rework,
     DeclareWhole,
@@ -72,13 +72,13 @@ impl OwnView<'_> {
     pub fn chore(&self) -> Result<Option<Chore>> {
         let (data, lacks) = (self.data(), self.data().lacks()?);
         Ok(if lacks.waiting > 0 && data.is_queued(Queue::Store)? {
-            Some(Chore::Errands(Queue::Store))
+            Some(Chore::DueEvents(Queue::Store))
         } else if let Some(review) = lacks.review {
             Some(Chore::Review(review))
         } else if lacks.is_reworking() {
             Some(Chore::Rework)
         } else if lacks.waiting > 0 && data.is_queued(Queue::Place)? {
-            Some(Chore::Errands(Queue::Place))
+            Some(Chore::DueEvents(Queue::Place))
         } else if lacks.partial && self.partial_joins()?.is_empty() {
             Some(Chore::DeclareWhole)
         } else {
@@ -99,7 +99,7 @@ impl OwnView<'_> {
         Ok(self.data().is_queued(Queue::Retry)?.then_some(self.data().lacks()?.retry_since_ms))
     }
 
-    pub fn retries(&self, after: Option<(u64, OwnedEventId)>, limit: usize) -> Result<Vec<Errand>> {
+    pub fn retries(&self, after: Option<(u64, OwnedEventId)>, limit: usize) -> Result<Vec<DueEvent>> {
         self.data().retries(after, limit)
     }
 

@@ -36,7 +36,7 @@ impl ServerView<'_> {
     }
 
     /// The auth events of `id` and the state before it, and the waiting events that belong in that state. If we left those
-    /// out, a server that took our word would never hear of them.
+    /// out, a server that relied on our answer would never hear of them.
     pub(super) fn with_awaited(&self, id: &EventId) -> Result<((Vec<EventNo>, Entries), Awaited)> {
         let (data, lacks): (RoomData<'_>, _) = (self.data(), self.data().lacks()?);
         if lacks.partial {
@@ -64,7 +64,7 @@ impl ServerView<'_> {
                 None => (self.awaited_json(&id)?, false),
             };
             let Some(json) = json else { continue };
-            // A forgery would leave the slot empty for whoever takes our word. So only a user's own change of membership
+            // A forgery would leave the slot empty for whoever relies on our answer. So only a user's own change of membership
             // takes the place of what we have verified, and never that of a ban.
             let own = slot.0 == MEMBER && field::<String>(&json, "sender").as_ref() == Some(&slot.1);
             if held.is_none_or(|(was, held)| held < depth && (verified || own && was != Some(Membership::Ban))) {

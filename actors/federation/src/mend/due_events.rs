@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ruma::{RoomId, ServerName};
 use serde_json::value::RawValue;
 use weft_event::{Pdu, Unverified};
-use weft_room::{Errand, Hindrance, OwnView, Queue, Role};
+use weft_room::{Blocker, DueEvent, OwnView, Queue, Role};
 use weft_store::{Result, version};
 
 use super::{sources, through_any};
@@ -26,12 +26,12 @@ const OTHER_SERVERS: usize = 2;
 const SECOND_OPINIONS: usize = 10;
 
 /// A copy of the event that verifies, from one of the room's servers.
-async fn other_copy(hs: &Arc<FederationLayer>, room: &RoomId, errand: &Errand) -> Result<Option<Pdu>> {
+async fn other_copy(hs: &Arc<FederationLayer>, room: &RoomId, due: &DueEvent) -> Result<Option<Pdu>> {
     for server in sources(hs, room, None, OTHER_SERVERS)? {
         let fetcher = Fetcher::new(hs, &server, room)?;
-        let json = fetcher.event(errand.id.clone()).await.ok().flatten();
+        let json = fetcher.event(due.id.clone()).await.ok().flatten();
         let event = json.and_then(|json| Unverified::parse_historic(&json, &fetcher.rules).ok());
-        let event = Vec::from_iter(event.filter(|event| event.claims().id == errand.id));
+        let event = Vec::from_iter(event.filter(|event| event.claims().id == due.id));
         if let Some(Checked { pdu, flaw: None }) = check_each(hs, event, &fetcher.rules, &Causes::new()).await?.pop() {
             return Ok(Some(pdu));
         }
@@ -40,67 +40,61 @@ async fn other_copy(hs: &Arc<FederationLayer>, room: &RoomId, errand: &Errand) -
 }
 
 /// Takes the next events of `queue`, and gives those that verify. The others wait on.
-async fn verified(hs: &Arc<FederationLayer>, room: &RoomId, queue: Queue) -> Result<Vec<(Errand, Pdu)>> {
-    let errands = hs.room(room, move |room| room.errands(queue)).await?;
+async fn verified(hs: &Arc<FederationLayer>, room: &RoomId, queue: Queue) -> Result<Vec<(DueEvent, Pdu)>> {
+    let due_events = hs.room(room, move |room| room.due_events(queue)).await?;
     let rules = version::rules(OwnView::required(hs, room)?.version())?;
     let (mut copies, mut events, mut sound) = (Vec::new(), Vec::new(), Vec::new());
-    for mut errand in errands {
-        let json = errand.json.take().and_then(|json| RawValue::from_string(json).ok());
+    for mut due in due_events {
+        let json = due.json.take().and_then(|json| RawValue::from_string(json).ok());
         match json.and_then(|json| Unverified::parse_historic(&json, &rules).ok()) {
             Some(event) => {
-                copies.push(errand);
+                copies.push(due);
                 events.push(event);
             }
-            None => sound.extend(errand.stored.take().map(|pdu| (errand, pdu))),
+            None => sound.extend(due.stored.take().map(|pdu| (due, pdu))),
         }
     }
     let (mut flawed, mut second_opinions) = (Vec::new(), 0..SECOND_OPINIONS);
     let has_keys = |server: &ServerName| stored_keys(&hs.reader(), server, false).is_ok_and(|keys| !keys.is_empty());
-    for (errand, Checked { pdu, flaw }) in copies.into_iter().zip(check_each(hs, events, &rules, &Causes::new()).await?)
-    {
+    for (due, Checked { pdu, flaw }) in copies.into_iter().zip(check_each(hs, events, &rules, &Causes::new()).await?) {
         match flaw {
-            None => sound.push((errand, pdu)),
-            Some(Flaw { hindrance, .. }) => {
+            None => sound.push((due, pdu)),
+            Some(Flaw { blocker, .. }) => {
                 // Its signer publishes keys, and not this one. Whoever gave us the copy may have changed its signatures.
-                let doubted = matches!(&hindrance, Hindrance::Key { server, .. } if has_keys(server));
-                let other = if doubted && second_opinions.next().is_some() {
-                    other_copy(hs, room, &errand).await?
-                } else {
-                    None
-                };
+                let doubted = matches!(&blocker, Blocker::Key { server, .. } if has_keys(server));
+                let other =
+                    if doubted && second_opinions.next().is_some() { other_copy(hs, room, &due).await? } else { None };
                 match other {
-                    Some(pdu) => sound.push((errand, pdu)),
-                    None => flawed.push((errand, pdu, hindrance)),
+                    Some(pdu) => sound.push((due, pdu)),
+                    None => flawed.push((due, pdu, blocker)),
                 }
             }
         }
     }
     if !flawed.is_empty() {
         let turn = hs.room(room, move |room| {
-            flawed.iter().try_for_each(|(errand, pdu, hindrance)| match hindrance {
-                Hindrance::Forged => room.disown(&errand.id),
-                _ => {
-                    room.keep(pdu, errand.source.as_deref().unwrap_or(pdu.sender.server_name()), errand.role, hindrance)
-                }
+            flawed.iter().try_for_each(|(due, pdu, blocker)| match blocker {
+                Blocker::Forged => room.drop_forged(&due.id),
+                _ => room.keep(pdu, due.source.as_deref().unwrap_or(pdu.sender.server_name()), due.role, blocker),
             })
         });
         turn.await?;
     }
-    sound.sort_by_key(|(errand, _)| errand.depth);
+    sound.sort_by_key(|(due, _)| due.depth);
     Ok(sound)
 }
 
 pub(super) async fn store(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<()> {
-    let (errands, pdus): (Vec<_>, Vec<_>) = verified(hs, room, Queue::Store).await?.into_iter().unzip();
-    let Some(first) = errands.into_iter().next() else { return Ok(()) };
+    let (due_events, pdus): (Vec<_>, Vec<_>) = verified(hs, room, Queue::Store).await?.into_iter().unzip();
+    let Some(first) = due_events.into_iter().next() else { return Ok(()) };
     let source = first.source.unwrap_or_else(|| hs.name().to_owned());
     hs.room(room, move |room| room.add_or_keep(pdus, &source)).await
 }
 
 pub(super) async fn place(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<()> {
-    let errands = verified(hs, room, Queue::Place).await?;
+    let due_events = verified(hs, room, Queue::Place).await?;
     let others = sources(hs, room, None, OTHER_SERVERS)?;
-    for (Errand { id, source, role, .. }, pdu) in errands {
+    for (DueEvent { id, source, role, .. }, pdu) in due_events {
         let source = source.filter(|source| source != hs.name());
         let rest = others.iter().filter(|other| Some(*other) != source.as_ref());
         let mut servers = Vec::from_iter(source.iter().chain(rest).cloned());
@@ -108,10 +102,14 @@ pub(super) async fn place(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<()
         servers.extend(servers.is_empty().then(|| pdu.sender.server_name().to_owned()));
         let pdu = &pdu;
         let outcome = through_any(hs, room, &servers, |fetcher| async move {
-            if let Role::Past(pos) = role { fetcher.recall(pdu, pos).await } else { fetcher.complete(pdu).await }
+            if let Role::Past(pos) = role {
+                fetcher.fill_kept_place(pdu, pos).await
+            } else {
+                fetcher.complete(pdu).await
+            }
         });
         if !outcome.await.is_err_and(|error| error.is_transient()) && role == Role::Pushed {
-            hs.room(room, move |room| room.end_errand(&id)).await?;
+            hs.room(room, move |room| room.finish_due_event(&id)).await?;
         }
     }
     Ok(())

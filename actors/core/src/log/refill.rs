@@ -25,7 +25,7 @@ impl Room<'_> {
     /// As `find`, but if `pdu` is whole and the stored copy is not, it first takes that copy's place. `pdu` was verified.
     ///
     /// What the rules read stays as it is, since other events have been judged by it.
-    pub(crate) fn find_and_restore(&mut self, pdu: &Pdu) -> Result<Option<(EventNo, StoredEvent)>> {
+    pub(crate) fn find_and_refill(&mut self, pdu: &Pdu) -> Result<Option<(EventNo, StoredEvent)>> {
         let Some((event, mut stored)) = self.data().find(&pdu.id)? else { return Ok(None) };
         let gains = stored.content_text() != pdu.content.get() || stored.redacts.is_none() && pdu.redacts.is_some();
         if !gains
@@ -35,7 +35,7 @@ impl Room<'_> {
         {
             return Ok(Some((event, stored)));
         }
-        tracing::debug!(room = %self.id, event = %pdu.id, "restored the content");
+        tracing::debug!(room = %self.id, event = %pdu.id, "refilled the content");
         self.unindex(&stored)?;
         // Signatures cover the redacted form, and ours may include a policy server's that the sender's copy lacks.
         let mut whole = pdu.fields()?;
@@ -53,7 +53,7 @@ impl Room<'_> {
         {
             self.index_member(user, None, Some(entry))?;
         }
-        self.features().content_restored(self, &stored.kind);
+        self.features().content_refilled(self, &stored.kind);
         self.data().find(&pdu.id)
     }
 }
