@@ -27,6 +27,7 @@ const WORKERS: [fn(&Hs, &Notice); 9] = [
 ];
 
 /// A panic loses one wake-up of one kind of worker. Its work is in the store, and the next wake-up finds it.
+/// Links are the exception, since they learn from notices which rooms to read. So their part only updates maps.
 pub(crate) async fn wake_workers(hs: Hs, commits: Arc<Subscription>) {
     loop {
         commits.posted().await;

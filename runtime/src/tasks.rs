@@ -8,8 +8,8 @@ pub type Job = Box<dyn FnOnce() + Send>;
 pub trait Tasks: Send + Sync {
     fn spawn_boxed(&self, task: BoxFuture<'static, ()>);
 
-    /// Runs the task that writes to the store. It has a thread to itself, which it may block. If it ends or panics, so
-    /// does the process, since nothing could be written again.
+    /// Runs the task that writes to the store. In the daemon it has a thread to itself, which it may block, and if it ends
+    /// or panics, so does the process, since nothing could be written again.
     fn spawn_writer(&self, task: BoxFuture<'static, ()>) {
         self.spawn_boxed(task);
     }

@@ -8,6 +8,7 @@ mod federation;
 mod http;
 mod media;
 mod metrics;
+mod paging;
 
 use std::{
     net::SocketAddr,

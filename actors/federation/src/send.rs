@@ -29,7 +29,7 @@ pub async fn send_decided(
 ) -> Result<Sent> {
     let turn = hs.room(room, move |room| {
         let draft = decide(room)?;
-        if room.waits_for_hub(&draft, sending.as_ref())? {
+        if room.must_queue(&draft, sending.as_ref())? {
             return room.enqueue(draft, sending).map(Break);
         }
         Ok(match room.prepare(draft, sending.as_ref())? {

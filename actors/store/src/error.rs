@@ -9,6 +9,9 @@ use weft_runtime::StoreError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Synapse's code for a request that must wait until a room's state is whole.
+const INCOMPLETE_STATE: &str = "ORG.MATRIX.MSC3895_UNABLE_DUE_TO_PARTIAL_STATE";
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("{}", .0.message)]
@@ -76,6 +79,15 @@ impl Error {
         Self::refuse(StatusCode::UNAUTHORIZED, code, message)
     }
 
+    /// For another server, which may ask again later. After a 5xx, Synapse would send us nothing for ten minutes.
+    pub fn incomplete_state() -> Self {
+        Self::refuse(
+            StatusCode::FORBIDDEN,
+            INCOMPLETE_STATE.into(),
+            "This server is still completing the room's state.",
+        )
+    }
+
     pub fn forbidden(message: impl Display) -> Self {
         Self::refuse(StatusCode::FORBIDDEN, ErrorCode::Forbidden, message)
     }
@@ -122,7 +134,9 @@ impl Error {
             Self::Peer(error) => match &error.fault {
                 PeerFault::Unreachable(_) => true,
                 // A peer answers 401 while it can't fetch our key.
-                PeerFault::Refused(refusal) => matches!(refusal.status.as_u16(), 401 | 429 | 500..),
+                PeerFault::Refused(refusal) => {
+                    matches!(refusal.status.as_u16(), 401 | 429 | 500..) || refusal.code.as_str() == INCOMPLETE_STATE
+                }
                 PeerFault::BadAnswer(_) => false,
             },
             Self::Store(_) => true,

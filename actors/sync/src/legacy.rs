@@ -96,10 +96,10 @@ pub async fn events(hs: &SyncLayer, viewer: &Viewer, request: EventsRequest) -> 
     let answer = poll(hs, poll::timeout(request.timeout), || {
         let (reader, rooms, wake) = if let Some(room) = &request.room_id {
             RoomView::open(hs, viewer, room)?;
-            let (reader, wake) = hs.feeds().peek(room);
+            let (reader, wake) = hs.trackers().peek(room);
             (reader, vec![room.clone()], wake)
         } else {
-            let changes = hs.feeds().changes(&viewer.user, Some(from))?;
+            let changes = hs.trackers().changes(&viewer.user, Some(from))?;
             let rooms = match changes.rooms {
                 Some(rooms) => rooms,
                 None => standings(&changes.reader, &viewer.user)?.into_iter().map(|(room, _)| room).collect(),

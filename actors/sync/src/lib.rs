@@ -1,13 +1,13 @@
 //! How clients learn what is new: `/sync`, sliding sync and push. Also search.
 
 pub mod classic;
-mod feed;
 mod fields;
 pub mod legacy;
 mod poll;
 pub mod push;
 pub mod search;
 pub mod sliding;
+mod tracker;
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use weft_store::{
     shell::contained,
 };
 
-use self::{feed::Feeds, push::Push, sliding::SlidingStates};
+use self::{push::Push, sliding::SlidingStates, tracker::Trackers};
 
 /// Everything below, and the caches that follow the store for clients.
 pub struct SyncLayer {
@@ -25,7 +25,7 @@ pub struct SyncLayer {
     pub push: Push,
     sliding_states: SlidingStates,
     commits: Arc<Subscription>,
-    feeds: Feeds,
+    trackers: Trackers,
 }
 
 weft_store::layer!(SyncLayer, ServiceLayer);
@@ -36,7 +36,7 @@ impl SyncLayer {
             push: Push::new(below.idle()),
             sliding_states: SlidingStates::default(),
             commits: below.db.subscribe(),
-            feeds: Feeds::new(below.reader()),
+            trackers: Trackers::new(below.reader()),
             below,
         })
     }
@@ -51,7 +51,7 @@ impl SyncLayer {
 
     /// Forgets the clients that have not synced since the last call.
     pub fn drop_idle(&self) {
-        self.feeds().drop_idle();
+        self.trackers().drop_idle();
         self.sliding_states.drop_idle(self.rt.clock.uptime());
     }
 
@@ -60,17 +60,17 @@ impl SyncLayer {
         self.commits.catch_up(|Commits { reader, notices }| {
             let updated = contained(&self.metrics, || {
                 notices.iter().for_each(|(_, notice)| self.push.forget_stale(notice));
-                self.feeds.apply(reader.clone(), &notices);
+                self.trackers.apply(reader.clone(), &notices);
             });
             if !updated {
                 self.push.forget_all();
-                self.feeds.reset(reader);
+                self.trackers.reset(reader);
             }
         });
     }
 
-    fn feeds(&self) -> &Feeds {
+    fn trackers(&self) -> &Trackers {
         self.update_caches();
-        &self.feeds
+        &self.trackers
     }
 }

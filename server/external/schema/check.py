@@ -110,6 +110,9 @@ class Checker:
             schema = self.spec.challenge
         elif operation and "schema" in content.get("application/json", {}):
             schema = f"{operation.uri}/{status}/content/application~1json/schema"
+            # The spec's two forms overlap, so no whole event is just one of them. The request says which is meant.
+            if "oneOf" in content["application/json"]["schema"] and "format=event" in exchange["url"]:
+                schema += "/oneOf/1"
             # Any route may refuse a token, though one with interactive auth lists only its challenge under 401.
             if status == 401 and isinstance(body, dict) and "errcode" in body:
                 schema = self.spec.error

@@ -58,6 +58,7 @@ pub fn run(command: Command) -> anyhow::Result<()> {
         Err(alias) => weft_services::directory::alias::target(&*snapshot, &alias)?
             .with_context(|| format!("this store has no room {alias}"))?,
     };
+    #[expect(clippy::disallowed_methods, reason = "whoever runs this can read the store")]
     let room = Inspector::open(&*snapshot, &id)?;
     match command {
         Command::Export { until, redact, .. } => {

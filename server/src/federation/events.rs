@@ -2,7 +2,6 @@
 
 use ruma::{
     MilliSecondsSinceUnixEpoch, OwnedServerName, UInt,
-    api::Direction,
     api::federation::{
         authorization::get_event_authorization::v1 as event_auth,
         backfill::get_backfill::v1 as backfill,
@@ -17,9 +16,10 @@ use ruma::{
 use weft_actors::Hs;
 use weft_federation::{Transaction, link::Links};
 use weft_room::{ServerView, await_members_briefly};
-use weft_store::{Error, Result, db};
+use weft_store::{Error, Result};
 
 use crate::http::Router;
+use crate::paging::direction;
 
 pub fn routes(router: &mut Router) {
     router
@@ -31,10 +31,6 @@ pub fn routes(router: &mut Router) {
         .add(state_ids)
         .add(backfill)
         .add(by_timestamp);
-}
-
-pub fn direction(dir: Direction) -> db::Direction {
-    if dir == Direction::Forward { db::Direction::Forward } else { db::Direction::Backward }
 }
 
 fn timestamp(ms: u64) -> MilliSecondsSinceUnixEpoch {

@@ -8,7 +8,6 @@ mod keys;
 mod legacy;
 mod membership;
 
-pub use self::events::direction;
 use crate::http::Router;
 
 pub fn routes(router: &mut Router) {

@@ -119,6 +119,7 @@ impl OfflineRoom {
         self.sorted_ids(self.data().head()?.map(|head| head.mark.state).unwrap_or_default())
     }
 
+    #[expect(clippy::disallowed_methods, reason = "a test reads its own room")]
     pub fn inspect(&self) -> Result<Inspector<'_>> {
         Inspector::open(&self.txn, &self.id)
     }

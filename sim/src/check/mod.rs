@@ -76,7 +76,8 @@ pub async fn all(stage: &Stage) -> anyhow::Result<()> {
 async fn audit(stage: &Stage, server: usize, path: &str) -> anyhow::Result<Option<Value>> {
     let reply =
         stage.cluster.client.ask(stage.cluster.machines[server].signer()?.as_ref(), server, path, &Value::Null).await?;
-    if matches!(reply.status, 403 | 404) { Ok(None) } else { reply.ok().map(Some) }
+    let postponed = reply.body["errcode"] == "ORG.MATRIX.MSC3895_UNABLE_DUE_TO_PARTIAL_STATE";
+    if matches!(reply.status, 403 | 404) && !postponed { Ok(None) } else { reply.ok().map(Some) }
 }
 
 /// Everything that `person` can page through, in the order of the log. Only paging backwards fetches history.

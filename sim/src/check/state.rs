@@ -59,19 +59,34 @@ pub async fn tie_in(stage: &Stage, room: &Room) -> anyhow::Result<Knot> {
     Ok(knot)
 }
 
-/// Reports a state of `server` that is not the oracle's before (side 0) or after (side 1) the event `id`.
+/// Who was given a state, and whether it is that before or after an event.
+#[derive(Clone, Copy, PartialEq)]
+enum Given {
+    ClientBefore,
+    ClientAfter,
+    PeerBefore,
+}
+
+/// Reports a state of `server` that is not the oracle's around the event `id`.
 ///
 /// A slot may differ if the server can't judge the oracle's event there, or if what it can judge leads to its own. To other
-/// servers it also names the events that wait, though it can't tell whether they hold.
-fn compare(stage: &Stage, (history, reaches): Truth<'_>, server: usize, seen: &Slots, id: &str, side: usize) -> bool {
+/// servers it also names an event that waits, if the slot is otherwise empty or it is a user's own membership and undoes no ban.
+fn compare(stage: &Stage, (history, reaches): Truth<'_>, server: usize, seen: &Slots, id: &str, given: Given) -> bool {
     let Some(states) = history.states(id) else { return true };
+    let side = usize::from(given == Given::ClientAfter);
     let mut expected: Slots = states[side].iter().map(|(slot, id)| (slot.clone(), id.to_string())).collect();
     for slot in seen.keys().chain(states[side].keys()) {
         let (own, right) = (seen.get(slot), expected.get(slot));
         let follows =
             |blind: [&weft_oracle::State; 2]| blind[side].get(slot).map(|id| id.as_str()) == own.map(String::as_str);
+        let may_be_named = |own: &&String| {
+            let is_own =
+                slot.0 == "m.room.member" && history.event(own).is_some_and(|event| event.pdu["sender"] == slot.1);
+            let is_banned = history.field(states[side], slot, "membership") == Some("ban");
+            given == Given::PeerBefore && (right.is_none() || is_own && !is_banned)
+        };
         if own != right
-            && (right.into_iter().chain(own).any(|id| reaches.cannot_judge(server, id))
+            && (right.into_iter().chain(own.filter(may_be_named)).any(|id| reaches.cannot_judge(server, id))
                 || reaches.blind_states(server, id).is_some_and(follows))
         {
             expected.remove(slot);
@@ -112,7 +127,7 @@ pub async fn check(
     let Some(Knot { spoken, last }) = knot else { return Ok(()) };
     let whole = |id: &str| history.event(id).is_some_and(|event| event.parents.len() < MAX_PARENTS);
     for (speaker, state, id) in spoken.iter().filter(|(.., id)| whole(id)) {
-        compare(stage, truth, speaker.server, state, id, 0);
+        compare(stage, truth, speaker.server, state, id, Given::ClientBefore);
     }
     let Some((.., end)) = spoken.last().filter(|_| spoken.iter().all(|(.., id)| whole(id))) else { return Ok(()) };
     let Some((place, [_, after])) = history.place(end).zip(history.states(end)) else { return Ok(()) };
@@ -127,7 +142,7 @@ pub async fn check(
                 || reaches.is_beyond(person.server, id)
         };
         if (room.anchors.contains(&person) || member && heard) && !spoken.iter().any(apart) {
-            compare(stage, truth, person.server, &state, end, 1);
+            compare(stage, truth, person.server, &state, end, Given::ClientAfter);
         }
     }
     Ok(())
@@ -173,7 +188,7 @@ async fn merges(
             };
             let ids: BTreeSet<&str> = items(&answer["pdu_ids"]).iter().filter_map(Value::as_str).collect();
             let equal = ids.len() == before.len() && before.values().all(|id| ids.contains(id.as_str()));
-            if !equal && !compare(stage, truth, server, &history.slots(ids.into_iter()), &event.id, 0) {
+            if !equal && !compare(stage, truth, server, &history.slots(ids.into_iter()), &event.id, Given::PeerBefore) {
                 return Ok(false);
             }
         }

@@ -9,7 +9,7 @@ use crate::{cluster::items, plan::Oddity};
 impl Stage {
     /// Sends an odd event to `server`, built on a message of that server's, and gives its ID.
     pub(super) async fn send_odd(&self, server: usize, room: usize, oddity: Oddity) -> anyhow::Result<String> {
-        let on = self.footing(server, room, false).await?;
+        let on = self.basis(server, room, false).await?;
         let (version, serial, mut event) = (on.room.version, self.serial(), self.draft(&on, &on.base, 1, false)?);
         let held = |kind: &str| items(&on.before["pdus"]).iter().find(|event| event["type"] == kind);
         let levels = |user: String, level: Value| {

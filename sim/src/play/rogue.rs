@@ -50,7 +50,7 @@ impl Rogue {
 }
 
 /// A message for the rogue to build on.
-pub(super) struct Footing {
+pub(super) struct Basis {
     pub room: Rc<Room>,
     pub rules: RoomVersionRules,
     pub base: String,
@@ -59,7 +59,7 @@ pub(super) struct Footing {
     pub before: Value,
 }
 
-impl Footing {
+impl Basis {
     pub fn ids<'a>(&self, events: impl IntoIterator<Item = &'a Value>) -> anyhow::Result<Vec<String>> {
         events.into_iter().map(|event| event_id(event, &self.rules)).collect()
     }
@@ -126,7 +126,7 @@ impl Stage {
     }
 
     /// Reads what `server` has around the latest message that it sent to `room`, or around the first of all if `stale`.
-    pub(super) async fn footing(&self, server: usize, room: usize, stale: bool) -> anyhow::Result<Footing> {
+    pub(super) async fn basis(&self, server: usize, room: usize, stale: bool) -> anyhow::Result<Basis> {
         let room = self.room(room)?;
         ensure!(self.world.rogue && room.number < self.world.rooms.len(), "the rogue is not in that room");
         let base = {
@@ -138,11 +138,11 @@ impl Stage {
         let parent = self.ask_as_rogue(server, &format!("/v1/event/{}", encoded(&base)), Value::Null).await?;
         let before = self.ask_as_rogue(server, &format!("/v1/state/{at}"), Value::Null).await?;
         let depth = parent["pdus"][0]["depth"].as_u64().context("an event has no depth")?;
-        Ok(Footing { rules: rules(room.version)?, room, base, depth, before })
+        Ok(Basis { rules: rules(room.version)?, room, base, depth, before })
     }
 
     /// A message by the rogue's user, `above` deeper than the base.
-    pub(super) fn draft(&self, on: &Footing, parent: &str, above: u64, forged: bool) -> anyhow::Result<Value> {
+    pub(super) fn draft(&self, on: &Basis, parent: &str, above: u64, forged: bool) -> anyhow::Result<Value> {
         let authorises = |event: &&Value| {
             event["type"] == "m.room.power_levels"
                 || event["type"] == "m.room.create" && on.room.version < 12
@@ -165,7 +165,7 @@ impl Stage {
 
     /// Two messages after `hidden`, of which the second is to be pushed. The rogue will give the first, and then only its
     /// word for the state before `hidden`: that of the base, with `added`.
-    fn beyond_gap(&self, on: &Footing, hidden: &str, above: u64, added: String) -> anyhow::Result<(String, Value)> {
+    fn beyond_gap(&self, on: &Basis, hidden: &str, above: u64, added: String) -> anyhow::Result<(String, Value)> {
         let (shown, shown_event) = self.rogue.sign(self.draft(on, hidden, above, false)?, &on.rules)?;
         let pushed = self.rogue.sign(self.draft(on, &shown, above + 1, false)?, &on.rules)?;
         let state = [on.ids(items(&on.before["pdus"]))?, vec![added]].concat();
@@ -180,7 +180,7 @@ impl Stage {
 
     /// Sends a lie to `server`, built on a message of that server's. Gives the ID of the event that it pushed last.
     pub(super) async fn forge(&self, server: usize, room: usize, lie: Lie) -> anyhow::Result<String> {
-        let on = self.footing(server, room, lie == Lie::StaleParents).await?;
+        let on = self.basis(server, room, lie == Lie::StaleParents).await?;
         let sign = |event| self.rogue.sign(event, &on.rules);
         let message = |forged| sign(self.draft(&on, &on.base, 1, forged)?);
         let forbidden = || {

@@ -53,7 +53,7 @@ fn graph(source: &Path) -> Graph {
         names.remove(&name);
         (name, names)
     };
-    entries(source).into_iter().map(imports).filter(|(name, _)| name != "lib").collect()
+    entries(source).into_iter().map(imports).filter(|(name, _)| name != "lib" && name != "main").collect()
 }
 
 /// The modules that are on a cycle, or import one that is.
@@ -74,7 +74,10 @@ fn layers() -> Vec<PathBuf> {
 
 #[test]
 fn no_top_level_modules_of_a_layer_import_each_other() {
-    for source in layers() {
+    for source in layers()
+        .into_iter()
+        .chain(["server", "runtime"].map(|name| Path::new(ACTORS).join("..").join(name).join("src")))
+    {
         assert_eq!(entangled(graph(&source)), Graph::new(), "in {source:?}");
     }
 }

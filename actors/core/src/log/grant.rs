@@ -7,6 +7,7 @@ use super::{record::standing::Cause, turn::Room};
 
 /// `show_grant`, in the crate of the views, turns it into the event.
 #[derive(Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct EventGrant {
     pub room: OwnedRoomId,
     pub cause: Cause,

@@ -27,7 +27,7 @@ pub struct Sending {
 /// An event that a turn has sent. One that is queued goes ahead whether or not anyone waits for it.
 pub enum Sent {
     Logged(OwnedEventId),
-    /// It waits for the room's hub.
+    /// It waits for another server to order it.
     Queued(oneshot::Receiver<Result<OwnedEventId>>),
 }
 
@@ -65,7 +65,7 @@ impl Room<'_> {
         })
     }
 
-    /// For an event for which [`Self::waits_for_hub`] holds.
+    /// For an event for which [`Self::must_queue`] holds.
     pub fn enqueue(&mut self, draft: Draft, sending: Option<Sending>) -> Result<Sent> {
         self.features().enqueue(self, draft, sending)
     }
@@ -81,13 +81,13 @@ impl Room<'_> {
 
     /// Sends `draft` without asking any policy server, so that those who receive it will.
     pub fn send(&mut self, draft: Draft, sending: Option<Sending>) -> Result<Sent> {
-        if self.waits_for_hub(&draft, sending.as_ref())? {
+        if self.must_queue(&draft, sending.as_ref())? {
             return self.enqueue(draft, sending);
         }
         self.send_now(draft, sending).map(Sent::Logged)
     }
 
-    pub fn waits_for_hub(&mut self, draft: &Draft, sending: Option<&Sending>) -> Result<bool> {
+    pub fn must_queue(&mut self, draft: &Draft, sending: Option<&Sending>) -> Result<bool> {
         Ok(self.head.chartered
             && self.sent_before(&draft.sender, sending)?.is_none()
             && self.features().must_queue(self)?)

@@ -341,6 +341,10 @@ impl<'a> Fetcher<'a> {
             asked.unwrap_or_else(|error| self.hs.metrics.note(&error));
             absent = self.unmet(&ids.pdu_ids)?;
         }
+        if !absent.is_empty() {
+            let origin = self.origin.to_owned();
+            self.hs.room(self.room, move |room| room.expect_absent(&absent, &origin)).await?;
+        }
         Ok(ids.pdu_ids)
     }
 

@@ -12,8 +12,10 @@ use std::{
 };
 
 use async_trait::async_trait;
+use futures_util::{FutureExt, future::join};
 use parking_lot::Mutex;
 use ruma::{OwnedRoomId, OwnedServerName, RoomId, ServerName};
+use tokio::sync::Notify;
 use weft_room::{Chore, OwnView, Queue, Review, incomplete_rooms};
 use weft_store::{
     Backlog, Error, Result,
@@ -26,6 +28,7 @@ pub(crate) use self::rounds::try_all_now;
 use crate::{FederationLayer, history::fetch::Fetcher};
 
 const TURNS_AT_ONCE: usize = 2000;
+const CHORES_EVERY: Duration = Duration::from_secs(1);
 
 /// The servers that a room waits for.
 #[derive(Default)]
@@ -124,10 +127,22 @@ impl Work for Mender {
         };
         let Some(chore) = chore else {
             drop(busy);
-            return self.schedule.run(hs, room).await;
+            return beside_chores(hs, room, self.schedule.run(hs, room)).await;
         };
         carry_out(hs, room, chore).await.map(|()| Progress::More)
     }
+}
+
+/// Awaits `round`, which a slow server can draw out for minutes, and meanwhile does the chores that come up.
+async fn beside_chores<T>(hs: &Arc<FederationLayer>, room: &RoomId, round: impl Future<Output = T>) -> T {
+    let ended = Notify::new();
+    let round = round.inspect(|_| ended.notify_one());
+    let chores = async {
+        while hs.rt.clock.timeout(CHORES_EVERY, ended.notified()).await.is_err() {
+            settle(hs, room).await.unwrap_or_else(|error| hs.metrics.note(&error));
+        }
+    };
+    join(round, chores).await.0
 }
 
 async fn carry_out(hs: &Arc<FederationLayer>, room: &RoomId, chore: Chore) -> Result<()> {

@@ -18,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const BRIEFLY: Duration = Duration::from_secs(2);
 const REWORK_POLL: Duration = Duration::from_millis(20);
 
-pub(crate) fn still_joining() -> Error {
+fn still_joining() -> Error {
     let message = "This server is still fetching the room's members.";
     Error::refuse(StatusCode::SERVICE_UNAVAILABLE, ErrorCode::Unknown, message)
 }

@@ -63,7 +63,9 @@ where
         match attempt(server).await {
             Ok(()) => return Ok(()),
             // A resident server's refusal holds for all of them.
-            Err(error) if error.peer_refusal().is_some_and(|refusal| refusal.status == 403) => return Err(error),
+            Err(error) if error.peer_refusal().is_some_and(|it| it.status == 403) && !error.is_transient() => {
+                return Err(error);
+            }
             Err(error) if is_unverifiable(&error) => return Err(error),
             Err(error) => failure = error,
         }

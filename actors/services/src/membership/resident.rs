@@ -106,7 +106,9 @@ pub async fn accept_join(
 ) -> Result<RoomState> {
     let rules = version::rules(&resident_version(hs, origin, room).await?)?;
     let (mut event, user) = expected(origin, (room, id), &rules, json, Membership::Join)?;
-    OwnView::required(hs, room)?.require_sure()?;
+    if !OwnView::required(hs, room)?.is_sure()? {
+        return Err(Error::not_found("This server is still verifying a part of the room's state."));
+    }
     let authoriser =
         event.claims().field::<OwnedUserId>(AUTHORISER).filter(|_| rules.authorization.restricted_join_rule);
     let vouching = authoriser.is_some_and(|authoriser| hs.is_local(&authoriser));

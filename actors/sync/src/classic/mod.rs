@@ -39,7 +39,7 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, request: Request) -> Res
     presence::syncing(hs, viewer, request.set_presence, timeout).await?;
     let device = encryption::DeviceSync::resume(hs, viewer, request.since.as_deref(), since).await?;
     let answer = poll(hs, timeout, || {
-        let changes = hs.feeds().changes(&viewer.user, since.filter(|_| !request.full_state))?;
+        let changes = hs.trackers().changes(&viewer.user, since.filter(|_| !request.full_state))?;
         let reader = &changes.reader;
         let mut builder = ResponseBuilder {
             hs,

@@ -33,8 +33,8 @@ const MAX_RECEIPTS: usize = 1000;
 impl ResponseBuilder<'_> {
     /// `changed` is `None` if any room may have.
     pub(super) fn rooms(&mut self, changed: Option<Vec<OwnedRoomId>>) -> Result<Rooms> {
-        let (user, without_feed) = (&self.viewer.user, changed.is_none());
-        let mut candidates = if without_feed { standings(self.reader, user)? } else { Vec::new() };
+        let (user, without_tracker) = (&self.viewer.user, changed.is_none());
+        let mut candidates = if without_tracker { standings(self.reader, user)? } else { Vec::new() };
         for room in changed.into_iter().flatten() {
             candidates.extend(standing(self.reader, user, &room)?.map(|standing| (room, standing)));
         }
@@ -50,7 +50,7 @@ impl ResponseBuilder<'_> {
             let listed = (filter.include_leave || standing.sender != *user) && !standing.forgotten;
             match standing.membership {
                 Membership::Join => {
-                    rooms.join.extend(self.joined(&id, &standing, without_feed)?.map(|room| (id, room)))
+                    rooms.join.extend(self.joined(&id, &standing, without_tracker)?.map(|room| (id, room)))
                 }
                 Membership::Invite
                     if (news || all)
@@ -130,9 +130,9 @@ impl ResponseBuilder<'_> {
         self.section(events, filter.limit)
     }
 
-    /// A joined room's part of the response, if it has news. `without_feed` says that no feed tells whose presence
+    /// A joined room's part of the response, if it has news. `without_tracker` says that no tracker tells whose presence
     /// changed.
-    fn joined(&mut self, id: &RoomId, standing: &Standing, without_feed: bool) -> Result<Option<JoinedRoom>> {
+    fn joined(&mut self, id: &RoomId, standing: &Standing, without_tracker: bool) -> Result<Option<JoinedRoom>> {
         let view = RoomView::at(self.hs, self.reader.clone(), self.viewer, id, Some(standing))?;
         let Some(view) = view else { return Ok(None) };
         // A room with partial state is held back from a client that wants all members. Only one that loads them lazily
@@ -152,7 +152,8 @@ impl ResponseBuilder<'_> {
         }
         let Timeline { events, limited, prev_batch, state, joiners } = self.timeline(&view, mark, &summary.heroes)?;
         self.met.extend(joiners);
-        if (afresh || without_feed) && joined.is_some_and(|joined| joined <= PRESENCE_CROWD) && self.wants_presence() {
+        if (afresh || without_tracker) && joined.is_some_and(|joined| joined <= PRESENCE_CROWD) && self.wants_presence()
+        {
             let users = if afresh { &mut self.met } else { &mut self.near };
             users.extend(Roster(self.reader).members(id)?);
         }

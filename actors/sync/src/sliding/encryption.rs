@@ -44,9 +44,9 @@ impl ResponseBuilder<'_> {
             return Ok(answer);
         }
         if let Some(since) = self.known.at {
-            // The feed may be ahead of the snapshot. That is harmless, since it then only names more rooms than need
+            // The tracker may be ahead of the snapshot. That is harmless, since it then only names more rooms than need
             // be.
-            let rooms = self.hs.feeds().changes(user, Some(since))?.rooms;
+            let rooms = self.hs.trackers().changes(user, Some(since))?.rooms;
             answer.device_lists =
                 e2ee::device_list_changes(self.reader, user, rooms.as_deref(), since, self.reader.position)?;
         }

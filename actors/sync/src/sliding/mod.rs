@@ -49,7 +49,7 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, query: Query, request: R
             (request.lists.len() + request.room_subscriptions.len() > 0).then(|| sliding_state.room_order.lock());
         let (reader, wake) = match &mut room_order {
             Some(room_order) => room_order.refresh(hs, viewer)?,
-            None => hs.feeds().changes(&viewer.user, None).map(|changes| (changes.reader, changes.wake))?,
+            None => hs.trackers().changes(&viewer.user, None).map(|changes| (changes.reader, changes.wake))?,
         };
         let ignored = ignored_users(&reader, &viewer.user)?;
         let blocks_invites = account_data::blocks_invites(&reader, &viewer.user)?;

@@ -1,6 +1,6 @@
 //! A user's rooms in order of activity.
 //!
-//! Filling it reads two small rows for each room, and no events or state. From then on it follows the user's feed. It
+//! Filling it reads two small rows for each room, and no events or state. From then on it follows the user's tracker. It
 //! is kept in memory because a stored order would cost a write for each local member at each message.
 
 use std::collections::BTreeMap;
@@ -17,7 +17,7 @@ use weft_store::{
     db::{Position, Reader, Stamped},
 };
 
-use crate::{SyncLayer, feed::Recency};
+use crate::{SyncLayer, tracker::Recency};
 
 pub(super) struct Entry {
     pub membership: Membership,
@@ -45,7 +45,7 @@ impl RoomOrder {
     /// Catches up with the store. Gives the snapshot that it then agrees with, and what fires at the next change.
     pub fn refresh(&mut self, hs: &SyncLayer, viewer: &Viewer) -> Result<(Reader, watch::Receiver<()>)> {
         // If this fails halfway, the next one starts over.
-        let changes = hs.feeds().changes(&viewer.user, self.at.take())?;
+        let changes = hs.trackers().changes(&viewer.user, self.at.take())?;
         let reader = changes.reader;
         if changes.rooms.is_none() {
             *self = Self::default();

@@ -6,7 +6,7 @@ use weft_actors::Hs;
 use weft_room::Viewer;
 use weft_store::Result;
 
-use crate::{federation::direction, http::Router};
+use crate::{http::Router, paging::direction};
 
 pub fn routes(router: &mut Router) {
     router.open_to(Callers::SUSPENDED).add(by_timestamp);

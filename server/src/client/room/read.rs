@@ -1,19 +1,16 @@
 //! Reading a room.
 
 use ruma::{
-    api::{
-        Direction,
-        client::{
-            membership::{
-                forget_room::v3 as forget, get_member_events::v3 as members, joined_members::v3 as joined_members,
-                joined_rooms::v3 as joined_rooms,
-            },
-            message::get_message_events::v3 as messages,
-            room::get_room_event::v3 as event,
-            state::{
-                get_state_event_for_key::v3::{self as state_event, StateEventFormat},
-                get_state_events::v3 as state,
-            },
+    api::client::{
+        membership::{
+            forget_room::v3 as forget, get_member_events::v3 as members, joined_members::v3 as joined_members,
+            joined_rooms::v3 as joined_rooms,
+        },
+        message::get_message_events::v3 as messages,
+        room::get_room_event::v3 as event,
+        state::{
+            get_state_event_for_key::v3::{self as state_event, StateEventFormat},
+            get_state_events::v3 as state,
         },
     },
     events::room::member::MembershipState,
@@ -24,7 +21,7 @@ use weft_accounts::user::Callers;
 use weft_actors::Hs;
 use weft_event::Membership;
 use weft_room::{RoomView, Viewer};
-use weft_store::{Error, Result, db};
+use weft_store::{Error, Result};
 
 use crate::{
     client::untyped::{AnyAnswer, AsSent, Messages},
@@ -41,7 +38,7 @@ async fn event(hs: Hs, viewer: Viewer, request: event::Request) -> Result<event:
 }
 
 async fn messages(hs: Hs, viewer: Viewer, Messages(request): Messages) -> Result<messages::Response> {
-    let direction = if request.dir == Direction::Forward { db::Direction::Forward } else { db::Direction::Backward };
+    let direction = crate::paging::direction(request.dir);
     let limit = usize::try_from(request.limit).unwrap_or(usize::MAX);
     weft_federation::fill_page(&hs, &viewer, &request.room_id, request.from.as_deref(), direction, limit).await?;
     let view = RoomView::open(&hs, &viewer, &request.room_id)?;

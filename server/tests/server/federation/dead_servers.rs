@@ -311,5 +311,5 @@ fn cross_signing_keys_that_were_refused_are_offered_as_they_are_now() {
         |key: &str| contents(&peer, "m.signing_key_update").iter().filter(|it| it.to_string().contains(key)).count();
     eventually("the old key is set aside and offered again", || offers(&old), |count| *count >= 2);
     upload(&new);
-    eventually("the shelf gives the new key too", || offers(&new), |count| *count >= 2);
+    eventually("the refused items give the new key too", || offers(&new), |count| *count >= 2);
 }

@@ -165,7 +165,7 @@ fn a_room_with_odd_names_and_times_stays_whole() {
 #[test]
 fn old_rooms_keep_floats_and_large_numbers() {
     let scene = Scene::new("5");
-    let content = json!({"body": "clip", "numbers": ["#1234.5", "#1e+16", "#1e-07", "#18446744073709551617"]});
+    let content = json!({"msgtype": "m.text", "body": "clip", "numbers": ["#1234.5", "#1e+16", "#1e-07", "#18446744073709551617"]});
     assert!(scene.takes(json!({"type": "m.room.message", "content": content})));
     assert_eq!(bodies(&scene.alice.history(&scene.room)).last().unwrap(), "clip");
     scene.alice.send(&scene.room, "m.room.message", json!({"size": 1.5})).refused(400, "M_BAD_JSON");

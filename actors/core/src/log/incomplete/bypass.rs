@@ -6,24 +6,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ruma::{EventId, OwnedEventId, OwnedUserId, room_version_rules::RoomVersionRules};
-use weft_event::{Membership, Pdu};
-use weft_store::{Result, json::loosely};
+use ruma::{EventId, OwnedEventId};
+use weft_event::Pdu;
+use weft_store::Result;
 
-use super::{KEYLESS, waiting::Role};
-use crate::log::{
-    merge::Tip,
-    record::{data::RoomData, state::StateId},
-    turn::Room,
-};
+use super::waiting::Role;
+use crate::log::{merge::Tip, record::data::RoomData, turn::Room};
 
 /// How many waiting events may lie between an event and those that are placed.
 const LONGEST_BYPASS: usize = 1000;
-
-/// For this long after a server's key was first missed, it is expected to come.
-const KEY_EXPECTED_MS: u64 = 120_000;
-/// How long an event that has all that it needs takes to be placed.
-const PLACE_EXPECTED_MS: u64 = 10_000;
 
 type Chain = Vec<(OwnedEventId, Vec<OwnedEventId>)>;
 
@@ -37,31 +28,6 @@ impl RoomData<'_> {
     pub fn passable(&self, id: &EventId) -> Result<Option<Vec<OwnedEventId>>> {
         let skeleton = self.waiting(id)?.and_then(|row| row.skeleton);
         Ok(skeleton.filter(|skeleton| !skeleton.is_vital() && !skeleton.parents.is_empty()).map(|it| it.parents))
-    }
-
-    /// Whether others were judged past `id`, and it is likely to come in soon. Anyone can forge an event in the name of a
-    /// server that gives no key. So its sender must be a member or have power in `state`, and the time runs once per server.
-    pub fn is_expected_soon(
-        &self,
-        id: &EventId,
-        state: StateId,
-        rules: &RoomVersionRules,
-        now_ms: u64,
-    ) -> Result<bool> {
-        let Some(row) = self.waiting(id)?.filter(|row| row.order.is_some()) else { return Ok(false) };
-        let sender = row.json.as_deref().and_then(|json| loosely(json)["sender"].as_str()?.parse::<OwnedUserId>().ok());
-        let Some(sender) = sender else { return Ok(false) };
-        let known = match self.membership(state, sender.as_str())?.or(self.awaited_membership(&sender)?) {
-            Some(Membership::Join) => true,
-            Some(Membership::Ban) => false,
-            _ => self.power(state, rules)?.of(&sender) > 0,
-        };
-        let keyless = self.awaited_server(row)?.map(|server| KEYLESS.of(self.id).get(self.read, &server));
-        Ok(known
-            && match keyless.transpose()?.flatten() {
-                Some(keyless) => now_ms.abs_diff(keyless.since_ms) < KEY_EXPECTED_MS,
-                None => now_ms.abs_diff(self.lacks()?.retry_since_ms) < PLACE_EXPECTED_MS,
-            })
     }
 
     /// The waiting events from `id` back to placed ones, each with its parents and after them. `None` if one of them
@@ -114,6 +80,9 @@ impl Room<'_> {
                 if let Some(mut row) = self.waiting(&id)?.filter(|row| row.order.is_none()) {
                     (row.order, row.role) = (Some(self.take_turn(&id)), row.role.max(Role::Pushed));
                     self.await_slot(&id, &row);
+                    if row.skeleton.as_ref().is_some_and(|skeleton| skeleton.slot.is_some()) {
+                        self.note_doubt()?;
+                    }
                     self.put_waiting(&id, Some(&row))?;
                 }
             }

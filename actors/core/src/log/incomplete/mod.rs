@@ -2,6 +2,7 @@
 //!
 //! - `waiting`: events that can't be taken in yet, and what each waits for.
 //! - `bypass`: judging an event whose parents wait.
+//! - `doubt`: withholding a state that a waiting event may change.
 //! - `claims`: states that a peer named and that have slots still to fill, as at a partial-state join.
 //! - `rework`: working out again what followed, once a missing piece is in.
 //! - `review`: a rework of a whole room, for a repair.
@@ -15,6 +16,7 @@
 mod blanks;
 mod bypass;
 mod claims;
+mod doubt;
 mod outgrown;
 mod review;
 mod rework;
@@ -145,4 +147,4 @@ impl Room<'_> {
     }
 }
 
-weft_store::catalog!(LACKS, INCOMPLETE, claims::TABLES, rework::TABLES, waiting::TABLES);
+weft_store::catalog!(LACKS, INCOMPLETE, claims::TABLES, doubt::TABLES, rework::TABLES, waiting::TABLES);

@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use ruma::OwnedEventId;
 use weft_store::Result;
 
+use super::AWAITED;
 use crate::log::{record::tables::Extremity, turn::Room};
 
 impl Room<'_> {
@@ -31,12 +32,33 @@ impl Room<'_> {
         if rest.is_empty() || rest.len() == tips.len() {
             return Ok(());
         }
+        if self.awaits_more(tips, &rest)? {
+            return Ok(());
+        }
         let [all, fewer] = [tips, &rest].map(|tips| Vec::from_iter(tips.iter().map(Extremity::tip)));
         if self.merge(all)? == self.merge(fewer)? {
             (self.head.extremities, self.reshaped) = (rest, true);
             self.lacks.outgrown.clear();
         }
         Ok(())
+    }
+
+    /// Whether some state event that waits lies behind `all`, and behind none of `fewer`.
+    fn awaits_more(&self, all: &[Extremity], fewer: &[Extremity]) -> Result<bool> {
+        let (data, mut awaited) = (self.data(), BTreeSet::new());
+        awaited.extend(AWAITED.of(self.id).all(data.read)?.into_iter().map(|((_, (_, id)), _)| id));
+        if awaited.is_empty() {
+            return Ok(false);
+        }
+        for tip in fewer {
+            awaited = &awaited - &data.awaited_behind(&tip.id)?.unwrap_or_default();
+        }
+        for tip in all {
+            if data.awaited_behind(&tip.id)?.map_or(!awaited.is_empty(), |behind| !behind.is_disjoint(&awaited)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The parents of those of `ids` that are stored with a claimed state.

@@ -32,6 +32,8 @@ const SHARES: Table<RoomId, OwnedServerName, Share> = Table::new("waiting_shares
 struct Share {
     bytes: u64,
     pushed: u32,
+    /// How many events it has named, of which there is no copy.
+    absent: u32,
 }
 
 const MAX_WAITING: u32 = 500_000;
@@ -39,6 +41,7 @@ const MAX_BYTES: u64 = 2 << 30;
 /// One server's share of the room's waiting copies, and of those that are for the end of the log.
 const MAX_BYTES_OF_ONE: u64 = 256 << 20;
 const MAX_PUSHED_OF_ONE: u32 = 10_000;
+const MAX_ABSENT_OF_ONE: usize = 10_000;
 /// How many of one server's keys are asked for by name.
 const MAX_KEYS: usize = 32;
 const DUE_AT_ONCE: usize = 500;
@@ -242,9 +245,6 @@ impl Room<'_> {
             }
         }
         let Some(new) = new else { return Ok(()) };
-        if self.lacks.waiting >= MAX_WAITING {
-            return Err(Error::too_large(format!("{MAX_WAITING} events of this room are waiting already.")));
-        }
         WAITING.of(self.id).put(self.txn, id, new);
         WAITS.of(self.id).put(self.txn, (&new.waits_for, (new.depth(), id)), &());
         self.count_waiting(new, 1)
@@ -258,8 +258,11 @@ impl Room<'_> {
         self.lacks.bytes = self.lacks.bytes.saturating_add_signed(bytes);
         let Some(source) = &row.source else { return Ok(()) };
         let old = SHARES.of(self.id).get(self.txn, source)?.unwrap_or_default();
-        let new =
-            Share { bytes: old.bytes.saturating_add_signed(bytes), pushed: old.pushed.saturating_add_signed(pushed) };
+        let new = Share {
+            bytes: old.bytes.saturating_add_signed(bytes),
+            pushed: old.pushed.saturating_add_signed(pushed),
+            absent: old.absent.saturating_add_signed(if row.json.is_none() { step } else { 0 }),
+        };
         if new == Share::default() {
             SHARES.of(self.id).delete(self.txn, source);
         } else {
@@ -273,6 +276,7 @@ impl Room<'_> {
         let share = SHARES.of(self.id).get(self.txn, source)?.unwrap_or_default();
         if share.bytes < MAX_BYTES_OF_ONE
             && self.lacks.bytes < MAX_BYTES
+            && self.lacks.waiting < MAX_WAITING
             && (role != Role::Pushed || share.pushed < MAX_PUSHED_OF_ONE)
         {
             return Ok(());
@@ -284,6 +288,22 @@ impl Room<'_> {
     pub(super) fn absent(&mut self, source: Option<&ServerName>) -> Waiting {
         self.lacks.retry_since_ms = self.now_ms;
         Waiting::absent(source)
+    }
+
+    /// Has `ids` asked for in time. `source` names them in a state, and nobody has given them.
+    pub fn expect_absent(&mut self, ids: &BTreeSet<OwnedEventId>, source: &ServerName) -> Result<()> {
+        let share = SHARES.of(self.id).get(self.txn, source)?.unwrap_or_default();
+        let mut spare = MAX_ABSENT_OF_ONE.saturating_sub(share.absent as usize);
+        for id in ids {
+            if self.waiting(id)?.is_none() && self.data().number(id)?.is_none() {
+                self.require_space(source, Role::Outlier)?;
+                let refusal = || Error::too_large(format!("{source} names too many events that nobody gives."));
+                spare = spare.checked_sub(1).ok_or_else(refusal)?;
+                let row = self.absent(Some(source));
+                self.put_waiting(id, Some(&row))?;
+            }
+        }
+        Ok(())
     }
 
     /// Keeps `pdu`, which came from `source` and need not be verified, until `blocker` is out of the way.

@@ -26,6 +26,7 @@ const PREVIEW: [&str; 7] =
     [CREATE, JOIN_RULES, "m.room.name", "m.room.avatar", "m.room.topic", "m.room.canonical_alias", "m.room.encryption"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Standing {
     pub membership: Membership,
     pub version: RoomVersionId,

@@ -46,7 +46,7 @@ pub struct Head {
     pub invited: u32,
     /// Joined members of this server.
     pub local: u32,
-    /// Whether the current state has ever named a hub.
+    /// Whether the current state has ever held a charter.
     pub chartered: bool,
 }
 

@@ -2,42 +2,43 @@
 
 use std::collections::BTreeSet;
 
-use http::StatusCode;
-use ruma::{EventId, OwnedEventId, api::error::ErrorCode};
+use ruma::{EventId, OwnedEventId};
 use weft_core::log::{incomplete::AWAITED, record::state::StateId};
-use weft_store::{Error, Result, version};
+use weft_store::{Result, version};
 
 use super::OwnView;
 
 impl OwnView<'_> {
-    /// Refuses to vouch for the current state while it is about to change.
-    pub fn require_sure(&self) -> Result<()> {
-        self.require_sure_of(self.head.mark.state, None)
+    /// False while the current state is about to change.
+    pub fn is_sure(&self) -> Result<bool> {
+        self.is_sure_of(self.head.mark.state, None)
     }
 
-    /// As [`Self::require_sure`], for the state before `id`.
-    pub(in crate::view) fn require_sure_before(&self, id: &EventId) -> Result<()> {
-        let data = self.data();
-        let Some(states) = data.find(id)?.and_then(|(_, stored)| stored.states) else { return Ok(()) };
-        let behind = if data.lacks()?.waiting > 0 { data.awaited_behind(id)? } else { None };
-        self.require_sure_of(states.before, behind)
+    /// As [`Self::is_sure`], for the state before `id`.
+    pub(in crate::view) fn is_sure_before(&self, id: &EventId) -> Result<bool> {
+        let Some(states) = self.data().find(id)?.and_then(|(_, stored)| stored.states) else { return Ok(true) };
+        self.is_sure_of(states.before, Some(id))
     }
 
     /// An event that waits may be forged, so it is not named in the place of one that `state` holds. But if it is sound,
     /// `state` is stale.
-    fn require_sure_of(&self, state: StateId, behind: Option<BTreeSet<OwnedEventId>>) -> Result<()> {
-        let (data, lacks) = (self.data(), self.data().lacks()?);
-        let (mut unsure, rules) = (lacks.is_reworking(), version::rules(self.version())?);
+    fn is_sure_of(&self, state: StateId, before: Option<&EventId>) -> Result<bool> {
+        let (data, now_ms, rules) = (self.data(), self.hs.now_ms(), version::rules(self.version())?);
+        if data.lacks()?.is_reworking() {
+            return Ok(false);
+        }
+        if !data.may_doubt(now_ms)? {
+            return Ok(true);
+        }
+        let behind: Option<BTreeSet<OwnedEventId>> = before.map_or(Ok(None), |id| data.awaited_behind(id))?;
         for (((kind, key), (_, id)), _) in AWAITED.of(&self.id).all(&self.reader)? {
-            unsure = unsure
-                || behind.as_ref().is_none_or(|behind| behind.contains(&id))
-                    && data.lookup(state, &kind, &key)?.is_some()
-                    && data.is_expected_soon(&id, state, &rules, self.hs.now_ms())?;
+            if behind.as_ref().is_none_or(|behind| behind.contains(&id))
+                && data.lookup(state, &kind, &key)?.is_some()
+                && data.is_expected_soon(&id, state, &rules, now_ms)?
+            {
+                return Ok(false);
+            }
         }
-        if !unsure {
-            return Ok(());
-        }
-        let message = "This server is still verifying a part of the room's state.";
-        Err(Error::refuse(StatusCode::SERVICE_UNAVAILABLE, ErrorCode::Unknown, message))
+        Ok(true)
     }
 }

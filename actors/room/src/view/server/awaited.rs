@@ -39,12 +39,9 @@ impl ServerView<'_> {
     /// out, a server that relied on our answer would never hear of them.
     pub(super) fn with_awaited(&self, id: &EventId) -> Result<((Vec<EventNo>, Entries), Awaited)> {
         let (data, lacks): (RoomData<'_>, _) = (self.data(), self.data().lacks()?);
-        if lacks.partial {
-            return Err(crate::view::whole::still_joining());
-        }
-        // By now the joiner is a member, so it is too late to send it elsewhere.
-        if !self.has_just_joined {
-            self.require_sure_before(id)?;
+        // One who has just joined is a member by now, so it is too late to send it elsewhere.
+        if lacks.partial || !self.has_just_joined && !self.is_sure_before(id)? {
+            return Err(Error::incomplete_state());
         }
         let (mut cited, mut entries) = self.auth_and_state(id)?;
         let mut awaited = Awaited { state: Vec::new(), auth_chain: Vec::new() };

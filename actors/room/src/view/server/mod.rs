@@ -121,7 +121,7 @@ impl<'a> ServerView<'a> {
         }
         // Our own events have gone to every server that was said to be in the room. For others', we can't tell yet.
         let named = NAMED_SERVERS.of(&self.id).get(&self.reader, self.server)?.is_some();
-        if named && self.hs.is_local(&event.sender) { Ok(true) } else { Err(super::whole::still_joining()) }
+        if named && self.hs.is_local(&event.sender) { Ok(true) } else { Err(Error::incomplete_state()) }
     }
 
     pub fn event(&self, id: &EventId) -> Result<Box<RawValue>> {

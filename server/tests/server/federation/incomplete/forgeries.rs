@@ -53,11 +53,30 @@ fn a_state_that_a_members_waiting_event_would_change_is_not_given_until_the_key_
         room.host.get(&daemon, &format!("/v1/state_ids/{}?event_id={}", encoded(&room.id), encoded(&event.id)))
     };
     assert!(strings(&state_at(&before).ok()["pdu_ids"]).contains(&old.id));
-    state_at(&after).refused(503, "M_UNKNOWN");
+    state_at(&after).refused(403, "ORG.MATRIX.MSC3895_UNABLE_DUE_TO_PARTIAL_STATE");
 
     revive(&gone);
     let state = eventually("the state is given", || state_at(&after).json, |state| state["errcode"].is_null());
     assert!(strings(&state["pdu_ids"]).contains(&new.id), "{state}");
+}
+
+#[test]
+fn a_state_that_names_countless_events_that_nobody_gives_takes_no_place_from_those_that_wait() {
+    let (room, gone) = (Hosted::start(), absent_server());
+    room.member(&gone.signer, "dave");
+    let (daemon, bob) = joined(&room);
+    let invented = Vec::from_iter((0..10_001).map(|number| format!("${number:043}")));
+    room.host.answer("/_matrix/federation/v1/state_ids/", move |_| {
+        (200, json!({"pdu_ids": invented, "auth_chain_ids": []}))
+    });
+    let late = room.say_as(&gone.signer, "dave", "late");
+    let messages = Vec::from_iter((0..30).map(|number| room.say(&number.to_string())));
+    let answer = room.host.push(&daemon, &[&messages[29]], &[]).ok();
+    assert!(answer.to_string().contains("names too many events"), "{answer}");
+    room.push(&daemon, &[&late]);
+    revive(&gone);
+    eventually("dave is heard", || bob.history(&room.id), |history| bodies(history) == ["late"]);
+    check(daemon);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{check, joined};
+use super::{absent_server, check, joined, revive};
 use crate::support::{Event, Hosted, bodies, encoded, eventually};
 
 #[test]
@@ -26,6 +26,26 @@ fn an_event_from_inside_a_gap_does_not_undo_a_kick() {
     assert_eq!(bodies(&bob.history(&room.id)).len(), 30);
     bob.say(&room.id, "own");
     assert!(!room.members(&bob).contains(&eve));
+    check(daemon);
+}
+
+#[test]
+fn state_that_waits_for_a_key_is_not_lost_to_a_gap_whose_state_lacks_it() {
+    let (room, gone) = (Hosted::start(), absent_server());
+    room.member(&gone.signer, "dave");
+    let (daemon, bob) = joined(&room);
+    let base = room.say("base");
+    let topic = room.add(&gone.signer, "dave", json!({"type": "m.room.topic", "state_key": "", "content": {}}));
+    let tip = room.say("tip");
+    room.push(&daemon, &[&base, &tip]);
+    // The host's state follows the first parent, so it has no topic.
+    room.add(&room.host.signer, "admin", json!({"type": "m.merge", "content": {}, "prev_events": [base.id, tip.id]}));
+    let messages = Vec::from_iter((0..10).map(|number| room.say(&number.to_string())));
+    room.push(&daemon, &[&messages[9]]);
+    bob.history(&room.id);
+    revive(&gone);
+    let holder = || bob.get(&format!("/rooms/{}/state/m.room.topic?format=event", room.id)).json;
+    eventually("the topic holds", holder, |event| event["event_id"] == topic.id);
     check(daemon);
 }
 

@@ -1,5 +1,5 @@
 //! What changed for each user who syncs, so that a commit wakes just those it concerns, and an incremental sync looks
-//! at just those rooms. This is only a cache: with no feed, a sync looks at all of the user's rooms.
+//! at just those rooms. This is only a cache: with no tracker, a sync looks at all of the user's rooms.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,13 +15,13 @@ use weft_store::{
     db::{Notice, Position, Reader},
 };
 
-pub struct Feeds(Mutex<Inner>);
+pub struct Trackers(Mutex<Inner>);
 
 struct Inner {
-    /// The snapshot that the feeds are exactly up to date with.
+    /// The snapshot that the trackers are exactly up to date with.
     reader: Reader,
-    feeds: BTreeMap<OwnedUserId, Feed>,
-    /// The joined members of each room that have a feed.
+    trackers: BTreeMap<OwnedUserId, Tracker>,
+    /// The joined members of each room that have a tracker.
     audiences: BTreeMap<OwnedRoomId, BTreeSet<OwnedUserId>>,
     /// Rooms that someone waits on from outside.
     peeked: BTreeMap<OwnedRoomId, watch::Sender<()>>,
@@ -60,7 +60,7 @@ impl<K: Ord + Clone> Recency<K> {
     }
 }
 
-struct Feed {
+struct Tracker {
     /// `rooms` and `presence` are complete for everything after this.
     from: Position,
     rooms: Recency<OwnedRoomId>,
@@ -69,7 +69,7 @@ struct Feed {
     used: bool,
 }
 
-impl Feed {
+impl Tracker {
     fn touch(&mut self, room: Option<&OwnedRoomId>, position: Position) {
         if let Some(room) = room {
             self.rooms.place(room, Some(position));
@@ -88,12 +88,17 @@ pub(crate) struct Changes {
     pub wake: watch::Receiver<()>,
 }
 
-impl Feeds {
+impl Trackers {
     pub fn new(reader: Reader) -> Self {
-        Self(Mutex::new(Inner { reader, feeds: BTreeMap::new(), audiences: BTreeMap::new(), peeked: BTreeMap::new() }))
+        Self(Mutex::new(Inner {
+            reader,
+            trackers: BTreeMap::new(),
+            audiences: BTreeMap::new(),
+            peeked: BTreeMap::new(),
+        }))
     }
 
-    /// Forgets every feed, which wakes all who wait.
+    /// Forgets every tracker, which wakes all who wait.
     pub(crate) fn reset(&self, reader: Reader) {
         *self.0.lock() = Self::new(reader).0.into_inner();
     }
@@ -103,7 +108,7 @@ impl Feeds {
         inner.reader = reader;
         for (position, notice) in notices {
             let mut touch = |user: &OwnedUserId, room: Option<&OwnedRoomId>| {
-                inner.feeds.get_mut(user).map(|feed| feed.touch(room, *position)).is_some()
+                inner.trackers.get_mut(user).map(|tracker| tracker.touch(room, *position)).is_some()
             };
             match notice {
                 Notice::Room(room) => {
@@ -124,9 +129,9 @@ impl Feeds {
                 Notice::Presence { user, rooms } => {
                     let near = rooms.iter().filter_map(|room| inner.audiences.get(room)).flatten();
                     for other in near.chain([user]).collect::<BTreeSet<_>>() {
-                        if let Some(feed) = inner.feeds.get_mut(other) {
-                            feed.presence.place(user, Some(*position));
-                            feed.touch(None, *position);
+                        if let Some(tracker) = inner.trackers.get_mut(other) {
+                            tracker.presence.place(user, Some(*position));
+                            tracker.touch(None, *position);
                         }
                     }
                 }
@@ -136,26 +141,26 @@ impl Feeds {
     }
 
     pub(crate) fn changes(&self, user: &UserId, since: Option<Position>) -> Result<Changes> {
-        let Inner { reader, feeds, audiences, .. } = &mut *self.0.lock();
-        if !feeds.contains_key(user) {
+        let Inner { reader, trackers, audiences, .. } = &mut *self.0.lock();
+        if !trackers.contains_key(user) {
             for room in Roster(reader).rooms_of(user)? {
                 audiences.entry(room).or_default().insert(user.to_owned());
             }
         }
-        let feed = feeds.entry(user.to_owned()).or_insert_with(|| Feed {
+        let tracker = trackers.entry(user.to_owned()).or_insert_with(|| Tracker {
             from: reader.position,
             rooms: Recency::default(),
             presence: Recency::default(),
             wake: watch::Sender::new(()),
             used: true,
         });
-        feed.used = true;
-        let since = since.filter(|since| *since >= feed.from);
+        tracker.used = true;
+        let since = since.filter(|since| *since >= tracker.from);
         Ok(Changes {
             reader: reader.clone(),
-            rooms: since.map(|since| feed.rooms.after(since)),
-            presence: since.map(|since| feed.presence.after(since)),
-            wake: feed.wake.subscribe(),
+            rooms: since.map(|since| tracker.rooms.after(since)),
+            presence: since.map(|since| tracker.presence.after(since)),
+            wake: tracker.wake.subscribe(),
         })
     }
 
@@ -167,11 +172,11 @@ impl Feeds {
 
     /// Forgets the users who have not synced since the last call.
     pub fn drop_idle(&self) {
-        let Inner { feeds, audiences, peeked, .. } = &mut *self.0.lock();
-        feeds.retain(|_, feed| mem::take(&mut feed.used) || feed.wake.receiver_count() > 0);
+        let Inner { trackers, audiences, peeked, .. } = &mut *self.0.lock();
+        trackers.retain(|_, tracker| mem::take(&mut tracker.used) || tracker.wake.receiver_count() > 0);
         peeked.retain(|_, wake| wake.receiver_count() > 0);
         audiences.retain(|_, users| {
-            users.retain(|user| feeds.contains_key(user));
+            users.retain(|user| trackers.contains_key(user));
             !users.is_empty()
         });
     }

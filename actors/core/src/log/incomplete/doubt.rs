@@ -1,0 +1,102 @@
+//! How long a room may withhold its state from other servers, because an event that waits may change it.
+//!
+//! Any member can make an event wait, so the time comes out of one budget for the whole room.
+
+use ruma::{EventId, OwnedUserId, RoomId, room_version_rules::RoomVersionRules};
+use serde::{Deserialize, Serialize};
+use weft_event::Membership;
+use weft_store::{Result, db::Table, json::loosely};
+
+use super::KEYLESS;
+use crate::log::{
+    record::{data::RoomData, state::StateId},
+    turn::Room,
+};
+
+const DOUBT: Table<RoomId, (), Doubt> = Table::new("doubt");
+
+/// For this long after a server's key was first missed, it is expected to come.
+const KEY_EXPECTED_MS: u64 = 120_000;
+/// How long an event that has all that it needs takes to be placed.
+const PLACE_EXPECTED_MS: u64 = 10_000;
+/// Time in doubt is earned back in this many times as long.
+const COST: u64 = 10;
+const MAX_DEBT_MS: u64 = 3_600_000;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Doubt {
+    until_ms: u64,
+    /// When all the time in doubt will have been earned back.
+    repaid_ms: u64,
+}
+
+impl Doubt {
+    fn extend(&mut self, now_ms: u64) {
+        let (from, repaid) = (self.until_ms.max(now_ms), self.repaid_ms.max(now_ms));
+        let wanted = (now_ms + KEY_EXPECTED_MS + PLACE_EXPECTED_MS).saturating_sub(from);
+        let granted = wanted.min((now_ms + MAX_DEBT_MS).saturating_sub(repaid) / COST);
+        *self = Self { until_ms: from + granted, repaid_ms: repaid + granted * COST };
+    }
+}
+
+impl Room<'_> {
+    /// Called when an event is judged past a state event that waits.
+    pub(super) fn note_doubt(&mut self) -> Result<()> {
+        let mut doubt = DOUBT.of(self.id).get(self.txn, ())?.unwrap_or_default();
+        doubt.extend(self.now_ms);
+        DOUBT.of(self.id).put(self.txn, (), &doubt);
+        Ok(())
+    }
+}
+
+impl RoomData<'_> {
+    pub fn may_doubt(&self, now_ms: u64) -> Result<bool> {
+        Ok(DOUBT.of(self.id).get(self.read, ())?.is_some_and(|doubt| now_ms < doubt.until_ms))
+    }
+
+    /// Whether others were judged past `id`, and it is likely to come in soon. Anyone can forge an event in the name of a
+    /// server that gives no key. So its sender must be a member or have power in `state`.
+    pub fn is_expected_soon(
+        &self,
+        id: &EventId,
+        state: StateId,
+        rules: &RoomVersionRules,
+        now_ms: u64,
+    ) -> Result<bool> {
+        let Some(row) = self.waiting(id)?.filter(|row| row.order.is_some()) else { return Ok(false) };
+        let sender = row.json.as_deref().and_then(|json| loosely(json)["sender"].as_str()?.parse::<OwnedUserId>().ok());
+        let Some(sender) = sender else { return Ok(false) };
+        let known = match self.membership(state, sender.as_str())?.or(self.awaited_membership(&sender)?) {
+            Some(Membership::Join) => true,
+            Some(Membership::Ban) => false,
+            _ => self.power(state, rules)?.of(&sender) > 0,
+        };
+        let keyless = self.awaited_server(row)?.map(|server| KEYLESS.of(self.id).get(self.read, &server));
+        Ok(known
+            && match keyless.transpose()?.flatten() {
+                Some(keyless) => now_ms.abs_diff(keyless.since_ms) < KEY_EXPECTED_MS,
+                None => now_ms.abs_diff(self.lacks()?.retry_since_ms) < PLACE_EXPECTED_MS,
+            })
+    }
+}
+
+weft_store::catalog!(DOUBT);
+
+#[cfg(test)]
+mod tests {
+    use super::Doubt;
+
+    #[test]
+    fn a_member_who_keeps_a_room_in_doubt_gets_seven_minutes_and_then_a_tenth_of_the_time() {
+        let mut doubt = Doubt::default();
+        let doubted = Vec::from_iter((0..36_000).map(|second| {
+            if second % 9 == 0 {
+                doubt.extend(second * 1000);
+            }
+            second * 1000 + 500 < doubt.until_ms
+        }));
+        assert!(doubted[..360].iter().all(|doubted| *doubted));
+        assert!(doubted[420..430].contains(&false));
+        assert!(doubted[420..].iter().filter(|doubted| **doubted).count() < 4000);
+    }
+}
