@@ -61,22 +61,22 @@ fn a_state_that_a_members_waiting_event_would_change_is_not_given_until_the_key_
 }
 
 #[test]
-fn a_state_that_names_countless_events_that_nobody_gives_takes_no_place_from_those_that_wait() {
-    let (room, gone) = (Hosted::start(), absent_server());
-    room.member(&gone.signer, "dave");
-    let (daemon, bob) = joined(&room);
-    let invented = Vec::from_iter((0..10_001).map(|number| format!("${number:043}")));
-    room.host.answer("/_matrix/federation/v1/state_ids/", move |_| {
-        (200, json!({"pdu_ids": invented, "auth_chain_ids": []}))
-    });
-    let late = room.say_as(&gone.signer, "dave", "late");
-    let messages = Vec::from_iter((0..30).map(|number| room.say(&number.to_string())));
-    let answer = room.host.push(&daemon, &[&messages[29]], &[]).ok();
-    assert!(answer.to_string().contains("names too many events"), "{answer}");
-    room.push(&daemon, &[&late]);
-    revive(&gone);
-    eventually("dave is heard", || bob.history(&room.id), |history| bodies(history) == ["late"]);
-    check(daemon);
+fn a_server_may_name_only_so_many_events_that_nobody_gives() {
+    for (count, is_taken) in [(200, true), (10_001, false)] {
+        let room = Hosted::start();
+        let (daemon, bob) = joined(&room);
+        let state = bob.get(&format!("/rooms/{}/state", room.id)).ok();
+        let mut ids = Vec::from_iter(state.as_array().unwrap().iter().map(|event| event["event_id"].clone()));
+        ids.extend((0..count).map(|number| json!(format!("${number:043}"))));
+        let answer = json!({"pdu_ids": ids, "auth_chain_ids": []});
+        room.host.answer("/_matrix/federation/v1/state_ids/", move |_| (200, answer.clone()));
+        let messages = Vec::from_iter((0..30).map(|number| room.say(&number.to_string())));
+        room.push(&daemon, &[&messages[29]]);
+        let taken = || bob.get(&format!("/rooms/{}/event/{}", room.id, encoded(&messages[29].id))).status == 200;
+        eventually("the event is decided", || taken() || daemon.log().contains("dropped an event"), |done| *done);
+        assert_eq!(taken(), is_taken);
+        check(daemon);
+    }
 }
 
 #[test]
