@@ -4,7 +4,7 @@ use ruma::{DeviceId, OwnedDeviceId, UserId};
 use serde::{Deserialize, Serialize};
 use weft_store::{
     Result,
-    db::{Reader, Snapshot, Table},
+    db::{Position, Reader, Snapshot, Stamped, Table, Txn},
 };
 
 pub(crate) const ACCOUNT: Table<UserId, (), Account> = Table::new("account");
@@ -30,6 +30,20 @@ pub struct Account {
 
 pub fn account(read: &dyn Snapshot, user: &UserId) -> Result<Option<Account>> {
     ACCOUNT.of(user).get(read, ())
+}
+
+const ERASED: Table<UserId, (), Stamped<()>> = Table::new("erased");
+
+/// When the user had their content erased, if they have. Format 1 did not keep the time, which then counts as the earliest.
+pub fn erased_at(read: &dyn Snapshot, user: &UserId) -> Result<Option<Position>> {
+    if !ACCOUNT.of(user).get_shared(read, ())?.is_some_and(|account| account.erased) {
+        return Ok(None);
+    }
+    Ok(Some(ERASED.of(user).get(read, ())?.map(|erased| erased.at).unwrap_or_default()))
+}
+
+pub(crate) fn note_erasure(txn: &mut Txn, user: &UserId) {
+    ERASED.of(user).stamp(txn, (), &());
 }
 
 pub fn exists(reader: &Reader, user: &UserId) -> Result<bool> {
@@ -82,4 +96,4 @@ pub(crate) fn has_token(read: &dyn Snapshot, user: &UserId, device: &DeviceId) -
     Ok(GRANTS.of(user).get(read, device)?.is_some())
 }
 
-weft_store::catalog!(ACCOUNT, DEVICES, GRANTS);
+weft_store::catalog!(ACCOUNT, ERASED, DEVICES, GRANTS);

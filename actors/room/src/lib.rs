@@ -24,6 +24,7 @@ pub use weft_core::{
             is_partial, is_vital,
         },
         ordering::charters,
+        orphans::Owner,
         policy::Policy,
         purge,
         receive::Receipt,

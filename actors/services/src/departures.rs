@@ -43,7 +43,8 @@ async fn leave_everything(hs: &Arc<ServiceLayer>, user: &UserId) -> Result<()> {
     Ok(())
 }
 
-async fn evict_guests(hs: &Arc<ServiceLayer>, room: &RoomId) -> Result<()> {
+async fn evict(hs: &Arc<ServiceLayer>, room: &RoomId) -> Result<()> {
+    crate::orphans::evict(hs, room).await?;
     if OwnView::open(hs, room)?.is_none() || hs.room(room, admits_guests).await? {
         return Ok(());
     }
@@ -75,7 +76,7 @@ impl Work for DepartureWorker {
         }
         match UserId::parse(&self.0) {
             Ok(user) => leave_everything(hs, &user).await?,
-            Err(_) => evict_guests(hs, &RoomId::parse(&self.0).map_err(Error::invariant)?).await?,
+            Err(_) => evict(hs, &RoomId::parse(&self.0).map_err(Error::invariant)?).await?,
         }
         let deleted = hs.db.write(|txn| {
             due.iter().for_each(|(seq, ())| rows.delete(txn, seq));

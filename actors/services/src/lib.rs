@@ -13,6 +13,7 @@ pub mod ephemeral;
 pub mod hub;
 mod invitee;
 pub mod membership;
+pub mod orphans;
 pub mod server_notices;
 pub mod timeouts;
 pub mod upgrade;

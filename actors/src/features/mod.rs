@@ -18,7 +18,7 @@ use weft_room::{Cause, Draft, Features, FollowUp, MemberChange, Room, Sending, S
 use weft_services::{appservice::rooms, delayed, departures::GUEST_ACCESS, directory::public, ephemeral::typing, hub};
 use weft_store::{
     Result,
-    db::{Snapshot, Txn},
+    db::{Position, Snapshot, Txn},
 };
 
 use crate::admin::closure;
@@ -101,6 +101,18 @@ impl Features for AllFeatures {
         user::is_shadow_banned(read, user)
     }
 
+    fn erased_at(&self, read: &dyn Snapshot, user: &UserId) -> Result<Option<Position>> {
+        user::erased_at(read, user)
+    }
+
+    fn owner_at(&self, room: &Room<'_>, user: &UserId, ts: u64) -> Result<weft_room::Owner> {
+        weft_services::orphans::owner_at(room, user, ts)
+    }
+
+    fn orphan_found(&self, room: &mut Room<'_>) {
+        user::departures::queue(room.txn, room.id.as_str());
+    }
+
     fn must_queue(&self, room: &mut Room<'_>) -> Result<bool> {
         hub::must_queue(room)
     }
@@ -137,11 +149,12 @@ impl Features for AllFeatures {
 impl DeviceNews for AllFeatures {
     fn introduction(
         &self,
+        hs: &weft_store::StoreLayer,
         read: &dyn Snapshot,
         user: &UserId,
         server: &ServerName,
     ) -> Result<Option<(u64, Vec<KeyUpdate>)>> {
-        e2ee::introduction(read, user, server)
+        e2ee::introduction(hs, read, user, server)
     }
 
     fn signing_keys(&self, read: &dyn Snapshot, user: &UserId) -> Result<Option<KeyUpdate>> {

@@ -12,7 +12,7 @@ use ruma::{
 use weft_accounts::openid;
 use weft_actors::Hs;
 use weft_services::directory;
-use weft_store::Result;
+use weft_store::{Error, Result, StoreLayer};
 
 use crate::{
     client::{room::spaces::RoomsPage, untyped::AnyAnswer},
@@ -33,7 +33,13 @@ async fn profile(hs: Hs, _: OwnedServerName, request: profile::Request) -> Resul
     Ok(weft_accounts::profile::local(&hs.reader(), &request.user_id, field)?.into_iter().collect())
 }
 
+fn require_open_directory(hs: &StoreLayer) -> Result<()> {
+    let open = hs.config.rooms.directory_over_federation;
+    if open { Ok(()) } else { Err(Error::forbidden("This server's room directory is closed to other servers.")) }
+}
+
 async fn public_rooms(hs: Hs, _: OwnedServerName, request: public_rooms::Request) -> Result<public_rooms::Response> {
+    require_open_directory(&hs)?;
     let mut ask = search_rooms::Request::new();
     (ask.limit, ask.since, ask.room_network) = (request.limit, request.since, request.room_network);
     let (page, mut response) = (directory::public::list_local(&hs, &ask)?, public_rooms::Response::new());
@@ -47,6 +53,7 @@ async fn search_rooms(
     _: OwnedServerName,
     AnyAnswer(request): AnyAnswer<search_rooms::Request>,
 ) -> Result<Json> {
+    require_open_directory(&hs)?;
     let page = directory::public::list_local(&hs, &request)?;
     Json::of(RoomsPage::new(&page, |room| room))
 }

@@ -82,7 +82,8 @@ impl Specimen {
                 listeners = [{{ address = '0.0.0.0:{PORT}' }}]
                 registration.open = true
                 passwords = {{ memory_kib = 8, iterations = 1 }}
-                federation = {{ allow_networks = ['0.0.0.0/0'], notaries = [] }}
+                federation = {{ allow_networks = ['0.0.0.0/0'], notaries = [], device_names = true }}
+                rooms.directory_over_federation = true
                 rate_limits.enabled = false"
             );
             let _running = weft_server::start(weft_server::config::parse(&config, Path::new(""))?, rt.clone()).await?;

@@ -101,6 +101,7 @@ pub(super) fn jump_counters(txn: &mut Txn, user: &UserId, jump: weft_store::lost
 
 /// The device as it is now. With no `previous`, the receiver fetches the whole list.
 fn device_update(
+    hs: &StoreLayer,
     read: &dyn Snapshot,
     user: &UserId,
     id: &DeviceId,
@@ -114,7 +115,7 @@ fn device_update(
         stream_id,
         prev_id: Vec::from_iter(previous),
         deleted: device.is_none(),
-        device_display_name: device.and_then(|device| device.name),
+        device_display_name: device.and_then(|device| device.name).filter(|_| hs.config.federation.device_names),
         keys: DEVICE_KEYS.of(user).get(read, id)?.map(|keys| keys.raw()).transpose()?,
     })
 }
@@ -131,7 +132,7 @@ fn spread(hs: &StoreLayer, txn: &mut Txn, user: &UserId, device: Option<&DeviceI
     let previous = stream_id(txn, user)?;
     let (stream, edu) = match device {
         Some(id) => {
-            (previous + 1, Some(KeyUpdate::Device(device_update(txn, user, id, previous + 1, Some(previous))?)))
+            (previous + 1, Some(KeyUpdate::Device(device_update(hs, txn, user, id, previous + 1, Some(previous))?)))
         }
         None => (previous, signing_key_update(txn, user)?),
     };
@@ -183,13 +184,18 @@ fn follows_any(read: &dyn Snapshot, server: &ServerName, rooms: &[(OwnedRoomId, 
 }
 
 /// The `stream_id` of `user` and all that there is about them, unless `server` is up to date.
-pub fn introduction(read: &dyn Snapshot, user: &UserId, server: &ServerName) -> Result<Option<(u64, Vec<KeyUpdate>)>> {
+pub fn introduction(
+    hs: &StoreLayer,
+    read: &dyn Snapshot,
+    user: &UserId,
+    server: &ServerName,
+) -> Result<Option<(u64, Vec<KeyUpdate>)>> {
     let (stream, mut edus) = (stream_id(read, user)?, Vec::new());
     if TOLD.of(user).get(read, server)? == Some(stream) {
         return Ok(None);
     }
     for (id, _) in records::devices(read, user)? {
-        edus.push(device_update(read, user, &id, stream, None)?);
+        edus.push(device_update(hs, read, user, &id, stream, None)?);
     }
     edus.sort_by_key(|update| update.keys.is_none());
     let devices = edus.into_iter().take(MAX_INTRODUCED).map(KeyUpdate::Device);

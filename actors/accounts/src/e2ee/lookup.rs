@@ -29,15 +29,19 @@ use crate::{AccountLayer, records, service_queue::OweServices};
 /// No devices means all of them.
 pub(super) type Wanted = BTreeMap<OwnedUserId, Vec<OwnedDeviceId>>;
 
-/// The public keys of those of `wanted` who are ours.
+/// The public keys of those of `wanted` who are ours, for another server.
 pub fn local_keys(hs: &StoreLayer, wanted: Wanted) -> Result<remote_query::Response> {
+    own_keys(hs, wanted, hs.config.federation.device_names)
+}
+
+fn own_keys(hs: &StoreLayer, wanted: Wanted, with_names: bool) -> Result<remote_query::Response> {
     let (reader, mut response) = (hs.reader(), remote_query::Response::default());
     for (user, only) in wanted.into_iter().filter(|(user, _)| hs.is_local(user)) {
         let found = response.device_keys.entry(user.clone()).or_default();
         for (id, keys) in DEVICE_KEYS.of(&user).all(&reader)? {
             if only.is_empty() || only.contains(&id) {
                 let name = records::device(&reader, &user, &id)?.and_then(|device| device.name);
-                found.insert(id, keys.named(name).raw()?);
+                found.insert(id, keys.named(name.filter(|_| with_names)).raw()?);
             }
         }
         response.master_keys.extend(signing_key(&reader, &user, MASTER)?.map(|key| (user.clone(), key)));
@@ -55,7 +59,10 @@ pub fn local_devices(hs: &StoreLayer, user: &UserId) -> Result<devices::Response
     let mut response = devices::Response::new(user.to_owned(), UInt::new_saturating(stream_id(&reader, user)?));
     for (id, keys) in DEVICE_KEYS.of(user).all(&reader)? {
         let mut device = devices::UserDevice::new(id, keys.raw()?);
-        device.device_display_name = records::device(&reader, user, &device.device_id)?.and_then(|device| device.name);
+        if hs.config.federation.device_names {
+            device.device_display_name =
+                records::device(&reader, user, &device.device_id)?.and_then(|device| device.name);
+        }
         response.devices.push(device);
     }
     response.master_key = signing_key(&reader, user, MASTER)?;
@@ -96,7 +103,7 @@ pub async fn query_keys(
             keys.extend(key.map(|key| key.raw()).transpose()?.map(|key| (user.clone(), key)));
         }
     }
-    let own = local_keys(hs, wanted)?;
+    let own = own_keys(hs, wanted, true)?;
     response.device_keys.extend(own.device_keys);
     response.master_keys.extend(own.master_keys);
     response.self_signing_keys.extend(own.self_signing_keys);

@@ -6,15 +6,16 @@ use ruma::{
     api::{client::uiaa::AuthData, error::ErrorCode},
 };
 use serde_json::json;
-use weft_room::Viewer;
+use weft_event::Membership;
+use weft_room::{Viewer, standings};
 use weft_store::{
     Error, Result, StoreLayer,
-    db::{Reader, Snapshot, owners},
+    db::{Reader, Snapshot, Stamped, owners},
 };
 
 use super::{departures, device::remove_devices_except, interactive::confirm, password};
 pub(super) use crate::records::ACCOUNT;
-pub use crate::records::{Account, account, exists};
+pub use crate::records::{Account, account, erased_at, exists};
 use crate::{AccountLayer, e2ee, profile};
 
 impl Account {
@@ -66,7 +67,21 @@ pub fn available(hs: &StoreLayer, name: &str) -> Result<OwnedUserId> {
     if hs.config.services.reserves_user(&user) {
         return Err(Error::bad_request(ErrorCode::Exclusive, "That user name is reserved by an application service."));
     }
-    if name == NOTICES_LOCALPART || exists(&hs.reader(), &user)? { Err(taken()) } else { Ok(user) }
+    if name == NOTICES_LOCALPART || exists(&hs.reader(), &user)? || has_past(&hs.reader(), &user)? {
+        Err(taken())
+    } else {
+        Ok(user)
+    }
+}
+
+/// Whether a room would show a new account what it showed an earlier owner of the name. Only a store that was once of
+/// format 1 has such standings.
+fn has_past(read: &dyn Snapshot, user: &UserId) -> Result<bool> {
+    Ok(standings(read, user)?.into_iter().any(|(_, Stamped { value, .. })| match value.membership {
+        Membership::Join => true,
+        Membership::Invite if value.sender.server_name() != user.server_name() => true,
+        _ => value.departed.is_some(),
+    }))
 }
 
 pub async fn create_account(hs: &AccountLayer, NewAccount { user, password, admin, kind }: NewAccount) -> Result<()> {
@@ -80,6 +95,7 @@ pub async fn create_account(hs: &AccountLayer, NewAccount { user, password, admi
     let created_ms = hs.now_ms();
     let turn = hs.user(&user, move |txn, user| {
         let base = match account(txn, user)? {
+            None if kind != Kind::Service && has_past(txn, user)? => return Err(taken()),
             None => Account { created_ms, bridged: kind == Kind::Service, ..Account::default() },
             Some(old) if kind == Kind::Upgrade && old.guest && !old.deactivated => old,
             Some(_) => return Err(taken()),
@@ -146,6 +162,9 @@ pub async fn deactivate(hs: &AccountLayer, user: &UserId, erase: bool) -> Result
     }
     let turn = hs.user(user, move |txn, user| {
         let old = account(txn, user)?.ok_or_else(no_such_user)?;
+        if erase && !old.erased {
+            crate::records::note_erasure(txn, user);
+        }
         ACCOUNT.of(user).put(
             txn,
             (),

@@ -246,7 +246,7 @@ impl Checker<'_, '_> {
                 JOINED_ROOMS.of(user).get(reader, id)?.is_some(),
                 PEOPLE.of(&Global).get(reader, (user, id))?.is_some(),
             ];
-            if self.room.is_local(user) {
+            if self.room.is_local(user) && !self.room.is_orphan(user)? {
                 rows.push(self.room.standing(user)?.is_some_and(|standing| standing.membership == Membership::Join));
             }
             ensure(rows.iter().all(|row| *row == is_joined), &format!("the rows of {user} disagree with its state"))?;

@@ -6,10 +6,14 @@ use std::collections::BTreeSet;
 use ruma::{OwnedDeviceId, OwnedUserId, RoomId, ServerName, UserId};
 use serde_json::{Map, Value};
 use weft_event::Pdu;
-use weft_store::{Result, db::Snapshot};
+use weft_store::{
+    Result,
+    db::{Position, Snapshot},
+};
 
 use super::{
     build::Draft,
+    orphans::Owner,
     record::{event::EventNo, standing::Cause},
     send::{Sending, Sent},
     turn::Room,
@@ -117,6 +121,19 @@ pub trait Features: Send + Sync {
     fn ignores(&self, read: &dyn Snapshot, user: &UserId, other: &UserId) -> Result<bool> {
         Ok(false)
     }
+
+    /// When a local user had their content erased, if they have.
+    fn erased_at(&self, read: &dyn Snapshot, user: &UserId) -> Result<Option<Position>> {
+        Ok(None)
+    }
+
+    /// Whose a join or an invite of a local user is, if it was made at `ts`.
+    fn owner_at(&self, room: &Room<'_>, user: &UserId, ts: u64) -> Result<Owner> {
+        Ok(Owner::Present)
+    }
+
+    /// The room holds a membership for an earlier owner of a local name. It is among [`Room::orphans`] until it ends.
+    fn orphan_found(&self, room: &mut Room<'_>) {}
 
     /// A local user's name and avatar.
     fn profile(&self, read: &dyn Snapshot, user: &UserId) -> Result<Map<String, Value>> {

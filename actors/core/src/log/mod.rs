@@ -16,6 +16,7 @@ pub mod incomplete;
 pub mod index;
 pub mod merge;
 pub mod ordering;
+pub mod orphans;
 pub mod policy;
 pub mod purge;
 pub mod receive;
@@ -27,4 +28,12 @@ pub mod send;
 mod strict;
 pub mod turn;
 
-weft_store::catalog!(gap::TABLES, hole::TABLES, incomplete::TABLES, index::TABLES, record::TABLES, retold::TABLES);
+weft_store::catalog!(
+    orphans::TABLES,
+    gap::TABLES,
+    hole::TABLES,
+    incomplete::TABLES,
+    index::TABLES,
+    record::TABLES,
+    retold::TABLES
+);

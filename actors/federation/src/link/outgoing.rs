@@ -28,6 +28,7 @@ pub trait DeviceNews: Send + Sync {
     /// The `stream_id` of `user` and all that there is about them, unless `server` is up to date.
     fn introduction(
         &self,
+        hs: &weft_store::StoreLayer,
         read: &dyn Snapshot,
         user: &UserId,
         server: &ServerName,
@@ -76,7 +77,7 @@ impl Outgoing {
                     edus.extend(hs.devices.signing_keys(reader, user)?.map(|update| edu(update.edu_type(), update)));
                 }
                 Owed::Introduction(user) => {
-                    if let Some((stream, all)) = hs.devices.introduction(reader, user, server)?
+                    if let Some((stream, all)) = hs.devices.introduction(hs, reader, user, server)?
                         && outgoing.told.get(user) != Some(&stream)
                     {
                         edus.extend(all.into_iter().map(|update| edu(update.edu_type(), update)));

@@ -1,5 +1,5 @@
 //! Bundled aggregations. They are worked out for each viewer from the children that remain, so a redacted child, an
-//! ignored sender and anything after the viewer left are never in one.
+//! ignored sender, erased content and anything after the viewer left are never in one.
 
 use std::ops::ControlFlow;
 
@@ -64,6 +64,8 @@ impl RoomView<'_> {
         self.data().children(&parent.id, ..self.reach.end, Direction::Backward, |_, child| {
             match child.rel_type.as_str() {
                 _ if ignored.contains(&child.sender) => {}
+                _ if self.erased_at(&child.sender)?.is_some()
+                    && self.is_erased(&*self.data().shared(child.event)?)? => {}
                 THREAD if own_relation.is_none() => {
                     participated |= child.sender == self.viewer.user;
                     replies.push(child.event);

@@ -72,6 +72,7 @@ impl RoomView<'_> {
         let mut profiles = BTreeMap::new();
         for sender in &context.senders {
             if let Some(member) = self.data().state_event(context.state, MEMBER, sender.as_str())? {
+                let member = self.unless_erased(&member)?;
                 let content = member.content()?;
                 let shown = super::state::Appearance::new(|key| field(content, key));
                 let fields = [("displayname", shown.display_name), ("avatar_url", shown.avatar_url)];

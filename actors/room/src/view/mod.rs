@@ -5,6 +5,7 @@ mod admin;
 mod bundle;
 mod context;
 pub(crate) mod dates;
+mod erasure;
 pub mod filter;
 mod heroes;
 mod hole;

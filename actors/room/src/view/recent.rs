@@ -248,7 +248,7 @@ impl RoomView<'_> {
         let renderer = self.renderer(Form::Sync);
         let render = |event: &StoredEvent, membership| {
             let shown = renderer.render(event, membership)?;
-            if ask.federation_format { as_federated(event, &shown) } else { Ok(shown) }
+            if ask.federation_format { as_federated(&*self.unless_erased(event)?, &shown) } else { Ok(shown) }
         };
         let mut shown_state = Vec::new();
         let all = state.into_iter().map(|event| (event, true)).chain(lost.into_iter().map(|event| (event, false)));

@@ -53,6 +53,7 @@ impl RoomView<'_> {
             let event = data.event(event)?;
             if query.kind.as_ref().is_none_or(|kind| *kind == event.kind)
                 && !ignored.contains(&event.sender)
+                && !self.is_erased(&event)?
                 && let Some(access) = self.access_to(&mut memo, &event)?
             {
                 if events.len() == limit {

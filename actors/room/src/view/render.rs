@@ -1,5 +1,7 @@
 //! Events in the form that clients get.
 
+use std::borrow::Cow;
+
 use ruma::{EventId, RoomId, UserId, serde::Raw};
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -66,7 +68,7 @@ pub(super) enum Form {
 
 pub(super) struct Renderer<'a> {
     data: RoomData<'a>,
-    /// What aggregations are read through.
+    /// What aggregations and erasures are read through.
     view: Option<&'a RoomView<'a>>,
     viewer: &'a Viewer,
     form: Form,
@@ -99,10 +101,17 @@ impl<'a> Renderer<'a> {
         }
     }
 
+    fn unless_erased<'e>(&self, event: &'e StoredEvent) -> Result<Cow<'e, StoredEvent>> {
+        self.view.map_or(Ok(Cow::Borrowed(event)), |view| view.unless_erased(event))
+    }
+
     /// `membership` is the viewer's, just after the event.
     pub fn render<T>(&self, event: &StoredEvent, membership: Option<Membership>) -> Result<Raw<T>> {
         let replaced = event.replaces.map(|replaced| self.data.shared(replaced)).transpose()?;
         let redaction = event.redacted_by.map(|redaction| self.data.shared(redaction)).transpose()?;
+        let event = &*self.unless_erased(event)?;
+        let replaced = replaced.as_deref().map(|replaced| self.unless_erased(replaced)).transpose()?;
+        let redaction = redaction.as_deref().map(|redaction| self.unless_erased(redaction)).transpose()?;
         let mut rendered = self.bare(event);
         rendered.unsigned.membership = membership;
         if let Some(view) = self.view {

@@ -42,6 +42,7 @@ impl RoomView<'_> {
             && let Some(rank) = query.rank(&text)
             && passes(&criteria.filter, &event)
             && self.access_to(&mut AccessMemo::default(), &event)?.is_some()
+            && !self.is_erased(&event)?
             && !self.hs.env.features.ignores(&self.reader, &self.viewer.user, &event.sender)?
         {
             return Ok(Some(Hit { id: event.id, sender: event.sender, text, rank }));

@@ -64,7 +64,7 @@ impl RoomView<'_> {
 
     pub fn state_content(&self, kind: &str, key: &str) -> Result<Option<Box<RawValue>>> {
         let event = self.data().state_event(self.reach.state, kind, key)?;
-        event.map(|event| Ok(event.content()?.to_owned())).transpose()
+        event.map(|event| Ok(self.unless_erased(&event)?.content()?.to_owned())).transpose()
     }
 
     /// The membership events that `wanted` picks, at the place that `token` names or at the viewer's reach. There may be

@@ -76,7 +76,13 @@ impl RoomView<'_> {
             }
             examined += 1;
             let event = self.data().shared(number)?;
-            if passes(filter, &event)
+            // A filter for URLs would tell what an erased event held.
+            let passed = if filter.url_filter.is_some() {
+                passes(filter, &*self.unless_erased(&event)?)
+            } else {
+                passes(filter, &event)
+            };
+            if passed
                 && (event.state_key.is_some() || !ignored.contains(&event.sender))
                 && let Some(access) = self.access_to(&mut memo, &event)?
             {

@@ -148,12 +148,13 @@ pub struct Federation {
     pub allow_networks: Vec<IpNet>,
     pub notaries: Vec<OwnedServerName>,
     pub join_key_wait_seconds: u32,
+    pub device_names: bool,
 }
 
 impl Default for Federation {
     fn default() -> Self {
         let notaries = vec![ruma::server_name!("matrix.org").to_owned()];
-        Self { ca_file: None, allow_networks: Vec::new(), notaries, join_key_wait_seconds: 15 }
+        Self { ca_file: None, allow_networks: Vec::new(), notaries, join_key_wait_seconds: 15, device_names: false }
     }
 }
 
@@ -168,13 +169,20 @@ pub struct WellKnown {
 #[serde(default, deny_unknown_fields)]
 pub struct Rooms {
     pub max_fork_window: usize,
+    pub directory_over_federation: bool,
+    pub directory_without_token: bool,
     #[serde(deserialize_with = "crate::version::supported")]
     pub default_version: ruma::RoomVersionId,
 }
 
 impl Default for Rooms {
     fn default() -> Self {
-        Self { max_fork_window: 512, default_version: crate::version::DEFAULT }
+        Self {
+            max_fork_window: 512,
+            directory_over_federation: false,
+            directory_without_token: false,
+            default_version: crate::version::DEFAULT,
+        }
     }
 }
 

@@ -42,7 +42,10 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, query: Query, request: R
     let known = sliding_state.resume(hs, &name, pos)?;
     request.extensions.to_device.acknowledge(hs, viewer).await?;
     let timeout = poll::timeout(query.timeout);
-    presence::syncing(hs, viewer, query.set_presence, timeout).await?;
+    // Apps also sync in the background, to decrypt a push, so a sync that names no status says nothing of its user.
+    if let Some(status) = query.set_presence.or(request.set_presence) {
+        presence::syncing(hs, viewer, status, timeout).await?;
+    }
     let answer = poll(hs, timeout, || {
         // A connection for encryption alone never looks at a room.
         let mut room_order =

@@ -18,14 +18,14 @@ use crate::push::Counts;
 pub struct Query {
     pub pos: Option<String>,
     pub timeout: Option<u64>,
-    #[serde(default)]
-    pub set_presence: Status,
+    pub set_presence: Option<Status>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Request {
     pub(super) conn_id: Option<String>,
+    pub(super) set_presence: Option<Status>,
     pub(super) lists: BTreeMap<String, List>,
     pub(super) room_subscriptions: BTreeMap<OwnedRoomId, Subscription>,
     pub(super) extensions: Extensions,

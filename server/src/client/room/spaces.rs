@@ -3,7 +3,7 @@
 use ruma::{
     UInt,
     api::{
-        IncomingRequest,
+        IncomingRequest, Metadata,
         auth_scheme::AccessTokenOptional,
         client::{
             directory::{
@@ -13,7 +13,7 @@ use ruma::{
             room::{Visibility, get_summary::v1 as summary},
             space::get_hierarchy::v1 as hierarchy,
         },
-        error::DeserializationError,
+        error::{DeserializationError, ErrorCode},
         federation::directory::get_public_rooms_filtered::v1 as listing,
     },
     directory::PublicRoomsChunk,
@@ -30,8 +30,8 @@ use crate::client::untyped::AnyAnswer;
 use crate::http::{Json, Router};
 
 pub fn routes(router: &mut Router) {
-    router.add(public_rooms).add(visibility).add(set_visibility);
-    router.open_to(Callers::GUESTS_AND_SUSPENDED).add(search_rooms).add(hierarchy).add(summary);
+    router.add(visibility).add(set_visibility);
+    router.open_to(Callers::GUESTS_AND_SUSPENDED).add(public_rooms).add(search_rooms).add(hierarchy).add(summary);
     router.open_to(Callers::SUSPENDED).add(|hs, viewer, NhekoSummary(request)| summary(hs, viewer, request));
 }
 
@@ -75,7 +75,12 @@ fn page(page: listing::Response) -> Result<Json> {
     Json::of(RoomsPage::new(&page, |room| with_join_rule(room.join_rule.as_str(), room)))
 }
 
-async fn public_rooms(hs: Hs, (): (), AnyAnswer(request): AnyAnswer<public_rooms::Request>) -> Result<Json> {
+async fn public_rooms(hs: Hs, viewer: Option<Viewer>, PublicRooms(AnyAnswer(request)): PublicRooms) -> Result<Json> {
+    // A stranger must not have this server ask another.
+    let own = request.server.as_ref().is_none_or(|server| server == hs.name());
+    if viewer.is_none() && !(own && hs.config.rooms.directory_without_token) {
+        return Err(Error::unauthorized(ErrorCode::MissingToken, "The room directory needs an access token."));
+    }
     let mut ask = listing::Request::new();
     (ask.limit, ask.since) = (request.limit, request.since);
     page(public::list(&hs, request.server.as_deref(), ask).await?)
@@ -124,6 +129,26 @@ async fn summary(hs: Hs, viewer: Option<Viewer>, AnyAnswer(request): AnyAnswer<s
     let user = viewer.as_ref().map(|viewer| &*viewer.user);
     let (summary, membership) = directory::summary::summary(&hs, user, request.room_id_or_alias, request.via).await?;
     Json::of(Summary { room: with_join_rule(summary.join_rule.as_str(), &summary), membership })
+}
+
+/// A request for the directory, whose token the spec does not look at.
+struct PublicRooms(AnyAnswer<public_rooms::Request>);
+
+impl Metadata for PublicRooms {
+    const METHOD: http::Method = http::Method::GET;
+    const RATE_LIMITED: bool = public_rooms::Request::RATE_LIMITED;
+    type Authentication = AccessTokenOptional;
+    type PathBuilder = <public_rooms::Request as Metadata>::PathBuilder;
+    const PATH_BUILDER: Self::PathBuilder = public_rooms::Request::PATH_BUILDER;
+}
+
+impl IncomingRequest for PublicRooms {
+    type EndpointError = <public_rooms::Request as IncomingRequest>::EndpointError;
+    type OutgoingResponse = Json;
+
+    fn try_from_http_request_inner(request: http::Request<&[u8]>, args: &[&str]) -> Result<Self, DeserializationError> {
+        AnyAnswer::try_from_http_request_inner(request, args).map(Self)
+    }
 }
 
 /// A summary, at the path that matrix-js-sdk tries first.

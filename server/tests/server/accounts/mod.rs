@@ -1,6 +1,9 @@
 //! Making, using, restricting and closing accounts.
 
 mod discovery;
+mod earlier_owners;
+mod erasure;
+mod exposure;
 mod interactive;
 mod registration;
 mod restrictions;

@@ -75,7 +75,7 @@ fn a_refused_upload_stores_nothing() {
 
 #[test]
 fn a_peer_reads_our_keys_until_the_device_logs_out() {
-    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let (daemon, peer) = (Daemon::with("federation.device_names = true"), Peer::start());
     let alice = daemon.register("alice");
     upload(&alice, "public");
     alice.post("/keys/upload", json!({"one_time_keys": keys(&["1", "2"])})).ok();

@@ -23,7 +23,7 @@ impl Rig {
     fn start() -> Self {
         let metrics = free_port();
         let daemon = Daemon::with(&format!(
-            "metrics.address = '127.0.0.1:{metrics}'\ncache.rows_mib = 0\nregistration.shared_secret = 'shared'"
+            "metrics.address = '127.0.0.1:{metrics}'\nfederation.device_names = true\ncache.rows_mib = 0\nregistration.shared_secret = 'shared'"
         ));
         let alice = daemon.register_admin("alice");
         let room = alice.create_room(json!({"preset": "public_chat"}));

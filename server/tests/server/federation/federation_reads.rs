@@ -10,7 +10,7 @@ fn membership(viewer: &User, room: &str, user: &str) -> Value {
 
 #[test]
 fn a_peer_looks_up_the_version_a_profile_an_alias_and_rooms() {
-    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let (daemon, peer) = (Daemon::with("rooms.directory_over_federation = true"), Peer::start());
     let alice = daemon.register("alice");
     alice.put(&format!("/profile/{}/displayname", alice.id), json!({"displayname": "Alice"})).ok();
     let room = alice.create_room(json!({"visibility": "public", "room_alias_name": "hall", "name": "Hall"}));

@@ -15,7 +15,8 @@ fn room(user: &User, name: &str, preset: &str, kind: Option<&str>) -> String {
 
 #[test]
 fn the_directory_is_paged_both_ways_and_searched_from_another_server() {
-    let (one, two) = (Daemon::start(), Daemon::start());
+    let (one, two) =
+        (Daemon::with("rooms = { directory_over_federation = true, directory_without_token = true }"), Daemon::start());
     let (alice, eve, bob) = (one.register("alice"), one.register("eve"), two.register("bob"));
     let big = alice.create_room(json!({"visibility": "public", "name": "big", "topic": "Thé"}));
     eve.join(&big, &alice);

@@ -128,6 +128,9 @@ impl Room<'_> {
         let event = new.or(old).ok_or_else(|| Error::invariant("a change changed nothing"))?.event;
         let pdu = self.pdu(event)?;
         let membership = new.and_then(|entry| entry.membership).unwrap_or(Membership::Leave);
+        if self.note_owner(user, membership, &pdu, event == appended)? {
+            return Ok(());
+        }
         let preview = if membership == Membership::Join { Vec::new() } else { self.preview(&pdu.sender)? };
         // A merge, or the state across a gap, can bring an event that services would otherwise never get.
         let unheard =

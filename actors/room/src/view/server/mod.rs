@@ -1,8 +1,11 @@
 //! A room as another server may see it.
 
 mod awaited;
+mod erasure;
 mod history;
 mod state;
+
+use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use ruma::{EventId, RoomId, ServerName, UserId};
@@ -31,8 +34,8 @@ pub struct ServerView<'a> {
     room: OwnView<'a>,
     server: &'a ServerName,
     has_just_joined: bool,
-    /// The last state that was looked at, and the best membership of the server's users in it. Neighbours share theirs.
-    last_standing: Mutex<Option<(StateId, Option<Membership>)>>,
+    /// The best membership of the server's users in each state that was looked at. Neighbouring events share theirs.
+    memberships: Mutex<BTreeMap<StateId, Option<Membership>>>,
 }
 
 impl<'a> std::ops::Deref for ServerView<'a> {
@@ -46,7 +49,7 @@ impl<'a> std::ops::Deref for ServerView<'a> {
 impl<'a> ServerView<'a> {
     fn unchecked(hs: &'a RoomLayer, server: &'a ServerName, room: &RoomId) -> Result<Self> {
         let room = OwnView::open(hs, room)?.ok_or_else(|| Error::forbidden("This server is not in that room."))?;
-        Ok(Self { room, server, has_just_joined: false, last_standing: Mutex::default() })
+        Ok(Self { room, server, has_just_joined: false, memberships: Mutex::default() })
     }
 
     /// For a server with a joined member.
@@ -89,15 +92,32 @@ impl<'a> ServerView<'a> {
 
     /// The event whole if the server may see it, and redacted otherwise.
     fn shown(&self, event: &StoredEvent) -> Result<Box<RawValue>> {
-        if self.may_see(event)? {
-            return event.raw();
+        if self.may_see(event)? { self.unless_erased(event) } else { self.redacted(event) }
+    }
+
+    fn is_theirs(&self, user: &str) -> bool {
+        <&UserId>::try_from(user).is_ok_and(|user| user.server_name() == self.server)
+    }
+
+    fn best_membership(&self, state: StateId) -> Result<Option<Membership>> {
+        let mut known = self.memberships.lock();
+        if let Some(best) = known.get(&state) {
+            return Ok(*best);
         }
-        let rules = version::rules(self.version())?;
-        Ok(event.pdu(&rules)?.redacted(&rules)?.json)
+        let members = self.data().entries(state, Part::Members)?;
+        let best = members.iter().filter(|(slot, _)| self.is_theirs(&slot.1)).filter_map(|(_, it)| it.membership).min();
+        known.insert(state, best);
+        Ok(best)
+    }
+
+    fn is_current(&self, event: &StoredEvent) -> Result<bool> {
+        let current =
+            event.state_key.as_ref().map(|key| self.data().state_event(self.head.mark.state, &event.kind, key));
+        Ok(current.transpose()?.flatten().is_some_and(|current| current.id == event.id))
     }
 
     fn may_see(&self, event: &StoredEvent) -> Result<bool> {
-        let theirs = |user: &str| <&UserId>::try_from(user).is_ok_and(|user| user.server_name() == self.server);
+        let theirs = |user: &str| self.is_theirs(user);
         if theirs(event.sender.as_str()) || event.state_key.as_deref().is_some_and(theirs) {
             return Ok(true);
         }
@@ -108,14 +128,7 @@ impl<'a> ServerView<'a> {
             Visibility::Invited => Membership::Invite,
             Visibility::Joined => Membership::Join,
         };
-        let mut last = self.last_standing.lock();
-        if last.is_none_or(|(state, _)| state != states.after) {
-            let members = self.data().entries(states.after, Part::Members)?;
-            let best =
-                members.iter().filter(|(slot, _)| theirs(&slot.1)).filter_map(|(_, entry)| entry.membership).min();
-            *last = Some((states.after, best));
-        }
-        let allowed = last.and_then(|(_, best)| best).is_some_and(|best| best <= lowest);
+        let allowed = self.best_membership(states.after)?.is_some_and(|best| best <= lowest);
         if allowed || !self.is_partial()? {
             return Ok(allowed);
         }
@@ -134,12 +147,6 @@ impl<'a> ServerView<'a> {
     /// The current state goes whole, as `/state` gives it. A server would keep a redacted copy as its own, and a redacted
     /// ACL shuts everyone out.
     fn shown_alone(&self, event: &StoredEvent) -> Result<Box<RawValue>> {
-        let current =
-            event.state_key.as_ref().map(|key| self.data().state_event(self.head.mark.state, &event.kind, key));
-        if current.transpose()?.flatten().is_some_and(|current| current.id == event.id) {
-            event.raw()
-        } else {
-            self.shown(event)
-        }
+        if self.is_current(event)? { self.unless_erased(event) } else { self.shown(event) }
     }
 }

@@ -43,7 +43,7 @@ impl ServerView<'_> {
         if self.data().number(id)? == Some(CREATE_EVENT) {
             chain.clear();
         }
-        chain.into_iter().map(|event| self.data().shared(event)?.raw()).collect()
+        chain.into_iter().map(|event| self.unless_erased(&*self.data().shared(event)?)).collect()
     }
 
     /// The auth events of `id`, and the state before it.
@@ -92,7 +92,11 @@ impl ServerView<'_> {
         let open = self.data().find(id)?.map(|(_, event)| self.may_see(&event)).transpose()? == Some(true);
         let (auth_and_state, awaited) = self.with_awaited(id)?;
         let known = self.with_chain(auth_and_state, false, |event| {
-            if open || AUTHORIZING.contains(&event.kind.as_str()) { event.raw() } else { self.shown_alone(&event) }
+            if open || AUTHORIZING.contains(&event.kind.as_str()) {
+                self.unless_erased(&event)
+            } else {
+                self.shown_alone(&event)
+            }
         })?;
         Ok(known.and(awaited, |(_, json)| json))
     }
@@ -117,6 +121,9 @@ impl ServerView<'_> {
         let present: BTreeSet<EventNo> = present.map(|(_, entry)| entry.event).collect();
         let kept: Vec<_> = present.into_iter().take(if named { 0 } else { HEROES }).chain(cited.clone()).collect();
         entries.retain(|((kind, _), entry)| kind != MEMBER || kept.contains(&entry.event));
-        Ok((self.with_chain((cited, entries), true, |event| event.raw())?.and(awaited, |(_, json)| json), servers))
+        Ok((
+            self.with_chain((cited, entries), true, |event| self.unless_erased(&event))?.and(awaited, |(_, json)| json),
+            servers,
+        ))
     }
 }

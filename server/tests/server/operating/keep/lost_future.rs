@@ -78,7 +78,7 @@ fn no_one_time_key_or_backup_version_is_handed_out_again() {
 
 #[test]
 fn a_peer_sees_no_transaction_or_stream_id_twice() {
-    let (mut daemon, peer) = (Daemon::start(), Peer::start());
+    let (mut daemon, peer) = (Daemon::with("federation.device_names = true"), Peer::start());
     let alice = daemon.register("alice");
     let room = alice.create_room(json!({"preset": "public_chat"}));
     peer.join(&daemon, &room, "bob");

@@ -1,0 +1,47 @@
+//! Ends the memberships that rooms hold for earlier owners of local names.
+
+use std::sync::Arc;
+
+use ruma::{RoomId, UserId, serde::JsonObject};
+use weft_accounts::user::account::{NOTICES_LOCALPART, account};
+use weft_event::Membership;
+use weft_federation::send_decided;
+use weft_room::{OwnView, Owner, Room};
+use weft_store::{Error, Result, config::services::Services};
+
+use crate::{ServiceLayer, membership};
+
+/// Who had the name of the local `user` at `ts`. The name of a bridge's user stands for the same person, account or not.
+pub fn owner_at(room: &Room<'_>, user: &UserId, ts: u64) -> Result<Owner> {
+    let owner = match account(room.txn, user)? {
+        Some(account) if account.created_ms <= ts || account.bridged => return Ok(Owner::Present),
+        Some(_) => Owner::Earlier,
+        None => Owner::Nobody,
+    };
+    Ok(if user.localpart() == NOTICES_LOCALPART || room.extension::<Services>().reserves_user(user) {
+        Owner::Present
+    } else {
+        owner
+    })
+}
+
+pub(crate) async fn evict(hs: &Arc<ServiceLayer>, room: &RoomId) -> Result<()> {
+    if OwnView::open(hs, room)?.is_none() {
+        return Ok(());
+    }
+    for user in hs.room(room, |room| room.orphans()).await? {
+        let leave = membership::draft(hs, &user, &user, Membership::Leave, JsonObject::new())?;
+        let sent = send_decided(hs, room, None, move |room| {
+            if room.is_orphan(&leave.sender)? {
+                Ok(leave)
+            } else {
+                Err(Error::forbidden("The membership has changed."))
+            }
+        });
+        match sent.await {
+            Err(error) if !error.is_transient() => hs.metrics.note(&error),
+            outcome => drop(outcome?),
+        }
+    }
+    Ok(())
+}
