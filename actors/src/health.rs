@@ -1,14 +1,24 @@
 //! What the server says of its own condition.
 
-use ruma::UserId;
+use std::{iter, time::Duration};
+
+use http::StatusCode;
+use ruma::{UserId, api::error::ErrorCode};
+use tokio::sync::mpsc;
 use weft_accounts::user::account;
 use weft_store::{
-    Result,
+    Error, Result,
     claim::write_name,
     db::{has_owners, owners},
 };
 
 use crate::Homeserver;
+
+/// Anyone may ask for the server's health, so a good answer is reused for this long.
+const TRUSTED_FOR: Duration = Duration::from_secs(1);
+const LONGEST_PROBE: Duration = Duration::from_secs(5);
+/// Jobs are dealt to the actors' threads in turn, and there is one thread to a core.
+const PINGS: usize = 256;
 
 impl Homeserver {
     /// Whether no person has an account, and the config gives no way to make one.
@@ -29,10 +39,28 @@ impl Homeserver {
         Ok(true)
     }
 
-    /// Fails while the store can't be written.
+    /// Fails while a write fails or hangs, or a thread of actors is stuck.
     pub async fn check_health(&self) -> Result<()> {
-        // A load balancer that has stopped sending us work would otherwise never see the store recover.
-        if self.db.last_write_failed() { write_name(&self.db, &self.config.server_name).await } else { Ok(()) }
+        let clock = &self.rt.clock;
+        let probe = async {
+            let mut last_good = self.last_healthy.lock().await;
+            if self.db.last_write_failed() || last_good.is_none_or(|at| clock.uptime() > at + TRUSTED_FOR) {
+                self.probe().await?;
+                *last_good = Some(clock.uptime());
+            }
+            Ok(())
+        };
+        let stuck =
+            |_| Error::refuse(StatusCode::SERVICE_UNAVAILABLE, ErrorCode::Unknown, "Writes are not getting through.");
+        clock.timeout(LONGEST_PROBE, probe).await.map_err(stuck)?
+    }
+
+    /// Goes the way of a user's write: through the actors' threads, and to the disk.
+    async fn probe(&self) -> Result<()> {
+        let (running, mut ran) = mpsc::channel::<()>(1);
+        iter::repeat_n(running, PINGS).for_each(|running| self.rt.tasks.place(Box::new(move || drop(running))));
+        ran.recv().await;
+        write_name(&self.db, &self.config.server_name).await
     }
 
     /// What is left to do with other servers, each by the name of a server or the ID of a room.

@@ -25,6 +25,8 @@ pub type Hs = Arc<Homeserver>;
 pub struct Homeserver {
     below: Arc<SyncLayer>,
     deleters: Deleters,
+    /// The uptime at which a probe last succeeded. It is locked while one runs.
+    last_healthy: tokio::sync::Mutex<Option<std::time::Duration>>,
 }
 
 weft_store::layer!(Homeserver, SyncLayer);

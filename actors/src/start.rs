@@ -36,7 +36,7 @@ impl Homeserver {
         let rooms = RoomLayer::open(StoreLayer::open(config, rt)?, signer, Box::new(AllFeatures), extensions);
         let accounts = AccountLayer::open(FederationLayer::open(rooms, Box::new(AllFeatures))?);
         let below = SyncLayer::open(ServiceLayer::open(MediaLayer::open(accounts), hub_memory));
-        Ok(Arc::new(Self { deleters: Deleters::new(below.idle()), below }))
+        Ok(Arc::new(Self { deleters: Deleters::new(below.idle()), last_healthy: Default::default(), below }))
     }
 
     /// Starts the actors, and resumes whatever the store says is still owed.

@@ -33,10 +33,15 @@ impl dyn Tasks {
         receiver.await.ok()
     }
 
-    /// The result of CPU-heavy `work`. `None` means that it panicked or the runtime stopped.
+    /// The result of CPU-heavy `work`. `None` means that it panicked or the runtime stopped. Work whose caller
+    /// has stopped waiting is not started, so that hanging up does not let a client queue more of it.
     pub async fn blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
         let (sender, receiver) = oneshot::channel();
-        self.offload(Box::new(move || drop(sender.send(work()))));
+        self.offload(Box::new(move || {
+            if !sender.is_closed() {
+                drop(sender.send(work()));
+            }
+        }));
         receiver.await.ok()
     }
 }

@@ -21,7 +21,8 @@ use weft_actors::{Homeserver, Hs};
 use weft_runtime::{Listener, Runtime};
 use weft_store::config::Config;
 
-use crate::http::{Gate, Router};
+pub use crate::http::Class;
+use crate::http::{Exposure, Gate, Route, Router};
 
 static MATRIX: LazyLock<Router> = LazyLock::new(|| {
     Router::with(&[admin::routes, client::routes, federation::routes, media::routes, metrics::health_route])
@@ -31,6 +32,11 @@ static METRICS: LazyLock<Router> = LazyLock::new(|| Router::with(&[metrics::rout
 /// The method, the path template and the permitted callers of every route of the Matrix listeners.
 pub fn routes() -> &'static [(::http::Method, String, Callers)] {
     &MATRIX.added
+}
+
+/// The method, the path template and the class of each of those routes.
+pub fn classes() -> impl Iterator<Item = (&'static ::http::Method, &'static str, Class)> {
+    MATRIX.routes().map(|Route { method, path, class, .. }| (method, path.as_str(), *class))
 }
 
 pub struct Running {
@@ -56,21 +62,22 @@ impl Running {
 
 /// Starts a homeserver. The daemon and every simulated host begin here.
 pub async fn start(config: Config, rt: Runtime) -> anyhow::Result<Running> {
-    let matrix = config.listeners.iter().map(|listener| (listener.address, listener.tls.as_ref(), &*MATRIX));
+    let matrix = config.listeners.iter().map(|it| (it.address, it.tls.as_ref(), (&*MATRIX, Exposure::of(it))));
+    let metrics = config.metrics.address.map(|address| (address, None, (&*METRICS, Exposure::ALL)));
     let mut bound = Vec::new();
-    for (address, tls, router) in matrix.chain(config.metrics.address.map(|address| (address, None, &*METRICS))) {
+    for (address, tls, served) in matrix.chain(metrics) {
         bound.push((
             rt.network.listen(address, tls).await.with_context(|| format!("can't listen on {address}"))?,
-            router,
+            served,
         ));
     }
     let addresses = bound.iter().take(config.listeners.len()).map(|(listener, _)| listener.address());
     let addresses = addresses.collect::<Result<_, _>>()?;
     let hs = Homeserver::start(config, rt).await?;
     let (gate, mut listeners) = (Gate::open(&hs), Vec::new());
-    for (listener, router) in bound {
+    for (listener, (router, exposure)) in bound {
         let listener: Arc<dyn Listener> = listener.into();
-        hs.rt.tasks.spawn(http::serve(gate.clone(), listener.clone(), router));
+        hs.rt.tasks.spawn(http::serve(gate.clone(), listener.clone(), router, exposure));
         listeners.push(listener);
     }
     Ok(Running { hs, addresses, listeners, gate })

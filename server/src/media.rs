@@ -9,22 +9,19 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Body as _, Frame};
 use ruma::{
     MilliSecondsSinceUnixEpoch, UInt,
-    api::{
-        auth_scheme::AccessToken,
-        client::{
-            authenticated_media::get_media_config,
-            media::{create_content, create_mxc_uri},
-        },
-        federation::authentication::ServerSignatures,
+    api::client::{
+        authenticated_media::get_media_config,
+        media::{create_content, create_mxc_uri},
     },
 };
 use serde::Deserialize;
 use weft_accounts::user::Callers;
 use weft_media::{Label, Mxc, Size};
+use weft_room::Viewer;
 use weft_runtime::Chunks;
 use weft_store::{Error, Result};
 
-use crate::http::{Body, Call, Json, Router, json, respond};
+use crate::http::{Anyone, Body, Call, Class, Json, Router, Signed, json, respond};
 
 const POLICY: &str = "sandbox; default-src 'none'; script-src 'none'; plugin-types application/pdf; \
     style-src 'unsafe-inline'; media-src 'self'; object-src 'self';";
@@ -54,12 +51,15 @@ pub fn routes(router: &mut Router) {
             ("download/{server}/{id}/{filename}", Form::Original),
             ("thumbnail/{server}/{id}", Form::Thumbnail),
         ] {
-            router
-                .open_to(Callers::GUESTS_AND_SUSPENDED)
-                .raw(Method::GET, &format!("{base}/{path}"), move |call| download(call, api, form));
+            let (mut router, path) = (router.open_to(Callers::GUESTS_AND_SUSPENDED), format!("{base}/{path}"));
+            match api {
+                Api::Legacy => router.raw(Method::GET, &path, move |call, Anyone| download(call, api, form)),
+                _ => router.raw(Method::GET, &path, move |call, _: Viewer| download(call, api, form)),
+            };
         }
         router.open_to(Callers::SUSPENDED).raw(Method::GET, &format!("{base}/config"), config);
-        router.open_to(Callers::SUSPENDED).raw(Method::GET, &format!("{base}/preview_url"), preview);
+        let path = format!("{base}/preview_url");
+        router.open_to(Callers::SUSPENDED).classed(Class::Costly, |router| router.raw(Method::GET, &path, preview));
     }
     for base in legacy {
         router.raw(Method::POST, &format!("{base}/upload"), upload);
@@ -68,21 +68,19 @@ pub fn routes(router: &mut Router) {
     router.raw(Method::PUT, "/_matrix/media/v3/upload/{server}/{id}", fill);
     for (path, form) in [("download", Form::Original), ("thumbnail", Form::Thumbnail)] {
         let path = format!("/_matrix/federation/v1/media/{path}/{{id}}");
-        router.raw(Method::GET, &path, move |call| download(call, Api::Federation, form));
+        router.raw(Method::GET, &path, move |call, _: Signed| download(call, Api::Federation, form));
     }
 }
 
-async fn config(call: Call) -> Result<Response<Body>> {
-    call.identify::<AccessToken>().await?;
+async fn config(call: Call, _: Viewer) -> Result<Response<Body>> {
     respond(get_media_config::v1::Response::new(UInt::new_saturating(call.hs.config.media.max_bytes())))
 }
 
-async fn preview(call: Call) -> Result<Response<Body>> {
+async fn preview(call: Call, _: Viewer) -> Result<Response<Body>> {
     #[derive(Deserialize)]
     struct Query {
         url: String,
     }
-    call.identify::<AccessToken>().await?;
     json(weft_media::preview(&call.hs, &call.query::<Query>()?.url).await?)
 }
 
@@ -100,23 +98,22 @@ fn uploaded_file(call: Call) -> Result<(Label, Chunks<'static>)> {
     Ok((label, call.request.into_body().into_data_stream().map_err(io::Error::other).boxed()))
 }
 
-async fn upload(call: Call) -> Result<Response<Body>> {
-    let (hs, viewer) = (call.hs.clone(), call.identify::<AccessToken>().await?);
+async fn upload(call: Call, viewer: Viewer) -> Result<Response<Body>> {
+    let hs = call.hs.clone();
     let (label, content) = uploaded_file(call)?;
     let mxc = weft_media::upload(&hs, &viewer.user, label, content).await?;
     respond(create_content::v3::Response::new(mxc.uri().into()))
 }
 
-async fn reserve(call: Call) -> Result<Response<Body>> {
-    let viewer = call.identify::<AccessToken>().await?;
+async fn reserve(call: Call, viewer: Viewer) -> Result<Response<Body>> {
     let (mxc, expires_ms) = weft_media::reserve(&call.hs, &viewer.user).await?;
     let mut response = create_mxc_uri::v1::Response::new(mxc.uri().into());
     response.unused_expires_at = Some(MilliSecondsSinceUnixEpoch(UInt::new_saturating(expires_ms)));
     respond(response)
 }
 
-async fn fill(call: Call) -> Result<Response<Body>> {
-    let (hs, viewer) = (call.hs.clone(), call.identify::<AccessToken>().await?);
+async fn fill(call: Call, viewer: Viewer) -> Result<Response<Body>> {
+    let hs = call.hs.clone();
     let mxc = Mxc::new(&call.args[0], &call.args[1])?;
     let (label, content) = uploaded_file(call)?;
     weft_media::fill(&hs, &viewer.user, mxc, label, content).await?;
@@ -145,17 +142,16 @@ async fn download(call: Call, api: Api, form: Form) -> Result<Response<Body>> {
     }
     let hs = &call.hs;
     let mxc = match api {
-        Api::Federation => call.identify::<ServerSignatures>().await.and(Mxc::new(hs.name().as_str(), &call.args[0])),
-        Api::Client => call.identify::<AccessToken>().await.and(Mxc::new(&call.args[0], &call.args[1])),
-        Api::Legacy if hs.config.media.unauthenticated => Mxc::new(&call.args[0], &call.args[1]),
-        Api::Legacy => Err(weft_media::missing()),
+        Api::Federation => Mxc::new(hs.name().as_str(), &call.args[0]),
+        Api::Legacy if !hs.config.media.unauthenticated => Err(weft_media::missing()),
+        Api::Client | Api::Legacy => Mxc::new(&call.args[0], &call.args[1]),
     }?;
     let Query { timeout_ms, allow_remote } = call.query()?;
     let size = matches!(form, Form::Thumbnail).then(|| size(&call)).transpose()?;
     let wait = Duration::from_millis(timeout_ms.unwrap_or(USUAL_WAIT_MS));
     let file = weft_media::find(hs, &mxc, wait, api == Api::Client || allow_remote != Some(false)).await?;
     let (mut label, length, content) = match size {
-        Some(size) => weft_media::thumbnail(hs, &mxc, &file, size).await?,
+        Some(size) => weft_media::thumbnail(hs, &mxc, &file, size, call.admission.take_turn()).await?,
         None => (file.label.clone(), file.length, file.open(hs).await?),
     };
     if let Some(filename) = call.args.get(2) {

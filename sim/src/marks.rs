@@ -13,7 +13,7 @@ const NAMES: &str = "\
     hub_orderly hub_suspension hub_failover hub_stall hub_censor equivocation_proved \
     forged_stale_parents forged_bad_signature forged_altered_content forged_forbidden_event forged_false_state \
     forged_latecomer odd_event death silent_death hush notary_asked partial_sync failed_join unverifiable_event stranded
-    left_unaware withdrawn_event";
+    left_unaware withdrawn_event rate_limited";
 
 /// Holds every mark, those never reached too.
 #[derive(Clone, Debug, Serialize)]

@@ -19,6 +19,7 @@ const PLAINER: &[fn(&mut World)] = &[
     |world| world.hubs.truncate(world.hubs.len().saturating_sub(1)),
     |world| world.sliding_sync = false,
     |world| world.presence = false,
+    |world| world.rate_limits = false,
     |world| world.max_fork_window = World::default().max_fork_window,
     |world| world.state_nodes = World::default().state_nodes,
     |world| world.idle_seconds = World::default().idle_seconds,

@@ -7,6 +7,7 @@ pub mod e2ee;
 pub mod openid;
 pub mod profile;
 pub mod pusher_records;
+mod quota;
 mod records;
 pub mod service_queue;
 #[cfg(test)]
@@ -21,8 +22,8 @@ use weft_federation::FederationLayer;
 use weft_store::shell::Registry;
 
 use self::{
-    e2ee::{Announcers, Resyncs},
-    user::Secrets,
+    e2ee::{Announcers, Inboxes, Resyncs},
+    user::{Guesses, Secrets},
 };
 
 /// Federation, and the users of this server.
@@ -30,6 +31,8 @@ pub struct AccountLayer {
     below: Arc<FederationLayer>,
     pub users: Registry<OwnedUserId, ()>,
     secrets: Secrets,
+    guesses: Guesses,
+    inboxes: Inboxes,
     announcers: Announcers,
     pub resyncs: Resyncs,
 }
@@ -41,6 +44,8 @@ impl AccountLayer {
         Arc::new(Self {
             users: Registry::new(&below.rt, &below.db, below.idle()),
             secrets: Secrets::default(),
+            guesses: Guesses::new(&below),
+            inboxes: Inboxes::default(),
             announcers: Announcers::new(below.idle()),
             resyncs: Resyncs::new(below.idle()),
             below,
@@ -55,6 +60,7 @@ weft_store::catalog!(
     openid::TABLES,
     profile::TABLES,
     pusher_records::TABLES,
+    quota::TABLES,
     service_queue::TABLES,
     user::TABLES
 );

@@ -42,7 +42,7 @@ pub use self::{
         transaction::{EduHandler, PduOutcomes, Transaction},
     },
     keys::{
-        authenticate::authenticate,
+        authenticate::{authenticate, claimed_key},
         keyring::stored_keys,
         notary::{KeyQuery, vouch},
         search::key_of,

@@ -87,7 +87,7 @@ pub(crate) struct Media {
     /// Fires when a reserved ID gets its content.
     filled: watch::Sender<()>,
     fetches: KeyedLock<Mxc>,
-    decoders: Semaphore,
+    decoders: Arc<Semaphore>,
     /// Any user can aim a preview, so previews do not get the private ranges that federation may reach.
     web: Outbound,
     previews: preview::Cache,
@@ -98,7 +98,7 @@ impl Media {
         Self {
             filled: watch::Sender::new(()),
             fetches: KeyedLock::default(),
-            decoders: Semaphore::new(DECODERS),
+            decoders: Arc::new(Semaphore::new(DECODERS)),
             web: Outbound::new(rt, &settings.preview_networks).through(proxy),
             previews: preview::Cache::default(),
         }

@@ -15,12 +15,14 @@ use crate::{
 
 const SIZES_KEPT: usize = 16;
 
-/// The label, length and content of a thumbnail of `original`, which is the content of `mxc`.
+/// The label, length and content of a thumbnail of `original`, which is the content of `mxc`. If it has to be made,
+/// `turn` is awaited first, so that one party's requests do not fill the queue for the decoders.
 pub async fn thumbnail(
     hs: &Arc<MediaLayer>,
     mxc: &Mxc,
     original: &File,
     size: Size,
+    turn: impl Future<Output = ()>,
 ) -> Result<(Label, u64, Chunks<'static>)> {
     if size.width == 0 || size.height == 0 {
         return Err(Error::bad_request(ruma::api::error::ErrorCode::Unknown, "A thumbnail's sides must be positive."));
@@ -30,10 +32,12 @@ pub async fn thumbnail(
         let content = file.open(hs).await?;
         return Ok((file.label, file.length, content));
     }
+    turn.await;
     // The permit is held to the end of the decoding, even if the client hangs up.
+    let permit = hs.media.decoders.clone().acquire_owned().await;
     let (this, original) = (hs.clone(), original.clone());
     let made = hs.rt.tasks.detached(async move {
-        let _permit = this.media.decoders.acquire().await;
+        let _permit = permit;
         let (bytes, max_pixels) =
             (original.whole(&this).await?, u64::from(this.config.media.max_megapixels) * 1_000_000);
         this.rt.tasks.blocking(move || shrink(&bytes, size, max_pixels)).await.ok_or_else(not_an_image)?

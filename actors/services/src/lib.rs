@@ -14,6 +14,7 @@ pub mod hub;
 mod invitee;
 pub mod membership;
 pub mod orphans;
+pub mod rates;
 pub mod server_notices;
 pub mod timeouts;
 pub mod upgrade;
@@ -43,6 +44,7 @@ pub struct ServiceLayer {
     alarms: Alarms,
     claims: Claims,
     walks: Walks,
+    rates: rates::Rates,
     pub retractions: Retractions,
     departures: Departures,
     /// Held while a user's room for server notices is being made.
@@ -60,6 +62,7 @@ impl ServiceLayer {
             alarms: Alarms::default(),
             claims: Claims::default(),
             walks: Walks::default(),
+            rates: rates::Rates::new(&below),
             retractions: Retractions::new(below.idle()),
             departures: Departures::new(below.idle()),
             notice_rooms: KeyedLock::default(),

@@ -7,6 +7,7 @@ pub mod config;
 pub mod db;
 mod error;
 pub mod json;
+pub mod limits;
 pub mod lost_future;
 pub mod metrics;
 pub mod nesting;

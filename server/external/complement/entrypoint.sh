@@ -15,7 +15,7 @@ cat > weft.toml <<TOML
 server_name = "$SERVER_NAME"
 data_dir = "store"
 listeners = [
-    { address = "0.0.0.0:8008" },
+    { address = "0.0.0.0:8008", apis = ["client", "federation", "admin"] },
     { address = "0.0.0.0:8448", tls = { cert = "cert.pem", key = "key.pem" } },
     { address = "0.0.0.0:443", tls = { cert = "cert.pem", key = "key.pem" } },
 ]

@@ -11,30 +11,33 @@ use weft_services::directory::alias;
 use weft_store::{Error, Result};
 
 use super::{AdminRequest, Routes};
-use crate::http::{Body, Call, json};
+use crate::http::{Body, Call, Caller, json};
 
 pub(super) fn routes(Routes(router): &mut Routes<'_>) {
-    router.raw(Method::GET, "/_synapse/admin/v1/rooms/{room}/audit", |call| answer(call, false));
-    router.raw(Method::POST, "/_synapse/admin/v1/rooms/{room}/repair", |call| answer(call, true));
+    router.raw(Method::GET, "/_synapse/admin/v1/rooms/{room}/audit", |call, operator| answer(call, operator, false));
+    router.raw(Method::POST, "/_synapse/admin/v1/rooms/{room}/repair", |call, operator| answer(call, operator, true));
 }
 
-async fn operator(call: Call) -> Result<Operator> {
-    let header = call.request.headers().get(AUTHORIZATION).and_then(|header| header.to_str().ok());
-    if let Some(header) = header.filter(|header| header.starts_with(SCHEME)) {
-        let target = call.request.uri().path_and_query().map_or("", |target| target.as_str());
-        return Operator::check(&call.hs, call.request.method(), target, header);
+impl Caller for Operator {
+    async fn of(call: &mut Call) -> Result<Self> {
+        let header = call.request.headers().get(AUTHORIZATION).and_then(|header| header.to_str().ok());
+        if let Some(header) = header.filter(|header| header.starts_with(SCHEME)) {
+            let target = call.request.uri().path_and_query().map_or("", |target| target.as_str());
+            let operator = Operator::check(&call.hs, call.request.method(), target, header)?;
+            return call.admission.begin().await.map(|()| operator);
+        }
+        Ok(AdminRequest::of(call).await?.admin.into())
     }
-    Ok(AdminRequest::read(call).await?.admin.into())
 }
 
-async fn answer(call: Call, repair: bool) -> Result<Response<Body>> {
+async fn answer(call: Call, operator: Operator, repair: bool) -> Result<Response<Body>> {
     #[derive(Deserialize)]
     struct Query {
         #[serde(default)]
         server: Vec<OwnedServerName>,
     }
     let (name, query) = (call.args[0].clone(), call.request.uri().query().unwrap_or_default().to_owned());
-    let (hs, operator) = (call.hs.clone(), operator(call).await?);
+    let hs = call.hs;
     let Query { server } = serde_html_form::from_str(&query).map_err(Error::invalid_param)?;
     let room = match OwnedRoomId::try_from(OwnedRoomOrAliasId::try_from(name).map_err(Error::invalid_param)?) {
         Ok(room) => room,

@@ -25,7 +25,7 @@ use weft_accounts::user::Callers;
 use weft_actors::admin::Admin;
 use weft_store::{Error, Result};
 
-use crate::http::{Call, Json, Router, bad_json, respond};
+use crate::http::{Call, Caller, Json, Router, bad_json, respond};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 
@@ -52,16 +52,18 @@ struct AdminRequest {
     body: Bytes,
 }
 
-impl AdminRequest {
-    async fn read(mut call: Call) -> Result<Self> {
+impl Caller for AdminRequest {
+    async fn of(call: &mut Call) -> Result<Self> {
         // An admin's requests are not rate-limited, because tools that work through many users or rooms do not retry.
         let caller = call.identify_for_free::<AccessToken>().await?;
         let admin = Admin::check(&call.hs, caller.user.clone())?;
         let body = call.body(MAX_BODY_BYTES).await?;
         let query = call.request.uri().query().unwrap_or_default().to_owned();
-        Ok(Self { admin, device: caller.device.clone(), query, args: call.args, body })
+        Ok(Self { admin, device: caller.device.clone(), query, args: call.args.clone(), body })
     }
+}
 
+impl AdminRequest {
     fn arg<T: FromStr<Err: Display>>(&self, index: usize) -> Result<T> {
         let arg = &self.args[index];
         arg.parse().map_err(|error| Error::invalid_param(format!("{arg:?} in the path is not valid: {error}")))
@@ -103,9 +105,11 @@ impl Routes<'_> {
     ) where
         F: Future<Output = Result<A>> + Send,
     {
-        self.0.open_to(Callers::SUSPENDED).raw(method, &format!("/_synapse/admin/{path}"), move |call| async move {
-            respond(handler(AdminRequest::read(call).await?).await?.into())
-        });
+        self.0.open_to(Callers::SUSPENDED).raw(
+            method,
+            &format!("/_synapse/admin/{path}"),
+            move |_, request| async move { respond(handler(request).await?.into()) },
+        );
     }
 
     /// A listing may read every account or room, so it runs where it holds nobody up.

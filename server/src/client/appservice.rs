@@ -17,7 +17,7 @@ use weft_room::Viewer;
 use weft_services::appservice::{self, Entity};
 use weft_store::{Error, Result, config::services::Service};
 
-use crate::http::{Custom, Json, Router};
+use crate::http::{Class, Custom, Json, Router};
 
 /// The fields of a look-up are whatever its protocol says, and so are those of the answer.
 type Lookup<M> = Custom<M, Vec<(String, String)>>;
@@ -25,11 +25,13 @@ type Lookup<M> = Custom<M, Vec<(String, String)>>;
 pub fn routes(router: &mut Router) {
     router.add(visibility);
     let mut router = router.open_to(Callers::SUSPENDED);
-    router.add(ping).add(protocols).add(protocol);
-    router.add(|hs, _, request: Lookup<locations::Request>| search(hs, Entity::Location, request));
-    router.add(|hs, _, request: Lookup<locations_of_alias::Request>| search(hs, Entity::Location, request));
-    router.add(|hs, _, request: Lookup<users::Request>| search(hs, Entity::User, request));
-    router.add(|hs, _, request: Lookup<users_of_id::Request>| search(hs, Entity::User, request));
+    router.add(ping).classed(Class::Costly, |router| {
+        router.add(protocols).add(protocol);
+        router.add(|hs, _, request: Lookup<locations::Request>| search(hs, Entity::Location, request));
+        router.add(|hs, _, request: Lookup<locations_of_alias::Request>| search(hs, Entity::Location, request));
+        router.add(|hs, _, request: Lookup<users::Request>| search(hs, Entity::User, request));
+        router.add(|hs, _, request: Lookup<users_of_id::Request>| search(hs, Entity::User, request))
+    });
 }
 
 async fn ping(hs: Hs, service: Arc<Service>, request: ping::Request) -> Result<ping::Response> {

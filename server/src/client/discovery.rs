@@ -3,7 +3,6 @@
 use http::{Method, Response, StatusCode};
 use ruma::{
     api::{
-        auth_scheme::AccessToken,
         client::discovery::{
             discover_homeserver::HomeserverInfo,
             discover_support::{self, Contact, ContactRole},
@@ -23,7 +22,7 @@ use weft_room::Viewer;
 use weft_services::delayed;
 use weft_store::{Error, Result, config::Transport, version};
 
-use crate::http::{Body, Call, Json, Router, json, respond};
+use crate::http::{Anyone, Body, Call, Json, Router, json, respond};
 
 const NEWEST_MINOR: u32 = 19;
 const UNSTABLE: &[&str] = &["org.matrix.msc4140", "org.matrix.msc4222", "org.matrix.simplified_msc3575"];
@@ -34,7 +33,7 @@ pub fn routes(router: &mut Router) {
     router.open_to(Callers::GUESTS_AND_SUSPENDED).raw(Method::GET, "/_matrix/client/v3/capabilities", capabilities);
     router.raw(Method::GET, "/.well-known/matrix/client", homeserver);
     router.raw(Method::GET, "/.well-known/matrix/support", support);
-    router.raw(Method::GET, "/.well-known/matrix/policy_server", |_| async {
+    router.raw(Method::GET, "/.well-known/matrix/policy_server", |_, Anyone| async {
         Err(Error::not_found("This server is not a policy server."))
     });
     for path in ["v1/auth_metadata", "v3/login/sso/redirect", "v3/login/sso/redirect/{idp_id}"] {
@@ -43,7 +42,7 @@ pub fn routes(router: &mut Router) {
 }
 
 /// This code is how a client learns that it must log in by password.
-async fn no_outside_login(_: Call) -> Result<Response<Body>> {
+async fn no_outside_login(_: Call, _: Anyone) -> Result<Response<Body>> {
     Err(Error::refuse(StatusCode::NOT_FOUND, ErrorCode::Unrecognized, "This server offers neither SSO nor OAuth."))
 }
 
@@ -96,8 +95,8 @@ struct DelayedEvents {
     max_scheduled: usize,
 }
 
-async fn capabilities(call: Call) -> Result<Response<Body>> {
-    let (viewer, config) = (call.identify::<AccessToken>().await?, &call.hs.config);
+async fn capabilities(call: Call, viewer: Viewer) -> Result<Response<Body>> {
+    let config = &call.hs.config;
     let account = user::active_account(&call.hs.reader(), &viewer.user)?.unwrap_or_default();
     let available = version::SUPPORTED.iter().map(|version| (version.clone(), RoomVersionStability::Stable));
     let mut profile_fields = ProfileFieldsCapability::new(true);
@@ -119,7 +118,7 @@ async fn capabilities(call: Call) -> Result<Response<Body>> {
     respond(Json::field("capabilities", capabilities)?)
 }
 
-async fn homeserver(call: Call) -> Result<Response<Body>> {
+async fn homeserver(call: Call, _: Anyone) -> Result<Response<Body>> {
     /// ruma has no type for a LiveKit transport without a further unstable feature.
     #[derive(Serialize)]
     struct WellKnown<'a> {
@@ -132,7 +131,7 @@ async fn homeserver(call: Call) -> Result<Response<Body>> {
     json(WellKnown { homeserver: HomeserverInfo::new(url.clone()), transports: call.hs.config.calls.transports() })
 }
 
-async fn support(call: Call) -> Result<Response<Body>> {
+async fn support(call: Call, _: Anyone) -> Result<Response<Body>> {
     let config = &call.hs.config.discovery;
     if config.admin_email.is_none() && config.support_page.is_none() {
         return Err(Error::not_found("No contact is published."));

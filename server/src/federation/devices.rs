@@ -11,10 +11,10 @@ use weft_accounts::e2ee;
 use weft_actors::Hs;
 use weft_store::Result;
 
-use crate::http::Router;
+use crate::http::{Class, Router};
 
 pub fn routes(router: &mut Router) {
-    router.add(devices).add(query).add(claim);
+    router.add(devices).add(claim).classed(Class::Read, |router| router.add(query));
 }
 
 async fn devices(hs: Hs, _: OwnedServerName, request: devices::Request) -> Result<devices::Response> {

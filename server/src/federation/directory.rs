@@ -16,11 +16,12 @@ use weft_store::{Error, Result, StoreLayer};
 
 use crate::{
     client::{room::spaces::RoomsPage, untyped::AnyAnswer},
-    http::{Json, Router},
+    http::{Class, Json, Router},
 };
 
 pub fn routes(router: &mut Router) {
-    router.add(alias).add(profile).add(public_rooms).add(search_rooms).add(hierarchy).add(userinfo);
+    router.add(alias).add(profile).add(public_rooms).add(hierarchy).add(userinfo);
+    router.classed(Class::Read, |router| router.add(search_rooms));
 }
 
 async fn alias(hs: Hs, _: OwnedServerName, request: alias::Request) -> Result<alias::Response> {

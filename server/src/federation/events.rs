@@ -18,15 +18,17 @@ use weft_federation::{Transaction, link::Links};
 use weft_room::{ServerView, await_members_briefly};
 use weft_store::{Error, Result};
 
-use crate::http::Router;
-use crate::paging::direction;
+use crate::{
+    http::{Class, Router},
+    paging::direction,
+};
 
 pub fn routes(router: &mut Router) {
     router
         .add(transaction)
         .add(event)
         .add(event_auth)
-        .add(missing)
+        .classed(Class::Read, |router| router.add(missing))
         .add(state)
         .add(state_ids)
         .add(backfill)

@@ -15,10 +15,10 @@ use weft_actors::Hs;
 use weft_federation::{FederationLayer, KeyQuery};
 use weft_store::{Error, Result};
 
-use crate::http::Router;
+use crate::http::{Class, Router};
 
 pub fn routes(router: &mut Router) {
-    router.add(keys).add(query).add(query_one).add(version).add(well_known);
+    router.add(keys).add(query_one).add(version).add(well_known).classed(Class::Read, |router| router.add(query));
 }
 
 async fn keys(hs: Hs, (): (), _: keys::Request) -> Result<keys::Response> {

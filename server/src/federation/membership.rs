@@ -22,7 +22,7 @@ use weft_federation::Fields;
 use weft_services::membership;
 use weft_store::{Error, Result, version};
 
-use crate::http::{Body, Call, Router, respond};
+use crate::http::{Body, Call, Router, Signed, respond};
 
 /// Anyone may call `onbind`, and each of its invites can cost a request.
 const MAX_BOUND_INVITES: usize = 100;
@@ -61,8 +61,8 @@ async fn send_leave(hs: Hs, origin: OwnedServerName, request: send_leave::Reques
 }
 
 /// ruma's type would refuse the invite for one odd item in its preview.
-async fn invite(call: Call) -> Result<Response<Body>> {
-    let (hs, origin, room, id, body) = super::legacy::signed(call).await?;
+async fn invite(call: Call, request: Signed) -> Result<Response<Body>> {
+    let (hs, origin, room, id, body) = super::legacy::signed(call, request)?;
     let body: Fields = serde_json::from_str(body.get()).map_err(Error::bad_json)?;
     let parts = body.get("room_version").zip(body.get::<Box<RawValue>>("event"));
     let (version, event) = parts.ok_or_else(|| Error::bad_json("An invite needs a `room_version` and an `event`."))?;

@@ -72,21 +72,6 @@ impl Json {
         Ok(Self(body, head.status))
     }
 
-    /// An object whose one field, `name`, is a list that is held only as text.
-    pub fn list(name: &str, items: impl Iterator<Item = Result<impl Serialize>>) -> Result<Self> {
-        const AMPLE_ITEM_BYTES: usize = 768;
-        let mut body = format!("{{{}:[", serde_json::Value::from(name)).into_bytes();
-        // The space is reserved up front, because growing would copy the list and the allocator keeps old copies for a
-        // while. Unused space is never touched.
-        body.reserve(items.size_hint().0 * AMPLE_ITEM_BYTES);
-        for (index, item) in items.enumerate() {
-            body.extend((index > 0).then_some(b','));
-            serde_json::to_writer(&mut body, &item?).map_err(Error::invariant)?;
-        }
-        body.extend(b"]}");
-        Ok(Self(body, StatusCode::OK))
-    }
-
     pub fn with_status(self, status: StatusCode) -> Self {
         Self(self.0, status)
     }

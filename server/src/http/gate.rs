@@ -1,125 +1,72 @@
-//! Admission: how many connections and requests the server takes on, and how fast anyone may ask.
+//! What all listeners share: the pools and rates that requests draw on, and whose address a request is from.
 
 use std::{
-    collections::BTreeMap,
-    net::{IpAddr, Ipv6Addr},
-    sync::Arc,
+    net::{IpAddr, SocketAddr},
+    num::NonZeroU32,
+    sync::{Arc, Once},
     time::Duration,
 };
 
-use governor::{Quota, RateLimiter, middleware::NoOpMiddleware, state::keyed::HashMapStateStore};
-use http::{Request, StatusCode};
-use parking_lot::Mutex;
-use ruma::{OwnedServerName, api::error::ErrorCode};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use http::Request;
+use tokio::sync::watch;
 use weft_actors::Hs;
-use weft_room::Viewer;
 use weft_store::{
-    Error, Result, StoreLayer,
-    config::{Rate, services::Service},
+    Result,
+    limits::{Held, Limiter, Party, Pool, overloaded},
+    shell::KeyedLock,
 };
 
-use super::ServiceToken;
-
 const DRAIN_LIMIT: Duration = Duration::from_secs(10);
-/// How long a drain waits for the last answers to be sent.
+/// How long a drain waits for the last answers to be sent, and how often it looks for writes.
 const DRAIN_GRACE: Duration = Duration::from_millis(100);
-const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+/// The body of an ordinary write, for which a healthy server has room.
+const SMALL_BODY_BYTES: usize = 16 << 10;
 
-#[derive(Clone)]
-struct Uptime(Arc<dyn weft_runtime::Clock>);
-
-impl governor::clock::Clock for Uptime {
-    type Instant = Duration;
-
-    fn now(&self) -> Duration {
-        self.0.uptime()
-    }
-}
-
-/// `None` when rate limits are off.
-struct Limiter(Option<RateLimiter<String, HashMapStateStore<String>, Uptime, NoOpMiddleware<Duration>>>);
-
-impl Limiter {
-    fn new(hs: &StoreLayer, rate: Rate) -> Self {
-        let quota = Quota::per_minute(rate.per_minute).allow_burst(rate.burst);
-        Self(hs.config.rate_limits.enabled.then(|| RateLimiter::hashmap_with_clock(quota, Uptime(hs.rt.clock.clone()))))
-    }
-
-    fn charge(&self, payer: impl ToString) -> Result<()> {
-        let Some(limiter) = &self.0 else { return Ok(()) };
-        limiter.check_key(&payer.to_string()).map_err(|refusal| {
-            let wait = refusal.wait_time_from(limiter.clock().0.uptime());
-            Error::busy("Too many requests.")
-                .with("retry_after_ms", u64::try_from(wait.as_millis()).unwrap_or(u64::MAX))
-        })
-    }
-}
-
-/// What all listeners of a server share.
 pub struct Gate {
     pub hs: Hs,
-    connections: Arc<Semaphore>,
-    connections_by_address: Mutex<BTreeMap<IpAddr, Arc<Semaphore>>>,
     pub(super) closing: watch::Sender<bool>,
-    /// Requests that may change something. Reads are bounded by connections alone.
-    writes: Arc<Semaphore>,
-    body_bytes: Arc<Semaphore>,
-    by_address: Limiter,
-    anonymous: Limiter,
-    by_user: Limiter,
-    by_server: Limiter,
-}
-
-/// A request's share of the server. It is in the request's extensions, and is given back with the answer.
-#[derive(Clone)]
-pub struct Admission {
-    /// The client's address, as far as trusted proxies vouch for it.
-    pub address: IpAddr,
-    gate: Arc<Gate>,
-    is_write: bool,
-    held: Arc<Mutex<Vec<OwnedSemaphorePermit>>>,
-}
-
-fn overloaded() -> Error {
-    Error::refuse(StatusCode::SERVICE_UNAVAILABLE, ErrorCode::Unknown, "The server is too busy, or is stopping.")
-        .with("retry_after_ms", 1000)
-}
-
-/// The block of addresses that counts as one client. One household has a whole IPv6 /64.
-fn address_block(address: IpAddr) -> IpAddr {
-    match address {
-        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-        address => address,
-    }
+    connections: Arc<Pool>,
+    /// Requests from their head to the end of their answer. Behind a proxy, this is a party's share of connections.
+    pub(super) open_reads: Arc<Pool>,
+    /// Writes have seats of their own, so that a user's polls never cost her a send.
+    pub(super) open_writes: Arc<Pool>,
+    /// Writes whose body has arrived.
+    pub(super) writes: Arc<Pool>,
+    pub(super) bodies: Arc<Pool>,
+    pub(super) answers: Arc<Pool>,
+    pub(super) costly_reads: KeyedLock<Party>,
+    pub(super) by_address: Limiter,
+    pub(super) anonymous: Limiter,
+    pub(super) by_user: Limiter,
+    pub(super) by_server: Limiter,
+    pub(super) read_ms: Limiter,
+    untrusted_proxy: Once,
 }
 
 impl Gate {
     pub fn open(hs: &Hs) -> Arc<Self> {
         let (limits, rates) = (&hs.config.limits, &hs.config.rate_limits);
-        let gate = Arc::new(Self {
+        let pool = |what: &'static str, total: NonZeroU32, share: NonZeroU32, unit: usize| {
+            let amount = |count: NonZeroU32| (count.get() as usize).saturating_mul(unit);
+            Pool::new(what, amount(total), rates.enabled.then(|| amount(share)))
+        };
+        Arc::new(Self {
             hs: hs.clone(),
-            connections: Arc::new(Semaphore::new(limits.connections.get() as usize)),
-            connections_by_address: Mutex::default(),
             closing: watch::Sender::new(false),
-            writes: Arc::new(Semaphore::new(limits.writes.get() as usize)),
-            body_bytes: Arc::new(Semaphore::new((limits.bodies_mib.get() as usize) << 20)),
-            by_address: Limiter::new(hs, rates.address),
-            anonymous: Limiter::new(hs, rates.anonymous),
-            by_user: Limiter::new(hs, rates.user),
-            by_server: Limiter::new(hs, rates.server),
-        });
-        let this = gate.clone();
-        hs.rt.tasks.spawn(async move {
-            loop {
-                this.hs.rt.clock.sleep(SWEEP_INTERVAL).await;
-                this.connections_by_address.lock().retain(|_, seats| Arc::strong_count(seats) > 1);
-                for limiter in [&this.by_address, &this.anonymous, &this.by_user, &this.by_server] {
-                    limiter.0.iter().for_each(RateLimiter::retain_recent);
-                }
-            }
-        });
-        gate
+            connections: pool("connections", NonZeroU32::MAX, rates.connections, 1),
+            open_reads: pool("reads open", NonZeroU32::MAX, rates.reads, 1),
+            open_writes: pool("writes open", NonZeroU32::MAX, rates.writes, 1),
+            writes: pool("writes under way", limits.writes, rates.writes, 1),
+            bodies: pool("bytes of requests under way", limits.bodies_mib, rates.bodies_mib, 1 << 20),
+            answers: pool("large answers that you have not read", limits.answers_mib, rates.answers_mib, 1 << 20),
+            costly_reads: KeyedLock::default(),
+            by_address: Limiter::new(hs, rates.address, "Your address is past its rate."),
+            anonymous: Limiter::new(hs, rates.anonymous, "Your address is past its rate of logins and sign-ups."),
+            by_user: Limiter::new(hs, rates.user, "You are past your rate of writes."),
+            by_server: Limiter::new(hs, rates.server, "Your server is past its rate."),
+            read_ms: Limiter::new(hs, rates.read_ms, "You are past your time for reads."),
+            untrusted_proxy: Once::new(),
+        })
     }
 
     fn is_proxy(&self, address: IpAddr) -> bool {
@@ -127,107 +74,54 @@ impl Gate {
     }
 
     /// A place for a new connection, unless the server or the peer has too many.
-    pub(super) fn admit_connection(&self, peer: IpAddr) -> Option<Vec<OwnedSemaphorePermit>> {
-        let (rates, peer) = (&self.hs.config.rate_limits, peer.to_canonical());
-        let own = (rates.enabled && !self.is_proxy(peer)).then(|| {
-            let fresh = || Arc::new(Semaphore::new(rates.connections.get() as usize));
-            self.connections_by_address.lock().entry(address_block(peer)).or_insert_with(fresh).clone()
-        });
-        own.into_iter().chain([self.connections.clone()]).map(|seats| seats.try_acquire_owned().ok()).collect()
+    pub(super) fn admit_connection(&self, peer: IpAddr) -> Option<Held> {
+        let peer = peer.to_canonical();
+        let seat = self.connections.take(&if self.is_proxy(peer) { Party::Unlimited } else { Party::at(peer) }, 1);
+        seat.ok().filter(|_| self.connections.used() <= self.hs.config.limits.connections.get() as usize)
     }
 
     /// The client's address: the nearest hop that is not one of our proxies. The hops before that one can be forged by
     /// the client.
-    fn client_address<B>(&self, peer: IpAddr, request: &Request<B>) -> IpAddr {
+    pub(super) fn client_address<B>(&self, peer: IpAddr, request: &Request<B>) -> IpAddr {
         let headers = request.headers().get_all("x-forwarded-for").iter().rev();
         let mut hops = headers.flat_map(|header| header.to_str().unwrap_or_default().rsplit(','));
         let mut address = peer.to_canonical();
+        if address.is_loopback() && !self.is_proxy(address) && request.headers().contains_key("x-forwarded-for") {
+            self.untrusted_proxy.call_once(|| {
+                tracing::warn!("the proxy at {address} is not in trusted_proxies, so all its clients share one limit");
+            });
+        }
         while self.is_proxy(address)
             && let Some(hop) = hops.next().map(str::trim)
-            && let Ok(hop) =
-                hop.parse::<IpAddr>().or_else(|_| hop.parse().map(|with_port: std::net::SocketAddr| with_port.ip()))
+            && let Ok(hop) = hop.parse::<IpAddr>().or_else(|_| hop.parse().map(|with_port: SocketAddr| with_port.ip()))
         {
             address = hop.to_canonical();
         }
         address
     }
 
-    pub(super) fn admit<B>(self: &Arc<Self>, peer: IpAddr, request: &Request<B>) -> Result<Admission> {
-        let (address, is_write) = (self.client_address(peer, request), !request.method().is_safe());
-        // A bridge is exempt from the limit per address, because all of its users come from one.
-        if self.hs.config.services.is_empty() || ServiceToken::of(&self.hs.config, request).0.is_err() {
-            self.by_address.charge(address_block(address))?;
-        }
-        let permit = is_write.then(|| self.writes.clone().try_acquire_owned().map_err(|_| overloaded())).transpose()?;
-        if *self.closing.borrow() {
-            return Err(overloaded());
-        }
-        Ok(Admission { address, gate: self.clone(), is_write, held: Arc::new(Mutex::new(Vec::from_iter(permit))) })
+    pub(super) fn require_open(&self) -> Result<()> {
+        if *self.closing.borrow() { Err(overloaded()) } else { Ok(()) }
+    }
+
+    /// Fails while a user who has nothing under way would have a small write refused.
+    pub fn check_room(&self) -> Result<()> {
+        let has_room = self.writes.has_room_for(1) && self.bodies.has_room_for(SMALL_BODY_BYTES);
+        if has_room { self.require_open() } else { Err(overloaded()) }
     }
 
     /// Takes no more requests, and waits for the writes that are under way. Long polls are not waited for.
     pub async fn drain(&self) {
         self.closing.send_replace(true);
-        let (clock, all) = (&self.hs.rt.clock, self.hs.config.limits.writes.get());
-        if clock.timeout(DRAIN_LIMIT, self.writes.acquire_many(all)).await.is_err() {
+        let clock = &self.hs.rt.clock;
+        let ended = async {
+            while self.open_writes.used() > 0 {
+                clock.sleep(DRAIN_GRACE).await;
+            }
+        };
+        if clock.timeout(DRAIN_LIMIT, ended).await.is_err() {
             tracing::warn!("some requests were still running, and are cut off");
         }
         clock.sleep(DRAIN_GRACE).await;
-    }
-}
-
-impl Admission {
-    pub fn of<B>(request: &Request<B>) -> Result<&Self> {
-        request.extensions().get().ok_or_else(|| Error::invariant("a request has no ticket"))
-    }
-
-    /// Counts bytes that have arrived, so that announcing a large body takes nothing from others.
-    pub(super) fn hold_bytes(&self, bytes: usize) -> Result<()> {
-        let bytes = u32::try_from(bytes).map_err(|_| overloaded())?;
-        let permit = self.gate.body_bytes.clone().try_acquire_many_owned(bytes).map_err(|_| overloaded())?;
-        self.held.lock().push(permit);
-        Ok(())
-    }
-}
-
-/// Someone whose requests count against a rate limit.
-pub trait RateLimited {
-    fn charge_rate(&self, admission: &Admission) -> Result<()>;
-}
-
-impl RateLimited for () {
-    fn charge_rate(&self, admission: &Admission) -> Result<()> {
-        if admission.is_write { admission.gate.anonymous.charge(address_block(admission.address)) } else { Ok(()) }
-    }
-}
-
-impl RateLimited for Viewer {
-    fn charge_rate(&self, admission: &Admission) -> Result<()> {
-        let limited = self.service.as_ref().is_none_or(|service| service.is_limited_as(&self.user));
-        if admission.is_write && limited { admission.gate.by_user.charge(&self.user) } else { Ok(()) }
-    }
-}
-
-impl RateLimited for Arc<Service> {
-    fn charge_rate(&self, _: &Admission) -> Result<()> {
-        Ok(())
-    }
-}
-
-impl RateLimited for ServiceToken {
-    fn charge_rate(&self, admission: &Admission) -> Result<()> {
-        self.0.as_ref().ok().cloned().charge_rate(admission)
-    }
-}
-
-impl RateLimited for OwnedServerName {
-    fn charge_rate(&self, admission: &Admission) -> Result<()> {
-        admission.gate.by_server.charge(self)
-    }
-}
-
-impl<T: RateLimited> RateLimited for Option<T> {
-    fn charge_rate(&self, admission: &Admission) -> Result<()> {
-        self.as_ref().map_or_else(|| ().charge_rate(admission), |payer| payer.charge_rate(admission))
     }
 }

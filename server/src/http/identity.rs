@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use http::{Request, header::USER_AGENT};
+use http::{HeaderMap, Request, header::USER_AGENT};
 use ruma::{
     OwnedServerName,
     api::{
@@ -22,12 +22,20 @@ use weft_services::{ServiceLayer, appservice};
 use weft_store::{
     Error, Result,
     config::{Config, services::Service},
+    limits::Party,
 };
 
 pub trait Scheme {
-    type Identity: super::gate::RateLimited + Send;
+    type Identity: Identity + Send;
 
     const MAX_BODY_BYTES: usize = 1 << 20;
+    /// Whether the sender is known only once the body has been read.
+    const SIGNS_BODY: bool = false;
+
+    /// Refuses a request that no body could make valid.
+    fn check_head(_: &Hs, _: &HeaderMap) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
 
     fn identify(hs: &Hs, request: &Request<&[u8]>) -> impl Future<Output = Result<Self::Identity>> + Send;
 }
@@ -116,8 +124,55 @@ impl Scheme for ServerSignatures {
 
     /// A full transaction of the largest events, with room to spare.
     const MAX_BODY_BYTES: usize = 200 * 65_536;
+    const SIGNS_BODY: bool = true;
+
+    async fn check_head(hs: &Hs, headers: &HeaderMap) -> Result<()> {
+        weft_federation::claimed_key(hs, headers).await.map(drop)
+    }
 
     async fn identify(hs: &Hs, request: &Request<&[u8]>) -> Result<OwnedServerName> {
         weft_federation::authenticate(hs, request).await
+    }
+}
+
+pub trait Identity {
+    /// Whom the request counts against, if not its address.
+    fn party(&self) -> Option<Party>;
+}
+
+impl Identity for () {
+    fn party(&self) -> Option<Party> {
+        None
+    }
+}
+
+impl Identity for Viewer {
+    fn party(&self) -> Option<Party> {
+        let limited = self.service.as_ref().is_none_or(|service| service.is_limited_as(&self.user));
+        Some(if limited { Party::User(self.user.clone()) } else { Party::Unlimited })
+    }
+}
+
+impl Identity for Arc<Service> {
+    fn party(&self) -> Option<Party> {
+        Some(Party::Unlimited)
+    }
+}
+
+impl Identity for ServiceToken {
+    fn party(&self) -> Option<Party> {
+        self.0.as_ref().ok()?.party()
+    }
+}
+
+impl Identity for OwnedServerName {
+    fn party(&self) -> Option<Party> {
+        Some(Party::Server(self.clone()))
+    }
+}
+
+impl<T: Identity> Identity for Option<T> {
+    fn party(&self) -> Option<Party> {
+        self.as_ref()?.party()
     }
 }

@@ -5,25 +5,23 @@ use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 use futures_util::future::select;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio_io_timeout::TimeoutWriter;
 use weft_runtime::{Incoming, Listener};
+use weft_store::limits::Held;
 
-use super::{Gate, Router};
+use super::{Exposure, Gate, Router};
 
 /// Accepting fails when file descriptors run out, and trying again at once would spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
 /// Serves `listener` until the gate closes.
-pub async fn serve(gate: Arc<Gate>, listener: Arc<dyn Listener>, router: &'static Router) {
+pub async fn serve(gate: Arc<Gate>, listener: Arc<dyn Listener>, router: &'static Router, exposure: Exposure) {
     let rt = &gate.hs.rt;
     let accept = async {
         loop {
             match listener.accept().await.map(|incoming| (gate.admit_connection(incoming.peer.ip()), incoming)) {
-                Ok((Some(admit_connection), incoming)) => {
-                    rt.tasks.spawn(converse(gate.clone(), incoming, router, admit_connection))
-                }
+                Ok((Some(seat), incoming)) => rt.tasks.spawn(converse(gate.clone(), incoming, router, exposure, seat)),
                 Ok((None, _)) => drop(gate.hs.metrics.refused_connections.inc()),
                 Err(error) => {
                     tracing::warn!(%error, "can't accept a connection");
@@ -40,15 +38,17 @@ async fn converse(
     gate: Arc<Gate>,
     Incoming { peer, stream }: Incoming,
     router: &'static Router,
-    _seat: Vec<OwnedSemaphorePermit>,
+    exposure: Exposure,
+    _seat: Held,
 ) {
     let patience = gate.hs.config.limits.patience();
     let Ok(Ok(stream)) = gate.hs.rt.clock.timeout(patience, stream).await else { return };
     let mut stream = TimeoutWriter::new(stream);
     stream.set_timeout(Some(patience));
     // The future is boxed, so that an idle connection does not hold the memory that a request needs.
-    let service =
-        service_fn(|request| Box::pin(async { Ok::<_, Infallible>(router.answer(&gate, peer.ip(), request).await) }));
+    let service = service_fn(|request| {
+        Box::pin(async { Ok::<_, Infallible>(router.answer(&gate, exposure, peer.ip(), request).await) })
+    });
     let mut builder = http1::Builder::new();
     // hyper would read the real clock for the date. Its timer is tokio's, which follows simulated time.
     builder.auto_date_header(false).timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MAX_HEAD_BYTES);

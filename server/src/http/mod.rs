@@ -1,19 +1,29 @@
 //! HTTP plumbing: connections, routing, authentication, and the one place where an error becomes a response.
 
+mod admission;
+mod answer;
+mod call;
+mod caller;
 mod custom;
+mod exposure;
 mod gate;
 mod identity;
 mod listener;
-mod raw;
 mod reply;
 mod router;
 mod screen;
+mod unread;
 
 pub use self::{
+    admission::{Admission, Class},
+    answer::streamed,
+    call::Call,
+    caller::{Anyone, Caller, Signed},
     custom::{Custom, Json},
-    gate::{Admission, Gate, RateLimited},
-    identity::{Scheme, ServiceToken},
+    exposure::Exposure,
+    gate::Gate,
+    identity::ServiceToken,
     listener::serve,
     reply::{Body, bad_json, full, json, respond},
-    router::{Call, Router},
+    router::{Route, Router},
 };

@@ -10,65 +10,34 @@ use std::{
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{Method, Request, Response, StatusCode};
-use http_body_util::BodyExt;
-use hyper::body::{Body as _, Incoming};
+use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
 use ruma::api::{IncomingRequest, IncomingRequestExt, error::ErrorCode, path_builder::PathBuilder};
-use serde::de::DeserializeOwned;
 use weft_accounts::user::Callers;
 use weft_actors::Hs;
 use weft_store::{Error, Result, reserved_key};
 
 use super::{
-    Body, full,
-    gate::{Admission, Gate, RateLimited},
+    Admission, Body, Call, Class, Exposure, Gate,
+    answer::budget,
+    caller::{Caller, Unchecked},
+    full,
     identity::Scheme,
-    reply::{allow_cross_origin, bad_json, failure, respond, unparsable},
+    reply::{allow_cross_origin, failure, respond, unparsable},
     screen::screen,
+    unread::Unread,
 };
 
-/// A request that has found its route, with its body still unread.
-pub struct Call {
-    pub hs: Hs,
-    pub request: Request<Incoming>,
-    /// The path's parameters, decoded.
-    pub args: Vec<String>,
-}
-
-impl Call {
-    pub async fn body(&mut self, limit: usize) -> Result<Bytes> {
-        let too_large = || Error::too_large(format!("The body may have {limit} bytes."));
-        if self.request.body().is_end_stream() {
-            return Ok(Bytes::new());
-        }
-        let (admission, mut body) = (Admission::of(&self.request)?.clone(), Vec::new());
-        let read = async {
-            while let Some(frame) = self.request.body_mut().frame().await {
-                let frame = frame.map_err(|error| Error::bad_request(ErrorCode::Unknown, error))?;
-                let data = frame.into_data().unwrap_or_default();
-                if body.len() + data.len() > limit {
-                    return Err(too_large());
-                }
-                admission.hold_bytes(data.len())?;
-                body.extend_from_slice(&data);
-            }
-            Ok(())
-        };
-        let slow =
-            |_| Error::refuse(StatusCode::REQUEST_TIMEOUT, ErrorCode::Unknown, "The body took too long to arrive.");
-        self.hs.rt.clock.timeout(self.hs.config.limits.patience(), read).await.map_err(slow)??;
-        Ok(body.into())
-    }
-
-    pub async fn json<T: DeserializeOwned>(&mut self) -> Result<T> {
-        let body = self.body(1 << 20).await?;
-        screen::<()>(self.request.uri().path(), &body)?;
-        serde_json::from_slice(&body).map_err(|error| bad_json(&error))
-    }
-}
-
 type Handler = Box<dyn Fn(Call) -> BoxFuture<'static, Result<Response<Body>>> + Send + Sync>;
-type Route = (Method, Callers, Handler);
+
+pub struct Route {
+    pub method: Method,
+    /// The path, as it was added.
+    pub path: String,
+    pub callers: Callers,
+    pub class: Class,
+    handler: Handler,
+}
 
 #[derive(Default)]
 pub struct Router {
@@ -77,6 +46,8 @@ pub struct Router {
     routes: Vec<(String, Vec<Route>)>,
     /// Who may call the routes that are being added.
     callers: Callers,
+    /// The class of the routes that are being added, if their method does not give it.
+    class: Option<Class>,
     /// Each method and path, as they were added.
     pub added: Vec<(Method, String, Callers)>,
 }
@@ -117,12 +88,23 @@ impl Router {
         Opened(self)
     }
 
-    /// Adds a route that ruma has no types for, or that streams. The handler does its own authentication.
-    pub fn raw<F>(
+    /// Gives the routes that `add` adds a class. Without this, a `GET` is a read and anything else is a write.
+    pub fn classed(&mut self, class: Class, add: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
+        self.class = Some(class);
+        add(self).class = None;
+        self
+    }
+
+    pub fn routes(&self) -> impl Iterator<Item = &Route> {
+        self.routes.iter().flat_map(|(_, routes)| routes)
+    }
+
+    /// Adds a route that ruma has no types for, or that streams. The handler's [`Caller`] says who may call it.
+    pub fn raw<C: Caller, F>(
         &mut self,
         method: Method,
         path: &str,
-        handler: impl Fn(Call) -> F + Send + Sync + 'static,
+        handler: impl Fn(Call, C) -> F + Copy + Send + Sync + 'static,
     ) -> &mut Self
     where
         F: Future<Output = Result<Response<Body>>> + Send + 'static,
@@ -138,9 +120,16 @@ impl Router {
             self.routes.len() - 1
         });
         let handlers = &mut self.routes[index].1;
-        assert!(handlers.iter().all(|(known, ..)| *known != method), "{method} {path} has two handlers");
+        assert!(handlers.iter().all(|known| known.method != method), "{method} {path} has two handlers");
         self.added.push((method.clone(), path.to_owned(), self.callers));
-        handlers.push((method, self.callers, Box::new(move |call| Box::pin(handler(call)))));
+        let class = self.class.unwrap_or(if method.is_safe() { Class::Read } else { Class::Write });
+        let handler: Handler = Box::new(move |mut call| {
+            Box::pin(async move {
+                let caller = C::of(&mut call).await?;
+                handler(call, caller).await
+            })
+        });
+        handlers.push(Route { method, path: path.to_owned(), callers: self.callers, class, handler });
         self
     }
 
@@ -153,18 +142,30 @@ impl Router {
         R: IncomingRequest<Authentication: Scheme> + Send + 'static,
         F: Future<Output = Result<R::OutgoingResponse>> + Send,
     {
+        self.add_admitted(
+            move |hs, identity, request: R, _| async move { respond(handler(hs, identity, request).await?) },
+        )
+    }
+
+    /// As [`Self::add`], for a handler that needs the request's admission, such as to stream its answer.
+    pub fn add_admitted<R, F>(
+        &mut self,
+        handler: impl Fn(Hs, <R::Authentication as Scheme>::Identity, R, Admission) -> F + Copy + Send + Sync + 'static,
+    ) -> &mut Self
+    where
+        R: IncomingRequest<Authentication: Scheme> + Send + 'static,
+        F: Future<Output = Result<Response<Body>>> + Send,
+    {
         for path in R::PATH_BUILDER.all_paths() {
             let arity = path.matches('{').count();
             // An empty state key may be left out, with or without its slash.
             let short =
                 path.strip_suffix("{state_key}").into_iter().flat_map(|rest| [rest, rest.trim_end_matches('/')]);
             for path in short.chain([path]) {
-                self.raw(R::METHOD, path, move |mut call: Call| async move {
-                    let body = call.body(R::Authentication::MAX_BODY_BYTES).await?;
-                    let Call { hs, request, mut args } = call;
+                self.raw(R::METHOD, path, move |mut call: Call, Unchecked| async move {
+                    let (identity, body) = call.receive::<R::Authentication>().await?;
+                    let Call { hs, request, mut args, admission } = call;
                     let request = request.map(|_| &body[..]);
-                    let identity = R::Authentication::identify(&hs, &request).await?;
-                    identity.charge_rate(Admission::of(&request)?)?;
                     // The whole body is checked for UTF-8, because serde does not look inside the strings that it
                     // skips.
                     str::from_utf8(&body).map_err(|error| Error::bad_request(ErrorCode::NotJson, error))?;
@@ -177,7 +178,7 @@ impl Router {
                     // Clients leave out a body that has no fields, and only some of ruma's parsers allow that.
                     let request = request.map(|body| if body.is_empty() { &b"{}"[..] } else { body });
                     let request = R::try_from_http_request(request, &args).map_err(unparsable)?;
-                    respond(handler(hs, identity, request).await?)
+                    handler(hs, identity, request, admission).await
                 });
             }
         }
@@ -187,11 +188,15 @@ impl Router {
     pub(super) async fn answer(
         &'static self,
         gate: &Arc<Gate>,
+        exposure: Exposure,
         peer: IpAddr,
         request: Request<Incoming>,
     ) -> Response<Body> {
         let (hs, started, mut route) = (&gate.hs, gate.hs.rt.clock.uptime(), ("", "none"));
-        let outcome = AssertUnwindSafe(self.dispatch(gate, peer, request, &mut route)).catch_unwind().await;
+        let request = request.map(Unread::new);
+        let body = request.body().clone();
+        let outcome = AssertUnwindSafe(self.dispatch(gate, exposure, peer, request, &mut route)).catch_unwind().await;
+        body.discard(hs);
         let mut response =
             outcome.unwrap_or_else(|_| Err(Error::invariant("a handler panicked"))).unwrap_or_else(|error| {
                 hs.metrics.note(&error);
@@ -210,25 +215,30 @@ impl Router {
     async fn dispatch(
         &'static self,
         gate: &Arc<Gate>,
+        exposure: Exposure,
         peer: IpAddr,
-        mut request: Request<Incoming>,
+        mut request: Request<Unread>,
         route: &mut (&'static str, &'static str),
     ) -> Result<Response<Body>> {
-        let admission = gate.admit(peer, &request)?;
-        request.extensions_mut().insert(admission.clone());
+        let mut admission = Admission::new(gate, peer, &request)?;
         let unrecognized = |status: StatusCode| Error::refuse(status, ErrorCode::Unrecognized, "Unrecognized request.");
         let method = match request.method() {
             &Method::OPTIONS => return Ok(Response::new(full(Bytes::new()))),
             &Method::HEAD => &Method::GET,
             method => method,
         };
-        let found = self.paths.at(request.uri().path()).map_err(|_| unrecognized(StatusCode::NOT_FOUND))?;
-        let handler = self.routes[*found.value].1.iter().find(|(known, ..)| known == method);
-        let (method, callers, handler) = handler.ok_or_else(|| unrecognized(StatusCode::METHOD_NOT_ALLOWED))?;
+        let found = self.paths.at(request.uri().path()).ok().filter(|_| exposure.serves(&gate.hs, &request));
+        let found = found.ok_or_else(|| unrecognized(StatusCode::NOT_FOUND))?;
+        let handler = self.routes[*found.value].1.iter().find(|known| known.method == method);
+        let Route { method, callers, class, handler, .. } =
+            handler.ok_or_else(|| unrecognized(StatusCode::METHOD_NOT_ALLOWED))?;
         *route = (method.as_str(), &self.routes[*found.value].0);
         let args = found.params.iter().map(|(_, arg)| percent_decode_str(arg).decode_utf8().map(String::from));
         let args = args.collect::<Result<_, _>>().map_err(Error::invalid_param)?;
         request.extensions_mut().insert(*callers);
-        handler(Call { hs: gate.hs.clone(), request, args }).await
+        admission.class = *class;
+        request.extensions_mut().insert(admission.clone());
+        let call = Call { hs: gate.hs.clone(), request, args, admission: admission.clone() };
+        budget(&admission, admission.metered(handler(call)).await?)
     }
 }

@@ -27,7 +27,7 @@ pub fn of_life(journal: &Journal, machine: &Machine, metrics: &Metrics) {
     }
 }
 
-/// Only a failed write excuses a 500. Rate limits are off, so a 429 means that a queue is full.
+/// Only a failed write excuses a 500. The client waits out rate limits, so a 429 here means that a queue is full.
 pub fn of_reply(journal: &Journal, server: usize, path: &str, reply: &Reply) {
     if reply.status == 429 || reply.status == 500 && journal.marked("failed_write") == 0 {
         let message = format!("hs{server} answered {path} with {} {}", reply.status, reply.body);

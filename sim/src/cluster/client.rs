@@ -1,6 +1,6 @@
 //! HTTP from a script to the simulated servers, as a user or as another server.
 
-use std::{pin::pin, rc::Rc, time::Duration};
+use std::{pin::pin, rc::Rc, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
@@ -10,7 +10,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use ruma::signatures::KeyPair;
 use serde_json::{Value, json};
 use weft_event::Signer;
-use weft_runtime::Runtime;
+use weft_runtime::{Clock, Runtime};
 use weft_store::outbound::{Limits, Outbound, Target};
 
 use super::{Machine, PORT, server_name};
@@ -46,6 +46,12 @@ pub struct Reply {
 }
 
 impl Reply {
+    /// How long to wait, if this is the refusal of a rate limit and not of a full queue.
+    fn wait_for_rate(&self) -> Option<Duration> {
+        let is_rate = self.status == 429 && self.body["error"].as_str()?.starts_with("Too many requests. ");
+        self.body["retry_after_ms"].as_u64().filter(|_| is_rate).map(Duration::from_millis)
+    }
+
     pub fn ok(self) -> anyhow::Result<Value> {
         ensure!(self.status == 200, "a server answered {} {}", self.status, self.body);
         Ok(self.body)
@@ -56,6 +62,8 @@ pub struct Client {
     outbound: Outbound,
     journal: Journal,
     machines: Vec<Rc<Machine>>,
+    clock: Arc<dyn Clock>,
+    rate_limits: bool,
 }
 
 fn bytes(body: &Value) -> Bytes {
@@ -67,25 +75,46 @@ impl Client {
     /// The device that registration makes.
     pub const DEVICE: &str = "MAIN";
 
-    pub(super) fn new(rt: &Runtime, journal: Journal, machines: Vec<Rc<Machine>>) -> anyhow::Result<Self> {
-        Ok(Self { outbound: Outbound::new(rt, &["0.0.0.0/0".parse()?]), journal, machines })
+    pub(super) fn new(
+        rt: &Runtime,
+        journal: Journal,
+        machines: Vec<Rc<Machine>>,
+        rate_limits: bool,
+    ) -> anyhow::Result<Self> {
+        Ok(Self {
+            outbound: Outbound::new(rt, &["0.0.0.0/0".parse()?]),
+            journal,
+            machines,
+            clock: rt.clock.clone(),
+            rate_limits,
+        })
     }
 
-    /// Any request that is answered with JSON. An error means that no whole answer came.
-    pub async fn send(&self, server: usize, mut request: Request<Bytes>) -> anyhow::Result<Reply> {
+    /// Any request that is answered with JSON. An error means that no whole answer came. One that is past a rate is
+    /// sent again when the server says, as clients do.
+    pub async fn send(&self, server: usize, request: Request<Bytes>) -> anyhow::Result<Reply> {
+        loop {
+            let reply = self.send_once(server, request.clone()).await?;
+            let Some(wait) = reply.wait_for_rate().filter(|_| self.rate_limits) else {
+                crate::check::health::of_reply(&self.journal, server, request.uri().path(), &reply);
+                return Ok(reply);
+            };
+            self.journal.mark("rate_limited", 1);
+            self.clock.sleep(wait).await;
+        }
+    }
+
+    async fn send_once(&self, server: usize, mut request: Request<Bytes>) -> anyhow::Result<Reply> {
         let target = Target { host: server_name(server), port: PORT, tls_name: None };
         request.headers_mut().insert(header::HOST, target.host.parse()?);
-        let uri = request.uri().clone();
-        self.journal.record(uri.path().as_bytes());
+        self.journal.record(request.uri().path().as_bytes());
         let (dead, sent) = (self.machines[server].until_dead(), self.outbound.send(&target, request, LIMITS));
         let response = match select(pin!(dead), pin!(sent)).await {
             Either::Left(_) => bail!("hs{server} is dead"),
             Either::Right((response, _)) => response.map_err(|cause| anyhow!(cause))?,
         };
         self.journal.record(response.body());
-        let reply = Reply { status: response.status().as_u16(), body: serde_json::from_slice(response.body())? };
-        crate::check::health::of_reply(&self.journal, server, uri.path(), &reply);
-        Ok(reply)
+        Ok(Reply { status: response.status().as_u16(), body: serde_json::from_slice(response.body())? })
     }
 
     pub async fn register(&self, server: usize, name: &str) -> anyhow::Result<User> {

@@ -105,7 +105,6 @@ impl Machine {
             passwords = {{ memory_kib = 8, iterations = 1 }}
             federation.allow_networks = ['0.0.0.0/0']
             federation.notaries = {notaries:?}
-            rate_limits.enabled = false
             {}",
             self.extra_config
         );

@@ -37,6 +37,10 @@ pub const OUTSIDE: &str = "rogue.test";
 const EPOCH: Duration = Duration::from_secs(1_800_000_000);
 const LONGEST_RUN: Duration = Duration::from_secs(48 * 3600);
 
+/// The limits of a world that has them. Under the default rates, no plan would ever be refused.
+const LOW_RATES: &str = "rate_limits.user = { per_minute = 120, burst = 4 }
+    rate_limits.server = { per_minute = 600, burst = 20 }";
+
 pub fn server_name(server: usize) -> String {
     format!("hs{server}.test")
 }
@@ -56,6 +60,7 @@ pub struct Simulation {
     /// The servers that each may ask for others' keys.
     pub notaries: Vec<usize>,
     /// Messages move between hosts once a tick. A run's cost in idle time is in inverse proportion to it.
+    pub rate_limits: bool,
     pub tick: Duration,
     pub logs: Option<Logs>,
 }
@@ -81,6 +86,7 @@ impl Simulation {
             seed,
             configs: vec![String::new(); servers],
             notaries: Vec::new(),
+            rate_limits: false,
             tick: Duration::from_millis(20),
             logs: None,
         }
@@ -88,7 +94,9 @@ impl Simulation {
 
     /// Starts the servers and then `script`. An error or a panic, in either, is a violation.
     pub fn run(self, script: impl AsyncFnOnce(Cluster) -> anyhow::Result<()> + 'static) -> Report {
-        let Self { seed, configs, notaries, tick, logs } = self;
+        let Self { seed, configs, notaries, rate_limits, tick, logs } = self;
+        let rates = if rate_limits { LOW_RATES } else { "rate_limits.enabled = false" };
+        let configs = configs.into_iter().map(|config| format!("{rates}\n{config}"));
         let journal = Journal::default();
         let _logging = logs::capture(&journal, logs);
         let mut sim = turmoil::Builder::new()
@@ -100,8 +108,7 @@ impl Simulation {
             .ephemeral_ports(10_000..=65_535)
             .tcp_capacity(4096)
             .build();
-        let machines =
-            configs.into_iter().enumerate().map(|(no, config)| Machine::new(seed, no, config, &notaries, &journal));
+        let machines = configs.enumerate().map(|(no, config)| Machine::new(seed, no, config, &notaries, &journal));
         let machines: Vec<_> = machines.map(Rc::new).collect();
         for machine in machines.iter().cloned() {
             sim.host(server_name(machine.number), move || machine.clone().live());
@@ -111,7 +118,7 @@ impl Simulation {
         sim.client(OUTSIDE, async move {
             let (journal, machines, orders) = parts;
             let rt = simulated(derive_seed(seed, "script"), &Hardware::new(seed, &journal));
-            let client = Client::new(&rt, journal.clone(), machines.clone())?;
+            let client = Client::new(&rt, journal.clone(), machines.clone(), rate_limits)?;
             let cluster = Cluster { client, rt, journal, machines, tick, stranded: RefCell::default(), orders };
             cluster.until_up().await;
             Ok(script(cluster).await.map_err(|error| format!("{error:#}"))?)

@@ -150,6 +150,7 @@ impl Draw {
             timeline_limit: draw.pick(&[1, 3, 10, 50]),
             sliding_sync: draw.rng.random(),
             presence: draw.rng.random_bool(0.15),
+            rate_limits: seed % 8 == 7,
             ..World::default()
         };
         if profile == Profile::Wild {

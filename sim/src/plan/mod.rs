@@ -57,6 +57,8 @@ pub struct World {
     /// Whether each carol who uses `/sync` loads members lazily.
     pub lazy_members: bool,
     pub presence: bool,
+    /// Whether rate limits are on, with rates for users and servers that the steps reach.
+    pub rate_limits: bool,
 }
 
 impl Default for World {
@@ -81,6 +83,7 @@ impl Default for World {
             sliding_sync: false,
             lazy_members: false,
             presence: false,
+            rate_limits: false,
         }
     }
 }

@@ -61,6 +61,7 @@ pub fn run(plan: &Plan, options: &Options) -> Report {
             .map(|no| format!("{config}\nhub.enabled = {}", !plan.world.plain.contains(&no)))
             .collect(),
         notaries: plan.world.notaries.clone(),
+        rate_limits: plan.world.rate_limits,
         tick: Duration::from_millis(plan.world.tick_ms),
         logs: options.logs.clone(),
     };

@@ -27,6 +27,7 @@ fn fifty_seeds_pass_with_the_same_digest_in_a_second_process() {
         let reached = |mark: &str| report["marks"][mark].as_u64().unwrap() > 0;
         let merged = ["fork_case_2", "fork_case_3", "fork_overflow"].into_iter().any(reached);
         assert!(report["servers"].as_u64() >= Some(3) && reached("partition") && reached("heal") && merged, "{report}");
+        assert_eq!(reached("rate_limited"), seed % 8 == 7, "{report}");
         assert!(digests.insert(report["digest"].to_string()), "two seeds share a digest");
     }
 }

@@ -29,7 +29,7 @@ pub use self::{
     invites::{blocks_invites, check_invitable},
     tags::{TAG, set_tag, tags},
 };
-use crate::AccountLayer;
+use crate::{AccountLayer, quota::Quota};
 
 pub const PUSH_RULES: &str = PushRulesEventContent::TYPE;
 pub const FULLY_READ: &str = FullyReadEventContent::TYPE;
@@ -39,6 +39,9 @@ const MAX_TYPE_BYTES: usize = 255;
 /// Content by room, which is empty for global data, and by type.
 const DATA: Table<UserId, (String, String), Stamped<String>> = Table::new("account_data");
 const CHANGES: Table<UserId, (String, Seq), String> = Table::new("account_data_changes");
+/// A first sync holds all of it.
+const QUOTA: Quota<(String, String), Stamped<String>> =
+    Quota { name: "account data", table: DATA, size: |row| row.value.len(), max_items: 100_000, max_mib: 16 };
 
 fn rows(user: &UserId, room: Option<&RoomId>) -> Tracked<String, String> {
     let scope = room.map_or("", RoomId::as_str);
@@ -72,8 +75,25 @@ pub fn changed_at(read: &dyn Snapshot, user: &UserId, kind: &str) -> Result<Opti
     Ok(rows(user, None).rows.get(read, kind)?.map(|row| row.at))
 }
 
-/// Stores `content` and tells the user's devices. It must be called in the user's turn.
+/// Stores `content` and tells the user's devices. It must be called in the user's turn. The quota does not refuse this,
+/// so that a user who is past it can still join rooms and mark them as read.
 pub fn put(txn: &mut Txn, user: &UserId, room: Option<&RoomId>, kind: &str, content: &impl Serialize) -> Result<()> {
+    store(txn, user, room, kind, content).map(drop)
+}
+
+/// As [`put`], for what a client chose to keep.
+fn put_within_quota(
+    txn: &mut Txn,
+    user: &UserId,
+    room: Option<&RoomId>,
+    kind: &str,
+    content: &impl Serialize,
+) -> Result<()> {
+    if store(txn, user, room, kind, content)? { Err(QUOTA.refusal()) } else { Ok(()) }
+}
+
+/// Says whether the user has gone further past the quota.
+fn store(txn: &mut Txn, user: &UserId, room: Option<&RoomId>, kind: &str, content: &impl Serialize) -> Result<bool> {
     let json = serde_json::to_string(content).map_err(Error::bad_json)?;
     if !json.starts_with('{') {
         return Err(Error::bad_json("Account data must be a JSON object."));
@@ -81,9 +101,11 @@ pub fn put(txn: &mut Txn, user: &UserId, room: Option<&RoomId>, kind: &str, cont
     if room.is_none() && kind == ignored::LIST {
         ignored::index(txn, user, &json)?;
     }
+    let old = rows(user, room).rows.get(txn, kind)?;
+    let is_past_quota = QUOTA.count(txn, user, old.as_ref(), json.len())?;
     rows(user, room).put(txn, &kind.to_owned(), &json)?;
     txn.notify(Notice::User { user: user.to_owned(), room: room.map(RoomId::to_owned) });
-    Ok(())
+    Ok(is_past_quota)
 }
 
 /// The push rules of a user who has never changed them.
@@ -124,7 +146,7 @@ pub async fn set(
     content: &RawValue,
 ) -> Result<()> {
     let content = settable(&kind, content)?;
-    hs.user(user, move |txn, user| put(txn, user, room.as_deref(), &kind, &content)).await
+    hs.user(user, move |txn, user| put_within_quota(txn, user, room.as_deref(), &kind, &content)).await
 }
 
 fn settable(kind: &str, content: &RawValue) -> Result<serde_json::Value> {

@@ -8,7 +8,7 @@ use ruma::{
 use serde::{Deserialize, Serialize};
 use weft_store::{Error, Result, db::Snapshot};
 
-use super::{MAX_TYPE_BYTES, get, put};
+use super::{MAX_TYPE_BYTES, get, put_within_quota};
 use crate::AccountLayer;
 
 pub const TAG: &str = TagEventContent::TYPE;
@@ -55,7 +55,7 @@ pub async fn set_tag(
         } else {
             content.tags.remove(&tag);
         }
-        put(txn, user, Some(&room), TAG, &content)
+        put_within_quota(txn, user, Some(&room), TAG, &content)
     });
     turn.await
 }

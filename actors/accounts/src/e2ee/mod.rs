@@ -8,6 +8,7 @@ mod cross_signing;
 mod device_keys;
 mod device_lists;
 mod fan_out;
+mod inboxes;
 mod lookup;
 mod one_time_keys;
 mod recent;
@@ -18,7 +19,9 @@ mod to_device;
 use ruma::{DeviceId, UserId};
 use weft_store::{Result, db::Txn};
 
-pub(crate) use self::{announcer::device_changed, cross_signing::is_signing_key, cross_signing::upload_signing_keys};
+pub(crate) use self::{
+    announcer::device_changed, cross_signing::is_signing_key, cross_signing::upload_signing_keys, inboxes::Inboxes,
+};
 pub use self::{
     announcer::{Announcers, introduction, needs_introducing, note_told, server_arrived, signing_key_update},
     cross_signing::upload_signatures,
@@ -62,5 +65,6 @@ weft_store::catalog!(
     device_lists::TABLES,
     one_time_keys::TABLES,
     remote::TABLES,
+    inboxes::TABLES,
     to_device::TABLES
 );

@@ -1,6 +1,6 @@
 //! To-device messages. Each waits in its device's inbox, in order, until the device acknowledges it.
 
-use std::{collections::BTreeMap, ops::ControlFlow};
+use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
 
 use ruma::{
     DeviceId, OwnedDeviceId, OwnedTransactionId, OwnedUserId, ServerName, UserId,
@@ -15,16 +15,17 @@ use weft_federation::{edu, link::owe_edu};
 use weft_room::Viewer;
 use weft_store::{
     Error, Result, StoreLayer,
-    config::services::Services,
     db::{Direction, Notice, Position, Reader, Seq, Table, Txn},
     lost_future::is_lost,
     plants::planted,
 };
 
-use super::recent::{Fingerprint, Recent};
+use super::{
+    inboxes::{INBOX, MAX_MESSAGES, MAX_MIB},
+    recent::{Fingerprint, Recent},
+};
 use crate::{AccountLayer, records, service_queue::OweServices};
 
-const INBOX: Table<UserId, (OwnedDeviceId, Seq), String> = Table::new("inbox");
 /// The transaction IDs that a device has sent with.
 const SENT: Table<UserId, (OwnedDeviceId, Fingerprint), ()> = Table::new("to_device_sent");
 const SENT_ORDER: Table<UserId, (OwnedDeviceId, u64), Fingerprint> = Table::new("to_device_sent_order");
@@ -33,6 +34,12 @@ const HEARD: Table<ServerName, Fingerprint, ()> = Table::new("to_device_heard");
 const HEARD_ORDER: Table<ServerName, u64, Fingerprint> = Table::new("to_device_heard_order");
 
 const MAX_MESSAGE_BYTES: usize = 65_536;
+/// What `*` may add to one request, or to one EDU, beyond the first copy of each message.
+const MAX_COPIED_BYTES: usize = 1 << 20;
+/// An answer takes no further batch of messages once it has this much.
+const MAX_ANSWER_BYTES: usize = 1 << 20;
+/// A device that has made no request for this long holds up no sender.
+const ABANDONED_MS: u64 = 7 * 24 * 3600 * 1000;
 /// Messages for one server are split into several EDUs at this size.
 const EDU_BYTES: usize = 60_000;
 
@@ -66,30 +73,56 @@ fn event<T>(sender: &UserId, kind: &str, content: &Raw<T>) -> Result<String> {
     serde_json::to_string(&Event { content, sender, kind }).map_err(Error::bad_json)
 }
 
-/// A message for a device that we don't have is dropped.
-fn deliver(
-    txn: &mut Txn,
-    services: &Services,
-    user: &UserId,
-    target: &DeviceIdOrAllDevices,
-    event: &String,
-) -> Result<()> {
-    let devices = match target {
-        DeviceIdOrAllDevices::DeviceId(id) => Vec::from_iter(records::device(txn, user, id)?.map(|_| id.clone())),
-        DeviceIdOrAllDevices::AllDevices => records::devices(txn, user)?.into_iter().map(|(id, _)| id).collect(),
-    };
-    for device in devices {
-        if services.to_device(txn, user, &device, event)? {
-            INBOX.of(user).within(device).append(txn, event);
-            txn.notify(Notice::User { user: user.to_owned(), room: None });
+/// The messages of one request or one EDU, on their way into inboxes.
+struct Delivery<'a> {
+    hs: &'a AccountLayer,
+    sender: &'a UserId,
+    copied_bytes: usize,
+}
+
+impl Delivery<'_> {
+    /// A message for a device that we don't have is dropped.
+    fn deliver(&mut self, txn: &mut Txn, user: &UserId, target: &DeviceIdOrAllDevices, event: &String) -> Result<()> {
+        let devices = match target {
+            DeviceIdOrAllDevices::DeviceId(id) => {
+                Vec::from_iter(records::device(txn, user, id)?.map(|it| (id.clone(), it)))
+            }
+            DeviceIdOrAllDevices::AllDevices => records::devices(txn, user)?,
+        };
+        self.copied_bytes += event.len() * devices.len().saturating_sub(1);
+        if self.copied_bytes > MAX_COPIED_BYTES {
+            return self
+                .turn_away(true, Error::too_large(format!("Copies for `*` may have {MAX_COPIED_BYTES} bytes.")));
         }
+        for (id, device) in devices {
+            if !self.hs.inboxes.has_room(&self.hs.reader(), user, &id, self.sender)? {
+                let in_use = device.seen.is_none_or(|seen| self.hs.now_ms() < seen.at_ms.saturating_add(ABANDONED_MS));
+                let full = format!(
+                    "The device {id:?} of {user} has {MAX_MESSAGES} of your messages, or {MAX_MIB} MiB, waiting."
+                );
+                self.turn_away(in_use, Error::busy(full))?;
+            } else if self.hs.config.services.to_device(txn, user, &id, event)? {
+                INBOX.of(user).within(id).append(txn, event);
+                txn.notify(Notice::User { user: user.to_owned(), room: None });
+            }
+        }
+        Ok(())
     }
-    Ok(())
+
+    /// Refuses the whole request if that helps, and otherwise drops the one message. An EDU can't be refused without
+    /// holding up all that its server sends.
+    fn turn_away(&self, can_be_retried: bool, refusal: Error) -> Result<()> {
+        if can_be_retried && self.hs.is_local(self.sender) {
+            return Err(refusal);
+        }
+        tracing::warn!(sender = ?self.sender, %refusal, "a to-device message is dropped");
+        Ok(())
+    }
 }
 
 /// Fills the inboxes and outboxes in one batch. A repeated request does nothing.
 pub async fn send_to_device(
-    hs: &AccountLayer,
+    hs: &Arc<AccountLayer>,
     viewer: &Viewer,
     kind: String,
     txn_id: OwnedTransactionId,
@@ -114,36 +147,38 @@ pub async fn send_to_device(
             edus.push((bytes + size, messages));
         }
     }
-    let (device, entropy, services) = (viewer.device.clone(), hs.rt.entropy.clone(), hs.config.services.clone());
+    let (device, this) = (viewer.device.clone(), hs.clone());
     let turn = hs.user(&viewer.user, move |txn, sender| {
         if !sent(sender, &device).insert(txn, &[&kind, txn_id.as_str()])? {
             return Ok(());
         }
         for (server, edus) in remote {
             for (_, messages) in edus {
-                let (sender, kind, message_id) = (sender.to_owned(), kind.clone(), entropy.token(24));
+                let (sender, kind, message_id) = (sender.to_owned(), kind.clone(), this.rt.entropy.token(24));
                 owe_edu(txn, &server, edu::TO_DEVICE, ToDeviceEdu { sender, kind, message_id, messages });
             }
         }
-        local.iter().try_for_each(|(user, target, event)| deliver(txn, &services, user, target, event))
+        let mut delivery = Delivery { hs: &this, sender, copied_bytes: 0 };
+        local.iter().try_for_each(|(user, target, event)| delivery.deliver(txn, user, target, event))
     });
     turn.await
 }
 
 /// Takes in an `m.direct_to_device`, unless it has come before.
-pub async fn receive_to_device(hs: &StoreLayer, origin: &ServerName, content: &RawValue) -> Result<()> {
+pub async fn receive_to_device(hs: &AccountLayer, origin: &ServerName, content: &RawValue) -> Result<()> {
     let edu: ToDeviceEdu = serde_json::from_str(content.get()).map_err(Error::bad_json)?;
     if edu.sender.server_name() != origin {
         return Err(Error::forbidden("The sender is of another server."));
     }
     let heard = Recent { members: HEARD.of(origin), order: HEARD_ORDER.of(origin) };
+    let mut delivery = Delivery { hs, sender: &edu.sender, copied_bytes: 0 };
     let written = hs.db.write(|txn| {
         if heard.insert(txn, &[edu.sender.as_str(), edu.message_id.as_str()])? || planted!("to_device_repeated") {
             for (user, targets) in &edu.messages {
                 for (target, content) in targets {
                     // A malformed message is skipped, so that the other recipients still get theirs.
                     event(&edu.sender, &edu.kind, content)
-                        .map_or(Ok(()), |event| deliver(txn, &hs.config.services, user, target, &event))?;
+                        .map_or(Ok(()), |event| delivery.deliver(txn, user, target, &event))?;
                 }
             }
         }
@@ -165,11 +200,13 @@ pub fn inbox(reader: &Reader, viewer: &Viewer, after: Option<Position>, limit: u
     let mut last = if is_lost(reader, after)? { Position::default() } else { after };
     let mut inbox = Inbox { events: Vec::new(), next: reader.position };
     let rows = INBOX.of(&viewer.user).within(&viewer.device);
+    let mut bytes = 0;
     rows.scan(reader, Seq::after(last).., Direction::Forward, |seq, event| {
-        if inbox.events.len() >= limit && seq.position != last {
+        if (inbox.events.len() >= limit || bytes >= MAX_ANSWER_BYTES) && seq.position != last {
             inbox.next = last;
             return Ok(ControlFlow::Break(()));
         }
+        bytes += event.len();
         inbox.events.push(Raw::from_json_string(event).map_err(Error::invariant)?);
         last = seq.position;
         Ok(ControlFlow::Continue(()))
@@ -198,4 +235,4 @@ pub(super) fn forget(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<
     sent(user, device).clear(txn)
 }
 
-weft_store::catalog!(INBOX, SENT, SENT_ORDER, HEARD, HEARD_ORDER);
+weft_store::catalog!(SENT, SENT_ORDER, HEARD, HEARD_ORDER);

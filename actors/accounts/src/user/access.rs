@@ -22,17 +22,20 @@ pub struct Callers {
     pub guests: bool,
     pub suspended: bool,
     pub locked: bool,
+    /// Ordinary accounts are refused too.
+    pub only_admins: bool,
 }
 
 impl Callers {
     /// Opens a route to suspended users. It suits routes that reach nobody else, and those that send events: there the
     /// room decides, because a suspended user may still redact their own events.
-    pub const SUSPENDED: Self = Self { guests: false, suspended: true, locked: false };
+    pub const SUSPENDED: Self = Self { guests: false, suspended: true, locked: false, only_admins: false };
     /// For the routes that the spec opens to guests, and those that any client needs in order to start.
-    pub const GUESTS: Self = Self { guests: true, suspended: false, locked: false };
-    pub const GUESTS_AND_SUSPENDED: Self = Self { guests: true, suspended: true, locked: false };
+    pub const GUESTS: Self = Self { guests: true, suspended: false, locked: false, only_admins: false };
+    pub const GUESTS_AND_SUSPENDED: Self = Self { guests: true, suspended: true, locked: false, only_admins: false };
+    pub const ADMINS: Self = Self { guests: false, suspended: false, locked: false, only_admins: true };
     /// For logging out.
-    pub const ALL: Self = Self { guests: true, suspended: true, locked: true };
+    pub const ALL: Self = Self { guests: true, suspended: true, locked: true, only_admins: false };
 }
 
 /// What the gate needs to know of a request.
@@ -79,6 +82,9 @@ pub fn admit(account: &Account, callers: Callers) -> Result<()> {
     }
     if account.suspended && !callers.suspended {
         return Err(suspended());
+    }
+    if callers.only_admins && !account.admin {
+        return Err(Error::forbidden("Only an admin of this server may do that."));
     }
     Ok(())
 }

@@ -131,7 +131,7 @@ pub async fn change_password(
     auth: Option<AuthData>,
 ) -> Result<()> {
     password::check_length(&new)?;
-    confirm(hs, &viewer.user, "change your password", &json!([new, log_out]), auth).await?;
+    confirm(hs, &viewer, "change your password", &json!([new, log_out]), auth).await?;
     set_password(hs, &viewer.user, new, log_out, Some(viewer.device.clone())).await
 }
 

@@ -21,6 +21,8 @@ use crate::{
 /// "Last seen" is stored at most this often, since otherwise every read would cause a write.
 const SEEN_EVERY_MS: u64 = 60_000;
 const MAX_TEXT_BYTES: usize = 255;
+/// Everyone who shares an encrypted room with a user fetches all of their devices.
+const MAX_DEVICES: usize = 1000;
 
 pub fn list_devices(reader: &Reader, user: &UserId) -> Result<Vec<(OwnedDeviceId, Device)>> {
     devices(reader, user)
@@ -43,6 +45,10 @@ pub(super) fn add_device(txn: &mut Txn, user: &UserId, id: &DeviceId, name: Opti
     if device(txn, user, id)?.is_none() {
         if e2ee::is_signing_key(txn, user, id)? {
             return Err(Error::forbidden("That device ID is one of your cross-signing keys."));
+        }
+        if devices(txn, user)?.len() >= MAX_DEVICES {
+            let advice = "Remove some, or log in with the `device_id` of one";
+            return Err(Error::forbidden(format!("An account may have {MAX_DEVICES} devices. {advice}.")));
         }
         // A message may have reached an earlier device of this ID while it was being removed.
         e2ee::forget_device(txn, user, id)?;
@@ -123,4 +129,21 @@ pub async fn upload_signing_keys(
     let confirm =
         |keys, auth| async move { confirm_viewer(hs, viewer, "replace your cross-signing keys", &keys, auth).await };
     e2ee::upload_signing_keys(hs, viewer, request, confirm).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{alice, assert_refused};
+
+    #[test]
+    fn an_account_with_all_the_devices_that_it_may_have_can_still_use_one_of_them() {
+        let txn = &mut Txn::in_memory();
+        for number in 1..MAX_DEVICES {
+            DEVICES.of(alice()).put(txn, OwnedDeviceId::from(number.to_string()), &Device { name: None, seen: None });
+        }
+        add_device(txn, alice(), "LAST".into(), None).unwrap();
+        assert_refused(add_device(txn, alice(), "MORE".into(), None), 403, "M_FORBIDDEN");
+        add_device(txn, alice(), "LAST".into(), None).unwrap();
+    }
 }

@@ -11,9 +11,11 @@ use weft_store::{
     db::{Reader, Snapshot, Table},
 };
 
-use crate::AccountLayer;
+use crate::{AccountLayer, quota::Quota};
 
 const FILTERS: Table<UserId, String, String> = Table::new("filters");
+const QUOTA: Quota<String, String> =
+    Quota { name: "filters", table: FILTERS, size: String::len, max_items: 10_000, max_mib: 16 };
 /// Every event of a sync is matched against the filter, so its size bounds that work.
 const MAX_BYTES: usize = 65_536;
 
@@ -36,6 +38,10 @@ pub async fn save_filter(hs: &AccountLayer, user: &UserId, filter: &JsonObject) 
     parse(&json)?;
     let id = hex::encode(&Sha256::digest(&json)[..8]);
     let turn = hs.user(user, move |txn, user| {
+        let old = FILTERS.of(user).get(txn, &id)?;
+        if QUOTA.count(txn, user, old.as_ref(), json.len())? {
+            return Err(QUOTA.refusal());
+        }
         FILTERS.of(user).put(txn, &id, &json);
         Ok(id)
     });

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use ruma::{
-    OwnedUserId, UserId,
+    OwnedDeviceId, OwnedUserId,
     api::{
         client::uiaa::{AuthData, AuthFlow, AuthType, UserIdentifier},
         error::ErrorCode,
@@ -15,9 +15,10 @@ use ruma::{
 };
 use serde_json::{Value, json};
 use weft_room::Viewer;
-use weft_store::{Error, Result, StoreLayer};
+use weft_store::{Error, Result};
 
 use super::{
+    guesses::Source,
     registration_token::is_valid_token,
     session::{check_password, named_user, token_hash},
 };
@@ -29,7 +30,8 @@ const SESSION_LIFETIME: Duration = Duration::from_secs(30 * 60);
 pub enum Stage {
     Dummy,
     RegistrationToken,
-    Password(OwnedUserId),
+    /// The user, and the device that asks.
+    Password(OwnedUserId, OwnedDeviceId),
 }
 
 impl Stage {
@@ -37,17 +39,20 @@ impl Stage {
         match self {
             Self::Dummy => AuthType::Dummy,
             Self::RegistrationToken => AuthType::RegistrationToken,
-            Self::Password(_) => AuthType::Password,
+            Self::Password(..) => AuthType::Password,
         }
     }
 
     /// Checks an answer. The result keeps a registration token, which is spent later, but never a password.
-    async fn check(&self, hs: &StoreLayer, answer: String) -> Result<Completed> {
+    async fn check(&self, hs: &AccountLayer, answer: String) -> Result<Completed> {
         match self {
             Self::Dummy => Ok(Completed { token: None }),
             Self::RegistrationToken if is_valid_token(hs, &answer)? => Ok(Completed { token: Some(answer) }),
             Self::RegistrationToken => Err(Error::forbidden("The registration token is not valid.")),
-            Self::Password(user) => check_password(hs, user.as_str(), answer).await.map(|_| Completed { token: None }),
+            Self::Password(user, device) => {
+                check_password(hs, user.as_str(), answer, Source::Device(device.clone())).await?;
+                Ok(Completed { token: None })
+            }
         }
     }
 }
@@ -74,7 +79,8 @@ impl AuthSession {
     /// The 401 that asks for the stage. With no `complaint`, it is not an error.
     pub(super) fn challenge(self, hs: &AccountLayer, id: Option<&str>, complaint: &str) -> Error {
         let flows = json!([AuthFlow::new(vec![self.stage.auth_type()])]);
-        let id = id.map_or_else(|| hs.secrets.sessions.issue(hs, SESSION_LIFETIME, self), str::to_owned);
+        let holder = if let Stage::Password(user, _) = &self.stage { Some(user.clone()) } else { None };
+        let id = id.map_or_else(|| hs.secrets.sessions.issue(hs, holder, SESSION_LIFETIME, self), str::to_owned);
         let code = if complaint.is_empty() { "".into() } else { ErrorCode::Forbidden };
         Error::unauthorized(code, complaint).with("flows", flows).with("params", JsonObject::new()).with("session", id)
     }
@@ -99,7 +105,7 @@ impl AuthSession {
             (Stage::RegistrationToken, Some(AuthData::RegistrationToken(given))) => {
                 self.stage.check(hs, given.token).await
             }
-            (Stage::Password(user), Some(AuthData::Password(given))) => {
+            (Stage::Password(user, _), Some(AuthData::Password(given))) => {
                 if !matches!(&given.identifier, UserIdentifier::Matrix(id) if named_user(hs, &id.user).as_ref() == Some(user))
                 {
                     return Err(Error::forbidden("Those are the credentials of another user."));
@@ -118,15 +124,18 @@ impl AuthSession {
     }
 }
 
-/// Succeeds once `user` has given their password for `action` on `details`, and otherwise answers with the challenge.
+/// Succeeds once `viewer` has given their password for `action` on `details`, and otherwise answers with the challenge.
 pub async fn confirm(
     hs: &AccountLayer,
-    user: &UserId,
+    viewer: &Viewer,
     action: &'static str,
     details: &Value,
     auth: Option<AuthData>,
 ) -> Result<()> {
-    AuthSession::new(Stage::Password(user.to_owned()), action, details).complete(hs, auth).await.map(drop)
+    AuthSession::new(Stage::Password(viewer.user.clone(), viewer.device.clone()), action, details)
+        .complete(hs, auth)
+        .await
+        .map(drop)
 }
 
 /// As [`confirm`], but an application service has no password to give, and is not asked.
@@ -137,7 +146,13 @@ pub async fn confirm_viewer(
     details: &Value,
     auth: Option<AuthData>,
 ) -> Result<()> {
-    if viewer.service.is_some() { Ok(()) } else { confirm(hs, &viewer.user, action, details, auth).await }
+    if viewer.service.is_some() { Ok(()) } else { confirm(hs, viewer, action, details, auth).await }
+}
+
+/// Whether `auth` only asks how a session that is open stands. Clients do that every few seconds while their user types.
+pub fn is_poll(hs: &AccountLayer, auth: Option<&AuthData>) -> bool {
+    matches!(auth, Some(AuthData::FallbackAcknowledgement(poll))
+        if hs.secrets.sessions.get(&*hs.rt.clock, &poll.session).is_some())
 }
 
 /// The session that the fallback page for `stage` was opened with.

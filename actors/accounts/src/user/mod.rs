@@ -5,6 +5,7 @@ pub mod account;
 pub mod departures;
 mod device;
 mod filters;
+mod guesses;
 mod interactive;
 mod moderation;
 mod password;
@@ -17,6 +18,7 @@ use ruma::UserId;
 use weft_room::Viewer;
 use weft_store::{Result, db::Txn};
 
+pub(crate) use self::guesses::Guesses;
 pub use self::{
     access::{Attempt, Callers, admit, authenticate, closed_to_guests},
     account::{
@@ -29,14 +31,15 @@ pub use self::{
         upload_signing_keys,
     },
     filters::{load_filter, save_filter, sync_filter},
-    interactive::{Stage, answer_fallback, auth_session, confirm_viewer},
+    guesses::Source,
+    interactive::{Stage, answer_fallback, auth_session, confirm_viewer, is_poll},
     moderation::{amend, inspect, is_shadow_banned, moderate, require_admin},
     password::check_length as check_password_length,
     registration::{check_token, issue_nonce, register, register_guest, register_with_secret},
     registration_token::{RegistrationToken, first_run_token},
     session::{
         LOGIN_TOKEN_LIFETIME, check_password, issue_login_token, log_in, log_in_until, log_out, log_out_everywhere,
-        redeem_login_token, refresh,
+        redeem_login_token, refresh, refresher,
     },
 };
 use self::{interactive::AuthSession, tickets::Tickets};

@@ -107,7 +107,7 @@ fn shared_secret(config: &Config) -> Result<&str> {
 
 pub fn issue_nonce(hs: &AccountLayer) -> Result<String> {
     shared_secret(&hs.config)?;
-    Ok(hs.secrets.nonces.issue(hs, NONCE_LIFETIME, ()))
+    Ok(hs.secrets.nonces.issue(hs, None, NONCE_LIFETIME, ()))
 }
 
 /// Synapse's shared-secret registration.

@@ -21,6 +21,7 @@ use weft_store::{
 use super::{
     account::{ACCOUNT, account},
     device::{add_device, device, remove_device, remove_devices_except},
+    guesses::Source,
     interactive::confirm,
     password,
 };
@@ -93,11 +94,27 @@ pub(super) fn named_user(hs: &StoreLayer, name: &str) -> Option<OwnedUserId> {
 }
 
 /// The user that `name` stands for, if `password` is theirs.
-pub async fn check_password(hs: &StoreLayer, name: &str, password: String) -> Result<OwnedUserId> {
-    let refused = || Error::forbidden("The user name or the password is wrong.");
-    let user = named_user(hs, name).ok_or_else(refused)?;
-    let hash = account(&hs.reader(), &user)?.and_then(|account| account.password_hash).ok_or_else(refused)?;
-    if password::matches(hs, password, hash).await { Ok(user) } else { Err(refused()) }
+pub async fn check_password(hs: &AccountLayer, name: &str, password: String, source: Source) -> Result<OwnedUserId> {
+    let mut account_name = None;
+    if let Some(user) = named_user(hs, name) {
+        let _turn = hs.guesses.turn(hs, &user, &source).await;
+        let hash = account(&hs.reader(), &user)?.and_then(|account| account.password_hash);
+        let bill = hs.guesses.charge(hs, &user, &source)?;
+        if let Some(hash) = hash {
+            if password::matches(hs, password, hash).await {
+                bill.refund();
+                return Ok(user);
+            }
+            account_name = Some(user.to_string());
+        }
+    }
+    // A name that is no account's may be a password in the wrong field, and so stays out of the log.
+    let account = account_name.as_deref().unwrap_or("an unknown name");
+    match source {
+        Source::Login(address) => tracing::warn!("failed login from {address} for {account:?}"),
+        Source::Device(device) => tracing::warn!("wrong password on the device {device:?} of {account:?}"),
+    }
+    Err(Error::forbidden("The user name or the password is wrong."))
 }
 
 /// Gives a device new tokens, which end its old ones.
@@ -133,6 +150,11 @@ async fn open(hs: &AccountLayer, user: &UserId, login: Login, name: Option<Strin
         Ok(login)
     });
     turn.await
+}
+
+/// The user whose refresh token this is.
+pub fn refresher(hs: &StoreLayer, token: &str) -> Result<Option<OwnedUserId>> {
+    Ok(REFRESH.of(&Global).get(&hs.reader(), token_hash(token))?.map(|(user, _)| user))
 }
 
 pub async fn refresh(hs: &AccountLayer, token: &str) -> Result<Login> {
@@ -175,8 +197,8 @@ pub(super) fn revoke(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<
 
 /// A token with which another device can log in once.
 pub async fn issue_login_token(hs: &AccountLayer, viewer: Viewer, auth: Option<AuthData>) -> Result<String> {
-    confirm(hs, &viewer.user, "let another device log in to your account", &Value::Null, auth).await?;
-    Ok(hs.secrets.login_tokens.issue(hs, LOGIN_TOKEN_LIFETIME, viewer))
+    confirm(hs, &viewer, "let another device log in to your account", &Value::Null, auth).await?;
+    Ok(hs.secrets.login_tokens.issue(hs, Some(viewer.user.clone()), LOGIN_TOKEN_LIFETIME, viewer))
 }
 
 /// A login token ends with the device that asked for it.

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use http::{Request, header::AUTHORIZATION};
+use http::{HeaderMap, Request, header::AUTHORIZATION};
 use ruma::{
     OwnedServerName, SigningKeyAlgorithm,
     api::{error::ErrorCode, federation::authentication::XMatrix},
+    serde::Base64,
     signatures::verify_canonical_json_bytes,
 };
 use weft_event::memo;
@@ -24,10 +25,9 @@ fn unauthorized(message: impl std::fmt::Display) -> Error {
     Error::unauthorized(ErrorCode::Unauthorized, message)
 }
 
-/// The server that signed the request.
-pub async fn authenticate(hs: &Arc<FederationLayer>, request: &Request<&[u8]>) -> Result<OwnedServerName> {
-    let body = *request.body();
-    let header = request.headers().get_all(AUTHORIZATION).iter().find_map(|value| XMatrix::try_from(value).ok());
+/// A request's authorization, and the key that it names. This needs no body, and proves nothing about the sender.
+pub async fn claimed_key(hs: &Arc<FederationLayer>, headers: &HeaderMap) -> Result<(XMatrix, Base64)> {
+    let header = headers.get_all(AUTHORIZATION).iter().find_map(|value| XMatrix::try_from(value).ok());
     let header = header.ok_or_else(|| unauthorized("The request has no X-Matrix authorization."))?;
     if header.destination.as_ref().is_some_and(|destination| destination != hs.name()) {
         return Err(unauthorized("The request is meant for another server."));
@@ -37,7 +37,12 @@ pub async fn authenticate(hs: &Arc<FederationLayer>, request: &Request<&[u8]>) -
     fetched.map_err(|error| unauthorized(format!("Your key can't be fetched: {error}")))?;
     let key = known(hs, &header.origin, &need)?.remove(header.key.as_str());
     let key = key.ok_or_else(|| unauthorized(format!("{} does not publish the key {}.", header.origin, header.key)))?;
+    Ok((header, key))
+}
 
+/// The server that signed the request.
+pub async fn authenticate(hs: &Arc<FederationLayer>, request: &Request<&[u8]>) -> Result<OwnedServerName> {
+    let (body, (header, key)) = (*request.body(), claimed_key(hs, request.headers()).await?);
     let signed = |content: &[u8]| {
         let object = signed_bytes(request, &header.origin, hs.name(), content);
         verify_canonical_json_bytes(&SigningKeyAlgorithm::Ed25519, key.as_bytes(), header.sig.as_bytes(), &object)

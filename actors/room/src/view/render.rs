@@ -66,6 +66,7 @@ pub(super) enum Form {
     Sync,
 }
 
+#[derive(Clone)]
 pub(super) struct Renderer<'a> {
     data: RoomData<'a>,
     /// What aggregations and erasures are read through.

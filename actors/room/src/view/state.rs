@@ -57,6 +57,17 @@ impl RoomView<'_> {
         self.render_all(Form::Full, &RoomEventFilter::default(), self.data().holders(self.reach.state, Part::All)?)
     }
 
+    /// As [`Self::state`], with each event rendered only when it is taken.
+    pub fn state_events<T>(&self) -> Result<impl Iterator<Item = Result<Raw<T>>> + Clone> {
+        Ok(self.render_lazily(self.data().holders(self.reach.state, Part::All)?))
+    }
+
+    fn render_lazily<T>(&self, mut events: Vec<EventNo>) -> impl Iterator<Item = Result<Raw<T>>> + Clone {
+        events.sort();
+        let (renderer, count) = (self.renderer(Form::Full), events.len());
+        events.into_iter().map(move |event| renderer.render(&*self.data().one_of(count, event)?, None))
+    }
+
     pub fn state_event<T>(&self, kind: &str, key: &str) -> Result<Option<Raw<T>>> {
         let event = self.data().state_event(self.reach.state, kind, key)?;
         event.map(|event| self.renderer(Form::Full).render(&event, None)).transpose()
@@ -73,13 +84,11 @@ impl RoomView<'_> {
         &self,
         token: Option<&str>,
         wanted: impl Fn(Membership) -> bool,
-    ) -> Result<impl Iterator<Item = Result<Raw<T>>>> {
+    ) -> Result<impl Iterator<Item = Result<Raw<T>>> + Clone> {
         let state = token.map_or(Ok(self.reach.state), |token| self.state_at(token))?;
         let mut entries = self.data().gather(state, Part::Members, |(_, entry)| *entry)?;
         entries.retain(|entry| entry.membership.is_some_and(&wanted));
-        entries.sort_by_key(|entry| entry.event);
-        let (renderer, count) = (self.renderer(Form::Full), entries.len());
-        Ok(entries.into_iter().map(move |entry| renderer.render(&*self.data().one_of(count, entry.event)?, None)))
+        Ok(self.render_lazily(entries.into_iter().map(|entry| entry.event).collect()))
     }
 
     pub fn joined_members(&self) -> Result<BTreeMap<OwnedUserId, Appearance>> {

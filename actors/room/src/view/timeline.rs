@@ -36,6 +36,8 @@ use super::{
 };
 
 pub(super) const MAX_PAGE: usize = 1000;
+/// A page ends once its events have this much content.
+const MAX_PAGE_BYTES: usize = 4 << 20;
 /// How many entries one request examines, however few of them pass its filter.
 pub(super) const MAX_EXAMINED: usize = 5000;
 
@@ -69,8 +71,9 @@ impl RoomView<'_> {
             return Ok((seen, stopped));
         }
         let ignored = self.hs.env.features.ignored_users(&self.reader, &self.viewer.user)?;
+        let mut bytes = 0;
         self.data().scan_log(range.start..range.end.min(self.reach.end), direction, |pos, number| {
-            if seen.len() >= limit || examined >= MAX_EXAMINED {
+            if seen.len() >= limit || bytes >= MAX_PAGE_BYTES || examined >= MAX_EXAMINED {
                 stopped = Some(if direction == Direction::Forward { pos } else { pos.next() });
                 return Ok(ControlFlow::Break(()));
             }
@@ -86,6 +89,7 @@ impl RoomView<'_> {
                 && (event.state_key.is_some() || !ignored.contains(&event.sender))
                 && let Some(access) = self.access_to(&mut memo, &event)?
             {
+                bytes += event.content_text().len();
                 seen.push(Seen { pos, number, event, membership: access.membership.unwrap_or(Membership::Leave) });
             }
             Ok(ControlFlow::Continue(()))

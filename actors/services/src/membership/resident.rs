@@ -20,8 +20,7 @@ use super::{
     bare_draft, preview,
     restricted::{self, AUTHORISER},
 };
-use crate::ServiceLayer;
-use crate::invitee::require_invitable;
+use crate::{ServiceLayer, invitee::require_invitable, rates};
 
 /// The version of a room that we are in, whose members we know, and that does not ban `origin`.
 async fn resident_version(hs: &Arc<ServiceLayer>, origin: &ServerName, room: &RoomId) -> Result<RoomVersionId> {
@@ -122,10 +121,11 @@ pub async fn accept_join(
     if vouching && join.content.get() != content.get() {
         return Err(Error::bad_json("The event's content does not match its hash."));
     }
+    let bill = rates::for_relayed_join(hs, &user)?;
     let (mut answer, here) = (RoomState::new(), hs.name().to_owned());
     let admitted =
         admit_endorsed(hs, join, move |room| if vouching { restricted::check(room, &here, &user) } else { Ok(()) });
-    answer.event = Some(admitted.await?.json);
+    answer.event = Some(bill.settle(admitted.await)?.json);
     let view = ServerView::after_join(hs, origin, room, id)?;
     let before = if omit_members {
         let (before, servers) = view.partial_state(id)?;
@@ -170,7 +170,7 @@ pub async fn accept_knock(
     json: &RawValue,
 ) -> Result<Vec<Box<RawValue>>> {
     let knock = checked(hs, origin, (room, id), json, Membership::Knock).await?;
-    let knock = admit_endorsed(hs, knock, |_| Ok(())).await?;
+    let knock = rates::for_relayed_join(hs, &knock.sender)?.settle(admit_endorsed(hs, knock, |_| Ok(())).await)?;
     let turn = hs.room(room, move |room| {
         let mut preview = room.preview(&knock.sender)?;
         preview.retain(|event| event.get() != knock.json.get());
@@ -196,6 +196,7 @@ pub async fn accept_invite(
     }
     let invite = verify_pdu(hs, invite, &rules).await?;
     require_invitable(hs, &invitee).await?;
+    rates::for_relayed_invite(hs, &invite.sender, &invitee)?;
     let (invite, preview) = (hs.signer.countersign(&invite, &rules)?, preview::shown(hs, room, &rules, state).await);
     let signed = invite.json.clone();
     drop(hs.joins.lock(room.to_owned()).await);

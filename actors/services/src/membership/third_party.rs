@@ -12,7 +12,7 @@ use weft_room::{Draft, check_acl};
 use weft_store::{Error, Result};
 
 use super::local::invite;
-use crate::ServiceLayer;
+use crate::{ServiceLayer, rates};
 
 /// ruma's type would drop the keys of `signed` that it does not know, and the signature covers them.
 #[derive(Serialize)]
@@ -70,5 +70,6 @@ pub async fn exchange_third_party_invite(
     let offer = hs.room(room, move |room| room.current("m.room.third_party_invite", &token)).await?;
     let name = offer.and_then(|offer| offer.field::<String>("display_name"));
     let name = name.ok_or_else(|| Error::forbidden("The room has no invite with that token."))?;
-    invite(hs, room, Draft::new(sender, MEMBER, Some(invitee.as_str()), content(&name, &signed))?).await.map(drop)
+    let draft = Draft::new(sender, MEMBER, Some(invitee.as_str()), content(&name, &signed))?;
+    rates::for_relayed_invite(hs, sender, invitee)?.settle(invite(hs, room, draft).await).map(drop)
 }

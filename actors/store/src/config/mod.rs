@@ -1,11 +1,11 @@
 //! The settings of a homeserver, as its TOML file spells them.
 
+mod limits;
 pub mod services;
 mod values;
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
-    num::NonZeroU32,
     path::PathBuf,
     time::Duration,
 };
@@ -14,6 +14,8 @@ use ipnet::IpNet;
 use ruma::OwnedServerName;
 use serde::{Deserialize, Serialize};
 use weft_runtime::TlsFiles;
+
+pub use self::limits::{Limits, Rate, RateLimits};
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -76,7 +78,7 @@ fn default_data_dir() -> PathBuf {
 }
 
 fn default_listeners() -> Vec<Listener> {
-    vec![Listener { address: (Ipv4Addr::LOCALHOST, 8008).into(), tls: None }]
+    vec![Listener { address: (Ipv4Addr::LOCALHOST, 8008).into(), tls: None, apis: None }]
 }
 
 #[derive(Clone, Deserialize)]
@@ -84,6 +86,16 @@ fn default_listeners() -> Vec<Listener> {
 pub struct Listener {
     pub address: SocketAddr,
     pub tls: Option<TlsFiles>,
+    /// `None` is the client and federation APIs, and the admin API for requests from this machine.
+    pub apis: Option<Vec<Api>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Api {
+    Client,
+    Federation,
+    Admin,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -266,76 +278,6 @@ impl Cache {
 impl Default for Cache {
     fn default() -> Self {
         Self { store_mib: 64, rows_mib: 32, state_nodes: 32_768, idle_seconds: 300 }
-    }
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct RateLimits {
-    pub enabled: bool,
-    /// All requests from one address.
-    pub address: Rate,
-    /// Writes with no token, such as logins, from one address.
-    pub anonymous: Rate,
-    /// One user's writes.
-    pub user: Rate,
-    /// All requests from one server.
-    pub server: Rate,
-    /// Open connections from one address that is no trusted proxy.
-    pub connections: NonZeroU32,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Rate {
-    pub per_minute: NonZeroU32,
-    pub burst: NonZeroU32,
-}
-
-fn positive(number: u32) -> NonZeroU32 {
-    NonZeroU32::new(number).unwrap_or(NonZeroU32::MIN)
-}
-
-impl Default for RateLimits {
-    fn default() -> Self {
-        let rate = |per_minute: u32, burst: u32| Rate { per_minute: positive(per_minute), burst: positive(burst) };
-        Self {
-            enabled: true,
-            address: rate(12_000, 2000),
-            anonymous: rate(30, 30),
-            user: rate(600, 200),
-            server: rate(6000, 1000),
-            connections: positive(2000),
-        }
-    }
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Limits {
-    pub connections: NonZeroU32,
-    /// Requests other than reads that may be under way at once.
-    pub writes: NonZeroU32,
-    /// Memory for the bodies of all requests together.
-    pub bodies_mib: NonZeroU32,
-    /// How long a client may take over a handshake, a request's head or its body, or go without reading an answer.
-    pub slow_client_seconds: NonZeroU32,
-}
-
-impl Limits {
-    pub fn patience(&self) -> Duration {
-        Duration::from_secs(self.slow_client_seconds.get().into())
-    }
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            connections: positive(20_000),
-            writes: positive(4096),
-            bodies_mib: positive(128),
-            slow_client_seconds: positive(120),
-        }
     }
 }
 

@@ -122,6 +122,12 @@ impl<K: Key, V: Serialize + DeserializeOwned> Rows<K, V> {
         Ok(())
     }
 
+    /// Deletes every row without reading any. Turns go on seeing them until the batch is durable.
+    pub fn erase(self, txn: &mut Txn) {
+        let end = past(&self.prefix);
+        txn.erase(self.prefix.into(), end.into());
+    }
+
     /// Visits the rows in `range` until `visit` breaks.
     pub fn scan(
         &self,

@@ -3,7 +3,6 @@
 use http::{Method, Response, StatusCode};
 use ruma::{
     api::{
-        auth_scheme::AccessToken,
         client::account::{
             ThirdPartyIdRemovalStatus::NoSupport, add_3pid::v3 as add, bind_3pid::v3 as bind,
             delete_3pid::v3 as delete, unbind_3pid::v3 as unbind,
@@ -17,7 +16,7 @@ use weft_actors::Hs;
 use weft_room::Viewer;
 use weft_store::{Error, Result};
 
-use crate::http::{Body, Call, Json, Router, respond};
+use crate::http::{Anyone, Body, Call, Json, Router, respond};
 
 const UNVALIDATED: &str = "This server has validated no email address or phone number.";
 
@@ -36,17 +35,15 @@ pub fn routes(router: &mut Router) {
 }
 
 /// ruma would leave out the empty list, which clients expect.
-async fn list(call: Call) -> Result<Response<Body>> {
-    call.identify::<AccessToken>().await?;
+async fn list(_: Call, _: Viewer) -> Result<Response<Body>> {
     respond(Json::field("threepids", Vec::<ThirdPartyIdentifier>::new())?)
 }
 
-async fn request_token(_: Call) -> Result<Response<Body>> {
+async fn request_token(_: Call, _: Anyone) -> Result<Response<Body>> {
     Err(Error::bad_request(ErrorCode::ThreepidMediumNotSupported, "This server sends neither email nor text messages."))
 }
 
-async fn add_deprecated(call: Call) -> Result<Response<Body>> {
-    call.identify::<AccessToken>().await?;
+async fn add_deprecated(_: Call, _: Viewer) -> Result<Response<Body>> {
     Err(Error::refuse(StatusCode::FORBIDDEN, ErrorCode::ThreepidAuthFailed, UNVALIDATED))
 }
 

@@ -18,8 +18,9 @@ use weft_store::{Error, Result, db::Reader};
 use crate::http::Router;
 
 pub fn routes(router: &mut Router) {
-    router.add(lock).add(suspend);
-    router.open_to(Callers::SUSPENDED).add(whois).add(is_locked).add(is_suspended);
+    router.open_to(Callers::ADMINS).add(lock).add(suspend);
+    router.open_to(Callers::SUSPENDED).add(whois);
+    router.open_to(Callers { suspended: true, ..Callers::ADMINS }).add(is_locked).add(is_suspended);
 }
 
 fn connection(seen: user::Seen) -> ConnectionInfo {

@@ -1,7 +1,6 @@
 //! Profiles.
 
 use http::{Method, Response};
-use ruma::api::auth_scheme::AccessToken;
 use ruma::{
     OwnedUserId, UserId,
     api::{
@@ -21,7 +20,7 @@ use weft_actors::Hs;
 use weft_room::Viewer;
 use weft_store::{Error, Result, db::Reader};
 
-use crate::http::{Body, Call, Json, Router, json, respond};
+use crate::http::{Anyone, Body, Call, Json, Router, json, respond};
 
 pub fn routes(router: &mut Router) {
     router.add(get).open_to(Callers::GUESTS).add(delete_field);
@@ -48,7 +47,7 @@ async fn get(hs: Hs, (): (), request: get::Request) -> Result<get::Response> {
     Ok(profile::get(&hs, &request.user_id, None).await?.into_iter().collect())
 }
 
-async fn get_field(call: Call) -> Result<Response<Body>> {
+async fn get_field(call: Call, _: Anyone) -> Result<Response<Body>> {
     let (user, key) = target(&call)?;
     let profile = profile::get(&call.hs, &user, Some(&key)).await?;
     if profile.is_empty() {
@@ -57,8 +56,7 @@ async fn get_field(call: Call) -> Result<Response<Body>> {
     json(profile)
 }
 
-async fn set_field(mut call: Call) -> Result<Response<Body>> {
-    let viewer = call.identify::<AccessToken>().await?;
+async fn set_field(mut call: Call, viewer: Viewer) -> Result<Response<Body>> {
     let (user, key) = target(&call)?;
     require_own(&call.hs.reader(), &viewer, &user, &key)?;
     let value = call.json::<Profile>().await?.remove(&key);

@@ -15,22 +15,28 @@ use weft_actors::Hs;
 use weft_services::appservice;
 use weft_store::{Error, Result};
 
-use crate::{
-    client::untyped::AnyAnswer,
-    http::{Body, Call, Json, Router, ServiceToken, json, respond},
-};
+use crate::http::{Admission, Anyone, Body, Call, Class, Json, Router, ServiceToken, json, respond};
 
 pub fn routes(router: &mut Router) {
-    router.add(register).add(available).add(validity);
-    router.raw(Method::GET, "/_synapse/admin/v1/register", nonce).raw(
-        Method::POST,
-        "/_synapse/admin/v1/register",
-        with_secret,
-    );
+    router.add(available).classed(Class::Guess, |router| router.add(validity));
+    router.classed(Class::WriteChargedLater, |router| router.add_admitted(register));
+    let path = "/_synapse/admin/v1/register";
+    // The secret's holder is the operator, whose scripts are not rate-limited.
+    router
+        .raw(Method::GET, path, nonce)
+        .classed(Class::WriteChargedLater, |router| router.raw(Method::POST, path, with_secret));
 }
 
 /// With no login, ruma would write a null `device_id`, which the spec does not allow.
-async fn register(hs: Hs, token: ServiceToken, AnyAnswer(request): AnyAnswer<register::Request>) -> Result<Json> {
+async fn register(
+    hs: Hs,
+    token: ServiceToken,
+    request: register::Request,
+    admission: Admission,
+) -> Result<Response<Body>> {
+    if request.kind != RegistrationKind::User || !user::is_poll(&hs, request.auth.as_ref()) {
+        admission.charge(&admission.party())?;
+    }
     let (name, refreshable) = (request.initial_device_display_name.clone(), request.refresh_token);
     let (logs_in, device, user) = match request.kind {
         RegistrationKind::User if matches!(request.login_type, Some(LoginType::ApplicationService)) => {
@@ -44,13 +50,13 @@ async fn register(hs: Hs, token: ServiceToken, AnyAnswer(request): AnyAnswer<reg
         _ => return Err(Error::invalid_param("`kind` is `user` or `guest`.")),
     };
     if !logs_in {
-        return Json::field("user_id", user);
+        return respond(Json::field("user_id", user)?);
     }
     let login = user::log_in(&hs, &user, device, name, refreshable).await?;
     let mut response = register::Response::new(user);
     (response.device_id, response.access_token) = (Some(login.device), Some(login.access_token));
     (response.refresh_token, response.expires_in) = (login.refresh_token, login.expires_in);
-    Json::from_ruma(response)
+    respond(response)
 }
 
 async fn validity(hs: Hs, (): (), request: validity::Request) -> Result<validity::Response> {
@@ -61,11 +67,11 @@ async fn available(hs: Hs, (): (), request: availability::Request) -> Result<ava
     user::available(&hs, &request.username).map(|_| availability::Response::new(true))
 }
 
-async fn nonce(call: Call) -> Result<Response<Body>> {
+async fn nonce(call: Call, _: Anyone) -> Result<Response<Body>> {
     respond(Json::field("nonce", user::issue_nonce(&call.hs)?)?)
 }
 
-async fn with_secret(mut call: Call) -> Result<Response<Body>> {
+async fn with_secret(mut call: Call, _: Anyone) -> Result<Response<Body>> {
     #[derive(Serialize)]
     struct Registered<'a> {
         user_id: OwnedUserId,

@@ -1,5 +1,6 @@
 //! Logging in and out.
 
+use http::Response;
 use ruma::api::{
     client::{
         account::whoami::v3 as whoami,
@@ -17,16 +18,19 @@ use ruma::api::{
     },
     error::ErrorCode,
 };
-use weft_accounts::user::{self, Callers};
+use weft_accounts::user::{self, Callers, Source};
 use weft_actors::Hs;
 use weft_room::Viewer;
 use weft_services::appservice;
-use weft_store::{Error, Result};
+use weft_store::{Error, Result, limits::Party};
 
-use crate::http::{Router, ServiceToken};
+use crate::http::{Admission, Body, Class, Router, ServiceToken, respond};
 
 pub fn routes(router: &mut Router) {
-    router.add(login_types).add(login).add(refresh);
+    router
+        .add(login_types)
+        .add_admitted(login)
+        .classed(Class::WriteChargedLater, |router| router.add_admitted(refresh));
     router.open_to(Callers::SUSPENDED).add(login_token);
     router.open_to(Callers::GUESTS_AND_SUSPENDED).add(whoami);
     router.open_to(Callers::ALL).add(logout).add(logout_all);
@@ -52,10 +56,16 @@ fn name<'a>(identifier: &'a Option<UserIdentifier>, user: &'a Option<String>) ->
 }
 
 #[expect(deprecated, reason = "older clients name the user outside `identifier`")]
-async fn login(hs: Hs, token: ServiceToken, request: login::Request) -> Result<login::Response> {
+async fn login(hs: Hs, token: ServiceToken, request: login::Request, admission: Admission) -> Result<Response<Body>> {
     let user = match request.login_info {
         LoginInfo::Password(info) => {
-            user::check_password(&hs, name(&info.identifier, &info.user)?, info.password.clone()).await?
+            user::check_password(
+                &hs,
+                name(&info.identifier, &info.user)?,
+                info.password.clone(),
+                Source::Login(admission.address),
+            )
+            .await?
         }
         LoginInfo::ApplicationService(info) => {
             appservice::user_to_log_in(&hs, &*token.service()?, name(&info.identifier, &info.user)?)?
@@ -67,7 +77,7 @@ async fn login(hs: Hs, token: ServiceToken, request: login::Request) -> Result<l
     let login = user::log_in(&hs, &user, request.device_id, name, request.refresh_token).await?;
     let mut response = login::Response::new(user, login.access_token, login.device);
     (response.refresh_token, response.expires_in) = (login.refresh_token, login.expires_in);
-    Ok(response)
+    respond(response)
 }
 
 async fn login_token(hs: Hs, viewer: Viewer, request: login_token::Request) -> Result<login_token::Response> {
@@ -75,11 +85,13 @@ async fn login_token(hs: Hs, viewer: Viewer, request: login_token::Request) -> R
     Ok(login_token::Response::new(user::LOGIN_TOKEN_LIFETIME, token))
 }
 
-async fn refresh(hs: Hs, (): (), request: refresh::Request) -> Result<refresh::Response> {
+/// A good token counts against its user, because an office's devices would use up the logins of their address.
+async fn refresh(hs: Hs, (): (), request: refresh::Request, admission: Admission) -> Result<Response<Body>> {
+    admission.charge(&user::refresher(&hs, &request.refresh_token)?.map_or_else(|| admission.party(), Party::User))?;
     let login = user::refresh(&hs, &request.refresh_token).await?;
     let mut response = refresh::Response::new(login.access_token);
     (response.refresh_token, response.expires_in_ms) = (login.refresh_token, login.expires_in);
-    Ok(response)
+    respond(response)
 }
 
 async fn logout(hs: Hs, viewer: Viewer, _: logout::Request) -> Result<logout::Response> {

@@ -24,14 +24,15 @@ use weft_store::{Result, token::SyncToken};
 
 use crate::{
     client::untyped::{AnyAnswer, AsSent},
-    http::{Json, Router},
+    http::{Class, Json, Router},
 };
 
 type SigningKeys = BTreeMap<OwnedUserId, Raw<CrossSigningKey>>;
 type Failures = BTreeMap<String, serde_json::Value>;
 
 pub fn routes(router: &mut Router) {
-    router.open_to(Callers::GUESTS_AND_SUSPENDED).add(upload).add(query).add(claim).add(changes).add(to_device);
+    router.open_to(Callers::GUESTS_AND_SUSPENDED).add(upload).add(claim).add(changes).add(to_device);
+    router.open_to(Callers::GUESTS_AND_SUSPENDED).classed(Class::Read, |router| router.add(query));
     router.open_to(Callers::SUSPENDED).add(signing_keys).add(signatures);
 }
 

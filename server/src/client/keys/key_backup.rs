@@ -1,7 +1,6 @@
 //! Backups of room keys.
 
-use std::collections::BTreeMap;
-
+use http::Response;
 use ruma::api::client::backup::{
     RoomKeyBackup, add_backup_keys::v3 as add_all, add_backup_keys_for_room::v3 as add_room,
     add_backup_keys_for_session::v3 as add_one, create_backup_version::v3 as create,
@@ -19,12 +18,12 @@ use weft_actors::Hs;
 use weft_room::Viewer;
 use weft_store::{Error, Result};
 
-use crate::http::Router;
+use crate::http::{Admission, Body, Router, streamed};
 
 pub fn routes(router: &mut Router) {
     let mut router = router.open_to(Callers::SUSPENDED);
     router.add(create).add(latest).add(info).add(update).add(delete);
-    router.add(add_all).add(add_room).add(add_one).add(get_all).add(get_room).add(get_one);
+    router.add(add_all).add(add_room).add(add_one).add_admitted(get_all).add_admitted(get_room).add(get_one);
     router.add(drop_all).add(drop_room).add(drop_one);
 }
 
@@ -67,24 +66,18 @@ async fn add_one(hs: Hs, viewer: Viewer, request: add_one::Request) -> Result<ad
     Ok(add_one::Response::new(info.etag, info.count))
 }
 
-async fn get_all(hs: Hs, viewer: Viewer, request: get_all::Request) -> Result<get_all::Response> {
-    backup::keys(&hs.reader(), &viewer.user, &request.version, Scope::All).map(get_all::Response::new)
+async fn get_all(hs: Hs, viewer: Viewer, request: get_all::Request, admission: Admission) -> Result<Response<Body>> {
+    let text = backup::KeysJson::new(hs.reader(), &viewer.user, &request.version, None)?;
+    streamed(admission, |sink| sink.send(text)).await
 }
 
-async fn get_room(hs: Hs, viewer: Viewer, request: get_room::Request) -> Result<get_room::Response> {
-    let room =
-        backup::keys(&hs.reader(), &viewer.user, &request.version, Scope::Room(request.room_id))?.into_values().next();
-    Ok(get_room::Response::new(room.map_or_else(BTreeMap::new, |room| room.sessions)))
+async fn get_room(hs: Hs, viewer: Viewer, request: get_room::Request, admission: Admission) -> Result<Response<Body>> {
+    let text = backup::KeysJson::new(hs.reader(), &viewer.user, &request.version, Some(request.room_id))?;
+    streamed(admission, |sink| sink.send(text)).await
 }
 
 async fn get_one(hs: Hs, viewer: Viewer, request: get_one::Request) -> Result<get_one::Response> {
-    let rooms = backup::keys(
-        &hs.reader(),
-        &viewer.user,
-        &request.version,
-        Scope::Session(request.room_id, request.session_id),
-    )?;
-    let key = rooms.into_values().flat_map(|room| room.sessions.into_values()).next();
+    let key = backup::key(&hs.reader(), &viewer.user, &request.version, &request.room_id, &request.session_id)?;
     key.map(get_one::Response::new).ok_or_else(|| Error::not_found("The backup has no such key."))
 }
 

@@ -27,6 +27,7 @@ use weft_services::{
     ServiceLayer,
     directory::alias::{self, Address},
     membership::{self, Moderation},
+    rates,
 };
 use weft_store::{Error, Result};
 
@@ -59,6 +60,8 @@ async fn enter(
     third_party: Option<ThirdPartySigned>,
     mut body: JsonObject,
 ) -> Result<OwnedRoomId> {
+    // A join that fails is charged too, because it may have cost requests to other servers.
+    rates::for_join(hs, viewer, &room)?;
     // The identity server's signature covers every key of the object, also those that ruma does not know.
     if let Some((parsed, signed)) = third_party.zip(body.remove("third_party_signed")) {
         membership::claim_third_party_invite(hs, &room, &parsed.sender, &viewer.user, signed).await?;
@@ -78,6 +81,7 @@ fn with_reason(reason: Option<String>) -> JsonObject {
 
 async fn knock(hs: Hs, viewer: Viewer, request: knock::Request) -> Result<knock::Response> {
     let Address { room, servers } = alias::locate(&hs, request.room_id_or_alias, request.via).await?;
+    rates::for_join(&hs, &viewer, &room)?;
     membership::knock(&hs, &viewer.user, &room, servers, with_reason(request.reason)).await?;
     Ok(knock::Response::new(room))
 }
@@ -93,7 +97,8 @@ async fn invite(hs: Hs, viewer: Viewer, request: invite::Request) -> Result<invi
     };
     let draft =
         membership::draft(&hs, &viewer.user, &invitee.user_id, Membership::Invite, with_reason(invitee.reason))?;
-    membership::invite(&hs, &request.room_id, draft).await?;
+    rates::for_invite(&hs, &viewer, &invitee.user_id)?
+        .settle(membership::invite(&hs, &request.room_id, draft).await)?;
     Ok(invite::Response::new())
 }
 

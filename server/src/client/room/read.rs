@@ -1,5 +1,6 @@
 //! Reading a room.
 
+use http::Response;
 use ruma::{
     api::client::{
         membership::{
@@ -25,11 +26,12 @@ use weft_store::{Error, Result};
 
 use crate::{
     client::untyped::{AnyAnswer, AsSent, Messages},
-    http::{Json, Router},
+    http::{Admission, Body, Json, Router, streamed},
 };
 
 pub fn routes(router: &mut Router) {
-    router.open_to(Callers::GUESTS_AND_SUSPENDED).add(event).add(messages).add(state).add(state_event).add(members);
+    router.open_to(Callers::GUESTS_AND_SUSPENDED).add(event).add(messages).add(state_event);
+    router.open_to(Callers::GUESTS_AND_SUSPENDED).add_admitted(state).add_admitted(members);
     router.open_to(Callers::SUSPENDED).add(joined_members).add(joined_rooms).add(forget);
 }
 
@@ -51,9 +53,13 @@ async fn messages(hs: Hs, viewer: Viewer, Messages(request): Messages) -> Result
     Ok(response)
 }
 
-async fn state(hs: Hs, viewer: Viewer, request: state::Request) -> Result<state::Response> {
+async fn state(hs: Hs, viewer: Viewer, request: state::Request, admission: Admission) -> Result<Response<Body>> {
     viewer.await_members(&hs, &request.room_id).await?;
-    RoomView::open(&hs, &viewer, &request.room_id)?.state().map(state::Response::new)
+    let answer = streamed(admission, |sink| async move {
+        let view = RoomView::open(&hs, &viewer, &request.room_id)?;
+        sink.send_list("", view.state_events::<()>()?, "").await
+    });
+    answer.await
 }
 
 async fn state_event(hs: Hs, viewer: Viewer, sent: AsSent<state_event::Request>) -> Result<state_event::Response> {
@@ -69,18 +75,21 @@ async fn state_event(hs: Hs, viewer: Viewer, sent: AsSent<state_event::Request>)
     found.map(state_event::Response::new).ok_or_else(|| Error::not_found("The room has no such state."))
 }
 
-async fn members(hs: Hs, viewer: Viewer, AnyAnswer(request): AnyAnswer<members::Request>) -> Result<Json> {
-    let is = |membership: Membership, asked: &MembershipState| json!(membership) == asked.as_str();
-    let wanted = |membership: Membership| match (&request.membership, &request.not_membership) {
-        (None, None) => true,
-        (only, not) => {
-            only.as_ref().is_some_and(|only| is(membership, only))
-                || not.as_ref().is_some_and(|not| !is(membership, not))
-        }
-    };
+async fn members(hs: Hs, viewer: Viewer, request: members::Request, admission: Admission) -> Result<Response<Body>> {
     viewer.await_members(&hs, &request.room_id).await?;
-    let view = RoomView::open(&hs, &viewer, &request.room_id)?;
-    Json::list("chunk", view.members::<()>(request.at.as_deref(), wanted)?)
+    let answer = streamed(admission, |sink| async move {
+        let is = |membership: Membership, asked: &MembershipState| json!(membership) == asked.as_str();
+        let wanted = |membership: Membership| match (&request.membership, &request.not_membership) {
+            (None, None) => true,
+            (only, not) => {
+                only.as_ref().is_some_and(|only| is(membership, only))
+                    || not.as_ref().is_some_and(|not| !is(membership, not))
+            }
+        };
+        let view = RoomView::open(&hs, &viewer, &request.room_id)?;
+        sink.send_list(r#"{"chunk":"#, view.members::<()>(request.at.as_deref(), wanted)?, "}").await
+    });
+    answer.await
 }
 
 /// ruma's response leaves out a missing name or avatar, which clients expect as null.

@@ -11,7 +11,7 @@ use weft_actors::Hs;
 use weft_event::REDACTION;
 use weft_federation::send_event;
 use weft_room::{Draft, Sending, Viewer};
-use weft_services::{delayed, directory::alias, membership};
+use weft_services::{delayed, directory::alias, membership, rates};
 use weft_store::{Error, Result};
 
 use crate::{
@@ -32,6 +32,8 @@ fn dated(draft: Draft, viewer: &Viewer, ts: Option<ruma::MilliSecondsSinceUnixEp
 
 async fn create(hs: Hs, viewer: Viewer, request: create::Request) -> Result<create::Response> {
     alias::check_new_room(&hs, &viewer, request.room_alias_name.as_deref())?;
+    // The charge stands if this fails, because the room and some of its invites may have been made by then.
+    rates::for_room(&hs, &viewer, &request.invite)?;
     weft_services::create::create_room(&hs, &viewer.user, request).await.map(create::Response::new)
 }
 
@@ -51,9 +53,10 @@ async fn state(hs: Hs, viewer: Viewer, Delayable(sent, delay): Delayable<AsSent<
     let draft = Draft::new(&viewer.user, &event_type, Some(&request.state_key), &request.body)?;
     let draft = dated(draft, &viewer, request.timestamp);
     alias::check_canonical(&hs, &request.room_id, &draft).await?;
+    let (room, bill) = (&request.room_id, rates::for_state(&hs, &viewer, &request.room_id, &draft)?);
     match delay {
-        Some(ms) => Json::field("delay_id", delayed::schedule(&hs, &request.room_id, draft, ms, None).await?),
-        None => Json::from_ruma(state::Response::new(membership::set_state(&hs, &request.room_id, draft).await?)),
+        Some(ms) => Json::field("delay_id", bill.settle(delayed::schedule(&hs, room, draft, ms, None).await)?),
+        None => Json::from_ruma(state::Response::new(bill.settle(membership::set_state(&hs, room, draft).await)?)),
     }
 }
 
@@ -73,6 +76,7 @@ async fn redact(hs: Hs, viewer: Viewer, sent: AsSent<redact::Request>) -> Result
 }
 
 async fn upgrade(hs: Hs, viewer: Viewer, request: upgrade::Request) -> Result<upgrade::Response> {
+    let bill = rates::for_room(&hs, &viewer, &[])?;
     let new = weft_services::upgrade::upgrade(
         &hs,
         &viewer.user,
@@ -80,5 +84,5 @@ async fn upgrade(hs: Hs, viewer: Viewer, request: upgrade::Request) -> Result<up
         request.new_version,
         request.additional_creators,
     );
-    new.await.map(upgrade::Response::new)
+    bill.settle(new.await).map(upgrade::Response::new)
 }

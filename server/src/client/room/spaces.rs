@@ -27,11 +27,12 @@ use weft_services::directory::{self, public};
 use weft_store::{Error, Result};
 
 use crate::client::untyped::AnyAnswer;
-use crate::http::{Json, Router};
+use crate::http::{Class, Json, Router};
 
 pub fn routes(router: &mut Router) {
     router.add(visibility).add(set_visibility);
-    router.open_to(Callers::GUESTS_AND_SUSPENDED).add(public_rooms).add(search_rooms).add(hierarchy).add(summary);
+    router.open_to(Callers::GUESTS_AND_SUSPENDED).add(public_rooms).add(hierarchy).add(summary);
+    router.open_to(Callers::GUESTS_AND_SUSPENDED).classed(Class::Read, |router| router.add(search_rooms));
     router.open_to(Callers::SUSPENDED).add(|hs, viewer, NhekoSummary(request)| summary(hs, viewer, request));
 }
 

@@ -28,11 +28,12 @@ use crate::{
         account::account_data::own,
         untyped::{AnyAnswer, AsSent},
     },
-    http::{Custom, Json, Router},
+    http::{Class, Custom, Json, Router},
 };
 
 pub fn routes(router: &mut Router) {
-    router.open_to(Callers::GUESTS_AND_SUSPENDED).add(sync).add(sliding_sync).add(create_filter).add(get_filter);
+    router.open_to(Callers::GUESTS_AND_SUSPENDED).add(sync).add(create_filter).add(get_filter);
+    router.open_to(Callers::GUESTS_AND_SUSPENDED).classed(Class::Read, |router| router.add(sliding_sync));
     router.open_to(Callers::GUESTS_AND_SUSPENDED).add(events).add(one_event).add(room_initial_sync);
     router.open_to(Callers::SUSPENDED).add(initial_sync);
 }

@@ -1,14 +1,11 @@
 //! Push rules, pushers and the list of notifications.
 
 use http::{Method, Response};
-use ruma::api::{
-    auth_scheme::AccessToken,
-    client::push::{
-        delete_pushrule::v3 as delete_rule, get_notifications::v3 as notifications, get_pushers::v3 as pushers,
-        get_pushrule::v3 as rule, get_pushrule_actions::v3 as actions, get_pushrule_enabled::v3 as enabled,
-        set_pusher::v3 as set_pusher, set_pushrule::v3 as set_rule, set_pushrule_actions::v3 as set_actions,
-        set_pushrule_enabled::v3 as set_enabled,
-    },
+use ruma::api::client::push::{
+    delete_pushrule::v3 as delete_rule, get_notifications::v3 as notifications, get_pushers::v3 as pushers,
+    get_pushrule::v3 as rule, get_pushrule_actions::v3 as actions, get_pushrule_enabled::v3 as enabled,
+    set_pusher::v3 as set_pusher, set_pushrule::v3 as set_rule, set_pushrule_actions::v3 as set_actions,
+    set_pushrule_enabled::v3 as set_enabled,
 };
 use weft_accounts::user::Callers;
 use weft_actors::Hs;
@@ -18,22 +15,25 @@ use weft_sync::push::{self, rules};
 
 use crate::{
     client::untyped::{AnyAnswer, AsSent},
-    http::{Body, Call, Json, Router, json},
+    http::{Body, Call, Class, Json, Router, json},
 };
 
 pub fn routes(router: &mut Router) {
     let mut router = router.open_to(Callers::SUSPENDED);
     router.add(rule).add(set_rule).add(delete_rule).add(actions).add(set_actions).add(enabled).add(set_enabled);
-    router.add(pushers).add(set_pusher).add(notifications);
+    router.add(pushers).add(set_pusher).classed(Class::Costly, |router| router.add(notifications));
     // ruma's types would leave out each kind that has no rules.
     for version in ["r0", "v3"] {
-        router.raw(Method::GET, &format!("/_matrix/client/{version}/pushrules/"), |call| all(call, false));
-        router.raw(Method::GET, &format!("/_matrix/client/{version}/pushrules/global/"), |call| all(call, true));
+        router.raw(Method::GET, &format!("/_matrix/client/{version}/pushrules/"), |call, viewer| {
+            all(call, viewer, false)
+        });
+        router.raw(Method::GET, &format!("/_matrix/client/{version}/pushrules/global/"), |call, viewer| {
+            all(call, viewer, true)
+        });
     }
 }
 
-async fn all(call: Call, scoped: bool) -> Result<Response<Body>> {
-    let viewer = call.identify::<AccessToken>().await?;
+async fn all(call: Call, viewer: Viewer, scoped: bool) -> Result<Response<Body>> {
     let rules = rules::all(&call.hs.reader(), &viewer.user)?;
     json(if scoped { &rules["global"] } else { &rules })
 }

@@ -18,13 +18,13 @@ use weft_sync::search::{Search, search};
 
 use crate::{
     client::untyped::{AnyAnswer, AsSent},
-    http::{Json, Router},
+    http::{Class, Json, Router},
 };
 
 const MUTUAL_ROOMS_PAGE: usize = 500;
 
 pub fn routes(router: &mut Router) {
-    router.open_to(Callers::SUSPENDED).add(events).add(users).add(mutual_rooms);
+    router.open_to(Callers::SUSPENDED).add(mutual_rooms).classed(Class::Costly, |router| router.add(events).add(users));
 }
 
 async fn events(hs: Hs, viewer: Viewer, AnyAnswer(sent): AnyAnswer<AsSent<events::Request>>) -> Result<Json> {

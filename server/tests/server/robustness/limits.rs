@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::support::{Daemon, Peer, encoded, eventually, request};
 
-fn connect(daemon: &Daemon, text: &str) -> TcpStream {
+pub fn connect(daemon: &Daemon, text: &str) -> TcpStream {
     let mut stream = TcpStream::connect(&daemon.url["http://".len()..]).unwrap();
     stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     stream.write_all(text.as_bytes()).unwrap();
@@ -65,7 +65,7 @@ fn only_a_trusted_proxy_can_say_whose_login_it_is() {
     }
 }
 
-const UNFINISHED: &str = "POST /_matrix/client/v3/login HTTP/1.1\r\nHost: a\r\nContent-Length: 1048576\r\n\r\n{";
+pub const UNFINISHED: &str = "POST /_matrix/client/v3/login HTTP/1.1\r\nHost: a\r\nContent-Length: 1048576\r\n\r\n{";
 
 #[test]
 fn a_slow_client_is_cut_off() {
@@ -76,23 +76,29 @@ fn a_slow_client_is_cut_off() {
 }
 
 #[test]
-fn past_a_limit_writes_are_shed_while_reads_go_on_and_it_recovers() {
+fn past_a_limit_writes_are_shed_and_health_fails_while_reads_go_on_and_it_recovers() {
     for (limit, padding) in [("limits.writes = 1", 0), ("limits.bodies_mib = 1", (1 << 20) - 2)] {
         let daemon = Daemon::with(limit);
         let alice = daemon.register("alice");
+        let upload = format!("_matrix/media/v3/upload?access_token={}", alice.token);
+        let head =
+            if padding == 0 { UNFINISHED.replace("_matrix/client/v3/login", &upload) } else { UNFINISHED.into() };
         let write = || alice.post("/createRoom", json!({})).status;
+        let health = || request("GET", &format!("{}/health", daemon.url), &[], b"").unwrap().status;
         let hog = eventually(
             "writes are shed",
             || {
-                let hog = connect(&daemon, &(UNFINISHED.to_owned() + &" ".repeat(padding)));
+                let hog = connect(&daemon, &(head.clone() + &" ".repeat(padding)));
                 std::thread::sleep(Duration::from_millis(200));
                 (hog, write())
             },
             |(_, status)| *status == 503,
         );
         alice.get("/account/whoami").ok();
+        assert_eq!(health(), 503);
         drop(hog);
         eventually("writes are taken again", write, |status| *status == 200);
+        assert_eq!(health(), 200);
     }
 }
 
@@ -150,7 +156,10 @@ fn a_head_a_filter_or_a_transaction_past_its_size_is_refused() {
     filter(65_000).ok();
     filter(65_536).refused(413, "M_TOO_LARGE");
 
-    let send = |bytes| daemon.anonymous().try_call("PUT", "/_matrix/federation/v1/send/1", &vec![b' '; bytes]).unwrap();
+    let (peer, path) = (Peer::start(), "/_matrix/federation/v1/send/1");
+    let proof = peer.authorization(&daemon.name, "PUT", path, &json!({}));
+    let url = format!("{}{path}", daemon.url);
+    let send = |bytes| request("PUT", &url, &[("authorization", &proof)], &vec![b' '; bytes]).unwrap();
     assert_eq!((send(200 * 65_536).status, send(200 * 65_536 + 1).status), (401, 413));
 }
 

@@ -2,6 +2,9 @@
 
 mod bad_input;
 mod bad_requests;
+mod exposure;
 mod limits;
 mod odd_content;
 mod pass_through;
+mod rates;
+mod shares;

@@ -4,6 +4,7 @@
 mod crowd;
 mod disk;
 mod flood;
+mod greed;
 mod kills;
 mod polls;
 mod soak;

@@ -2,7 +2,7 @@
 
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::TcpStream,
+    net::{TcpSocket, TcpStream},
 };
 
 use crate::support::User;
@@ -17,6 +17,19 @@ pub fn executor() -> tokio::runtime::Runtime {
 impl Wire {
     pub async fn open(user: &User) -> Self {
         Self(BufReader::with_capacity(1024, TcpStream::connect(user.url.trim_start_matches("http://")).await.unwrap()))
+    }
+
+    /// A connection from the loopback address that ends in `source`.
+    pub async fn open_from(user: &User, source: u8) -> Self {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, source], 0).into()).unwrap();
+        let stream = socket.connect(user.url.trim_start_matches("http://").parse().unwrap()).await.unwrap();
+        Self(BufReader::with_capacity(1024, stream))
+    }
+
+    /// Sends `text`, or as much of it as the daemon takes before it hangs up.
+    pub async fn send(&mut self, text: &str) {
+        let _ = self.0.write_all(text.as_bytes()).await;
     }
 
     pub async fn ask(&mut self, user: &User, method: &str, path: &str, body: &str) {

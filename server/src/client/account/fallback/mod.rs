@@ -7,7 +7,7 @@ use weft_accounts::user::{self, Stage};
 use weft_actors::Hs;
 use weft_store::Result;
 
-use crate::http::{Admission, Body, Call, Json, RateLimited, Router, respond};
+use crate::http::{Anyone, Body, Call, Json, Router, respond};
 
 pub fn routes(router: &mut Router) {
     router.add(login).add(stage);
@@ -33,20 +33,18 @@ async fn stage(hs: Hs, (): (), request: stage::Request) -> Result<stage::Respons
     let fields = match session.stage {
         Stage::Dummy => "",
         Stage::RegistrationToken => r#"<label>Registration token <input name="answer" required></label>"#,
-        Stage::Password(_) => PASSWORD,
+        Stage::Password(..) => PASSWORD,
     };
     Ok(stage::Response::html(page(&format!("You are about to {}", session.action), fields, include_str!("stage.js"))))
 }
 
-async fn answer(mut call: Call) -> Result<Response<Body>> {
+async fn answer(mut call: Call, _: Anyone) -> Result<Response<Body>> {
     #[derive(Deserialize)]
     struct Answer {
         session: String,
         #[serde(default)]
         answer: String,
     }
-    // A guess here counts against the same rate limit as a guess at `/login`.
-    ().charge_rate(Admission::of(&call.request)?)?;
     let Answer { session, answer } = call.json().await?;
     user::answer_fallback(&call.hs, &session, &call.args[0], answer).await?;
     respond(Json::empty())

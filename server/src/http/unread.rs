@@ -1,0 +1,67 @@
+//! A request's body, of which the router keeps a handle, so that a request can be refused before its body is read.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use parking_lot::Mutex;
+use weft_store::StoreLayer;
+
+/// More than any body but an upload's may have.
+const MAX_DISCARDED_BYTES: usize = 16 << 20;
+const LONGEST_DISCARD: Duration = Duration::from_secs(30);
+
+/// `None` once it has ended.
+#[derive(Clone)]
+pub struct Unread(Arc<Mutex<Option<Incoming>>>);
+
+impl Unread {
+    pub(super) fn new(body: Incoming) -> Self {
+        Self(Arc::new(Mutex::new(Some(body))))
+    }
+
+    /// Reads and drops what is left, beside the answer. Closing the connection instead would reset it, and a client that
+    /// is still sending would never see why it was refused.
+    pub(super) fn discard(mut self, hs: &StoreLayer) {
+        if self.is_end_stream() {
+            return;
+        }
+        let (clock, limit) = (hs.rt.clock.clone(), hs.config.limits.patience().min(LONGEST_DISCARD));
+        let reading = async move {
+            let mut bytes = 0;
+            while bytes <= MAX_DISCARDED_BYTES
+                && let Some(Ok(frame)) = self.frame().await
+            {
+                bytes += frame.data_ref().map_or(0, Bytes::len);
+            }
+        };
+        hs.rt.tasks.spawn(async move { clock.timeout(limit, reading).await.unwrap_or(()) });
+    }
+}
+
+impl Body for Unread {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let mut slot = self.0.lock();
+        let Some(body) = &mut *slot else { return Poll::Ready(None) };
+        let frame = ready!(Pin::new(body).poll_frame(context));
+        slot.take_if(|_| !matches!(frame, Some(Ok(_))));
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.lock().as_ref().is_none_or(Incoming::is_end_stream)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.lock().as_ref().map_or_else(|| SizeHint::with_exact(0), Incoming::size_hint)
+    }
+}
