@@ -39,7 +39,7 @@ pub use self::{
         MAX_EDUS, MAX_PDUS,
         outside::{await_join, is_joining, is_resident},
         take_in,
-        transaction::{EduHandler, PduOutcomes, Transaction},
+        transaction::{Dispatch, PduOutcomes, Transaction},
     },
     keys::{
         authenticate::{authenticate, claimed_key},

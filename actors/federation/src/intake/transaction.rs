@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, slice, sync::Arc};
 
 use async_trait::async_trait;
-use ruma::{OwnedEventId, OwnedRoomId, ServerName};
+use ruma::{OwnedEventId, OwnedRoomId, RoomId, ServerName};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use weft_store::{Error, Result, StoreLayer};
@@ -14,10 +14,13 @@ use crate::FederationLayer;
 /// For each PDU, why it was not taken, if it was not.
 pub type PduOutcomes = BTreeMap<OwnedEventId, Result<(), String>>;
 
-/// Acts on EDUs, whose types belong to the layers above this one.
+/// Acts on the parts of a transaction that belong to the layers above this one.
 #[async_trait]
-pub trait EduHandler: Send + Sync + 'static {
+pub trait Dispatch: Send + Sync + 'static {
     async fn handle(&self, origin: &ServerName, edu_type: &str, content: &RawValue) -> Result<()>;
+
+    /// Called for each room that a transaction has events of, whether or not we are in it.
+    fn room_named(&self, room: &RoomId) -> Result<()>;
 }
 
 /// What a transaction brings, within the spec's limits.
@@ -50,10 +53,11 @@ impl Transaction {
         self,
         hs: &Arc<FederationLayer>,
         origin: &ServerName,
-        handler: &dyn EduHandler,
+        handler: &dyn Dispatch,
     ) -> Result<PduOutcomes> {
         let mut outcomes = PduOutcomes::new();
         for (room, pdus) in self.rooms {
+            handler.room_named(&room)?;
             if is_joining(hs, &room)? {
                 park(hs, origin, &room, &pdus).await?;
                 continue;
@@ -76,7 +80,7 @@ impl Transaction {
 }
 
 /// Fails only if sending the transaction again could help. An EDU that is malformed or refused is dropped.
-async fn take_edu(hs: &StoreLayer, origin: &ServerName, handler: &dyn EduHandler, json: &RawValue) -> Result<()> {
+async fn take_edu(hs: &StoreLayer, origin: &ServerName, handler: &dyn Dispatch, json: &RawValue) -> Result<()> {
     #[derive(Deserialize)]
     struct Edu<'a> {
         edu_type: String,

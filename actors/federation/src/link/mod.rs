@@ -43,7 +43,7 @@ use crate::{
     contact::servers,
     intake::{
         parked::{self, Retrier},
-        transaction::{EduHandler, PduOutcomes, Transaction},
+        transaction::{Dispatch, PduOutcomes, Transaction},
     },
 };
 
@@ -81,7 +81,7 @@ impl Links {
         hs: &Arc<FederationLayer>,
         origin: OwnedServerName,
         transaction: Transaction,
-        edus: Arc<dyn EduHandler>,
+        edus: Arc<dyn Dispatch>,
     ) -> Result<PduOutcomes> {
         let (this, server) = (hs.clone(), origin.clone());
         hs.links.actors.call(hs, &origin, async move { transaction.take_in(&this, &server, &*edus).await }).await

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ruma::api::client::filter::RoomEventFilter;
 use weft_core::log::{
     incomplete::COMPLETED,
-    record::event::{EventNo, Fate, Mark},
+    record::event::{EventNo, Fate, LogPos, Mark},
     retold::{RETOLD, Retold},
 };
 use weft_event::MEMBER;
@@ -31,6 +31,22 @@ pub(super) struct Changed {
 }
 
 impl RoomView<'_> {
+    /// Whether every timeline of up to `limit` events that ended at `since` has had the message at `pos`. A timeline may
+    /// start after a gap, or after any state event.
+    fn was_surely_sent(
+        &self,
+        pos: LogPos,
+        since: Option<Mark>,
+        limit: usize,
+        filter: &RoomEventFilter,
+    ) -> Result<bool> {
+        let Some(since) = since.filter(|_| pos.offset >= 0 && pos.segment == self.reach.end.segment) else {
+            return Ok(false);
+        };
+        let (later, stopped) = self.walk(pos..since.end, Direction::Backward, limit.min(MAX_RETOLD), filter)?;
+        Ok(stopped.is_none() && later.iter().all(|seen| seen.event.state_key.is_none()))
+    }
+
     /// Whether the room's members are still being fetched.
     pub fn is_partial(&self) -> bool {
         self.partial
@@ -69,6 +85,7 @@ impl RoomView<'_> {
         &self,
         token: Option<Position>,
         since: Option<Mark>,
+        limit: usize,
         filter: &RoomEventFilter,
     ) -> Result<Changed> {
         let mut changed = Changed::default();
@@ -89,8 +106,8 @@ impl RoomView<'_> {
                 (None, _) if changed.messages.len() >= MAX_RETOLD => changed.history = true,
                 (None, Fate::Logged(pos)) if had(pos) => {
                     let message = self.walk(pos..pos.next(), Direction::Forward, 1, filter)?.0;
-                    // No sync has brought what lies behind a gap, so the client would take it for a new message.
-                    if pos.offset >= 0 && pos.segment == self.reach.end.segment {
+                    // A client that lacks the message would take it for a new one.
+                    if self.was_surely_sent(pos, since, limit, filter)? {
                         changed.messages.extend(message);
                     } else {
                         changed.history |= !message.is_empty();

@@ -210,7 +210,7 @@ impl RoomView<'_> {
             self.cut_stragglers(&mut seen)?;
         }
         let replaced = if ask.state_after { BTreeMap::new() } else { self.cut_at_loser(&mut seen)? };
-        let retold = self.retold(ask.token, ask.since, ask.timeline)?;
+        let retold = self.retold(ask.token, ask.since, limit, ask.timeline)?;
         let limited = limited || seen.len() < uncut || retold.history;
         seen.reverse();
 

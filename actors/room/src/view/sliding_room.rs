@@ -100,7 +100,7 @@ impl RoomView<'_> {
     pub fn sliding_room(&self, request: &SlidingRequest<'_>) -> Result<SlidingRoom> {
         let (mut seen, limited) = self.tail(request.since, request.limit, &RoomEventFilter::default())?;
         seen.reverse();
-        let retold = self.retold(request.token, request.since, &RoomEventFilter::default())?;
+        let retold = self.retold(request.token, request.since, request.limit, &RoomEventFilter::default())?;
         let (limited, spared) = (limited || retold.history, self.was_partial(request.token)?);
         let had = request.known.map(|(_, had)| had);
         let mut events = if had == Some(request.state) { BTreeSet::new() } else { self.required(request.state, had)? };

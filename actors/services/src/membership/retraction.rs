@@ -25,6 +25,8 @@ const ATTEMPTS: Table<Global, (OwnedRoomId, (OwnedUserId, OwnedEventId)), Attemp
 /// A server that does not have the join may still be working on it for this long.
 const IN_FLIGHT_MS: u64 = 180_000;
 const RECHECK: Duration = Duration::from_secs(30);
+const SHORTEST_REST: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_secs(60);
 const EXPIRY_MS: u64 = 30 * 24 * 3600 * 1000;
 
 #[derive(Serialize, Deserialize)]
@@ -90,13 +92,25 @@ impl Retractions {
         Ok(())
     }
 
+    /// A merge can bring back a join that the room had lost. The sign of that is that we get the room's events.
+    pub fn look_again(hs: &Arc<ServiceLayer>, room: &RoomId) -> Result<()> {
+        if ATTEMPTS.of(&Global).within(room).first(&hs.reader(), ..)?.is_some() {
+            hs.retractions.0.wake(hs, &room.to_owned());
+        }
+        Ok(())
+    }
+
     pub(super) fn wake(hs: &Arc<ServiceLayer>, room: &RoomId) {
         hs.retractions.0.wake(hs, &room.to_owned());
         hs.retractions.0.nudge(&room.to_owned());
     }
 }
 
-struct Retractor(OwnedRoomId);
+struct Retractor {
+    room: OwnedRoomId,
+    /// The uptime before which old attempts are left alone, and the pause that led to it.
+    rest: (Duration, Duration),
+}
 
 #[async_trait]
 impl Work for Retractor {
@@ -104,20 +118,30 @@ impl Work for Retractor {
     type Key = OwnedRoomId;
 
     fn new(room: OwnedRoomId) -> Self {
-        Self(room)
+        Self { room, rest: Default::default() }
     }
 
     async fn step(&mut self, hs: &Arc<ServiceLayer>) -> Result<Progress> {
-        let (room, mut progress) = (&*self.0, Ok(Progress::Idle));
+        let (room, mut progress) = (&*self.room, Ok(Progress::Idle));
         // With the lock, no attempt that is listed is still under way.
         let attempts = {
             let _joining = hs.joins.lock(room.to_owned()).await;
             ATTEMPTS.of(&Global).within(room).all(&hs.reader())?
         };
+        let (now, (until, pause)) = (hs.rt.clock.uptime(), self.rest);
         for ((user, id), attempt) in attempts {
             let age_ms = hs.now_ms().saturating_sub(attempt.since_ms);
+            if age_ms >= IN_FLIGHT_MS {
+                if now < until {
+                    progress = progress.and(Ok(Progress::Blocked(until - now)));
+                    continue;
+                }
+                let pause = (pause * 2).clamp(SHORTEST_REST, LONGEST_REST);
+                self.rest = (now + pause, pause);
+            }
             match retract(hs, room, (&user, &id), &attempt).await {
                 Ok(false) if age_ms < IN_FLIGHT_MS => progress = progress.and(Ok(Progress::IdleFor(RECHECK))),
+                Ok(false) if age_ms < EXPIRY_MS => {}
                 Err(error) if error.is_transient() && age_ms < EXPIRY_MS => progress = Err(error),
                 _ => forget(hs, room, &user, &id).await?,
             }

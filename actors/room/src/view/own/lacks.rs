@@ -31,9 +31,13 @@ impl OwnView<'_> {
 
     /// Whether it is not known yet how `user` stands in the room.
     pub fn is_unsure_of(&self, user: &UserId) -> Result<bool> {
-        let data = self.data();
-        Ok(data.membership(self.head.mark.state, user.as_str())?.is_none()
-            && (self.is_partial()? || data.awaited_membership(user)?.is_some()))
+        let (data, partial) = (self.data(), self.is_partial()?);
+        Ok(match data.membership(self.head.mark.state, user.as_str())? {
+            Some(Membership::Join) => false,
+            // It may date from before our last member left.
+            Some(_) => partial || data.awaited_membership(user)? == Some(Membership::Ban),
+            None => partial || data.awaited_membership(user)?.is_some(),
+        })
     }
 
     /// Whether `server` has a joined member, or will once the joins that a peer's state names can be verified.

@@ -93,6 +93,22 @@ fn a_client_that_synced_a_blank_copy_hears_of_the_whole_one() {
 }
 
 #[test]
+fn a_whole_copy_of_a_message_that_a_client_never_got_is_not_shown_as_new() {
+    let room = Hosted::start();
+    let (daemon, bob) = joined(&room);
+    let whole = room.say("whole");
+    let mut blank = whole.clone();
+    blank.json["content"] = json!({});
+    room.push(&daemon, &[&blank]);
+    (0..25).for_each(|number| room.push(&daemon, &[&room.say(&number.to_string())]));
+    let synced = bob.sync(&json!(null));
+    assert!(!synced.to_string().contains(&whole.id));
+    room.push(&daemon, &[&whole]);
+    let told = bob.sync(&synced)["rooms"]["join"][&room.id]["timeline"].take();
+    assert_eq!((&told["limited"], &told["events"]), (&json!(true), &json!([])));
+}
+
+#[test]
 fn current_state_that_came_blank_is_asked_for_again() {
     let room = Hosted::start();
     let (daemon, bob) = joined(&room);

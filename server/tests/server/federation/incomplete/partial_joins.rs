@@ -119,6 +119,23 @@ fn a_second_local_user_is_not_let_into_a_room_that_may_ban_them() {
 }
 
 #[test]
+fn a_user_who_left_a_partial_room_is_not_let_back_in_past_a_later_ban() {
+    let (room, daemon) = (Hosted::start(), Daemon::start());
+    let (bob, carol) = (daemon.register("bob"), daemon.register("carol"));
+    room.withhold_state(true);
+    room.join(&carol).ok();
+    carol.post(&format!("/rooms/{}/leave", room.id), json!({})).ok();
+    room.moderate(&carol.id, "ban");
+    (0..30).for_each(|_| drop(room.say("secret")));
+    room.host.answer("/_matrix/federation/v1/get_missing_events/", |_| (200, json!({"events": []})));
+    room.join(&bob).ok();
+    let asked = || room.host.heard("/_matrix/federation/v1/make_join/").len();
+    let before = asked();
+    assert_ne!(room.join(&carol).status, 200);
+    assert_eq!((asked(), carol.get("/joined_rooms").ok()["joined_rooms"].take()), (before + 1, json!([])));
+}
+
+#[test]
 fn the_hosts_transactions_do_not_wait_for_a_join() {
     let (room, slow, daemon) = (Hosted::start(), Peer::start(), Daemon::with("federation.join_key_wait_seconds = 60"));
     room.member(&slow.signer, "carol");
