@@ -13,6 +13,7 @@ mod rocks;
 mod system;
 mod threads;
 mod tls;
+mod wal;
 
 use std::{path::Path, sync::Arc};
 

@@ -11,11 +11,14 @@ use rocksdb::{
 use super::{
     data_dir::{self, Lock, OpenError, STORE},
     live,
+    wal::{self, ADVICE, Acknowledged},
 };
 use crate::{Batch, Direction, Op, Snapshot, Store, StoreError, Visitor};
 
 struct Database {
     db: DB,
+    /// `None` if the store is only read.
+    acknowledged: Option<Acknowledged>,
     /// Declared after `db`, so that the folder stays locked until RocksDB has closed.
     _lock: Option<Lock>,
 }
@@ -34,8 +37,13 @@ impl RocksStore {
         options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
         data_dir::claim(data_dir, format, |lock| {
             let db = DB::open(&options, &path).map_err(OpenError::at(&path))?;
-            Ok(Self(Arc::new(Database { db, _lock: Some(lock) })))
+            Self::writable(&path, db, lock)
         })
+    }
+
+    fn writable(path: &Path, db: DB, lock: Lock) -> Result<Self, OpenError> {
+        let acknowledged = Some(Acknowledged::open(path, db.latest_sequence_number())?);
+        Ok(Self(Arc::new(Database { db, acknowledged, _lock: Some(lock) })))
     }
 
     /// A name that is drawn when a store is made, and that a restore keeps.
@@ -45,13 +53,13 @@ impl RocksStore {
 
     pub(super) fn open_locked(data_dir: &Path, lock: Lock, cache_bytes: usize) -> Result<Self, OpenError> {
         let path = data_dir.join(STORE);
+        wal::find_torn_tail(&path)?.map_or(Ok(()), |tail| tail.set_aside(&path))?;
         let db = DB::open(&options(cache_bytes), &path).map_err(|error| match error.kind() {
-            rocksdb::ErrorKind::Corruption => OpenError::at(&path)(format!(
-                "{error}; restore a backup, or have `weft salvage` keep what comes before the damage"
-            )),
+            rocksdb::ErrorKind::Corruption => OpenError::at(&path)(format!("{error}; {ADVICE}")),
             _ => OpenError::at(&path)(error.into_string()),
         })?;
-        Ok(Self(Arc::new(Database { db, _lock: Some(lock) })))
+        require_acknowledged(&path, &db, Acknowledged::read(&path)?)?;
+        Self::writable(&path, db, lock)
     }
 
     /// The store as it is now, whether a daemon has it open or not. This changes no file, and refuses writes.
@@ -64,10 +72,25 @@ impl RocksStore {
         options.create_if_missing(false);
         // Every table file is kept open, so that it stays readable if the running daemon deletes it.
         options.set_max_open_files(-1);
-        let db =
-            live::steadily(&path, || DB::open_for_read_only(&options, &path, false).map_err(OpenError::at(&path)))?;
-        Ok(Self(Arc::new(Database { db, _lock: None })))
+        let db = live::steadily(&path, || {
+            let (acknowledged, mut options) = (Acknowledged::read(&path)?, options.clone());
+            if wal::find_torn_tail(&path)?.is_some() {
+                options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
+            }
+            let db = DB::open_for_read_only(&options, &path, false).map_err(OpenError::at(&path))?;
+            require_acknowledged(&path, &db, acknowledged).map(|()| db)
+        })?;
+        Ok(Self(Arc::new(Database { db, acknowledged: None, _lock: None })))
     }
+}
+
+fn require_acknowledged(path: &Path, db: &DB, acknowledged: u64) -> Result<(), OpenError> {
+    if db.latest_sequence_number() < acknowledged {
+        return Err(OpenError::at(path)(format!(
+            "Corruption: its last acknowledged writes are damaged or gone; {ADVICE}"
+        )));
+    }
+    Ok(())
 }
 
 fn options(cache_bytes: usize) -> Options {
@@ -134,7 +157,12 @@ impl Store for RocksStore {
         }
         let mut options = WriteOptions::default();
         options.set_sync(true);
-        Ok(self.0.db.write_opt(writes, &options)?)
+        self.0.db.write_opt(writes, &options)?;
+        // The write is durable whether or not this succeeds.
+        if let Some(Err(error)) = self.0.acknowledged.as_ref().map(|it| it.set(self.0.db.latest_sequence_number())) {
+            tracing::warn!(%error, "the last acknowledged write could not be noted");
+        }
+        Ok(())
     }
 }
 
