@@ -20,18 +20,23 @@ pub(crate) struct Attempt<T> {
 }
 
 /// Builds an answer, and again at each change, until one has news or the timeout passes.
+///
+/// It looks once more at the timeout, because some parts of an answer, such as the count of one-time keys, change
+/// without waking anyone.
 pub(crate) async fn poll<T>(
     hs: &StoreLayer,
     timeout: Duration,
     mut look: impl FnMut() -> Result<Attempt<T>>,
 ) -> Result<T> {
-    let deadline = hs.rt.clock.uptime() + timeout;
+    let (deadline, mut timed_out) = (hs.rt.clock.uptime() + timeout, false);
     loop {
         hs.metrics.sync_looks.inc();
         let Attempt { answer, news, mut wake } = look()?;
         let left = deadline.saturating_sub(hs.rt.clock.uptime());
-        if news || left.is_zero() || hs.rt.clock.timeout(left, wake.changed()).await.is_err() {
+        if news || timed_out || left.is_zero() {
             return Ok(answer);
         }
+        drop(answer);
+        timed_out = hs.rt.clock.timeout(left, wake.changed()).await.is_err();
     }
 }

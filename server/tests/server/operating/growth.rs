@@ -139,3 +139,27 @@ fn ten_times_the_servers_cost_ten_times_as_much_at_most() {
     println!("reads and bytes of one message: {few:?} to {} servers, {many:?} to {most}", most / 10);
     assert!(few.iter().zip(many).all(|(few, many)| many <= few * 10), "{few:?} became {many:?}");
 }
+
+#[test]
+fn a_long_poll_that_times_out_has_the_count_of_one_time_keys_as_it_is_then() {
+    let meter = Meter::start();
+    let (alice, bob) = (meter.daemon.register("alice"), meter.daemon.register("bob"));
+    let keys = json!({"signed_curve25519:a": {"key": "a", "signatures": {}}, "signed_curve25519:b": {"key": "b", "signatures": {}}});
+    alice.post("/keys/upload", json!({"one_time_keys": keys})).ok();
+    let sliding = "/_matrix/client/unstable/org.matrix.simplified_msc3575/sync";
+    let slide = |query: String| {
+        alice.post(&format!("{sliding}?{query}"), json!({"extensions": {"e2ee": {"enabled": true}}})).ok()
+    };
+    let (since, pos) = (alice.sync(&Value::Null)["next_batch"].take(), slide(String::new())["pos"].take());
+    let before = meter.read(LOOKS);
+    thread::scope(|scope| {
+        let classic = scope.spawn(|| alice.get(&format!("/sync?timeout=5000&since={}", since.as_str().unwrap())).ok());
+        let sliding =
+            scope.spawn(|| slide(format!("timeout=5000&pos={}", pos.as_str().unwrap()))["extensions"]["e2ee"].take());
+        eventually("both wait", || meter.read(LOOKS) - before, |looks| *looks >= 2);
+        bob.post("/keys/claim", json!({"one_time_keys": {&alice.id: {&alice.device: "signed_curve25519"}}})).ok();
+        for poll in [classic, sliding] {
+            assert_eq!(poll.join().unwrap()["device_one_time_keys_count"]["signed_curve25519"], 1);
+        }
+    });
+}
