@@ -6,6 +6,7 @@ pub mod admin;
 pub mod catalog;
 pub mod check;
 mod dispatch;
+mod duties;
 mod features;
 mod health;
 pub mod migrations;
@@ -18,7 +19,7 @@ use std::sync::Arc;
 
 use weft_sync::SyncLayer;
 
-use self::admin::deletion::Deleters;
+use self::{admin::deletion::Deleters, duties::Duties};
 
 pub type Hs = Arc<Homeserver>;
 
@@ -27,6 +28,7 @@ pub struct Homeserver {
     deleters: Deleters,
     /// The uptime at which a probe last succeeded. It is locked while one runs.
     last_healthy: tokio::sync::Mutex<Option<std::time::Duration>>,
+    duties: Duties,
 }
 
 weft_store::layer!(Homeserver, SyncLayer);
@@ -39,5 +41,6 @@ weft_store::catalog!(
     weft_federation::TABLES,
     weft_accounts::TABLES,
     weft_media::TABLES,
-    weft_services::TABLES
+    weft_services::TABLES,
+    weft_sync::TABLES
 );

@@ -12,6 +12,8 @@ use weft_store::{
 use crate::admin::Admin;
 
 pub(crate) const REPORTS: Table<Global, Seq, Report> = Table::new("reports");
+/// The JSON of a reported event as it was then, so that neither a redaction nor the room's deletion takes it away.
+const EVIDENCE: Table<Global, Seq, String> = Table::new("report_evidence");
 
 const MAX_REASON_BYTES: usize = 8192;
 
@@ -34,11 +36,13 @@ pub async fn report(hs: &AccountLayer, viewer: &Viewer, subject: Subject, reason
     if reason.len() > MAX_REASON_BYTES {
         return Err(Error::invalid_param(format!("A reason may have {MAX_REASON_BYTES} bytes.")));
     }
+    let mut evidence = None;
     let known = match &subject {
-        Subject::Event(room, event) => {
-            Roster(&hs.reader()).is_joined(room, &viewer.user)?
-                && RoomView::open(hs, viewer, room)?.event::<()>(event).map(|_| true)?
+        Subject::Event(room, event) if Roster(&hs.reader()).is_joined(room, &viewer.user)? => {
+            evidence = Some(RoomView::open(hs, viewer, room)?.evidence(event)?.to_string());
+            true
         }
+        Subject::Event(..) => false,
         Subject::Room(room) => OwnView::open(hs, room)?.is_some(),
         Subject::User(user) => !hs.is_local(user) || user::exists(&hs.reader(), user)?,
     };
@@ -49,9 +53,15 @@ pub async fn report(hs: &AccountLayer, viewer: &Viewer, subject: Subject, reason
     let report = Report { reporter: viewer.user.clone(), subject, reason, ts: hs.now_ms() };
     let turn = hs.user(&viewer.user, move |txn, _| {
         REPORTS.of(&Global).append(txn, &report);
+        evidence.iter().for_each(|json| EVIDENCE.of(&Global).append(txn, json));
         Ok(())
     });
     turn.await
+}
+
+/// A report is the first row that its batch appends, and its evidence the second.
+fn evidence_key(id: u64) -> Seq {
+    Seq { position: Position(id), index: 1 }
 }
 
 impl Admin {
@@ -65,14 +75,20 @@ impl Admin {
         REPORTS.of(&Global).get(&self.hs.reader(), Seq { position: Position(id), index: 0 })
     }
 
+    /// The reported event as it was when it was reported. Reports from a store of format 1 have no copy.
+    pub fn evidence(&self, id: u64) -> Result<Option<serde_json::Value>> {
+        Ok(EVIDENCE.of(&Global).get(&self.hs.reader(), evidence_key(id))?.map(|json| weft_store::json::loosely(&json)))
+    }
+
     pub async fn delete_report(&self, id: u64) -> Result<()> {
         tracing::info!(admin = %self.user(), id, "an admin deletes a report");
         let deleted = self.hs.db.write(|txn| {
             REPORTS.of(&Global).delete(txn, Seq { position: Position(id), index: 0 });
+            EVIDENCE.of(&Global).delete(txn, evidence_key(id));
             Ok(())
         });
         deleted.await
     }
 }
 
-weft_store::catalog!(REPORTS);
+weft_store::catalog!(REPORTS, EVIDENCE);

@@ -23,7 +23,7 @@ use weft_services::{
 use weft_store::{Result, StoreLayer, config::Config};
 use weft_sync::{SyncLayer, push::Push};
 
-use crate::{Homeserver, Hs, admin::deletion::Deleters, features::AllFeatures};
+use crate::{Homeserver, Hs, admin::deletion::Deleters, duties::Duties, features::AllFeatures};
 
 impl Homeserver {
     async fn open(config: Config, rt: Runtime) -> Result<Hs> {
@@ -36,7 +36,12 @@ impl Homeserver {
         let rooms = RoomLayer::open(StoreLayer::open(config, rt)?, signer, Box::new(AllFeatures), extensions);
         let accounts = AccountLayer::open(FederationLayer::open(rooms, Box::new(AllFeatures))?);
         let below = SyncLayer::open(ServiceLayer::open(MediaLayer::open(accounts), hub_memory));
-        Ok(Arc::new(Self { deleters: Deleters::new(below.idle()), last_healthy: Default::default(), below }))
+        Ok(Arc::new(Self {
+            deleters: Deleters::new(below.idle()),
+            duties: Duties::new(),
+            last_healthy: Default::default(),
+            below,
+        }))
     }
 
     /// Starts the actors, and resumes whatever the store says is still owed.
@@ -67,6 +72,7 @@ impl Homeserver {
         Retractions::resume(&hs)?;
         Hubs::resume(&hs)?;
         Links::resume(&hs)?;
+        Duties::resume(&hs)?;
         Ok(hs)
     }
 }

@@ -12,13 +12,14 @@ use weft_store::{
 };
 use weft_sync::push::Push;
 
-use crate::{Hs, admin::deletion::Deleters};
+use crate::{Hs, admin::deletion::Deleters, duties::Duties};
 
-const WORKERS: [fn(&Hs, &Notice); 9] = [
+const WORKERS: [fn(&Hs, &Notice); 10] = [
     |hs, notice| Announcers::hear(hs, notice),
     |hs, notice| Bridges::hear(hs, notice),
     |hs, notice| Deleters::hear(hs, notice),
     |hs, notice| Departures::hear(hs, notice),
+    |hs, notice| Duties::hear(hs, notice),
     |hs, notice| Hubs::hear(hs, notice),
     |hs, notice| Menders::hear(hs, notice),
     |hs, notice| Push::hear(hs, notice),

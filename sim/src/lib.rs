@@ -22,7 +22,7 @@ mod shrink;
 
 pub use journal::Journal;
 pub use marks::Marks;
-pub use plan::{Plan, Profile};
+pub use plan::{Act, Plan, Profile, Step, World};
 pub use play::{Options, run};
 pub use report::{Checker, Difference, Report, Status, Violation};
 pub use shrink::shrink;

@@ -25,6 +25,7 @@ pub enum Checker {
     Devices,
     Hub,
     Wild,
+    Acts,
 }
 
 impl fmt::Display for Checker {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use ruma::{
-    UserId,
+    OwnedUserId, RoomId, UserId,
     api::{error::ErrorCode, federation::query::get_profile_information},
     events::room::member::MembershipState,
 };
@@ -14,7 +14,8 @@ use weft_federation::{FederationLayer, request_now, send_decided};
 use weft_room::{Draft, Room, Roster};
 use weft_store::{
     Error, Result,
-    db::{Reader, Snapshot, Table},
+    db::{Reader, Snapshot, Table, Txn},
+    duty::{self, Duty, Ticket},
 };
 
 use crate::{AccountLayer, records};
@@ -106,57 +107,63 @@ pub fn check(key: &str, value: Option<&Value>) -> Result<()> {
 
 /// Sets a field of a local user's profile or, with `None`, removes it. Their rooms hear of a new name or avatar.
 pub async fn set(hs: &Arc<AccountLayer>, user: &UserId, key: &str, value: Option<Value>) -> Result<()> {
+    let (key, ticket) = (key.to_owned(), Ticket::new(hs).await);
+    let held = ticket.clone();
+    hs.user(user, move |txn, user| put(txn, &held, user, key, value)).await?;
+    finish(hs, ticket, user).await
+}
+
+/// The first step of [`set`], in the user's turn.
+pub(crate) fn put(txn: &mut Txn, ticket: &Ticket, user: &UserId, key: String, value: Option<Value>) -> Result<()> {
     let is_carried = CARRIED.iter().any(|(name, _)| *name == key);
     // Clients older than the DELETE endpoint clear these two with a null or an empty string.
     let value = value.filter(|value| !is_carried || !(value.is_null() || value == ""));
-    check(key, value.as_ref())?;
-    let key = key.to_owned();
-    let turn = hs.user(user, move |txn, user| {
-        let mut profile = stored(txn, user)?;
-        match value {
-            Some(value) => profile.insert(key, value),
-            None => profile.remove(&key),
-        };
-        let json = Value::from(profile).to_string();
-        if json.len() >= MAX_PROFILE_BYTES {
-            let code = ErrorCode::from("M_PROFILE_TOO_LARGE");
-            return Err(Error::bad_request(code, "A profile must stay under 64 KiB."));
-        }
-        PROFILE.of(user).put(txn, (), &json);
-        Ok(())
-    });
-    turn.await?;
-    if !is_carried {
-        return Ok(());
+    check(&key, value.as_ref())?;
+    let mut profile = stored(txn, user)?;
+    match value {
+        Some(value) => profile.insert(key, value),
+        None => profile.remove(&key),
+    };
+    let json = Value::from(profile).to_string();
+    if json.len() >= MAX_PROFILE_BYTES {
+        let code = ErrorCode::from("M_PROFILE_TOO_LARGE");
+        return Err(Error::bad_request(code, "A profile must stay under 64 KiB."));
     }
-    let spreading = hs.rt.tasks.detached(spread(hs.clone(), user.to_owned()));
-    spreading.await.ok_or_else(|| Error::invariant("a profile change panicked"))?
+    PROFILE.of(user).put(txn, (), &json);
+    if is_carried {
+        ticket.owe(txn, Duty::SpreadProfile { user: user.to_owned(), room: None });
+    }
+    Ok(())
 }
 
-/// Empties a local user's profile, without telling their rooms.
-pub async fn erase(hs: &AccountLayer, user: &UserId) -> Result<()> {
-    let turn = hs.user(user, |txn, user| {
-        PROFILE.of(user).put(txn, (), &"{}".to_owned());
-        Ok(())
-    });
-    turn.await
+/// The steps that follow [`put`].
+pub(crate) async fn finish(hs: &Arc<AccountLayer>, ticket: Ticket, user: &UserId) -> Result<()> {
+    if ticket.is_owed(&hs.reader())? { ticket.finish(hs, spread(hs, user).await).await } else { Ok(()) }
 }
 
-async fn spread(hs: Arc<AccountLayer>, user: ruma::OwnedUserId) -> Result<()> {
-    let rooms = Roster(&hs.reader()).rooms_of(&user)?;
-    let turns =
-        stream::iter(rooms).map(|room| {
-            let (hs, user) = (hs.clone(), user.clone());
-            async move {
-                send_decided(&hs, &room, None, move |room| membership_draft(room, &user)).await?.id().await.map(drop)
+/// Empties a local user's profile, without telling their rooms. It must be called in the user's turn.
+pub(crate) fn erase(txn: &mut Txn, user: &UserId) {
+    PROFILE.of(user).put(txn, (), &"{}".to_owned());
+}
+
+/// Tells all of the user's rooms. One that needs a server which is down gets a duty of its own.
+pub async fn spread(hs: &Arc<AccountLayer>, user: &UserId) -> Result<()> {
+    let tell = |room: ruma::OwnedRoomId| async move {
+        match spread_to(hs, user.to_owned(), &room).await {
+            Err(error) if duty::is_setback(&error) => Err(error),
+            Err(error) if error.is_transient() => {
+                Ticket::stored(hs, Duty::SpreadProfile { user: user.to_owned(), room: Some(room) }).await.map(drop)
             }
-        });
-    // A room whose rules or policy server refuse the new event keeps the old one.
-    let outcomes: Vec<_> = turns.buffered(ROOMS_AT_ONCE).collect().await;
-    outcomes
-        .into_iter()
-        .filter(|outcome| outcome.as_ref().is_err_and(|error| error.is_transient() && !matches!(error, Error::Peer(_))))
-        .collect()
+            // A room whose rules or policy server refuse the new event keeps the old one.
+            _ => Ok(()),
+        }
+    };
+    let rooms = Roster(&hs.reader()).rooms_of(user)?;
+    duty::all_of(stream::iter(rooms).map(tell).buffered(ROOMS_AT_ONCE).collect::<Vec<_>>().await)
+}
+
+pub async fn spread_to(hs: &Arc<AccountLayer>, user: OwnedUserId, room: &RoomId) -> Result<()> {
+    send_decided(hs, room, None, move |room| membership_draft(room, &user)).await?.id().await.map(drop)
 }
 
 /// The profile is read within the room's turn, so that the last of two changes is the one that stays.

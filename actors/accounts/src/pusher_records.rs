@@ -15,7 +15,7 @@ pub const PUSHERS: Table<UserId, Key, Pusher> = Table::new("pushers");
 
 pub const CURSORS: Table<UserId, (Key, OwnedRoomId), Cursor> = Table::new("push_cursors");
 
-/// The last unread count that the gateway was told.
+/// The last badge that the gateway was told.
 pub const BADGES: Table<UserId, Key, u64> = Table::new("push_badges");
 
 pub const OWNERS: Table<Global, (Key, OwnedUserId), ()> = Table::new("pushers");

@@ -120,10 +120,6 @@ impl MediaAdmin {
     /// Deletes media, and gives the IDs of those that existed.
     pub async fn delete_media(&self, media: Vec<Mxc>) -> Result<Vec<String>> {
         tracing::info!(admin = %self.0.user(), count = media.len(), "an admin deletes media");
-        let mut deleted = Vec::new();
-        for mxc in media {
-            deleted.extend(records::delete(&self.0.hs, &mxc).await?.then_some(mxc.id));
-        }
-        Ok(deleted)
+        Ok(records::delete(&self.0.hs, media).await?.into_iter().map(|mxc| mxc.id).collect())
     }
 }

@@ -12,7 +12,10 @@ use ruma::{
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use weft_runtime::{BlobName, Chunks, StoreError};
-use weft_store::{Error, Result, StoreLayer};
+use weft_store::{
+    Error, Result, StoreLayer,
+    duty::{Duty, Ticket},
+};
 
 use crate::missing;
 
@@ -71,7 +74,13 @@ pub struct File {
     pub label: Label,
 }
 
-fn failed(error: io::Error) -> Error {
+/// A file that no record names yet. It comes with the duty to delete it, which the batch of its record settles.
+pub(crate) struct NewFile {
+    pub file: File,
+    pub ticket: Ticket,
+}
+
+pub(crate) fn failed(error: io::Error) -> Error {
     StoreError(error.to_string()).into()
 }
 
@@ -85,7 +94,7 @@ pub(crate) fn once(bytes: impl Into<Bytes>) -> Chunks<'static> {
 
 impl File {
     /// Writes `content` to a new blob. If the content is too large, breaks off or stalls, that is a refusal.
-    pub(crate) async fn keep(hs: &StoreLayer, label: Label, content: Chunks<'_>) -> Result<Self> {
+    pub(crate) async fn keep(hs: &StoreLayer, label: Label, content: Chunks<'_>) -> Result<NewFile> {
         let limit = hs.config.media.max_bytes();
         let bounded = stream::try_unfold((content, 0), move |(mut content, length): (Chunks<'_>, u64)| async move {
             let next = hs.rt.clock.timeout(LONGEST_SILENCE, content.try_next()).await.map_err(io::Error::other);
@@ -95,15 +104,12 @@ impl File {
             if length > limit { Err(too_large(limit)) } else { Ok(Some((chunk, (content, length)))) }
         });
         let blob = BlobName(hs.rt.entropy.bytes());
+        let ticket = Ticket::stored(hs, Duty::RemoveBlobs(vec![blob])).await?;
         let mut hash = Sha256::new();
         let bounded = bounded.inspect_ok(|chunk| hash.update(chunk));
         let written = hs.rt.blobs.write(blob, bounded.map_err(io::Error::other).boxed()).await;
-        Ok(Self {
-            blob,
-            sha256: hash.finalize().into(),
-            length: written.map_err(|error| error.downcast().unwrap_or_else(failed))?,
-            label,
-        })
+        let length = written.map_err(|error| error.downcast().unwrap_or_else(failed))?;
+        Ok(NewFile { file: Self { blob, sha256: hash.finalize().into(), length, label }, ticket })
     }
 
     pub async fn open(&self, hs: &StoreLayer) -> Result<Chunks<'static>> {
@@ -112,10 +118,6 @@ impl File {
 
     pub(crate) async fn whole(&self, hs: &StoreLayer) -> Result<Vec<u8>> {
         Ok(self.open(hs).await?.try_collect::<Vec<_>>().await.map_err(failed)?.concat())
-    }
-
-    pub(crate) async fn remove(&self, hs: &StoreLayer) -> Result<()> {
-        hs.rt.blobs.delete(self.blob).await.map_err(failed)
     }
 }
 

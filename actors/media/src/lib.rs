@@ -35,7 +35,7 @@ pub use self::{
     file::{Label, too_large},
     picture::Size,
     preview::preview,
-    records::expire_forever,
+    records::{expire_forever, remove_blobs},
     thumbnail::thumbnail,
     upload::{fill, reserve, upload},
 };

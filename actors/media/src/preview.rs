@@ -101,7 +101,7 @@ async fn image(hs: &RoomLayer, label: Label, content: Chunks<'_>) -> Result<Prev
         return Ok(Preview::new());
     }
     let file = File::keep(hs, label, content).await.map_err(unavailable)?;
-    records::add(hs, &mxc, &file, None, Some(IMAGE_LIFETIME_MS)).await?;
+    let file = records::add(hs, &mxc, file, None, Some(IMAGE_LIFETIME_MS)).await?;
     let mut described: Vec<(&str, Value)> = vec![
         ("og:image", mxc.uri().into()),
         ("og:image:type", essence.into()),

@@ -4,13 +4,19 @@ use std::{sync::Arc, time::Duration};
 
 use ruma::{OwnedServerName, OwnedUserId, UserId};
 use serde::{Deserialize, Serialize};
+use weft_runtime::BlobName;
 use weft_store::{
     Error, Result, ServerWideWriter, StoreLayer,
     db::{Direction, Global, Reader, Snapshot, Table, Txn},
+    duty::{Duty, Ticket},
     key_as,
 };
 
-use crate::{MediaLayer, Mxc, file::File, picture::Size};
+use crate::{
+    DAY_MS, MediaLayer, Mxc,
+    file::{File, NewFile, failed},
+    picture::Size,
+};
 
 key_as!(Mxc, (OwnedServerName, String), |mxc| (mxc.server.clone(), mxc.id.clone()), |(server, id)| Mxc { server, id });
 
@@ -69,28 +75,40 @@ pub(crate) async fn write<T: Send + 'static>(
     hs.server_wide.turn(ServerWideWriter("media"), |txn, ()| decide(txn)).await
 }
 
-/// Runs the turn that records `file`, and deletes the file if that turn is refused.
+/// Runs the turn that records a file, and deletes the file if that turn is refused.
 pub(crate) async fn adopt(
     hs: &StoreLayer,
-    file: &File,
+    NewFile { file, ticket }: NewFile,
     decide: impl FnOnce(&mut Txn, File) -> Result<()> + Send + 'static,
-) -> Result<()> {
-    let adopted = file.clone();
-    let outcome = write(hs, |txn| decide(txn, adopted)).await;
+) -> Result<File> {
+    let (adopted, held) = (file.clone(), ticket.clone());
+    let outcome = write(hs, move |txn| decide(txn, adopted).map(|()| held.settle(txn))).await;
     if matches!(outcome, Err(Error::Refused(_))) {
-        file.remove(hs).await?;
+        let removed = remove_blobs(hs, &ticket, vec![file.blob]).await;
+        ticket.finish(hs, removed).await?;
     }
-    outcome
+    outcome.map(|()| file)
 }
 
-/// Records `file` as `mxc`, which is new, for `lifetime_ms` or for good.
+/// Deletes `blobs` if that is still owed. The writer is asked, since it may be storing the record that settles this.
+pub async fn remove_blobs(hs: &StoreLayer, ticket: &Ticket, blobs: Vec<BlobName>) -> Result<()> {
+    let ticket = ticket.clone();
+    if write(hs, move |txn| ticket.is_owed(txn)).await? {
+        for blob in blobs {
+            hs.rt.blobs.delete(blob).await.map_err(failed)?;
+        }
+    }
+    Ok(())
+}
+
+/// Records a file as `mxc`, which is new, for `lifetime_ms` or for good.
 pub(crate) async fn add(
     hs: &StoreLayer,
     mxc: &Mxc,
-    file: &File,
+    file: NewFile,
     uploader: Option<OwnedUserId>,
     lifetime_ms: Option<u64>,
-) -> Result<()> {
+) -> Result<File> {
     let (mxc, created_ms) = (mxc.clone(), hs.now_ms());
     let expires_ms = lifetime_ms.map(|lifetime| created_ms + lifetime);
     adopt(hs, file, move |txn, file| {
@@ -98,6 +116,11 @@ pub(crate) async fn add(
         Ok(())
     })
     .await
+}
+
+/// How long another server's media is kept after its last use.
+pub(crate) fn cache_lifetime_ms(hs: &StoreLayer) -> u64 {
+    u64::from(hs.config.media.remote_days) * DAY_MS
 }
 
 pub fn record(hs: &StoreLayer, mxc: &Mxc) -> Result<Option<Record>> {
@@ -111,39 +134,73 @@ pub fn of_user(reader: &Reader, user: &UserId) -> Result<Vec<(Mxc, Record)>> {
     UPLOADS.of(user).all(reader)?.into_iter().map(load).collect()
 }
 
-/// Deletes the media and its thumbnails. Gives whether there was any.
-pub async fn delete(hs: &StoreLayer, mxc: &Mxc) -> Result<bool> {
-    delete_if(hs, mxc.clone(), |_| true).await
+/// Deletes media and their thumbnails, and gives those that existed.
+pub async fn delete(hs: &StoreLayer, media: Vec<Mxc>) -> Result<Vec<Mxc>> {
+    delete_chosen(hs, |_| Ok(media)).await
 }
 
-async fn delete_if(hs: &StoreLayer, mxc: Mxc, doomed: impl FnOnce(&Record) -> bool + Send + 'static) -> Result<bool> {
-    let files = write(hs, move |txn| {
-        let Some(record) = Record::get(txn, &mxc)?.filter(doomed) else { return Ok(None) };
-        record.remove(txn, &mxc);
-        forget_flags(txn, &mxc)?;
-        let thumbnails = THUMBNAILS.of(&Global).within(&mxc);
-        let files: Vec<File> = thumbnails.all(txn)?.into_iter().map(|(_, file)| file).chain(record.file).collect();
-        thumbnails.clear(txn)?;
-        Ok(Some(files))
-    })
-    .await?;
-    for file in files.iter().flatten() {
-        file.remove(hs).await?;
+/// The records of what `choose` gives go in one batch, with the duty to delete their files.
+async fn delete_chosen(
+    hs: &StoreLayer,
+    choose: impl FnOnce(&mut Txn) -> Result<Vec<Mxc>> + Send + 'static,
+) -> Result<Vec<Mxc>> {
+    let ticket = Ticket::new(hs).await;
+    let held = ticket.clone();
+    let turn = write(hs, move |txn| {
+        let (mut deleted, mut blobs) = (Vec::new(), Vec::new());
+        for mxc in choose(txn)? {
+            let Some(record) = Record::get(txn, &mxc)? else { continue };
+            record.remove(txn, &mxc);
+            forget_flags(txn, &mxc)?;
+            let thumbnails = THUMBNAILS.of(&Global).within(&mxc);
+            blobs.extend(
+                thumbnails.all(txn)?.into_iter().map(|(_, file)| file).chain(record.file).map(|file| file.blob),
+            );
+            thumbnails.clear(txn)?;
+            deleted.push(mxc);
+        }
+        if !blobs.is_empty() {
+            held.owe(txn, Duty::RemoveBlobs(blobs.clone()));
+        }
+        Ok((deleted, blobs))
+    });
+    let (deleted, blobs) = turn.await?;
+    let removed = remove_blobs(hs, &ticket, blobs).await;
+    ticket.finish(hs, removed.map(|()| deleted)).await
+}
+
+fn due(read: &dyn Snapshot, now_ms: u64) -> Result<Vec<Mxc>> {
+    let first = EXPIRIES.of(&Global).range(read, .., Direction::Forward, SWEEP_BATCH)?;
+    Ok(first.into_iter().filter(|((at, _), ())| *at <= now_ms).map(|((_, mxc), ())| mxc).collect())
+}
+
+/// Moves the expiry of cached media to `lifetime_ms` after its last use, if that is still to come, and says so.
+fn prolong(txn: &mut Txn, mxc: &Mxc, lifetime_ms: u64, now_ms: u64) -> Result<bool> {
+    let record = RECORDS.of(&Global).require(txn, (&mxc.server, &mxc.id))?;
+    let used_ms = FLAGS.of(&Global).get(txn, mxc)?.and_then(|flags| flags.accessed_ms);
+    let expires_ms = used_ms.unwrap_or(record.created_ms).saturating_add(lifetime_ms);
+    if expires_ms > now_ms {
+        record.remove(txn, mxc);
+        Record { expires_ms: Some(expires_ms), ..record }.insert(txn, mxc);
     }
-    Ok(files.is_some())
+    Ok(expires_ms > now_ms)
 }
 
 async fn expire(hs: &StoreLayer) -> Result<()> {
-    loop {
-        let mut due = EXPIRIES.of(&Global).range(&hs.reader(), .., Direction::Forward, SWEEP_BATCH)?;
-        due.retain(|((at, _), ())| *at <= hs.now_ms());
-        if due.is_empty() {
-            return Ok(());
-        }
-        for ((at, mxc), ()) in due {
-            delete_if(hs, mxc, move |record| record.expires_ms == Some(at)).await?;
-        }
+    while !due(&hs.reader(), hs.now_ms())?.is_empty() {
+        let (here, lifetime_ms, now_ms) = (hs.name().to_owned(), cache_lifetime_ms(hs), hs.now_ms());
+        let deleted = delete_chosen(hs, move |txn| {
+            let mut expired = Vec::new();
+            for mxc in due(txn, now_ms)? {
+                if mxc.server == here || !prolong(txn, &mxc, lifetime_ms, now_ms)? {
+                    expired.push(mxc);
+                }
+            }
+            Ok(expired)
+        });
+        deleted.await?;
     }
+    Ok(())
 }
 
 /// Deletes cached media, previews' images and reservations as their time runs out.

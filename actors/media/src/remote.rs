@@ -12,8 +12,8 @@ use weft_runtime::Chunks;
 use weft_store::{Error, PeerFault, Result, StoreLayer};
 
 use crate::{
-    DAY_MS, MediaLayer, Mxc,
-    file::{File, Label, too_large},
+    MediaLayer, Mxc,
+    file::{File, Label, NewFile, too_large},
     missing, not_yet_uploaded,
     records::{self, record},
 };
@@ -32,8 +32,7 @@ pub(crate) async fn cached(hs: &MediaLayer, mxc: &Mxc, wait: Duration) -> Result
     }
     let fetched = hs.rt.clock.timeout(LONGEST_FETCH, fetch(hs, mxc, wait.min(LONGEST_WAIT))).await;
     let file = fetched.map_err(|cause| unreachable(mxc, cause))?.map_err(|error| client_error(mxc, error))?;
-    records::add(hs, mxc, &file, None, Some(u64::from(hs.config.media.remote_days) * DAY_MS)).await?;
-    Ok(file)
+    records::add(hs, mxc, file, None, Some(records::cache_lifetime_ms(hs))).await
 }
 
 fn unreachable(mxc: &Mxc, cause: impl Display) -> Error {
@@ -51,7 +50,7 @@ fn client_error(mxc: &Mxc, error: Error) -> Error {
     }
 }
 
-async fn fetch(hs: &FederationLayer, mxc: &Mxc, wait: Duration) -> Result<File> {
+async fn fetch(hs: &FederationLayer, mxc: &Mxc, wait: Duration) -> Result<NewFile> {
     let (Mxc { server, id }, wait) = (mxc, wait.as_millis());
     let path = format!("/_matrix/federation/v1/media/download/{id}?timeout_ms={wait}");
     let error = match weft_federation::download(hs, server, &path).await {
@@ -68,7 +67,7 @@ async fn fetch(hs: &FederationLayer, mxc: &Mxc, wait: Duration) -> Result<File> 
     keep(hs, weft_federation::download(hs, server, &path).await?).await
 }
 
-async fn keep(hs: &StoreLayer, response: Response<Chunks<'_>>) -> Result<File> {
+async fn keep(hs: &StoreLayer, response: Response<Chunks<'_>>) -> Result<NewFile> {
     File::keep(hs, Label::new(response.headers(), None), response.into_body()).await
 }
 
@@ -78,7 +77,7 @@ fn boundary(headers: &HeaderMap) -> Option<String> {
 }
 
 /// The first part is metadata, and the second is the file or says where it is.
-async fn unpack(hs: &StoreLayer, mxc: &Mxc, response: Response<Chunks<'_>>) -> Result<File> {
+async fn unpack(hs: &StoreLayer, mxc: &Mxc, response: Response<Chunks<'_>>) -> Result<NewFile> {
     let bad = |cause: &dyn Display| Error::bad_answer(&mxc.server, cause);
     let limit = hs.config.media.max_bytes();
     let stated = response.headers().get(header::CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());

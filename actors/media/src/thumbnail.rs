@@ -56,7 +56,7 @@ pub async fn thumbnail(
 
 /// Stores a thumbnail. This is refused if another request stored it first, or if the media has been deleted.
 async fn keep(hs: &StoreLayer, mxc: Mxc, size: Size, label: Label, content: Chunks<'_>) -> Result<()> {
-    records::adopt(hs, &File::keep(hs, label, content).await?, move |txn, file| {
+    records::adopt(hs, File::keep(hs, label, content).await?, move |txn, file| {
         let kept = THUMBNAILS.of(&Global).within(&mxc);
         if Record::get(txn, &mxc)?.is_none() || kept.get(txn, size)?.is_some() || kept.all(txn)?.len() >= SIZES_KEPT {
             return Err(missing());
@@ -65,4 +65,5 @@ async fn keep(hs: &StoreLayer, mxc: Mxc, size: Size, label: Label, content: Chun
         Ok(())
     })
     .await
+    .map(drop)
 }

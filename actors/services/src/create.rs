@@ -1,4 +1,4 @@
-//! Creating a room: its first events are one batch, so a refused one leaves nothing behind.
+//! Creating a room: its first events are one batch, so a refused one leaves nothing behind. Its invites are a duty.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,7 +6,7 @@ use std::{
 };
 
 use ruma::{
-    OwnedRoomId, RoomAliasId, RoomId, RoomVersionId, UserId,
+    OwnedRoomId, OwnedUserId, RoomAliasId, RoomId, RoomVersionId, UserId,
     api::{
         client::room::{
             Visibility,
@@ -31,8 +31,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use weft_accounts::account_data::inherit;
 use weft_event::{CREATE, MEMBER, Membership, POWER_LEVELS};
-use weft_room::{DagPosition, Draft, RoomLayer};
-use weft_store::{Error, Result, version};
+use weft_room::{DagPosition, Draft, Room, RoomLayer};
+use weft_store::{
+    Error, Result,
+    db::Txn,
+    duty::{self, Duty, Ticket},
+    version,
+};
 
 use crate::{
     ServiceLayer,
@@ -65,6 +70,16 @@ struct PowerLevels<'a> {
 }
 
 pub async fn create_room(hs: &Arc<ServiceLayer>, creator: &UserId, request: Request) -> Result<OwnedRoomId> {
+    create_room_with(hs, creator, request, |_| Ok(())).await
+}
+
+/// As [`create_room`], and `along` adds to the room's first batch.
+pub async fn create_room_with(
+    hs: &Arc<ServiceLayer>,
+    creator: &UserId,
+    request: Request,
+    along: impl Fn(&mut Room<'_>) -> Result<()> + Clone + Send + 'static,
+) -> Result<OwnedRoomId> {
     let version = request.room_version.clone().unwrap_or_else(|| hs.config.rooms.default_version.clone());
     let rules = version::rules(&version)?;
     if !request.invite_3pid.is_empty() {
@@ -77,30 +92,62 @@ pub async fn create_room(hs: &Arc<ServiceLayer>, creator: &UserId, request: Requ
     let name = request.room_alias_name.as_deref().filter(|name| !name.is_empty());
     let alias = name.map(|name| alias::named(hs, name)).transpose()?;
     let drafts = first_events(hs, creator, &request, alias.as_deref(), &rules)?;
-    let room =
-        create_with_events(hs, Draft::new(creator, CREATE, Some(""), create)?, version, alias.as_deref(), drafts)
-            .await?;
-    if request.visibility == Visibility::Public {
-        public::record(hs, &room, true).await?;
-    }
+    let invitees = Vec::from_iter(BTreeSet::from_iter(request.invite));
+    let (ticket, published, is_direct) =
+        (Ticket::new(hs).await, request.visibility == Visibility::Public, request.is_direct);
+    let (held, sender, invited) = (ticket.clone(), creator.to_owned(), invitees.clone());
+    let along = move |room: &mut Room<'_>| {
+        if published {
+            public::put(room, true);
+        }
+        if !invited.is_empty() {
+            let (creator, invitees) = (sender.clone(), invited.clone());
+            held.owe(room.txn, Duty::FirstInvites { creator, room: room.id.to_owned(), invitees, is_direct });
+        }
+        along(room)
+    };
+    let create = Draft::new(creator, CREATE, Some(""), create)?;
+    let room = create_with_events(hs, create, version, alias.as_deref(), drafts, along).await?;
     inherit(hs, creator, &room).await?;
-    // One server that is down does not keep the others' users from being invited.
-    let mut outcome = Ok(());
-    for invitee in request.invite.iter().collect::<BTreeSet<_>>() {
-        let extra = request.is_direct.then(|| ("is_direct".to_owned(), true.into())).into_iter().collect();
-        let invite = membership::draft(hs, creator, invitee, Membership::Invite, extra)?;
-        outcome = outcome.and(membership::invite(hs, &room, invite).await.map(drop));
-    }
-    outcome.map(|()| room)
+    ticket.finish(hs, send_invites(hs, creator, &room, invitees, is_direct).await).await?;
+    Ok(room)
 }
 
-/// Makes a room of a create event and the events that follow it.
+/// Invites those whom the room does not know yet.
+pub async fn send_invites(
+    hs: &Arc<ServiceLayer>,
+    creator: &UserId,
+    room: &RoomId,
+    invitees: Vec<OwnedUserId>,
+    is_direct: bool,
+) -> Result<()> {
+    // One server that is down does not keep the others' users from being invited.
+    let mut outcomes = Vec::new();
+    for invitee in invitees {
+        let extra = is_direct.then(|| ("is_direct".to_owned(), true.into())).into_iter().collect();
+        let invite = membership::draft(hs, creator, &invitee, Membership::Invite, extra)?;
+        if hs.room(room, move |room| room.membership(&invitee)).await?.is_none() {
+            outcomes.push(membership::invite(hs, room, invite).await.map(drop));
+        }
+    }
+    duty::all_of(outcomes)
+}
+
+/// Frees the alias of a room whose creation was cut short. The room's actor is asked, since it may be storing the room.
+pub async fn resume_alias(hs: &RoomLayer, ticket: &Ticket, alias: &RoomAliasId, room: &RoomId) -> Result<()> {
+    let ticket = ticket.clone();
+    let unmade = hs.rooms.turn(room.to_owned(), move |txn, _| ticket.is_owed(txn)).await?;
+    if unmade { alias::release(hs, alias, room).await } else { Ok(()) }
+}
+
+/// Makes a room of a create event and the events that follow it. `along` adds to their batch.
 pub(crate) async fn create_with_events(
     hs: &RoomLayer,
     create: Draft,
     version: RoomVersionId,
     alias: Option<&RoomAliasId>,
     drafts: Vec<Draft>,
+    along: impl Fn(&mut Room<'_>) -> Result<()> + Clone + Send + 'static,
 ) -> Result<OwnedRoomId> {
     let rules = version::rules(&version)?;
     create.check_founding(&rules.authorization)?;
@@ -111,29 +158,41 @@ pub(crate) async fn create_with_events(
         let (prev_events, auth_events) = (Vec::new(), Vec::new());
         let first = DagPosition { room_id: room_id.transpose()?, prev_events, auth_events, depth: 1.into() };
         let pdu = hs.signer.sign_new_event(create.clone().into_object(first, ts)?, &rules)?;
-        let (id, drafts) = (pdu.room.clone(), drafts.clone());
-        if let Some(alias) = alias
-            && !alias::claim(hs, &create.sender, alias, &id).await?
-        {
-            return Err(Error::bad_request(ErrorCode::RoomInUse, format!("{alias} is taken.")));
-        }
+        let (id, drafts, along) = (pdu.room.clone(), drafts.clone(), along.clone());
+        let claim = match alias {
+            Some(alias) => Some(claim_alias(hs, &create.sender, alias, &id).await?),
+            None => None,
+        };
+        let held = claim.clone();
         let created = hs.room_or_new(&id, Some(version.clone()), move |room| {
             if !room.is_empty() {
                 return Ok(false);
             }
             room.admit(&pdu, None).map_err(Error::bad_json)?;
             drafts.into_iter().try_for_each(|draft| room.send(draft, None).map(drop)).map_err(invalid_state)?;
-            Ok(true)
+            held.iter().for_each(|claim| claim.settle(room.txn));
+            along(room).map(|()| true)
         });
         let created = created.await;
-        if let Some(alias) = alias.filter(|_| !matches!(created, Ok(true))) {
-            alias::release(hs, alias, &id).await?;
+        if let Some((alias, claim)) = alias.zip(claim).filter(|_| !matches!(created, Ok(true))) {
+            claim.finish(hs, alias::release(hs, alias, &id).await).await?;
         }
         if created? {
             return Ok(id);
         }
     }
     Err(Error::invariant("the clock ran out"))
+}
+
+/// Takes `alias` for a room that is about to be made, with the duty to free it. The room's first batch settles that.
+async fn claim_alias(hs: &RoomLayer, creator: &UserId, alias: &RoomAliasId, room: &RoomId) -> Result<Ticket> {
+    let ticket = Ticket::new(hs).await;
+    let (held, duty) = (ticket.clone(), Duty::FreeAlias { alias: alias.to_owned(), room: room.to_owned() });
+    if alias::claim(hs, creator, alias, room, move |txn: &mut Txn| held.owe(txn, duty)).await? {
+        Ok(ticket)
+    } else {
+        Err(Error::bad_request(ErrorCode::RoomInUse, format!("{alias} is taken.")))
+    }
 }
 
 fn invalid_state(error: Error) -> Error {

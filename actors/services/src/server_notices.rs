@@ -18,10 +18,10 @@ use weft_accounts::{
     user::{self, account::NOTICES_LOCALPART},
 };
 use weft_event::Membership;
-use weft_room::{Draft, Room, Roster, Sending};
+use weft_room::{Draft, Room, Roster, Sending, standing};
 use weft_store::{Error, Result, db::Table};
 
-use crate::{ServiceLayer, create::create_room, drafts::read_only_room, membership};
+use crate::{ServiceLayer, create::create_room_with, drafts::read_only_room, membership};
 
 const NAME: &str = "Server notices";
 
@@ -42,15 +42,23 @@ pub fn check_leave(room: &Room<'_>, user: &UserId) -> Result<()> {
 async fn room_for(hs: &Arc<ServiceLayer>, sender: &UserId, user: &UserId) -> Result<OwnedRoomId> {
     let _making = hs.notice_rooms.lock(user.to_owned()).await;
     let known = ROOM.of(user).get(&hs.reader(), ())?;
-    // The stored room is used only if the sender is still in it, since an admin may have deleted it.
-    if let Some(room) = known
-        && Roster(&hs.reader()).is_joined(&room, sender)?
-    {
+    let room = match known {
+        // The stored room is used only if the sender is still in it, since an admin may have deleted it.
+        Some(room) if Roster(&hs.reader()).is_joined(&room, sender)? => room,
+        _ => {
+            let owner = user.to_owned();
+            let record = move |room: &mut Room<'_>| {
+                ROOM.of(&owner).put(room.txn, (), &room.id.to_owned());
+                Ok(())
+            };
+            create_room_with(hs, sender, read_only_room(NAME)?, record).await?
+        }
+    };
+    // The user sees nothing of the room before the first invite, so the next notice finishes what a crash left undone.
+    if standing(&hs.reader(), user, &room)?.is_some() {
         return Ok(room);
     }
-    let room = create_room(hs, sender, read_only_room(NAME)?).await?;
     let turn = hs.user(user, move |txn, user| {
-        ROOM.of(user).put(txn, (), &room);
         let tags = TagEventContent::new([(TagName::ServerNotice, TagInfo::new())].into());
         account_data::put(txn, user, Some(&room), account_data::TAG, &tags)?;
         Ok(room)

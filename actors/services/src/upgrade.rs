@@ -1,4 +1,6 @@
 //! Upgrading a room: a successor with the same settings, and a tombstone that points to it.
+//!
+//! The successor's first batch stores the rest as a duty.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -18,7 +20,11 @@ use serde_json::{Map, Value};
 use weft_accounts::account_data::inherit;
 use weft_event::{CANONICAL_ALIAS, CREATE, MEMBER, Membership, POWER_LEVELS};
 use weft_room::{Draft, Power, Room, Sent, level};
-use weft_store::{Error, Result, version};
+use weft_store::{
+    Error, Result,
+    duty::{Duty, Ticket},
+    version,
+};
 
 use crate::{
     ServiceLayer,
@@ -76,22 +82,10 @@ struct Inheritance {
     /// The old room's settings, followed by its bans.
     state: Vec<Draft>,
     last_event: Option<OwnedEventId>,
+    tombstone: Option<OwnedEventId>,
 }
 
 pub async fn upgrade(
-    hs: &Arc<ServiceLayer>,
-    user: &UserId,
-    room: OwnedRoomId,
-    version: RoomVersionId,
-    co_creators: Vec<OwnedUserId>,
-) -> Result<OwnedRoomId> {
-    // Once the successor exists, the rest must follow whether or not the client still waits.
-    let (this, user) = (hs.clone(), user.to_owned());
-    let upgraded = hs.rt.tasks.detached(async move { replace(&this, &user, &room, version, co_creators).await });
-    upgraded.await.ok_or_else(|| Error::invariant("an upgrade panicked"))?
-}
-
-async fn replace(
     hs: &Arc<ServiceLayer>,
     user: &UserId,
     old: &RoomId,
@@ -123,25 +117,60 @@ async fn replace(
         draft.kind != MEMBER || creators.iter().all(|id| draft.state_key.as_deref() != Some(id.as_str()))
     });
     let drafts = [vec![join.clone(), levels.clone()], state.clone()].concat();
-    let new = match create_with_events(hs, create.clone(), version.clone(), None, drafts).await {
+    let ticket = Ticket::new(hs).await;
+    let (held, sender, replaced, tombstone) = (ticket.clone(), user.to_owned(), old.to_owned(), inheritance.tombstone);
+    let along = move |room: &mut Room<'_>| {
+        let (user, old, tombstone) = (sender.clone(), replaced.clone(), tombstone.clone());
+        held.owe(room.txn, Duty::Replace { user, old, new: room.id.to_owned(), tombstone });
+        Ok(())
+    };
+    let new = match create_with_events(hs, create.clone(), version.clone(), None, drafts, along.clone()).await {
         // Someone who may upgrade a room need not be allowed to set all of its state, so they hold full power meanwhile.
         Err(Error::Refused(_)) if !rules.authorization.explicitly_privilege_room_creators => {
             let interim = Draft::new(user, POWER_LEVELS, Some(""), SoleUser::new(user, ruma::Int::MAX.into()))?;
-            create_with_events(hs, create, version, None, [vec![join, interim], state, vec![levels]].concat()).await?
+            let drafts = [vec![join, interim], state, vec![levels]].concat();
+            create_with_events(hs, create, version, None, drafts, along).await?
         }
         outcome => outcome?,
     };
-
-    let tombstone = RoomTombstoneEventContent::new("This room has been replaced".to_owned(), new.clone());
-    let tombstone = drafts::state(user, tombstone)?;
-    hs.room(old, move |room| close(room, tombstone)).await?.id().await?;
-    alias::transfer(hs, old, &new).await?;
-    if public::is_published(hs, old)? {
-        public::record(hs, &new, true).await?;
-        public::record(hs, old, false).await?;
-    }
+    ticket.finish(hs, replace(hs, user, old, &new).await).await?;
     inherit(hs, user, &new).await?;
     Ok(new)
+}
+
+async fn replace(hs: &ServiceLayer, user: &UserId, old: &RoomId, new: &RoomId) -> Result<()> {
+    let tombstone = RoomTombstoneEventContent::new("This room has been replaced".to_owned(), new.to_owned());
+    let tombstone = drafts::state(user, tombstone)?;
+    hs.room(old, move |room| close(room, tombstone)).await?.id().await?;
+    redirect(hs, old, new).await
+}
+
+/// Gives the successor the old room's aliases, and its place in the directory.
+async fn redirect(hs: &ServiceLayer, old: &RoomId, new: &RoomId) -> Result<()> {
+    alias::transfer(hs, old, new).await?;
+    if public::is_published(hs, old)? {
+        public::record(hs, new, true).await?;
+        public::record(hs, old, false).await?;
+    }
+    Ok(())
+}
+
+/// Finishes an upgrade that was cut short, unless a later one has replaced the room. `before` was its tombstone.
+pub async fn resume(
+    hs: &ServiceLayer,
+    user: &UserId,
+    old: &RoomId,
+    new: &RoomId,
+    before: Option<OwnedEventId>,
+) -> Result<()> {
+    let current = hs.room(old, |room| room.current(TOMBSTONE, "")).await?;
+    if current.as_ref().map(|pdu| &pdu.id) == before.as_ref() {
+        replace(hs, user, old, new).await
+    } else if current.and_then(|pdu| pdu.field::<OwnedRoomId>("replacement_room")).is_some_and(|named| named == new) {
+        redirect(hs, old, new).await
+    } else {
+        Ok(())
+    }
 }
 
 impl Inheritance {
@@ -196,7 +225,8 @@ fn inheritance(room: &mut Room<'_>, user: &UserId) -> Result<Inheritance> {
     }
     let last_event = room.tips().pop();
     let creators_were_supreme = room.rules.authorization.explicitly_privilege_room_creators;
-    Ok(Inheritance { create, power, creators_were_supreme, state, last_event })
+    let tombstone = room.current(TOMBSTONE, "")?.map(|pdu| pdu.id.clone());
+    Ok(Inheritance { create, power, creators_were_supreme, state, last_event, tombstone })
 }
 
 /// Sends the tombstone. As far as its sender may, it also drops the canonical alias and stops further talk.

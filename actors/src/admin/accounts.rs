@@ -4,7 +4,7 @@ use ruma::{OwnedDeviceId, OwnedRoomId, OwnedUserId, UserId};
 use serde_json::Value;
 use weft_accounts::{
     profile,
-    user::{self, Account, Kind, NewAccount},
+    user::{self, Account, Edit},
 };
 use weft_room::Roster;
 use weft_store::{Error, Result};
@@ -42,22 +42,17 @@ impl Admin {
     }
 
     /// Makes the account if there is none, and says whether it did.
-    pub async fn put_account(&self, user: &UserId, mut changes: Changes) -> Result<bool> {
+    pub async fn put_account(&self, user: &UserId, changes: Changes) -> Result<bool> {
         self.require_local(user)?;
         self.check_changes(user, &changes)?;
         let new = !user::exists(&self.hs.reader(), user)?;
-        if new {
-            if user::available(&self.hs, user.localpart())? != user {
-                return Err(Error::invalid_param("A user name may not hold capitals."));
-            }
-            let password = changes.password.take();
-            user::create_account(
-                &self.hs,
-                NewAccount { user: user.to_owned(), password, admin: false, kind: Kind::Full },
-            )
-            .await?;
+        if !new {
+            return self.change_account(user, changes).await.map(|()| false);
         }
-        self.change_account(user, changes).await.map(|()| new)
+        if user::available(&self.hs, user.localpart())? != user {
+            return Err(Error::invalid_param("A user name may not hold capitals."));
+        }
+        self.apply(user, changes, true).await.map(|()| true)
     }
 
     /// Refuses a bad request before any of it is carried out.
@@ -75,17 +70,24 @@ impl Admin {
     }
 
     pub async fn change_account(&self, user: &UserId, changes: Changes) -> Result<()> {
-        let (hs, old) = (&self.hs, self.account(user)?);
+        let old = self.account(user)?;
         self.check_changes(user, &changes)?;
-        let Changes { password, log_out, displayname, avatar_url, deactivated, user_type, .. } = changes;
-        if old.deactivated && deactivated != Some(false) && password.is_some() {
+        if old.deactivated && changes.deactivated != Some(false) && changes.password.is_some() {
             return Err(Error::invalid_param("The account is deactivated. Activate it to give it a password."));
         }
-        if old.deactivated && deactivated == Some(false) && password.is_none() {
+        if old.deactivated && changes.deactivated == Some(false) && changes.password.is_none() {
             return Err(Error::invalid_param("Give a password to activate an account: it lost its own."));
         }
+        self.apply(user, changes, false).await
+    }
+
+    async fn apply(&self, user: &UserId, changes: Changes, create: bool) -> Result<()> {
         tracing::info!(admin = %self.user(), %user, "an admin changes an account");
-        let change = user::amend(hs, user, move |account| {
+        let Changes { password, log_out, displayname, avatar_url, deactivated, user_type, .. } = changes;
+        let fields = [("displayname", displayname), ("avatar_url", avatar_url)];
+        let profile = fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+        let edit = Edit { create, password, log_out, profile, deactivate: deactivated == Some(true) };
+        let edited = user::edit(&self.hs, user, edit, move |account| {
             account.admin = changes.admin.unwrap_or(account.admin);
             account.locked = changes.locked.unwrap_or(account.locked);
             account.suspended = changes.suspended.unwrap_or(account.suspended);
@@ -94,16 +96,7 @@ impl Admin {
             account.deactivated &= deactivated != Some(false);
             account.erased &= account.deactivated;
         });
-        change.await?;
-        if let Some(password) = password {
-            user::set_password(hs, user, password, log_out, None).await?;
-        }
-        for (key, value) in [("displayname", displayname), ("avatar_url", avatar_url)] {
-            if let Some(value) = value {
-                profile::set(hs, user, key, Some(value.into())).await?;
-            }
-        }
-        if deactivated == Some(true) { self.deactivate(user, false).await } else { Ok(()) }
+        edited.await
     }
 
     pub async fn deactivate(&self, user: &UserId, erase: bool) -> Result<()> {

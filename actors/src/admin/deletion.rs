@@ -127,13 +127,23 @@ impl Admin {
     }
 }
 
-async fn create_new_room(hs: &Arc<ServiceLayer>, room_to_make: &NewRoom) -> Result<OwnedRoomId> {
+/// The new room's first batch has its message, and records it in the deletion, so that a crash never makes a second.
+async fn create_new_room(
+    hs: &Arc<ServiceLayer>,
+    old: &RoomId,
+    deletion: &Deletion,
+    room_to_make: &NewRoom,
+) -> Result<OwnedRoomId> {
     let mut request = drafts::read_only_room(&room_to_make.name)?;
     request.preset = Some(RoomPreset::PublicChat);
-    let room = create::create_room(hs, &room_to_make.creator, request).await?;
     let message = drafts::message(&room_to_make.creator, RoomMessageEventContent::text_plain(&room_to_make.message))?;
-    weft_federation::send_event(hs, &room, message, None).await?;
-    Ok(room)
+    let (old, deletion) = (old.to_owned(), deletion.clone());
+    let record = move |room: &mut weft_room::Room<'_>| {
+        room.send(message.clone(), None)?;
+        DELETIONS.of(&Global).put(room.txn, &old, &Deletion { new_room: Some(room.id.to_owned()), ..deletion.clone() });
+        Ok(())
+    };
+    create::create_room_with(hs, &room_to_make.creator, request, record).await
 }
 
 /// Ends every local user's membership, invite and knock, and takes the room out of the directories.
@@ -178,7 +188,7 @@ async fn await_delivery(hs: &StoreLayer, room: &RoomId) -> Result<()> {
 
 async fn advance(hs: &SyncLayer, room: &RoomId, deletion: &mut Deletion) -> Result<()> {
     if let Some(room_to_make) = deletion.room_to_make.take() {
-        deletion.new_room = Some(create_new_room(hs, &room_to_make).await?);
+        deletion.new_room = Some(create_new_room(hs, room, deletion, &room_to_make).await?);
     } else if deletion.stage == Stage::Evicting {
         evict(hs, room, deletion).await?;
         if deletion.purge {

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use ruma::{
-    OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, UserId, events::room::redaction::RoomRedactionEventContent,
+    OwnedEventId, OwnedRoomId, OwnedServerName, OwnedUserId, RoomId, UserId,
+    events::room::redaction::RoomRedactionEventContent,
 };
 use serde_json::Map;
+use weft_accounts::user::account;
 use weft_event::{JOIN_RULES, Membership, POWER_LEVELS};
 use weft_federation::send_event;
-use weft_room::{AdminView, Draft, Room, Roster};
+use weft_room::{AdminView, Draft, NO_DEVICE, Room, Roster, Sending};
 use weft_services::{
     directory::alias::Address,
     drafts::{self, SoleUser},
@@ -17,9 +19,11 @@ use weft_services::{
 use weft_store::{
     Error, Result,
     db::{Global, Table},
+    duty::{Duty, Redaction, Ticket},
 };
 
 use super::Admin;
+use crate::Hs;
 
 /// For each request to redact, the events that could not be redacted, and why.
 const REDACTIONS: Table<Global, String, Failures> = Table::new("admin_redactions");
@@ -32,31 +36,75 @@ fn needs_invite(room: &mut Room<'_>, user: &UserId) -> Result<bool> {
         && !matches!(room.membership(user)?, Some(Membership::Join | Membership::Invite)))
 }
 
+pub(crate) async fn invite_if_needed(hs: &Hs, sender: &UserId, user: &UserId, room: &RoomId) -> Result<()> {
+    let (invite, user) = (membership::draft(hs, sender, user, Membership::Invite, Map::new())?, user.to_owned());
+    if hs.room(room, move |room| needs_invite(room, &user)).await? {
+        membership::invite(hs, room, invite).await?;
+    }
+    Ok(())
+}
+
+/// Finishes an admin's join that was cut short after its invite.
+pub(crate) async fn resume_join(hs: &Hs, user: &UserId, room: &RoomId, via: Vec<OwnedServerName>) -> Result<()> {
+    let invitee = user.to_owned();
+    if hs.room(room, move |room| room.membership(&invitee)).await? == Some(Membership::Invite) {
+        membership::join(hs, user, room, via, Map::new()).await?;
+    }
+    Ok(())
+}
+
+/// Each redaction has its target as its transaction ID, so a second run sends only those that the first did not.
+pub(crate) async fn redact_all(hs: &Hs, ticket: &Ticket, redaction: Redaction) -> Result<()> {
+    let Redaction { id, admin, user, reason, events } = redaction;
+    let able = account(&hs.reader(), &user)?.is_some_and(|account| !account.deactivated && !account.shadow_banned);
+    let mut content = RoomRedactionEventContent::new_v1();
+    content.reason = reason;
+    let mut failures = Failures::new();
+    for (room, events) in events {
+        let sender = if able && Roster(&hs.reader()).is_joined(&room, &user)? { &user } else { &admin };
+        for event in events {
+            let draft = Draft { redacts: Some(event.clone()), ..drafts::message(sender, content.clone())? };
+            let sending =
+                Sending { device: NO_DEVICE.to_string().into(), scope: id.clone(), txn_id: event.to_string() };
+            match send_event(hs, &room, draft, Some(sending)).await {
+                Err(error @ (Error::Refused(_) | Error::Peer(_))) if !weft_store::duty::is_setback(&error) => {
+                    failures.insert(event, error.to_string());
+                }
+                outcome => drop(outcome?),
+            }
+        }
+    }
+    let stored = hs.db.write(|txn| {
+        REDACTIONS.of(&Global).put(txn, &id, &failures);
+        ticket.settle(txn);
+        Ok(())
+    });
+    stored.await
+}
+
 impl Admin {
     /// Joins a local user to a room. Where that takes an invite, the admin sends one, and so must be in the room.
     pub async fn join(&self, user: &UserId, Address { room, servers }: Address) -> Result<()> {
         self.account(user)?;
         tracing::info!(admin = %self.user(), %user, %room, "an admin joins a user to a room");
-        if Roster(&self.hs.reader()).is_joined(&room, self.user())? {
-            self.invite_if_needed(self.user(), user, &room).await?;
+        if !Roster(&self.hs.reader()).is_joined(&room, self.user())? {
+            return membership::join(&self.hs, user, &room, servers, Map::new()).await;
         }
-        membership::join(&self.hs, user, &room, servers, Map::new()).await
-    }
-
-    async fn invite_if_needed(&self, sender: &UserId, user: &UserId, room: &RoomId) -> Result<()> {
-        let (invite, user) =
-            (membership::draft(&self.hs, sender, user, Membership::Invite, Map::new())?, user.to_owned());
-        if self.hs.room(room, move |room| needs_invite(room, &user)).await? {
-            membership::invite(&self.hs, room, invite).await?;
-        }
-        Ok(())
+        let duty = Duty::Accept { user: user.to_owned(), room: room.clone(), via: servers.clone() };
+        let ticket = Ticket::stored(&self.hs, duty).await?;
+        let joined = async {
+            invite_if_needed(&self.hs, self.user(), user, &room).await?;
+            membership::join(&self.hs, user, &room, servers, Map::new()).await
+        };
+        ticket.finish(&self.hs, joined.await).await
     }
 
     /// Has the most powerful local member raise `user` to their own level, and invite them if the room needs that.
     pub async fn make_room_admin(&self, room: &RoomId, user: OwnedUserId) -> Result<()> {
         AdminView::open(self, room)?;
         tracing::info!(admin = %self.user(), %user, %room, "an admin makes a user a room's admin");
-        let (here, target) = (self.hs.name().to_owned(), user.clone());
+        let ticket = Ticket::new(&self.hs).await;
+        let (here, target, held) = (self.hs.name().to_owned(), user.clone(), ticket.clone());
         let turn = self.hs.room(room, move |room| {
             let (power, members) = (room.power()?, Roster(room.txn).members_on(room.id, &here)?);
             let sponsor = members.into_iter().max_by_key(|member| power.of(member));
@@ -75,14 +123,18 @@ impl Admin {
                 }
                 levels["users"][target.as_str()] = level.into();
                 sent = Some(room.send(Draft::new(&sponsor, POWER_LEVELS, Some(""), levels)?, None)?);
+                held.owe(room.txn, Duty::Invite { sender: sponsor.clone(), user: target, room: room.id.to_owned() });
             }
             Ok((sponsor, sent))
         });
         let (sponsor, sent) = turn.await?;
-        if let Some(sent) = sent {
-            sent.id().await?;
-        }
-        self.invite_if_needed(&sponsor, &user, room).await
+        let invited = async {
+            if let Some(sent) = sent {
+                sent.id().await?;
+            }
+            invite_if_needed(&self.hs, &sponsor, &user, room).await
+        };
+        ticket.finish(&self.hs, invited.await).await
     }
 
     /// Redacts the last `limit` events of `user` in each of `rooms`, or else in all rooms. Gives the ID of the outcome.
@@ -99,29 +151,15 @@ impl Admin {
         }
         let (this, sender) = (self.clone(), user.clone());
         let found = self.hs.rt.tasks.blocking(move || {
-            let find = |room: OwnedRoomId| Ok((AdminView::open(&this, &room)?.sent_by(&sender, limit)?, room));
+            let find = |room: OwnedRoomId| Ok((room.clone(), AdminView::open(&this, &room)?.sent_by(&sender, limit)?));
             rooms.into_iter().map(find).collect::<Result<Vec<_>>>()
         });
-        let able = self.account(&user).is_ok_and(|account| !account.deactivated && !account.shadow_banned);
-        let mut content = RoomRedactionEventContent::new_v1();
-        content.reason = reason;
-        let mut failures = Failures::new();
-        for (events, room) in found.await.ok_or_else(|| Error::invariant("a search for events panicked"))?? {
-            let sender = if able && Roster(&self.hs.reader()).is_joined(&room, &user)? { &*user } else { self.user() };
-            for event in events {
-                let draft = Draft { redacts: Some(event.clone()), ..drafts::message(sender, content.clone())? };
-                match send_event(&self.hs, &room, draft, None).await {
-                    Err(refusal @ Error::Refused(_)) => drop(failures.insert(event, refusal.to_string())),
-                    outcome => drop(outcome?),
-                }
-            }
-        }
+        let mut events = found.await.ok_or_else(|| Error::invariant("a search for events panicked"))??;
+        events.retain(|(_, events)| !events.is_empty());
         let id = self.hs.rt.entropy.token(16);
-        let stored = self.hs.db.write(|txn| {
-            REDACTIONS.of(&Global).put(txn, &id, &failures);
-            Ok(())
-        });
-        stored.await.map(|()| id)
+        let redaction = Redaction { id: id.clone(), admin: self.user().to_owned(), user, reason, events };
+        let ticket = Ticket::stored(&self.hs, Duty::Redact(redaction.clone())).await?;
+        redact_all(&self.hs, &ticket, redaction).await.map(|()| id)
     }
 
     pub fn redaction_failures(&self, id: &str) -> Result<Failures> {

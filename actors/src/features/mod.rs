@@ -69,6 +69,13 @@ impl Features for AllFeatures {
         rooms::member_moved_for_services(room, user, joined)?;
         audience::tell_of_member(room, user, joined, first_of_server, cause)?;
         let local = room.is_local(user);
+        if local && joined {
+            account_data::owe_inheritance(room, user)?;
+            // A join through another server can end after the account has been closed, and has left its rooms.
+            if user::account(room.txn, user)?.is_some_and(|account| account.deactivated) {
+                user::departures::queue(room.txn, user.as_str());
+            }
+        }
         if was_resident || local { e2ee::membership_moved(room.txn, room.id, user, joined, local) } else { Ok(()) }
     }
 

@@ -5,6 +5,7 @@
 pub mod claim;
 pub mod config;
 pub mod db;
+pub mod duty;
 mod error;
 pub mod json;
 pub mod limits;
@@ -30,7 +31,7 @@ use self::{
     db::{Db, Reader},
     metrics::Metrics,
     outbound::Outbound,
-    shell::Registry,
+    shell::{KeyedLock, Registry},
 };
 pub use self::{
     error::{Error, PeerFault, Refusal, Result},
@@ -72,6 +73,7 @@ pub struct StoreLayer {
     pub db: Arc<Db>,
     /// Writers of server-wide tables that need a check before a write, one per name.
     pub server_wide: Registry<ServerWideWriter, ()>,
+    tickets: KeyedLock<String>,
 }
 
 impl AsRef<Self> for StoreLayer {
@@ -88,6 +90,7 @@ impl StoreLayer {
         let outbound = Outbound::new(&rt, &config.federation.allow_networks).through(&config.proxy);
         Ok(Arc::new(Self {
             server_wide: Registry::new(&rt, &db, config.cache.idle()),
+            tickets: KeyedLock::default(),
             config,
             rt,
             metrics,
@@ -141,4 +144,4 @@ impl<L> AdminOn<L> {
     }
 }
 
-crate::catalog!(claim::TABLES, lost_future::TABLES);
+crate::catalog!(claim::TABLES, duty::TABLES, lost_future::TABLES);

@@ -74,3 +74,5 @@ impl SyncLayer {
         &self.trackers
     }
 }
+
+weft_store::catalog!(push::TABLES);

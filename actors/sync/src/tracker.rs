@@ -126,6 +126,10 @@ impl Trackers {
                         audience.remove(user)
                     };
                 }
+                // The counts of any room may have changed.
+                Notice::PushRules(user) => {
+                    inner.trackers.get_mut(user).into_iter().for_each(|tracker| tracker.from = *position)
+                }
                 Notice::Presence { user, rooms } => {
                     let near = rooms.iter().filter_map(|room| inner.audiences.get(room)).flatten();
                     for other in near.chain([user]).collect::<BTreeSet<_>>() {

@@ -78,7 +78,7 @@ fn row<'a>(ask: &AdminRequest, id: u64, report: &'a Report, with_event: bool) ->
         Subject::Room(room) => (Some(&**room), None, None),
         Subject::User(user) => (None, None, Some(&**user)),
     };
-    let (mut room, mut event) = (None, None);
+    let (mut room, mut event) = (None, ask.admin.evidence(id)?);
     match room_id.map(|id| AdminView::open(&ask.admin, id)) {
         // A report outlives its room, so a room that is gone is no error.
         None | Some(Err(Error::Refused(_))) => {}
@@ -86,7 +86,9 @@ fn row<'a>(ask: &AdminRequest, id: u64, report: &'a Report, with_event: bool) ->
             let view = view?;
             let name = view.text(RoomNameEventContent::TYPE, "name")?;
             room = Some(RoomNames { name, canonical_alias: view.text(CANONICAL_ALIAS, "alias")? });
-            event = event_id.map(|id| view.event(id)).transpose()?.flatten();
+            if let (None, Some(id)) = (&event, event_id) {
+                event = view.event(id)?;
+            }
         }
     }
     Ok(Row {

@@ -7,7 +7,7 @@ use std::sync::{
 
 use serde_json::{Value, json};
 
-use crate::support::{Daemon, Site, User, encoded, eventually};
+use crate::support::{Daemon, Site, User, encoded, eventually, free_port, request};
 
 /// Alice's public room, with Bob in it.
 fn room_of_two(daemon: &Daemon) -> (User, User, String) {
@@ -185,7 +185,7 @@ fn notifications_page_back_across_rooms_and_drop_what_was_redacted_or_left() {
 }
 
 #[test]
-fn the_badge_drops_after_a_receipt_and_after_a_leave() {
+fn a_push_describes_its_event_and_the_badge_drops_after_a_leave() {
     let (daemon, gateway) = (Daemon::start(), gateway());
     let (alice, bob, room) = room_of_two(&daemon);
     let old = alice.say(&room, "before the pusher");
@@ -198,14 +198,124 @@ fn the_badge_drops_after_a_receipt_and_after_a_leave() {
     assert_eq!(push["devices"][0]["tweaks"], json!({"sound": "default", "highlight": true}));
     assert_eq!(push["devices"][0]["data"], json!({"extra": 1}));
     read(&bob, &room, &old, json!({}));
-    pushes(&gateway, 2);
     bob.post(&format!("/rooms/{room}/leave"), json!({})).ok();
-    pushes(&gateway, 3);
+    pushes(&gateway, 2);
     alice.say(&room, "after bob left");
     alice.post(&format!("/rooms/{room}/invite"), json!({"user_id": bob.id})).ok();
-    let all = pushes(&gateway, 4);
-    assert_eq!(Vec::from_iter(all.iter().map(|push| push["counts"]["unread"].clone())), [2, 1, 0, 1]);
-    assert_eq!((&all[3]["user_is_target"], &all[3]["room_name"]), (&json!(true), &json!("Lounge")));
+    let all = pushes(&gateway, 3);
+    assert_eq!(Vec::from_iter(all.iter().map(|push| push["counts"]["unread"].clone())), [1, 0, 1]);
+    assert_eq!((&all[2]["user_is_target"], &all[2]["room_name"]), (&json!(true), &json!("Lounge")));
+}
+
+#[test]
+fn the_badge_is_the_number_of_rooms_that_sync_shows_as_unread_whatever_changes_that() {
+    let (daemon, gateway) = (Daemon::start(), gateway());
+    let (alice, bob, room) = room_of_two(&daemon);
+    let other = alice.create_room(json!({"preset": "public_chat"}));
+    bob.join(&other, &alice);
+    bob.post("/pushers/set", pusher(&gateway, "key")).ok();
+    let (mut synced, mut unread) = (Value::Null, std::collections::BTreeMap::new());
+    let mut agree = |expected: usize| {
+        synced = bob.sync(&synced);
+        for (id, room) in synced["rooms"]["join"].as_object().into_iter().flatten() {
+            unread.insert(id.clone(), pair(&room["unread_notifications"]).0);
+        }
+        let invites = bob.sync(&Value::Null)["rooms"]["invite"].as_object().map_or(0, |invites| invites.len());
+        assert_eq!(unread.values().filter(|count| **count > 0).count() + invites, expected);
+        let badge = || gateway.asked().pop().map(|asked| asked.json["notification"]["counts"]["unread"].clone());
+        eventually(&format!("the badge is {expected}"), badge, |badge| *badge == Some(expected.into()));
+    };
+    let [_, last] = ["one", "two"].map(|body| alice.say(&room, body));
+    agree(1);
+    let regret = alice.say(&other, "regret");
+    agree(2);
+    let mute = format!("/pushrules/global/room/{room}");
+    bob.put(&mute, json!({"actions": []})).ok();
+    agree(1);
+    bob.call("DELETE", &mute, Value::Null).ok();
+    agree(2);
+    alice.create_room(json!({"invite": [bob.id]}));
+    agree(3);
+    let set = |kind: &str, content| bob.put(&format!("/user/{}/account_data/{kind}", bob.id), content).ok();
+    set("m.ignored_user_list", json!({"ignored_users": {&alice.id: {}}}));
+    agree(0);
+    set("m.ignored_user_list", json!({"ignored_users": {}}));
+    agree(3);
+    set("m.invite_permission_config", json!({"default_action": "block"}));
+    agree(2);
+    redact(&alice, &other, &regret);
+    agree(1);
+    read(&bob, &room, &last, json!({}));
+    agree(0);
+}
+
+#[test]
+fn a_push_that_always_fails_holds_up_no_other_and_is_given_up() {
+    let gateway = Site::start(|asked| match asked.json["notification"]["content"]["body"].as_str() {
+        // Some gateways also fail every push that only sets the badge.
+        None | Some("poison") => Site::json(502, json!({})),
+        _ => Site::json(200, json!({})),
+    });
+    let daemon = Daemon::start();
+    let (alice, bob, room) = room_of_two(&daemon);
+    let other = alice.create_room(json!({"preset": "public_chat"}));
+    bob.join(&other, &alice);
+    bob.post("/pushers/set", pusher(&gateway, "key")).ok();
+    alice.say(&room, "poison");
+    alice.say(&other, "elsewhere");
+    pushes(&gateway, 1);
+    let [_, _, _, last] = ["one", "poison", "two", "three"].map(|body| alice.say(&room, body));
+    pushes(&gateway, 4);
+    eventually("the push is given up", || daemon.log(), |log| log.contains("gave up a notification"));
+    read(&bob, &room, &last, json!({}));
+    let is_badge =
+        |asked: &Value| asked["notification"]["event_id"].is_null() && asked["notification"]["counts"]["unread"] == 1;
+    eventually("the badge is tried", || gateway.asked().pop().unwrap().json, is_badge);
+    alice.say(&room, "four");
+    assert_eq!(texts(&pushes(&gateway, 5), "/content/body"), ["elsewhere", "one", "two", "three", "four"]);
+}
+
+fn flood(user: &User, room: &str, count: usize, msgtype: &str) {
+    std::thread::scope(|scope| {
+        for _ in 0..10 {
+            scope.spawn(|| {
+                (0..count / 10).for_each(|_| drop(send(user, room, json!({"msgtype": msgtype, "body": "x"}))))
+            });
+        }
+    });
+}
+
+#[test]
+fn a_mention_stays_until_it_is_read_and_costs_no_more_for_what_follows_it() {
+    let port = free_port();
+    let mut daemon = Daemon::with(&format!("metrics.address = '127.0.0.1:{port}'\ncache.rows_mib = 0"));
+    let (alice, bob, room) = room_of_two(&daemon);
+    let mention = send(&alice, &room, json!({"body": "you", "m.mentions": {"user_ids": [bob.id]}}));
+    flood(&alice, &room, 1100, "m.text");
+    flood(&alice, &room, 4400, "m.notice");
+    // One request does not get as far as the mention. The client is told of it with no further event.
+    let mut synced = bob.sync(&Value::Null);
+    assert_eq!(pair(&synced["rooms"]["join"][&room]["unread_notifications"]), (600, 0));
+    synced = bob.get(&format!("/sync?timeout=50000&since={}", synced["next_batch"].as_str().unwrap())).ok();
+    assert_eq!(pair(&synced["rooms"]["join"][&room]["unread_notifications"]), (1001, 1));
+
+    daemon.restart();
+    let reads = || {
+        let text =
+            String::from_utf8(request("GET", &format!("http://127.0.0.1:{port}/metrics"), &[], b"").unwrap().bytes);
+        text.unwrap()
+            .lines()
+            .find_map(|line| line.strip_prefix("weft_store_reads_total ")?.parse::<u64>().ok())
+            .unwrap()
+    };
+    assert_eq!(counts(&bob, &room), (1001, 1), "the first request after a restart has it");
+    let before = reads();
+    assert_eq!(counts(&bob, &room), (1001, 1));
+    assert!(reads() - before < 1000, "{} reads", reads() - before);
+    bob.put(&format!("/pushrules/global/room/{room}"), json!({"actions": []})).ok();
+    assert_eq!(counts(&bob, &room), (1, 1), "a muted room keeps its mention");
+    read(&bob, &room, &mention, json!({}));
+    assert_eq!(counts(&bob, &room), (0, 0));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The checkers. They look only through the client and federation APIs, and at the servers' metrics.
 
+mod acts;
 mod devices;
 mod durability;
 pub mod health;
@@ -69,7 +70,7 @@ pub async fn all(stage: &Stage) -> anyhow::Result<()> {
         }
         stage.cluster.journal.keep(history);
     }
-    Ok(())
+    acts::check(stage).await
 }
 
 /// Asks `server` in its own name, which tells it nothing about who else is reachable. `None` if it refuses.

@@ -7,13 +7,14 @@ use bytes::Bytes;
 use futures_util::future::{Either, select};
 use http::{Method, Request, header};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use ring::hmac;
 use ruma::signatures::KeyPair;
 use serde_json::{Value, json};
 use weft_event::Signer;
 use weft_runtime::{Clock, Runtime};
 use weft_store::outbound::{Limits, Outbound, Target};
 
-use super::{Machine, PORT, server_name};
+use super::{Machine, PORT, SHARED_SECRET, server_name};
 use crate::Journal;
 
 /// Longer than any server takes to give up, so that no request is still being worked on after its caller has left.
@@ -101,6 +102,7 @@ impl Client {
             };
             self.journal.mark("rate_limited", 1);
             self.clock.sleep(wait).await;
+            self.close_idle();
         }
     }
 
@@ -125,12 +127,27 @@ impl Client {
         Ok(User { server, id: text(&account["user_id"])?, token: text(&account["access_token"])? })
     }
 
+    pub async fn register_admin(&self, server: usize, name: &str) -> anyhow::Result<User> {
+        const PATH: &str = "/_synapse/admin/v1/register";
+        let nonce = text(&self.send(server, Request::get(PATH).body(Bytes::new())?).await?.ok()?["nonce"])?;
+        let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, SHARED_SECRET.as_bytes());
+        let mac = hex::encode(hmac::sign(&key, [&nonce, name, Self::PASSWORD, "admin"].join("\0").as_bytes()));
+        let body = json!({"nonce": nonce, "username": name, "password": Self::PASSWORD, "admin": true, "mac": mac});
+        let account = self.send(server, Request::post(PATH).body(bytes(&body))?).await?.ok()?;
+        Ok(User { server, id: text(&account["user_id"])?, token: text(&account["access_token"])? })
+    }
+
     /// `path` follows `/_matrix/client/v3`, unless it begins with `/_`. A null `body` is none.
     pub async fn call(&self, user: &User, method: Method, path: &str, body: &Value) -> anyhow::Result<Reply> {
         let prefix = if path.starts_with("/_") { "" } else { "/_matrix/client/v3" };
         let request = Request::builder().method(method).uri(format!("{prefix}{path}"));
         let request = request.header(header::AUTHORIZATION, format!("Bearer {}", user.token));
         self.send(user.server, request.body(bytes(body))?).await
+    }
+
+    /// Makes the next request open a connection. One that fails on a pooled connection is sent again.
+    pub fn close_idle(&self) {
+        self.outbound.close_idle();
     }
 
     pub async fn get(&self, user: &User, path: &str) -> anyhow::Result<Value> {

@@ -20,7 +20,7 @@ use weft_store::{
     metrics::{MergeCase, Metrics},
 };
 
-use super::{PORT, derive, derive_seed, server_name};
+use super::{PORT, SHARED_SECRET, derive, derive_seed, server_name};
 use crate::{
     Journal,
     report::Kind,
@@ -42,6 +42,8 @@ pub struct Machine {
     extra_config: String,
     notaries: Vec<usize>,
     journal: Journal,
+    /// Whether it starts with registration closed.
+    pub closed: Cell<bool>,
     crashes: Cell<u32>,
     rotations: Cell<u32>,
     furthest_skew_ms: Cell<i64>,
@@ -66,6 +68,7 @@ impl Machine {
             extra_config,
             notaries: notaries.to_vec(),
             journal: journal.clone(),
+            closed: Cell::default(),
             crashes: Cell::default(),
             rotations: Cell::default(),
             furthest_skew_ms: Cell::default(),
@@ -96,12 +99,14 @@ impl Machine {
 
     fn config(&self) -> anyhow::Result<Config> {
         let (name, key) = (server_name(self.number), self.key());
+        let open = !self.closed.get();
         let notaries = Vec::from_iter(self.notaries.iter().copied().map(server_name));
         let text = format!(
             "server_name = '{name}'
             signing_key = '{key}'
-            listeners = [{{ address = '0.0.0.0:{PORT}' }}]
-            registration.open = true
+            listeners = [{{ address = '0.0.0.0:{PORT}', apis = ['client', 'federation', 'admin'] }}]
+            registration.open = {open}
+            registration.shared_secret = '{SHARED_SECRET}'
             passwords = {{ memory_kib = 8, iterations = 1 }}
             federation.allow_networks = ['0.0.0.0/0']
             federation.notaries = {notaries:?}

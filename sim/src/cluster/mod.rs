@@ -34,6 +34,8 @@ use crate::{
 pub const PORT: u16 = 8448;
 /// The script's host.
 pub const OUTSIDE: &str = "rogue.test";
+/// What makes an admin on any server.
+const SHARED_SECRET: &str = "shared";
 const EPOCH: Duration = Duration::from_secs(1_800_000_000);
 const LONGEST_RUN: Duration = Duration::from_secs(48 * 3600);
 

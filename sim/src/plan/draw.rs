@@ -9,7 +9,7 @@ mod wild;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::{Lie, Person, Plan, Role, Step, World};
+use super::{Act, Lie, Person, Plan, Role, Step, World};
 use crate::runtime::Traffic;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -104,6 +104,10 @@ impl Plan {
         while draw.steps.len() < length {
             draw.pick(&moves)(&mut draw);
             draw.steps.retain(|step| !draw.orderly || step.leaves_hubs_healthy());
+        }
+        if profile == Profile::Chaos {
+            draw.interrupt();
+            draw.interrupt();
         }
         Self { seed, steps: draw.steps, world: draw.world }
     }
@@ -399,6 +403,13 @@ impl Draw {
     fn crash(&mut self) {
         let (server, in_write, ms) = (self.server(), self.pick(&[0, 1, 1, 2, 3]), self.pick(&[0, 0, 100, 500, 3000]));
         self.lure(server, Step::Crash { server, in_write, ms });
+    }
+
+    /// Adds its step anywhere in a finished plan.
+    fn interrupt(&mut self) {
+        let (server, act, in_write) = (self.server(), self.pick(&Act::LOCAL), self.rng.random_range(1..5));
+        let at = self.rng.random_range(0..self.steps.len());
+        self.steps.insert(at, Step::Interrupt { server, act, in_write });
     }
 
     fn fail_writes(&mut self) {

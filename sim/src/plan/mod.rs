@@ -1,5 +1,6 @@
 //! A plan is a world and the steps to play in it. It is data, so it can be printed, shrunk and kept.
 
+mod act;
 mod draw;
 mod step;
 
@@ -9,6 +10,7 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    act::Act,
     draw::Profile,
     step::{Lie, Oddity, Person, Role, Step},
 };

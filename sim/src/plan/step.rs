@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::Act;
 use crate::runtime::Traffic;
 
 /// Each server has one user of each role.
@@ -173,6 +174,8 @@ pub enum Step {
     LoseReplies { server: usize, of: Traffic, times: u32 },
     /// Stays down for `ms`.
     Crash { server: usize, #[serde(default, skip_serializing_if = "is_default")] in_write: u32, ms: u64 },
+    /// Users of its own do `act`, and the server crashes in the write with the number `in_write`.
+    Interrupt { server: usize, act: Act, in_write: u32 },
     /// Never comes back. Its host refuses connections, or if `silent` takes them and never answers.
     Die { server: usize, #[serde(default, skip_serializing_if = "is_default")] silent: bool },
     /// Leaves every request of another server unanswered for `ms`.

@@ -34,6 +34,9 @@ impl Stage {
             Step::CutRequests { server, of, times } => hardware(server).socket.cut_requests(of, times),
             Step::LoseReplies { server, of, times } => hardware(server).socket.lose_replies(of, times),
             Step::Crash { server, in_write, ms } => cluster.machines[server].crash(in_write, millis(ms)),
+            Step::Interrupt { server, act, in_write } => {
+                return Some(self.interrupt(server, act, in_write).await.map(|()| None));
+            }
             Step::Die { server, silent } => cluster.machines[server].die(silent),
             Step::Hush { server, ms } => self.ignore(server, Ignored::Servers, ms).await,
             Step::SlowDisk { server, ms } => {

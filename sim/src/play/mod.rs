@@ -1,6 +1,7 @@
 //! Plays a plan at the servers, as their users and as everything that goes wrong.
 
 mod account_steps;
+mod acts;
 mod devices;
 mod faults;
 mod hub;
@@ -24,6 +25,7 @@ use tokio::task::spawn_local;
 use weft_store::plants;
 
 pub use self::{
+    acts::Interrupted,
     devices::{Ledger, device_keys},
     rogue::FORGED,
     rooms::{Room, Sent},
@@ -77,6 +79,7 @@ pub struct Stage {
     pub rooms: RefCell<BTreeMap<usize, Rc<Room>>>,
     pub seen: BTreeMap<Person, RefCell<Seen>>,
     pub ledger: RefCell<Ledger>,
+    pub interrupted: RefCell<Vec<Interrupted>>,
     pub rogue: rogue::Rogue,
     pub hubs: hub::Hubs,
     /// Whether the steps are over, and the faults with them.
@@ -117,6 +120,7 @@ impl Stage {
             rooms: RefCell::default(),
             seen: people().map(|person| (person, RefCell::default())).collect(),
             ledger: RefCell::default(),
+            interrupted: RefCell::default(),
             calm: Cell::default(),
             serial: Cell::default(),
         });

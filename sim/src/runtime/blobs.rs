@@ -14,6 +14,13 @@ const LATENCY: Duration = Duration::from_millis(3);
 #[derive(Clone, Default)]
 pub struct SimBlobs(Arc<Mutex<BTreeMap<BlobName, Vec<Bytes>>>>);
 
+impl SimBlobs {
+    /// The content of every blob, as one text.
+    pub fn text(&self) -> String {
+        self.0.lock().values().map(|chunks| String::from_utf8_lossy(&chunks.concat()).into_owned()).collect()
+    }
+}
+
 #[async_trait]
 impl Blobs for SimBlobs {
     async fn write(&self, name: BlobName, content: Chunks<'_>) -> io::Result<u64> {

@@ -1,5 +1,6 @@
 //! Tests of the simulator, and of the homeserver under it.
 
+mod acts;
 mod blobs_contract;
 mod cluster;
 mod command;
@@ -10,6 +11,7 @@ mod hub;
 mod isolation;
 mod layers;
 mod links;
+mod media;
 mod plans;
 mod seeds;
 mod store_contract;

@@ -2,20 +2,42 @@
 
 use ruma::{OwnedRoomId, RoomId, UserId};
 use serde_json::Value;
-use weft_room::{predecessor, standing};
-use weft_store::{Result, db::Txn};
+use weft_event::CREATE;
+use weft_room::{Room, predecessor, standing};
+use weft_store::{
+    Result,
+    db::Txn,
+    duty::{self, Duty},
+};
 
 use super::{DIRECT, PUSH_RULES, TAG, get, put};
 use crate::AccountLayer;
 
-/// Call it when `user` has joined `room`. It copies nothing over a setting that the new room has already.
+fn duty_key(user: &UserId, room: &RoomId) -> String {
+    format!("inherit {user} {room}")
+}
+
+/// Called in the turn in which `user` joins the room.
+pub fn owe_inheritance(room: &mut Room<'_>, user: &UserId) -> Result<()> {
+    let named = room.current(CREATE, "")?.and_then(|create| create.field::<Value>("predecessor"));
+    if let Some(old) = named.and_then(|named| RoomId::parse(named["room_id"].as_str()?).ok())
+        && standing(room.txn, user, &old)?.is_some()
+    {
+        let duty = Duty::Inherit { user: user.to_owned(), room: room.id.to_owned() };
+        duty::owe(room.txn, &duty_key(user, room.id), room.now_ms, duty);
+    }
+    Ok(())
+}
+
+/// Copies the settings that are owed since `user` joined `room`, but over none that the new room has already.
 pub async fn inherit(hs: &AccountLayer, user: &UserId, room: &RoomId) -> Result<()> {
     let Some(old) = predecessor(hs, room)? else { return Ok(()) };
-    if standing(&hs.reader(), user, &old)?.is_none() {
-        return Ok(());
-    }
-    let new = room.to_owned();
+    let (new, key) = (room.to_owned(), duty_key(user, room));
     let turn = hs.user(user, move |txn, user| {
+        if duty::owed(txn, &key)?.is_none() {
+            return Ok(());
+        }
+        duty::settle(txn, &key);
         if get::<Value>(txn, user, Some(&new), TAG)?.is_none()
             && let Some(tags) = get::<Value>(txn, user, Some(&old), TAG)?
         {

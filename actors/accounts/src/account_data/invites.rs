@@ -9,8 +9,10 @@ use ruma::{
 use serde_json::Value;
 use weft_store::{Error, Result, db::Snapshot};
 
+pub(super) const CONFIG: &str = InvitePermissionConfigEventContent::TYPE;
+
 pub fn blocks_invites(read: &dyn Snapshot, user: &UserId) -> Result<bool> {
-    let config = super::get::<Value>(read, user, None, InvitePermissionConfigEventContent::TYPE)?;
+    let config = super::get::<Value>(read, user, None, CONFIG)?;
     Ok(config.is_some_and(|config| config["default_action"] == "block"))
 }
 

@@ -25,7 +25,7 @@ use weft_store::{
 
 pub use self::{
     ignored::{ignored_users, ignores},
-    inherit::inherit,
+    inherit::{inherit, owe_inheritance},
     invites::{blocks_invites, check_invitable},
     tags::{TAG, set_tag, tags},
 };
@@ -34,6 +34,8 @@ use crate::{AccountLayer, quota::Quota};
 pub const PUSH_RULES: &str = PushRulesEventContent::TYPE;
 pub const FULLY_READ: &str = FullyReadEventContent::TYPE;
 pub const DIRECT: &str = DirectEventContent::TYPE;
+/// The types that decide what notifies a user.
+const NOTIFYING: [&str; 3] = [PUSH_RULES, ignored::LIST, invites::CONFIG];
 const MAX_TYPE_BYTES: usize = 255;
 
 /// Content by room, which is empty for global data, and by type.
@@ -70,9 +72,14 @@ pub fn get<T: DeserializeOwned>(
     Ok(rows(user, room).rows.get(read, kind)?.and_then(|row| serde_json::from_str(&row.value).ok()))
 }
 
-/// When a piece of global data was last stored.
-pub fn changed_at(read: &dyn Snapshot, user: &UserId, kind: &str) -> Result<Option<Position>> {
-    Ok(rows(user, None).rows.get(read, kind)?.map(|row| row.at))
+/// When a piece of data was last stored.
+pub fn changed_at(read: &dyn Snapshot, user: &UserId, room: Option<&RoomId>, kind: &str) -> Result<Option<Position>> {
+    Ok(rows(user, room).rows.get(read, kind)?.map(|row| row.at))
+}
+
+/// When anything that decides what notifies the user was last stored.
+pub fn notifying_changed_at(read: &dyn Snapshot, user: &UserId) -> Result<Option<Position>> {
+    NOTIFYING.iter().try_fold(None, |latest, kind| Ok(changed_at(read, user, None, kind)?.max(latest)))
 }
 
 /// Stores `content` and tells the user's devices. It must be called in the user's turn. The quota does not refuse this,
@@ -103,6 +110,9 @@ fn store(txn: &mut Txn, user: &UserId, room: Option<&RoomId>, kind: &str, conten
     }
     let old = rows(user, room).rows.get(txn, kind)?;
     let is_past_quota = QUOTA.count(txn, user, old.as_ref(), json.len())?;
+    if room.is_none() && NOTIFYING.contains(&kind) {
+        txn.notify(Notice::PushRules(user.to_owned()));
+    }
     rows(user, room).put(txn, &kind.to_owned(), &json)?;
     txn.notify(Notice::User { user: user.to_owned(), room: room.map(RoomId::to_owned) });
     Ok(is_past_quota)

@@ -10,7 +10,7 @@ use weft_event::Membership;
 use weft_room::{Viewer, standings};
 use weft_store::{
     Error, Result, StoreLayer,
-    db::{Reader, Snapshot, Stamped, owners},
+    db::{Reader, Snapshot, Stamped, Txn, owners},
 };
 
 use super::{departures, device::remove_devices_except, interactive::confirm, password};
@@ -93,17 +93,24 @@ pub async fn create_account(hs: &AccountLayer, NewAccount { user, password, admi
         None => None,
     };
     let created_ms = hs.now_ms();
-    let turn = hs.user(&user, move |txn, user| {
-        let base = match account(txn, user)? {
-            None if kind != Kind::Service && has_past(txn, user)? => return Err(taken()),
-            None => Account { created_ms, bridged: kind == Kind::Service, ..Account::default() },
-            Some(old) if kind == Kind::Upgrade && old.guest && !old.deactivated => old,
-            Some(_) => return Err(taken()),
-        };
-        ACCOUNT.of(user).put(txn, (), &Account { password_hash, admin, guest: kind == Kind::Guest, ..base });
-        Ok(())
-    });
-    turn.await
+    hs.user(&user, move |txn, user| {
+        insert(txn, user, kind, Account { password_hash, admin, created_ms, ..Account::default() })
+    })
+    .await
+}
+
+/// Stores `new` in the user's turn. An upgraded guest keeps all but the password and the admin flag.
+pub(super) fn insert(txn: &mut Txn, user: &UserId, kind: Kind, new: Account) -> Result<()> {
+    let account = match account(txn, user)? {
+        None if kind != Kind::Service && has_past(txn, user)? => return Err(taken()),
+        None => Account { bridged: kind == Kind::Service, ..new },
+        Some(old) if kind == Kind::Upgrade && old.guest && !old.deactivated => {
+            Account { password_hash: new.password_hash, admin: new.admin, ..old }
+        }
+        Some(_) => return Err(taken()),
+    };
+    ACCOUNT.of(user).put(txn, (), &Account { guest: kind == Kind::Guest, ..account });
+    Ok(())
 }
 
 /// With `log_out`, every device but `kept` is removed in the same batch.
@@ -157,25 +164,27 @@ pub(super) fn no_such_user() -> Error {
 
 /// Closes an account for good. It leaves its rooms soon after, even if the server restarts first.
 pub async fn deactivate(hs: &AccountLayer, user: &UserId, erase: bool) -> Result<()> {
+    hs.user(user, move |txn, user| close(txn, user, erase)).await
+}
+
+/// [`deactivate`], in the user's turn.
+pub(super) fn close(txn: &mut Txn, user: &UserId, erase: bool) -> Result<()> {
+    let old = account(txn, user)?.ok_or_else(no_such_user)?;
     if erase {
-        profile::erase(hs, user).await?;
+        profile::erase(txn, user);
     }
-    let turn = hs.user(user, move |txn, user| {
-        let old = account(txn, user)?.ok_or_else(no_such_user)?;
-        if erase && !old.erased {
-            crate::records::note_erasure(txn, user);
-        }
-        ACCOUNT.of(user).put(
-            txn,
-            (),
-            &Account { password_hash: None, deactivated: true, erased: erase || old.erased, ..old },
-        );
-        remove_devices_except(txn, user, None)?;
-        e2ee::backup::delete_all(txn, user)?;
-        departures::queue(txn, user.as_str());
-        Ok(())
-    });
-    turn.await
+    if erase && !old.erased {
+        crate::records::note_erasure(txn, user);
+    }
+    ACCOUNT.of(user).put(
+        txn,
+        (),
+        &Account { password_hash: None, deactivated: true, erased: erase || old.erased, ..old },
+    );
+    remove_devices_except(txn, user, None)?;
+    e2ee::backup::delete_all(txn, user)?;
+    departures::queue(txn, user.as_str());
+    Ok(())
 }
 
 /// No account can have this name.

@@ -4,6 +4,7 @@ mod access;
 pub mod account;
 pub mod departures;
 mod device;
+mod edit;
 mod filters;
 mod guesses;
 mod interactive;
@@ -30,10 +31,11 @@ pub use self::{
         Device, Seen, delete_devices, device, list_devices, put_device, remove_device, rename_device,
         upload_signing_keys,
     },
+    edit::{Edit, edit},
     filters::{load_filter, save_filter, sync_filter},
     guesses::Source,
     interactive::{Stage, answer_fallback, auth_session, confirm_viewer, is_poll},
-    moderation::{amend, inspect, is_shadow_banned, moderate, require_admin},
+    moderation::{inspect, is_shadow_banned, moderate, require_admin},
     password::check_length as check_password_length,
     registration::{check_token, issue_nonce, register, register_guest, register_with_secret},
     registration_token::{RegistrationToken, first_run_token},

@@ -53,14 +53,3 @@ pub async fn moderate(
 pub fn is_shadow_banned(read: &dyn Snapshot, user: &UserId) -> Result<bool> {
     Ok(account(read, user)?.is_some_and(|account| account.shadow_banned))
 }
-
-/// Changes any account. The caller has checked who asks.
-pub async fn amend(hs: &AccountLayer, user: &UserId, change: impl FnOnce(&mut Account) + Send + 'static) -> Result<()> {
-    let turn = hs.user(user, |txn, user| {
-        let mut account = account(txn, user)?.ok_or_else(no_such_user)?;
-        change(&mut account);
-        ACCOUNT.of(user).put(txn, (), &account);
-        Ok(())
-    });
-    turn.await
-}

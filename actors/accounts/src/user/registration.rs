@@ -9,7 +9,7 @@ use ruma::{
 };
 use serde::Deserialize;
 use serde_json::Value;
-use weft_store::{Error, Result, StoreLayer, config::Config};
+use weft_store::{Error, Result, StoreLayer, config::Config, duty::Ticket};
 
 use super::{
     access::{Attempt, Callers, authenticate},
@@ -70,10 +70,11 @@ pub async fn register(hs: &Arc<AccountLayer>, request: Request) -> Result<OwnedU
     // This runs detached, because a reserved use of the token must be spent or given back even if the client hangs up.
     let this = hs.clone();
     let made = hs.rt.tasks.detached(async move {
-        let held = reserve(&this, token.clone(), &user).await?;
+        let ticket = Ticket::new(&this).await;
+        let held = reserve(&this, &ticket, token.clone(), &user).await?;
         account.admin = held.ok_or_else(|| session.challenge(&this, None, "The registration token is used up."))?;
         let outcome = create_account(&this, account).await;
-        settle(&this, token, &user, outcome.is_ok()).await?;
+        settle(&this, &ticket, token, &user, outcome.is_ok()).await?;
         outcome.map(|()| user)
     });
     made.await.ok_or_else(|| Error::invariant("a registration panicked"))?

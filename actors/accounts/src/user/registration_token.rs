@@ -5,9 +5,10 @@ use serde::{Deserialize, Serialize};
 use weft_store::{
     AdminOn, Error, Result, ServerWideWriter, StoreLayer,
     db::{Global, Snapshot, Table},
+    duty::{Duty, Ticket},
 };
 
-use crate::AccountLayer;
+use crate::{AccountLayer, records::account};
 
 const TOKENS: Table<Global, String, RegistrationToken> = Table::new("registration_tokens");
 /// Set once the first-run token has made its account.
@@ -20,7 +21,7 @@ pub struct RegistrationToken {
     pub uses_allowed: Option<u64>,
     pub expires_ms: Option<u64>,
     pub completed: u64,
-    /// The users whose accounts are being made with it. Each holds a use, and may try again after a crash.
+    /// The users whose accounts are being made with it. Each holds a use.
     pub pending: Vec<OwnedUserId>,
     /// Whether it makes an admin, as only the first-run token does.
     first_run: bool,
@@ -129,25 +130,27 @@ pub(super) fn is_valid_token(hs: &StoreLayer, name: &str) -> Result<bool> {
 }
 
 /// Holds one use for `user`, and says whether it makes an admin. `None` if there is none left.
-pub(super) async fn reserve(hs: &StoreLayer, name: String, user: &UserId) -> Result<Option<bool>> {
-    let (user, now_ms) = (user.to_owned(), hs.now_ms());
+pub(super) async fn reserve(hs: &StoreLayer, ticket: &Ticket, name: String, user: &UserId) -> Result<Option<bool>> {
+    let (user, now_ms, ticket) = (user.to_owned(), hs.now_ms(), ticket.clone());
     let turn = hs.server_wide.turn(WRITER, move |txn, ()| {
         let Some(mut token) = TOKENS.of(&Global).get(txn, &name)? else { return Ok(None) };
         token.pending.retain(|other| *other != user);
         if !token.is_live(now_ms, token.pending.len()) {
             return Ok(None);
         }
-        token.pending.push(user);
+        token.pending.push(user.clone());
         TOKENS.of(&Global).put(txn, &name, &token);
+        ticket.owe(txn, Duty::SettleToken { token: name, user });
         Ok(Some(token.first_run))
     });
     turn.await
 }
 
 /// Spends the use that `user` holds if their account was `made`, and otherwise gives it back.
-pub(super) async fn settle(hs: &StoreLayer, name: String, user: &UserId, made: bool) -> Result<()> {
-    let user = user.to_owned();
+pub(super) async fn settle(hs: &StoreLayer, ticket: &Ticket, name: String, user: &UserId, made: bool) -> Result<()> {
+    let (user, ticket) = (user.to_owned(), ticket.clone());
     let turn = hs.server_wide.turn(WRITER, move |txn, ()| {
+        ticket.settle(txn);
         let Some(mut token) = TOKENS.of(&Global).get(txn, &name)? else { return Ok(()) };
         token.pending.retain(|other| *other != user);
         token.completed += u64::from(made);
@@ -160,6 +163,12 @@ pub(super) async fn settle(hs: &StoreLayer, name: String, user: &UserId, made: b
         Ok(())
     });
     turn.await
+}
+
+/// Settles the use that a registration held when it was cut short.
+pub async fn resume(hs: &StoreLayer, ticket: &Ticket, name: String, user: &UserId) -> Result<()> {
+    let made = account(&hs.reader(), user)?.is_some_and(|account| !account.guest);
+    settle(hs, ticket, name, user, made).await
 }
 
 weft_store::catalog!(TOKENS, FOUNDED);

@@ -6,6 +6,7 @@ mod bundle;
 mod context;
 pub(crate) mod dates;
 mod erasure;
+mod evidence;
 pub mod filter;
 mod heroes;
 mod hole;

@@ -12,6 +12,7 @@ use weft_room::{Draft, OwnView, Room, RoomLayer, RoomView, Roster, Viewer};
 use weft_store::{
     Error, Result, ServerWideWriter, StoreLayer,
     db::{Global, Snapshot, Table, Txn},
+    duty::{Duty, Ticket},
 };
 
 pub use crate::alias_index::all_of;
@@ -106,7 +107,7 @@ pub async fn create(hs: &RoomLayer, viewer: &Viewer, alias: &RoomAliasId, room: 
     } else if !Roster(&hs.reader()).is_joined(room, user)? {
         return Err(Error::forbidden("You must be in a room to give it an alias."));
     }
-    if claim(hs, user, alias, room).await? {
+    if claim(hs, user, alias, room, |_| ()).await? {
         return Ok(());
     }
     Err(Error::refuse(http::StatusCode::CONFLICT, ErrorCode::Unknown, format!("{alias} is taken.")))
@@ -117,13 +118,20 @@ fn put(txn: &mut Txn, name: &RoomAliasId, alias: &Alias) {
     ALIASES_OF.of(&alias.room).put(txn, name, &());
 }
 
-/// Points `alias` at `room`. Returns false if it is taken.
-pub(crate) async fn claim(hs: &StoreLayer, creator: &UserId, alias: &RoomAliasId, room: &RoomId) -> Result<bool> {
+/// Points `alias` at `room`. Returns false if it is taken, and otherwise `along` adds to the batch.
+pub(crate) async fn claim(
+    hs: &StoreLayer,
+    creator: &UserId,
+    alias: &RoomAliasId,
+    room: &RoomId,
+    along: impl FnOnce(&mut Txn) + Send + 'static,
+) -> Result<bool> {
     let (name, alias) = (alias.to_owned(), Alias { room: room.to_owned(), creator: creator.to_owned() });
     let turn = hs.server_wide.turn(WRITER, move |txn, ()| {
         let free = ALIASES.of(&Global).get(txn, &name)?.is_none();
         if free {
             put(txn, &name, &alias);
+            along(txn);
         }
         Ok(free)
     });
@@ -132,12 +140,22 @@ pub(crate) async fn claim(hs: &StoreLayer, creator: &UserId, alias: &RoomAliasId
 
 /// Frees `alias` if it still points at `room`.
 pub async fn release(hs: &StoreLayer, alias: &RoomAliasId, room: &RoomId) -> Result<()> {
+    release_with(hs, alias, room, |_| ()).await
+}
+
+async fn release_with(
+    hs: &StoreLayer,
+    alias: &RoomAliasId,
+    room: &RoomId,
+    along: impl FnOnce(&mut Txn) + Send + 'static,
+) -> Result<()> {
     let (name, room) = (alias.to_owned(), room.to_owned());
     let turn = hs.server_wide.turn(WRITER, move |txn, ()| {
         if ALIASES.of(&Global).get(txn, &name)?.is_some_and(|alias| alias.room == room) {
             ALIASES.of(&Global).delete(txn, &name);
             ALIASES_OF.of(&room).delete(txn, &name);
         }
+        along(txn);
         Ok(())
     });
     turn.await
@@ -165,15 +183,25 @@ pub async fn delete(hs: &RoomLayer, viewer: &Viewer, alias: &RoomAliasId) -> Res
     if creator != user && !moderator && !bridged {
         return Err(Error::forbidden("Only its creator or a moderator of the room may delete an alias."));
     }
-    release(hs, alias, &room).await?;
-    if moderator {
-        let (user, alias) = (user.to_owned(), alias.to_owned());
-        match hs.room(&room, move |room| withdraw(room, &user, &alias)).await {
-            Err(Error::Refused(_)) => {}
-            outcome => outcome?,
-        }
+    if !moderator {
+        return release(hs, alias, &room).await;
     }
-    Ok(())
+    let ticket = Ticket::new(hs).await;
+    let duty = Duty::WithdrawAlias { user: user.to_owned(), alias: alias.to_owned(), room: room.clone() };
+    let held = ticket.clone();
+    release_with(hs, alias, &room, move |txn| held.owe(txn, duty)).await?;
+    ticket.finish(hs, stop_advertising(hs, user.to_owned(), alias.to_owned(), &room).await).await
+}
+
+/// Takes a deleted alias out of the room's canonical alias event, if `user` may and it has not been made again.
+pub async fn stop_advertising(hs: &RoomLayer, user: OwnedUserId, alias: OwnedRoomAliasId, room: &RoomId) -> Result<()> {
+    let turn = hs.room(room, move |room| {
+        if target(room.txn, &alias)?.is_some_and(|id| id == room.id) { Ok(()) } else { withdraw(room, &user, &alias) }
+    });
+    match turn.await {
+        Err(refusal @ Error::Refused(_)) if !refusal.is_transient() => Ok(()),
+        outcome => outcome,
+    }
 }
 
 /// Whether `user` is a member who decides how the room can be found.

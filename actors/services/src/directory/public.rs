@@ -9,7 +9,7 @@ use ruma::{
     room::RoomSummary,
 };
 use weft_federation::{FederationLayer, request_fields};
-use weft_room::{Asker, Lookup, Outline, OwnView, RoomLayer};
+use weft_room::{Asker, Lookup, Outline, OwnView, Room, RoomLayer};
 use weft_store::{
     Error, Result,
     db::{Global, Snapshot, Table, Txn},
@@ -62,15 +62,15 @@ pub async fn set_published(hs: &RoomLayer, user: &UserId, room: &RoomId, publish
 
 pub(crate) async fn record(hs: &RoomLayer, room: &RoomId, published: bool) -> Result<()> {
     let turn = hs.room(room, move |room| {
-        let rows = PUBLISHED.of(&Global);
-        if published {
-            rows.put(room.txn, room.id, &())
-        } else {
-            rows.delete(room.txn, room.id)
-        }
+        put(room, published);
         Ok(())
     });
     turn.await
+}
+
+pub(crate) fn put(room: &mut Room<'_>, published: bool) {
+    let rows = PUBLISHED.of(&Global);
+    if published { rows.put(room.txn, room.id, &()) } else { rows.delete(room.txn, room.id) }
 }
 
 pub(crate) async fn set_bridged(hs: &RoomLayer, network: String, room: &RoomId, published: bool) -> Result<()> {

@@ -22,6 +22,7 @@ use weft_room::{LogPos, Room, RoomLayer};
 use weft_store::{
     Error, Result,
     db::{Notice, Position, Seq, Snapshot, Stamped, Table, Tracked},
+    duty::{Duty, Ticket},
 };
 
 use super::{require_member, speaks_for, tell_servers};
@@ -114,7 +115,8 @@ pub async fn mark(
     thread: &ReceiptThread,
     markers: Vec<(String, OwnedEventId)>,
 ) -> Result<()> {
-    let (reader, thread) = (user.to_owned(), thread_name(thread)?);
+    let (reader, thread, ticket) = (user.to_owned(), thread_name(thread)?, Ticket::new(hs).await);
+    let (held, since) = (ticket.clone(), hs.reader().position);
     let turn = hs.room(room, move |room| {
         require_member(room, &reader)?;
         let mut fully_read = None;
@@ -137,11 +139,34 @@ pub async fn mark(
                 _ => return Err(Error::invalid_param(format!("{kind} is not a type of receipt."))),
             }
         }
+        if let Some(event) = fully_read.clone().filter(|_| !room.txn.is_empty()) {
+            held.owe(room.txn, Duty::FullyRead { user: reader, room: room.id.to_owned(), event, since });
+        }
         Ok(fully_read)
     });
     let (Some(event), room) = (turn.await?, room.to_owned()) else { return Ok(()) };
-    let content = FullyReadEventContent::new(event);
-    hs.user(user, move |txn, user| account_data::put(txn, user, Some(&room), FULLY_READ, &content)).await
+    let turn = hs.user(user, move |txn, user| {
+        ticket.settle(txn);
+        account_data::put(txn, user, Some(&room), FULLY_READ, &FullyReadEventContent::new(event))
+    });
+    turn.await
+}
+
+/// Moves the fully-read marker that came with a receipt, unless it has moved after `since`.
+pub async fn resume(
+    hs: &AccountLayer,
+    user: &UserId,
+    room: OwnedRoomId,
+    event: OwnedEventId,
+    since: Position,
+) -> Result<()> {
+    let turn = hs.user(user, move |txn, user| {
+        if account_data::changed_at(txn, user, Some(&room), FULLY_READ)? > Some(since) {
+            return Ok(());
+        }
+        account_data::put(txn, user, Some(&room), FULLY_READ, &FullyReadEventContent::new(event))
+    });
+    turn.await
 }
 
 /// Takes in an `m.receipt` EDU. A receipt that is malformed, or is not `origin`'s to give, is skipped.

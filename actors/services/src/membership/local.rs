@@ -7,11 +7,14 @@ use ruma::{
     api::federation::membership::{RawStrippedState, create_invite},
     serde::JsonObject,
 };
-use weft_accounts::account_data::check_invitable;
+use weft_accounts::{account_data::check_invitable, profile};
 use weft_event::{MEMBER, Membership, Unverified};
 use weft_federation::{admit_endorsed, endorse, request_now, send_decided, send_event, verify_pdu};
 use weft_room::{Draft, OwnView, Room, RoomLayer, Roster, Sent, await_members, standing};
-use weft_store::{Error, Result};
+use weft_store::{
+    Error, Result,
+    duty::{Duty, Ticket},
+};
 
 use super::{
     remote,
@@ -35,13 +38,29 @@ pub fn draft(
         _ => !value.is_null(),
     });
     if hs.is_local(target) && !matches!(membership, Membership::Leave | Membership::Ban) {
-        content = weft_accounts::profile::carried(&hs.reader(), target)?.into_iter().chain(content).collect();
+        content = profile::carried(&hs.reader(), target)?.into_iter().chain(content).collect();
     }
     content.insert("membership".to_owned(), serde_json::json!(membership));
     Draft::new(sender, MEMBER, Some(target.as_str()), content)
 }
 
 pub async fn join(
+    hs: &Arc<ServiceLayer>,
+    user: &UserId,
+    room: &RoomId,
+    via: Vec<OwnedServerName>,
+    extra: JsonObject,
+) -> Result<()> {
+    let joined_as = profile::carried(&hs.reader(), user)?;
+    enter(hs, user, room, via, extra).await?;
+    // A rename that came while the join was under way did not find this room.
+    if profile::carried(&hs.reader(), user)? != joined_as {
+        Ticket::stored(hs, Duty::SpreadProfile { user: user.to_owned(), room: Some(room.to_owned()) }).await?;
+    }
+    Ok(())
+}
+
+async fn enter(
     hs: &Arc<ServiceLayer>,
     user: &UserId,
     room: &RoomId,
@@ -109,6 +128,7 @@ pub async fn knock(
     via: Vec<OwnedServerName>,
     extra: JsonObject,
 ) -> Result<()> {
+    let content = serde_json::to_string(&extra).map_err(Error::bad_json)?;
     let draft = draft(hs, user, user, Membership::Knock, extra)?;
     // The answer to a knock may come before the knock is stored here, and must wait for that.
     let knocking = hs.joins.lock(room.to_owned()).await;
@@ -117,15 +137,18 @@ pub async fn knock(
         drop(knocking);
         return send_event(hs, room, draft, None).await.map(drop);
     }
-    let (this, room) = (hs.clone(), room.to_owned());
+    let after = standing(&hs.reader(), user, room)?.map(|standing| standing.value.event_id);
+    let duty = Duty::Knock { user: user.to_owned(), room: room.to_owned(), via: via.clone(), content, after };
+    let (this, room, ticket) = (hs.clone(), room.to_owned(), Ticket::stored(hs, duty).await?);
     let knocked = hs.rt.tasks.detached(async move {
         let _knocking = knocking;
-        remote::knock(&this, &room, via, draft).await
+        ticket.finish(&this, remote::knock(&this, &room, via, draft).await).await
     });
     knocked.await.ok_or_else(|| Error::invariant("a knock panicked"))?
 }
 
 pub async fn leave(hs: &Arc<ServiceLayer>, user: &UserId, room: &RoomId, extra: JsonObject) -> Result<()> {
+    let content = serde_json::to_string(&extra).map_err(Error::bad_json)?;
     let draft = draft(hs, user, user, Membership::Leave, extra)?;
     let standing =
         standing(&hs.reader(), user, room)?.ok_or_else(|| Error::forbidden("You are not in this room."))?.value;
@@ -134,10 +157,48 @@ pub async fn leave(hs: &Arc<ServiceLayer>, user: &UserId, room: &RoomId, extra: 
         Membership::Invite | Membership::Knock
             if standing.is_outside() || OwnView::open(hs, room)?.is_none_or(|view| !view.is_resident()) =>
         {
-            remote::decline(hs, room, standing, draft).await
+            let (user, after) = (user.to_owned(), standing.event_id.clone());
+            let ticket = Ticket::stored(hs, Duty::Decline { user, room: room.to_owned(), content, after }).await?;
+            ticket.finish(hs, remote::decline(hs, room, standing, draft).await).await
         }
         _ => send_event(hs, room, draft, None).await.map(drop),
     }
+}
+
+/// Knocks once more, since the other server may have a knock that was not stored here. A later membership ends that.
+pub async fn resume_knock(
+    hs: &Arc<ServiceLayer>,
+    user: &UserId,
+    room: &RoomId,
+    via: Vec<OwnedServerName>,
+    content: &str,
+    after: Option<OwnedEventId>,
+) -> Result<()> {
+    let _knocking = hs.joins.lock(room.to_owned()).await;
+    if standing(&hs.reader(), user, room)?.map(|standing| standing.value.event_id) != after {
+        return Ok(());
+    }
+    hs.require_open(room)?;
+    let extra = serde_json::from_str(content).map_err(Error::invariant)?;
+    match remote::knock(hs, room, via, draft(hs, user, user, Membership::Knock, extra)?).await {
+        // A knock that came hours late would surprise its user, who was never told that it had succeeded.
+        Err(error @ Error::Peer(_)) => Err(Error::not_found(error)),
+        outcome => outcome,
+    }
+}
+
+/// Ends the invite or the knock `after`, if it still stands.
+pub async fn resume_decline(
+    hs: &Arc<ServiceLayer>,
+    user: &UserId,
+    room: &RoomId,
+    content: &str,
+    after: OwnedEventId,
+) -> Result<()> {
+    let standing = standing(&hs.reader(), user, room)?.filter(|standing| standing.value.event_id == after);
+    let Some(standing) = standing else { return Ok(()) };
+    let extra = serde_json::from_str(content).map_err(Error::invariant)?;
+    remote::decline(hs, room, standing.value, draft(hs, user, user, Membership::Leave, extra)?).await
 }
 
 /// Sends a state event that a client wrote out, which may be a change of membership.

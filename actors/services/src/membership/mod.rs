@@ -18,7 +18,7 @@ use weft_room::Draft;
 use weft_store::Result;
 
 pub use self::{
-    local::{Moderation, draft, invite, join, knock, leave, moderate, set_state},
+    local::{Moderation, draft, invite, join, knock, leave, moderate, resume_decline, resume_knock, set_state},
     resident::{accept_invite, accept_join, accept_knock, accept_leave, incompatible, make_template},
     retraction::Retractions,
     third_party::{claim_third_party_invite, exchange_third_party_invite},

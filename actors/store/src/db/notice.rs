@@ -18,6 +18,8 @@ pub enum Notice {
     Resync(OwnedServerName),
     /// The user with this ID, or the guests of the room with this ID, must leave.
     Departure(String),
+    /// The duty with this key was stored.
+    Duty(String),
     /// The application service with this ID is owed something.
     Service(String),
     /// The room is to be deleted.
@@ -28,6 +30,8 @@ pub enum Notice {
     Keys(OwnedServerName),
     /// What the room's log has held for some time has changed.
     HistoryChanged(OwnedRoomId),
+    /// What notifies a user changed: their push rules, or whom they ignore.
+    PushRules(OwnedUserId),
     /// A user's pushers changed.
     Pushers(OwnedUserId),
     /// A hub room has work to be done outside its turn.

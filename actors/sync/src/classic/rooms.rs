@@ -172,7 +172,11 @@ impl ResponseBuilder<'_> {
         };
         let quiet = quiet && room.update.account_data.events.is_empty() && room.ephemeral.events.is_empty();
         let quiet = quiet && !view.was_completed(since)?;
-        if !afresh && !self.request.full_state && quiet && !receipts::moved(self.reader, id, &self.viewer.user, since)?
+        if !afresh
+            && !self.request.full_state
+            && quiet
+            && !receipts::moved(self.reader, id, &self.viewer.user, since)?
+            && !Unread::recounted(self.reader, &self.viewer.user, id, since)?
         {
             return Ok(None);
         }

@@ -28,8 +28,8 @@ pub(super) struct Audience {
 #[derive(Default)]
 pub(super) struct Watch {
     pub stale: BTreeSet<OwnedRoomId>,
-    /// The rooms with unread notifications. The badge is their sum.
-    pub unread: BTreeMap<OwnedRoomId, u64>,
+    /// The rooms with unread notifications. The badge is their number.
+    pub unread: BTreeSet<OwnedRoomId>,
 }
 
 impl Audience {
@@ -90,6 +90,10 @@ impl Push {
                 audience.touch(hs, user, room);
             }
             Notice::User { user, room: Some(room) } => audience.touch(hs, user, room),
+            Notice::PushRules(user) if audience.pushers.contains_key(user) => match standings(&hs.reader(), user) {
+                Ok(rooms) => rooms.iter().for_each(|(room, _)| audience.touch(hs, user, room)),
+                Err(error) => hs.metrics.note(&error),
+            },
             Notice::Pushers(user) => {
                 audience.reload(hs, &hs.reader(), user).unwrap_or_else(|error| hs.metrics.note(&error));
             }

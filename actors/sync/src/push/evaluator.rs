@@ -113,7 +113,7 @@ fn tests(rule: AnyPushRuleRef<'_>) -> Vec<Test> {
 impl Evaluator {
     /// The same `Arc` for as long as the user's rules and ignored users stay the same.
     pub fn of(hs: &SyncLayer, reader: &Reader, user: &UserId) -> Result<Arc<Self>> {
-        let changed = account_data::changed_at(reader, user, PUSH_RULES)?;
+        let changed = account_data::changed_at(reader, user, None, PUSH_RULES)?;
         let ignored = account_data::ignored_users(reader, user)?;
         if let Some(evaluator) = hs
             .push
@@ -148,7 +148,10 @@ impl Evaluator {
         room: &RoomId,
         standing: &Standing,
     ) -> Result<Option<(Value, Actions)>> {
-        if standing.membership != weft_event::Membership::Invite || self.ignored.contains(&standing.sender) {
+        if standing.membership != weft_event::Membership::Invite
+            || self.ignored.contains(&standing.sender)
+            || account_data::blocks_invites(reader, &viewer.user)?
+        {
             return Ok(None);
         }
         let mut event =

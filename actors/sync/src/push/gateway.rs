@@ -89,9 +89,11 @@ pub(super) struct Alert {
     details: Details,
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Outcome {
     Done,
+    /// The gateway will never take this push.
+    Refused,
     KeyRejected,
 }
 
@@ -119,6 +121,10 @@ impl Alert {
             user_is_target: is_member.then(|| event["state_key"] == user.as_str()),
         };
         Ok(Self { actions, brief, details })
+    }
+
+    pub fn id(&self) -> &str {
+        self.brief.event_id.as_str().unwrap_or_default()
     }
 
     fn tweaks(&self) -> JsonObject {
@@ -159,8 +165,7 @@ pub(super) async fn notify(hs: &StoreLayer, pusher: &Pusher, badge: u64, alert: 
             let rejected = answer["rejected"].as_array().is_some_and(|keys| keys.contains(&pushkey.into()));
             Ok(if rejected { Outcome::KeyRejected } else { Outcome::Done })
         }
-        // The gateway will never take this notification, so it is dropped rather than left to hold up the later ones.
-        400 | 413 | 422 => Ok(Outcome::Done),
+        400 | 413 | 422 => Ok(Outcome::Refused),
         status => Err(failed(format!("the gateway answered {status}"))),
     }
 }

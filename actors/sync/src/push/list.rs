@@ -18,8 +18,8 @@ use weft_store::{
 };
 
 use super::{
+    counter::tally,
     evaluator::{Actions, Evaluator, RoomContext, highlights},
-    unread::tally,
 };
 use crate::SyncLayer;
 
@@ -53,7 +53,7 @@ pub async fn notifications(hs: &Arc<SyncLayer>, viewer: Viewer, request: Request
     page.ok_or_else(|| Error::invariant("listing notifications panicked"))?
 }
 
-fn page(hs: &SyncLayer, viewer: &Viewer, request: &Request) -> Result<Response> {
+fn page(hs: &Arc<SyncLayer>, viewer: &Viewer, request: &Request) -> Result<Response> {
     let reader = hs.reader();
     let from = request.from.as_deref().map_or(Ok((reader.position, LOG_END)), parse)?;
     let limit = request.limit.map_or(USUAL_LIMIT, |limit| limit.try_into().unwrap_or(MAX_LIMIT)).clamp(1, MAX_LIMIT);

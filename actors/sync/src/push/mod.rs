@@ -1,11 +1,13 @@
 //! Push rules, unread counts, the list of notifications, and pushers.
 //!
 //! Sending an event evaluates no rule and writes nothing per member. Whether an event notifies a user is worked out from
-//! the log when that user syncs, or has a pusher, and is remembered only in a cache.
+//! the log when that user syncs, or has a pusher, and is remembered in a cache over a checkpoint.
 
 mod audience;
+mod counter;
 mod evaluator;
 mod gateway;
+mod jam;
 mod list;
 mod pattern;
 mod pushers;
@@ -23,7 +25,7 @@ use weft_store::shell::Pumps;
 pub(crate) use self::unread::{Counts, Unread};
 pub use self::{
     list::notifications,
-    pushers::{pushers, set_pusher},
+    pushers::{pushers, set_pusher, take_key},
 };
 
 const CACHED_USERS: usize = 10_000;
@@ -35,6 +37,7 @@ pub struct Push {
     tallies: Cache<(OwnedUserId, OwnedRoomId), Arc<unread::Tally>, unread::ByEvents>,
     audience: Mutex<audience::Audience>,
     senders: Pumps<sender::Sender>,
+    counters: Pumps<counter::Counter>,
 }
 
 impl Push {
@@ -66,6 +69,9 @@ impl Push {
             tallies: Cache::with_weighter(CACHED_USERS, CACHED_EVENTS, unread::ByEvents),
             audience: Mutex::default(),
             senders: Pumps::new(idle),
+            counters: Pumps::new(Duration::ZERO),
         }
     }
 }
+
+weft_store::catalog!(counter::TABLES, unread::TABLES);

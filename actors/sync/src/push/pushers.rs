@@ -12,6 +12,7 @@ use weft_room::Viewer;
 use weft_store::{
     Error, Result,
     db::{Global, Notice, Reader},
+    duty::{Duty, Ticket},
 };
 
 use crate::SyncLayer;
@@ -49,7 +50,7 @@ fn gateway(pusher: &push::Pusher) -> Result<Url> {
     })
 }
 
-pub async fn set_pusher(hs: &SyncLayer, viewer: Viewer, action: PusherAction) -> Result<()> {
+pub async fn set_pusher(hs: &std::sync::Arc<SyncLayer>, viewer: Viewer, action: PusherAction) -> Result<()> {
     let key_of = |ids: &PusherIds| (ids.app_id.clone(), ids.pushkey.clone());
     let post = match action {
         PusherAction::Post(post) => post,
@@ -68,6 +69,8 @@ pub async fn set_pusher(hs: &SyncLayer, viewer: Viewer, action: PusherAction) ->
     let mut pusher =
         Pusher { device: viewer.device.clone(), since: hs.reader().position, set_ms: hs.now_ms(), url, json };
     let id = PusherId { user: viewer.user.clone(), key: key.clone() };
+    let (ticket, append) = (Ticket::new(hs).await, post.append);
+    let held = ticket.clone();
     hs.user(&id.user, move |txn, user| {
         match PUSHERS.of(user).get(txn, by(&key))? {
             Some(old) => pusher.since = old.since,
@@ -79,17 +82,25 @@ pub async fn set_pusher(hs: &SyncLayer, viewer: Viewer, action: PusherAction) ->
         PUSHERS.of(user).put(txn, by(&key), &pusher);
         OWNERS.of(&Global).put(txn, (by(&key), user), &());
         txn.notify(Notice::Pushers(user.to_owned()));
+        if !append && OWNERS.of(&Global).within(by(&key)).all(txn)?.len() > 1 {
+            held.owe(txn, Duty::TakePushKey { user: user.to_owned(), key });
+        }
         Ok(())
     })
     .await?;
-    hs.push.senders.nudge(&id);
-    if !post.append {
-        for (other, ()) in OWNERS.of(&Global).within(by(&id.key)).all(&hs.reader())? {
-            let key = id.key.clone();
-            if other != id.user {
-                hs.user(&other, move |txn, user| remove(txn, user, &key)).await?;
-            }
-        }
+    hs.push.senders.wake(hs, &id);
+    if append { Ok(()) } else { ticket.finish(hs, take_key(hs, &id.user, &id.key).await).await }
+}
+
+/// Removes the pushers that others have with the key of one of `user`'s, which is there unless a later owner took it.
+pub async fn take_key(hs: &SyncLayer, user: &UserId, key: &Key) -> Result<()> {
+    let owners = OWNERS.of(&Global).within(by(key)).all(&hs.reader())?;
+    if owners.iter().all(|(owner, ())| owner != user) {
+        return Ok(());
+    }
+    for (other, ()) in owners.into_iter().filter(|(owner, ())| owner != user) {
+        let key = key.clone();
+        hs.user(&other, move |txn, user| remove(txn, user, &key)).await?;
     }
     Ok(())
 }

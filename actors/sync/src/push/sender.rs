@@ -1,9 +1,14 @@
-//! One actor per pusher, which sends each unread notification once, and a room's in order.
+//! One actor per pusher, which sends each unread notification once, and a room's in order but for one that
+//! the gateway [fails](super::jam).
 //!
 //! What is owed is whatever is unread past the pusher's cursor. So an event that is read or redacted while the gateway is
 //! down, or whose room is left, is never pushed.
 
-use std::{collections::VecDeque, mem, sync::Arc};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    mem,
+    sync::Arc,
+};
 
 use async_trait::async_trait;
 use ruma::{OwnedRoomId, RoomId};
@@ -18,10 +23,11 @@ use weft_store::{
 };
 
 use super::{
+    counter::whole_tally,
     evaluator::Evaluator,
     gateway::{self, Alert, Outcome},
+    jam::{Jam, SHORTEST_PAUSE},
     pushers::PusherId,
-    unread::tally,
 };
 use crate::SyncLayer;
 
@@ -29,12 +35,15 @@ pub(super) struct Sender {
     id: PusherId,
     /// The rooms whose cursor may have to move. Each step serves the first, and puts it last if it has more.
     behind: VecDeque<OwnedRoomId>,
+    jam: Option<Jam>,
+    /// The events past the cursors that were pushed during a jam.
+    overtaken: BTreeSet<String>,
 }
 
 /// One room, as one pusher finds it.
 #[derive(Default)]
 struct RoomScan {
-    unread: u64,
+    is_unread: bool,
     alert: Option<Alert>,
     /// Where the cursor goes once `alert` is dealt with, if it moves.
     moves_to: Option<Option<Cursor>>,
@@ -48,7 +57,14 @@ fn previewed(standing: &Standing, kind: &str, key: &str, field: &str) -> Option<
 }
 
 #[expect(clippy::disallowed_methods, reason = "it acts for a user who set this up")]
-fn scan(hs: &SyncLayer, reader: &Reader, id: &PusherId, pusher: &Pusher, room: &RoomId) -> Result<RoomScan> {
+fn scan(
+    hs: &Arc<SyncLayer>,
+    reader: &Reader,
+    id: &PusherId,
+    pusher: &Pusher,
+    room: &RoomId,
+    skips: impl Fn(&str) -> bool,
+) -> Result<RoomScan> {
     let viewer = Viewer::new(id.user.clone(), pusher.device.clone());
     let cursor = CURSORS.of(&id.user).get(reader, (by(&id.key), room))?;
     let gone = RoomScan { moves_to: cursor.map(|_| None), ..RoomScan::default() };
@@ -57,55 +73,142 @@ fn scan(hs: &SyncLayer, reader: &Reader, id: &PusherId, pusher: &Pusher, room: &
         && let Some(view) = RoomView::at(hs, reader.clone(), &viewer, room, Some(&standing))?
     {
         let start = if let Some(Cursor::Before(pos)) = cursor { pos } else { view.mark_at(pusher.since)?.end };
-        let tally = tally(hs, &view)?;
-        let mut owed = tally.events.iter().filter(|unread| unread.pos >= start);
+        let tally = whole_tally(hs, &view)?;
+        let mut owed = tally.events.iter().filter(|unread| unread.pos >= start && !skips(unread.id.as_str()));
         let alert = owed.next().map(|unread| {
             let event = weft_store::json::loosely(view.event::<Value>(&unread.id)?.json().get());
             Alert::new(&id.user, event, unread.actions.clone(), |kind, key, field| view.state_text(kind, key, field))
         });
         let end = owed.next().map_or(view.reach().end, |next| next.pos);
         let moves_to = (end != start).then_some(Some(Cursor::Before(end)));
-        return Ok(RoomScan { unread: tally.events.len() as u64, alert: alert.transpose()?, moves_to });
+        return Ok(RoomScan { is_unread: !tally.events.is_empty(), alert: alert.transpose()?, moves_to });
     }
     let Some((event, actions)) = Evaluator::of(hs, reader, &id.user)?.invite(hs, reader, &viewer, room, &standing)?
     else {
         return Ok(gone);
     };
     let owed = at > pusher.since && cursor != Some(Cursor::Invite(at));
-    let alert = owed
+    let alert = (owed && !skips(standing.event_id.as_str()))
         .then(|| Alert::new(&id.user, event, actions, |kind, key, field| Ok(previewed(&standing, kind, key, field))));
-    Ok(RoomScan { unread: 1, alert: alert.transpose()?, moves_to: owed.then_some(Some(Cursor::Invite(at))) })
+    Ok(RoomScan { is_unread: true, alert: alert.transpose()?, moves_to: owed.then_some(Some(Cursor::Invite(at))) })
+}
+
+/// What one step has to work with.
+struct Survey {
+    pusher: Pusher,
+    /// How many rooms have unread notifications, and how many the gateway knows of.
+    badge: u64,
+    told: Option<u64>,
+    next: RoomScan,
+    /// During a jam, a notification to try beside it.
+    other: Option<Alert>,
+}
+
+/// Tells one push from another.
+fn name(alert: Option<&Alert>, badge: u64) -> String {
+    alert.map_or_else(|| badge.to_string(), |alert| alert.id().to_owned())
 }
 
 impl Sender {
     /// Brings the badge up to date, and looks at the next room. `None` if the pusher is gone.
-    fn survey(&mut self, hs: &SyncLayer) -> Result<Option<(Pusher, u64, RoomScan)>> {
+    fn survey(&mut self, hs: &Arc<SyncLayer>) -> Result<Option<Survey>> {
         let stale = hs.push.audience.lock().watch(&self.id).map(|watch| mem::take(&mut watch.stale));
         let (reader, stale) = (hs.reader(), stale.unwrap_or_default());
+        let is_overtaken = |event: &str| self.overtaken.contains(event);
         let scans = PUSHERS.of(&self.id.user).get(&reader, by(&self.id.key)).and_then(|pusher| {
             let Some(pusher) = pusher else { return Ok(None) };
             let rooms = stale.iter().chain(self.behind.front().filter(|room| !stale.contains(*room)));
-            let scans = rooms.map(|room| Ok((room.clone(), scan(hs, &reader, &self.id, &pusher, room)?)));
+            let scans = rooms.map(|room| Ok((room.clone(), scan(hs, &reader, &self.id, &pusher, room, is_overtaken)?)));
             let scans = scans.collect::<Result<Vec<_>>>()?;
             Ok(Some((pusher, scans)))
         });
         let mut audience = hs.push.audience.lock();
         let Some(watch) = audience.watch(&self.id) else { return Ok(None) };
         let Some((pusher, scans)) = scans.inspect_err(|_| watch.stale.extend(stale))? else { return Ok(None) };
-        let mut due = RoomScan::default();
+        let mut next = RoomScan::default();
         for (room, scan) in scans {
             if scan.moves_to.is_some() && !self.behind.contains(&room) {
                 self.behind.push_back(room.clone());
             }
-            match scan.unread {
-                0 => watch.unread.remove(&room),
-                unread => watch.unread.insert(room.clone(), unread),
+            if scan.is_unread {
+                watch.unread.insert(room.clone())
+            } else {
+                watch.unread.remove(&room)
             };
             if self.behind.front() == Some(&room) {
-                due = scan;
+                next = scan;
             }
         }
-        Ok(Some((pusher, watch.unread.values().sum(), due)))
+        let badge = watch.unread.len() as u64;
+        drop(audience);
+        self.jam.take_if(|jam| jam.head != name(next.alert.as_ref(), badge) || jam.set_ms != pusher.set_ms);
+        let (told, other) =
+            (BADGES.of(&self.id.user).get(&reader, by(&self.id.key))?, self.other(hs, &reader, &pusher)?);
+        Ok(Some(Survey { pusher, badge, told, next, other }))
+    }
+
+    fn other(&self, hs: &Arc<SyncLayer>, reader: &Reader, pusher: &Pusher) -> Result<Option<Alert>> {
+        let Some(jam) = &self.jam else { return Ok(None) };
+        let skips = |event: &str| self.overtaken.contains(event) || jam.has_tried(event);
+        let alerts = self.behind.iter().map(|room| Ok(scan(hs, reader, &self.id, pusher, room, skips)?.alert));
+        alerts.filter_map(Result::transpose).next().transpose()
+    }
+
+    /// Stores where a room's cursor moves to, the badge that the gateway now knows, and the end of a rejected key.
+    async fn record(
+        &self,
+        hs: &SyncLayer,
+        pusher: &Pusher,
+        cursor: Option<(OwnedRoomId, Option<Cursor>)>,
+        badge: Option<u64>,
+        outcome: Outcome,
+    ) -> Result<()> {
+        if cursor.is_none() && badge.is_none() && outcome != Outcome::KeyRejected {
+            return Ok(());
+        }
+        let (key, since) = (self.id.key.clone(), pusher.since);
+        let turn = hs.user(&self.id.user, move |txn, user| {
+            if PUSHERS.of(user).get(txn, by(&key))?.is_none_or(|now| now.since != since) {
+                return Ok(());
+            }
+            match cursor {
+                Some((room, Some(cursor))) => CURSORS.of(user).put(txn, (by(&key), room), &cursor),
+                Some((room, None)) => CURSORS.of(user).delete(txn, (by(&key), room)),
+                None => {}
+            }
+            badge.iter().for_each(|badge| BADGES.of(user).put(txn, by(&key), badge));
+            if outcome == Outcome::KeyRejected { remove(txn, user, &key) } else { Ok(()) }
+        });
+        turn.await
+    }
+
+    /// The second half of a round of a jam. Without `other`, it only sets the badge.
+    async fn overtake(
+        &mut self,
+        hs: &SyncLayer,
+        pusher: &Pusher,
+        badge: u64,
+        other: Option<Alert>,
+    ) -> Result<Progress> {
+        let (name, is_alert) = (name(other.as_ref(), badge), other.is_some());
+        let (outcome, jam) = (gateway::notify(hs, pusher, badge, other).await, self.jam.as_mut());
+        let jam = jam.ok_or_else(|| Error::invariant("a push overtook nothing"))?;
+        match outcome {
+            Ok(outcome) if is_alert || outcome != Outcome::Refused => {
+                if is_alert {
+                    self.overtaken.insert(name);
+                }
+                if is_alert && outcome == Outcome::Done {
+                    jam.other_was_taken();
+                }
+                self.record(hs, pusher, None, (outcome == Outcome::Done).then_some(badge), outcome).await?;
+                Ok(Progress::More)
+            }
+            _ => {
+                jam.other_failed(name, hs.rt.clock.uptime());
+                Ok(Progress::Blocked(SHORTEST_PAUSE))
+            }
+        }
     }
 }
 
@@ -115,7 +218,7 @@ impl Work for Sender {
     type Key = PusherId;
 
     fn new(id: PusherId) -> Self {
-        Self { id, behind: VecDeque::new() }
+        Self { id, behind: VecDeque::new(), jam: None, overtaken: BTreeSet::new() }
     }
 
     async fn step(&mut self, hs: &Arc<SyncLayer>) -> Result<Progress> {
@@ -123,32 +226,43 @@ impl Work for Sender {
         let surveyed = hs.rt.tasks.blocking(move || (sender.survey(&this), sender)).await;
         let (survey, sender) = surveyed.ok_or_else(|| Error::invariant("a pusher panicked"))?;
         *self = sender;
-        let Some((pusher, badge, RoomScan { alert, moves_to, .. })) = survey? else {
-            self.behind.clear();
+        let Some(Survey { pusher, badge, told, next: RoomScan { alert, moves_to, .. }, other }) = survey? else {
+            *self = Self::new(self.id.clone());
             return Ok(Progress::Idle);
         };
-        let (key, room) = (self.id.key.clone(), self.behind.front().cloned());
-        let told = BADGES.of(&self.id.user).get(&hs.reader(), by(&key))?.unwrap_or(0);
-        let (alerted, tells) = (alert.is_some(), alert.is_some() || (room.is_none() && badge < told));
-        let outcome = if tells { gateway::notify(hs, &pusher, badge, alert).await? } else { Outcome::Done };
-        if tells || moves_to.is_some() {
-            let turn = hs.user(&self.id.user, move |txn, user| {
-                if PUSHERS.of(user).get(txn, by(&key))?.is_none_or(|now| now.since != pusher.since) {
-                    return Ok(());
-                }
-                match room.zip(moves_to) {
-                    Some((room, Some(cursor))) => CURSORS.of(user).put(txn, (by(&key), room), &cursor),
-                    Some((room, None)) => CURSORS.of(user).delete(txn, (by(&key), room)),
-                    None => {}
-                }
-                if tells {
-                    BADGES.of(user).put(txn, by(&key), &badge);
-                }
-                if outcome == Outcome::KeyRejected { remove(txn, user, &key) } else { Ok(()) }
-            });
-            turn.await?;
+        // An app that has only just set its pusher has the badge from its own sync.
+        let is_badge_wrong = told.is_some_and(|told| told != badge);
+        let has_other = self
+            .jam
+            .as_ref()
+            .is_some_and(|jam| other.is_some() || is_badge_wrong && !jam.has_tried(&name(None, badge)));
+        let wait = self.jam.as_ref().map(|jam| jam.wait(hs.rt.clock.uptime()));
+        if let Some(wait) = wait.filter(|wait| !wait.is_zero() && !has_other) {
+            return Ok(Progress::IdleFor(wait));
         }
-        let Some(room) = self.behind.pop_front() else { return Ok(Progress::Idle) };
+        let (room, head, alerted) = (self.behind.front().cloned(), name(alert.as_ref(), badge), alert.is_some());
+        let tells = alerted || (room.is_none() && is_badge_wrong);
+        let outcome = match if tells { gateway::notify(hs, &pusher, badge, alert).await } else { Ok(Outcome::Done) } {
+            Ok(outcome) => outcome,
+            Err(error) => {
+                hs.metrics.note(&error);
+                let now = hs.rt.clock.uptime();
+                if !self.jam.get_or_insert_with(|| Jam::new(head, pusher.set_ms, now)).head_failed(now) {
+                    tracing::info!(to = %self.id, %error, "will try again");
+                    let paused = Ok(Progress::Blocked(SHORTEST_PAUSE));
+                    return if has_other { self.overtake(hs, &pusher, badge, other).await } else { paused };
+                }
+                tracing::warn!(to = %self.id, %error, "gave up a notification, since the gateway takes the others");
+                Outcome::Refused
+            }
+        };
+        self.jam = None;
+        let knows = if alerted { outcome == Outcome::Done } else { tells || (told.is_none() && room.is_none()) };
+        self.record(hs, &pusher, room.zip(moves_to), knows.then_some(badge), outcome).await?;
+        let Some(room) = self.behind.pop_front() else {
+            self.overtaken.clear();
+            return Ok(Progress::Idle);
+        };
         self.behind.extend(alerted.then_some(room));
         Ok(Progress::More)
     }

@@ -80,7 +80,7 @@ async fn upgrade(hs: Hs, viewer: Viewer, request: upgrade::Request) -> Result<up
     let new = weft_services::upgrade::upgrade(
         &hs,
         &viewer.user,
-        request.room_id,
+        &request.room_id,
         request.new_version,
         request.additional_creators,
     );

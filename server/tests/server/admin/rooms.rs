@@ -38,6 +38,32 @@ fn nobody_gets_into_a_blocked_room_by_any_door_even_after_a_restart() {
 }
 
 #[test]
+fn a_report_keeps_its_event_and_the_edit_through_a_redaction_and_the_rooms_deletion() {
+    let (daemon, admin) = start();
+    let (alice, bob) = (daemon.register("alice"), daemon.register("bob"));
+    let room = alice.create_room(json!({"preset": "public_chat"}));
+    bob.join(&room, &alice);
+    let event = bob.say(&room, "rude");
+    let relation = json!({"rel_type": "m.replace", "event_id": event});
+    bob.send(
+        &room,
+        "m.room.message",
+        json!({"body": "*", "m.new_content": {"body": "ruder"}, "m.relates_to": relation}),
+    )
+    .ok();
+    let event = crate::support::encoded(&event);
+    alice.post(&format!("/rooms/{room}/report/{event}"), json!({})).ok();
+    bob.put(&format!("/rooms/{room}/redact/{event}/1"), json!({})).ok();
+    assert_eq!(alice.get(&format!("/rooms/{room}/event/{event}")).ok()["content"], json!({}));
+    let path = format!("v1/event_reports/{}", admin.look("v1/event_reports")["event_reports"][0]["id"]);
+    let copy = admin.look(&path)["event_json"].take();
+    assert_eq!(copy["content"]["body"], "rude");
+    assert_eq!(copy["unsigned"]["m.relations"]["m.replace"]["content"]["m.new_content"]["body"], "ruder");
+    admin.admin("DELETE", &format!("v1/rooms/{room}"), json!({})).ok();
+    assert_eq!((&admin.look(&path)["event_json"], &admin.look(&path)["sender"]), (&copy, &json!(bob.id)));
+}
+
+#[test]
 fn reports_are_listed_newest_first_read_and_dismissed() {
     let (daemon, admin) = start();
     let (alice, bob) = (daemon.register("alice"), daemon.register("bob"));

@@ -1,0 +1,58 @@
+//! An admin's changes to one account, which are one batch however many they are.
+
+use std::sync::Arc;
+
+use ruma::UserId;
+use weft_store::{Result, duty::Ticket};
+
+use super::{
+    account::{ACCOUNT, Account, Kind, account, close, insert, no_such_user},
+    device::remove_devices_except,
+    password,
+};
+use crate::{AccountLayer, profile};
+
+pub struct Edit {
+    /// Whether the account is to be made first.
+    pub create: bool,
+    pub password: Option<String>,
+    /// Whether a new password logs every device out.
+    pub log_out: bool,
+    /// Fields of the profile, and their new values.
+    pub profile: Vec<(&'static str, String)>,
+    pub deactivate: bool,
+}
+
+/// Changes any account, and its flags through `change`. The caller has checked who asks.
+pub async fn edit(
+    hs: &Arc<AccountLayer>,
+    user: &UserId,
+    edit: Edit,
+    change: impl FnOnce(&mut Account) + Send + 'static,
+) -> Result<()> {
+    let password_hash = match edit.password {
+        Some(password) => Some(password::hash(hs, password).await?),
+        None => None,
+    };
+    let (ticket, created_ms) = (Ticket::new(hs).await, hs.now_ms());
+    let held = ticket.clone();
+    let turn = hs.user(user, move |txn, user| {
+        if edit.create {
+            insert(txn, user, Kind::Full, Account { created_ms, ..Account::default() })?;
+        }
+        let mut account = account(txn, user)?.ok_or_else(no_such_user)?;
+        change(&mut account);
+        let log_out = edit.log_out && password_hash.is_some() && !edit.create;
+        account.password_hash = password_hash.filter(|_| !account.deactivated).or(account.password_hash);
+        ACCOUNT.of(user).put(txn, (), &account);
+        if log_out {
+            remove_devices_except(txn, user, None)?;
+        }
+        for (key, value) in edit.profile {
+            profile::put(txn, &held, user, key.to_owned(), Some(value.into()))?;
+        }
+        if edit.deactivate { close(txn, user, false) } else { Ok(()) }
+    });
+    turn.await?;
+    profile::finish(hs, ticket, user).await
+}

@@ -1,0 +1,52 @@
+//! The acts that take a server several writes, any of which a crash can fall on.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Act {
+    Rename,
+    /// With an alias, a place in the directory and invites.
+    CreateRoom,
+    Upgrade,
+    /// A join to an upgraded room's successor, to which the user's tags follow.
+    Follow,
+    Deactivate,
+    /// Of an alias that the room advertises.
+    DeleteAlias,
+    ReadMarkers,
+    /// A pusher with a key that another user has.
+    TakePushKey,
+    Upload,
+    AdminEdit,
+    AdminJoin,
+    AdminPromote,
+    AdminRedact,
+    /// With a new room for the members.
+    AdminDeleteRoom,
+    AdminDeleteMedia,
+    Knock,
+    Decline,
+}
+
+impl Act {
+    pub const LOCAL: [Self; 15] = [
+        Self::Rename,
+        Self::CreateRoom,
+        Self::Upgrade,
+        Self::Follow,
+        Self::Deactivate,
+        Self::DeleteAlias,
+        Self::ReadMarkers,
+        Self::TakePushKey,
+        Self::Upload,
+        Self::AdminEdit,
+        Self::AdminJoin,
+        Self::AdminPromote,
+        Self::AdminRedact,
+        Self::AdminDeleteRoom,
+        Self::AdminDeleteMedia,
+    ];
+    /// These are in a room of the next server, and are whole only if no other fault keeps the two apart.
+    pub const REMOTE: [Self; 2] = [Self::Knock, Self::Decline];
+}
