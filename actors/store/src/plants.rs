@@ -39,6 +39,7 @@ mod switch {
         ("missed_wake_after_heal", "A link that has been failing for a while waits for a sign of life, with no timer"),
         ("outbox_not_resumed", "A restarted server starts no link until there is something new to send"),
         ("duties_not_resumed", "A restarted server does not finish the acts that a crash cut short"),
+        ("erasure_not_federated", "Another server is given an erased user's events whole"),
         ("sync_after_leave", "A user who has left can still see the room's latest events"),
         ("visibility_as_of_now", "History is shown by the room's present visibility, not by that at each event"),
         ("content_hash_unchecked", "Content that was changed after signing is taken as it is"),

@@ -108,6 +108,7 @@ impl Plan {
         if profile == Profile::Chaos {
             draw.interrupt();
             draw.interrupt();
+            draw.erase();
         }
         Self { seed, steps: draw.steps, world: draw.world }
     }
@@ -410,6 +411,13 @@ impl Draw {
         let (server, act, in_write) = (self.server(), self.pick(&Act::LOCAL), self.rng.random_range(1..5));
         let at = self.rng.random_range(0..self.steps.len());
         self.steps.insert(at, Step::Interrupt { server, act, in_write });
+    }
+
+    /// Adds its step anywhere in a finished plan.
+    fn erase(&mut self) {
+        let step = Step::Erase { server: self.server(), via: self.server() };
+        let at = self.rng.random_range(0..self.steps.len());
+        self.steps.insert(at, step);
     }
 
     fn fail_writes(&mut self) {

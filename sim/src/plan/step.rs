@@ -176,6 +176,8 @@ pub enum Step {
     Crash { server: usize, #[serde(default, skip_serializing_if = "is_default")] in_write: u32, ms: u64 },
     /// Users of its own do `act`, and the server crashes in the write with the number `in_write`.
     Interrupt { server: usize, act: Act, in_write: u32 },
+    /// A user of its own has their content erased, and then one of `via` joins their room.
+    Erase { server: usize, via: usize },
     /// Never comes back. Its host refuses connections, or if `silent` takes them and never answers.
     Die { server: usize, #[serde(default, skip_serializing_if = "is_default")] silent: bool },
     /// Leaves every request of another server unanswered for `ms`.

@@ -37,6 +37,7 @@ impl Stage {
             Step::Interrupt { server, act, in_write } => {
                 return Some(self.interrupt(server, act, in_write).await.map(|()| None));
             }
+            Step::Erase { server, via } => return Some(self.erase(server, via).await.map(|()| None)),
             Step::Die { server, silent } => cluster.machines[server].die(silent),
             Step::Hush { server, ms } => self.ignore(server, Ignored::Servers, ms).await,
             Step::SlowDisk { server, ms } => {

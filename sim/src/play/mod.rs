@@ -3,6 +3,7 @@
 mod account_steps;
 mod acts;
 mod devices;
+mod erasure;
 mod faults;
 mod hub;
 mod odd;

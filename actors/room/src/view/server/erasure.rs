@@ -26,7 +26,7 @@ impl ServerView<'_> {
             Some(_) => AUTHORIZING.contains(&event.kind.as_str()) || self.is_current(event)?,
             None => false,
         };
-        if is_exempt {
+        if is_exempt || weft_store::plants::planted!("erasure_not_federated") {
             return Ok(false);
         }
         let then = MARKS.of(&self.id).last(&self.reader, ..Seq::after(erased))?.map(|(_, mark)| mark.state);
