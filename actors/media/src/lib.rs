@@ -9,6 +9,7 @@ mod file;
 mod markup;
 mod picture;
 mod preview;
+mod quota;
 mod records;
 mod remote;
 mod thumbnail;
@@ -91,6 +92,7 @@ pub(crate) struct Media {
     /// Any user can aim a preview, so previews do not get the private ranges that federation may reach.
     web: Outbound,
     previews: preview::Cache,
+    quota: quota::Quota,
 }
 
 impl Media {
@@ -101,6 +103,7 @@ impl Media {
             decoders: Arc::new(Semaphore::new(DECODERS)),
             web: Outbound::new(rt, &settings.preview_networks).through(proxy),
             previews: preview::Cache::default(),
+            quota: quota::Quota::default(),
         }
     }
 }

@@ -7,15 +7,21 @@ use weft_store::{Error, Result, StoreLayer, db::Snapshot};
 
 use crate::{
     DAY_MS, MediaLayer, Mxc,
-    file::{File, Label},
+    file::{File, Label, NewFile},
     missing,
     records::{self, RESERVATIONS, Record},
 };
 
 const MAX_RESERVATIONS: usize = 50;
 
-pub async fn upload(hs: &StoreLayer, user: &UserId, label: Label, content: Chunks<'_>) -> Result<Mxc> {
-    let (mxc, file) = (Mxc::fresh(hs), File::keep(hs, label, content).await?);
+/// Stores a user's file. One that does not fit in their quota gets no record, so its duty deletes it.
+async fn keep(hs: &MediaLayer, user: &UserId, label: Label, content: Chunks<'_>) -> Result<NewFile> {
+    let new = File::keep(hs, label, content).await?;
+    hs.media.quota.add(hs, user, new.file.length).map(|()| new)
+}
+
+pub async fn upload(hs: &MediaLayer, user: &UserId, label: Label, content: Chunks<'_>) -> Result<Mxc> {
+    let (mxc, file) = (Mxc::fresh(hs), keep(hs, user, label, content).await?);
     records::add(hs, &mxc, file, Some(user.to_owned()), None).await?;
     Ok(mxc)
 }
@@ -47,7 +53,7 @@ fn reservation(read: &dyn Snapshot, user: &UserId, mxc: &Mxc, now_ms: u64) -> Re
 pub async fn fill(hs: &MediaLayer, user: &UserId, mxc: Mxc, label: Label, content: Chunks<'_>) -> Result<()> {
     let (user, now) = (user.to_owned(), hs.now_ms());
     reservation(&hs.reader(), &user, &mxc, now)?;
-    records::adopt(hs, File::keep(hs, label, content).await?, move |txn, file| {
+    records::adopt(hs, keep(hs, &user, label, content).await?, move |txn, file| {
         let reserved = reservation(txn, &user, &mxc, now)?;
         reserved.remove(txn, &mxc);
         Record { expires_ms: None, file: Some(file), ..reserved }.insert(txn, &mxc);

@@ -18,7 +18,7 @@ use weft_store::{Error, Result};
 use crate::http::{Class, Router};
 
 pub fn routes(router: &mut Router) {
-    router.add(keys).add(query_one).add(version).add(well_known).classed(Class::Read, |router| router.add(query));
+    router.add(keys).add(query_one).add(version).add(well_known).classed(Class::Costly, |router| router.add(query));
 }
 
 async fn keys(hs: Hs, (): (), _: keys::Request) -> Result<keys::Response> {

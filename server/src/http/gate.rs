@@ -21,6 +21,7 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(10);
 const DRAIN_GRACE: Duration = Duration::from_millis(100);
 /// The body of an ordinary write, for which a healthy server has room.
 const SMALL_BODY_BYTES: usize = 16 << 10;
+const MAX_QUESTIONS: usize = 8 * weft_accounts::e2ee::SERVERS_AT_ONCE;
 
 pub struct Gate {
     pub hs: Hs,
@@ -34,6 +35,8 @@ pub struct Gate {
     pub(super) writes: Arc<Pool>,
     pub(super) bodies: Arc<Pool>,
     pub(super) answers: Arc<Pool>,
+    /// Requests to other servers that users' key queries and claims have open.
+    pub questions: Arc<Pool>,
     pub(super) costly_reads: KeyedLock<Party>,
     pub(super) by_address: Limiter,
     pub(super) anonymous: Limiter,
@@ -59,6 +62,11 @@ impl Gate {
             writes: pool("writes under way", limits.writes, rates.writes, 1),
             bodies: pool("bytes of requests under way", limits.bodies_mib, rates.bodies_mib, 1 << 20),
             answers: pool("large answers that you have not read", limits.answers_mib, rates.answers_mib, 1 << 20),
+            questions: Pool::new(
+                "questions to other servers open",
+                MAX_QUESTIONS,
+                rates.enabled.then_some(MAX_QUESTIONS / 4),
+            ),
             costly_reads: KeyedLock::default(),
             by_address: Limiter::new(hs, rates.address, "Your address is past its rate."),
             anonymous: Limiter::new(hs, rates.anonymous, "Your address is past its rate of logins and sign-ups."),

@@ -22,7 +22,7 @@ use weft_services::{ServiceLayer, appservice};
 use weft_store::{
     Error, Result,
     config::{Config, services::Service},
-    limits::Party,
+    limits::{Allowance, Party},
 };
 
 pub trait Scheme {
@@ -59,12 +59,13 @@ async fn client(hs: &ServiceLayer, token: &str, request: &Request<&[u8]>) -> Res
         ip: Some(super::Admission::of(request)?.address),
         agent: request.headers().get(USER_AGENT).and_then(|agent| agent.to_str().ok()),
     };
+    let allowance = Allowance::for_one_answer(&hs.config);
     let Some(service) = hs.config.services.with_token(token) else {
-        return user::authenticate(hs, token, attempt).await;
+        return Ok(user::authenticate(hs, token, attempt).await?.within(allowance));
     };
     let assertion =
         serde_html_form::from_str(request.uri().query().unwrap_or_default()).map_err(Error::invalid_param)?;
-    appservice::act_as(hs, service, assertion, &attempt)
+    Ok(appservice::act_as(hs, service, assertion, &attempt)?.within(allowance))
 }
 
 /// The application service that sent a login or a registration. Anyone else's token there counts for nothing.

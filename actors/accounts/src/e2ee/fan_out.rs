@@ -13,7 +13,7 @@ const USUAL_WAIT: Duration = Duration::from_secs(10);
 /// A server is put into back-off for its silence only if the client gave it at least this long.
 const FAIR_WAIT: Duration = Duration::from_secs(5);
 /// This is high so that the many silent servers of an old room can't keep the live ones from being asked.
-const SERVERS_AT_ONCE: usize = 2048;
+pub const SERVERS_AT_ONCE: usize = 2048;
 
 pub(super) type Failures = BTreeMap<String, Value>;
 

@@ -27,6 +27,7 @@ pub use self::{
     cross_signing::upload_signatures,
     device_keys::upload_keys,
     device_lists::{device_list_changes, invite_moved, key_changes, membership_moved},
+    fan_out::SERVERS_AT_ONCE,
     lookup::{claim_keys, claim_local_keys, local_devices, local_keys, query_keys},
     one_time_keys::{check_keys, key_counts},
     remote::{Resyncs, receive_key_update},

@@ -43,6 +43,7 @@ use weft_event::Membership;
 use weft_store::{
     Error, Result,
     db::{Position, Reader, Seq, Stamped},
+    limits::Allowance,
 };
 
 pub use self::{
@@ -83,11 +84,17 @@ pub struct Identity {
     pub device: OwnedDeviceId,
     /// The application service that acts as the user, if one does.
     pub service: Option<std::sync::Arc<weft_store::config::services::Service>>,
+    /// What the events that are rendered for this request count against.
+    allowance: Allowance,
 }
 
 impl Viewer {
     pub fn new(user: OwnedUserId, device: OwnedDeviceId) -> Self {
-        Self(Identity { user, device, service: None })
+        Self(Identity { user, device, service: None, allowance: Allowance::default() })
+    }
+
+    pub fn within(self, allowance: Allowance) -> Self {
+        Self(Identity { allowance, ..self.0 })
     }
 
     pub fn through(self, service: &std::sync::Arc<weft_store::config::services::Service>) -> Self {

@@ -131,6 +131,7 @@ impl<'a> Renderer<'a> {
         serde_json::to_writer(&mut json, &rendered).map_err(Error::invariant)?;
         json.pop();
         [r#","content":"#, event.content_text(), "}"].iter().for_each(|part| json.extend(part.as_bytes()));
+        self.viewer.allowance.spend(json.len())?;
         Raw::from_json_string(String::from_utf8(json).map_err(Error::invariant)?).map_err(Error::invariant)
     }
 }

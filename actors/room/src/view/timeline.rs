@@ -38,6 +38,8 @@ use super::{
 pub(super) const MAX_PAGE: usize = 1000;
 /// A page ends once its events have this much content.
 const MAX_PAGE_BYTES: usize = 4 << 20;
+/// The same, in an answer that is large already.
+const LEAN_PAGE_BYTES: usize = 16 << 10;
 /// How many entries one request examines, however few of them pass its filter.
 pub(super) const MAX_EXAMINED: usize = 5000;
 
@@ -71,9 +73,9 @@ impl RoomView<'_> {
             return Ok((seen, stopped));
         }
         let ignored = self.hs.env.features.ignored_users(&self.reader, &self.viewer.user)?;
-        let mut bytes = 0;
+        let (mut bytes, max_bytes) = (0, if self.viewer.allowance.is_low() { LEAN_PAGE_BYTES } else { MAX_PAGE_BYTES });
         self.data().scan_log(range.start..range.end.min(self.reach.end), direction, |pos, number| {
-            if seen.len() >= limit || bytes >= MAX_PAGE_BYTES || examined >= MAX_EXAMINED {
+            if seen.len() >= limit || bytes >= max_bytes || examined >= MAX_EXAMINED {
                 stopped = Some(if direction == Direction::Forward { pos } else { pos.next() });
                 return Ok(ControlFlow::Break(()));
             }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use quick_cache::sync::Cache;
+use parking_lot::Mutex;
 use ruma::{
     OwnedRoomId, OwnedServerName, OwnedUserId, UserId,
     api::client::space::{
@@ -27,12 +27,25 @@ const MAX_ROOMS: usize = 5000;
 /// After this long a page ends early, so that slow servers do not time the client out.
 const PAGE_TIME: Duration = Duration::from_secs(15);
 const WALKS_KEPT: usize = 128;
+/// Past this many of one user's, that user's oldest is forgotten, so that nobody else's is.
+const WALKS_OF_ONE: usize = 16;
 
-pub(crate) struct Walks(Cache<String, Arc<Walk>>);
+/// Each unfinished walk with its token, oldest first.
+#[derive(Default)]
+pub(crate) struct Walks(Mutex<Vec<(String, Arc<Walk>)>>);
 
-impl Default for Walks {
-    fn default() -> Self {
-        Self(Cache::new(WALKS_KEPT))
+impl Walks {
+    fn get(&self, token: &str) -> Option<Arc<Walk>> {
+        self.0.lock().iter().find(|(known, _)| known == token).map(|(_, walk)| walk.clone())
+    }
+
+    fn keep(&self, token: String, walk: Walk) {
+        let mut walks = self.0.lock();
+        let mut own = (0..walks.len()).rev().filter(|index| walks[*index].1.options.user == walk.options.user);
+        if let Some(index) = own.nth(WALKS_OF_ONE - 1).or((walks.len() >= WALKS_KEPT).then_some(0)) {
+            walks.remove(index);
+        }
+        walks.push((token, Arc::new(walk)));
     }
 }
 
@@ -64,7 +77,7 @@ pub async fn hierarchy(hs: &ServiceLayer, user: &UserId, request: Request) -> Re
     let mut walk = match &request.from {
         None => Walk { pending: vec![(options.root.clone(), Vec::new(), 0)], options, seen: BTreeSet::new() },
         Some(token) => {
-            let walk = hs.walks.0.get(token).filter(|walk| walk.options == options).map(Arc::unwrap_or_clone);
+            let walk = hs.walks.get(token).filter(|walk| walk.options == options).map(Arc::unwrap_or_clone);
             walk.ok_or_else(|| Error::invalid_param("The token has expired, or belongs to another request."))?
         }
     };
@@ -96,8 +109,26 @@ pub async fn hierarchy(hs: &ServiceLayer, user: &UserId, request: Request) -> Re
     walk.pending.retain(|(room, ..)| !walk.seen.contains(room));
     if !walk.pending.is_empty() {
         let token = hs.rt.entropy.token(24);
-        hs.walks.0.insert(token.clone(), Arc::new(walk));
+        hs.walks.keep(token.clone(), walk);
         page.next_batch = Some(token);
     }
     Ok(page)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_user_who_starts_many_walks_loses_only_their_own() {
+        let walk = |user: &str| {
+            let (user, root) = (user.try_into().unwrap(), "!r:a.test".try_into().unwrap());
+            let options = WalkOptions { user, root, max_depth: 1, suggested_only: false };
+            Walk { options, pending: Vec::new(), seen: BTreeSet::new() }
+        };
+        let walks = Walks::default();
+        walks.keep("hers".to_owned(), walk("@alice:a.test"));
+        (0..1000).for_each(|number| walks.keep(number.to_string(), walk("@pest:a.test")));
+        assert_eq!(["hers", "983", "984"].map(|token| walks.get(token).is_some()), [true, false, true]);
+    }
 }

@@ -34,6 +34,8 @@ pub struct RateLimits {
     pub writes: NonZeroU32,
     pub bodies_mib: NonZeroU32,
     pub answers_mib: NonZeroU32,
+    /// The events of one answer that is built whole.
+    pub largest_answer_mib: NonZeroU32,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -107,6 +109,7 @@ impl Default for RateLimits {
             writes: positive(128),
             bodies_mib: positive(16),
             answers_mib: positive(32),
+            largest_answer_mib: positive(128),
         }
     }
 }

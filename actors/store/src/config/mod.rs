@@ -298,6 +298,8 @@ pub struct Metrics {
 #[serde(default, deny_unknown_fields)]
 pub struct MediaSettings {
     pub max_file_mib: u32,
+    /// All uploads of one user.
+    pub max_user_mib: u32,
     pub max_megapixels: u32,
     /// How long another server's media stays in the cache.
     pub remote_days: u32,
@@ -313,6 +315,7 @@ impl Default for MediaSettings {
     fn default() -> Self {
         Self {
             max_file_mib: 50,
+            max_user_mib: 20_480,
             max_megapixels: 32,
             remote_days: 30,
             unauthenticated: false,

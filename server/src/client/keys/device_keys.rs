@@ -2,8 +2,9 @@
 //!
 //! ruma's answers leave out empty maps, which clients read unchecked: without `failures`, Hydrogen shares no room key.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use http::Response;
 use ruma::{
     OwnedDeviceId, OwnedUserId,
     api::client::{
@@ -20,19 +21,20 @@ use serde::Serialize;
 use weft_accounts::{e2ee, user::Callers};
 use weft_actors::Hs;
 use weft_room::Viewer;
+use weft_store::limits::Held;
 use weft_store::{Result, token::SyncToken};
 
 use crate::{
     client::untyped::{AnyAnswer, AsSent},
-    http::{Class, Json, Router},
+    http::{Admission, Body, Class, Json, Router, json},
 };
 
 type SigningKeys = BTreeMap<OwnedUserId, Raw<CrossSigningKey>>;
 type Failures = BTreeMap<String, serde_json::Value>;
 
 pub fn routes(router: &mut Router) {
-    router.open_to(Callers::GUESTS_AND_SUSPENDED).add(upload).add(claim).add(changes).add(to_device);
-    router.open_to(Callers::GUESTS_AND_SUSPENDED).classed(Class::Read, |router| router.add(query));
+    router.open_to(Callers::GUESTS_AND_SUSPENDED).add(upload).add_admitted(claim).add(changes).add(to_device);
+    router.open_to(Callers::GUESTS_AND_SUSPENDED).classed(Class::Read, |router| router.add_admitted(query));
     router.open_to(Callers::SUSPENDED).add(signing_keys).add(signatures);
 }
 
@@ -40,7 +42,14 @@ async fn upload(hs: Hs, viewer: Viewer, request: upload::Request) -> Result<uplo
     e2ee::upload_keys(&hs, viewer, request).await
 }
 
-async fn query(hs: Hs, viewer: Viewer, AnyAnswer(request): AnyAnswer<query::Request>) -> Result<Json> {
+/// Counts the requests that asking about `users` can have open at once, since each takes a connection.
+fn hold_questions<'a>(admission: &Admission, users: impl Iterator<Item = &'a OwnedUserId>) -> Result<Held> {
+    let servers =
+        BTreeSet::from_iter(users.filter(|user| !admission.gate.hs.is_local(user)).map(|user| user.server_name()));
+    admission.gate.questions.take(&admission.party(), servers.len().min(e2ee::SERVERS_AT_ONCE))
+}
+
+async fn query(hs: Hs, viewer: Viewer, request: query::Request, admission: Admission) -> Result<Response<Body>> {
     #[derive(Serialize)]
     struct Answer {
         device_keys: BTreeMap<OwnedUserId, BTreeMap<OwnedDeviceId, Raw<DeviceKeys>>>,
@@ -49,19 +58,21 @@ async fn query(hs: Hs, viewer: Viewer, AnyAnswer(request): AnyAnswer<query::Requ
         user_signing_keys: SigningKeys,
         failures: Failures,
     }
+    let _asking = hold_questions(&admission, request.device_keys.keys())?;
     let query::Response { device_keys, master_keys, self_signing_keys, user_signing_keys, failures, .. } =
         e2ee::query_keys(&hs, &viewer.user, request.device_keys, request.timeout).await?;
-    Json::of(Answer { device_keys, master_keys, self_signing_keys, user_signing_keys, failures })
+    json(Answer { device_keys, master_keys, self_signing_keys, user_signing_keys, failures })
 }
 
-async fn claim(hs: Hs, _: Viewer, AnyAnswer(request): AnyAnswer<claim::Request>) -> Result<Json> {
+async fn claim(hs: Hs, _: Viewer, request: claim::Request, admission: Admission) -> Result<Response<Body>> {
     #[derive(Serialize)]
     struct Answer {
         one_time_keys: BTreeMap<OwnedUserId, claim::OneTimeKeys>,
         failures: Failures,
     }
+    let _asking = hold_questions(&admission, request.one_time_keys.keys())?;
     let claimed = e2ee::claim_keys(&hs, request.one_time_keys, request.timeout).await?;
-    Json::of(Answer { one_time_keys: claimed.one_time_keys, failures: claimed.failures })
+    json(Answer { one_time_keys: claimed.one_time_keys, failures: claimed.failures })
 }
 
 async fn changes(hs: Hs, viewer: Viewer, request: changes::Request) -> Result<changes::Response> {

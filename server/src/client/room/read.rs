@@ -22,7 +22,7 @@ use weft_accounts::user::Callers;
 use weft_actors::Hs;
 use weft_event::Membership;
 use weft_room::{RoomView, Viewer};
-use weft_store::{Error, Result};
+use weft_store::{Error, Result, limits::Allowance};
 
 use crate::{
     client::untyped::{AnyAnswer, AsSent, Messages},
@@ -55,6 +55,7 @@ async fn messages(hs: Hs, viewer: Viewer, Messages(request): Messages) -> Result
 
 async fn state(hs: Hs, viewer: Viewer, request: state::Request, admission: Admission) -> Result<Response<Body>> {
     viewer.await_members(&hs, &request.room_id).await?;
+    let viewer = viewer.within(Allowance::default());
     let answer = streamed(admission, |sink| async move {
         let view = RoomView::open(&hs, &viewer, &request.room_id)?;
         sink.send_list("", view.state_events::<()>()?, "").await
@@ -77,6 +78,7 @@ async fn state_event(hs: Hs, viewer: Viewer, sent: AsSent<state_event::Request>)
 
 async fn members(hs: Hs, viewer: Viewer, request: members::Request, admission: Admission) -> Result<Response<Body>> {
     viewer.await_members(&hs, &request.room_id).await?;
+    let viewer = viewer.within(Allowance::default());
     let answer = streamed(admission, |sink| async move {
         let is = |membership: Membership, asked: &MembershipState| json!(membership) == asked.as_str();
         let wanted = |membership: Membership| match (&request.membership, &request.not_membership) {

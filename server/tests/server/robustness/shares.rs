@@ -177,3 +177,39 @@ fn a_flood_of_to_device_messages_is_refused_and_keeps_nobody_else_out() {
     alice.sync(&first);
     send(&pest, taken).ok();
 }
+
+#[test]
+fn a_large_sync_has_shorter_timelines_and_one_that_can_not_be_cut_is_refused() {
+    let (daemon, peer) = (Daemon::with("rate_limits = { enabled = true, largest_answer_mib = 2 }"), Peer::start());
+    let (alice, content) = (daemon.register("alice"), json!({"text": "x".repeat(60_000)}));
+    let rooms = [0; 4].map(|_| alice.create_room(json!({"preset": "public_chat"})));
+    rooms.iter().for_each(|room| (0..10).for_each(|_| drop(alice.send(room, "note", content.clone()).ok())));
+    let sync = alice.sync(&Value::Null);
+    let timelines = sync["rooms"]["join"].as_object().unwrap().values().map(|room| &room["timeline"]);
+    let lengths = timelines.map(|timeline| (timeline["events"].as_array().unwrap().len(), timeline["limited"] == true));
+    assert_eq!(BTreeSet::from_iter(lengths), BTreeSet::from([(1, true), (10, true)]));
+
+    let room = &rooms[0];
+    peer.join(&daemon, room, "bob");
+    (0..40).for_each(|key| drop(alice.put(&format!("/rooms/{room}/state/note/{key}"), content.clone()).ok()));
+    alice.get("/sync").refused(413, "M_TOO_LARGE");
+    let (id, last) = (encoded(room), encoded(&alice.say(room, "last")));
+    peer.get(&daemon, &format!("/v1/state/{id}?event_id={last}")).refused(413, "M_TOO_LARGE");
+    assert!(alice.get(&format!("/rooms/{room}/state")).ok().as_array().unwrap().len() > 40);
+    alice.post(&format!("/rooms/{room}/leave"), json!({})).ok();
+    alice.sync(&Value::Null);
+}
+
+#[test]
+fn uploads_have_a_quota_that_outlasts_a_restart() {
+    let mut daemon = Daemon::with("media.max_user_mib = 1");
+    let (alice, bob) = (daemon.register("alice"), daemon.register("bob"));
+    let upload =
+        |user: &User, bytes| user.try_call("POST", "/_matrix/media/v3/upload", &vec![0; bytes]).unwrap().status;
+    assert_eq!([upload(&alice, 600_000), upload(&alice, 600_000), upload(&bob, 600_000)], [200, 403, 200]);
+    daemon.restart();
+    assert_eq!([upload(&alice, 600_000), upload(&alice, 400_000)], [403, 200]);
+    let reserved = alice.post("/_matrix/media/v1/create", json!({})).ok()["content_uri"].take();
+    let path = reserved.as_str().unwrap().replace("mxc://", "/_matrix/media/v3/upload/");
+    alice.try_call("PUT", &path, &[0; 100_000]).unwrap().refused(403, "M_FORBIDDEN");
+}

@@ -3,6 +3,7 @@
 use std::{
     cell::RefCell,
     collections::BTreeMap,
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -14,7 +15,7 @@ use super::{
     scaled,
     wire::{Wire, executor},
 };
-use crate::support::{Daemon, Peer, User, bodies, request};
+use crate::support::{Daemon, Peer, User, bodies, encoded, request};
 
 const CAP_MIB: usize = 1024;
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
@@ -128,6 +129,11 @@ fn greedy_parties_go_unnoticed_by_ordinary_users() {
     let [room, crowded] = [0; 2].map(|_| alice.create_room(json!({"preset": "public_chat"})));
     bob.join(&room, &alice);
     fill_backup(&bob, 3);
+    let backfill = format!(
+        "/v1/backfill/{}?limit=100&v={}",
+        encoded(&crowded),
+        encoded(&peer.join(&daemon, &crowded, "pest").join)
+    );
     let (holders, flooders) = (holders(&daemon, &peer), flooders(&daemon, &alice, &crowded));
     daemon.environment.push(("WEFT__RATE_LIMITS__ENABLED", "true".into()));
     daemon.launcher = vec!["prlimit".to_owned(), format!("--data={}", CAP_MIB << 20)];
@@ -146,7 +152,15 @@ fn greedy_parties_go_unnoticed_by_ordinary_users() {
     };
     let mut waits = Vec::new();
     let statuses = thread::scope(|scope| {
-        let greed = scope.spawn(|| executor().block_on(greed()));
+        let greed = Arc::new(scope.spawn(|| executor().block_on(greed())));
+        let (running, daemon, peer, backfill) = (greed.clone(), &daemon, &peer, &backfill);
+        let greedy_server = scope.spawn(move || {
+            while !running.is_finished() {
+                if peer.get(daemon, backfill).status != 200 {
+                    thread::sleep(Duration::from_millis(200));
+                }
+            }
+        });
         let mut timed = |name: &'static str, act: &mut dyn FnMut()| {
             let asked = Instant::now();
             act();
@@ -162,7 +176,7 @@ fn greedy_parties_go_unnoticed_by_ordinary_users() {
             timed("a sliding sync", &mut || drop(bob.post(SLIDE, json!({})).ok()));
             let messages = json!({"messages": {&alice.id: {&alice.device: {}}}});
             timed("a room key", &mut || drop(bob.put(&format!("/sendToDevice/key/{round}"), messages.clone()).ok()));
-            timed("a transaction", &mut || drop(friend.push(&daemon, &[], &[]).ok()));
+            timed("a transaction", &mut || drop(friend.push(daemon, &[], &[]).ok()));
             timed("health", &mut || drop(request("GET", &format!("{}/health", daemon.url), &[], b"").unwrap().ok()));
             if round % 20 == 10 {
                 timed("a login", &mut || drop(daemon.anonymous().post("/login", login.clone()).ok()));
@@ -171,7 +185,8 @@ fn greedy_parties_go_unnoticed_by_ordinary_users() {
             }
             thread::sleep(Duration::from_millis(500));
         }
-        greed.join().unwrap()
+        greedy_server.join().unwrap();
+        Arc::into_inner(greed).unwrap().join().unwrap()
     });
     waits.sort();
     let (median, worst, peak) = (waits[waits.len() / 2].0, waits[waits.len() - 1], daemon.memory_mib("VmHWM"));

@@ -10,6 +10,7 @@ use weft_core::log::record::{
     tables::CREATE_EVENT,
 };
 use weft_event::{AUTHORIZING, MEMBER, Membership, Slot};
+use weft_store::limits::Allowance;
 use weft_store::{Error, Result};
 
 use super::ServerView;
@@ -91,7 +92,9 @@ impl ServerView<'_> {
     pub fn state(&self, id: &EventId) -> Result<StateAt<Box<RawValue>>> {
         let open = self.data().find(id)?.map(|(_, event)| self.may_see(&event)).transpose()? == Some(true);
         let (auth_and_state, awaited) = self.with_awaited(id)?;
+        let allowance = Allowance::for_one_answer(&self.hs.config);
         let known = self.with_chain(auth_and_state, false, |event| {
+            allowance.spend(event.content_text().len())?;
             if open || AUTHORIZING.contains(&event.kind.as_str()) {
                 self.unless_erased(&event)
             } else {
