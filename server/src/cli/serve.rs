@@ -1,15 +1,31 @@
 //! `weft serve`.
 
 use std::{
+    fmt,
     io::{IsTerminal, stderr},
     path::Path,
 };
 
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
+use tracing::field::Field;
+use tracing_subscriber::{
+    EnvFilter,
+    field::MakeExt,
+    fmt::format::{Writer, debug_fn},
+};
 use weft_accounts::user;
 use weft_actors::migrations::FORMAT;
 use weft_runtime::production::{self, Options, Threads};
+
+/// Escapes control characters, so that text from a peer can't pass for a line of the log, such as a failed login.
+fn on_one_line(out: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
+    if field.name() != "message" {
+        write!(out, "{field}=")?;
+    }
+    format!("{value:?}").chars().try_for_each(|letter| {
+        if letter.is_control() { write!(out, "{}", letter.escape_debug()) } else { out.write_char(letter) }
+    })
+}
 
 pub fn run(file: Option<&Path>) -> anyhow::Result<()> {
     let config = super::load_config(file)?;
@@ -20,7 +36,7 @@ pub fn run(file: Option<&Path>) -> anyhow::Result<()> {
     if config.log.json {
         log.json().flatten_event(true).init()
     } else {
-        log.with_ansi(stderr().is_terminal()).init()
+        log.fmt_fields(debug_fn(on_one_line).delimited(" ")).with_ansi(stderr().is_terminal()).init()
     }
     Threads::run(async |threads| {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Daemon, eventually, free_port, request};
+use crate::support::{Daemon, Peer, eventually, free_port, request};
 
 #[test]
 fn metrics_count_requests_and_show_a_link_that_lags() {
@@ -43,4 +43,16 @@ fn the_log_can_be_json_and_holds_no_secret_even_at_its_most_detailed() {
     let lines: Vec<Value> = daemon.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(lines.iter().any(|line| line["route"] == "/_matrix/client/v3/account/whoami" && line["status"] == 200));
     assert!(!daemon.log().contains(&alice.token) && !daemon.log().contains("secret"));
+}
+
+#[test]
+fn what_a_peer_says_can_not_pass_for_a_line_of_the_log() {
+    let mut daemon = Daemon::prepare("");
+    daemon.environment.push(("WEFT_LOG", "weft=debug".into()));
+    daemon.restart();
+    let (alice, peer) = (daemon.register("alice"), Peer::start());
+    peer.answer("/_matrix/federation/v1/send", |_| (500, json!({"errcode": "M_UNKNOWN", "error": "no\nforged"})));
+    alice.put("/sendToDevice/test/1", json!({"messages": {peer.user("bob"): {"*": {}}}})).ok();
+    let log = eventually("the failure is logged", || daemon.log(), |log| log.contains("forged"));
+    assert!(log.contains(r"no\nforged") && !log.contains("\nforged"), "{log}");
 }
