@@ -60,7 +60,7 @@ pub async fn all(stage: &Stage) -> anyhow::Result<()> {
         sync::check_withdrawals(stage, room, &history, &reaches);
         durability::check(stage, room, &timelines, &history, &reaches);
         state::check(stage, room, &history, &reaches, &timelines, knot).await?;
-        privacy::check(stage, room, &history, &timelines);
+        privacy::check(stage, room, &history, &reaches, &timelines);
         wild::never_guessed(stage, room, &history, &timelines);
         if settled {
             wild::ends_whole(stage, room, &history, &reaches).await?;

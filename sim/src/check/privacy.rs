@@ -4,7 +4,7 @@ use std::{cell::LazyCell, collections::BTreeSet};
 
 use serde_json::Value;
 
-use super::{History, passing};
+use super::{History, Reaches, passing};
 use crate::{
     Checker, Journal,
     plan::Person,
@@ -42,7 +42,7 @@ pub fn of_timeline(stage: &Stage, person: Person, events: &[Value]) {
 }
 
 /// Holds every event that a user was shown against the spec's rules of history visibility, on the oracle's states.
-pub fn check(stage: &Stage, room: &Room, history: &History, timelines: &[(Person, Vec<Value>)]) {
+pub fn check(stage: &Stage, room: &Room, history: &History, reaches: &Reaches<'_>, timelines: &[(Person, Vec<Value>)]) {
     let states: Vec<_> = history.events.iter().filter_map(|event| history.states(&event.id)).collect();
     let setting = ("m.room.history_visibility".to_owned(), String::new());
     let visibilities: Vec<_> =
@@ -84,8 +84,15 @@ pub fn check(stage: &Stage, room: &Room, history: &History, timelines: &[(Person
                     || allows(1, joined_later)
                     || sight.as_state && (joined_later() || readable_later())
             };
+            // A server must not act on a ban that it can't verify, since anyone could have made that up.
+            let joined_blindly = || {
+                let is_joined = |[before, _]: [_; 2]| history.field(before, &own, "membership") == Some("join");
+                states[place][0].get(&own).is_some_and(|id| reaches.cannot_judge(person.server, id.as_str()))
+                    && reaches.blind_states(person.server, id).is_some_and(is_joined)
+            };
             if !(history.events[place].pdu["state_key"] == own.1
                 || may_see(&joined_later)
+                || joined_blindly()
                 || may_see(&|| joined_in(&passing) || joined_in(&across_gaps)))
             {
                 let (visibility, membership) =

@@ -16,7 +16,7 @@ use ruma::{
     room_version_rules::RoomVersionRules,
 };
 use serde_json::value::RawValue;
-use weft_event::{Pdu, Unverified, sort_topologically};
+use weft_event::{Membership, Pdu, Unverified, sort_topologically};
 use weft_room::{Blocker, OwnView, Receipt, Role};
 use weft_store::{Error, Result, version};
 
@@ -138,6 +138,12 @@ impl<'a> Fetcher<'a> {
             // Its join waits for the key of the server that let it in, which passes the join on once it can be reached.
             Blocker::Key { server, .. } if own && view.may_have_member_on(server)? => {
                 Err(Error::busy(format!("Your join can't be verified until {server} gives its key.")))
+            }
+            // The state at its join has a vital part that waits, so the room can't know yet that it has a member there.
+            Blocker::Event(id)
+                if own && pdu.membership() == Some((&pdu.sender, Membership::Join)) && view.is_kept(id)? =>
+            {
+                Err(Error::busy(format!("Your join can't be judged until {id} is verified.")))
             }
             _ => Err(Error::forbidden("The event can't be judged, and your server is not in the room.")),
         }
