@@ -1,6 +1,6 @@
 //! What users report to the server's operator.
 
-use ruma::{OwnedEventId, OwnedRoomId, OwnedUserId};
+use ruma::{OwnedEventId, OwnedRoomId, OwnedUserId, UserId};
 use serde::{Deserialize, Serialize};
 use weft_accounts::{AccountLayer, user};
 use weft_room::{OwnView, RoomView, Roster, Viewer};
@@ -15,7 +15,12 @@ pub(crate) const REPORTS: Table<Global, Seq, Report> = Table::new("reports");
 /// The JSON of a reported event as it was then, so that neither a redaction nor the room's deletion takes it away.
 const EVIDENCE: Table<Global, Seq, String> = Table::new("report_evidence");
 
+/// The day of a user's last report, and how many they made on it.
+const REPORTED: Table<UserId, (), (u64, u32)> = Table::new("reported");
+
 const MAX_REASON_BYTES: usize = 8192;
+const MAX_A_DAY: u32 = 200;
+const DAY_MS: u64 = 24 * 3600 * 1000;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Subject {
@@ -51,7 +56,14 @@ pub async fn report(hs: &AccountLayer, viewer: &Viewer, subject: Subject, reason
     }
     tracing::warn!(reporter = %viewer.user, ?subject, ?reason, "a user made a report");
     let report = Report { reporter: viewer.user.clone(), subject, reason, ts: hs.now_ms() };
-    let turn = hs.user(&viewer.user, move |txn, _| {
+    let turn = hs.user(&viewer.user, move |txn, user| {
+        let today = report.ts / DAY_MS;
+        let made = REPORTED.of(user).get(txn, ())?.filter(|(day, _)| *day == today).map_or(0, |(_, made)| made);
+        if made >= MAX_A_DAY {
+            let refusal = Error::busy(format!("You may make {MAX_A_DAY} reports a day."));
+            return Err(refusal.with("retry_after_ms", DAY_MS - report.ts % DAY_MS));
+        }
+        REPORTED.of(user).put(txn, (), &(today, made + 1));
         REPORTS.of(&Global).append(txn, &report);
         evidence.iter().for_each(|json| EVIDENCE.of(&Global).append(txn, json));
         Ok(())
@@ -91,4 +103,4 @@ impl Admin {
     }
 }
 
-weft_store::catalog!(REPORTS, EVIDENCE);
+weft_store::catalog!(REPORTS, EVIDENCE, REPORTED);

@@ -109,7 +109,11 @@ pub async fn create_room_with(
     let create = Draft::new(creator, CREATE, Some(""), create)?;
     let room = create_with_events(hs, create, version, alias.as_deref(), drafts, along).await?;
     inherit(hs, creator, &room).await?;
-    ticket.finish(hs, send_invites(hs, creator, &room, invitees, is_direct).await).await?;
+    match send_invites(hs, creator, &room, invitees, is_direct).await {
+        // A client would try again, and make a second room. So the duty stays, and a worker sends what is left.
+        Err(error) if error.is_transient() => tracing::info!(%room, %error, "a new room's invites must wait"),
+        outcome => ticket.finish(hs, outcome).await?,
+    }
     Ok(room)
 }
 

@@ -33,6 +33,12 @@ const SENT_ORDER: Table<UserId, (OwnedDeviceId, u64), Fingerprint> = Table::new(
 const HEARD: Table<ServerName, Fingerprint, ()> = Table::new("to_device_heard");
 const HEARD_ORDER: Table<ServerName, u64, Fingerprint> = Table::new("to_device_heard_order");
 
+/// The time by which a user's messages to other servers would all have been sent, at [`BYTES_PER_MS`].
+const PAID_UNTIL: Table<UserId, (), u64> = Table::new("to_device_paid");
+
+/// Enough for a room key to each of 30,000 devices.
+const BURST_BYTES: u64 = 32 << 20;
+const BYTES_PER_MS: u64 = 32;
 const MAX_MESSAGE_BYTES: usize = 65_536;
 /// What `*` may add to one request, or to one EDU, beyond the first copy of each message.
 const MAX_COPIED_BYTES: usize = 1 << 20;
@@ -78,6 +84,8 @@ struct Delivery<'a> {
     hs: &'a AccountLayer,
     sender: &'a UserId,
     copied_bytes: usize,
+    /// Whether it has one target. A full inbox refuses only what no other device is to get.
+    is_single: bool,
 }
 
 impl Delivery<'_> {
@@ -94,13 +102,14 @@ impl Delivery<'_> {
             return self
                 .turn_away(true, Error::too_large(format!("Copies for `*` may have {MAX_COPIED_BYTES} bytes.")));
         }
+        let is_alone = self.is_single && devices.len() == 1;
         for (id, device) in devices {
             if !self.hs.inboxes.has_room(&self.hs.reader(), user, &id, self.sender)? {
                 let in_use = device.seen.is_none_or(|seen| self.hs.now_ms() < seen.at_ms.saturating_add(ABANDONED_MS));
                 let full = format!(
                     "The device {id:?} of {user} has {MAX_MESSAGES} of your messages, or {MAX_MIB} MiB, waiting."
                 );
-                self.turn_away(in_use, Error::busy(full))?;
+                self.turn_away(in_use && is_alone, Error::busy(full))?;
             } else if self.hs.config.services.to_device(txn, user, &id, event)? {
                 INBOX.of(user).within(id).append(txn, event);
                 txn.notify(Notice::User { user: user.to_owned(), room: None });
@@ -118,6 +127,16 @@ impl Delivery<'_> {
         tracing::warn!(sender = ?self.sender, %refusal, "a to-device message is dropped");
         Ok(())
     }
+}
+
+/// Charges `bytes` for other servers to `sender`. Everyone's traffic for a server waits behind them.
+fn pace(txn: &mut Txn, sender: &UserId, bytes: u64, now_ms: u64) -> Result<()> {
+    let paid_ms = PAID_UNTIL.of(sender).get(txn, ())?.unwrap_or(0).max(now_ms);
+    if let Some(wait_ms) = (paid_ms - now_ms).checked_sub(BURST_BYTES / BYTES_PER_MS).filter(|wait| *wait > 0) {
+        return Err(Error::busy("You are sending too much to other servers' devices.").with("retry_after_ms", wait_ms));
+    }
+    PAID_UNTIL.of(sender).put(txn, (), &(paid_ms + bytes.div_ceil(BYTES_PER_MS)));
+    Ok(())
 }
 
 /// Fills the inboxes and outboxes in one batch. A repeated request does nothing.
@@ -147,10 +166,14 @@ pub async fn send_to_device(
             edus.push((bytes + size, messages));
         }
     }
-    let (device, this) = (viewer.device.clone(), hs.clone());
+    let (device, this, is_single) = (viewer.device.clone(), hs.clone(), local.len() == 1 && remote.is_empty());
+    let is_paced = hs.config.rate_limits.enabled && viewer.service.is_none() && !remote.is_empty();
     let turn = hs.user(&viewer.user, move |txn, sender| {
         if !sent(sender, &device).insert(txn, &[&kind, txn_id.as_str()])? {
             return Ok(());
+        }
+        if is_paced {
+            pace(txn, sender, remote.values().flatten().map(|(bytes, _)| *bytes as u64).sum(), this.now_ms())?;
         }
         for (server, edus) in remote {
             for (_, messages) in edus {
@@ -158,7 +181,7 @@ pub async fn send_to_device(
                 owe_edu(txn, &server, edu::TO_DEVICE, ToDeviceEdu { sender, kind, message_id, messages });
             }
         }
-        let mut delivery = Delivery { hs: &this, sender, copied_bytes: 0 };
+        let mut delivery = Delivery { hs: &this, sender, copied_bytes: 0, is_single };
         local.iter().try_for_each(|(user, target, event)| delivery.deliver(txn, user, target, event))
     });
     turn.await
@@ -171,7 +194,7 @@ pub async fn receive_to_device(hs: &AccountLayer, origin: &ServerName, content: 
         return Err(Error::forbidden("The sender is of another server."));
     }
     let heard = Recent { members: HEARD.of(origin), order: HEARD_ORDER.of(origin) };
-    let mut delivery = Delivery { hs, sender: &edu.sender, copied_bytes: 0 };
+    let mut delivery = Delivery { hs, sender: &edu.sender, copied_bytes: 0, is_single: false };
     let written = hs.db.write(|txn| {
         if heard.insert(txn, &[edu.sender.as_str(), edu.message_id.as_str()])? || planted!("to_device_repeated") {
             for (user, targets) in &edu.messages {
@@ -235,4 +258,4 @@ pub(super) fn forget(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<
     sent(user, device).clear(txn)
 }
 
-weft_store::catalog!(SENT, SENT_ORDER, HEARD, HEARD_ORDER);
+weft_store::catalog!(PAID_UNTIL, SENT, SENT_ORDER, HEARD, HEARD_ORDER);

@@ -107,12 +107,12 @@ async fn enter(
 
 /// Whether we are in `room`, and know how `user` stands there. One who is missing from a partial state may be banned.
 fn can_judge(hs: &RoomLayer, room: &RoomId, user: &UserId) -> Result<bool> {
-    OwnView::open(hs, room)?.map_or(Ok(false), |view| Ok(view.is_resident() && !view.is_unsure_of(user)?))
+    OwnView::open(hs, room)?.map_or(Ok(false), |view| Ok(view.is_resident() && !view.may_have_missed_news_of(user)?))
 }
 
 /// Waits until it is known how `target` stands in a room whose members are being fetched, if `sender` is in it.
 async fn await_standing(hs: &Arc<ServiceLayer>, room: &RoomId, sender: &UserId, target: &UserId) -> Result<()> {
-    let unsure = OwnView::open(hs, room)?.map_or(Ok(false), |view| view.is_unsure_of(target))?;
+    let unsure = OwnView::open(hs, room)?.map_or(Ok(false), |view| view.may_have_missed_news_of(target))?;
     if unsure && Roster(&hs.reader()).is_joined(room, sender)? { await_members(hs, room).await } else { Ok(()) }
 }
 
@@ -212,7 +212,7 @@ pub async fn set_state(hs: &Arc<ServiceLayer>, room: &RoomId, mut draft: Draft) 
         if let Some(target) = draft.state_key.as_deref().and_then(|key| <&UserId>::try_from(key).ok()) {
             await_standing(hs, room, &draft.sender, target).await?;
             // This way in is judged here alone, and one who is missing from a partial state may be banned.
-            let unsure = OwnView::open(hs, room)?.map_or(Ok(false), |view| view.is_unsure_of(target))?;
+            let unsure = OwnView::open(hs, room)?.map_or(Ok(false), |view| view.may_have_missed_news_of(target))?;
             if unsure && target == draft.sender {
                 return Err(Error::forbidden("You are not in this room. Join it first."));
             }

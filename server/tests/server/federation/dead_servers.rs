@@ -313,3 +313,14 @@ fn cross_signing_keys_that_were_refused_are_offered_as_they_are_now() {
     upload(&new);
     eventually("the refused items give the new key too", || offers(&new), |count| *count >= 2);
 }
+
+#[test]
+fn a_new_rooms_invite_waits_for_a_server_that_is_down() {
+    let (daemon, mut other) = (Daemon::start(), Daemon::start());
+    let (alice, bob) = (daemon.register("alice"), other.register("bob"));
+    other.stop();
+    let room = alice.create_room(json!({"invite": [bob.id]}));
+    other.restart();
+    bob.get(&format!("/profile/{}", alice.id)).ok();
+    eventually("bob is invited", || bob.sync(&json!(null)), |sync| sync["rooms"]["invite"][&room].is_object());
+}

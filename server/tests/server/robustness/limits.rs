@@ -198,3 +198,14 @@ fn a_hierarchy_is_descended_fifty_levels_and_no_further() {
     let walked = alice.get(&format!("/_matrix/client/v1/rooms/{top}/hierarchy?limit=100&max_depth=1000")).ok();
     assert_eq!(walked["rooms"].as_array().unwrap().len(), 51);
 }
+
+#[test]
+fn a_user_makes_only_so_many_reports_a_day() {
+    let daemon = Daemon::start();
+    let (alice, bob) = (daemon.register("alice"), daemon.register("bob"));
+    let report = |by: &crate::support::User| by.post(&format!("/users/{}/report", bob.id), json!({"reason": "spam"}));
+    // The count starts again at midnight.
+    let taken = (0..=400).take_while(|_| report(&alice).status == 200).count();
+    assert!((200..=400).contains(&taken), "{taken}");
+    report(&bob).ok();
+}

@@ -92,11 +92,13 @@ fn a_pest_reaches_one_person_a_few_times_by_any_route_and_others_still_can() {
 fn another_server_gains_little_by_making_up_inviters() {
     let (daemon, other) = (limited("invites_to_one = { per_hour = 1, burst = 2 }"), Daemon::start());
     let victim = daemon.register("victim");
-    let create = |by: &User| by.post("/createRoom", json!({"invite": [victim.id]})).status;
-    let invites = ["a", "b", "c"].map(|name| other.register(name)).map(|pest| [0; 3].map(|_| create(&pest)));
+    let invite = |by: &User| {
+        by.post(&format!("/rooms/{}/invite", by.create_room(json!({}))), json!({"user_id": victim.id})).status
+    };
+    let invites = ["a", "b", "c"].map(|name| other.register(name)).map(|pest| [0; 3].map(|_| invite(&pest)));
     assert_eq!(invites, [[200, 200, 429], [200, 200, 429], [429; 3]]);
     assert_eq!(victim.sync(&Value::Null)["rooms"]["invite"].as_object().unwrap().len(), 4);
-    assert_eq!(create(&daemon.register("friend")), 200);
+    assert_eq!(invite(&daemon.register("friend")), 200);
 }
 
 #[test]
@@ -121,4 +123,18 @@ fn new_rooms_and_joins_have_rates_of_their_own() {
     admin.post(&format!("/rooms/{}/invite", rooms[2]), json!({"user_id": alice.id})).ok();
     assert_eq!(join(&alice, &rooms[2]), 200);
     alice.say(&rooms[0], "still here");
+}
+
+#[test]
+fn one_user_cannot_bury_another_servers_queue_in_to_device_messages() {
+    let (daemon, peer) = (limited(""), crate::support::Peer::start());
+    let [alice, pest] = ["alice", "pest"].map(|name| daemon.register(name));
+    peer.answer("/_matrix/federation/v1/send/", |_| (503, json!({})));
+    let devices = Value::from_iter((0..15).map(|device| (device.to_string(), json!({"text": "x".repeat(65_000)}))));
+    let send = |user: &User, number: usize| {
+        user.put(&format!("/sendToDevice/test/{number}"), json!({"messages": {peer.user("bob"): devices}}))
+    };
+    let taken = (0..45).take_while(|number| send(&pest, *number).status == 200).count();
+    assert!((35..45).contains(&taken), "{taken}");
+    send(&alice, 0).ok();
 }

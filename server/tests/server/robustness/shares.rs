@@ -172,6 +172,8 @@ fn a_flood_of_to_device_messages_is_refused_and_keeps_nobody_else_out() {
     assert_eq!(taken, 258);
     send(&pest, taken).refused(429, "M_LIMIT_EXCEEDED");
     send(&bob, 0).ok();
+    pest.put("/sendToDevice/test/both", json!({"messages": {&alice.id: {"*": {}}, &bob.id: {"*": {}}}})).ok();
+    assert_eq!(bob.sync(&Value::Null)["to_device"]["events"][0]["sender"], pest.id);
     let first = alice.sync(&Value::Null);
     assert_eq!(first["to_device"]["events"].as_array().unwrap().len(), 17);
     alice.sync(&first);

@@ -31,12 +31,18 @@ impl OwnView<'_> {
 
     /// Whether it is not known yet how `user` stands in the room.
     pub fn is_unsure_of(&self, user: &UserId) -> Result<bool> {
-        let (data, partial) = (self.data(), self.is_partial()?);
+        let data = self.data();
+        Ok(data.membership(self.head.mark.state, user.as_str())?.is_none()
+            && (self.is_partial()? || data.awaited_membership(user)?.is_some()))
+    }
+
+    /// As [`Self::is_unsure_of`], but also for a user whose membership may date from before our last member left.
+    pub fn may_have_missed_news_of(&self, user: &UserId) -> Result<bool> {
+        let data = self.data();
         Ok(match data.membership(self.head.mark.state, user.as_str())? {
             Some(Membership::Join) => false,
-            // It may date from before our last member left.
-            Some(_) => partial || data.awaited_membership(user)? == Some(Membership::Ban),
-            None => partial || data.awaited_membership(user)?.is_some(),
+            Some(_) => self.is_partial()? || data.awaited_membership(user)? == Some(Membership::Ban),
+            None => self.is_unsure_of(user)?,
         })
     }
 
