@@ -16,6 +16,7 @@ pub mod page;
 mod pdu;
 mod plan;
 mod play;
+mod probe;
 mod report;
 pub mod runtime;
 mod shrink;

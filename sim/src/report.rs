@@ -1,6 +1,10 @@
 //! The outcome of one run.
 
-use std::{fmt, time::Duration};
+use std::{
+    fmt,
+    hash::{DefaultHasher, Hash, Hasher},
+    time::Duration,
+};
 
 use serde::{Serialize, Serializer};
 
@@ -26,6 +30,8 @@ pub enum Checker {
     Hub,
     Wild,
     Acts,
+    Model,
+    Disk,
 }
 
 impl fmt::Display for Checker {
@@ -42,6 +48,8 @@ pub struct Violation {
     /// The event at which things went wrong.
     pub event: Option<String>,
     pub difference: Option<Difference>,
+    /// The rule of the model that broke, what it expected, and what was seen.
+    pub breach: Option<[String; 3]>,
 }
 
 /// Two states that should be equal.
@@ -62,7 +70,8 @@ impl fmt::Display for Difference {
 
 impl Checker {
     pub fn says(self, message: impl fmt::Display) -> Violation {
-        Violation { checker: self, message: message.to_string(), server: None, event: None, difference: None }
+        let message = message.to_string();
+        Violation { checker: self, message, server: None, event: None, difference: None, breach: None }
     }
 }
 
@@ -131,6 +140,16 @@ pub struct Report {
 }
 
 impl Report {
+    /// Counts in an `earlier` part of the same run, which passed.
+    pub(crate) fn after(mut self, earlier: &Self) -> Self {
+        let mut digest = DefaultHasher::new();
+        (&earlier.digest, &self.digest).hash(&mut digest);
+        self.digest = format!("{:016x}", digest.finish());
+        self.events += earlier.events;
+        self.marks.add_all(&earlier.marks);
+        self
+    }
+
     /// The ID of the room that the plan knows by `number`.
     pub fn room_id(&self, number: usize) -> Option<String> {
         self.histories.iter().find(|history| history.room == number).map(|history| history.room_id.clone())

@@ -46,10 +46,13 @@ pub fn shrink(plan: &Plan, options: &Options, progress: impl Fn(&Plan)) -> Optio
     let mut shrinker = Shrinker { plan: plan.clone(), report, options, progress, reseeds: 0 };
     loop {
         let before = shrinker.plan.clone();
-        shrinker.drop_steps();
+        shrinker.drop_from(|plan| &mut plan.steps);
+        shrinker.drop_from(|plan| &mut plan.account_probes);
+        shrinker.drop_from(|plan| &mut plan.room_probes);
+        shrinker.merge_waits();
         shrinker.simplify();
         if shrinker.plan == before {
-            if shrinker.plan.steps.len() <= SHORT || shrinker.reseeds > 0 {
+            if shrinker.plan.size() <= SHORT || shrinker.reseeds > 0 {
                 return Some((shrinker.plan, shrinker.report));
             }
             shrinker.reseeds = RESEEDS;
@@ -78,18 +81,21 @@ impl<F: Fn(&Plan)> Shrinker<'_, F> {
     }
 
     /// Takes out ever smaller stretches, from the end, since what follows a fault's cause is the likeliest to be idle.
-    fn drop_steps(&mut self) {
-        let mut size = self.plan.steps.len();
+    fn drop_from<T>(&mut self, list: fn(&mut Plan) -> &mut Vec<T>) {
+        let mut size = list(&mut self.plan).len();
         while size > 0 {
-            let mut end = self.plan.steps.len();
+            let mut end = list(&mut self.plan).len();
             while end > 0 {
                 let start = end.saturating_sub(size);
-                self.attempt(|plan| drop(plan.steps.drain(start..end)));
+                self.attempt(|plan| drop(list(plan).drain(start..end)));
                 end = start;
             }
-            size = size.min(self.plan.steps.len()) / 2;
+            size = size.min(list(&mut self.plan).len()) / 2;
         }
-        // Steps that only pass time can go as one wait.
+    }
+
+    /// Steps that only pass time can go as one wait.
+    fn merge_waits(&mut self) {
         for size in [8, 4, 2] {
             let mut start = 0;
             while start + size <= self.plan.steps.len() && self.plan.steps.len() > SHORT {

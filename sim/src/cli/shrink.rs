@@ -58,9 +58,9 @@ pub fn shrink_to(plan: &Plan, options: &Options, out: &Path, html: Option<&Path>
     let spinner = ProgressBar::new_spinner();
     let saved = Cell::new(usize::MAX);
     let progress = |best: &Plan| {
-        spinner.set_message(format!("shrinking seed {}: {} steps", plan.seed, best.steps.len()));
+        spinner.set_message(format!("shrinking seed {}: {} steps", plan.seed, best.size()));
         // A shrink that is interrupted leaves its best plan. The last write reports a file that can't be written.
-        if saved.replace(best.steps.len()) != best.steps.len() {
+        if saved.replace(best.size()) != best.size() {
             drop(write(out, &best.to_string()));
         }
     };
@@ -75,5 +75,5 @@ pub fn shrink_to(plan: &Plan, options: &Options, out: &Path, html: Option<&Path>
         write(path, &page::render(&small, &report, options.plant))?;
     }
     let replay = format!("weft-sim replay {}{plant}", out.display());
-    Ok(Shrunk { steps_before: plan.steps.len(), steps_after: small.steps.len(), violation, replay })
+    Ok(Shrunk { steps_before: plan.size(), steps_after: small.size(), violation, replay })
 }

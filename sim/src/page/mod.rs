@@ -31,7 +31,7 @@ fn write_page(page: &mut String, plan: &Plan, report: &Report, plant: Option<&st
          <title>Seed {seed} {verdict}</title><style>{}</style>\n<h1>Seed {seed} {verdict}</h1>\
          <p class=dim>{servers} servers, {} steps, {events} events, {sim_seconds:.0} simulated seconds{plant}</p>",
         include_str!("style.css"),
-        plan.steps.len(),
+        plan.size(),
     )?;
     let focus = first.and_then(|first| first.event.as_deref());
     if let Some(first) = first {
@@ -60,6 +60,13 @@ fn write_page(page: &mut String, plan: &Plan, report: &Report, plant: Option<&st
 
 fn divergence(page: &mut String, report: &Report, first: &Violation) -> fmt::Result {
     write!(page, "<section class=first><h2>First point of divergence</h2><p>{}</p>", escaped(&first.message))?;
+    if let Some(breach) = &first.breach {
+        page.push_str("<table>");
+        for (heading, text) in ["Rule", "Expected", "Seen"].iter().zip(breach) {
+            write!(page, "<tr><th>{heading}<td><code>{}</code>", escaped(text))?;
+        }
+        page.push_str("</table>");
+    }
     if let Some(difference) = &first.difference {
         let [left, right] = difference.holders.each_ref().map(|holder| escaped(holder));
         write!(page, "<table><tr><th>State slot<th>{left}<th>{right}")?;

@@ -10,7 +10,10 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::{Act, Lie, Person, Plan, Role, Step, World};
-use crate::runtime::Traffic;
+use crate::{
+    probe::{account, room},
+    runtime::Traffic,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Profile {
@@ -110,7 +113,9 @@ impl Plan {
             draw.interrupt();
             draw.erase();
         }
-        Self { seed, steps: draw.steps, world: draw.world }
+        let (room_probes, account_probes) =
+            if profile == Profile::Chaos { (room::draw(seed), account::draw(seed)) } else { Default::default() };
+        Self { seed, steps: draw.steps, room_probes, account_probes, world: draw.world }
     }
 }
 

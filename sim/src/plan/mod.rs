@@ -14,13 +14,19 @@ pub use self::{
     draw::Profile,
     step::{Lie, Oddity, Person, Role, Step},
 };
+use crate::probe::{account::AccountProbe, inline, room::RoomProbe};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Plan {
     /// Decides all that the steps leave open: keys, latencies, and the order of tasks.
     pub seed: u64,
+    #[serde(default)]
     pub steps: Vec<Step>,
+    #[serde(default)]
+    pub room_probes: Vec<RoomProbe>,
+    #[serde(default)]
+    pub account_probes: Vec<AccountProbe>,
     #[serde(default)]
     pub world: World,
 }
@@ -105,6 +111,11 @@ impl Plan {
         Ok(plan)
     }
 
+    /// How many steps and probes it has.
+    pub fn size(&self) -> usize {
+        self.steps.len() + self.room_probes.len() + self.account_probes.len()
+    }
+
     pub(crate) fn validate(&self) -> anyhow::Result<()> {
         let world = &self.world;
         within("servers", world.servers as u64, 1..=16)?;
@@ -139,8 +150,15 @@ impl Plan {
 
 impl fmt::Display for Plan {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "seed = {}\nsteps = [", self.seed)?;
-        self.steps.iter().try_for_each(|step| writeln!(out, "    {step},"))?;
-        write!(out, "]\n\n[world]\n{}", toml::to_string(&self.world).map_err(|_| fmt::Error)?)
+        writeln!(out, "seed = {}", self.seed)?;
+        let lists: [(_, Vec<_>); 3] = [
+            ("steps", self.steps.iter().map(inline).collect()),
+            ("room_probes", self.room_probes.iter().map(inline).collect()),
+            ("account_probes", self.account_probes.iter().map(inline).collect()),
+        ];
+        for (name, lines) in lists.iter().filter(|(_, lines)| !lines.is_empty()) {
+            writeln!(out, "{name} = [\n    {},\n]", lines.join(",\n    "))?;
+        }
+        write!(out, "\n[world]\n{}", toml::to_string(&self.world).map_err(|_| fmt::Error)?)
     }
 }

@@ -253,8 +253,6 @@ impl Step {
 /// An inline TOML table.
 impl fmt::Display for Step {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut line = String::new();
-        self.serialize(toml::ser::ValueSerializer::new(&mut line)).map_err(|_| fmt::Error)?;
-        out.write_str(&line)
+        out.write_str(&crate::probe::inline(self))
     }
 }

@@ -37,6 +37,7 @@ use crate::{
     cluster::{Cluster, Logs, Reply, Simulation, User},
     journal::now,
     plan::{Person, Step, World},
+    probe,
     report::{Happening, Kind},
 };
 
@@ -49,7 +50,25 @@ pub struct Options {
     pub logs: Option<Logs>,
 }
 
+/// Plays the probes and then the steps, each list on servers of its own, and stops at the first that fails.
 pub fn run(plan: &Plan, options: &Options) -> Report {
+    type Part = fn(&Plan, &Options) -> Report;
+    let parts: [(bool, Part); 3] = [
+        (!plan.room_probes.is_empty(), probe::room::run),
+        (!plan.account_probes.is_empty(), probe::account::run),
+        (plan.steps.len() == plan.size() || !plan.steps.is_empty(), run_steps),
+    ];
+    let mut report: Option<Report> = None;
+    for (_, part) in parts.into_iter().filter(|(played, _)| *played) {
+        if report.as_ref().is_none_or(|report| report.violations.is_empty()) {
+            let next = plants::with(options.plant, || part(plan, options));
+            report = Some(report.iter().fold(next, Report::after));
+        }
+    }
+    report.expect("a plan with no probes has its steps played")
+}
+
+fn run_steps(plan: &Plan, options: &Options) -> Report {
     let World { max_fork_window, state_nodes, idle_seconds, presence, .. } = plan.world;
     let config = format!(
         "rooms.max_fork_window = {max_fork_window}
@@ -69,7 +88,7 @@ pub fn run(plan: &Plan, options: &Options) -> Report {
         logs: options.logs.clone(),
     };
     let plan = plan.clone();
-    plants::with(options.plant, || simulation.run(async move |cluster| play(cluster, plan).await))
+    simulation.run(async move |cluster| play(cluster, plan).await)
 }
 
 /// A run in progress, and all that its users were told.

@@ -18,7 +18,10 @@ fn interrupted(act: Act, in_write: u32, seed: u64, plant: Option<&'static str>) 
     let servers = 1 + usize::from(Act::REMOTE.contains(&act));
     let world = World { servers, homes: 1, sync_gap_ms: 10_000, ..World::default() };
     let steps = vec![Step::Wait { ms: 500 }, Step::Interrupt { server: 0, act, in_write }, Step::Wait { ms: 4000 }];
-    run(&Plan { seed: seed * 100 + u64::from(in_write), steps, world }, &Options { plant, logs: None })
+    run(
+        &Plan { seed: seed * 100 + u64::from(in_write), steps, world, ..Plan::default() },
+        &Options { plant, logs: None },
+    )
 }
 
 /// The runs with a crash in each write of `act`, up to the first in which it is acknowledged.
