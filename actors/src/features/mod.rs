@@ -76,6 +76,7 @@ impl Features for AllFeatures {
                 user::departures::queue(room.txn, user.as_str());
             }
         }
+        let was_resident = was_resident && !(joined && weft_store::plants::planted!("remote_join_no_device_change"));
         if was_resident || local { e2ee::membership_moved(room.txn, room.id, user, joined, local) } else { Ok(()) }
     }
 

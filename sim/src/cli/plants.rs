@@ -8,7 +8,7 @@ use super::Output;
 
 pub fn main(output: Output) -> anyhow::Result<ExitCode> {
     match output {
-        Output::Text => PLANTS.iter().for_each(|(name, bug)| println!("{name:<26}{bug}")),
+        Output::Text => PLANTS.iter().for_each(|(name, bug)| println!("{name:<30}{bug}")),
         Output::Json => println!("{}", serde_json::Value::from_iter(PLANTS.iter().map(|(name, _)| *name))),
     }
     Ok(ExitCode::SUCCESS)

@@ -163,7 +163,8 @@ impl Room<'_> {
                 is(new) - is(old)
             };
             let (joined, invited) = (step(Membership::Join), step(Membership::Invite));
-            self.head.joined = self.head.joined.saturating_add_signed(joined);
+            let drifts = weft_store::plants::planted!("joined_count_drifts") && self.head.extremities.len() > 1;
+            self.head.joined = self.head.joined.saturating_add_signed(if drifts { joined.max(0) } else { joined });
             self.head.invited = self.head.invited.saturating_add_signed(invited);
             if self.is_local(user) {
                 self.head.local = self.head.local.saturating_add_signed(joined);

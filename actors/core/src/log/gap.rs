@@ -197,7 +197,7 @@ impl Room<'_> {
         if !entries.contains_key(&(CREATE.to_owned(), String::new())) {
             return Err(Error::forbidden("The state that was sent lacks this room's create event."));
         }
-        Ok((entries, if weft_store::plants::planted!("lacking_state_forgotten") { Vec::new() } else { lacking }))
+        Ok((entries, if weft_store::plants::planted!("wild_lacking_state_forgotten") { Vec::new() } else { lacking }))
     }
 
     /// The state made of those of `ids` that are authorized state events of this room, and the IDs that it lacks.

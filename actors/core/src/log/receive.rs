@@ -159,9 +159,12 @@ impl Room<'_> {
             Receipt::Rejected(rule)
         } else if foreign > 0 {
             Receipt::Rejected("it follows an event of another room".to_owned())
-        } else if let Err(rule) = self.check_provisionally(pdu, before, &auth)? {
+        } else if !weft_store::plants::planted!("state_before_unchecked")
+            && let Err(rule) = self.check_provisionally(pdu, before, &auth)?
+        {
             Receipt::Rejected(rule)
         } else if before != current
+            && !weft_store::plants::planted!("soft_failure_skipped")
             && let Err(rule) = self.check_provisionally(pdu, current, &auth)?
         {
             Receipt::SoftFailed(rule)

@@ -52,7 +52,8 @@ impl Room<'_> {
 
     /// Returns whether `redaction` is valid for `target`.
     fn apply_redaction(&mut self, target: &mut StoredEvent, event: EventNo, redaction: &StoredEvent) -> Result<bool> {
-        let same_server = redaction.sender.server_name() == target.sender.server_name();
+        let same_server = redaction.sender.server_name() == target.sender.server_name()
+            || weft_store::plants::planted!("peer_redacts_anyone");
         // As in Synapse, the create event can't be redacted: before version 11 that would strip the room's version.
         let valid = target.kind != CREATE && (same_server || self.may_redact_any(redaction)?);
         if valid && target.redacted_by.is_none() {

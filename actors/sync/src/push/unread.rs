@@ -152,7 +152,9 @@ impl Tally {
         (self.end, self.saved) = (view.reach().end, self.saved.max(start));
         while let Some(gap) = self.gaps.pop() {
             let walked = view.notifiable_events(gap.clone(), &mut allowance, |notifiable| {
-                struck.extend(notifiable.redacted_position()?);
+                struck.extend(
+                    notifiable.redacted_position()?.filter(|_| !weft_store::plants::planted!("redacted_stays_unread")),
+                );
                 let (pos, thread) = (notifiable.pos, notifiable.thread()?);
                 if notifiable.sender() == user {
                     if !notifiable.is_state() {

@@ -68,7 +68,7 @@ impl Room<'_> {
             self.pass_waiting_parents(pdu)?;
         }
         match order {
-            Some(_) if weft_store::plants::planted!("late_state_not_reworked") => {}
+            Some(_) if weft_store::plants::planted!("wild_late_state_not_reworked") => {}
             Some(order) if old.is_none() && (new.claimed || new.after != new.before) => {
                 self.start_rework(order + 1, false)
             }
