@@ -6,6 +6,7 @@ mod author;
 mod dag;
 mod event;
 pub mod generate;
+pub mod model;
 mod resolve;
 mod room;
 mod rules;

@@ -10,16 +10,19 @@ use std::{
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::{Marks, Options, Plan, Profile, Report, run};
+use crate::{Marks, Options, Part, Plan, Profile, Report, run};
 
 pub struct Campaign {
     pub seeds: Range<u64>,
     pub profile: Profile,
+    pub part: Part,
     pub plant: Option<&'static str>,
     /// No run starts after this much real time.
     pub limit: Option<Duration>,
     pub max_failures: Option<usize>,
     pub jobs: usize,
+    /// Whether plans that reach rare marks are varied. Which those are depends on the order in which runs end.
+    pub guided: bool,
 }
 
 #[derive(Serialize)]
@@ -28,6 +31,8 @@ pub struct Failure {
     pub violation: String,
     /// The command that shows it again.
     pub replay: String,
+    #[serde(skip)]
+    pub plan: Plan,
 }
 
 #[derive(Default, Serialize)]
@@ -54,7 +59,8 @@ impl Campaign {
         let next = || seeds.lock().next().filter(|_| !stop.load(Ordering::Relaxed));
         let work = || {
             while let Some(seed) = next() {
-                let report = run(&Plan::draw(seed, self.profile), &Options { plant: self.plant, logs: None });
+                let report =
+                    run(&self.part.of(Plan::draw(seed, self.profile)), &Options { plant: self.plant, logs: None });
                 let findings = &mut *findings.lock();
                 findings.add(&report, start.elapsed());
                 let failure = self.failure(&report);

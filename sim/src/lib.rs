@@ -10,6 +10,7 @@ pub mod conformance;
 pub mod dag;
 pub mod explore;
 pub mod fixtures;
+mod guide;
 mod journal;
 mod marks;
 pub mod page;
@@ -23,7 +24,7 @@ mod shrink;
 
 pub use journal::Journal;
 pub use marks::Marks;
-pub use plan::{Act, Plan, Profile, Step, World};
+pub use plan::{Act, Part, Plan, Profile, Step, World};
 pub use play::{Options, run};
 pub use report::{Checker, Difference, Report, Status, Violation};
 pub use shrink::shrink;

@@ -13,7 +13,10 @@ const NAMES: &str = "\
     hub_orderly hub_suspension hub_failover hub_stall hub_censor equivocation_proved \
     forged_stale_parents forged_bad_signature forged_altered_content forged_forbidden_event forged_false_state \
     forged_latecomer odd_event death silent_death hush notary_asked partial_sync failed_join unverifiable_event stranded
-    left_unaware withdrawn_event rate_limited";
+    left_unaware withdrawn_event rate_limited \
+    probe_event request_granted request_refused push_accepted push_soft_failed push_rejected push_dropped push_denied pose \
+    handshake_granted handshake_refused question_answered question_refused history_withheld edu_taken edu_dropped \
+    look_allowed look_refused";
 
 /// Holds every mark, those never reached too.
 #[derive(Clone, Debug, Serialize)]
@@ -38,6 +41,11 @@ impl Marks {
         self.0.get(name).copied().unwrap_or(0)
     }
 
+    /// In the order of their names, each with its count.
+    pub fn reached(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        self.0.iter().map(|(name, count)| (*name, *count)).filter(|(_, count)| *count > 0)
+    }
+
     pub fn unreached(&self) -> Vec<&'static str> {
         self.0.iter().filter(|(_, count)| **count == 0).map(|(name, _)| *name).collect()
     }
@@ -45,8 +53,7 @@ impl Marks {
 
 impl fmt::Display for Marks {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let reached = self.0.iter().filter(|(_, count)| **count > 0);
-        let cells: Vec<_> = reached.map(|(name, count)| format!("{count:>9} {name:<24}")).collect();
+        let cells: Vec<_> = self.reached().map(|(name, count)| format!("{count:>9} {name:<24}")).collect();
         cells.chunks(3).try_for_each(|row| writeln!(out, "{}", row.concat().trim_end()))
     }
 }

@@ -103,20 +103,27 @@ impl History {
         let mut pdus: Vec<_> = pdus.into_iter().filter_map(|(id, pdu)| Some((id, pdu?))).collect();
         pdus.sort_by_key(|(_, pdu)| (pdu["depth"].as_u64(), pdu["origin_server_ts"].as_u64()));
 
-        let oracle = weft_oracle::Room::new(&room.version.to_string().try_into()?)?;
-        let mut history = Self {
-            room: room.number,
-            room_id: room.id.clone(),
-            version: room.version,
-            events: vec![],
-            places: BTreeMap::new(),
-            oracle,
-        };
+        let found = pdus.len();
+        let history = Self::of(room.number, &room.id, room.version, pdus)?;
+        if found > history.events.len() {
+            stage.cluster.journal.mark("event_beyond_the_oracle", (found - history.events.len()) as u64);
+        }
+        Ok(history)
+    }
+
+    /// Leaves out each event that comes before one that it cites.
+    pub fn of(
+        room: usize,
+        room_id: &str,
+        version: u32,
+        pdus: impl IntoIterator<Item = (String, Value)>,
+    ) -> anyhow::Result<Self> {
+        let oracle = weft_oracle::Room::new(&version.to_string().try_into()?)?;
+        let mut history =
+            Self { room, room_id: room_id.to_owned(), version, events: vec![], places: BTreeMap::new(), oracle };
         for (id, pdu) in pdus {
             if cited(&pdu, "prev_events").chain(cited(&pdu, "auth_events")).all(|id| history.places.contains_key(id)) {
                 history.add(id, pdu)?;
-            } else {
-                stage.cluster.journal.mark("event_beyond_the_oracle", 1);
             }
         }
         Ok(history)

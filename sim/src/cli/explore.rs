@@ -4,7 +4,7 @@ use std::{num::NonZeroUsize, ops::Range, path::PathBuf, process::ExitCode, time:
 
 use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use weft_sim::{Plan, Profile, explore::Campaign};
+use weft_sim::{Part, Plan, Profile, explore::Campaign};
 
 use super::{Output, choice::Planted, exit_code, shrink::shrink_to};
 
@@ -21,6 +21,9 @@ pub struct Arguments {
     limit: Option<Duration>,
     #[arg(long, default_value_t)]
     profile: Profile,
+    /// Play only this part of each plan
+    #[arg(long, value_enum, default_value_t)]
+    part: Part,
     #[command(flatten)]
     planted: Planted,
     /// Stop after this many failures
@@ -42,7 +45,7 @@ fn seed_range(text: &str) -> anyhow::Result<Range<u64>> {
 }
 
 pub fn main(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
-    let Arguments { seeds, limit, profile, planted, max_failures, jobs, out } = arguments;
+    let Arguments { seeds, limit, profile, part, planted, max_failures, jobs, out } = arguments;
     let options = planted.options()?;
     ensure!(seeds.end < u64::MAX || limit.is_some() || max_failures.is_some(), "seeds with no end need --for");
     let bar = ProgressBar::new(limit.map_or(seeds.end - seeds.start, |limit| limit.as_secs()));
@@ -51,6 +54,7 @@ pub fn main(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
     let campaign = Campaign {
         seeds,
         profile,
+        part,
         plant: options.plant,
         limit,
         max_failures: max_failures.map(NonZeroUsize::get),
@@ -70,7 +74,7 @@ pub fn main(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
     bar.finish_and_clear();
     for (folder, failure) in out.iter().flat_map(|folder| findings.failures.iter().map(move |one| (folder, one))) {
         let [plan, page] = ["toml", "html"].map(|kind| folder.join(format!("{profile}-{}.{kind}", failure.seed)));
-        eprint!("{}", shrink_to(&Plan::draw(failure.seed, profile), &options, &plan, Some(&page))?);
+        eprint!("{}", shrink_to(&part.of(Plan::draw(failure.seed, profile)), &options, &plan, Some(&page))?);
     }
     output.print(&findings);
     Ok(exit_code(findings.failures.is_empty()))

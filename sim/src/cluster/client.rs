@@ -163,7 +163,19 @@ impl Client {
     /// A request in the name of `origin`, with a `path` that follows `/_matrix/federation`: a `GET` if `body` is null,
     /// and otherwise a `PUT`.
     pub async fn ask(&self, origin: &Signer, server: usize, path: &str, body: &Value) -> anyhow::Result<Reply> {
-        let request = Request::builder().method(if body.is_null() { Method::GET } else { Method::PUT });
+        let method = if body.is_null() { Method::GET } else { Method::PUT };
+        self.send(server, Self::signed(origin, server, method, path, body)?).await
+    }
+
+    /// The request that [`Self::ask`] sends.
+    pub fn signed(
+        origin: &Signer,
+        server: usize,
+        method: Method,
+        path: &str,
+        body: &Value,
+    ) -> anyhow::Result<Request<Bytes>> {
+        let request = Request::builder().method(method);
         let mut request = request.uri(format!("/_matrix/federation{path}")).body(bytes(body))?;
         let (from, to, key) = (origin.name(), server_name(server), origin.key_id());
         let (method, uri) = (request.method().as_str(), request.uri().to_string());
@@ -178,6 +190,6 @@ impl Client {
         if body.is_null() {
             origin.stand_by(&request);
         }
-        self.send(server, request).await
+        Ok(request)
     }
 }

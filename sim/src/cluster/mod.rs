@@ -5,6 +5,7 @@
 mod client;
 mod logs;
 mod machine;
+mod serve;
 
 use std::{
     cell::RefCell,
@@ -23,6 +24,7 @@ pub use self::{
     client::{Client, Reply, User, encoded, items, text},
     logs::Logs,
     machine::Machine,
+    serve::serve,
 };
 use crate::{
     Checker, Journal, Report,
@@ -61,8 +63,8 @@ pub struct Simulation {
     pub configs: Vec<String>,
     /// The servers that each may ask for others' keys.
     pub notaries: Vec<usize>,
-    /// Messages move between hosts once a tick. A run's cost in idle time is in inverse proportion to it.
     pub rate_limits: bool,
+    /// Messages move between hosts once a tick. A run's cost in idle time is in inverse proportion to it.
     pub tick: Duration,
     pub logs: Option<Logs>,
 }

@@ -113,8 +113,11 @@ impl Plan {
             draw.interrupt();
             draw.erase();
         }
-        let (room_probes, account_probes) =
-            if profile == Profile::Chaos { (room::draw(seed), account::draw(seed)) } else { Default::default() };
+        let (room_probes, account_probes) = if profile == Profile::Chaos {
+            (room::draw(seed, &draw.world), account::draw(seed))
+        } else {
+            Default::default()
+        };
         Self { seed, steps: draw.steps, room_probes, account_probes, world: draw.world }
     }
 }

@@ -96,6 +96,25 @@ impl Default for World {
     }
 }
 
+/// The lists of a plan, which are played apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Part {
+    #[default]
+    All,
+    Steps,
+    RoomProbes,
+    AccountProbes,
+}
+
+impl Part {
+    pub fn of(self, mut plan: Plan) -> Plan {
+        plan.steps.retain(|_| matches!(self, Self::All | Self::Steps));
+        plan.room_probes.retain(|_| matches!(self, Self::All | Self::RoomProbes));
+        plan.account_probes.retain(|_| matches!(self, Self::All | Self::AccountProbes));
+        plan
+    }
+}
+
 const LONGEST_MS: u64 = 3_600_000;
 
 fn within(name: &str, value: u64, range: RangeInclusive<u64>) -> anyhow::Result<()> {

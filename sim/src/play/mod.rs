@@ -52,8 +52,8 @@ pub struct Options {
 
 /// Plays the probes and then the steps, each list on servers of its own, and stops at the first that fails.
 pub fn run(plan: &Plan, options: &Options) -> Report {
-    type Part = fn(&Plan, &Options) -> Report;
-    let parts: [(bool, Part); 3] = [
+    type Player = fn(&Plan, &Options) -> Report;
+    let parts: [(bool, Player); 3] = [
         (!plan.room_probes.is_empty(), probe::room::run),
         (!plan.account_probes.is_empty(), probe::account::run),
         (plan.steps.len() == plan.size() || !plan.steps.is_empty(), run_steps),

@@ -1,14 +1,8 @@
 //! A misbehaving server. It joins rooms honestly, and then sends what the plan tells it to.
 
-use std::{cell::RefCell, collections::BTreeMap, convert::Infallible, net::Ipv4Addr, rc::Rc, time::Duration};
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
 
 use anyhow::{Context, ensure};
-use bytes::Bytes;
-use http::{Request, Response};
-use http_body_util::{BodyExt, Full};
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
-use percent_encoding::percent_decode_str;
 use ruma::room_version_rules::RoomVersionRules;
 use serde_json::{Value, json};
 use weft_event::Signer;
@@ -16,7 +10,7 @@ use weft_event::Signer;
 use super::{Room, Stage};
 use crate::{
     check,
-    cluster::{OUTSIDE, PORT, derive, encoded, items},
+    cluster::{OUTSIDE, derive, encoded, items, serve},
     pdu::{self, event_id, rules},
     plan::Lie,
 };
@@ -67,26 +61,10 @@ impl Basis {
 
 impl Stage {
     pub(super) async fn serve_as_rogue(self: Rc<Self>) -> std::io::Result<()> {
-        let listener = self.cluster.rt.network.listen((Ipv4Addr::UNSPECIFIED, PORT).into(), None).await?;
-        loop {
-            let (stream, stage) = (listener.accept().await?.stream.await?, self.clone());
-            tokio::task::spawn_local(async move {
-                let service = service_fn(|request| async {
-                    let (status, body) = match stage.answer_as_rogue(request).await {
-                        Ok(body) => (200, body),
-                        Err(error) => (404, json!({"errcode": "M_NOT_FOUND", "error": error.to_string()})),
-                    };
-                    let response = Response::builder().status(status).body(Full::new(Bytes::from(body.to_string())));
-                    Ok::<_, Infallible>(response.unwrap_or_default())
-                });
-                http1::Builder::new().auto_date_header(false).serve_connection(TokioIo::new(stream), service).await
-            });
-        }
+        serve(self.cluster.rt.clone(), move |uri, body| self.answer_as_rogue(uri, body)).await
     }
 
-    async fn answer_as_rogue(&self, request: Request<Incoming>) -> anyhow::Result<Value> {
-        let uri = percent_decode_str(&request.uri().to_string()).decode_utf8()?.into_owned();
-        let body: Value = serde_json::from_slice(&request.collect().await?.to_bytes()).unwrap_or_default();
+    fn answer_as_rogue(&self, uri: &str, body: Value) -> anyhow::Result<Value> {
         let (now_ms, answers) = (self.cluster.rt.clock.now_ms(), self.rogue.answers.borrow());
         if uri.starts_with("/_matrix/key/v2/server") {
             return Ok(json!(self.rogue.signer.published(now_ms)?));
