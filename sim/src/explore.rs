@@ -10,7 +10,7 @@ use std::{
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::{Marks, Options, Part, Plan, Profile, Report, run};
+use crate::{Marks, Options, Part, Plan, Profile, Report, guide::Guide, run};
 
 pub struct Campaign {
     pub seeds: Range<u64>,
@@ -56,14 +56,19 @@ impl Campaign {
     pub fn explore(&self, progress: impl Fn(&Findings, Option<&Failure>) + Sync) -> Findings {
         let (start, stop) = (Instant::now(), AtomicBool::new(false));
         let (seeds, findings) = (Mutex::new(self.seeds.clone()), Mutex::new(Findings::default()));
+        let guide = Mutex::new(Guide::default());
         let next = || seeds.lock().next().filter(|_| !stop.load(Ordering::Relaxed));
         let work = || {
             while let Some(seed) = next() {
-                let report =
-                    run(&self.part.of(Plan::draw(seed, self.profile)), &Options { plant: self.plant, logs: None });
+                let drawn = self.part.of(Plan::draw(seed, self.profile));
+                let plan = guide.lock().choose(drawn);
+                let report = run(&plan, &Options { plant: self.plant, logs: None });
                 let findings = &mut *findings.lock();
                 findings.add(&report, start.elapsed());
-                let failure = self.failure(&report);
+                let failure = self.failure(&plan, &report);
+                if self.guided && failure.is_none() {
+                    guide.lock().learn(plan, &report.marks);
+                }
                 progress(findings, failure.as_ref());
                 findings.failures.extend(failure);
                 let late = self.limit.is_some_and(|limit| start.elapsed() >= limit);
@@ -85,10 +90,14 @@ impl Campaign {
         findings
     }
 
-    fn failure(&self, report: &Report) -> Option<Failure> {
+    fn failure(&self, plan: &Plan, report: &Report) -> Option<Failure> {
+        let (seed, violation, profile) = (report.seed, report.violations.first()?.to_string(), self.profile);
         let plant = self.plant.map(|plant| format!(" --plant {plant}")).unwrap_or_default();
-        let replay = format!("weft-sim run --seed {} --profile {}{plant}", report.seed, self.profile);
-        Some(Failure { seed: report.seed, violation: report.violations.first()?.to_string(), replay })
+        let replay = match self.guided {
+            true => format!("weft-sim replay {profile}-{seed}.toml{plant}"),
+            false => format!("weft-sim run --seed {seed} --profile {profile}{plant}"),
+        };
+        Some(Failure { seed, violation, replay, plan: plan.clone() })
     }
 }
 

@@ -4,7 +4,7 @@ use std::{num::NonZeroUsize, ops::Range, path::PathBuf, process::ExitCode, time:
 
 use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use weft_sim::{Part, Plan, Profile, explore::Campaign};
+use weft_sim::{Part, Profile, explore::Campaign};
 
 use super::{Output, choice::Planted, exit_code, shrink::shrink_to};
 
@@ -35,6 +35,9 @@ pub struct Arguments {
     /// Shrink each failure, and write its plan and its page to this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Vary the plans that reach rare marks. A failure then replays only from its file
+    #[arg(long, requires = "out")]
+    guided: bool,
 }
 
 fn seed_range(text: &str) -> anyhow::Result<Range<u64>> {
@@ -45,7 +48,7 @@ fn seed_range(text: &str) -> anyhow::Result<Range<u64>> {
 }
 
 pub fn main(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
-    let Arguments { seeds, limit, profile, part, planted, max_failures, jobs, out } = arguments;
+    let Arguments { seeds, limit, profile, part, planted, max_failures, jobs, out, guided } = arguments;
     let options = planted.options()?;
     ensure!(seeds.end < u64::MAX || limit.is_some() || max_failures.is_some(), "seeds with no end need --for");
     let bar = ProgressBar::new(limit.map_or(seeds.end - seeds.start, |limit| limit.as_secs()));
@@ -59,6 +62,7 @@ pub fn main(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
         limit,
         max_failures: max_failures.map(NonZeroUsize::get),
         jobs,
+        guided,
     };
     let findings = campaign.explore(|so_far, failure| {
         let failed = so_far.failures.len() + usize::from(failure.is_some());
@@ -74,7 +78,7 @@ pub fn main(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
     bar.finish_and_clear();
     for (folder, failure) in out.iter().flat_map(|folder| findings.failures.iter().map(move |one| (folder, one))) {
         let [plan, page] = ["toml", "html"].map(|kind| folder.join(format!("{profile}-{}.{kind}", failure.seed)));
-        eprint!("{}", shrink_to(&part.of(Plan::draw(failure.seed, profile)), &options, &plan, Some(&page))?);
+        eprint!("{}", shrink_to(&failure.plan, &options, &plan, Some(&page))?);
     }
     output.print(&findings);
     Ok(exit_code(findings.failures.is_empty()))
