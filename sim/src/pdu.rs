@@ -56,7 +56,12 @@ pub fn sign(mut pdu: Value, signer: &Signer, rules: &RoomVersionRules) -> anyhow
     let fields = pdu.as_object_mut().context("an event is no object")?;
     fields.retain(|field, _| !["hashes", "signatures", "unsigned"].contains(&field.as_str()));
     pdu["hashes"] = json!({"sha256": Base64::<Standard, _>::new(Sha256::digest(pdu.to_string())).encode()});
-    let signature = signer.pair().sign(essence(&pdu, rules)?.as_bytes()).base64();
-    pdu["signatures"] = json!({signer.name().as_str(): {signer.key_id(): signature}});
+    pdu["signatures"] = signatures(&pdu, signer, rules)?;
     Ok(pdu)
+}
+
+/// A `signatures` field with that of `signer` alone.
+pub fn signatures(pdu: &Value, signer: &Signer, rules: &RoomVersionRules) -> anyhow::Result<Value> {
+    let signature = signer.pair().sign(essence(pdu, rules)?.as_bytes()).base64();
+    Ok(json!({signer.name().as_str(): {signer.key_id(): signature}}))
 }

@@ -97,6 +97,8 @@ impl Model {
         let [before, after] = [self.oracle.state_before(&known)?, self.oracle.state_after(&known)?].map(State::clone);
         let verdict = if self.oracle.is_rejected(&known)? {
             Verdict::Rejected
+        } else if self.is_unendorsed(&pdu["content"]) {
+            Verdict::SoftFailed
         } else if before == self.current || self.oracle.is_allowed_by(&known, &self.current)? {
             Verdict::Accepted
         } else {
@@ -221,6 +223,12 @@ impl Model {
 
     pub fn forget(&mut self, user: &str) {
         self.departures.get_mut(user).into_iter().for_each(|departure| departure.forgotten = true);
+    }
+
+    /// Whether the room has a policy server that won't sign. The model's refuses notices.
+    fn is_unendorsed(&self, content: &Value) -> bool {
+        let server = self.said(&self.current, "m.room.policy", "")["via"].as_str();
+        server.is_some_and(|server| self.has_member_on(server)) && content["msgtype"] == "m.notice"
     }
 
     fn level(&self, state: &State, user: &str) -> i64 {

@@ -88,7 +88,7 @@ impl Model {
             Route::Kick => matches!(held, Some("join" | "invite" | "knock")),
             Route::Unban => held == Some("ban"),
         };
-        if !fits || !self.allows(act)? {
+        if !fits || !self.allows(act)? || self.is_unendorsed(&act.content) {
             // To rank a room's creator is a mistake in the content as well.
             return Ok(Owed::Refusal(if act.kind == "m.room.power_levels" { &[400, 403] } else { &[403] }));
         }

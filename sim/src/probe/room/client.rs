@@ -34,6 +34,8 @@ pub struct Shown {
     /// The events since the client was last judged, or since a gap if `has_gap`.
     pub timeline: Vec<String>,
     pub has_gap: bool,
+    /// Whether the room has been sent afresh since then.
+    pub is_afresh: bool,
 }
 
 #[derive(Default)]
@@ -92,6 +94,8 @@ impl Shown {
             (self.timeline, self.has_gap) = (Vec::new(), true);
         }
         self.timeline.extend(events.iter().filter_map(|event| text(&event["event_id"]).ok()));
+        // An event comes again when it gets its content back.
+        self.timeline.dedup();
     }
 
     fn add_summary(&mut self, counts: [&Value; 2], heroes: &Value) {
@@ -134,7 +138,7 @@ impl Folded {
             self.joined.remove(id);
             return None;
         }
-        Some(self.joined.entry(id.to_owned()).or_insert_with(|| Shown { has_gap: true, ..Shown::default() }))
+        Some(self.joined.entry(id.to_owned()).or_insert_with(|| Shown { is_afresh: true, ..Shown::default() }))
     }
 
     fn add_devices(&mut self, lists: &Value) {

@@ -10,7 +10,7 @@ use super::{
     Lab, VISITOR, counting_back,
     plan::{Acl, Deed, Who},
 };
-use crate::plan::Role;
+use crate::{cluster::OUTSIDE, plan::Role};
 
 /// What messages, names and topics are searched for.
 pub const WORDS: [&str; 3] = ["apple", "pear", "plum"];
@@ -103,6 +103,11 @@ impl Lab {
                     Acl::AllowOthers => json!({"allow": ["hs?.test"]}),
                 },
             ),
+            Deed::Policy(true) => {
+                let keys = json!({"ed25519": self.peer.policy.public_key()});
+                state("m.room.policy", json!({"via": OUTSIDE, "public_keys": keys}))
+            }
+            Deed::Policy(false) => state("m.room.policy", json!({})),
             Deed::Join => Act::member(sender, sender, "join"),
             Deed::Knock => Act::member(sender, sender, "knock"),
             Deed::Leave => Act::member(sender, sender, "leave"),

@@ -30,6 +30,7 @@ const MOVES: &[(u32, Move)] = &[
     (2, Draw::close_history),
     (2, Draw::guard_the_door),
     (1, Draw::shut_out),
+    (1, Draw::police),
     (3, Draw::push_anything),
     (4, Draw::outlive_a_right),
     (3, Draw::tamper),
@@ -247,15 +248,22 @@ impl Draw {
             let deed = self.pick(&[Deed::Say, Deed::Say, Deed::Topic, Deed::Topic, Deed::Invite(who)]);
             self.admin_does(deed);
         }
-        for _ in 0..3 {
+        for round in 0..3 {
             let (view, back) = (self.pick(&[View::Backwards, View::State, View::Context, View::Search]), self.back());
             match who {
                 Who::Person(user) => {
                     self.probes.push(RoomProbe::Look { user, room: 0, view, back, limit: 30, ignoring: false })
                 }
-                Who::Rogue(_) => self.ask(),
+                Who::Rogue(_) => {
+                    let question =
+                        self.pick(&[Question::Backfill, Question::MissingEvents, Question::Event, Question::State]);
+                    let (server, back) = (self.home(), self.rng.random_range(0..3));
+                    self.probes.push(RoomProbe::Ask { rogue: true, server, room: 0, question, back, limit: 6 });
+                }
             }
-            self.enter(who);
+            if round == 0 {
+                self.enter(who);
+            }
         }
     }
 
@@ -291,6 +299,18 @@ impl Draw {
             self.pick(&[Self::push_anything as Move, Self::handshake, Self::ask, |draw| draw.signal_of(MALLORY)])(self);
         }
         self.admin_does(Deed::Acl(Acl::Open));
+    }
+
+    fn police(&mut self) {
+        self.admin_does(Deed::Policy(true));
+        for _ in 0..3 {
+            let (user, any) = (self.member(), self.deed());
+            let deed = self.pick(&[Deed::Notice, any]);
+            self.does(user, deed);
+        }
+        if self.rng.random() {
+            self.admin_does(Deed::Policy(false));
+        }
     }
 
     fn push(&mut self, deed: Deed, back: u8, cites: Cites, delivery: Delivery) {
@@ -356,6 +376,7 @@ impl Draw {
             UnknownKey,
             BadSignature,
             AlteredContent,
+            Refilled,
             Impostor,
             Unvouched,
             Oversized,
@@ -460,6 +481,8 @@ impl Draw {
 
     fn restart(&mut self) {
         let server = self.rng.random_range(0..self.servers);
-        self.probes.push(RoomProbe::Restart { server });
+        let audit = RoomProbe::Audit { server, room: 0, repair: self.rng.random() };
+        let probe = self.pick(&[RoomProbe::Restart { server }, RoomProbe::Restart { server }, audit]);
+        self.probes.push(probe);
     }
 }

@@ -128,9 +128,9 @@ impl Reader<'_> {
         self.model.reach(self.viewer.user).map(|(_, state)| state)
     }
 
-    /// Whether the event may be asked for by its ID, which ignoring its sender does not prevent.
+    /// Whether the event may be asked for by its ID. It may lie past the user's leave, or be from someone they ignore.
     fn is_in_sight(&self) -> bool {
-        self.model.shows(Viewer::new(self.viewer.user), self.place)
+        self.reach().is_some() && self.model.is_logged(self.place) && self.model.may_see(self.viewer.user, self.place)
     }
 
     fn expect_events(&self, rule: &str, expected: &[usize], seen: &[Value]) -> anyhow::Result<()> {
@@ -237,7 +237,7 @@ impl Reader<'_> {
         let kind = expected.first().and_then(|child| model.relation(*child)).map(|(kind, _)| kind);
         let kind = kind.filter(|_| !recurse && self.lab.serial.is_multiple_of(2));
         let is_of_kind = |child: usize| kind.is_none() || model.relation(child).map(|(kind, _)| kind) == kind;
-        expected.retain(|child| model.shows(self.viewer, *child) && is_of_kind(*child));
+        expected.retain(|child| self.is_in_sight() && model.shows(self.viewer, *child) && is_of_kind(*child));
         if !forwards {
             expected.reverse();
         }

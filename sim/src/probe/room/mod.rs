@@ -69,6 +69,8 @@ struct Lab {
     /// The probe that is being played, and its number.
     playing: String,
     serial: u64,
+    /// When the accounts were there.
+    began_ms: u64,
 }
 
 pub fn run(plan: &Plan, options: &Options) -> Report {
@@ -107,8 +109,19 @@ impl Lab {
         let users = try_join_all(people().map(|who| cluster.client.register(who.server, who.role.name()))).await?;
         let peer = Peer::start(&cluster, plan.seed)?;
         let (sites, followers, devices, playing, serial) = Default::default();
-        let users = people().zip(users).collect();
-        Ok(Self { cluster, world: plan.world.clone(), users, sites, peer, followers, devices, playing, serial })
+        let (users, began_ms) = (people().zip(users).collect(), cluster.rt.clock.now_ms());
+        Ok(Self {
+            cluster,
+            world: plan.world.clone(),
+            users,
+            sites,
+            peer,
+            followers,
+            devices,
+            playing,
+            serial,
+            began_ms,
+        })
     }
 
     async fn play_all(&mut self, probes: &[RoomProbe]) -> anyhow::Result<()> {
@@ -158,6 +171,7 @@ impl Lab {
             RoomProbe::Look { user, room, view, back, limit, ignoring } => {
                 return self.look(user, room, view, (back, limit), ignoring).await;
             }
+            RoomProbe::Audit { server, room, repair } => self.audit(server % HOMES, room, repair).await?,
             RoomProbe::Restart { server } => {
                 self.cluster.machines[server].crash(0, Duration::ZERO);
                 self.cluster.sleep(self.cluster.tick * 2).await;

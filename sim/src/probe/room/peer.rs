@@ -25,6 +25,7 @@ pub struct Peer {
     pub expiry_ms: u64,
     /// A key that it does not publish.
     pub unknown: Signer,
+    pub policy: Signer,
     /// Every event of every room, by ID.
     pub shelf: RefCell<BTreeMap<String, Value>>,
     /// The IDs of the events that it was sent.
@@ -45,10 +46,11 @@ pub fn device_keys(user: &str, device: &str) -> Value {
 impl Peer {
     pub fn start(cluster: &Rc<Cluster>, seed: u64) -> anyhow::Result<Rc<Self>> {
         let key = |name| anyhow::Ok(Signer::new(OUTSIDE.try_into()?, name, &derive(seed, name))?);
-        let (signer, old, unknown) = (key("rogue")?, key("old")?, key("unknown")?);
+        let (signer, old, unknown, policy) = (key("rogue")?, key("old")?, key("unknown")?, key("policy_server")?);
         let (shelf, received, versions, devices, transactions) = Default::default();
         let expiry_ms = cluster.rt.clock.now_ms() - DAY_MS;
-        let peer = Rc::new(Self { signer, old, expiry_ms, unknown, shelf, received, versions, devices, transactions });
+        let peer =
+            Rc::new(Self { signer, old, expiry_ms, unknown, policy, shelf, received, versions, devices, transactions });
         let (this, shared) = (peer.clone(), cluster.clone());
         tokio::task::spawn_local(serve(cluster.rt.clone(), move |uri, body| this.answer(&shared, uri, body)));
         Ok(peer)
@@ -98,9 +100,12 @@ impl Peer {
                 }
                 Ok(json!({"pdus": {}}))
             }
+            ["sign"] if body["content"]["msgtype"] == "m.notice" => Ok(json!({})),
+            ["sign"] => pdu::signatures(&body, &self.policy, &rules(&body)?),
             ["invite", ..] => {
-                let signed = pdu::sign(body["event"].clone(), &self.signer, &rules(&body["event"])?)?;
-                body["event"]["signatures"][OUTSIDE] = signed["signatures"][OUTSIDE].clone();
+                let signatures = pdu::signatures(&body["event"], &self.signer, &rules(&body["event"])?)?;
+                body["event"]["signatures"][OUTSIDE][self.signer.key_id()] =
+                    signatures[OUTSIDE][self.signer.key_id()].clone();
                 Ok(json!({"event": body["event"]}))
             }
             ["get_missing_events", _] => {

@@ -51,6 +51,8 @@ pub enum Deed {
     JoinRule(String),
     Visibility(String),
     Acl(Acl),
+    /// Makes the rogue the policy server, which signs all but notices, or ends that.
+    Policy(bool),
     Join,
     Knock,
     Leave,
@@ -105,7 +107,7 @@ pub enum Delivery {
     Merging,
     /// Its redaction comes first.
     Redacted,
-    /// It is dated a minute back.
+    /// It is dated back to when the accounts were new. An earlier invite would be for an earlier owner of the name.
     Backdated,
     /// It is signed with a key that has expired, and dated before that.
     OldKey,
@@ -113,6 +115,8 @@ pub enum Delivery {
     UnknownKey,
     BadSignature,
     AlteredContent,
+    /// With altered content, and then whole.
+    Refilled,
     /// Its sender is a user of another server.
     Impostor,
     /// It is a join that names an authoriser whose server has not signed it.
@@ -228,5 +232,7 @@ pub enum RoomProbe {
     Sync { user: Person, style: Style, stays: bool },
     /// With `ignoring`, the user ignores the sender of the event that lies `back` meanwhile.
     Look { user: Person, room: usize, view: View, back: u8, limit: u8, ignoring: bool },
+    /// An operator compares the room with the other servers.
+    Audit { server: usize, room: usize, repair: bool },
     Restart { server: usize },
 }

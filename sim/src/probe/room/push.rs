@@ -96,7 +96,7 @@ impl Lab {
             _ => (&peer.signer, false),
         };
         match delivery {
-            Delivery::Backdated => event["origin_server_ts"] = json!(self.now_ms() - 60_000),
+            Delivery::Backdated => event["origin_server_ts"] = json!(self.began_ms + self.serial),
             Delivery::OldKey => event["origin_server_ts"] = json!(peer.expiry_ms - 1),
             Delivery::Unvouched => event["content"]["join_authorised_via_users_server"] = json!(OBSERVER.id()),
             Delivery::Oversized => event["content"]["more"] = json!("x".repeat(65_536)),
@@ -136,10 +136,15 @@ impl Lab {
         // What no server may store, and what is stored without its content, is a plain message.
         let deed = match (delivery, cites) {
             (Delivery::Unvouched, _) => &Deed::Join,
-            (Delivery::AlteredContent | Delivery::Redacted | Delivery::ExpiredKey | Delivery::UnknownKey, _) => {
-                &Deed::Say
-            }
-            (_, Cites::OtherRoom) => &Deed::Say,
+            (
+                Delivery::AlteredContent
+                | Delivery::Refilled
+                | Delivery::Redacted
+                | Delivery::ExpiredKey
+                | Delivery::UnknownKey,
+                _,
+            ) => &Deed::Say,
+            (Delivery::OldKey, _) | (_, Cites::OtherRoom) => &Deed::Say,
             _ => deed,
         };
         let Some(mut act) = self.act(Who::Rogue(user), room, deed).await? else { return Ok(()) };
@@ -188,6 +193,11 @@ impl Lab {
         }
         let is_judged = is_heard && !is_dropped && foreign.is_none();
         let verdict = if is_judged { Some(self.take(room, &id, kept)?) } else { None };
+        if delivery == Delivery::Refilled {
+            let mut altered = event.clone();
+            altered["content"]["body"] = json!("changed after signing");
+            self.send_to(residents.clone(), &[altered], &[]).await?;
+        }
         batch.push(event);
         for _ in 0..=usize::from(delivery == Delivery::Twice) {
             self.send_to(residents.clone(), &batch, &[]).await?;

@@ -174,6 +174,23 @@ impl Lab {
         self.cluster.client.ask(&signer, server, &path, &Value::Null).await
     }
 
+    /// Servers that have taken in the same events differ in nothing, and a repair has nothing to do.
+    pub(super) async fn audit(&mut self, server: usize, room: usize, repair: bool) -> anyhow::Result<()> {
+        let (client, site) = (&self.cluster.client, &self.sites[&room]);
+        let operator = client.register_admin(server, &format!("operator{}", self.serial)).await?;
+        let (method, path) =
+            if repair { (Method::POST, site.path("/repair")) } else { (Method::GET, site.path("/audit")) };
+        let audit = client.call(&operator, method, &format!("/_synapse/admin/v1{path}"), &Value::Null).await?.ok()?;
+        let others = items(&audit["servers"]).iter().filter(|other| other["server"] != OUTSIDE);
+        let seen = others.map(|other| Ok((text(&other["server"])?, json!([other["error"], other["differences"]]))));
+        let seen = seen.collect::<anyhow::Result<Value>>()?;
+        let others = site.residents().filter(|other| *other != server);
+        let expected = Value::from_iter(others.map(|other| (server_name(other), json!([null, []]))));
+        self.expect_json("an audit finds no difference where there is none", &expected, &seen)?;
+        let made = self.settle(room).await?;
+        self.expect("an audit makes no event", &Vec::new(), &made)
+    }
+
     /// Lets the servers come to rest, and gives the events that they made.
     pub(super) async fn settle(&mut self, room: usize) -> anyhow::Result<Vec<usize>> {
         self.rest().await?;

@@ -90,6 +90,8 @@ impl Lab {
             let Some(shown) = folded.joined.get(&site.model.id) else { continue };
             let stay = follower.last.as_ref().and_then(|last| last.stays.get(room));
             let from = stay.filter(|(arrival, _)| *arrival == moment.stays[room].0).map(|(_, end)| *end);
+            // A sliding sync starts over when its server restarts.
+            let from = from.filter(|_| !(shown.is_afresh && syncer.style == Style::Sliding));
             self.judge_timeline(person, site, shown, from)?;
             self.judge_state(person, site, shown, syncer.style)?;
             self.judge_signals(person, site, shown, syncer.style)?;
@@ -98,7 +100,10 @@ impl Lab {
             self.judge_devices(&person.id(), [last, &moment], folded, follower.stays)?;
         }
         (folded.sights, folded.devices) = Default::default();
-        folded.joined.values_mut().for_each(|shown| (shown.timeline, shown.has_gap) = Default::default());
+        folded
+            .joined
+            .values_mut()
+            .for_each(|shown| (shown.timeline, shown.has_gap, shown.is_afresh) = Default::default());
         self.followers.get_mut(&person).into_iter().zip([moment]).for_each(|(follower, now)| follower.last = Some(now));
         self.playing.truncate(playing);
         Ok(())
