@@ -1,5 +1,7 @@
 //! What a client names a room by.
 
+use std::ops::ControlFlow;
+
 use ruma::OwnedUserId;
 use weft_core::log::record::{event::Mark, state::Part, tables::JOINED_MEMBERS};
 use weft_event::Membership;
@@ -10,6 +12,8 @@ use super::RoomView;
 const HEROES: usize = 5;
 /// A room with more members than this is not read whole to find its oldest ones.
 const CROWD: u32 = 100;
+/// After more new events than this, a room is named again without looking for a redaction among them.
+const MAX_EXAMINED: usize = 20;
 
 impl RoomView<'_> {
     /// A field of a state event's content, if it is text and is not empty.
@@ -25,8 +29,17 @@ impl RoomView<'_> {
         Ok(self.name()?.is_some() || self.state_text("m.room.canonical_alias", "", "alias")?.is_some())
     }
 
-    pub fn state_changed(&self, known: Option<Mark>) -> bool {
-        known.is_none_or(|known| known.state != self.reach.state)
+    /// Whether the name, the avatar or the heroes may differ from those at `known`. A redaction changes them, though the
+    /// state keeps its events.
+    pub fn needs_naming(&self, known: Option<Mark>) -> Result<bool> {
+        let Some(known) = known.filter(|known| known.state == self.reach.state) else { return Ok(true) };
+        let (data, mut examined, mut changed) = (self.data(), 0, false);
+        data.scan_log(known.end..self.reach.end, Direction::Backward, |_, event| {
+            examined += 1;
+            changed = examined > MAX_EXAMINED || data.shared(event)?.redacts.is_some();
+            Ok(if changed { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        })?;
+        Ok(changed)
     }
 
     /// The first few others who are joined or invited, or if there are none, who were.

@@ -147,7 +147,7 @@ impl ResponseBuilder<'_> {
         let mut summary = RoomSummary::new();
         let (joined, invited) = view.counts().unzip();
         (summary.joined_member_count, summary.invited_member_count) = (joined.map(Into::into), invited.map(Into::into));
-        if (self.request.full_state || view.state_changed(mark)) && !view.is_named()? {
+        if (self.request.full_state || view.needs_naming(mark)?) && !view.is_named()? {
             summary.heroes = view.heroes()?;
         }
         let Timeline { events, limited, prev_batch, state, joiners } = self.timeline(&view, mark, &summary.heroes)?;

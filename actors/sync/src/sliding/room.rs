@@ -120,7 +120,7 @@ impl ResponseBuilder<'_> {
         (room.timeline, room.limited, room.num_live, room.required_state) = (events, limited, live, state);
         room.prev_batch = Some(prev_batch.to_string());
         room.bump_stamp = view.last_bump(mark)?;
-        if view.state_changed(mark) || view.was_completed(token)? { describe(view, room) } else { Ok(()) }
+        if view.needs_naming(mark)? || view.was_completed(token)? { describe(view, room) } else { Ok(()) }
     }
 
     /// An invite, a knock, or a membership that lies beyond what the user may see of the room.
