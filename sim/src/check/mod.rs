@@ -2,6 +2,7 @@
 
 mod acts;
 mod devices;
+pub mod disk;
 mod durability;
 pub mod health;
 mod history;

@@ -142,6 +142,7 @@ impl Simulation {
             Err(_) => journal.violation(Checker::Health.says("a panic took a whole host down")),
         }
         machines.iter().for_each(|machine| machine.retire());
+        machines.iter().for_each(|machine| crate::check::disk::check(&journal, machine));
         journal.report(seed, machines.len(), sim.elapsed())
     }
 }

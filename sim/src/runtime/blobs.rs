@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
 use weft_runtime::{BlobName, Blobs, Chunks};
 
 const LATENCY: Duration = Duration::from_millis(3);
@@ -15,6 +16,12 @@ const LATENCY: Duration = Duration::from_millis(3);
 pub struct SimBlobs(Arc<Mutex<BTreeMap<BlobName, Vec<Bytes>>>>);
 
 impl SimBlobs {
+    /// The SHA-256 of a blob.
+    pub fn digest(&self, name: BlobName) -> io::Result<[u8; 32]> {
+        let chunks = self.0.lock().get(&name).cloned().ok_or(io::ErrorKind::NotFound)?;
+        Ok(chunks.iter().fold(Sha256::new(), Digest::chain_update).finalize().into())
+    }
+
     /// The content of every blob, as one text.
     pub fn text(&self) -> String {
         self.0.lock().values().map(|chunks| String::from_utf8_lossy(&chunks.concat()).into_owned()).collect()
