@@ -2,6 +2,7 @@
 //!
 //! It shares no code with `weft-actors`, so that the two can't be wrong together.
 
+pub mod account;
 mod author;
 mod dag;
 mod event;

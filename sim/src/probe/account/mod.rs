@@ -1,17 +1,89 @@
-use serde::{Deserialize, Serialize};
+//! Account probes. The model in `weft_oracle::account` says what to ask and what must come of it, and this plays that.
 
-use crate::{Options, Plan, Report};
+mod draw;
+mod families;
+mod outside;
+mod player;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "do", rename_all = "snake_case", deny_unknown_fields)]
-pub enum AccountProbe {
-    Nothing {},
+use std::{fs, io::Write, path::PathBuf, process, thread, time::Duration};
+
+pub use weft_oracle::account::Probe as AccountProbe;
+use weft_oracle::account::{self, Model, Outcome};
+
+pub use self::draw::draw;
+use self::player::Player;
+use crate::{
+    Options, Plan, Report, World,
+    cluster::{Cluster, Simulation},
+    journal::now,
+    probe::inline,
+    report::{Happening, Kind},
+};
+
+const TICK: Duration = Duration::from_millis(50);
+
+/// The bridge's registration, which a server reads from a file at each start. It is there until this is dropped.
+struct Registration(PathBuf);
+
+impl Registration {
+    fn write(&self) -> std::io::Result<()> {
+        let mut file = fs::OpenOptions::new().write(true).create_new(true).open(&self.0)?;
+        file.write_all(account::registration().to_string().as_bytes())
+    }
 }
 
-pub fn draw(_seed: u64) -> Vec<AccountProbe> {
-    Vec::new()
+impl Drop for Registration {
+    fn drop(&mut self) {
+        drop(fs::remove_file(&self.0));
+    }
 }
 
-pub fn run(_plan: &Plan, _options: &Options) -> Report {
-    unimplemented!()
+pub fn run(plan: &Plan, options: &Options) -> Report {
+    let World { max_fork_window, state_nodes, idle_seconds, .. } = plan.world;
+    let config = format!(
+        "{}
+         rooms.max_fork_window = {max_fork_window}
+         cache.state_nodes = {state_nodes}
+         cache.idle_seconds = {idle_seconds}",
+        account::CONFIG
+    );
+    let name = format!("weft-sim-{}-{:?}.yaml", process::id(), thread::current().id());
+    let registration = Registration(std::env::temp_dir().join(name));
+    let written = registration.write();
+    let path = toml::Value::from(registration.0.to_string_lossy().as_ref());
+    let bridged = if written.is_ok() { format!("{config}\nappservices = [{path}]") } else { config.clone() };
+    let (configs, probes) = (vec![bridged, config], plan.account_probes.clone());
+    let simulation = Simulation { configs, tick: TICK, logs: options.logs.clone(), ..Simulation::new(plan.seed, 2) };
+    simulation.run(async move |cluster| {
+        written.map_err(|error| anyhow::anyhow!("{path} can't be written: {error}"))?;
+        play(cluster, &probes).await
+    })
+}
+
+/// Stops at the first violation, since the model and the servers have parted there.
+async fn play(cluster: Cluster, probes: &[AccountProbe]) -> anyhow::Result<()> {
+    let (player, mut model) = (Player::start(cluster).await?, Model::new());
+    let journal = &player.cluster.journal;
+    if !player.catch_up(&mut model, "the start").await? {
+        return Ok(());
+    }
+    for probe in probes {
+        let (from, label, (outcome, steps)) = (now(), inline(probe), model.play(probe));
+        tracing::info!("{label}");
+        let held = player.follow(steps, &label).await? && player.catch_up(&mut model, &label).await?;
+        let (kind, mark) = match outcome {
+            Outcome::Nothing => continue,
+            Outcome::Refused => (Kind::Refusal, "account_refusal"),
+            Outcome::Done => (Kind::Action, "account_probe"),
+        };
+        journal.mark(mark, 1);
+        let server =
+            serde_json::from_value(serde_json::to_value(probe)?["user"].take()).map_or(0, account::Who::server);
+        journal.tell(Happening { server, kind, from, until: now(), label, event: None });
+        if !held {
+            return Ok(());
+        }
+    }
+    model.audit();
+    player.catch_up(&mut model, "the last probe").await.map(drop)
 }
