@@ -35,7 +35,9 @@ pub struct Pusher {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cursor {
     Before(LogPos),
-    Invite(Position),
+    /// An invite, by its timestamp. Its position would not do, since an invite from another server is stored again when
+    /// the room brings it. Older rows do hold the position.
+    Invite(u64),
 }
 
 /// `Key` as a table takes it.

@@ -83,14 +83,19 @@ fn scan(
         let moves_to = (end != start).then_some(Some(Cursor::Before(end)));
         return Ok(RoomScan { is_unread: !tally.events.is_empty(), alert: alert.transpose()?, moves_to });
     }
+    if standing.membership != Membership::Invite {
+        return Ok(gone);
+    }
+    // An invite that does not notify moves the cursor too, so that a change of rules does not push it.
+    let is_new = !matches!(cursor, Some(Cursor::Invite(dealt_with)) if [standing.ts, at.0].contains(&dealt_with));
+    let moves_to = is_new.then_some(Some(Cursor::Invite(standing.ts)));
     let Some((event, actions)) = Evaluator::of(hs, reader, &id.user)?.invite(hs, reader, &viewer, room, &standing)?
     else {
-        return Ok(gone);
+        return Ok(RoomScan { moves_to, ..RoomScan::default() });
     };
-    let owed = at > pusher.since && cursor != Some(Cursor::Invite(at));
-    let alert = (owed && !skips(standing.event_id.as_str()))
+    let alert = (is_new && at > pusher.since && !skips(standing.event_id.as_str()))
         .then(|| Alert::new(&id.user, event, actions, |kind, key, field| Ok(previewed(&standing, kind, key, field))));
-    Ok(RoomScan { is_unread: true, alert: alert.transpose()?, moves_to: owed.then_some(Some(Cursor::Invite(at))) })
+    Ok(RoomScan { is_unread: true, alert: alert.transpose()?, moves_to })
 }
 
 /// What one step has to work with.
