@@ -156,7 +156,9 @@ async fn delete_chosen(
             blobs.extend(
                 thumbnails.all(txn)?.into_iter().map(|(_, file)| file).chain(record.file).map(|file| file.blob),
             );
-            thumbnails.clear(txn)?;
+            if !weft_store::planted!("thumbnail_outlives_its_file") {
+                thumbnails.clear(txn)?;
+            }
             deleted.push(mxc);
         }
         if !blobs.is_empty() {

@@ -62,6 +62,8 @@ mod switch {
         ("wild_lacking_state_forgotten", "What a peer's state names and can't be verified yet is left out for good"),
         ("wild_late_state_not_reworked", "State whose key comes late is missing from the events that followed it"),
         ("wild_stray_merged", "An event that comes late from inside a gap is merged into the current state"),
+        ("backup_keeps_worse_key", "A backed-up key is replaced by a worse one"),
+        ("thumbnail_outlives_its_file", "Deleting media leaves the records of its thumbnails"),
         ("hub_takes_stale_events", "A hub accepts events that don't follow its head"),
         ("hub_reuses_epoch", "A restarted hub counts from 0 again in its old epoch"),
         ("hub_attestations_unshared", "Participants keep the hub's attestations to themselves"),

@@ -19,6 +19,7 @@ use weft_store::{
     Error, Result,
     db::{Direction, Reader, Rows, Snapshot, Table, Txn},
     json::sorted,
+    planted,
 };
 
 pub use self::download::KeysJson;
@@ -224,7 +225,7 @@ fn store_keys(txn: &mut Txn, user: &UserId, version: &str, rooms: &Rooms) -> Res
         for (id, raw) in &backup.sessions {
             let (new, old) = (Session::new(id, raw)?, rows.get(txn, (room, id))?);
             latest.count += u64::from(old.is_none());
-            if old.is_none_or(|old| new.rank < old.rank) {
+            if old.is_none_or(|old| new.rank < old.rank || planted!("backup_keeps_worse_key")) {
                 rows.put(txn, (room, id), &new);
                 latest.etag += 1;
             }
