@@ -43,6 +43,18 @@ plants out=(target / "plants") first=`date +%s000`:
     cargo build {{ sim }}
     sim/plants.sh {{ target }}/release/weft-sim "$1" "$2"
 
+# Report which of a sample of mechanical mutants the simulator kills. `--help` lists the options.
+mutants *args: _measure
+    @{{ target }}/release/weft-measure mutants "$@"
+
+# Report the lines of the actor crates that simulation runs. `--help` lists the options.
+sim-coverage *args: _measure
+    @{{ target }}/release/weft-measure coverage "$@"
+
+# It spends its time waiting for cargo and the simulator, so it is not optimised.
+_measure:
+    @cargo build --quiet --locked --release --package weft-measure --config profile.release.opt-level=0
+
 # Time merges against the oracle, and appends against the length of the log.
 bench-merge:
     cargo bench --locked --package weft-oracle --bench merge
