@@ -33,3 +33,25 @@ jobs:
           name: ${{ matrix.recipe }}-${{ strategy.job-index }}
           path: findings
           if-no-files-found: ignore
+
+  measure:
+    name: ${{ matrix.recipe }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 240
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { recipe: mutants, arguments: "--sample 100 --seed ${{ github.run_number }}000" }
+          - { recipe: sim-coverage, arguments: --runs 500 }
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/actions/set-up
+      - run: ./x ${{ matrix.recipe }} ${{ matrix.arguments }} --first ${{ github.run_number }}000000 --out "$RUNNER_TEMP/report"
+      - run: sed 's/^/    /' "$RUNNER_TEMP/report/report.txt" >>"$GITHUB_STEP_SUMMARY"
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.recipe }}
+          path: ${{ runner.temp }}/report
+          if-no-files-found: ignore
