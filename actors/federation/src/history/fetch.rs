@@ -365,9 +365,17 @@ impl<'a> Fetcher<'a> {
         self.store_outliers(all.auth_chain.into_iter().chain(all.pdus).collect()).await
     }
 
+    /// Stores what came before a failure too. A peer that allows fewer requests in a row than there are events would
+    /// otherwise be asked for the same ones for ever.
     async fn events(&self, ids: BTreeSet<OwnedEventId>) -> Result<()> {
-        let answers = stream::iter(ids).map(|id| self.event(id)).buffered(CONCURRENT_FETCHES);
-        self.store_outliers(answers.try_collect::<Vec<_>>().await?.into_iter().flatten().collect()).await
+        let (answers, mut events) =
+            (stream::iter(ids).map(|id| self.event(id)).buffered(CONCURRENT_FETCHES), Vec::new());
+        let fetched = answers.try_for_each(|event| {
+            events.extend(event);
+            std::future::ready(Ok(()))
+        });
+        let outcome = fetched.await;
+        self.store_outliers(events).await.and(outcome)
     }
 
     pub async fn event(&self, id: OwnedEventId) -> Result<Option<Box<RawValue>>> {
