@@ -37,7 +37,7 @@ fn each_planted_bug_fails_a_short_plan_that_passes_without_it_and_every_checker_
     let mut catchers = BTreeSet::new();
     for (name, _) in PLANTS {
         let mut plan = read(&folder().join(format!("plants/{name}.toml")));
-        assert!(plan.steps.len() <= 20, "{name}");
+        assert!(plan.size() <= 20, "{name}");
         // A change in the server's timing can move a race, so the plan has a few seeds in which to meet it.
         let caught = (0..20).find_map(|next| {
             plan.seed += next;
@@ -47,7 +47,7 @@ fn each_planted_bug_fails_a_short_plan_that_passes_without_it_and_every_checker_
         let report = run(&plan, &Options::default());
         assert_eq!(report.status, Status::Passed, "{name}\n{report}");
     }
-    assert_eq!(catchers.len(), 10, "{catchers:?}");
+    assert_eq!(catchers.len(), 12, "{catchers:?}");
 }
 
 #[test]

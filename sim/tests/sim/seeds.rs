@@ -48,6 +48,19 @@ fn wild_seeds_pass_with_the_same_digest_in_a_second_process() {
 }
 
 #[test]
+fn probes_pass_and_reach_every_verdict() {
+    let explore = |part| weft_sim(&["explore", "--profile", "chaos", "--part", part, "--seeds", "0..12"]);
+    let [rooms, accounts] = ["room-probes", "account-probes"].map(explore);
+    assert_eq!((rooms.0, accounts.0), (0, 0), "{} {}", rooms.1["failures"], accounts.1["failures"]);
+    for mark in
+        ["request_refused", "push_accepted", "push_soft_failed", "push_rejected", "push_dropped", "history_withheld"]
+    {
+        assert!(rooms.1["marks"][mark].as_u64() > Some(0), "no seed reaches {mark}");
+    }
+    assert!(accounts.1["marks"]["account_refusal"].as_u64() > Some(0));
+}
+
+#[test]
 fn seeds_derived_from_the_commit_pass() {
     // Outside a checkout there is no commit, and the seeds are those of the empty name.
     let commit =
