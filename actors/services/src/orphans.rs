@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ruma::{RoomId, UserId, serde::JsonObject};
 use weft_accounts::user::account::{NOTICES_LOCALPART, account};
-use weft_event::Membership;
+use weft_event::{JOIN_RULES, Membership, Pdu};
 use weft_federation::send_decided;
 use weft_room::{OwnView, Owner, Room};
 use weft_store::{Error, Result, config::services::Services};
@@ -23,6 +23,23 @@ pub fn owner_at(room: &Room<'_>, user: &UserId, ts: u64) -> Result<Owner> {
     } else {
         owner
     })
+}
+
+/// Refuses a `join` that another server accepted only for the membership of an earlier owner. `events` has its auth events.
+/// The join is then taken back, which ends that membership.
+pub(crate) fn check_join(room: &Room<'_>, join: &Pdu, events: &[Pdu]) -> Result<()> {
+    let cited = || events.iter().filter(|pdu| join.auth_events.contains(&pdu.id));
+    let is_public =
+        cited().any(|pdu| pdu.kind == JOIN_RULES && pdu.field::<String>("join_rule").as_deref() == Some("public"));
+    let is_entry = |(user, membership): (&UserId, _)| user == join.sender && membership <= Membership::Invite;
+    let Some(earlier) = cited().find(|pdu| !is_public && pdu.membership().is_some_and(is_entry)) else { return Ok(()) };
+    // An invite that this account was given may have a timestamp from a slow clock.
+    if room.standing(&join.sender)?.is_some_and(|own| own.departed.is_some() || own.membership <= Membership::Invite)
+        || matches!(owner_at(room, &join.sender, earlier.ts.get().into())?, Owner::Present)
+    {
+        return Ok(());
+    }
+    Err(Error::forbidden("That room knew an earlier account of your name. Ask its members for an invite."))
 }
 
 pub(crate) async fn evict(hs: &Arc<ServiceLayer>, room: &RoomId) -> Result<()> {

@@ -94,7 +94,8 @@ impl Gate {
         let headers = request.headers().get_all("x-forwarded-for").iter().rev();
         let mut hops = headers.flat_map(|header| header.to_str().unwrap_or_default().rsplit(','));
         let mut address = peer.to_canonical();
-        if address.is_loopback() && !self.is_proxy(address) && request.headers().contains_key("x-forwarded-for") {
+        let is_near = address.is_loopback() || matches!(address, IpAddr::V4(v4) if v4.is_private());
+        if is_near && !self.is_proxy(address) && request.headers().contains_key("x-forwarded-for") {
             self.untrusted_proxy.call_once(|| {
                 tracing::warn!("the proxy at {address} is not in trusted_proxies, so all its clients share one limit");
             });

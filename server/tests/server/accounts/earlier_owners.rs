@@ -10,7 +10,7 @@ fn a_new_account_inherits_no_room_from_before_the_server_was_set_up_afresh() {
     let owner = host.register("owner");
     let room = owner.create_room(json!({"preset": "private_chat"}));
     let invite = |user: &str| owner.post(&format!("/rooms/{room}/invite"), json!({"user_id": user})).ok();
-    let names = ["early", "late", "invited"];
+    let names = ["early", "late", "invited", "eager"];
     for name in names {
         let user = daemon.register(name);
         invite(&user.id);
@@ -23,6 +23,8 @@ fn a_new_account_inherits_no_room_from_before_the_server_was_set_up_afresh() {
     std::fs::remove_dir_all(daemon.path("data")).unwrap();
     daemon.restart();
 
+    let eager = daemon.register("eager");
+    eager.post(&format!("/join/{room}?via={}", host.name), json!({})).refused(403, "M_FORBIDDEN");
     let (early, invited, bob) = (daemon.register("early"), daemon.register("invited"), daemon.register("bob"));
     invite(&bob.id);
     bob.join(&room, &owner);
@@ -30,7 +32,7 @@ fn a_new_account_inherits_no_room_from_before_the_server_was_set_up_afresh() {
         let path = format!("/rooms/{room}/state/m.room.member/@{name}:{}", daemon.name);
         eventually("the old membership ends", || owner.get(&path).ok(), |content| content["membership"] == "leave");
     }
-    for user in [early, invited, daemon.register("late")] {
+    for user in [early, invited, eager, daemon.register("late")] {
         let rooms = user.sync(&Value::Null)["rooms"].take();
         assert!(rooms["join"][&room].is_null() && rooms["invite"][&room].is_null(), "{rooms}");
         user.get(&format!("/rooms/{room}/messages")).refused(403, "M_FORBIDDEN");
