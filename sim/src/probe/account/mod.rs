@@ -5,8 +5,10 @@ mod families;
 mod outside;
 mod player;
 
-use std::{fs, io::Write, path::PathBuf, process, thread, time::Duration};
+use std::{io::Write, time::Duration};
 
+use anyhow::Context;
+use tempfile::NamedTempFile;
 pub use weft_oracle::account::Probe as AccountProbe;
 use weft_oracle::account::{self, Model, Outcome};
 
@@ -22,20 +24,10 @@ use crate::{
 
 const TICK: Duration = Duration::from_millis(50);
 
-/// The bridge's registration, which a server reads from a file at each start. It is there until this is dropped.
-struct Registration(PathBuf);
-
-impl Registration {
-    fn write(&self) -> std::io::Result<()> {
-        let mut file = fs::OpenOptions::new().write(true).create_new(true).open(&self.0)?;
-        file.write_all(account::registration().to_string().as_bytes())
-    }
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        drop(fs::remove_file(&self.0));
-    }
+/// The bridge's registration, which a server reads from a file at each start.
+fn registration() -> std::io::Result<NamedTempFile> {
+    let mut file = NamedTempFile::new()?;
+    file.write_all(account::registration().to_string().as_bytes()).map(|()| file)
 }
 
 pub fn run(plan: &Plan, options: &Options) -> Report {
@@ -47,15 +39,13 @@ pub fn run(plan: &Plan, options: &Options) -> Report {
          cache.idle_seconds = {idle_seconds}",
         account::CONFIG
     );
-    let name = format!("weft-sim-{}-{:?}.yaml", process::id(), thread::current().id());
-    let registration = Registration(std::env::temp_dir().join(name));
-    let written = registration.write();
-    let path = toml::Value::from(registration.0.to_string_lossy().as_ref());
-    let bridged = if written.is_ok() { format!("{config}\nappservices = [{path}]") } else { config.clone() };
+    let written = registration();
+    let path = written.as_ref().map(|file| toml::Value::from(file.path().to_string_lossy().as_ref()));
+    let bridged = path.map_or(config.clone(), |path| format!("{config}\nappservices = [{path}]"));
     let (configs, probes) = (vec![bridged, config], plan.account_probes.clone());
     let simulation = Simulation { configs, tick: TICK, logs: options.logs.clone(), ..Simulation::new(plan.seed, 2) };
     simulation.run(async move |cluster| {
-        written.map_err(|error| anyhow::anyhow!("{path} can't be written: {error}"))?;
+        let _file = written.context("the bridge's registration can't be written")?;
         play(cluster, &probes).await
     })
 }
