@@ -35,8 +35,9 @@ pub struct Pusher {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cursor {
     Before(LogPos),
-    /// An invite, by its timestamp. Its position would not do, since an invite from another server is stored again when
-    /// the room brings it. Older rows do hold the position.
+    /// An invite, by the position of its row, as format 1 stored it.
+    InviteStored(Position),
+    /// An invite, by its timestamp. Its position changes when the room brings an invite that came by itself first.
     Invite(u64),
 }
 
@@ -60,3 +61,13 @@ pub(crate) fn forget_device(txn: &mut Txn, user: &UserId, device: &DeviceId) -> 
 }
 
 weft_store::catalog!(PUSHERS, CURSORS, BADGES, OWNERS);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cursor_at_an_invite_of_format_1_reads_back() {
+        assert!(postcard::from_bytes(&[1, 0, 0, 0, 0, 0, 0, 1, 2]) == Ok(Cursor::InviteStored(Position(258))));
+    }
+}

@@ -87,7 +87,7 @@ fn scan(
         return Ok(gone);
     }
     // An invite that does not notify moves the cursor too, so that a change of rules does not push it.
-    let is_new = !matches!(cursor, Some(Cursor::Invite(dealt_with)) if [standing.ts, at.0].contains(&dealt_with));
+    let is_new = cursor != Some(Cursor::Invite(standing.ts)) && cursor != Some(Cursor::InviteStored(at));
     let moves_to = is_new.then_some(Some(Cursor::Invite(standing.ts)));
     let Some((event, actions)) = Evaluator::of(hs, reader, &id.user)?.invite(hs, reader, &viewer, room, &standing)?
     else {
