@@ -11,6 +11,9 @@ use super::{
     step::FORBIDDEN,
 };
 
+/// A sliding sync's list: its name, its filter, and which rooms that selects.
+type List<'a> = (&'a str, Value, &'a dyn Fn(u8) -> bool);
+
 impl Model {
     pub(super) fn glance(&mut self, user: Who, room: u8, how: Glance) {
         match how {
@@ -66,7 +69,7 @@ impl Model {
             self.rooms.keys().copied().filter(|room| self.rooms[room].has(user) || self.is_shown_invite(user, *room));
         let (rooms, direct) = (Vec::from_iter(rooms), self.direct_rooms(user));
         let is_direct = |room: u8| direct.contains(&room_id(room).into());
-        let lists: [(&str, Value, &dyn Fn(u8) -> bool); 5] = [
+        let lists: [List<'_>; 5] = [
             ("direct", json!({"is_dm": true}), &is_direct),
             ("invites", json!({"is_invite": true}), &|room| !self.rooms[&room].has(user)),
             ("favourites", json!({"tags": ["m.favourite"]}), &|room| self.has_tag(user, room, "m.favourite")),
