@@ -1,6 +1,6 @@
 //! What a homeserver owes in one room, if it takes in the room's events in a known order.
 //!
-//! Nothing is indexed or kept up to date: every answer is worked out from the whole list of events.
+//! It keeps the events, the current state, and when each user came and went. All else is worked out when it is asked for.
 
 mod derived;
 mod request;
@@ -145,7 +145,7 @@ impl Model {
     }
 
     /// The event that `redaction` removes. A server answers for its own users' events, and others' need power.
-    fn redacted_with(&self, redaction: usize) -> Option<usize> {
+    pub fn redacted_with(&self, redaction: usize) -> Option<usize> {
         let entry = Some(&self.events[redaction]).filter(|entry| entry.verdict == Verdict::Accepted)?;
         let place = self.place(entry.redacts()?)?;
         let (sender, target) = (entry.text("sender"), &self.events[place]);

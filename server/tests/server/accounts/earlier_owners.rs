@@ -24,7 +24,14 @@ fn a_new_account_inherits_no_room_from_before_the_server_was_set_up_afresh() {
     daemon.restart();
 
     let eager = daemon.register("eager");
-    eager.post(&format!("/join/{room}?via={}", host.name), json!({})).refused(403, "M_FORBIDDEN");
+    // The later attempts cite the first, which the host has accepted.
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                eager.post(&format!("/join/{room}?via={}", host.name), json!({})).refused(403, "M_FORBIDDEN")
+            });
+        }
+    });
     let (early, invited, bob) = (daemon.register("early"), daemon.register("invited"), daemon.register("bob"));
     invite(&bob.id);
     bob.join(&room, &owner);

@@ -27,6 +27,8 @@ pub struct Shown {
     /// Joined and invited.
     pub counts: [Option<u64>; 2],
     pub heroes: Vec<String>,
+    /// Only a sliding sync gives this apart from the state.
+    pub name: Value,
     /// Notifications and highlights, by thread, or under `None` in all.
     pub unread: BTreeMap<Option<String>, [u64; 2]>,
     pub receipts: BTreeMap<Receipt, String>,
@@ -181,6 +183,7 @@ impl Folded {
             shown.add_timeline(events, &room["limited"]);
             shown.add_summary([&room["joined_count"], &room["invited_count"]], &room["heroes"]);
             shown.set_unread(None, room, room);
+            room.get("name").into_iter().for_each(|name| shown.name = name.clone());
         }
         let extensions = &answer["extensions"];
         for (id, event) in ["receipts", "typing"].into_iter().flat_map(|name| entries(&extensions[name]["rooms"])) {

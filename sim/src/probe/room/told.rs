@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use weft_oracle::model::{MAIN, MEMBER, REDACTION, Receipt, Verdict, Viewer};
+use weft_oracle::model::{MAIN, MEMBER, Receipt, Verdict, Viewer};
 
 use super::{
     Lab, PATIENCE, VISITOR,
@@ -143,11 +143,17 @@ impl Lab {
     /// `from` is where the client's timeline ended, if it has stayed in the room since.
     fn judge_timeline(&self, person: Person, site: &Site, shown: &Shown, from: Option<usize>) -> anyhow::Result<()> {
         let (model, start) = (&site.model, site.visit.filter(|_| person.server == VISITOR).unwrap_or(0));
-        let is_fixed = |place: &usize| *place >= start && model.events[*place].text("type") != REDACTION;
-        let expected = model.timeline(Viewer::new(&person.id()), from.unwrap_or(0)).into_iter().filter(is_fixed);
-        let expected = model.ids(expected);
-        let seen = model.ids(shown.timeline.iter().filter_map(|id| model.place(id)).filter(is_fixed));
+        let mut expected = model.timeline(Viewer::new(&person.id()), from.unwrap_or(0));
+        // A timeline is cut short only for state that lost a merge, or on the visitor for history that came late.
+        let needs_one = person.server != VISITOR && expected.last().is_some_and(|last| !model.events[*last].is_state());
+        // A redaction that comes before its target is shown only once that is in.
+        let is_early = |place: usize| model.redacted_with(place).is_some_and(|target| target > place);
+        expected.retain(|place| *place >= start && !is_early(*place));
+        let seen = shown.timeline.iter().filter_map(|id| model.place(id));
+        let [expected, seen] =
+            [model.ids(expected), model.ids(seen.filter(|place| *place >= start && !is_early(*place)))];
         let holds = if shown.has_gap || from.is_none() { expected.ends_with(&seen) } else { expected == seen };
+        let holds = holds && !(needs_one && shown.timeline.is_empty());
         let sides = || (format!("{expected:?}"), format!("{seen:?}, limited: {}", shown.has_gap));
         self.require(holds, "a sync gives the new events, or says that it leaves some out", sides)
     }
@@ -173,6 +179,13 @@ impl Lab {
 
         let counts = ["join", "invite"].map(|it| Some(model.members(&model.current, &[it]).len() as u64));
         self.expect("the joined and invited counts are those of the state", &counts, &shown.counts)?;
+        if style == Style::Sliding {
+            self.expect_json(
+                "a room is named by its state",
+                &model.said(&model.current, "m.room.name", "")["name"],
+                &shown.name,
+            )?;
+        }
         let Some(others) = model.heroes(&user) else { return Ok(()) };
         let (first, seen) = (&others[..others.len().min(HEROES)], &shown.heroes);
         // Only the founder has met all members in the room's own order.
