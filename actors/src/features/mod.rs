@@ -114,7 +114,7 @@ impl Features for AllFeatures {
     }
 
     fn owner_at(&self, room: &Room<'_>, user: &UserId, ts: u64) -> Result<weft_room::Owner> {
-        weft_services::orphans::owner_at(room, user, ts)
+        weft_services::name_owner::owner_at(room, user, ts)
     }
 
     fn orphan_found(&self, room: &mut Room<'_>) {

@@ -129,7 +129,7 @@ async fn enter(
         if *room.version() != version {
             return Err(Error::forbidden("The room that was sent has another version than the one we know."));
         }
-        crate::orphans::check_join(room, &trial, &core)?;
+        crate::name_owner::check_join(room, &trial, &core)?;
         room.add_outliers(core)?;
         room.vet_join(&trial, &core_state, partial)
     });
