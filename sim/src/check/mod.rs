@@ -1,4 +1,4 @@
-//! The checkers. They look only through the client and federation APIs, and at the servers' metrics.
+//! The checkers. They look through the client and federation APIs, and at the servers' metrics and disks.
 
 mod acts;
 mod devices;

@@ -4,7 +4,7 @@ use std::{cell::LazyCell, collections::BTreeSet};
 
 use serde_json::Value;
 
-use super::{History, Reaches, passing};
+use super::{Event, History, Reaches, passing, reach::has_waited};
 use crate::{
     Checker, Journal,
     plan::Person,
@@ -41,6 +41,17 @@ pub fn of_timeline(stage: &Stage, person: Person, events: &[Value]) {
     }
 }
 
+/// The history without the kicks and bans of `person` that their server could not verify when they came, if there are any.
+fn without_late_removals(stage: &Stage, history: &History, person: Person) -> Option<History> {
+    let is_late = |Event { id, pdu, .. }: &Event| {
+        pdu["state_key"] == person.id()
+            && matches!(pdu["content"]["membership"].as_str(), Some("leave" | "ban"))
+            && has_waited(stage, history, person.server, id)
+    };
+    let late = Vec::from_iter(history.events.iter().map(is_late));
+    late.contains(&true).then(|| history.blind_to(&late).ok())?
+}
+
 /// Holds every event that a user was shown against the spec's rules of history visibility, on the oracle's states.
 pub fn check(stage: &Stage, room: &Room, history: &History, reaches: &Reaches<'_>, timelines: &[(Person, Vec<Value>)]) {
     let states: Vec<_> = history.events.iter().filter_map(|event| history.states(&event.id)).collect();
@@ -58,6 +69,7 @@ pub fn check(stage: &Stage, room: &Room, history: &History, reaches: &Reaches<'_
         let memberships: Vec<_> =
             states.iter().map(|both| both.map(|state| history.field(state, &own, "membership"))).collect();
         let across_gaps = LazyCell::new(|| passing::across_gaps(history, |at| memberships[at][1] == Some("join")));
+        let unremoved = LazyCell::new(|| without_late_removals(stage, history, person));
         for (id, sight) in seen.sights.get(&room.id).into_iter().flatten() {
             let Some(place) = history.place(id) else { continue };
             // With forks, "later" is any point that does not come before the event.
@@ -90,9 +102,14 @@ pub fn check(stage: &Stage, room: &Room, history: &History, reaches: &Reaches<'_
                 states[place][0].get(&own).is_some_and(|id| reaches.cannot_judge(person.server, id.as_str()))
                     && reaches.blind_states(person.server, id).is_some_and(is_joined)
             };
+            let joined_meanwhile = || {
+                let states = unremoved.as_ref().and_then(|history| history.states(id));
+                states.is_some_and(|[before, _]| history.field(before, &own, "membership") == Some("join"))
+            };
             if !(history.events[place].pdu["state_key"] == own.1
                 || may_see(&joined_later)
                 || joined_blindly()
+                || joined_meanwhile()
                 || may_see(&|| joined_in(&passing) || joined_in(&across_gaps)))
             {
                 let (visibility, membership) =

@@ -1,4 +1,5 @@
-//! What each living server can't take in, because a dead server signed it and nobody whom it trusts has the key.
+//! What each living server can't take in, because a dead server signed it and nobody whom it trusts has the key, and what
+//! it could not take in at once.
 
 use std::{
     cell::OnceCell,
@@ -7,7 +8,9 @@ use std::{
 
 use futures_util::future::try_join_all;
 use http::Request;
+use ruma::{EventId, RoomId};
 use serde_json::{Map, json};
+use weft_core::log::incomplete::WAITING;
 
 use super::History;
 use crate::{
@@ -45,6 +48,15 @@ async fn keys_held(stage: &Stage, server: usize) -> anyhow::Result<(usize, Keys)
         keys.extend(lists.flat_map(Map::keys).map(|id| (owner.clone(), id.clone())));
     }
     Ok((server, keys))
+}
+
+/// Whether `server` ever had to keep the event `id` beside the room. Only its disk can tell.
+pub fn has_waited(stage: &Stage, history: &History, server: usize, id: &str) -> bool {
+    let (Ok(room), Ok(id)) = (<&RoomId>::try_from(history.room_id.as_str()), <&EventId>::try_from(id)) else {
+        return false;
+    };
+    let rows = stage.cluster.machines[server].hardware.disk.past_and_present();
+    rows.iter().any(|rows| WAITING.of(room).get(rows, id).is_ok_and(|row| row.is_some()))
 }
 
 impl Reach {

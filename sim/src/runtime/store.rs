@@ -26,6 +26,8 @@ pub struct Disk(Arc<Mutex<Platter>>);
 struct Platter {
     blobs: super::SimBlobs,
     synced: Rows,
+    /// The last value of each row that was deleted by its key.
+    deleted: Rows,
     /// Counts crashes. A store that was mounted before the last one is cut off.
     life: u64,
     /// The longest that each half of a write takes.
@@ -45,6 +47,7 @@ impl Disk {
         Self(Arc::new(Mutex::new(Platter {
             blobs: super::SimBlobs::default(),
             synced: Rows::default(),
+            deleted: Rows::default(),
             life: 0,
             latency_ms: USUAL_LATENCY_MS,
             failures: 0,
@@ -85,6 +88,12 @@ impl Disk {
         std::mem::take(&mut self.0.lock().blown)
     }
 
+    /// The rows that it holds, and those that it once held.
+    pub fn past_and_present(&self) -> [impl Snapshot + use<>; 2] {
+        let platter = self.0.lock();
+        [platter.deleted.clone(), platter.synced.clone()]
+    }
+
     pub fn back_up(&self) -> Backup {
         Backup(self.0.lock().synced.clone())
     }
@@ -112,6 +121,9 @@ impl Disk {
 impl Platter {
     fn sync(&mut self, batch: &Batch) {
         for op in batch {
+            if let Op::Delete(key) = op {
+                self.deleted.0.extend(self.synced.0.get(key).map(|value| (key.clone(), value.clone())));
+            }
             self.synced.apply(op);
             if let Op::Put(key, value) = op {
                 self.journal.record(key);

@@ -50,9 +50,9 @@ pub struct Arguments {
     /// Print the mutants, and build nothing
     #[arg(long)]
     list: bool,
-    /// The simulator's profile
-    #[arg(long, default_value = "chaos")]
-    profile: String,
+    /// The simulator's profiles, which take the seeds in turn
+    #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = "chaos,wild,chaos,wild,hub")]
+    profiles: Vec<String>,
     #[command(flatten)]
     runner: Runner,
     /// Play at most this many of the seeds that reach each mutant
@@ -66,6 +66,12 @@ pub struct Arguments {
     out: Option<PathBuf>,
     #[command(flatten)]
     cargo: Cargo,
+}
+
+impl Arguments {
+    fn profile(&self, seed: u64) -> &str {
+        &self.profiles[(seed % self.profiles.len() as u64) as usize]
+    }
 }
 
 pub fn main(arguments: Arguments) -> Result<()> {
@@ -157,9 +163,9 @@ fn equivalent() -> Result<BTreeMap<String, String>> {
     Ok(listed)
 }
 
-/// Runs count again only for the same binary, profile and limits.
-fn journal(Arguments { profile, hang, runner, .. }: &Arguments, binary: &Path, folder: &Path) -> Result<Journal> {
+/// Runs count again only for the same binary, profiles and limits.
+fn journal(Arguments { profiles, hang, runner, .. }: &Arguments, binary: &Path, folder: &Path) -> Result<Journal> {
     let built = fs::metadata(binary)?;
-    let key = mutant::hash(format!("{:?} {} {profile} {hang} {}", built.modified()?, built.len(), runner.memory));
+    let key = mutant::hash(format!("{:?} {} {profiles:?} {hang} {}", built.modified()?, built.len(), runner.memory));
     Journal::open(&folder.join(format!("journal-{key}.jsonl")))
 }

@@ -42,7 +42,8 @@ struct Totals {
 pub struct Report<'a> {
     /// None if the mutants were named.
     sample_seed: Option<u64>,
-    profile: &'a str,
+    /// Seed N is played with the profile at N modulo their number.
+    profiles: &'a [String],
     seeds: Range<u64>,
     failing_seeds: Vec<u64>,
     totals: Totals,
@@ -80,8 +81,8 @@ impl<'a> Report<'a> {
             }
         }
         let sample_seed = (arguments.only.is_empty() && arguments.survivors_of.is_none()).then_some(arguments.seed);
-        let (profile, seeds) = (&arguments.profile, arguments.runner.seeds());
-        Self { sample_seed, profile, seeds, failing_seeds, totals, kinds, killed_by, mutants }
+        let (profiles, seeds) = (&arguments.profiles, arguments.runner.seeds());
+        Self { sample_seed, profiles, seeds, failing_seeds, totals, kinds, killed_by, mutants }
     }
 
     pub fn write(&self, folder: &Path) -> Result<()> {
@@ -148,10 +149,11 @@ impl fmt::Display for Report<'_> {
             writeln!(out, "killed by: {}", checkers.join(", "))?;
         }
         let sample = self.sample_seed.map_or("named mutants".to_owned(), |seed| format!("sample seed {seed}"));
-        let Self { seeds, profile, failing_seeds, .. } = self;
+        let Self { seeds, profiles, failing_seeds, .. } = self;
+        let profiles = profiles.join(", ");
         writeln!(
             out,
-            "{sample}, on seeds {seeds:?} of {profile}, of which {} fail with no mutant",
+            "{sample}, on seeds {seeds:?} of {profiles} in turn, of which {} fail with no mutant",
             failing_seeds.len()
         )?;
         if self.totals.unfinished > 0 {

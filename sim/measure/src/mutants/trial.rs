@@ -40,14 +40,15 @@ impl Trial<'_> {
     }
 
     fn baseline(&self) -> Result<()> {
-        let Arguments { runner, profile, .. } = self.arguments;
+        let Arguments { runner, profiles, .. } = self.arguments;
         let seeds = Mutex::new(runner.seeds().filter(|seed| self.journal.lock().get(BASELINE, *seed).is_none()));
-        eprintln!("playing seeds {:?} of {profile} with no mutant", runner.seeds());
+        eprintln!("playing seeds {:?} of {} with no mutant", runner.seeds(), profiles.join(", "));
         runner.repeat(|| {
             let Some(seed) = seeds.lock().next() else { return Ok(false) };
+            let profile = self.arguments.profile(seed);
             let run = runner.play(self.binary, (profile, seed), ("WEFT_REACH", "1"), BASELINE_CPU_SECONDS)?;
             if let Outcome::Failed { by, message } = &run.outcome {
-                eprintln!("seed {seed} is left out, since it fails with no mutant: {by}: {message:.200}");
+                eprintln!("seed {seed} of {profile} is left out, since it fails with no mutant: {by}: {message:.200}");
             }
             self.journal.lock().add(BASELINE, seed, run).map(|()| true)
         })?;
@@ -57,13 +58,14 @@ impl Trial<'_> {
 
     /// The mutants take turns, a run each, so that the easy kills all come first.
     fn mutate(&self) -> Result<()> {
-        let Arguments { runner, profile, hang, .. } = self.arguments;
+        let Arguments { runner, hang, .. } = self.arguments;
         let (queue, reported) = (Mutex::new(VecDeque::from_iter(self.mutants)), Mutex::new(Instant::now()));
         runner.repeat(|| {
             let Some(mutant) = queue.lock().pop_front() else { return Ok(false) };
             let Some(seed) = self.standing(mutant).next else { return Ok(true) };
             let usual = self.journal.lock().get(BASELINE, seed).map_or(0.0, |run| run.seconds);
             let limit = u64::from(hang.get()).max((usual * SLOWDOWN) as u64);
+            let profile = self.arguments.profile(seed);
             let run = runner.play(self.binary, (profile, seed), ("WEFT_MUTANT", &mutant.id), limit)?;
             self.journal.lock().add(&mutant.id, seed, run)?;
             match self.standing(mutant) {
