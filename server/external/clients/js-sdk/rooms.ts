@@ -11,6 +11,7 @@ import {
   MsgType,
   RelationType,
   type Room,
+  type Thread,
 } from "matrix-js-sdk";
 
 import type { ListedRoom, Message, RoomActions } from "../support/puppet.ts";
@@ -25,6 +26,15 @@ function listed(room: Room): ListedRoom {
   };
 }
 
+/**
+ * The SDK fetches a thread's root again while it sends a reply. If the server's count there has the reply already, the
+ * SDK still adds one for the echo. So on a device that has replied, the replies themselves are counted.
+ */
+function replies(thread: Thread | null): number {
+  const events = thread?.events.filter((event) => event.isRelation(RelationType.Thread)) ?? [];
+  return events.some((event) => event.getTxnId()) ? events.length : (thread?.length ?? 0);
+}
+
 function message(room: Room, event: MatrixEvent): Message {
   const id = event.getId() ?? "";
   const reactions = room.relations.getChildEventsForEvent(id, RelationType.Annotation, EventType.Reaction);
@@ -34,7 +44,7 @@ function message(room: Room, event: MatrixEvent): Message {
     encrypted: event.isEncrypted(),
     reactions: reactions?.getSortedAnnotationsByKey()?.map(([key]) => key) ?? [],
     readBy: room.getUsersReadUpTo(event).filter((user) => user !== event.getSender()),
-    replies: room.getThread(id)?.length ?? 0,
+    replies: replies(room.getThread(id)),
   };
 }
 
