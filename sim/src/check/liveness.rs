@@ -91,7 +91,11 @@ fn left_unaware(stage: &Stage, history: &History, sent: &Sent, server: usize) ->
     let knew = stage.seen.iter().filter(|(person, _)| person.server == sent.by.server).any(|(_, seen)| {
         let seen = seen.borrow();
         let mut earlier = seen.answers.get(&history.room_id).into_iter().flatten().filter(|it| it.at <= sent.began);
-        earlier.any(|answer| answer.state.keys().any(|(kind, key)| kind == "m.room.member" && key.ends_with(&suffix)))
+        let is_join = |id: &str| history.event(id).is_none_or(|event| event.pdu["content"]["membership"] == "join");
+        let is_member = |((kind, key), id): (&(String, String), &String)| {
+            kind == "m.room.member" && key.ends_with(&suffix) && is_join(id)
+        };
+        earlier.any(|answer| answer.state.iter().any(is_member))
     });
     let left = history.events.iter().enumerate().any(|(at, event)| {
         event.pdu["state_key"] == sent.by.id()

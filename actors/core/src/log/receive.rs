@@ -10,7 +10,7 @@ use super::{
     record::{
         event::{EventNo, Fate, States, StoredEvent},
         state::{Entry, StateId},
-        tables::CREATE_EVENT,
+        tables::{CREATE_EVENT, Extremity},
     },
     turn::Room,
 };
@@ -166,6 +166,7 @@ impl Room<'_> {
         } else if before != current
             && !weft_store::plants::planted!("soft_failure_skipped")
             && let Err(rule) = self.check_provisionally(pdu, current, &auth)?
+            && !self.is_allowed_across_gap(pdu, &auth)?
         {
             Receipt::SoftFailed(rule)
         } else if self.awaits_ban(pdu)? {
@@ -174,6 +175,26 @@ impl Room<'_> {
             Receipt::Accepted
         };
         Ok((receipt, Some(Placement { auth, before, claimed: false })))
+    }
+
+    /// The current state knows nothing of a gap, in which the sender may have joined. So an event that follows one is held
+    /// against the merge of the two states, as in Synapse. A ban or a demotion on either side outlasts that merge.
+    fn is_allowed_across_gap(&mut self, pdu: &Pdu, auth: &[EventNo]) -> Result<bool> {
+        let mut tips = Vec::new();
+        for parent in &pdu.prev_events {
+            if let Some((event, stored)) = self.data().find(parent)?.filter(|(_, stored)| stored.fate == Fate::Outlier)
+            {
+                tips.extend(
+                    stored.states.filter(|states| states.claimed).map(|states| Tip { event, state: states.after }),
+                );
+            }
+        }
+        if tips.is_empty() {
+            return Ok(false);
+        }
+        tips.extend(self.head.extremities.iter().map(Extremity::tip));
+        let merged = self.merge_or_defer(&pdu.id, tips)?;
+        Ok(self.check_provisionally(pdu, merged, auth)?.is_ok())
     }
 
     pub(crate) fn check_provisionally(&mut self, pdu: &Pdu, state: StateId, auth: &[EventNo]) -> Result<Ruling> {

@@ -41,9 +41,8 @@ const LONGEST_GATHERING: Duration = Duration::from_secs(600);
 /// How long the current state does without an event that may have come from inside a gap.
 const STRAY_PATIENCE_MS: u64 = 600_000;
 
-/// A quarter of the time since `since_ms`, so that the end of an outage is noticed within a quarter of its length.
-fn pause(hs: &FederationLayer, since_ms: u64) -> Duration {
-    Duration::from_millis(hs.now_ms().saturating_sub(since_ms) / 4).clamp(SHORTEST_WAIT, LONGEST_WAIT)
+fn uptime_ms(hs: &FederationLayer) -> u64 {
+    hs.rt.clock.uptime().as_millis() as u64
 }
 
 fn needs(keyless: &Keyless) -> Vec<Need> {
@@ -81,6 +80,8 @@ pub(super) async fn retry_kept(hs: &Arc<FederationLayer>, room: &RoomId) -> Resu
 /// The uptimes at which each thing is next asked for. After a restart, all is asked for once.
 #[derive(Default)]
 pub(super) struct Schedule {
+    /// The time at uptime zero, by the clock as it was in the first round.
+    epoch_ms: Option<u64>,
     members: Duration,
     /// How many rounds for the members have failed.
     member_rounds: usize,
@@ -105,8 +106,18 @@ enum Next {
 }
 
 impl Schedule {
+    /// A quarter of the time since `since_ms`, so that the end of an outage is noticed within a quarter of its length. A
+    /// clock that is set meanwhile does not add to that time.
+    fn pause(&self, hs: &FederationLayer, since_ms: u64) -> Duration {
+        let steady_ms =
+            self.epoch_ms.map(|epoch_ms| epoch_ms + uptime_ms(hs)).filter(|steady_ms| *steady_ms >= since_ms);
+        let outage_ms = steady_ms.unwrap_or(hs.now_ms()).saturating_sub(since_ms);
+        Duration::from_millis(outage_ms / 4).clamp(SHORTEST_WAIT, LONGEST_WAIT)
+    }
+
     /// Does the first thing that is due.
     pub async fn run(&mut self, hs: &Arc<FederationLayer>, room: &RoomId) -> Result<Progress> {
+        self.epoch_ms.get_or_insert_with(|| hs.now_ms().saturating_sub(uptime_ms(hs)));
         let keyless = OwnView::required(hs, room)?.keyless()?;
         let watched = keyless.iter().map(|(server, _)| server).chain(&self.failed).cloned().collect();
         let returned = hs.menders.watch(room, watched);
@@ -147,8 +158,8 @@ impl Schedule {
             self.members = Duration::ZERO;
             return Ok(Next::Never);
         };
-        let wait = || pause(hs, latest_ms).min(LONGEST_WAIT_FOR_MEMBERS);
-        self.members = self.members.min(hs.rt.clock.uptime() + wait());
+        let wait = |this: &Self| this.pause(hs, latest_ms).min(LONGEST_WAIT_FOR_MEMBERS);
+        self.members = self.members.min(hs.rt.clock.uptime() + wait(self));
         if hs.rt.clock.uptime() < self.members {
             return Ok(Next::At(self.members));
         }
@@ -172,7 +183,7 @@ impl Schedule {
         if !hopeful {
             return Ok(Next::Never);
         }
-        self.members = hs.rt.clock.uptime() + wait();
+        self.members = hs.rt.clock.uptime() + wait(self);
         Ok(Next::Now)
     }
 
@@ -206,7 +217,7 @@ impl Schedule {
             for ((server, keyless), due) in
                 keyless.iter().zip(Vec::from_iter(keyless.iter().map(|(it, _)| self.keys[it])))
             {
-                let wait = pause(hs, keyless.since_ms);
+                let wait = self.pause(hs, keyless.since_ms);
                 // Those that are nearly due go along, so that a notary gets few batches.
                 if due <= now + wait / 4 {
                     needs(keyless).iter().for_each(|need| wanted.add(server, need));
@@ -240,7 +251,7 @@ impl Schedule {
             match fill_once(hs, room, segment).await {
                 Ok(()) => return Ok(Next::Now),
                 Err(error) if error.is_transient() => {
-                    self.gap = hs.rt.clock.uptime() + pause(hs, since_ms);
+                    self.gap = hs.rt.clock.uptime() + self.pause(hs, since_ms);
                     return Ok(Next::At(self.gap));
                 }
                 Err(_) => {}
@@ -267,7 +278,7 @@ impl Schedule {
             hs.room(room, |room| room.review_blanks()).await?;
         }
         hs.room(room, |room| room.review_blanks()).await?;
-        self.blanks = (newest_ms, hs.rt.clock.uptime() + 4 * pause(hs, newest_ms));
+        self.blanks = (newest_ms, hs.rt.clock.uptime() + 4 * self.pause(hs, newest_ms));
         Ok(Next::Now)
     }
 
@@ -294,7 +305,7 @@ impl Schedule {
         let fruitful = self.fetch_absent(hs, room, absent).await?;
         hs.room(room, move |room| room.try_again(&here)).await?;
         let since_ms = OwnView::required(hs, room)?.retrying_since_ms()?.unwrap_or(since_ms);
-        let wait = if fruitful { Duration::ZERO } else { pause(hs, since_ms) };
+        let wait = if fruitful { Duration::ZERO } else { self.pause(hs, since_ms) };
         self.events = Some((since_ms, hs.rt.clock.uptime() + wait));
         Ok(Next::Now)
     }

@@ -59,6 +59,29 @@ fn an_old_state_that_is_claimed_for_a_rejected_event_does_not_replace_the_curren
 }
 
 #[test]
+fn someone_who_joined_inside_a_gap_is_heard_unless_they_are_banned_here() {
+    for (banned, shown) in [(false, &["missing", "pushed"][..]), (true, &[])] {
+        let (daemon, peer) = (Daemon::start(), Peer::start());
+        let alice = daemon.register("alice");
+        let room = alice.create_room(json!({"preset": "public_chat"}));
+        let mut remote = peer.join(&daemon, &room, "bob");
+        let (join, dave) = (remote.join.clone(), peer.user("dave"));
+        if banned {
+            alice.post(&format!("/rooms/{room}/ban"), json!({"user_id": dave})).ok();
+        }
+        let fields =
+            json!({"type": "m.room.member", "sender": dave, "state_key": dave, "content": {"membership": "join"}});
+        let entry = remote.event(&[&join], fields);
+        let says = |body| json!({"type": "m.room.message", "sender": dave, "content": {"body": body}});
+        let missing = remote.event(&[&entry.id], says("missing"));
+        let pushed = remote.event(&[&missing.id], says("pushed"));
+        serve_gap(&peer, &[&missing], state_ids(&mut remote, &join), &[&entry]);
+        remote.push(&[&pushed]);
+        assert_eq!(bodies(&alice.history(&room)), shown);
+    }
+}
+
+#[test]
 fn an_old_state_that_comes_with_a_join_does_not_replace_that_of_a_room_we_are_in() {
     for unknown_parents in [json!([]), json!([format!("${}", "A".repeat(43))])] {
         let (daemon, peer) = (Daemon::start(), Peer::start());

@@ -79,6 +79,11 @@ impl Room<'_> {
             for (id, _) in self.data().bypass(parent)?.unwrap_or_default() {
                 if let Some(mut row) = self.waiting(&id)?.filter(|row| row.order.is_none()) {
                     (row.order, row.role) = (Some(self.take_turn(&id)), row.role.max(Role::Pushed));
+                    // What it follows is placed now, so what held that up need not hold it up.
+                    if row.stalled_on().is_some() {
+                        row.waits_for = row.queue().name().to_owned();
+                        self.wake_mender();
+                    }
                     self.await_slot(&id, &row);
                     if row.skeleton.as_ref().is_some_and(|skeleton| skeleton.slot.is_some()) {
                         self.note_doubt()?;

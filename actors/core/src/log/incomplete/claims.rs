@@ -15,7 +15,7 @@ use crate::log::{
     record::{
         data::RoomData,
         event::{EventNo, Fate, States},
-        state::{Entry, StateId, Visibility, in_trie_order},
+        state::{Change, Entry, StateId, Visibility, in_trie_order},
     },
     retold::Retold,
     turn::Room,
@@ -148,6 +148,25 @@ impl Room<'_> {
         self.update(state, writes)
     }
 
+    /// `state`, which is to become current, without the old joins of our users that it would bring back. A merge of states
+    /// that lack members can do that where the true one does not, and the user would be shown what follows.
+    pub(crate) fn without_returns(&mut self, state: StateId) -> Result<StateId> {
+        if !self.lacks.partial || !self.awaits_members()? {
+            return Ok(state);
+        }
+        let mut kept = Vec::new();
+        for Change { slot, old, new } in self.data().diff(self.head.mark.state, state)? {
+            if let Some((old, new)) = old.zip(new).filter(|(old, new)| new.event < old.event)
+                && new.membership == Some(Membership::Join)
+                && old.membership != new.membership
+                && <&UserId>::try_from(slot.1.as_str()).is_ok_and(|user| self.is_local(user))
+            {
+                kept.push((slot, Some(old)));
+            }
+        }
+        self.update(state, kept)
+    }
+
     /// Records that the state before `event` should hold `lacking` too.
     pub(crate) fn note_claim(&mut self, event: EventNo, lacking: Vec<OwnedEventId>) -> Result<()> {
         self.extend_claim(event, self.lacks.placed, lacking)
@@ -220,7 +239,8 @@ impl Room<'_> {
         CLAIMS.of(self.id).clear(self.txn).map(drop)
     }
 
-    /// Fills the empty slots of the state before `event`, if that is still a claimed state.
+    /// Fills the empty slots of the state before `event`, if that is still a claimed state. If it has been worked out since,
+    /// the children that were judged before then still have the claimed one behind them.
     fn fill_slots(
         &mut self,
         event: EventNo,
@@ -228,7 +248,11 @@ impl Room<'_> {
         entries: impl IntoIterator<Item = (Slot, Entry)>,
     ) -> Result<()> {
         let mut stored = self.data().event(event)?;
-        let Some(States { before, after, claimed: true }) = stored.states else { return Ok(()) };
+        let Some(States { before, after, claimed }) = stored.states else { return Ok(()) };
+        if !claimed {
+            self.start_rework(order, false);
+            return Ok(());
+        }
         let mut writes = Vec::new();
         for (slot, entry) in entries {
             if self.data().lookup(before, &slot.0, &slot.1)?.is_none() {
@@ -315,7 +339,7 @@ impl Room<'_> {
     }
 
     /// Whether some join's members have yet to be fetched.
-    pub(super) fn awaits_members(&self) -> Result<bool> {
+    pub(crate) fn awaits_members(&self) -> Result<bool> {
         Ok(PARTIAL_JOINS.of(self.id).first(self.txn, ..)?.is_some())
     }
 

@@ -147,7 +147,7 @@ impl Waiting {
         self.role != Role::Outlier
     }
 
-    fn queue(&self) -> Queue {
+    pub(super) fn queue(&self) -> Queue {
         if self.named || self.role == Role::Outlier { Queue::Store } else { Queue::Place }
     }
 }

@@ -20,7 +20,7 @@ use crate::log::{
     turn::{Env, Room},
 };
 
-/// How often one event may be put off. It needs up to two merges, and the room's state may move while one is worked
+/// How often one event may be put off. It needs up to three merges, and the room's state may move while one is worked
 /// out. After that it is merged in its turn, so that a busy room can't starve it.
 const DEFERRALS: u8 = 6;
 
