@@ -7,6 +7,7 @@ python := env("WEFT_TOOLS", target) / "python/bin"
 synadm := env("WEFT_TOOLS", target) / "synadm"
 synapse := env("WEFT_TOOLS", target) / "synapse"
 sim := "--locked --release --package weft-sim --config sim/release.toml"
+search := sim + " --config sim/search.toml"
 puppet := absolute_path(join(target, "rust-sdk"))
 
 # List the recipes.
@@ -36,16 +37,16 @@ dags count="1000000" first="0":
 
 # Run fresh chaos, hub or wild seeds for a time. Each failure is shrunk, and its plan and its page go to the folder `out`.
 chaos time="30m" out=(target / "chaos") first=`date +%s000` profile="chaos":
-    cargo run {{ sim }} -- explore --profile "$4" --seeds "$3.." --for "$1" --max-failures 10 --out "$2"
+    cargo run {{ search }} -- explore --profile "$4" --seeds "$3.." --for "$1" --max-failures 10 --out "$2"
 
 # Find and shrink each planted bug, from seed `first` on, with a minute for the search.
 plants out=(target / "plants") first=`date +%s000`:
-    cargo build {{ sim }}
+    cargo build {{ search }}
     sim/plants.sh {{ target }}/release/weft-sim "$1" "$2"
 
 # Report which of a sample of mechanical mutants the simulator kills. `--help` lists the options.
 mutants *args: _measure
-    @{{ target }}/release/weft-measure mutants "$@"
+    @{{ target }}/release/weft-measure mutants --config sim/search.toml "$@"
 
 # Report the lines of the actor crates that simulation runs. `--help` lists the options.
 sim-coverage *args: _measure

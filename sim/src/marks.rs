@@ -16,7 +16,7 @@ const NAMES: &str = "\
     left_unaware withdrawn_event rate_limited \
     probe_event request_granted request_refused push_accepted push_soft_failed push_rejected push_dropped push_denied pose \
     handshake_granted handshake_refused question_answered question_refused history_withheld edu_taken edu_dropped \
-    look_allowed look_refused \
+    look_allowed look_refused event_set_aside \
     account_probe account_refusal push push_key_rejected push_outage bridge_transaction bridge_retry restart_at_rest \
     days_away token_expired presence_lapsed deactivation server_notice shadowed_event guest_evicted room_purged \
     room_emptied delayed_event_dropped";

@@ -32,6 +32,7 @@ pub enum Checker {
     Acts,
     Model,
     Disk,
+    Thrift,
 }
 
 impl fmt::Display for Checker {

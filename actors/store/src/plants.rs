@@ -64,6 +64,7 @@ mod switch {
         ("wild_stray_merged", "An event that comes late from inside a gap is merged into the current state"),
         ("backup_keeps_worse_key", "A backed-up key is replaced by a worse one"),
         ("thumbnail_outlives_its_file", "Deleting media leaves the records of its thumbnails"),
+        ("route_forgotten", "Where a server listens is looked up again for each request"),
         ("hub_takes_stale_events", "A hub accepts events that don't follow its head"),
         ("hub_reuses_epoch", "A restarted hub counts from 0 again in its old epoch"),
         ("hub_attestations_unshared", "Participants keep the hub's attestations to themselves"),

@@ -86,10 +86,28 @@ impl Model {
             "event_id": entry.id, "type": entry.pdu["type"], "sender": entry.pdu["sender"],
             "state_key": entry.pdu["state_key"], "content": entry.content(),
             "prev_content": replaced.map(|replaced| self.events[replaced].content()),
+            "prev_sender": replaced.map(|replaced| self.events[replaced].text("sender")),
+            "replaces_state": replaced.map(|replaced| &self.events[replaced].id),
             "redacted_because": entry.redacted_by.map(|redaction| &self.events[redaction].id),
             "membership": self.membership(&entry.after, viewer.user).unwrap_or("leave"),
             "bundle": self.bundle(viewer, place),
         })
+    }
+
+    /// Whether `user` may have the room's summary. If it is restricted, they may be `vouched` for.
+    pub fn has_summary_for(&self, user: &str, vouched: bool) -> bool {
+        let may_enter = match self.said(&self.current, "m.room.join_rules", "")["join_rule"].as_str() {
+            Some("public") => true,
+            Some("knock") => self.version >= 7,
+            Some("restricted") => self.version >= 8 && vouched,
+            Some("knock_restricted") => self.version >= 10,
+            _ => false,
+        };
+        match self.membership(&self.current, user) {
+            Some("join" | "invite") => true,
+            Some("ban") => false,
+            _ => may_enter || self.is_open(),
+        }
     }
 
     /// Whether the room's ACL lets `server` take part.

@@ -18,6 +18,7 @@ pub const CORE: &[&str] = &[
 /// What only commands on a stopped store, and migrations, run.
 const OFFLINE: &[&str] = &[
     "actors/core/src/inspect",
+    "actors/core/src/log/incomplete/tally.rs",
     "actors/src/catalog.rs",
     "actors/src/check.rs",
     "actors/src/migrations.rs",

@@ -13,6 +13,7 @@ pub mod privacy;
 mod reach;
 mod state;
 pub mod sync;
+mod thrift;
 mod wild;
 
 use std::{collections::BTreeMap, rc::Rc, time::Duration};
@@ -40,6 +41,9 @@ pub async fn all(stage: &Stage) -> anyhow::Result<()> {
     let rooms: Vec<Rc<Room>> = stage.rooms.borrow().values().cloned().collect();
     // Up to the end of these, nothing that the checkers do makes a server talk to another.
     let settled = liveness::settle_rooms(stage, &rooms).await?;
+    if settled {
+        thrift::check(stage)?;
+    }
     let mut arrivals = Vec::new();
     for room in &rooms {
         arrivals.push(liveness::look(stage, room).await?);

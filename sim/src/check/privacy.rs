@@ -41,6 +41,14 @@ pub fn of_timeline(stage: &Stage, person: Person, events: &[Value]) {
     }
 }
 
+/// Whether the server of `person` has died, and its disk says that they had been in the room.
+fn joined_and_died(stage: &Stage, room: &Room, person: Person) -> bool {
+    let ([_, rows], user) = (stage.cluster.machines[person.server].hardware.disk.past_and_present(), person.id());
+    let (Ok(user), Ok(room)) = (user.as_str().try_into(), room.id.as_str().try_into()) else { return false };
+    let standing = weft_room::standing(&rows, user, room).ok().flatten();
+    stage.cluster.is_dead(person.server) && standing.is_some_and(|standing| standing.value.departed.is_some())
+}
+
 /// The history without the kicks and bans of `person` that their server could not verify when they came, if there are any.
 fn without_late_removals(stage: &Stage, history: &History, person: Person) -> Option<History> {
     let is_late = |Event { id, pdu, .. }: &Event| {
@@ -68,6 +76,9 @@ pub fn check(stage: &Stage, room: &Room, history: &History, reaches: &Reaches<'_
         }
         let memberships: Vec<_> =
             states.iter().map(|both| both.map(|state| history.field(state, &own, "membership"))).collect();
+        if !memberships.iter().any(|both| both.contains(&Some("join"))) && joined_and_died(stage, room, person) {
+            continue;
+        }
         let across_gaps = LazyCell::new(|| passing::across_gaps(history, |at| memberships[at][1] == Some("join")));
         let unremoved = LazyCell::new(|| without_late_removals(stage, history, person));
         for (id, sight) in seen.sights.get(&room.id).into_iter().flatten() {

@@ -23,11 +23,14 @@ use weft_store::{
 use super::{PORT, SHARED_SECRET, derive, derive_seed, server_name};
 use crate::{
     Journal,
+    journal::now,
     report::Kind,
     runtime::{Hardware, simulated},
 };
 
 const FORK_MARKS: [&str; 4] = ["fork_case_1", "fork_case_2", "fork_case_3", "fork_overflow"];
+
+const LAST_WORDS: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
 enum Death {
@@ -55,6 +58,7 @@ pub struct Machine {
     server: RefCell<Weak<Homeserver>>,
     /// There once it is gone for good.
     death: watch::Sender<Option<Death>>,
+    died_at: Cell<Duration>,
     downtime: Cell<Duration>,
     back_at: Cell<Option<Duration>>,
 }
@@ -77,6 +81,7 @@ impl Machine {
             metrics: RefCell::default(),
             server: RefCell::default(),
             death: watch::Sender::default(),
+            died_at: Cell::default(),
             downtime: Cell::default(),
             back_at: Cell::default(),
         }
@@ -171,9 +176,17 @@ impl Machine {
     pub fn die(&self, silent: bool) {
         if !self.is_dead() {
             self.crash(0, Duration::ZERO);
+            self.died_at.set(now());
             self.death.send_replace(Some(if silent { Death::Silent } else { Death::Refusing }));
             self.journal.mark(if silent { "silent_death" } else { "death" }, 1);
         }
+    }
+
+    /// Whether `other` has refused it a connection, long enough after its death that nothing of it was still on the way, and
+    /// long enough ago for that to be on disk.
+    pub fn has_found_dead(&self, other: &Self) -> bool {
+        let refusal = self.hardware.socket.last_refusal((turmoil::lookup(server_name(other.number)), PORT).into());
+        refusal.is_some_and(|at| other.died_at.get() + LAST_WORDS < at && at + LAST_WORDS < now())
     }
 
     pub fn crashes(&self) -> u32 {

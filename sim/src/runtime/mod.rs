@@ -45,6 +45,7 @@ impl Hardware {
 /// The runtime of one life of one host. Must be called inside that host.
 pub fn simulated(seed: u64, hardware: &Arc<Hardware>) -> Runtime {
     let disk = &hardware.disk;
+    hardware.socket.begin_life();
     Runtime {
         blobs: Arc::new(disk.blobs()),
         clock: Arc::new(SimClock { started: turmoil::elapsed(), hardware: hardware.clone() }),

@@ -25,7 +25,8 @@ impl Network for SimNetwork {
     }
 
     async fn dial(&self, address: SocketAddr, _: Option<&str>) -> io::Result<Stream> {
-        Ok(Box::new(self.0.dialled(TcpStream::connect(address).await?, address.ip())))
+        let stream = TcpStream::connect(address).await.inspect_err(|_| self.0.note_refusal(address))?;
+        Ok(Box::new(self.0.dialled(stream, address.ip())))
     }
 
     async fn secure(&self, stream: Stream, _: &str) -> io::Result<Stream> {

@@ -3,13 +3,14 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
     pin::Pin,
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering},
     },
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use futures_util::task::AtomicWaker;
@@ -19,7 +20,11 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use turmoil::net::TcpStream;
 use weft_services::hub::SUBMIT_PATH;
 
-use crate::{Journal, cluster::OUTSIDE};
+use crate::{Checker, Journal, cluster::OUTSIDE, journal::now};
+
+/// Nobody listens here, so a server finds that a name is not delegated. It must remember that for this long.
+const WELL_KNOWN_PORT: u16 = 443;
+const SHORTEST_MEMORY: Duration = Duration::from_secs(30);
 
 /// Requests between servers that show a rare path being taken.
 const TELLING: [(&str, &str); 5] = [
@@ -94,6 +99,8 @@ pub struct Socket {
     traps: Mutex<BTreeMap<(Traffic, Trap), u32>>,
     ignored: Mutex<BTreeSet<Ignored>>,
     dialled: Mutex<Vec<(IpAddr, Weak<Line>)>>,
+    /// When each address last refused a connection, in this life of the host.
+    refusals: Mutex<BTreeMap<SocketAddr, Duration>>,
 }
 
 #[derive(Default)]
@@ -104,7 +111,25 @@ struct Line {
 
 impl Socket {
     pub(super) fn new(journal: Journal) -> Arc<Self> {
-        Arc::new(Self { journal, traps: Mutex::default(), ignored: Mutex::default(), dialled: Mutex::default() })
+        let (traps, ignored, dialled, refusals) = Default::default();
+        Arc::new(Self { journal, traps, ignored, dialled, refusals })
+    }
+
+    pub(super) fn begin_life(&self) {
+        self.refusals.lock().clear();
+    }
+
+    pub(super) fn note_refusal(&self, address: SocketAddr) {
+        let last = self.refusals.lock().insert(address, now());
+        if let Some(last) = last.filter(|last| address.port() == WELL_KNOWN_PORT && now() < *last + SHORTEST_MEMORY) {
+            let name = turmoil::reverse_lookup(address.ip()).unwrap_or_default();
+            let message = format!("a server looks up where {name} listens {:?} after it last did", now() - last);
+            self.journal.violation(Checker::Thrift.says(message));
+        }
+    }
+
+    pub fn last_refusal(&self, address: SocketAddr) -> Option<Duration> {
+        self.refusals.lock().get(&address).copied()
     }
 
     /// Breaks the connections of the next `count` requests to this host when half of each has arrived.

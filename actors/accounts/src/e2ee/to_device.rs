@@ -33,8 +33,9 @@ const SENT_ORDER: Table<UserId, (OwnedDeviceId, u64), Fingerprint> = Table::new(
 const HEARD: Table<ServerName, Fingerprint, ()> = Table::new("to_device_heard");
 const HEARD_ORDER: Table<ServerName, u64, Fingerprint> = Table::new("to_device_heard_order");
 
-/// The time by which a user's messages to other servers would all have been sent, at [`BYTES_PER_MS`].
-const PAID_UNTIL: Table<UserId, (), u64> = Table::new("to_device_paid");
+/// When a user last sent to other servers, and how long it would then have taken to send it all, at [`BYTES_PER_MS`]. A clock
+/// that goes back adds nothing to that.
+const DEBT: Table<UserId, (), (u64, u64)> = Table::new("to_device_debt");
 
 /// Enough for a room key to each of 30,000 devices.
 const BURST_BYTES: u64 = 32 << 20;
@@ -131,11 +132,12 @@ impl Delivery<'_> {
 
 /// Charges `bytes` for other servers to `sender`. Everyone's traffic for a server waits behind them.
 fn pace(txn: &mut Txn, sender: &UserId, bytes: u64, now_ms: u64) -> Result<()> {
-    let paid_ms = PAID_UNTIL.of(sender).get(txn, ())?.unwrap_or(0).max(now_ms);
-    if let Some(wait_ms) = (paid_ms - now_ms).checked_sub(BURST_BYTES / BYTES_PER_MS).filter(|wait| *wait > 0) {
+    let (then_ms, debt_ms) = DEBT.of(sender).get(txn, ())?.unwrap_or_default();
+    let debt_ms = debt_ms.saturating_sub(now_ms.abs_diff(then_ms));
+    if let Some(wait_ms) = debt_ms.checked_sub(BURST_BYTES / BYTES_PER_MS).filter(|wait| *wait > 0) {
         return Err(Error::busy("You are sending too much to other servers' devices.").with("retry_after_ms", wait_ms));
     }
-    PAID_UNTIL.of(sender).put(txn, (), &(paid_ms + bytes.div_ceil(BYTES_PER_MS)));
+    DEBT.of(sender).put(txn, (), &(now_ms, debt_ms + bytes.div_ceil(BYTES_PER_MS)));
     Ok(())
 }
 
@@ -258,4 +260,4 @@ pub(super) fn forget(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<
     sent(user, device).clear(txn)
 }
 
-weft_store::catalog!(PAID_UNTIL, SENT, SENT_ORDER, HEARD, HEARD_ORDER);
+weft_store::catalog!(DEBT, SENT, SENT_ORDER, HEARD, HEARD_ORDER);

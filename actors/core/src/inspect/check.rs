@@ -219,6 +219,7 @@ impl Checker<'_, '_> {
         })?;
         ensure(last == head.mark, "its head is not where its last sync position is")?;
         ensure(self.room.data().waits_agree(self.room.lacks.waiting)?, "its index of waiting events is wrong")?;
+        self.room.data().tally_lacks()?.into_iter().try_for_each(|(holds, fault)| ensure(holds, fault))?;
         // A rework moves the extremities last.
         if self.room.lacks.is_reworking() {
             return Ok(());

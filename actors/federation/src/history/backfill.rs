@@ -273,7 +273,9 @@ impl Fetcher<'_> {
             && !self
                 .has_met_all(&Vec::from_iter(unfounded()?.into_iter().filter(|id| !earlier.followable.contains(id))))?
         {
-            self.auth_chain(&pdu.id).await?;
+            // A server gives none for an event that it has rejected. That event then waits, and holds up no other.
+            let is_unknown = |error: &Error| error.peer_refusal().is_some_and(|refusal| refusal.status == 404);
+            self.auth_chain(&pdu.id).await.or_else(|error| if is_unknown(&error) { Ok(()) } else { Err(error) })?;
         }
         if blocker.is_none() && unfounded()?.is_empty() {
             earlier.stored.insert(pdu.id.clone());

@@ -120,6 +120,7 @@ impl Work for Mender {
         let chore = match OwnView::open(hs, room)? {
             // Whoever was in the room while its members were left out may still ask for them.
             Some(view) if view.is_resident() || view.is_partial()? => view.chore()?,
+            Some(view) if matches!(view.chore()?, Some(Chore::Tidy)) => Some(Chore::Tidy),
             _ => {
                 hs.menders.watch(room, BTreeSet::new());
                 return Ok(Progress::Idle);

@@ -11,6 +11,7 @@ use url::{Position, Url};
 use weft_runtime::SrvRecord;
 use weft_store::{
     outbound::{Limits, Target},
+    plants::planted,
     shell::KeyedLock,
 };
 
@@ -101,7 +102,9 @@ pub(crate) async fn discover(hs: &FederationLayer, server: &ServerName) -> Arc<R
     if known.len() >= MAX_REMEMBERED {
         known.pop_first();
     }
-    known.insert(server.to_owned(), new.clone());
+    if !planted!("route_forgotten") {
+        known.insert(server.to_owned(), new.clone());
+    }
     new.route
 }
 

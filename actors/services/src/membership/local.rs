@@ -285,7 +285,7 @@ pub async fn moderate(
     let (draft, target) = (draft(hs, sender, target, membership, extra)?, target.to_owned());
     await_standing(hs, room, sender, &target).await?;
     let sent = send_decided(hs, room, None, move |room| {
-        if room.membership(&draft.sender)? != Some(Membership::Join) {
+        if draft.sender != target && room.membership(&draft.sender)? != Some(Membership::Join) {
             return Err(Error::forbidden("You are not in this room."));
         }
         match (action, room.membership(&target)?) {

@@ -36,6 +36,8 @@ pub struct Shown {
     /// The events since the client was last judged, or since a gap if `has_gap`.
     pub timeline: Vec<String>,
     pub has_gap: bool,
+    /// For each state event of a `/sync` timeline since then, what the client held in its slot when it came.
+    pub replaced: Vec<(String, Option<String>)>,
     /// Whether the room has been sent afresh since then.
     pub is_afresh: bool,
 }
@@ -158,7 +160,12 @@ impl Folded {
             };
             match style {
                 Style::Modern => shown.add_state(items(&room["state_after"]["events"])),
-                _ => shown.add_state(items(&room["state"]["events"]).iter().chain(events)),
+                _ => {
+                    shown.add_state(items(&room["state"]["events"]));
+                    for (slot, id) in events.iter().filter_map(slot_of) {
+                        shown.replaced.push((id.clone(), shown.state.insert(slot, id)));
+                    }
+                }
             }
             shown.add_timeline(events, &room["timeline"]["limited"]);
             shown.add_summary(

@@ -3,23 +3,24 @@
 use serde_json::{Value, json};
 use weft_oracle::{
     Act,
-    model::{MEMBER, REDACTION},
+    model::{MEMBER, REDACTION, server_of},
 };
 
 use super::{
     Lab, VISITOR, counting_back,
-    plan::{Acl, Deed, Who},
+    plan::{Acl, Deed, Voucher, Who},
 };
 use crate::{cluster::OUTSIDE, plan::Role};
 
 /// What messages, names and topics are searched for.
 pub const WORDS: [&str; 3] = ["apple", "pear", "plum"];
 const LEVELS: &str = "m.room.power_levels";
+const TOKEN: &str = "token";
 
 impl Deed {
     fn target(&self) -> Option<Who> {
         match *self {
-            Self::Power(who, _) | Self::Drag(who) | Self::Invite(who) => Some(who),
+            Self::Power(who, _) | Self::Drag(who) | Self::Invite(who) | Self::Redeem(who, _) => Some(who),
             Self::Kick(who) | Self::Ban(who) | Self::Unban(who) => Some(who),
             _ => None,
         }
@@ -58,7 +59,7 @@ impl Lab {
         let mut levels = model.said(&model.current, LEVELS, "").clone();
         Some(match *deed {
             Deed::Say => message(json!({})),
-            Deed::Notice => message(json!({"msgtype": "m.notice"})),
+            Deed::Notice => message(json!({"msgtype": "m.notice", "url": format!("mxc://hs0.test/{serial}")})),
             Deed::Mention(who) => message(json!({"m.mentions": {"user_ids": [who.id()]}})),
             Deed::MentionRoom => message(json!({"m.mentions": {"room": true}})),
             Deed::Thread(back) => message(json!({"m.relates_to": relation("m.thread", back)?})),
@@ -89,6 +90,30 @@ impl Lab {
                 table[name] = is_level.then(|| json!(level.min(99)))?;
                 state(LEVELS, levels)
             }
+            Deed::Garble(kind) if server_of(sender) != OUTSIDE => {
+                match kind % 5 {
+                    0 => levels["kick"] = json!("high"),
+                    1 => levels["events"] = json!([]),
+                    2 => levels["events"]["m.room.topic"] = json!(true),
+                    3 => levels["users"]["nobody"] = json!(0),
+                    _ => levels["users"]["@nobody:hs0.test"] = Value::Null,
+                }
+                state(LEVELS, levels)
+            }
+            Deed::Offer => {
+                let (key, url) = (self.peer.policy.public_key(), format!("https://{OUTSIDE}/{serial}"));
+                let offer = json!({"display_name": "a friend", "key_validity_url": url, "public_key": key});
+                state("m.room.third_party_invite", offer).keyed(TOKEN)
+            }
+            Deed::Redeem(who, voucher) if server_of(sender) == OUTSIDE => {
+                let user = if voucher == Voucher::OtherUser { "@nobody:hs0.test".to_owned() } else { who.id() };
+                let token = if voucher == Voucher::OtherToken { "other" } else { TOKEN };
+                let mut signed = serde_json::from_value(json!({"mxid": user, "token": token})).ok()?;
+                let signer = if voucher == Voucher::OtherKey { &self.peer.signer } else { &self.peer.policy };
+                signer.sign_json(&mut signed).ok()?;
+                let invite = json!({"display_name": "a friend", "signed": signed});
+                state(MEMBER, json!({"membership": "invite", "third_party_invite": invite})).keyed(&who.id())
+            }
             Deed::JoinRule(ref rule) => {
                 let other = self.sites.get(&(1 - room)).map(|other| &other.model.id);
                 let allow = Vec::from_iter(other.map(|id| json!({"type": "m.room_membership", "room_id": id})));
@@ -115,7 +140,7 @@ impl Lab {
                 state(MEMBER, json!({"membership": "join", "displayname": format!("name {serial}")})).keyed(sender)
             }
             Deed::Drag(who) if who.id() != sender => Act::member(sender, &who.id(), "join"),
-            Deed::Rename | Deed::Drag(_) => return None,
+            Deed::Rename | Deed::Drag(_) | Deed::Garble(_) | Deed::Redeem(..) => return None,
             Deed::Invite(who) => Act::member(sender, &who.id(), "invite"),
             Deed::Kick(who) | Deed::Unban(who) => Act::member(sender, &who.id(), "leave"),
             Deed::Ban(who) => Act::member(sender, &who.id(), "ban"),

@@ -5,7 +5,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::{
     HOMES, VISITOR,
-    plan::{Acl, Cites, Deed, Delivery, Flaw, Pose, Question, Rogue, RoomProbe, Style, View, Who},
+    plan::{Acl, Cites, Deed, Delivery, Flaw, Founding, Pose, Question, Rogue, RoomProbe, Style, View, Voucher, Who},
 };
 use crate::{
     World,
@@ -13,7 +13,7 @@ use crate::{
     plan::{Person, Role},
 };
 
-const LENGTH: usize = 60;
+const LENGTH: usize = 90;
 const STYLES: [Style; 4] = [Style::Plain, Style::Lazy, Style::Modern, Style::Sliding];
 const MALLORY: Who = Who::Rogue(Rogue::Mallory);
 
@@ -39,6 +39,8 @@ const MOVES: &[(u32, Move)] = &[
     (4, Draw::signal),
     (8, Draw::look),
     (4, Draw::sync),
+    (2, Draw::invite_by_proxy),
+    (3, Draw::errand),
     (1, Draw::restart),
 ];
 
@@ -60,6 +62,9 @@ pub fn draw(seed: u64, world: &World) -> Vec<RoomProbe> {
     let mut draw = Draw { rng, probes: Vec::new(), version: world.rooms[0], servers, members, room: 0 };
     let on = MOVES.iter().enumerate().filter(|(index, _)| *index == 0 || draw.rng.random_bool(0.75));
     let moves: Vec<Move> = on.flat_map(|(_, (weight, play))| (0..*weight).map(|_| *play)).collect();
+    let foundings = [Founding::Unfederated, Founding::HalfFederated, Founding::Shared, Founding::SharedWithNobody];
+    let founding = draw.pick(&foundings);
+    draw.probes.push(RoomProbe::Found { founding });
     let bob = Person { server: draw.rng.random_range(0..servers), role: Role::Bob };
     for user in [bob, Person::admin(draw.rng.random_range(0..HOMES))] {
         let style = draw.pick(&STYLES);
@@ -67,6 +72,7 @@ pub fn draw(seed: u64, world: &World) -> Vec<RoomProbe> {
     }
     draw.enter(MALLORY);
     draw.enter(Who::Person(bob));
+    draw.probes.push(RoomProbe::Barrage { room: 0 });
     while draw.probes.len() < LENGTH {
         draw.pick(&moves)(&mut draw);
     }
@@ -224,6 +230,7 @@ impl Draw {
                 self.pick(&[Self::enter, |draw: &mut Self, who| draw.does(who, Deed::Leave)])(self, who)
             }
             Deed::Ban(who) | Deed::Kick(who) if self.rng.random() => {
+                self.peer_in(who);
                 self.enter(who);
                 self.admin_does(Deed::Unban(who));
                 self.enter(who);
@@ -272,6 +279,7 @@ impl Draw {
         let (who, rule) = (self.commoner(), self.join_rule());
         self.does(who, Deed::Leave);
         self.admin_does(rule);
+        self.peer_in(who);
         self.enter(who);
         match self.rng.random_range(0..4) {
             0 => self.admin_does(Deed::Invite(who)),
@@ -286,10 +294,41 @@ impl Draw {
                 self.room = 0;
             }
         }
+        self.peer_in(who);
         self.enter(who);
         if self.rng.random_bool(0.7) {
             self.admin_does(Deed::JoinRule("public".to_owned()));
         }
+    }
+
+    fn peer_in(&mut self, who: Who) {
+        if let Who::Person(user) = who {
+            self.probes.push(RoomProbe::Look {
+                user,
+                room: 0,
+                view: View::Summary,
+                back: 0,
+                limit: 1,
+                ignoring: false,
+            });
+        }
+    }
+
+    fn invite_by_proxy(&mut self) {
+        let inviter = if self.rng.random_bool(0.7) { MALLORY } else { self.member() };
+        self.does(inviter, Deed::Offer);
+        let flawed = self.pick(&[Voucher::OtherUser, Voucher::OtherToken, Voucher::OtherKey]);
+        let invitee = self.commoner();
+        for voucher in [flawed, Voucher::Sound] {
+            self.does(MALLORY, Deed::Redeem(invitee, voucher));
+        }
+    }
+
+    fn errand(&mut self) {
+        let (server, room, kind) = (self.home(), 0, self.rng.random());
+        let garble = RoomProbe::Request { user: Person::admin(server), room, deed: Deed::Garble(kind) };
+        let probe = self.pick(&[RoomProbe::Inspect { server, room }, RoomProbe::Choke { server, room }, garble]);
+        self.probes.push(probe);
     }
 
     fn shut_out(&mut self) {
@@ -458,8 +497,9 @@ impl Draw {
 
     fn look(&mut self) {
         use View::*;
-        let view = self
-            .pick(&[Backwards, Forwards, Filtered, State, Members, Event, Context, Relations, Threads, Search, Date]);
+        let view = self.pick(&[
+            Backwards, Forwards, Filtered, State, Members, Event, Context, Relations, Threads, Search, Date, Summary,
+        ]);
         self.look_at(view);
     }
 

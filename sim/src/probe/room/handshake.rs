@@ -9,7 +9,7 @@ use weft_oracle::{
 };
 
 use super::{
-    Lab, VISITOR,
+    HEROES, Lab, VISITOR,
     plan::{Deed, Flaw, Rogue, Who},
 };
 use crate::{
@@ -112,6 +112,14 @@ impl Lab {
         let is_owed = |place: &usize| !partial || model.events[*place].text("type") != MEMBER || cited.contains(place);
         expected.retain(|place| is_owed(place) || state.contains(place));
         self.expect("a join is given the state before it", &expected, &state)?;
+        let is_unnamed = model.holder(before, "m.room.name", "").is_none();
+        let present = model.members(before, &["join", "invite"]);
+        let heroes = state.iter().filter(|place| present.contains(model.events[**place].text("state_key")));
+        let heroes = heroes.filter(|place| model.events[**place].text("type") == MEMBER).count();
+        let least = if is_unnamed { present.len().min(HEROES) } else { 0 };
+        let spare = state.iter().filter(|place| !is_owed(place)).count();
+        let sides = || (format!("{least} to {HEROES}"), format!("{heroes}, and {spare} members that it does not cite"));
+        self.require(heroes >= least && spare <= least, "a join without members is given the room's heroes", sides)?;
         let given = &state | &self.places(room, &answer["auth_chain"])?;
         let lacking = &model.closure(state.iter().copied().chain([join]), "auth_events") - &given;
         self.expect("a join is given the auth chain of that state", &BTreeSet::new(), &lacking)?;

@@ -29,7 +29,8 @@ fn essence(event: &Value) -> Value {
     json!({
         "event_id": event["event_id"], "type": event["type"], "sender": event["sender"],
         "state_key": event["state_key"], "content": event["content"],
-        "prev_content": unsigned["prev_content"],
+        "prev_content": unsigned["prev_content"], "prev_sender": unsigned["prev_sender"],
+        "replaces_state": unsigned["replaces_state"],
         "redacted_because": unsigned["redacted_because"]["event_id"],
         "membership": unsigned["membership"],
         "bundle": {"thread": thread, "edit": bundle["m.replace"]["event_id"], "references": references},
@@ -44,6 +45,8 @@ fn ids(events: &[Value]) -> Vec<String> {
 struct Reader<'a> {
     lab: &'a Lab,
     site: &'a Site,
+    /// The room's.
+    number: usize,
     model: &'a Model,
     person: Person,
     viewer: Viewer<'a>,
@@ -76,7 +79,7 @@ impl Lab {
             ignore(json!({ignored: {}})).await?;
         }
         let (viewer, limit) = (Viewer { user: &user, ignored }, usize::from(limit.max(1)));
-        let reader = Reader { lab: self, site, model, person, viewer, place, limit };
+        let reader = Reader { lab: self, site, number: room, model, person, viewer, place, limit };
         self.mark(if model.reach(&user).is_some() { "look_allowed" } else { "look_refused" });
         match view {
             _ if person.server == VISITOR => reader.as_visitor().await,
@@ -88,6 +91,7 @@ impl Lab {
             View::Threads => reader.threads().await,
             View::Search => reader.search().await,
             View::Date => reader.date().await,
+            View::Summary => reader.summary().await,
         }?;
         if ignored.is_some() { ignore(json!({})).await.map(drop) } else { Ok(()) }
     }
@@ -296,6 +300,20 @@ impl Reader<'_> {
             &nearest,
             &reply.body["origin_server_ts"].as_u64(),
         )
+    }
+
+    async fn summary(&self) -> anyhow::Result<()> {
+        let (model, user) = (self.model, self.viewer.user);
+        let path = format!("/_matrix/client/v1/room_summary/{}", encoded(&model.id));
+        let reply = self.lab.call(self.person, Method::GET, &path, &Value::Null).await?;
+        let is_shown = model.has_summary_for(user, self.lab.may_be_vouched_for(user, self.number));
+        let rule = "a room's summary is for those who are in it, or could get in or read it";
+        self.lab.expect_status(rule, if is_shown { &[200] } else { &[403, 404] }, &reply)?;
+        let said = |kind, field| &model.said(&model.current, kind, "")[field];
+        let joined = model.members(&model.current, &["join"]).len();
+        let expected = json!([said("m.room.name", "name"), said("m.room.topic", "topic"), joined, model.is_open()]);
+        let seen = json!(["name", "topic", "num_joined_members", "world_readable"].map(|field| &reply.body[field]));
+        if is_shown { self.lab.expect_json("a summary is that of the state", &expected, &seen) } else { Ok(()) }
     }
 
     /// The visitor fetches what came before its join, and may then show what others soft-failed, in another order.

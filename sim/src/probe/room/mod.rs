@@ -8,6 +8,7 @@ mod client;
 mod deed;
 mod draw;
 mod edu;
+mod errand;
 mod handshake;
 mod look;
 mod peer;
@@ -43,8 +44,11 @@ use crate::{
 const HOMES: usize = 2;
 const VISITOR: usize = 2;
 const ROOMS: usize = 2;
+const HEROES: usize = 5;
 /// How long a server may work on one probe.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a request may take, with all the round trips between servers that it needs.
+const PROMPTLY: Duration = Duration::from_secs(2);
 
 /// Ends the probes. The journal has the violation.
 #[derive(Debug)]
@@ -172,6 +176,11 @@ impl Lab {
                 return self.look(user, room, view, (back, limit), ignoring).await;
             }
             RoomProbe::Audit { server, room, repair } => self.audit(server % HOMES, room, repair).await?,
+            RoomProbe::Inspect { server, room } => return self.inspect(server % HOMES, room).await,
+            RoomProbe::Barrage { room } => self.barrage(room).await?,
+            RoomProbe::Choke { server, room } => self.choke(server % HOMES, room).await?,
+            RoomProbe::Found { founding } if self.followers.is_empty() => return self.found_oddly(founding).await,
+            RoomProbe::Found { .. } => {}
             RoomProbe::Restart { server } => {
                 self.cluster.machines[server].crash(0, Duration::ZERO);
                 self.cluster.sleep(self.cluster.tick * 2).await;
@@ -190,7 +199,10 @@ impl Lab {
     }
 
     async fn call(&self, user: Person, method: Method, path: &str, body: &Value) -> anyhow::Result<Reply> {
-        self.cluster.client.call(&self.users[&user], method, path, body).await
+        let from = now();
+        let reply = self.cluster.client.call(&self.users[&user], method, path, body).await?;
+        let sides = || (format!("at most {PROMPTLY:?}"), format!("{:?} for {path}", now() - from));
+        self.require(now() - from <= PROMPTLY, "with no fault, no request waits for a timer", sides).map(|()| reply)
     }
 
     fn now_ms(&self) -> u64 {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::Context;
+use http::StatusCode;
 use serde_json::{Value, json};
 use weft_event::Signer;
 
@@ -34,6 +35,8 @@ pub struct Peer {
     pub versions: RefCell<BTreeMap<String, u32>>,
     /// Each of its users has one device, which is named after this number.
     pub devices: RefCell<BTreeMap<String, u64>>,
+    /// Whether it refuses every transaction that holds an event with a `bone`.
+    pub is_choking: Cell<bool>,
     transactions: Cell<u64>,
 }
 
@@ -47,10 +50,21 @@ impl Peer {
     pub fn start(cluster: &Rc<Cluster>, seed: u64) -> anyhow::Result<Rc<Self>> {
         let key = |name| anyhow::Ok(Signer::new(OUTSIDE.try_into()?, name, &derive(seed, name))?);
         let (signer, old, unknown, policy) = (key("rogue")?, key("old")?, key("unknown")?, key("policy_server")?);
-        let (shelf, received, versions, devices, transactions) = Default::default();
+        let (shelf, received, versions, devices, is_choking, transactions) = Default::default();
         let expiry_ms = cluster.rt.clock.now_ms() - DAY_MS;
-        let peer =
-            Rc::new(Self { signer, old, expiry_ms, unknown, policy, shelf, received, versions, devices, transactions });
+        let peer = Rc::new(Self {
+            signer,
+            old,
+            expiry_ms,
+            unknown,
+            policy,
+            shelf,
+            received,
+            versions,
+            devices,
+            is_choking,
+            transactions,
+        });
         let (this, shared) = (peer.clone(), cluster.clone());
         tokio::task::spawn_local(serve(cluster.rt.clone(), move |uri, body| this.answer(&shared, uri, body)));
         Ok(peer)
@@ -95,6 +109,9 @@ impl Peer {
         match Vec::from_iter(uri.splitn(7, '/').skip(4))[..] {
             ["send", ..] => {
                 check::health::of_transaction(&cluster.journal, &body);
+                if self.is_choking.get() && items(&body["pdus"]).iter().any(|event| event["content"]["bone"] == true) {
+                    return Err(anyhow::Error::msg(StatusCode::BAD_REQUEST));
+                }
                 for event in items(&body["pdus"]) {
                     self.received.borrow_mut().insert(pdu::event_id(event, &rules(event)?)?);
                 }

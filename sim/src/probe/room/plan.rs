@@ -48,6 +48,12 @@ pub enum Deed {
     Power(Who, u8),
     /// One of the levels beside `users` and `events`, or the level of an event type.
     Threshold(String, u8),
+    /// Power levels with one of several things in them that is no level. Only a client tries this.
+    Garble(u8),
+    /// A third-party invite, for which the rogue's policy key is the identity server's.
+    Offer,
+    /// An invite that rests on the last offer. Only the rogue tries this.
+    Redeem(Who, Voucher),
     JoinRule(String),
     Visibility(String),
     Acl(Acl),
@@ -71,6 +77,26 @@ pub enum Acl {
     Open,
     DenyRogue,
     AllowOthers,
+}
+
+/// What the identity server has signed for a third-party invite.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Voucher {
+    Sound,
+    OtherUser,
+    OtherToken,
+    OtherKey,
+}
+
+/// What is in the create event of a room that is founded on the side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Founding {
+    Unfederated,
+    HalfFederated,
+    Shared,
+    SharedWithNobody,
 }
 
 /// Where the auth events of a pushed event come from.
@@ -186,6 +212,7 @@ pub enum View {
     Threads,
     Search,
     Date,
+    Summary,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -234,5 +261,11 @@ pub enum RoomProbe {
     Look { user: Person, room: usize, view: View, back: u8, limit: u8, ignoring: bool },
     /// An operator compares the room with the other servers.
     Audit { server: usize, room: usize, repair: bool },
+    /// An operator reads the room.
+    Inspect { server: usize, room: usize },
+    /// The rogue pushes one event of every kind that must be dropped.
+    Barrage { room: usize },
+    Choke { server: usize, room: usize },
+    Found { founding: Founding },
     Restart { server: usize },
 }

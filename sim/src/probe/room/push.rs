@@ -12,7 +12,7 @@ use weft_oracle::{
 };
 
 use super::{
-    Lab, counting_back,
+    HOMES, Lab, counting_back,
     plan::{Cites, Deed, Delivery, Pose, Rogue, Who},
     site::OBSERVER,
 };
@@ -210,6 +210,34 @@ impl Lab {
             Some(Verdict::Accepted) => "push_accepted",
         });
         self.expect_kept(room, &id, verdict).await
+    }
+
+    /// No such event changes the room, so one transaction can hold them all.
+    pub(super) async fn barrage(&mut self, room: usize) -> anyhow::Result<()> {
+        use Delivery::*;
+        let (model, mallory) = (&self.sites[&room].model, Who::Rogue(Rogue::Mallory).id());
+        let (mut ids, mut events) = (Vec::new(), Vec::new());
+        for delivery in
+            [BadSignature, ExpiredKey, Impostor, Unvouched, Oversized].into_iter().chain((0..6).map(Malformed))
+        {
+            let mut act = match delivery {
+                Unvouched => Act::member(&mallory, &mallory, "join"),
+                Impostor => Act::message(&Person::admin(1).id()),
+                _ => Act::message(&mallory),
+            };
+            act.content["shot"] = json!([self.serial as usize, ids.len()]);
+            let ((id, event), is_dropped) =
+                self.tampered(room, self.place(room, &act, &model.tips, Cites::Parents)?, delivery)?;
+            ids.extend(is_dropped.then_some(id));
+            events.extend(is_dropped.then_some(event));
+        }
+        let server = self.serial as usize % HOMES;
+        self.send_to(server..server + 1, &events, &[]).await?;
+        self.cluster.journal.mark("push_dropped", ids.len() as u64);
+        let made = self.settle(room).await?;
+        self.expect("only what the model accepts comes into a timeline", &Vec::new(), &made)?;
+        let replies = try_join_all(ids.iter().map(|id| self.held_by(server, id))).await?;
+        replies.iter().try_for_each(|reply| self.expect_status("an event that is not sound is dropped", &[404], reply))
     }
 
     /// Only an event that is accepted or soft-failed can be had from a server. The timelines tell those two apart.

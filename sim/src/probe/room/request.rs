@@ -44,6 +44,9 @@ impl Lab {
 
     fn owed(&self, room: usize, deed: &Deed, act: &Act) -> anyhow::Result<Owed> {
         let site = &self.sites[&room];
+        if matches!(deed, Deed::Garble(_)) {
+            return Ok(Owed::Refusal(if site.model.is_joined(&act.sender) { &[400] } else { &[400, 403, 404] }));
+        }
         let route = match deed {
             Deed::Kick(_) => Route::Kick,
             Deed::Unban(_) => Route::Unban,

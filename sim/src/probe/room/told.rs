@@ -6,14 +6,13 @@ use serde_json::{Value, json};
 use weft_oracle::model::{MAIN, MEMBER, Receipt, Verdict, Viewer};
 
 use super::{
-    Lab, PATIENCE, VISITOR,
+    HEROES, Lab, PATIENCE, VISITOR,
     client::{Folded, Follower, Shown, Syncer},
     plan::Style,
     site::Site,
 };
 use crate::{check::Slots, cluster::items, journal::now, plan::Person};
 
-const HEROES: usize = 5;
 /// A long poll that has been out for this many ticks has no news.
 const IDLE_TICKS: u32 = 4;
 
@@ -93,6 +92,7 @@ impl Lab {
             // A sliding sync starts over when its server restarts.
             let from = from.filter(|_| !(shown.is_afresh && syncer.style == Style::Sliding));
             self.judge_timeline(person, site, shown, from)?;
+            self.judge_line(person, site, shown, from.filter(|_| syncer.style == Style::Plain))?;
             self.judge_state(person, site, shown, syncer.style)?;
             self.judge_signals(person, site, shown, syncer.style)?;
         }
@@ -103,7 +103,7 @@ impl Lab {
         folded
             .joined
             .values_mut()
-            .for_each(|shown| (shown.timeline, shown.has_gap, shown.is_afresh) = Default::default());
+            .for_each(|shown| (shown.timeline, shown.has_gap, shown.replaced, shown.is_afresh) = Default::default());
         self.followers.get_mut(&person).into_iter().zip([moment]).for_each(|(follower, now)| follower.last = Some(now));
         self.playing.truncate(playing);
         Ok(())
@@ -156,6 +156,24 @@ impl Lab {
         let holds = holds && !(needs_one && shown.timeline.is_empty());
         let sides = || (format!("{expected:?}"), format!("{seen:?}, limited: {}", shown.has_gap));
         self.require(holds, "a sync gives the new events, or says that it leaves some out", sides)
+    }
+
+    /// If the events since `from` are one line that the user may see, a sync has no choice in what it says of them.
+    fn judge_line(&self, person: Person, site: &Site, shown: &Shown, from: Option<usize>) -> anyhow::Result<()> {
+        let (model, Some(from)) = (&site.model, from) else { return Ok(()) };
+        let news = model.timeline(Viewer::new(&person.id()), from);
+        let is_line = news.iter().copied().eq(from..model.events.len())
+            && news.iter().all(|place| model.cited(*place, "prev_events") == [place - 1])
+            && model.tips.len() == 1;
+        if !is_line || person.server == VISITOR {
+            return Ok(());
+        }
+        for (place, held) in shown.replaced.iter().filter_map(|(id, held)| Some((model.place(id)?, held))) {
+            let entry = &model.events[place];
+            let before = model.ids(model.holder(&entry.before, entry.text("type"), entry.text("state_key"))).pop();
+            self.expect("a sync's state is that before its timeline", &(&entry.id, &before), &(&entry.id, held))?;
+        }
+        Ok(())
     }
 
     fn judge_state(&self, person: Person, site: &Site, shown: &Shown, style: Style) -> anyhow::Result<()> {

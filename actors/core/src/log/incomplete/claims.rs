@@ -22,7 +22,7 @@ use crate::log::{
 };
 
 /// The events that the state before an event was said to hold, and that are not stored, or are rejected for now.
-const CLAIMS: Table<RoomId, EventNo, Claim> = Table::new("claims");
+pub(super) const CLAIMS: Table<RoomId, EventNo, Claim> = Table::new("claims");
 /// The waiting events that belong in a state, by slot and then by depth.
 pub const AWAITED: Table<RoomId, (Slot, (u64, OwnedEventId)), Option<Membership>> = Table::new("awaited");
 /// The joins whose members have yet to be fetched.
@@ -41,7 +41,7 @@ const MAX_SHARES: usize = 8;
 const SMALLEST_SHARE: usize = 500;
 
 #[derive(Serialize, Deserialize)]
-struct Claim {
+pub(super) struct Claim {
     /// Whatever descends from the event has its turn in a rework from here on.
     order: u64,
     lacking: Vec<OwnedEventId>,

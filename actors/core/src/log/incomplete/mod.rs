@@ -10,6 +10,7 @@
 //! - `blanks`: current state that came without its content.
 //! - `strays`: events that may have come from inside a gap.
 //! - `outgrown`: extremities whose children came across a gap.
+//! - `tally`: whether all these rows agree, for `weft check`.
 //!
 //! `federation::mend` does the fetching. `docs/reference/incomplete-rooms.md` has the rules.
 
@@ -21,6 +22,7 @@ mod outgrown;
 mod review;
 mod rework;
 mod strays;
+mod tally;
 mod verdict;
 mod waiting;
 

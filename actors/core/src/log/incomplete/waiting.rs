@@ -26,14 +26,14 @@ const WAITS: Table<RoomId, (String, (u64, OwnedEventId)), ()> = Table::new("wait
 pub const KEYLESS: Table<RoomId, OwnedServerName, Keyless> = Table::new("keyless");
 
 /// What the waiting copies from one server come to.
-const SHARES: Table<RoomId, OwnedServerName, Share> = Table::new("waiting_shares");
+pub(super) const SHARES: Table<RoomId, OwnedServerName, Share> = Table::new("waiting_shares");
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-struct Share {
-    bytes: u64,
-    pushed: u32,
+pub(super) struct Share {
+    pub bytes: u64,
+    pub pushed: u32,
     /// How many events it has named, of which there is no copy.
-    absent: u32,
+    pub absent: u32,
 }
 
 const MAX_WAITING: u32 = 500_000;
@@ -400,6 +400,12 @@ impl Room<'_> {
         row.waits_for = queue(&row).name().to_owned();
         self.wake_mender();
         self.put_waiting(id, Some(&row))
+    }
+
+    /// Has `id` stored beside the log, because another event cites it. What keeps it out of the log need not prevent that.
+    pub(crate) fn store_ahead(&mut self, id: &EventId) -> Result<()> {
+        let is_stalled = self.waiting(id)?.is_some_and(|row| row.is_for_log() && row.stalled_on().is_some());
+        if is_stalled { self.requeue(id, |_| Queue::Store) } else { Ok(()) }
     }
 
     /// Queues the events that wait for `what`.

@@ -35,6 +35,24 @@ impl ServerView<'_> {
         row.and_then(|row| row.json).map(RawValue::from_string).transpose().map_err(Error::invariant)
     }
 
+    /// Whether a peer's state behind `id` names a join from this server that still waits. What we sent then was meant for it,
+    /// and it would keep a redacted copy for good.
+    pub(super) fn was_said_to_be_in(&self, id: &EventId) -> Result<bool> {
+        let (data, mut joins) = (self.data(), BTreeSet::new());
+        if data.lacks()?.waiting == 0 {
+            return Ok(false);
+        }
+        for (((_, user), (_, join)), membership) in AWAITED.of(&self.id).all(&self.reader)? {
+            if membership == Some(Membership::Join)
+                && self.is_theirs(&user)
+                && data.waiting(&join)?.is_some_and(|row| row.named)
+            {
+                joins.insert(join);
+            }
+        }
+        Ok(!joins.is_empty() && data.awaited_behind(id)?.is_some_and(|behind| !behind.is_disjoint(&joins)))
+    }
+
     /// The auth events of `id` and the state before it, and the waiting events that belong in that state. If we left those
     /// out, a server that relied on our answer would never hear of them.
     pub(super) fn with_awaited(&self, id: &EventId) -> Result<((Vec<EventNo>, Entries), Awaited)> {

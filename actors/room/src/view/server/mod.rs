@@ -131,7 +131,7 @@ impl<'a> ServerView<'a> {
         let allowed = self.best_membership(states.after)?.is_some_and(|best| best <= lowest)
             || weft_store::plants::planted!("history_served_to_any_member");
         if allowed || !self.is_partial()? {
-            return Ok(allowed);
+            return Ok(allowed || self.hs.is_local(&event.sender) && self.was_said_to_be_in(&event.id)?);
         }
         // Our own events have gone to every server that was said to be in the room. For others', we can't tell yet.
         let named = NAMED_SERVERS.of(&self.id).get(&self.reader, self.server)?.is_some();
