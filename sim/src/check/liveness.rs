@@ -59,6 +59,7 @@ pub async fn settle_rooms(stage: &Stage, rooms: &[Rc<Room>]) -> anyhow::Result<b
     if let Some(bound) = overdue(stage).await {
         for room in rooms {
             wild::find_stranded(stage, room).await?;
+            wild::find_departed(stage, room)?;
         }
         if cluster.stranded.borrow().is_empty() {
             report_busy(stage, bound);

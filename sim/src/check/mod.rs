@@ -26,12 +26,15 @@ use self::reach::Reaches;
 use crate::{
     Difference,
     cluster::{encoded, items, text},
+    journal::now,
     plan::Person,
     play::{Room, Sight, Stage},
 };
 
 /// How long a client may take to hear of what its server has.
 const CLIENT_LAG: Duration = Duration::from_secs(60);
+/// For how long a server may withhold a state, because a key that would change it has just been missed.
+const LONGEST_DOUBT: Duration = Duration::from_secs(130);
 const MAX_PAGES: usize = 1000;
 
 /// Event IDs by type and state key.
@@ -80,10 +83,15 @@ pub async fn all(stage: &Stage) -> anyhow::Result<()> {
 
 /// Asks `server` in its own name, which tells it nothing about who else is reachable. `None` if it refuses.
 async fn audit(stage: &Stage, server: usize, path: &str) -> anyhow::Result<Option<Value>> {
-    let reply =
-        stage.cluster.client.ask(stage.cluster.machines[server].signer()?.as_ref(), server, path, &Value::Null).await?;
-    let postponed = reply.body["errcode"] == "ORG.MATRIX.MSC3895_UNABLE_DUE_TO_PARTIAL_STATE";
-    if matches!(reply.status, 403 | 404) && !postponed { Ok(None) } else { reply.ok().map(Some) }
+    let (signer, end) = (stage.cluster.machines[server].signer()?, now() + LONGEST_DOUBT);
+    loop {
+        let reply = stage.cluster.client.ask(&signer, server, path, &Value::Null).await?;
+        let postponed = reply.body["errcode"] == "ORG.MATRIX.MSC3895_UNABLE_DUE_TO_PARTIAL_STATE";
+        if !postponed || now() > end {
+            return if matches!(reply.status, 403 | 404) && !postponed { Ok(None) } else { reply.ok().map(Some) };
+        }
+        stage.cluster.sleep(LONGEST_DOUBT / 10).await;
+    }
 }
 
 /// Everything that `person` can page through, in the order of the log. Only paging backwards fetches history.

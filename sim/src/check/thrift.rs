@@ -1,5 +1,7 @@
 //! A server does not ask again for what it has just been told, and keeps nothing for work that is done.
 
+use std::collections::BTreeSet;
+
 use ruma::OwnedServerName;
 use weft_actors::catalog::table_of;
 use weft_federation::contact::next_attempt_ms;
@@ -8,7 +10,19 @@ use weft_runtime::{Direction, Snapshot};
 use crate::{Checker, cluster::server_name, play::Stage};
 
 /// The tables whose rows stand for work that is left to do.
-const WORK: [&str; 5] = ["duties", "outbox", "parked", "placed", "waiting"];
+const WORK: [&str; 6] = ["duties", "outbox", "parked", "partial_joins", "placed", "waiting"];
+
+/// Those of [`WORK`] that have rows.
+fn work_in(rows: &dyn Snapshot) -> anyhow::Result<BTreeSet<&'static str>> {
+    let mut found = BTreeSet::new();
+    rows.scan(&[1], &[u8::MAX], Direction::Forward, &mut |key, value| {
+        if WORK.iter().any(|name| key.windows(name.len()).any(|part| part == name.as_bytes())) {
+            found.extend(table_of(key, value).map(|table| table.name).ok().filter(|name| WORK.contains(name)));
+        }
+        true
+    })?;
+    Ok(found)
+}
 
 /// Call this while the servers are at rest.
 pub fn check(stage: &Stage) -> anyhow::Result<()> {
@@ -25,18 +39,15 @@ pub fn check(stage: &Stage) -> anyhow::Result<()> {
                 report(format!("has found hs{dead} dead, and would try it at once after a restart"));
             }
         }
-        if can_finish && server < stage.world.homes {
-            // A server that has left a room keeps what waits there, for its next visit.
-            let stays = stage.rooms.borrow().values().all(|room| room.is_home(server));
-            let work = &WORK[..if stays { WORK.len() } else { WORK.len() - 1 }];
-            rows.scan(&[1], &[u8::MAX], Direction::Forward, &mut |key, value| {
-                let is_work = work.iter().any(|name| key.windows(name.len()).any(|part| part == name.as_bytes()))
-                    && table_of(key, value).is_ok_and(|table| work.contains(&table.name));
-                if is_work {
-                    report(format!("is at rest, and still has the row {}", key.escape_ascii()));
-                }
-                !is_work
-            })?;
+        let mut work = if can_finish && server < stage.world.homes { work_in(&rows)? } else { BTreeSet::new() };
+        // A server that has left an incomplete room keeps it so, for its next visit.
+        if stage.rooms.borrow().values().any(|room| !room.is_home(server))
+            && (work.remove("partial_joins") | work.remove("waiting"))
+        {
+            work.remove("placed");
+        }
+        if !work.is_empty() {
+            report(format!("is at rest, and still has rows in {work:?}"));
         }
     }
     Ok(())

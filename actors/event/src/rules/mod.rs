@@ -24,7 +24,7 @@ use crate::{
 };
 
 pub const AUTHORISER: &str = "join_authorised_via_users_server";
-const THIRD_PARTY_INVITE: &str = "m.room.third_party_invite";
+pub const THIRD_PARTY_INVITE: &str = "m.room.third_party_invite";
 
 /// What the rules make of something, or else which rule forbids the event.
 pub type Ruling<T = ()> = Result<T, String>;

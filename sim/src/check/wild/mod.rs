@@ -5,5 +5,5 @@ mod whole;
 
 pub use self::{
     guess::never_guessed,
-    whole::{ends_whole, find_stranded},
+    whole::{ends_whole, find_departed, find_stranded},
 };

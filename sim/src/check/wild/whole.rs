@@ -5,12 +5,13 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::{Value, json};
+use weft_room::{Roster, is_partial};
 use weft_services::hub::HUB;
 
 use crate::{
     Checker,
     check::{History, Reaches, attends, audit, audit_from_home, is_joined, timeline},
-    cluster::{encoded, items, text},
+    cluster::{encoded, items, server_name, text},
     plan::{Person, Role},
     play::{Room, Stage},
 };
@@ -75,6 +76,18 @@ pub async fn find_stranded(stage: &Stage, room: &Room) -> anyhow::Result<()> {
         stage.cluster.journal.mark("stranded", 1);
         if !excused {
             report(stage, room, server, &join, format!("hs{server} never gets the members"));
+        }
+    }
+    Ok(())
+}
+
+/// Notes the servers that left before they had the members. They can never give the state behind their events.
+pub fn find_departed(stage: &Stage, room: &Room) -> anyhow::Result<()> {
+    let id = room.id.as_str().try_into()?;
+    for machine in stage.cluster.machines.iter().filter(|machine| !machine.is_dead()) {
+        let ([_, rows], name) = (machine.hardware.disk.past_and_present(), server_name(machine.number));
+        if is_partial(&rows, id)? && !Roster(&rows).has_member_on(id, name.as_str().try_into()?)? {
+            stage.cluster.stranded.borrow_mut().insert(machine.number);
         }
     }
     Ok(())

@@ -21,7 +21,7 @@ use weft_core::log::{
         tables::ROOM_OF,
     },
 };
-use weft_event::Membership;
+use weft_event::{MEMBER, Membership, pdu::field, rules::THIRD_PARTY_INVITE};
 use weft_store::{
     Error, Result,
     db::{Global, Reader},
@@ -119,6 +119,11 @@ impl<'a> ServerView<'a> {
     fn may_see(&self, event: &StoredEvent) -> Result<bool> {
         let theirs = |user: &str| self.is_theirs(user);
         if theirs(event.sender.as_str()) || event.state_key.as_deref().is_some_and(theirs) {
+            return Ok(true);
+        }
+        // Redaction takes from these what authorizes them, so the server would reject the invite and all that cites it.
+        let is_redeemed = || Ok::<_, Error>(field::<Box<RawValue>>(event.content()?, "third_party_invite").is_some());
+        if event.state_key.is_some() && (event.kind == THIRD_PARTY_INVITE || event.kind == MEMBER && is_redeemed()?) {
             return Ok(true);
         }
         // Who may see an outlier is not known, but one that sets state is part of a state or an auth chain.
