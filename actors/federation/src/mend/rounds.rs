@@ -158,7 +158,9 @@ impl Schedule {
             self.members = Duration::ZERO;
             return Ok(Next::Never);
         };
-        let wait = |this: &Self| this.pause(hs, latest_ms).min(LONGEST_WAIT_FOR_MEMBERS);
+        // After a restart the waits double from the shortest, since the clock may have been set meanwhile.
+        let doubled = |this: &Self| SHORTEST_WAIT * (1 << this.member_rounds.min(16));
+        let wait = |this: &Self| this.pause(hs, latest_ms).min(doubled(this)).min(LONGEST_WAIT_FOR_MEMBERS);
         self.members = self.members.min(hs.rt.clock.uptime() + wait(self));
         if hs.rt.clock.uptime() < self.members {
             return Ok(Next::At(self.members));
