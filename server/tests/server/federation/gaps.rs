@@ -72,7 +72,8 @@ fn someone_who_joined_inside_a_gap_is_heard_unless_they_are_banned_here() {
         let fields =
             json!({"type": "m.room.member", "sender": dave, "state_key": dave, "content": {"membership": "join"}});
         let entry = remote.event(&[&join], fields);
-        let says = |body| json!({"type": "m.room.message", "sender": dave, "content": {"body": body}});
+        let says =
+            |body| json!({"type": "m.room.message", "sender": dave, "content": {"msgtype": "m.text", "body": body}});
         let missing = remote.event(&[&entry.id], says("missing"));
         let pushed = remote.event(&[&missing.id], says("pushed"));
         serve_gap(&peer, &[&missing], state_ids(&mut remote, &join), &[&entry]);
