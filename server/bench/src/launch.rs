@@ -1,4 +1,4 @@
-//! Starting the servers on loopback, each syncing to disk, with no rate limit and no response cache.
+//! Starting the servers on loopback, each syncing to disk, with no response cache and, as a rule, no rate limit.
 
 use std::{
     fs::{self, File},
@@ -141,20 +141,32 @@ impl Lab {
         Ok((server, folder, plain, secure))
     }
 
+    /// A Weft with metrics, and with no rate limits.
     pub async fn weft(&self, label: &str, binary: &Path) -> Result<Server> {
+        let metrics = format!("127.0.0.1:{}", free_port()?);
+        let settings = format!("metrics.address = '{metrics}'\nrate_limits.enabled = false");
+        let mut server = self.start_weft(label, binary, &settings).await?;
+        server.metrics = Some(metrics);
+        Ok(server)
+    }
+
+    /// A Weft with only the settings that it needs to be driven on loopback.
+    pub async fn weft_with_defaults(&self, label: &str, binary: &Path) -> Result<Server> {
+        self.start_weft(label, binary, "").await
+    }
+
+    async fn start_weft(&self, label: &str, binary: &Path, settings: &str) -> Result<Server> {
         let (mut server, folder, plain, secure) = self.plot(label)?;
-        let metrics = server.metrics.insert(format!("127.0.0.1:{}", free_port()?));
         let notaries = json!(self.notaries);
         let config = format!(
             "server_name = '127.0.0.1:{secure}'
             data_dir = 'data'
             listeners = [{{ address = '127.0.0.1:{plain}' }}, {{ address = '127.0.0.1:{secure}', tls = {{ cert = '../cert.pem', key = '../key.pem' }} }}]
             registration.open = true
-            metrics.address = '{metrics}'
             passwords = {{ memory_kib = 8, iterations = 1 }}
             federation = {{ ca_file = '../ca.pem', allow_networks = ['127.0.0.0/8'], notaries = {notaries} }}
             proxy = {{ https = '', http = '' }}
-            rate_limits.enabled = false"
+            {settings}"
         );
         fs::write(folder.join("weft.toml"), config)?;
         let mut command = Command::new(binary);
@@ -235,6 +247,11 @@ fn synapse_config(plain: u16, secure: u16, database: &Value, notaries: &[String]
         "caches": {"sync_response_cache_duration": 0},
         "rc_message": open,
         "rc_registration": open,
+        "rc_login": {"address": open, "account": open},
+        "rc_presence": {"per_user": open},
+        "rc_invites": {"per_room": open, "per_user": open, "per_issuer": open},
+        "rc_key_requests": open,
+        "rc_media_create": open,
         "rc_room_creation": open,
         "rc_joins": {"local": open, "remote": open},
         "rc_joins_per_room": open,

@@ -6,6 +6,7 @@
 
 mod ceiling;
 mod client;
+mod community;
 mod federation;
 mod growth;
 mod hub;
@@ -34,6 +35,7 @@ enum Part {
     OldRoom,
     Hub,
     Growth,
+    Community,
 }
 
 /// Measures Weft beside other homeservers.
@@ -62,6 +64,8 @@ struct Arguments {
     /// Where bench.json, bench.md and bench.svg go
     #[arg(long)]
     out: PathBuf,
+    #[command(flatten)]
+    community: community::Options,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -73,8 +77,23 @@ async fn main() -> anyhow::Result<()> {
 }
 
 async fn measure(arguments: &Arguments, report: &mut Report) -> anyhow::Result<()> {
-    let (repeats, shrink) = (usize::from(arguments.repeats), usize::from(arguments.shrink));
     let wanted = |part: Part| arguments.only.is_empty() || arguments.only.contains(&part);
+    // The community starts its own servers.
+    if arguments.only != [Part::Community] {
+        measure_other_parts(arguments, wanted, report).await?;
+    }
+    if wanted(Part::Community) {
+        community::run(arguments, report).await?;
+    }
+    Ok(())
+}
+
+async fn measure_other_parts(
+    arguments: &Arguments,
+    wanted: impl Fn(Part) -> bool,
+    report: &mut Report,
+) -> anyhow::Result<()> {
+    let (repeats, shrink) = (usize::from(arguments.repeats), usize::from(arguments.shrink));
     let lab = Lab::new()?;
     let mut servers = vec![lab.weft("Weft", &arguments.weft).await?];
     if let Some(python) = &arguments.synapse {

@@ -41,6 +41,11 @@ fn ticks(process: &Path) -> Option<u64> {
     stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2).map(|field| field.parse::<u64>().ok()).sum()
 }
 
+/// The CPU time of the load generator itself so far.
+pub fn own_cpu_ms() -> f64 {
+    (ticks(Path::new("/proc/self")).unwrap_or_default() * TICK_NS) as f64 / 1e6
+}
+
 fn gains(now: &BTreeMap<PathBuf, u64>, before: &BTreeMap<PathBuf, u64>) -> impl Iterator<Item = u64> {
     now.iter().map(|(path, spent)| spent.saturating_sub(*before.get(path).unwrap_or(&0)))
 }

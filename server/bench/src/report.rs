@@ -8,6 +8,9 @@ use serde::Serialize;
 use crate::{launch::Server, measure::Timing};
 
 const CPU: &str = "ms CPU";
+pub const PEOPLE: &str = "people";
+/// The units of which more is better.
+const GAINS: [&str; 2] = ["/s", PEOPLE];
 
 #[derive(Default, Serialize)]
 pub struct Report {
@@ -71,11 +74,11 @@ impl Report {
                     if let [least, .., most] = samples[..] {
                         write!(table, " ({}–{})", figure(least), figure(most))?;
                     }
-                    if let Some(ours) = row.median(&self.servers[0]).filter(|_| index > 0) {
+                    if let Some(ours) = row.median(&self.servers[0]).filter(|&ours| index > 0 && ours * median > 0.0) {
                         write!(
                             table,
                             " **{}×**",
-                            figure(if row.unit == "/s" { ours / median } else { median / ours })
+                            figure(if GAINS.contains(&row.unit) { ours / median } else { median / ours })
                         )?;
                     }
                 }
