@@ -38,13 +38,9 @@ pub async fn climb(server: &mut Server, other: Option<&Server>, options: &Option
     let (ladder, mut carried, mut carrying) = (options.ladder(), 0, true);
     let outcome = async {
         for &people in &ladder {
-            let started = Instant::now();
-            Rc::get_mut(&mut world).context("an earlier level still runs")?.grow(people).await?;
-            let grown = started.elapsed().as_secs_f64();
+            eprintln!("{}, {people} people", server.label);
+            stage("set-up", Rc::get_mut(&mut world).context("an earlier level still runs")?.grow(people)).await?;
             let mut level = Level::open(server, &world).await?;
-            let online = started.elapsed().as_secs_f64() - grown;
-            eprintln!("{}, {people} people: set up in {grown:.1} s, and online in {online:.1} s", server.label);
-
             let passed = level.spell(Duration::from_secs(options.spell), report).await?;
             carrying &= passed;
             if carrying {
@@ -78,6 +74,14 @@ async fn reconnect(server: &mut Server, world: &Rc<World>, report: &mut Report) 
     Ok(())
 }
 
+/// Says how long a part of the preparation took.
+async fn stage<T>(name: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let started = Instant::now();
+    let outcome = work.await.with_context(|| name.to_owned())?;
+    eprintln!("  {name}: {:.1} s", started.elapsed().as_secs_f64());
+    Ok(outcome)
+}
+
 /// The server's CPU since `before`, once it is idle or has had its time to become so.
 async fn settle(server: &Server, before: &CpuClock) -> f64 {
     let _ = timeout(SETTLING, server.settled_cpu_ms(before)).await;
@@ -94,12 +98,12 @@ struct Level<'a> {
 
 impl<'a> Level<'a> {
     async fn open(server: &'a Server, world: &'a Rc<World>) -> Result<Self> {
-        listeners::sync_newcomers(world).await?;
+        stage("initial syncs", listeners::sync_newcomers(world)).await?;
         settle(server, &server.cpu_clock()).await;
-        for_all(&world.people, async |person| actions::set_away(person, false).await).await?;
-        listeners::skip_ahead(world).await?;
+        stage("coming online", for_all(&world.people, async |person| actions::set_away(person, false).await)).await?;
+        stage("fresh tokens", listeners::skip_ahead(world)).await?;
         let ledger = Rc::new(RefCell::new(Ledger::new(world.people.len())));
-        let listeners = listeners::start(world, &ledger).await?;
+        let listeners = stage("first polls", listeners::start(world, &ledger)).await?;
         settle(server, &server.cpu_clock()).await;
         Ok(Self { server, world, ledger, listeners })
     }
