@@ -1,7 +1,7 @@
 //! Verifying a store that no daemon writes to.
 
 use ruma::{OwnedRoomId, OwnedUserId, RoomId, ServerName, UserId};
-use weft_accounts::e2ee;
+use weft_accounts::{e2ee, profile};
 use weft_runtime::{Direction, Snapshot};
 use weft_store::{
     Error, Result,
@@ -53,6 +53,7 @@ pub fn check(
         report.rooms += 1;
     }
     report.note("the index of events", weft_room::check_event_index(reader));
+    report.note("the user directory", weft_room::check_stems(reader, |user| profile::display_name(reader, user)));
     let users = owners::<UserId>(reader)?;
     for (done, id) in (0..).zip(&users) {
         progress("users", done, users.len() as u64);

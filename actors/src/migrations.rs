@@ -1,4 +1,4 @@
-//! The steps from each format of the store to the next.
+//! The steps that bring a store of an earlier format up to date.
 
 use weft_runtime::{Snapshot, Store};
 use weft_store::{
@@ -6,11 +6,16 @@ use weft_store::{
     db::offline::{self, Step},
 };
 
-/// The first leads from format 1 to format 2, and so on.
-const STEPS: &[Step] = &[crate::features::audience::enrol_followers];
+/// These all lead from format 1 to format 2.
+const STEPS: &[Step] = &[
+    crate::features::audience::enrol_followers,
+    weft_room::index_kin,
+    weft_room::index_stems,
+    weft_accounts::user::index_accounts,
+];
 
 /// The version of every key and record in the store.
-pub const FORMAT: u32 = 1 + STEPS.len() as u32;
+pub const FORMAT: u32 = 2;
 
 pub(crate) fn is_migrated(read: &dyn Snapshot) -> Result<bool> {
     Ok(offline::migrated(read)?.0 == STEPS.len())

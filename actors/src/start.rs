@@ -49,7 +49,7 @@ impl Homeserver {
         let hs = Self::open(config, rt).await?;
         let (db, commits, sync) = (hs.db.clone(), hs.db.subscribe(), hs.below.clone());
         hs.rt.tasks.spawn_writer(Box::pin(async move { db.commit_forever().await }));
-        hs.rt.tasks.spawn(async move { sync.follow_commits().await });
+        sync.follow_commits();
         hs.rt.tasks.spawn(crate::subscribers::wake_workers(hs.clone(), commits));
         weft_store::claim::claim_store(&hs.db, &hs.config.server_name).await?;
         let this = hs.clone();

@@ -14,7 +14,7 @@ use weft_sync::push::Push;
 
 use crate::{Hs, admin::deletion::Deleters, duties::Duties};
 
-const WORKERS: [fn(&Hs, &Notice); 10] = [
+const WORKERS: [fn(&Hs, &Notice); 9] = [
     |hs, notice| Announcers::hear(hs, notice),
     |hs, notice| Bridges::hear(hs, notice),
     |hs, notice| Deleters::hear(hs, notice),
@@ -22,7 +22,6 @@ const WORKERS: [fn(&Hs, &Notice); 10] = [
     |hs, notice| Duties::hear(hs, notice),
     |hs, notice| Hubs::hear(hs, notice),
     |hs, notice| Menders::hear(hs, notice),
-    |hs, notice| Push::hear(hs, notice),
     |hs, notice| Resyncs::hear(hs, notice),
     |hs, notice| RoomLayer::hear(hs, notice),
 ];
@@ -34,7 +33,8 @@ pub(crate) async fn wake_workers(hs: Hs, commits: Arc<Subscription>) {
         commits.posted().await;
         commits.catch_up(|Commits { reader, notices }| {
             contained(&hs.metrics, || Links::hear(&hs, reader.position, &notices));
-            for (_, notice) in &notices {
+            for (position, notice) in &notices {
+                contained(&hs.metrics, || Push::hear(&hs, *position, notice));
                 for hear in WORKERS {
                     contained(&hs.metrics, || hear(&hs, notice));
                 }

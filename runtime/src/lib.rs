@@ -17,9 +17,9 @@ use std::sync::Arc;
 pub use blobs::{BlobName, Blobs, Chunks};
 pub use clock::{Clock, TimedOut};
 pub use entropy::Entropy;
-pub use network::{Duplex, Incoming, Listener, Network, SrvRecord, Stream, TlsFiles};
+pub use network::{Duplex, Incoming, Listener, Network, Protocol, SrvRecord, Stream, TlsFiles};
 pub use store::{Batch, Decoded, Decoder, Direction, Op, Snapshot, Store, StoreError, Visitor};
-pub use tasks::{Job, Tasks};
+pub use tasks::{Job, LIGHT_EFFORT, Tasks};
 
 /// One handle to everything outside the process's own memory.
 #[derive(Clone)]

@@ -34,7 +34,14 @@ pub struct SrvRecord {
 /// An accepted connection. Its handshake is a separate future, so that a slow peer does not hold up the listener.
 pub struct Incoming {
     pub peer: SocketAddr,
-    pub stream: BoxFuture<'static, io::Result<Stream>>,
+    pub stream: BoxFuture<'static, io::Result<(Stream, Protocol)>>,
+}
+
+/// What a handshake has agreed on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Http1,
+    Http2,
 }
 
 #[async_trait]

@@ -50,11 +50,18 @@ pub struct Decoder {
     /// The type that `decode` gives for a valid value.
     pub makes: TypeId,
     pub decode: fn(Vec<u8>) -> Decoded,
+    /// Whether what it makes takes about as much memory as the value did. If not, it is only the type's own size.
+    pub keeps_all: bool,
 }
 
 /// The store as it was at one moment. Reads are synchronous: a cached read costs less than a hop to another thread.
 pub trait Snapshot: Send + Sync {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError>;
+
+    /// As [`Self::get`], with no copy. `look` is not called if there is no value.
+    fn peek(&self, key: &[u8], look: &mut dyn FnMut(&[u8])) -> Result<(), StoreError> {
+        self.get(key).map(|value| value.iter().for_each(|value| look(value)))
+    }
 
     /// As [`Self::get`], for one of very many rows that are read in passing. A cache does not keep it.
     fn get_once(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {

@@ -5,6 +5,9 @@ use tokio::sync::oneshot;
 
 pub type Job = Box<dyn FnOnce() + Send>;
 
+/// In reads of cached rows. With what is done between them, this is about 2 ms.
+pub const LIGHT_EFFORT: usize = 4000;
+
 pub trait Tasks: Send + Sync {
     fn spawn_boxed(&self, task: BoxFuture<'static, ()>);
 
@@ -19,6 +22,20 @@ pub trait Tasks: Send + Sync {
 
     /// Runs `job` where it holds up neither actors nor connections.
     fn offload(&self, job: Job);
+
+    /// Runs `work` here and now, once the other tasks of this thread have been passed to another. Actors can't do this.
+    fn step_aside(&self, work: &mut dyn FnMut()) {
+        work();
+    }
+
+    /// How much of a read may be done before it has to step aside.
+    fn light_effort(&self) -> usize {
+        LIGHT_EFFORT
+    }
+
+    fn cores(&self) -> usize {
+        1
+    }
 }
 
 impl dyn Tasks {

@@ -21,6 +21,7 @@ const PLAINER: &[fn(&mut World)] = &[
     |world| world.presence = false,
     |world| world.rate_limits = false,
     |world| world.max_fork_window = World::default().max_fork_window,
+    |world| world.crowd_size = World::default().crowd_size,
     |world| world.state_nodes = World::default().state_nodes,
     |world| world.idle_seconds = World::default().idle_seconds,
     |world| world.timeline_limit = World::default().timeline_limit,

@@ -11,7 +11,7 @@ use ruma::{
 use serde_json::{Map, Value};
 use weft_event::{MEMBER, Membership};
 use weft_federation::{FederationLayer, request_now, send_decided};
-use weft_room::{Draft, Room, Roster};
+use weft_room::{Draft, Room, Roster, index_profile};
 use weft_store::{
     Error, Result,
     db::{Reader, Snapshot, Table, Txn},
@@ -44,6 +44,15 @@ pub fn carried(read: &dyn Snapshot, user: &UserId) -> Result<Profile> {
     let mut profile = stored(read, user)?;
     profile.retain(|key, _| CARRIED.iter().any(|(name, _)| name == key));
     Ok(profile)
+}
+
+fn name_in(profile: &Profile) -> Option<String> {
+    Some(profile.get("displayname")?.as_str()?.to_owned())
+}
+
+/// The name in a local user's profile.
+pub fn display_name(read: &dyn Snapshot, user: &UserId) -> Result<Option<String>> {
+    Ok(name_in(&stored(read, user)?))
 }
 
 fn narrowed(mut profile: Profile, field: Option<&str>) -> Profile {
@@ -120,16 +129,18 @@ pub(crate) fn put(txn: &mut Txn, ticket: &Ticket, user: &UserId, key: String, va
     let value = value.filter(|value| !is_carried || !(value.is_null() || value == ""));
     check(&key, value.as_ref())?;
     let mut profile = stored(txn, user)?;
+    let old_name = name_in(&profile);
     match value {
         Some(value) => profile.insert(key, value),
         None => profile.remove(&key),
     };
-    let json = Value::from(profile).to_string();
+    let (new_name, json) = (name_in(&profile), Value::from(profile).to_string());
     if json.len() >= MAX_PROFILE_BYTES {
         let code = ErrorCode::from("M_PROFILE_TOO_LARGE");
         return Err(Error::bad_request(code, "A profile must stay under 64 KiB."));
     }
     PROFILE.of(user).put(txn, (), &json);
+    index_profile(txn, user, old_name.as_deref(), new_name.as_deref());
     if is_carried {
         ticket.owe(txn, Duty::SpreadProfile { user: user.to_owned(), room: None });
     }
@@ -142,8 +153,10 @@ pub(crate) async fn finish(hs: &Arc<AccountLayer>, ticket: Ticket, user: &UserId
 }
 
 /// Empties a local user's profile, without telling their rooms. It must be called in the user's turn.
-pub(crate) fn erase(txn: &mut Txn, user: &UserId) {
+pub(crate) fn erase(txn: &mut Txn, user: &UserId) -> Result<()> {
+    index_profile(txn, user, display_name(txn, user)?.as_deref(), None);
     PROFILE.of(user).put(txn, (), &"{}".to_owned());
+    Ok(())
 }
 
 /// Tells all of the user's rooms. One that needs a server which is down gets a duty of its own.

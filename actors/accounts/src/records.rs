@@ -1,10 +1,10 @@
 //! The rows that say which accounts and devices there are. `user` writes them, and the other modules read them too.
 
-use ruma::{DeviceId, OwnedDeviceId, UserId};
+use ruma::{DeviceId, OwnedDeviceId, OwnedUserId, UserId};
 use serde::{Deserialize, Serialize};
 use weft_store::{
     Result,
-    db::{Position, Reader, Snapshot, Stamped, Table, Txn},
+    db::{Direction, Global, Position, Reader, Snapshot, Stamped, Table, Txn},
 };
 
 pub(crate) const ACCOUNT: Table<UserId, (), Account> = Table::new("account");
@@ -33,10 +33,11 @@ pub fn account(read: &dyn Snapshot, user: &UserId) -> Result<Option<Account>> {
 }
 
 const ERASED: Table<UserId, (), Stamped<()>> = Table::new("erased");
+pub(crate) const ERASED_USERS: Table<Global, OwnedUserId, ()> = Table::new("erased");
 
 /// When the user had their content erased, if they have. Format 1 did not keep the time, which then counts as the earliest.
 pub fn erased_at(read: &dyn Snapshot, user: &UserId) -> Result<Option<Position>> {
-    if !ACCOUNT.of(user).get_shared(read, ())?.is_some_and(|account| account.erased) {
+    if !account(read, user)?.is_some_and(|account| account.erased) {
         return Ok(None);
     }
     Ok(Some(ERASED.of(user).get(read, ())?.map(|erased| erased.at).unwrap_or_default()))
@@ -44,6 +45,17 @@ pub fn erased_at(read: &dyn Snapshot, user: &UserId) -> Result<Option<Position>>
 
 pub(crate) fn note_erasure(txn: &mut Txn, user: &UserId) {
     ERASED.of(user).stamp(txn, (), &());
+    ERASED_USERS.of(&Global).put(txn, user, &());
+}
+
+/// Up to `limit` of the users who have ever had their content erased.
+pub fn erased_users(read: &dyn Snapshot, limit: usize) -> Result<Vec<OwnedUserId>> {
+    Ok(ERASED_USERS
+        .of(&Global)
+        .range(read, .., Direction::Forward, limit)?
+        .into_iter()
+        .map(|(user, ())| user)
+        .collect())
 }
 
 pub fn exists(reader: &Reader, user: &UserId) -> Result<bool> {
@@ -96,4 +108,4 @@ pub(crate) fn has_token(read: &dyn Snapshot, user: &UserId, device: &DeviceId) -
     Ok(GRANTS.of(user).get(read, device)?.is_some())
 }
 
-weft_store::catalog!(ACCOUNT, ERASED, DEVICES, GRANTS);
+weft_store::catalog!(ACCOUNT, ERASED, ERASED_USERS, DEVICES, GRANTS);

@@ -27,7 +27,7 @@ use weft_store::{
     Error, Result, StoreLayer,
     config::MediaSettings,
     outbound::{Outbound, Proxy},
-    shell::KeyedLock,
+    shell::InFlight,
 };
 
 pub use self::{
@@ -87,7 +87,9 @@ impl Mxc {
 pub(crate) struct Media {
     /// Fires when a reserved ID gets its content.
     filled: watch::Sender<()>,
-    fetches: KeyedLock<Mxc>,
+    /// Every reader of a message asks for the same things at the same time.
+    fetches: InFlight<Mxc, Result<File>>,
+    thumbnails: InFlight<(Mxc, Size), Result<(Label, bytes::Bytes)>>,
     decoders: Arc<Semaphore>,
     /// Any user can aim a preview, so previews do not get the private ranges that federation may reach.
     web: Outbound,
@@ -99,7 +101,8 @@ impl Media {
     pub fn new(rt: &Runtime, settings: &MediaSettings, proxy: &Proxy) -> Self {
         Self {
             filled: watch::Sender::new(()),
-            fetches: KeyedLock::default(),
+            fetches: InFlight::default(),
+            thumbnails: InFlight::default(),
             decoders: Arc::new(Semaphore::new(DECODERS)),
             web: Outbound::new(rt, &settings.preview_networks).through(proxy),
             previews: preview::Cache::default(),

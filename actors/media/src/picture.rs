@@ -7,7 +7,7 @@ use ruma::api::error::ErrorCode;
 use weft_store::{Error, Result, key_as};
 
 /// The size that a thumbnail is asked for in.
-#[derive(Clone, Copy, Debug, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
 pub struct Size {
     pub width: u32,
     pub height: u32,

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use url::Url;
 use weft_room::RoomLayer;
 use weft_runtime::Chunks;
-use weft_store::{Error, Result};
+use weft_store::{Error, Result, shell::InFlight};
 
 use crate::{
     DAY_MS, MediaLayer, Mxc,
@@ -29,7 +29,10 @@ type Preview = Map<String, Value>;
 
 /// Previews are cached, because every reader of a message asks for the same one.
 #[derive(Default)]
-pub(crate) struct Cache(Mutex<BTreeMap<Url, (u64, Preview)>>);
+pub(crate) struct Cache {
+    made: Mutex<BTreeMap<Url, (u64, Preview)>>,
+    making: InFlight<Url, Result<Preview>>,
+}
 
 /// The error names no cause, because causes would let a user map the server's network.
 fn unavailable<E>(_: E) -> Error {
@@ -43,11 +46,12 @@ pub async fn preview(hs: &MediaLayer, url: &str) -> Result<Preview> {
     let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let mut url = url.ok_or_else(|| Error::invalid_param("That is not an http or https URL."))?;
     url.set_fragment(None);
-    let (cache, now) = (&hs.media.previews.0, hs.now_ms());
+    let (cache, now) = (&hs.media.previews.made, hs.now_ms());
     if let Some((_, preview)) = cache.lock().get(&url).filter(|(at, _)| now.abs_diff(*at) < FRESH_MS) {
         return Ok(preview.clone());
     }
-    let preview = hs.rt.clock.timeout(DEADLINE, describe(hs, url.clone())).await.map_err(unavailable)??;
+    let making = async { hs.rt.clock.timeout(DEADLINE, describe(hs, url.clone())).await.map_err(unavailable)? };
+    let preview = hs.media.previews.making.share(url.clone(), making).await?;
     let mut cache = cache.lock();
     if cache.len() >= CACHED {
         cache.clear();

@@ -26,7 +26,10 @@ const LONGEST_WAIT: Duration = Duration::from_secs(20);
 const ENVELOPE_BYTES: u64 = 1 << 16;
 
 pub(crate) async fn cached(hs: &MediaLayer, mxc: &Mxc, wait: Duration) -> Result<File> {
-    let _fetching = hs.media.fetches.lock(mxc.clone()).await;
+    hs.media.fetches.share(mxc.clone(), fetch_unless_cached(hs, mxc, wait)).await
+}
+
+async fn fetch_unless_cached(hs: &MediaLayer, mxc: &Mxc, wait: Duration) -> Result<File> {
     if let Some(file) = record(hs, mxc)?.and_then(|record| record.file) {
         return Ok(file);
     }

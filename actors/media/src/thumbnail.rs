@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use weft_runtime::Chunks;
 use weft_store::{Error, Result, StoreLayer, db::Global};
 
@@ -32,7 +33,17 @@ pub async fn thumbnail(
         let content = file.open(hs).await?;
         return Ok((file.label, file.length, content));
     }
+    // Each party waits for its own turn first, so that a busy one holds up nobody who asks for the same.
     turn.await;
+    let (label, bytes) = hs.media.thumbnails.share((mxc.clone(), size), make(hs, mxc, original, size)).await?;
+    Ok((label, bytes.len() as u64, once(bytes)))
+}
+
+async fn make(hs: &Arc<MediaLayer>, mxc: &Mxc, original: &File, size: Size) -> Result<(Label, Bytes)> {
+    let kept = THUMBNAILS.of(&Global).within(mxc);
+    if let Some(file) = kept.get(&hs.reader(), size)? {
+        return Ok((file.label.clone(), file.whole(hs).await?.into()));
+    }
     // The permit is held to the end of the decoding, even if the client hangs up.
     let permit = hs.media.decoders.clone().acquire_owned().await;
     let (this, original) = (hs.clone(), original.clone());
@@ -51,7 +62,7 @@ pub async fn thumbnail(
             Err(error) => return Err(error),
         }
     }
-    Ok((label, bytes.len() as u64, once(bytes)))
+    Ok((label, bytes.into()))
 }
 
 /// Stores a thumbnail. This is refused if another request stored it first, or if the media has been deleted.

@@ -23,6 +23,7 @@ pub use weft_core::{
             Blocker, DueEvent, Keyless, Omission, PartialJoin, Queue, Review, Role, Verdict, incomplete_rooms,
             is_partial, is_vital,
         },
+        index::{RECURSION_DEPTH, check_stems, index_kin, index_profile, index_stems},
         ordering::charters,
         orphans::Owner,
         policy::Policy,
@@ -40,7 +41,7 @@ pub use weft_core::{
 };
 
 pub use self::view::{
-    AdminView, Asker, Chore, Dated, Hit, Lookup, NO_DEVICE, NotifiableEvent, Outline, OwnView, RECURSION_DEPTH,
+    AdminView, Asker, Chore, Dated, Gists, Hit, Lookup, NO_DEVICE, News, NotifiableEvent, Outline, OwnView,
     RelationQuery, RequiredState, RoomView, SPACE_CHILD, ServerView, SlidingRequest, SlidingRoom, Survey, SyncRequest,
     Timeline, Viewer, Walked, add_own_event, check_acl,
     dates::latest_time,

@@ -198,7 +198,7 @@ async fn advance(hs: &SyncLayer, room: &RoomId, deletion: &mut Deletion) -> Resu
         deletion.stage = if deletion.purge { Stage::Purging } else { Stage::Complete };
     } else {
         purge::erase(hs, room).await?;
-        hs.push.forget_room(room);
+        hs.forget_room(room);
         deletion.stage = Stage::Complete;
     }
     Ok(())

@@ -34,7 +34,7 @@ fn align(txn: &mut Txn, room: &RoomId, ours: &ServerName) -> Result<usize> {
     Ok(changed.len())
 }
 
-/// The step to format 2, in which rooms have followers. The cursor is the last room that is done.
+/// A step of the migration from format 1, in which rooms have no followers. The cursor is the last room that is done.
 pub(crate) fn enrol_followers(txn: &mut Txn, cursor: &[u8]) -> Result<Option<Vec<u8>>> {
     let Some(ours) = weft_store::claim::owner(txn)? else { return Ok(None) };
     let (last, mut work) = (str::from_utf8(cursor).map_err(Error::invariant)?, 0);
@@ -71,6 +71,7 @@ pub(crate) fn tell_of_member(
     cause: EventNo,
 ) -> Result<()> {
     let server = user.server_name();
+    ephemeral::presence::member_moved(room, user, joined)?;
     if !joined {
         if !Roster(room.txn).has_member_on(room.id, server)? {
             room.server_changes.any = true;

@@ -113,6 +113,10 @@ impl Features for AllFeatures {
         user::erased_at(read, user)
     }
 
+    fn erased_users(&self, read: &dyn Snapshot, limit: usize) -> Result<Vec<OwnedUserId>> {
+        user::erased_users(read, limit)
+    }
+
     fn owner_at(&self, room: &Room<'_>, user: &UserId, ts: u64) -> Result<weft_room::Owner> {
         weft_services::name_owner::owner_at(room, user, ts)
     }

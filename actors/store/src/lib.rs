@@ -6,6 +6,7 @@ pub mod claim;
 pub mod config;
 pub mod db;
 pub mod duty;
+pub mod effort;
 mod error;
 pub mod json;
 pub mod limits;
@@ -19,11 +20,13 @@ pub mod reserved_key;
 pub mod shell;
 pub mod text;
 pub mod token;
+pub mod unordered;
 pub mod version;
 
 use std::{sync::Arc, time::Duration};
 
 use ruma::{OwnedUserId, ServerName, UserId};
+use tokio::sync::Semaphore;
 use weft_runtime::Runtime;
 
 use self::{
@@ -74,6 +77,8 @@ pub struct StoreLayer {
     /// Writers of server-wide tables that need a check before a write, one per name.
     pub server_wide: Registry<ServerWideWriter, ()>,
     tickets: KeyedLock<String>,
+    /// The places for reads that have stepped aside.
+    heavy_reads: Semaphore,
 }
 
 impl AsRef<Self> for StoreLayer {
@@ -85,12 +90,13 @@ impl AsRef<Self> for StoreLayer {
 impl StoreLayer {
     /// The store must be of the current format. Nothing can be written until the caller runs the committer.
     pub fn open(config: Config, rt: Runtime) -> Result<Arc<Self>> {
-        let (metrics, rows) = (Arc::new(Metrics::default()), config.cache.rows_mib.saturating_mul(1 << 20));
-        let db = Arc::new(Db::open(rt.store.clone())?.with_cache(rows, &metrics));
+        let (metrics, rows) = (Arc::new(Metrics::default()), config.cache.rows_bytes());
+        let db = Arc::new(Db::open(rt.store.clone())?.with_cache(rows, rt.clock.now_ms(), &metrics));
         let outbound = Outbound::new(&rt, &config.federation.allow_networks).through(&config.proxy);
         Ok(Arc::new(Self {
             server_wide: Registry::new(&rt, &db, config.cache.idle()),
             tickets: KeyedLock::default(),
+            heavy_reads: Semaphore::new(effort::READS_PER_CORE * rt.tasks.cores()),
             config,
             rt,
             metrics,

@@ -32,7 +32,7 @@ pub fn is_lost(reader: &db::Reader, position: Position) -> Result<bool> {
     if position >= reader.position {
         return Ok(position > reader.position);
     }
-    let next = JUMPS.of(&Global).first(reader, Position(position.0 + 1)..)?;
+    let next = JUMPS.of(&Global).all(reader)?.into_iter().find(|(resumed, _)| *resumed > position);
     Ok(next.is_some_and(|(_, kept)| position > kept))
 }
 

@@ -3,11 +3,14 @@
 //! Both sides are folded, and each term of a query must occur in the text. In Latin, Greek and Cyrillic a term must
 //! start a word. In every other script it may occur anywhere, since many write no spaces or join particles to words.
 
+use std::collections::BTreeSet;
+
 use icu_normalizer::{ComposingNormalizerBorrowed, DecomposingNormalizerBorrowed};
 use serde::{Deserialize, Serialize};
 
 const MAX_TERMS: usize = 32;
 const MAX_QUERY_CHARS: usize = 1000;
+const STEM_CHARS: usize = 24;
 
 /// Accents, and the vowel points of Hebrew and Arabic, which people leave out when they search.
 fn is_optional_mark(c: char) -> bool {
@@ -37,6 +40,24 @@ fn is_separator(c: char) -> bool {
 
 fn words(folded: &str) -> impl Iterator<Item = &str> {
     folded.split(is_separator).filter(|word| !word.is_empty())
+}
+
+/// The start of `text` that an index holds.
+fn stem_of(text: &str) -> &str {
+    text.char_indices().nth(STEM_CHARS).map_or(text, |(end, _)| &text[..end])
+}
+
+/// What follows each place in `text` at which a term may start. So the stem of a term that matches begins one of these.
+pub fn stems(text: &str) -> BTreeSet<String> {
+    let mut stems = BTreeSet::new();
+    for word in words(&fold(text)) {
+        let mut in_letters = false;
+        for (at, c) in word.char_indices() {
+            stems.extend((!(in_letters && is_spaced_letter(c))).then(|| stem_of(&word[at..]).to_owned()));
+            in_letters = is_spaced_letter(c);
+        }
+    }
+    stems
 }
 
 /// Hashes of short runs of characters. Those of a part of a word are among those of the word.
@@ -98,6 +119,10 @@ impl Query {
         self.terms.is_empty()
     }
 
+    pub fn stems(&self) -> impl Iterator<Item = &str> {
+        self.terms.iter().map(|term| stem_of(term))
+    }
+
     /// How well `text` matches, if it does. Whole words, repeats and short texts rank higher.
     pub fn rank(&self, text: &str) -> Option<f64> {
         let text = fold(text);
@@ -133,7 +158,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn text_is_found_in_any_script_and_its_sketch_never_hides_it() {
+    fn text_is_found_in_any_script_and_neither_its_sketch_nor_its_stems_hide_it() {
         for (text, query, found) in [
             ("Hello, World!", "world hel", true),
             ("education", "cat", false),
@@ -157,6 +182,8 @@ mod tests {
             let query = Query::new(query);
             assert_eq!(query.rank(text).is_some(), found, "{:?} in {text}", query.terms);
             assert!(!found || Sketch::of(text).may_match(&query), "{:?} in {text}", query.terms);
+            let is_indexed = |term: &str| stems(text).iter().any(|stem| stem.starts_with(term));
+            assert!(!found || query.stems().all(is_indexed), "{:?} in {text}", query.terms);
         }
     }
 

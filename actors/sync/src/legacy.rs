@@ -1,12 +1,12 @@
 //! The endpoints that came before `/sync`: `/events` and `/initialSync`. Their tokens are those of `/sync`.
 
-use ruma::{OwnedRoomId, RoomId, api::client::filter::RoomEventFilter, events::presence::PresenceEvent};
+use ruma::{OwnedRoomId, RoomId, api::client::filter::RoomEventFilter};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weft_accounts::account_data::{self, ignores};
 use weft_event::Membership;
 use weft_room::{RoomLayer, RoomView, Roster, Shown, Standing, Viewer, show, standing, standings};
-use weft_services::ephemeral::presence;
+use weft_services::ephemeral::presence::Latest;
 use weft_store::{
     Result,
     db::{Direction, Position, Reader, Stamped},
@@ -93,13 +93,13 @@ fn stream(
 /// New events in the user's rooms, or in one room that they may look into.
 pub async fn events(hs: &SyncLayer, viewer: &Viewer, request: EventsRequest) -> Result<EventsResponse> {
     let from = SyncToken::since(&hs.reader(), request.from.as_deref())?.unwrap_or_else(|| hs.reader().position);
-    let answer = poll(hs, poll::timeout(request.timeout), || {
+    let answer = poll(hs, poll::timeout(request.timeout), |is_last| {
         let (reader, rooms, wake) = if let Some(room) = &request.room_id {
             RoomView::open(hs, viewer, room)?;
             let (reader, wake) = hs.trackers().peek(room);
             (reader, vec![room.clone()], wake)
         } else {
-            let changes = hs.trackers().changes(&viewer.user, Some(from))?;
+            let changes = hs.changes(&viewer.user, Some(from))?;
             let rooms = match changes.rooms {
                 Some(rooms) => rooms,
                 None => standings(&changes.reader, &viewer.user)?.into_iter().map(|(room, _)| room).collect(),
@@ -108,7 +108,7 @@ pub async fn events(hs: &SyncLayer, viewer: &Viewer, request: EventsRequest) -> 
         };
         let answer = stream(hs, &reader, viewer, rooms, from)?;
         let news = !answer.chunk.is_empty() || answer.end != SyncToken(reader.position).to_string();
-        Ok(Attempt { answer, news, wake })
+        Ok(if news || is_last { Attempt::Answer(answer) } else { Attempt::Wait(wake) })
     });
     answer.await
 }
@@ -167,7 +167,7 @@ pub fn room_initial_sync(hs: &RoomLayer, viewer: &Viewer, room: &RoomId, request
 pub struct InitialResponse {
     end: String,
     rooms: Vec<RoomInfo>,
-    presence: Vec<PresenceEvent>,
+    presence: Vec<Shown>,
     account_data: Vec<account_data::Item>,
 }
 
@@ -190,7 +190,9 @@ pub fn initial_sync(hs: &RoomLayer, viewer: &Viewer, request: &InitialRequest) -
             near.extend(Roster(&reader).members(&room)?);
         }
     }
-    let presence = near.iter().filter_map(|user| presence::changed(&reader, user, None, hs.now_ms()).transpose());
+    let presence = near.iter().map(|user| Latest::of(&reader, user)).collect::<Result<Vec<_>>>()?;
+    let presence =
+        presence.iter().flatten().filter(|latest| latest.says_anything()).map(|latest| latest.show(hs.now_ms()));
     Ok(InitialResponse {
         end: SyncToken(reader.position).to_string(),
         rooms,

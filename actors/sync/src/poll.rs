@@ -1,7 +1,8 @@
 //! The long poll that every kind of sync shares.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
+use futures_util::future::{Either, select};
 use tokio::sync::watch;
 use weft_store::{Result, StoreLayer};
 
@@ -11,32 +12,31 @@ pub(crate) fn timeout(asked_ms: Option<u64>) -> Duration {
     Duration::from_millis(asked_ms.unwrap_or(0)).min(LONGEST)
 }
 
-/// The answer that one snapshot gives. It does not keep the snapshot, which a long poll must not pin.
-pub(crate) struct Attempt<T> {
-    pub answer: T,
-    /// Whether the answer is worth sending at once.
-    pub news: bool,
-    pub wake: watch::Receiver<()>,
+/// What one look gives. It does not keep its snapshot, which a long poll must not pin.
+pub(crate) enum Attempt<T> {
+    Answer(T),
+    /// Nothing is worth sending before this fires.
+    Wait(watch::Receiver<()>),
 }
 
-/// Builds an answer, and again at each change, until one has news or the timeout passes.
+/// Looks, and again at each change, until there is an answer. `look` is told when the time is up, and must then give one.
 ///
-/// It looks once more at the timeout, because some parts of an answer, such as the count of one-time keys, change
-/// without waking anyone.
+/// That last look is needed because some parts of an answer, such as the count of one-time keys, change without waking anyone.
 pub(crate) async fn poll<T>(
     hs: &StoreLayer,
     timeout: Duration,
-    mut look: impl FnMut() -> Result<Attempt<T>>,
+    mut look: impl FnMut(bool) -> Result<Attempt<T>>,
 ) -> Result<T> {
-    let (deadline, mut timed_out) = (hs.rt.clock.uptime() + timeout, false);
+    let (deadline, mut is_last) = (hs.rt.clock.uptime() + timeout, timeout.is_zero());
+    let mut timer = pin!(async { hs.rt.clock.sleep(deadline.saturating_sub(hs.rt.clock.uptime())).await });
     loop {
         hs.metrics.sync_looks.inc();
-        let Attempt { answer, news, mut wake } = look()?;
-        let left = deadline.saturating_sub(hs.rt.clock.uptime());
-        if news || timed_out || left.is_zero() {
-            return Ok(answer);
-        }
-        drop(answer);
-        timed_out = hs.rt.clock.timeout(left, wake.changed()).await.is_err();
+        // The answer is not held across a wait, so that a poll which waits is small.
+        let mut wake = match Box::pin(hs.read(|| look(is_last))).await? {
+            Attempt::Answer(answer) => return Ok(answer),
+            Attempt::Wait(_) if is_last => return Err(weft_store::Error::invariant("a sync outlived its timeout")),
+            Attempt::Wait(wake) => wake,
+        };
+        is_last = matches!(select(timer.as_mut(), pin!(wake.changed())).await, Either::Left(_));
     }
 }

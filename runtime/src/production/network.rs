@@ -24,10 +24,11 @@ use super::{
     OpenError,
     tls::{self, VERSIONS, provider},
 };
-use crate::{Incoming, Listener, Network, SrvRecord, Stream, TlsFiles};
+use crate::{Incoming, Listener, Network, Protocol, SrvRecord, Stream, TlsFiles};
 
 /// The queue of unaccepted connections is long, because every client reconnects at once after a restart.
-const BACKLOG: u32 = 4096;
+const BACKLOG: u32 = 16_384;
+const HTTP_2: &[u8] = b"h2";
 
 pub struct TcpNetwork {
     connector: TlsConnector,
@@ -73,7 +74,9 @@ fn acceptor(files: &TlsFiles) -> Result<TlsAcceptor, OpenError> {
     let key = private_key(&files.key)?;
     let builder = ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions();
     let config = builder.expect(VERSIONS).with_no_client_auth().with_single_cert(chain, key);
-    Ok(Arc::new(config.map_err(OpenError::at(&files.key))?).into())
+    let mut config = config.map_err(OpenError::at(&files.key))?;
+    config.alpn_protocols = [HTTP_2, b"http/1.1", b"http/1.0"].map(Into::into).into();
+    Ok(Arc::new(config).into())
 }
 
 #[async_trait]
@@ -145,10 +148,10 @@ impl Listener for Socket {
         let tls = self.tls.read().clone();
         let stream = Box::pin(async move {
             stream.set_nodelay(true)?;
-            Ok::<Stream, io::Error>(match tls {
-                Some(tls) => Box::new(tls.accept(stream).await?),
-                None => Box::new(stream),
-            })
+            let Some(tls) = tls else { return Ok((Box::new(stream) as Stream, Protocol::Http1)) };
+            let stream = Box::pin(tls.accept(stream)).await?;
+            let is_newer = stream.get_ref().1.alpn_protocol().is_some_and(|agreed| agreed == HTTP_2);
+            Ok((Box::new(stream) as Stream, if is_newer { Protocol::Http2 } else { Protocol::Http1 }))
         });
         Ok(Incoming { peer, stream })
     }

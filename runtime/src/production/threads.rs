@@ -76,6 +76,14 @@ impl Tasks for Threads {
             let _ = tokio::task::spawn_blocking(job).await;
         });
     }
+
+    fn step_aside(&self, work: &mut dyn FnMut()) {
+        tokio::task::block_in_place(work);
+    }
+
+    fn cores(&self) -> usize {
+        self.arbiters.len()
+    }
 }
 
 #[cfg(test)]

@@ -22,7 +22,7 @@ async fn devices(hs: Hs, _: OwnedServerName, request: devices::Request) -> Resul
 }
 
 async fn query(hs: Hs, _: OwnedServerName, request: query::Request) -> Result<query::Response> {
-    e2ee::local_keys(&hs, request.device_keys)
+    e2ee::local_keys(&hs, request.device_keys).await
 }
 
 async fn claim(hs: Hs, _: OwnedServerName, request: claim::Request) -> Result<claim::Response> {

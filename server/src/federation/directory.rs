@@ -43,7 +43,8 @@ async fn public_rooms(hs: Hs, _: OwnedServerName, request: public_rooms::Request
     require_open_directory(&hs)?;
     let mut ask = search_rooms::Request::new();
     (ask.limit, ask.since, ask.room_network) = (request.limit, request.since, request.room_network);
-    let (page, mut response) = (directory::public::list_local(&hs, &ask)?, public_rooms::Response::new());
+    let (page, mut response) =
+        (hs.read(|| directory::public::list_local(&hs, &ask)).await?, public_rooms::Response::new());
     (response.chunk, response.total_room_count_estimate) = (page.chunk, page.total_room_count_estimate);
     (response.prev_batch, response.next_batch) = (page.prev_batch, page.next_batch);
     Ok(response)
@@ -55,7 +56,7 @@ async fn search_rooms(
     AnyAnswer(request): AnyAnswer<search_rooms::Request>,
 ) -> Result<Json> {
     require_open_directory(&hs)?;
-    let page = directory::public::list_local(&hs, &request)?;
+    let page = hs.read(|| directory::public::list_local(&hs, &request)).await?;
     Json::of(RoomsPage::new(&page, |room| room))
 }
 

@@ -53,31 +53,34 @@ async fn event(hs: Hs, origin: OwnedServerName, request: event::Request) -> Resu
 }
 
 async fn event_auth(hs: Hs, origin: OwnedServerName, request: event_auth::Request) -> Result<event_auth::Response> {
-    ServerView::open(&hs, &origin, &request.room_id)?.auth_chain(&request.event_id).map(event_auth::Response::new)
+    let chain = hs.read(|| ServerView::open(&hs, &origin, &request.room_id)?.auth_chain(&request.event_id));
+    chain.await.map(event_auth::Response::new)
 }
 
 async fn missing(hs: Hs, origin: OwnedServerName, request: missing::Request) -> Result<missing::Response> {
+    let (earliest, latest) = (&request.earliest_events, &request.latest_events);
     let (view, limit) =
-        (ServerView::open(&hs, &origin, &request.room_id)?, usize::try_from(request.limit).unwrap_or(usize::MAX));
-    view.missing_events(&request.earliest_events, &request.latest_events, request.min_depth.into(), limit)
+        (|| ServerView::open(&hs, &origin, &request.room_id), usize::try_from(request.limit).unwrap_or(usize::MAX));
+    hs.read(|| view()?.missing_events(earliest, latest, request.min_depth.into(), limit))
+        .await
         .map(missing::Response::new)
 }
 
 async fn state(hs: Hs, origin: OwnedServerName, request: state::Request) -> Result<state::Response> {
     await_members_briefly(&hs, &request.room_id).await?;
-    let before = ServerView::open(&hs, &origin, &request.room_id)?.state(&request.event_id)?;
+    let before = hs.read(|| ServerView::open(&hs, &origin, &request.room_id)?.state(&request.event_id)).await?;
     Ok(state::Response::new(before.auth_chain, before.state))
 }
 
 async fn state_ids(hs: Hs, origin: OwnedServerName, request: state_ids::Request) -> Result<state_ids::Response> {
     await_members_briefly(&hs, &request.room_id).await?;
-    let before = ServerView::open(&hs, &origin, &request.room_id)?.state_ids(&request.event_id)?;
+    let before = hs.read(|| ServerView::open(&hs, &origin, &request.room_id)?.state_ids(&request.event_id)).await?;
     Ok(state_ids::Response::new(before.auth_chain, before.state))
 }
 
 async fn backfill(hs: Hs, origin: OwnedServerName, request: backfill::Request) -> Result<backfill::Response> {
     let limit = usize::try_from(request.limit).unwrap_or(usize::MAX);
-    let pdus = ServerView::open(&hs, &origin, &request.room_id)?.backfill(&request.v, limit)?;
+    let pdus = hs.read(|| ServerView::open(&hs, &origin, &request.room_id)?.backfill(&request.v, limit)).await?;
     Ok(backfill::Response::new(hs.name().to_owned(), timestamp(hs.now_ms()), pdus))
 }
 

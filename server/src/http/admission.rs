@@ -150,7 +150,7 @@ impl Admission {
     /// The key of the party's time for reads, if this request draws on that.
     fn reader(&self) -> Option<String> {
         let limited = self.gate.hs.config.rate_limits.enabled && !self.class.is_write();
-        limited.then(|| self.party()).filter(|party| *party != Party::Unlimited).map(|party| format!("{party:?}"))
+        limited.then(|| self.holdings.lock().party.key().map(Into::into))?
     }
 
     /// Waits while the party's reads are past their share of time. They are slowed and not refused, because a large

@@ -93,10 +93,17 @@ impl Sink {
     pub async fn send(self, text: impl Iterator<Item = Result<String>> + Clone) -> Result<()> {
         let (clock, mut parts) = (&self.admission.gate.hs.rt.clock, text.clone().fuse());
         let (began, mut length) = (clock.uptime(), 0);
-        match piece(&mut parts, WHOLE_BYTES)? {
-            whole if whole.len() < WHOLE_BYTES => return self.post(Message::Whole(whole)).await,
-            start => length += start.len(),
+        let mut whole = piece(&mut parts, PIECE_BYTES)?;
+        let mut is_all = whole.len() < PIECE_BYTES;
+        while !is_all && whole.len() < WHOLE_BYTES {
+            let more = self.next_piece(&mut parts).await?;
+            is_all = more.is_none();
+            whole.append(&mut more.unwrap_or_default());
         }
+        if is_all {
+            return self.post(Message::Whole(whole)).await;
+        }
+        length += std::mem::take(&mut whole).len();
         while let Some(piece) = self.next_piece(&mut parts).await? {
             length += piece.len();
         }

@@ -54,7 +54,9 @@ pub struct Json(Vec<u8>, StatusCode);
 
 impl Json {
     pub fn of(answer: impl Serialize) -> Result<Self> {
-        serde_json::to_vec(&answer).map(|body| Self(body, StatusCode::OK)).map_err(Error::invariant)
+        const USUAL_BYTES: usize = 2048;
+        let mut body = Vec::with_capacity(USUAL_BYTES);
+        serde_json::to_writer(&mut body, &answer).map(|()| Self(body, StatusCode::OK)).map_err(Error::invariant)
     }
 
     /// An object with one field.

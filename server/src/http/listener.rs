@@ -2,14 +2,14 @@
 
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
-use futures_util::future::select;
+use futures_util::{FutureExt, future::select};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio_io_timeout::TimeoutWriter;
-use weft_runtime::{Incoming, Listener};
+use weft_runtime::{Incoming, Listener, Protocol};
 use weft_store::limits::Held;
 
-use super::{Exposure, Gate, Router};
+use super::{Exposure, Gate, Router, http2};
 
 /// Accepting fails when file descriptors run out, and trying again at once would spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -42,17 +42,26 @@ async fn converse(
     _seat: Held,
 ) {
     let patience = gate.hs.config.limits.patience();
-    let Ok(Ok(stream)) = gate.hs.rt.clock.timeout(patience, stream).await else { return };
+    let Ok(Ok((stream, protocol))) = gate.hs.rt.clock.timeout(patience, stream).await else { return };
     let mut stream = TimeoutWriter::new(stream);
     stream.set_timeout(Some(patience));
-    // The future is boxed, so that an idle connection does not hold the memory that a request needs.
-    let service = service_fn(|request| {
-        Box::pin(async { Ok::<_, Infallible>(router.answer(&gate, exposure, peer.ip(), request).await) })
-    });
-    let mut builder = http1::Builder::new();
-    // hyper would read the real clock for the date. Its timer is tokio's, which follows simulated time.
-    builder.auto_date_header(false).timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MAX_HEAD_BYTES);
-    if let Err(error) = builder.serve_connection(TokioIo::new(Box::pin(stream)), service).await {
+    let (stream, rt) = (Box::pin(stream), &gate.hs.rt);
+    // The futures are boxed, so that an idle connection does not hold the memory that a request or HTTP/2 needs.
+    let answer = |request| router.answer(gate.clone(), exposure, peer.ip(), request).boxed();
+    let outcome = if protocol == Protocol::Http2 {
+        Box::pin(http2::serve((&rt.clock, &rt.tasks), stream, (patience, MAX_HEAD_BYTES as u32), answer)).await
+    } else {
+        let mut builder = http1::Builder::new();
+        // hyper would read the real clock for the date. Its timer is tokio's, which follows simulated time.
+        builder
+            .auto_date_header(false)
+            .timer(TokioTimer::new())
+            .header_read_timeout(patience)
+            .max_buf_size(MAX_HEAD_BYTES);
+        let service = service_fn(|request| answer(request).map(Ok::<_, Infallible>));
+        builder.serve_connection(TokioIo::new(stream), service).await
+    };
+    if let Err(error) = outcome {
         tracing::debug!(%peer, %error, "a connection ended badly");
     }
 }

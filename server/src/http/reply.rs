@@ -81,6 +81,12 @@ pub(super) fn unparsable(error: FromHttpRequestError) -> Error {
     }
 }
 
+/// For the answer to a `HEAD`. hyper leaves its body out only in HTTP/1.
+pub(super) fn drop_body(response: &mut Response<Body>) {
+    let length = hyper::body::Body::size_hint(&std::mem::take(response.body_mut())).exact();
+    response.headers_mut().extend(length.map(|length| (header::CONTENT_LENGTH, length.into())));
+}
+
 /// Browsers must be able to read every answer, errors too.
 pub(super) fn allow_cross_origin(response: &mut Response<Body>) {
     for (name, value) in [

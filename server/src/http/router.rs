@@ -21,9 +21,10 @@ use super::{
     Admission, Body, Call, Class, Exposure, Gate,
     answer::budget,
     caller::{Caller, Unchecked},
+    compression::{accepts_gzip, compressed},
     full,
     identity::Scheme,
-    reply::{allow_cross_origin, failure, respond, unparsable},
+    reply::{allow_cross_origin, drop_body, failure, respond, unparsable},
     screen::screen,
     unread::Unread,
 };
@@ -187,15 +188,16 @@ impl Router {
 
     pub(super) async fn answer(
         &'static self,
-        gate: &Arc<Gate>,
+        gate: Arc<Gate>,
         exposure: Exposure,
         peer: IpAddr,
         request: Request<Incoming>,
     ) -> Response<Body> {
         let (hs, started, mut route) = (&gate.hs, gate.hs.rt.clock.uptime(), ("", "none"));
+        let is_head = request.method() == Method::HEAD;
         let request = request.map(Unread::new);
         let body = request.body().clone();
-        let outcome = AssertUnwindSafe(self.dispatch(gate, exposure, peer, request, &mut route)).catch_unwind().await;
+        let outcome = AssertUnwindSafe(self.dispatch(&gate, exposure, peer, request, &mut route)).catch_unwind().await;
         body.discard(hs);
         let mut response =
             outcome.unwrap_or_else(|_| Err(Error::invariant("a handler panicked"))).unwrap_or_else(|error| {
@@ -203,6 +205,9 @@ impl Router {
                 failure(error)
             });
         allow_cross_origin(&mut response);
+        if is_head {
+            drop_body(&mut response);
+        }
         // Only the route's pattern is logged: paths and queries can hold tokens.
         let ((method, route), status) = (route, response.status().as_u16());
         let took = hs.rt.clock.uptime().saturating_sub(started);
@@ -238,7 +243,9 @@ impl Router {
         request.extensions_mut().insert(*callers);
         admission.class = *class;
         request.extensions_mut().insert(admission.clone());
+        let gzip = accepts_gzip(request.headers());
         let call = Call { hs: gate.hs.clone(), request, args, admission: admission.clone() };
-        budget(&admission, admission.metered(handler(call)).await?)
+        let response = admission.metered(handler(call)).await?;
+        budget(&admission, admission.metered(compressed(&gate.hs, gzip, response)).await?)
     }
 }

@@ -20,7 +20,7 @@ pub async fn serve(
 ) -> std::io::Result<()> {
     let (listener, answer) = (rt.network.listen((Ipv4Addr::UNSPECIFIED, PORT).into(), None).await?, Rc::new(answer));
     loop {
-        let (stream, answer) = (listener.accept().await?.stream.await?, answer.clone());
+        let (stream, answer) = (listener.accept().await?.stream.await?.0, answer.clone());
         tokio::task::spawn_local(async move {
             let service = service_fn(|request: Request<Incoming>| async {
                 let uri = percent_decode_str(&request.uri().to_string()).decode_utf8_lossy().into_owned();

@@ -105,7 +105,7 @@ impl Specimen {
     async fn serve_as_peer(self: Rc<Self>) -> std::io::Result<()> {
         let listener = self.rt.network.listen((Ipv4Addr::UNSPECIFIED, PEER_PORT).into(), None).await?;
         loop {
-            let (stream, this) = (listener.accept().await?.stream.await?, self.clone());
+            let (stream, this) = (listener.accept().await?.stream.await?.0, self.clone());
             spawn_local(async move {
                 let service = service_fn(|request| this.answer(request));
                 http1::Builder::new().auto_date_header(false).serve_connection(TokioIo::new(stream), service).await

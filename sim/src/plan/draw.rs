@@ -164,6 +164,7 @@ impl Draw {
             sliding_sync: draw.rng.random(),
             presence: draw.rng.random_bool(0.15),
             rate_limits: seed % 8 == 7,
+            crowd_size: [50, 0, 1][(seed % 3) as usize],
             ..World::default()
         };
         if profile == Profile::Wild {

@@ -52,6 +52,7 @@ pub struct World {
     /// The servers that take no part in hub mode.
     pub plain: Vec<usize>,
     pub max_fork_window: u64,
+    pub crowd_size: u64,
     pub state_nodes: u64,
     pub idle_seconds: u64,
     pub tick_ms: u64,
@@ -82,6 +83,7 @@ impl Default for World {
             hubs: Vec::new(),
             plain: Vec::new(),
             max_fork_window: 512,
+            crowd_size: 50,
             state_nodes: 32_768,
             idle_seconds: 300,
             tick_ms: 20,

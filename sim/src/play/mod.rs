@@ -69,9 +69,10 @@ pub fn run(plan: &Plan, options: &Options) -> Report {
 }
 
 fn run_steps(plan: &Plan, options: &Options) -> Report {
-    let World { max_fork_window, state_nodes, idle_seconds, presence, .. } = plan.world;
+    let World { max_fork_window, crowd_size, state_nodes, idle_seconds, presence, .. } = plan.world;
     let config = format!(
         "rooms.max_fork_window = {max_fork_window}
+        rooms.crowd_size = {crowd_size}
         rooms.directory_over_federation = true
         cache.state_nodes = {state_nodes}
         cache.idle_seconds = {idle_seconds}

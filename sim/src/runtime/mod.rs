@@ -52,7 +52,11 @@ pub fn simulated(seed: u64, hardware: &Arc<Hardware>) -> Runtime {
         entropy: Arc::new(SimEntropy(Mutex::new(ChaCha8Rng::seed_from_u64(seed)))),
         network: Arc::new(network::SimNetwork(hardware.socket.clone())),
         store: Arc::new(disk.mount()),
-        tasks: Arc::new(SimTasks { alive: Arc::default(), hardware: hardware.clone() }),
+        tasks: Arc::new(SimTasks {
+            alive: Arc::default(),
+            hardware: hardware.clone(),
+            is_frail: seed.is_multiple_of(5),
+        }),
     }
 }
 
@@ -90,6 +94,8 @@ struct SimTasks {
     /// Each task holds a clone.
     alive: Arc<()>,
     hardware: Arc<Hardware>,
+    /// Whether even small reads count as heavy, so that they are cut short and done again.
+    is_frail: bool,
 }
 
 impl Tasks for SimTasks {
@@ -108,5 +114,9 @@ impl Tasks for SimTasks {
 
     fn offload(&self, job: Job) {
         self.place(job);
+    }
+
+    fn light_effort(&self) -> usize {
+        if self.is_frail { 100 } else { weft_runtime::LIGHT_EFFORT }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use async_trait::async_trait;
 use turmoil::net::{TcpListener, TcpStream};
-use weft_runtime::{Incoming, Listener, Network, SrvRecord, Stream, TlsFiles};
+use weft_runtime::{Incoming, Listener, Network, Protocol, SrvRecord, Stream, TlsFiles};
 
 use super::Socket;
 
@@ -49,6 +49,6 @@ impl Listener for SimListener {
     async fn accept(&self) -> io::Result<Incoming> {
         let (stream, peer) = self.0.accept().await?;
         let stream = self.1.accepted(stream, peer.ip());
-        Ok(Incoming { peer, stream: Box::pin(async { Ok(Box::new(stream) as Stream) }) })
+        Ok(Incoming { peer, stream: Box::pin(async { Ok((Box::new(stream) as Stream, Protocol::Http1)) }) })
     }
 }

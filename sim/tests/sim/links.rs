@@ -37,7 +37,7 @@ fn taken(fails: fn(u64, &str) -> bool) -> Vec<Value> {
         });
         spawn_local(async move {
             loop {
-                let (stream, answer) = (listener.accept().await.unwrap().stream.await.unwrap(), answer.clone());
+                let (stream, answer) = (listener.accept().await.unwrap().stream.await.unwrap().0, answer.clone());
                 spawn_local(async move {
                     let service = service_fn(|request| answer(request));
                     http1::Builder::new().serve_connection(TokioIo::new(stream), service).await

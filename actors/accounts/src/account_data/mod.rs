@@ -74,7 +74,7 @@ pub fn get<T: DeserializeOwned>(
 
 /// When a piece of data was last stored.
 pub fn changed_at(read: &dyn Snapshot, user: &UserId, room: Option<&RoomId>, kind: &str) -> Result<Option<Position>> {
-    Ok(rows(user, room).rows.get(read, kind)?.map(|row| row.at))
+    DATA.of(user).written_at(read, (room.map_or("", RoomId::as_str), kind))
 }
 
 /// When anything that decides what notifies the user was last stored.
@@ -131,7 +131,8 @@ pub fn changed(
     since: Option<Position>,
 ) -> Result<Vec<Item>> {
     let rows = rows(user, room).changed(read, since, usize::MAX)?.into_iter();
-    let mut items: Vec<_> = rows.map(|(kind, json)| Ok(Item { kind, content: raw(json)? })).collect::<Result<_>>()?;
+    let mut items: Vec<_> =
+        rows.map(|(kind, row)| Ok(Item { kind, content: raw(row.value)? })).collect::<Result<_>>()?;
     if room.is_none() && since.is_none() && items.iter().all(|item| item.kind != PUSH_RULES) {
         items.push(Item { kind: PUSH_RULES.to_owned(), content: default_push_rules(user)? });
     }

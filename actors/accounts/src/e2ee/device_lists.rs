@@ -3,14 +3,14 @@
 //! Each room has a log of who joined, left or changed their devices, so a sync reads only the rooms that changed.
 //! Clients encrypt for those who are invited too, so a room's members follow them from the invite on.
 
-use std::{collections::BTreeSet, ops::ControlFlow};
+use std::collections::BTreeSet;
 
 use ruma::{OwnedRoomId, OwnedUserId, RoomId, UserId, api::client::sync::sync_events::DeviceLists};
 use serde::{Deserialize, Serialize};
 use weft_room::{Roster, standings};
 use weft_store::{
     Result, StoreLayer,
-    db::{Direction, Notice, Position, Reader, Seq, Snapshot, Table, Txn},
+    db::{Notice, Position, Reader, Seq, Snapshot, Table, Txn},
 };
 
 use super::{announcer, remote};
@@ -104,10 +104,8 @@ pub fn device_list_changes(
             lists.left.push(other);
         }
     }
-    OWN_NEWS.of(user).scan(reader, Seq::after(from)..Seq::after(to), Direction::Forward, |_, about| {
-        tally.changed.insert(about);
-        Ok(ControlFlow::Continue(()))
-    })?;
+    let own = OWN_NEWS.of(user).tail(reader, from)?;
+    tally.changed.extend(own.into_iter().filter(|(seq, _)| seq.position <= to).map(|(_, about)| about));
     lists.changed = tally.changed.into_iter().collect();
     Ok(lists)
 }
@@ -131,7 +129,7 @@ impl Tally<'_> {
     /// Walks the room's log of changes back from now. It skips what happened while the user was outside the room, which
     /// they may not learn.
     fn room(&mut self, room: &RoomId) -> Result<()> {
-        let log = ROOM_NEWS.of(room).range(self.read, Seq::after(self.from).., Direction::Backward, usize::MAX)?;
+        let log = ROOM_NEWS.of(room).tail(self.read, self.from)?;
         let roster = Roster(self.read);
         let mut inside = !log.is_empty() && roster.is_joined(room, self.user)?;
         // The members at each moment of the walk, which matter only if the user came or went.

@@ -30,22 +30,22 @@ use crate::{AccountLayer, records, service_queue::OweServices};
 pub(super) type Wanted = BTreeMap<OwnedUserId, Vec<OwnedDeviceId>>;
 
 /// The public keys of those of `wanted` who are ours, for another server.
-pub fn local_keys(hs: &StoreLayer, wanted: Wanted) -> Result<remote_query::Response> {
-    own_keys(hs, wanted, hs.config.federation.device_names)
+pub async fn local_keys(hs: &StoreLayer, wanted: Wanted) -> Result<remote_query::Response> {
+    hs.read(|| own_keys(hs, &wanted, hs.config.federation.device_names)).await
 }
 
-fn own_keys(hs: &StoreLayer, wanted: Wanted, with_names: bool) -> Result<remote_query::Response> {
+fn own_keys(hs: &StoreLayer, wanted: &Wanted, with_names: bool) -> Result<remote_query::Response> {
     let (reader, mut response) = (hs.reader(), remote_query::Response::default());
-    for (user, only) in wanted.into_iter().filter(|(user, _)| hs.is_local(user)) {
+    for (user, only) in wanted.iter().filter(|(user, _)| hs.is_local(user)) {
         let found = response.device_keys.entry(user.clone()).or_default();
-        for (id, keys) in DEVICE_KEYS.of(&user).all(&reader)? {
+        for (id, keys) in DEVICE_KEYS.of(user).all(&reader)? {
             if only.is_empty() || only.contains(&id) {
-                let name = records::device(&reader, &user, &id)?.and_then(|device| device.name);
+                let name = records::device(&reader, user, &id)?.and_then(|device| device.name);
                 found.insert(id, keys.named(name.filter(|_| with_names)).raw()?);
             }
         }
-        response.master_keys.extend(signing_key(&reader, &user, MASTER)?.map(|key| (user.clone(), key)));
-        response.self_signing_keys.extend(signing_key(&reader, &user, SELF_SIGNING)?.map(|key| (user, key)));
+        response.master_keys.extend(signing_key(&reader, user, MASTER)?.map(|key| (user.clone(), key)));
+        response.self_signing_keys.extend(signing_key(&reader, user, SELF_SIGNING)?.map(|key| (user.clone(), key)));
     }
     Ok(response)
 }
@@ -81,7 +81,7 @@ pub async fn query_keys(
         let own = signing_key(&hs.reader(), viewer, USER_SIGNING)?;
         response.user_signing_keys.extend(own.map(|key| (viewer.to_owned(), key)));
     }
-    let mut lists = remote::current(hs, &wanted)?;
+    let mut lists = hs.read(|| remote::current(hs, &wanted)).await?;
     let mut lacking = wanted.clone();
     lacking.retain(|user, _| !hs.is_local(user) && !lists.contains_key(user));
     let asked = ask_each(hs, lacking, wait, |server, wanted| async move { remote::query(hs, &server, wanted).await });
@@ -103,7 +103,7 @@ pub async fn query_keys(
             keys.extend(key.map(|key| key.raw()).transpose()?.map(|key| (user.clone(), key)));
         }
     }
-    let own = own_keys(hs, wanted, true)?;
+    let own = hs.read(|| own_keys(hs, &wanted, true)).await?;
     response.device_keys.extend(own.device_keys);
     response.master_keys.extend(own.master_keys);
     response.self_signing_keys.extend(own.self_signing_keys);

@@ -225,6 +225,10 @@ pub fn inbox(reader: &Reader, viewer: &Viewer, after: Option<Position>, limit: u
     let mut last = if is_lost(reader, after)? { Position::default() } else { after };
     let mut inbox = Inbox { events: Vec::new(), next: reader.position };
     let rows = INBOX.of(&viewer.user).within(&viewer.device);
+    // The row cache can answer this, since it names no position.
+    if rows.first(reader, ..)?.is_none() {
+        return Ok(inbox);
+    }
     let mut bytes = 0;
     rows.scan(reader, Seq::after(last).., Direction::Forward, |seq, event| {
         if (inbox.events.len() >= limit || bytes >= MAX_ANSWER_BYTES) && seq.position != last {
@@ -243,7 +247,7 @@ pub fn inbox(reader: &Reader, viewer: &Viewer, after: Option<Position>, limit: u
 /// acknowledges nothing.
 pub async fn acknowledge(hs: &StoreLayer, viewer: &Viewer, position: Position) -> Result<()> {
     let (reader, rows) = (hs.reader(), INBOX.of(&viewer.user).within(&viewer.device));
-    if is_lost(&reader, position)? {
+    if rows.first(&reader, ..)?.is_none_or(|(oldest, _)| oldest.position > position) || is_lost(&reader, position)? {
         return Ok(());
     }
     let received = rows.range(&reader, ..Seq::after(position), Direction::Forward, usize::MAX)?;

@@ -10,12 +10,12 @@ use weft_event::Membership;
 use weft_room::{Viewer, standings};
 use weft_store::{
     Error, Result, StoreLayer,
-    db::{Reader, Snapshot, Stamped, Txn, owners},
+    db::{Reader, Snapshot, Stamped, Txn, owners, owners_after},
 };
 
 use super::{departures, device::remove_devices_except, interactive::confirm, password};
 pub(super) use crate::records::ACCOUNT;
-pub use crate::records::{Account, account, erased_at, exists};
+pub use crate::records::{Account, account, erased_at, erased_users, exists};
 use crate::{AccountLayer, e2ee, profile};
 
 impl Account {
@@ -150,6 +150,20 @@ pub fn all_accounts(read: &dyn Snapshot) -> Result<Vec<(OwnedUserId, Account)>> 
     Ok(accounts)
 }
 
+/// A step of the migration from format 1, which indexes neither names nor erasures. The cursor is the last user that is done.
+pub fn index_accounts(txn: &mut Txn, cursor: &[u8]) -> Result<Option<Vec<u8>>> {
+    const AT_ONCE: usize = 1000;
+    let mut names = owners_after::<UserId>(txn, Some(str::from_utf8(cursor).map_err(Error::invariant)?), AT_ONCE)?;
+    for user in names.iter().filter_map(|name| <&UserId>::try_from(name.as_str()).ok()) {
+        let Some(account) = account(txn, user)? else { continue };
+        weft_room::index_profile(txn, user, None, profile::display_name(txn, user)?.as_deref());
+        if account.erased {
+            crate::records::ERASED_USERS.of(&weft_store::db::Global).put(txn, user, &());
+        }
+    }
+    Ok(names.pop().map(String::into_bytes))
+}
+
 /// As [`account`], but refuses a user who has none.
 pub fn local_account(hs: &StoreLayer, user: &UserId) -> Result<Account> {
     if !hs.is_local(user) {
@@ -171,7 +185,7 @@ pub async fn deactivate(hs: &AccountLayer, user: &UserId, erase: bool) -> Result
 pub(super) fn close(txn: &mut Txn, user: &UserId, erase: bool) -> Result<()> {
     let old = account(txn, user)?.ok_or_else(no_such_user)?;
     if erase {
-        profile::erase(txn, user);
+        profile::erase(txn, user)?;
     }
     if erase && !old.erased {
         crate::records::note_erasure(txn, user);

@@ -1,5 +1,8 @@
 //! Stored filters. A filter's ID is its hash, so a client that uploads the same one at each start costs one row.
 
+use std::sync::{Arc, LazyLock};
+
+use quick_cache::sync::Cache;
 use ruma::{
     UserId,
     api::client::filter::{EventFormat, FilterDefinition},
@@ -56,14 +59,28 @@ pub fn load_filter(read: &dyn Snapshot, user: &UserId, id: &str) -> Result<Raw<F
     stored(read, user, id)?.ok_or_else(|| Error::not_found("There is no such filter."))
 }
 
+/// Clients of one kind have the same filter, and send it with every poll.
+fn parse_once(json: &str) -> Result<Arc<FilterDefinition>> {
+    const USUAL_BYTES: usize = 1024;
+    static PARSED: LazyLock<Cache<String, Arc<FilterDefinition>>> = LazyLock::new(|| Cache::new(128));
+    if let Some(filter) = PARSED.get(json) {
+        return Ok(filter);
+    }
+    let filter = Arc::new(parse(json)?);
+    if json.len() <= USUAL_BYTES {
+        PARSED.insert(json.to_owned(), filter.clone());
+    }
+    Ok(filter)
+}
+
 /// The filter that a sync's parameter spells out or names.
-pub fn sync_filter(reader: &Reader, user: &UserId, parameter: Option<&str>) -> Result<FilterDefinition> {
+pub fn sync_filter(reader: &Reader, user: &UserId, parameter: Option<&str>) -> Result<Arc<FilterDefinition>> {
     match parameter.map(str::trim).unwrap_or_default() {
-        "" => Ok(FilterDefinition::default()),
-        json if json.starts_with('{') => parse(json),
+        "" => parse_once("{}"),
+        json if json.starts_with('{') => parse_once(json),
         id => {
-            let filter = stored(reader, user, id)?.ok_or_else(|| Error::invalid_param("There is no such filter."))?;
-            filter.deserialize().map_err(Error::invariant)
+            let json = FILTERS.of(user).get(reader, id)?;
+            parse_once(&json.ok_or_else(|| Error::invalid_param("There is no such filter."))?)
         }
     }
 }

@@ -26,7 +26,7 @@ pub use self::{
         Account, Kind, NewAccount, account, active_account, available, change_password, create_account, deactivate,
         exists, set_password, suspended,
     },
-    account::{all_accounts, erased_at, local_account},
+    account::{all_accounts, erased_at, erased_users, index_accounts, local_account},
     device::{
         Device, Seen, delete_devices, device, list_devices, put_device, remove_device, rename_device,
         upload_signing_keys,

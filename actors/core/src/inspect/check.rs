@@ -17,7 +17,7 @@ use weft_store::{
 };
 
 use crate::log::{
-    index::{PEOPLE, Relation, SKETCHES, searchable},
+    index::{PEOPLE, SKETCHES, searchable},
     merge::Tip,
     record::{
         event::{EventNo, Fate, StoredEvent},
@@ -115,6 +115,7 @@ impl Checker<'_, '_> {
             let stored = self.room.data().event(event)?;
             ensure((stored.sender, stored.txn) == (user, Some((device, txn))), "a transaction ID names another event")
         })?;
+        self.room.data().check_kin()?;
         self.head()?;
         self.members()?;
         for doubt in self.doubts.iter().filter(|_| !self.redacted_state) {
@@ -160,13 +161,7 @@ impl Checker<'_, '_> {
             let expected = Some((stored.ts, Sketch::of(&text)));
             ensure(same(&SKETCHES.of(id).get(reader, pos)?, &expected), "the search index lacks it")?;
         }
-        let Some(relation) = Relation::of(stored.content()?) else { return Ok(()) };
-        let mut child = None;
-        self.room.data().children(&relation.event_id, pos..=pos, Forward, |_, found| {
-            child = Some(found.event);
-            Ok(Continue(()))
-        })?;
-        ensure(child == Some(number), "the index of relations lacks it")
+        self.room.data().check_child(pos, number, stored)
     }
 
     fn states(&mut self, number: EventNo, stored: &StoredEvent, pdu: &Pdu) -> Result<()> {
@@ -204,6 +199,8 @@ impl Checker<'_, '_> {
         }
         if self.room.merge(tips)? != state {
             self.doubts.push(what.to_owned());
+            // That answer is in no row.
+            self.room.cache.merges.clear();
         }
         self.room.txn.discard();
         Ok(())

@@ -127,6 +127,11 @@ pub trait Features: Send + Sync {
         Ok(None)
     }
 
+    /// Up to `limit` of the users who may have had their content erased.
+    fn erased_users(&self, read: &dyn Snapshot, limit: usize) -> Result<Vec<OwnedUserId>> {
+        Ok(Vec::new())
+    }
+
     /// Whose a join or an invite of a local user is, if it was made at `ts`.
     fn owner_at(&self, room: &Room<'_>, user: &UserId, ts: u64) -> Result<Owner> {
         Ok(Owner::Present)

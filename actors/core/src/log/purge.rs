@@ -13,7 +13,6 @@ use super::{
     actor::RoomLayer,
     grant::EventGrant,
     incomplete::INCOMPLETE,
-    index::PEOPLE,
     record::{
         data::RoomData,
         event::EventNo,
@@ -72,10 +71,9 @@ impl Room<'_> {
             STANDINGS.of(&user).put(self.txn, self.id, &Stamped { at, value });
             self.txn.notify(Notice::Standing { user, room: self.id.to_owned(), joined: false });
         }
-        for user in Roster(self.txn).members(self.id)? {
-            JOINED_ROOMS.of(&user).delete(self.txn, self.id);
-            PEOPLE.of(&Global).delete(self.txn, (&user, self.id));
-        }
+        let members = Roster(self.txn).members(self.id)?;
+        members.iter().for_each(|user| JOINED_ROOMS.of(user).delete(self.txn, self.id));
+        self.unindex_members(&members)?;
         for (user, ()) in INVITED_MEMBERS.of(self.id).all(self.txn)? {
             INVITED_ROOMS.of(&user).delete(self.txn, self.id);
         }

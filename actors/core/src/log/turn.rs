@@ -21,7 +21,7 @@ use super::{
         data::RoomData,
         event::{EventNo, Mark, StoredEvent},
         state::{Node, Part, StateId},
-        tables::{EVENTS, HEAD, Head, MARKS, NUMBERS, ROOM_OF},
+        tables::{EVENTS, HEAD, Head, MARKS, NUMBERS, REVISED, ROOM_OF},
     },
 };
 
@@ -61,8 +61,7 @@ pub struct RoomCache {
     pub(crate) pdus: BTreeMap<EventNo, Arc<Pdu>>,
     /// What the last merge read.
     pub(crate) vertices: super::merge::Vertices,
-    /// Results of merges, by their sorted inputs.
-    pub(crate) merges: BTreeMap<Vec<StateId>, StateId>,
+    pub(crate) merges: super::merge::Merges,
     /// Answers that the features have worked out from the room, under names of their own.
     pub(crate) memo: BTreeMap<String, bool>,
 }
@@ -75,6 +74,8 @@ pub struct Room<'a> {
     pub(crate) env: &'a Env,
     pub(crate) cache: &'a mut RoomCache,
     pub(crate) head: Head,
+    /// The events from this one on were stored in this turn.
+    first_new: EventNo,
     pub(crate) lacks: Lacks,
     /// Whether the extremities have changed with no new event.
     pub(crate) reshaped: bool,
@@ -122,6 +123,7 @@ impl Turn<'_> {
             env,
             cache,
             head,
+            first_new: next,
             lacks: lacked.clone(),
             reshaped: false,
             server_changes: ServerChanges::default(),
@@ -252,7 +254,15 @@ impl<'a> Room<'a> {
         self.arrived(&pdu.id).map(|()| event)
     }
 
+    pub(crate) fn note_revision(&mut self) {
+        REVISED.of(self.id).stamp(self.txn, (), &());
+    }
+
     pub(crate) fn save(&mut self, event: EventNo, stored: &StoredEvent) {
+        // A room that was deleted may come back with another log, so its first event counts too.
+        if event < self.first_new || event == EventNo(0) {
+            self.note_revision();
+        }
         self.cache.pdus.remove(&event);
         self.cache.vertices.remove(&event);
         self.index_citations(event, stored);

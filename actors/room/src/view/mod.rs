@@ -35,14 +35,14 @@ use weft_core::log::{
         data::RoomData,
         event::Mark,
         standing::{Standing, standing},
-        state::Visibility,
+        state::{StateId, Visibility},
         tables::{Head, MARKS},
     },
 };
 use weft_event::Membership;
 use weft_store::{
     Error, Result,
-    db::{Position, Reader, Seq, Stamped},
+    db::{Position, Reader, Stamped},
     limits::Allowance,
 };
 
@@ -50,13 +50,13 @@ pub use self::{
     acl::check_acl,
     admin::AdminView,
     dates::Dated,
-    notifiable_events::{NotifiableEvent, Walked},
+    notifiable_events::{Gists, News, NotifiableEvent, Walked},
     outline::{Asker, Lookup, Outline, SPACE_CHILD},
     own::{Chore, OwnView, Survey},
     people::find_people,
     predecessor::predecessor,
     recent::{SyncRequest, Timeline, add_own_event, show},
-    relations::{RECURSION_DEPTH, RelationQuery},
+    relations::RelationQuery,
     render::own_event,
     search::Hit,
     server::ServerView,
@@ -132,6 +132,8 @@ pub struct RoomView<'a> {
     reach: Mark,
     /// Whether the viewer is or was joined, and so is not just looking into a world-readable room.
     insider: bool,
+    /// Whether they are joined now.
+    joined: bool,
     /// Whether the room's members are still being fetched.
     partial: bool,
 }
@@ -170,8 +172,9 @@ impl<'a> RoomView<'a> {
             None if data.visibility(head.mark.state)? == Visibility::WorldReadable => head.mark,
             None => return Ok(None),
         };
+        let joined = standing.is_some_and(|standing| standing.membership == Membership::Join);
         let partial = weft_core::log::incomplete::is_partial(&reader, room)?;
-        Ok(Some(Self { hs, reader, viewer, id: room.to_owned(), head, reach, insider: own.is_some(), partial }))
+        Ok(Some(Self { hs, reader, viewer, id: room.to_owned(), head, reach, insider: own.is_some(), joined, partial }))
     }
 
     fn data(&self) -> RoomData<'_> {
@@ -195,14 +198,21 @@ impl<'a> RoomView<'a> {
         self.data().membership(self.head.mark.state, self.viewer.user.as_str())
     }
 
+    /// The viewer's. Most events leave the state as it is, and then their standing says it.
+    fn membership_in(&self, state: StateId) -> Result<Option<Membership>> {
+        if self.joined && state == self.head.mark.state {
+            return Ok(Some(Membership::Join));
+        }
+        self.data().membership(state, self.viewer.user.as_str())
+    }
+
     pub fn reach(&self) -> Mark {
         self.reach
     }
 
     /// The room at a sync position, or at the viewer's reach if that is earlier.
     pub fn mark_at(&self, position: Position) -> Result<Mark> {
-        let mark =
-            MARKS.of(&self.id).last(&self.reader, ..Seq::after(position))?.map(|(_, mark)| mark).unwrap_or_default();
+        let mark = MARKS.of(&self.id).as_of(&self.reader, position)?.unwrap_or_default();
         Ok(if mark.end > self.reach.end { self.reach } else { mark })
     }
 

@@ -1,14 +1,23 @@
 //! The events that could notify a joined member: those that arrived live during their stay, newest first.
+//!
+//! Every member judges every event, so what that needs of an event is worked out once, as its *gist*, and shared.
 
-use std::ops::{ControlFlow, Range};
+use std::{
+    ops::{ControlFlow, Range},
+    sync::{Arc, OnceLock},
+};
 
-use ruma::{EventId, OwnedEventId, RoomId, UserId};
-use serde::Deserialize;
+use quick_cache::sync::Cache;
+use ruma::{EventId, OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, UserId};
 use serde_json::Value;
-use weft_core::log::record::{
-    event::{Fate, LogPos, Shown, StoredEvent},
-    power::Power,
-    tables::{LOG, MARKS},
+use weft_core::log::{
+    index::{Relation, THREAD},
+    record::{
+        event::{EventNo, Fate, LogPos, Shown, States, StoredEvent},
+        power::Power,
+        state::StateId,
+        tables::{MARKS, REVISED},
+    },
 };
 use weft_event::{MEMBER, Membership};
 use weft_store::{
@@ -17,15 +26,97 @@ use weft_store::{
     version,
 };
 
-use super::{RoomView, render::Form, visibility::AccessMemo};
+use super::{RoomView, render::Form};
 
 /// How many relations lie, at most, between an event and the thread that it is in.
 const THREAD_HOPS: usize = 3;
+const PER_BLOCK: usize = 16;
+/// What a full block of ordinary messages takes.
+const BLOCK_BYTES: usize = 6 << 10;
 
-pub struct NotifiableEvent<'a> {
+struct Gist<F> {
+    number: EventNo,
+    id: OwnedEventId,
+    sender: OwnedUserId,
+    is_state: bool,
+    /// Whose membership it sets.
+    member: Option<String>,
+    /// `None` if nobody may see the event.
+    states: Option<States>,
+    thread: Option<OwnedEventId>,
+    redacted: Option<LogPos>,
+    facts: Option<F>,
+}
+
+/// The gists of neighbours in a log, each made when it is first needed.
+struct Block<F> {
+    /// They hold until the room next rewrites an event.
+    revised: Option<Position>,
+    gists: [OnceLock<Box<Gist<F>>>; PER_BLOCK],
+}
+
+/// A segment, and the number of a block in it.
+type BlockNo = (u32, i64);
+
+fn block_of(pos: LogPos) -> (BlockNo, usize) {
+    ((pos.segment, pos.offset.div_euclid(PER_BLOCK as i64)), pos.offset.rem_euclid(PER_BLOCK as i64) as usize)
+}
+
+/// The gists of all rooms, with the facts `F` that rules ask about. Only a view reads them.
+pub struct Gists<F> {
+    blocks: Cache<(OwnedRoomId, BlockNo), Arc<Block<F>>>,
+    facts_of: fn(&Value) -> F,
+}
+
+impl<F> Gists<F> {
+    pub fn new(bytes: usize, facts_of: fn(&Value) -> F) -> Self {
+        Self { blocks: Cache::new(1 + bytes / BLOCK_BYTES), facts_of }
+    }
+
+    pub fn resize(&self, bytes: usize) {
+        self.blocks.set_capacity((1 + bytes / BLOCK_BYTES) as u64);
+    }
+
+    fn block(&self, room: &RoomId, number: BlockNo, revised: Option<Position>) -> Arc<Block<F>> {
+        let key = (room.to_owned(), number);
+        let known = self.blocks.get(&key);
+        if let Some(block) = known.as_ref().filter(|block| block.revised == revised) {
+            return block.clone();
+        }
+        let block = Arc::new(Block { revised, gists: Default::default() });
+        if known.is_none_or(|known| known.revised < revised) {
+            self.blocks.insert(key, block.clone());
+        }
+        block
+    }
+}
+
+pub struct NotifiableEvent<'a, F> {
     pub pos: LogPos,
     view: &'a RoomView<'a>,
-    event: std::sync::Arc<StoredEvent>,
+    gist: &'a Gist<F>,
+}
+
+/// The end of a room's log, as far as it is needed to tell whose counts it can't have changed.
+pub struct News<F> {
+    pub range: Range<LogPos>,
+    pub members: u32,
+    /// Newest first.
+    entries: Vec<(LogPos, Arc<Block<F>>)>,
+}
+
+impl<F> News<F> {
+    /// Whether no event from `start` on can have ended a notification of `user`, or `may_notify`, given its sender and facts.
+    pub fn is_quiet(&self, start: LogPos, user: &UserId, may_notify: impl Fn(&UserId, &F) -> bool) -> bool {
+        let is_quiet = |gist: &Gist<F>| {
+            gist.sender != user
+                && gist.redacted.is_none()
+                && !gist.facts.as_ref().is_some_and(|it| may_notify(&gist.sender, it))
+        };
+        let mut entries = self.entries.iter().take_while(|(pos, _)| *pos >= start);
+        start >= self.range.start
+            && entries.all(|(pos, block)| block.gists[block_of(*pos).1].get().is_some_and(|gist| is_quiet(gist)))
+    }
 }
 
 /// Why a walk ended.
@@ -37,70 +128,47 @@ pub enum Walked {
     Partly(LogPos),
 }
 
-#[derive(Deserialize)]
-struct Relation {
-    rel_type: String,
-    event_id: OwnedEventId,
-}
-
-fn relation(event: &StoredEvent) -> Result<Option<Relation>> {
-    Ok(weft_event::pdu::field(event.content()?, "m.relates_to"))
-}
-
-impl NotifiableEvent<'_> {
+impl<F> NotifiableEvent<'_, F> {
     pub fn id(&self) -> &EventId {
-        &self.event.id
+        &self.gist.id
     }
 
     pub fn sender(&self) -> &UserId {
-        &self.event.sender
+        &self.gist.sender
     }
 
     pub fn is_state(&self) -> bool {
-        self.event.state_key.is_some()
+        self.gist.is_state
     }
 
     /// The place of the event that this one has redacted.
-    pub fn redacted_position(&self) -> Result<Option<LogPos>> {
-        let Some(target) = &self.event.redacts else { return Ok(None) };
-        Ok(match self.view.data().find(target)? {
-            Some((_, StoredEvent { fate: Fate::Logged(pos), redacted_by: Some(_), .. })) => Some(pos),
-            _ => None,
-        })
+    pub fn redacted_position(&self) -> Option<LogPos> {
+        self.gist.redacted
     }
 
     /// The root of the thread that the event is in.
-    pub fn thread(&self) -> Result<Option<OwnedEventId>> {
-        let mut next = relation(&self.event)?;
-        for _ in 0..THREAD_HOPS {
-            let Some(Relation { rel_type, event_id }) = next else { break };
-            let Some((_, parent)) = self.view.data().find(&event_id)? else { break };
-            if rel_type == "m.thread" {
-                return Ok(Some(event_id));
-            }
-            next = relation(&parent)?;
-        }
-        Ok(None)
+    pub fn thread(&self) -> Option<&EventId> {
+        self.gist.thread.as_deref()
     }
 
-    /// The event for rules to match against. `None` if it is redacted.
-    pub fn subject(&self) -> Option<Value> {
-        let mut event = self.event.redacted_by.is_none().then(|| weft_store::json::loosely(&self.event.json))?;
-        event.as_object_mut()?.extend([
-            ("event_id".to_owned(), self.event.id.as_str().into()),
-            ("room_id".to_owned(), self.view.id.as_str().into()),
-        ]);
-        Some(event)
+    /// `None` if it is redacted.
+    pub fn facts(&self) -> Option<&F> {
+        self.gist.facts.as_ref()
+    }
+
+    /// The event that the facts are of, for a rule that asks about something else.
+    pub fn subject(&self) -> Result<Value> {
+        Ok(self.view.subject(&*self.view.data().shared(self.gist.number)?))
     }
 
     /// The power levels under which the event was sent.
     pub fn power(&self) -> Result<Power> {
-        let before = self.event.states.map(|states| states.before).unwrap_or_default();
+        let before = self.gist.states.map(|states| states.before).unwrap_or_default();
         self.view.data().power(before, &version::rules(&self.view.head.version)?)
     }
 
     pub fn show(&self) -> Result<Shown> {
-        self.view.renderer(Form::Sync).render(&self.event, Some(Membership::Join))
+        self.view.renderer(Form::Sync).render(&*self.view.data().shared(self.gist.number)?, Some(Membership::Join))
     }
 }
 
@@ -110,40 +178,128 @@ impl RoomView<'_> {
         (&self.reader, &self.viewer.user, &self.id)
     }
 
+    fn subject(&self, event: &StoredEvent) -> Value {
+        let mut subject = weft_store::json::loosely(&event.json);
+        if let Some(fields) = subject.as_object_mut() {
+            let ids = [("event_id", event.id.as_str()), ("room_id", self.id.as_str())];
+            fields.extend(ids.map(|(name, id)| (name.to_owned(), id.into())));
+        }
+        subject
+    }
+
+    fn thread_of(&self, event: &StoredEvent) -> Result<Option<OwnedEventId>> {
+        let mut next = Relation::of(event.content()?);
+        for _ in 0..THREAD_HOPS {
+            let Some(Relation { rel_type, event_id, .. }) = next else { break };
+            let Some(parent) = self.data().number(&event_id)? else { break };
+            if rel_type == THREAD {
+                return Ok(Some(event_id));
+            }
+            next = Relation::of(self.data().shared(parent)?.content()?);
+        }
+        Ok(None)
+    }
+
+    fn gist<F>(&self, pos: LogPos, number: EventNo, facts_of: fn(&Value) -> F) -> Result<Gist<F>> {
+        let event = self.data().shared(number)?;
+        let redacted = match event.redacts.as_ref().map(|target| self.data().find(target)).transpose()?.flatten() {
+            Some((_, StoredEvent { fate: Fate::Logged(pos), redacted_by: Some(_), .. })) => Some(pos),
+            _ => None,
+        };
+        Ok(Gist {
+            number,
+            id: event.id.clone(),
+            sender: event.sender.clone(),
+            is_state: event.state_key.is_some(),
+            member: event.state_key.clone().filter(|_| event.kind == MEMBER),
+            states: event.states.filter(|_| !event.withheld),
+            thread: self.thread_of(&event)?,
+            redacted,
+            facts: (pos.offset >= 0 && event.redacted_by.is_none()).then(|| facts_of(&self.subject(&event))),
+        })
+    }
+
+    fn last_entry(&self, range: Range<LogPos>) -> Result<Option<(LogPos, EventNo)>> {
+        let mut last = None;
+        self.data().scan_log(range, Direction::Backward, |pos, number| {
+            last = Some((pos, number));
+            Ok(ControlFlow::Break(()))
+        })?;
+        Ok(last)
+    }
+
     /// Walks `range` backwards, and takes one from `allowance` for each entry.
-    pub fn notifiable_events(
+    pub fn notifiable_events<F>(
         &self,
+        gists: &Gists<F>,
         range: Range<LogPos>,
         allowance: &mut usize,
-        mut visit: impl FnMut(NotifiableEvent<'_>) -> Result<ControlFlow<()>>,
+        mut visit: impl FnMut(NotifiableEvent<'_, F>) -> Result<ControlFlow<()>>,
     ) -> Result<Walked> {
-        let (mut memo, mut walked, user) = (AccessMemo::default(), Walked::Whole, self.viewer.user.as_str());
-        LOG.of(&self.id).scan(
-            &self.reader,
-            range.start..range.end.min(self.reach.end),
-            Direction::Backward,
-            |pos, number| {
-                if *allowance == 0 {
-                    walked = Walked::Partly(pos.next());
-                    return Ok(ControlFlow::Break(()));
-                }
-                *allowance -= 1;
-                let event = self.data().shared(number)?;
-                let joined =
-                    self.access_to(&mut memo, &event)?.and_then(|access| access.membership) == Some(Membership::Join);
-                if joined
-                    && (event.kind.as_str(), event.state_key.as_deref()) == (MEMBER, Some(user))
-                    && let Some(states) = event.states
-                    && self.data().membership(states.before, user)? != Some(Membership::Join)
-                {
-                    walked = Walked::ToTheJoin;
-                } else if joined && pos.offset >= 0 && visit(NotifiableEvent { pos, view: self, event })?.is_break() {
-                    walked = Walked::Partly(pos);
-                }
-                Ok(if walked == Walked::Whole { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
-            },
-        )?;
-        Ok(walked)
+        let (mut range, user) = (range.start..range.end.min(self.reach.end), self.viewer.user.as_str());
+        let revised = REVISED.of(&self.id).written_at(&self.reader, ())?;
+        let is_joined = |state| Ok::<_, weft_store::Error>(self.membership_in(state)? == Some(Membership::Join));
+        // The last block that was used, and the last state of which it is known whether the viewer is joined in it.
+        let (mut held, mut known) = (None::<(BlockNo, Arc<Block<F>>)>, None::<(StateId, bool)>);
+        while !range.is_empty() {
+            let pos = range.end.previous();
+            let (number, index) = block_of(pos);
+            held.take_if(|(held, _)| *held != number);
+            let (_, block) = held.get_or_insert_with(|| (number, gists.block(&self.id, number, revised)));
+            let gist = match block.gists[index].get() {
+                Some(gist) => gist,
+                None => match self.last_entry(range.clone())? {
+                    Some((last, event)) if last == pos => {
+                        let made = Box::new(self.gist(pos, event, gists.facts_of)?);
+                        block.gists[index].get_or_init(|| made)
+                    }
+                    last => {
+                        range.end = last.map_or(range.start, |(last, _)| last.next());
+                        continue;
+                    }
+                },
+            };
+            let Some(left) = allowance.checked_sub(1) else { return Ok(Walked::Partly(range.end)) };
+            (*allowance, range.end) = (left, pos);
+            let Some(States { before, after, .. }) = gist.states else { continue };
+            let joined =
+                known.filter(|(state, _)| *state == after).map_or_else(|| is_joined(after), |(_, is)| Ok(is))?;
+            let was_joined = if gist.member.as_deref() == Some(user) { is_joined(before)? } else { joined };
+            known = Some((before, was_joined));
+            if joined && !was_joined {
+                return Ok(Walked::ToTheJoin);
+            }
+            if joined && pos.offset >= 0 && visit(NotifiableEvent { pos, view: self, gist })?.is_break() {
+                return Ok(Walked::Partly(pos));
+            }
+        }
+        Ok(Walked::Whole)
+    }
+
+    /// Up to `count` of the room's last events as of `position`, from `since` on or else of one batch. It shows none of them.
+    pub fn news<F>(
+        &self,
+        gists: &Gists<F>,
+        position: Position,
+        since: Option<LogPos>,
+        count: usize,
+    ) -> Result<News<F>> {
+        let (end, revised) = (self.mark_at(position)?.end, REVISED.of(&self.id).written_at(&self.reader, ())?);
+        let start = LogPos { offset: end.offset.saturating_sub_unsigned(count as u64).max(0), ..end };
+        let since =
+            since.map_or_else(|| self.mark_at(Position(position.0.saturating_sub(1))).map(|mark| mark.end), Ok)?;
+        let start = start.max(since).min(end);
+        let mut entries = Vec::new();
+        self.data().scan_log(start..end, Direction::Backward, |pos, event| {
+            let (number, index) = block_of(pos);
+            let block = gists.block(&self.id, number, revised);
+            if block.gists[index].get().is_none() {
+                drop(block.gists[index].set(Box::new(self.gist(pos, event, gists.facts_of)?)));
+            }
+            entries.push((pos, block));
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(News { range: start..end, members: self.counts().unwrap_or_default().0, entries })
     }
 
     /// The last batch up to `position` that changed the room, and the part of the log that it added.

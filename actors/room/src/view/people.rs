@@ -3,13 +3,13 @@
 //! A local user goes by their profile. A remote one goes by their name in such a room, so that a name used in a
 //! private room finds them only for its members.
 
-use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
+use std::{collections::BTreeMap, ops::ControlFlow};
 
-use ruma::{OwnedRoomId, OwnedUserId, RoomId, UserId};
+use ruma::{OwnedRoomId, OwnedUserId, RoomId, ServerName, UserId};
 use weft_core::log::{
     actor::RoomLayer,
-    index::PEOPLE,
-    record::{data::RoomData, roster::Roster, state::Visibility},
+    index::{PEOPLE, STEMS},
+    record::{data::RoomData, roster::Roster, state::Visibility, tables::JOINED_MEMBERS},
 };
 use weft_event::{JOIN_RULES, MEMBER, pdu::field};
 use weft_store::{
@@ -21,34 +21,51 @@ use weft_store::{
 use super::{Viewer, state::Appearance};
 
 const MAX_RESULTS: usize = 100;
-/// How many matches are ranked.
-const MAX_MATCHES: usize = 2000;
+/// How many matches are ranked. Those in which a term is a whole word come first.
+const MAX_MATCHES: usize = 500;
 
 /// The best matches, and whether there were more.
 pub async fn find_people(
-    hs: &Arc<RoomLayer>,
+    hs: &RoomLayer,
     viewer: Viewer,
     term: &str,
     limit: usize,
 ) -> Result<(Vec<(OwnedUserId, Appearance)>, bool)> {
-    let (this, query) = (hs.clone(), Query::new(term));
-    let found = hs.rt.tasks.blocking(move || {
-        let mut finder = Finder { hs: &this, reader: this.reader(), user: &viewer.user, rooms: BTreeMap::new() };
-        finder.find(&query, limit.min(MAX_RESULTS))
+    let query = Query::new(term);
+    let found = hs.read(|| {
+        let (rooms, judged) = Default::default();
+        let finder = Finder { hs, reader: hs.reader(), user: &viewer.user, query: &query, rooms, judged, matches: 0 };
+        finder.find(limit.min(MAX_RESULTS))
     });
-    found.await.ok_or_else(|| Error::invariant("a search panicked"))?
+    found.await
+}
+
+/// Visits who has a stem that starts with `start`, and in which room.
+fn holders(
+    reader: &Reader,
+    start: &str,
+    mut visit: impl FnMut(&str, Option<&RoomId>) -> Result<ControlFlow<()>>,
+) -> Result<()> {
+    let [first, end] = [start.to_owned(), format!("{start}{}", char::MAX)].map(|stem| (stem, Default::default()));
+    STEMS
+        .of(&Global)
+        .scan(reader, first..end, Direction::Forward, |(_, (who, room)), ()| visit(&who, room.as_str().try_into().ok()))
 }
 
 struct Finder<'a> {
     hs: &'a RoomLayer,
     reader: Reader,
     user: &'a UserId,
+    query: &'a Query,
     /// Whether each room seen so far is open to all, and whether the viewer is in it.
     rooms: BTreeMap<OwnedRoomId, (bool, bool)>,
+    /// Who is settled, with their rank and the room that reveals them if they match.
+    judged: BTreeMap<OwnedUserId, Option<(f64, OwnedRoomId)>>,
+    matches: usize,
 }
 
-impl Finder<'_> {
-    fn reveals(&mut self, room: &RoomId, person: &UserId) -> Result<bool> {
+impl<'a> Finder<'a> {
+    fn access(&mut self, room: &RoomId) -> Result<(bool, bool)> {
         if !self.rooms.contains_key(room) {
             let data = RoomData { read: &self.reader, env: &self.hs.env, id: room };
             let mut open = false;
@@ -59,7 +76,11 @@ impl Finder<'_> {
             }
             self.rooms.insert(room.to_owned(), (open, Roster(&self.reader).is_joined(room, self.user)?));
         }
-        let (open, shared) = self.rooms[room];
+        Ok(self.rooms[room])
+    }
+
+    fn reveals(&mut self, room: &RoomId, person: &UserId) -> Result<bool> {
+        let (open, shared) = self.access(room)?;
         Ok(open || (shared && person != self.user))
     }
 
@@ -76,32 +97,77 @@ impl Finder<'_> {
         Ok(Appearance::new(|key| content.and_then(|content| field(content, key))))
     }
 
-    fn find(&mut self, query: &Query, limit: usize) -> Result<(Vec<(OwnedUserId, Appearance)>, bool)> {
-        if query.is_empty() {
-            return Ok((Vec::new(), false));
+    /// The start of a term that the fewest people have, as far as a short look at each tells.
+    fn rarest(&self) -> Result<Option<&'a str>> {
+        let mut starts = Vec::from_iter(self.query.stems());
+        starts.sort_by_key(|start| std::cmp::Reverse(start.len()));
+        let (mut rarest, mut fewest) = (starts.first().copied(), MAX_MATCHES);
+        for start in starts.iter().filter(|_| starts.len() > 1) {
+            let mut count = 0;
+            holders(&self.reader, start, |who, room| {
+                count += match <&ServerName>::try_from(who).ok().zip(room) {
+                    Some((server, room)) => Roster(&self.reader).count_on(room, server)? as usize,
+                    None => 1,
+                };
+                Ok(if count < fewest { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+            })?;
+            if count < fewest {
+                (rarest, fewest) = (Some(*start), count);
+            }
         }
-        // Rows are in order of user, so those of one who is settled are skipped.
-        let (mut matches, mut settled, reader) = (Vec::new(), None, self.reader.clone());
-        PEOPLE.of(&Global).scan(&reader, .., Direction::Forward, |(person, room), mut name| {
-            if settled.as_ref() == Some(&person) || !self.reveals(&room, &person)? {
-                return Ok(ControlFlow::Continue(()));
+        Ok(rarest)
+    }
+
+    fn progress(&self) -> ControlFlow<()> {
+        if self.matches < MAX_MATCHES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    }
+
+    /// Holds a member of `room` against the query, if that room reveals them.
+    fn judge(&mut self, person: &UserId, room: &RoomId) -> Result<()> {
+        if self.judged.contains_key(person) || !self.reveals(room, person)? {
+            return Ok(());
+        }
+        let name = match self.hs.is_local(person) {
+            true => self.appearance(room, person)?.display_name,
+            false => PEOPLE.of(&Global).get(&self.reader, (person, room))?.flatten(),
+        };
+        let rank = self.query.rank(&format!("{person} {}", name.unwrap_or_default()));
+        if rank.is_some() || self.hs.is_local(person) {
+            self.judged.insert(person.to_owned(), rank.map(|rank| (rank, room.to_owned())));
+        }
+        self.matches += usize::from(rank.is_some());
+        Ok(())
+    }
+
+    fn judge_holder(&mut self, who: &str, room: Option<&RoomId>) -> Result<()> {
+        let reader = self.reader.clone();
+        match (<&UserId>::try_from(who), room) {
+            (Ok(person), Some(room)) => self.judge(person, room),
+            (Ok(person), None) => PEOPLE.of(&Global).within(person).scan(&reader, .., Direction::Forward, |room, _| {
+                self.judge(person, &room)?;
+                Ok(if self.judged.contains_key(person) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            }),
+            (Err(_), Some(room)) if self.access(room)? != (false, false) => {
+                let members = JOINED_MEMBERS.of(room).within(<&ServerName>::try_from(who).map_err(Error::invariant)?);
+                members.scan(&reader, .., Direction::Forward, |person, ()| {
+                    self.judge(&person, room).map(|()| self.progress())
+                })
             }
-            if self.hs.is_local(&person) {
-                name = self.appearance(&room, &person)?.display_name;
-                settled = Some(person.clone());
-            }
-            if let Some(rank) = query.rank(&format!("{person} {}", name.unwrap_or_default())) {
-                settled = Some(person.clone());
-                matches.push((rank, person, room));
-            }
-            Ok(if matches.len() < MAX_MATCHES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
-        })?;
-        matches.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let limited = matches.len() > limit;
-        let shown = matches.into_iter().take(limit).map(|(_, person, room)| {
-            let appearance = self.appearance(&room, &person)?;
-            Ok((person, appearance))
-        });
-        Ok((shown.collect::<Result<_>>()?, limited))
+            (Err(_), _) => Ok(()),
+        }
+    }
+
+    fn find(mut self, limit: usize) -> Result<(Vec<(OwnedUserId, Appearance)>, bool)> {
+        if let Some(start) = self.rarest()? {
+            holders(&self.reader.clone(), start, |who, room| self.judge_holder(who, room).map(|()| self.progress()))?;
+        }
+        let mut matches =
+            Vec::from_iter(self.judged.iter().filter_map(|(person, found)| Some((person, found.as_ref()?))));
+        matches.sort_by(|(_, a), (_, b)| b.0.total_cmp(&a.0));
+        let shown = matches
+            .iter()
+            .take(limit)
+            .map(|(person, (_, room))| Ok(((*person).clone(), self.appearance(room, person)?)));
+        Ok((shown.collect::<Result<_>>()?, matches.len() > limit))
     }
 }

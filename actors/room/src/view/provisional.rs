@@ -11,7 +11,7 @@ use weft_core::log::{
 use weft_event::MEMBER;
 use weft_store::{
     Result,
-    db::{Direction, Position, Seq},
+    db::{Direction, Position},
 };
 
 use super::{RoomView, recent::member_slot, timeline::Seen};
@@ -90,8 +90,7 @@ impl RoomView<'_> {
     ) -> Result<Changed> {
         let mut changed = Changed::default();
         let Some(token) = token else { return Ok(changed) };
-        let rows = RETOLD.of(&self.id).range(&self.reader, Seq::after(token).., Direction::Forward, usize::MAX)?;
-        for (_, retold) in rows {
+        for (_, retold) in RETOLD.of(&self.id).tail(&self.reader, token)?.into_iter().rev() {
             let Retold::Whole(event) = retold else {
                 changed.history = true;
                 continue;

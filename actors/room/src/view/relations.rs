@@ -1,21 +1,17 @@
 //! Pages of an event's children, and of a room's threads.
 
-use std::{
-    collections::BTreeMap,
-    ops::{Bound, ControlFlow},
-};
+use std::ops::{Bound, ControlFlow};
 
 use ruma::{EventId, serde::Raw};
 use weft_core::log::{
-    index::THREADS,
-    record::event::{EventNo, LogPos},
+    index::{RECURSION_DEPTH, Relation, THREADS},
+    record::event::{Fate, LogPos, StoredEvent},
 };
 use weft_event::Membership;
 use weft_store::{Result, db::Direction};
 
 use super::{RoomView, render::Form, visibility::AccessMemo};
 
-pub const RECURSION_DEPTH: u32 = 3;
 const DEFAULT_LIMIT: usize = 50;
 const MAX_LIMIT: usize = 500;
 /// How many events one request examines, however few of them it shows.
@@ -48,62 +44,47 @@ impl RoomView<'_> {
         let (data, ignored) = (self.data(), self.hs.env.features.ignored_users(&self.reader, &self.viewer.user)?);
         let (limit, renderer, mut memo) = (page_size(query.limit), self.renderer(Form::Full), AccessMemo::default());
 
-        let mut events = Vec::new();
-        let mut show = |event: EventNo| -> Result<ControlFlow<()>> {
-            let event = data.event(event)?;
-            if query.kind.as_ref().is_none_or(|kind| *kind == event.kind)
+        let (mut events, mut examined, mut stopped) = (Vec::new(), 0, None);
+        data.kin(parent, (query.rel_type.as_deref(), query.recurse), start..end, query.direction, |pos, event| {
+            let (event, mut access) = (data.shared(event)?, None);
+            if event.fate == Fate::Logged(pos)
+                && self.leads_to(parent, &event, query)?
                 && !ignored.contains(&event.sender)
                 && !self.is_erased(&event)?
-                && let Some(access) = self.access_to(&mut memo, &event)?
             {
-                if events.len() == limit {
-                    return Ok(ControlFlow::Break(()));
-                }
+                access = self.access_to(&mut memo, &event)?;
+            }
+            if examined == MAX_EXAMINED || (access.is_some() && events.len() == limit) {
+                stopped = Some(pos);
+                return Ok(ControlFlow::Break(()));
+            }
+            examined += 1;
+            if let Some(access) = access {
                 events.push(renderer.render(&event, access.membership.or(Some(Membership::Leave)))?);
             }
             Ok(ControlFlow::Continue(()))
-        };
-        let mut stopped = None;
-        if query.recurse {
-            let mut found = self.descendants(parent, query)?;
-            found.retain(|pos, _| (start..end).contains(pos));
-            while let Some((pos, event)) = if forward { found.pop_first() } else { found.pop_last() } {
-                if show(event)?.is_break() {
-                    stopped = Some(pos);
-                    break;
-                }
-            }
-        } else {
-            stopped = data.children(parent, start..end, query.direction, |_, child| {
-                let wanted = query.rel_type.as_ref().is_none_or(|wanted| *wanted == child.rel_type);
-                if wanted { show(child.event) } else { Ok(ControlFlow::Continue(())) }
-            })?;
-        }
+        })?;
         Ok((events, stopped.map(|pos| if forward { pos } else { pos.next() }.to_string())))
     }
 
-    /// The events that lead to `root` through matching events only.
-    fn descendants(&self, root: &EventId, query: &RelationQuery) -> Result<BTreeMap<LogPos, EventNo>> {
-        let (data, mut found, mut parents, mut examined) = (self.data(), BTreeMap::new(), vec![root.to_owned()], 0);
+    /// Whether `event` relates to `root`, through matching events only.
+    fn leads_to(&self, root: &EventId, event: &StoredEvent, query: &RelationQuery) -> Result<bool> {
+        let mut link = None;
         for _ in 0..RECURSION_DEPTH {
-            for parent in std::mem::take(&mut parents) {
-                data.children(&parent, ..self.reach.end, query.direction, |pos, child| {
-                    examined += 1;
-                    if examined > MAX_EXAMINED {
-                        return Ok(ControlFlow::Break(()));
-                    }
-                    if query.rel_type.as_ref().is_none_or(|wanted| *wanted == child.rel_type) {
-                        let event = data.event(child.event)?;
-                        if query.kind.as_ref().is_none_or(|kind| *kind == event.kind) {
-                            found.insert(pos, child.event);
-                            parents.push(event.id);
-                        }
-                    }
-                    Ok(ControlFlow::Continue(()))
-                })?;
+            let event = link.as_ref().unwrap_or(event);
+            let matches = |relation: &Relation| {
+                matches!(event.fate, Fate::Logged(pos) if pos < self.reach.end)
+                    && query.kind.as_ref().is_none_or(|kind| *kind == event.kind)
+                    && query.rel_type.as_ref().is_none_or(|wanted| *wanted == relation.rel_type)
+            };
+            let Some(relation) = Relation::of(event.content()?).filter(matches) else { break };
+            if relation.event_id == root {
+                return Ok(true);
             }
+            let Some((_, parent)) = self.data().find(&relation.event_id)? else { break };
+            link = Some(parent);
         }
-        Ok(found)
+        Ok(false)
     }
 
     /// Thread roots, the one with the latest reply first.

@@ -106,6 +106,6 @@ impl RoomView<'_> {
     }
 
     pub fn was_joined(&self, mark: Mark) -> Result<bool> {
-        Ok(self.data().membership(mark.state, self.viewer.user.as_str())? == Some(Membership::Join))
+        Ok(self.membership_in(mark.state)? == Some(Membership::Join))
     }
 }

@@ -27,7 +27,7 @@ impl RoomView<'_> {
             return Ok(access);
         }
         let data = self.data();
-        let membership = data.membership(state, self.viewer.user.as_str())?;
+        let membership = self.membership_in(state)?;
         let visibility = data.visibility(if weft_store::plants::planted!("visibility_as_of_now") {
             self.reach.state
         } else {

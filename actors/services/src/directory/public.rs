@@ -148,7 +148,9 @@ pub async fn list(
     server: Option<&ServerName>,
     ask: listing::Request,
 ) -> Result<listing::Response> {
-    let Some(server) = server.filter(|server| *server != hs.name()) else { return list_local(hs, &ask) };
+    let Some(server) = server.filter(|server| *server != hs.name()) else {
+        return hs.read(|| list_local(hs, &ask)).await;
+    };
     if !ask.filter.is_empty() {
         return Ok(remote::listing(&request_fields(hs, server, ask).await?));
     }

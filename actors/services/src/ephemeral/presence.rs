@@ -19,10 +19,11 @@ use weft_federation::{
     edu,
     link::{Weight, owe_status, post_status, post_user_edu},
 };
-use weft_room::{Room, Roster, Viewer};
+use weft_room::{Room, Roster, Shown, Viewer, show};
 use weft_store::{
     Error, Result, StoreLayer,
     db::{Global, Notice, Position, Snapshot, Stamped, Table, Txn},
+    unordered::Unordered,
 };
 
 use crate::ServiceLayer;
@@ -119,8 +120,7 @@ impl Presence {
             _ => PRESENT.of(&Global).put(txn, user, &()),
         }
         if (self.status, &self.message, self.active) != (old.status, &old.message, old.active) {
-            let rooms = Roster(txn).rooms_of(user)?;
-            txn.notify(Notice::Presence { user: user.to_owned(), rooms });
+            txn.notify(Notice::Presence(user.to_owned()));
             hs.config.services.presence_changed(txn, user, || self.event(user, hs.now_ms()))?;
         }
         Ok(())
@@ -135,7 +135,7 @@ impl Presence {
 type ByDevice = BTreeMap<OwnedDeviceId, (Status, Duration)>;
 
 #[derive(Default)]
-pub(crate) struct Claims(Mutex<BTreeMap<OwnedUserId, ByDevice>>);
+pub(crate) struct Claims(Mutex<Unordered<OwnedUserId, ByDevice>>);
 
 impl Claims {
     fn make(hs: &ServiceLayer, viewer: &Viewer, status: Status, lasts: Duration) {
@@ -143,6 +143,16 @@ impl Claims {
         let mut users = hs.claims.0.lock();
         let claim = users.entry(viewer.user.clone()).or_default().entry(viewer.device.clone()).or_default();
         *claim = (status, if claim.0 == status { until.max(claim.1) } else { until });
+    }
+
+    /// Extends the device's claim if that is live and the same, and then gives the best live claim. The alarm stays where
+    /// it is, and is set again when it rings.
+    fn renew(hs: &ServiceLayer, viewer: &Viewer, status: Status, lasts: Duration) -> Option<Status> {
+        let (now, mut users) = (hs.rt.clock.uptime(), hs.claims.0.lock());
+        let claims = users.get_mut(&viewer.user)?;
+        let (_, until) = claims.get_mut(&viewer.device).filter(|claim| claim.0 == status && claim.1 > now)?;
+        *until = (now + lasts).max(*until);
+        claims.values().filter(|(_, until)| *until > now).map(|(status, _)| *status).max()
     }
 
     /// The best live claim. Sets the user's alarm for when the next one lapses.
@@ -183,9 +193,12 @@ pub async fn syncing(hs: &Arc<ServiceLayer>, viewer: &Viewer, status: Status, ti
     if status == Status::Offline || !hs.config.presence.enabled {
         return Ok(());
     }
-    Claims::make(hs, viewer, status, timeout + BETWEEN_SYNCS);
-    let stale = Presence::of(&hs.reader(), &viewer.user)?.is_stale(Claims::best(hs, &viewer.user), hs.now_ms());
-    if stale && let Err(error) = settle(hs, &viewer.user, None).await {
+    let best = Claims::renew(hs, viewer, status, timeout + BETWEEN_SYNCS).unwrap_or_else(|| {
+        Claims::make(hs, viewer, status, timeout + BETWEEN_SYNCS);
+        Claims::best(hs, &viewer.user)
+    });
+    let stale = Presence::of(&hs.reader(), &viewer.user)?.is_stale(best, hs.now_ms());
+    if stale && let Err(error) = Box::pin(settle(hs, &viewer.user, None)).await {
         hs.metrics.note(&error);
     }
     Ok(())
@@ -214,7 +227,10 @@ pub fn get(hs: &StoreLayer, viewer: &Viewer, user: &UserId) -> Result<PresenceEv
 
 pub(crate) async fn expire(hs: &Arc<ServiceLayer>, user: &UserId) -> Result<()> {
     if hs.is_local(user) {
-        return settle(hs, user, None).await;
+        // While a claim lives, so does the alarm, which would also put right what a turn under way has yet to store.
+        let best = Claims::best(hs, user);
+        let is_settled = best != Status::Offline && !Presence::of(&hs.reader(), user)?.is_stale(best, hs.now_ms());
+        return if is_settled { Ok(()) } else { settle(hs, user, None).await };
     }
     let this = hs.clone();
     let turn = hs.user(user, move |txn, user| {
@@ -234,6 +250,14 @@ pub(crate) fn resume(hs: &ServiceLayer) -> Result<()> {
     for (user, ()) in PRESENT.of(&Global).all(&hs.reader())? {
         let grace = if hs.is_local(&user) { BETWEEN_SYNCS } else { REMOTE };
         hs.alarms.set(Alarm::Presence(user), hs.rt.clock.uptime() + grace);
+    }
+    Ok(())
+}
+
+/// Called by a room, in the batch in which `user` starts or stops being joined.
+pub fn member_moved(room: &mut Room<'_>, user: &UserId, joined: bool) -> Result<()> {
+    if !joined || room.is_local(user) || STORED.of(user).get(room.txn, ())?.is_some() {
+        room.txn.notify(Notice::Company { user: user.to_owned(), room: room.id.to_owned() });
     }
     Ok(())
 }
@@ -297,18 +321,35 @@ pub async fn receive(hs: &Arc<ServiceLayer>, origin: &ServerName, content: &RawV
     futures_util::future::join_all(turns).await.into_iter().collect()
 }
 
-/// The `m.presence` event of `user` if it changed after `since`, or with no `since` if there is anything to say.
-pub fn changed(
-    read: &dyn Snapshot,
-    user: &UserId,
-    since: Option<Position>,
-    now_ms: u64,
-) -> Result<Option<PresenceEvent>> {
-    let stored = STORED.of(user).get(read, ())?.filter(|Stamped { at, value }| match since {
-        Some(since) => *at > since,
-        None => value.status != Status::Offline || value.message.is_some(),
-    });
-    Ok(stored.map(|stored| stored.value.event(user, now_ms)))
+/// A user's stored presence, which all who are told of it share.
+pub struct Latest {
+    pub user: OwnedUserId,
+    pub at: Position,
+    presence: Presence,
+    /// The event, and when it was made.
+    shown: Mutex<Option<(u64, Shown)>>,
+}
+
+impl Latest {
+    pub fn of(read: &dyn Snapshot, user: &UserId) -> Result<Option<Arc<Self>>> {
+        let stored = STORED.of(user).get(read, ())?;
+        let latest = |Stamped { at, value }| Self { user: user.to_owned(), at, presence: value, shown: None.into() };
+        Ok(stored.map(latest).map(Arc::new))
+    }
+
+    /// Whether it differs from what a client assumes of someone it has not heard of.
+    pub fn says_anything(&self) -> bool {
+        self.presence.status != Status::Offline || self.presence.message.is_some()
+    }
+
+    /// The `m.presence` event. Its `last_active_ago` may be a second old.
+    pub fn show(&self, now_ms: u64) -> Result<Shown> {
+        let mut shown = self.shown.lock();
+        match &*shown {
+            Some((made_ms, event)) if self.presence.active || now_ms.abs_diff(*made_ms) < 1000 => Ok(event.clone()),
+            _ => Ok(shown.insert((now_ms, show(&self.presence.event(&self.user, now_ms))?)).1.clone()),
+        }
+    }
 }
 
 weft_store::catalog!(STORED, PRESENT);

@@ -1,12 +1,12 @@
 //! Read receipts. The room's actor writes them, and each only ever moves forward in the log.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use ruma::{
     EventId, MilliSecondsSinceUnixEpoch, OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, ServerName, UInt, UserId,
     api::federation::transactions::edu::{ReceiptContent, ReceiptData, ReceiptMap},
     events::{
-        StaticEventContent, SyncEphemeralRoomEvent,
+        StaticEventContent,
         fully_read::FullyReadEventContent,
         receipt::{Receipt, ReceiptEventContent, ReceiptThread},
     },
@@ -100,10 +100,12 @@ fn record(room: &mut Room<'_>, key: &Key, event: OwnedEventId, ts: u64) -> Resul
     };
     crate::appservice::rooms::owe_ephemeral(room, (kind != PUBLIC).then_some(user), content)?;
     rows(room.id).put(room.txn, key, &Read { event, ts, place: place.or(old.and_then(|old| old.place)) })?;
-    room.txn.notify(match kind.as_str() {
-        PUBLIC => Notice::Room(room.id.to_owned()),
-        _ => Notice::User { user: user.clone(), room: Some(room.id.to_owned()) },
-    });
+    if kind == PUBLIC {
+        room.txn.notify(Notice::Receipt(room.id.to_owned()));
+    }
+    if room.is_local(user) {
+        room.txn.notify(Notice::User { user: user.clone(), room: Some(room.id.to_owned()) });
+    }
     Ok(true)
 }
 
@@ -211,38 +213,36 @@ pub async fn receive(hs: &RoomLayer, origin: &ServerName, content: &RawValue) ->
     Ok(())
 }
 
-/// The `m.receipt` events that bring `viewer` up to date from `since`. Past `limit` receipts, only
-/// the newest and the viewer's own are given.
-///
-/// There are several only if one user has the same type of receipt on one event for several threads. The
-/// unthreaded one is then in the first.
-pub fn changed(
-    read: &dyn Snapshot,
-    room: &RoomId,
-    viewer: &UserId,
-    since: Option<Position>,
-    limit: usize,
-    shown: impl Fn(&UserId) -> bool,
-) -> Result<Vec<SyncEphemeralRoomEvent<ReceiptEventContent>>> {
-    let mut receipts = rows(room).changed(read, since, limit)?;
-    if receipts.len() == limit {
-        receipts.retain(|((user, _), _)| user != viewer);
-        let own = RECEIPTS.of(room).within(viewer).all(read)?;
-        receipts.extend(own.into_iter().map(|(key, read)| ((viewer.to_owned(), key), read.value)));
-    }
-    receipts.sort_by_key(|((_, (_, thread)), _)| !thread.is_empty());
-    let (mut contents, mut taken) = (Vec::new(), BTreeSet::new());
-    for (key @ (user, (kind, _)), Read { event, ts, .. }) in &receipts {
-        if (kind == PUBLIC || user == viewer) && shown(user) {
-            let mut index = 0;
-            while !taken.insert((index, event, kind, user)) {
-                index += 1;
-            }
-            contents.resize(contents.len().max(index + 1), ReceiptEventContent(BTreeMap::new()));
-            add_to(&mut contents[index], key, event, *ts)?;
-        }
-    }
-    Ok(contents.into_iter().map(SyncEphemeralRoomEvent::new).collect())
+/// A receipt as it stands.
+pub struct Current {
+    pub at: Position,
+    pub user: OwnedUserId,
+    pub is_public: bool,
+    pub event: OwnedEventId,
+    pub receipt: Receipt,
+}
+
+fn current(((user, (kind, thread)), Stamped { at, value }): (Key, Stamped<Read>)) -> Result<Current> {
+    Ok(Current { at, user, is_public: kind == PUBLIC, event: value.event, receipt: receipt(value.ts, &thread)? })
+}
+
+pub fn last_change(read: &dyn Snapshot, room: &RoomId) -> Result<Option<Position>> {
+    rows(room).last_change(read)
+}
+
+/// The last `limit` receipts to move after `since`, oldest first. A private one may be shown only to its user.
+pub fn changed(read: &dyn Snapshot, room: &RoomId, since: Position, limit: usize) -> Result<Vec<Current>> {
+    rows(room).changed(read, Some(since), limit)?.into_iter().map(current).collect()
+}
+
+pub fn of_user(read: &dyn Snapshot, room: &RoomId, user: &UserId) -> Result<Vec<Current>> {
+    RECEIPTS
+        .of(room)
+        .within(user)
+        .all(read)?
+        .into_iter()
+        .map(|(key, row)| current(((user.to_owned(), key), row)))
+        .collect()
 }
 
 weft_store::catalog!(RECEIPTS, CHANGES);

@@ -47,7 +47,7 @@ pub fn record(room: &mut Room<'_>, user: &UserId, typing: bool) -> Result<bool> 
         rows.delete(room.txn, user)
     }
     CHANGED.of(room.id).stamp(room.txn, (), &());
-    room.txn.notify(Notice::Room(room.id.to_owned()));
+    room.txn.notify(Notice::Typing(room.id.to_owned()));
     crate::appservice::rooms::owe_ephemeral(room, None, |room| typists(room.txn, room.id, |_| true))?;
     Ok(true)
 }

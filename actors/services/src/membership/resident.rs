@@ -126,14 +126,16 @@ pub async fn accept_join(
     let admitted =
         admit_endorsed(hs, join, move |room| if vouching { restricted::check(room, &here, &user) } else { Ok(()) });
     answer.event = Some(bill.settle(admitted.await)?.json);
-    let view = ServerView::after_join(hs, origin, room, id)?;
-    let before = if omit_members {
-        let (before, servers) = view.partial_state(id)?;
-        (answer.members_omitted, answer.servers_in_room) = (true, Some(Vec::from_iter(servers)));
-        before
-    } else {
-        view.state(id)?
-    };
+    let read = hs.read(|| {
+        let view = ServerView::after_join(hs, origin, room, id)?;
+        if omit_members {
+            view.partial_state(id).map(|(before, servers)| (before, Some(Vec::from_iter(servers))))
+        } else {
+            view.state(id).map(|before| (before, None))
+        }
+    });
+    let (before, servers) = read.await?;
+    (answer.members_omitted, answer.servers_in_room) = (omit_members, servers);
     (answer.state, answer.auth_chain) = (before.state, before.auth_chain);
     Ok(answer)
 }

@@ -181,6 +181,8 @@ pub struct WellKnown {
 #[serde(default, deny_unknown_fields)]
 pub struct Rooms {
     pub max_fork_window: usize,
+    /// With more listeners than this, a room's typing, receipts and presence are paced.
+    pub crowd_size: usize,
     pub directory_over_federation: bool,
     pub directory_without_token: bool,
     #[serde(deserialize_with = "crate::version::supported")]
@@ -191,6 +193,7 @@ impl Default for Rooms {
     fn default() -> Self {
         Self {
             max_fork_window: 512,
+            crowd_size: 50,
             directory_over_federation: false,
             directory_without_token: false,
             default_version: crate::version::DEFAULT,
@@ -268,6 +271,15 @@ pub struct Cache {
 impl Cache {
     pub fn idle(&self) -> Duration {
         Duration::from_secs(self.idle_seconds.max(1))
+    }
+
+    pub fn rows_bytes(&self) -> usize {
+        self.rows_mib.saturating_mul(1 << 20)
+    }
+
+    /// For each of the caches of what is worked out from rows: unread counts, the gists of events, and receipts.
+    pub fn derived_bytes(&self) -> usize {
+        (self.rows_bytes() / 8).max(1 << 20)
     }
 
     pub fn store_bytes(&self) -> usize {

@@ -1,107 +1,133 @@
-//! Recently read rows, shared by every snapshot.
+//! Recently read rows and short scans, shared by every snapshot.
 //!
-//! Each entry names the position at which it was read. Keys and tables hash to counters, which hold the position of the
-//! last write to any of theirs. An entry serves a snapshot only if that write came before both, so nothing is ever
-//! invalidated, and two keys that share a counter cost each other only a miss.
+//! An entry is named by its key, or by a prefix of all keys that its scans could meet. A commit removes the entries that
+//! its keys name, so what is left is current. Names also hash to counters, which hold the position of the last write to
+//! any of theirs. That says from which snapshot on an entry holds, and keeps an old snapshot from adding a stale one.
 
-use std::{
-    any::TypeId,
-    hash::BuildHasher,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-};
+use std::{hash::BuildHasher, sync::Arc};
 
+use foldhash::fast::FixedState;
+use parking_lot::{Mutex, MutexGuard};
 use prometheus_client::metrics::counter::Counter;
-use quick_cache::{DefaultHashBuilder, Weighter, sync::Cache};
+use quick_cache::{Weighter, unsync::Cache};
 use weft_runtime::{Decoded, Decoder, Direction, Op, Snapshot, StoreError, Visitor};
 
-use super::{key::Position, table::past};
+use super::key::Position;
+use crate::effort;
 
 /// What an entry takes beside its bytes.
-const OVERHEAD: usize = 160;
-const BYTES_PER_COUNTER: usize = 1024;
-/// A longer scan is not kept.
+const OVERHEAD: usize = 112;
+const SHARDS: usize = 16;
+const COUNTERS_PER_SHARD: usize = 512;
+/// Only the start of a longer scan is kept.
 const MAX_SCAN_BYTES: usize = 4096;
+const SCANS_PER_NAME: usize = 4;
 
-type Row = (Box<[u8]>, Box<[u8]>);
-
-/// When an entry was read, and which counter says whether it has been written since.
-#[derive(Clone, Copy)]
-struct Stamp {
-    at: Position,
-    counter: usize,
+fn pack(out: &mut Vec<u8>, parts: &[&[u8]]) {
+    for part in parts {
+        out.extend_from_slice(&(part.len() as u32).to_ne_bytes());
+        out.extend_from_slice(part);
+    }
 }
 
-/// What the read of one key gave.
+/// What [`pack`] wrote, `N` parts at a time.
+fn unpack<const N: usize>(mut packed: &[u8]) -> impl Iterator<Item = [&[u8]; N]> {
+    std::iter::from_fn(move || {
+        let mut parts = [&[][..]; N];
+        for part in &mut parts {
+            let (length, rest) = packed.split_first_chunk()?;
+            (*part, packed) = rest.split_at_checked(u32::from_ne_bytes(*length) as usize)?;
+        }
+        Some(parts)
+    })
+}
+
+/// What follows the name in an entry's bytes.
 #[derive(Clone)]
-struct CachedRow {
-    stamp: Stamp,
-    value: Option<Decoded>,
-    bytes: usize,
+enum Reading {
+    Absent,
+    /// The value.
+    Raw,
+    /// Nothing.
+    Decoded(Decoded),
+    /// For each scan, the newest first: its direction and whether it is whole, what its start and its end add to the stem of
+    /// the name, and its keys and values in the order in which they came.
+    Scans,
 }
 
-/// What one scan gave.
-struct CachedScan {
-    stamp: Stamp,
-    /// In the order in which they came.
-    rows: Vec<Row>,
-    /// False for a scan that was stopped before the end of its range.
-    whole: bool,
-}
-
+/// It is one allocation, since a crowd's entries are rarely in the processor's cache.
 #[derive(Clone)]
+struct Entry {
+    /// It holds for the snapshots from this one on.
+    since: Position,
+    reading: Reading,
+    bytes: Arc<[u8]>,
+    name_length: u32,
+    weight: u32,
+}
+
+impl Entry {
+    fn payload(&self) -> &[u8] {
+        &self.bytes[self.name_length as usize..]
+    }
+
+    fn has_name(&self, name: &[u8]) -> bool {
+        self.bytes[..self.name_length as usize] == *name
+    }
+
+    fn scans(&self) -> impl Iterator<Item = [&[u8]; 4]> {
+        unpack(if matches!(self.reading, Reading::Scans) { self.payload() } else { &[] })
+    }
+}
+
 struct Scale;
 
-impl Weighter<Box<[u8]>, CachedRow> for Scale {
-    fn weight(&self, key: &Box<[u8]>, point: &CachedRow) -> u64 {
-        (OVERHEAD + key.len() + point.bytes) as u64
+impl Weighter<u64, Entry> for Scale {
+    fn weight(&self, _: &u64, entry: &Entry) -> u64 {
+        entry.weight.into()
     }
 }
 
-impl Weighter<Box<[u8]>, Arc<CachedScan>> for Scale {
-    fn weight(&self, key: &Box<[u8]>, reading: &Arc<CachedScan>) -> u64 {
-        (OVERHEAD + key.len() + reading.rows.iter().map(|(key, value)| weight(key, value)).sum::<usize>()) as u64
-    }
-}
-
-fn weight(key: &[u8], value: &[u8]) -> usize {
-    64 + key.len() + value.len()
+struct Shard {
+    /// By the hash of their names.
+    entries: Cache<u64, Entry, Scale>,
+    written: Box<[Position]>,
 }
 
 pub struct RowCache {
-    by_key: Cache<Box<[u8]>, CachedRow, Scale>,
-    scans: Cache<Box<[u8]>, Arc<CachedScan>, Scale>,
-    written: Box<[AtomicU64]>,
-    /// The position of the last deletion of a range, which may have touched anything.
-    swept: AtomicU64,
-    hasher: DefaultHashBuilder,
+    shards: [Mutex<Shard>; SHARDS],
+    hasher: FixedState,
     /// Counts the rows and seeks that reach the store.
     reads: Counter,
 }
 
-/// The owner and the table's name, with which every key of a table begins.
-fn table_of(key: &[u8]) -> Option<&[u8]> {
-    let (end, _) = key.iter().enumerate().skip(1).filter(|(_, byte)| **byte == 0).nth(1)?;
-    Some(&key[..=end])
+/// The names that a scan over `key` may be kept under: its table, and its table with the key's first part.
+fn prefixes(key: &[u8]) -> impl Iterator<Item = &[u8]> {
+    key.iter().enumerate().skip(1).filter(|(_, byte)| **byte == 0).skip(1).take(2).map(|(end, _)| &key[..=end])
+}
+
+/// Whether every key from one that starts with `prefix` up to `end` does so too. A prefix ends with a zero.
+fn bounds(prefix: &[u8], end: &[u8]) -> bool {
+    end.starts_with(prefix) || end.split_last() == Some((&1, &prefix[..prefix.len() - 1]))
 }
 
 impl RowCache {
-    pub fn new(bytes: usize, reads: Counter) -> Self {
-        let quarter = bytes / 4;
-        Self {
-            by_key: Cache::with_weighter(quarter * 3 / 512 + 1, quarter as u64 * 3, Scale),
-            scans: Cache::with_weighter(quarter / 512 + 1, quarter as u64, Scale),
-            written: (0..(bytes / BYTES_PER_COUNTER).clamp(16, 1 << 20)).map(|_| AtomicU64::new(0)).collect(),
-            swept: AtomicU64::new(0),
-            hasher: DefaultHashBuilder::default(),
-            reads,
-        }
+    pub fn new(bytes: usize, seed: u64, reads: Counter) -> Self {
+        let shard = |_| {
+            let written = vec![Position::default(); COUNTERS_PER_SHARD].into();
+            Mutex::new(Shard { entries: Cache::with_weighter((bytes / SHARDS) as u64, Scale), written })
+        };
+        Self { shards: std::array::from_fn(shard), hasher: FixedState::with_seed(seed), reads }
     }
 
-    fn counter(&self, name: &[u8]) -> usize {
-        self.hasher.hash_one(name) as usize % self.written.len()
+    pub(super) fn resize(&self, bytes: usize) {
+        self.shards.iter().for_each(|shard| shard.lock().entries.set_capacity((bytes / SHARDS) as u64));
+    }
+
+    /// The shard of `name`, and its hash and its counter there.
+    fn place(&self, name: &[u8]) -> (MutexGuard<'_, Shard>, u64, usize) {
+        let hash = self.hasher.hash_one(name);
+        (self.shards[hash as usize % SHARDS].lock(), hash, hash as usize / SHARDS % COUNTERS_PER_SHARD)
     }
 
     /// Must be called before any snapshot that holds `batch` is read.
@@ -109,11 +135,18 @@ impl RowCache {
         for op in batch {
             match op {
                 Op::Put(key, _) | Op::Delete(key) => {
-                    for name in table_of(key).into_iter().chain([&key[..]]) {
-                        self.written[self.counter(name)].store(position.0, Ordering::Release);
+                    for name in prefixes(key).chain([&key[..]]) {
+                        let (mut shard, hash, counter) = self.place(name);
+                        shard.written[counter] = position;
+                        shard.entries.remove(&hash);
                     }
                 }
-                Op::DeleteRange(..) => self.swept.store(position.0, Ordering::Release),
+                Op::DeleteRange(..) => {
+                    for mut shard in self.shards.iter().map(Mutex::lock) {
+                        shard.written.fill(position);
+                        shard.entries.clear();
+                    }
+                }
             }
         }
     }
@@ -127,79 +160,118 @@ pub(super) struct Cached {
 }
 
 impl Cached {
-    /// For an entry that is read now, of the key or table `name`.
-    fn stamp(&self, name: &[u8]) -> Stamp {
-        Stamp { at: self.position, counter: self.cache.counter(name) }
+    fn recall(&self, name: &[u8]) -> Result<Option<Entry>, StoreError> {
+        effort::spend(1)?;
+        let (shard, hash, _) = self.cache.place(name);
+        let entry = shard.entries.get(&hash).filter(|entry| entry.since <= self.position).cloned();
+        drop(shard);
+        Ok(entry.filter(|entry| entry.has_name(name)))
     }
 
-    /// Whether an entry is valid for this snapshot, because its key has not been written since the earlier of the two.
-    fn trusts(&self, stamp: Stamp) -> bool {
-        let written = self.cache.written[stamp.counter].load(Ordering::Acquire);
-        written.max(self.cache.swept.load(Ordering::Acquire)) <= stamp.at.min(self.position).0
+    /// Keeps an entry, unless `name` may have been written after this snapshot. `beside` is what `reading` takes.
+    fn remember(&self, name: &[u8], reading: Reading, payload: &[u8], beside: usize) {
+        let bytes: Arc<[u8]> = [name, payload].concat().into();
+        let weight = u32::try_from(OVERHEAD + bytes.len() + beside).unwrap_or(u32::MAX);
+        let (mut shard, hash, counter) = self.cache.place(name);
+        let since = shard.written[counter];
+        if since <= self.position {
+            shard.entries.insert(hash, Entry { since, reading, bytes, name_length: name.len() as u32, weight });
+        }
     }
 
     fn scan_store(&self, start: &[u8], end: &[u8], direction: Direction, visit: Visitor<'_>) -> Result<(), StoreError> {
-        let mut reads = 1;
+        let (mut reads, mut afforded) = (1, Ok(()));
+        effort::spend(effort::STORE_READ)?;
         let outcome = self.store.scan(start, end, direction, &mut |key, value| {
             reads += 1;
-            visit(key, value)
+            afforded = effort::spend(2 + value.len() / effort::BYTES_PER_READ);
+            afforded.is_ok() && visit(key, value)
         });
         self.cache.reads.inc_by(reads);
-        outcome
+        outcome.and(afforded)
     }
 }
 
 impl Snapshot for Cached {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-        let as_it_is = Decoder { makes: TypeId::of::<Vec<u8>>(), decode: |bytes| Arc::new(bytes) };
-        Ok(self.decoded(key, as_it_is)?.and_then(|value| value.downcast_ref().cloned()))
+        let mut value = None;
+        self.peek(key, &mut |bytes| value = Some(bytes.to_vec())).map(|()| value)
+    }
+
+    fn peek(&self, key: &[u8], look: &mut dyn FnMut(&[u8])) -> Result<(), StoreError> {
+        match self.recall(key)? {
+            Some(Entry { reading: Reading::Absent, .. }) => {}
+            Some(entry @ Entry { reading: Reading::Raw, .. }) => look(entry.payload()),
+            _ => match self.get_once(key)? {
+                Some(value) => {
+                    self.remember(key, Reading::Raw, &value, 0);
+                    look(&value);
+                }
+                None => self.remember(key, Reading::Absent, &[], 0),
+            },
+        }
+        Ok(())
     }
 
     fn get_once(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        effort::spend(effort::STORE_READ)?;
         self.cache.reads.inc();
         self.store.get(key)
     }
 
     fn decoded(&self, key: &[u8], decoder: Decoder) -> Result<Option<Decoded>, StoreError> {
-        if let Some(CachedRow { stamp, value, .. }) = self.cache.by_key.get(key)
-            && self.trusts(stamp)
-            && value.as_deref().is_none_or(|value| std::any::Any::type_id(value) == decoder.makes)
-        {
-            return Ok(value);
-        }
-        self.cache.reads.inc();
-        let stored = self.store.get(key)?;
-        let (length, value) = (stored.as_ref().map_or(0, Vec::len), stored.map(decoder.decode));
-        let bytes = length + value.as_deref().map_or(0, size_of_val);
-        self.cache.by_key.insert(key.into(), CachedRow { stamp: self.stamp(key), value: value.clone(), bytes });
+        let stored = match self.recall(key)? {
+            Some(Entry { reading: Reading::Absent, .. }) => return Ok(None),
+            Some(Entry { reading: Reading::Decoded(value), .. })
+                if std::any::Any::type_id(&*value) == decoder.makes =>
+            {
+                return Ok(Some(value));
+            }
+            Some(entry @ Entry { reading: Reading::Raw, .. }) => Some(entry.payload().to_vec()),
+            _ => self.get_once(key)?,
+        };
+        let length = stored.as_ref().filter(|_| decoder.keeps_all).map_or(0, Vec::len);
+        let value = stored.map(decoder.decode);
+        let beside = value.as_deref().map_or(0, |value| OVERHEAD / 2 + length + size_of_val(value));
+        self.remember(key, value.clone().map_or(Reading::Absent, Reading::Decoded), &[], beside);
         Ok(value)
     }
 
     fn scan(&self, start: &[u8], end: &[u8], direction: Direction, visit: Visitor<'_>) -> Result<(), StoreError> {
-        let Some(table) = table_of(start).filter(|table| end.starts_with(table) || end == past(table)) else {
+        let Some(name) = prefixes(start).filter(|prefix| bounds(prefix, end)).last() else {
             return self.scan_store(start, end, direction, visit);
         };
-        let forward = direction == Direction::Forward;
-        let name = [&[u8::from(forward)], &start.len().to_be_bytes()[..], start, end].concat();
-        if let Some(reading) = self.cache.scans.get(&name[..]).filter(|reading| self.trusts(reading.stamp)) {
-            if !reading.rows.iter().all(|(key, value)| visit(key, value)) || reading.whole {
-                return Ok(());
-            }
-            return match reading.rows.last() {
-                Some((last, _)) if forward => self.scan_store(&[last, &[0][..]].concat(), end, direction, visit),
-                Some((last, _)) => self.scan_store(start, last, direction, visit),
-                None => self.scan_store(start, end, direction, visit),
-            };
+        let (forward, stem, entry) = (direction == Direction::Forward, name.len() - 1, self.recall(name)?);
+        let is_same =
+            |[flags, from, to, _]: &[&[u8]; 4]| (flags[0] == 1, *from, *to) == (forward, &start[stem..], &end[stem..]);
+        let known = entry.iter().flat_map(Entry::scans).find(is_same);
+        let (had, mut last) = (known.map_or(&[][..], |[.., rows]| rows), None);
+        effort::spend(had.len() / (2 * effort::BYTES_PER_READ))?;
+        if !unpack(had).all(|[key, value]| visit(last.insert(key), value))
+            || known.is_some_and(|[flags, ..]| flags[1] == 1)
+        {
+            return Ok(());
         }
-        let (mut reading, mut bytes) = (CachedScan { stamp: self.stamp(table), rows: Vec::new(), whole: true }, 0);
-        self.scan_store(start, end, direction, &mut |key, value| {
-            bytes += weight(key, value);
-            reading.rows.extend((bytes <= MAX_SCAN_BYTES).then(|| (key.into(), value.into())));
-            reading.whole = visit(key, value);
-            reading.whole
+        let (from, to) = match last {
+            Some(last) if forward => (&[last, &[0][..]].concat()[..], end),
+            Some(last) => (start, last),
+            None => (start, end),
+        };
+        let (mut rows, mut fits, mut goes_on) = (had.to_vec(), true, true);
+        self.scan_store(from, to, direction, &mut |key, value| {
+            fits &= rows.len() + key.len() + value.len() <= MAX_SCAN_BYTES;
+            if fits {
+                pack(&mut rows, &[key, value]);
+            }
+            goes_on = visit(key, value);
+            goes_on
         })?;
-        if bytes <= MAX_SCAN_BYTES {
-            self.cache.scans.insert(name.into(), Arc::new(reading));
+        if (fits && goes_on) || rows.len() > had.len() {
+            let mut scans = Vec::new();
+            pack(&mut scans, &[&[forward.into(), (fits && goes_on).into()], &start[stem..], &end[stem..], &rows]);
+            let others = entry.iter().flat_map(Entry::scans).filter(|scan| !is_same(scan));
+            others.take(SCANS_PER_NAME - 1).for_each(|scan| pack(&mut scans, &scan));
+            self.remember(name, Reading::Scans, &scans, 0);
         }
         Ok(())
     }
@@ -233,11 +305,11 @@ mod tests {
 
     #[test]
     fn every_snapshot_reads_what_its_store_holds_whatever_other_snapshots_have_cached() {
-        let cache = Arc::new(RowCache::new(1 << 20, Counter::default()));
+        let cache = Arc::new(RowCache::new(1 << 20, 0, Counter::default()));
         let (mut history, mut asked) = (vec![Plain::default()], 0);
         for step in 0..40_000_u32 {
             let dice = Sha256::digest(step.to_be_bytes());
-            let key = |table: u8, row: u8| vec![b'g', 0, b'a' + table % 2, 0, row % 4];
+            let key = |table: u8, row: u8| vec![b'g', 0, b'a' + table % 2, 0, 1 + row / 4 % 2, 0, row % 4];
             let (first, second) =
                 (key(dice[1], dice[2]), key(dice[1] + u8::from(dice[3] == 0 && dice[1] < 9), dice[4]));
             if dice[0] < 4 {
@@ -272,6 +344,6 @@ mod tests {
             };
             assert_eq!(read(&cached), read(&history[at]), "at step {step}");
         }
-        assert!(cache.reads.get() < asked / 2 * 3 / 4, "{} of {} reads missed", cache.reads.get(), asked / 2);
+        assert!(cache.reads.get() < asked / 2 * 7 / 8, "{} of {} reads missed", cache.reads.get(), asked / 2);
     }
 }

@@ -51,9 +51,9 @@ pub struct Listing {
 }
 
 fn write<K: Key, V: Serialize>(key: &K, value: &V) -> Row {
-    let mut bytes = Vec::new();
+    let mut bytes = super::key::KeyBytes::new();
     key.write(&mut bytes);
-    (bytes, encode(value))
+    (bytes.into_vec(), encode(value))
 }
 
 impl Listing {
@@ -91,6 +91,6 @@ impl Listing {
     #[cfg(feature = "simulation")]
     pub fn sample(&self, seed: u64) -> crate::Result<Row> {
         let (key, value) = (self.draw)(seed)?;
-        Ok(([super::table::prefix(self.space, "owner", self.name), key].concat(), value))
+        Ok(([super::table::prefix(self.space, "owner", self.name).into_vec(), key].concat(), value))
     }
 }

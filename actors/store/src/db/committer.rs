@@ -59,6 +59,10 @@ impl Snapshot for Reader {
         self.snapshot.get(key)
     }
 
+    fn peek(&self, key: &[u8], look: &mut dyn FnMut(&[u8])) -> Result<(), StoreError> {
+        self.snapshot.peek(key, look)
+    }
+
     fn get_once(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
         self.snapshot.get_once(key)
     }
@@ -118,13 +122,17 @@ impl Db {
         })
     }
 
-    /// Keeps up to `bytes` of rows in memory, and counts what reaches the store.
-    pub fn with_cache(mut self, bytes: usize, metrics: &Metrics) -> Self {
-        self.cache = Some(Arc::new(RowCache::new(bytes, metrics.store_reads.clone())));
+    /// Keeps up to `bytes` of rows in memory, hashed by `seed`, and counts what reaches the store.
+    pub fn with_cache(mut self, bytes: usize, seed: u64, metrics: &Metrics) -> Self {
+        self.cache = Some(Arc::new(RowCache::new(bytes, seed, metrics.store_reads.clone())));
         self.written_bytes = metrics.store_written_bytes.clone();
         self.commits = metrics.commits.clone();
         self.publish(self.reader().position);
         self
+    }
+
+    pub fn resize_cache(&self, bytes: usize) {
+        self.cache.iter().for_each(|cache| cache.resize(bytes));
     }
 
     /// Makes what the store holds, which is everything up to `position`, the snapshot that readers get.
@@ -177,8 +185,8 @@ impl Db {
             batch.push(position_op(position));
 
             self.written_bytes.inc_by(batch.iter().map(Op::size).sum::<usize>() as u64);
+            let outcome = self.store.write(batch.clone()).await;
             self.cache.iter().for_each(|cache| cache.note(&batch, position));
-            let outcome = self.store.write(batch).await;
             self.last_write_failed.store(outcome.is_err(), Ordering::Relaxed);
             if let Err(error) = &outcome {
                 tracing::error!(%error, "a write failed; the requests in it are refused");
@@ -204,6 +212,8 @@ impl Db {
 #[derive(Default)]
 pub struct Writer {
     pending: Pending,
+    /// Nothing that is pending is from this position or before.
+    durable: Position,
     failed: Arc<AtomicBool>,
 }
 
@@ -215,7 +225,9 @@ impl Writer {
 
     pub fn begin(&mut self, db: &Db) -> Txn {
         let reader = db.reader();
-        self.pending.retain(|_, (position, _)| *position > reader.position);
+        if mem::replace(&mut self.durable, reader.position) != reader.position {
+            self.pending.retain(|_, (position, _)| *position > reader.position);
+        }
         let mut txn = Txn::new(reader.snapshot, mem::take(&mut self.pending));
         txn.failures = db.failures.load(Ordering::SeqCst);
         txn

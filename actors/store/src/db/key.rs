@@ -6,9 +6,12 @@ use ruma::{
 };
 use serde::{Deserialize, Serialize};
 
+/// A key as it is stored. Every read makes one, and most need no allocation.
+pub type KeyBytes = smallvec::SmallVec<[u8; 128]>;
+
 /// A value that can stand for a key of type `K`, such as a `&str` for a `String`.
 pub trait AsKey<K> {
-    fn write(&self, out: &mut Vec<u8>);
+    fn write(&self, out: &mut KeyBytes);
 }
 
 pub trait Key: AsKey<Self> + Sized {
@@ -17,7 +20,7 @@ pub trait Key: AsKey<Self> + Sized {
 }
 
 impl<K, T: AsKey<K> + ?Sized> AsKey<K> for &T {
-    fn write(&self, out: &mut Vec<u8>) {
+    fn write(&self, out: &mut KeyBytes) {
         (**self).write(out);
     }
 }
@@ -76,7 +79,7 @@ impl Seq {
 macro_rules! key_as {
     ($type:ty, $stored:ty, $to:expr, $from:expr) => {
         impl $crate::db::AsKey<$type> for $type {
-            fn write(&self, out: &mut Vec<u8>) {
+            fn write(&self, out: &mut $crate::db::KeyBytes) {
                 let to: fn(&$type) -> $stored = $to;
                 <$stored as $crate::db::AsKey<$stored>>::write(&to(self), out);
             }
@@ -97,7 +100,7 @@ key_as!(Position, u64, |position| position.0, Position);
 key_as!(Seq, (Position, u32), |seq| (seq.position, seq.index), |(position, index)| Seq { position, index });
 
 impl<const N: usize> AsKey<Self> for [u8; N] {
-    fn write(&self, out: &mut Vec<u8>) {
+    fn write(&self, out: &mut KeyBytes) {
         out.extend_from_slice(self);
     }
 }
@@ -111,7 +114,7 @@ impl<const N: usize> Key for [u8; N] {
 }
 
 impl<A, B, X: AsKey<A>, Y: AsKey<B>> AsKey<(A, B)> for (X, Y) {
-    fn write(&self, out: &mut Vec<u8>) {
+    fn write(&self, out: &mut KeyBytes) {
         self.0.write(out);
         self.1.write(out);
     }
@@ -124,7 +127,7 @@ impl<A: Key, B: Key> Key for (A, B) {
 }
 
 /// Text ends with a zero byte. Inside it, bytes 0 and 1 are written as `1 1` and `1 2`.
-pub(super) fn write_text(text: &str, out: &mut Vec<u8>) {
+pub(super) fn write_text(text: &str, out: &mut KeyBytes) {
     if text.bytes().fold(u8::MAX, u8::min) > 1 {
         out.extend_from_slice(text.as_bytes());
     } else {
@@ -150,13 +153,13 @@ pub fn read_text(input: &mut &[u8]) -> Option<String> {
 macro_rules! text_keys {
     ($($owned:ty: $borrowed:ty),*) => {$(
         impl AsKey<$owned> for $borrowed {
-            fn write(&self, out: &mut Vec<u8>) {
+            fn write(&self, out: &mut KeyBytes) {
                 write_text(self.as_ref(), out);
             }
         }
 
         impl AsKey<$owned> for $owned {
-            fn write(&self, out: &mut Vec<u8>) {
+            fn write(&self, out: &mut KeyBytes) {
                 write_text(self.as_ref(), out);
             }
         }
@@ -185,7 +188,7 @@ mod tests {
     fn assert_sorted_and_reversible<K: Key + PartialEq + std::fmt::Debug>(keys: &[K]) {
         let mut previous = None;
         for key in keys {
-            let mut bytes = Vec::new();
+            let mut bytes = KeyBytes::new();
             key.write(&mut bytes);
             assert_eq!(K::read(&mut bytes.as_slice()).as_ref(), Some(key));
             assert!(previous < Some(bytes.clone()), "{key:?} sorts too early");

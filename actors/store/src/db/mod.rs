@@ -16,7 +16,7 @@ mod txn;
 
 pub use self::{
     committer::{Db, Durable, Reader, Writer, position_of},
-    key::{AsKey, Global, Key, Position, Seq},
+    key::{AsKey, Global, Key, KeyBytes, Position, Seq},
     notice::{Job, Notice},
     subscription::{Commits, Subscription},
     table::{Rows, Stamped, Table, has_owners, is_key, owners, owners_after, span_of},

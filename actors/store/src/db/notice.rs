@@ -6,12 +6,18 @@ use ruma::{OwnedRoomId, OwnedServerName, OwnedUserId};
 pub enum Notice {
     /// Something changed that the room's joined members should sync.
     Room(OwnedRoomId),
+    /// Who is typing in the room changed.
+    Typing(OwnedRoomId),
+    /// A public receipt in the room moved.
+    Receipt(OwnedRoomId),
     /// A local user's membership changed.
     Standing { user: OwnedUserId, room: OwnedRoomId, joined: bool },
     /// Something changed that one user should sync, in one room or in none.
     User { user: OwnedUserId, room: Option<OwnedRoomId> },
-    /// The presence of a user who is joined to `rooms` changed.
-    Presence { user: OwnedUserId, rooms: Vec<OwnedRoomId> },
+    /// The user's presence changed.
+    Presence(OwnedUserId),
+    /// The room's members have begun or ceased to follow the user's presence.
+    Company { user: OwnedUserId, room: OwnedRoomId },
     /// News of a local user's keys waits to be spread.
     KeyAnnouncement,
     /// Our copies of the keys of some of the server's users need looking at.

@@ -46,7 +46,7 @@ pub async fn run(store: &dyn Store, steps: &[Step]) -> Result<()> {
         let (done, cursor) = migrated(&*store.snapshot())?;
         let Some(step) = steps.get(done) else { break };
         if part % 100 == 0 {
-            tracing::info!(part, "migrating the store to format {}", done + 2);
+            tracing::info!(part, "migrating the store, in step {} of {}", done + 1, steps.len());
         }
         let written = write(store, Position(0), |txn| {
             let next = step(txn, &cursor)?;

@@ -12,7 +12,7 @@ use weft_runtime::{Decoded, Decoder, Direction, Snapshot};
 
 use super::{
     catalog::{Listing, Part},
-    key::{AsKey, Key, Owner, Position, Seq, read_text, write_text},
+    key::{AsKey, Key, KeyBytes, Owner, Position, Seq, read_text, write_text},
     txn::Txn,
 };
 use crate::error::{Error, Result};
@@ -41,9 +41,8 @@ impl<O: Owner + ?Sized, K, V> Table<O, K, V> {
     }
 }
 
-pub(super) fn prefix(space: u8, owner: &str, table: &str) -> Vec<u8> {
-    let mut prefix = Vec::with_capacity(128);
-    prefix.push(space);
+pub(super) fn prefix(space: u8, owner: &str, table: &str) -> KeyBytes {
+    let mut prefix = KeyBytes::from_slice(&[space]);
     write_text(owner, &mut prefix);
     write_text(table, &mut prefix);
     prefix
@@ -51,7 +50,7 @@ pub(super) fn prefix(space: u8, owner: &str, table: &str) -> Vec<u8> {
 
 /// One owner's rows of a table.
 pub struct Rows<K, V> {
-    prefix: Vec<u8>,
+    prefix: KeyBytes,
     types: PhantomData<fn(K, V)>,
 }
 
@@ -73,9 +72,9 @@ fn damaged(key: &[u8]) -> Error {
 }
 
 /// The first byte string after all that start with `prefix`.
-pub(super) fn past(prefix: &[u8]) -> Vec<u8> {
-    let mut end = prefix.to_vec();
-    while end.pop_if(|byte| *byte == u8::MAX).is_some() {}
+pub(super) fn past(prefix: &[u8]) -> KeyBytes {
+    let mut end =
+        KeyBytes::from_slice(&prefix[..prefix.iter().rposition(|byte| *byte < u8::MAX).map_or(0, |last| last + 1)]);
     if let Some(last) = end.last_mut() {
         *last += 1;
     }
@@ -83,16 +82,16 @@ pub(super) fn past(prefix: &[u8]) -> Vec<u8> {
 }
 
 impl<K: Key, V: Serialize + DeserializeOwned> Rows<K, V> {
-    fn key(&self, key: impl AsKey<K>) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(self.prefix.len() + 48);
-        bytes.extend_from_slice(&self.prefix);
+    fn key(&self, key: impl AsKey<K>) -> KeyBytes {
+        let mut bytes = KeyBytes::from_slice(&self.prefix);
         key.write(&mut bytes);
         bytes
     }
 
     pub fn get(&self, read: &dyn Snapshot, key: impl AsKey<K>) -> Result<Option<V>> {
-        let key = self.key(key);
-        read.get(&key)?.map(|value| postcard::from_bytes(&value).map_err(|_| damaged(&key))).transpose()
+        let (key, mut value) = (self.key(key), None);
+        read.peek(&key, &mut |bytes| value = Some(postcard::from_bytes(bytes)))?;
+        value.transpose().map_err(|_| damaged(&key))
     }
 
     /// As [`Self::require`], bypassing the row cache.
@@ -107,11 +106,16 @@ impl<K: Key, V: Serialize + DeserializeOwned> Rows<K, V> {
     }
 
     pub fn put(&self, txn: &mut Txn, key: impl AsKey<K>, value: &V) {
-        txn.set(self.key(key), Some(encode(value)));
+        txn.set(self.key(key).into_vec(), Some(encode(value)));
     }
 
     pub fn delete(&self, txn: &mut Txn, key: impl AsKey<K>) {
-        txn.set(self.key(key), None);
+        txn.set(self.key(key).into_vec(), None);
+    }
+
+    /// Puts `value`, or with none deletes the row.
+    pub fn set(&self, txn: &mut Txn, key: impl AsKey<K>, value: Option<&V>) {
+        txn.set(self.key(key).into_vec(), value.map(encode));
     }
 
     /// Deletes every row.
@@ -125,7 +129,7 @@ impl<K: Key, V: Serialize + DeserializeOwned> Rows<K, V> {
     /// Deletes every row without reading any. Turns go on seeing them until the batch is durable.
     pub fn erase(self, txn: &mut Txn) {
         let end = past(&self.prefix);
-        txn.erase(self.prefix.into(), end.into());
+        txn.erase(self.prefix.into_vec().into(), end.into_vec().into());
     }
 
     /// Visits the rows in `range` until `visit` breaks.
@@ -139,7 +143,7 @@ impl<K: Key, V: Serialize + DeserializeOwned> Rows<K, V> {
         let start = match range.start_bound() {
             Bound::Included(key) => self.key(key),
             Bound::Excluded(key) => past(&self.key(key)),
-            Bound::Unbounded => self.prefix.clone(),
+            Bound::Unbounded => KeyBytes::from_slice(&self.prefix),
         };
         let end = match range.end_bound() {
             Bound::Included(key) => past(&self.key(key)),
@@ -196,7 +200,7 @@ impl<K: Key, V: Serialize + DeserializeOwned + Send + Sync + 'static> Rows<K, V>
             }
         };
         let key = self.key(key);
-        let value = read.decoded(&key, Decoder { makes: TypeId::of::<V>(), decode })?;
+        let value = read.decoded(&key, Decoder { makes: TypeId::of::<V>(), decode, keeps_all: true })?;
         value.map(|value| value.downcast().map_err(|_| damaged(&key))).transpose()
     }
 
@@ -216,7 +220,17 @@ impl<A, B, V> Rows<(A, B), V> {
 impl<K: Key, V: Serialize + DeserializeOwned> Rows<K, Stamped<V>> {
     /// Stores `value` with the position that its batch will get.
     pub fn stamp(&self, txn: &mut Txn, key: impl AsKey<K>, value: &V) {
-        txn.set_stamped(self.key(key), encode(&Stamped { at: Position(u64::MAX), value }));
+        txn.set_stamped(self.key(key).into_vec(), encode(&Stamped { at: Position(u64::MAX), value }));
+    }
+
+    /// When a row was written. The row cache keeps only that, however large the row is.
+    pub fn written_at(&self, read: &dyn Snapshot, key: impl AsKey<K>) -> Result<Option<Position>> {
+        let decode = |bytes: Vec<u8>| -> Decoded { Arc::new(postcard::from_bytes::<Position>(&bytes).ok()) };
+        let (key, makes) = (self.key(key), TypeId::of::<Option<Position>>());
+        let value = read.decoded(&key, Decoder { makes, decode, keeps_all: false })?;
+        value
+            .map(|at| at.downcast_ref::<Option<Position>>().copied().flatten().ok_or_else(|| damaged(&key)))
+            .transpose()
     }
 }
 
@@ -228,12 +242,41 @@ impl<V: Serialize> Rows<Seq, V> {
     }
 }
 
+/// For a log whose rows are never deleted. These read it from its end, whatever the position, so that all who ask share
+/// one scan in the row cache.
+impl<V: Serialize + DeserializeOwned> Rows<Seq, V> {
+    /// The rows after `position`, newest first.
+    pub fn tail(&self, read: &dyn Snapshot, position: Position) -> Result<Vec<(Seq, V)>> {
+        let mut rows = Vec::new();
+        self.scan(read, .., Direction::Backward, |seq, value| {
+            rows.extend((seq.position > position).then_some((seq, value)));
+            Ok(if seq.position > position { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        })?;
+        Ok(rows)
+    }
+
+    /// The last row up to `position`.
+    pub fn as_of(&self, read: &dyn Snapshot, position: Position) -> Result<Option<V>> {
+        /// Past this many rows, a seek is cheaper.
+        const NEAR: usize = 16;
+        let (mut found, mut passed) = (None, 0);
+        self.scan(read, .., Direction::Backward, |seq, value| {
+            (found, passed) = ((seq.position <= position).then_some(value), passed + 1);
+            Ok(if found.is_none() && passed < NEAR { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        })?;
+        if found.is_some() || passed < NEAR {
+            return Ok(found);
+        }
+        Ok(self.last(read, ..Seq::after(position))?.map(|(_, value)| value))
+    }
+}
+
 /// The range of keys that holds all of an owner's rows, and nobody else's.
 pub fn span_of<O: Owner + ?Sized>(owner: &O) -> (bytes::Bytes, bytes::Bytes) {
-    let mut start = vec![O::SPACE];
+    let mut start = KeyBytes::from_slice(&[O::SPACE]);
     write_text(owner.name(), &mut start);
     let end = past(&start);
-    (start.into(), end.into())
+    (start.into_vec().into(), end.into_vec().into())
 }
 
 /// Whether `key` names an owner and a table, or is one of the store's own.
@@ -261,7 +304,7 @@ pub fn owners<O: Owner + ?Sized>(read: &dyn Snapshot) -> Result<Vec<String>> {
 pub fn owners_after<O: Owner + ?Sized>(read: &dyn Snapshot, last: Option<&str>, limit: usize) -> Result<Vec<String>> {
     let mut names = Vec::<String>::new();
     while names.len() < limit {
-        let mut start = vec![O::SPACE];
+        let mut start = KeyBytes::from_slice(&[O::SPACE]);
         if let Some(name) = names.last().map(String::as_str).or(last) {
             write_text(name, &mut start);
             start = past(&start);

@@ -34,10 +34,18 @@ impl<K: Key + PartialEq + Serialize + DeserializeOwned, V: Serialize + Deseriali
         Ok(())
     }
 
+    pub fn last_change(&self, read: &dyn Snapshot) -> Result<Option<Position>> {
+        Ok(self.log.last(read, ..)?.map(|(seq, _)| seq.position))
+    }
+
     /// The last `limit` rows to change after `since`, or ever, oldest first.
-    pub fn changed(&self, read: &dyn Snapshot, since: Option<Position>, limit: usize) -> Result<Vec<(K, V)>> {
+    pub fn changed(&self, read: &dyn Snapshot, since: Option<Position>, limit: usize) -> Result<Vec<(K, Stamped<V>)>> {
+        // The row cache can answer this, since it names no position.
+        if since.is_some() && self.last_change(read)? <= since {
+            return Ok(Vec::new());
+        }
         let keys = self.log.range(read, Seq::after(since.unwrap_or_default()).., Direction::Backward, limit)?;
-        let rows = keys.into_iter().rev().map(|(_, key)| self.rows.require(read, &key).map(|row| (key, row.value)));
+        let rows = keys.into_iter().rev().map(|(_, key)| self.rows.require(read, &key).map(|row| (key, row)));
         rows.collect()
     }
 }

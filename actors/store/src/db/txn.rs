@@ -11,7 +11,7 @@ use bytes::Bytes;
 use weft_runtime::{Batch, Decoded, Decoder, Direction, Op, Snapshot, StoreError, Visitor};
 
 use super::{
-    key::{AsKey, Position, Seq},
+    key::{AsKey, KeyBytes, Position, Seq},
     notice::Notice,
 };
 
@@ -29,7 +29,7 @@ pub struct Txn {
 struct Draft {
     writes: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
     stamped: BTreeSet<Vec<u8>>,
-    appends: Vec<(Vec<u8>, Vec<u8>)>,
+    appends: Vec<(KeyBytes, Vec<u8>)>,
     notices: BTreeSet<Notice>,
     erased: Batch,
 }
@@ -77,9 +77,13 @@ impl Txn {
     }
 
     /// What this turn or a pending one has done to `key`, if anything.
+    fn written(&self, key: &[u8]) -> Option<Option<&[u8]>> {
+        let pending = || self.pending.get(key).map(|(_, value)| value.as_deref());
+        self.draft.writes.get(key).map(Option::as_deref).or_else(pending)
+    }
+
     fn own(&self, key: &[u8]) -> Option<Option<Vec<u8>>> {
-        let pending = || self.pending.get(key).map(|(_, value)| value.as_deref().map(<[u8]>::to_vec));
-        self.draft.writes.get(key).cloned().or_else(pending)
+        self.written(key).map(|value| value.map(<[u8]>::to_vec))
     }
 
     pub(super) fn set(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
@@ -92,7 +96,7 @@ impl Txn {
         self.draft.writes.insert(key, Some(value));
     }
 
-    pub(super) fn append(&mut self, prefix: Vec<u8>, value: Vec<u8>) {
+    pub(super) fn append(&mut self, prefix: KeyBytes, value: Vec<u8>) {
         self.draft.appends.push((prefix, value));
     }
 
@@ -106,7 +110,7 @@ impl Txn {
         }
         let appended = (0..).zip(appends).map(|(index, (mut key, value))| {
             Seq { position, index }.write(&mut key);
-            (key, Some(value))
+            (key.into_vec(), Some(value))
         });
         let batch = writes.into_iter().chain(appended).map(|(key, value)| {
             let (key, value) = (Bytes::from(key), value.map(Bytes::from));
@@ -123,6 +127,14 @@ impl Txn {
 impl Snapshot for Txn {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
         self.own(key).map_or_else(|| self.base.as_ref().map_or(Ok(None), |base| base.get(key)), Ok)
+    }
+
+    fn peek(&self, key: &[u8], look: &mut dyn FnMut(&[u8])) -> Result<(), StoreError> {
+        match (self.written(key), &self.base) {
+            (None, Some(base)) => return base.peek(key, look),
+            (own, _) => own.flatten().into_iter().for_each(look),
+        }
+        Ok(())
     }
 
     fn get_once(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {

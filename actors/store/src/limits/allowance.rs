@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering},
 };
 
-use crate::{Error, Result, config::Config};
+use crate::{Error, Result, config::Config, effort};
 
 /// Clones draw on the same bytes. The default has no bound.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +18,8 @@ impl Allowance {
     }
 
     pub fn spend(&self, bytes: usize) -> Result<()> {
+        effort::spend(1 + bytes / effort::BYTES_PER_READ)?;
+        self.0.iter().for_each(|(_, spent)| effort::restore_on_failure(spent));
         match &self.0 {
             Some((most, spent)) if spent.fetch_add(bytes, Ordering::Relaxed) + bytes > *most => {
                 Err(Error::too_large(format!("The answer would have over {} MiB. Ask for less of it.", most >> 20)))

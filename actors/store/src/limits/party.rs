@@ -1,10 +1,13 @@
 //! Whom a request counts against.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::{
+    borrow::Cow,
+    net::{IpAddr, Ipv6Addr},
+};
 
 use ruma::{OwnedServerName, OwnedUserId};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Party {
     /// Someone who has not proved who they are.
     Address(IpAddr),
@@ -17,6 +20,16 @@ pub enum Party {
 impl Party {
     pub fn at(address: IpAddr) -> Self {
         Self::Address(address_block(address))
+    }
+
+    /// What a [`Limiter`](super::Limiter) knows the party by. A server may be named as an address, but not with a space.
+    pub fn key(&self) -> Option<Cow<'_, str>> {
+        match self {
+            Self::Address(address) => Some(format!(" {address}").into()),
+            Self::User(user) => Some(user.as_str().into()),
+            Self::Server(server) => Some(server.as_str().into()),
+            Self::Unlimited => None,
+        }
     }
 }
 

@@ -3,14 +3,14 @@
 //! The last quarter is kept for parties that hold next to nothing, so several greedy ones together still leave room for
 //! ordinary requests.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use http::StatusCode;
 use parking_lot::Mutex;
 use ruma::api::error::ErrorCode;
 
 use super::Party;
-use crate::{Error, Result};
+use crate::{Error, Result, unordered::Unordered};
 
 /// A party may use the last quarter while it holds at most one part in this many of the whole.
 const MODEST: usize = 1024;
@@ -26,7 +26,7 @@ pub struct Pool {
 #[derive(Default)]
 struct Usage {
     all: usize,
-    by_party: BTreeMap<Party, usize>,
+    by_party: Unordered<Party, usize>,
 }
 
 /// What one request holds of a pool, until it is dropped.

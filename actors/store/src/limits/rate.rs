@@ -1,12 +1,12 @@
 //! Token buckets by key, on the runtime's clock. A charge can be given back, for limits that count only one outcome,
 //! such as a wrong password.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use weft_runtime::Clock;
 
-use crate::{Error, Result, StoreLayer, config::Rate};
+use crate::{Error, Result, StoreLayer, config::Rate, unordered::Unordered};
 
 const FIRST_SWEEP: usize = 1024;
 
@@ -22,7 +22,7 @@ pub struct Limiter {
 #[derive(Default)]
 struct Buckets {
     /// The uptime at which each bucket is full again. A bucket that is not listed is full.
-    full_at: BTreeMap<String, Duration>,
+    full_at: Unordered<String, Duration>,
     /// How many buckets the last sweep left.
     swept_to: usize,
 }
@@ -34,6 +34,10 @@ impl Buckets {
     }
 
     fn set_debt(&mut self, key: &str, now: Duration, debt: Duration) {
+        if let Some(full_at) = self.full_at.get_mut(key) {
+            *full_at = now + debt;
+            return;
+        }
         if self.full_at.len() >= FIRST_SWEEP.max(2 * self.swept_to) {
             self.full_at.retain(|_, at| *at > now);
             self.swept_to = self.full_at.len();

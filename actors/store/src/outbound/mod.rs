@@ -70,6 +70,7 @@ pub struct Outbound {
     allowed: Vec<IpNet>,
     proxy: Proxy,
     idle: Mutex<BTreeMap<Target, Vec<Connection>>>,
+    idle_per_peer: usize,
 }
 
 fn permits(allowed: &[IpNet], address: IpAddr) -> bool {
@@ -85,7 +86,13 @@ fn with_user_agent(mut request: Request<Bytes>) -> Request<Full<Bytes>> {
 
 impl Outbound {
     pub fn new(rt: &Runtime, allowed: &[IpNet]) -> Self {
-        Self { rt: rt.clone(), allowed: allowed.to_vec(), proxy: Proxy::default(), idle: Mutex::default() }
+        let (proxy, idle) = Default::default();
+        Self { rt: rt.clone(), allowed: allowed.to_vec(), proxy, idle, idle_per_peer: IDLE_PER_PEER }
+    }
+
+    /// Keeps up to this many idle connections to each host.
+    pub fn keeping(self, idle_per_peer: usize) -> Self {
+        Self { idle_per_peer, ..self }
     }
 
     pub fn through(self, proxy: &Proxy) -> Self {
@@ -138,7 +145,7 @@ impl Outbound {
         let body = Limited::new(body, bytes).collect().await.map_err(|error| error.to_string())?.to_bytes();
         let mut idle = self.idle.lock();
         let pool = idle.entry(target.clone()).or_default();
-        pool.extend((pool.len() < IDLE_PER_PEER).then_some(connection));
+        pool.extend((pool.len() < self.idle_per_peer).then_some(connection));
         Ok(Response::from_parts(parts, body))
     }
 

@@ -8,30 +8,41 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 
-pub struct KeyedLock<K>(Mutex<BTreeMap<K, Weak<AsyncMutex<()>>>>);
+const FIRST_SWEEP: usize = 16;
+
+pub struct KeyedLock<K>(Mutex<Locks<K>>);
+
+struct Locks<K> {
+    by_key: BTreeMap<K, Weak<AsyncMutex<()>>>,
+    /// How many were in use at the last sweep.
+    swept_to: usize,
+}
 
 impl<K> Default for KeyedLock<K> {
     fn default() -> Self {
-        Self(Mutex::default())
+        Self(Mutex::new(Locks { by_key: BTreeMap::new(), swept_to: 0 }))
     }
 }
 
 impl<K: Ord> KeyedLock<K> {
     pub fn is_held(&self, key: &K) -> bool {
-        self.0.lock().get(key).is_some_and(|lock| lock.strong_count() > 0)
+        self.0.lock().by_key.get(key).is_some_and(|lock| lock.strong_count() > 0)
     }
 
     pub fn is_any_held(&self) -> bool {
-        self.0.lock().values().any(|lock| lock.strong_count() > 0)
+        self.0.lock().by_key.values().any(|lock| lock.strong_count() > 0)
     }
 
     pub async fn lock(&self, key: K) -> OwnedMutexGuard<()> {
         let lock = {
-            let mut locks = self.0.lock();
-            locks.retain(|_, lock| lock.strong_count() > 0);
-            locks.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let Locks { by_key, swept_to } = &mut *self.0.lock();
+            if by_key.len() >= FIRST_SWEEP.max(2 * *swept_to) {
+                by_key.retain(|_, lock| lock.strong_count() > 0);
+                *swept_to = by_key.len();
+            }
+            by_key.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
                 let lock = Arc::default();
-                locks.insert(key, Arc::downgrade(&lock));
+                by_key.insert(key, Arc::downgrade(&lock));
                 lock
             })
         };

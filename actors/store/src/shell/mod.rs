@@ -3,6 +3,7 @@
 //! A [`Registry`] runs writers: actors that take one synchronous turn at a time (rooms, users). [`Workers`] run
 //! actors that wait on the network, such as links. Both start on demand, stop when idle, and contain a panic.
 
+mod flight;
 mod lock;
 mod queue;
 mod registry;
@@ -16,6 +17,7 @@ use actix::{Actor, Addr, Context, dev::channel};
 use weft_runtime::Tasks;
 
 pub use self::{
+    flight::InFlight,
     lock::KeyedLock,
     queue::{Backlog, Progress, Work},
     registry::Registry,

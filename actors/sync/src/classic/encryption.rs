@@ -1,14 +1,11 @@
 //! The parts of a `/sync` response that are for encryption.
 
-use ruma::OwnedRoomId;
 use weft_accounts::e2ee::{acknowledge, device_list_changes, inbox, key_counts};
 use weft_room::Viewer;
-use weft_store::{
-    Result, StoreLayer,
-    db::{Position, Reader},
-};
+use weft_store::{Result, StoreLayer, db::Position};
 
 use super::wire::Response;
+use crate::tracker::Changes;
 
 const MESSAGES_PER_SYNC: usize = 100;
 
@@ -37,15 +34,24 @@ impl<'a> DeviceSync<'a> {
         Ok(Self { viewer, since, delivered })
     }
 
+    /// Whether the client has yet to get some of the messages from before its token.
+    pub fn is_behind(&self) -> bool {
+        self.delivered != self.since
+    }
+
     /// Adds to a response whose `next_batch` is set.
-    pub fn fill(&self, response: &mut Response, reader: &Reader, rooms: Option<&[OwnedRoomId]>) -> Result<()> {
-        let inbox = inbox(reader, self.viewer, self.delivered, MESSAGES_PER_SYNC)?;
-        if inbox.next < reader.position {
-            response.next_batch += &format!("_d{}", inbox.next.0);
+    pub fn fill(&self, response: &mut Response, changes: &Changes) -> Result<()> {
+        let Changes { reader, rooms, .. } = changes;
+        if changes.own || self.is_behind() {
+            let inbox = inbox(reader, self.viewer, self.delivered, MESSAGES_PER_SYNC)?;
+            if inbox.next < reader.position {
+                response.next_batch += &format!("_d{}", inbox.next.0);
+            }
+            response.to_device.events = inbox.events;
         }
-        response.to_device.events = inbox.events;
         if let Some(since) = self.since {
-            response.device_lists = device_list_changes(reader, &self.viewer.user, rooms, since, reader.position)?;
+            response.device_lists =
+                device_list_changes(reader, &self.viewer.user, rooms.as_deref(), since, reader.position)?;
         }
         let counts = key_counts(reader, self.viewer)?;
         response.device_one_time_keys_count = counts.one_time;

@@ -7,7 +7,7 @@ mod wire;
 use std::{collections::BTreeSet, sync::Arc};
 
 use ruma::{
-    OwnedUserId, RoomId, UInt,
+    OwnedRoomId, OwnedUserId, RoomId, UInt,
     api::client::filter::{Filter, FilterDefinition},
 };
 use weft_accounts::{
@@ -15,7 +15,7 @@ use weft_accounts::{
     user,
 };
 use weft_room::{Shown, Viewer, show, view::filter::SectionFilter};
-use weft_services::ephemeral::presence::{self, PRESENCE};
+use weft_services::ephemeral::presence::{self, Latest, PRESENCE};
 use weft_store::{
     Result,
     db::{Position, Reader},
@@ -38,8 +38,13 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, request: Request) -> Res
     let timeout = poll::timeout(request.timeout);
     presence::syncing(hs, viewer, request.set_presence, timeout).await?;
     let device = encryption::DeviceSync::resume(hs, viewer, request.since.as_deref(), since).await?;
-    let answer = poll(hs, timeout, || {
-        let changes = hs.trackers().changes(&viewer.user, since.filter(|_| !request.full_state))?;
+    let tracked = since.filter(|_| !request.full_state);
+    let answer = poll(hs, timeout, |is_last| {
+        let may_rest = tracked.filter(|_| !is_last && !device.is_behind());
+        if let Some(wake) = may_rest.and_then(|since| hs.trackers().rest(&viewer.user, since)) {
+            return Ok(Attempt::Wait(wake));
+        }
+        let mut changes = hs.changes(&viewer.user, tracked)?;
         let reader = &changes.reader;
         let mut builder = ResponseBuilder {
             hs,
@@ -50,19 +55,20 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, request: Request) -> Res
             fields: &fields,
             since,
             ignored: ignored_users(reader, &viewer.user)?,
-            met: BTreeSet::from_iter(since.is_none().then(|| viewer.user.clone())),
-            near: changes.presence.unwrap_or_else(|| vec![viewer.user.clone()]).into_iter().collect(),
+            own: changes.own,
+            met: Vec::new(),
+            near: changes.near.drain(..).map(|room| (room, false)).collect(),
         };
         let mut response = Response {
             next_batch: SyncToken(reader.position).to_string(),
-            rooms: builder.rooms(changes.rooms.clone())?,
+            rooms: builder.rooms(changes.rooms.as_deref())?,
             presence: builder.presence()?,
             account_data: builder.account_data(None, (&filter.account_data).into(), since)?,
             ..Response::default()
         };
-        device.fill(&mut response, reader, changes.rooms.as_deref())?;
-        let news = since.is_none() || request.full_state || response.has_news();
-        Ok(Attempt { answer: response, news, wake: changes.wake })
+        device.fill(&mut response, &changes)?;
+        let is_due = is_last || tracked.is_none() || response.has_news();
+        Ok(if is_due { Attempt::Answer(response) } else { Attempt::Wait(changes.wake) })
     });
     answer.await
 }
@@ -77,10 +83,12 @@ struct ResponseBuilder<'a> {
     fields: &'a Fields,
     since: Option<Position>,
     ignored: BTreeSet<OwnedUserId>,
+    /// Whether anything of the user's own may have changed.
+    own: bool,
     /// Users whom the client has just come to share a room with, and so needs the presence of.
-    met: BTreeSet<OwnedUserId>,
-    /// Users whose presence may have changed.
-    near: BTreeSet<OwnedUserId>,
+    met: Vec<OwnedUserId>,
+    /// Rooms in which someone's presence may have changed, and whether the client needs that of all their members.
+    near: Vec<(OwnedRoomId, bool)>,
 }
 
 impl ResponseBuilder<'_> {
@@ -93,6 +101,9 @@ impl ResponseBuilder<'_> {
     }
 
     fn account_data(&self, room: Option<&RoomId>, sieve: SectionFilter<'_>, since: Option<Position>) -> Result<Events> {
+        if since.is_some() && !self.own {
+            return Ok(Events::default());
+        }
         let items = account_data::changed(self.reader, &self.viewer.user, room, since)?;
         let wanted = items.iter().filter(|item| sieve.admits_type(&item.kind));
         self.section(wanted.map(show).collect::<Result<_>>()?, sieve.limit)
@@ -103,19 +114,27 @@ impl ResponseBuilder<'_> {
     }
 
     fn presence(&self) -> Result<Events> {
-        let filter: &Filter = &self.filter.presence;
-        let mut events = Vec::new();
-        let users = self.near.union(&self.met).take_while(|_| self.wants_presence());
-        for user in
-            users.filter(|user| SectionFilter::from(filter).admits_sender(user) && !self.ignored.contains(*user))
-        {
-            let changed = |since| presence::changed(self.reader, user, since, self.hs.now_ms());
-            let event = match changed(self.since)? {
-                None if self.since.is_some() && self.met.contains(user) => changed(None)?,
-                event => event,
-            };
-            events.extend(event.as_ref().map(show).transpose()?);
+        if !self.wants_presence() {
+            return Ok(Events::default());
         }
-        self.section(events, filter.limit)
+        let (filter, user): (&Filter, _) = (&self.filter.presence, &self.viewer.user);
+        let is_news = |latest: &Latest| self.since.is_some_and(|since| latest.at > since);
+        let is_needed = |latest: &Arc<Latest>| is_news(latest) || latest.says_anything();
+        let own = if self.own { Latest::of(self.reader, user)? } else { None };
+        let mut all = Vec::from_iter(own.filter(|own| is_news(own) || (self.since.is_none() && is_needed(own))));
+        for member in &self.met {
+            all.extend(Latest::of(self.reader, member)?.filter(is_needed));
+        }
+        for (room, whole) in self.near.iter().filter(|(_, whole)| *whole || self.since.is_some()) {
+            let members = self.hs.trackers.presence(self.reader, user, room, self.since.filter(|_| !whole))?;
+            all.extend(members.into_iter().filter(is_needed));
+        }
+        all.retain(|latest| {
+            SectionFilter::from(filter).admits_sender(&latest.user) && !self.ignored.contains(&latest.user)
+        });
+        all.sort_unstable_by(|a, b| (&a.user, b.at).cmp(&(&b.user, a.at)));
+        all.dedup_by(|a, b| a.user == b.user);
+        let now_ms = self.hs.now_ms();
+        self.section(all.iter().map(|latest| latest.show(now_ms)).collect::<Result<_>>()?, filter.limit)
     }
 }

@@ -8,7 +8,7 @@ use ruma::{
 };
 use weft_event::Membership;
 use weft_room::{
-    Mark, RoomView, Roster, Shown, Standing, SyncRequest, Timeline, show, standing, standings,
+    Mark, RoomView, Shown, Standing, SyncRequest, Timeline, show, standing, standings,
     view::filter::{SectionFilter, covers},
 };
 use weft_services::ephemeral::{
@@ -16,7 +16,7 @@ use weft_services::ephemeral::{
     typing::{self, TYPING},
 };
 use weft_store::{
-    Result,
+    Error, Result,
     db::{Position, Stamped},
 };
 
@@ -24,19 +24,18 @@ use super::{
     ResponseBuilder,
     wire::{self, Events, JoinedRoom, Preview, RoomUpdate, Rooms},
 };
-use crate::push::Unread;
+use crate::{push::Unread, receipts::MAX_RECEIPTS};
 
-/// The members of a larger room are not read just for their presence, which then arrives only as it changes.
+/// A client is not given the presence of all members of a larger room. That arrives only as it changes.
 const PRESENCE_CROWD: u32 = 500;
-const MAX_RECEIPTS: usize = 1000;
 
 impl ResponseBuilder<'_> {
     /// `changed` is `None` if any room may have.
-    pub(super) fn rooms(&mut self, changed: Option<Vec<OwnedRoomId>>) -> Result<Rooms> {
+    pub(super) fn rooms(&mut self, changed: Option<&[OwnedRoomId]>) -> Result<Rooms> {
         let (user, without_tracker) = (&self.viewer.user, changed.is_none());
         let mut candidates = if without_tracker { standings(self.reader, user)? } else { Vec::new() };
         for room in changed.into_iter().flatten() {
-            candidates.extend(standing(self.reader, user, &room)?.map(|standing| (room, standing)));
+            candidates.extend(standing(self.reader, user, room)?.map(|standing| (room.clone(), standing)));
         }
         let filter = &self.filter.room;
         let mut rooms = Rooms::default();
@@ -120,9 +119,7 @@ impl ResponseBuilder<'_> {
         let shown = |user: &UserId| sieve.admits_sender(user) && !self.ignored.contains(user);
         let mut events = Vec::new();
         if covers(filter, id) && sieve.admits_type(RECEIPT) {
-            for event in receipts::changed(self.reader, id, &self.viewer.user, since, MAX_RECEIPTS, shown)? {
-                events.push(show(&event)?);
-            }
+            events = self.hs.receipts.changed(self.reader, (id, &self.viewer.user), since, MAX_RECEIPTS, shown)?;
         }
         if covers(filter, id) && sieve.admits_type(TYPING) {
             events.extend(typing::changed(self.reader, id, since, shown)?.as_ref().map(show).transpose()?);
@@ -152,11 +149,8 @@ impl ResponseBuilder<'_> {
         }
         let Timeline { events, limited, prev_batch, state, joiners } = self.timeline(&view, mark, &summary.heroes)?;
         self.met.extend(joiners);
-        if (afresh || without_tracker) && joined.is_some_and(|joined| joined <= PRESENCE_CROWD) && self.wants_presence()
-        {
-            let users = if afresh { &mut self.met } else { &mut self.near };
-            users.extend(Roster(self.reader).members(id)?);
-        }
+        let needs_all = afresh && joined.is_some_and(|joined| joined <= PRESENCE_CROWD);
+        self.near.extend((needs_all || without_tracker).then(|| (id.to_owned(), needs_all)));
 
         // A client may have kept a timeline from an earlier stay in the room. That does not lead up to this one, so the
         // gap is flagged.
@@ -172,16 +166,14 @@ impl ResponseBuilder<'_> {
         };
         let quiet = quiet && room.update.account_data.events.is_empty() && room.ephemeral.events.is_empty();
         let quiet = quiet && !view.was_completed(since)?;
-        if !afresh
-            && !self.request.full_state
-            && quiet
-            && !receipts::moved(self.reader, id, &self.viewer.user, since)?
-            && !Unread::recounted(self.reader, &self.viewer.user, id, since)?
-        {
+        let (reader, user) = (self.reader, &self.viewer.user);
+        let counts_moved =
+            || Ok::<_, Error>(receipts::moved(reader, id, user, since)? || Unread::recounted(reader, user, id, since)?);
+        if quiet && !(afresh || self.request.full_state || self.own && counts_moved()?) {
             return Ok(None);
         }
-        let Unread { all, main, threads } = Unread::of(self.hs, &view)?;
         let by_thread = self.filter.room.timeline.unread_thread_notifications;
+        let Unread { all, main, threads } = Unread::of(self.hs, &view, by_thread)?;
         (room.unread_notifications, room.unread_thread_notifications) =
             if by_thread { (main, threads) } else { (all, BTreeMap::new()) };
         Ok(Some(room))

@@ -1,9 +1,11 @@
 //! Whether an event notifies a user.
 //!
 //! ruma's evaluator recurses once per word of a body, and copies a key once per value under it, so a room member could
-//! make it exhaust the stack or the memory. This one reads the event where it lies.
+//! make it exhaust the stack or the memory. This one goes by the event's [`Facts`], and reads the event only for a rule
+//! that asks about something else.
 
 use std::{
+    cell::{LazyCell, OnceCell},
     collections::BTreeSet,
     ops::{Bound, RangeBounds},
     sync::Arc,
@@ -13,31 +15,47 @@ use ruma::{
     OwnedUserId, RoomId, UInt, UserId,
     push::{Action, AnyPushRuleRef, PushCondition},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 use weft_accounts::account_data::{self, PUSH_RULES, push_rules::BODY_MENTIONS};
 use weft_event::MEMBER;
 use weft_room::{NotifiableEvent, RoomLayer, RoomView, Standing, Viewer};
 use weft_store::{
-    Result,
+    Error, Result,
     db::{Position, Reader},
+    effort,
 };
 
-use super::{pattern::Pattern, rules};
+use super::{
+    facts::{Condition, Facts, FieldTest, Kept, MENTIONED, NO_MENTIONS, body_of, mentioned_in},
+    pattern::Pattern,
+    rules,
+};
 use crate::SyncLayer;
 
 pub(super) type Actions = Arc<[Action]>;
-type Path = Vec<String>;
+
+/// The effort of parsing an event, and of preparing a rule.
+const PARSING: usize = 16;
 
 enum Test {
     Body(Pattern),
-    Text(Path, Pattern),
-    Is(Path, Value),
-    Contains(Path, Value),
+    Mentions(String),
+    Room(String),
+    RoomLike(Pattern),
+    Sender(String),
+    Field(Box<FieldTest>),
     Members((Bound<UInt>, Bound<UInt>)),
     DisplayName,
     MayNotify(String),
-    NoMentions,
     Never,
+}
+
+struct Rule {
+    /// The bits that an event's facts must have.
+    common: u64,
+    tests: Box<[Test]>,
+    /// `None` if it does not notify.
+    actions: Option<Actions>,
 }
 
 /// One user's rules, ready to apply.
@@ -45,98 +63,143 @@ pub(super) struct Evaluator {
     /// When the rules last changed.
     changed: Option<Position>,
     ignored: BTreeSet<OwnedUserId>,
-    /// In order of priority. The actions of a rule that does not notify are `None`.
-    rules: Vec<(Vec<Test>, Option<Actions>)>,
+    /// In order of priority.
+    rules: Vec<Rule>,
+}
+
+/// Which of an evaluator's rules made an event notify.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Verdict {
+    rule: u32,
+    pub highlights: bool,
 }
 
 /// What rules can ask of a room.
 pub(super) struct RoomContext {
     members: u32,
-    display_name: Pattern,
+    display_name: OnceCell<Pattern>,
+    lower_case_id: OnceCell<String>,
 }
 
 impl RoomContext {
-    pub fn of(view: &RoomView<'_>) -> Result<Self> {
-        let (_, user, _) = view.parts();
-        let name = view.state_text(MEMBER, user.as_str(), "displayname")?.unwrap_or_default();
-        Ok(Self { members: view.counts().unwrap_or_default().0, display_name: Pattern::words(&name) })
+    pub fn of(view: &RoomView<'_>) -> Self {
+        Self::with(view.counts().unwrap_or_default().0)
     }
+
+    fn with(members: u32) -> Self {
+        Self { members, display_name: OnceCell::new(), lower_case_id: OnceCell::new() }
+    }
+}
+
+/// An event to judge, and how to find out what its facts don't say.
+struct Subject<'a> {
+    room: &'a RoomId,
+    sender: &'a UserId,
+    facts: &'a Facts,
+    whole: &'a dyn Fn() -> Result<Value>,
+    may_notify: &'a dyn Fn(&str) -> Result<bool>,
+    display_name: &'a dyn Fn() -> Result<Option<String>>,
 }
 
 pub(super) fn highlights(actions: &[Action]) -> bool {
     actions.iter().any(Action::is_highlight)
 }
 
-/// Splits at each dot that has no backslash before it.
-fn path(key: &str) -> Path {
-    let (mut path, mut part, mut chars) = (Vec::new(), String::new(), key.chars().peekable());
-    while let Some(c) = chars.next() {
-        match c {
-            '.' => path.push(std::mem::take(&mut part)),
-            '\\' => part.push(chars.next_if(|next| matches!(next, '.' | '\\')).unwrap_or(c)),
-            c => part.push(c),
-        }
-    }
-    path.push(part);
-    path
-}
-
-fn test(condition: &PushCondition) -> Test {
-    match condition {
-        PushCondition::EventMatch(data) if data.key == "content.body" => Test::Body(Pattern::glob(&data.pattern, true)),
-        PushCondition::EventMatch(data) => Test::Text(path(&data.key), Pattern::glob(&data.pattern, false)),
-        PushCondition::EventPropertyIs(data) => Test::Is(path(&data.key), json!(data.value)),
-        PushCondition::EventPropertyContains(data) => Test::Contains(path(&data.key), json!(data.value)),
-        PushCondition::RoomMemberCount(data) => {
-            Test::Members((data.is.start_bound().cloned(), data.is.end_bound().cloned()))
-        }
-        PushCondition::SenderNotificationPermission(data) => Test::MayNotify(data.key.to_string()),
-        other if other.kind() == "contains_display_name" => Test::DisplayName,
-        _ => Test::Never,
-    }
-}
-
-fn tests(rule: AnyPushRuleRef<'_>) -> Vec<Test> {
-    let mut tests = match rule {
-        AnyPushRuleRef::Override(rule) | AnyPushRuleRef::Underride(rule) => rule.conditions.iter().map(test).collect(),
-        AnyPushRuleRef::Content(rule) => vec![Test::Body(Pattern::glob(&rule.pattern, true))],
-        AnyPushRuleRef::Room(rule) => vec![Test::Is(path("room_id"), rule.rule_id.as_str().into())],
-        AnyPushRuleRef::Sender(rule) => vec![Test::Is(path("sender"), rule.rule_id.as_str().into())],
-        _ => vec![Test::Never],
+/// The condition's bit if it is a common one, and else its test.
+fn compile(condition: &PushCondition) -> Result<u64, Test> {
+    let Some(on_field) = Condition::of(condition) else {
+        return Err(match condition {
+            PushCondition::RoomMemberCount(data) => {
+                Test::Members((data.is.start_bound().cloned(), data.is.end_bound().cloned()))
+            }
+            PushCondition::SenderNotificationPermission(data) => Test::MayNotify(data.key.to_string()),
+            other if other.kind() == "contains_display_name" => Test::DisplayName,
+            _ => Test::Never,
+        });
     };
-    if BODY_MENTIONS.contains(&rule.rule_id()) {
-        tests.insert(0, Test::NoMentions);
+    on_field.bit().ok_or_else(|| match on_field {
+        Condition::Matches(key, glob) if key == "content.body" => Test::Body(Pattern::glob(&glob, true)),
+        Condition::Matches(key, glob) if key == "room_id" => Test::RoomLike(Pattern::glob(&glob, false)),
+        Condition::Is(key, Value::String(room)) if key == "room_id" => Test::Room(room),
+        Condition::Contains(key, Value::String(user)) if key == MENTIONED => Test::Mentions(user),
+        other => Test::Field(Box::new(FieldTest::new(other))),
+    })
+}
+
+impl Rule {
+    fn new(rule: AnyPushRuleRef<'_>) -> Self {
+        let parts = match rule {
+            AnyPushRuleRef::Override(rule) | AnyPushRuleRef::Underride(rule) => {
+                rule.conditions.iter().map(compile).collect()
+            }
+            AnyPushRuleRef::Content(rule) => vec![Err(Test::Body(Pattern::glob(&rule.pattern, true)))],
+            AnyPushRuleRef::Room(rule) => vec![Err(Test::Room(rule.rule_id.to_string()))],
+            AnyPushRuleRef::Sender(rule) => vec![Err(Test::Sender(rule.rule_id.to_string()))],
+            _ => vec![Err(Test::Never)],
+        };
+        let for_old_clients = if BODY_MENTIONS.contains(&rule.rule_id()) { NO_MENTIONS } else { 0 };
+        Self {
+            common: parts.iter().flatten().fold(for_old_clients, |all, bit| all | bit),
+            tests: parts.into_iter().filter_map(Result::err).collect(),
+            actions: rule.triggers_notification().then(|| rule.actions().into()),
+        }
     }
-    tests
 }
 
 impl Evaluator {
-    /// The same `Arc` for as long as the user's rules and ignored users stay the same.
-    pub fn of(hs: &SyncLayer, reader: &Reader, user: &UserId) -> Result<Arc<Self>> {
+    /// `known` is one that was the user's earlier, and is given back unless their rules or ignored users have changed.
+    pub fn of(hs: &SyncLayer, reader: &Reader, user: &UserId, known: Option<&Arc<Self>>) -> Result<Arc<Self>> {
         let changed = account_data::changed_at(reader, user, None, PUSH_RULES)?;
         let ignored = account_data::ignored_users(reader, user)?;
-        if let Some(evaluator) = hs
-            .push
-            .evaluators
-            .get(user)
-            .filter(|evaluator| evaluator.changed == changed && evaluator.ignored == ignored)
-        {
+        let is_current = |evaluator: &Arc<Self>| evaluator.changed == changed && evaluator.ignored == ignored;
+        let known = known.filter(|known| is_current(known)).cloned();
+        if let Some(evaluator) = known.or_else(|| hs.push.evaluators.get(user).filter(is_current)) {
             return Ok(evaluator);
         }
-        let ruleset = rules::load(reader, user)?;
-        let rules = ruleset.iter().filter(|rule| rule.enabled());
-        let rules = rules.map(|rule| (tests(rule), rule.triggers_notification().then(|| rule.actions().into())));
-        let evaluator = Arc::new(Self { changed, ignored, rules: rules.collect() });
+        let rules = Vec::from_iter(rules::load(reader, user)?.iter().filter(|rule| rule.enabled()).map(Rule::new));
+        let evaluator = Arc::new(Self { changed, ignored, rules });
         hs.push.evaluators.insert(user.to_owned(), evaluator.clone());
+        effort::spend(PARSING * evaluator.rules.len())?;
         Ok(evaluator)
     }
 
-    /// What to do about another user's event, if it notifies.
-    pub fn event(&self, context: &RoomContext, notifiable: &NotifiableEvent<'_>) -> Result<Option<Actions>> {
-        let Some(event) = notifiable.subject().filter(|_| !self.ignored.contains(notifiable.sender())) else {
-            return Ok(None);
+    /// For two of one user's.
+    pub fn judges_like(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || (self.changed, &self.ignored) == (other.changed, &other.ignored)
+    }
+
+    pub fn actions(&self, verdict: Verdict) -> Result<Actions> {
+        let actions = self.rules.get(verdict.rule as usize).and_then(|rule| rule.actions.clone());
+        actions.ok_or_else(|| Error::invariant("a verdict is of other rules"))
+    }
+
+    /// The verdict on another user's event in the room of `view`, if it notifies.
+    pub fn event(
+        &self,
+        (view, context): (&RoomView<'_>, &RoomContext),
+        event: &NotifiableEvent<'_, Facts>,
+    ) -> Result<Option<Verdict>> {
+        let Some(facts) = event.facts().filter(|_| !self.ignored.contains(event.sender())) else { return Ok(None) };
+        let (_, user, room) = view.parts();
+        let subject = Subject {
+            room,
+            sender: event.sender(),
+            facts,
+            whole: &|| effort::spend(PARSING).map_err(Error::from).and_then(|()| event.subject()),
+            may_notify: &|key| Ok(event.power()?.allows_notifying(event.sender(), key)),
+            display_name: &|| view.state_text(MEMBER, user.as_str(), "displayname"),
         };
-        self.apply(context, &event, |key| Ok(notifiable.power()?.allows_notifying(notifiable.sender(), key)))
+        self.apply(context, &subject)
+    }
+
+    /// Whether an event may notify, as far as its facts tell.
+    pub fn may_notify(&self, (room, members): (&RoomId, u32), sender: &UserId, facts: &Facts) -> bool {
+        fn unknown<T>() -> Result<T> {
+            Err(Error::busy("The facts don't say."))
+        }
+        let subject =
+            Subject { room, sender, facts, whole: &unknown, may_notify: &|_| unknown(), display_name: &unknown };
+        !matches!(self.apply(&RoomContext::with(members), &subject), Ok(None))
     }
 
     /// The event and what to do about it, if `standing` is an invite that notifies.
@@ -157,41 +220,61 @@ impl Evaluator {
         let mut event =
             weft_store::json::loosely(weft_room::own_event::<Value>(standing, hs, reader, viewer, room)?.json().get());
         event["room_id"] = room.as_str().into();
-        let actions = self.apply(&RoomContext { members: 0, display_name: Pattern::Never }, &event, |_| Ok(false))?;
-        Ok(actions.map(|actions| (event, actions)))
+        let subject = Subject {
+            room,
+            sender: &standing.sender,
+            facts: &Facts::of(&event),
+            whole: &|| Ok(event.clone()),
+            may_notify: &|_| Ok(false),
+            display_name: &|| Ok(None),
+        };
+        let verdict = self.apply(&RoomContext::with(0), &subject)?;
+        verdict.map(|verdict| Ok((event, self.actions(verdict)?))).transpose()
     }
 
-    fn apply(
-        &self,
-        context: &RoomContext,
-        event: &Value,
-        may_notify: impl Fn(&str) -> Result<bool>,
-    ) -> Result<Option<Actions>> {
-        let at = |path: &Path| path.iter().try_fold(event, |value, part| value.get(part));
-        let body = event["content"]["body"].as_str().map(str::to_lowercase);
-        let in_body = |pattern: &Pattern| body.as_deref().is_some_and(|body| pattern.matches(body));
-        'rules: for (tests, actions) in &self.rules {
-            for test in tests {
+    fn apply(&self, context: &RoomContext, subject: &Subject<'_>) -> Result<Option<Verdict>> {
+        let (facts, whole) = (subject.facts, LazyCell::new(subject.whole));
+        let (whole, long_body) = (|| whole.as_ref().map_err(Clone::clone), OnceCell::new());
+        let body = || -> Result<Option<&str>> {
+            Ok(match &facts.body {
+                Kept::Absent => None,
+                Kept::Short(body) => Some(&**body),
+                Kept::Long => whole().map(|event| long_body.get_or_init(|| body_of(event)).as_deref())?,
+            })
+        };
+        let candidates = (0..).zip(&self.rules).filter(|(_, rule)| facts.common & rule.common == rule.common);
+        'rules: for (index, rule) in candidates {
+            for test in &rule.tests {
                 let passes = match test {
-                    Test::Body(pattern) => in_body(pattern),
-                    Test::Text(path, pattern) => {
-                        at(path).and_then(Value::as_str).is_some_and(|text| pattern.matches(&text.to_lowercase()))
+                    Test::Body(pattern) => body()?.is_some_and(|body| pattern.matches(body)),
+                    Test::Mentions(user) => match &facts.mentioned {
+                        Kept::Absent => false,
+                        Kept::Short(users) => users.iter().any(|mentioned| **mentioned == **user),
+                        Kept::Long => mentioned_in(whole()?).any(|mentioned| mentioned == user),
+                    },
+                    Test::Room(room) => subject.room == room.as_str(),
+                    Test::RoomLike(pattern) => {
+                        pattern.matches(context.lower_case_id.get_or_init(|| subject.room.as_str().to_lowercase()))
                     }
-                    Test::Is(path, value) => at(path) == Some(value),
-                    Test::Contains(path, value) => {
-                        at(path).and_then(Value::as_array).is_some_and(|all| all.contains(value))
-                    }
+                    Test::Sender(sender) => subject.sender == sender.as_str(),
+                    Test::Field(test) => test.passes(whole()?),
                     Test::Members(range) => range.contains(&UInt::from(context.members)),
-                    Test::DisplayName => in_body(&context.display_name),
-                    Test::MayNotify(key) => may_notify(key)?,
-                    Test::NoMentions => event["content"].get("m.mentions").is_none(),
+                    Test::DisplayName => match (body()?, context.display_name.get()) {
+                        (None, _) => false,
+                        (Some(body), Some(name)) => name.matches(body),
+                        (Some(body), None) => {
+                            let name = Pattern::words(&(subject.display_name)()?.unwrap_or_default());
+                            context.display_name.get_or_init(|| name).matches(body)
+                        }
+                    },
+                    Test::MayNotify(key) => (subject.may_notify)(key)?,
                     Test::Never => false,
                 };
                 if !passes {
                     continue 'rules;
                 }
             }
-            return Ok(actions.clone());
+            return Ok(rule.actions.as_ref().map(|actions| Verdict { rule: index, highlights: highlights(actions) }));
         }
         Ok(None)
     }

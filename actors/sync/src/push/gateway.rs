@@ -2,9 +2,14 @@
 //!
 //! ruma's types would rename an event type that has an alias, and leave out `membership`, a high priority and a count of zero.
 
-use std::time::Duration;
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use http::{Method, StatusCode};
+use parking_lot::Mutex;
 use ruma::{
     UserId,
     api::{error::ErrorCode, push_gateway::send_event_notification::v1::NotificationPriority},
@@ -16,14 +21,49 @@ use ruma::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tokio::sync::Semaphore;
 use url::Url;
 use weft_accounts::pusher_records::Pusher;
 use weft_event::{CANONICAL_ALIAS, MEMBER};
-use weft_store::{Error, Result, StoreLayer, outbound::Limits};
+use weft_store::{
+    Error, Result, StoreLayer,
+    outbound::{Limits, Outbound, Target},
+};
 
 use super::evaluator::{Actions, highlights};
+use crate::SyncLayer;
 
 const LIMITS: Limits = Limits { time: Duration::from_secs(30), bytes: 1 << 16 };
+/// How many requests one gateway may have open. Their connections are kept for the next.
+const CONNECTIONS: usize = 96;
+
+pub(super) struct Gateways {
+    outbound: Outbound,
+    places: Mutex<BTreeMap<Option<Target>, Weak<Semaphore>>>,
+}
+
+impl Gateways {
+    pub fn new(hs: &StoreLayer) -> Self {
+        let outbound = Outbound::new(&hs.rt, &hs.config.federation.allow_networks).through(&hs.config.proxy);
+        Self { outbound: outbound.keeping(CONNECTIONS), places: Mutex::default() }
+    }
+
+    /// The places for requests to the gateway of `pusher`.
+    pub fn places(&self, pusher: &Pusher) -> Arc<Semaphore> {
+        let mut all = self.places.lock();
+        let known = all.entry(Url::parse(&pusher.url).ok().as_ref().and_then(Target::of)).or_default();
+        known.upgrade().unwrap_or_else(|| {
+            let places = Arc::new(Semaphore::new(CONNECTIONS));
+            *known = Arc::downgrade(&places);
+            places
+        })
+    }
+
+    pub fn close_idle(&self) {
+        self.outbound.close_idle();
+        self.places.lock().retain(|_, places| places.strong_count() > 0);
+    }
+}
 
 #[derive(Serialize)]
 struct Request<'a> {
@@ -137,7 +177,7 @@ impl Alert {
 }
 
 /// Without an `alert`, it only sets the badge.
-pub(super) async fn notify(hs: &StoreLayer, pusher: &Pusher, badge: u64, alert: Option<Alert>) -> Result<Outcome> {
+pub(super) async fn notify(hs: &SyncLayer, pusher: &Pusher, badge: u64, alert: Option<Alert>) -> Result<Outcome> {
     #[derive(Deserialize)]
     struct Settings {
         app_id: String,
@@ -158,7 +198,8 @@ pub(super) async fn notify(hs: &StoreLayer, pusher: &Pusher, badge: u64, alert: 
     let failed = |cause: String| Error::refuse(StatusCode::BAD_GATEWAY, ErrorCode::Unknown, cause);
     let url = Url::parse(&pusher.url).map_err(Error::invariant)?;
     let body = serde_json::to_vec(&Request { notification }).map_err(Error::invariant)?;
-    let response = hs.outbound.send_json(Method::POST, &url, None, body.into(), LIMITS).await.map_err(failed)?;
+    let response =
+        hs.push.gateways.outbound.send_json(Method::POST, &url, None, body.into(), LIMITS).await.map_err(failed)?;
     match response.status().as_u16() {
         200..300 => {
             let answer: Value = serde_json::from_slice(response.body()).unwrap_or_default();

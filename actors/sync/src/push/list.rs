@@ -48,9 +48,7 @@ fn parse(token: &str) -> Result<Cursor> {
 }
 
 pub async fn notifications(hs: &Arc<SyncLayer>, viewer: Viewer, request: Request) -> Result<Response> {
-    let this = hs.clone();
-    let page = hs.rt.tasks.blocking(move || page(&this, &viewer, &request)).await;
-    page.ok_or_else(|| Error::invariant("listing notifications panicked"))?
+    hs.read(|| page(hs, &viewer, &request)).await
 }
 
 fn page(hs: &Arc<SyncLayer>, viewer: &Viewer, request: &Request) -> Result<Response> {
@@ -58,7 +56,7 @@ fn page(hs: &Arc<SyncLayer>, viewer: &Viewer, request: &Request) -> Result<Respo
     let from = request.from.as_deref().map_or(Ok((reader.position, LOG_END)), parse)?;
     let limit = request.limit.map_or(USUAL_LIMIT, |limit| limit.try_into().unwrap_or(MAX_LIMIT)).clamp(1, MAX_LIMIT);
     let wanted = |actions: &Actions| request.only.as_deref() != Some("highlight") || highlights(actions);
-    let evaluator = Evaluator::of(hs, &reader, &viewer.user)?;
+    let evaluator = Evaluator::of(hs, &reader, &viewer.user, None)?;
 
     // A batch is one room's turn, so no two sources share a position.
     let mut sources = BTreeMap::new();
@@ -87,18 +85,24 @@ fn page(hs: &Arc<SyncLayer>, viewer: &Viewer, request: &Request) -> Result<Respo
             Source::Log(view, range) => {
                 let (_, user, room) = view.parts();
                 if !rooms.contains_key(room) {
-                    rooms.insert(room.to_owned(), (RoomContext::of(&view)?, tally(hs, &view)?));
+                    rooms.insert(room.to_owned(), (RoomContext::of(&view), tally(hs, &view)?));
                 }
                 let (context, tally) = &rooms[room];
-                let walked = view.notifiable_events(range.start..range.end.min(end), &mut allowance, |notifiable| {
-                    if notifiable.sender() != user
-                        && let Some(actions) = evaluator.event(context, &notifiable)?.filter(wanted)
-                    {
-                        let read = tally.events.binary_search_by_key(&notifiable.pos, |unread| unread.pos).is_err();
-                        found.push(notification(room, notifiable.show()?, &actions, read));
-                    }
-                    Ok(if found.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
-                })?;
+                let walked = view.notifiable_events(
+                    &hs.push.gists,
+                    range.start..range.end.min(end),
+                    &mut allowance,
+                    |notifiable| {
+                        if notifiable.sender() != user
+                            && let Some(verdict) = evaluator.event((&view, context), &notifiable)?
+                            && let Some(actions) = Some(evaluator.actions(verdict)?).filter(wanted)
+                        {
+                            let read = tally.unread.verdict(notifiable.pos).is_none();
+                            found.push(notification(room, notifiable.show()?, &actions, read));
+                        }
+                        Ok(if found.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+                    },
+                )?;
                 match walked {
                     Walked::Partly(pos) => next = Some((at, pos)),
                     Walked::ToTheJoin => {}

@@ -1,76 +1,125 @@
 //! Push rules, unread counts, the list of notifications, and pushers.
 //!
 //! Sending an event evaluates no rule and writes nothing per member. Whether an event notifies a user is worked out from
-//! the log when that user syncs, or has a pusher, and is remembered in a cache over a checkpoint.
+//! the log when that user syncs, or has a pusher, and is kept in memory, over a checkpoint.
 
 mod audience;
 mod counter;
 mod evaluator;
+mod facts;
 mod gateway;
 mod jam;
 mod list;
+mod notifications;
 mod pattern;
+mod places;
 mod pushers;
 pub mod rules;
 mod sender;
+mod sweeper;
 mod unread;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
-use ruma::{OwnedRoomId, OwnedUserId};
-use weft_store::shell::Pumps;
+use ruma::{OwnedRoomId, OwnedUserId, RoomId};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use weft_room::Gists;
+use weft_store::{
+    Error, Result, StoreLayer,
+    db::{Notice, Position},
+    shell::Pumps,
+    unordered::Unordered,
+};
 
-pub(crate) use self::unread::{Counts, Unread};
+use self::facts::Facts;
+pub(crate) use self::notifications::{Counts, Unread};
 pub use self::{
     list::notifications,
     pushers::{pushers, set_pusher, take_key},
 };
 
-const CACHED_USERS: usize = 10_000;
-/// How many unread events are cached, over all users and rooms.
-const CACHED_EVENTS: u64 = 500_000;
+/// What the caches have room for beside the seats.
+const SPARE_USERS: usize = 500;
+const TALLY_BYTES_PER_SEAT: usize = 1024;
+const GIST_BYTES_PER_SEAT: usize = 256;
+/// How many pushers and sweepers may be ready to read at once. Rooms on their threads wait behind those.
+const READING_AT_ONCE: usize = 4;
 
 pub struct Push {
     evaluators: Cache<OwnedUserId, Arc<evaluator::Evaluator>>,
-    tallies: Cache<(OwnedUserId, OwnedRoomId), Arc<unread::Tally>, unread::ByEvents>,
+    gists: Gists<Facts>,
+    tallies: Cache<(OwnedUserId, OwnedRoomId), Arc<unread::Tally>, unread::Scale>,
+    /// When each room's past last changed. An event that gets its content back may notify.
+    retold: Mutex<Unordered<OwnedRoomId, Position>>,
+    uncounted: Mutex<counter::Uncounted>,
     audience: Mutex<audience::Audience>,
+    gateways: gateway::Gateways,
+    turns: Semaphore,
     senders: Pumps<sender::Sender>,
+    sweepers: Pumps<sweeper::Sweeper>,
     counters: Pumps<counter::Counter>,
 }
 
 impl Push {
-    /// Drops a room's cached counts, which can become wrong: a room that is deleted and joined again numbers its log
-    /// afresh, and an event that gets its content back may notify.
-    pub fn forget_room(&self, room: &ruma::RoomId) {
-        self.tallies.retain(|(_, of), _| of != room);
+    pub(crate) fn new(hs: &StoreLayer) -> Self {
+        let bytes = hs.config.cache.derived_bytes();
+        Self {
+            evaluators: Cache::new(SPARE_USERS),
+            gists: Gists::new(bytes, Facts::of),
+            tallies: Cache::with_weighter(SPARE_USERS, bytes as u64, unread::Scale),
+            retold: Mutex::default(),
+            uncounted: Mutex::default(),
+            audience: Mutex::default(),
+            gateways: gateway::Gateways::new(hs),
+            turns: Semaphore::new(READING_AT_ONCE),
+            senders: Pumps::new(hs.idle()),
+            sweepers: Pumps::new(hs.idle()),
+            counters: Pumps::new(std::time::Duration::ZERO),
+        }
+    }
+
+    pub(crate) fn resize(&self, bytes: usize, seats: usize) {
+        self.evaluators.set_capacity((SPARE_USERS + seats / crate::SEATS_OF_A_USER) as u64);
+        self.gists.resize(bytes + seats * GIST_BYTES_PER_SEAT);
+        self.tallies.set_capacity((bytes + seats * TALLY_BYTES_PER_SEAT) as u64);
     }
 
     /// Drops the counts that a commit has made wrong.
-    pub fn forget_stale(&self, notice: &weft_store::db::Notice) {
+    pub(crate) fn forget_stale(&self, position: Position, notice: &Notice) {
         match notice {
             // The room may be deleted, and come back with another log.
-            weft_store::db::Notice::Standing { user, room, joined: false } => {
-                drop(self.tallies.remove(&(user.clone(), room.clone())))
-            }
-            weft_store::db::Notice::HistoryChanged(room) => self.forget_room(room),
+            Notice::Standing { user, room, joined: false } => drop(self.tallies.remove(&(user.clone(), room.clone()))),
+            Notice::HistoryChanged(room) => self.note_retold(room, position),
             _ => {}
         }
     }
 
-    pub fn forget_all(&self) {
+    /// Voids the room's tallies that were begun before `position`.
+    pub(crate) fn note_retold(&self, room: &RoomId, position: Position) {
+        let mut retold = self.retold.lock();
+        let at = retold.entry(room.to_owned()).or_default();
+        *at = position.max(*at);
+    }
+
+    fn is_retold(&self, room: &RoomId, since: Position) -> bool {
+        self.retold.lock().get(room).is_some_and(|at| *at > since)
+    }
+
+    pub(crate) fn forget_all(&self) {
         self.tallies.clear();
     }
 
-    pub fn new(idle: Duration) -> Self {
-        Self {
-            evaluators: Cache::new(CACHED_USERS),
-            tallies: Cache::with_weighter(CACHED_USERS, CACHED_EVENTS, unread::ByEvents),
-            audience: Mutex::default(),
-            senders: Pumps::new(idle),
-            counters: Pumps::new(Duration::ZERO),
-        }
+    pub(crate) fn close_idle(&self) {
+        self.gateways.close_idle();
+    }
+
+    /// The right to read on an actor's thread, once the others there have had their turn.
+    async fn take_turn(&self) -> Result<SemaphorePermit<'_>> {
+        let turn = self.turns.acquire().await.map_err(Error::invariant)?;
+        tokio::task::yield_now().await;
+        Ok(turn)
     }
 }
 

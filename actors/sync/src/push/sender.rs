@@ -7,15 +7,17 @@
 use std::{
     collections::{BTreeSet, VecDeque},
     mem,
+    ops::ControlFlow,
     sync::Arc,
 };
 
 use async_trait::async_trait;
 use ruma::{OwnedRoomId, RoomId};
 use serde_json::Value;
+use tokio::sync::OwnedSemaphorePermit;
 use weft_accounts::pusher_records::{BADGES, CURSORS, Cursor, PUSHERS, Pusher, by, remove};
 use weft_event::Membership;
-use weft_room::{RoomView, Standing, Viewer, standing};
+use weft_room::{LogPos, RoomView, Standing, Viewer, standing};
 use weft_store::{
     Error, Result,
     db::{Reader, Stamped},
@@ -23,6 +25,7 @@ use weft_store::{
 };
 
 use super::{
+    audience::Cleared,
     counter::whole_tally,
     evaluator::Evaluator,
     gateway::{self, Alert, Outcome},
@@ -38,6 +41,8 @@ pub(super) struct Sender {
     jam: Option<Jam>,
     /// The events past the cursors that were pushed during a jam.
     overtaken: BTreeSet<String>,
+    /// A place at the gateway that it has waited for.
+    place: Option<OwnedSemaphorePermit>,
 }
 
 /// One room, as one pusher finds it.
@@ -47,6 +52,43 @@ struct RoomScan {
     alert: Option<Alert>,
     /// Where the cursor goes once `alert` is dealt with, if it moves.
     moves_to: Option<Option<Cursor>>,
+    /// What holds then, if nothing else is owed.
+    cleared: Option<Cleared>,
+}
+
+/// The first notification of a joined room from `start` on that is not skipped. The cursor moves only if it must.
+fn scan_log(
+    hs: &Arc<SyncLayer>,
+    view: &RoomView<'_>,
+    cursor: LogPos,
+    cleared: Option<Cleared>,
+    skips: impl Fn(&str) -> bool,
+) -> Result<RoomScan> {
+    let (tally, start) = (whole_tally(hs, view)?, cleared.as_ref().map_or(cursor, |cleared| cleared.end.max(cursor)));
+    let (places, mut owed) = (tally.unread.places(), Vec::new());
+    let mut must_move = cleared.is_some_and(|cleared| !cleared.rules.judges_like(&tally.evaluator));
+    for pos in places.from(start) {
+        must_move = true;
+        view.notifiable_events(&hs.push.gists, pos..pos.next(), &mut 1, |event| {
+            owed.extend((!skips(event.id().as_str())).then(|| (pos, event.id().to_owned())));
+            Ok(ControlFlow::Continue(()))
+        })?;
+        if owed.len() == 2 {
+            break;
+        }
+    }
+    let alert = owed.first().and_then(|(pos, id)| Some((tally.unread.verdict(*pos)?, id))).map(|(verdict, id)| {
+        let (event, actions) = (view.event::<Value>(id)?, tally.evaluator.actions(verdict)?);
+        let event = weft_store::json::loosely(event.json().get());
+        Alert::new(view.parts().1, event, actions, |kind, key, field| view.state_text(kind, key, field))
+    });
+    let end = owed.get(1).map_or(view.reach().end, |(next, _)| *next).max(start);
+    Ok(RoomScan {
+        is_unread: !places.is_empty(),
+        alert: alert.transpose()?,
+        moves_to: (must_move && end != cursor).then_some(Some(Cursor::Before(end))),
+        cleared: (owed.len() < 2).then(|| Cleared { end, rules: tally.evaluator.clone() }),
+    })
 }
 
 fn previewed(standing: &Standing, kind: &str, key: &str, field: &str) -> Option<String> {
@@ -73,15 +115,8 @@ fn scan(
         && let Some(view) = RoomView::at(hs, reader.clone(), &viewer, room, Some(&standing))?
     {
         let start = if let Some(Cursor::Before(pos)) = cursor { pos } else { view.mark_at(pusher.since)?.end };
-        let tally = whole_tally(hs, &view)?;
-        let mut owed = tally.events.iter().filter(|unread| unread.pos >= start && !skips(unread.id.as_str()));
-        let alert = owed.next().map(|unread| {
-            let event = weft_store::json::loosely(view.event::<Value>(&unread.id)?.json().get());
-            Alert::new(&id.user, event, unread.actions.clone(), |kind, key, field| view.state_text(kind, key, field))
-        });
-        let end = owed.next().map_or(view.reach().end, |next| next.pos);
-        let moves_to = (end != start).then_some(Some(Cursor::Before(end)));
-        return Ok(RoomScan { is_unread: !tally.events.is_empty(), alert: alert.transpose()?, moves_to });
+        let cleared = hs.push.audience.lock().watch(id).and_then(|watch| watch.cleared.get(room).cloned());
+        return scan_log(hs, &view, start, cleared, skips);
     }
     if standing.membership != Membership::Invite {
         return Ok(gone);
@@ -89,13 +124,14 @@ fn scan(
     // An invite that does not notify moves the cursor too, so that a change of rules does not push it.
     let is_new = cursor != Some(Cursor::Invite(standing.ts)) && cursor != Some(Cursor::InviteStored(at));
     let moves_to = is_new.then_some(Some(Cursor::Invite(standing.ts)));
-    let Some((event, actions)) = Evaluator::of(hs, reader, &id.user)?.invite(hs, reader, &viewer, room, &standing)?
+    let Some((event, actions)) =
+        Evaluator::of(hs, reader, &id.user, None)?.invite(hs, reader, &viewer, room, &standing)?
     else {
         return Ok(RoomScan { moves_to, ..RoomScan::default() });
     };
     let alert = (is_new && at > pusher.since && !skips(standing.event_id.as_str()))
         .then(|| Alert::new(&id.user, event, actions, |kind, key, field| Ok(previewed(&standing, kind, key, field))));
-    Ok(RoomScan { is_unread: true, alert: alert.transpose()?, moves_to })
+    Ok(RoomScan { is_unread: true, alert: alert.transpose()?, moves_to, cleared: None })
 }
 
 /// What one step has to work with.
@@ -117,7 +153,10 @@ fn name(alert: Option<&Alert>, badge: u64) -> String {
 impl Sender {
     /// Brings the badge up to date, and looks at the next room. `None` if the pusher is gone.
     fn survey(&mut self, hs: &Arc<SyncLayer>) -> Result<Option<Survey>> {
-        let stale = hs.push.audience.lock().watch(&self.id).map(|watch| mem::take(&mut watch.stale));
+        let stale = hs.push.audience.lock().watch(&self.id).map(|watch| {
+            watch.is_reading = true;
+            mem::take(&mut watch.stale)
+        });
         let (reader, stale) = (hs.reader(), stale.unwrap_or_default());
         let is_overtaken = |event: &str| self.overtaken.contains(event);
         let scans = PUSHERS.of(&self.id.user).get(&reader, by(&self.id.key)).and_then(|pusher| {
@@ -129,9 +168,15 @@ impl Sender {
         });
         let mut audience = hs.push.audience.lock();
         let Some(watch) = audience.watch(&self.id) else { return Ok(None) };
+        watch.is_reading = false;
         let Some((pusher, scans)) = scans.inspect_err(|_| watch.stale.extend(stale))? else { return Ok(None) };
         let mut next = RoomScan::default();
-        for (room, scan) in scans {
+        for (room, mut scan) in scans {
+            if scan.alert.is_none() && scan.cleared.is_none() {
+                watch.cleared.remove(&room);
+            } else if scan.moves_to.is_none() {
+                watch.cleared.extend(scan.cleared.take().map(|cleared| (room.clone(), cleared)));
+            }
             if scan.moves_to.is_some() && !self.behind.contains(&room) {
                 self.behind.push_back(room.clone());
             }
@@ -150,6 +195,19 @@ impl Sender {
         let (told, other) =
             (BADGES.of(&self.id.user).get(&reader, by(&self.id.key))?, self.other(hs, &reader, &pusher)?);
         Ok(Some(Survey { pusher, badge, told, next, other }))
+    }
+
+    /// Surveys on this thread, unless that turns out to be heavy.
+    async fn survey_in_turn(&mut self, hs: &Arc<SyncLayer>) -> Result<Option<Survey>> {
+        let _turn = hs.push.take_turn().await?;
+        if let Some(survey) = hs.if_light(|| self.survey(hs)) {
+            return survey;
+        }
+        let (this, mut sender) = (hs.clone(), mem::replace(self, Self::new(self.id.clone())));
+        let surveyed = hs.rt.tasks.blocking(move || (sender.survey(&this), sender)).await;
+        let (survey, sender) = surveyed.ok_or_else(|| Error::invariant("a pusher panicked"))?;
+        *self = sender;
+        survey
     }
 
     fn other(&self, hs: &Arc<SyncLayer>, reader: &Reader, pusher: &Pusher) -> Result<Option<Alert>> {
@@ -223,18 +281,16 @@ impl Work for Sender {
     type Key = PusherId;
 
     fn new(id: PusherId) -> Self {
-        Self { id, behind: VecDeque::new(), jam: None, overtaken: BTreeSet::new() }
+        Self { id, behind: VecDeque::new(), jam: None, overtaken: BTreeSet::new(), place: None }
     }
 
     async fn step(&mut self, hs: &Arc<SyncLayer>) -> Result<Progress> {
-        let (this, mut sender) = (hs.clone(), mem::replace(self, Self::new(self.id.clone())));
-        let surveyed = hs.rt.tasks.blocking(move || (sender.survey(&this), sender)).await;
-        let (survey, sender) = surveyed.ok_or_else(|| Error::invariant("a pusher panicked"))?;
-        *self = sender;
-        let Some(Survey { pusher, badge, told, next: RoomScan { alert, moves_to, .. }, other }) = survey? else {
+        let mut place = self.place.take();
+        let Some(Survey { pusher, badge, told, next, other }) = self.survey_in_turn(hs).await? else {
             *self = Self::new(self.id.clone());
             return Ok(Progress::Idle);
         };
+        let RoomScan { alert, moves_to, cleared, .. } = next;
         // An app that has only just set its pusher has the badge from its own sync.
         let is_badge_wrong = told.is_some_and(|told| told != badge);
         let has_other = self
@@ -247,6 +303,15 @@ impl Work for Sender {
         }
         let (room, head, alerted) = (self.behind.front().cloned(), name(alert.as_ref(), badge), alert.is_some());
         let tells = alerted || (room.is_none() && is_badge_wrong);
+        if tells && place.is_none() {
+            let places = hs.push.gateways.places(&pusher);
+            place = places.clone().try_acquire_owned().ok();
+            if place.is_none() {
+                // The event may be read or redacted during the wait, so the next step looks again.
+                self.place = places.acquire_owned().await.ok();
+                return Ok(Progress::More);
+            }
+        }
         let outcome = match if tells { gateway::notify(hs, &pusher, badge, alert).await } else { Ok(Outcome::Done) } {
             Ok(outcome) => outcome,
             Err(error) => {
@@ -262,13 +327,20 @@ impl Work for Sender {
             }
         };
         self.jam = None;
+        drop(place);
         let knows = if alerted { outcome == Outcome::Done } else { tells || (told.is_none() && room.is_none()) };
         self.record(hs, &pusher, room.zip(moves_to), knows.then_some(badge), outcome).await?;
         let Some(room) = self.behind.pop_front() else {
             self.overtaken.clear();
             return Ok(Progress::Idle);
         };
-        self.behind.extend(alerted.then_some(room));
-        Ok(Progress::More)
+        match cleared {
+            Some(cleared) => {
+                drop(hs.push.audience.lock().watch(&self.id).map(|watch| watch.cleared.insert(room, cleared)))
+            }
+            None => self.behind.extend(alerted.then_some(room)),
+        }
+        let is_done = self.behind.is_empty() && self.overtaken.is_empty() && (knows || told == Some(badge));
+        Ok(if is_done { Progress::Idle } else { Progress::More })
     }
 }

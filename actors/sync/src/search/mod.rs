@@ -76,9 +76,7 @@ pub struct Search {
 }
 
 pub async fn search(hs: &Arc<SyncLayer>, viewer: Viewer, search: Search) -> Result<Found> {
-    let this = hs.clone();
-    let found = hs.rt.tasks.blocking(move || search.run(&this, &viewer));
-    found.await.ok_or_else(|| Error::invariant("a search panicked"))?
+    hs.read(|| search.run(hs, &viewer)).await
 }
 
 fn capped(number: ruma::UInt, most: usize) -> usize {

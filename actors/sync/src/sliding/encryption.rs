@@ -46,7 +46,7 @@ impl ResponseBuilder<'_> {
         if let Some(since) = self.known.at {
             // The tracker may be ahead of the snapshot. That is harmless, since it then only names more rooms than need
             // be.
-            let rooms = self.hs.trackers().changes(user, Some(since))?.rooms;
+            let rooms = self.hs.changes(user, Some(since))?.rooms;
             answer.device_lists =
                 e2ee::device_list_changes(self.reader, user, rooms.as_deref(), since, self.reader.position)?;
         }

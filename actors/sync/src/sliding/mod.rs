@@ -46,13 +46,13 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, query: Query, request: R
     if let Some(status) = query.set_presence.or(request.set_presence) {
         presence::syncing(hs, viewer, status, timeout).await?;
     }
-    let answer = poll(hs, timeout, || {
+    let answer = poll(hs, timeout, |is_last| {
         // A connection for encryption alone never looks at a room.
         let mut room_order =
             (request.lists.len() + request.room_subscriptions.len() > 0).then(|| sliding_state.room_order.lock());
         let (reader, wake) = match &mut room_order {
             Some(room_order) => room_order.refresh(hs, viewer)?,
-            None => hs.trackers().changes(&viewer.user, None).map(|changes| (changes.reader, changes.wake))?,
+            None => hs.changes(&viewer.user, None).map(|changes| (changes.reader, changes.wake))?,
         };
         let ignored = ignored_users(&reader, &viewer.user)?;
         let blocks_invites = account_data::blocks_invites(&reader, &viewer.user)?;
@@ -80,9 +80,13 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, query: Query, request: R
             account_data = Some(reader.position);
         }
         response.lists = counts.iter().map(|(name, count)| (name.clone(), Count { count: *count })).collect();
-        let news = pos.is_none() || response.has_news() || counts != known.counts;
+        let is_paced = || known.at.is_some_and(|at| hs.trackers.is_pacing(&viewer.user, at));
+        let has_news = response.has_news() || (response.has_ephemera() && !is_paced());
+        if !(is_last || pos.is_none() || has_news || counts != known.counts) {
+            return Ok(Attempt::Wait(wake));
+        }
         let offer = Known { at: Some(reader.position), account_data, counts, rooms: Arc::new(rooms), ..known };
-        Ok(Attempt { answer: (response, offer), news, wake })
+        Ok(Attempt::Answer((response, offer)))
     });
     let (mut response, offer) = answer.await?;
     response.pos = sliding_state.offer(hs, &name, pos, offer);

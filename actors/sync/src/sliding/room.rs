@@ -10,7 +10,7 @@ use ruma::{
 use weft_accounts::account_data;
 use weft_event::{MEMBER, Membership};
 use weft_room::{Mark, RoomView, SlidingRequest, SlidingRoom, Standing, is_partial, show, standing, valid_avatar};
-use weft_services::ephemeral::{receipts, typing};
+use weft_services::ephemeral::typing;
 use weft_store::{
     Result,
     db::{Position, Stamped},
@@ -22,11 +22,10 @@ use super::{
     rules::Pick,
     wire::{ExtensionsResponse, Hero, Response, Room},
 };
-use crate::push::Unread;
+use crate::{push::Unread, receipts::MAX_RECEIPTS};
 
 const AVATAR: &str = RoomAvatarEventContent::TYPE;
 const FIRST_RECEIPTS: usize = 100;
-const MAX_RECEIPTS: usize = 1000;
 
 fn hero(view: &RoomView<'_>, user_id: OwnedUserId) -> Result<Hero> {
     let text = |name| view.state_text(MEMBER, user_id.as_str(), name);
@@ -80,7 +79,7 @@ impl ResponseBuilder<'_> {
             self.follow(&view, had, &mut sent, &mut room)?;
             told = view.ends_with(&standing)?;
             if membership == Membership::Join {
-                sent.unread = Unread::of(self.hs, &view)?;
+                sent.unread = Unread::of(self.hs, &view, true)?;
             }
         }
         if moved && !told {
@@ -157,8 +156,8 @@ impl ResponseBuilder<'_> {
         }
         if wanted[1] {
             let limit = if since[1].is_some() { MAX_RECEIPTS } else { FIRST_RECEIPTS };
-            let events = receipts::changed(self.reader, id, user, since[1], limit, shown)?;
-            into.receipts.rooms.extend(events.first().map(show).transpose()?.map(|event| (id.to_owned(), event)));
+            let events = self.hs.receipts.changed(self.reader, (id, user), since[1], limit, shown)?;
+            into.receipts.rooms.extend(events.into_iter().next().map(|event| (id.to_owned(), event)));
         }
         if wanted[2] {
             let event = typing::changed(self.reader, id, since[2], shown)?;

@@ -45,7 +45,7 @@ impl RoomOrder {
     /// Catches up with the store. Gives the snapshot that it then agrees with, and what fires at the next change.
     pub fn refresh(&mut self, hs: &SyncLayer, viewer: &Viewer) -> Result<(Reader, watch::Receiver<()>)> {
         // If this fails halfway, the next one starts over.
-        let changes = hs.trackers().changes(&viewer.user, self.at.take())?;
+        let changes = hs.changes(&viewer.user, self.at.take())?;
         let reader = changes.reader;
         if changes.rooms.is_none() {
             *self = Self::default();
@@ -68,10 +68,10 @@ impl RoomOrder {
         standing: Option<Stamped<Standing>>,
     ) -> Result<()> {
         let id = room.to_owned();
+        self.listed.remove(&id);
+        self.dropped.remove(&id);
         let Some(Stamped { at, value: standing }) = standing else {
             self.entries.remove(room);
-            self.listed.place(&id, None);
-            self.dropped.place(&id, None);
             return Ok(());
         };
         let active = match standing.membership {
@@ -82,8 +82,10 @@ impl RoomOrder {
                 (standing.sender != viewer.user && standing.departed.is_some() && !standing.forgotten).then_some(at)
             }
         };
-        self.listed.place(&id, active);
-        self.dropped.place(&id, active.is_none().then_some(at));
+        match active {
+            Some(active) => self.listed.put(&id, active, ()),
+            None => self.dropped.put(&id, at, ()),
+        }
         let Standing { membership, sender, room_type, forgotten, .. } = standing;
         let entry =
             Entry { membership, sender, room_type, forgotten, touched: reader.position, encrypted: None.into() };

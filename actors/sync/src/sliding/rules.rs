@@ -132,7 +132,7 @@ impl ResponseBuilder<'_> {
             let whole = *filters == none && self.ignored.is_empty() && !self.blocks_invites;
             let end = ranges.iter().map(|(_, last)| last.saturating_add(1)).max().unwrap_or(0);
             let mut count = 0;
-            for (_, room) in room_order.listed.newest_first().take(if whole { end } else { usize::MAX }) {
+            for (_, room, ()) in room_order.listed.newest_first().take(if whole { end } else { usize::MAX }) {
                 let Some(entry) = room_order.entries.get(room) else { continue };
                 if children.as_ref().is_none_or(|all| all.contains(room.as_str()))
                     && self.admits(filters, room, entry)?
@@ -158,7 +158,7 @@ impl ResponseBuilder<'_> {
             }
         }
         // A room that drops out of the lists is sent once more, so that the client learns why.
-        let dropped = self.known.at.map(|at| room_order.dropped.after(at)).unwrap_or_default();
+        let dropped = self.known.at.map(|at| room_order.dropped.keys_after(at)).unwrap_or_default();
         for room in dropped.iter().filter(|room| self.known.partial || self.known.rooms.contains_key(*room)) {
             windows.insert(room, Lists::MAX);
         }

@@ -188,9 +188,14 @@ impl PerRoom {
 }
 
 impl Response {
+    pub(super) fn has_ephemera(&self) -> bool {
+        !(self.extensions.receipts.is_empty() && self.extensions.typing.is_empty())
+    }
+
+    /// Beside receipts and typing.
     pub(super) fn has_news(&self) -> bool {
-        let ExtensionsResponse { to_device, e2ee, account_data, receipts, typing } = &self.extensions;
-        !(self.rooms.is_empty() && account_data.is_empty() && receipts.is_empty() && typing.is_empty())
+        let ExtensionsResponse { to_device, e2ee, account_data, .. } = &self.extensions;
+        !(self.rooms.is_empty() && account_data.is_empty())
             || to_device.as_ref().is_some_and(|inbox| !inbox.events.is_empty())
             || !e2ee.device_lists.is_empty()
     }

@@ -77,7 +77,7 @@ async fn claim(hs: Hs, _: Viewer, request: claim::Request, admission: Admission)
 
 async fn changes(hs: Hs, viewer: Viewer, request: changes::Request) -> Result<changes::Response> {
     let (from, to): (SyncToken, SyncToken) = (request.from.parse()?, request.to.parse()?);
-    let lists = e2ee::key_changes(&hs.reader(), &viewer.user, from.0, to.0)?;
+    let lists = hs.read(|| e2ee::key_changes(&hs.reader(), &viewer.user, from.0, to.0)).await?;
     Ok(changes::Response::new(lists.changed, lists.left))
 }
 

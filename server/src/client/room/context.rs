@@ -31,14 +31,17 @@ async fn context(hs: Hs, viewer: Viewer, AnyAnswer(request): AnyAnswer<context::
     }
     let limit = usize::try_from(request.limit).unwrap_or(usize::MAX);
     viewer.await_members(&hs, &request.room_id).await?;
-    let view = RoomView::open(&hs, &viewer, &request.room_id)?;
-    let context = view.context(&request.event_id, (limit / 2, limit - limit / 2), &request.filter)?;
-    Json::of(Response {
-        start: context.start.to_string(),
-        end: context.end.to_string(),
-        state: view.state_in(&context, &request.filter)?,
-        event: context.event,
-        events_before: context.before,
-        events_after: context.after,
-    })
+    let answer = hs.read(|| {
+        let view = RoomView::open(&hs, &viewer, &request.room_id)?;
+        let context = view.context(&request.event_id, (limit / 2, limit - limit / 2), &request.filter)?;
+        Json::of(Response {
+            start: context.start.to_string(),
+            end: context.end.to_string(),
+            state: view.state_in(&context, &request.filter)?,
+            event: context.event,
+            events_before: context.before,
+            events_after: context.after,
+        })
+    });
+    answer.await
 }

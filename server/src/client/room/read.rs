@@ -36,15 +36,18 @@ pub fn routes(router: &mut Router) {
 }
 
 async fn event(hs: Hs, viewer: Viewer, request: event::Request) -> Result<event::Response> {
-    RoomView::open_for_event(&hs, &viewer, &request.room_id)?.event(&request.event_id).map(event::Response::new)
+    let event = hs.read(|| RoomView::open_for_event(&hs, &viewer, &request.room_id)?.event(&request.event_id));
+    event.await.map(event::Response::new)
 }
 
 async fn messages(hs: Hs, viewer: Viewer, Messages(request): Messages) -> Result<messages::Response> {
     let direction = crate::paging::direction(request.dir);
     let limit = usize::try_from(request.limit).unwrap_or(usize::MAX);
     weft_federation::fill_page(&hs, &viewer, &request.room_id, request.from.as_deref(), direction, limit).await?;
-    let view = RoomView::open(&hs, &viewer, &request.room_id)?;
-    let page = view.page(request.from.as_deref(), request.to.as_deref(), direction, limit, &request.filter)?;
+    let (from, to) = (request.from.as_deref(), request.to.as_deref());
+    let page =
+        hs.read(|| RoomView::open(&hs, &viewer, &request.room_id)?.page(from, to, direction, limit, &request.filter));
+    let page = page.await?;
     let mut response = messages::Response::new();
     response.start = request.from.unwrap_or_else(|| page.start.to_string());
     response.end = page.end.map(|end| end.to_string());
@@ -58,7 +61,7 @@ async fn state(hs: Hs, viewer: Viewer, request: state::Request, admission: Admis
     let viewer = viewer.within(Allowance::default());
     let answer = streamed(admission, |sink| async move {
         let view = RoomView::open(&hs, &viewer, &request.room_id)?;
-        sink.send_list("", view.state_events::<()>()?, "").await
+        sink.send_list("", hs.read(|| view.state_events::<()>()).await?, "").await
     });
     answer.await
 }
@@ -89,7 +92,7 @@ async fn members(hs: Hs, viewer: Viewer, request: members::Request, admission: A
             }
         };
         let view = RoomView::open(&hs, &viewer, &request.room_id)?;
-        sink.send_list(r#"{"chunk":"#, view.members::<()>(request.at.as_deref(), wanted)?, "}").await
+        sink.send_list(r#"{"chunk":"#, hs.read(|| view.members::<()>(request.at.as_deref(), wanted)).await?, "}").await
     });
     answer.await
 }
@@ -102,7 +105,7 @@ async fn joined_members(
 ) -> Result<Json> {
     let viewer = weft_services::appservice::stand_in(&hs, viewer, &request.room_id)?;
     viewer.await_members(&hs, &request.room_id).await?;
-    Json::field("joined", RoomView::open(&hs, &viewer, &request.room_id)?.joined_members()?)
+    hs.read(|| Json::field("joined", RoomView::open(&hs, &viewer, &request.room_id)?.joined_members()?)).await
 }
 
 async fn joined_rooms(hs: Hs, viewer: Viewer, _: joined_rooms::Request) -> Result<joined_rooms::Response> {

@@ -44,8 +44,8 @@ macro_rules! relations {
                 limit: size($request.limit),
                 recurse: $request.recurse,
             };
-            let view = RoomView::open_for_event(&hs, &viewer, &$request.room_id)?;
-            let (chunk, next) = view.relations(&$request.event_id, &query)?;
+            let view = || RoomView::open_for_event(&hs, &viewer, &$request.room_id);
+            let (chunk, next) = hs.read(|| view()?.relations(&$request.event_id, &query)).await?;
             let mut response = $name::Response::new(chunk);
             (response.prev_batch, response.next_batch) = (query.from, next);
             response.recursion_depth = query.recurse.then_some(RECURSION_DEPTH.into());
@@ -62,8 +62,8 @@ async fn threads(hs: Hs, viewer: Viewer, request: threads::Request) -> Result<th
         return Err(Error::invalid_param("`include` is either all or participated."));
     }
     let only_own = request.include == IncludeThreads::Participated;
-    let view = RoomView::open(&hs, &viewer, &request.room_id)?;
-    let (chunk, next) = view.threads(request.from.as_deref(), size(request.limit), only_own)?;
+    let view = || RoomView::open(&hs, &viewer, &request.room_id);
+    let (chunk, next) = hs.read(|| view()?.threads(request.from.as_deref(), size(request.limit), only_own)).await?;
     let mut response = threads::Response::new(chunk);
     response.next_batch = next;
     Ok(response)

@@ -98,7 +98,7 @@ async fn initial_sync(hs: Hs, viewer: Viewer, request: Custom<InitialSync, Initi
     for room in viewer.joined_rooms(&hs)? {
         weft_room::await_members(&hs, &room).await?;
     }
-    Json::of(legacy::initial_sync(&hs, &viewer, &request.query)?)
+    hs.read(|| Json::of(legacy::initial_sync(&hs, &viewer, &request.query)?)).await
 }
 
 async fn room_initial_sync(
@@ -108,5 +108,5 @@ async fn room_initial_sync(
 ) -> Result<Json> {
     let room = request.arg::<OwnedRoomId>(0)?;
     viewer.await_members(&hs, &room).await?;
-    Json::of(legacy::room_initial_sync(&hs, &viewer, &room, &request.query)?)
+    hs.read(|| Json::of(legacy::room_initial_sync(&hs, &viewer, &room, &request.query)?)).await
 }

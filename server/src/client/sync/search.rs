@@ -56,7 +56,7 @@ async fn mutual_rooms(hs: Hs, viewer: Viewer, request: mutual_rooms::Request) ->
     }
     let from =
         request.from.map(OwnedRoomId::try_from).transpose().map_err(|_| Error::invalid_param("Unknown token."))?;
-    let mut rooms = viewer.rooms_shared_with(&hs, &request.user_id)?;
+    let mut rooms = hs.read(|| viewer.rooms_shared_with(&hs, &request.user_id)).await?;
     let count = UInt::try_from(rooms.len()).unwrap_or(UInt::MAX);
     rooms.retain(|room| from.as_ref().is_none_or(|from| room >= from));
     let next = rooms.get(MUTUAL_ROOMS_PAGE).map(ToString::to_string);

@@ -6,29 +6,42 @@ use serde_json::{Value, json};
 
 use crate::support::{Daemon, Peer, User, bodies, eventually, free_port, request};
 
-const READS: &str = "weft_store_reads_total";
-const BYTES: &str = "weft_store_written_bytes_total";
-const LOOKS: &str = "weft_sync_looks_total";
+pub const READS: &str = "weft_store_reads_total";
+pub const BYTES: &str = "weft_store_written_bytes_total";
+pub const LOOKS: &str = "weft_sync_looks_total";
 
-struct Meter {
-    daemon: Daemon,
+pub struct Meter {
+    pub daemon: Daemon,
     port: u16,
 }
 
 impl Meter {
-    fn start() -> Self {
-        let port = free_port();
-        let settings = format!("metrics.address = '127.0.0.1:{port}'\ncache.rows_mib = 0\npresence.enabled = false");
-        Self { daemon: Daemon::with(&settings), port }
+    pub fn start() -> Self {
+        Self::with("cache.rows_mib = 0\npresence.enabled = false")
     }
 
-    fn read(&self, name: &str) -> u64 {
+    pub fn with(settings: &str) -> Self {
+        let port = free_port();
+        Self { daemon: Daemon::with(&format!("metrics.address = '127.0.0.1:{port}'\n{settings}")), port }
+    }
+
+    /// Waits until no worker has anything to do, and nothing was read meanwhile.
+    pub fn settle(&self) {
+        let mut last = None;
+        let look = || {
+            let now = (self.read("weft_busy_senders"), self.read(READS));
+            now.0 == 0 && last.replace(now) == Some(now)
+        };
+        eventually("the server is at rest", look, |is_at_rest| *is_at_rest);
+    }
+
+    pub fn read(&self, name: &str) -> u64 {
         let text = request("GET", &format!("http://127.0.0.1:{}/metrics", self.port), &[], b"").unwrap().bytes;
         String::from_utf8(text).unwrap().lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
     }
 
     /// The least of a few tries, which leaves out what the server does in the background.
-    fn cost<T>(&self, name: &str, mut operation: impl FnMut() -> T) -> u64 {
+    pub fn cost<T>(&self, name: &str, mut operation: impl FnMut() -> T) -> u64 {
         let mut once = || {
             let before = self.read(name);
             operation();

@@ -123,6 +123,12 @@ fn assert_served(mut daemon: Daemon, format: u32) {
     assert_eq!(ann.get(&format!("/room_keys/keys/{room}/session?version=1")).ok()["session_data"], json!({"a": 1}));
     let search = json!({"search_categories": {"room_events": {"search_term": "fork"}}});
     assert_eq!(ann.post("/search", search).ok()["search_categories"]["room_events"]["count"], 1);
+    let threads = ann.get(&format!("/_matrix/client/v1/rooms/{room}/threads")).ok();
+    assert_eq!(threads["chunk"][0]["unsigned"]["m.relations"]["m.thread"]["count"], 1, "{threads}");
+    for (term, count) in [("ca", 1), ("ann", 1), ("example", 2)] {
+        let found = ben.post("/user_directory/search", json!({"search_term": term})).ok();
+        assert_eq!(found["results"].as_array().unwrap().len(), count, "{found}");
+    }
     ben.say(&room, "new");
     let news = || bodies(&ann.sync(&session)["rooms"]["join"][&room]["timeline"]["events"]);
     eventually("an old token gives just what is new", news, |news| *news == ["new"]);

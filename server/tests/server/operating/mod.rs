@@ -1,6 +1,7 @@
 //! Installing, configuring, watching and keeping a daemon.
 
 mod config;
+mod crowd;
 mod data_dir;
 mod doctor;
 mod growth;
@@ -10,3 +11,4 @@ mod keep;
 pub(crate) mod kept_store;
 mod kill;
 mod monitoring;
+mod transport;

@@ -17,7 +17,7 @@ use std::{
 };
 
 pub use self::{
-    daemon::{Daemon, free_port},
+    daemon::{Daemon, TLS, free_port},
     hosted::Hosted,
     http::{Reply, encoded, request},
     linear_room::LinearRoom,

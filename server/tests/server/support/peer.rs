@@ -119,7 +119,7 @@ impl Peer {
             while let Ok(incoming) = listener.accept().await {
                 let memory = shared.clone();
                 tokio::spawn(async move {
-                    let Ok(stream) = incoming.stream.await else { return };
+                    let Ok((stream, _)) = incoming.stream.await else { return };
                     let service = service_fn(|request| async { Ok::<_, Infallible>(respond(&memory, request).await) });
                     drop(http1::Builder::new().serve_connection(TokioIo::new(stream), service).await);
                 });

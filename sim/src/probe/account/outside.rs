@@ -18,7 +18,7 @@ impl Player {
     pub(super) async fn listen(self: Rc<Self>) -> std::io::Result<()> {
         let listener = self.cluster.rt.network.listen((Ipv4Addr::UNSPECIFIED, PORT).into(), None).await?;
         loop {
-            let (stream, player) = (listener.accept().await?.stream.await?, self.clone());
+            let (stream, player) = (listener.accept().await?.stream.await?.0, self.clone());
             spawn_local(async move {
                 let service = service_fn(|request| player.answer(request));
                 http1::Builder::new().auto_date_header(false).serve_connection(TokioIo::new(stream), service).await

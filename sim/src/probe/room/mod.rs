@@ -78,9 +78,10 @@ struct Lab {
 }
 
 pub fn run(plan: &Plan, options: &Options) -> Report {
-    let World { max_fork_window, state_nodes, idle_seconds, .. } = plan.world;
+    let World { max_fork_window, crowd_size, state_nodes, idle_seconds, .. } = plan.world;
     let config = format!(
         "rooms.max_fork_window = {max_fork_window}
+        rooms.crowd_size = {crowd_size}
         cache = {{ state_nodes = {state_nodes}, idle_seconds = {idle_seconds} }}
         presence.enabled = false"
     );

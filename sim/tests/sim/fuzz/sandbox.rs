@@ -19,8 +19,8 @@ use tokio::{
     time::Instant,
 };
 use weft_runtime::{
-    Batch, BlobName, Blobs, Chunks, Clock, Direction, Entropy, Incoming, Job, Listener, Network, Op, Runtime, Snapshot,
-    SrvRecord, Store, StoreError, Stream, Tasks, TlsFiles, Visitor,
+    Batch, BlobName, Blobs, Chunks, Clock, Direction, Entropy, Incoming, Job, Listener, Network, Op, Protocol, Runtime,
+    Snapshot, SrvRecord, Store, StoreError, Stream, Tasks, TlsFiles, Visitor,
 };
 
 pub const NOW_MS: u64 = 1_700_000_000_000;
@@ -153,7 +153,7 @@ impl Listener for Door {
 
     async fn accept(&self) -> io::Result<Incoming> {
         let stream: Stream = Box::new(self.0.lock().await.recv().await.unwrap());
-        Ok(Incoming { peer: NOWHERE.into(), stream: Box::pin(async { Ok(stream) }) })
+        Ok(Incoming { peer: NOWHERE.into(), stream: Box::pin(async { Ok((stream, Protocol::Http1)) }) })
     }
 }
 

@@ -50,7 +50,7 @@ impl Ear {
         let listener = cluster.rt.network.listen((Ipv4Addr::UNSPECIFIED, port).into(), None).await?;
         spawn_local(async move {
             loop {
-                let stream = listener.accept().await.unwrap().stream.await.unwrap();
+                let stream = listener.accept().await.unwrap().stream.await.unwrap().0;
                 let (ear, keys) = (self.clone(), keys.clone());
                 spawn_local(async move {
                     let service = service_fn(|request| ear.answer(request, &keys));

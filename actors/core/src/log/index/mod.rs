@@ -1,5 +1,6 @@
 //! What a room derives from its events so that they can be found. A redaction removes an event's rows.
 
+mod kin;
 mod people;
 mod relations;
 mod words;
@@ -7,7 +8,8 @@ mod words;
 use weft_store::Result;
 
 pub use self::{
-    people::PEOPLE,
+    kin::{RECURSION_DEPTH, index_kin},
+    people::{PEOPLE, STEMS, check_stems, index_profile, index_stems},
     relations::{REFERENCE, REPLACE, Relation, THREAD, THREADS},
     words::{SKETCHES, searchable},
 };
@@ -33,4 +35,4 @@ impl Room<'_> {
     }
 }
 
-weft_store::catalog!(people::TABLES, relations::TABLES, words::TABLES);
+weft_store::catalog!(kin::TABLES, people::TABLES, relations::TABLES, words::TABLES);

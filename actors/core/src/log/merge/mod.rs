@@ -8,12 +8,15 @@ mod graph;
 mod overflow;
 mod replay;
 mod resolver;
+mod rush;
 mod walk;
+
+use std::collections::BTreeMap;
 
 use weft_event::Slot;
 use weft_store::{Result, metrics::MergeCase};
 
-use self::{conflict::Conflict, graph::Graph};
+use self::{conflict::Conflict, graph::Graph, rush::Rush};
 pub use self::{
     graph::Vertices,
     overflow::{Attempt, Patience},
@@ -34,6 +37,30 @@ const CACHED_VERTICES: usize = 256;
 const READS_PER_EVENT: usize = 32;
 /// What even the shallowest fork reads of the room's founding events.
 const BASE_READS: usize = 32;
+/// A fork with this many different states is tried as a rush.
+const WIDE: usize = 3;
+
+/// What a room's actor remembers of its merges.
+#[derive(Default)]
+pub(crate) struct Merges {
+    /// By their sorted inputs.
+    answers: BTreeMap<Vec<StateId>, StateId>,
+    rush: Option<Rush>,
+}
+
+impl Merges {
+    /// For when an event that they may have read has changed.
+    pub fn clear(&mut self) {
+        *self = Self::default();
+    }
+
+    fn remember(&mut self, states: Vec<StateId>, merged: StateId) {
+        if self.answers.len() >= CACHED_MERGES {
+            self.answers.clear();
+        }
+        self.answers.insert(states, merged);
+    }
+}
 
 /// The last event of a branch, and the state after it.
 #[derive(Clone, Copy)]
@@ -77,13 +104,16 @@ impl Room<'_> {
             }
             return Ok(Some(states.first().copied().unwrap_or_default()));
         }
-        if let Some(merged) = self.cache.merges.get(&states) {
+        if let Some(merged) = self.cache.merges.answers.get(&states) {
             return Ok(Some(*merged));
         }
-        let window = self.env.config.max_fork_window;
-        let graph =
-            Graph::new(self.data(), &self.rules, window.saturating_mul(READS_PER_EVENT).saturating_add(BASE_READS));
-        let graph = graph.remembering(&self.cache.vertices);
+        for rush in [self.cache.merges.rush.take(), (states.len() >= WIDE).then(Rush::default)].into_iter().flatten() {
+            if let Some(merged) = self.merge_as_rush(rush, tips)? {
+                self.cache.merges.remember(states, merged);
+                return Ok(Some(merged));
+            }
+        }
+        let (window, graph) = (self.env.config.max_fork_window, self.graph());
         let answer = shortcut(&graph, tips, &states, window);
         let answer = if graph.is_exhausted() { None } else { answer? };
         // The next merge of a fork that is still open reads much the same events.
@@ -95,13 +125,29 @@ impl Room<'_> {
         self.adopt(states, writes).map(Some)
     }
 
+    /// A graph that reads no more than a merge on the room's thread may.
+    fn graph(&self) -> Graph<'_> {
+        let budget = self.env.config.max_fork_window.saturating_mul(READS_PER_EVENT).saturating_add(BASE_READS);
+        Graph::new(self.data(), &self.rules, budget).remembering(&self.cache.vertices)
+    }
+
+    /// Keeps `rush` if the states after `tips` belong to it.
+    fn merge_as_rush(&mut self, mut rush: Rush, tips: &[Tip]) -> Result<Option<StateId>> {
+        let graph = self.graph();
+        let union = rush.resolve(&graph, tips);
+        let Some(union) = (if graph.is_exhausted() { None } else { union? }) else { return Ok(None) };
+        let merged = self.update(union.base, union.writes)?;
+        rush.note_answer(merged, union.taken);
+        self.cache.merges.rush = Some(rush);
+        self.env.metrics.merges(MergeCase::Disjoint).inc();
+        tracing::debug!(room = %self.id, case = MergeCase::Disjoint.label(), branches = tips.len(), "merged");
+        Ok(Some(merged))
+    }
+
     /// Stores the answer for `states`, and remembers it.
     fn adopt(&mut self, states: Vec<StateId>, writes: Writes) -> Result<StateId> {
         let merged = self.update(states[0], writes)?;
-        if self.cache.merges.len() >= CACHED_MERGES {
-            self.cache.merges.clear();
-        }
-        self.cache.merges.insert(states, merged);
+        self.cache.merges.remember(states, merged);
         Ok(merged)
     }
 }

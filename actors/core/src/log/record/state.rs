@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use ring::digest::{Context, SHA256, digest};
 use serde::{Deserialize, Serialize};
 use weft_event::{HISTORY_VISIBILITY, MEMBER, Membership, Pdu, Slot};
-use weft_store::{Error, Result, key_as};
+use weft_store::{Error, Result, effort, key_as};
 
 use super::{data::RoomData, event::EventNo, tables::NODES};
 use crate::log::turn::Room;
@@ -115,10 +115,12 @@ impl RoomData<'_> {
         if id == StateId::default() {
             return Ok(Arc::new(Node::Leaf(Vec::new())));
         }
+        effort::spend(1)?;
         if let Some(node) = self.env.nodes.get(&id) {
             return Ok(node);
         }
-        let node = Arc::new(NODES.of(self.id).require(self.read, id)?);
+        // What this cache holds differs between runs, so it must not decide whether a read is heavy.
+        let node = Arc::new(effort::uncounted(|| NODES.of(self.id).require_once(self.read, id))?);
         self.env.nodes.insert(id, node.clone());
         Ok(node)
     }
@@ -168,6 +170,7 @@ impl RoomData<'_> {
         let mut found = Vec::new();
         let mut stack = vec![state];
         while let Some(id) = stack.pop() {
+            effort::spend(LEAF_ENTRIES)?;
             match &*self.node(id)? {
                 Node::Leaf(entries) => {
                     found.extend(entries.iter().filter(|(slot, _)| wanted(slot.0 == MEMBER)).map(&take))

@@ -11,6 +11,8 @@ use super::{
 
 pub const HEAD: Table<RoomId, (), Stamped<Head>> = Table::new("head");
 pub const EVENTS: Table<RoomId, EventNo, StoredEvent> = Table::new("e");
+/// When an event that was stored already last changed. What readers have worked out from events holds until then.
+pub const REVISED: Table<RoomId, (), Stamped<()>> = Table::new("revised");
 pub const NUMBERS: Table<RoomId, OwnedEventId, EventNo> = Table::new("n");
 /// The auth graph upside down: each event, with the state events that cite it.
 pub const CITED_BY: Table<RoomId, (EventNo, EventNo), ()> = Table::new("c");
@@ -68,6 +70,7 @@ weft_store::catalog!(
     TIMES,
     HEAD,
     EVENTS,
+    REVISED,
     NUMBERS,
     CITED_BY,
     LOG,
