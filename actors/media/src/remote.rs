@@ -26,7 +26,20 @@ const LONGEST_WAIT: Duration = Duration::from_secs(20);
 const ENVELOPE_BYTES: u64 = 1 << 16;
 
 pub(crate) async fn cached(hs: &MediaLayer, mxc: &Mxc, wait: Duration) -> Result<File> {
-    hs.media.fetches.share(mxc.clone(), fetch_unless_cached(hs, mxc, wait)).await
+    let until = hs.rt.clock.uptime() + wait.min(LONGEST_WAIT);
+    loop {
+        let (wait, mut is_own) = (until.saturating_sub(hs.rt.clock.uptime()), false);
+        let fetch = async {
+            is_own = true;
+            fetch_unless_cached(hs, mxc, wait).await
+        };
+        let outcome = hs.media.fetches.share(mxc.clone(), fetch).await;
+        // Whoever made the fetch may have had less patience.
+        let is_early = matches!(&outcome, Err(Error::Refused(refusal)) if refusal.code == ErrorCode::NotYetUploaded);
+        if is_own || !is_early || hs.rt.clock.uptime() >= until {
+            return outcome;
+        }
+    }
 }
 
 async fn fetch_unless_cached(hs: &MediaLayer, mxc: &Mxc, wait: Duration) -> Result<File> {

@@ -52,6 +52,14 @@ impl<K: Eq + Hash, V> Unordered<K, V> {
         self.0.retain(keeps);
     }
 
+    /// For values whose end has an effect.
+    pub fn drop_in_order(self)
+    where
+        K: Ord,
+    {
+        drop(std::collections::BTreeMap::from_iter(self.0));
+    }
+
     pub fn sum(&self, measure: impl Fn(&V) -> usize) -> usize {
         self.0.values().map(measure).sum()
     }

@@ -88,6 +88,7 @@ impl SyncLayer {
     pub fn forget_room(&self, room: &RoomId) {
         self.push.note_retold(room, Position(self.reader().position.0 + 1));
         self.receipts.forget(room);
+        self.trackers().forget_company(room);
     }
 
     /// Each message in a room needs the same few rows of each listener. A cache that held those of only most listeners

@@ -3,13 +3,14 @@
 use std::{
     io, iter,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, future, stream};
-use http::{Response, header};
+use http::{Response, Version, header};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Frame, SizeHint};
 use ruma::serde::Raw;
@@ -20,6 +21,8 @@ use super::{Admission, Body, full};
 
 /// An answer is handed to its connection in pieces of this size. One that is no larger is not counted.
 const PIECE_BYTES: usize = 64 << 10;
+/// An HTTP/2 connection can hold a piece of each of many answers, so there only one as small as this is not counted.
+const SMALL_BYTES: usize = 1 << 10;
 /// A streamed answer that is smaller than this is kept whole, which spares making it twice.
 const WHOLE_BYTES: usize = 2 << 20;
 /// A streamed answer pins a snapshot of the store, so reading it slowly can't go on for ever.
@@ -29,7 +32,29 @@ struct Outgoing {
     body: Body,
     /// What is left of the body's last frame.
     rest: Bytes,
-    _held: [Option<Held>; 2],
+    held: Arc<[Option<Held>; 2]>,
+    version: Version,
+}
+
+/// A piece that keeps its answer counted until it has been written.
+struct Unsent {
+    piece: Bytes,
+    _held: Arc<[Option<Held>; 2]>,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.piece
+    }
+}
+
+impl Outgoing {
+    fn counted(&self, piece: Bytes) -> Frame<Bytes> {
+        match self.version {
+            Version::HTTP_2 => Frame::data(Bytes::from_owner(Unsent { piece, _held: self.held.clone() })),
+            _ => Frame::data(piece),
+        }
+    }
 }
 
 impl hyper::body::Body for Outgoing {
@@ -41,12 +66,15 @@ impl hyper::body::Body for Outgoing {
             let Some(frame) = ready!(Pin::new(&mut self.body).poll_frame(context)?) else { return Poll::Ready(None) };
             match frame.into_data() {
                 Ok(data) if data.len() > PIECE_BYTES => self.rest = data,
-                small => return Poll::Ready(Some(Ok(small.map_or_else(|trailers| trailers, Frame::data)))),
+                small => {
+                    return Poll::Ready(Some(Ok(small.map_or_else(|trailers| trailers, |data| self.counted(data)))));
+                }
             }
         }
         // A piece is a copy, because a slice would keep the whole answer in memory after it has stopped being counted.
         let length = self.rest.len().min(PIECE_BYTES);
-        Poll::Ready(Some(Ok(Frame::data(Bytes::copy_from_slice(&self.rest.split_to(length))))))
+        let piece = Bytes::copy_from_slice(&self.rest.split_to(length));
+        Poll::Ready(Some(Ok(self.counted(piece))))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -60,18 +88,19 @@ impl hyper::body::Body for Outgoing {
 }
 
 /// Makes `response` count against its party until it has been sent. A read that does not fit is refused.
-pub(super) fn budget(admission: &Admission, response: Response<Body>) -> Result<Response<Body>> {
+pub(super) fn budget(admission: &Admission, version: Version, response: Response<Body>) -> Result<Response<Body>> {
     let (seat, answers) = (admission.finish(), &admission.gate.answers);
     let in_memory = hyper::body::Body::size_hint(response.body()).exact();
     let bytes = usize::try_from(in_memory.unwrap_or(0)).unwrap_or(usize::MAX);
-    if in_memory.is_some() && bytes <= PIECE_BYTES {
+    if in_memory.is_some() && bytes <= if version == Version::HTTP_2 { SMALL_BYTES } else { PIECE_BYTES } {
         return Ok(response);
     }
     // One answer counts for at most half a share, so that an answer of any size can be had.
     let memory = (bytes > 0).then(|| answers.take(&admission.party(), bytes.min(answers.share() / 2))).transpose();
     // A write has happened, so its answer is sent whether or not it fits.
     let memory = if admission.class.is_write() { memory.unwrap_or(None) } else { memory? };
-    Ok(response.map(|body| Outgoing { body, rest: Bytes::new(), _held: [seat, memory] }.boxed_unsync()))
+    Ok(response
+        .map(|body| Outgoing { body, rest: Bytes::new(), held: Arc::new([seat, memory]), version }.boxed_unsync()))
 }
 
 enum Message {

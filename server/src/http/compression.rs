@@ -11,14 +11,14 @@ use futures_util::{TryStreamExt, stream};
 use http::{HeaderMap, HeaderValue, Response, header};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Body as _, Frame};
-use weft_store::{Error, Result, StoreLayer};
+use weft_store::{Error, Result};
 
 use super::{Body, full};
 
 /// A smaller answer takes a few packets as it is, and compressing it would cost more CPU than making it did.
 const LEAST_BYTES: u64 = 4 << 10;
-/// A larger one is compressed aside.
-const LIGHT_BYTES: usize = 256 << 10;
+/// Other requests get their turn after this many bytes.
+const BYTES_AT_ONCE: usize = 64 << 10;
 const LEVEL: Compression = Compression::new(2);
 
 pub(super) fn accepts_gzip(headers: &HeaderMap) -> bool {
@@ -52,7 +52,7 @@ fn in_pieces(body: Body) -> Body {
 }
 
 /// Compresses `response` if that pays and the client `accepts` it.
-pub(super) async fn compressed(hs: &StoreLayer, accepts: bool, mut response: Response<Body>) -> Result<Response<Body>> {
+pub(super) async fn compressed(accepts: bool, mut response: Response<Body>) -> Result<Response<Body>> {
     if !pays(&response) {
         return Ok(response);
     }
@@ -67,12 +67,14 @@ pub(super) async fn compressed(hs: &StoreLayer, accepts: bool, mut response: Res
         return Ok(Response::from_parts(head, in_pieces(body)));
     }
     let whole = body.collect().await.map_err(Error::invariant)?.to_bytes();
-    let compress = || {
-        let mut encoder = GzEncoder::new(Vec::new(), LEVEL);
-        encoder.write_all(&whole).and_then(|()| encoder.finish()).map_err(Error::invariant)
-    };
-    let packed = if whole.len() <= LIGHT_BYTES { compress() } else { hs.aside(compress).await };
-    Ok(Response::from_parts(head, full(packed?)))
+    let mut encoder = GzEncoder::new(Vec::new(), LEVEL);
+    for (index, part) in whole.chunks(BYTES_AT_ONCE).enumerate() {
+        if index > 0 {
+            tokio::task::yield_now().await;
+        }
+        encoder.write_all(part).map_err(Error::invariant)?;
+    }
+    Ok(Response::from_parts(head, full(encoder.finish().map_err(Error::invariant)?)))
 }
 
 #[cfg(test)]

@@ -243,9 +243,9 @@ impl Router {
         request.extensions_mut().insert(*callers);
         admission.class = *class;
         request.extensions_mut().insert(admission.clone());
-        let gzip = accepts_gzip(request.headers());
+        let (gzip, version) = (accepts_gzip(request.headers()), request.version());
         let call = Call { hs: gate.hs.clone(), request, args, admission: admission.clone() };
         let response = admission.metered(handler(call)).await?;
-        budget(&admission, admission.metered(compressed(&gate.hs, gzip, response)).await?)
+        budget(&admission, version, admission.metered(compressed(gzip, response)).await?)
     }
 }

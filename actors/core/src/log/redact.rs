@@ -24,6 +24,7 @@ impl Room<'_> {
         }
         let Some((target_no, mut target)) = self.data().find(target_id)? else {
             EARLY_REDACTIONS.of(self.id).put(self.txn, (target_id, event), &());
+            self.cache.has_early_redactions = Some(true);
             return self.may_redact_any(redaction);
         };
         let valid = self.apply_redaction(&mut target, event, redaction)?;
@@ -35,6 +36,12 @@ impl Room<'_> {
 
     /// Applies the redactions that came before `target` did. The caller saves it.
     pub(crate) fn apply_early_redactions(&mut self, target: &mut StoredEvent) -> Result<()> {
+        if self.cache.has_early_redactions.is_none() {
+            self.cache.has_early_redactions = Some(EARLY_REDACTIONS.of(self.id).first(self.txn, ..)?.is_some());
+        }
+        if self.cache.has_early_redactions == Some(false) {
+            return Ok(());
+        }
         let waiting = EARLY_REDACTIONS.of(self.id).within(&target.id);
         for (event, ()) in waiting.all(self.txn)? {
             let mut redaction = self.data().event(event)?;

@@ -64,6 +64,8 @@ pub struct RoomCache {
     pub(crate) merges: super::merge::Merges,
     /// Answers that the features have worked out from the room, under names of their own.
     pub(crate) memo: BTreeMap<String, bool>,
+    /// Whether a redaction may be waiting for its target. Most rooms have none, and so save a seek for each event.
+    pub(crate) has_early_redactions: Option<bool>,
 }
 
 pub struct Room<'a> {

@@ -144,10 +144,9 @@ impl Bundler<'_> {
         let (view, parent, mut valid) = (self.view, self.parent, Vec::new());
         let edits = view.data().children_by(&parent.id, REPLACE, &parent.sender);
         let mut read = 0;
-        edits.scan(&view.reader, .., Direction::Backward, |pos, edit| {
-            read += usize::from(pos < view.reach.end);
-            if pos < view.reach.end
-                && !self.is_left_out(&parent.sender, edit)?
+        edits.scan(&view.reader, ..view.reach.end, Direction::Backward, |_, edit| {
+            read += 1;
+            if !self.is_left_out(&parent.sender, edit)?
                 && let Some(seen) = self.visible(edit)?
                 && is_valid_edit(&seen.0, parent)?
             {
@@ -162,8 +161,8 @@ impl Bundler<'_> {
     fn references(&mut self) -> Result<Option<References>> {
         let (view, mut chunk, mut read) = (self.view, Vec::new(), 0);
         let references = view.data().children_of_type(&self.parent.id, REFERENCE);
-        references.scan(&view.reader, .., Direction::Backward, |pos, child| {
-            if pos < view.reach.end && !self.is_left_out(&child.sender, child.event)? {
+        references.scan(&view.reader, ..view.reach.end, Direction::Backward, |_, child| {
+            if !self.is_left_out(&child.sender, child.event)? {
                 read += 1;
                 chunk.extend(self.visible(child.event)?.map(|(event, _)| Reference { event_id: event.id }));
             }

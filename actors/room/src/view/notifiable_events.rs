@@ -260,6 +260,7 @@ impl RoomView<'_> {
                 },
             };
             let Some(left) = allowance.checked_sub(1) else { return Ok(Walked::Partly(range.end)) };
+            weft_store::effort::spend(1)?;
             (*allowance, range.end) = (left, pos);
             let Some(States { before, after, .. }) = gist.states else { continue };
             let joined =

@@ -35,7 +35,7 @@ pub async fn find_people(
     let found = hs.read(|| {
         let (rooms, judged) = Default::default();
         let finder = Finder { hs, reader: hs.reader(), user: &viewer.user, query: &query, rooms, judged, matches: 0 };
-        finder.find(limit.min(MAX_RESULTS))
+        finder.find(term.trim(), limit.min(MAX_RESULTS))
     });
     found.await
 }
@@ -101,18 +101,23 @@ impl<'a> Finder<'a> {
     fn rarest(&self) -> Result<Option<&'a str>> {
         let mut starts = Vec::from_iter(self.query.stems());
         starts.sort_by_key(|start| std::cmp::Reverse(start.len()));
-        let (mut rarest, mut fewest) = (starts.first().copied(), MAX_MATCHES);
+        // Of terms that many have, a part of a server's name is the worst: everyone on that server has it.
+        let (mut rarest, mut fewest) = (starts.first().copied(), (MAX_MATCHES, true));
         for start in starts.iter().filter(|_| starts.len() > 1) {
-            let mut count = 0;
+            let (mut count, mut names_server) = (0, false);
             holders(&self.reader, start, |who, room| {
                 count += match <&ServerName>::try_from(who).ok().zip(room) {
-                    Some((server, room)) => Roster(&self.reader).count_on(room, server)? as usize,
+                    Some((server, room)) => {
+                        names_server = true;
+                        Roster(&self.reader).count_on(room, server)? as usize
+                    }
                     None => 1,
                 };
-                Ok(if count < fewest { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+                Ok(if count <= fewest.0 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
             })?;
-            if count < fewest {
-                (rarest, fewest) = (Some(*start), count);
+            let spread = (count.min(MAX_MATCHES), names_server);
+            if spread < fewest {
+                (rarest, fewest) = (Some(*start), spread);
             }
         }
         Ok(rarest)
@@ -157,7 +162,9 @@ impl<'a> Finder<'a> {
         }
     }
 
-    fn find(mut self, limit: usize) -> Result<(Vec<(OwnedUserId, Appearance)>, bool)> {
+    fn find(mut self, term: &str, limit: usize) -> Result<(Vec<(OwnedUserId, Appearance)>, bool)> {
+        // However many others match a user's ID, that user is among them.
+        self.judge_holder(term, None)?;
         if let Some(start) = self.rarest()? {
             holders(&self.reader.clone(), start, |who, room| self.judge_holder(who, room).map(|()| self.progress()))?;
         }

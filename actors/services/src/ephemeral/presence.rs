@@ -122,6 +122,8 @@ impl Presence {
         if (self.status, &self.message, self.active) != (old.status, &old.message, old.active) {
             txn.notify(Notice::Presence(user.to_owned()));
             hs.config.services.presence_changed(txn, user, || self.event(user, hs.now_ms()))?;
+        } else if !self.active {
+            txn.notify(Notice::Activity(user.to_owned()));
         }
         Ok(())
     }

@@ -71,8 +71,8 @@ impl Entry {
         &self.bytes[self.name_length as usize..]
     }
 
-    fn has_name(&self, name: &[u8]) -> bool {
-        self.bytes[..self.name_length as usize] == *name
+    fn name(&self) -> &[u8] {
+        &self.bytes[..self.name_length as usize]
     }
 
     fn scans(&self) -> impl Iterator<Item = [&[u8]; 4]> {
@@ -141,10 +141,11 @@ impl RowCache {
                         shard.entries.remove(&hash);
                     }
                 }
-                Op::DeleteRange(..) => {
+                Op::DeleteRange(start, end) => {
+                    let overlaps = |name: &[u8]| name < &end[..] && (name >= &start[..] || start.starts_with(name));
                     for mut shard in self.shards.iter().map(Mutex::lock) {
                         shard.written.fill(position);
-                        shard.entries.clear();
+                        shard.entries.retain(|_, entry| !overlaps(entry.name()));
                     }
                 }
             }
@@ -165,7 +166,7 @@ impl Cached {
         let (shard, hash, _) = self.cache.place(name);
         let entry = shard.entries.get(&hash).filter(|entry| entry.since <= self.position).cloned();
         drop(shard);
-        Ok(entry.filter(|entry| entry.has_name(name)))
+        Ok(entry.filter(|entry| entry.name() == name))
     }
 
     /// Keeps an entry, unless `name` may have been written after this snapshot. `beside` is what `reading` takes.

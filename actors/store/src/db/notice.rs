@@ -16,6 +16,8 @@ pub enum Notice {
     User { user: OwnedUserId, room: Option<OwnedRoomId> },
     /// The user's presence changed.
     Presence(OwnedUserId),
+    /// Only the time at which the user was last active changed, which wakes nobody.
+    Activity(OwnedUserId),
     /// The room's members have begun or ceased to follow the user's presence.
     Company { user: OwnedUserId, room: OwnedRoomId },
     /// News of a local user's keys waits to be spread.

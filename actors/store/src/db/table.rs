@@ -126,10 +126,16 @@ impl<K: Key, V: Serialize + DeserializeOwned> Rows<K, V> {
         Ok(())
     }
 
-    /// Deletes every row without reading any. Turns go on seeing them until the batch is durable.
-    pub fn erase(self, txn: &mut Txn) {
+    /// Deletes every row, and reads only a few. Turns may go on seeing them until the batch is durable.
+    pub fn erase(self, txn: &mut Txn) -> Result<()> {
+        // Deleting a range makes the committer go through the whole row cache.
+        const FEW: usize = 256;
+        if self.range(txn, .., Direction::Forward, FEW)?.len() < FEW {
+            return self.clear(txn);
+        }
         let end = past(&self.prefix);
         txn.erase(self.prefix.into_vec().into(), end.into_vec().into());
+        Ok(())
     }
 
     /// Visits the rows in `range` until `visit` breaks.

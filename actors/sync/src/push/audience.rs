@@ -17,7 +17,7 @@ use weft_store::{
     unordered::Unordered,
 };
 
-use super::{Push, evaluator::Evaluator, facts::Facts, pushers::PusherId, unread::Tally};
+use super::{Push, evaluator::Evaluator, facts::Facts, notifications::WINDOW, pushers::PusherId, unread::Tally};
 use crate::SyncLayer;
 
 #[derive(Default)]
@@ -40,12 +40,23 @@ pub(super) struct Watch {
     pub is_reading: bool,
 }
 
-/// A pusher owes nothing before `end`, though its cursor may be further back. The cursor must catch up once `rules` are
-/// replaced, or the new ones would have what lies between pushed.
+/// A pusher owes nothing before `end`, though its cursor may be further back. The cursor must catch up once what lies
+/// between would be judged differently, or a restart would have that pushed.
 #[derive(Clone)]
 pub(super) struct Cleared {
     pub end: LogPos,
     pub rules: Arc<Evaluator>,
+    pub members: u32,
+    /// When the user's membership, which has their display name, was stored.
+    pub named: Position,
+    /// The cursor has yet to catch up, and `rules` may be outdated.
+    pub is_behind: bool,
+}
+
+impl Cleared {
+    pub fn is_judged_like(&self, tally: &Tally) -> bool {
+        self.rules.judges_like(&tally.evaluator) && self.rules.counts_alike(self.members, tally.members)
+    }
 }
 
 impl Watch {
@@ -53,8 +64,12 @@ impl Watch {
     fn skips(&mut self, user: &OwnedUserId, room: &OwnedRoomId, news: &News<Facts>) -> bool {
         // A change of rules makes every room stale.
         let is_current = !self.is_reading && !self.stale.contains(room);
-        let cleared = self.cleared.get_mut(room).filter(|Cleared { end, rules }| {
+        let cleared = self.cleared.get_mut(room).filter(|Cleared { end, rules, members, is_behind, .. }| {
+            // The user's tally must be looked at now and then, or it would never get a checkpoint.
+            let is_due = end.offset / WINDOW as i64 != news.range.end.offset / WINDOW as i64;
             is_current
+                && !(*is_behind || is_due)
+                && rules.counts_alike(*members, news.members)
                 && news.is_quiet(*end, user, |sender, facts| rules.may_notify((room, news.members), sender, facts))
         });
         cleared.map(|cleared| cleared.end = news.range.end.max(cleared.end)).is_some()
@@ -65,7 +80,7 @@ impl Watch {
         let (newest, was_unread) = (tally.unread.newest(), self.unread.contains(room));
         let cleared = self.cleared.get_mut(room).filter(|cleared| {
             !self.is_reading
-                && cleared.rules.judges_like(&tally.evaluator)
+                && cleared.is_judged_like(tally)
                 && newest < Some(cleared.end)
                 && newest.is_some() == was_unread
         });

@@ -36,6 +36,9 @@ pub(super) type Actions = Arc<[Action]>;
 
 /// The effort of parsing an event, and of preparing a rule.
 const PARSING: usize = 16;
+/// Trying this many rules, or searching this many bytes for a pattern, takes as long as reading a cached row.
+const RULES_PER_READ: u32 = 16;
+const BYTES_PER_READ: usize = 128;
 
 enum Test {
     Body(Pattern),
@@ -76,7 +79,7 @@ pub(super) struct Verdict {
 
 /// What rules can ask of a room.
 pub(super) struct RoomContext {
-    members: u32,
+    pub members: u32,
     display_name: OnceCell<Pattern>,
     lower_case_id: OnceCell<String>,
 }
@@ -168,6 +171,12 @@ impl Evaluator {
         std::ptr::eq(self, other) || (self.changed, &self.ignored) == (other.changed, &other.ignored)
     }
 
+    /// Whether no rule tells rooms of these two sizes apart.
+    pub fn counts_alike(&self, first: u32, second: u32) -> bool {
+        let tells = |test: &Test| matches!(test, Test::Members(range) if range.contains(&UInt::from(first)) != range.contains(&UInt::from(second)));
+        first == second || !self.rules.iter().flat_map(|rule| &rule.tests).any(tells)
+    }
+
     pub fn actions(&self, verdict: Verdict) -> Result<Actions> {
         let actions = self.rules.get(verdict.rule as usize).and_then(|rule| rule.actions.clone());
         actions.ok_or_else(|| Error::invariant("a verdict is of other rules"))
@@ -244,9 +253,15 @@ impl Evaluator {
         };
         let candidates = (0..).zip(&self.rules).filter(|(_, rule)| facts.common & rule.common == rule.common);
         'rules: for (index, rule) in candidates {
+            if index % RULES_PER_READ == RULES_PER_READ - 1 {
+                effort::spend(1)?;
+            }
             for test in &rule.tests {
                 let passes = match test {
-                    Test::Body(pattern) => body()?.is_some_and(|body| pattern.matches(body)),
+                    Test::Body(pattern) => match body()? {
+                        Some(body) => effort::spend(body.len() / BYTES_PER_READ).map(|()| pattern.matches(body))?,
+                        None => false,
+                    },
                     Test::Mentions(user) => match &facts.mentioned {
                         Kept::Absent => false,
                         Kept::Short(users) => users.iter().any(|mentioned| **mentioned == **user),

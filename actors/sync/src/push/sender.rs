@@ -20,7 +20,7 @@ use weft_event::Membership;
 use weft_room::{LogPos, RoomView, Standing, Viewer, standing};
 use weft_store::{
     Error, Result,
-    db::{Reader, Stamped},
+    db::{Position, Reader, Stamped},
     shell::{Progress, Work},
 };
 
@@ -60,13 +60,13 @@ struct RoomScan {
 fn scan_log(
     hs: &Arc<SyncLayer>,
     view: &RoomView<'_>,
-    cursor: LogPos,
+    (cursor, named): (LogPos, Position),
     cleared: Option<Cleared>,
     skips: impl Fn(&str) -> bool,
 ) -> Result<RoomScan> {
     let (tally, start) = (whole_tally(hs, view)?, cleared.as_ref().map_or(cursor, |cleared| cleared.end.max(cursor)));
     let (places, mut owed) = (tally.unread.places(), Vec::new());
-    let mut must_move = cleared.is_some_and(|cleared| !cleared.rules.judges_like(&tally.evaluator));
+    let mut must_move = cleared.is_some_and(|cleared| cleared.named != named || !cleared.is_judged_like(&tally));
     for pos in places.from(start) {
         must_move = true;
         view.notifiable_events(&hs.push.gists, pos..pos.next(), &mut 1, |event| {
@@ -87,7 +87,13 @@ fn scan_log(
         is_unread: !places.is_empty(),
         alert: alert.transpose()?,
         moves_to: (must_move && end != cursor).then_some(Some(Cursor::Before(end))),
-        cleared: (owed.len() < 2).then(|| Cleared { end, rules: tally.evaluator.clone() }),
+        cleared: (owed.len() < 2).then(|| Cleared {
+            end,
+            rules: tally.evaluator.clone(),
+            members: tally.members,
+            named,
+            is_behind: false,
+        }),
     })
 }
 
@@ -116,7 +122,7 @@ fn scan(
     {
         let start = if let Some(Cursor::Before(pos)) = cursor { pos } else { view.mark_at(pusher.since)?.end };
         let cleared = hs.push.audience.lock().watch(id).and_then(|watch| watch.cleared.get(room).cloned());
-        return scan_log(hs, &view, start, cleared, skips);
+        return scan_log(hs, &view, (start, at), cleared, skips);
     }
     if standing.membership != Membership::Invite {
         return Ok(gone);
@@ -176,6 +182,8 @@ impl Sender {
                 watch.cleared.remove(&room);
             } else if scan.moves_to.is_none() {
                 watch.cleared.extend(scan.cleared.take().map(|cleared| (room.clone(), cleared)));
+            } else if let Some(cleared) = watch.cleared.get_mut(&room) {
+                cleared.is_behind = true;
             }
             if scan.moves_to.is_some() && !self.behind.contains(&room) {
                 self.behind.push_back(room.clone());
@@ -199,10 +207,11 @@ impl Sender {
 
     /// Surveys on this thread, unless that turns out to be heavy.
     async fn survey_in_turn(&mut self, hs: &Arc<SyncLayer>) -> Result<Option<Survey>> {
-        let _turn = hs.push.take_turn().await?;
+        let turn = hs.push.take_turn().await?;
         if let Some(survey) = hs.if_light(|| self.survey(hs)) {
             return survey;
         }
+        drop(turn);
         let (this, mut sender) = (hs.clone(), mem::replace(self, Self::new(self.id.clone())));
         let surveyed = hs.rt.tasks.blocking(move || (sender.survey(&this), sender)).await;
         let (survey, sender) = surveyed.ok_or_else(|| Error::invariant("a pusher panicked"))?;

@@ -64,7 +64,8 @@ impl Work for Sweeper {
         let members = hs.push.audience.lock().members_after(&self.room, self.last.as_ref(), MEMBERS_AT_ONCE);
         let is_last = members.len() < MEMBERS_AT_ONCE;
         for user in members {
-            if !self.news.as_ref().is_some_and(|news| hs.push.audience.lock().skips(&user, &self.room, news)) {
+            let skips = |news| hs.if_light(|| hs.push.audience.lock().skips(&user, &self.room, news));
+            if self.news.as_ref().and_then(skips) != Some(true) {
                 let tally = hs.if_light(|| tally_of(hs, &user, &self.room, ENTRIES)).and_then(Result::ok).flatten();
                 hs.push.audience.lock().settle(
                     hs,

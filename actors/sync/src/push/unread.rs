@@ -47,6 +47,8 @@ pub(super) struct Tally {
     begun: Position,
     /// Where the log ended.
     pub end: LogPos,
+    /// How many the room had then.
+    pub members: u32,
     pub unread: Notifications,
     /// What has yet to be examined, oldest first.
     gaps: Vec<Range<LogPos>>,
@@ -100,7 +102,8 @@ impl Tally {
         start: LogPos,
     ) -> Result<Self> {
         let ((unread, gaps, sent), begun) = (Default::default(), view.parts().0.position);
-        let mut tally = Self { evaluator, begun, end: LogPos::START, unread, gaps, sent, saved: LogPos::START };
+        let mut tally =
+            Self { evaluator, begun, end: LogPos::START, members: 0, unread, gaps, sent, saved: LogPos::START };
         let Some(Checkpoint { end, ranges, sent }) = checkpoint.filter(|it| it.end <= view.reach().end) else {
             return Ok(tally);
         };
@@ -156,7 +159,7 @@ impl Tally {
             gap.start = gap.start.max(start);
             !gap.is_empty()
         });
-        (self.end, self.saved) = (view.reach().end, self.saved.max(start));
+        (self.end, self.members, self.saved) = (view.reach().end, context.members, self.saved.max(start));
         while let Some(gap) = self.gaps.pop() {
             let walked = view.notifiable_events(&hs.push.gists, gap.clone(), &mut allowance, |event| {
                 struck.extend(

@@ -167,7 +167,8 @@ impl Trackers {
     /// Forgets every tracker, which wakes all who wait.
     pub(crate) fn reset(&self, reader: Reader) {
         let mut inner = self.inner.lock();
-        *inner = Inner::new(reader, inner.crowd_size);
+        let fresh = Inner::new(reader, inner.crowd_size);
+        mem::replace(&mut *inner, fresh).trackers.drop_in_order();
     }
 
     pub(crate) fn apply(&self, reader: Reader, notices: &[(Position, Notice)]) -> Result<()> {
@@ -191,6 +192,7 @@ impl Trackers {
                     inner.trackers.get_mut(user).into_iter().for_each(|tracker| tracker.from = *at)
                 }
                 Notice::Presence(user) => inner.presence_changed(user, *at)?,
+                Notice::Activity(user) => inner.activity_changed(user)?,
                 Notice::Company { user, room } => inner.company_changed(user, room, *at)?,
                 _ => {}
             }

@@ -53,6 +53,14 @@ impl Inner {
         Ok(())
     }
 
+    pub(super) fn activity_changed(&mut self, user: &OwnedUserId) -> Result<()> {
+        let Some(latest) = Latest::of(&self.reader, user)? else { return Ok(()) };
+        for room in Roster(&self.reader).rooms_of(user)? {
+            self.audiences.get_mut(&room).into_iter().for_each(|it| it.company.members.replace(user, latest.clone()));
+        }
+        Ok(())
+    }
+
     pub(super) fn company_changed(&mut self, user: &OwnedUserId, room: &OwnedRoomId, at: Position) -> Result<()> {
         let Some(company) = self.audiences.get_mut(room).map(|audience| &mut audience.company) else { return Ok(()) };
         if !Roster(&self.reader).is_joined(room, user)? {
@@ -66,6 +74,12 @@ impl Inner {
 }
 
 impl Trackers {
+    /// For a room that has been deleted, whose members left it unannounced.
+    pub(crate) fn forget_company(&self, room: &RoomId) {
+        let Inner { reader, audiences, .. } = &mut *self.inner.lock();
+        audiences.get_mut(room).into_iter().for_each(|audience| audience.company = Company::new(reader.position));
+    }
+
     /// The presence of a room's members that changed after `since`, or ever, for a `user` who is joined in `reader`.
     pub(crate) fn presence(
         &self,

@@ -30,6 +30,13 @@ impl<K: Ord + Clone, V> Recency<K, V> {
         self.by_position.insert((position, entry.1), value);
     }
 
+    /// Changes the value of `key`, if it has one, and leaves it where it is.
+    pub fn replace(&mut self, key: &K, value: V) {
+        if let Some(position) = self.changed.get(key) {
+            self.by_position.insert((*position, key.clone()), value);
+        }
+    }
+
     pub fn remove(&mut self, key: &K) {
         if let Some((key, position)) = self.changed.remove_entry(key) {
             self.by_position.remove(&(position, key));

@@ -6,7 +6,7 @@ use std::{
     net::TcpListener,
     sync::{
         Arc, RwLock,
-        atomic::{AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
     thread,
 };
@@ -53,6 +53,9 @@ fn set_pusher(user: &User, url: &str) {
 struct Gateway {
     connections: AtomicUsize,
     pushes: AtomicUsize,
+    /// The pushes that it took, and that were about an event.
+    alerts: AtomicUsize,
+    is_down: AtomicBool,
     gate: RwLock<()>,
 }
 
@@ -74,10 +77,17 @@ impl Gateway {
         loop {
             let head = (&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
             let length = head.filter_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).last()?;
-            stream.read_exact(&mut vec![0; length]).ok()?;
+            let mut body = vec![0; length];
+            stream.read_exact(&mut body).ok()?;
+            let is_alert = serde_json::from_slice::<Value>(&body).unwrap()["notification"]["event_id"].is_string();
+            let status = if self.is_down.load(SeqCst) { 503 } else { 200 };
+            self.alerts.fetch_add(usize::from(is_alert && status == 200), SeqCst);
             self.pushes.fetch_add(1, SeqCst);
             drop(self.gate.read());
-            stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}").ok()?;
+            stream
+                .get_mut()
+                .write_all(format!("HTTP/1.1 {status} -\r\ncontent-length: 2\r\n\r\n{{}}").as_bytes())
+                .ok()?;
         }
     }
 
@@ -131,6 +141,31 @@ fn ten_times_the_people_cost_a_search_no_more() {
         })
     });
     assert_flat(["a search for nobody", "one for a name", "one for an ID"], costs);
+}
+
+#[test]
+fn deleting_a_key_backup_leaves_everyone_s_rows_in_the_cache() {
+    let meter = Meter::with("presence.enabled = false");
+    let alice = meter.daemon.register("alice");
+    let room = public_room(&alice);
+    let backup = json!({"algorithm": "m.megolm_backup.v1.curve25519-aes-sha2", "auth_data": {"public_key": "abc"}});
+    let key = json!({"first_message_index": 0, "forwarded_count": 0, "is_verified": false, "session_data": {}});
+    for keys in [1, 300] {
+        let version = alice.post("/room_keys/version", backup.clone()).ok()["version"].as_str().unwrap().to_owned();
+        let sessions = Value::from_iter((0..keys).map(|number| (number.to_string(), key.clone())));
+        alice
+            .put(&format!("/room_keys/keys?version={version}"), json!({"rooms": {&room: {"sessions": sessions}}}))
+            .ok();
+        let misses = || {
+            meter.settle();
+            let before = meter.read(READS);
+            alice.get(&format!("/rooms/{room}/messages?dir=b")).ok();
+            meter.read(READS) - before
+        };
+        let warm = (misses(), misses()).1;
+        alice.call("DELETE", &format!("/room_keys/version/{version}"), Value::Null).ok();
+        assert!(misses() <= warm + 2, "{keys}");
+    }
 }
 
 #[test]
@@ -207,6 +242,59 @@ fn pushers_cost_typing_nothing_and_a_message_that_notifies_nobody_no_write() {
     assert_eq!(gateway.pushes.load(SeqCst), 1);
     alice.say(&room, "for one");
     gateway.await_pushes(2);
+}
+
+#[test]
+fn a_restart_pushes_nothing_that_only_a_smaller_room_or_a_new_name_would_have_pushed() {
+    for shrinks in [true, false] {
+        let (mut meter, (gateway, url)) = (Meter::start(), Gateway::start());
+        let alice = meter.daemon.register("alice");
+        let room = public_room(&alice);
+        let all = members(&meter.daemon, &alice, &room, 0..2);
+        all[0].put("/pushrules/global/underride/.m.rule.message/enabled", json!({"enabled": false})).ok();
+        let rule = json!({"conditions": [{"kind": "contains_display_name"}], "actions": ["notify"]});
+        all[0].put("/pushrules/global/override/name", rule).ok();
+        set_pusher(&all[0], &url);
+        meter.settle();
+        (0..5).for_each(|_| drop(alice.say(&room, "a zebra")));
+        meter.settle();
+        match shrinks {
+            true => all[1].post(&format!("/rooms/{room}/leave"), json!({})).ok(),
+            false => all[0].put(&format!("/profile/{}/displayname", all[0].id), json!({"displayname": "zebra"})).ok(),
+        };
+        meter.settle();
+        meter.daemon.restart();
+        meter.settle();
+        assert_eq!(gateway.alerts.load(SeqCst), 0, "{shrinks}");
+        alice.say(&room, "a zebra again");
+        eventually("the push arrives", || gateway.alerts.load(SeqCst), |alerts| *alerts == 1);
+    }
+}
+
+#[test]
+fn what_is_said_after_an_unmuting_is_pushed_though_the_pusher_was_busy() {
+    let (meter, (gateway, url)) = (Meter::start(), Gateway::start());
+    let (alice, bob) = (meter.daemon.register("alice"), meter.daemon.register("bob"));
+    let [busy, muted] = [(); 2].map(|()| public_room(&alice));
+    [&busy, &muted].into_iter().for_each(|room| bob.join(room, &alice));
+    let mute = format!("/pushrules/global/room/{}", encoded(&muted));
+    let say =
+        |room| alice.send(room, "m.room.message", json!({"msgtype": "m.text", "body": "text", "m.mentions": {}})).ok();
+    bob.put(&mute, json!({"actions": []})).ok();
+    set_pusher(&bob, &url);
+    meter.settle();
+    say(&muted);
+    meter.settle();
+    gateway.is_down.store(true, SeqCst);
+    say(&busy);
+    eventually("a push fails", || gateway.pushes.load(SeqCst), |pushes| *pushes > 0);
+    bob.call("DELETE", &mute, Value::Null).ok();
+    let tried = gateway.pushes.load(SeqCst);
+    eventually("the pusher has looked again", || gateway.pushes.load(SeqCst), |pushes| *pushes > tried + 1);
+    say(&muted);
+    meter.settle();
+    gateway.is_down.store(false, SeqCst);
+    eventually("both are pushed", || gateway.alerts.load(SeqCst), |alerts| *alerts == 2);
 }
 
 #[test]

@@ -85,6 +85,26 @@ fn a_tls_listener_serves_clients_and_servers_side_by_side_on_http_2_and_closes_w
     tokio::runtime::Runtime::new().unwrap().block_on(converse(&daemon, &peer));
 }
 
+#[test]
+fn an_answer_that_is_not_read_ends_its_connection_though_a_poll_waits_there() {
+    let daemon = Daemon::with("limits.slow_client_seconds = 1");
+    let alice = daemon.register("alice");
+    let (since, token) = (alice.sync(&Value::Null)["next_batch"].take(), format!("Bearer {}", alice.token));
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let (mut connection, driver) = connect(&daemon).await;
+        let uploaded = ask((&mut connection, &daemon), ("POST", "/_matrix/media/v3/upload"), &token, vec![7; 8 << 20]);
+        let uploaded: Value = serde_json::from_slice(uploaded.await.body()).unwrap();
+        let download = uploaded["content_uri"].as_str().unwrap().replace("mxc:/", "/_matrix/client/v1/media/download");
+        let poll = format!("/_matrix/client/v3/sync?timeout=100000&since={}", since.as_str().unwrap());
+        let [_poll, download] = [poll, download].map(|path| {
+            let request = Request::get(format!("https://{}{path}", daemon.name)).header("authorization", &token);
+            connection.send_request(request.body(Full::default()).unwrap())
+        });
+        let _unread = download.await.unwrap();
+        drop(tokio::time::timeout(std::time::Duration::from_secs(50), driver).await.expect("the server closes it"));
+    });
+}
+
 async fn converse(daemon: &Daemon, peer: &Peer) {
     let alice = daemon.register("alice");
     let (room, token) = (alice.create_room(json!({})), format!("Bearer {}", alice.token));

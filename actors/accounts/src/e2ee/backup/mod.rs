@@ -196,16 +196,14 @@ pub async fn delete(hs: &AccountLayer, user: &UserId, version: String) -> Result
         let last = LAST_NUMBER.of(user).get(txn, ())?.unwrap_or(0);
         let number = version.parse().ok().filter(|number| (1..=last).contains(number)).ok_or_else(unknown)?;
         VERSIONS.of(user).delete(txn, number);
-        sessions(user, number).erase(txn);
-        Ok(())
+        sessions(user, number).erase(txn)
     });
     turn.await
 }
 
 pub(crate) fn delete_all(txn: &mut Txn, user: &UserId) -> Result<()> {
     VERSIONS.of(user).clear(txn)?;
-    SESSIONS.of(user).erase(txn);
-    Ok(())
+    SESSIONS.of(user).erase(txn)
 }
 
 /// Adds to the latest backup. A key replaces the one for its session only if it is better.
