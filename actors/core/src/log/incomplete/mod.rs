@@ -1,6 +1,7 @@
 //! What a room still lacks, and how it becomes whole.
 //!
 //! - `waiting`: events that can't be taken in yet, and what each waits for.
+//! - `queues`: those of them whose wait is over.
 //! - `bypass`: judging an event whose parents wait.
 //! - `doubt`: withholding a state that a waiting event may change.
 //! - `claims`: states that a peer named and that have slots still to fill, as at a partial-state join.
@@ -19,6 +20,7 @@ mod bypass;
 mod claims;
 mod doubt;
 mod outgrown;
+mod queues;
 mod review;
 mod rework;
 mod strays;
@@ -39,9 +41,10 @@ use weft_store::{
 pub use self::{
     blanks::Blank,
     claims::{AWAITED, COMPLETED, NAMED_SERVERS, Omission, PARTIAL_JOINS, PartialJoin},
+    queues::DueEvent,
     review::Review,
     verdict::Verdict,
-    waiting::{Blocker, DueEvent, KEYLESS, Keyless, Queue, Role, WAITING, Waiting},
+    waiting::{Blocker, KEYLESS, Keyless, Queue, Role, WAITING, Waiting},
 };
 use self::{rework::Rework, strays::Stray};
 use super::{record::data::RoomData, turn::Room};

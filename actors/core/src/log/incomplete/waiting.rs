@@ -1,18 +1,11 @@
 //! Events that can't be taken in yet. They are kept beside the room, and nothing shows them or judges by them.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::Bound,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use ruma::{EventId, OwnedEventId, OwnedServerName, RoomId, ServerName};
 use serde::{Deserialize, Serialize};
 use weft_event::{Membership, Pdu, Slot};
-use weft_store::{
-    Error, Result,
-    db::{Direction, Table},
-    json::loosely,
-};
+use weft_store::{Error, Result, db::Table, json::loosely};
 
 use super::is_vital;
 use crate::log::{
@@ -22,7 +15,7 @@ use crate::log::{
 
 pub const WAITING: Table<RoomId, OwnedEventId, Waiting> = Table::new("waiting");
 /// The waiting events by what they wait for, and then by depth: a server's name, an event's ID or a [`Queue`].
-const WAITS: Table<RoomId, (String, (u64, OwnedEventId)), ()> = Table::new("waits");
+pub(super) const WAITS: Table<RoomId, (String, (u64, OwnedEventId)), ()> = Table::new("waits");
 pub const KEYLESS: Table<RoomId, OwnedServerName, Keyless> = Table::new("keyless");
 
 /// What the waiting copies from one server come to.
@@ -44,7 +37,6 @@ const MAX_PUSHED_OF_ONE: u32 = 10_000;
 const MAX_ABSENT_OF_ONE: usize = 10_000;
 /// How many of one server's keys are asked for by name.
 const MAX_KEYS: usize = 32;
-const DUE_AT_ONCE: usize = 500;
 
 /// Why an event can't be taken in.
 #[derive(Clone, Debug)]
@@ -135,7 +127,7 @@ impl Waiting {
         }
     }
 
-    fn depth(&self) -> u64 {
+    pub(super) fn depth(&self) -> u64 {
         self.skeleton.as_ref().map_or(0, |skeleton| skeleton.depth)
     }
 
@@ -166,23 +158,6 @@ pub struct Keyless {
     pub since_ms: u64,
 }
 
-/// A waiting event that is to be tried now.
-pub struct DueEvent {
-    pub id: OwnedEventId,
-    pub depth: u64,
-    pub json: Option<String>,
-    /// The room's own copy, if it has verified one and no other waits.
-    pub stored: Option<Pdu>,
-    pub source: Option<OwnedServerName>,
-    pub role: Role,
-}
-
-impl DueEvent {
-    fn of(id: OwnedEventId, row: Waiting) -> Self {
-        Self { id, depth: row.depth(), json: row.json, stored: None, source: row.source, role: row.role }
-    }
-}
-
 impl RoomData<'_> {
     pub fn waiting(&self, id: &EventId) -> Result<Option<Waiting>> {
         WAITING.of(self.id).get(self.read, id)
@@ -206,14 +181,6 @@ impl RoomData<'_> {
     /// Whether some event waits for `what`.
     pub fn is_awaited(&self, what: &str) -> Result<bool> {
         Ok(WAITS.of(self.id).within(what).first(self.read, ..)?.is_some())
-    }
-
-    /// Up to `limit` of the events that wait for another try, from after the one with the given depth and ID.
-    pub fn retries(&self, after: Option<(u64, OwnedEventId)>, limit: usize) -> Result<Vec<DueEvent>> {
-        let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-        let rows = WAITS.of(self.id).within(Queue::Retry.name()).range(self.read, range, Direction::Forward, limit)?;
-        let due = |id: OwnedEventId| WAITING.of(self.id).require(self.read, &id).map(|row| DueEvent::of(id, row));
-        rows.into_iter().map(|((_, id), ())| due(id)).collect()
     }
 
     /// Holds the index of waiting events to the events themselves.
@@ -332,20 +299,7 @@ impl Room<'_> {
         self.put_waiting(&pdu.id, Some(&row))
     }
 
-    /// Whether something has come in that the current state does not show yet.
-    pub(crate) fn is_catching_up(&self) -> Result<bool> {
-        Ok(self.lacks.is_reworking() || self.lacks.waiting > 0 && self.data().is_queued(Queue::Store)?)
-    }
-
-    /// Has a verified event judged afresh, once the room has caught up.
-    pub(crate) fn queue_again(&mut self, pdu: &Pdu, role: Role) -> Result<()> {
-        let mut row = Self::row_of(pdu, self.waiting(&pdu.id)?, pdu.sender.server_name(), role);
-        (row.json, row.waits_for) = (Some(pdu.json.get().to_owned()), row.queue().name().to_owned());
-        self.wake_mender();
-        self.put_waiting(&pdu.id, Some(&row))
-    }
-
-    fn row_of(pdu: &Pdu, old: Option<Waiting>, source: &ServerName, role: Role) -> Waiting {
+    pub(super) fn row_of(pdu: &Pdu, old: Option<Waiting>, source: &ServerName, role: Role) -> Waiting {
         let mut row = old.unwrap_or_else(|| Waiting::absent(Some(source)));
         if role > row.role || row.source.is_none() {
             (row.role, row.source) = (role.max(row.role), Some(source.to_owned()));
@@ -393,115 +347,6 @@ impl Room<'_> {
                 Queue::Retry.name().to_owned()
             }
         })
-    }
-
-    fn requeue(&mut self, id: &EventId, queue: impl Fn(&Waiting) -> Queue) -> Result<()> {
-        let Some(mut row) = self.waiting(id)? else { return Ok(()) };
-        row.waits_for = queue(&row).name().to_owned();
-        self.wake_mender();
-        self.put_waiting(id, Some(&row))
-    }
-
-    /// Has `id` stored beside the log, because another event cites it. What keeps it out of the log need not prevent that.
-    pub(crate) fn store_ahead(&mut self, id: &EventId) -> Result<()> {
-        let is_stalled = self.waiting(id)?.is_some_and(|row| row.is_for_log() && row.stalled_on().is_some());
-        if is_stalled { self.requeue(id, |_| Queue::Store) } else { Ok(()) }
-    }
-
-    /// Queues the events that wait for `what`.
-    fn release(&mut self, what: &str) -> Result<()> {
-        for ((_, id), ()) in WAITS.of(self.id).within(what).all(self.txn)? {
-            self.lacks.retry_since_ms = self.now_ms;
-            self.requeue(&id, Waiting::queue)?;
-        }
-        Ok(())
-    }
-
-    /// Called when the room has stored `id`, or has learned that it never will.
-    pub(crate) fn arrived(&mut self, id: &EventId) -> Result<()> {
-        if self.waiting(id)?.is_some() {
-            self.requeue(id, Waiting::queue)?;
-            self.release(id.as_str())?;
-        }
-        Ok(())
-    }
-
-    /// Queues the events that wait for keys of `servers`.
-    pub fn keys_arrived(&mut self, servers: &[OwnedServerName]) -> Result<()> {
-        for server in servers {
-            KEYLESS.of(self.id).delete(self.txn, server);
-            self.release(server.as_str())?;
-        }
-        Ok(())
-    }
-
-    /// Queues the events that wait for keys of `servers`, some of whose keys are known. If the copies still don't verify,
-    /// they wait on as before.
-    pub fn doubt_copies(&mut self, servers: &[OwnedServerName]) -> Result<()> {
-        for server in servers {
-            for ((_, id), ()) in WAITS.of(self.id).within(server.as_str()).all(self.txn)? {
-                self.requeue(&id, Waiting::queue)?;
-            }
-        }
-        Ok(())
-    }
-
-    pub fn try_again(&mut self, ids: &[OwnedEventId]) -> Result<()> {
-        ids.iter().try_for_each(|id| self.requeue(id, Waiting::queue))
-    }
-
-    /// Drops the kept copy of `id`, whose signatures have turned out to be false.
-    pub fn drop_forged(&mut self, id: &EventId) -> Result<()> {
-        let Some(mut row) = self.waiting(id)? else { return Ok(()) };
-        row.json = None;
-        let needed = row.named || row.order.is_some() || matches!(row.role, Role::Past(_));
-        let needed = needed || self.data().is_awaited(id.as_str())?;
-        self.put_waiting(id, needed.then_some(&row))
-    }
-
-    /// Called when all has been done for a pushed event that can be. Unless it has found something new to wait for, it is
-    /// kept only if something needs it.
-    pub fn finish_due_event(&mut self, id: &EventId) -> Result<()> {
-        let Some(row) = self.waiting(id)?.filter(|row| row.waits_for == Queue::Retry.name()) else { return Ok(()) };
-        if self.data().find(id)?.is_some_and(|(_, stored)| stored.states.is_some()) {
-            self.stop_waiting(id).map(drop)
-        } else if row.named || row.order.is_some() {
-            Ok(())
-        } else {
-            self.drop_forged(id)
-        }
-    }
-
-    /// Takes the shallowest events of `queue`. They wait for another try until their outcome says otherwise.
-    pub fn due_events(&mut self, queue: Queue) -> Result<Vec<DueEvent>> {
-        let rows = WAITS.of(self.id).within(queue.name()).range(self.txn, .., Direction::Forward, DUE_AT_ONCE)?;
-        let (mut due_events, mut named) = (Vec::new(), Vec::new());
-        for ((_, id), ()) in rows {
-            let mut row = WAITING.of(self.id).require(self.txn, &id)?;
-            let foreign = self.data().is_foreign(&id)?;
-            if matches!(queue, Queue::Store) && self.data().number(&id)?.is_some() || foreign {
-                named.extend(row.named.then(|| id.clone()));
-                (row.named, row.waits_for) = (false, Queue::Place.name().to_owned());
-                self.put_waiting(&id, (row.role != Role::Outlier && !foreign).then_some(&row))?;
-                continue;
-            }
-            row.waits_for = Queue::Retry.name().to_owned();
-            self.put_waiting(&id, Some(&row))?;
-            let stored = self.data().find(&id)?.filter(|_| row.json.is_none());
-            let stored = stored.map(|(_, stored)| stored.pdu(&self.rules)).transpose()?;
-            due_events.push(DueEvent { stored, ..DueEvent::of(id, row) });
-        }
-        self.fill_claims(&named.into_iter().collect())?;
-        Ok(due_events)
-    }
-
-    /// Called when `id` has been judged, with the state around it. Gives its turn in a rework, if it has one.
-    pub(crate) fn stop_waiting(&mut self, id: &EventId) -> Result<Option<u64>> {
-        let Some(mut row) = self.waiting(id)? else { return Ok(None) };
-        (row.role, row.waits_for) = (Role::Outlier, Queue::Store.name().to_owned());
-        self.wake_mender();
-        self.put_waiting(id, row.named.then_some(&row))?;
-        Ok(row.order)
     }
 }
 
