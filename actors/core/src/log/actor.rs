@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Deref, sync::Arc, time::Duration};
 
 use http::Extensions;
 use parking_lot::Mutex;
-use ruma::{OwnedRoomId, RoomId, RoomVersionId};
+use ruma::{OwnedRoomId, OwnedServerName, RoomId, RoomVersionId};
 use tokio::sync::watch;
 use weft_event::Signer;
 use weft_store::{Error, Result, StoreLayer, db::Notice, shell::Registry};
@@ -18,14 +18,19 @@ use super::{
 /// For this long after nobody could fill a hole, paging steps over it.
 const HOLE_REST: Duration = Duration::from_secs(20);
 
+struct Unfilled {
+    at: Duration,
+    asked: Vec<OwnedServerName>,
+}
+
 /// The store, and the rooms in it.
 pub struct RoomLayer {
     below: Arc<StoreLayer>,
     pub signer: Arc<Signer>,
     pub env: Arc<Env>,
     pub rooms: Registry<OwnedRoomId, RoomCache>,
-    /// When a backfill last failed, by room and segment.
-    unfilled: Mutex<BTreeMap<(OwnedRoomId, u32), Duration>>,
+    /// The backfills that failed lately, by room and segment.
+    unfilled: Mutex<BTreeMap<(OwnedRoomId, u32), Unfilled>>,
     /// Fires when some room's members may have come in.
     pub completed: watch::Sender<()>,
 }
@@ -66,8 +71,10 @@ impl RoomLayer {
     }
 
     pub fn hear(&self, notice: &Notice) {
-        if let Notice::HistoryChanged(_) = notice {
-            self.completed.send_replace(());
+        match notice {
+            Notice::HistoryChanged(_) => self.completed.send_replace(()),
+            Notice::Returned(server) => self.unfilled.lock().retain(|_, hole| !hole.asked.contains(server)),
+            _ => {}
         }
     }
 
@@ -76,14 +83,14 @@ impl RoomLayer {
         self.env.features.require_open(&self.reader(), room)
     }
 
-    /// Records that no server would fill the hole before `segment`.
-    pub fn note_unfillable(&self, room: &RoomId, segment: u32) {
-        self.unfilled.lock().insert((room.to_owned(), segment), self.rt.clock.uptime());
+    /// Records that none of the servers that were `asked` would fill the hole before `segment`.
+    pub fn note_unfillable(&self, room: &RoomId, segment: u32, asked: Vec<OwnedServerName>) {
+        self.unfilled.lock().insert((room.to_owned(), segment), Unfilled { at: self.rt.clock.uptime(), asked });
     }
 
     pub fn is_unfillable(&self, room: &RoomId, segment: u32) -> bool {
         let mut unfilled = self.unfilled.lock();
-        unfilled.retain(|_, at| self.rt.clock.uptime() < *at + HOLE_REST);
+        unfilled.retain(|_, hole| self.rt.clock.uptime() < hole.at + HOLE_REST);
         unfilled.contains_key(&(room.to_owned(), segment))
     }
 

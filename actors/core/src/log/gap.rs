@@ -89,7 +89,6 @@ impl Room<'_> {
     /// As [`Self::add_outliers`], and keeps those that lack an auth event until it comes.
     pub fn add_or_keep(&mut self, pdus: Vec<Pdu>, source: &ServerName) -> Result<()> {
         for (pdu, missing) in self.add_outliers(pdus)? {
-            self.store_ahead(&missing)?;
             self.keep(&pdu, source, Role::Outlier, &Blocker::Event(missing))?;
         }
         Ok(())

@@ -162,7 +162,7 @@ async fn round(hs: &Arc<FederationLayer>, room: &RoomId, segment: u32) -> Result
         tracing::info!(%room, %origin, %error, "could not backfill");
         failure = failure.filter(Error::is_transient).or(Some(error));
     }
-    hs.note_unfillable(room, segment);
+    hs.note_unfillable(room, segment, servers);
     Err(failure.unwrap_or_else(|| Error::not_found("No other server is in the room.")))
 }
 

@@ -10,7 +10,7 @@ use weft_services::hub::HUB;
 
 use crate::{
     Checker,
-    check::{History, Reaches, attends, audit, audit_from_home, is_joined, timeline},
+    check::{History, Reaches, attends, audit, audit_from_home, is_joined, slot_of, timeline},
     cluster::{encoded, items, server_name, text},
     plan::{Person, Role},
     play::{Room, Stage},
@@ -103,14 +103,14 @@ pub async fn ends_whole(stage: &Stage, room: &Room, history: &History, reaches: 
         }
     }
     let end = room.sent.borrow().iter().rfind(|sent| sent.by == room.anchors[0]).map(|sent| sent.id.clone());
-    let Some([_, state]) = end.and_then(|end| history.states(&end)) else { return Ok(()) };
+    let Some(([_, state], end)) = end.and_then(|end| Some((history.states(&end)?, end))) else { return Ok(()) };
     for &person in stage.users.keys().filter(|person| attends(stage, room, person.server)) {
         let slot = ("m.room.member".to_owned(), person.id());
         if history.field(state, &slot, "membership") != Some("join") {
             continue;
         }
         if is_joined(stage, person, room).await? {
-            has_no_blank_state(stage, room, person).await?;
+            has_no_blank_state(stage, room, history, reaches, person, &end).await?;
             has_the_past(stage, room, history, reaches, person).await?;
         } else if let Some(join) = history.place(state[&slot].as_str()) {
             is_no_ghost(stage, room, history, reaches, person, join).await?;
@@ -119,10 +119,29 @@ pub async fn ends_whole(stage: &Stage, room: &Room, history: &History, reaches: 
     Ok(())
 }
 
-/// No step redacts state, and only a charter is ever written empty.
-async fn has_no_blank_state(stage: &Stage, room: &Room, person: Person) -> anyhow::Result<()> {
+/// No step redacts state, and only a charter is ever written empty. But a peer must hide an event of closed history
+/// that is not current, and it is current here if this server can't verify what puts it out.
+async fn has_no_blank_state(
+    stage: &Stage,
+    room: &Room,
+    history: &History,
+    reaches: &Reaches<'_>,
+    person: Person,
+    end: &str,
+) -> anyhow::Result<()> {
+    let setting = ("m.room.history_visibility".to_owned(), String::new());
+    let is_hidden = |event: &Value| {
+        let (slot, id) = slot_of(event)?;
+        let holds = |[_, after]: [&weft_oracle::State; 2]| after.get(&slot).is_some_and(|holder| *holder == id);
+        let closed = matches!(
+            history.field(history.states(&id)?[0], &setting, "history_visibility"),
+            Some("joined" | "invited")
+        );
+        Some(closed && !holds(history.states(end)?) && holds(reaches.blind_states(person.server, end)?))
+    };
+    let is_blank = |event: &&Value| event["content"] == json!({}) && event["type"] != HUB;
     let state = stage.cluster.client.get(&stage.users[&person], &room.path("/state")).await?;
-    if let Some(event) = items(&state).iter().find(|event| event["content"] == json!({}) && event["type"] != HUB) {
+    if let Some(event) = items(&state).iter().filter(is_blank).find(|event| is_hidden(event) != Some(true)) {
         let (id, kind) = (text(&event["event_id"])?, text(&event["type"])?);
         report(stage, room, person.server, &id, format!("{person}'s state has {id} ({kind}) without its content"));
     }

@@ -33,7 +33,7 @@ pub const NAMED_SERVERS: Table<RoomId, OwnedServerName, ()> = Table::new("named_
 pub const COMPLETED: Table<RoomId, (), Stamped<()>> = Table::new("completed");
 
 /// How many events are read to learn which of the waiting ones an event follows.
-const LONGEST_WALK: usize = 1000;
+pub(super) const LONGEST_WALK: usize = 1000;
 
 /// Each member writes several rows as the current state takes it in, so a large room's go in a share at a time. The
 /// shares are few, because each is followed by a rework.

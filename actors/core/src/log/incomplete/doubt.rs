@@ -2,12 +2,14 @@
 //!
 //! Any member can make an event wait, so the time comes out of one budget for the whole room.
 
+use std::collections::BTreeSet;
+
 use ruma::{EventId, OwnedUserId, RoomId, room_version_rules::RoomVersionRules};
 use serde::{Deserialize, Serialize};
 use weft_event::Membership;
 use weft_store::{Result, db::Table, json::loosely};
 
-use super::KEYLESS;
+use super::{KEYLESS, Waiting, claims::LONGEST_WALK};
 use crate::log::{
     record::{data::RoomData, state::StateId},
     turn::Room,
@@ -54,29 +56,74 @@ impl RoomData<'_> {
         Ok(DOUBT.of(self.id).get(self.read, ())?.is_some_and(|doubt| now_ms < doubt.until_ms))
     }
 
-    /// Whether others were judged past `id`, and it is likely to come in soon. Anyone can forge an event in the name of a
-    /// server that gives no key. So its sender must be a member or have power in `state`.
-    pub fn is_expected_soon(
-        &self,
-        id: &EventId,
-        state: StateId,
-        rules: &RoomVersionRules,
-        now_ms: u64,
-    ) -> Result<bool> {
-        let Some(row) = self.waiting(id)?.filter(|row| row.order.is_some()) else { return Ok(false) };
+    /// Whether others were judged past `row`, and it is likely to come in soon.
+    pub fn is_expected_soon(&self, row: &Waiting, now_ms: u64) -> Result<bool> {
+        if row.order.is_none() || row.json.is_none() {
+            return Ok(false);
+        }
+        let keyless = self.awaited_server(row.clone())?.map(|server| KEYLESS.of(self.id).get(self.read, &server));
+        Ok(match keyless.transpose()?.flatten() {
+            Some(keyless) => now_ms.abs_diff(keyless.since_ms) < KEY_EXPECTED_MS,
+            None => now_ms.abs_diff(self.lacks()?.retry_since_ms) < PLACE_EXPECTED_MS,
+        })
+    }
+
+    /// Anyone can forge an event in the name of a server that gives no key. This says whether the sender of `row` is at least
+    /// a member, or has power in `state`.
+    pub fn is_credible(&self, row: &Waiting, state: StateId, rules: &RoomVersionRules) -> Result<bool> {
         let sender = row.json.as_deref().and_then(|json| loosely(json)["sender"].as_str()?.parse::<OwnedUserId>().ok());
         let Some(sender) = sender else { return Ok(false) };
-        let known = match self.membership(state, sender.as_str())?.or(self.awaited_membership(&sender)?) {
+        Ok(match self.membership(state, sender.as_str())?.or(self.awaited_membership(&sender)?) {
             Some(Membership::Join) => true,
             Some(Membership::Ban) => false,
             _ => self.power(state, rules)?.of(&sender) > 0,
-        };
-        let keyless = self.awaited_server(row)?.map(|server| KEYLESS.of(self.id).get(self.read, &server));
-        Ok(known
-            && match keyless.transpose()?.flatten() {
-                Some(keyless) => now_ms.abs_diff(keyless.since_ms) < KEY_EXPECTED_MS,
-                None => now_ms.abs_diff(self.lacks()?.retry_since_ms) < PLACE_EXPECTED_MS,
-            })
+        })
+    }
+
+    /// The states before the merges that lead to `id`, itself included, each with its depth. It looks only above `floor`.
+    pub fn merges_behind(&self, id: &EventId, floor: u64) -> Result<Vec<(u64, StateId)>> {
+        let (mut merges, mut seen, mut stack) = (Vec::new(), BTreeSet::new(), vec![id.to_owned()]);
+        while let Some(id) = stack.pop().filter(|_| seen.len() < LONGEST_WALK) {
+            if !seen.insert(id.clone()) {
+                continue;
+            }
+            match self.find(&id)?.and_then(|(_, stored)| Some((stored.states?, stored))) {
+                Some((states, stored)) => {
+                    let (depth, parents) = (stored.depth()?, stored.parents()?);
+                    if depth > floor && !states.claimed {
+                        merges.extend((parents.len() > 1).then_some((depth, states.before)));
+                        stack.extend(parents);
+                    }
+                }
+                None => stack.extend(self.passable(&id)?.unwrap_or_default()),
+            }
+        }
+        Ok(merges)
+    }
+
+    /// Whether one of `merges` might have dropped `row`, had it been here. A merge judges an event again, by other state than
+    /// it cites if that has changed, and replays the events of one slot in an order of its own.
+    pub fn is_contested(&self, row: &Waiting, merges: &[(u64, StateId)]) -> Result<bool> {
+        let (Some(json), Some(skeleton)) = (&row.json, &row.skeleton) else { return Ok(false) };
+        let later = BTreeSet::from_iter(merges.iter().filter(|it| it.0 > skeleton.depth).map(|(_, state)| *state));
+        if later.is_empty() {
+            return Ok(false);
+        }
+        let json = loosely(json);
+        for id in json["auth_events"].as_array().into_iter().flatten() {
+            let Some(id) = id.as_str().and_then(|id| <&EventId>::try_from(id).ok()) else { continue };
+            if let Some((event, cited)) = self.find(id)? {
+                for state in &later {
+                    let holder = self.lookup(*state, &cited.kind, cited.state_key.as_deref().unwrap_or_default())?;
+                    if holder.is_none_or(|holder| holder.event != event) {
+                        return Ok(true);
+                    }
+                }
+            } else if self.waiting(id)?.and_then(|cited| cited.skeleton).is_some_and(|it| it.slot == skeleton.slot) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }
 

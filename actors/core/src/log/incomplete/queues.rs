@@ -59,8 +59,8 @@ impl Room<'_> {
         self.put_waiting(id, Some(&row))
     }
 
-    /// Has `id` stored beside the log, because another event cites it. What keeps it out of the log need not prevent that.
-    pub(crate) fn store_ahead(&mut self, id: &EventId) -> Result<()> {
+    /// Has `id` stored beside the log, because another event needs it. What keeps it out of the log need not prevent that.
+    pub(super) fn store_ahead(&mut self, id: &EventId) -> Result<()> {
         let is_stalled = self.waiting(id)?.is_some_and(|row| row.is_for_log() && row.stalled_on().is_some());
         if is_stalled { self.requeue(id, |_| Queue::Store) } else { Ok(()) }
     }

@@ -43,7 +43,7 @@ const MAX_KEYS: usize = 32;
 pub enum Blocker {
     /// None of the keys `ids` of `server` is known to have been valid at `at_ms`.
     Key { server: OwnedServerName, ids: Vec<String>, at_ms: u64 },
-    /// It can't be judged without this event.
+    /// It is verified, and can't be judged without this event.
     Event(OwnedEventId),
     /// What it follows could not be fetched.
     History,
@@ -273,8 +273,14 @@ impl Room<'_> {
         Ok(())
     }
 
-    /// Keeps `pdu`, which came from `source` and need not be verified, until `blocker` is out of the way.
+    /// Keeps `pdu`, which came from `source` until `blocker` is out of the way. It need be verified only if that
+    /// is another event.
     pub fn keep(&mut self, pdu: &Pdu, source: &ServerName, role: Role, blocker: &Blocker) -> Result<()> {
+        let is_stalled = role != Role::Outlier && matches!(blocker, Blocker::Event(_));
+        // What keeps it out of the log need not keep a state from naming it, or another event from citing it.
+        if is_stalled && pdu.state_key.is_some() && matches!(self.cited_auth(pdu)?, Ok((_, Ok(())))) {
+            self.add_outliers(vec![pdu.clone()])?;
+        }
         let stored = self.data().find(&pdu.id)?.map(|(_, stored)| stored);
         let old = self.waiting(&pdu.id)?;
         if stored.is_some_and(|stored| role == Role::Outlier || stored.states.is_some()) && old.is_none() {
@@ -294,6 +300,10 @@ impl Room<'_> {
         if !spared {
             row.json = (!matches!(blocker, Blocker::Forged)).then(|| pdu.json.get().to_owned());
             row.waits_for = self.note_blocker(&row, source, blocker)?;
+        }
+        if is_stalled && row.named {
+            row.waits_for = Queue::Store.name().to_owned();
+            self.wake_mender();
         }
         self.await_slot(&pdu.id, &row);
         self.put_waiting(&pdu.id, Some(&row))
@@ -338,6 +348,7 @@ impl Room<'_> {
                     let absent = self.absent(Some(source));
                     self.put_waiting(id, Some(&absent))?;
                 }
+                self.store_ahead(id)?;
                 id.to_string()
             }
             Blocker::History | Blocker::Forged => {

@@ -21,7 +21,7 @@ impl OwnView<'_> {
     }
 
     /// An event that waits may be forged, so it is not named in the place of one that `state` holds. But if it is sound,
-    /// `state` is stale.
+    /// `state` is stale. It is named in an empty slot, which is wrong if a merge would have dropped it.
     fn is_sure_of(&self, state: StateId, before: Option<&EventId>) -> Result<bool> {
         let (data, now_ms, rules) = (self.data(), self.hs.now_ms(), version::rules(self.version())?);
         if data.lacks()?.is_reworking() {
@@ -31,14 +31,20 @@ impl OwnView<'_> {
             return Ok(true);
         }
         let behind: Option<BTreeSet<OwnedEventId>> = before.map_or(Ok(None), |id| data.awaited_behind(id))?;
-        for (((kind, key), (_, id)), _) in AWAITED.of(&self.id).all(&self.reader)? {
+        let mut expected = Vec::new();
+        for ((slot, (depth, id)), _) in AWAITED.of(&self.id).all(&self.reader)? {
             if behind.as_ref().is_none_or(|behind| behind.contains(&id))
-                && data.lookup(state, &kind, &key)?.is_some()
-                && data.is_expected_soon(&id, state, &rules, now_ms)?
+                && let Some(row) = data.waiting(&id)?
+                && data.is_expected_soon(&row, now_ms)?
             {
-                return Ok(false);
+                if data.lookup(state, &slot.0, &slot.1)?.is_some() && data.is_credible(&row, state, &rules)? {
+                    return Ok(false);
+                }
+                expected.push((depth, row));
             }
         }
-        Ok(true)
+        let Some((id, floor)) = before.zip(expected.iter().map(|(depth, _)| *depth).min()) else { return Ok(true) };
+        let merges = data.merges_behind(id, floor)?;
+        expected.iter().try_fold(true, |sure, (_, row)| Ok(sure && !data.is_contested(row, &merges)?))
     }
 }
