@@ -25,6 +25,8 @@ use crate::{Checker, Journal, cluster::OUTSIDE, journal::now};
 /// Nobody listens here, so a server finds that a name is not delegated. It must remember that for this long.
 const WELL_KNOWN_PORT: u16 = 443;
 const SHORTEST_MEMORY: Duration = Duration::from_secs(30);
+/// However many unknown keys are cited in a server's name, it is left alone for this long once it has given its keys.
+const KEY_REST: Duration = Duration::from_secs(2);
 
 /// Requests between servers that show a rare path being taken.
 const TELLING: [(&str, &str); 5] = [
@@ -101,6 +103,8 @@ pub struct Socket {
     dialled: Mutex<Vec<(IpAddr, Weak<Line>)>>,
     /// When each address last refused a connection, in this life of the host.
     refusals: Mutex<BTreeMap<SocketAddr, Duration>>,
+    /// When each server last answered a request for its keys, likewise.
+    key_answers: Mutex<BTreeMap<IpAddr, Duration>>,
 }
 
 #[derive(Default)]
@@ -111,12 +115,13 @@ struct Line {
 
 impl Socket {
     pub(super) fn new(journal: Journal) -> Arc<Self> {
-        let (traps, ignored, dialled, refusals) = Default::default();
-        Arc::new(Self { journal, traps, ignored, dialled, refusals })
+        let (traps, ignored, dialled, refusals, key_answers) = Default::default();
+        Arc::new(Self { journal, traps, ignored, dialled, refusals, key_answers })
     }
 
     pub(super) fn begin_life(&self) {
         self.refusals.lock().clear();
+        self.key_answers.lock().clear();
     }
 
     pub(super) fn note_refusal(&self, address: SocketAddr) {
@@ -124,6 +129,14 @@ impl Socket {
         if let Some(last) = last.filter(|last| address.port() == WELL_KNOWN_PORT && now() < *last + SHORTEST_MEMORY) {
             let name = turmoil::reverse_lookup(address.ip()).unwrap_or_default();
             let message = format!("a server looks up where {name} listens {:?} after it last did", now() - last);
+            self.journal.violation(Checker::Thrift.says(message));
+        }
+    }
+
+    fn note_key_request(&self, owner: IpAddr) {
+        if let Some(last) = self.key_answers.lock().get(&owner).filter(|last| now() < **last + KEY_REST) {
+            let name = turmoil::reverse_lookup(owner).unwrap_or_default();
+            let message = format!("a server asks {name} for its keys {:?} after it was given them", now() - *last);
             self.journal.violation(Checker::Thrift.says(message));
         }
     }
@@ -164,17 +177,27 @@ impl Socket {
         }
     }
 
-    pub(super) fn dialled(&self, stream: TcpStream, peer: IpAddr) -> Wire {
+    pub(super) fn dialled(self: &Arc<Self>, stream: TcpStream, peer: IpAddr) -> Wire {
         let line = Arc::default();
         let mut dialled = self.dialled.lock();
         dialled.retain(|(_, line)| line.strong_count() > 0);
         dialled.push((peer, Arc::downgrade(&line)));
-        Wire { stream, line, serving: None, loses_reply: false, deaf: false }
+        let is_server = stream.local_addr().is_ok_and(|own| own.ip() != turmoil::lookup(OUTSIDE));
+        let asking = is_server.then(|| (self.clone(), peer));
+        Wire { stream, line, serving: None, asking, awaits_keys: false, loses_reply: false, deaf: false }
     }
 
     pub(super) fn accepted(self: &Arc<Self>, stream: TcpStream, peer: IpAddr) -> Wire {
         let serving = Some((self.clone(), (peer != turmoil::lookup(OUTSIDE)).then_some(peer)));
-        Wire { stream, line: Arc::default(), serving, loses_reply: false, deaf: false }
+        Wire {
+            stream,
+            line: Arc::default(),
+            serving,
+            asking: None,
+            awaits_keys: false,
+            loses_reply: false,
+            deaf: false,
+        }
     }
 
     /// Looks at bytes that arrived, and springs a trap if they begin a request that one is set for.
@@ -208,6 +231,9 @@ pub(super) struct Wire {
     line: Arc<Line>,
     /// On the accepting side: its socket, and the other side if that is a server.
     serving: Option<(Arc<Socket>, Option<IpAddr>)>,
+    /// On the side of a server that dialled: its socket, and the other side.
+    asking: Option<(Arc<Socket>, IpAddr)>,
+    awaits_keys: bool,
     loses_reply: bool,
     deaf: bool,
 }
@@ -228,6 +254,12 @@ impl AsyncRead for Wire {
         let start = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
         let arrived = &buffer.filled()[start..];
+        if !arrived.is_empty()
+            && std::mem::take(&mut self.awaits_keys)
+            && let Some((socket, owner)) = &self.asking
+        {
+            socket.key_answers.lock().insert(*owner, now());
+        }
         match self.serving.as_ref().and_then(|(socket, server)| socket.spring(arrived, *server)) {
             Some(Trap::CutRequest) => {
                 buffer.set_filled(start + arrived.len() / 2);
@@ -249,6 +281,11 @@ impl AsyncWrite for Wire {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.line.reset.fetch_or(self.loses_reply, Ordering::Relaxed);
         self.intact()?;
+        if let Some((socket, owner)) = self.asking.as_ref().filter(|_| bytes.starts_with(b"GET /_matrix/key/v2/server"))
+        {
+            socket.note_key_request(*owner);
+            self.awaits_keys = true;
+        }
         Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
 

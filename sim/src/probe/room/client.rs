@@ -19,6 +19,8 @@ use crate::{
 };
 
 const SLIDING: &str = "/_matrix/client/unstable/org.matrix.simplified_msc3575/sync";
+/// Fields of an event that are for servers alone.
+const FEDERATED: [&str; 5] = ["auth_events", "depth", "hashes", "prev_events", "signatures"];
 
 /// A room that the client believes it has joined.
 #[derive(Default)]
@@ -36,6 +38,10 @@ pub struct Shown {
     /// The events since the client was last judged, or since a gap if `has_gap`.
     pub timeline: Vec<String>,
     pub has_gap: bool,
+    /// The events since the last gap that it has only without their content, and with no redaction.
+    pub blanks: BTreeSet<String>,
+    /// Those of [`FEDERATED`] that it has met in a timeline.
+    pub federated: BTreeSet<&'static str>,
     /// For each state event of a `/sync` timeline since then, what the client held in its slot when it came.
     pub replaced: Vec<(String, Option<String>)>,
     /// Whether the room has been sent afresh since then.
@@ -96,6 +102,15 @@ impl Shown {
     fn add_timeline(&mut self, events: &[Value], limited: &Value) {
         if *limited == true {
             (self.timeline, self.has_gap) = (Vec::new(), true);
+            self.blanks.clear();
+        }
+        for (event, id) in events.iter().filter_map(|event| Some((event, text(&event["event_id"]).ok()?))) {
+            self.federated.extend(FEDERATED.into_iter().filter(|field| event.get(field).is_some()));
+            if event["content"] == json!({}) && event["unsigned"]["redacted_because"].is_null() {
+                self.blanks.insert(id);
+            } else {
+                self.blanks.remove(&id);
+            }
         }
         self.timeline.extend(events.iter().filter_map(|event| text(&event["event_id"]).ok()));
         // An event comes again when it gets its content back.

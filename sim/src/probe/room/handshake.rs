@@ -18,6 +18,7 @@ use crate::{
 };
 
 const RULE: &str = "a handshake is granted if it is sound and the room allows it, and only then";
+const PREVIEWED: [&str; 5] = ["m.room.create", "m.room.encryption", "m.room.join_rules", "m.room.name", "m.room.topic"];
 
 impl Lab {
     pub(super) async fn handshake(
@@ -64,6 +65,7 @@ impl Lab {
                 return Ok(());
             }
             event = reply.body["event"].take();
+            self.expect_json("a template names its maker", &json!(server_name(server)), &event["origin"])?;
         }
 
         let signer = if flaw == Flaw::BadSignature { &peer.unknown } else { &peer.signer };
@@ -100,7 +102,18 @@ impl Lab {
         let made = self.settle(room).await?;
         self.expect("a handshake makes its one event", &vec![id], &self.sites[&room].model.ids(made.clone()))?;
         self.mark("handshake_granted");
-        if verb == "join" { self.expect_welcome(room, made[0], partial, &reply.body) } else { Ok(()) }
+        match verb {
+            "join" => self.expect_welcome(room, made[0], partial, &reply.body),
+            "knock" => self.expect_preview(room, &reply.body["knock_room_state"]),
+            _ => Ok(()),
+        }
+    }
+
+    fn expect_preview(&self, room: usize, preview: &Value) -> anyhow::Result<()> {
+        let model = &self.sites[&room].model;
+        let owed = PREVIEWED.into_iter().filter(|kind| model.holder(&model.current, kind, "").is_some());
+        let given = items(preview).iter().filter_map(|event| event["type"].as_str());
+        self.expect("a knock is given the state that describes the room", &BTreeSet::from_iter(owed), &given.collect())
     }
 
     /// The answer to a join has the state before it with its auth chain, and without the members names their servers.

@@ -311,8 +311,16 @@ impl Reader<'_> {
         self.lab.expect_status(rule, if is_shown { &[200] } else { &[403, 404] }, &reply)?;
         let said = |kind, field| &model.said(&model.current, kind, "")[field];
         let joined = model.members(&model.current, &["join"]).len();
-        let expected = json!([said("m.room.name", "name"), said("m.room.topic", "topic"), joined, model.is_open()]);
-        let seen = json!(["name", "topic", "num_joined_members", "world_readable"].map(|field| &reply.body[field]));
+        let owed = [
+            ("name", said("m.room.name", "name").clone()),
+            ("topic", said("m.room.topic", "topic").clone()),
+            ("encryption", said("m.room.encryption", "algorithm").clone()),
+            ("room_version", json!(model.version.to_string())),
+            ("num_joined_members", json!(joined)),
+            ("world_readable", json!(model.is_open())),
+        ];
+        let seen = Value::from_iter(owed.iter().map(|(field, _)| (*field, reply.body[field].clone())));
+        let expected = Value::from_iter(owed);
         if is_shown { self.lab.expect_json("a summary is that of the state", &expected, &seen) } else { Ok(()) }
     }
 

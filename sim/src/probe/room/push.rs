@@ -25,6 +25,7 @@ use crate::{
 /// With more extremities than an event can name, each server would tie them up in its own way.
 const MAX_TIPS: usize = 8;
 const LONGEST_CHAIN: u8 = 45;
+const CONTRABAND: &str = "contraband";
 const LEVELS: &str = "m.room.power_levels";
 
 /// A signed event and its ID.
@@ -52,6 +53,14 @@ fn grounds(model: &Model, act: &Act, before: &State, cites: Cites) -> anyhow::Re
         Cites::Parents | Cites::Outlier | Cites::OtherRoom => {}
     }
     Ok(grounds)
+}
+
+/// Adds what no hash or signature covers. A server must pass none of it on.
+fn with_contraband(mut event: Value) -> Value {
+    let lie = json!({CONTRABAND: true, "event_id": "$contraband"});
+    event["unsigned"] =
+        json!({CONTRABAND: true, "prev_content": lie, "redacted_because": lie, "transaction_id": CONTRABAND});
+    event
 }
 
 impl Lab {
@@ -248,7 +257,13 @@ impl Lab {
         let replies = try_join_all(self.sites[&room].residents().map(|server| self.held_by(server, id))).await?;
         let rule =
             format!("a server keeps an event only if it passes the checks on receipt (the model says {verdict:?})");
-        replies.iter().try_for_each(|reply| self.expect_status(&rule, if is_kept { &[200] } else { &[404] }, reply))
+        for reply in replies {
+            self.expect_status(&rule, if is_kept { &[200] } else { &[404] }, &reply)?;
+            let given = reply.body.to_string();
+            let sides = || (format!("no {CONTRABAND}"), given.clone());
+            self.require(!given.contains(CONTRABAND), "a server passes on nothing that a peer left unsigned", sides)?;
+        }
+        Ok(())
     }
 
     pub(super) async fn send_to(
@@ -257,7 +272,8 @@ impl Lab {
         pdus: &[Value],
         edus: &[Value],
     ) -> anyhow::Result<()> {
-        let (path, body) = self.peer.transaction(pdus, edus);
+        let pdus = Vec::from_iter(pdus.iter().cloned().map(with_contraband));
+        let (path, body) = self.peer.transaction(&pdus, edus);
         let asked = servers.map(|server| self.cluster.client.ask(&self.peer.signer, server, &path, &body));
         let rule = "a transaction is taken, whatever is wrong with its items";
         try_join_all(asked).await?.iter().try_for_each(|reply| self.expect_status(rule, &[200], reply))

@@ -32,7 +32,7 @@ impl Lab {
             (Deed::Join, ..) => enter("join"),
             (Deed::Knock, ..) => enter("knock"),
             (Deed::Leave, ..) => (Method::POST, site.path("/leave"), json!({})),
-            (Deed::Invite(_), ..) => moderate("/invite"),
+            (Deed::Invite(_), ..) if !serial.is_multiple_of(3) => moderate("/invite"),
             (Deed::Kick(_), ..) => moderate("/kick"),
             (Deed::Ban(_), ..) => moderate("/ban"),
             (Deed::Unban(_), ..) => moderate("/unban"),

@@ -99,14 +99,21 @@ impl Lab {
         let admins = (usize::from(version >= 12)..HOMES).map(|home| (Person::admin(home).id(), json!(100)));
         let events = json!({"m.room.tombstone": 150});
         let levels = json!({"users": Value::from_iter(admins), "events": events, "invite": 0});
-        let body = json!({"preset": "public_chat", "room_version": version.to_string(), "power_level_content_override": levels});
+        let encryption = json!({"type": "m.room.encryption", "content": {"algorithm": "m.megolm.v1.aes-sha2"}});
+        let body = json!({
+            "preset": "public_chat", "room_version": version.to_string(), "power_level_content_override": levels,
+            "initial_state": Vec::from_iter(version.is_multiple_of(3).then_some(encryption)),
+        });
         let id = text(&client.post(&self.users[&OBSERVER], "/createRoom", &body).await?["room_id"])?;
         self.peer.versions.borrow_mut().insert(id.clone(), version);
         let (other, path) = (&self.users[&Person::admin(1)], format!("/join/{}?via={}", encoded(&id), server_name(0)));
         client.post(other, &path, &json!({})).await?;
         self.rest().await?;
         // This fetches the history, so that the two homes have the same events.
+        let states = || self.cluster.journal.marked("gap_state_fetched");
+        let before = states();
         client.get(other, &format!("/rooms/{}/messages?dir=b&limit=50", encoded(&id))).await?;
+        self.expect("a backfill that reaches the start asks for no state", &before, &states())?;
         let (visit, floor, outliers, outside, visitors_receipts, typists, read) = Default::default();
         let model = Model::new(id, version)?;
         self.sites.insert(room, Site { model, visit, floor, outliers, outside, visitors_receipts, typists, read });

@@ -92,7 +92,8 @@ impl Lab {
             // A sliding sync starts over when its server restarts.
             let from = from.filter(|_| !(shown.is_afresh && syncer.style == Style::Sliding));
             self.judge_timeline(person, site, shown, from)?;
-            self.judge_line(person, site, shown, from.filter(|_| syncer.style == Style::Plain))?;
+            self.judge_copies(person, site, shown)?;
+            self.judge_line(person, site, shown, syncer.style, from)?;
             self.judge_state(person, site, shown, syncer.style)?;
             self.judge_signals(person, site, shown, syncer.style)?;
         }
@@ -158,8 +159,23 @@ impl Lab {
         self.require(holds, "a sync gives the new events, or says that it leaves some out", sides)
     }
 
+    fn judge_copies(&self, person: Person, site: &Site, shown: &Shown) -> anyhow::Result<()> {
+        self.expect("a sync's events are in the form for clients", &BTreeSet::new(), &shown.federated)?;
+        // The visitor may itself have been given an event without its content.
+        let blanks = shown.blanks.iter().filter(|_| person.server != VISITOR).filter_map(|id| site.model.place(id));
+        let stale = site.model.ids(blanks.filter(|place| *site.model.events[*place].content() != json!({})));
+        self.expect("a client is told when an event gets its content back", &Vec::new(), &stale)
+    }
+
     /// If the events since `from` are one line that the user may see, a sync has no choice in what it says of them.
-    fn judge_line(&self, person: Person, site: &Site, shown: &Shown, from: Option<usize>) -> anyhow::Result<()> {
+    fn judge_line(
+        &self,
+        person: Person,
+        site: &Site,
+        shown: &Shown,
+        style: Style,
+        from: Option<usize>,
+    ) -> anyhow::Result<()> {
         let (model, Some(from)) = (&site.model, from) else { return Ok(()) };
         let news = model.timeline(Viewer::new(&person.id()), from);
         let is_line = news.iter().copied().eq(from..model.events.len())
@@ -168,7 +184,14 @@ impl Lab {
         if !is_line || person.server == VISITOR {
             return Ok(());
         }
-        for (place, held) in shown.replaced.iter().filter_map(|(id, held)| Some((model.place(id)?, held))) {
+        let (limit, given) = (self.world.timeline_limit as usize, shown.timeline.len());
+        // A full timeline does not look at what lies before it, which may be hidden, and newer than the client's token.
+        let follows_hidden = !model.timeline(Viewer::new(&person.id()), from - 1).contains(&(from - 1));
+        let holds = !shown.has_gap || given >= limit && (news.len() > limit || follows_hidden);
+        let sides = || (format!("{} events, or the last {limit}", news.len()), format!("{given} after a gap"));
+        self.require(holds, "a timeline is limited only if it is full", sides)?;
+        let replaced = shown.replaced.iter().filter(|_| style == Style::Plain);
+        for (place, held) in replaced.filter_map(|(id, held)| Some((model.place(id)?, held))) {
             let entry = &model.events[place];
             let before = model.ids(model.holder(&entry.before, entry.text("type"), entry.text("state_key"))).pop();
             self.expect("a sync's state is that before its timeline", &(&entry.id, &before), &(&entry.id, held))?;
