@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use ruma::{EventId, OwnedUserId, RoomId, room_version_rules::RoomVersionRules};
+use ruma::{EventId, RoomId, room_version_rules::RoomVersionRules};
 use serde::{Deserialize, Serialize};
 use weft_event::Membership;
 use weft_store::{Result, db::Table, json::loosely};
@@ -61,18 +61,20 @@ impl RoomData<'_> {
         if row.order.is_none() || row.json.is_none() {
             return Ok(false);
         }
-        let keyless = self.awaited_server(row.clone())?.map(|server| KEYLESS.of(self.id).get(self.read, &server));
-        Ok(match keyless.transpose()?.flatten() {
-            Some(keyless) => now_ms.abs_diff(keyless.since_ms) < KEY_EXPECTED_MS,
-            None => now_ms.abs_diff(self.lacks()?.retry_since_ms) < PLACE_EXPECTED_MS,
-        })
+        let root = self.root_of_wait(row.clone())?;
+        if root.awaited_server().is_none() && now_ms.abs_diff(self.lacks()?.retry_since_ms) < PLACE_EXPECTED_MS {
+            return Ok(true);
+        }
+        // A copy is in a queue while it is checked again, and its key is missing all the same.
+        let server = root.awaited_server().or_else(|| Some(root.sender()?.server_name().to_owned()));
+        let keyless = server.map(|server| KEYLESS.of(self.id).get(self.read, &server)).transpose()?.flatten();
+        Ok(keyless.is_some_and(|keyless| now_ms.abs_diff(keyless.since_ms) < KEY_EXPECTED_MS))
     }
 
     /// Anyone can forge an event in the name of a server that gives no key. This says whether the sender of `row` is at least
     /// a member, or has power in `state`.
     pub fn is_credible(&self, row: &Waiting, state: StateId, rules: &RoomVersionRules) -> Result<bool> {
-        let sender = row.json.as_deref().and_then(|json| loosely(json)["sender"].as_str()?.parse::<OwnedUserId>().ok());
-        let Some(sender) = sender else { return Ok(false) };
+        let Some(sender) = row.sender() else { return Ok(false) };
         Ok(match self.membership(state, sender.as_str())?.or(self.awaited_membership(&sender)?) {
             Some(Membership::Join) => true,
             Some(Membership::Ban) => false,

@@ -37,7 +37,7 @@ impl Room<'_> {
 
     fn wait_of(&self, id: &EventId) -> Result<Verdict> {
         let Some(row) = self.waiting(id)?.filter(|row| row.json.is_some()) else { return Ok(Verdict::Unknown) };
-        self.data().awaited_server(row).map(Verdict::Waiting)
+        Ok(Verdict::Waiting(self.data().root_of_wait(row)?.awaited_server()))
     }
 
     fn rejection(&mut self, mut event: EventNo) -> Result<Verdict> {

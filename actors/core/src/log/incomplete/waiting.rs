@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ruma::{EventId, OwnedEventId, OwnedServerName, RoomId, ServerName};
+use ruma::{EventId, OwnedEventId, OwnedServerName, OwnedUserId, RoomId, ServerName};
 use serde::{Deserialize, Serialize};
 use weft_event::{Membership, Pdu, Slot};
 use weft_store::{Error, Result, db::Table, json::loosely};
@@ -135,6 +135,15 @@ impl Waiting {
         self.waits_for.as_str().try_into().ok()
     }
 
+    pub(super) fn awaited_server(&self) -> Option<OwnedServerName> {
+        self.waits_for.as_str().try_into().ok()
+    }
+
+    /// Who the copy says that it is from.
+    pub(super) fn sender(&self) -> Option<OwnedUserId> {
+        loosely(self.json.as_deref()?)["sender"].as_str()?.parse().ok()
+    }
+
     pub fn is_for_log(&self) -> bool {
         self.role != Role::Outlier
     }
@@ -163,15 +172,15 @@ impl RoomData<'_> {
         WAITING.of(self.id).get(self.read, id)
     }
 
-    /// The server whose key `row` waits for, by itself or through other events.
-    pub(super) fn awaited_server(&self, mut row: Waiting) -> Result<Option<OwnedServerName>> {
+    /// The waiting event that holds `row` up, directly or through others, or else `row`.
+    pub(super) fn root_of_wait(&self, mut row: Waiting) -> Result<Waiting> {
         let mut seen = BTreeSet::new();
         while let Some(other) = row.stalled_on()
             && let Some(next) = self.waiting(&other)?.filter(|_| seen.insert(other.clone()))
         {
             row = next;
         }
-        Ok(row.waits_for.try_into().ok())
+        Ok(row)
     }
 
     pub fn is_queued(&self, queue: Queue) -> Result<bool> {
