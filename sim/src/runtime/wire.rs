@@ -104,7 +104,7 @@ pub struct Socket {
     /// When each address last refused a connection, in this life of the host.
     refusals: Mutex<BTreeMap<SocketAddr, Duration>>,
     /// When each server last answered a request for its keys, likewise.
-    key_answers: Mutex<BTreeMap<IpAddr, Duration>>,
+    key_answers: Mutex<BTreeMap<SocketAddr, Duration>>,
 }
 
 #[derive(Default)]
@@ -133,9 +133,9 @@ impl Socket {
         }
     }
 
-    fn note_key_request(&self, owner: IpAddr) {
+    fn note_key_request(&self, owner: SocketAddr) {
         if let Some(last) = self.key_answers.lock().get(&owner).filter(|last| now() < **last + KEY_REST) {
-            let name = turmoil::reverse_lookup(owner).unwrap_or_default();
+            let name = turmoil::reverse_lookup(owner.ip()).unwrap_or_default();
             let message = format!("a server asks {name} for its keys {:?} after it was given them", now() - *last);
             self.journal.violation(Checker::Thrift.says(message));
         }
@@ -183,7 +183,7 @@ impl Socket {
         dialled.retain(|(_, line)| line.strong_count() > 0);
         dialled.push((peer, Arc::downgrade(&line)));
         let is_server = stream.local_addr().is_ok_and(|own| own.ip() != turmoil::lookup(OUTSIDE));
-        let asking = is_server.then(|| (self.clone(), peer));
+        let asking = stream.peer_addr().ok().filter(|_| is_server).map(|peer| (self.clone(), peer));
         Wire { stream, line, serving: None, asking, awaits_keys: false, loses_reply: false, deaf: false }
     }
 
@@ -232,7 +232,7 @@ pub(super) struct Wire {
     /// On the accepting side: its socket, and the other side if that is a server.
     serving: Option<(Arc<Socket>, Option<IpAddr>)>,
     /// On the side of a server that dialled: its socket, and the other side.
-    asking: Option<(Arc<Socket>, IpAddr)>,
+    asking: Option<(Arc<Socket>, SocketAddr)>,
     awaits_keys: bool,
     loses_reply: bool,
     deaf: bool,
