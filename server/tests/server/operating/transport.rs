@@ -27,7 +27,7 @@ fn a_large_answer_is_compressed_for_a_client_that_asks_and_a_small_one_or_a_file
         request("GET", &format!("{}/_matrix/client/{path}", daemon.url), &headers, b"").unwrap()
     };
     let (state, mut stored) = (format!("v3/rooms/{room}/state"), 0);
-    // The sizes are of an answer that is compressed in place, one that is compressed aside, and one that is streamed.
+    // The sizes are of an answer that is compressed at once, one that is compressed in parts, and one that is streamed.
     for count in [1, 8, 40] {
         for key in std::mem::replace(&mut stored, count)..count {
             alice.put(&format!("/rooms/{room}/state/a.note/{key}"), json!({"text": "word ".repeat(12_000)})).ok();
@@ -40,7 +40,9 @@ fn a_large_answer_is_compressed_for_a_client_that_asks_and_a_small_one_or_a_file
         assert_eq!(ids(&serde_json::from_str(&text).unwrap()), ids(&plain.json));
     }
     let headers = [("authorization", token.as_str()), ("content-type", "application/json")];
-    let upload = request("POST", &format!("{}/_matrix/media/v3/upload", daemon.url), &headers, &[b'1'; 9000]).unwrap();
+    let text = json!({"text": "word ".repeat(2000)}).to_string();
+    let upload =
+        request("POST", &format!("{}/_matrix/media/v3/upload", daemon.url), &headers, text.as_bytes()).unwrap();
     let file = upload.ok()["content_uri"].as_str().unwrap().replace("mxc:/", "v1/media/download");
     for path in ["v3/account/whoami", &file] {
         let reply = get(path, "gzip");

@@ -31,8 +31,12 @@ pub fn exchange(method: &str, url: &str, body: &[u8], reply: &Reply) {
         "status": reply.status,
         "type": reply.headers.get("content-type").and_then(|value| value.to_str().ok()),
     });
+    let mut bytes = reply.bytes.clone();
+    if reply.headers.contains_key("content-encoding") {
+        bytes = std::io::read_to_string(flate2::read::GzDecoder::new(&reply.bytes[..])).unwrap().into_bytes();
+    }
     // The answer goes in as it came, since it may hold a number that `Value` can't.
-    let response = serde_json::from_slice(&reply.bytes).unwrap_or(RawValue::NULL).get().replace('\n', " ");
+    let response = serde_json::from_slice(&bytes).unwrap_or(RawValue::NULL).get().replace('\n', " ");
     let line = format!("{{\"response\":{response},{}\n", &line.to_string()[1..]);
     file.lock().unwrap().write_all(line.as_bytes()).unwrap();
 }
