@@ -9,6 +9,7 @@ mod dispatch;
 mod duties;
 mod features;
 mod health;
+pub mod import;
 pub mod migrations;
 pub mod reports;
 pub mod restore;

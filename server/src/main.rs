@@ -23,6 +23,9 @@ struct Arguments {
 enum Command {
     /// Write a commented config and a signing key
     Init(cli::init::Arguments),
+    /// Move in from another homeserver
+    #[command(subcommand)]
+    Import(cli::import::Source),
     /// Check a live deployment, as other servers and clients reach it
     Doctor(cli::doctor::Arguments),
     /// Audit a room, export it, or explain its state
@@ -67,6 +70,7 @@ fn main() -> ExitCode {
     }
     let outcome = match Arguments::parse().command {
         Command::Init(arguments) => cli::init::run(arguments),
+        Command::Import(source) => return cli::import::run(&source),
         Command::Doctor(arguments) => cli::doctor::run(arguments),
         Command::Room(RoomCommand::Audit(arguments)) => return cli::audit::run(&arguments),
         Command::Room(RoomCommand::Offline(command)) => cli::room::run(command),

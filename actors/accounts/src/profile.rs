@@ -147,6 +147,12 @@ pub(crate) fn put(txn: &mut Txn, ticket: &Ticket, user: &UserId, key: String, va
     Ok(())
 }
 
+/// Gives an imported account its whole profile.
+pub fn import(txn: &mut Txn, user: &UserId, profile: Profile) {
+    index_profile(txn, user, None, name_in(&profile).as_deref());
+    PROFILE.of(user).put(txn, (), &Value::from(profile).to_string());
+}
+
 /// The steps that follow [`put`].
 pub(crate) async fn finish(hs: &Arc<AccountLayer>, ticket: Ticket, user: &UserId) -> Result<()> {
     if ticket.is_owed(&hs.reader())? { ticket.finish(hs, spread(hs, user).await).await } else { Ok(()) }

@@ -32,6 +32,13 @@ pub fn account(read: &dyn Snapshot, user: &UserId) -> Result<Option<Account>> {
     ACCOUNT.of(user).get(read, ())
 }
 
+/// The accounts that have capitals in their names, as old ones from Synapse can, by those names in lower case.
+pub(crate) const CAPITALIZED: Table<Global, (OwnedUserId, OwnedUserId), ()> = Table::new("capitalized");
+
+pub(crate) fn in_lower_case(user: &UserId) -> Option<OwnedUserId> {
+    UserId::parse(format!("@{}:{}", user.localpart().to_ascii_lowercase(), user.server_name())).ok()
+}
+
 const ERASED: Table<UserId, (), Stamped<()>> = Table::new("erased");
 pub(crate) const ERASED_USERS: Table<Global, OwnedUserId, ()> = Table::new("erased");
 
@@ -104,8 +111,12 @@ pub(crate) struct Grant {
     pub previous: Option<Pair>,
 }
 
+/// Further tokens of a device: each access token, with its refresh token. Synapse lets a device have any number, and Weft
+/// keeps those that were imported until the device logs in or out.
+pub(crate) const SPARES: Table<UserId, (OwnedDeviceId, TokenHash), Option<TokenHash>> = Table::new("spare_tokens");
+
 pub(crate) fn has_token(read: &dyn Snapshot, user: &UserId, device: &DeviceId) -> Result<bool> {
-    Ok(GRANTS.of(user).get(read, device)?.is_some())
+    Ok(GRANTS.of(user).get(read, device)?.is_some() || SPARES.of(user).within(device).first(read, ..)?.is_some())
 }
 
-weft_store::catalog!(ACCOUNT, ERASED, ERASED_USERS, DEVICES, GRANTS);
+weft_store::catalog!(ACCOUNT, ERASED, ERASED_USERS, DEVICES, GRANTS, SPARES, CAPITALIZED);

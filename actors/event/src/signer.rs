@@ -127,6 +127,14 @@ impl Signer {
         Ok(store.write(vec![Op::Put(Bytes::from_static(STORED_KEY), line.to_owned().into())]).await?)
     }
 
+    /// Records the keys that an earlier server of this name signed with, each by its ID and with any expiry. Those that have
+    /// none expire at the next start, unless they are then in use.
+    pub async fn inherit(store: &dyn weft_runtime::Store, keys: Vec<(String, Base64, Option<u64>)>) -> Result<()> {
+        let used = BTreeMap::from_iter(keys.into_iter().map(|(id, key, expired_ts)| (id, UsedKey { key, expired_ts })));
+        let json = serde_json::to_vec(&used).map_err(Error::invariant)?;
+        Ok(store.write(vec![Op::Put(Bytes::from_static(STORED_HISTORY), json.into())]).await?)
+    }
+
     pub fn name(&self) -> &ServerName {
         &self.name
     }

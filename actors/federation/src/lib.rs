@@ -85,4 +85,12 @@ impl FederationLayer {
     }
 }
 
+/// What an import writes to a store that no homeserver runs on.
+pub mod import {
+    pub use crate::{
+        intake::parked::park_pdu,
+        keys::keyring::{import_document, import_key},
+    };
+}
+
 weft_store::catalog!(contact::TABLES, intake::TABLES, keys::TABLES, link::TABLES);

@@ -6,6 +6,7 @@
 pub mod admin;
 mod audit;
 mod file;
+pub mod import;
 mod markup;
 mod picture;
 mod preview;
@@ -36,7 +37,7 @@ pub use self::{
     file::{Label, too_large},
     picture::Size,
     preview::preview,
-    records::{expire_forever, remove_blobs},
+    records::{Flags, expire_forever, remove_blobs},
     thumbnail::thumbnail,
     upload::{fill, reserve, upload},
 };

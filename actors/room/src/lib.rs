@@ -40,6 +40,15 @@ pub use weft_core::{
     },
 };
 
+/// Rooms in a store that no homeserver runs on, for an import.
+pub mod import {
+    pub use weft_core::log::{
+        import::{Imported, ImportedStanding, Judged, Logged, Order, Tally},
+        record::state::StateId,
+        turn::{Env, RoomCache, Turn},
+    };
+}
+
 pub use self::view::{
     AdminView, Asker, Chore, Dated, Gists, Hit, Lookup, NO_DEVICE, News, NotifiableEvent, Outline, OwnView,
     RelationQuery, RequiredState, RoomView, SPACE_CHILD, ServerView, SlidingRequest, SlidingRoom, Survey, SyncRequest,

@@ -11,7 +11,7 @@ use weft_store::{
 use super::{Admin, deletion::DELETIONS};
 
 /// Who blocked each room.
-pub(super) const BLOCKED: Table<Global, OwnedRoomId, OwnedUserId> = Table::new("blocked");
+pub(crate) const BLOCKED: Table<Global, OwnedRoomId, OwnedUserId> = Table::new("blocked");
 
 /// Refuses a join, a knock or an invite to a room that is closed.
 pub(crate) fn require_open(read: &dyn Snapshot, room: &RoomId) -> Result<()> {

@@ -26,7 +26,7 @@ pub(crate) struct Audience {
 }
 
 /// Makes the followers of a room the other servers of its roster, and says how many changed.
-fn align(txn: &mut Txn, room: &RoomId, ours: &ServerName) -> Result<usize> {
+pub(crate) fn align(txn: &mut Txn, room: &RoomId, ours: &ServerName) -> Result<usize> {
     let old = BTreeSet::from_iter(link::followers(txn, room)?);
     let new: BTreeSet<_> = Roster(txn).servers(room)?.into_iter().filter(|server| server != ours).collect();
     let changed: Vec<_> = old.symmetric_difference(&new).collect();

@@ -3,7 +3,7 @@
 use ruma::{OwnedServerName, ServerName};
 
 use crate::{
-    db::{Db, Global, Snapshot, Table},
+    db::{Db, Global, Snapshot, Table, Txn},
     error::{Error, Result},
 };
 
@@ -28,9 +28,13 @@ pub fn is_claimed(read: &dyn Snapshot, name: &ServerName) -> Result<bool> {
     }
 }
 
+pub fn put_name(txn: &mut Txn, name: &OwnedServerName) {
+    NAME.of(&Global).put(txn, (), name);
+}
+
 pub async fn write_name(db: &Db, name: &OwnedServerName) -> Result<()> {
     db.write(|txn| {
-        NAME.of(&Global).put(txn, (), name);
+        put_name(txn, name);
         Ok(())
     })
     .await

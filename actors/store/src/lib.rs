@@ -8,6 +8,7 @@ pub mod db;
 pub mod duty;
 pub mod effort;
 mod error;
+pub mod imported;
 pub mod json;
 pub mod limits;
 pub mod lost_future;
@@ -150,4 +151,4 @@ impl<L> AdminOn<L> {
     }
 }
 
-crate::catalog!(claim::TABLES, duty::TABLES, lost_future::TABLES);
+crate::catalog!(claim::TABLES, duty::TABLES, imported::TABLES, lost_future::TABLES);

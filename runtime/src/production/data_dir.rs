@@ -12,6 +12,8 @@ pub(super) const STORE: &str = "store";
 pub(super) const MEDIA: &str = "media";
 /// This file exists from the first write of a restore until its last.
 pub(super) const RESTORING: &str = "RESTORING";
+/// The same, for an import.
+pub(super) const IMPORTING: &str = "IMPORTING";
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -63,6 +65,9 @@ pub fn format(dir: &Path, supported: u32) -> Result<u32, OpenError> {
     if dir.join(RESTORING).exists() {
         return Err(OpenError::at(dir)("a restore into it did not finish; run `weft restore` again"));
     }
+    if dir.join(IMPORTING).exists() {
+        return Err(OpenError::at(dir)("an import into it did not finish; run `weft import` again, and it goes on"));
+    }
     if !path.try_exists().map_err(OpenError::at(dir))? {
         return Err(OpenError::at(dir)("it holds no store; is data_dir right?"));
     }
@@ -84,7 +89,7 @@ pub(super) fn claim<T>(
 ) -> Result<T, OpenError> {
     create(dir)?;
     let lock = lock(dir)?;
-    let is_new = !dir.join(FORMAT).exists() && !dir.join(RESTORING).exists();
+    let is_new = [FORMAT, RESTORING, IMPORTING].iter().all(|name| !dir.join(name).exists());
     let found = (!is_new).then(|| format(dir, supported)).transpose()?;
     if !is_new && !dir.join(STORE).join("CURRENT").exists() {
         return Err(OpenError::at(dir)("its store/CURRENT is gone, and it is left as it is; restore a backup"));

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weft_accounts::{
     profile,
-    user::{self, Account},
+    user::{self, Account, identities},
 };
 use weft_actors::admin::{accounts::Changes, rooms::Failures};
-use weft_store::{Error, Result};
+use weft_store::{Error, Result, db::Snapshot};
 
 use super::{
     AdminRequest, Routes, given,
@@ -38,9 +38,15 @@ pub(super) fn routes(routes: &mut Routes<'_>) {
     routes.add(Method::POST, "v1/users/{user}/login", log_in);
     routes.add(Method::POST, "v1/user/{user}/redact", redact);
     routes.get("v1/user/redact_status/{id}", redact_status);
-    for path in ["v1/threepid/{medium}/users/{address}", "v1/auth_providers/{provider}/users/{id}"] {
-        routes.get(path, |_| Err(Error::not_found("Accounts here have no third-party or external IDs.")));
-    }
+    routes.get("v1/threepid/{medium}/users/{address}", |ask| owner(ask, identities::address_owner));
+    routes.get("v1/auth_providers/{provider}/users/{id}", |ask| owner(ask, identities::link_owner));
+}
+
+type Finder = fn(&dyn Snapshot, identities::Name) -> Result<Option<OwnedUserId>>;
+
+fn owner(ask: &AdminRequest, find: Finder) -> Result<Json> {
+    let user = find(&ask.admin.hs.reader(), (ask.args[0].clone(), ask.args[1].clone()))?;
+    Json::field("user_id", user.ok_or_else(|| Error::not_found("No account has that ID."))?)
 }
 
 impl AdminRequest {
@@ -128,14 +134,22 @@ fn details(ask: &AdminRequest) -> Result<Json> {
     struct Details {
         #[serde(flatten)]
         row: Row,
-        threepids: [(); 0],
-        external_ids: [(); 0],
+        threepids: Vec<identities::Address>,
+        external_ids: Vec<Link>,
+    }
+    #[derive(Serialize)]
+    struct Link {
+        auth_provider: String,
+        external_id: String,
     }
     let user = ask.user()?;
     let mut row = row(ask, &user, &ask.admin.account(&user)?)?;
     // Synapse gives milliseconds in the list, and seconds here.
     row.creation_ts /= 1000;
-    Json::of(Details { row, threepids: [], external_ids: [] })
+    let reader = ask.admin.hs.reader();
+    let links = identities::links(&reader, &user)?.into_iter();
+    let external_ids = links.map(|(auth_provider, external_id)| Link { auth_provider, external_id }).collect();
+    Json::of(Details { row, threepids: identities::addresses(&reader, &user)?, external_ids })
 }
 
 async fn put(ask: AdminRequest) -> Result<Json> {
@@ -156,8 +170,17 @@ async fn put(ask: AdminRequest) -> Result<Json> {
         external_ids: Vec<Value>,
     }
     let request: Request = ask.body()?;
-    if !(request.threepids.is_empty() && request.external_ids.is_empty()) {
-        return Err(unsupported("This server keeps no third-party or external IDs."));
+    // An admin's tool sends back what it was shown, and that changes nothing.
+    let (reader, user) = (ask.admin.hs.reader(), ask.user()?);
+    let is_known = |items: &[Value], [kind, id]: [&str; 2], find: Finder| {
+        let text = |item: &Value, key: &str| item[key].as_str().unwrap_or_default().to_owned();
+        let owners = items.iter().map(|item| find(&reader, (text(item, kind), text(item, id))));
+        Ok::<_, Error>(owners.collect::<Result<Vec<_>>>()?.iter().all(|owner| owner.as_ref() == Some(&user)))
+    };
+    if !is_known(&request.threepids, ["medium", "address"], identities::address_owner)?
+        || !is_known(&request.external_ids, ["auth_provider", "external_id"], identities::link_owner)?
+    {
+        return Err(unsupported("This server can't add third-party or external IDs."));
     }
     let Request { password, displayname, avatar_url, admin, deactivated, locked, user_type, .. } = request;
     let log_out = request.logout_devices.unwrap_or(true);

@@ -46,7 +46,7 @@ pub struct RestoreArguments {
 }
 
 /// Prints a line now and then, which suits a terminal and a log alike. A total of zero is unknown.
-fn progress() -> impl FnMut(&str, u64, u64) {
+pub(super) fn progress() -> impl FnMut(&str, u64, u64) {
     let mut last = Instant::now();
     move |what, done, total| {
         if last.elapsed() >= PROGRESS_EVERY {
@@ -59,7 +59,7 @@ fn progress() -> impl FnMut(&str, u64, u64) {
     }
 }
 
-fn mib(bytes: u64) -> String {
+pub(super) fn mib(bytes: u64) -> String {
     format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
 }
 

@@ -29,7 +29,7 @@ pub struct Arguments {
     signing_key: Option<PathBuf>,
 }
 
-fn create(path: &Path, text: &str, mode: u32) -> anyhow::Result<()> {
+pub(super) fn create(path: &Path, text: &str, mode: u32) -> anyhow::Result<()> {
     let file = OpenOptions::new().write(true).create_new(true).mode(mode).open(path);
     let written = file.and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all()));
     written.with_context(|| format!("can't create {}", path.display()))

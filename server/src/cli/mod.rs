@@ -4,6 +4,7 @@ pub mod audit;
 pub mod backup;
 mod daemon;
 pub mod doctor;
+pub mod import;
 pub mod init;
 pub mod room;
 pub mod serve;

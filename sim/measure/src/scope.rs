@@ -17,14 +17,21 @@ pub const CORE: &[&str] = &[
 
 /// What only commands on a stopped store, and migrations, run.
 const OFFLINE: &[&str] = &[
+    "actors/accounts/src/e2ee/backup/import.rs",
+    "actors/accounts/src/e2ee/import.rs",
+    "actors/accounts/src/user/import.rs",
     "actors/core/src/inspect",
+    "actors/core/src/log/import",
     "actors/core/src/log/incomplete/tally.rs",
+    "actors/media/src/import.rs",
     "actors/src/catalog.rs",
     "actors/src/check.rs",
+    "actors/src/import.rs",
     "actors/src/migrations.rs",
     "actors/src/restore.rs",
     "actors/store/src/db/catalog.rs",
     "actors/store/src/db/offline.rs",
+    "actors/sync/src/push/imported_rules.rs",
     "server/src/cli/backup.rs",
     "server/src/cli/room.rs",
     "server/src/cli/verify_proof.rs",

@@ -32,7 +32,7 @@ use crate::{AccountLayer, records};
 
 const QUEUE: Table<Global, Seq, Job> = Table::new("key_announcements");
 /// The `stream_id` of a user's latest update.
-const STREAM: Table<UserId, (), u64> = Table::new("device_stream");
+pub(super) const STREAM: Table<UserId, (), u64> = Table::new("device_stream");
 /// The latest `stream_id` that each server has taken. Its link writes this.
 const TOLD: Table<UserId, OwnedServerName, u64> = Table::new("device_stream_told");
 

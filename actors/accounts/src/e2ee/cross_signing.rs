@@ -33,7 +33,7 @@ use crate::{AccountLayer, records};
 /// A user's cross-signing keys, by their usage.
 pub(super) const SIGNING_KEYS: Table<UserId, String, Signed> = Table::new("signing_keys");
 /// Another user's master key, as this user signed it.
-const VOUCHED: Table<UserId, OwnedUserId, Signed> = Table::new("vouched");
+pub(super) const VOUCHED: Table<UserId, OwnedUserId, Signed> = Table::new("vouched");
 
 pub(super) const MASTER: &str = "master";
 pub(super) const SELF_SIGNING: &str = "self_signing";

@@ -3,14 +3,14 @@
 //! Each room has a log of who joined, left or changed their devices, so a sync reads only the rooms that changed.
 //! Clients encrypt for those who are invited too, so a room's members follow them from the invite on.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::ControlFlow};
 
 use ruma::{OwnedRoomId, OwnedUserId, RoomId, UserId, api::client::sync::sync_events::DeviceLists};
 use serde::{Deserialize, Serialize};
 use weft_room::{Roster, standings};
 use weft_store::{
     Result, StoreLayer,
-    db::{Notice, Position, Reader, Seq, Snapshot, Table, Txn},
+    db::{Direction, Global, Notice, Position, Reader, Seq, Snapshot, Table, Txn},
 };
 
 use super::{announcer, remote};
@@ -19,6 +19,9 @@ use crate::service_queue::OweServices;
 pub(super) const ROOM_NEWS: Table<RoomId, Seq, (News, OwnedUserId)> = Table::new("device_news");
 /// Changes that one user hears of whatever rooms they are in: their own, and their signatures on others' keys.
 const OWN_NEWS: Table<UserId, Seq, OwnedUserId> = Table::new("device_news");
+
+/// Whose keys changed before an import, by the stream ID that Synapse gave the change.
+pub(super) const IMPORTED: Table<Global, (u64, OwnedUserId), ()> = Table::new("imported_device_changes");
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) enum News {
@@ -110,6 +113,23 @@ pub fn device_list_changes(
     Ok(lists)
 }
 
+/// Adds the changes of keys that Synapse had not told `user` of, whose token has reached `stream`.
+pub fn add_imported_changes(read: &dyn Snapshot, user: &UserId, stream: u64, lists: &mut DeviceLists) -> Result<()> {
+    let mut others = BTreeSet::new();
+    IMPORTED.of(&Global).scan(read, .., Direction::Backward, |(at, other), ()| {
+        others.extend((at > stream).then_some(other));
+        Ok(if at > stream { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+    })?;
+    let mut changed = BTreeSet::from_iter(std::mem::take(&mut lists.changed));
+    for other in others {
+        if other == user || follows(read, user, &other)? {
+            changed.insert(other);
+        }
+    }
+    lists.changed = changed.into_iter().collect();
+    Ok(())
+}
+
 /// Answers `/keys/changes`.
 pub fn key_changes(reader: &Reader, user: &UserId, from: Position, to: Position) -> Result<DeviceLists> {
     device_list_changes(reader, user, None, from, to)
@@ -160,4 +180,4 @@ impl Tally<'_> {
     }
 }
 
-weft_store::catalog!(ROOM_NEWS, OWN_NEWS);
+weft_store::catalog!(ROOM_NEWS, OWN_NEWS, IMPORTED);

@@ -8,6 +8,7 @@ mod cross_signing;
 mod device_keys;
 mod device_lists;
 mod fan_out;
+pub mod import;
 mod inboxes;
 mod lookup;
 mod one_time_keys;
@@ -26,7 +27,7 @@ pub use self::{
     announcer::{Announcers, introduction, needs_introducing, note_told, server_arrived, signing_key_update},
     cross_signing::upload_signatures,
     device_keys::upload_keys,
-    device_lists::{device_list_changes, invite_moved, key_changes, membership_moved},
+    device_lists::{add_imported_changes, device_list_changes, invite_moved, key_changes, membership_moved},
     fan_out::SERVERS_AT_ONCE,
     lookup::{claim_keys, claim_local_keys, local_devices, local_keys, query_keys},
     one_time_keys::{check_keys, key_counts},

@@ -127,6 +127,26 @@ pub(super) fn add(txn: &mut Txn, viewer: &Viewer, one_time: Keys, fallback: Keys
     Ok(())
 }
 
+/// Adds a key of Synapse's: a one-time key after the device's others, or a fallback key, with whether it has been used.
+pub fn import(
+    txn: &mut Txn,
+    (user, device): (&UserId, &DeviceId),
+    (id, raw): (&OwnedOneTimeKeyId, &Raw<OneTimeKey>),
+    fallback_used: Option<bool>,
+) -> Result<()> {
+    let (key, algorithm) = (Key::new(id, raw)?, id.algorithm().to_string());
+    let mut stock = STOCKS.of(user).get(txn, (device, &algorithm))?.unwrap_or_default();
+    if let Some(used) = fallback_used {
+        (stock.fallback, stock.fallback_used) = (Some(key), used);
+    } else {
+        QUEUE.of(user).put(txn, (device, (&algorithm, stock.next)), &key);
+        PLACES.of(user).put(txn, (device, &key.id), &stock.next);
+        stock.next += 1;
+    }
+    STOCKS.of(user).put(txn, (device, &algorithm), &stock);
+    Ok(())
+}
+
 /// Takes the oldest key, or else shows the fallback key.
 pub(super) fn claim(txn: &mut Txn, user: &UserId, device: &DeviceId, algorithm: &str) -> Result<Option<Keys>> {
     let Some(mut stock) = STOCKS.of(user).get(txn, (device, algorithm))? else { return Ok(None) };

@@ -65,7 +65,7 @@ fn sent(user: &UserId, device: &DeviceId) -> Recent {
 }
 
 /// The event as its recipient gets it. Parsing the content keeps out what no client could read.
-fn event<T>(sender: &UserId, kind: &str, content: &Raw<T>) -> Result<String> {
+pub(super) fn event<T>(sender: &UserId, kind: &str, content: &Raw<T>) -> Result<String> {
     #[derive(Serialize)]
     struct Event<'a> {
         content: JsonObject,

@@ -47,8 +47,9 @@ pub struct Attempt<'a> {
 
 #[expect(clippy::disallowed_methods, reason = "the token was just checked")]
 pub async fn authenticate(hs: &Arc<AccountLayer>, token: &str, attempt: Attempt<'_>) -> Result<Viewer> {
-    let (token, reader, now_ms) = (token_hash(token), hs.reader(), hs.now_ms());
+    let (text, token, reader, now_ms) = (token, token_hash(token), hs.reader(), hs.now_ms());
     let access = ACCESS.of(&Global).get(&reader, token)?;
+    let access = if access.is_some() { access } else { super::macaroon::guest(&reader, text)? };
     let Access { user, device: id, expires_ms, unused } =
         access.ok_or_else(|| unknown_token("The access token is not known.", false))?;
     if expires_ms.is_some_and(|expiry| expiry <= now_ms) {

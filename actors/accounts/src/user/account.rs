@@ -67,11 +67,14 @@ pub fn available(hs: &StoreLayer, name: &str) -> Result<OwnedUserId> {
     if hs.config.services.reserves_user(&user) {
         return Err(Error::bad_request(ErrorCode::Exclusive, "That user name is reserved by an application service."));
     }
-    if name == NOTICES_LOCALPART || exists(&hs.reader(), &user)? || has_past(&hs.reader(), &user)? {
-        Err(taken())
-    } else {
-        Ok(user)
-    }
+    let reader = hs.reader();
+    let is_taken = name == NOTICES_LOCALPART || exists(&reader, &user)? || has_past(&reader, &user)?;
+    if is_taken || has_namesake(&reader, &user)? { Err(taken()) } else { Ok(user) }
+}
+
+/// Whether an account has the same name with capitals in it.
+fn has_namesake(read: &dyn Snapshot, user: &UserId) -> Result<bool> {
+    Ok(crate::records::CAPITALIZED.of(&weft_store::db::Global).within(user).first(read, ..)?.is_some())
 }
 
 /// Whether a room would show a new account what it showed an earlier owner of the name. Only a store that was once of
@@ -102,7 +105,7 @@ pub async fn create_account(hs: &AccountLayer, NewAccount { user, password, admi
 /// Stores `new` in the user's turn. An upgraded guest keeps all but the password and the admin flag.
 pub(super) fn insert(txn: &mut Txn, user: &UserId, kind: Kind, new: Account) -> Result<()> {
     let account = match account(txn, user)? {
-        None if kind != Kind::Service && has_past(txn, user)? => return Err(taken()),
+        None if kind != Kind::Service && (has_past(txn, user)? || has_namesake(txn, user)?) => return Err(taken()),
         None => Account { bridged: kind == Kind::Service, ..new },
         Some(old) if kind == Kind::Upgrade && old.guest && !old.deactivated => {
             Account { password_hash: new.password_hash, admin: new.admin, ..old }
@@ -196,6 +199,7 @@ pub(super) fn close(txn: &mut Txn, user: &UserId, erase: bool) -> Result<()> {
         &Account { password_hash: None, deactivated: true, erased: erase || old.erased, ..old },
     );
     remove_devices_except(txn, user, None)?;
+    super::identities::forget_addresses(txn, user)?;
     e2ee::backup::delete_all(txn, user)?;
     departures::queue(txn, user.as_str());
     Ok(())

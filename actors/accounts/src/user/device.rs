@@ -1,5 +1,7 @@
 //! Devices.
 
+use std::collections::BTreeSet;
+
 use ruma::{
     DeviceId, OwnedDeviceId, UserId,
     api::client::{keys::upload_signing_keys, uiaa::AuthData},
@@ -15,7 +17,7 @@ use super::{interactive::confirm_viewer, session};
 pub use crate::records::{Device, Seen, device};
 use crate::{
     AccountLayer, e2ee,
-    records::{DEVICES, devices},
+    records::{DEVICES, SPARES, devices},
 };
 
 /// "Last seen" is stored at most this often, since otherwise every read would cause a write.
@@ -81,19 +83,21 @@ pub async fn rename_device(hs: &AccountLayer, user: &UserId, id: OwnedDeviceId, 
 
 /// Every way of losing a device ends here.
 pub fn remove_device(txn: &mut Txn, user: &UserId, id: &DeviceId) -> Result<()> {
+    // An imported token may be of no device, and then has an ID that names none.
+    session::revoke(txn, user, id)?;
+    crate::pusher_records::forget_device(txn, user, id)?;
     if device(txn, user, id)?.is_some() {
         DEVICES.of(user).delete(txn, id);
-        session::revoke(txn, user, id)?;
         e2ee::forget_device(txn, user, id)?;
-        crate::pusher_records::forget_device(txn, user, id)?;
         e2ee::device_changed(txn, user, id);
     }
     Ok(())
 }
 
 pub(super) fn remove_devices_except(txn: &mut Txn, user: &UserId, kept: Option<&DeviceId>) -> Result<()> {
-    let all = devices(txn, user)?;
-    all.iter().filter(|(id, _)| Some(&**id) != kept).try_for_each(|(id, _)| remove_device(txn, user, id))
+    let mut all = BTreeSet::from_iter(devices(txn, user)?.into_iter().map(|(id, _)| id));
+    all.extend(SPARES.of(user).all(txn)?.into_iter().map(|((id, _), _)| id));
+    all.iter().filter(|id| Some(&***id) != kept).try_for_each(|id| remove_device(txn, user, id))
 }
 
 pub async fn delete_devices(

@@ -51,6 +51,11 @@ pub async fn save_filter(hs: &AccountLayer, user: &UserId, filter: &JsonObject) 
     turn.await
 }
 
+/// Stores a filter under the ID that Synapse gave it.
+pub fn import(txn: &mut weft_store::db::Txn, user: &UserId, id: &str, json: &String) -> Result<()> {
+    parse(json).map(|_| FILTERS.of(user).put(txn, id, json))
+}
+
 fn stored(read: &dyn Snapshot, user: &UserId, id: &str) -> Result<Option<Raw<FilterDefinition>>> {
     FILTERS.of(user).get(read, id)?.map(|json| Raw::from_json_string(json).map_err(Error::invariant)).transpose()
 }

@@ -106,7 +106,7 @@ impl AuthSession {
                 self.stage.check(hs, given.token).await
             }
             (Stage::Password(user, _), Some(AuthData::Password(given))) => {
-                if !matches!(&given.identifier, UserIdentifier::Matrix(id) if named_user(hs, &id.user).as_ref() == Some(user))
+                if !matches!(&given.identifier, UserIdentifier::Matrix(id) if named_user(hs, &id.user)?.as_ref() == Some(user))
                 {
                     return Err(Error::forbidden("Those are the credentials of another user."));
                 }

@@ -7,7 +7,10 @@ mod device;
 mod edit;
 mod filters;
 mod guesses;
+pub mod identities;
+pub mod import;
 mod interactive;
+mod macaroon;
 mod moderation;
 mod password;
 mod registration;
@@ -67,4 +70,12 @@ impl AccountLayer {
     }
 }
 
-weft_store::catalog!(departures::TABLES, filters::TABLES, registration_token::TABLES, session::TABLES);
+weft_store::catalog!(
+    departures::TABLES,
+    filters::TABLES,
+    identities::TABLES,
+    macaroon::TABLES,
+    password::TABLES,
+    registration_token::TABLES,
+    session::TABLES
+);

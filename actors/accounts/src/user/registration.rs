@@ -45,7 +45,7 @@ async fn upgrading(hs: &Arc<AccountLayer>, token: &str, name: Option<&str>) -> R
     let attempt = Attempt { callers: Callers::GUESTS_AND_SUSPENDED, ip: None, agent: None };
     let user = authenticate(hs, token, attempt).await?.user.clone();
     let is_guest = active_account(&hs.reader(), &user)?.is_some_and(|account| account.guest);
-    if !is_guest || name.and_then(|name| named_user(hs, name)).as_ref() != Some(&user) {
+    if !is_guest || name.map(|name| named_user(hs, name)).transpose()?.flatten().as_ref() != Some(&user) {
         return Err(Error::forbidden("To upgrade, give a guest's token and that guest's user name."));
     }
     Ok(user)

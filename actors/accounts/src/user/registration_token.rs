@@ -51,6 +51,16 @@ pub async fn first_run_token(hs: &StoreLayer) -> Result<Option<String>> {
     turn.await
 }
 
+pub fn import(
+    txn: &mut weft_store::db::Txn,
+    name: &str,
+    uses_allowed: Option<u64>,
+    expires_ms: Option<u64>,
+    completed: u64,
+) {
+    TOKENS.of(&Global).put(txn, name, &RegistrationToken { uses_allowed, expires_ms, completed, ..Default::default() });
+}
+
 fn unknown() -> Error {
     Error::not_found("There is no such token.")
 }

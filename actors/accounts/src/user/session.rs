@@ -1,6 +1,6 @@
 //! Logging in and out, and the tokens of a device. Only a token's hash is stored.
 
-use crate::records::{GRANTS, Grant, Pair, TokenHash};
+use crate::records::{CAPITALIZED, GRANTS, Grant, Pair, SPARES, TokenHash, in_lower_case};
 
 use std::time::Duration;
 
@@ -28,7 +28,7 @@ use super::{
 use crate::AccountLayer;
 
 pub(super) const ACCESS: Table<Global, TokenHash, Access> = Table::new("access_tokens");
-const REFRESH: Table<Global, TokenHash, (OwnedUserId, OwnedDeviceId)> = Table::new("refresh_tokens");
+pub(super) const REFRESH: Table<Global, TokenHash, (OwnedUserId, OwnedDeviceId)> = Table::new("refresh_tokens");
 
 pub const LOGIN_TOKEN_LIFETIME: Duration = Duration::from_secs(120);
 
@@ -87,22 +87,29 @@ pub(super) fn unknown_token(message: &str, soft_logout: bool) -> Error {
     Error::unauthorized(ErrorCode::UnknownToken, message).with("soft_logout", soft_logout)
 }
 
-/// The user that `name`, a local part or a whole ID in any case, stands for.
-pub(super) fn named_user(hs: &StoreLayer, name: &str) -> Option<OwnedUserId> {
-    let user = UserId::parse_with_server_name(name, hs.name()).ok()?;
-    UserId::parse(format!("@{}:{}", user.localpart().to_ascii_lowercase(), user.server_name())).ok()
+/// The user that `name`, a local part or a whole ID in any case, stands for. Of accounts that differ only in case, one with
+/// capitals must be named exactly.
+pub(super) fn named_user(hs: &StoreLayer, name: &str) -> Result<Option<OwnedUserId>> {
+    let Ok(user) = UserId::parse_with_server_name(name, hs.name()) else { return Ok(None) };
+    let (Some(lower), reader) = (in_lower_case(&user), hs.reader()) else { return Ok(None) };
+    Ok(Some(match &CAPITALIZED.of(&Global).within(&lower).all(&reader)?[..] {
+        others if others.iter().any(|(other, ())| *other == user) => user,
+        [(only, ())] if account(&reader, &lower)?.is_none() => only.clone(),
+        _ => lower,
+    }))
 }
 
 /// The user that `name` stands for, if `password` is theirs.
 pub async fn check_password(hs: &AccountLayer, name: &str, password: String, source: Source) -> Result<OwnedUserId> {
     let mut account_name = None;
-    if let Some(user) = named_user(hs, name) {
+    if let Some(user) = named_user(hs, name)? {
         let _turn = hs.guesses.turn(hs, &user, &source).await;
         let hash = account(&hs.reader(), &user)?.and_then(|account| account.password_hash);
         let bill = hs.guesses.charge(hs, &user, &source)?;
         if let Some(hash) = hash {
-            if password::matches(hs, password, hash).await {
+            if password::matches(hs, password.clone(), hash.clone()).await? {
                 bill.refund();
+                password::renew(hs, &user, password, hash).await;
                 return Ok(user);
             }
             account_name = Some(user.to_string());
@@ -163,6 +170,7 @@ pub async fn refresh(hs: &AccountLayer, token: &str) -> Result<Login> {
     let (login, now_ms) = (Login::new(hs, device, true), hs.now_ms());
     let turn = hs.user(&user, move |txn, user| {
         ACCOUNT.of(user).require(txn, ())?.check_unlocked()?;
+        promote_spare(txn, user, &login.device, token)?;
         let Grant { current, previous } = GRANTS.of(user).get(txn, &login.device)?.ok_or_else(unknown)?;
         let (used, others): (Vec<_>, Vec<_>) =
             previous.into_iter().chain([current]).partition(|pair| pair.refresh == Some(token));
@@ -172,6 +180,19 @@ pub async fn refresh(hs: &AccountLayer, token: &str) -> Result<Login> {
         Ok(login)
     });
     turn.await
+}
+
+/// If `refresh` is one of a device's spare tokens, makes its pair the device's grant, and the old grant spare.
+fn promote_spare(txn: &mut Txn, user: &UserId, device: &DeviceId, refresh: TokenHash) -> Result<()> {
+    let spares = SPARES.of(user).within(device);
+    if let Some((access, refresh)) = spares.all(txn)?.into_iter().find(|(_, other)| *other == Some(refresh)) {
+        spares.delete(txn, access);
+        if let Some(Grant { current, previous }) = GRANTS.of(user).get(txn, device)? {
+            previous.into_iter().chain([current]).for_each(|pair| spares.put(txn, pair.access, &pair.refresh));
+        }
+        GRANTS.of(user).put(txn, device, &Grant { current: Pair { access, refresh }, previous: None });
+    }
+    Ok(())
 }
 
 /// The first use of a refreshed access token ends the tokens that it replaced.
@@ -191,6 +212,11 @@ pub(super) fn revoke(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<
     if let Some(Grant { current, previous }) = GRANTS.of(user).get(txn, device)? {
         previous.into_iter().chain([current]).for_each(|pair| pair.revoke(txn));
         GRANTS.of(user).delete(txn, device);
+    }
+    let spares = SPARES.of(user).within(device);
+    for (access, refresh) in spares.all(txn)? {
+        Pair { access, refresh }.revoke(txn);
+        spares.delete(txn, access);
     }
     Ok(())
 }

@@ -17,6 +17,7 @@ use weft_store::{
 };
 
 use crate::log::{
+    import::UNFOUNDED,
     index::{PEOPLE, SKETCHES, searchable},
     merge::Tip,
     record::{
@@ -137,6 +138,10 @@ impl Checker<'_, '_> {
         fresh.rewrite(&pdu);
         (fresh.sender, fresh.kind, fresh.state_key) = (pdu.sender.clone(), pdu.kind.clone(), pdu.state_key.clone());
         (fresh.ts, fresh.auth) = (pdu.ts.get().into(), self.room.cited(&pdu)?.unwrap_or_default());
+        if fresh.auth != stored.auth && UNFOUNDED.of(self.room.id).get(self.reader, number)?.is_some() {
+            let cited = pdu.auth_events.iter().map(|id| self.room.number_of(id)).collect::<Result<Vec<_>>>()?;
+            fresh.auth = cited.into_iter().flatten().filter(|cited| *cited < number).collect();
+        }
         ensure(pdu.room == self.room.id && same(&fresh, stored), "its record disagrees with the event")?;
         ensure(stored.auth.iter().all(|cited| *cited < number), "it is numbered before an auth event")?;
         let mut named = stored.redacted_by.into_iter().chain(stored.replaces).chain([number]);

@@ -146,7 +146,7 @@ impl Room<'_> {
 
     /// Makes `state` current, and brings the counts and the local members' standings in line with it. `earlier` is the room
     /// before `cause` came.
-    fn move_state(&mut self, state: StateId, cause: EventNo, earlier: Mark) -> Result<()> {
+    pub(crate) fn move_state(&mut self, state: StateId, cause: EventNo, earlier: Mark) -> Result<()> {
         let state = self.without_returns(state)?;
         let changes = self.data().diff(self.head.mark.state, state)?;
         self.head.mark.state = state;

@@ -12,6 +12,7 @@ pub mod forget;
 mod gap;
 pub mod grant;
 pub mod hole;
+pub mod import;
 pub mod incomplete;
 pub mod index;
 pub mod merge;
@@ -32,6 +33,7 @@ weft_store::catalog!(
     orphans::TABLES,
     gap::TABLES,
     hole::TABLES,
+    import::TABLES,
     incomplete::TABLES,
     index::TABLES,
     record::TABLES,

@@ -63,7 +63,15 @@ impl Room<'_> {
             || weft_store::plants::planted!("peer_redacts_anyone");
         // As in Synapse, the create event can't be redacted: before version 11 that would strip the room's version.
         let valid = target.kind != CREATE && (same_server || self.may_redact_any(redaction)?);
-        if valid && target.redacted_by.is_none() {
+        if valid {
+            self.strip(target, event)?;
+        }
+        Ok(valid)
+    }
+
+    /// Removes the content of `target` because of `event`, unless it is redacted already. The caller saves it.
+    pub(crate) fn strip(&mut self, target: &mut StoredEvent, event: EventNo) -> Result<()> {
+        if target.redacted_by.is_none() {
             self.unindex(target)?;
             target.rewrite(&target.pdu(&self.rules)?.redacted(&self.rules)?);
             target.redacted_by = Some(event);
@@ -71,6 +79,6 @@ impl Room<'_> {
                 self.cache.merges.clear();
             }
         }
-        Ok(valid)
+        Ok(())
     }
 }

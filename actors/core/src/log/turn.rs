@@ -81,6 +81,8 @@ pub struct Room<'a> {
     pub(crate) lacks: Lacks,
     /// Whether the extremities have changed with no new event.
     pub(crate) reshaped: bool,
+    /// Whether the turn has written its own marks, as an import does.
+    pub(crate) marked: bool,
     pub server_changes: ServerChanges,
     /// Set in a turn that can be put off for a deep merge.
     pub(crate) patience: Option<Patience>,
@@ -128,6 +130,7 @@ impl Turn<'_> {
             first_new: next,
             lacks: lacked.clone(),
             reshaped: false,
+            marked: false,
             server_changes: ServerChanges::default(),
             patience: None,
         };
@@ -135,7 +138,7 @@ impl Turn<'_> {
         // The roster reads whether the room is partial.
         room.save_lacks(lacked);
         room.report_servers()?;
-        if room.head.mark != mark {
+        if room.head.mark != mark && !room.marked {
             MARKS.of(id).append(room.txn, &room.head.mark);
             room.txn.notify(Notice::Room(id.to_owned()));
         }

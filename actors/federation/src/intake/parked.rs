@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use weft_event::MAX_EVENT_BYTES;
 use weft_store::{
     Error, Result, StoreLayer,
-    db::{Direction, Notice, Seq, Table},
+    db::{Direction, Notice, Seq, Table, Txn},
     shell::{Progress, Work},
 };
 
@@ -34,6 +34,10 @@ pub(crate) struct Parked {
     since_ms: u64,
 }
 
+pub fn park_pdu(txn: &mut Txn, origin: &ServerName, room: &RoomId, json: &RawValue, since_ms: u64) {
+    PARKED.of(origin).append(txn, &Parked { room: room.to_owned(), json: json.get().to_owned(), since_ms });
+}
+
 pub(super) async fn park(hs: &StoreLayer, origin: &ServerName, room: &RoomId, pdus: &[Box<RawValue>]) -> Result<()> {
     let write = hs.db.write(|txn| {
         let mut waiting = PARKED.of(origin).range(txn, .., Direction::Forward, MAX_PARKED)?;
@@ -42,8 +46,7 @@ pub(super) async fn park(hs: &StoreLayer, origin: &ServerName, room: &RoomId, pd
                 let oldest = waiting.iter().position(|(_, other)| other.room == room).unwrap_or(0);
                 PARKED.of(origin).delete(txn, waiting.remove(oldest).0);
             }
-            let parked = Parked { room: room.to_owned(), json: json.get().to_owned(), since_ms: hs.now_ms() };
-            PARKED.of(origin).append(txn, &parked);
+            park_pdu(txn, origin, room, json, hs.now_ms());
         }
         txn.notify(Notice::Parked(origin.to_owned()));
         Ok(())

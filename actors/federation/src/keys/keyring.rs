@@ -176,4 +176,18 @@ impl Published {
     }
 }
 
+/// Keeps a document that Synapse had got `from` its owner or a notary, unless a later one is here.
+pub fn import_document(txn: &mut Txn, json: &RawValue, from: &ServerName, fetched_ms: u64) -> Result<()> {
+    let object = parse_document(json).ok_or_else(|| Error::bad_json("it is no document of keys"))?;
+    Published::read(object, from, fetched_ms)?.store(txn, false)
+}
+
+/// Keeps a key that Synapse had, unless a document has brought it.
+pub fn import_key(txn: &mut Txn, server: &ServerName, id: &str, public: Vec<u8>, valid_until_ms: u64) -> Result<()> {
+    if KEYS.of(server).get(txn, id)?.is_none() {
+        KEYS.of(server).put(txn, id, &Key { public, valid_until_ms, old: true });
+    }
+    Ok(())
+}
+
 weft_store::catalog!(KEYS, DOCUMENTS);

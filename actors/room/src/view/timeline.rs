@@ -25,6 +25,7 @@ use weft_event::{MEMBER, Membership};
 use weft_store::{
     Result,
     db::{Direction, Global, Position, Seq},
+    imported::SynapseToken,
     token::SyncToken,
 };
 
@@ -101,6 +102,9 @@ impl RoomView<'_> {
 
     /// The place that a pagination or sync token names.
     pub fn locate(&self, token: &str) -> Result<LogPos> {
+        if let Some(SynapseToken { depth: Some(depth), events, .. }) = SynapseToken::held(&self.reader, token)? {
+            return weft_core::log::import::place_after(&self.reader, &self.id, (depth, events));
+        }
         token.parse().or_else(|_| Ok(self.mark_at(token.parse::<SyncToken>()?.0)?.end))
     }
 

@@ -65,8 +65,8 @@ pub(crate) async fn find_alias(hs: &ServiceLayer, alias: &RoomAliasId) -> Result
 }
 
 /// The name of a service's network among those of all services.
-pub(crate) fn instance_id(service: &Service, network: &str) -> String {
-    format!("{}|{network}", service.id)
+pub(crate) fn instance_id(service: &str, network: &str) -> String {
+    format!("{service}|{network}")
 }
 
 /// What the services say of each of their protocols, or of one. Where several have a protocol, their instances add up.
@@ -87,7 +87,7 @@ pub async fn protocols(hs: &ServiceLayer, only: Option<&str>) -> Map<String, Val
             continue;
         };
         for instance in &mut instances {
-            if let Some(id) = instance["network_id"].as_str().map(|network| instance_id(service, network)) {
+            if let Some(id) = instance["network_id"].as_str().map(|network| instance_id(&service.id, network)) {
                 instance["instance_id"] = id.into();
             }
         }

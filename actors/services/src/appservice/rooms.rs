@@ -68,6 +68,18 @@ fn owe_event(room: &mut Room<'_>, service: &Service, pdu: &Pdu, cause: Cause) ->
     Ok(())
 }
 
+/// Owes `service` an imported event, if it follows the room as that is now or if the event `is_owed` anyway.
+pub fn owe_imported(room: &mut Room<'_>, service: &Service, pdu: &Pdu, is_owed: bool) -> Result<()> {
+    let is_own = service.has_user(&pdu.sender) || target(pdu).is_some_and(|target| service.has_user(target));
+    if !(is_owed || is_own || is_followed_by(room, service)?) {
+        return Ok(());
+    }
+    let standing = target(pdu).map(|target| room.standing(target)).transpose()?.flatten();
+    let cause = standing.filter(|standing| standing.event_id == pdu.id).map(|standing| standing.cause);
+    let cause = cause.or(room.number_of(&pdu.id)?.map(Cause::Inside));
+    cause.map_or(Ok(()), |cause| owe_event(room, service, pdu, cause))
+}
+
 /// Follows a join or a departure, once the roster shows it.
 pub fn member_moved_for_services(room: &mut Room<'_>, user: &UserId, joined: bool) -> Result<()> {
     let services = room.extension::<Services>();

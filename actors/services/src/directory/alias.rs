@@ -118,6 +118,10 @@ fn put(txn: &mut Txn, name: &RoomAliasId, alias: &Alias) {
     ALIASES_OF.of(&alias.room).put(txn, name, &());
 }
 
+pub fn import(txn: &mut Txn, name: &RoomAliasId, room: OwnedRoomId, creator: OwnedUserId) {
+    put(txn, name, &Alias { room, creator });
+}
+
 /// Points `alias` at `room`. Returns false if it is taken, and otherwise `along` adds to the batch.
 pub(crate) async fn claim(
     hs: &StoreLayer,

@@ -73,6 +73,16 @@ pub(crate) fn put(room: &mut Room<'_>, published: bool) {
     if published { rows.put(room.txn, room.id, &()) } else { rows.delete(room.txn, room.id) }
 }
 
+/// Lists a room in the server's directory, or in that of an application service's network, by their IDs.
+pub fn import(txn: &mut Txn, room: &RoomId, network: Option<(&str, &str)>) {
+    match network {
+        Some((service, network)) => {
+            BRIDGED.of(&Global).put(txn, (crate::appservice::instance_id(service, network), room), &())
+        }
+        None => PUBLISHED.of(&Global).put(txn, room, &()),
+    }
+}
+
 pub(crate) async fn set_bridged(hs: &RoomLayer, network: String, room: &RoomId, published: bool) -> Result<()> {
     require_known(hs, room)?;
     let turn = hs.room(room, move |room| {
@@ -169,5 +179,5 @@ pub async fn publish_bridged(
     room: &RoomId,
     published: bool,
 ) -> Result<()> {
-    set_bridged(hs, crate::appservice::instance_id(service, network), room, published).await
+    set_bridged(hs, crate::appservice::instance_id(&service.id, network), room, published).await
 }

@@ -245,4 +245,12 @@ pub fn of_user(read: &dyn Snapshot, room: &RoomId, user: &UserId) -> Result<Vec<
         .collect()
 }
 
+/// Stores a receipt of Synapse's, which covers the events up to the stream ordering `covers`.
+pub fn import(room: &mut Room<'_>, key: &Key, event: OwnedEventId, ts: u64, covers: Option<Position>) -> Result<()> {
+    receipt(ts, &key.1.1).map_err(|_| Error::invalid_param("its thread is neither `main` nor an event"))?;
+    let covered = covers.map(|position| room.place_at(position)).transpose()?.flatten();
+    let place = room.place_of(&event)?.max(covered);
+    rows(room.id).put(room.txn, key, &Read { event, ts, place })
+}
+
 weft_store::catalog!(RECEIPTS, CHANGES);

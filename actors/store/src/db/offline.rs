@@ -18,14 +18,21 @@ const MIGRATED_KEY: &[u8] = b"\0migrated";
 
 /// Runs one turn and makes it durable, as the batch after the last or at `earliest`.
 pub async fn write<T>(store: &dyn Store, earliest: Position, decide: impl FnOnce(&mut Txn) -> Result<T>) -> Result<T> {
-    let snapshot = store.snapshot();
-    let position = earliest.max(Position(position_of(&*snapshot)?.0 + 1));
-    let mut txn = Txn::new(snapshot, Pending::new());
+    let mut txn = begin(store);
     let value = decide(&mut txn)?;
+    commit(store, earliest, txn).await.map(|()| value)
+}
+
+/// The two halves of [`write`]. Nothing else may write between them.
+pub fn begin(store: &dyn Store) -> Txn {
+    Txn::new(store.snapshot(), Pending::new())
+}
+
+pub async fn commit(store: &dyn Store, earliest: Position, mut txn: Txn) -> Result<()> {
+    let position = earliest.max(Position(position_of(&txn)?.0 + 1));
     let mut batch = txn.keep(position);
     batch.push(position_op(position));
-    store.write(batch).await?;
-    Ok(value)
+    Ok(store.write(batch).await?)
 }
 
 pub fn migrated(read: &dyn Snapshot) -> Result<(usize, Vec<u8>)> {

@@ -8,6 +8,7 @@ mod counter;
 mod evaluator;
 mod facts;
 mod gateway;
+pub mod imported_rules;
 mod jam;
 mod list;
 mod notifications;
@@ -37,7 +38,7 @@ use self::facts::Facts;
 pub(crate) use self::notifications::{Counts, Unread};
 pub use self::{
     list::notifications,
-    pushers::{pushers, set_pusher, take_key},
+    pushers::{import_pusher, pushers, set_pusher, take_key},
 };
 
 /// What the caches have room for beside the seats.

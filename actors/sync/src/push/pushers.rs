@@ -3,7 +3,7 @@
 use std::fmt;
 
 use ruma::{
-    OwnedUserId, UserId,
+    OwnedDeviceId, OwnedUserId, UserId,
     api::client::push::{self, PusherIds, PusherKind, set_pusher::v3::PusherAction},
 };
 use url::Url;
@@ -11,7 +11,7 @@ use weft_accounts::pusher_records::{Key, OWNERS, PUSHERS, Pusher, by, remove};
 use weft_room::Viewer;
 use weft_store::{
     Error, Result,
-    db::{Global, Notice, Reader},
+    db::{Global, Notice, Position, Reader, Txn},
     duty::{Duty, Ticket},
 };
 
@@ -48,6 +48,20 @@ fn gateway(pusher: &push::Pusher) -> Result<Url> {
     url.ok_or_else(|| {
         Error::invalid_param(format!("A pusher's URL must be http or https, with the path {GATEWAY_PATH}."))
     })
+}
+
+/// Stores a pusher of Synapse's, which has sent all that it owed up to `since`.
+pub fn import_pusher(
+    txn: &mut Txn,
+    (user, device): (&UserId, OwnedDeviceId),
+    pusher: &push::Pusher,
+    (since, set_ms): (Position, u64),
+) -> Result<()> {
+    let (key, url) = ((pusher.ids.app_id.clone(), pusher.ids.pushkey.clone()), gateway(pusher)?.into());
+    let json = serde_json::to_string(pusher).map_err(Error::bad_json)?;
+    PUSHERS.of(user).put(txn, by(&key), &Pusher { device, since, set_ms, url, json });
+    OWNERS.of(&Global).put(txn, (by(&key), user), &());
+    Ok(())
 }
 
 pub async fn set_pusher(hs: &std::sync::Arc<SyncLayer>, viewer: Viewer, action: PusherAction) -> Result<()> {

@@ -3,7 +3,12 @@
 use ruma::api::client::sync::sync_events::v5::response::{E2EE, ToDevice};
 use weft_accounts::e2ee;
 use weft_room::Viewer;
-use weft_store::{Result, StoreLayer, db::Position, token::SyncToken};
+use weft_store::{
+    Result, StoreLayer,
+    db::{Position, Snapshot},
+    imported::{self, SynapseToken},
+    token::SyncToken,
+};
 
 use super::{ResponseBuilder, wire::Inbox};
 
@@ -12,13 +17,18 @@ const MAX_MESSAGES: usize = 1000;
 
 impl Inbox {
     /// How far the client has had its inbox, by the inbox's own token, which a client keeps longer than `pos`. A token
-    /// that is not ours, such as one from an earlier server of this name, acknowledges nothing.
-    fn delivered(&self) -> Option<Position> {
-        self.since.as_deref()?.parse::<SyncToken>().ok().map(|token| token.0)
+    /// that is not ours, such as one from an earlier server of this name, acknowledges nothing. Synapse's is a bare number,
+    /// which counts in a store that was imported from it.
+    fn delivered(&self, read: &dyn Snapshot) -> Result<Option<Position>> {
+        let token = self.since.as_deref().unwrap_or_default();
+        if let Ok(stream) = token.parse() {
+            return Ok(imported::boundary(read)?.map(|boundary| boundary.min(Position(stream))));
+        }
+        Ok(token.parse::<SyncToken>().ok().filter(|_| SynapseToken::parse(token).is_none()).map(|token| token.0))
     }
 
     pub(super) async fn acknowledge(&self, hs: &StoreLayer, viewer: &Viewer) -> Result<()> {
-        match self.delivered().filter(|_| self.enabled == Some(true)) {
+        match self.delivered(&hs.reader())?.filter(|_| self.enabled == Some(true)) {
             Some(delivered) => e2ee::acknowledge(hs, viewer, delivered).await,
             None => Ok(()),
         }
@@ -32,7 +42,7 @@ impl ResponseBuilder<'_> {
             return Ok(None);
         }
         let limit = asked.limit.unwrap_or(USUAL_MESSAGES).clamp(1, MAX_MESSAGES);
-        let inbox = e2ee::inbox(self.reader, self.viewer, asked.delivered(), limit)?;
+        let inbox = e2ee::inbox(self.reader, self.viewer, asked.delivered(self.reader)?, limit)?;
         let mut answer = ToDevice::default();
         (answer.next_batch, answer.events) = (SyncToken(inbox.next).to_string(), inbox.events);
         Ok(Some(answer))

@@ -1,17 +1,14 @@
-//! Email addresses and phone numbers. This server can validate neither, so no account has any.
+//! Email addresses and phone numbers. This server can validate neither, so only imported accounts have any.
 
 use http::{Method, Response, StatusCode};
-use ruma::{
-    api::{
-        client::account::{
-            ThirdPartyIdRemovalStatus::NoSupport, add_3pid::v3 as add, bind_3pid::v3 as bind,
-            delete_3pid::v3 as delete, unbind_3pid::v3 as unbind,
-        },
-        error::ErrorCode,
+use ruma::api::{
+    client::account::{
+        ThirdPartyIdRemovalStatus::NoSupport, add_3pid::v3 as add, bind_3pid::v3 as bind, delete_3pid::v3 as delete,
+        unbind_3pid::v3 as unbind,
     },
-    thirdparty::ThirdPartyIdentifier,
+    error::ErrorCode,
 };
-use weft_accounts::user::Callers;
+use weft_accounts::user::{Callers, identities};
 use weft_actors::Hs;
 use weft_room::Viewer;
 use weft_store::{Error, Result};
@@ -35,8 +32,8 @@ pub fn routes(router: &mut Router) {
 }
 
 /// ruma would leave out the empty list, which clients expect.
-async fn list(_: Call, _: Viewer) -> Result<Response<Body>> {
-    respond(Json::field("threepids", Vec::<ThirdPartyIdentifier>::new())?)
+async fn list(call: Call, viewer: Viewer) -> Result<Response<Body>> {
+    respond(Json::field("threepids", identities::addresses(&call.hs.reader(), &viewer.user)?)?)
 }
 
 async fn request_token(_: Call, _: Anyone) -> Result<Response<Body>> {
@@ -55,7 +52,9 @@ async fn bind(_: Hs, _: Viewer, _: bind::Request) -> Result<bind::Response> {
     Err(Error::bad_request(ErrorCode::ServerNotTrusted, "This server uses no identity server."))
 }
 
-async fn delete(_: Hs, _: Viewer, _: delete::Request) -> Result<delete::Response> {
+async fn delete(hs: Hs, viewer: Viewer, request: delete::Request) -> Result<delete::Response> {
+    let name = (request.medium.to_string(), request.address.to_lowercase());
+    hs.user(&viewer.user, move |txn, user| identities::remove_address(txn, user, &name)).await?;
     Ok(delete::Response::new(NoSupport))
 }
 

@@ -77,7 +77,15 @@ async fn claim(hs: Hs, _: Viewer, request: claim::Request, admission: Admission)
 
 async fn changes(hs: Hs, viewer: Viewer, request: changes::Request) -> Result<changes::Response> {
     let (from, to): (SyncToken, SyncToken) = (request.from.parse()?, request.to.parse()?);
-    let lists = hs.read(|| e2ee::key_changes(&hs.reader(), &viewer.user, from.0, to.0)).await?;
+    let lists = hs.read(|| {
+        let reader = hs.reader();
+        let mut lists = e2ee::key_changes(&reader, &viewer.user, from.0, to.0)?;
+        if let Some(old) = weft_store::imported::SynapseToken::held(&reader, &request.from)? {
+            e2ee::add_imported_changes(&reader, &viewer.user, old.device_lists, &mut lists)?;
+        }
+        Ok(lists)
+    });
+    let lists = lists.await?;
     Ok(changes::Response::new(lists.changed, lists.left))
 }
 

@@ -1,6 +1,7 @@
 //! Backups of room keys, which clients encrypt before they send them.
 
 mod download;
+pub mod import;
 
 use std::{collections::BTreeMap, ops::ControlFlow};
 

@@ -154,7 +154,7 @@ impl Room<'_> {
         self.features().standing_changed(self, user, pdu, &cause)
     }
 
-    fn write_standing(
+    pub(crate) fn write_standing(
         &mut self,
         user: &UserId,
         membership: Membership,

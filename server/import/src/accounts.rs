@@ -1,0 +1,129 @@
+//! Accounts, their profiles, and what names them elsewhere.
+
+use anyhow::Result;
+use ruma::{OwnedUserId, UserId, serde::JsonObject};
+use sha2::{Digest, Sha256};
+use weft_accounts::{
+    profile,
+    user::{
+        departures,
+        identities::{self, Validation},
+        import, registration_token,
+    },
+};
+
+use crate::{
+    Job, Settings,
+    run::{Run, Stage},
+    source::{Db, Json, refusal},
+};
+
+/// The user of some tables, which hold only the local part.
+pub fn local_user(job: &Job<'_>, localpart: &str) -> Result<OwnedUserId> {
+    UserId::parse(format!("@{localpart}:{}", job.config.server_name)).map_err(refusal)
+}
+
+/// What Synapse signs its guests' tokens with.
+fn macaroon_secret(settings: &Settings) -> Result<Vec<u8>> {
+    for key in ["macaroon_secret_key", "registration_shared_secret"] {
+        if let Some(secret) = settings.secret(key)? {
+            return Ok(secret.into_bytes());
+        }
+    }
+    let keys = settings.signing_keys()?;
+    let seed = keys.iter().find_map(|line| weft_event::unbase64(line.split_whitespace().nth(2)?));
+    Ok(Sha256::digest(seed.unwrap_or_default()).to_vec())
+}
+
+pub fn import(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<()> {
+    let settings = job.settings;
+    run.stage(|run| {
+        settings.text("password_config.pepper").iter().for_each(|pepper| import::pepper(&mut run.txn, pepper));
+        if db.number("SELECT COUNT(*) FROM users WHERE is_guest = 1", &[])? > 0 {
+            import::guest_secret(&mut run.txn, &macaroon_secret(settings)?);
+        }
+        Ok(())
+    })?;
+    accounts(run, db, settings.uses_passwords())?;
+
+    // An account with no profile gets an empty one, since Weft's default would give it a name.
+    let sql = format!(
+        "SELECT name, displayname, avatar_url, CAST({} AS TEXT) FROM users
+        LEFT JOIN profiles ON profiles.user_id = SUBSTR(name, 2, LENGTH(name) - {}) ORDER BY name",
+        db.optional("profiles", "fields")?,
+        job.config.server_name.as_str().len() + 2
+    );
+    type Profile = (OwnedUserId, Option<String>, Option<String>, Option<Json<JsonObject>>);
+    run.rows(db, Stage { what: "profiles", named_by: 1, sql: &sql }, |run, (user, name, avatar, fields): Profile| {
+        let mut all = fields.map(|Json(fields)| fields).unwrap_or_default();
+        for (key, value) in [("displayname", name), ("avatar_url", avatar)] {
+            all.extend(value.map(|value| (key.to_owned(), value.into())));
+        }
+        profile::import(&mut run.txn, &user, all);
+        Ok(())
+    })?;
+
+    let sql = "SELECT user_id, medium, address, validated_at, added_at FROM user_threepids ORDER BY 1, 2, 3";
+    run.rows(
+        db,
+        Stage { what: "addresses", named_by: 2, sql },
+        |run, row: (OwnedUserId, String, String, u64, u64)| {
+            let (user, medium, address, validated_at, added_at) = row;
+            identities::add_address(&mut run.txn, &user, &(medium, address), &Validation { validated_at, added_at });
+            Ok(())
+        },
+    )?;
+
+    let sql = "SELECT user_id, auth_provider, external_id FROM user_external_ids ORDER BY 1, 2, 3";
+    run.rows(db, Stage { what: "SSO links", named_by: 2, sql }, |run, (user, provider, id): (OwnedUserId, _, _)| {
+        identities::add_link(&mut run.txn, &user, &(provider, id));
+        Ok(())
+    })?;
+
+    let sql = "SELECT token, uses_allowed, expiry_time, completed FROM registration_tokens ORDER BY token";
+    run.rows(db, Stage { what: "registration tokens", named_by: 0, sql }, |run, row: (String, _, _, u64)| {
+        registration_token::import(&mut run.txn, &row.0, row.1, row.2, row.3);
+        Ok(())
+    })?;
+
+    let sql = "SELECT DISTINCT user_id FROM users_pending_deactivation ORDER BY 1";
+    run.rows(db, Stage { what: "deactivations under way", named_by: 1, sql }, |run, (user,): (OwnedUserId,)| {
+        departures::queue(&mut run.txn, user.as_str());
+        Ok(())
+    })
+}
+
+fn accounts(run: &mut Run<'_>, db: &mut Db, with_passwords: bool) -> Result<()> {
+    // An account that waits for an admin's approval can't be used, which in Weft is to be locked.
+    let sql = format!(
+        "SELECT name, password_hash, creation_ts, admin, is_guest, appservice_id IS NOT NULL, user_type, deactivated,
+            EXISTS (SELECT 1 FROM erased_users WHERE user_id = name), shadow_banned, locked OR NOT COALESCE(approved, TRUE), {}
+        FROM users ORDER BY name",
+        db.optional("users", "suspended")?
+    );
+    type Row =
+        (OwnedUserId, Option<String>, Option<u64>, bool, bool, bool, Option<String>, bool, bool, bool, bool, bool);
+    run.rows(db, Stage { what: "accounts", named_by: 1, sql: &sql }, |run, row: Row| {
+        let (
+            user,
+            hash,
+            created,
+            admin,
+            guest,
+            bridged,
+            user_type,
+            deactivated,
+            erased,
+            shadow_banned,
+            locked,
+            suspended,
+        ) = row;
+        let mut new = import::new_account(hash.filter(|hash| with_passwords && !deactivated && !hash.is_empty()));
+        new.created_ms = created.unwrap_or(0).saturating_mul(1000);
+        (new.admin, new.guest, new.bridged, new.user_type) = (admin, guest, bridged, user_type);
+        (new.deactivated, new.erased, new.shadow_banned) = (deactivated, erased, shadow_banned);
+        (new.locked, new.suspended) = (locked, suspended);
+        import::account(&mut run.txn, &user, &new);
+        Ok(())
+    })
+}
