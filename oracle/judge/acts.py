@@ -47,6 +47,8 @@ class Acts:
 
     def create(self) -> Json:
         content: Json = {"room_version": self.reference.version.identifier}
+        if content["room_version"] == "1" and self.chance(0.5):
+            del content["room_version"]
         if not self.reference.version.implicit_room_creator or self.chance(0.2):
             content["creator"] = self.random.choice(self.users) if self.chance(0.1) else CREATOR
         if self.chance(0.1):

@@ -9,14 +9,14 @@ from canonicaljson import encode_canonical_json
 from signedjson.sign import verify_signed_json
 from synapse import event_auth
 from synapse.api.errors import EventSizeError
-from synapse.api.room_versions import KNOWN_ROOM_VERSIONS
+from synapse.api.room_versions import KNOWN_ROOM_VERSIONS, EventFormatVersions, StateResolutionVersions
 from synapse.crypto.event_signing import check_event_content_hash
 from synapse.crypto.keyring import VerifyJsonRequest
 from synapse.events import make_event_from_dict
 from synapse.events.utils import prune_event
 from synapse.federation.federation_base import _check_sigs_on_pdu, event_from_pdu_json
 from synapse.handlers.federation_event import FederationEventHandler
-from synapse.state.v2 import resolve_events_with_store
+from synapse.state import v1, v2
 from synapse.storage.databases.main.event_federation import StateDifference
 
 Json = dict[str, Any]
@@ -48,6 +48,7 @@ class Reference:
 
     def __init__(self, version: str, keys: dict[str, Any]) -> None:
         self.version = KNOWN_ROOM_VERSIONS[version]
+        self.names_events: bool = self.version.event_format == EventFormatVersions.ROOM_V1_V2
         self.keys = keys
         self.room = ""
         self.events: dict[str, Any] = {}
@@ -58,7 +59,9 @@ class Reference:
         states = [self.after[parent] for parent in parents]
         if len(states) < 2:
             return dict(*states)
-        return dict(finish(resolve_events_with_store(self, self.room, self.version, states, None, self)))
+        if self.version.state_res == StateResolutionVersions.V1:
+            return dict(finish(v1.resolve_events_with_store(self.room, self.version, states, None, self.get_events)))
+        return dict(finish(v2.resolve_events_with_store(self, self.room, self.version, states, None, self)))
 
     def receive(self, text: str, before: State) -> Verdict:
         """The steps, in the order of Synapse's handlers. Those lose an event on any exception."""

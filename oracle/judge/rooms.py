@@ -18,7 +18,7 @@ from acts import AUTHORISER, CREATE, Acts
 from oddities import spoil, spoil_envelope
 from reference import Json, Reference, State, Verdict
 
-VERSIONS = [str(version) for version in range(3, 13)]
+VERSIONS = [str(version) for version in range(1, 13)]
 
 
 def key_of(name: str) -> Any:
@@ -82,6 +82,8 @@ class Room:
             event["room_id"] = self.reference.room or random.choice(["!room:a.test"] * 30 + ["!room:b.test"])
         if twist == "citations" and not first:
             self.miscite(event)
+        if self.reference.names_events:
+            self.name(event, odd)
         # A room starts only with a create event in its own slot.
         if twist == "envelope" and not first:
             spoil_envelope(random, event)
@@ -93,6 +95,21 @@ class Room:
             self.merges += len({tuple(sorted(self.reference.after[parent].values())) for parent in parents}) > 1
         if verdict.verdict == "accepted" or (verdict.verdict == "rejected" and self.acts.chance(0.2)):
             self.tips = [tip for tip in self.tips if tip not in parents] + [verdict.id]
+
+    def name(self, event: Json, odd: bool) -> None:
+        """Gives an event the form of versions 1 and 2, and often a depth that ties or is false."""
+        random, number = self.random, len(self.events)
+        server = random.choice([*KEYS, "d.test"]) if self.acts.chance(0.08) else event["sender"].partition(":")[2]
+        event["event_id"] = f"${number}{random.choice(['', '', 'é', '/ +'])}:{server}"
+        true_depth = max((self.reference.events[id].depth for id in event["prev_events"]), default=0) + 1
+        event["depth"] = min(random.choice([true_depth] * 4 + [number // 8, random.randrange(80)]), 2**40)
+        for field in ["prev_events", "auth_events"]:
+            event[field] = [[id, random.choice([{}, {"sha256": "unread"}])] for id in event[field]]
+            if odd and event[field] and self.acts.chance(0.03):
+                id = event[field][0][0]
+                event[field][0] = random.choice([id, [id], [id, None], [id, {"sha256": 5}], [id, {}, {}], [5, {}]])
+        if event["type"] == "m.room.redaction":
+            event["redacts"] = random.choice([*(f"$unknown:{server}" for server in KEYS), "$unknown", "x:b.test", 5])
 
     def miscite(self, event: Json) -> None:
         cited, other = event["auth_events"], self.random.choice(list(self.reference.events))
@@ -123,7 +140,8 @@ class Room:
             # Synapse would not notice this in a third-party invite. Weft does, by design.
             case 4 if "third_party_invite" not in event["content"]:
                 event["depth"] += 1
-            case 5 | 6:
+            # Nor would it check the signature of the server in such an invite's ID.
+            case 5 | 6 if not (self.reference.names_events and "third_party_invite" in str(event.get("content"))):
                 spoil(self.random, event["signatures"], False)
             case 7:
                 hash = event["hashes"]["sha256"]
@@ -139,6 +157,8 @@ class Room:
             event["sender"],
             content.get(AUTHORISER) if isinstance(content, dict) and self.acts.chance(0.9) else "",
         ]
+        if self.reference.names_events and self.acts.chance(0.97 if "third_party_invite" not in str(content) else 1):
+            users.append(event.get("event_id", ""))
         for server in sorted({str(user).partition(":")[2] for user in users} & set(KEYS)):
             # What has no type or content has no redacted form to sign.
             with suppress(ValueError, RuntimeError):

@@ -4,7 +4,7 @@ use ruma::{CanonicalJsonObject, OwnedEventId, RoomVersionId, UserId, room_versio
 use ruma_state_res::auth_types_for_event;
 use serde_json::{Value, json, value::to_raw_value};
 
-use crate::{Error, State};
+use crate::{Error, State, citations};
 
 /// What an event says, before it has a place.
 #[derive(Clone, Debug)]
@@ -79,6 +79,7 @@ impl Author {
         let rules = &self.rules.authorization;
         let slots = auth_types_for_event(&act.kind.into(), sender, act.state_key.as_deref(), &content, rules);
         let cited = slots.map_err(Error)?.into_iter().filter_map(|(kind, key)| state.get(&(kind.to_string(), key)));
+        let is_old = self.rules.event_format.require_event_id;
         self.written += 1;
         let mut event = json!({
             "type": act.kind,
@@ -86,11 +87,15 @@ impl Author {
             "content": act.content,
             "origin_server_ts": ts,
             "depth": self.written,
-            "prev_events": parents,
-            "auth_events": Vec::from_iter(cited),
+            "prev_events": citations(parents, is_old),
+            "auth_events": citations(cited, is_old),
             // An event's ID covers most content only through this hash, so it has to differ between events.
             "hashes": {"sha256": self.written.to_string()},
         });
+        if is_old {
+            // The time goes in so that one place in two DAGs need not have one hash, which is what breaks a tie.
+            event["event_id"] = format!("${}-{ts}:{}", self.written, sender.server_name()).into();
+        }
         if let Some(key) = &act.state_key {
             event["state_key"] = key.as_str().into();
         }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ruma::{CanonicalJsonObject, OwnedEventId, RoomVersionId};
+use ruma::{CanonicalJsonObject, Int, OwnedEventId, RoomVersionId};
 
 use crate::{Act, Author, Error, Room, State};
 
@@ -10,6 +10,8 @@ pub struct Vertex {
     pub id: OwnedEventId,
     pub act: Act,
     pub ts: u64,
+    /// The event says so only in room version 1, whose resolution goes by it. Elsewhere its depth is its place in the DAG's list.
+    pub depth: u32,
     pub parents: Vec<usize>,
     /// Whether its auth events come from another state than the one before it.
     pub cites_elsewhere: bool,
@@ -35,7 +37,11 @@ impl Dag {
 
     /// Adds `act` after `parents`, as an honest server would write it.
     pub fn push(&mut self, act: Act, parents: &[usize], ts: u64) -> Result<usize, Error> {
-        self.place(act, parents, ts, self.resolve(parents)?, None)
+        self.place(act, parents, (ts, self.depth_after(parents)), self.resolve(parents)?, None)
+    }
+
+    pub(crate) fn depth_after(&self, parents: &[usize]) -> u32 {
+        parents.iter().map(|parent| self.events[*parent].depth).max().unwrap_or(0) + 1
     }
 
     /// Adds `act` after `parents`, whose states resolve to `before`. Its auth events come from `cited`, if given.
@@ -43,7 +49,7 @@ impl Dag {
         &mut self,
         act: Act,
         parents: &[usize],
-        ts: u64,
+        (ts, depth): (u64, u32),
         before: State,
         cited: Option<State>,
     ) -> Result<usize, Error> {
@@ -51,12 +57,25 @@ impl Dag {
         let own = 1u128.checked_shl(index as u32).ok_or_else(|| Error::from("a DAG holds 128 events"))?;
         let ids = Vec::from_iter(parents.iter().map(|parent| &self.events[*parent].id));
         let create = self.events.first().map(|create| &create.id);
-        let pdu = self.author.write(&act, create, &ids, cited.as_ref().unwrap_or(&before), ts)?;
+        let mut pdu = self.author.write(&act, create, &ids, cited.as_ref().unwrap_or(&before), ts)?;
+        if self.author.version == RoomVersionId::V1 {
+            pdu.insert("depth".into(), Int::from(depth).into());
+        }
         let cites_elsewhere = cited.is_some_and(|cited| cited != before);
         let id = self.oracle.add_on(&pdu, before)?;
         let rejected = self.oracle.is_rejected(&id)?;
         let history = parents.iter().fold(own, |history, parent| history | self.events[*parent].history);
-        self.events.push(Vertex { id, act, ts, parents: parents.to_vec(), cites_elsewhere, rejected, pdu, history });
+        self.events.push(Vertex {
+            id,
+            act,
+            ts,
+            depth,
+            parents: parents.to_vec(),
+            cites_elsewhere,
+            rejected,
+            pdu,
+            history,
+        });
         Ok(index)
     }
 
@@ -80,11 +99,14 @@ impl fmt::Display for Dag {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(out, "room version {}", self.author.version)?;
         for (index, event) in self.events.iter().enumerate() {
-            let Vertex { act: Act { sender, kind, state_key, content }, ts, parents, .. } = event;
-            let cited = event.pdu["auth_events"].as_array().into_iter().flatten();
-            let cited = Vec::from_iter(cited.filter_map(|id| self.index(&id.as_str()?.try_into().ok()?)));
+            let Vertex { act: Act { sender, kind, state_key, content }, ts, depth, parents, .. } = event;
+            let cited = self.oracle.event(&event.id).into_iter().flat_map(|event| &event.auth_events);
+            let cited = Vec::from_iter(cited.filter_map(|id| self.index(id)));
             let (key, fate) = (state_key.as_deref().unwrap_or("-"), if event.rejected { " rejected" } else { "" });
-            writeln!(out, "{index} after {parents:?} citing {cited:?} at {ts}: {sender} {kind} {key} {content}{fate}")?;
+            writeln!(
+                out,
+                "{index} after {parents:?} citing {cited:?} at {ts}, depth {depth}: {sender} {kind} {key} {content}{fate}"
+            )?;
         }
         Ok(())
     }

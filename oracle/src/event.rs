@@ -4,9 +4,9 @@ use ruma::{
     CanonicalJsonObject, MilliSecondsSinceUnixEpoch, OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, UserId,
     events::TimelineEventType, room_version_rules::RoomVersionRules, signatures::reference_hash,
 };
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::{
-    Value,
+    Value, json,
     value::{RawValue, to_raw_value},
 };
 
@@ -22,15 +22,36 @@ pub struct Event {
     pub kind: TimelineEventType,
     pub content: Box<RawValue>,
     pub state_key: Option<String>,
+    pub depth: u64,
+    #[serde(deserialize_with = "cited")]
     pub prev_events: Vec<OwnedEventId>,
+    #[serde(deserialize_with = "cited")]
     pub auth_events: Vec<OwnedEventId>,
-    redacts: Option<OwnedEventId>,
+    pub redacts: Option<OwnedEventId>,
     #[serde(skip)]
     pub rejected: bool,
 }
 
+/// The IDs in a list of `prev_events` or `auth_events`. In room versions 1 and 2, each comes in a pair with its hashes.
+pub fn cited_ids(list: &Value) -> impl Iterator<Item = &str> {
+    list.as_array().into_iter().flatten().filter_map(|one| one.as_str().or(one[0].as_str()))
+}
+
+/// `ids` as a list of `prev_events` or `auth_events`. No server reads the hashes in a pair, so there are none.
+pub fn citations(ids: impl IntoIterator<Item = impl AsRef<str>>, in_pairs: bool) -> Value {
+    ids.into_iter().map(|id| if in_pairs { json!([id.as_ref(), {}]) } else { json!(id.as_ref()) }).collect()
+}
+
+fn cited<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<OwnedEventId>, D::Error> {
+    cited_ids(&Value::deserialize(from)?).map(|id| id.try_into().map_err(D::Error::custom)).collect()
+}
+
 impl Event {
     pub fn parse(pdu: &CanonicalJsonObject, rules: &RoomVersionRules) -> Result<Self, Error> {
+        if rules.event_format.require_event_id {
+            let id = pdu.get("event_id").and_then(|id| id.as_str());
+            return Self::named(id.ok_or_else(|| Error::from("an event names no ID"))?, pdu);
+        }
         Self::named(&format!("${}", reference_hash(pdu, rules).map_err(Error::from)?), pdu)
     }
 

@@ -9,6 +9,7 @@ mod event;
 pub mod generate;
 pub mod model;
 mod resolve;
+mod resolve_v1;
 mod room;
 mod rules;
 
@@ -16,6 +17,7 @@ use ruma::{RoomVersionId, room_version_rules::RoomVersionRules};
 
 pub use author::{Act, Author};
 pub use dag::{Dag, Vertex};
+pub use event::{citations, cited_ids};
 pub use room::{Room, State};
 
 #[derive(Debug, thiserror::Error)]

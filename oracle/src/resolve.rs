@@ -1,4 +1,4 @@
-//! State resolution, step by step as the spec words it.
+//! State resolution from room version 2 on, step by step as the spec words it.
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
@@ -94,7 +94,7 @@ impl Room {
     pub fn resolve(&self, states: &[&State]) -> Result<State, Error> {
         let [first, _, ..] = states else { return Ok(states.first().copied().cloned().unwrap_or_default()) };
         let StateResolutionVersion::V2(rules) = &self.rules.state_res else {
-            return Err(Error("the first version of state resolution is not supported".to_owned()));
+            return self.resolve_v1(states);
         };
         let mut agreed = (*first).clone();
         agreed.retain(|slot, id| states.iter().all(|state| state.get(slot) == Some(id)));

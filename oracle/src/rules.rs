@@ -72,7 +72,10 @@ pub fn allows(event: &Event, against: &Against<'_>, rules: &AuthorizationRules) 
     // Where there is no join rule, ruma lets nobody in, and Synapse those who are invited.
     let ruled = get(against, "m.room.join_rules").is_some_and(|rule| rule.said().get("join_rule").is_some());
     let by_invite = (!ruled).then(|| event.saying(&json!({"join_rule": "invite"})));
-    let ruling = check_state_dependent_auth_rules(rules, changed.as_ref().unwrap_or(event), |kind, key| {
+    // In versions 1 and 2, Synapse asks no power of a redaction that names no target.
+    let mut rules = rules.clone();
+    rules.special_case_room_redaction &= event.redacts.is_some();
+    let ruling = check_state_dependent_auth_rules(&rules, changed.as_ref().unwrap_or(event), |kind, key| {
         match (kind.to_string().as_str(), key) {
             (LEVELS, "") => old.as_ref(),
             ("m.room.join_rules", "") if !ruled => by_invite.as_ref(),

@@ -16,6 +16,8 @@ pub struct Campaign {
     pub seeds: Range<u64>,
     pub profile: Profile,
     pub part: Part,
+    /// Unless this is empty, a seed is passed over if its plan starts with no room of one of these versions.
+    pub room_versions: Vec<u32>,
     pub plant: Option<&'static str>,
     /// No run starts after this much real time.
     pub limit: Option<Duration>,
@@ -61,6 +63,10 @@ impl Campaign {
         let work = || {
             while let Some(seed) = next() {
                 let drawn = self.part.of(Plan::draw(seed, self.profile));
+                let is_wanted = |version| self.room_versions.contains(version);
+                if !self.room_versions.is_empty() && !drawn.world.rooms.iter().any(is_wanted) {
+                    continue;
+                }
                 let plan = guide.lock().choose(drawn);
                 let report = run(&plan, &Options { plant: self.plant, logs: None });
                 let findings = &mut *findings.lock();

@@ -36,7 +36,7 @@ pub fn without_floats(pdu: &Value) -> anyhow::Result<CanonicalJsonObject> {
     Ok(serde_json::from_value(map_leaves(pdu, &cut))?)
 }
 
-/// What is signed, and hashed for the ID.
+/// What is signed, and from room version 3 hashed for the ID.
 fn essence(pdu: &Value, rules: &RoomVersionRules) -> anyhow::Result<String> {
     let masked = map_leaves(pdu, &|leaf| leaf.is_f64().then(|| json!(format!("{MASK}{leaf}"))));
     let mut kept = redact(serde_json::from_value(masked)?, &rules.redaction, None)?;
@@ -45,6 +45,9 @@ fn essence(pdu: &Value, rules: &RoomVersionRules) -> anyhow::Result<String> {
 }
 
 pub fn event_id(pdu: &Value, rules: &RoomVersionRules) -> anyhow::Result<String> {
+    if rules.event_format.require_event_id {
+        return Ok(pdu["event_id"].as_str().context("an event names no ID")?.to_owned());
+    }
     let hash = Sha256::digest(essence(pdu, rules)?);
     Ok(match rules.event_id_format {
         EventIdFormatVersion::V2 => format!("${}", Base64::<Standard, _>::new(hash)),
@@ -52,9 +55,20 @@ pub fn event_id(pdu: &Value, rules: &RoomVersionRules) -> anyhow::Result<String>
     })
 }
 
+/// In room versions 1 and 2, it first turns what `pdu` cites into pairs, and gives it an ID unless it has one.
 pub fn sign(mut pdu: Value, signer: &Signer, rules: &RoomVersionRules) -> anyhow::Result<Value> {
     let fields = pdu.as_object_mut().context("an event is no object")?;
     fields.retain(|field, _| !["hashes", "signatures", "unsigned"].contains(&field.as_str()));
+    if rules.event_format.require_event_id {
+        for field in ["prev_events", "auth_events"] {
+            let cited = pdu[field].as_array_mut().into_iter().flatten();
+            cited.filter(|one| one.is_string()).for_each(|id| *id = json!([id, {}]));
+        }
+        if pdu.get("event_id").is_none() {
+            let name = Base64::<UrlSafe, _>::new(Sha256::digest(pdu.to_string())).encode();
+            pdu["event_id"] = json!(format!("${}:{}", &name[..16], signer.name()));
+        }
+    }
     pdu["hashes"] = json!({"sha256": Base64::<Standard, _>::new(Sha256::digest(pdu.to_string())).encode()});
     pdu["signatures"] = signatures(&pdu, signer, rules)?;
     Ok(pdu)

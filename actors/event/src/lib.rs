@@ -15,6 +15,7 @@ pub use self::{
     order::sort_topologically,
     pdu::{
         MAX_EVENT_BYTES, Pdu,
+        citation::Citation,
         seal::{bytes_without, is_signature, unbase64},
     },
     signer::Signer,

@@ -12,9 +12,12 @@ use ruma::{
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use weft_runtime::{Entropy, Op, Runtime, Snapshot};
-use weft_store::{Error, Result, config::Config};
+use weft_store::{Error, Result, config::Config, json::from_canonical};
 
-use crate::{memo, pdu::Pdu};
+use crate::{
+    memo,
+    pdu::{Pdu, seal},
+};
 
 const STORED_KEY: &[u8] = b"\0signing_key";
 const STORED_HISTORY: &[u8] = b"\0verify_keys";
@@ -158,7 +161,11 @@ impl Signer {
         sign_json(self.name.as_str(), &self.pair, object).map_err(Error::bad_json)
     }
 
+    /// Where an event names its own ID, one that has none yet gets it here.
     pub fn sign_new_event(&self, mut object: CanonicalJsonObject, rules: &RoomVersionRules) -> Result<Pdu> {
+        if rules.event_format.require_event_id && !object.contains_key("event_id") {
+            object.insert("event_id".into(), seal::new_id(&from_canonical(&object), &self.name)?.into());
+        }
         hash_and_sign_event(self.name.as_str(), &self.pair, &mut object, &rules.redaction).map_err(
             |error| match error {
                 ruma::signatures::JsonError::PduTooLarge => Error::too_large("An event may have 65,536 bytes."),

@@ -44,6 +44,10 @@ fn signers(pdu: &Pdu, whole: bool, rules: &RoomVersionRules) -> Result<Vec<Owned
     if !(is_third_party_invite(pdu) && (whole || is_third_party_invite(&pdu.redacted(rules)?))) {
         signers.push(pdu.sender.server_name().to_owned());
     }
+    // Otherwise anyone could take an ID from its server. Synapse lets that pass in a third-party invite.
+    if rules.signatures.check_event_id_server {
+        signers.push(pdu.id.server_name().ok_or_else(|| malformed("its ID names no server"))?.to_owned());
+    }
     if rules.signatures.check_join_authorised_via_users_server
         && pdu.kind == MEMBER
         && pdu.field("membership") == Some(Membership::Join)

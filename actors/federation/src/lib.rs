@@ -49,7 +49,7 @@ pub use self::{
         verify::{verify_all, verify_pdu},
     },
     mend::Menders,
-    request::{Fields, download, post, request_fields, request_now, request_raw},
+    request::{Fields, by_first_route, download, needs_first_route, post, request_fields, request_now, request_raw},
     send::{send_decided, send_event},
 };
 

@@ -68,6 +68,7 @@ mod switch {
         ("rush_takes_any_write", "A wide fork is merged by keeping every write, whatever the others are"),
         ("redacted_reply_counted", "A thread's count keeps a reply that was redacted"),
         ("crowd_lap_cut_short", "What is paced for a crowd is never announced to the last of its listeners"),
+        ("v1_deepest_wins_unchecked", "In room version 1, the deepest event of a conflict wins with no auth check"),
         ("hub_takes_stale_events", "A hub accepts events that don't follow its head"),
         ("hub_reuses_epoch", "A restarted hub counts from 0 again in its old epoch"),
         ("hub_attestations_unshared", "Participants keep the hub's attestations to themselves"),

@@ -1,7 +1,7 @@
 //! The room versions that Weft speaks.
 
 use ruma::{
-    RoomVersionId::{self, V3, V4, V5, V6, V7, V8, V9, V10, V11, V12},
+    RoomVersionId::{self, V1, V2, V3, V4, V5, V6, V7, V8, V9, V10, V11, V12},
     api::error::ErrorCode,
     room_version_rules::RoomVersionRules,
 };
@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 use crate::error::{Error, Result};
 
 pub const DEFAULT: RoomVersionId = V12;
-pub const SUPPORTED: [RoomVersionId; 10] = [V3, V4, V5, V6, V7, V8, V9, V10, V11, V12];
+pub const SUPPORTED: [RoomVersionId; 12] = [V1, V2, V3, V4, V5, V6, V7, V8, V9, V10, V11, V12];
 
 pub fn rules(version: &RoomVersionId) -> Result<RoomVersionRules> {
     version.rules().filter(|_| SUPPORTED.contains(version)).ok_or_else(|| {

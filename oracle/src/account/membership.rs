@@ -13,7 +13,7 @@ use super::{
 const UNSUPPORTED: (u16, &str) = (400, "M_UNSUPPORTED_ROOM_VERSION");
 
 fn is_supported(version: u8) -> bool {
-    (3..=12).contains(&version)
+    (1..=12).contains(&version)
 }
 
 impl Model {

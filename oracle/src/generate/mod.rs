@@ -151,10 +151,15 @@ impl<'a, 'b> Generator<'a, 'b> {
         }
         if self.unruly && self.dice.one_in(128) {
             // An orphan is rejected, but it gives a later merge an empty state.
-            return self.dag.place(act, &[], 0, Default::default(), Some(before));
+            return self.dag.place(act, &[], (0, 1), Default::default(), Some(before));
         }
         let ts = self.timestamp();
-        self.dag.place(act, &parents, ts, before, cited)
+        let mut depth = self.dag.depth_after(&parents);
+        // Nothing holds a server to the true depth, and version 1 orders by what it says.
+        if self.unruly && self.dag.author.version == RoomVersionId::V1 && self.dice.one_in(6) {
+            depth = self.dice.pick(&[depth + 3, depth.saturating_sub(2), 0, 1000]);
+        }
+        self.dag.place(act, &parents, (ts, depth), before, cited)
     }
 
     fn timestamp(&mut self) -> u64 {

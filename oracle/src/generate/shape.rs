@@ -1,6 +1,6 @@
 //! The hard shapes that a DAG has, found by looking at it and not taken from what the generator meant.
 
-use ruma::room_version_rules::AuthorizationRules;
+use ruma::room_version_rules::{RoomVersionRules, StateResolutionVersion};
 
 use crate::{Dag, dag::Vertex};
 
@@ -24,10 +24,12 @@ pub enum Shape {
     SkewedTimestamps,
     RejectedParent,
     OddAuthEvents,
+    EqualDepths,
+    FalseDepth,
 }
 
 impl Shape {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 15] = [
         Self::DeepFork,
         Self::WideFanIn,
         Self::NestedMerge,
@@ -41,12 +43,15 @@ impl Shape {
         Self::SkewedTimestamps,
         Self::RejectedParent,
         Self::OddAuthEvents,
+        Self::EqualDepths,
+        Self::FalseDepth,
     ];
 
-    pub fn is_possible(self, rules: &AuthorizationRules) -> bool {
+    pub fn is_possible(self, rules: &RoomVersionRules) -> bool {
         match self {
-            Self::RestrictedJoin => rules.restricted_join_rule,
-            Self::Knock => rules.knocking,
+            Self::RestrictedJoin => rules.authorization.restricted_join_rule,
+            Self::Knock => rules.authorization.knocking,
+            Self::EqualDepths | Self::FalseDepth => rules.state_res == StateResolutionVersion::V1,
             _ => true,
         }
     }
@@ -60,6 +65,9 @@ impl Shape {
         };
         let same_slot = |a: &Vertex, b: &Vertex, kind: &str| a.act.kind == kind && a.act.slot() == b.act.slot();
         match self {
+            _ if !self.is_possible(&dag.author.rules) => false,
+            Self::EqualDepths => races(dag, |a, b| a.depth == b.depth && a.act.slot() == b.act.slot()),
+            Self::FalseDepth => races(dag, |a, _| a.depth != dag.depth_after(&a.parents)),
             Self::DeepFork => merges.any(|fork| fork.apart.count_ones() >= DEEP),
             Self::WideFanIn => dag.events.iter().any(|event| event.parents.len() >= WIDE),
             Self::NestedMerge => merges.any(|fork| members(fork.apart).any(|one| dag.events[one].parents.len() > 1)),

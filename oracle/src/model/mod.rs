@@ -16,7 +16,7 @@ pub use self::{
     request::{Owed, Route},
     sight::{Viewer, server_of},
 };
-use crate::{Error, Room, State};
+use crate::{Error, Room, State, cited_ids};
 
 pub const MEMBER: &str = "m.room.member";
 pub const REDACTION: &str = "m.room.redaction";
@@ -177,8 +177,7 @@ impl Model {
 
     /// What an event names in `field`, which is `prev_events` or `auth_events`.
     pub fn cited(&self, place: usize, field: &str) -> Vec<usize> {
-        let ids = self.events[place].pdu[field].as_array().into_iter().flatten();
-        ids.filter_map(|id| self.place(id.as_str()?)).collect()
+        cited_ids(&self.events[place].pdu[field]).filter_map(|id| self.place(id)).collect()
     }
 
     /// All that `from` lead to through `field`, without themselves unless one leads to another.

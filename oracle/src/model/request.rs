@@ -6,7 +6,7 @@ use ruma::UserId;
 use ruma_state_res::auth_types_for_event;
 use serde_json::{Value, json, value::to_raw_value};
 
-use super::{MEMBER, Model, REDACTION};
+use super::{MEMBER, Model, REDACTION, server_of};
 use crate::{Act, Error, State, event::Event, rules};
 
 /// How an event is asked for. Kicking and unbanning have conditions beyond the room's rules.
@@ -58,7 +58,7 @@ impl Model {
     /// Whether the room's rules allow `act` now.
     pub fn allows(&self, act: &Act) -> Result<bool, Error> {
         let pdu = serde_json::from_value(self.write(act, &self.tips, &BTreeSet::new(), 0)).map_err(Error::from)?;
-        let event = Event::named("$unsent", &pdu)?;
+        let event = Event::named(&format!("$unsent:{}", server_of(&act.sender)), &pdu)?;
         Ok(rules::allows(&event, &self.oracle.read(&event, &self.current), &self.oracle.rules.authorization))
     }
 

@@ -35,7 +35,7 @@ impl Coverage {
         assert!(!self.0.is_empty(), "no DAG was run");
         for (mark, counts) in &self.0 {
             for (version, count) in SUPPORTED.iter().zip(counts) {
-                let rules = version.rules().unwrap().authorization;
+                let rules = version.rules().unwrap();
                 let impossible = matches!(mark, Mark::Shape(shape) if !shape.is_possible(&rules));
                 assert!(*count > 0 || impossible, "{mark:?} was never reached in room version {version}\n{self}");
             }

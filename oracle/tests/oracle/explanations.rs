@@ -12,7 +12,7 @@ use crate::{
 #[test]
 fn every_loser_of_every_merge_is_explained_by_a_rule_that_is_true_of_it() {
     let mut rules = BTreeSet::new();
-    for_seeds(0..300, |bytes| {
+    for_seeds(0..360, |bytes| {
         on_a_fork(bytes, |dag, _, _| {
             let replay = Replay::of(dag, 512);
             let room = replay.room.inspect().unwrap();
@@ -43,6 +43,11 @@ fn every_loser_of_every_merge_is_explained_by_a_rule_that_is_true_of_it() {
                             Defeat::Timestamp(by) => ("timestamp", lead == Some(*by as i64)),
                             Defeat::EventId => ("ID", lead == Some(0) && Some(&loser.id) < winner),
                             Defeat::HeldBack => ("held back", true),
+                            Defeat::Depth(lost, won) => {
+                                ("depth", lost < won && (*lost, *won) == (loser.depth, holder.unwrap().depth))
+                            }
+                            Defeat::HashOfId => ("hash", loser.depth == holder.unwrap().depth),
+                            Defeat::Untried(_) => ("untried", loser.depth >= holder.unwrap().depth),
                             Defeat::Unexplained => ("unexplained", false),
                         };
                         assert!(is_true, "{explanation}");
@@ -52,6 +57,7 @@ fn every_loser_of_every_merge_is_explained_by_a_rule_that_is_true_of_it() {
             }
         });
     });
-    let usual = BTreeSet::from(["refused", "first pass", "cited", "power", "mainline", "timestamp", "ID"]);
+    let usual =
+        BTreeSet::from(["refused", "first pass", "cited", "power", "mainline", "timestamp", "ID", "depth", "hash"]);
     assert!(rules.is_superset(&usual), "only {rules:?} came up");
 }

@@ -2,6 +2,7 @@
 
 mod coverage;
 mod explanations;
+mod first_version;
 mod paths;
 mod properties;
 mod replay;

@@ -9,12 +9,17 @@ use weft_store::{metrics::MergeCase, version::SUPPORTED};
 
 use crate::replay::{Replay, ids};
 
-const ALICE: &str = Author::CREATOR;
-const BOB: &str = "@bob:b.test";
-const CAROL: &str = "@carol:c.test";
+pub const ALICE: &str = Author::CREATOR;
+pub const BOB: &str = "@bob:b.test";
+pub const CAROL: &str = "@carol:c.test";
 const DAVE: &str = "@dave:d.test";
 
-fn topic(sender: &str) -> Act {
+static ALL: [RoomVersionId; SUPPORTED.len()] = SUPPORTED;
+/// The versions with the first algorithm of resolution, and those with the second.
+const FIRST: &[RoomVersionId] = &[RoomVersionId::V1];
+static SECOND: &[RoomVersionId] = ALL.split_at(1).1;
+
+pub fn topic(sender: &str) -> Act {
     Act::state(sender, "m.room.topic", json!({}))
 }
 
@@ -22,7 +27,7 @@ fn name(sender: &str) -> Act {
     Act::state(sender, "m.room.name", json!({}))
 }
 
-fn join(user: &str) -> Act {
+pub fn join(user: &str) -> Act {
     Act::member(user, user, "join")
 }
 
@@ -31,12 +36,12 @@ fn join_rule(rule: &str) -> Act {
 }
 
 /// Adds `acts` in a line after `tip`, on a sane clock.
-fn extend(dag: &mut Dag, tip: usize, acts: impl IntoIterator<Item = Act>) -> usize {
+pub fn extend(dag: &mut Dag, tip: usize, acts: impl IntoIterator<Item = Act>) -> usize {
     acts.into_iter().fold(tip, |tip, act| dag.push(act, &[tip], 100 + dag.events.len() as u64).unwrap())
 }
 
 /// A public room in which Bob is a moderator, and its last event.
-fn room(version: &RoomVersionId) -> (Dag, usize) {
+pub fn room(version: &RoomVersionId) -> (Dag, usize) {
     let mut dag = Dag::new(version).unwrap();
     let levels = dag.author.power_levels(json!({BOB: 50}), 50);
     let tip = extend(&mut dag, 0, [join(ALICE), levels, join_rule("public"), join(BOB)]);
@@ -45,7 +50,7 @@ fn room(version: &RoomVersionId) -> (Dag, usize) {
 
 /// Checks that closing the fork of `tips` takes `path`, and gives the oracle's state.
 #[track_caller]
-fn assert_path(dag: &Dag, tips: [usize; 2], window: usize, path: MergeCase) {
+pub fn assert_path(dag: &Dag, tips: [usize; 2], window: usize, path: MergeCase) {
     assert!(dag.events.iter().all(|event| !event.rejected), "{dag}");
     let mut replay = Replay::of(dag, window);
     let before = replay.merges();
@@ -61,7 +66,12 @@ fn assert_path(dag: &Dag, tips: [usize; 2], window: usize, path: MergeCase) {
 
 #[track_caller]
 fn assert_fork(history: &[Act], branches: [&[Act]; 2], window: usize, path: MergeCase) {
-    for version in &SUPPORTED {
+    assert_fork_in(&SUPPORTED, history, branches, window, path);
+}
+
+#[track_caller]
+fn assert_fork_in(versions: &[RoomVersionId], history: &[Act], branches: [&[Act]; 2], window: usize, path: MergeCase) {
+    for version in versions {
         let (mut dag, tip) = room(version);
         let root = extend(&mut dag, tip, history.to_vec());
         let tips = branches.map(|acts| extend(&mut dag, root, acts.to_vec()));
@@ -74,24 +84,31 @@ fn a_fork_of_messages_takes_case_1_however_deep_it_is() {
     assert_fork(&[], [&vec![Act::message(ALICE); 5], &[Act::message(BOB)]], 2, MergeCase::Identical);
 }
 
+/// A fork whose branches replace state, each in slots of its own. In version 1 those are conflicts, which checks decide.
+#[track_caller]
+fn assert_disjoint_replacements(history: &[Act], branches: [&[Act]; 2]) {
+    assert_fork_in(SECOND, history, branches, 512, MergeCase::Disjoint);
+    assert_fork_in(FIRST, history, branches, 512, MergeCase::Conflict);
+}
+
 #[test]
 fn two_joins_at_once_take_case_2() {
     assert_fork(&[], [&[join(CAROL)], &[join(DAVE)]], 512, MergeCase::Disjoint);
     let invites = [join_rule("invite"), Act::member(ALICE, CAROL, "invite"), Act::member(BOB, DAVE, "invite")];
-    assert_fork(&invites, [&[join(CAROL)], &[join(DAVE)]], 512, MergeCase::Disjoint);
+    assert_disjoint_replacements(&invites, [&[join(CAROL)], &[join(DAVE)]]);
     let left = [join(CAROL), Act::member(CAROL, CAROL, "leave")];
-    assert_fork(&left, [&[join(CAROL)], &[join(DAVE), Act::message(DAVE)]], 512, MergeCase::Disjoint);
+    assert_disjoint_replacements(&left, [&[join(CAROL)], &[join(DAVE), Act::message(DAVE)]]);
 }
 
 #[test]
 fn a_topic_against_a_name_takes_case_2_whether_or_not_they_were_set_before() {
     assert_fork(&[], [&[topic(ALICE)], &[name(BOB)]], 512, MergeCase::Disjoint);
-    assert_fork(&[topic(BOB), name(ALICE)], [&[topic(ALICE), topic(ALICE)], &[name(BOB)]], 512, MergeCase::Disjoint);
+    assert_disjoint_replacements(&[topic(BOB), name(ALICE)], [&[topic(ALICE), topic(ALICE)], &[name(BOB)]]);
 }
 
 #[test]
 fn changes_of_power_and_profile_before_the_fork_leave_it_in_case_2() {
-    for version in &SUPPORTED {
+    for version in SECOND {
         let (mut dag, tip) = room(version);
         let levels = dag.author.power_levels(json!({BOB: 60}), 50);
         let root = extend(&mut dag, tip, [topic(BOB), name(BOB), levels.clone(), join(BOB), levels, join(BOB)]);
@@ -113,7 +130,7 @@ fn one_slot_written_on_both_branches_takes_case_3() {
 
 #[test]
 fn a_write_from_a_slow_clock_takes_case_3_and_loses_to_what_it_replaced() {
-    for version in &SUPPORTED {
+    for version in SECOND {
         let (mut dag, tip) = room(version);
         let old = extend(&mut dag, tip, [topic(ALICE)]);
         let tips = [dag.push(topic(BOB), &[old], 1).unwrap(), extend(&mut dag, old, [Act::message(ALICE)])];

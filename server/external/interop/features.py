@@ -30,7 +30,7 @@ def require_forbidden(what: str, attempt: Callable[[], object]) -> None:
 
 
 def joins_in_every_room_version(host: User, guest: User) -> None:
-    for version in range(3, 13):
+    for version in range(1, 13):
         room = shared_room(host, guest, room_version=str(version))
         host.say(room, "hello")
         guest.await_history(room, ["hello"])
@@ -49,7 +49,12 @@ def aliases_and_profiles(host: User, guest: User) -> None:
 
 
 def invites(host: User, guest: User) -> None:
-    room = host.create_room(name="Plans", room_version="12", invite=[guest.id])
+    for version in ("1", "2", "12"):
+        invites_in(version, host, guest)
+
+
+def invites_in(version: str, host: User, guest: User) -> None:
+    room = host.create_room(name="Plans", room_version=version, invite=[guest.id])
     shown = guest.await_section("invite", room)["invite_state"]["events"]
     require("the name in the invite", [e["content"]["name"] for e in shown if e["type"] == "m.room.name"], ["Plans"])
     guest.post(f"/rooms/{room}/leave")
@@ -91,7 +96,7 @@ def restricted_rooms(host: User, guest: User) -> None:
 
 
 def redactions(host: User, guest: User) -> None:
-    for version in ("10", "12"):
+    for version in ("1", "2", "10", "12"):
         room = shared_room(host, guest, room_version=version)
         events = [guest.say(room, body) for body in ("regretted", "rude", "fine")]
         host.await_history(room, ["regretted", "rude", "fine"])
@@ -102,7 +107,11 @@ def redactions(host: User, guest: User) -> None:
 
 
 def backfill(host: User, guest: User) -> None:
-    room = host.create_room(preset="public_chat")
+    backfill_in(host.create_room(preset="public_chat"), host, guest)
+    backfill_in(host.create_room(preset="public_chat", room_version="1"), host, guest)
+
+
+def backfill_in(room: str, host: User, guest: User) -> None:
     said = [f"early {number}" for number in range(110)]
     for body in said:
         host.say(room, body)

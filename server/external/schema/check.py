@@ -21,10 +21,9 @@ MOST_ALLOWED = 2
 SWEEP = "bad_input::"
 # With this parameter a send is MSC4140's operation, not the spec's, and answers with a delay ID.
 DELAY = "org.matrix.msc4140.delay"
-# These need an outside service or a room version that Weft lacks, so a refusal is all that there is to test.
+# These need an outside service, so a refusal is all that there is to test.
 DECLINED = re.compile(
     r"POST .*/(requestToken|3pid|3pid/add|3pid/bind)|GET .*/(auth_metadata|policy_server|sso/redirect.*)"
-    r"|PUT /_matrix/federation/v1/invite/.*"
 )
 # An event's envelope differs by endpoint, and the endpoint's own schema checks it.
 ENVELOPE = {"event_id": "$e", "room_id": "!r:a.test", "sender": "@s:a.test", "origin_server_ts": 0}

@@ -35,7 +35,7 @@ fn a_bad_config_names_its_line_and_its_fault() {
         ("[registration]\nopen = 'yes'", "line 3: invalid type"),
         ("data_dir = \"unclosed", "line 2: "),
         ("\nsigning_key = 'rsa 1 abc'", "line 3: a signing key is"),
-        ("[rooms]\ndefault_version = '2'", "line 3: Room version 2 is not supported"),
+        ("[rooms]\ndefault_version = '13'", "line 3: Room version 13 is not supported"),
         ("[passwords]\nmemory_kib = 1", "line 2: argon2"),
         ("[registration]\nshared_secret = 1234", "line 3: shared_secret must be a string, in quotes"),
         ("[registration]\nappservices = []", "line 3: `appservices` is in no section"),

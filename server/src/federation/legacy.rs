@@ -1,9 +1,12 @@
 //! The first versions of the membership handshakes, which wrap their answer as `[200, answer]`.
 
+use std::collections::BTreeMap;
+
 use http::{Method, Response};
-use ruma::{OwnedEventId, OwnedRoomId, OwnedServerName, RoomVersionId, serde::JsonObject};
+use ruma::{OwnedEventId, OwnedRoomId, OwnedServerName, serde::JsonObject};
 use serde_json::value::RawValue;
 use weft_actors::Hs;
+use weft_federation::Fields;
 use weft_services::membership;
 use weft_store::{Error, Result};
 
@@ -38,8 +41,11 @@ async fn send_leave(call: Call, request: Signed) -> Result<Response<Body>> {
     json((200, JsonObject::new()))
 }
 
-/// By the spec, this route implies room version 1 or 2, and Weft speaks neither.
+/// This route implies room version 1 or 2. The body is the event, with its preview in `unsigned`.
 async fn invite(call: Call, request: Signed) -> Result<Response<Body>> {
-    signed(call, request)?;
-    Err(membership::incompatible(&RoomVersionId::V1))
+    let (hs, origin, room, event, pdu) = signed(call, request)?;
+    let unsigned = serde_json::from_str::<Fields>(pdu.get()).map_err(Error::bad_json)?.get::<Fields>("unsigned");
+    let preview = unsigned.map(|unsigned| unsigned.list("invite_room_state")).unwrap_or_default();
+    let signed = membership::accept_invite(&hs, &origin, (&room, &event), None, &pdu, &preview).await?;
+    json((200, BTreeMap::from([("event", signed)])))
 }

@@ -67,7 +67,7 @@ async fn invite(call: Call, request: Signed) -> Result<Response<Body>> {
     let parts = body.get("room_version").zip(body.get::<Box<RawValue>>("event"));
     let (version, event) = parts.ok_or_else(|| Error::bad_json("An invite needs a `room_version` and an `event`."))?;
     let preview = body.list("invite_room_state");
-    let signed = membership::accept_invite(&hs, &origin, (&room, &id), version, &event, &preview).await?;
+    let signed = membership::accept_invite(&hs, &origin, (&room, &id), Some(version), &event, &preview).await?;
     respond(create_invite::v2::Response::new(signed))
 }
 

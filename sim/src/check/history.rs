@@ -52,7 +52,7 @@ pub struct History {
 }
 
 fn cited<'a>(pdu: &'a Value, field: &str) -> impl Iterator<Item = &'a str> {
-    items(&pdu[field]).iter().filter_map(Value::as_str)
+    weft_oracle::cited_ids(&pdu[field])
 }
 
 /// The event from the first server that has it. A server that has left the room is asked in a home's name.

@@ -24,6 +24,9 @@ pub struct Arguments {
     /// Play only this part of each plan
     #[arg(long, value_enum, default_value_t)]
     part: Part,
+    /// Play only the seeds that draw a room of one of these versions, such as 1,2
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..=12))]
+    room_versions: Vec<u32>,
     #[command(flatten)]
     planted: Planted,
     /// Stop after this many failures
@@ -48,7 +51,7 @@ fn seed_range(text: &str) -> anyhow::Result<Range<u64>> {
 }
 
 pub fn main(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
-    let Arguments { seeds, limit, profile, part, planted, max_failures, jobs, out, guided } = arguments;
+    let Arguments { seeds, limit, profile, part, room_versions, planted, max_failures, jobs, out, guided } = arguments;
     let options = planted.options()?;
     ensure!(seeds.end < u64::MAX || limit.is_some() || max_failures.is_some(), "seeds with no end need --for");
     let bar = ProgressBar::new(limit.map_or(seeds.end - seeds.start, |limit| limit.as_secs()));
@@ -58,6 +61,7 @@ pub fn main(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
         seeds,
         profile,
         part,
+        room_versions,
         plant: options.plant,
         limit,
         max_failures: max_failures.map(NonZeroUsize::get),

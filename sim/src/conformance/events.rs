@@ -35,6 +35,10 @@ fn event(version: &RoomVersionId, seed: u64) -> Result<Vec<u8>> {
         "content": serde_json::from_str::<serde_json::Value>(CONTENT)?, "depth": seed + 1, "origin_server_ts": seed << 30,
         "prev_events": ["$p"], "auth_events": ["$a"], "origin": "a.test", "membership": "leave", "redacts": "$e", "odd": 1,
     });
+    if rules.event_format.require_event_id {
+        (draft["prev_events"], draft["auth_events"]) =
+            (json!([["$p:a.test", {"sha256": "p"}]]), json!([["$a:b.test", {}]]));
+    }
     if let Some(draft) = draft.as_object_mut().filter(|_| kind == "create") {
         draft.retain(|key, _| key != "room_id" || !rules.authorization.room_create_event_id_as_room_id);
     }

@@ -14,7 +14,7 @@ use ruma::{
 use serde::Deserialize;
 use serde_json::{json, value::to_raw_value};
 use sha2::{Digest, Sha256};
-use weft_event::{CREATE, Pdu, Signer};
+use weft_event::{CREATE, Citation, Pdu, Signer};
 use weft_store::version;
 
 use super::Dag;
@@ -99,8 +99,8 @@ impl Filler {
             "type": line.kind,
             "origin_server_ts": EPOCH_MS + 1000 * u64::from(line.ts.unwrap_or(number)),
             "depth": parents.iter().map(|parent| parent.depth).max().unwrap_or(0) + 1,
-            "prev_events": parents.iter().map(|parent| &parent.id).collect::<Vec<_>>(),
-            "auth_events": auth_events,
+            "prev_events": self.cite(parents.iter().map(|parent| &parent.id))?,
+            "auth_events": self.cite(&auth_events)?,
         });
         if let Some((_, create)) = self.done.first() {
             event["room_id"] = json!(create.room);
@@ -132,6 +132,11 @@ impl Filler {
         Ok(())
     }
 
+    fn cite<'a>(&self, ids: impl IntoIterator<Item = &'a OwnedEventId>) -> Result<Vec<Citation>> {
+        let pdus = ids.into_iter().filter_map(|id| self.done.iter().find(|(_, pdu)| pdu.id == *id));
+        pdus.map(|(_, pdu)| Ok(Citation::of(pdu, &self.rules)?)).collect()
+    }
+
     fn find(&self, labels: &[String]) -> Result<Vec<&Pdu>> {
         let found = labels.iter().map(|wanted| {
             let earlier = self.done.iter().find(|(label, _)| label == wanted);
@@ -155,8 +160,8 @@ impl Filler {
 
     /// Signs in the name of every server whose signature the event needs.
     fn sign(&mut self, event: CanonicalJsonObject, origin: &ServerName) -> Result<Pdu> {
-        let needed = required_server_signatures_to_verify_event(&event, &self.rules.signatures)?;
         let mut pdu = self.signer(origin)?.sign_new_event(event, &self.rules)?;
+        let needed = required_server_signatures_to_verify_event(&pdu.object()?, &self.rules.signatures)?;
         for server in needed.iter().filter(|server| *server != origin) {
             pdu = self.signer(server)?.countersign(&pdu, &self.rules)?;
         }

@@ -181,7 +181,7 @@ impl Draw {
     }
 
     fn version(&mut self) -> u32 {
-        self.pick(&[3, 4, 5, 6, 7, 8, 9, 10, 10, 11, 11, 12, 12, 12, 12])
+        self.pick(&[3, 4, 5, 6, 7, 8, 9, 10, 2, 11, 1, 12, 12, 12, 12])
     }
 
     fn server(&mut self) -> usize {

@@ -142,7 +142,7 @@ impl Plan {
         within("servers", world.servers as u64, 1..=16)?;
         within("homes", world.homes as u64, 1..=world.servers as u64)?;
         within("the number of rooms", world.rooms.len() as u64, 1..=16)?;
-        world.rooms.iter().try_for_each(|version| within("a room version", (*version).into(), 3..=12))?;
+        world.rooms.iter().try_for_each(|version| within("a room version", (*version).into(), 1..=12))?;
         for server in world.hubs.iter().chain(&world.plain).chain(&world.notaries).chain([&world.founder]) {
             within("a hub, a plain server, a notary or the founder", *server as u64, 0..=world.servers as u64 - 1)?;
         }

@@ -164,7 +164,7 @@ fn an_unreadable_fixture_is_named_with_its_cause_and_keeps_its_answer() {
         (sound.as_bytes()[..300].to_vec(), "EOF while parsing"),
         (format!("\u{feff}{sound}").encode_utf16().flat_map(u16::to_le_bytes).collect(), "not UTF-8"),
         (br#"{"room_version": "11", "events": []}"#.to_vec(), "it needs `events`"),
-        (with("\"11\"", "\"2\""), "Room version 2 is not supported"),
+        (with("\"11\"", "\"13\""), "Room version 13 is not supported"),
         (with("\"parents\"", "\"parent\""), "unknown field `parent`"),
         (with("[\"carol\"]", "[\"merge\"]"), "no earlier event has the label `merge`"),
         (with("\"label\": \"bob\"", "\"label\": \"alice\""), "event 5 (alice): an earlier event has the same label"),

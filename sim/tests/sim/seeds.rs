@@ -61,6 +61,16 @@ fn probes_pass_and_reach_every_verdict() {
 }
 
 #[test]
+fn seeds_that_draw_room_versions_1_and_2_pass() {
+    for version in ["1", "2"] {
+        let arguments = ["--part", "room-probes", "--room-versions", version, "--seeds", "0..40"];
+        let (code, findings, _) = weft_sim(&[&["explore", "--profile", "chaos"], &arguments[..]].concat());
+        assert_eq!(code, 0, "{}", findings["failures"]);
+        assert!((1..20).contains(&findings["runs"].as_u64().unwrap()), "{}", findings["runs"]);
+    }
+}
+
+#[test]
 fn seeds_derived_from_the_commit_pass() {
     // Outside a checkout there is no commit, and the seeds are those of the empty name.
     let commit =

@@ -127,7 +127,7 @@ impl Checker<'_, '_> {
     fn event(&self, number: EventNo, stored: &StoredEvent) -> Result<Pdu> {
         let rules = &self.room.rules;
         let pdu = stored.pdu(rules)?;
-        let id = weft_event::pdu::seal::id_of(&pdu.signed_bytes(rules)?, rules)?;
+        let id = weft_event::pdu::seal::id_of(&pdu.fields()?, &pdu.signed_bytes(rules)?, rules)?;
         ensure(stored.id == id, "the event does not match its ID")?;
         if stored.redacted_by.is_some() || !weft_event::pdu::seal::matches_hash(&pdu.fields()?).unwrap_or(false) {
             ensure(pdu.redacted(rules)?.json.get() == stored.json, "the content does not match its hash")?;
@@ -148,7 +148,13 @@ impl Checker<'_, '_> {
         let (id, reader) = (self.room.id, self.reader);
         ensure(NUMBERS.of(id).get(reader, &stored.id)? == Some(number), "the room's index of IDs lacks it")?;
         let room = ROOM_OF.of(&Global).get(reader, &stored.id)?;
-        ensure(room.as_deref() == Some(id), "the server's index of IDs lacks it")?;
+        // Two rooms that are each sent an event under one ID at the same moment may both take theirs.
+        let is_shared =
+            |other| Ok::<_, Error>(!self.room.ids_are_hashes() && NUMBERS.of(other).get(reader, &stored.id)?.is_some());
+        ensure(
+            room.as_deref().map_or(Ok(false), |room| Ok::<_, Error>(room == id || is_shared(room)?))?,
+            "the server's index of IDs lacks it",
+        )?;
         for cited in stored.auth.iter().filter(|_| stored.state_key.is_some()) {
             ensure(CITED_BY.of(id).get(reader, (cited, number))?.is_some(), "the index of the auth graph lacks it")?;
         }

@@ -60,6 +60,12 @@ pub enum Defeat {
     EventId,
     /// The winner had to wait for events that it cites.
     HeldBack,
+    /// In room version 1: the depth of the loser and of the winner.
+    Depth(u64, u64),
+    /// In room version 1, at equal depths.
+    HashOfId,
+    /// In room version 1: the rule that refused a shallower event, which ended the slot's turn.
+    Untried(String),
     /// Resolving again does not end at the stored holder.
     Unexplained,
 }
@@ -97,12 +103,17 @@ impl Inspector<'_> {
 
     fn defeat(&self, loser: &Step, winner: Option<&Step>) -> Result<Defeat> {
         if let Some(rule) = &loser.refusal {
+            if loser.rank == Rank::Untried {
+                return Ok(Defeat::Untried(rule.clone()));
+            }
             let met = loser.unforeseen.iter().map(|event| self.pdu(*event)).collect::<Result<_>>()?;
             return Ok(Defeat::Refused(rule.clone(), met));
         }
         let Some(winner) = winner else { return Ok(Defeat::Unexplained) };
         let (lost, won) = (self.data().event(loser.event)?, self.data().event(winner.event)?);
         Ok(match (loser.rank, winner.rank) {
+            (Rank::Depth(lost), Rank::Depth(won)) if lost < won => Defeat::Depth(lost, won),
+            (Rank::Depth(_), _) => Defeat::HashOfId,
             (Rank::Power(_), Rank::Mainline(_)) => Defeat::FirstPass,
             (Rank::Power(_), _) if self.data().auth_closure([winner.event])?.contains(&loser.event) => Defeat::Cited,
             (Rank::Power(lost), Rank::Power(won)) if lost > won => Defeat::Power(lost, won),
@@ -210,6 +221,13 @@ impl fmt::Display for Defeat {
             Self::HeldBack => {
                 write!(out, "the winner is replayed only after the power events that it cites, which came later.")
             }
+            Self::Depth(lost, won) => write!(out, "the winner is deeper ({won} to {lost}), and is allowed."),
+            Self::HashOfId => write!(out, "the depths are equal, and the winner's event ID has the lower SHA-1 hash."),
+            Self::Untried(rule) => write!(
+                out,
+                "it was never tried, because an event before it in the slot failed its auth check: {}.",
+                rule.replace(char::is_control, " ")
+            ),
             Self::Unexplained => write!(
                 out,
                 "resolving these branches again gives another answer. An event was redacted since, or the state here \

@@ -7,7 +7,7 @@ use std::{
 
 use ruma::{EventId, OwnedEventId, OwnedServerName, signatures::PublicKeySet};
 use serde::{Deserialize, de::IgnoredAny};
-use weft_event::REDACTION;
+use weft_event::{REDACTION, pdu::citation};
 use weft_store::{Error, Result};
 
 use super::Inspector;
@@ -24,7 +24,9 @@ pub struct Exported<'a> {
 
 #[derive(Deserialize)]
 struct Links {
+    #[serde(deserialize_with = "citation::ids")]
     prev_events: Vec<OwnedEventId>,
+    #[serde(deserialize_with = "citation::ids")]
     auth_events: Vec<OwnedEventId>,
     signatures: BTreeMap<String, IgnoredAny>,
 }

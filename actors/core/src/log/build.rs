@@ -8,10 +8,13 @@ use ruma::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::to_raw_value};
-use weft_event::{Pdu, rules};
+use weft_event::{Citation, Pdu, pdu::citation, rules};
 use weft_store::{Error, Result};
 
-use super::{record::roster::Roster, turn::Room};
+use super::{
+    record::{roster::Roster, tables::Extremity},
+    turn::Room,
+};
 
 const MAX_PREV_EVENTS: usize = 20;
 /// How far a timestamp may run ahead of the clock in order to follow that of the state it replaces.
@@ -29,8 +32,8 @@ pub struct DagPosition {
     /// A create event has none from version 12 on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub room_id: Option<OwnedRoomId>,
-    pub prev_events: Vec<OwnedEventId>,
-    pub auth_events: Vec<OwnedEventId>,
+    pub prev_events: Vec<Citation>,
+    pub auth_events: Vec<Citation>,
     pub depth: Int,
 }
 
@@ -104,7 +107,8 @@ impl Room<'_> {
         let slots = rules::slots(slot, draft.sender.as_str(), &content, &self.rules.authorization);
         let mut auth_events = Vec::new();
         for (kind, key) in slots.map_err(Error::bad_json)? {
-            auth_events.extend(self.state_pdu(before, &kind, &key)?.map(|pdu| pdu.id.clone()));
+            let cited = self.state_pdu(before, &kind, &key)?;
+            auth_events.extend(cited.map(|pdu| Citation::of(&pdu, &self.rules)).transpose()?);
         }
         // Of two writes with one timestamp, a merge may keep the earlier.
         if let (None, Some(key), true) = (draft.ts, &draft.state_key, self.is_local(&draft.sender)) {
@@ -115,11 +119,18 @@ impl Room<'_> {
         let deepest = parents.iter().map(|parent| parent.depth).max().unwrap_or(0);
         let position = DagPosition {
             room_id: Some(self.id.to_owned()),
-            prev_events: parents.into_iter().map(|parent| parent.id).collect(),
+            prev_events: parents.into_iter().map(|parent| self.cite(parent)).collect::<Result<_>>()?,
             auth_events,
             depth: Int::try_from(deepest + 1).unwrap_or(Int::MAX),
         };
         draft.into_object(position, self.now_ms)
+    }
+
+    fn cite(&self, parent: Extremity) -> Result<Citation> {
+        if !citation::is_by_pairs(&self.rules) {
+            return Ok(Citation::Id(parent.id));
+        }
+        Citation::of(&self.data().shared(parent.event)?.pdu(&self.rules)?, &self.rules)
     }
 
     /// Has local members send empty events until the next event can name every extremity. Otherwise a peer could add

@@ -36,7 +36,9 @@ fn forbidden(rule: String) -> Error {
 impl RoomData<'_> {
     pub fn is_foreign(&self, id: &EventId) -> Result<bool> {
         let room = ROOM_OF.of(&Global).get(self.read, id)?;
-        Ok(room.is_some_and(|room| room != self.id) || FOREIGN.of(self.id).get(self.read, id)?.is_some())
+        let elsewhere = room.is_some_and(|room| room != self.id) || FOREIGN.of(self.id).get(self.read, id)?.is_some();
+        // An ID that is no hash may have been given to an event of this room too.
+        Ok(elsewhere && self.number(id)?.is_none())
     }
 }
 
@@ -63,7 +65,7 @@ impl Room<'_> {
     pub fn add_outliers(&mut self, pdus: Vec<Pdu>) -> Result<Vec<(Pdu, OwnedEventId)>> {
         let mut unfounded = Vec::new();
         for pdu in sort_topologically(pdus) {
-            if pdu.room != self.id || self.find_and_refill(&pdu)?.is_some() {
+            if pdu.room != self.id || self.find_and_refill(&pdu)?.is_some() || self.is_id_taken(&pdu)? {
                 continue;
             }
             let (auth, fate) = match self.cited_auth(&pdu)? {

@@ -2,7 +2,7 @@
 //!
 //! A hole lies just before a segment's first entry, for as long as that segment wants an event.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use ruma::{EventId, OwnedEventId, RoomId, ServerName};
 use weft_event::{CREATE, Pdu};
@@ -33,9 +33,10 @@ const WANTED_AT_ONCE: usize = 10;
 const SUSPECTED_HOLES: usize = 20;
 
 /// An event that a hole leads back to.
+#[derive(Clone)]
 pub struct Ancestor {
     pub pdu: Pdu,
-    /// Why it can't be taken in yet. Its ID still vouches for its parents, so history goes on behind it.
+    /// Why it can't be taken in yet. History still goes on behind it, by the parents that it names.
     pub blocker: Option<Blocker>,
     /// The state that a peer claims came before it, where that does not follow from its parents.
     pub state: Option<Vec<OwnedEventId>>,
@@ -120,8 +121,10 @@ impl Room<'_> {
     ///
     /// A patient turn may end while their states are worked out, so all of that comes before any enters the log.
     pub fn fill(&mut self, segment: u32, ancestors: &[Ancestor], source: &ServerName) -> Result<()> {
-        let mut blockers = Vec::new();
-        for ancestor in ancestors {
+        let ancestors = ancestors.iter().filter_map(|ancestor| self.as_held(ancestor).transpose());
+        let (ancestors, mut blockers) = (ancestors.collect::<Result<Vec<_>>>()?, Vec::new());
+        let ancestors = Vec::from_iter(ancestors.iter().map(Cow::as_ref));
+        for ancestor in &ancestors {
             let blocker = self.recover(ancestor)?;
             if let Some(blocker) = &blocker {
                 self.keep(&ancestor.pdu, source, Role::Outlier, blocker)?;
@@ -156,6 +159,7 @@ impl Room<'_> {
 
     /// Puts an event that had to wait in the place that [`Self::fill`] kept for it.
     pub fn fill_kept_place(&mut self, ancestor: &Ancestor, pos: LogPos, source: &ServerName) -> Result<()> {
+        let Some(ancestor) = &self.as_held(ancestor)? else { return self.stop_waiting(&ancestor.pdu.id).map(drop) };
         if let Some(blocker) = self.recover(ancestor)? {
             return self.keep(&ancestor.pdu, source, Role::Past(pos), &blocker);
         }
@@ -163,6 +167,14 @@ impl Room<'_> {
             self.retell(Retold::History);
         }
         self.stop_waiting(&ancestor.pdu.id).map(drop)
+    }
+
+    /// `ancestor`, or else the event that had its ID first. `None` if that is another room's.
+    fn as_held<'a>(&self, ancestor: &'a Ancestor) -> Result<Option<Cow<'a, Ancestor>>> {
+        if !self.is_id_taken(&ancestor.pdu)? {
+            return Ok(Some(Cow::Borrowed(ancestor)));
+        }
+        Ok(self.namesake(&ancestor.pdu)?.map(|pdu| Cow::Owned(Ancestor { pdu, blocker: None, state: None })))
     }
 
     /// Stores an event with its states, beside the log, or says why that can't be done yet.

@@ -15,6 +15,7 @@ pub mod hole;
 pub mod incomplete;
 pub mod index;
 pub mod merge;
+mod namesake;
 pub mod ordering;
 pub mod orphans;
 pub mod policy;

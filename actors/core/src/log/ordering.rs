@@ -2,9 +2,9 @@
 //!
 //! A room's charter is the state event that names that server.
 
-use ruma::{EventId, Int, OwnedEventId, RoomId, ServerName};
+use ruma::{EventId, Int, OwnedEventId, RoomId, ServerName, canonical_json::to_canonical_value};
 use serde_json::value::RawValue;
-use weft_event::{Pdu, Signer};
+use weft_event::{Citation, Pdu, Signer};
 use weft_store::{Error, Result, metrics::Metrics, version};
 
 use super::{
@@ -70,8 +70,9 @@ impl<'a> Room<'a> {
     pub fn sign_after(&self, pdu: Pdu, parent: Option<&Pdu>) -> Result<Pdu> {
         let Some(parent) = parent else { return Ok(pdu) };
         let mut object = pdu.object()?;
-        object.retain(|name, _| name != "hashes" && name != "signatures");
-        object.insert("prev_events".into(), vec![parent.id.as_str().into()].into());
+        object.retain(|name, _| !matches!(name.as_str(), "event_id" | "hashes" | "signatures"));
+        let cited = to_canonical_value([Citation::of(parent, &self.rules)?]).map_err(Error::invariant)?;
+        object.insert("prev_events".into(), cited);
         object.insert("depth".into(), Int::try_from(parent.depth + 1).unwrap_or(Int::MAX).into());
         self.env.signer.sign_new_event(object, &self.rules)
     }

@@ -130,6 +130,9 @@ impl Room<'_> {
         if pdu.room != self.id {
             return Ok((Receipt::Rejected("it belongs to another room".to_owned()), None));
         }
+        if self.is_id_taken(pdu)? {
+            return Ok((Receipt::Rejected("another event has its ID".to_owned()), None));
+        }
         // Only backfill gives the create event its place. Here it would be refused as a second one.
         if self
             .find_and_refill(pdu)?

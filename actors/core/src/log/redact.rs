@@ -59,8 +59,11 @@ impl Room<'_> {
 
     /// Returns whether `redaction` is valid for `target`.
     fn apply_redaction(&mut self, target: &mut StoredEvent, event: EventNo, redaction: &StoredEvent) -> Result<bool> {
-        let same_server = redaction.sender.server_name() == target.sender.server_name()
-            || weft_store::plants::planted!("peer_redacts_anyone");
+        let same_server = match self.rules.authorization.special_case_room_redaction {
+            true => redaction.id.server_name() == target.id.server_name(),
+            false => redaction.sender.server_name() == target.sender.server_name(),
+        };
+        let same_server = same_server || weft_store::plants::planted!("peer_redacts_anyone");
         // As in Synapse, the create event can't be redacted: before version 11 that would strip the room's version.
         let valid = target.kind != CREATE && (same_server || self.may_redact_any(redaction)?);
         if valid && target.redacted_by.is_none() {

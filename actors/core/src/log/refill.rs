@@ -31,6 +31,7 @@ impl Room<'_> {
         if !gains
             || stored.redacted_by.is_some()
             || rules_read_content(pdu)
+            || self.namesake(pdu)?.is_some()
             || stored.content_text() != pdu.redacted(&self.rules)?.content.get()
         {
             return Ok(Some((event, stored)));

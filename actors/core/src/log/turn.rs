@@ -253,6 +253,7 @@ impl<'a> Room<'a> {
         self.head.next.0 += 1;
         NUMBERS.of(self.id).put(self.txn, &pdu.id, &event);
         ROOM_OF.of(&Global).put(self.txn, &pdu.id, &pdu.room);
+        self.displace_copy(pdu)?;
         self.arrived(&pdu.id).map(|()| event)
     }
 

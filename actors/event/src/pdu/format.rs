@@ -6,7 +6,7 @@ use weft_store::{
     json::{Json, Object},
 };
 
-use super::{MAX_EVENT_BYTES, malformed};
+use super::{MAX_EVENT_BYTES, citation, malformed};
 use crate::CREATE;
 
 pub(crate) const MAX_KEY_BYTES: usize = 255;
@@ -61,7 +61,7 @@ pub(crate) fn check(event: &Object, bytes: usize, rules: &RoomVersionRules, sour
     }
 
     let require = |holds: bool, fault: &str| if holds { Ok(()) } else { Err(malformed(fault)) };
-    require(!event.contains_key("event_id"), "it names its own ID")?;
+    require(rules.event_format.require_event_id || !event.contains_key("event_id"), "it names its own ID")?;
     require(event.get("state_key") != Some(&Json::Null), "its state key is null")?;
     require(matches!(event.get("depth"), Some(Json::Int(_))), "its depth is no integer in range")?;
     let strings = |value: &Json| all_values(value, |item| item.as_str().is_some());
@@ -72,9 +72,11 @@ pub(crate) fn check(event: &Object, bytes: usize, rules: &RoomVersionRules, sour
     } else {
         require(text("room_id").is_some(), "it names no room")?;
     }
-    for (name, limit) in [("prev_events", MAX_PREV_EVENTS), ("auth_events", MAX_AUTH_EVENTS)] {
-        let many = matches!(event.get(name), Some(Json::Array(cited)) if cited.len() > limit);
-        if many && source != Source::History {
+    for (name, limit) in citation::LISTS.into_iter().zip([MAX_PREV_EVENTS, MAX_AUTH_EVENTS]) {
+        let Some(Json::Array(cited)) = event.get(name) else { continue };
+        let in_form = cited.iter().all(|one| matches!(one, Json::Array(_)) == citation::is_by_pairs(rules));
+        require(in_form, "it cites an event in the form of another room version")?;
+        if cited.len() > limit && source != Source::History {
             return Err(malformed(format!("it has more than {limit} {name}")));
         }
     }

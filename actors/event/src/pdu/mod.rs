@@ -1,5 +1,6 @@
 //! Events as they travel between servers.
 
+pub mod citation;
 pub(crate) mod format;
 pub mod seal;
 
@@ -65,7 +66,9 @@ struct Fields<'a> {
     state_key: Option<String>,
     origin_server_ts: i64,
     depth: u64,
+    #[serde(deserialize_with = "citation::ids")]
     prev_events: Vec<OwnedEventId>,
+    #[serde(deserialize_with = "citation::ids")]
     auth_events: Vec<OwnedEventId>,
     #[serde(borrow)]
     redacts: Option<&'a RawValue>,
@@ -100,7 +103,7 @@ impl Pdu {
         let json = to_raw_value(event).map_err(malformed)?;
         format::check(event, json.get().len(), rules, source)?;
         let signed = seal::signed_bytes(event, rules)?;
-        Ok((Self::from_json(seal::id_of(&signed, rules)?, json, rules)?, signed))
+        Ok((Self::from_json(seal::id_of(event, &signed, rules)?, json, rules)?, signed))
     }
 
     pub(crate) fn has_long_key(&self) -> bool {
@@ -166,6 +169,13 @@ impl Pdu {
     /// What servers sign of the event.
     pub fn signed_bytes(&self, rules: &RoomVersionRules) -> Result<Vec<u8>> {
         seal::signed_bytes(&self.fields()?, rules)
+    }
+
+    /// Whether the two are one event, though either may be redacted or have more signatures. From room version 3 on,
+    /// equal IDs say so.
+    pub fn is_form_of(&self, other: &Self, rules: &RoomVersionRules) -> Result<bool> {
+        let is_settled = !rules.event_format.require_event_id || self.json.get() == other.json.get();
+        Ok(self.id == other.id && (is_settled || self.signed_bytes(rules)? == other.signed_bytes(rules)?))
     }
 
     /// The same event with one more signature.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ruma::{
-    OwnedEventId, SigningKeyAlgorithm,
+    OwnedEventId, ServerName, SigningKeyAlgorithm,
     room_version_rules::{EventIdFormatVersion, RedactionRules, RoomVersionRules},
     serde::{
         Base64,
@@ -17,7 +17,7 @@ use weft_store::{
     json::{Json, Object},
 };
 
-use super::malformed;
+use super::{format::MAX_KEY_BYTES, malformed};
 use crate::{CREATE, HISTORY_VISIBILITY, JOIN_RULES, MEMBER, POWER_LEVELS, REDACTION};
 
 fn keeps_field(name: &str, rules: &RedactionRules) -> bool {
@@ -73,18 +73,31 @@ pub fn bytes_without(object: &Object, names: &[&str]) -> Result<Vec<u8>> {
     serde_json::to_vec(&rest).map_err(Error::invariant)
 }
 
-/// What servers sign of `event`, and its ID is the hash of.
+/// What servers sign of `event`, and from room version 3 its ID is the hash of.
 pub fn signed_bytes(event: &Object, rules: &RoomVersionRules) -> Result<Vec<u8>> {
     bytes_without(&redact(event, &rules.redaction), &["signatures"])
 }
 
-pub fn id_of(signed: &[u8], rules: &RoomVersionRules) -> Result<OwnedEventId> {
+/// The ID of `event`, whose [`signed_bytes`] are `signed`.
+pub fn id_of(event: &Object, signed: &[u8], rules: &RoomVersionRules) -> Result<OwnedEventId> {
+    if rules.event_format.require_event_id {
+        let id = event.get("event_id").and_then(Json::as_str).filter(|id| id.len() <= MAX_KEY_BYTES);
+        let id = id.and_then(|id| OwnedEventId::try_from(id).ok()).filter(|id| id.server_name().is_some());
+        return id.ok_or_else(|| malformed("it has no ID of the form `$name:server`, within 255 bytes"));
+    }
     let hash = Sha256::digest(signed);
     let hash = match rules.event_id_format {
         EventIdFormatVersion::V2 => Base64::<Standard, _>::new(hash).encode(),
         _ => Base64::<UrlSafe, _>::new(hash).encode(),
     };
     format!("${hash}").try_into().map_err(malformed)
+}
+
+/// The ID that `server` gives its `draft` in room versions 1 and 2. It is a hash, so that no two of our events share one,
+/// even after a restore from a backup.
+pub(crate) fn new_id(draft: &Object, server: &ServerName) -> Result<String> {
+    let hash = Sha256::digest(bytes_without(draft, &["hashes", "signatures", "unsigned"])?);
+    Ok(format!("${}:{server}", Base64::<UrlSafe, _>::new(&hash[..24]).encode()))
 }
 
 /// Whether `event` is all that its hash stands for. It is an error to have no hash.

@@ -20,7 +20,7 @@ pub use self::{
 };
 use crate::{
     CREATE, JOIN_RULES, MEMBER, Membership, POWER_LEVELS, REDACTION, Slot,
-    pdu::{Pdu, domain, said},
+    pdu::{Pdu, domain, field, said},
 };
 
 pub const AUTHORISER: &str = "join_authorised_via_users_server";
@@ -155,6 +155,12 @@ pub fn check(pdu: &Pdu, events: &[&Pdu], rules: &AuthorizationRules) -> Ruling {
     require(key.is_none_or(|key| !key.starts_with('@') || key == sender), "the state key is another user's")?;
     match pdu.kind.as_str() {
         POWER_LEVELS => power::check(pdu, &own, &state),
+        REDACTION if rules.special_case_room_redaction => {
+            // As in Synapse, one that names no target passes. That is how a redaction looks once it is redacted itself.
+            let target = field::<String>(&pdu.json, "redacts");
+            let at_home = target.is_none_or(|target| domain(&target) == domain(pdu.id.as_str()));
+            require(own >= state.level_to("redact")? || at_home, "the sender lacks the power to redact that event")
+        }
         // The level decides only whether the redaction takes effect, but it must be readable.
         REDACTION => state.level_to("redact").map(drop),
         _ => Ok(()),

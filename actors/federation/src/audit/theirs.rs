@@ -27,6 +27,7 @@ impl Fetcher<'_> {
     pub(super) async fn latest(&self, member: &UserId) -> Result<BTreeSet<OwnedEventId>> {
         #[derive(Deserialize)]
         struct Template {
+            #[serde(deserialize_with = "weft_event::pdu::citation::ids")]
             prev_events: BTreeSet<OwnedEventId>,
         }
         let ask = prepare_leave_event::v1::Request::new(self.room.to_owned(), member.to_owned());
@@ -41,7 +42,7 @@ impl Fetcher<'_> {
         Ok(request(self.hs, self.origin, ask).await?.pdu_ids.into_iter().collect())
     }
 
-    /// The server's copy of `id`, if it gives one. It matches its ID, but its signatures are not checked.
+    /// The server's copy of `id`, if it gives one. It has that ID, but its signatures are not checked.
     pub(super) async fn copy_of(&self, id: &EventId) -> Result<Option<Pdu>> {
         let json = match request(self.hs, self.origin, get_event::v1::Request::new(id.to_owned())).await {
             Ok(answer) => answer.pdu,

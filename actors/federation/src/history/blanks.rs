@@ -42,7 +42,9 @@ impl Fetcher<'_> {
         for Checked { pdu, flaw } in
             verify_each(self.hs, copies, &self.rules, KEY_PATIENCE, BackoffUse::Routine).await?
         {
-            if let Some(blank) = events.iter_mut().find(|blank| flaw.is_none() && blank.id == pdu.id) {
+            if let Some(blank) = events.iter_mut().find(|blank| flaw.is_none() && blank.id == pdu.id)
+                && blank.is_form_of(&pdu, &self.rules)?
+            {
                 *blank = pdu;
             }
         }

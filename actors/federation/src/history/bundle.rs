@@ -116,11 +116,13 @@ impl Bundle {
                     continue;
                 };
                 let (needs, pdu) = (needs(&event, &self.rules), event.claims());
-                if pdu.room != self.room {
+                // Where an ID is no hash, only the event's signatures can show that it belongs to another room.
+                if pdu.room != self.room && !self.rules.event_format.require_event_id {
                     self.foreign.push(pdu.id.clone());
                     continue;
                 }
-                if index < stated {
+                let is_stated = index < stated && pdu.room == self.room;
+                if is_stated {
                     self.state.push(pdu.id.clone());
                     self.own.extend((pdu.kind == MEMBER && pdu.state_key == joiner).then(|| pdu.id.clone()));
                 }
@@ -128,7 +130,7 @@ impl Bundle {
                     id: pdu.id.clone(),
                     auth: pdu.auth_events.clone(),
                     rank: (pdu.kind != CREATE, pdu.depth),
-                    vital: index < stated && is_vital(&pdu.kind, pdu.state_key.as_deref()),
+                    vital: is_stated && is_vital(&pdu.kind, pdu.state_key.as_deref()),
                     needs,
                     json,
                 });
@@ -196,6 +198,8 @@ impl Bundle {
                 let mut sound = Vec::new();
                 for Checked { pdu, flaw } in checked {
                     match flaw {
+                        None if pdu.room != room.id => room.note_foreign(&pdu.id)?,
+                        Some(_) if pdu.room != room.id => {}
                         None => sound.push(pdu),
                         // If anything needs it, it is asked for again. Of a vital one, the room must know meanwhile.
                         Some(Flaw { blocker: Blocker::Forged, error })

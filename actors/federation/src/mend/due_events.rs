@@ -31,7 +31,7 @@ async fn other_copy(hs: &Arc<FederationLayer>, room: &RoomId, due: &DueEvent) ->
         let fetcher = Fetcher::new(hs, &server, room)?;
         let json = fetcher.event(due.id.clone()).await.ok().flatten();
         let event = json.and_then(|json| Unverified::parse_historic(&json, &fetcher.rules).ok());
-        let event = Vec::from_iter(event.filter(|event| event.claims().id == due.id));
+        let event = Vec::from_iter(event.filter(|event| event.claims().id == due.id && event.claims().room == room));
         if let Some(Checked { pdu, flaw: None }) = check_each(hs, event, &fetcher.rules, &Causes::new()).await?.pop() {
             return Ok(Some(pdu));
         }

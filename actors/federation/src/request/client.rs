@@ -130,15 +130,36 @@ pub async fn post<T: DeserializeOwned>(
     body: &impl Serialize,
     time: Duration,
 ) -> Result<T> {
-    let request = http::Request::post(path).header(header::CONTENT_TYPE, "application/json");
-    let mut request = request.body(serde_json::to_vec(body).map_err(Error::bad_json)?).map_err(Error::bad_json)?;
-    ServerSignatures::add(hs, server, &mut request)?;
+    let request = signed(hs, server, http::Request::post(path), body)?;
     let Ok(response) = hs.rt.clock.timeout(time, exchange(hs, server, request)).await else {
         // The pooled connections to this server may be dead too, so the next request dials afresh.
         hs.outbound.close_idle();
         return Err(PeerFault::Unreachable(format!("no answer came within {time:?}")).of(server));
     };
     serde_json::from_slice(response?.body()).map_err(|error| Error::bad_answer(server, error))
+}
+
+/// A signed `PUT` of JSON to an endpoint that ruma has no types for. It ignores any back-off.
+pub(super) async fn put<T: DeserializeOwned>(
+    hs: &FederationLayer,
+    server: &ServerName,
+    path: &str,
+    body: &impl Serialize,
+) -> Result<T> {
+    let body = exchange(hs, server, signed(hs, server, http::Request::put(path), body)?).await?.into_body();
+    let body = reserved_key::renamed(&body).map_or(body, Bytes::from);
+    serde_json::from_slice(&body).map_err(|error| Error::bad_answer(server, error))
+}
+
+fn signed(
+    hs: &FederationLayer,
+    server: &ServerName,
+    head: http::request::Builder,
+    body: &impl Serialize,
+) -> Result<http::Request<Vec<u8>>> {
+    let request = head.header(header::CONTENT_TYPE, "application/json");
+    let mut request = request.body(serde_json::to_vec(body).map_err(Error::bad_json)?).map_err(Error::bad_json)?;
+    ServerSignatures::add(hs, server, &mut request).map(|()| request)
 }
 
 async fn exchange(

@@ -10,7 +10,9 @@ use ruma::{
     },
 };
 use weft_event::{CREATE, Membership, Pdu, Unverified};
-use weft_federation::{Bundle, bridge_to_join, is_resident, request_now, verify_pdu};
+use weft_federation::{
+    Bundle, bridge_to_join, by_first_route, is_resident, needs_first_route, request_now, verify_pdu,
+};
 use weft_room::{Draft, Omission, OwnView, standing, whole_within};
 use weft_store::{Error, Result, version};
 
@@ -75,8 +77,14 @@ async fn join_through(
     let omit_members = !OwnView::open(hs, room)?.map_or(Ok(false), |view| view.has_whole_state())?;
     ask.omit_members = omit_members;
     retraction::note_attempt(hs, &join, &version, server, all).await?;
-    let mut answer = match request_now(hs, server, ask).await {
-        Ok(answer) => answer.room_state,
+    let answer = match request_now(hs, server, ask).await {
+        Err(error) if needs_first_route(&error, &join) => {
+            by_first_route(hs, server, "send_join", &join, &join.json).await
+        }
+        answer => answer.map(|answer| answer.room_state),
+    };
+    let mut answer = match answer {
+        Ok(answer) => answer,
         Err(error) => {
             if error.peer_refusal().is_some_and(|refusal| refusal.status.is_client_error()) {
                 retraction::forget_attempt(hs, &join).await?;
@@ -121,7 +129,10 @@ async fn enter(
     let core_state = Vec::from_iter(state.iter().filter(|id| core_ids.contains(id)).cloned());
     let is_create =
         |pdu: &&Pdu| pdu.kind == CREATE && pdu.state_key.as_deref() == Some("") && core_state.contains(&pdu.id);
-    if core.iter().find(is_create).and_then(|create| create.field("room_version")).as_ref() != Some(&version) {
+    // The oldest rooms name no version.
+    let version_of =
+        |create: &Pdu| create.said("room_version").map_or(Some(RoomVersionId::V1), |_| create.field("room_version"));
+    if core.iter().find(is_create).and_then(version_of).as_ref() != Some(&version) {
         return Err(Error::bad_answer(server, "its state has no create event of the room's version"));
     }
     let (trial, partial) = (join.clone(), omission.is_some());

@@ -2,14 +2,10 @@
 
 use std::sync::Arc;
 
-use ruma::{
-    OwnedEventId, OwnedServerName, RoomId, UserId,
-    api::federation::membership::{RawStrippedState, create_invite},
-    serde::JsonObject,
-};
+use ruma::{OwnedEventId, OwnedServerName, RoomId, UserId, serde::JsonObject};
 use weft_accounts::{account_data::check_invitable, profile};
 use weft_event::{MEMBER, Membership, Unverified};
-use weft_federation::{admit_endorsed, endorse, request_now, send_decided, send_event, verify_pdu};
+use weft_federation::{admit_endorsed, endorse, send_decided, send_event, verify_pdu};
 use weft_room::{Draft, OwnView, Room, RoomLayer, Roster, Sent, await_members, standing};
 use weft_store::{
     Error, Result,
@@ -256,10 +252,8 @@ pub async fn invite(hs: &Arc<ServiceLayer>, room: &RoomId, draft: Draft) -> Resu
     }
 
     let server = target.server_name();
-    let preview = preview.into_iter().map(RawStrippedState::Pdu).collect();
-    let ask = create_invite::v2::Request::new(room.to_owned(), pdu.id.clone(), version, pdu.json.clone(), preview);
-    let answer = request_now(hs, server, ask).await.map_err(|error| remote::not_the_users(server, error))?;
-    let signed = verify_pdu(hs, Unverified::parse(&answer.event, &rules)?, &rules).await?;
+    let answer = remote::send_invite(hs, server, version, &pdu, preview).await?;
+    let signed = verify_pdu(hs, Unverified::parse(&answer, &rules)?, &rules).await?;
     if signed.id != pdu.id || signed.content.get() != pdu.content.get() {
         return Err(Error::bad_answer(server, "it changed the invite"));
     }

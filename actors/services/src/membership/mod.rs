@@ -19,7 +19,7 @@ use weft_store::Result;
 
 pub use self::{
     local::{Moderation, draft, invite, join, knock, leave, moderate, resume_decline, resume_knock, set_state},
-    resident::{accept_invite, accept_join, accept_knock, accept_leave, incompatible, make_template},
+    resident::{accept_invite, accept_join, accept_knock, accept_leave, make_template},
     retraction::Retractions,
     third_party::{claim_third_party_invite, exchange_third_party_invite},
 };

@@ -1,4 +1,4 @@
-//! Handshakes with a server that is in a room: what they all share, and knocking and declining.
+//! Handshakes with a server that is in a room: what they all share, and inviting, knocking and declining.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,14 +6,18 @@ use ruma::{
     CanonicalJsonObject, OwnedRoomId, OwnedServerName, RoomId, RoomVersionId, ServerName, UserId,
     api::{
         error::ErrorCode,
-        federation::membership::{create_knock_event, create_leave_event, prepare_knock_event, prepare_leave_event},
+        federation::membership::{
+            RawStrippedState, create_invite, create_knock_event, create_leave_event, prepare_knock_event,
+            prepare_leave_event,
+        },
     },
 };
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
-use weft_event::{MEMBER, Membership, Pdu};
-use weft_federation::{is_unverifiable, request_now};
+use weft_event::{Citation, MEMBER, Membership, Pdu};
+use weft_federation::{by_first_route, is_unverifiable, needs_first_route, request_now};
 use weft_room::{DagPosition, Draft, OwnView, RoomLayer, Standing, standing};
-use weft_store::{Error, Result, db::Table, version};
+use weft_store::{Error, Result, db::Table, json::Json, version};
 
 use super::{preview, restricted::AUTHORISER};
 use crate::ServiceLayer;
@@ -162,9 +166,10 @@ pub(super) async fn decline(hs: &Arc<ServiceLayer>, room: &RoomId, standing: Sta
     let leave = match sent {
         Some(leave) => leave,
         None => {
-            let (room_id, after) = (Some(room.to_owned()), vec![standing.event_id.clone()]);
+            let rules = version::rules(&standing.version)?;
+            let (room_id, after) = (Some(room.to_owned()), vec![Citation::unhashed(standing.event_id.clone(), &rules)]);
             let position = DagPosition { room_id, prev_events: after.clone(), auth_events: after, depth: 1.into() };
-            hs.signer.sign_new_event(draft.into_object(position, hs.now_ms())?, &version::rules(&standing.version)?)?
+            hs.signer.sign_new_event(draft.into_object(position, hs.now_ms())?, &rules)?
         }
     };
     hs.room_or_new(room, Some(standing.version), move |room| {
@@ -201,7 +206,39 @@ pub(super) async fn make_leave(
 
 pub(super) async fn send_leave(hs: &Arc<ServiceLayer>, server: &ServerName, leave: &Pdu) -> Result<()> {
     let ask = create_leave_event::v2::Request::new(leave.room.clone(), leave.id.clone(), leave.json.clone());
-    request_now(hs, server, ask).await.map(drop)
+    match request_now(hs, server, ask).await {
+        Err(error) if needs_first_route(&error, leave) => {
+            by_first_route(hs, server, "send_leave", leave, &leave.json).await.map(|IgnoredAny| ())
+        }
+        answer => answer.map(drop),
+    }
+}
+
+/// Has the invitee's `server` sign `invite`, and gives what it sends back.
+pub(super) async fn send_invite(
+    hs: &Arc<ServiceLayer>,
+    server: &ServerName,
+    version: RoomVersionId,
+    invite: &Pdu,
+    preview: Vec<Box<RawValue>>,
+) -> Result<Box<RawValue>> {
+    #[derive(Deserialize)]
+    struct Answer {
+        event: Box<RawValue>,
+    }
+    let state = preview.iter().cloned().map(RawStrippedState::Pdu).collect();
+    let ask =
+        create_invite::v2::Request::new(invite.room.clone(), invite.id.clone(), version, invite.json.clone(), state);
+    let answer = match request_now(hs, server, ask).await {
+        Err(error) if needs_first_route(&error, invite) => {
+            let (mut event, preview) = (invite.fields()?, preview.iter().filter_map(|event| Json::parse(event)));
+            let unsigned = [("invite_room_state".to_owned(), Json::Array(preview.collect()))];
+            event.insert("unsigned".to_owned(), Json::Object(unsigned.into()));
+            by_first_route(hs, server, "invite", invite, &event).await.map(|Answer { event }| event)
+        }
+        answer => answer.map(|answer| answer.event),
+    };
+    answer.map_err(|error| not_the_users(server, error))
 }
 
 weft_store::catalog!(KNOCKED_THROUGH);

@@ -33,7 +33,7 @@ async fn resident_version(hs: &Arc<ServiceLayer>, origin: &ServerName, room: &Ro
     Ok(view.ok_or_else(|| Error::not_found("This server is not in that room."))?.version().clone())
 }
 
-pub fn incompatible(version: &RoomVersionId) -> Error {
+fn incompatible(version: &RoomVersionId) -> Error {
     Error::bad_request(
         ErrorCode::IncompatibleRoomVersion,
         format!("Room version {version} is not supported by both servers."),
@@ -181,19 +181,22 @@ pub async fn accept_knock(
     turn.await
 }
 
-/// Records an invite for a local user, and returns it with our signature.
+/// Records an invite for a local user, and returns it with our signature. One that names no `version` is of version 1 or 2,
+/// whose events look alike.
 pub async fn accept_invite(
     hs: &Arc<ServiceLayer>,
     origin: &ServerName,
     (room, id): (&RoomId, &EventId),
-    version: RoomVersionId,
+    version: Option<RoomVersionId>,
     json: &RawValue,
     state: &[RawStrippedState],
 ) -> Result<Box<RawValue>> {
+    let known = OwnView::open(hs, room)?.map(|view| view.version().clone());
+    let version = version.or(known.clone().filter(|known| *known == RoomVersionId::V2)).unwrap_or(RoomVersionId::V1);
     let rules = version::rules(&version).map_err(|_| incompatible(&version))?;
     check_acl(hs, origin, room)?;
     let (invite, invitee) = expected(origin, (room, id), &rules, json, Membership::Invite)?;
-    if OwnView::open(hs, room)?.is_some_and(|view| *view.version() != version) {
+    if known.is_some_and(|known| known != version) {
         return Err(Error::invalid_param("The room has another version than the invite says."));
     }
     let invite = verify_pdu(hs, invite, &rules).await?;

@@ -14,7 +14,7 @@ fn public_room(daemon: &Daemon) -> (User, String) {
 fn a_peer_joins_and_talks_in_every_room_version() {
     let (daemon, peer) = (Daemon::start(), Peer::start());
     let alice = daemon.register("alice");
-    for version in 3..=12 {
+    for version in 1..=12 {
         let id = alice.create_room(json!({"preset": "public_chat", "room_version": version.to_string()}));
         let mut room = peer.join(&daemon, &id, "bob");
         let question = alice.say(&id, "there?");

@@ -144,7 +144,7 @@ fn the_older_and_the_shorter_forms_of_the_handshakes_are_answered() {
     let partial = send("/v2/send_join", "make_join", "?omit_members=true").ok();
     assert!(partial["members_omitted"] == true && !has_bystander(&partial["state"]), "{partial}");
     assert_eq!(partial["servers_in_room"], json!([daemon.name]));
-    send("/v1/invite", "make_join", "").refused(400, "M_INCOMPATIBLE_ROOM_VERSION");
+    send("/v1/invite", "make_join", "").refused(400, "M_BAD_JSON");
 }
 
 #[test]

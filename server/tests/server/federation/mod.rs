@@ -5,6 +5,7 @@ mod backfill;
 mod checks_on_receipt;
 mod dead_servers;
 mod federation_reads;
+mod first_versions;
 mod fork_injection;
 mod gaps;
 mod handshakes;

@@ -31,7 +31,7 @@ fn two_servers_talk_and_one_catches_up_after_a_restart() {
 fn invites_are_accepted_rejected_and_withdrawn_in_every_room_version() {
     let (one, two) = (Daemon::start(), Daemon::start());
     let (alice, bob) = (one.register("alice"), two.register("bob"));
-    for version in 6..=12 {
+    for version in 1..=12 {
         let room = alice.create_room(json!({"room_version": version.to_string(), "name": "Plans", "invite": [bob.id]}));
         let invited = bob.sync(&Value::Null);
         let preview = invited["rooms"]["invite"][&room]["invite_state"]["events"].as_array().unwrap();

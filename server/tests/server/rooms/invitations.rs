@@ -85,7 +85,7 @@ fn a_user_who_blocks_invites_gets_no_new_one_and_is_shown_no_old_one() {
 }
 
 #[test]
-fn the_first_version_of_the_route_is_for_room_versions_that_are_not_supported() {
+fn the_first_version_of_the_route_takes_no_invite_of_a_later_room_version() {
     let (daemon, peer) = (Daemon::start(), Peer::start());
     let alice = daemon.register("alice");
     let event = json!({

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ruma::{EventId, state_res::auth_types_for_event};
 use serde_json::{Value, json, value::to_raw_value};
-use weft_oracle::State;
+use weft_oracle::{State, citations, cited_ids};
 use weft_store::version;
 
 use super::{Daemon, Event, Peer, encoded, peer::now_ms};
@@ -47,8 +47,8 @@ impl PeerRoom<'_> {
     pub fn learn(&mut self, id: &str) -> Value {
         if !self.events.contains_key(id) {
             let pdu = self.peer.get(self.daemon, &format!("/v1/event/{}", encoded(id))).ok()["pdus"][0].take();
-            for parent in strings(&pdu["prev_events"]) {
-                self.learn(&parent);
+            for parent in cited_ids(&pdu["prev_events"]) {
+                self.learn(parent);
             }
             assert_eq!(self.remember(pdu), id);
         }
@@ -76,11 +76,13 @@ impl PeerRoom<'_> {
     pub fn event(&mut self, parents: &[&str], fields: Value) -> Event {
         let state = self.state(parents);
         let deepest = parents.iter().filter_map(|parent| self.events[*parent]["depth"].as_u64()).max().unwrap();
+        let rules = version::rules(&self.version.parse().unwrap()).unwrap();
+        let in_pairs = rules.event_format.require_event_id;
         let mut event = json!({
             "room_id": self.id,
             "sender": self.user,
             "origin_server_ts": now_ms(),
-            "prev_events": parents,
+            "prev_events": citations(parents, in_pairs),
             "depth": deepest + 1,
         });
         event.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
@@ -90,10 +92,10 @@ impl PeerRoom<'_> {
                 event["sender"].as_str().unwrap().try_into().unwrap(),
                 event["state_key"].as_str(),
                 &to_raw_value(&event["content"]).unwrap(),
-                &version::rules(&self.version.parse().unwrap()).unwrap().authorization,
+                &rules.authorization,
             );
             let cited = slots.unwrap().into_iter().filter_map(|(kind, key)| state.get(&(kind.to_string(), key)));
-            event["auth_events"] = json!(cited.collect::<Vec<_>>());
+            event["auth_events"] = citations(cited, in_pairs);
         }
         let event = self.peer.sign(&self.version, event);
         self.remember(event.json.clone());

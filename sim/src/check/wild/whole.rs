@@ -45,8 +45,8 @@ async fn partial_join(stage: &Stage, room: &Room, person: Person) -> anyhow::Res
 async fn is_completable(stage: &Stage, room: &Room, server: usize, join: &str) -> anyhow::Result<bool> {
     let held = audit(stage, server, &format!("/v1/event/{}", encoded(join))).await?.unwrap_or_default();
     let signer = stage.cluster.machines[server].signer()?;
-    let parents = items(&held["pdus"][0]["prev_events"]);
-    for id in parents.iter().filter(|_| parents.len() == 1).filter_map(Value::as_str).chain([join]) {
+    let parents = Vec::from_iter(weft_oracle::cited_ids(&held["pdus"][0]["prev_events"]));
+    for id in parents.iter().filter(|_| parents.len() == 1).copied().chain([join]) {
         for anchor in &room.anchors {
             if stage.cluster.client.ask(&signer, anchor.server, &state_path(room, id), &Value::Null).await?.status
                 == 200

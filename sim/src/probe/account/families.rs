@@ -20,7 +20,7 @@ pub(super) struct Family {
 const CREATE: Maker = |it| P::Create {
     user: it.user(),
     room: it.room(),
-    version: it.pick(&[12, 12, 12, 11, 10, 6, 3, 2]),
+    version: it.pick(&[12, 12, 12, 11, 10, 6, 3, 2, 1, 13]),
     public: it.chance(0.7),
     space: it.chance(0.2),
     alias: it.maybe(0.2, Alias::ALL),
@@ -57,7 +57,12 @@ pub(super) const BASE: Family = Family {
         (2, |it| P::Leave { user: it.user(), room: it.room() }),
         (3, SAY),
         (1, |it| P::Set { user: it.user(), room: it.room(), what: it.pick(Setting::ALL) }),
-        (1, |it| P::Upgrade { user: it.user(), room: it.room(), to: it.room(), version: it.pick(&[12, 12, 11, 9, 1]) }),
+        (1, |it| P::Upgrade {
+            user: it.user(),
+            room: it.room(),
+            to: it.room(),
+            version: it.pick(&[12, 12, 11, 9, 1, 13]),
+        }),
         (1, |it| P::Restart { server: it.below(2), away: it.chance(0.4), closed: it.chance(0.5) }),
         (1, |it| P::Wait { seconds: it.pick(&[2, 2, 12, 12, 30]) }),
     ],

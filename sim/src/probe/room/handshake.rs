@@ -50,7 +50,7 @@ impl Lab {
             } else {
                 act.sender.clone()
             };
-            let version = if flaw == Flaw::WrongVersion { 1 } else { model.version };
+            let version = if flaw == Flaw::WrongVersion { model.version % 12 + 1 } else { model.version };
             let path = format!("/v1/make_{verb}/{}/{}?ver={version}", encoded(&model.id), encoded(&user));
             let mut reply = self.cluster.client.ask(&peer.signer, server, &path, &Value::Null).await?;
             let statuses: &[u16] = match flaw {

@@ -10,6 +10,7 @@ use anyhow::Context;
 use http::StatusCode;
 use serde_json::{Value, json};
 use weft_event::Signer;
+use weft_oracle::cited_ids;
 
 use crate::{
     check,
@@ -80,14 +81,14 @@ impl Peer {
     /// What `from` lead to through `field`, the nearest first, and not past `known`.
     fn behind(&self, from: &[Value], field: &str, known: &[Value]) -> Vec<Value> {
         let shelf = self.shelf.borrow();
-        let cited = |id: &Value| id.as_str().and_then(|id| shelf.get(id)).map_or(&[][..], |pdu| items(&pdu[field]));
+        let cited = |id: &str| shelf.get(id).into_iter().flat_map(|pdu| cited_ids(&pdu[field]));
         let (mut queue, mut seen, mut found) =
-            (VecDeque::from_iter(from.iter().flat_map(cited)), Vec::new(), Vec::new());
+            (VecDeque::from_iter(from.iter().filter_map(Value::as_str).flat_map(cited)), Vec::new(), Vec::new());
         while let Some(id) = queue.pop_front() {
-            if !known.contains(id) && !seen.contains(&id) {
+            if !known.contains(&json!(id)) && !seen.contains(&id) {
                 seen.push(id);
                 queue.extend(cited(id));
-                found.extend(id.as_str().and_then(|id| shelf.get(id)).cloned());
+                found.extend(shelf.get(id).cloned());
             }
         }
         found

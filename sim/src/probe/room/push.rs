@@ -113,7 +113,7 @@ impl Lab {
                 let (field, value) = match kind % 6 {
                     0 => ("depth", json!("1")),
                     1 => ("type", json!("t".repeat(256))),
-                    2 => ("event_id", json!("$own:rogue.test")),
+                    2 => ("event_id", json!(if version < 3 { "$of-no-server" } else { "$own:rogue.test" })),
                     3 => ("prev_events", json!(vec![&event["prev_events"][0]; 21])),
                     4 => ("auth_events", json!(vec![&event["auth_events"][0]; 11])),
                     _ => ("state_key", Value::Null),

@@ -3,6 +3,8 @@
 //! An event's ID vouches for its parents, whoever signed it. So until it is taken in, the state after it is taken to be
 //! the state before it, as if it were rejected. That is exact for a message. For state, it is put right by a rework, and
 //! is never done for what a room must not be shown without.
+//!
+//! In room versions 1 and 2 the parents are only the word of the peer that gave the copy, so a rework follows a message too.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ruma::{EventId, OwnedEventId, OwnedServerName, RoomId, UserId};
 use serde::{Deserialize, Serialize};
-use weft_event::{MEMBER, Membership, Pdu, Slot, pdu::field};
+use weft_event::{MEMBER, Membership, Pdu, Slot};
 use weft_store::{
     Error, Result,
     db::{Notice, Stamped, Table},
@@ -98,7 +98,7 @@ impl RoomData<'_> {
                     awaited.extend(CLAIMS.of(self.id).get(self.read, event)?.into_iter().flat_map(|it| it.lacking));
                 }
                 Some((_, false, stored)) => {
-                    stack.extend(field::<Vec<OwnedEventId>>(&stored.raw()?, "prev_events").unwrap_or_default());
+                    stack.extend(stored.parents()?);
                 }
                 None => {
                     stack.extend(self.passable(&id)?.unwrap_or_default());

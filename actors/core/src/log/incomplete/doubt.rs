@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 
 use ruma::{EventId, RoomId, room_version_rules::RoomVersionRules};
 use serde::{Deserialize, Serialize};
-use weft_event::Membership;
-use weft_store::{Result, db::Table, json::loosely};
+use weft_event::{Membership, pdu::citation};
+use weft_store::{Result, db::Table};
 
 use super::{KEYLESS, Waiting, claims::LONGEST_WALK};
 use crate::log::{
@@ -111,9 +111,7 @@ impl RoomData<'_> {
         if later.is_empty() {
             return Ok(false);
         }
-        let json = loosely(json);
-        for id in json["auth_events"].as_array().into_iter().flatten() {
-            let Some(id) = id.as_str().and_then(|id| <&EventId>::try_from(id).ok()) else { continue };
+        for id in &citation::ids_in(json, "auth_events") {
             if let Some((event, cited)) = self.find(id)? {
                 for state in &later {
                     let holder = self.lookup(*state, &cited.kind, cited.state_key.as_deref().unwrap_or_default())?;

@@ -23,6 +23,7 @@ mod outgrown;
 mod queues;
 mod review;
 mod rework;
+mod rival_copies;
 mod strays;
 mod tally;
 mod verdict;

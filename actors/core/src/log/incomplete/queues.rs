@@ -61,7 +61,9 @@ impl Room<'_> {
 
     /// Has `id` stored beside the log, because another event needs it. What keeps it out of the log need not prevent that.
     pub(super) fn store_ahead(&mut self, id: &EventId) -> Result<()> {
-        let is_stalled = self.waiting(id)?.is_some_and(|row| row.is_for_log() && row.stalled_on().is_some());
+        // Events whose IDs are no hashes can cite each other in a circle, and would queue each other without end.
+        let row = self.waiting(id)?.filter(|row| self.ids_are_hashes() || !row.lacks_auth_event());
+        let is_stalled = row.is_some_and(|row| row.is_for_log() && row.stalled_on().is_some());
         if is_stalled { self.requeue(id, |_| Queue::Store) } else { Ok(()) }
     }
 

@@ -33,6 +33,7 @@ impl StoredEvent {
     pub fn parents(&self) -> Result<Vec<OwnedEventId>> {
         #[derive(Deserialize)]
         struct Linked {
+            #[serde(deserialize_with = "weft_event::pdu::citation::ids")]
             prev_events: Vec<OwnedEventId>,
         }
         serde_json::from_str(&self.json).map(|Linked { prev_events }| prev_events).map_err(Error::invariant)

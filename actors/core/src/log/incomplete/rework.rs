@@ -69,7 +69,8 @@ impl Room<'_> {
         }
         match order {
             Some(_) if weft_store::plants::planted!("wild_late_state_not_reworked") => {}
-            Some(order) if old.is_none() && (new.claimed || new.after != new.before) => {
+            // Unless its ID vouched for them, it may have other parents than those by which its children were judged.
+            Some(order) if old.is_none() && (new.claimed || new.after != new.before || !self.ids_are_hashes()) => {
                 self.start_rework(order + 1, false)
             }
             None if !new.claimed && old.is_none_or(|old| old.claimed) => drop(self.take_turn(&pdu.id)),

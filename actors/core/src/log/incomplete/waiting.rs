@@ -82,8 +82,8 @@ impl Queue {
     }
 }
 
-/// What an event's ID vouches for, whoever signed it.
-#[derive(Clone, Serialize, Deserialize)]
+/// What an event's ID vouches for, whoever signed it. In room versions 1 and 2 it is only what the waiting copy says.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Skeleton {
     pub parents: Vec<OwnedEventId>,
     pub depth: u64,
@@ -92,6 +92,15 @@ pub struct Skeleton {
 }
 
 impl Skeleton {
+    pub(super) fn of(pdu: &Pdu) -> Self {
+        Self {
+            parents: pdu.prev_events.clone(),
+            depth: pdu.depth,
+            slot: pdu.state_key.clone().map(|key| (pdu.kind.clone(), key)),
+            membership: pdu.membership().map(|(_, membership)| membership),
+        }
+    }
+
     pub fn is_vital(&self) -> bool {
         self.slot.as_ref().is_some_and(|(kind, key)| is_vital(kind, Some(key)))
     }
@@ -219,6 +228,10 @@ impl Room<'_> {
                 self.stop_awaiting(id, &old);
                 WAITING.of(self.id).delete(self.txn, id);
             }
+            if let Some(new) = new.filter(|new| old.skeleton.is_some() && old.skeleton != new.skeleton) {
+                self.stop_awaiting(id, &old);
+                self.await_slot(id, new);
+            }
         }
         let Some(new) = new else { return Ok(()) };
         WAITING.of(self.id).put(self.txn, id, new);
@@ -285,6 +298,11 @@ impl Room<'_> {
     /// Keeps `pdu`, which came from `source` until `blocker` is out of the way. It need be verified only if that
     /// is another event.
     pub fn keep(&mut self, pdu: &Pdu, source: &ServerName, role: Role, blocker: &Blocker) -> Result<()> {
+        if self.is_id_taken(pdu)? {
+            return Ok(());
+        }
+        let rival = self.contradicted_copy(pdu, blocker)?;
+        let pdu = rival.as_ref().unwrap_or(pdu);
         let is_stalled = role != Role::Outlier && matches!(blocker, Blocker::Event(_));
         // What keeps it out of the log need not keep a state from naming it, or another event from citing it.
         if is_stalled && pdu.state_key.is_some() && matches!(self.cited_auth(pdu)?, Ok((_, Ok(())))) {
@@ -301,6 +319,7 @@ impl Room<'_> {
         }
         // An unverified copy does not displace one that may be sound, unless it only adds the content.
         let spared = copy.is_some_and(|old| match blocker {
+            _ if rival.is_some() => true,
             Blocker::Forged => true,
             Blocker::Key { .. } => old.waits_for != Queue::Retry.name() && !adds_content(old, pdu),
             Blocker::Event(_) | Blocker::History => false,
@@ -323,12 +342,7 @@ impl Room<'_> {
         if role > row.role || row.source.is_none() {
             (row.role, row.source) = (role.max(row.role), Some(source.to_owned()));
         }
-        row.skeleton = Some(Skeleton {
-            parents: pdu.prev_events.clone(),
-            depth: pdu.depth,
-            slot: pdu.state_key.clone().map(|key| (pdu.kind.clone(), key)),
-            membership: pdu.membership().map(|(_, membership)| membership),
-        });
+        row.skeleton = Some(Skeleton::of(pdu));
         row
     }
 

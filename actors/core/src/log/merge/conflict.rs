@@ -29,14 +29,7 @@ impl<'a> Conflict<'a> {
     }
 
     pub fn without_auth_difference(graph: &'a Graph<'a>, states: &'a [StateId]) -> Result<Self> {
-        let mut slots = BTreeMap::new();
-        for (index, state) in states.iter().enumerate().skip(1) {
-            let changes = graph.data.diff(states[0], *state)?;
-            graph.spend(changes.len())?;
-            for change in changes {
-                slots.entry(change.slot).or_insert_with(|| vec![change.old; states.len()])[index] = change.new;
-            }
-        }
+        let slots = graph.differing_slots(states)?;
         let mut events = slots.values().flatten().flatten().map(|entry| entry.event).collect();
         if graph.resolution_rules()?.consider_conflicted_state_subgraph {
             events = graph.subgraph(&events)?;

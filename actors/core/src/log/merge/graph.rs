@@ -17,6 +17,7 @@ use crate::log::{
     record::{
         data::RoomData,
         event::{EventNo, StoredEvent},
+        state::{Entry, StateId},
         tables::{CITED_BY, CREATE_EVENT},
     },
     turn::Room,
@@ -94,6 +95,19 @@ impl<'a> Graph<'a> {
 
     pub fn number(&self, id: &EventId) -> Result<Option<EventNo>> {
         self.numbers.borrow().get(id).map_or_else(|| self.data.number(id), |event| Ok(Some(*event)))
+    }
+
+    /// The slots that `states` disagree on, with what each state holds there.
+    pub fn differing_slots(&self, states: &[StateId]) -> Result<BTreeMap<Slot, Vec<Option<Entry>>>> {
+        let mut slots = BTreeMap::new();
+        for (index, state) in states.iter().enumerate().skip(1) {
+            let changes = self.data.diff(states[0], *state)?;
+            self.spend(changes.len())?;
+            for change in changes {
+                slots.entry(change.slot).or_insert_with(|| vec![change.old; states.len()])[index] = change.new;
+            }
+        }
+        Ok(slots)
     }
 
     /// The newest state event before `before` that cites `event` for authorization.

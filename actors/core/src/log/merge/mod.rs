@@ -2,6 +2,7 @@
 //!
 //! There are four paths, and each gives what full state resolution gives. `docs/evidence/correctness.md` has the argument.
 
+mod by_depth;
 mod conflict;
 mod disjoint;
 mod graph;
@@ -9,6 +10,7 @@ mod overflow;
 mod replay;
 mod resolver;
 mod rush;
+mod step;
 mod walk;
 
 use std::collections::BTreeMap;
@@ -16,11 +18,12 @@ use std::collections::BTreeMap;
 use weft_event::Slot;
 use weft_store::{Result, metrics::MergeCase};
 
-use self::{conflict::Conflict, graph::Graph, rush::Rush};
+use self::{by_depth::ByDepth, conflict::Conflict, graph::Graph, rush::Rush};
 pub use self::{
     graph::Vertices,
     overflow::{Attempt, Patience},
-    replay::{Rank, Step, replay},
+    resolver::replay,
+    step::{Rank, Step},
 };
 use super::{
     record::{
@@ -107,7 +110,8 @@ impl Room<'_> {
         if let Some(merged) = self.cache.merges.answers.get(&states) {
             return Ok(Some(*merged));
         }
-        for rush in [self.cache.merges.rush.take(), (states.len() >= WIDE).then(Rush::default)].into_iter().flatten() {
+        let may_be_rush = states.len() >= WIDE && self.rules.state_res.v2_rules().is_some();
+        for rush in [self.cache.merges.rush.take(), may_be_rush.then(Rush::default)].into_iter().flatten() {
             if let Some(merged) = self.merge_as_rush(rush, tips)? {
                 self.cache.merges.remember(states, merged);
                 return Ok(Some(merged));
@@ -156,6 +160,9 @@ impl Room<'_> {
 fn shortcut(graph: &Graph<'_>, tips: &[Tip], states: &[StateId], window: usize) -> Result<Option<(MergeCase, Writes)>> {
     if graph.is_deeper(tips, window)? {
         return Ok(None);
+    }
+    if graph.resolves_by_depth() {
+        return Ok(Some(ByDepth::run(graph, states)?.into_answer()));
     }
     let conflict = Conflict::new(graph, states)?;
     if let Some(writes) = conflict.disjoint_writes()?

@@ -1,44 +1,22 @@
-//! The heart of state resolution: putting the conflicted events in order, and keeping each that passes its check.
+//! State resolution from room version 2 on: putting the conflicted events in order, and keeping each that passes its check.
 
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
 };
 
-use ruma::room_version_rules::RoomVersionRules;
 use weft_event::{
     CREATE, JOIN_RULES, MEMBER, Membership, POWER_LEVELS, Pdu, Slot,
     rules::{Level, State},
 };
 use weft_store::Result;
 
-use super::{conflict::Conflict, graph::Graph};
-use crate::log::record::{data::RoomData, event::EventNo, state::StateId, tables::CREATE_EVENT};
-
-/// What places an event in the order of replay, ahead of its timestamp and its ID.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Rank {
-    /// The first pass, by its sender's power level.
-    Power(i64),
-    /// The second pass, by how far along the resolved power levels' history the ones that it cites are.
-    Mainline(usize),
-}
-
-pub struct Step {
-    pub event: EventNo,
-    pub rank: Rank,
-    /// The rule that refused it.
-    pub refusal: Option<String>,
-    /// What its check read that it does not cite.
-    pub unforeseen: Vec<EventNo>,
-}
-
-/// The events that resolving `states` tries in `slot`, in order.
-pub fn replay(data: RoomData<'_>, rules: &RoomVersionRules, states: &[StateId], slot: &Slot) -> Result<Vec<Step>> {
-    let graph = Graph::new(data, rules, usize::MAX);
-    let steps = Replay::run(&Conflict::new(&graph, states)?)?.steps;
-    Ok(steps.into_iter().filter(|(of, _)| of == slot).map(|(_, step)| step).collect())
-}
+use super::{
+    conflict::Conflict,
+    graph::Graph,
+    step::{Rank, Step},
+};
+use crate::log::record::{event::EventNo, tables::CREATE_EVENT};
 
 /// Whether `pdu` can take a right from someone else. Resolution settles such events first.
 pub(super) fn is_power_event(pdu: &Pdu) -> bool {
@@ -57,7 +35,7 @@ pub(super) struct Replay<'a> {
     graph: &'a Graph<'a>,
     /// The last event that passed in each slot.
     pub written: BTreeMap<Slot, EventNo>,
-    steps: Vec<(Slot, Step)>,
+    pub steps: Vec<(Slot, Step)>,
 }
 
 impl<'a> Replay<'a> {

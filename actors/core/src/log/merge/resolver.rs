@@ -2,11 +2,25 @@
 
 use std::collections::BTreeSet;
 
-use ruma::room_version_rules::{StateResolutionV2Rules, StateResolutionVersion};
+use ruma::room_version_rules::{RoomVersionRules, StateResolutionV2Rules, StateResolutionVersion};
+use weft_event::Slot;
 use weft_store::{Error, Result};
 
-use super::{Writes, conflict::Conflict, graph::Graph, replay::Replay};
-use crate::log::record::state::{Entry, Part, StateId};
+use super::{Writes, by_depth::ByDepth, conflict::Conflict, graph::Graph, replay::Replay, step::Step};
+use crate::log::record::{
+    data::RoomData,
+    state::{Entry, Part, StateId},
+};
+
+/// The events that resolving `states` tries in `slot`, in order. The last that is not refused wins.
+pub fn replay(data: RoomData<'_>, rules: &RoomVersionRules, states: &[StateId], slot: &Slot) -> Result<Vec<Step>> {
+    let graph = Graph::new(data, rules, usize::MAX);
+    if graph.resolves_by_depth() {
+        return Ok(ByDepth::run(&graph, states)?.steps.remove(slot).unwrap_or_default());
+    }
+    let steps = Replay::run(&Conflict::new(&graph, states)?)?.steps;
+    Ok(steps.into_iter().filter(|(of, _)| of == slot).map(|(_, step)| step).collect())
+}
 
 impl Conflict<'_> {
     /// Case 3. The replay looks at the agreed state only in the slots that the replayed events read or write.
@@ -27,6 +41,10 @@ impl Conflict<'_> {
 }
 
 impl Graph<'_> {
+    pub fn resolves_by_depth(&self) -> bool {
+        self.rules.state_res == StateResolutionVersion::V1
+    }
+
     pub fn resolution_rules(&self) -> Result<&StateResolutionV2Rules> {
         match &self.rules.state_res {
             StateResolutionVersion::V2(rules) => Ok(rules),
@@ -36,6 +54,9 @@ impl Graph<'_> {
 
     /// Full resolution, which costs what the states and their auth chains hold.
     pub fn resolve_in_full(&self, states: &[StateId]) -> Result<Writes> {
+        if self.resolves_by_depth() {
+            return Ok(ByDepth::run(self, states)?.into_answer().1);
+        }
         let (mut in_any, mut in_all) = (BTreeSet::new(), None::<BTreeSet<_>>);
         for state in states {
             let entries = self.data.entries(*state, Part::All)?;

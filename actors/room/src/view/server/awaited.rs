@@ -12,7 +12,10 @@ use weft_core::log::{
     incomplete::{AWAITED, WAITING, incomplete_rooms},
     record::{data::RoomData, event::EventNo},
 };
-use weft_event::{MEMBER, Membership, pdu::field};
+use weft_event::{
+    MEMBER, Membership,
+    pdu::{citation, field},
+};
 use weft_store::{Error, Result};
 
 type Awaited = StateAt<(OwnedEventId, Box<RawValue>)>;
@@ -83,7 +86,7 @@ impl ServerView<'_> {
             // takes the place of what we have verified, and never that of a ban.
             let own = slot.0 == MEMBER && field::<String>(&json, "sender").as_ref() == Some(&slot.1);
             if held.is_none_or(|(was, held)| held < depth && (verified || own && was != Some(Membership::Ban))) {
-                stack.extend(field::<Vec<OwnedEventId>>(&json, "auth_events").unwrap_or_default());
+                stack.extend(citation::ids_in(json.get(), "auth_events"));
                 awaited.state.push((id, json));
                 taken.insert(slot);
             }
@@ -96,7 +99,7 @@ impl ServerView<'_> {
             }
             cited.extend(data.number(&id)?);
             if let Some(json) = self.awaited_json(&id)? {
-                stack.extend(field::<Vec<OwnedEventId>>(&json, "auth_events").unwrap_or_default());
+                stack.extend(citation::ids_in(json.get(), "auth_events"));
                 awaited.auth_chain.push((id, json));
             }
         }
