@@ -16,6 +16,7 @@ pub mod import;
 pub mod incomplete;
 pub mod index;
 pub mod merge;
+mod namesake;
 pub mod ordering;
 pub mod orphans;
 pub mod policy;
