@@ -54,6 +54,15 @@ impl Entry {
         if self.redacted_by.is_some() { &EMPTY } else { &self.pdu["content"] }
     }
 
+    /// A client finds a redaction's target in its content, in every room version.
+    fn shown_content(&self) -> Value {
+        let mut content = self.content().clone();
+        if let Some(target) = self.redacts().filter(|_| self.redacted_by.is_none()) {
+            content["redacts"] = target.into();
+        }
+        content
+    }
+
     fn redacts(&self) -> Option<&str> {
         let target = self.pdu["redacts"].as_str().or(self.pdu["content"]["redacts"].as_str());
         target.filter(|_| self.text("type") == REDACTION)

@@ -84,7 +84,7 @@ impl Model {
             entry.pdu["state_key"].as_str().and_then(|key| self.holder(&entry.before, entry.text("type"), key));
         json!({
             "event_id": entry.id, "type": entry.pdu["type"], "sender": entry.pdu["sender"],
-            "state_key": entry.pdu["state_key"], "content": entry.content(),
+            "state_key": entry.pdu["state_key"], "content": entry.shown_content(),
             "prev_content": replaced.map(|replaced| self.events[replaced].content()),
             "prev_sender": replaced.map(|replaced| self.events[replaced].text("sender")),
             "replaces_state": replaced.map(|replaced| &self.events[replaced].id),

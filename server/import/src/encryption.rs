@@ -23,6 +23,7 @@ const OF_A_DEVICE: &str = "EXISTS (SELECT 1 FROM devices d WHERE d.user_id = k.u
 pub fn import(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<()> {
     keys(run, db)?;
     backups(run, db)?;
+    copies(run, db)?;
     changes(run, db)?;
 
     let told = db.number("SELECT MIN(COALESCE(to_device_stream_id, 0)) FROM application_services_state", &[])?;
@@ -65,7 +66,6 @@ fn keys(run: &mut Run<'_>, db: &mut Db) -> Result<()> {
         })?;
     }
 
-    // The table also has the keys of other servers' users, which are fetched again.
     let sql = "SELECT user_id, keytype, keydata FROM e2e_cross_signing_keys k
         WHERE user_id IN (SELECT name FROM users) ORDER BY 1, 2, stream_id";
     run.rows(db, Stage { what: "cross-signing keys", named_by: 2, sql }, |run, row: (OwnedUserId, String, Key)| {
@@ -108,6 +108,35 @@ fn backups(run: &mut Run<'_>, db: &mut Db) -> Result<()> {
         });
         Ok(backup::import::key(&mut run.txn, &user, number, (&room, &id), &Raw::new(&key)?.cast_unchecked())?)
     })
+}
+
+fn copies(run: &mut Run<'_>, db: &mut Db) -> Result<()> {
+    let [master, self_signing] = ["master", "self_signing"].map(|usage| {
+        format!("(SELECT keydata FROM e2e_cross_signing_keys k WHERE k.user_id = e.user_id AND keytype = '{usage}' ORDER BY k.stream_id DESC LIMIT 1)")
+    });
+    let sql = format!(
+        "SELECT user_id, stream_id, {master}, {self_signing},
+            EXISTS (SELECT 1 FROM device_lists_remote_resync r WHERE r.user_id = e.user_id)
+                OR EXISTS (SELECT 1 FROM device_lists_remote_pending p WHERE p.user_id = e.user_id)
+        FROM device_lists_remote_extremeties e WHERE NOT EXISTS (SELECT 1 FROM users WHERE name = user_id) ORDER BY 1"
+    );
+    type List = (OwnedUserId, String, Option<Key>, Option<Key>, bool);
+    run.rows(db, Stage { what: "device lists of other servers' users", named_by: 1, sql: &sql }, |run, row: List| {
+        let (user, stream, master, self_signing, stale) = row;
+        let [master, self_signing] = [&master, &self_signing].map(|key| key.as_ref().map(|key| &*key.0));
+        // Synapse keeps whatever a server has sent. With no number, any update has the list fetched again.
+        let copy = import::remote::Copy { stream: stream.parse().unwrap_or(0), stale, master, self_signing };
+        Ok(import::remote::list(&mut run.txn, &user, copy, (run.boundary, run.now_ms))?)
+    })?;
+
+    let sql = "SELECT user_id, device_id, content FROM device_lists_remote_cache c
+        WHERE EXISTS (SELECT 1 FROM device_lists_remote_extremeties e WHERE e.user_id = c.user_id) ORDER BY 1, 2";
+    type Device = (OwnedUserId, OwnedDeviceId, String);
+    run.rows(
+        db,
+        Stage { what: "devices of other servers' users", named_by: 2, sql },
+        |run, (user, id, json): Device| Ok(import::remote::device(&mut run.txn, &user, &id, &json)?),
+    )
 }
 
 fn changes(run: &mut Run<'_>, db: &mut Db) -> Result<()> {

@@ -19,6 +19,7 @@ pub const CORE: &[&str] = &[
 const OFFLINE: &[&str] = &[
     "actors/accounts/src/e2ee/backup/import.rs",
     "actors/accounts/src/e2ee/import.rs",
+    "actors/accounts/src/e2ee/remote/import.rs",
     "actors/accounts/src/user/import.rs",
     "actors/core/src/inspect",
     "actors/core/src/log/import",

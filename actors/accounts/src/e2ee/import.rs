@@ -10,7 +10,6 @@ use weft_store::{
     db::{Global, Seq, Txn},
 };
 
-pub use super::one_time_keys::import as one_time_key;
 use super::{
     announcer::STREAM,
     cross_signing::{MASTER, SIGNING_KEYS, VOUCHED},
@@ -19,6 +18,7 @@ use super::{
     inboxes::INBOX,
     signed::Signed,
 };
+pub use super::{one_time_keys::import as one_time_key, remote::import as remote};
 use crate::service_queue::OweServices;
 
 pub fn device_keys(txn: &mut Txn, user: &UserId, device: &DeviceId, json: &RawValue) -> Result<()> {

@@ -228,6 +228,14 @@ impl RoomView<'_> {
         Ok(last)
     }
 
+    /// Where the part of the log ends that was imported from Synapse.
+    pub fn imported_end(&self) -> Result<LogPos> {
+        if weft_store::imported::boundary(&self.reader)?.is_none() {
+            return Ok(LogPos::START);
+        }
+        weft_core::log::import::place_after(&self.reader, &self.id, (i64::MAX, i64::MAX))
+    }
+
     /// Walks `range` backwards, and takes one from `allowance` for each entry.
     pub fn notifiable_events<F>(
         &self,

@@ -14,7 +14,7 @@ use weft_core::log::{
     },
 };
 use weft_event::Membership;
-use weft_store::{Error, Result, db::Reader};
+use weft_store::{Error, Result, db::Reader, json::Json};
 
 use super::{RoomView, Viewer, bundle::Bundle, visibility::AccessMemo};
 
@@ -76,6 +76,14 @@ pub(super) struct Renderer<'a> {
     now_ms: u64,
 }
 
+/// Before room version 11 a redaction names its target beside its content, and newer clients look for it inside.
+fn shown_content(event: &StoredEvent) -> Result<Cow<'_, str>> {
+    let Some(target) = &event.redacts else { return Ok(event.content_text().into()) };
+    let mut content = Json::parse(event.content()?).and_then(Json::into_object).unwrap_or_default();
+    content.insert("redacts".to_owned(), Json::String(target.to_string()));
+    serde_json::to_string(&content).map(Cow::Owned).map_err(Error::invariant)
+}
+
 impl<'a> Renderer<'a> {
     /// For whole events with nothing bundled.
     pub fn plain(data: RoomData<'a>, viewer: &'a Viewer, now_ms: u64) -> Self {
@@ -123,14 +131,15 @@ impl<'a> Renderer<'a> {
             rendered.unsigned.prev_content = Some(replaced.content()?);
             rendered.unsigned.prev_sender = Some(&replaced.sender);
         }
-        if let Some(redaction) = &redaction {
-            rendered.unsigned.redacted_because =
-                Some(Box::new(ClientEvent { content: Some(redaction.content()?), ..self.bare(redaction) }));
+        let reason = redaction.as_deref().map(shown_content).transpose()?;
+        if let Some((redaction, reason)) = redaction.as_ref().zip(reason.as_ref()) {
+            let content = Some(serde_json::from_str(reason).map_err(Error::invariant)?);
+            rendered.unsigned.redacted_because = Some(Box::new(ClientEvent { content, ..self.bare(redaction) }));
         }
         let mut json = Vec::with_capacity(event.content_text().len() + USUAL_FRAME_BYTES);
         serde_json::to_writer(&mut json, &rendered).map_err(Error::invariant)?;
         json.pop();
-        [r#","content":"#, event.content_text(), "}"].iter().for_each(|part| json.extend(part.as_bytes()));
+        [r#","content":"#, &shown_content(event)?, "}"].iter().for_each(|part| json.extend(part.as_bytes()));
         self.viewer.allowance.spend(json.len())?;
         Raw::from_json_string(String::from_utf8(json).map_err(Error::invariant)?).map_err(Error::invariant)
     }

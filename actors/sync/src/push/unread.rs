@@ -154,6 +154,7 @@ impl Tally {
         mut allowance: usize,
     ) -> Result<()> {
         let (user, context, mut struck, mut added) = (view.parts().1, RoomContext::of(view), Vec::new(), 0_usize);
+        let imported_end = std::cell::LazyCell::new(|| view.imported_end());
         self.gaps.push(self.end..view.reach().end);
         self.gaps.retain_mut(|gap| {
             gap.start = gap.start.max(start);
@@ -167,7 +168,8 @@ impl Tally {
                 );
                 let (pos, thread) = (event.pos, event.thread());
                 if event.sender() == user {
-                    if !event.is_state() {
+                    // In Synapse, sending an event did not count as reading.
+                    if !event.is_state() && pos >= (*imported_end).clone()? {
                         self.sent.advance(thread, pos);
                     }
                 } else if let Some(verdict) = self.evaluator.event((view, &context), &event)?

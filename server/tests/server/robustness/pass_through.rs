@@ -69,10 +69,9 @@ fn tags_redactions_filters_and_push_rules_keep_the_keys_that_ruma_does_not_know(
         alice.put(&format!("{path}/1"), json!({"redacts": "$another"})).refused(400, "M_BAD_JSON");
         let id = alice.put(&format!("{path}/2"), body.clone()).ok()["event_id"].take();
         body["redacts"] = json!(target);
-        let mut content =
-            alice.get(&format!("/rooms/{room}/event/{}", encoded(id.as_str().unwrap()))).ok()["content"].take();
-        content.as_object_mut().unwrap().entry("redacts").or_insert(json!(target));
-        assert_eq!(content, body);
+        let event = |id: &str| alice.get(&format!("/rooms/{room}/event/{}", encoded(id))).ok();
+        assert_eq!(event(id.as_str().unwrap())["content"], body);
+        assert_eq!(event(&target)["unsigned"]["redacted_because"]["content"], body);
     }
 
     let (room, info) = (format!("{user}/rooms/{}", alice.create_room(json!({}))), json!({"order": 1, "colour": "red"}));

@@ -2,6 +2,7 @@
 
 mod answers;
 mod copy;
+pub mod import;
 mod resync;
 mod updates;
 
