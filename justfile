@@ -6,6 +6,7 @@ target := env("CARGO_TARGET_DIR", "target")
 python := env("WEFT_TOOLS", target) / "python/bin"
 synadm := env("WEFT_TOOLS", target) / "synadm"
 synapse := env("WEFT_TOOLS", target) / "synapse"
+old_synapse := env("WEFT_TOOLS", target) / "synapse-old"
 sim := "--locked --release --package weft-sim --config sim/release.toml"
 search := sim + " --config sim/search.toml"
 puppet := absolute_path(join(target, "rust-sdk"))
@@ -123,7 +124,7 @@ _bridge-tools: _python-tools
     @{{ python }}/pip install --quiet --disable-pip-version-check --requirement server/external/clients/bridge/requirements.txt
 
 # Run real clients and a real bridge against the daemon. The first run compiles matrix-rust-sdk.
-clients: clients-js clients-rust clients-browser bridge
+clients: clients-js clients-rust clients-browser clients-import bridge
 
 # Run matrix-js-sdk's scenarios; with a pattern, those whose names match.
 clients-js pattern="": (_scenarios pattern "rooms" "encryption")
@@ -136,6 +137,10 @@ clients-rust pattern="rust-sdk":
 
 # Drive a web client in Chromium: Hydrogen, or the Element Web that WEFT_ELEMENT_WEB names.
 clients-browser pattern="": (_scenarios pattern "browser")
+
+# Move a Synapse to Weft under running matrix-js-sdk clients.
+clients-import: _synapse
+    WEFT_SYNAPSE="{{ absolute_path(synapse) }}/bin/python" just _scenarios "" import
 
 # Lint the clients' TypeScript, and check the types of all but its tests.
 lint-clients: _node-modules
@@ -175,12 +180,32 @@ _stage binary folder:
 interop *args: _synapse _weft
     {{ synapse }}/bin/python server/external/interop/interop.py --weft {{ target }}/debug/weft "$@"
 
+# Fill a real Synapse on each database, import it, and hold Weft against its answers. Arguments go to pytest.
+import-test *args: _synapse _postgres _weft
+    @{{ synapse }}/bin/pip install --quiet --disable-pip-version-check pytest==9.2.0
+    {{ synapse }}/bin/pytest --quiet server/external/import --weft={{ target }}/debug/weft "$@"
+
+# The same, from a Synapse of December 2024.
+import-test-old *args:
+    @cmp -s server/external/import/requirements-old.txt {{ old_synapse }}/requirements.txt || { python3 -m venv {{ old_synapse }} && {{ old_synapse }}/bin/pip install --quiet --requirement server/external/import/requirements-old.txt && cp server/external/import/requirements-old.txt {{ old_synapse }}/requirements.txt; }
+    just import-test --synapse={{ old_synapse }}/bin/python "$@"
+
+# Only CI installs it unasked.
+_postgres:
+    #!/usr/bin/env bash
+    set -euo pipefail
+    [ ! -x "$(pg_config --bindir 2>/dev/null)/initdb" ] || exit 0
+    [ -n "${CI:-}" ] || { echo "PostgreSQL is missing. Install its server and pg_config (on Debian the package is postgresql)." >&2; exit 1; }
+    sudo=$([ "$(id -u)" = 0 ] || echo sudo)
+    $sudo apt-get update -qq
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq postgresql
+
 # Hold verdicts and resolved states against Synapse's code, on `events` generated events from seed `first` on.
 judge events="8000" first="0" out=(target / "judge"): _synapse _weft
     {{ synapse }}/bin/python oracle/judge/judge.py --sim {{ target }}/debug/weft-sim --events "$1" --first "$2" --out "$3"
 
 # Measure Weft beside Synapse, on SQLite and on PostgreSQL. `--help` lists the options.
-bench *args: _synapse
+bench *args: _synapse _postgres
     cargo build --locked --release --package weft-server --package weft-bench
     {{ target }}/release/weft-bench --weft {{ target }}/release/weft --synapse {{ synapse }}/bin/python --postgres "$(pg_config --bindir)" --out {{ target }}/bench "$@"
 

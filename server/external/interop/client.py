@@ -31,7 +31,7 @@ def require(what: str, seen: object, wanted: object) -> None:
 
 def eventually(what: str, look: Callable[[], T], done: Callable[[T], object] = bool) -> T:
     """Looks until `done` holds. A refusal or a closed port counts as not yet."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.025
     last: object
     while True:
         try:
@@ -42,18 +42,25 @@ def eventually(what: str, look: Callable[[], T], done: Callable[[T], object] = b
             last = error
         if time.monotonic() > deadline:
             raise MismatchError(f"gave up waiting until {what}; last saw {last!r}")
-        time.sleep(0.2)
+        time.sleep(pause)
+        pause = min(2 * pause, 0.2)
 
 
-def fetch(port: int, method: str, path: str, body: bytes | None, headers: dict[str, str]) -> bytes:
+def exchange(
+    port: int, method: str, path: str, body: bytes | None, headers: dict[str, str]
+) -> tuple[http.client.HTTPResponse, bytes]:
     connection = http.client.HTTPConnection(LOOPBACK, port, timeout=PATIENCE_SECONDS)
     try:
         connection.request(method, path, body, headers)
         response = connection.getresponse()
-        answer = response.read()
+        return response, response.read()
     finally:
         connection.close()
-    if response.status != http.client.OK:
+
+
+def fetch(port: int, method: str, path: str, body: bytes | None, headers: dict[str, str]) -> bytes:
+    response, answer = exchange(port, method, path, body, headers)
+    if response.status not in (http.client.OK, http.client.CREATED):
         raise RefusedError(f"{method} :{port}{path}", response.status, answer)
     return answer
 
@@ -62,23 +69,28 @@ def segment(text: str) -> str:
     return quote(text, safe="")
 
 
-class User:
-    """A newly registered user."""
+def full_path(path: str) -> str:
+    """A `path` that does not start with `/_` follows `/_matrix/client/v3`."""
+    return path if path.startswith("/_") else f"/_matrix/client/v3{path}"
 
-    def __init__(self, port: int) -> None:
-        self._port = port
-        self._headers: dict[str, str] = {}
+
+class User:
+    """Whoever holds `session`, the answer to a login or a registration. With an empty one, nobody."""
+
+    def __init__(self, port: int, session: dict[str, Any]) -> None:
+        self.port, self.session = port, session
+        self.headers = {"Authorization": f"Bearer {session['access_token']}"} if session else {}
+        self.id: str = session.get("user_id", "")
+        self.device: str = session.get("device_id", "")
+        self.server = self.id.partition(":")[2]
+
+    @classmethod
+    def register(cls, port: int) -> "User":
         name = f"u{uuid.uuid4().hex[:12]}"
-        session = self.post("/register", username=name, password=name, auth={"type": "m.login.dummy"})
-        self._headers["Authorization"] = f"Bearer {session['access_token']}"
-        self.id: str = session["user_id"]
-        self.device: str = session["device_id"]
-        self.server = self.id.split(":", 1)[1]
+        return cls(port, cls(port, {}).post("/register", username=name, password=name, auth={"type": "m.login.dummy"}))
 
     def raw(self, method: str, path: str, body: bytes | None = None, kind: str = "application/json") -> bytes:
-        """A `path` that does not start with `/_` follows `/_matrix/client/v3`."""
-        path = path if path.startswith("/_") else f"/_matrix/client/v3{path}"
-        return fetch(self._port, method, path, body, {**self._headers, "Content-Type": kind})
+        return fetch(self.port, method, full_path(path), body, {**self.headers, "Content-Type": kind})
 
     def get(self, path: str) -> Any:
         return json.loads(self.raw("GET", path))

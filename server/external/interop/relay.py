@@ -8,14 +8,15 @@ LOOPBACK = "127.0.0.1"
 
 
 class Relay:
-    def __init__(self, target_port: int) -> None:
+    def __init__(self, target_port: int, port: int = 0) -> None:
         self._target = (LOOPBACK, target_port)
-        self._listener = socket.create_server((LOOPBACK, 0))
+        self._listener = socket.create_server((LOOPBACK, port))
         self.port: int = self._listener.getsockname()[1]
         self._lock = threading.Lock()
         self._open: set[socket.socket] = set()
         self._is_cut = False
-        threading.Thread(target=self._accept, daemon=True).start()
+        self._acceptor = threading.Thread(target=self._accept, daemon=True)
+        self._acceptor.start()
 
     def cut(self) -> None:
         with self._lock:
@@ -27,10 +28,18 @@ class Relay:
         with self._lock:
             self._is_cut = False
 
+    def close(self) -> None:
+        """Cuts it for good, and frees its port."""
+        self.cut()
+        _hang_up(self._listener)
+        self._acceptor.join()
+        self._listener.close()
+
     def _accept(self) -> None:
-        while True:
-            caller, _ = self._listener.accept()
-            threading.Thread(target=self._serve, args=(caller,), daemon=True).start()
+        with contextlib.suppress(OSError):
+            while True:
+                caller, _ = self._listener.accept()
+                threading.Thread(target=self._serve, args=(caller,), daemon=True).start()
 
     def _serve(self, caller: socket.socket) -> None:
         with contextlib.suppress(OSError), caller, socket.create_connection(self._target) as callee:

@@ -29,30 +29,65 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def new_signing_key(version: str) -> str:
+    return f"ed25519 {version} {base64.b64encode(os.urandom(32)).decode().rstrip('=')}"
+
+
+def x_matrix(request: dict[str, Any], signing_key: str) -> dict[str, str]:
+    """The header by which a federation request's origin signs it."""
+    origin, destination = request["origin"], request["destination"]
+    signed = sign_json(request, origin, decode_signing_key_base64(*signing_key.split()))
+    [(key, signature)] = signed["signatures"][origin].items()
+    return {"Authorization": f'X-Matrix origin="{origin}",destination="{destination}",key="{key}",sig="{signature}"'}
+
+
+def write_certificates(folder: Path, authority: trustme.CA) -> None:
+    certificate = authority.issue_cert(LOOPBACK)
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    certificate.cert_chain_pems[0].write_to_path(folder / "cert.pem")
+    certificate.private_key_pem.write_to_path(folder / "key.pem")
+
+
+def without_proxies() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+
+
+def launch(command: list[str], folder: Path, log: Path, port: int) -> subprocess.Popen[bytes]:
+    """Starts a homeserver in `folder`, and waits until it answers on `port`."""
+    with log.open("a") as output:
+        process = subprocess.Popen(command, cwd=folder, env=without_proxies(), stdout=output, stderr=output)
+
+    def is_up() -> bytes:
+        if process.poll() is not None:
+            raise MismatchError(f"the server in {folder} stopped:\n{log.read_text(errors='replace')[-2000:]}")
+        return fetch(port, "GET", "/_matrix/client/versions", None, {})
+
+    try:
+        eventually(f"the server in {folder} listens", is_up)
+    except BaseException:
+        process.kill()
+        process.wait()
+        raise
+    return process
+
+
 class Server:
     def __init__(self, kind: Kind, folder: Path, authority: trustme.CA) -> None:
         self.kind, self.folder, self.label = kind, folder, folder.name
         self.port, self.tls_port = free_port(), free_port()
         self.relay = Relay(self.tls_port)
         self.name = f"{LOOPBACK}:{self.relay.port}"
-        self._seed = base64.b64encode(os.urandom(32)).decode().rstrip("=")
-        self.signing_key = f"ed25519 interop {self._seed}"
+        self.signing_key = new_signing_key("interop")
         folder.mkdir()
-        certificate = authority.issue_cert(LOOPBACK)
-        authority.cert_pem.write_to_path(folder / "ca.pem")
-        certificate.cert_chain_pems[0].write_to_path(folder / "cert.pem")
-        certificate.private_key_pem.write_to_path(folder / "key.pem")
+        write_certificates(folder, authority)
 
     def register(self) -> User:
-        return User(self.port)
+        return User.register(self.port)
 
     def ask(self, other: "Server", path: str) -> Any:
         """A federation request to `other` in this server's name, which no relay can cut."""
         request = {"method": "GET", "uri": path, "origin": self.name, "destination": other.name}
-        signed = sign_json(request, self.name, decode_signing_key_base64("ed25519", "interop", self._seed))
-        signature = signed["signatures"][self.name]["ed25519:interop"]
-        header = f'X-Matrix origin="{self.name}",destination="{other.name}",key="ed25519:interop",sig="{signature}"'
-        return json.loads(fetch(other.port, "GET", path, None, {"Authorization": header}))
+        return json.loads(fetch(other.port, "GET", path, None, x_matrix(request, self.signing_key)))
 
     def log(self) -> str:
         return (self.folder / "log").read_text(errors="replace")
@@ -60,8 +95,8 @@ class Server:
     @contextmanager
     def running(self, command: list[str]) -> Iterator[None]:
         self._command = command
+        self._start()
         try:
-            self._start()
             yield
         finally:
             self._kill()
@@ -79,16 +114,7 @@ class Server:
         self._process.wait()
 
     def _start(self) -> None:
-        environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
-        with (self.folder / "log").open("a") as log:
-            self._process = subprocess.Popen(self._command, cwd=self.folder, env=environment, stdout=log, stderr=log)
-
-        def is_up() -> bytes:
-            if self._process.poll() is not None:
-                raise MismatchError(f"{self.label} stopped:\n{self.log()[-2000:]}")
-            return fetch(self.port, "GET", "/_matrix/client/versions", None, {})
-
-        eventually(f"{self.label} listens", is_up)
+        self._process = launch(self._command, self.folder, self.folder / "log", self.port)
 
 
 def configure_weft(server: Server, binary: Path, notaries: list[str]) -> list[str]:
@@ -108,17 +134,14 @@ def configure_weft(server: Server, binary: Path, notaries: list[str]) -> list[st
     return [str(binary), "serve", "--config", "weft.toml"]
 
 
-def configure_synapse(server: Server, notaries: list[str]) -> list[str]:
+def synapse_settings(port: int, tls_port: int, notaries: list[str]) -> dict[str, Any]:
+    """What any Synapse needs to be driven hard on loopback, and to reach nothing else."""
     listener = {"type": "http", "bind_addresses": [LOOPBACK], "resources": [{"names": ["client", "federation"]}]}
-    config = {
-        "server_name": server.name,
-        "signing_key": server.signing_key,
-        "macaroon_secret_key": "interop",
-        "listeners": [{**listener, "port": server.port}, {**listener, "port": server.tls_port, "tls": True}],
+    return {
+        "listeners": [{**listener, "port": port}, {**listener, "port": tls_port, "tls": True}],
         "tls_certificate_path": "cert.pem",
         "tls_private_key_path": "key.pem",
         "federation_custom_ca_list": ["ca.pem"],
-        "database": {"name": "sqlite3", "args": {"database": ":memory:"}},
         "media_store_path": "media",
         "report_stats": False,
         "trusted_key_servers": [{"server_name": name} for name in notaries],
@@ -139,6 +162,16 @@ def configure_synapse(server: Server, notaries: list[str]) -> list[str]:
         "rc_joins": dict.fromkeys(["local", "remote"], UNLIMITED),
         "rc_invites": dict.fromkeys(["per_room", "per_user", "per_issuer"], UNLIMITED),
         "rc_federation": {"sleep_limit": 10_000, "reject_limit": 10_000, "concurrent": 100},
+    }
+
+
+def configure_synapse(server: Server, notaries: list[str]) -> list[str]:
+    config = {
+        **synapse_settings(server.port, server.tls_port, notaries),
+        "server_name": server.name,
+        "signing_key": server.signing_key,
+        "macaroon_secret_key": "interop",
+        "database": {"name": "sqlite3", "args": {"database": ":memory:"}},
     }
     (server.folder / "homeserver.yaml").write_text(json.dumps(config))
     return [sys.executable, "-m", "synapse.app.homeserver", "--config-path", "homeserver.yaml"]

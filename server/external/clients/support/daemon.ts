@@ -40,12 +40,12 @@ export class Daemon {
   readonly name: string;
   readonly port: number;
   readonly relay: Relay;
-  readonly #config: string;
+  readonly config: string;
   readonly #log: string;
   #child: ChildProcess | undefined;
 
   private constructor(name: string, port: number, relay: Relay, config: string, log: string) {
-    [this.name, this.port, this.relay, this.#config, this.#log] = [name, port, relay, config, log];
+    [this.name, this.port, this.relay, this.config, this.#log] = [name, port, relay, config, log];
   }
 
   /** Writes the daemon's files without starting it. */
@@ -82,7 +82,7 @@ export class Daemon {
   async start(): Promise<void> {
     const log = openSync(this.#log, "a");
     const before = this.log().length;
-    const child = spawn(settings.weft, ["serve", "--config", this.#config], { stdio: ["ignore", log, log] });
+    const child = spawn(settings.weft, ["serve", "--config", this.config], { stdio: ["ignore", log, log] });
     closeSync(log);
     await once(child, "spawn");
     this.#child = child;

@@ -18,9 +18,11 @@ export async function listen(server: net.Server): Promise<number> {
 export class Relay {
   readonly #sockets = new Set<net.Socket>();
   readonly server: net.Server;
+  readonly target: number;
   #open = true;
 
   constructor(target: number) {
+    this.target = target;
     this.server = net.createServer((near) => {
       if (!this.#open) return near.destroy();
       const far = net.connect(target, LOOPBACK);

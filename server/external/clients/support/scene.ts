@@ -10,6 +10,7 @@ import { Device } from "./device.ts";
 import { LOOPBACK, listen, Tap } from "./network.ts";
 import type { Sdk } from "./puppet.ts";
 import { settings } from "./settings.ts";
+import { Synapse } from "./synapse.ts";
 import { eventually, PATIENCE_MS } from "./wait.ts";
 
 export class Scene {
@@ -29,10 +30,23 @@ export class Scene {
   }
 
   async server(): Promise<Daemon> {
+    const server = await this.#prepare();
+    await server.start();
+    return server;
+  }
+
+  /** A Synapse that stands where a daemon will. */
+  async synapse(): Promise<Synapse> {
+    const synapse = new Synapse(await this.#prepare(), join(this.folder, "synapse.log"));
+    this.atEnd(() => synapse.stop());
+    await synapse.start();
+    return synapse;
+  }
+
+  async #prepare(): Promise<Daemon> {
     const server = await Daemon.prepare(join(this.folder, `weft-${this.#servers.length + 1}.log`));
     this.#servers.push(server);
     this.atEnd(() => server.kill().then(() => server.relay.server.close()));
-    await server.start();
     return server;
   }
 

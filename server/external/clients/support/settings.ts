@@ -6,6 +6,7 @@ const target = resolve(import.meta.dirname, "../../../..", process.env.CARGO_TAR
 
 export const settings = {
   weft: process.env.WEFT_BINARY ?? resolve(target, "debug/weft"),
+  synapse: process.env.WEFT_SYNAPSE ?? "python3",
   rustPuppet: process.env.WEFT_RUST_PUPPET,
   chromium: process.env.WEFT_CHROMIUM ?? "chromium",
   elementWeb: process.env.WEFT_ELEMENT_WEB,
