@@ -59,6 +59,21 @@ fn signers(pdu: &Pdu, whole: bool, rules: &RoomVersionRules) -> Result<Vec<Owned
     Ok(signers)
 }
 
+impl Pdu {
+    /// An event from Synapse's database, and whether its content is the one that was hashed. If not, it comes back redacted.
+    ///
+    /// Synapse checked its signatures when it came, perhaps with a key that nobody has now.
+    pub fn imported(json: &[u8], rules: &RoomVersionRules) -> Result<(Self, bool)> {
+        let mut event =
+            Json::from_slice(json).and_then(Json::into_object).ok_or_else(|| malformed("it is no JSON object"))?;
+        event.retain(|name, _| name != "unsigned" && !UNVOUCHED.contains(&name.as_str()));
+        let (pdu, _) = Self::checked(&event, rules, Source::Imported)?;
+        let whole =
+            seal::matches_hash(&event).unwrap_or(false) && !is_deeper_than(MAX_DEPTH, pdu.json.get().as_bytes());
+        Ok((if whole { pdu } else { pdu.redacted(rules)? }, whole))
+    }
+}
+
 impl Unverified {
     pub fn parse(json: &RawValue, rules: &RoomVersionRules) -> Result<Self> {
         Self::read(json, rules, Source::Peer)

@@ -44,8 +44,8 @@ impl Importing {
     }
 
     /// Makes the file `from` a blob, by a hard link if that is allowed and possible, and else by a copy. Gives its SHA-256
-    /// and its length. It is durable after [`Self::sync_blobs`].
-    pub fn adopt(&mut self, name: BlobName, from: File, link: Option<&Path>) -> io::Result<([u8; 32], u64)> {
+    /// and its length, and whether it was copied. It is durable after [`Self::sync_blobs`].
+    pub fn adopt(&mut self, name: BlobName, from: File, link: Option<&Path>) -> io::Result<(([u8; 32], u64), bool)> {
         let path = FileBlobs::locate(&self.dir, name);
         let folders = || path.ancestors().skip(1).take(3);
         folders().take(1).try_for_each(fs::create_dir_all)?;
@@ -53,18 +53,22 @@ impl Importing {
         // An earlier attempt may have left a link here, and writing to that would change the original.
         present(fs::remove_file(&path))?;
         if link.is_some_and(|original| fs::hard_link(original, &path).is_ok()) {
-            return archive::copy(from, io::sink(), drop);
+            return Ok((archive::copy(from, io::sink(), drop)?, false));
         }
         let mut copy = File::create_new(&path)?;
         let copied = archive::copy(from, &mut copy, drop)?;
-        copy.sync_all().map(|()| copied)
+        copy.sync_all().map(|()| (copied, true))
     }
 
     pub fn sync_blobs(&mut self) -> Result<(), OpenError> {
         std::mem::take(&mut self.unsynced).iter().try_for_each(|folder| sync(folder))
     }
 
-    pub fn finish(self) -> Result<(), OpenError> {
+    /// Any `losses` are kept in a file, so that they can be read whatever becomes of the command's output.
+    pub fn finish(self, losses: &str) -> Result<(), OpenError> {
+        if !losses.is_empty() {
+            data_dir::replace(&self.dir, "import-losses.txt", losses.as_bytes())?;
+        }
         fs::remove_file(self.dir.join(IMPORTING)).map_err(OpenError::at(&self.dir))?;
         sync(&self.dir)
     }

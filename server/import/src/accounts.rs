@@ -23,6 +23,12 @@ pub fn local_user(job: &Job<'_>, localpart: &str) -> Result<OwnedUserId> {
     UserId::parse(format!("@{localpart}:{}", job.config.server_name)).map_err(refusal)
 }
 
+/// A condition for a query. A bridge's own user needs no row in `users`, so that table can't say who is local.
+pub fn is_local(job: &Job<'_>, column: &str) -> String {
+    // A server's name has no quote and no wildcard in it.
+    format!("{column} LIKE '%:{}'", job.config.server_name)
+}
+
 /// What Synapse signs its guests' tokens with.
 fn macaroon_secret(settings: &Settings) -> Result<Vec<u8>> {
     for key in ["macaroon_secret_key", "registration_shared_secret"] {
@@ -44,14 +50,17 @@ pub fn import(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<()> {
         }
         Ok(())
     })?;
-    accounts(run, db, settings.uses_passwords())?;
+    accounts(run, db, settings)?;
 
+    let server = job.config.server_name.as_str();
     // An account with no profile gets an empty one, since Weft's default would give it a name.
     let sql = format!(
-        "SELECT name, displayname, avatar_url, CAST({} AS TEXT) FROM users
+        "SELECT name, displayname, avatar_url, CAST({} AS TEXT)
+        FROM (SELECT name FROM users UNION SELECT '@' || user_id || ':{server}' FROM profiles) AS everyone
+        
         LEFT JOIN profiles ON profiles.user_id = SUBSTR(name, 2, LENGTH(name) - {}) ORDER BY name",
         db.optional("profiles", "fields")?,
-        job.config.server_name.as_str().len() + 2
+        server.len() + 2
     );
     type Profile = (OwnedUserId, Option<String>, Option<String>, Option<Json<JsonObject>>);
     run.rows(db, Stage { what: "profiles", named_by: 1, sql: &sql }, |run, (user, name, avatar, fields): Profile| {
@@ -83,6 +92,9 @@ pub fn import(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<()> {
     let sql = "SELECT token, uses_allowed, expiry_time, completed FROM registration_tokens ORDER BY token";
     run.rows(db, Stage { what: "registration tokens", named_by: 0, sql }, |run, row: (String, _, _, u64)| {
         registration_token::import(&mut run.txn, &row.0, row.1, row.2, row.3);
+        if settings.flag("enable_registration") != Some(true) {
+            registration_token::make_dormant(&mut run.txn, &row.0);
+        }
         Ok(())
     })?;
 
@@ -93,7 +105,8 @@ pub fn import(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<()> {
     })
 }
 
-fn accounts(run: &mut Run<'_>, db: &mut Db, with_passwords: bool) -> Result<()> {
+fn accounts(run: &mut Run<'_>, db: &mut Db, settings: &Settings) -> Result<()> {
+    let (with_passwords, with_admins) = (settings.uses_passwords(), settings.outside_auth().is_none());
     // An account that waits for an admin's approval can't be used, which in Weft is to be locked.
     let sql = format!(
         "SELECT name, password_hash, creation_ts, admin, is_guest, appservice_id IS NOT NULL, user_type, deactivated,
@@ -120,7 +133,7 @@ fn accounts(run: &mut Run<'_>, db: &mut Db, with_passwords: bool) -> Result<()> 
         ) = row;
         let mut new = import::new_account(hash.filter(|hash| with_passwords && !deactivated && !hash.is_empty()));
         new.created_ms = created.unwrap_or(0).saturating_mul(1000);
-        (new.admin, new.guest, new.bridged, new.user_type) = (admin, guest, bridged, user_type);
+        (new.admin, new.guest, new.bridged, new.user_type) = (admin && with_admins, guest, bridged, user_type);
         (new.deactivated, new.erased, new.shadow_banned) = (deactivated, erased, shadow_banned);
         (new.locked, new.suspended) = (locked, suspended);
         import::account(&mut run.txn, &user, &new);

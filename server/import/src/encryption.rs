@@ -11,6 +11,7 @@ use weft_store::db::{Position, Seq};
 
 use crate::{
     Job,
+    accounts::is_local,
     run::{Run, Stage},
     source::{Db, Json, refusal},
 };
@@ -21,12 +22,16 @@ type Key = Json<Box<RawValue>>;
 const OF_A_DEVICE: &str = "EXISTS (SELECT 1 FROM devices d WHERE d.user_id = k.user_id AND d.device_id = k.device_id AND NOT COALESCE(hidden, FALSE))";
 
 pub fn import(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<()> {
-    keys(run, db)?;
+    keys(run, db, job)?;
     backups(run, db)?;
-    copies(run, db)?;
-    changes(run, db)?;
+    copies(run, db, job)?;
+    changes(run, db, job)?;
 
-    let told = db.number("SELECT MIN(COALESCE(to_device_stream_id, 0)) FROM application_services_state", &[])?;
+    // Synapse keeps what it has sent to a bridge. One that has no position was never sent such messages, and syncs for them.
+    let told =
+        db.all::<(String, Option<u64>)>("SELECT as_id, to_device_stream_id FROM application_services_state", &[])?;
+    let services = &job.config.services;
+    let told = Vec::from_iter(told.into_iter().filter_map(|(id, stream)| services.named(&id).zip(stream)));
     let sql = format!(
         "SELECT user_id, device_id, stream_id, message_json FROM device_inbox k WHERE {OF_A_DEVICE} ORDER BY 3, 1, 2, 4"
     );
@@ -36,13 +41,14 @@ pub fn import(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<()> {
         Stage { what: "to-device messages", named_by: 3, sql: &sql },
         |run, (user, device, stream, json): Row| {
             let at = Seq { position: Position(stream), index: (run.cursor.done % u64::from(u32::MAX)) as u32 };
-            let services = (stream.cast_signed() > told).then_some(&job.config.services);
+            let services =
+                told.iter().any(|(service, told)| stream > *told && service.has_user(&user)).then_some(services);
             Ok(import::message(&mut run.txn, (&user, &device), at, &json, services)?)
         },
     )
 }
 
-fn keys(run: &mut Run<'_>, db: &mut Db) -> Result<()> {
+fn keys(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<()> {
     let sql =
         format!("SELECT user_id, device_id, key_json FROM e2e_device_keys_json k WHERE {OF_A_DEVICE} ORDER BY 1, 2");
     run.rows(
@@ -66,16 +72,19 @@ fn keys(run: &mut Run<'_>, db: &mut Db) -> Result<()> {
         })?;
     }
 
-    let sql = "SELECT user_id, keytype, keydata FROM e2e_cross_signing_keys k
-        WHERE user_id IN (SELECT name FROM users) ORDER BY 1, 2, stream_id";
+    let local = is_local(job, "user_id");
+    let sql =
+        &format!("SELECT user_id, keytype, keydata FROM e2e_cross_signing_keys WHERE {local} ORDER BY 1, 2, stream_id");
     run.rows(db, Stage { what: "cross-signing keys", named_by: 2, sql }, |run, row: (OwnedUserId, String, Key)| {
         Ok(import::signing_key(&mut run.txn, &row.0, &row.1, &row.2.0)?)
     })?;
 
-    let sql = "SELECT user_id, target_user_id, target_device_id, key_id, signature,
+    let sql = &format!(
+        "SELECT user_id, target_user_id, target_device_id, key_id, signature,
             (SELECT keydata FROM e2e_cross_signing_keys k WHERE k.user_id = s.target_user_id AND keytype = 'master'
                 ORDER BY stream_id DESC LIMIT 1)
-        FROM e2e_cross_signing_signatures s WHERE user_id IN (SELECT name FROM users) ORDER BY 1, 2, 3, 4, 5";
+        FROM e2e_cross_signing_signatures s WHERE {local} ORDER BY 1, 2, 3, 4, 5"
+    );
     type Signature = (OwnedUserId, OwnedUserId, String, String, String, Option<Key>);
     run.rows(db, Stage { what: "signatures on keys", named_by: 3, sql }, |run, row: Signature| {
         let (user, other, target, key_id, signature, master) = row;
@@ -110,7 +119,7 @@ fn backups(run: &mut Run<'_>, db: &mut Db) -> Result<()> {
     })
 }
 
-fn copies(run: &mut Run<'_>, db: &mut Db) -> Result<()> {
+fn copies(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<()> {
     let [master, self_signing] = ["master", "self_signing"].map(|usage| {
         format!("(SELECT keydata FROM e2e_cross_signing_keys k WHERE k.user_id = e.user_id AND keytype = '{usage}' ORDER BY k.stream_id DESC LIMIT 1)")
     });
@@ -118,7 +127,8 @@ fn copies(run: &mut Run<'_>, db: &mut Db) -> Result<()> {
         "SELECT user_id, stream_id, {master}, {self_signing},
             EXISTS (SELECT 1 FROM device_lists_remote_resync r WHERE r.user_id = e.user_id)
                 OR EXISTS (SELECT 1 FROM device_lists_remote_pending p WHERE p.user_id = e.user_id)
-        FROM device_lists_remote_extremeties e WHERE NOT EXISTS (SELECT 1 FROM users WHERE name = user_id) ORDER BY 1"
+        FROM device_lists_remote_extremeties e WHERE NOT {} ORDER BY 1",
+        is_local(job, "user_id")
     );
     type List = (OwnedUserId, String, Option<Key>, Option<Key>, bool);
     run.rows(db, Stage { what: "device lists of other servers' users", named_by: 1, sql: &sql }, |run, row: List| {
@@ -139,7 +149,7 @@ fn copies(run: &mut Run<'_>, db: &mut Db) -> Result<()> {
     )
 }
 
-fn changes(run: &mut Run<'_>, db: &mut Db) -> Result<()> {
+fn changes(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<()> {
     let sql = "SELECT user_id, MAX(stream_id), NULL FROM device_lists_stream GROUP BY user_id UNION ALL
         SELECT from_user_id, stream_id, user_ids FROM user_signature_stream ORDER BY 2, 1";
     type Change = (String, u64, Option<Json<Vec<String>>>);
@@ -163,7 +173,10 @@ fn changes(run: &mut Run<'_>, db: &mut Db) -> Result<()> {
     ] {
         latest = latest.max(db.number(&format!("SELECT MAX(stream_id) FROM {table}"), &[])?);
     }
-    let sql = "SELECT name FROM users ORDER BY name";
+    let sql = &format!(
+        "SELECT name FROM users UNION SELECT user_id FROM device_lists_stream WHERE {} ORDER BY 1",
+        is_local(job, "user_id")
+    );
     run.rows(db, Stage { what: "device lists", named_by: 1, sql }, |run, (user,): (OwnedUserId,)| {
         import::stream(&mut run.txn, &user, latest.cast_unsigned());
         Ok(())

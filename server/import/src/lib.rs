@@ -66,7 +66,7 @@ pub fn import(job: &Job<'_>, survey: &Survey, progress: Progress<'_>) -> Result<
     let mut run = Run::open(job, db, progress)?;
     signing::import(&mut run, db, job)?;
     accounts::import(&mut run, db, job)?;
-    sessions::import(&mut run, db)?;
+    sessions::import(&mut run, db, job)?;
     preferences::import(&mut run, db, job)?;
     encryption::import(&mut run, db, job)?;
     rooms::import(&mut run, db, job, survey.events)?;
@@ -74,6 +74,6 @@ pub fn import(job: &Job<'_>, survey: &Survey, progress: Progress<'_>) -> Result<
     media::import(&mut run, db, job)?;
     owed::import(&mut run, db, job)?;
     let (differences, checked) = compare::compare(&mut run, db, job)?;
-    let (brought, lost) = run.finish(db)?;
-    Ok(Outcome { brought, losses: [survey.losses.clone(), lost, differences].concat(), checked })
+    let losses = [survey.losses.clone(), run.losses()?, differences].concat();
+    Ok(Outcome { brought: run.finish(db, &losses)?, losses, checked })
 }

@@ -94,7 +94,10 @@ pub fn import(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<()> {
         let digest = Sha256::digest(mxc.uri());
         let blob = BlobName(std::array::from_fn(|index| digest[index]));
         let adopted = run.folder.adopt(blob, source, (!job.copy_media).then_some(&path));
-        let (sha256, found) = adopted.with_context(|| format!("can't bring {}", path.display()))?;
+        let ((sha256, found), was_copied) = adopted.with_context(|| format!("can't bring {}", path.display()))?;
+        if was_copied {
+            run.count("media files copied, and not linked", 1);
+        }
         let expires_ms = origin.map(|_| run.now_ms + u64::from(job.config.media.remote_days) * DAY_MS);
         let file = Some(ImportedFile { blob, sha256, length: found, content_type, filename });
         import_media(&mut run.txn, &mxc, ImportedMedia { uploader, created_ms, expires_ms, file });

@@ -16,14 +16,17 @@ use weft_store::config::services::Service;
 
 use crate::{
     Job,
+    accounts::is_local,
     rooms::{self, Core, Plan, fetch},
     run::{Run, Stage},
     source::{Db, Json, refusal},
 };
 
+const MONTH_MS: u64 = 30 * 24 * 3600 * 1000;
+
 pub fn import(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<()> {
     events(run, db, job)?;
-    edus(run, db)?;
+    edus(run, db, job)?;
     bridges(run, db, job)?;
 
     let sql = "SELECT room_id, event_id, origin, event_json FROM federation_inbound_events_staging ORDER BY received_ts, 2, 3";
@@ -55,24 +58,30 @@ fn events(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<()> {
         turn.map(drop)
     };
     let what = "events owed to other servers";
-    let sql = "SELECT e.room_id, e.event_id, r.destination FROM destination_rooms r
+    // One that has never taken an event is most likely long dead, so it is owed only what is new.
+    let sql = &format!(
+        "SELECT e.room_id, e.event_id, r.destination FROM destination_rooms r
         JOIN events e ON e.stream_ordering = r.stream_ordering LEFT JOIN destinations d ON d.destination = r.destination
-        WHERE r.stream_ordering > COALESCE(d.last_successful_stream_ordering, 0) ORDER BY r.stream_ordering, r.destination";
+        WHERE COALESCE(r.stream_ordering > d.last_successful_stream_ordering, e.received_ts > {})
+        ORDER BY r.stream_ordering, r.destination",
+        run.now_ms.saturating_sub(MONTH_MS)
+    );
     run.rows(db, Stage { what, named_by: 3, sql }, &mut owe)?;
 
     // Synapse had not yet worked out who is to get these.
     let sql = format!(
         "SELECT room_id, event_id, NULL FROM events WHERE stream_ordering IN (
-            SELECT MAX(stream_ordering) FROM events e JOIN users ON name = sender
-            WHERE stream_ordering > {} AND NOT outlier AND NOT EXISTS (SELECT 1 FROM rejections r WHERE r.event_id = e.event_id)
+            SELECT MAX(stream_ordering) FROM events e
+            WHERE {} AND stream_ordering > {} AND NOT outlier AND NOT EXISTS (SELECT 1 FROM rejections r WHERE r.event_id = e.event_id)
             GROUP BY room_id
         ) ORDER BY stream_ordering",
+        is_local(job, "sender"),
         db.number("SELECT MIN(stream_id) FROM federation_stream_position WHERE type = 'events'", &[])?
     );
     run.rows(db, Stage { what, named_by: 2, sql: &sql }, owe)
 }
 
-fn edus(run: &mut Run<'_>, db: &mut Db) -> Result<()> {
+fn edus(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<()> {
     let sql = "SELECT destination, stream_id, messages_json FROM device_federation_outbox ORDER BY 2, 1, 3";
     type Message = (OwnedServerName, u64, Json<Value>);
     run.rows(db, Stage { what: "to-device messages owed to other servers", named_by: 2, sql }, |run, row: Message| {
@@ -106,11 +115,14 @@ fn edus(run: &mut Run<'_>, db: &mut Db) -> Result<()> {
         Ok(())
     })?;
 
-    let sql = "SELECT DISTINCT user_id, device_id FROM device_lists_changes_in_room c
-        WHERE NOT converted_to_destinations AND user_id IN (SELECT name FROM users) AND EXISTS (
+    let sql = &format!(
+        "SELECT DISTINCT user_id, device_id FROM device_lists_changes_in_room c
+        WHERE NOT converted_to_destinations AND {} AND EXISTS (
             SELECT 1 FROM device_lists_changes_converted_stream_position p
             WHERE c.stream_id > p.stream_id OR c.stream_id = p.stream_id AND p.room_id <> '' AND c.room_id > p.room_id
-        ) ORDER BY 1, 2";
+        ) ORDER BY 1, 2",
+        is_local(job, "user_id")
+    );
     run.rows(db, Stage { what, named_by: 2, sql }, |run, (user, device): (OwnedUserId, OwnedDeviceId)| {
         weft_accounts::e2ee::import::announce(&mut run.txn, &user, &device);
         Ok(())
@@ -142,7 +154,7 @@ impl Bridged {
 fn bridges(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<()> {
     // With no bridge, Synapse never moves its position on, and any transactions are of bridges that were removed.
     if job.settings.list("app_service_config_files").is_empty() {
-        return run.stage(|_| Ok(())).and_then(|()| run.stage(|_| Ok(())));
+        return run.skip(2);
     }
     let plans = rooms::plans(db)?.into_iter().flatten().map(|plan| (plan.id.to_string(), plan)).collect();
     let mut bridged = Bridged { core: Core::new(job)?, db: Db::open(&job.settings.database()?)?, plans };

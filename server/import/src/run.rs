@@ -51,6 +51,8 @@ const COUNTERS: [&str; 10] = [
 pub struct Cursor {
     /// The version of Weft, and [`COUNTERS`] as they were at the start.
     source: (String, Vec<i64>),
+    /// When the import began. Some queries depend on it.
+    now_ms: u64,
     /// How many stages are done, and how many rows or rooms of the next.
     stages: usize,
     pub done: u64,
@@ -115,8 +117,8 @@ impl<'a> Run<'a> {
         let boundary = Position(source.1[..3].iter().max().map_or(0, |last| last.max(&0).cast_unsigned()) + GAP);
         weft_store::claim::put_name(&mut txn, &job.config.server_name);
         imported::set_boundary(&mut txn, boundary);
-        let cursor = stored.unwrap_or(Cursor { source, ..Cursor::default() });
-        Ok(Self { txn, folder, cursor, now_ms: SystemClock::default().now_ms(), boundary, progress, entered: 0 })
+        let cursor = stored.unwrap_or(Cursor { source, now_ms: SystemClock::default().now_ms(), ..Cursor::default() });
+        Ok(Self { txn, folder, now_ms: cursor.now_ms, cursor, boundary, progress, entered: 0 })
     }
 
     /// Makes all that was written durable, with the cursor.
@@ -146,6 +148,11 @@ impl<'a> Run<'a> {
         work(self)?;
         (self.cursor.stages, self.cursor.done) = (self.entered, 0);
         self.commit()
+    }
+
+    /// Passes over `stages` that have nothing to do. They still count, since a setting may change before an import is resumed.
+    pub fn skip(&mut self, stages: usize) -> Result<()> {
+        (0..stages).try_for_each(|_| self.stage(|_| Ok(())))
     }
 
     /// A stage that hands each row to `bring`. A row that is refused must have written nothing.
@@ -212,14 +219,17 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// Opens the folder to the daemon. Gives what was brought, and what was lost.
-    pub fn finish(self, db: &mut Db) -> Result<(BTreeMap<String, u64>, Vec<String>)> {
-        ensure!(
-            source(db)? == self.cursor.source,
-            "Synapse has run during the import. Stop it, delete data_dir, and start again"
-        );
-        let losses = LOSSES.of(&Global).all(&self.txn)?.into_iter().map(|(_, loss)| loss).collect();
-        self.folder.finish()?;
-        Ok((self.cursor.brought, losses))
+    pub fn losses(&self) -> Result<Vec<String>> {
+        Ok(LOSSES.of(&Global).all(&self.txn)?.into_iter().map(|(_, loss)| loss).collect())
+    }
+
+    /// Leaves a list of any `losses` in the folder, and opens it to the daemon. Gives what was brought.
+    pub fn finish(self, db: &mut Db, losses: &[String]) -> Result<BTreeMap<String, u64>> {
+        let is_same = source(db)? == self.cursor.source;
+        ensure!(is_same, "Synapse has run during the import. Stop it, delete data_dir, and start again");
+        self.folder.finish(&String::from_iter(
+            losses.iter().map(|loss| format!("{}\n", loss.replace(char::is_control, " "))),
+        ))?;
+        Ok(self.cursor.brought)
     }
 }

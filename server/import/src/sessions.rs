@@ -9,6 +9,7 @@ use weft_accounts::user::{
 use weft_room::NO_DEVICE;
 
 use crate::{
+    Job,
     run::{Run, Stage},
     source::Db,
 };
@@ -18,7 +19,7 @@ pub fn session_of(device: Option<OwnedDeviceId>, token_id: Option<i64>) -> Owned
     device.unwrap_or_else(|| format!("{NO_DEVICE}{}", token_id.unwrap_or(0)).into())
 }
 
-pub fn import(run: &mut Run<'_>, db: &mut Db) -> Result<()> {
+pub fn import(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<()> {
     // The hidden ones only reserve the IDs of cross-signing keys.
     let sql = "SELECT user_id, device_id, display_name, last_seen, ip, user_agent FROM devices
         WHERE NOT COALESCE(hidden, FALSE) ORDER BY 1, 2";
@@ -27,6 +28,10 @@ pub fn import(run: &mut Run<'_>, db: &mut Db) -> Result<()> {
         import::device(&mut run.txn, &user, &id, &Device { name, seen: at_ms.map(|at_ms| Seen { at_ms, ip, agent }) });
         Ok(())
     })?;
+
+    if job.settings.outside_auth().is_some() {
+        return run.skip(2);
+    }
 
     // A refresh token ends when it expires, and when the tokens that it was exchanged for have been used.
     let now = run.now_ms;

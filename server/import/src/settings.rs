@@ -122,10 +122,17 @@ impl Settings {
         all.map(|folder| self.locate(&folder)).collect()
     }
 
+    /// The setting by which an outside service has the passwords, the tokens and who is an admin. Synapse then ignores its own.
+    pub(crate) fn outside_auth(&self) -> Option<&'static str> {
+        let keys = ["matrix_authentication_service.enabled", "experimental_features.msc3861.enabled"];
+        keys.into_iter().find(|key| self.flag(key) == Some(true))
+    }
+
     /// Whether Synapse checks passwords against the hashes that it stores.
     pub(crate) fn uses_passwords(&self) -> bool {
         let by_reauth_only = self.text("password_config.enabled").is_some_and(|text| text == "only_for_reauth");
         !by_reauth_only
+            && self.outside_auth().is_none()
             && ["enabled", "localdb_enabled"]
                 .iter()
                 .all(|key| self.flag(&format!("password_config.{key}")) != Some(false))

@@ -31,7 +31,13 @@ const COUNTED: [(&str, &str); 11] = [
 ];
 
 /// What Weft has no place for: a table, a column that names each row, which rows, and why.
-const UNSUPPORTED: [(&str, &str, &str, &str); 9] = [
+const UNSUPPORTED: [(&str, &str, &str, &str); 10] = [
+    (
+        "scheduled_tasks",
+        "resource_id",
+        "status IN ('scheduled', 'active') AND resource_id IS NOT NULL AND (action LIKE '%purge%' OR action LIKE '%redact%')",
+        "an admin's purges, deletions of rooms and redactions that Synapse had not finished",
+    ),
     ("pushers", "user_name", "kind <> 'http'", "pushers that send email, which Weft does not"),
     ("pushers", "user_name", "kind = 'http' AND NOT enabled", "pushers that are switched off"),
     (
@@ -54,12 +60,13 @@ const UNSUPPORTED: [(&str, &str, &str, &str); 9] = [
         "partial_state_rooms",
         "room_id",
         "TRUE",
-        "rooms whose members Synapse was still fetching, and which will lack some",
+        "rooms that will lack members for good, unless Synapse first runs until it has fetched them",
     ),
 ];
 
 /// Settings that change who may do or see what, and that Weft does not follow.
-const CAUTIONS: [(&str, &str); 12] = [
+const CAUTIONS: [(&str, &str); 13] = [
+    ("session_lifetime", "a session that can be refreshed no longer ends"),
     ("modules", "Weft runs no modules, so whatever they check or add ends"),
     ("spam_checker", "Weft runs no modules, so whatever they check or add ends"),
     (
@@ -155,15 +162,45 @@ fn cautions(job: &Job<'_>) -> Result<Vec<String>> {
     Ok(found)
 }
 
+/// The cautions that depend on what is stored.
+fn cautions_of_rows(db: &mut Db, job: &Job<'_>) -> Result<Vec<String>> {
+    let open = if db.has("local_media_repository", "authenticated")? { "NOT authenticated" } else { "TRUE" };
+    let (is_closed, is_off) =
+        (!job.config.media.unauthenticated, job.settings.flag("enable_registration") != Some(true));
+    let mut found = Vec::new();
+    for (applies, rows, what) in [
+        (
+            true,
+            "background_updates",
+            "background updates of Synapse's are unfinished; if it was just upgraded, let it run until they are",
+        ),
+        (
+            true,
+            "access_tokens WHERE puppets_user_id IS NOT NULL",
+            "tokens let an admin act as a user, and end when that user logs out everywhere",
+        ),
+        (
+            is_off,
+            "registration_tokens",
+            "registration tokens stay unusable, as registration is closed, until an admin changes each",
+        ),
+        (
+            is_closed,
+            &format!("local_media_repository WHERE url_cache IS NULL AND {open}"),
+            "uploads could be fetched with no token, and links to them from outside Matrix will break unless media.unauthenticated is set",
+        ),
+    ] {
+        let count = if applies { db.number(&format!("SELECT COUNT(*) FROM {rows}"), &[])? } else { 0 };
+        found.extend((count > 0).then(|| format!("{count} {what}")));
+    }
+    Ok(found)
+}
+
 fn losses(db: &mut Db, settings: &Settings) -> Result<Vec<String>> {
     let mut found = Vec::from_iter(rooms::plans(db)?.into_iter().filter_map(Result::err));
-    for key in ["matrix_authentication_service.enabled", "experimental_features.msc3861.enabled"] {
-        if is_set(settings, key) {
-            found.push(format!(
-                "{key}: passwords and tokens are in an outside auth service, so everyone will be signed out"
-            ));
-        }
-    }
+    let outside =
+        "passwords, tokens and who is an admin are kept by an outside auth service, so everyone will be signed out";
+    found.extend(settings.outside_auth().map(|key| format!("{key}: {outside}")));
     for (table, name, rows, what) in UNSUPPORTED {
         if db.has(table, name)? {
             let names =
@@ -176,6 +213,12 @@ fn losses(db: &mut Db, settings: &Settings) -> Result<Vec<String>> {
     let strays = db.all::<(String, String)>(sql, &[])?.into_iter();
     found.extend(strays.map(|(user, room)| format!("memberships: {room} {user}: Synapse has no record of that room")));
     Ok(found)
+}
+
+/// A hard link needs one file system, and Linux usually lets only a file's owner and root make one.
+fn can_link(store: &std::fs::Metadata, to: &Path) -> bool {
+    [0, store.uid()].contains(&rustix::process::geteuid().as_raw())
+        && to.metadata().is_ok_and(|to| to.dev() == store.dev())
 }
 
 /// Reads Synapse, which may be running, and writes nothing. It fails if no import could begin.
@@ -216,12 +259,11 @@ pub fn survey(job: &Job<'_>) -> Result<Survey> {
         events: counts.iter().find(|(what, _)| *what == "events").map_or(0, |(_, count)| *count),
         counts,
         losses: losses(db, settings)?,
-        cautions,
+        cautions: [cautions, cautions_of_rows(db, job)?].concat(),
         seconds: 1 + rows / ROWS_A_SECOND + media_bytes / MEDIA_BYTES_A_SECOND,
         store_bytes: rows * BYTES_A_ROW,
         media_bytes,
-        links_media: !job.copy_media
-            && store.map_or(true, |store| existing.metadata().is_ok_and(|it| it.dev() == store.dev())),
+        links_media: !job.copy_media && store.map_or(true, |store| can_link(&store, existing)),
         free_bytes: disk.f_bavail.saturating_mul(disk.f_frsize),
     })
 }

@@ -3,7 +3,7 @@
 //! Each room has a log of who joined, left or changed their devices, so a sync reads only the rooms that changed.
 //! Clients encrypt for those who are invited too, so a room's members follow them from the invite on.
 
-use std::{collections::BTreeSet, ops::ControlFlow};
+use std::collections::BTreeSet;
 
 use ruma::{OwnedRoomId, OwnedUserId, RoomId, UserId, api::client::sync::sync_events::DeviceLists};
 use serde::{Deserialize, Serialize};
@@ -113,14 +113,19 @@ pub fn device_list_changes(
     Ok(lists)
 }
 
-/// Adds the changes of keys that Synapse had not told `user` of, whose token has reached `stream`.
+/// Adds the changes of keys that Synapse had not told `user` of, whose token has reached `stream`. A client that is far behind
+/// is told of everyone in its rooms instead.
 pub fn add_imported_changes(read: &dyn Snapshot, user: &UserId, stream: u64, lists: &mut DeviceLists) -> Result<()> {
-    let mut others = BTreeSet::new();
-    IMPORTED.of(&Global).scan(read, .., Direction::Backward, |(at, other), ()| {
-        others.extend((at > stream).then_some(other));
-        Ok(if at > stream { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
-    })?;
+    const FAR_BEHIND: usize = 2000;
+    let rows = IMPORTED.of(&Global).range(read, .., Direction::Backward, FAR_BEHIND)?.into_iter();
+    let others = Vec::from_iter(rows.filter(|((at, _), ())| *at > stream).map(|((_, other), ())| other));
     let mut changed = BTreeSet::from_iter(std::mem::take(&mut lists.changed));
+    if others.len() == FAR_BEHIND {
+        changed.insert(user.to_owned());
+        for room in Roster(read).rooms_of(user)? {
+            changed.extend(Roster(read).members(&room)?);
+        }
+    }
     for other in others {
         if other == user || follows(read, user, &other)? {
             changed.insert(other);

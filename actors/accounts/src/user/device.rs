@@ -17,7 +17,7 @@ use super::{interactive::confirm_viewer, session};
 pub use crate::records::{Device, Seen, device};
 use crate::{
     AccountLayer, e2ee,
-    records::{DEVICES, SPARES, devices},
+    records::{DEVICES, GRANTS, SPARES, devices},
 };
 
 /// "Last seen" is stored at most this often, since otherwise every read would cause a write.
@@ -96,6 +96,7 @@ pub fn remove_device(txn: &mut Txn, user: &UserId, id: &DeviceId) -> Result<()> 
 
 pub(super) fn remove_devices_except(txn: &mut Txn, user: &UserId, kept: Option<&DeviceId>) -> Result<()> {
     let mut all = BTreeSet::from_iter(devices(txn, user)?.into_iter().map(|(id, _)| id));
+    all.extend(GRANTS.of(user).all(txn)?.into_iter().map(|(id, _)| id));
     all.extend(SPARES.of(user).all(txn)?.into_iter().map(|((id, _), _)| id));
     all.iter().filter(|id| Some(&***id) != kept).try_for_each(|id| remove_device(txn, user, id))
 }

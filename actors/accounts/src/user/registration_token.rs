@@ -11,6 +11,8 @@ use weft_store::{
 use crate::{AccountLayer, records::account};
 
 const TOKENS: Table<Global, String, RegistrationToken> = Table::new("registration_tokens");
+/// Imported tokens that Synapse did not take, since its registration was closed. Each works once an admin has changed it.
+const DORMANT: Table<Global, String, ()> = Table::new("dormant_registration_tokens");
 /// Set once the first-run token has made its account.
 const FOUNDED: Table<Global, (), ()> = Table::new("founded");
 const WRITER: ServerWideWriter = ServerWideWriter("registration");
@@ -59,6 +61,14 @@ pub fn import(
     completed: u64,
 ) {
     TOKENS.of(&Global).put(txn, name, &RegistrationToken { uses_allowed, expires_ms, completed, ..Default::default() });
+}
+
+pub fn make_dormant(txn: &mut weft_store::db::Txn, name: &str) {
+    DORMANT.of(&Global).put(txn, name, &());
+}
+
+fn unless_dormant(read: &dyn Snapshot, name: &str) -> Result<Option<RegistrationToken>> {
+    if DORMANT.of(&Global).get(read, name)?.is_some() { Ok(None) } else { TOKENS.of(&Global).get(read, name) }
 }
 
 fn unknown() -> Error {
@@ -113,6 +123,7 @@ impl TokenAdmin {
         let turn = self.0.hs.server_wide.turn(WRITER, move |txn, ()| {
             let mut token = TOKENS.of(&Global).get(txn, &name)?.ok_or_else(unknown)?;
             change(&mut token);
+            DORMANT.of(&Global).delete(txn, &name);
             TOKENS.of(&Global).put(txn, &name, &token);
             Ok(())
         });
@@ -124,6 +135,7 @@ impl TokenAdmin {
         let turn = self.0.hs.server_wide.turn(WRITER, move |txn, ()| {
             TOKENS.of(&Global).get(txn, &name)?.ok_or_else(unknown)?;
             TOKENS.of(&Global).delete(txn, &name);
+            DORMANT.of(&Global).delete(txn, &name);
             Ok(())
         });
         turn.await
@@ -136,14 +148,14 @@ pub(super) fn any_token(read: &dyn Snapshot) -> Result<bool> {
 }
 
 pub(super) fn is_valid_token(hs: &StoreLayer, name: &str) -> Result<bool> {
-    Ok(TOKENS.of(&Global).get(&hs.reader(), name)?.is_some_and(|token| token.is_live(hs.now_ms(), 0)))
+    Ok(unless_dormant(&hs.reader(), name)?.is_some_and(|token| token.is_live(hs.now_ms(), 0)))
 }
 
 /// Holds one use for `user`, and says whether it makes an admin. `None` if there is none left.
 pub(super) async fn reserve(hs: &StoreLayer, ticket: &Ticket, name: String, user: &UserId) -> Result<Option<bool>> {
     let (user, now_ms, ticket) = (user.to_owned(), hs.now_ms(), ticket.clone());
     let turn = hs.server_wide.turn(WRITER, move |txn, ()| {
-        let Some(mut token) = TOKENS.of(&Global).get(txn, &name)? else { return Ok(None) };
+        let Some(mut token) = unless_dormant(txn, &name)? else { return Ok(None) };
         token.pending.retain(|other| *other != user);
         if !token.is_live(now_ms, token.pending.len()) {
             return Ok(None);
@@ -181,4 +193,4 @@ pub async fn resume(hs: &StoreLayer, ticket: &Ticket, name: String, user: &UserI
     settle(hs, ticket, name, user, made).await
 }
 
-weft_store::catalog!(TOKENS, FOUNDED);
+weft_store::catalog!(TOKENS, DORMANT, FOUNDED);

@@ -21,7 +21,7 @@ use super::{
 };
 
 /// How many refused events one append looks behind for extremities that it replaces.
-const REFUSED_WALK: usize = 1000;
+pub(crate) const REFUSED_WALK: usize = 1000;
 
 impl Room<'_> {
     pub(crate) fn append(

@@ -22,6 +22,8 @@ pub enum Source {
     Peer,
     /// There were once no limits on how many events one may cite.
     History,
+    /// Synapse has stored it, perhaps before it had its limits on size and depth.
+    Imported,
 }
 
 fn all_values(value: &Json, holds: impl Fn(&Json) -> bool) -> bool {
@@ -56,14 +58,18 @@ pub(crate) fn check(event: &Object, bytes: usize, rules: &RoomVersionRules, sour
     let in_characters = source != Source::Own && !rules.authorization.use_room_create_sender;
     let length = |key: &str| if in_characters { key.chars().count() } else { key.len() };
     let mut keys = ["sender", "state_key", "type"].into_iter().filter_map(text);
-    if bytes + UNSIGNED.len() > MAX_EVENT_BYTES || keys.any(|key| length(key) > MAX_KEY_BYTES) {
+    let is_large = bytes + UNSIGNED.len() > MAX_EVENT_BYTES || keys.any(|key| length(key) > MAX_KEY_BYTES);
+    if is_large && source != Source::Imported {
         return Err(Error::too_large("An event may have 65,536 bytes, and its type and state key 255 each."));
     }
 
     let require = |holds: bool, fault: &str| if holds { Ok(()) } else { Err(malformed(fault)) };
     require(rules.event_format.require_event_id || !event.contains_key("event_id"), "it names its own ID")?;
     require(event.get("state_key") != Some(&Json::Null), "its state key is null")?;
-    require(matches!(event.get("depth"), Some(Json::Int(_))), "its depth is no integer in range")?;
+    require(
+        matches!(event.get("depth"), Some(Json::Int(_))) || source == Source::Imported,
+        "its depth is no integer in range",
+    )?;
     let strings = |value: &Json| all_values(value, |item| item.as_str().is_some());
     require(event.get("hashes").is_some_and(strings), "its hashes are not all strings")?;
     require(event.get("signatures").is_none_or(|all| all_values(all, strings)), "its signatures are not all strings")?;
@@ -76,7 +82,7 @@ pub(crate) fn check(event: &Object, bytes: usize, rules: &RoomVersionRules, sour
         let Some(Json::Array(cited)) = event.get(name) else { continue };
         let in_form = cited.iter().all(|one| matches!(one, Json::Array(_)) == citation::is_by_pairs(rules));
         require(in_form, "it cites an event in the form of another room version")?;
-        if cited.len() > limit && source != Source::History {
+        if cited.len() > limit && matches!(source, Source::Own | Source::Peer) {
             return Err(malformed(format!("it has more than {limit} {name}")));
         }
     }

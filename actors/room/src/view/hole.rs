@@ -28,7 +28,7 @@ impl RoomView<'_> {
     /// The segment whose hole keeps a page of `limit` events from being full.
     pub fn hole_within(&self, from: Option<&str>, direction: Direction, limit: usize) -> Result<Option<u32>> {
         let edge = if direction == Direction::Forward { LogPos::START } else { self.reach.end };
-        let from = from.map_or(Ok(edge), |token| self.locate(token))?;
+        let from = from.map_or(Ok(edge), |token| self.locate_start(token, direction))?;
         let Some(hole) = self.hole_ahead(from, direction)? else { return Ok(None) };
         let between = if direction == Direction::Forward { from..hole } else { hole..from };
         let limit = limit.min(MAX_EXAMINED);

@@ -40,7 +40,7 @@ impl RoomView<'_> {
         let forward = query.direction == Direction::Forward;
         let (early, late) = if forward { (&query.from, &query.to) } else { (&query.to, &query.from) };
         let start = early.as_deref().map_or(Ok(LogPos::START), |token| self.locate(token))?;
-        let end = late.as_deref().map_or(Ok(self.reach.end), |token| self.locate(token))?.min(self.reach.end);
+        let end = late.as_deref().map_or(Ok(self.reach.end), |token| self.locate_end(token))?.min(self.reach.end);
         let (data, ignored) = (self.data(), self.hs.env.features.ignored_users(&self.reader, &self.viewer.user)?);
         let (limit, renderer, mut memo) = (page_size(query.limit), self.renderer(Form::Full), AccessMemo::default());
 

@@ -108,10 +108,26 @@ impl RoomView<'_> {
         token.parse().or_else(|_| Ok(self.mark_at(token.parse::<SyncToken>()?.0)?.end))
     }
 
+    /// As [`Self::locate`], for the later end of a range. In an imported log, what came before one of Synapse's sync tokens can
+    /// lie after what followed it, so the two ends overlap there and neither skips an event.
+    pub fn locate_end(&self, token: &str) -> Result<LogPos> {
+        match SynapseToken::held(&self.reader, token)? {
+            Some(SynapseToken { depth: None, events, .. }) => {
+                Ok(weft_core::log::import::place_after_stream(&self.reader, &self.id, events)?.min(self.reach.end))
+            }
+            _ => self.locate(token),
+        }
+    }
+
+    /// [`Self::locate`] for the token that paging in `direction` starts from.
+    pub(super) fn locate_start(&self, token: &str, direction: Direction) -> Result<LogPos> {
+        if direction == Direction::Forward { self.locate(token) } else { self.locate_end(token) }
+    }
+
     /// The state after the last event before `token` that the viewer may see, or if there is none, after the first
     /// membership event that they may.
     pub(super) fn state_at(&self, token: &str) -> Result<StateId> {
-        let range = LogPos::START..self.locate(token)?;
+        let range = LogPos::START..self.locate_end(token)?;
         let mut filter = RoomEventFilter::default();
         let (mut seen, _) = self.walk(range, Direction::Backward, 1, &filter)?;
         if seen.is_empty() {
@@ -131,8 +147,8 @@ impl RoomView<'_> {
     ) -> Result<Page> {
         let forward = direction == Direction::Forward;
         let (first, last) = if forward { (LogPos::START, self.reach.end) } else { (self.reach.end, LogPos::START) };
-        let start = from.map_or(Ok(first), |token| self.locate(token))?;
-        let stop = to.map_or(Ok(last), |token| self.locate(token))?;
+        let start = from.map_or(Ok(first), |token| self.locate_start(token, direction))?;
+        let stop = to.map_or(Ok(last), |token| if forward { self.locate_end(token) } else { self.locate(token) })?;
         // Paging back halts at a hole, so that the next page begins with what fills it.
         let hole = if forward { None } else { self.hole_ahead(start, direction)?.filter(|hole| *hole > stop) };
         let stop = hole.unwrap_or(stop);

@@ -1,7 +1,6 @@
-//! What follows a room's events: redactions by a ban, the current state, and where each local user stands.
+//! What follows a room's events: the current state, and where each local user stands.
 
 use anyhow::Result;
-use ruma::OwnedEventId;
 use weft_room::{Room, import::ImportedStanding};
 use weft_store::db::Position;
 
@@ -14,23 +13,11 @@ use crate::{
     source::{Cell, refusal},
 };
 
-fn ids(filler: &mut Filler<'_>, sql: &str) -> Result<Vec<(OwnedEventId, Option<OwnedEventId>)>> {
-    let rows = filler.dbs.0.all::<(String, Option<String>)>(sql, &[filler.plan.id.as_str()])?.into_iter();
-    Ok(rows.filter_map(|(id, other)| Some((id.try_into().ok()?, other.and_then(|id| id.try_into().ok())))).collect())
-}
-
 pub fn end(room: &mut Room<'_>, filler: &mut Filler<'_>) -> Result<()> {
     if !room.is_empty() {
-        if filler.dbs.0.has("room_ban_redactions", "room_id")? {
-            let sql = "SELECT e.event_id, b.redacting_event_id FROM room_ban_redactions b
-                JOIN events e ON e.room_id = b.room_id AND e.sender = b.user_id
-                WHERE b.room_id = $1 AND (b.redact_end_ordering IS NULL OR e.stream_ordering < b.redact_end_ordering)";
-            for (target, cause) in ids(filler, sql)? {
-                cause.map_or(Ok(()), |cause| room.import_ban_redaction(&target, &cause))?;
-            }
-        }
-        let tips = ids(filler, "SELECT event_id, NULL FROM event_forward_extremities WHERE room_id = $1")?;
-        room.finish_import(&Vec::from_iter(tips.into_iter().map(|(id, _)| id)))?;
+        let sql = "SELECT event_id FROM event_forward_extremities WHERE room_id = $1";
+        let tips = filler.dbs.0.all::<(String,)>(sql, &[room.id.as_str()])?.into_iter();
+        room.finish_import(&Vec::from_iter(tips.filter_map(|(id,)| id.try_into().ok())))?;
     }
 
     let sql = format!(

@@ -9,7 +9,7 @@ use anyhow::Result;
 use ruma::{OwnedDeviceId, OwnedEventId};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use weft_event::{Pdu, Unverified};
+use weft_event::Pdu;
 use weft_room::import::Order;
 
 use super::Plan;
@@ -80,16 +80,12 @@ fn parse(plan: &Plan, id: &str, cells: Row) -> Result<Parsed> {
         #[serde(borrow)]
         content: &'a RawValue,
     }
-    let (Json(metadata), Json::<Box<RawValue>>(json)) = cells.take()?;
-    let event = Unverified::parse_historic(&json, &plan.rules)?;
-    let is_whole = event.is_whole();
-    // Synapse checked the signatures when the event came, perhaps with a key that nobody has now.
-    let (pdu, _) = event.examine(&BTreeMap::new(), &plan.rules);
+    let (Json(metadata), json): (_, String) = cells.take()?;
+    let (pdu, is_whole) = Pdu::imported(json.as_bytes(), &plan.rules)?;
     if pdu.id != id || pdu.room != plan.id {
         return Err(refusal("its JSON is that of another event"));
     }
-    let rest =
-        (!is_whole || pdu.state_key.is_some()).then(|| serde_json::from_str::<Rest<'_>>(json.get()).ok()).flatten();
+    let rest = (!is_whole || pdu.state_key.is_some()).then(|| serde_json::from_str::<Rest<'_>>(&json).ok()).flatten();
     let loosely = |content: &RawValue| weft_store::json::loosely(content.get());
     let was_altered = !is_whole && rest.as_ref().is_some_and(|rest| loosely(rest.content) != loosely(&pdu.content));
     Ok(Parsed { pdu, was_altered, metadata, unsigned: rest.map(|rest| rest.unsigned).unwrap_or_default() })

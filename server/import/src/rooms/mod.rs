@@ -3,6 +3,7 @@
 mod ending;
 pub mod fetch;
 mod filling;
+mod redactions;
 
 use std::{
     sync::{Arc, mpsc},
@@ -83,6 +84,11 @@ impl Core {
 }
 
 pub fn import(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>, events: u64) -> Result<()> {
+    logs(run, db, job, events)?;
+    redactions::import(run, db, &mut Core::new(job)?)
+}
+
+fn logs(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>, events: u64) -> Result<()> {
     run.stage(|run| {
         let plans = Vec::from_iter(plans(db)?.into_iter().flatten().skip(usize::try_from(run.cursor.done)?));
         let addresses = (job.settings.database()?, job.settings.database_of("state")?);
@@ -102,11 +108,13 @@ pub fn import(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>, events: u64) -> Res
                 loop {
                     let page = pages.recv().context("the reader of events has died")??;
                     let (is_last, last) = (page.is_last, page.events.last().map(|event| event.order));
-                    let stored = core.turn(&mut run.txn, room, |room| filler.take(room, page))?.unwrap_or(0);
+                    let stored = core.turn(&mut run.txn, room, |room| filler.take(room, page));
+                    let stored = stored.with_context(|| format!("in the room {}", plan.id))?.unwrap_or(0);
                     run.count("events", stored);
                     run.cursor.event = last;
                     if is_last {
-                        core.turn(&mut run.txn, room, |room| ending::end(room, &mut filler))?;
+                        core.turn(&mut run.txn, room, |room| ending::end(room, &mut filler))
+                            .with_context(|| format!("at the end of the room {}", plan.id))?;
                         weft_actors::import::enrol_servers(&mut run.txn, &plan.id, &job.config.server_name)?;
                         run.count("rooms", 1);
                         (run.cursor.done, run.cursor.event) = (run.cursor.done + 1, None);

@@ -16,6 +16,8 @@ pub fn signs_of_life(path: &Path) -> Result<Option<String>> {
 }
 
 pub fn open(path: &Path) -> Result<Connection> {
+    // The log lies beside the file itself, and not beside a link to it.
+    let path = &path.canonicalize()?;
     // Even a reader would make a write-ahead log and its index, so a database that has none is opened as immutable.
     let has_log = ["-wal", "-journal"].iter().any(|end| Path::new(&format!("{}{end}", path.display())).exists());
     let escaped = path.to_string_lossy().replace('%', "%25").replace('?', "%3f").replace('#', "%23");

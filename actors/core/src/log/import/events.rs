@@ -1,6 +1,8 @@
 //! Storing Synapse's events.
 
-use ruma::EventId;
+use std::collections::BTreeSet;
+
+use ruma::{EventId, OwnedEventId};
 use weft_event::{CREATE, Membership, Pdu};
 use weft_store::{
     Result,
@@ -9,11 +11,12 @@ use weft_store::{
 
 use super::{ORDER, UNFOUNDED};
 use crate::log::{
+    append::REFUSED_WALK,
     receive::Placement,
     record::{
         event::{EventNo, Fate, LogPos, Mark, StoredEvent},
         state::StateId,
-        tables::MARKS,
+        tables::{MARKS, WANTED},
     },
     send::Sending,
     turn::Room,
@@ -72,6 +75,25 @@ impl Room<'_> {
         Ok(event)
     }
 
+    /// Whether `before` is other than the state after each parent of `pdu`, and the ancestors that open a hole before it. Those are
+    /// looked for behind refused events too.
+    fn imported_ancestry(&mut self, pdu: &Pdu, before: StateId) -> Result<(bool, Vec<OwnedEventId>)> {
+        let (mut claimed, mut absent, mut seen) = (false, Vec::new(), BTreeSet::new());
+        let mut stack = Vec::from_iter(pdu.prev_events.iter().map(|id| (id.clone(), true)));
+        while let Some((id, is_parent)) = stack.pop() {
+            let found = self.data().find(&id)?.map(|(_, stored)| stored);
+            claimed |= is_parent && found.as_ref().and_then(|it| it.states).is_none_or(|states| states.after != before);
+            match found.filter(|stored| stored.fate != Fate::Outlier) {
+                Some(stored) if matches!(stored.fate, Fate::Logged(_)) => {}
+                _ if seen.len() >= REFUSED_WALK || !seen.insert(id.clone()) => {}
+                Some(refused) => stack.extend(refused.parents()?.into_iter().map(|id| (id, false))),
+                None if WANTED.of(self.id).get(self.txn, &id)?.is_none() => absent.push(id),
+                None => {}
+            }
+        }
+        Ok((claimed, absent))
+    }
+
     /// Gives an event its states, and appends it if it was accepted. Also gives the state after it.
     ///
     /// `reached` is the latest position of an event in the log. One that came late from an old fork is early in the log, so a
@@ -81,12 +103,7 @@ impl Room<'_> {
         if auth.len() < pdu.auth_events.len() && self.number_of(&pdu.id)?.is_none() {
             self.import_outlier(pdu, auth.clone(), judged == Judged::Rejected)?;
         }
-        let (mut claimed, mut absent) = (false, Vec::new());
-        for id in &pdu.prev_events {
-            let parent = self.data().find(id)?.map(|(_, parent)| parent);
-            claimed |= parent.as_ref().and_then(|parent| parent.states).is_none_or(|states| states.after != before);
-            absent.extend(parent.is_none_or(|parent| parent.fate == Fate::Outlier).then_some(id));
-        }
+        let (claimed, absent) = self.imported_ancestry(pdu, before)?;
         let placement = Placement { auth, before, claimed };
         if judged != Judged::Accepted {
             let fate = if judged == Judged::Rejected { Fate::Rejected } else { Fate::SoftFailed };
@@ -103,7 +120,7 @@ impl Room<'_> {
         }
         let pos = self.head.mark.end;
         for parent in absent {
-            self.want(parent, pos.segment)?;
+            self.want(&parent, pos.segment)?;
         }
         let txn = sending.as_ref().map(|sending| (sending.device.clone(), sending.txn_id.clone()));
         let (event, stored) = self.enter(pdu, placement, pos, txn)?;
@@ -125,10 +142,11 @@ impl Room<'_> {
         Ok(MARKS.of(self.id).last(self.txn, ..)?.map(|(seq, _)| seq.position).unwrap_or_default())
     }
 
-    /// Redacts `target` because of the ban or the kick `cause`, as Synapse does where that event asks for it.
-    pub fn import_ban_redaction(&mut self, target: &EventId, cause: &EventId) -> Result<()> {
+    /// Redacts `target` on Synapse's word. `cause` is a redaction, or a ban or a kick that asks for that.
+    pub fn import_redaction(&mut self, target: &EventId, cause: &EventId) -> Result<()> {
         if let Some(((event, mut stored), cause)) = self.data().find(target)?.zip(self.number_of(cause)?)
             && stored.kind != CREATE
+            && stored.redacted_by.is_none()
         {
             self.strip(&mut stored, cause)?;
             self.save(event, &stored);

@@ -8,10 +8,12 @@ mod events;
 mod finish;
 mod states;
 
+use std::ops::ControlFlow;
+
 use ruma::RoomId;
 use weft_store::{
     Result,
-    db::{Snapshot, Table},
+    db::{Direction, Snapshot, Table},
 };
 
 pub use self::{
@@ -28,6 +30,16 @@ pub(crate) const UNFOUNDED: Table<RoomId, EventNo, ()> = Table::new("unfounded")
 /// The place just after the events that Synapse orders up to `order`.
 pub fn place_after(read: &dyn Snapshot, room: &RoomId, order: Order) -> Result<LogPos> {
     Ok(ORDER.of(room).last(read, ..=order)?.map_or(LogPos::START, |(_, pos)| pos.next()))
+}
+
+/// The place just after the last event whose stream ordering is `stream` or less. It costs the events that came later.
+pub fn place_after_stream(read: &dyn Snapshot, room: &RoomId, stream: i64) -> Result<LogPos> {
+    let mut place = LogPos::START;
+    ORDER.of(room).scan(read, .., Direction::Backward, |(_, at), pos| {
+        place = if at <= stream { pos.next() } else { pos };
+        Ok(if at <= stream { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    })?;
+    Ok(place)
 }
 
 weft_store::catalog!(ORDER, UNFOUNDED);
