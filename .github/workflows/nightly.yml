@@ -55,3 +55,12 @@ jobs:
           name: ${{ matrix.recipe }}
           path: ${{ runner.temp }}/report
           if-no-files-found: ignore
+
+  import:
+    name: import from an old Synapse
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/actions/set-up
+      - run: ./x import-test-old

@@ -61,6 +61,16 @@ DEPARTURES = [
     ),
     Departure(r"^ghost: /sync", "rooms/<bridged>/unread/.*", only_weft, "Synapse counts nothing for a bridge's users."),
     Departure(
+        r"^bob.*: /sync",
+        "rooms/<(secret|visible if joined)>/unread/notification_count in main",
+        lambda theirs, ours: isinstance(ours, int) and theirs == ours + 1,
+        "Synapse goes on counting an invite that was accepted. Weft counts from the join.",
+    ),
+    Departure(r"/event/", "unsigned/membership", only_weft, "Synapse 1.121 leaves this out of a single event."),
+    Departure(
+        r"/v2/users\?", "[^/]*/approved", only_synapse, "Synapse 1.121 lists this field of a proposal that is off."
+    ),
+    Departure(
         r": /keys/query|/user/devices/",
         r"master_keys/(@[^/]*)/signatures/\1|master_key/signatures",
         only_weft,
