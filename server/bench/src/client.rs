@@ -49,6 +49,10 @@ impl Client {
         Self { address: address.to_owned(), token: String::new(), connection: None }
     }
 
+    pub fn with_token(address: &str, token: &str) -> Self {
+        Self { token: token.to_owned(), ..Self::anonymous(address) }
+    }
+
     /// Registers a new user on this connection, and becomes them.
     pub async fn register(mut self) -> Result<Self> {
         let body = json!({"username": fresh(), "password": "secret", "auth": {"type": "m.login.dummy"}});

@@ -156,10 +156,17 @@ impl Lab {
     }
 
     async fn start_weft(&self, label: &str, binary: &Path, settings: &str) -> Result<Server> {
+        let mut server = self.dormant_weft(label, binary, None, settings)?;
+        server.restart().await?;
+        Ok(server)
+    }
+
+    /// A Weft that [`Server::restart`] starts. Without a `name`, it is named after its federation port.
+    pub fn dormant_weft(&self, label: &str, binary: &Path, name: Option<&str>, settings: &str) -> Result<Server> {
         let (mut server, folder, plain, secure) = self.plot(label)?;
-        let notaries = json!(self.notaries);
+        let (notaries, name) = (json!(self.notaries), name.map_or(format!("127.0.0.1:{secure}"), str::to_owned));
         let config = format!(
-            "server_name = '127.0.0.1:{secure}'
+            "server_name = '{name}'
             data_dir = 'data'
             listeners = [{{ address = '127.0.0.1:{plain}' }}, {{ address = '127.0.0.1:{secure}', tls = {{ cert = '../cert.pem', key = '../key.pem' }} }}]
             registration.open = true
@@ -172,32 +179,62 @@ impl Lab {
         let mut command = Command::new(binary);
         command.arg("serve").arg("--config").arg(folder.join("weft.toml")).stderr(File::create(folder.join("log"))?);
         server.restart = Some(command);
-        server.restart().await?;
         Ok(server)
     }
 
     pub async fn synapse(&self, python: &Path, postgres: Option<&Path>) -> Result<Server> {
+        self.dormant_synapse(python, postgres)?.start().await
+    }
+
+    pub fn dormant_synapse(&self, python: &Path, postgres: Option<&Path>) -> Result<DormantSynapse> {
         let label = if postgres.is_some() { "Synapse, PostgreSQL" } else { "Synapse, SQLite" };
         let (mut server, folder, plain, secure) = self.plot(label)?;
         let mut database = json!({"name": "sqlite3", "args": {"database": "data/synapse.db"}});
+        let port = free_port()?;
         if let Some(bin) = postgres {
-            let port = free_port()?;
             server.processes.push(start_postgres(bin, &folder, port)?);
             database = json!({"name": "psycopg2", "args": {"host": "127.0.0.1", "port": port, "user": "bench", "dbname": "postgres"}});
         }
         let config = synapse_config(plain, secure, &database, &self.notaries);
         fs::write(folder.join("synapse.yaml"), config.to_string())?;
         fs::write(folder.join("log.yaml"), json!({"version": 1, "root": {"level": "WARNING"}}).to_string())?;
-        let synapse = || -> Result<Command> {
-            let mut command = Command::new(std::path::absolute(python)?);
-            command.args(["-m", "synapse.app.homeserver", "-c", "synapse.yaml"]).current_dir(&folder);
-            command.stdout(File::create(folder.join("out"))?).stderr(File::create(folder.join("log"))?);
-            Ok(command)
-        };
-        ensure!(synapse()?.arg("--generate-keys").status()?.success(), "{}", fs::read_to_string(folder.join("log"))?);
-        server.processes.push(synapse()?.spawn()?);
-        server.await_start().await?;
-        Ok(server)
+        let (name, python) = (format!("127.0.0.1:{secure}"), std::path::absolute(python)?);
+        let synapse = DormantSynapse { server, name, folder, postgres_port: port, python };
+        synapse.run(&[HOMESERVER, "-c", "synapse.yaml", "--generate-keys"])?;
+        Ok(synapse)
+    }
+}
+
+const HOMESERVER: &str = "synapse.app.homeserver";
+
+/// A Synapse that has its config and its key, and is not started yet. Its PostgreSQL, if it has one, runs.
+pub struct DormantSynapse {
+    pub server: Server,
+    pub name: String,
+    pub folder: PathBuf,
+    pub postgres_port: u16,
+    python: PathBuf,
+}
+
+impl DormantSynapse {
+    fn command(&self, module: &[&str]) -> Result<Command> {
+        let mut command = Command::new(&self.python);
+        command.arg("-m").args(module).current_dir(&self.folder);
+        command.stdout(File::create(self.folder.join("out"))?).stderr(File::create(self.folder.join("log"))?);
+        Ok(command)
+    }
+
+    /// Runs one of Synapse's modules, with its arguments, to its end.
+    pub fn run(&self, module: &[&str]) -> Result<()> {
+        ensure!(self.command(module)?.status()?.success(), "{}", fs::read_to_string(self.folder.join("log"))?);
+        Ok(())
+    }
+
+    pub async fn start(mut self) -> Result<Server> {
+        let process = self.command(&[HOMESERVER, "-c", "synapse.yaml"])?.spawn()?;
+        self.server.processes.push(process);
+        self.server.await_start().await?;
+        Ok(self.server)
     }
 }
 

@@ -10,6 +10,7 @@ mod community;
 mod federation;
 mod growth;
 mod hub;
+mod import;
 mod launch;
 mod measure;
 mod old_room;
@@ -36,6 +37,7 @@ enum Part {
     Hub,
     Growth,
     Community,
+    Import,
 }
 
 /// Measures Weft beside other homeservers.
@@ -66,6 +68,8 @@ struct Arguments {
     out: PathBuf,
     #[command(flatten)]
     community: community::Options,
+    #[command(flatten)]
+    import: import::Sizes,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -78,12 +82,17 @@ async fn main() -> anyhow::Result<()> {
 
 async fn measure(arguments: &Arguments, report: &mut Report) -> anyhow::Result<()> {
     let wanted = |part: Part| arguments.only.is_empty() || arguments.only.contains(&part);
-    // The community starts its own servers.
-    if arguments.only != [Part::Community] {
+    // The community and the import start their own servers.
+    let apart = |part: &Part| matches!(part, Part::Community | Part::Import);
+    if arguments.only.is_empty() || !arguments.only.iter().all(apart) {
         measure_other_parts(arguments, wanted, report).await?;
     }
     if wanted(Part::Community) {
         community::run(arguments, report).await?;
+    }
+    // Unless it is asked for by name, it is left out when there is nothing to import from.
+    if arguments.only.contains(&Part::Import) || (wanted(Part::Import) && arguments.postgres.is_some()) {
+        import::run(arguments, report).await?;
     }
     Ok(())
 }

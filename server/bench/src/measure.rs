@@ -36,9 +36,25 @@ pub struct CpuClock {
     processes: BTreeMap<PathBuf, u64>,
 }
 
-fn ticks(process: &Path) -> Option<u64> {
+/// A user time and the system time that follows it, so many fields after the process's name.
+fn ticks_at(process: &Path, offset: usize) -> Option<u64> {
     let stat = fs::read_to_string(process.join("stat")).ok()?;
-    stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2).map(|field| field.parse::<u64>().ok()).sum()
+    stat.rsplit_once(") ")?.1.split(' ').skip(offset).take(2).map(|field| field.parse::<u64>().ok()).sum()
+}
+
+fn ticks(process: &Path) -> Option<u64> {
+    ticks_at(process, 11)
+}
+
+/// The CPU time of those children of a process that have ended, and that it has waited for.
+pub fn ended_children_cpu_ms(pid: u32) -> Result<f64> {
+    let ticks = ticks_at(&Path::new("/proc").join(pid.to_string()), 13).context("the process has ended")?;
+    Ok((ticks * TICK_NS) as f64 / 1e6)
+}
+
+/// The most resident memory that a living process has had.
+pub fn peak_memory_mb(pid: u32) -> Option<f64> {
+    megabytes(&Path::new("/proc").join(pid.to_string()), "status", "VmHWM:")
 }
 
 /// The CPU time of the load generator itself so far.
@@ -104,7 +120,7 @@ impl Server {
 
     /// The most resident memory that the homeserver's own process has had. PostgreSQL's is not counted.
     pub fn peak_memory_mb(&self) -> Option<f64> {
-        megabytes(&Path::new("/proc").join(self.processes.last()?.id().to_string()), "status", "VmHWM:")
+        peak_memory_mb(self.processes.last()?.id())
     }
 
     /// The sum of a Weft's counter over all of its labels.

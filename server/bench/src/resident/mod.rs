@@ -3,7 +3,7 @@
 //! It takes nothing into the room, so every server that joins finds the same one. It checks no signature.
 
 mod room;
-mod signer;
+pub mod signer;
 
 use std::{collections::BTreeMap, sync::Arc};
 

@@ -30,6 +30,18 @@ impl Signer {
         Ok(Self { name: address.to_string(), pair: Ed25519KeyPair::from_der(&Ed25519KeyPair::generate(), "1".into())? })
     }
 
+    /// One whose key is also given, in the form of Synapse's key file.
+    pub fn with_key_file(name: &str) -> Result<(Self, String)> {
+        const PKCS8_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
+        let seed: [u8; 32] = rand::random();
+        let pair = Ed25519KeyPair::from_der(&[PKCS8_PREFIX, &seed].concat(), "1".into())?;
+        Ok((Self { name: name.to_owned(), pair }, format!("ed25519 1 {}\n", Base64::<Standard, _>::new(seed))))
+    }
+
+    pub fn public_key(&self) -> [u8; 32] {
+        self.pair.public_key()
+    }
+
     pub fn sign(&self, mut object: CanonicalJsonObject) -> Result<CanonicalJsonObject> {
         sign_json(&self.name, &self.pair, &mut object)?;
         Ok(object)
