@@ -6,7 +6,8 @@ use ruma::OwnedEventId;
 
 use crate::{CREATE, pdu::Pdu};
 
-/// Orders `pdus` so that each follows those among them that it cites, and otherwise by depth. Drops repeats.
+/// Orders `pdus` so that each follows those among them that it cites, and otherwise by depth. Drops repeats,
+/// and all that follows a circle of citations, which room versions 1 and 2 can hold.
 pub fn sort_topologically(pdus: Vec<Pdu>) -> Vec<Pdu> {
     let mut pdus: BTreeMap<OwnedEventId, Pdu> = pdus.into_iter().map(|pdu| (pdu.id.clone(), pdu)).collect();
     let rank = |pdu: &Pdu| (pdu.kind != CREATE, pdu.depth, pdu.ts, pdu.id.clone());

@@ -21,7 +21,9 @@ class Trial:
         self.members = [server.register() for server in self.servers]
         self.said: list[str] = []
         host = self.admins[0]
-        self.room = host.create_room(preset="public_chat", room_version=self.random.choice(["6", "10", "11", "12", "1", "2"]))
+        self.room = host.create_room(
+            preset="public_chat", room_version=self.random.choice(["6", "10", "11", "12", "1", "2"])
+        )
         for user in self.admins[1:] + self.members:
             user.join(self.room, host)
             host.await_membership(self.room, user, "join")

@@ -121,9 +121,14 @@ impl Room<'_> {
     ///
     /// A patient turn may end while their states are worked out, so all of that comes before any enters the log.
     pub fn fill(&mut self, segment: u32, ancestors: &[Ancestor], source: &ServerName) -> Result<()> {
-        let ancestors = ancestors.iter().filter_map(|ancestor| self.as_held(ancestor).transpose());
-        let (ancestors, mut blockers) = (ancestors.collect::<Result<Vec<_>>>()?, Vec::new());
-        let ancestors = Vec::from_iter(ancestors.iter().map(Cow::as_ref));
+        let (mut held, mut blockers) = (Vec::new(), Vec::new());
+        for ancestor in ancestors {
+            match self.as_held(ancestor)? {
+                Some(ancestor) => held.push(ancestor),
+                None => drop(self.stop_wanting(&ancestor.pdu.id)?),
+            }
+        }
+        let ancestors = Vec::from_iter(held.iter().map(Cow::as_ref));
         for ancestor in &ancestors {
             let blocker = self.recover(ancestor)?;
             if let Some(blocker) = &blocker {

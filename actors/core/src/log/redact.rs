@@ -15,6 +15,10 @@ impl Room<'_> {
     /// Applies `redaction` if it is one and is valid. Returns whether clients may see the event.
     pub(crate) fn carry_out_redaction(&mut self, event: EventNo, redaction: &StoredEvent) -> Result<bool> {
         let Some(target_id) = &redaction.redacts else { return Ok(true) };
+        // Only an ID that is no hash allows this.
+        if *target_id == redaction.id {
+            return Ok(false);
+        }
         // Content can't be brought back, so a redaction whose sender was checked only against its own auth events waits until the members are in.
         if self.is_partial()
             && let Some(states) = redaction.states

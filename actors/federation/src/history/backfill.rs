@@ -204,6 +204,9 @@ impl Fetcher<'_> {
             self.fetch_auth_and_state(&mut ancestor, &mut earlier).await?;
             ancestors.push(ancestor);
         }
+        if ancestors.is_empty() {
+            return Err(Error::bad_answer(self.origin, "its events cite each other in a circle"));
+        }
         let source = self.origin.to_owned();
         self.hs.room_patiently(self.room, move |room| room.fill(segment, &ancestors, &source)).await
     }

@@ -2,67 +2,20 @@
 
 use serde_json::{Value, json};
 use weft_event::Unverified;
-use weft_oracle::citations;
 use weft_store::version;
 
-use super::{VERSIONS, check, public_room};
-use crate::support::{Daemon, Event, Peer, User, encoded, now_ms};
-
-const FIRST: &str = "/_matrix/federation/v1";
-
-/// A room as the oldest servers made them: its create event names no version, and its levels are strings.
-struct Ancient<'a> {
-    host: &'a Peer,
-    id: String,
-    events: Vec<Event>,
-}
-
-impl<'a> Ancient<'a> {
-    fn new(host: &'a Peer) -> Self {
-        let (mut room, admin) =
-            (Self { host, id: format!("!old:{}", host.name), events: Vec::new() }, host.user("admin"));
-        for (kind, key, content) in [
-            ("m.room.create", "", json!({"creator": admin})),
-            ("m.room.member", &admin, json!({"membership": "join"})),
-            ("m.room.power_levels", "", json!({"users": {&admin: "100"}, "state_default": "50"})),
-            ("m.room.join_rules", "", json!({"join_rule": "public"})),
-            ("m.room.aliases", &host.name, json!({"aliases": [format!("#old:{}", host.name)]})),
-        ] {
-            room.events.push(host.sign("1", room.draft(&admin, kind, key, content)));
-        }
-        room
-    }
-
-    fn draft(&self, sender: &str, kind: &str, key: &str, content: Value) -> Value {
-        let is_cited = |event: &&Event| match event.json["type"].as_str().unwrap() {
-            "m.room.member" => event.json["sender"] == sender,
-            "m.room.join_rules" => matches!(content["membership"].as_str(), Some("join" | "invite")),
-            other => other != "m.room.aliases",
-        };
-        json!({
-            "room_id": self.id, "sender": sender, "type": kind, "state_key": key, "content": content, "prev_state": [],
-            "origin": self.host.name, "origin_server_ts": now_ms(), "depth": self.events.len() + 1,
-            "prev_events": citations(self.events.last().map(|event| &event.id), true),
-            "auth_events": citations(self.events.iter().filter(is_cited).map(|event| &event.id), true),
-        })
-    }
-
-    /// Its template names no version either, and has an ID that is not the asker's to use.
-    fn offer(&self, verb: &str, user: &User) {
-        let mut template = self.draft(&user.id, "m.room.member", &user.id, json!({"membership": verb}));
-        template["event_id"] = json!(format!("$template:{}", self.host.name));
-        self.host.answer(&format!("{FIRST}/make_{verb}"), move |_| (200, json!({"event": template})));
-    }
-}
+use super::{
+    VERSIONS,
+    ancient::{Ancient, FIRST},
+    check, public_room,
+};
+use crate::support::{Daemon, Peer, encoded};
 
 #[test]
 fn a_user_joins_the_oldest_kind_of_room_through_a_server_that_has_only_the_first_routes() {
     let (daemon, peer) = (Daemon::start(), Peer::start());
     let (alice, room) = (daemon.register("alice"), Ancient::new(&peer));
-    room.offer("join", &alice);
-    let state = Vec::from_iter(room.events.iter().map(|event| event.json.clone()));
-    peer.answer(&format!("{FIRST}/send_join"), move |_| (200, json!([200, {"state": state, "auth_chain": state}])));
-    alice.post(&format!("/join/{}?via={}", room.id, peer.name), json!({})).ok();
+    room.admit(&alice);
 
     let join = peer.heard(&format!("{FIRST}/send_join")).remove(0);
     let id = join.json["event_id"].as_str().unwrap();

@@ -1,5 +1,6 @@
 //! Room versions 1 and 2, in which an event names its own ID.
 
+mod ancient;
 mod handshakes;
 mod namesakes;
 mod rooms;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use weft_oracle::citations;
 
-use super::{VERSIONS, check, public_room};
+use super::{VERSIONS, ancient::Ancient, check, public_room};
 use crate::support::{Daemon, Event, Peer, bodies, encoded, eventually, now_ms};
 
 const KEYS: &str = "/_matrix/key/v2/server";
@@ -144,6 +144,42 @@ fn what_was_judged_past_a_false_copy_is_worked_out_again_when_the_event_comes() 
     };
     eventually("the child follows the topic", has_topic, |has| *has);
     assert_eq!(bodies(&alice.history(&id)), ["child", "true"]);
+    check(daemon);
+}
+
+#[test]
+fn a_redaction_of_itself_is_not_shown() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let alice = daemon.register("alice");
+    let id = public_room(&alice, "1");
+    let (mut room, own) = (peer.join(&daemon, &id, "bob"), format!("$own:{}", peer.name));
+    let fields = json!({"type": "m.room.redaction", "content": {"reason": "me"}, "event_id": own, "redacts": own});
+    let redaction = room.event(&[&room.join.clone()], fields);
+    let after = room.message(&[&own], "after");
+    room.push(&[&redaction, &after]);
+    assert_eq!(alice.get(&format!("/rooms/{id}/event/{}", encoded(&own))).status, 404);
+    assert_eq!(bodies(&alice.history(&id)), ["after"]);
+    check(daemon);
+}
+
+#[test]
+fn backfill_logs_the_event_that_is_held_and_not_the_one_that_is_sent_under_its_id() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let (alice, room) = (daemon.register("alice"), Ancient::new(&peer));
+    room.admit(&alice);
+    let mut history = room.events.clone();
+    let last = history.pop().unwrap();
+    history.push(changed(
+        &peer,
+        &last,
+        json!({"type": "m.room.topic", "state_key": "", "content": {"topic": "false"}}),
+    ));
+    let pdus = Vec::from_iter(history.into_iter().map(|event| event.json));
+    let answer = json!({"origin": peer.name, "origin_server_ts": 1, "pdus": pdus});
+    peer.answer("/_matrix/federation/v1/backfill", move |_| (200, answer.clone()));
+    let page = alice.get(&format!("/rooms/{}/messages?dir=b", room.id)).ok();
+    let (count, second) = (page["chunk"].as_array().unwrap().len(), &page["chunk"][1]);
+    assert_eq!((count, &second["event_id"], &second["type"]), (6, &json!(last.id), &last.json["type"]));
     check(daemon);
 }
 

@@ -90,10 +90,8 @@ fn a_redaction_without_power_is_rejected_unless_its_id_and_its_targets_name_one_
         assert_eq!(bodies(&alice.history(&id)), ["hers"]);
 
         // Redacted itself, it names no target and so passes. The target that comes later must not take effect.
-        let (whole, mut blank) = {
-            let whole = room.event(&[&own.id], redaction(&hers));
-            (whole.clone(), whole)
-        };
+        let whole = room.event(&[&own.id], redaction(&hers));
+        let mut blank = whole.clone();
         blank.json.as_object_mut().unwrap().remove("redacts");
         room.push(&[&blank]);
         room.push(&[&whole]);
