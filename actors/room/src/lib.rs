@@ -20,7 +20,7 @@ pub use weft_core::{
         grant::EventGrant,
         hole::Ancestor,
         incomplete::{
-            Blocker, DueEvent, Keyless, Omission, PartialJoin, Queue, Review, Role, Verdict, incomplete_rooms,
+            Blocker, DueEvent, Keyless, Moment, Omission, PartialJoin, Queue, Review, Role, Verdict, incomplete_rooms,
             is_partial, is_vital,
         },
         index::{RECURSION_DEPTH, check_stems, index_kin, index_profile, index_stems},

@@ -128,32 +128,48 @@ impl Work for Mender {
         };
         let Some(chore) = chore else {
             drop(busy);
-            return beside_chores(hs, room, self.schedule.run(hs, room)).await;
+            return beside(hs, self.schedule.run(hs, room), || settle(hs, room)).await;
         };
         carry_out(hs, room, chore).await.map(|()| Progress::More)
     }
 }
 
-/// Awaits `round`, which a slow server can draw out for minutes, and meanwhile does the chores that come up.
-async fn beside_chores<T>(hs: &Arc<FederationLayer>, room: &RoomId, round: impl Future<Output = T>) -> T {
+/// Awaits `work`, which a slow server can draw out for minutes, and meanwhile does the `chores` that come up.
+async fn beside<T, F>(hs: &Arc<FederationLayer>, work: impl Future<Output = T>, chores: impl Fn() -> F) -> T
+where
+    F: Future<Output = Result<()>>,
+{
     let ended = Notify::new();
-    let round = round.inspect(|_| ended.notify_one());
+    let work = work.inspect(|_| ended.notify_one());
     let chores = async {
         while hs.rt.clock.timeout(CHORES_EVERY, ended.notified()).await.is_err() {
-            settle(hs, room).await.unwrap_or_else(|error| hs.metrics.note(&error));
+            chores().await.unwrap_or_else(|error| hs.metrics.note(&error));
         }
     };
-    join(round, chores).await.0
+    join(work, chores).await.0
 }
 
 async fn carry_out(hs: &Arc<FederationLayer>, room: &RoomId, chore: Chore) -> Result<()> {
     match chore {
-        Chore::DueEvents(Queue::Place) => due_events::place(hs, room).await,
+        Chore::DueEvents(Queue::Place) => beside(hs, due_events::place(hs, room), || catch_up(hs, room)).await,
         Chore::DueEvents(_) => due_events::store(hs, room).await,
         Chore::Review(review) => give_turns(hs, room, review).await,
         Chore::Rework => hs.room(room, |room| room.rework()).await,
         Chore::DeclareWhole => hs.room(room, |room| room.declare_whole()).await,
         Chore::Tidy => hs.room(room, |room| room.tidy()).await,
+    }
+}
+
+/// Brings the current state in line with what has come in. Placing an event may mean fetching its history, and users must
+/// not be let in on a stale state for that long.
+async fn catch_up(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<()> {
+    loop {
+        let chore = OwnView::required(hs, room)?.chore()?;
+        match chore {
+            Some(Chore::DueEvents(Queue::Store)) => due_events::store(hs, room).await?,
+            Some(Chore::Rework) => hs.room(room, |room| room.rework()).await?,
+            _ => return Ok(()),
+        }
     }
 }
 

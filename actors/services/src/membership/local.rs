@@ -17,7 +17,7 @@ use weft_store::{
 };
 
 use super::{
-    remote,
+    doubt, remote,
     restricted::{self, AUTHORISER},
 };
 use crate::ServiceLayer;
@@ -52,7 +52,7 @@ pub async fn join(
     extra: JsonObject,
 ) -> Result<()> {
     let joined_as = profile::carried(&hs.reader(), user)?;
-    enter(hs, user, room, via, extra).await?;
+    doubt::patiently(hs, || enter(hs, user, room, via.clone(), extra.clone())).await?;
     // A rename that came while the join was under way did not find this room.
     if profile::carried(&hs.reader(), user)? != joined_as {
         Ticket::stored(hs, Duty::SpreadProfile { user: user.to_owned(), room: Some(room.to_owned()) }).await?;
@@ -117,8 +117,12 @@ async fn await_standing(hs: &Arc<ServiceLayer>, room: &RoomId, sender: &UserId, 
 }
 
 async fn join_here(hs: &Arc<ServiceLayer>, room: &RoomId, mut draft: Draft) -> Result<Sent> {
-    let here = hs.name().to_owned();
-    send_decided(hs, room, None, move |room| restricted::authorise(room, &here, &mut draft).map(|()| draft)).await
+    let (here, now) = (hs.name().to_owned(), hs.moment());
+    let decide = move |room: &mut Room<'_>| {
+        doubt::require_sure(room, &draft.sender, now)?;
+        restricted::authorise(room, &here, &mut draft).map(|()| draft)
+    };
+    send_decided(hs, room, None, decide).await
 }
 
 pub async fn knock(
@@ -206,7 +210,8 @@ pub async fn set_state(hs: &Arc<ServiceLayer>, room: &RoomId, mut draft: Draft) 
     if draft.kind == MEMBER {
         // Our signature would vouch for it.
         draft.content.remove(AUTHORISER);
-        if draft.content.get("membership").and_then(|membership| membership.as_str()) == Some("invite") {
+        let membership = draft.content.get("membership").and_then(|membership| membership.as_str());
+        if membership == Some("invite") {
             return invite(hs, room, draft).await;
         }
         if let Some(target) = draft.state_key.as_deref().and_then(|key| <&UserId>::try_from(key).ok()) {
@@ -215,6 +220,15 @@ pub async fn set_state(hs: &Arc<ServiceLayer>, room: &RoomId, mut draft: Draft) 
             let unsure = OwnView::open(hs, room)?.map_or(Ok(false), |view| view.may_have_missed_news_of(target))?;
             if unsure && target == draft.sender {
                 return Err(Error::forbidden("You are not in this room. Join it first."));
+            }
+            if membership == Some("join") && target == draft.sender {
+                let attempt = || {
+                    let (draft, now) = (draft.clone(), hs.moment());
+                    send_decided(hs, room, None, move |room| {
+                        doubt::require_sure(room, &draft.sender, now).map(|()| draft)
+                    })
+                };
+                return doubt::patiently(hs, attempt).await?.id().await;
             }
         }
     }

@@ -3,6 +3,7 @@
 //! `local` is what our users ask for, `join` and `remote` are the handshakes that we start, and `resident` answers those
 //! of others. `retraction` takes back a join that could not be finished.
 
+mod doubt;
 mod join;
 mod local;
 mod preview;

@@ -1,15 +1,15 @@
-//! How long a room may withhold its state from other servers, because an event that waits may change it.
+//! How long a room may withhold its state from other servers, and put off joins, because an event that waits may change it.
 //!
 //! Any member can make an event wait, so the time comes out of one budget for the whole room.
 
 use std::collections::BTreeSet;
 
-use ruma::{EventId, RoomId, room_version_rules::RoomVersionRules};
+use ruma::{EventId, RoomId, UserId, room_version_rules::RoomVersionRules};
 use serde::{Deserialize, Serialize};
-use weft_event::Membership;
+use weft_event::{JOIN_RULES, MEMBER, Membership, POWER_LEVELS};
 use weft_store::{Result, db::Table, json::loosely};
 
-use super::{KEYLESS, Waiting, claims::LONGEST_WALK};
+use super::{AWAITED, KEYLESS, Waiting, claims::LONGEST_WALK};
 use crate::log::{
     record::{data::RoomData, state::StateId},
     turn::Room,
@@ -24,6 +24,21 @@ const PLACE_EXPECTED_MS: u64 = 10_000;
 /// Time in doubt is earned back in this many times as long.
 const COST: u64 = 10;
 const MAX_DEBT_MS: u64 = 3_600_000;
+
+/// The time by the clock, and by the clock as it was when the server started. They differ once it has been set, and a stored
+/// time may be by either.
+#[derive(Clone, Copy)]
+pub struct Moment(pub(crate) [u64; 2]);
+
+impl Moment {
+    fn is_before(self, then_ms: u64) -> bool {
+        self.0.iter().any(|now_ms| *now_ms < then_ms)
+    }
+
+    fn is_within(self, span_ms: u64, then_ms: u64) -> bool {
+        self.0.iter().any(|now_ms| now_ms.abs_diff(then_ms) < span_ms)
+    }
+}
 
 #[derive(Default, Serialize, Deserialize)]
 struct Doubt {
@@ -49,26 +64,60 @@ impl Room<'_> {
         DOUBT.of(self.id).put(self.txn, (), &doubt);
         Ok(())
     }
+
+    /// Whether the current state may let `user` in only because it lacks an event that is about to count. That is a change to
+    /// their own membership, or to that of someone whose events the join rests on: a merge drops those of a banned user.
+    pub fn doubts_entry_of(&self, user: &UserId, now: Moment) -> Result<bool> {
+        let (data, state) = (self.data(), self.head.mark.state);
+        if !self.lacks.is_provisional() || self.membership(user)? == Some(Membership::Join) {
+            return Ok(false);
+        }
+        if self.lacks.is_reworking() {
+            return Ok(true);
+        }
+        if !data.may_doubt(now)? {
+            return Ok(false);
+        }
+        let mut grounds = Vec::new();
+        for (kind, key) in [(JOIN_RULES, ""), (POWER_LEVELS, ""), (MEMBER, user.as_str())] {
+            grounds.extend(data.lookup(state, kind, key)?.map(|entry| entry.event));
+        }
+        let mut concerned = BTreeSet::from([user.to_owned()]);
+        for event in data.auth_closure(grounds)? {
+            concerned.insert(data.shared(event)?.sender.clone());
+        }
+        for user in concerned {
+            for ((_, id), _) in AWAITED.of(self.id).within((MEMBER, user.as_str())).all(data.read)? {
+                if let Some(row) = data.waiting(&id)?
+                    && data.is_expected_soon(&row, now)?
+                    && data.is_credible(&row, state, &self.rules)?
+                {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
 }
 
 impl RoomData<'_> {
-    pub fn may_doubt(&self, now_ms: u64) -> Result<bool> {
-        Ok(DOUBT.of(self.id).get(self.read, ())?.is_some_and(|doubt| now_ms < doubt.until_ms))
+    pub fn may_doubt(&self, now: Moment) -> Result<bool> {
+        Ok(DOUBT.of(self.id).get(self.read, ())?.is_some_and(|doubt| now.is_before(doubt.until_ms)))
     }
 
     /// Whether others were judged past `row`, and it is likely to come in soon.
-    pub fn is_expected_soon(&self, row: &Waiting, now_ms: u64) -> Result<bool> {
+    pub fn is_expected_soon(&self, row: &Waiting, now: Moment) -> Result<bool> {
         if row.order.is_none() || row.json.is_none() {
             return Ok(false);
         }
         let root = self.root_of_wait(row.clone())?;
-        if root.awaited_server().is_none() && now_ms.abs_diff(self.lacks()?.retry_since_ms) < PLACE_EXPECTED_MS {
+        if root.awaited_server().is_none() && now.is_within(PLACE_EXPECTED_MS, self.lacks()?.retry_since_ms) {
             return Ok(true);
         }
         // A copy is in a queue while it is checked again, and its key is missing all the same.
         let server = root.awaited_server().or_else(|| Some(root.sender()?.server_name().to_owned()));
         let keyless = server.map(|server| KEYLESS.of(self.id).get(self.read, &server)).transpose()?.flatten();
-        Ok(keyless.is_some_and(|keyless| now_ms.abs_diff(keyless.since_ms) < KEY_EXPECTED_MS))
+        Ok(keyless.is_some_and(|keyless| now.is_within(KEY_EXPECTED_MS, keyless.since_ms)))
     }
 
     /// Anyone can forge an event in the name of a server that gives no key. This says whether the sender of `row` is at least

@@ -3,7 +3,7 @@
 //! - `waiting`: events that can't be taken in yet, and what each waits for.
 //! - `queues`: those of them whose wait is over.
 //! - `bypass`: judging an event whose parents wait.
-//! - `doubt`: withholding a state that a waiting event may change.
+//! - `doubt`: withholding a state, or a join on it, that a waiting event may change.
 //! - `claims`: states that a peer named and that have slots still to fill, as at a partial-state join.
 //! - `rework`: working out again what followed, once a missing piece is in.
 //! - `review`: a rework of a whole room, for a repair.
@@ -41,6 +41,7 @@ use weft_store::{
 pub use self::{
     blanks::Blank,
     claims::{AWAITED, COMPLETED, NAMED_SERVERS, Omission, PARTIAL_JOINS, PartialJoin},
+    doubt::Moment,
     queues::DueEvent,
     review::Review,
     verdict::Verdict,

@@ -43,7 +43,6 @@ impl RoomData<'_> {
 impl Room<'_> {
     pub(crate) fn may_lie_in_gap(&self, pdu: &Pdu) -> Result<bool> {
         Ok(self.head.extremities.iter().any(|tip| tip.depth > pdu.depth)
-            && !self.head.chartered
             && !weft_store::plants::planted!("wild_stray_merged")
             && self.data().hole_above(pdu.depth)?.is_some())
     }

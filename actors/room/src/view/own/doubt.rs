@@ -23,11 +23,11 @@ impl OwnView<'_> {
     /// An event that waits may be forged, so it is not named in the place of one that `state` holds. But if it is sound,
     /// `state` is stale. It is named in an empty slot, which is wrong if a merge would have dropped it.
     fn is_sure_of(&self, state: StateId, before: Option<&EventId>) -> Result<bool> {
-        let (data, now_ms, rules) = (self.data(), self.hs.now_ms(), version::rules(self.version())?);
+        let (data, now, rules) = (self.data(), self.hs.moment(), version::rules(self.version())?);
         if data.lacks()?.is_reworking() {
             return Ok(false);
         }
-        if !data.may_doubt(now_ms)? {
+        if !data.may_doubt(now)? {
             return Ok(true);
         }
         let behind: Option<BTreeSet<OwnedEventId>> = before.map_or(Ok(None), |id| data.awaited_behind(id))?;
@@ -35,7 +35,7 @@ impl OwnView<'_> {
         for ((slot, (depth, id)), _) in AWAITED.of(&self.id).all(&self.reader)? {
             if behind.as_ref().is_none_or(|behind| behind.contains(&id))
                 && let Some(row) = data.waiting(&id)?
-                && data.is_expected_soon(&row, now_ms)?
+                && data.is_expected_soon(&row, now)?
             {
                 if data.lookup(state, &slot.0, &slot.1)?.is_some() && data.is_credible(&row, state, &rules)? {
                     return Ok(false);
