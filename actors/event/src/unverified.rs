@@ -116,15 +116,20 @@ impl Unverified {
         self.signatures.iter().map(|(server, by_key)| (server, by_key.keys().cloned().collect()))
     }
 
-    /// A server that has signed with none of `keys`, or wrongly with one of them.
-    fn failing_signer(&self, keys: &PublicKeyMap) -> Option<&OwnedServerName> {
-        let failing = self.signatures.iter().find(|(server, by_key)| {
+    /// The servers that have signed with none of `keys`, or wrongly with one of them.
+    fn failing_signers(&self, keys: &PublicKeyMap) -> impl Iterator<Item = &OwnedServerName> {
+        let failing = self.signatures.iter().filter(|(server, by_key)| {
             let usable = by_key.iter().filter(|(id, _)| id.starts_with("ed25519:"));
             let mut known =
                 usable.filter_map(|(id, text)| Some((keys.get(server.as_str())?.get(id)?, text))).peekable();
             known.peek().is_none() || !known.all(|(key, text)| seal::is_signature(key.as_bytes(), text, &self.signed))
         });
         failing.map(|(server, _)| server)
+    }
+
+    /// Whether a server for which `keys` has an entry has not signed.
+    pub fn is_disowned(&self, keys: &PublicKeyMap) -> bool {
+        self.failing_signers(keys).any(|server| keys.contains_key(server.as_str()))
     }
 
     /// Checks the signatures. An event whose content does not match its hash comes back redacted.
@@ -139,7 +144,7 @@ impl Unverified {
             keys.iter().flat_map(|(server, set)| set.iter().map(move |(id, key)| (server, id, key.as_bytes())));
         let mut failing = None;
         memo::holds((&self.signed, &self.signatures, Vec::from_iter(each_key)), || {
-            failing = self.failing_signer(keys);
+            failing = self.failing_signers(keys).next();
             failing.is_none()
         });
         let forged = |server| format!("The signatures of {} are not valid: it lacks that of {server}.", self.pdu.id);

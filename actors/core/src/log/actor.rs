@@ -11,7 +11,7 @@ use weft_store::{Error, Result, StoreLayer, db::Notice, shell::Registry};
 
 use super::{
     features::Features,
-    incomplete::Moment,
+    incomplete::{Moment, SteadyClock},
     merge::{Attempt, Patience},
     turn::{Env, Room, RoomCache, Turn},
 };
@@ -34,8 +34,6 @@ pub struct RoomLayer {
     unfilled: Mutex<BTreeMap<(OwnedRoomId, u32), Unfilled>>,
     /// Fires when some room's members may have come in.
     pub completed: watch::Sender<()>,
-    /// The time at uptime zero, by the clock as it was at the start.
-    epoch_ms: u64,
 }
 
 impl Deref for RoomLayer {
@@ -68,15 +66,13 @@ impl RoomLayer {
     ) -> Arc<Self> {
         let (signer, config) = (Arc::new(signer), &below.config);
         let env = Env::new(signer.clone(), below.metrics.clone(), &config.rooms, config.cache.state_nodes);
-        let (env, rooms) =
-            (Arc::new(env.with(features, extensions)), Registry::new(&below.rt, &below.db, below.idle()));
-        let epoch_ms = below.now_ms().saturating_sub(below.rt.clock.uptime().as_millis() as u64);
-        let (unfilled, completed) = (Mutex::default(), watch::Sender::new(()));
-        Arc::new(Self { below, signer, env, rooms, unfilled, completed, epoch_ms })
+        let env = Arc::new(env.with(features, extensions, SteadyClock::new(below.rt.clock.clone())));
+        let rooms = Registry::new(&below.rt, &below.db, below.idle());
+        Arc::new(Self { below, signer, env, rooms, unfilled: Mutex::default(), completed: watch::Sender::new(()) })
     }
 
     pub fn moment(&self) -> Moment {
-        Moment([self.now_ms(), self.epoch_ms + self.rt.clock.uptime().as_millis() as u64])
+        self.env.moment(self.now_ms())
     }
 
     pub fn hear(&self, notice: &Notice) {

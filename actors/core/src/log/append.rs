@@ -41,7 +41,7 @@ impl Room<'_> {
         txn: Option<(OwnedDeviceId, String)>,
         stray: bool,
     ) -> Result<EventNo> {
-        let (mut replaced, absent) = self.ancestry(pdu, placement.claimed)?;
+        let (mut replaced, absent) = self.ancestry(&pdu.prev_events, placement.claimed)?;
         // A claimed state never takes the place of ours. The two are merged.
         let mut outgrown = self.behind_claims(&replaced)?;
         outgrown.extend(replaced.extract_if(.., |_| placement.claimed));
@@ -65,7 +65,10 @@ impl Room<'_> {
         self.follow_waiting(&replaced)?;
         self.follow_strays(&mut replaced);
         // An event that was wanted has children already, so it is no extremity.
-        let has_children = self.stop_wanting(&pdu.id)? || followed;
+        let is_named = self.stop_wanting(&pdu.id)? || followed;
+        // Where IDs are no hashes, it may follow those very children, and nothing would take the place of what it replaces.
+        let has_children =
+            is_named && (self.ids_are_hashes() || !self.head.extremities.iter().any(|tip| replaced.contains(&tip.id)));
         let tip = Extremity { event, id: pdu.id.clone(), depth: pdu.depth, state: states.after };
         if stray && !has_children {
             outgrown.extend(replaced.iter().cloned());
@@ -103,12 +106,12 @@ impl Room<'_> {
         Ok((event, stored))
     }
 
-    /// The logged events that `pdu` follows, directly or through refused ones, and its parents across a gap. A
+    /// The logged events that a child of `parents` follows, directly or through refused ones, and its parents across a gap. A
     /// refused event whose state is claimed counts as a gap, since that state need not hold what came before it.
-    /// Unless the state before `pdu` is `claimed`, it was judged past the events that wait.
-    pub(crate) fn ancestry(&mut self, pdu: &Pdu, claimed: bool) -> Result<(BTreeSet<OwnedEventId>, Vec<OwnedEventId>)> {
+    /// Unless the state before the child is `claimed`, it was judged past the events that wait.
+    pub(crate) fn ancestry(&mut self, parents: &[OwnedEventId], claimed: bool) -> Result<(BTreeSet<OwnedEventId>, Vec<OwnedEventId>)> {
         let (mut seen, mut absent) = (BTreeSet::new(), Vec::new());
-        let mut stack = pdu.prev_events.clone();
+        let mut stack = parents.to_vec();
         while let Some(id) = stack.pop() {
             if !seen.insert(id.clone()) || self.head.extremities.iter().any(|extremity| extremity.id == id) {
                 continue;

@@ -15,7 +15,7 @@ use weft_store::{
 
 use super::{
     features::{Features, FollowUp, NoFeatures, ServerChanges},
-    incomplete::{Lacks, lacks},
+    incomplete::{Lacks, SteadyClock, lacks},
     merge::Patience,
     record::{
         data::RoomData,
@@ -36,6 +36,8 @@ pub struct Env {
     pub features: Box<dyn Features>,
     /// What the features keep in memory, by its type.
     extensions: Extensions,
+    /// Only a running server has one.
+    pub(crate) steady: Option<SteadyClock>,
 }
 
 impl Env {
@@ -47,11 +49,12 @@ impl Env {
             nodes: Cache::new(state_nodes),
             features: Box::new(NoFeatures),
             extensions: Extensions::new(),
+            steady: None,
         }
     }
 
-    pub(crate) fn with(self, features: Box<dyn Features>, extensions: Extensions) -> Self {
-        Self { features, extensions, ..self }
+    pub(crate) fn with(self, features: Box<dyn Features>, extensions: Extensions, steady: SteadyClock) -> Self {
+        Self { features, extensions, steady: Some(steady), ..self }
     }
 }
 

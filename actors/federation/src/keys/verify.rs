@@ -96,17 +96,23 @@ impl Check {
         for (server, need) in needs(&event, rules) {
             let found = known(hs, &server, &need)?;
             if found.is_empty() && !need.ids.is_empty() && server != hs.name() {
-                let key = Blocker::Key { server: server.clone(), ids: need.ids, at_ms: need.at_ms };
-                missing = Some((key, causes.get(&server).cloned()));
+                // If the ID names a server, that one's word decides what the ID stands for.
+                if missing.is_none() || event.claims().id.server_name().is_none_or(|owner| owner == server) {
+                    let key = Blocker::Key { server: server.clone(), ids: need.ids, at_ms: need.at_ms };
+                    missing = Some((key, causes.get(&server).cloned()));
+                }
+            } else {
+                keys.insert(server.to_string(), found);
             }
-            keys.insert(server.to_string(), found);
         }
         Ok(Self { event, keys, missing })
     }
 
     fn run(self, rules: &RoomVersionRules) -> Checked {
+        // One signer's missing key is no reason to keep what another has not signed.
+        let missing = self.missing.filter(|_| !self.event.is_disowned(&self.keys));
         let (pdu, outcome) = self.event.examine(&self.keys, rules);
-        let (blocker, cause) = self.missing.unwrap_or((Blocker::Forged, None));
+        let (blocker, cause) = missing.unwrap_or((Blocker::Forged, None));
         Checked { pdu, flaw: outcome.err().map(|error| Flaw { blocker, error: cause.unwrap_or(error) }) }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 use ruma::{UserId, api::error::ErrorCode};
-use weft_room::{Moment, Room, RoomLayer};
+use weft_room::{Room, RoomLayer};
 use weft_store::{Error, Result};
 
 /// As long as a request waits for a room's members.
@@ -14,11 +14,15 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const IN_DOUBT: &str = "This server is still verifying a part of the room's state.";
 
-pub(super) fn require_sure(room: &Room<'_>, user: &UserId, now: Moment) -> Result<()> {
-    if room.doubts_entry_of(user, now)? {
+pub(super) fn require_sure(room: &Room<'_>, user: &UserId) -> Result<()> {
+    if room.doubts_entry_of(user)? {
         return Err(Error::refuse(StatusCode::SERVICE_UNAVAILABLE, ErrorCode::Unknown, IN_DOUBT));
     }
     Ok(())
+}
+
+pub(super) fn is_doubt(error: &Error) -> bool {
+    matches!(error, Error::Refused(refusal) if refusal.message == IN_DOUBT)
 }
 
 /// Repeats `attempt` for as long as [`require_sure`] refuses it.
@@ -29,7 +33,7 @@ where
     let (deadline, mut pause) = (hs.rt.clock.uptime() + PATIENCE, SHORTEST_PAUSE);
     loop {
         match attempt().await {
-            Err(Error::Refused(refusal)) if refusal.message == IN_DOUBT && hs.rt.clock.uptime() < deadline => {}
+            Err(error) if is_doubt(&error) && hs.rt.clock.uptime() < deadline => {}
             outcome => return outcome,
         }
         hs.rt.clock.sleep(pause).await;

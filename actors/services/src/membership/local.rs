@@ -81,7 +81,7 @@ async fn enter(
     hs.require_open(room)?;
     if resident()? {
         match join_here(hs, room, draft.clone()).await {
-            Err(Error::Refused(_)) if invited_outside => {}
+            Err(ref error @ Error::Refused(_)) if invited_outside && !doubt::is_doubt(error) => {}
             Err(error) if restricted::is_for_another_server(&error) => {
                 via.extend(hs.room(room, |room| restricted::authorising_servers(room)).await?);
             }
@@ -113,9 +113,9 @@ async fn await_standing(hs: &Arc<ServiceLayer>, room: &RoomId, sender: &UserId, 
 }
 
 async fn join_here(hs: &Arc<ServiceLayer>, room: &RoomId, mut draft: Draft) -> Result<Sent> {
-    let (here, now) = (hs.name().to_owned(), hs.moment());
+    let here = hs.name().to_owned();
     let decide = move |room: &mut Room<'_>| {
-        doubt::require_sure(room, &draft.sender, now)?;
+        doubt::require_sure(room, &draft.sender)?;
         restricted::authorise(room, &here, &mut draft).map(|()| draft)
     };
     send_decided(hs, room, None, decide).await
@@ -219,9 +219,9 @@ pub async fn set_state(hs: &Arc<ServiceLayer>, room: &RoomId, mut draft: Draft) 
             }
             if membership == Some("join") && target == draft.sender {
                 let attempt = || {
-                    let (draft, now) = (draft.clone(), hs.moment());
+                    let draft = draft.clone();
                     send_decided(hs, room, None, move |room| {
-                        doubt::require_sure(room, &draft.sender, now).map(|()| draft)
+                        doubt::require_sure(room, &draft.sender).map(|()| draft)
                     })
                 };
                 return doubt::patiently(hs, attempt).await?.id().await;

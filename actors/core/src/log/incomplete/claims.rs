@@ -250,8 +250,7 @@ impl Room<'_> {
         let mut stored = self.data().event(event)?;
         let Some(States { before, after, claimed }) = stored.states else { return Ok(()) };
         if !claimed {
-            self.start_rework(order, false);
-            return Ok(());
+            return self.start_rework(order, false);
         }
         let mut writes = Vec::new();
         for (slot, entry) in entries {
@@ -265,8 +264,7 @@ impl Room<'_> {
         let (fuller, pdu) = (self.update(before, writes)?, self.pdu(event)?);
         self.set_states(event, &mut stored, &pdu, (fuller, true), after != before)?;
         self.save(event, &stored);
-        self.start_rework(order, false);
-        Ok(())
+        self.start_rework(order, false)
     }
 
     /// Records that the state before `join` has no members but a few.
@@ -326,7 +324,7 @@ impl Room<'_> {
         self.extend_claim(event, order, rest.lacking)?;
         PARTIAL_JOINS.of(self.id).delete(self.txn, join);
         // An event that was checked only against its own auth events is judged again, even if no member was left out.
-        self.start_rework(order, true);
+        self.start_rework(order, true)?;
         Ok(None)
     }
 

@@ -2,17 +2,18 @@
 //!
 //! Any member can make an event wait, so the time comes out of one budget for the whole room.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use ruma::{EventId, RoomId, UserId, room_version_rules::RoomVersionRules};
 use serde::{Deserialize, Serialize};
 use weft_event::{JOIN_RULES, MEMBER, Membership, POWER_LEVELS, pdu::citation};
-use weft_store::{Result, db::Table};
+use weft_runtime::Clock;
+use weft_store::{Result, db::{Direction, Table}};
 
 use super::{AWAITED, KEYLESS, Waiting, claims::LONGEST_WALK};
 use crate::log::{
     record::{data::RoomData, state::StateId},
-    turn::Room,
+    turn::{Env, Room},
 };
 
 const DOUBT: Table<RoomId, (), Doubt> = Table::new("doubt");
@@ -21,25 +22,49 @@ const DOUBT: Table<RoomId, (), Doubt> = Table::new("doubt");
 const KEY_EXPECTED_MS: u64 = 120_000;
 /// How long an event that has all that it needs takes to be placed.
 const PLACE_EXPECTED_MS: u64 = 10_000;
+const REWORK_EXPECTED_MS: u64 = 20_000;
+/// With more waiting memberships of one user than this, a join that rests on that user is put off without reading them.
+const MAX_RIVALS: usize = 20;
 /// Time in doubt is earned back in this many times as long.
 const COST: u64 = 10;
 const MAX_DEBT_MS: u64 = 3_600_000;
 
-/// The time by the clock, and by the clock as it was when the server started. They differ once it has been set, and a stored
-/// time may be by either.
+/// The time by the clock, and by the [`SteadyClock`]. They differ once the clock has been set.
 #[derive(Clone, Copy)]
-pub struct Moment(pub(crate) [u64; 2]);
+pub struct Moment {
+    wall_ms: u64,
+    steady_ms: u64,
+}
 
 impl Moment {
-    fn is_before(self, then_ms: u64) -> bool {
-        self.0.iter().any(|now_ms| *now_ms < then_ms)
-    }
-
+    /// `then_ms` is by the clock, before or after it was set.
     fn is_within(self, span_ms: u64, then_ms: u64) -> bool {
-        self.0.iter().any(|now_ms| now_ms.abs_diff(then_ms) < span_ms)
+        [self.wall_ms, self.steady_ms].iter().any(|now_ms| now_ms.abs_diff(then_ms) < span_ms)
     }
 }
 
+/// The clock as it was when the server started, whatever it has been set to since.
+pub(crate) struct SteadyClock {
+    clock: Arc<dyn Clock>,
+    /// The time at uptime zero.
+    epoch_ms: u64,
+}
+
+impl SteadyClock {
+    pub fn new(clock: Arc<dyn Clock>) -> Self {
+        Self { epoch_ms: clock.now_ms().saturating_sub(clock.uptime().as_millis() as u64), clock }
+    }
+}
+
+impl Env {
+    /// `wall_ms` is the time by the clock.
+    pub(crate) fn moment(&self, wall_ms: u64) -> Moment {
+        let steady_ms = self.steady.as_ref().map_or(wall_ms, |it| it.epoch_ms + it.clock.uptime().as_millis() as u64);
+        Moment { wall_ms, steady_ms }
+    }
+}
+
+/// Its times are by the [`SteadyClock`].
 #[derive(Default, Serialize, Deserialize)]
 struct Doubt {
     until_ms: u64,
@@ -48,9 +73,9 @@ struct Doubt {
 }
 
 impl Doubt {
-    fn extend(&mut self, now_ms: u64) {
+    fn extend(&mut self, now_ms: u64, span_ms: u64) {
         let (from, repaid) = (self.until_ms.max(now_ms), self.repaid_ms.max(now_ms));
-        let wanted = (now_ms + KEY_EXPECTED_MS + PLACE_EXPECTED_MS).saturating_sub(from);
+        let wanted = (now_ms + span_ms).saturating_sub(from);
         let granted = wanted.min((now_ms + MAX_DEBT_MS).saturating_sub(repaid) / COST);
         *self = Self { until_ms: from + granted, repaid_ms: repaid + granted * COST };
     }
@@ -59,25 +84,25 @@ impl Doubt {
 impl Room<'_> {
     /// Called when an event is judged past a state event that waits.
     pub(super) fn note_doubt(&mut self) -> Result<()> {
+        self.doubt_for(KEY_EXPECTED_MS + PLACE_EXPECTED_MS)
+    }
+
+    pub(super) fn doubt_while_reworking(&mut self) -> Result<()> {
+        self.doubt_for(REWORK_EXPECTED_MS)
+    }
+
+    fn doubt_for(&mut self, span_ms: u64) -> Result<()> {
         let mut doubt = DOUBT.of(self.id).get(self.txn, ())?.unwrap_or_default();
-        doubt.extend(self.now_ms);
+        doubt.extend(self.env.moment(self.now_ms).steady_ms, span_ms);
         DOUBT.of(self.id).put(self.txn, (), &doubt);
         Ok(())
     }
 
     /// Whether the current state may let `user` in only because it lacks an event that is about to count. That is a change to
     /// their own membership, or to that of someone whose events the join rests on: a merge drops those of a banned user.
-    pub fn doubts_entry_of(&self, user: &UserId, now: Moment) -> Result<bool> {
-        let (data, state) = (self.data(), self.head.mark.state);
-        if !self.lacks.is_provisional() || self.membership(user)? == Some(Membership::Join) {
-            return Ok(false);
-        }
-        if self.lacks.is_reworking() {
-            return Ok(true);
-        }
-        if !data.may_doubt(now)? {
-            return Ok(false);
-        }
+    pub fn doubts_entry_of(&self, user: &UserId) -> Result<bool> {
+        let (data, state, now) = (self.data(), self.head.mark.state, self.env.moment(self.now_ms));
+        if !self.lacks.is_provisional() || self.membership(user)? == Some(Membership::Join) || !data.may_doubt(now)? { return Ok(false); } if self.lacks.is_reworking() { return Ok(true); }
         let mut grounds = Vec::new();
         for (kind, key) in [(JOIN_RULES, ""), (POWER_LEVELS, ""), (MEMBER, user.as_str())] {
             grounds.extend(data.lookup(state, kind, key)?.map(|entry| entry.event));
@@ -87,7 +112,12 @@ impl Room<'_> {
             concerned.insert(data.shared(event)?.sender.clone());
         }
         for user in concerned {
-            for ((_, id), _) in AWAITED.of(self.id).within((MEMBER, user.as_str())).all(data.read)? {
+            let slot = AWAITED.of(self.id).within((MEMBER, user.as_str()));
+            let rivals = slot.range(data.read, .., Direction::Forward, MAX_RIVALS + 1)?;
+            if rivals.len() > MAX_RIVALS {
+                return Ok(true);
+            }
+            for ((_, id), _) in rivals {
                 if let Some(row) = data.waiting(&id)?
                     && data.is_expected_soon(&row, now)?
                     && data.is_credible(&row, state, &self.rules)?
@@ -102,7 +132,7 @@ impl Room<'_> {
 
 impl RoomData<'_> {
     pub fn may_doubt(&self, now: Moment) -> Result<bool> {
-        Ok(DOUBT.of(self.id).get(self.read, ())?.is_some_and(|doubt| now.is_before(doubt.until_ms)))
+        Ok(DOUBT.of(self.id).get(self.read, ())?.is_some_and(|doubt| now.steady_ms < doubt.until_ms))
     }
 
     /// Whether others were judged past `row`, and it is likely to come in soon.
@@ -187,7 +217,7 @@ mod tests {
         let mut doubt = Doubt::default();
         let doubted = Vec::from_iter((0..36_000).map(|second| {
             if second % 9 == 0 {
-                doubt.extend(second * 1000);
+                doubt.extend(second * 1000, 130_000);
             }
             second * 1000 + 500 < doubt.until_ms
         }));

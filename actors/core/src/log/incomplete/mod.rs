@@ -39,6 +39,7 @@ use weft_store::{
     db::{Global, Notice, Snapshot, Table},
 };
 
+pub(crate) use self::doubt::SteadyClock;
 pub use self::{
     blanks::Blank,
     claims::{AWAITED, COMPLETED, NAMED_SERVERS, Omission, PARTIAL_JOINS, PartialJoin},

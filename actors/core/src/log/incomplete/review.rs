@@ -103,7 +103,7 @@ impl Room<'_> {
         if index + events.len() == review.end.0 as usize {
             self.lacks.review = None;
             // An accepted event stands unless the state before it changes: what allowed it may be redacted by now.
-            self.start_rework(review.first_turn, false);
+            self.start_rework(review.first_turn, false)?;
         }
         Ok(())
     }

@@ -44,9 +44,10 @@ impl Room<'_> {
         self.lacks.placed - 1
     }
 
-    pub(crate) fn start_rework(&mut self, from: u64, thorough: bool) {
+    pub(crate) fn start_rework(&mut self, from: u64, thorough: bool) -> Result<()> {
         let old = self.lacks.rework.unwrap_or(Rework { next: from, thorough });
         self.lacks.rework = Some(Rework { next: old.next.min(from), thorough: old.thorough || thorough });
+        self.doubt_while_reworking()
     }
 
     /// The claimed state before an event, if it must stay because the event's children rest on it. They have
@@ -71,7 +72,7 @@ impl Room<'_> {
             Some(_) if weft_store::plants::planted!("wild_late_state_not_reworked") => {}
             // Unless its ID vouched for them, it may have other parents than those by which its children were judged.
             Some(order) if old.is_none() && (new.claimed || new.after != new.before || !self.ids_are_hashes()) => {
-                self.start_rework(order + 1, false)
+                self.start_rework(order + 1, false)?
             }
             None if !new.claimed && old.is_none_or(|old| old.claimed) => drop(self.take_turn(&pdu.id)),
             _ => {}
@@ -118,7 +119,7 @@ impl Room<'_> {
         };
         let pdu = self.pdu(event)?;
         if matches!(stored.fate, Fate::Logged(_)) && self.lacks.pushed > 0 {
-            let (ancestors, _) = self.ancestry(&pdu, false)?;
+            let (ancestors, _) = self.ancestry(&pdu.prev_events, false)?;
             self.follow_waiting(&ancestors)?;
         }
         let tips: Option<Vec<_>> =

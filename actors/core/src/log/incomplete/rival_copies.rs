@@ -5,7 +5,10 @@ use weft_event::{Pdu, pdu::citation};
 use weft_store::{Error, Result};
 
 use super::waiting::{Blocker, Skeleton, Waiting};
-use crate::log::turn::Room;
+use crate::log::{
+    record::{event::Fate, tables::Extremity},
+    turn::Room,
+};
 
 impl Waiting {
     /// Whether it waits for one of its own auth events, without which it can't even be stored.
@@ -24,6 +27,25 @@ impl Room<'_> {
         let Some(json) = self.waiting(&pdu.id)?.and_then(|row| row.json) else { return Ok(None) };
         let copy = Pdu::from_json(pdu.id.clone(), RawValue::from_string(json).map_err(Error::invariant)?, &self.rules)?;
         Ok((!copy.is_form_of(pdu, &self.rules)?).then_some(copy))
+    }
+
+    /// Takes back the extremities that were given up on the word of the copy in `old`, if `new` has other parents. The real event
+    /// may follow none of them, and they would be lost with all the state that they hold.
+    pub(super) fn disown_parents(&mut self, old: &Waiting, new: &Waiting) -> Result<()> {
+        let (Some(trusted), Some(order)) = (&old.skeleton, old.order) else { return Ok(()) };
+        if new.skeleton.as_ref().is_none_or(|skeleton| skeleton.parents == trusted.parents) {
+            return Ok(());
+        }
+        for id in self.ancestry(&trusted.parents, false)?.0 {
+            if let Some((event, stored)) = self.data().find(&id)?
+                && let (Fate::Logged(_), Some(states)) = (stored.fate, stored.states)
+                && self.head.extremities.iter().all(|tip| tip.id != id)
+            {
+                self.head.extremities.push(Extremity { event, id, depth: stored.depth()?, state: states.after });
+                self.reshaped = true;
+            }
+        }
+        self.start_rework(order + 1, false)
     }
 
     /// Called when `pdu` is stored. Whatever waited under its ID, it is `pdu` that now waits for its place.

@@ -231,6 +231,7 @@ impl Room<'_> {
             if let Some(new) = new.filter(|new| old.skeleton.is_some() && old.skeleton != new.skeleton) {
                 self.stop_awaiting(id, &old);
                 self.await_slot(id, new);
+                self.disown_parents(&old, new)?;
             }
         }
         let Some(new) = new else { return Ok(()) };

@@ -215,3 +215,47 @@ fn events_that_cite_each_other_in_a_circle_hold_nothing_up() {
     eventually("the room comes to rest", writes, |[before, after]| before == after);
     check(daemon);
 }
+
+#[test]
+fn an_event_with_other_parents_than_its_waiting_copy_costs_the_room_no_state() {
+    let (daemon, peer, quiet) = (Daemon::start(), Peer::start(), Peer::start());
+    quiet.answer(KEYS, |_| (500, json!({"errcode": "M_UNKNOWN"})));
+    let alice = daemon.register("alice");
+    for (version, follows_its_child) in [("1", true), ("1", false), ("2", true), ("2", false)] {
+        let id = public_room(&alice, version);
+        let (mut room, path) = (peer.join(&daemon, &id, "bob"), format!("/rooms/{id}/state/m.room.topic"));
+        let topic = alice.put(&path, json!({"topic": "set"})).ok()["event_id"].take();
+        let copy = room.message(&[topic.as_str().unwrap()], "late");
+        let child = room.message(&[&copy.id], "child");
+        let mut keyless = changed(&quiet, &copy, json!({"sender": quiet.user("nobody")}));
+        keyless = peer.sign(version, keyless.json);
+        room.push(&[&keyless, &child]);
+        alice.await_message(&id, "child");
+
+        let parent = if follows_its_child { &child.id } else { &room.join };
+        room.push(&[&changed(&peer, &copy, json!({"prev_events": citations([parent], true)}))]);
+        alice.await_message(&id, "late");
+        // A server is refused the state for as long as it is worked out again.
+        let state = || peer.get(&daemon, &format!("/v1/state_ids/{}?event_id={}", encoded(&id), encoded(&child.id)));
+        eventually("the room has caught up", || state().status, |status| *status == 200);
+        alice.say(&id, "still here");
+        assert_eq!(alice.get(&path).ok()["topic"], "set", "{version} {follows_its_child}");
+    }
+    check(daemon);
+}
+
+#[test]
+fn a_copy_that_the_server_of_its_id_has_not_signed_does_not_wait_for_its_senders_key() {
+    let (daemon, peer, liar, quiet) = (Daemon::start(), Peer::start(), Peer::start(), Peer::start());
+    quiet.answer(KEYS, |_| (500, json!({"errcode": "M_UNKNOWN"})));
+    let alice = daemon.register("alice");
+    let id = public_room(&alice, "1");
+    let (mut room, theirs) = (peer.join(&daemon, &id, "bob"), liar.join(&daemon, &id, "eve"));
+    let missed = room.message(&[&theirs.join], "missed");
+    let child = room.message(&[&missed.id], "child");
+    liar.push(&daemon, &[&changed(&quiet, &missed, json!({"sender": quiet.user("nobody")}))], &[]).ok();
+
+    peer.answer("/_matrix/federation/v1/get_missing_events", move |_| (200, json!({"events": [missed.json]})));
+    room.push(&[&child]);
+    eventually("both are in", || bodies(&alice.history(&id)), |said| *said == ["missed", "child"]);
+}
