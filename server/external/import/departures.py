@@ -62,9 +62,9 @@ DEPARTURES = [
     Departure(r"^ghost: /sync", "rooms/<bridged>/unread/.*", only_weft, "Synapse counts nothing for a bridge's users."),
     Departure(
         r"^bob.*: /sync",
-        "rooms/<(secret|visible if joined)>/unread/notification_count in main",
+        "rooms/<(secret|visible if joined|holes)>/unread/notification_count in main",
         lambda theirs, ours: isinstance(ours, int) and theirs == ours + 1,
-        "Synapse goes on counting an invite that was accepted. Weft counts from the join.",
+        "Weft counts from the last join. Synapse keeps what it had summed up before it: an invite, or a message.",
     ),
     Departure(r"/event/", "unsigned/membership", only_weft, "Synapse 1.121 leaves this out of a single event."),
     Departure(
