@@ -63,6 +63,11 @@ def test_a_dry_run_names_what_cannot_come(world, weft):
     assert "example.SpamChecker" in done.stdout
 
 
+def test_a_no_break_space_in_the_config_is_named(world, weft):
+    (world.deployment.home / "conf.d/pasted.yaml").write_text("max_upload_size:\u00a09M\nreport_stats: false\n")
+    assert "pasted.yaml has a no-break space" in run_import(world.deployment, weft, "--dry-run", expect=(REFUSED,))
+
+
 def test_an_unknown_schema_is_refused(world, weft):
     deployment = world.deployment
     deployment.database.run("UPDATE schema_version SET version = 999")

@@ -60,7 +60,9 @@ impl Settings {
             files.extend(files_in(path)?);
         }
         for file in &files {
-            match serde_norway::from_str(&read_text(file)?).with_context(|| file.display().to_string())? {
+            let text = read_text(file)?;
+            let hint = if text.contains('\u{a0}') { " has a no-break space, which is no space in YAML" } else { "" };
+            match serde_norway::from_str(&text).with_context(|| format!("{}{hint}", file.display()))? {
                 Value::Object(keys) => root.extend(keys),
                 Value::Null => {}
                 _ => bail!("{} holds no settings: it is no map of keys to values", file.display()),
