@@ -60,12 +60,6 @@ DEPARTURES = [
         "At an open fork Synapse syncs the state of one branch, and Weft that of /state, which is compared too.",
     ),
     Departure(r"^ghost: /sync", "rooms/<bridged>/unread/.*", only_weft, "Synapse counts nothing for a bridge's users."),
-    Departure(
-        r"^bob.*: /sync",
-        "rooms/<(secret|visible if joined|holes)>/unread/notification_count in main",
-        lambda theirs, ours: isinstance(ours, int) and theirs == ours + 1,
-        "Weft counts from the last join. Synapse keeps what it had summed up before it: an invite, or a message.",
-    ),
     Departure(r"/event/", "unsigned/membership", only_weft, "Synapse 1.121 leaves this out of a single event."),
     Departure(
         r"/v2/users\?", "[^/]*/approved", only_synapse, "Synapse 1.121 lists this field of a proposal that is off."

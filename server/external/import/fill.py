@@ -69,6 +69,13 @@ def record(world: World) -> None:
         " WHERE stream_id >= (SELECT MAX(stream_id) FROM receipts_linearized)"
     )
     eventually("the unread counts heed every receipt", lambda: deployment.database.run(heeded))
+    # That job's sums keep what was redacted, purged or left behind after it ran. Without them Synapse counts afresh.
+    summed = (
+        "SELECT 1 FROM event_push_summary_stream_ordering"
+        " WHERE stream_ordering >= (SELECT MAX(stream_ordering) FROM event_push_actions)"
+    )
+    eventually("the job has no more to sum up", lambda: deployment.database.run(summed))
+    deployment.database.run("DELETE FROM event_push_summary")
     deployment.save("answers", answers + ask_all(world, syncs))
     deployment.save("questions", others + syncs)
 

@@ -150,7 +150,10 @@ def synapse_settings(port: int, tls_port: int, notaries: list[str]) -> dict[str,
         "enable_registration": True,
         "enable_registration_without_verification": True,
         "bcrypt_rounds": 4,
-        "caches": {"sync_response_cache_duration": 0},
+        "caches": {
+            "sync_response_cache_duration": 0,
+            "per_cache_factors": {"get_unread_event_push_actions_by_room_for_user": 0},
+        },
         "federation": {
             "destination_min_retry_interval": "1s",
             "destination_max_retry_interval": "1s",
