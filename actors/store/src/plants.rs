@@ -62,6 +62,7 @@ mod switch {
         ("wild_lacking_state_forgotten", "What a peer's state names and can't be verified yet is left out for good"),
         ("wild_late_state_not_reworked", "State whose key comes late is missing from the events that followed it"),
         ("wild_stray_merged", "An event that comes late from inside a gap is merged into the current state"),
+        ("sign_up_made_twice", "A registration whose last stage is repeated tries to make its account again"),
         ("backup_keeps_worse_key", "A backed-up key is replaced by a worse one"),
         ("thumbnail_outlives_its_file", "Deleting media leaves the records of its thumbnails"),
         ("route_forgotten", "Where a server listens is looked up again for each request"),

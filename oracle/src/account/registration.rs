@@ -33,12 +33,23 @@ impl Model {
         let (closed, tokens, id) = (self.registration.closed, &self.registration.tokens, format!("@{name}:hs0.test"));
         let valid = tokens.get(&token).is_some_and(|(allowed, used)| used < allowed);
         let stage = if closed { "m.login.registration_token" } else { "m.login.dummy" };
-        let auth = json!({"type": stage, "token": format!("t{token}")});
-        let ask = named(Ask::new(0, "POST /register"))
-            .with(json!({"username": name, "password": "secret", "auth": auth, "inhibit_login": true}))
-            .needs(!closed || !tokens.is_empty(), FORBIDDEN)
-            .needs(!closed || valid, (401, "M_FORBIDDEN"));
-        if self.ask("registration", ask.gives(json!({"user_id": id, "access_token": null}))) {
+        let mut auth = json!({"type": stage, "token": format!("t{token}")});
+        let mut ask = named(Ask::new(0, "POST /register"))
+            .with(json!({"username": name, "password": "secret", "inhibit_login": true}))
+            .needs(!closed || !tokens.is_empty(), FORBIDDEN);
+        // Every other client says what it wants once, and then sends nothing but `auth`.
+        let in_stages = ask.is_allowed() && self.serial().is_multiple_of(2);
+        if in_stages {
+            auth["session"] = self.name("session").into();
+            self.ask("registration", ask.clone().refused(401, json!({"session": auth["session"]})));
+            ask.body = json!({});
+        }
+        ask.body["auth"] = auth;
+        let ask = ask.needs(!closed || valid, (401, "M_FORBIDDEN")).gives(json!({"user_id": id, "access_token": null}));
+        if self.ask("registration", ask.clone()) {
+            if in_stages {
+                self.ask("registration", ask);
+            }
             self.registration.newcomers.push(id);
             self.registration.tokens.entry(token).and_modify(|(_, used)| *used += u8::from(closed));
         }

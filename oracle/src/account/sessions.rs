@@ -41,7 +41,11 @@ impl Model {
             }
             Proof::Missing | Proof::Fallback => ask.refused(401, json!({"flows": flows})),
             Proof::Password | Proof::Wrong => {
-                ask.body["auth"] = credentials(user, if proof == Proof::Password { &password } else { "wrong" });
+                let given = if proof == Proof::Password { &password } else { "wrong" };
+                ask.body["auth"] = match self.serial() % 2 {
+                    0 => credentials(user, given),
+                    _ => json!({"type": "m.login.password", "user": user.id(), "password": given}),
+                };
                 ask.needs(proof == Proof::Password, (401, "M_FORBIDDEN"))
             }
             Proof::Anothers => {
@@ -230,7 +234,9 @@ impl Model {
             self.ask("token", self.on(user, device, Open::Both, whoami).gives(own));
         }
         let devices = self[user].devices.iter();
-        let devices = devices.map(|(number, it)| json!({"device_id": device_id(*number), "display_name": it.name}));
+        let devices = devices.map(|(number, it)| {
+            json!({"device_id": device_id(*number), "display_name": it.name.as_deref().unwrap_or_default()})
+        });
         let listed = json!({"devices": by("/device_id", devices)});
         self.ask("devices", self.by(user, Open::Both, "GET /devices").gives(listed));
     }

@@ -123,7 +123,8 @@ def sync(body: Any) -> Any:
 
 def device(given: Any) -> Any:
     # Asking is itself a use of a device. The admin's question about an idle one covers these two.
-    return without(given, "user_id", "last_seen_ts", "last_seen_ip")
+    # For a device with no name, Synapse lists a null and Weft an empty string.
+    return without({**given, "display_name": given.get("display_name") or None}, "user_id", "last_seen_ts", "last_seen_ip")
 
 
 def keys(body: Any) -> Any:

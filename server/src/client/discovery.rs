@@ -24,7 +24,25 @@ use weft_store::{Error, Result, config::Transport, version};
 
 use crate::http::{Anyone, Body, Call, Json, Router, json, respond};
 
+const FIRST_VERSIONS: [&str; 8] = ["r0.0.1", "r0.1.0", "r0.2.0", "r0.3.0", "r0.4.0", "r0.5.0", "r0.6.0", "r0.6.1"];
 const NEWEST_MINOR: u32 = 19;
+/// Proposals that are in the spec by now. Clients still look for their flags, and leave the feature out without one.
+const MERGED: &[&str] = &[
+    "fi.mau.msc2659.stable",
+    "org.matrix.e2e_cross_signing",
+    "org.matrix.msc2285.stable",
+    "org.matrix.msc2432",
+    "org.matrix.msc3030.stable",
+    "org.matrix.msc3440.stable",
+    "org.matrix.msc3771",
+    "org.matrix.msc3827.stable",
+    "org.matrix.msc3916.stable",
+    "org.matrix.msc3981",
+    "org.matrix.msc4380.stable",
+    "uk.half-shot.msc2666.query_mutual_rooms.stable",
+    "uk.tcpip.msc4133",
+    "uk.tcpip.msc4133.stable",
+];
 const UNSTABLE: &[&str] = &["org.matrix.msc4140", "org.matrix.msc4222", "org.matrix.simplified_msc3575"];
 
 pub fn routes(router: &mut Router) {
@@ -53,8 +71,9 @@ async fn versions(
     _: get_supported_versions::Request,
 ) -> Result<get_supported_versions::Response> {
     let stable = (1..=NEWEST_MINOR).map(|minor| format!("v1.{minor}"));
-    let mut response = get_supported_versions::Response::new(["r0.6.1".to_owned()].into_iter().chain(stable).collect());
-    response.unstable_features = UNSTABLE.iter().map(|feature| ((*feature).to_owned(), true)).collect();
+    let mut response =
+        get_supported_versions::Response::new(FIRST_VERSIONS.map(str::to_owned).into_iter().chain(stable).collect());
+    response.unstable_features = MERGED.iter().chain(UNSTABLE).map(|feature| ((*feature).to_owned(), true)).collect();
     if !hs.config.calls.transports().is_empty() {
         response.unstable_features.insert("org.matrix.msc4143".to_owned(), true);
     }

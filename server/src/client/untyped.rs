@@ -8,10 +8,14 @@ use ruma::{
     },
     serde::JsonObject,
 };
-use serde::Deserialize;
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use weft_accounts::user::Auth;
 use weft_store::Error;
 
-use crate::http::Json;
+use crate::http::{Custom, Json};
 
 /// Makes `$type` a request to the same endpoint as `$like`.
 macro_rules! same_endpoint {
@@ -65,6 +69,28 @@ impl<R: IncomingRequest> IncomingRequest for AsSent<R> {
         let event_type = named.find(|(name, _)| *name == "{event_type}").map_or("", |(_, arg)| arg).to_owned();
         let body = request.body().to_vec();
         Ok(Self { parsed: R::try_from_http_request_inner(request, args)?, event_type, body })
+    }
+}
+
+/// A request to the paths of `M` whose body is nothing but an answer to interactive authentication.
+pub(super) type Confirmed<M> = Custom<M, IgnoredAny, OnlyAuth>;
+
+#[derive(Deserialize)]
+pub(super) struct OnlyAuth {
+    pub auth: Option<Auth>,
+}
+
+/// A request, and query parameters that ruma has no field for.
+pub(super) struct WithQuery<R, Q>(pub R, pub Q);
+same_endpoint!([R: Metadata, Q] WithQuery<R, Q>, R);
+
+impl<R: IncomingRequest, Q: DeserializeOwned> IncomingRequest for WithQuery<R, Q> {
+    type EndpointError = R::EndpointError;
+    type OutgoingResponse = R::OutgoingResponse;
+
+    fn try_from_http_request_inner(request: Request<&[u8]>, args: &[&str]) -> Result<Self, DeserializationError> {
+        let query = serde_html_form::from_str(request.uri().query().unwrap_or_default())?;
+        Ok(Self(R::try_from_http_request_inner(request, args)?, query))
     }
 }
 

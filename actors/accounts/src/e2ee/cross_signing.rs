@@ -60,7 +60,7 @@ pub(crate) async fn upload_signing_keys<F: Future<Output = Result<()>>>(
     hs: &AccountLayer,
     viewer: &Viewer,
     request: signing_keys::Request,
-    confirm: impl FnOnce(serde_json::Value, Option<ruma::api::client::uiaa::AuthData>) -> F,
+    confirm: impl FnOnce(serde_json::Value) -> F,
 ) -> Result<()> {
     let user = &*viewer.user;
     let given = [
@@ -75,7 +75,7 @@ pub(crate) async fn upload_signing_keys<F: Future<Output = Result<()>>>(
         return Ok(());
     }
     let public: Vec<_> = keys.iter().map(|(_, key)| key.ed25519()).collect();
-    confirm(json!(public), request.auth).await?;
+    confirm(json!(public)).await?;
     hs.user(user, move |txn, user| store(txn, user, keys, true)).await.map(drop)
 }
 

@@ -1,10 +1,7 @@
 //! Accounts: making them, their passwords, and closing them.
 
 use http::StatusCode;
-use ruma::{
-    OwnedDeviceId, OwnedUserId, UserId,
-    api::{client::uiaa::AuthData, error::ErrorCode},
-};
+use ruma::{OwnedDeviceId, OwnedUserId, UserId, api::error::ErrorCode};
 use serde_json::json;
 use weft_event::Membership;
 use weft_room::{Viewer, standings};
@@ -13,7 +10,7 @@ use weft_store::{
     db::{Reader, Snapshot, Stamped, Txn, owners, owners_after},
 };
 
-use super::{departures, device::remove_devices_except, interactive::confirm, password};
+use super::{auth::Auth, departures, device::remove_devices_except, interactive::confirm, password};
 pub(super) use crate::records::ACCOUNT;
 pub use crate::records::{Account, account, erased_at, erased_users, exists};
 use crate::{AccountLayer, e2ee, profile};
@@ -136,12 +133,14 @@ pub async fn set_password(
 pub async fn change_password(
     hs: &AccountLayer,
     viewer: Viewer,
-    new: String,
+    new: Option<String>,
     log_out: bool,
-    auth: Option<AuthData>,
+    auth: Option<Auth>,
 ) -> Result<()> {
-    password::check_length(&new)?;
+    new.as_deref().map(password::check_length).transpose()?;
     confirm(hs, &viewer, "change your password", &json!([new, log_out]), auth).await?;
+    // It is missed only now, because clients ask with an empty body to learn the flows.
+    let new = new.ok_or_else(|| Error::bad_request(ErrorCode::MissingParam, "Give a `new_password`."))?;
     set_password(hs, &viewer.user, new, log_out, Some(viewer.device.clone())).await
 }
 

@@ -2,10 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ruma::{
-    DeviceId, OwnedDeviceId, UserId,
-    api::client::{keys::upload_signing_keys, uiaa::AuthData},
-};
+use ruma::{DeviceId, OwnedDeviceId, UserId, api::client::keys::upload_signing_keys};
 use serde_json::json;
 use weft_room::{NO_DEVICE, Viewer};
 use weft_store::{
@@ -13,7 +10,11 @@ use weft_store::{
     db::{Reader, Txn},
 };
 
-use super::{interactive::confirm_viewer, session};
+use super::{
+    auth::Auth,
+    interactive::{confirm_path, confirm_viewer},
+    session,
+};
 pub use crate::records::{Device, Seen, device};
 use crate::{
     AccountLayer, e2ee,
@@ -101,11 +102,16 @@ pub(super) fn remove_devices_except(txn: &mut Txn, user: &UserId, kept: Option<&
     all.iter().filter(|id| Some(&***id) != kept).try_for_each(|id| remove_device(txn, user, id))
 }
 
+pub async fn delete_device(hs: &AccountLayer, viewer: &Viewer, id: OwnedDeviceId, auth: Option<Auth>) -> Result<()> {
+    confirm_path(hs, viewer, "remove a device from your account", &json!(id), auth).await?;
+    hs.user(&viewer.user, move |txn, user| remove_device(txn, user, &id)).await
+}
+
 pub async fn delete_devices(
     hs: &AccountLayer,
     viewer: &Viewer,
     ids: Vec<OwnedDeviceId>,
-    auth: Option<AuthData>,
+    auth: Option<Auth>,
 ) -> Result<()> {
     confirm_viewer(hs, viewer, "remove devices from your account", &json!(ids), auth).await?;
     hs.user(&viewer.user, move |txn, user| ids.iter().try_for_each(|id| remove_device(txn, user, id))).await
@@ -130,9 +136,10 @@ pub async fn upload_signing_keys(
     hs: &AccountLayer,
     viewer: &Viewer,
     request: upload_signing_keys::v3::Request,
+    auth: Option<Auth>,
 ) -> Result<()> {
     let confirm =
-        |keys, auth| async move { confirm_viewer(hs, viewer, "replace your cross-signing keys", &keys, auth).await };
+        |keys| async move { confirm_viewer(hs, viewer, "replace your cross-signing keys", &keys, auth).await };
     e2ee::upload_signing_keys(hs, viewer, request, confirm).await
 }
 

@@ -1,14 +1,14 @@
 //! User-interactive authentication. Every flow has one stage.
 //!
-//! A session is tied to one user and one request, and can be used once. It matters only when the stage is completed on
-//! the fallback page, so a request that carries the answer itself needs no session.
+//! A session is tied to one user and one request, and can be used once. A request that carries the answer itself needs
+//! no session. That of a [sign-up](super::sign_up) also remembers what was asked for.
 
 use std::time::Duration;
 
 use ruma::{
     OwnedDeviceId, OwnedUserId,
     api::{
-        client::uiaa::{AuthData, AuthFlow, AuthType, UserIdentifier},
+        client::uiaa::{AuthFlow, AuthType},
         error::ErrorCode,
     },
     serde::JsonObject,
@@ -18,9 +18,11 @@ use weft_room::Viewer;
 use weft_store::{Error, Result};
 
 use super::{
+    auth::Auth,
     guesses::Source,
     registration_token::is_valid_token,
     session::{check_password, named_user, token_hash},
+    sign_up::Progress,
 };
 use crate::{AccountLayer, records::TokenHash};
 
@@ -68,12 +70,15 @@ pub struct AuthSession {
     /// Completes the sentence "You are about to …".
     pub action: &'static str,
     details: TokenHash,
-    completed: Option<Completed>,
+    /// The details are in the request's path, so the client knew them when it opened the session.
+    pinned: bool,
+    pub(super) completed: Option<Completed>,
+    pub(super) sign_up: Option<Box<Progress>>,
 }
 
 impl AuthSession {
     pub(super) fn new(stage: Stage, action: &'static str, details: &Value) -> Self {
-        Self { stage, action, details: token_hash(&details.to_string()), completed: None }
+        Self { stage, action, details: token_hash(&details.to_string()), pinned: false, completed: None, sign_up: None }
     }
 
     /// The 401 that asks for the stage. With no `complaint`, it is not an error.
@@ -82,45 +87,65 @@ impl AuthSession {
         let holder = if let Stage::Password(user, _) = &self.stage { Some(user.clone()) } else { None };
         let id = id.map_or_else(|| hs.secrets.sessions.issue(hs, holder, SESSION_LIFETIME, self), str::to_owned);
         let code = if complaint.is_empty() { "".into() } else { ErrorCode::Forbidden };
-        Error::unauthorized(code, complaint).with("flows", flows).with("params", JsonObject::new()).with("session", id)
+        let challenge = Error::unauthorized(code, complaint).with("flows", flows).with("params", JsonObject::new());
+        let challenge = challenge.with("session", id);
+        if complaint.is_empty() { challenge } else { challenge.with("completed", json!([])) }
     }
 
-    pub(super) async fn complete(self, hs: &AccountLayer, auth: Option<AuthData>) -> Result<Completed> {
-        let id = auth.as_ref().and_then(AuthData::session).map(str::to_owned);
-        let known = id.as_ref().and_then(|id| hs.secrets.sessions.get(&*hs.rt.clock, id));
-        let id = id.as_deref().filter(|_| known.is_some());
-        let completed_elsewhere = known.as_ref().is_some_and(|known| known.completed.is_some());
-        // Clients open a session to learn the flows before they know what they will ask. So until its stage is
-        // completed, only the stage has to match the request.
-        let same = |known: &Self| (known.action, known.details) == (self.action, self.details);
-        if known.as_ref().is_some_and(|known| known.stage != self.stage || (completed_elsewhere && !same(known))) {
-            return Err(Error::forbidden("That session was opened for another request."));
-        }
-        let outcome = match (&self.stage, auth) {
-            _ if completed_elsewhere => {
-                let completed = id.and_then(|id| hs.secrets.sessions.take(&*hs.rt.clock, id)?.completed);
-                return completed.ok_or_else(|| self.challenge(hs, None, "The session has been used."));
+    /// The session that `auth` names, and its ID, if it is open.
+    pub(super) fn named_by<'a>(hs: &AccountLayer, auth: &'a Auth) -> Option<(&'a str, Self)> {
+        let id = auth.session.as_deref()?;
+        Some((id, hs.secrets.sessions.get(&*hs.rt.clock, id)?))
+    }
+
+    /// Checks the answer that `auth` carries. `id` is the session to go on with if it is wrong or missing.
+    pub(super) async fn check(&self, hs: &AccountLayer, id: Option<&str>, auth: &Auth) -> Result<Completed> {
+        let Some(answered) = auth.stage() else { return Err(self.clone().challenge(hs, id, "")) };
+        let required = |name: &str, value: &Option<String>| {
+            value.clone().ok_or_else(|| Error::bad_request(ErrorCode::MissingParam, format!("`auth` has no `{name}`.")))
+        };
+        let outcome = match &self.stage {
+            stage if stage.auth_type() != answered => {
+                Err(Error::forbidden(format!("Complete the stage {}.", stage.auth_type())))
             }
-            (Stage::Dummy, Some(AuthData::Dummy(_))) => self.stage.check(hs, String::new()).await,
-            (Stage::RegistrationToken, Some(AuthData::RegistrationToken(given))) => {
-                self.stage.check(hs, given.token).await
-            }
-            (Stage::Password(user, _), Some(AuthData::Password(given))) => {
-                if !matches!(&given.identifier, UserIdentifier::Matrix(id) if named_user(hs, &id.user)?.as_ref() == Some(user))
+            Stage::Dummy => self.stage.check(hs, String::new()).await,
+            Stage::RegistrationToken => self.stage.check(hs, required("token", &auth.token)?).await,
+            Stage::Password(user, _) => {
+                if let Some(name) = auth.user()
+                    && named_user(hs, name)?.as_ref() != Some(user)
                 {
                     return Err(Error::forbidden("Those are the credentials of another user."));
                 }
-                self.stage.check(hs, given.password).await
+                self.stage.check(hs, required("password", &auth.password)?).await
             }
-            (_, None | Some(AuthData::FallbackAcknowledgement(_))) => return Err(self.challenge(hs, id, "")),
-            (stage, Some(_)) => Err(Error::forbidden(format!("Complete the stage {}.", stage.auth_type()))),
         };
         match outcome {
             Err(Error::Refused(refusal)) if refusal.code == ErrorCode::Forbidden => {
-                Err(self.challenge(hs, id, &refusal.message))
+                Err(self.clone().challenge(hs, id, &refusal.message))
             }
-            outcome => outcome.inspect(|_| drop(id.and_then(|id| hs.secrets.sessions.take(&*hs.rt.clock, id)))),
+            outcome => outcome,
         }
+    }
+
+    /// Refuses `known` unless it was opened for this request.
+    pub(super) fn require_like(&self, known: &Self) -> Result<()> {
+        // Clients open a session to learn the flows before they know all that they will ask. So the details are fixed only
+        // once its stage is completed.
+        let differs = (known.pinned || known.completed.is_some()) && known.details != self.details;
+        if differs || known.stage != self.stage || known.action != self.action {
+            return Err(Error::forbidden("That session was opened for another request."));
+        }
+        Ok(())
+    }
+
+    async fn spend(self, hs: &AccountLayer, auth: &Auth) -> Result<()> {
+        let take = |id| hs.secrets.sessions.take(&*hs.rt.clock, id);
+        let Some((id, known)) = Self::named_by(hs, auth) else { return self.check(hs, None, auth).await.map(drop) };
+        self.require_like(&known)?;
+        if known.completed.is_some() {
+            return take(id).map(drop).ok_or_else(|| self.challenge(hs, None, "The session has been used."));
+        }
+        self.check(hs, Some(id), auth).await.map(|_| drop(take(id)))
     }
 }
 
@@ -130,12 +155,11 @@ pub async fn confirm(
     viewer: &Viewer,
     action: &'static str,
     details: &Value,
-    auth: Option<AuthData>,
+    auth: Option<Auth>,
 ) -> Result<()> {
     AuthSession::new(Stage::Password(viewer.user.clone(), viewer.device.clone()), action, details)
-        .complete(hs, auth)
+        .spend(hs, &auth.unwrap_or_default())
         .await
-        .map(drop)
 }
 
 /// As [`confirm`], but an application service has no password to give, and is not asked.
@@ -144,15 +168,24 @@ pub async fn confirm_viewer(
     viewer: &Viewer,
     action: &'static str,
     details: &Value,
-    auth: Option<AuthData>,
+    auth: Option<Auth>,
 ) -> Result<()> {
     if viewer.service.is_some() { Ok(()) } else { confirm(hs, viewer, action, details, auth).await }
 }
 
-/// Whether `auth` only asks how a session that is open stands. Clients do that every few seconds while their user types.
-pub fn is_poll(hs: &AccountLayer, auth: Option<&AuthData>) -> bool {
-    matches!(auth, Some(AuthData::FallbackAcknowledgement(poll))
-        if hs.secrets.sessions.get(&*hs.rt.clock, &poll.session).is_some())
+/// As [`confirm_viewer`], for a request whose path has all of its `details`.
+pub(super) async fn confirm_path(
+    hs: &AccountLayer,
+    viewer: &Viewer,
+    action: &'static str,
+    details: &Value,
+    auth: Option<Auth>,
+) -> Result<()> {
+    if viewer.service.is_some() {
+        return Ok(());
+    }
+    let session = AuthSession::new(Stage::Password(viewer.user.clone(), viewer.device.clone()), action, details);
+    AuthSession { pinned: true, ..session }.spend(hs, &auth.unwrap_or_default()).await
 }
 
 /// The session that the fallback page for `stage` was opened with.
@@ -166,6 +199,6 @@ pub fn auth_session(hs: &AccountLayer, id: &str, stage: &str) -> Result<AuthSess
 pub async fn answer_fallback(hs: &AccountLayer, id: &str, stage: &str, answer: String) -> Result<()> {
     let session = auth_session(hs, id, stage)?;
     let completed = Some(session.stage.check(hs, answer).await?);
-    hs.secrets.sessions.replace(id, AuthSession { completed, ..session });
+    hs.secrets.sessions.update(id, |session| session.completed = completed);
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod access;
 pub mod account;
+mod auth;
 pub mod departures;
 mod device;
 mod edit;
@@ -16,11 +17,12 @@ mod password;
 mod registration;
 pub mod registration_token;
 mod session;
+mod sign_up;
 mod tickets;
 
 use ruma::UserId;
 use weft_room::Viewer;
-use weft_store::{Result, db::Txn};
+use weft_store::{Result, db::Txn, shell::KeyedLock};
 
 pub(crate) use self::guesses::Guesses;
 pub use self::{
@@ -30,22 +32,24 @@ pub use self::{
         exists, set_password, suspended,
     },
     account::{all_accounts, erased_at, erased_users, index_accounts, local_account},
+    auth::Auth,
     device::{
-        Device, Seen, delete_devices, device, list_devices, put_device, remove_device, rename_device,
+        Device, Seen, delete_device, delete_devices, device, list_devices, put_device, remove_device, rename_device,
         upload_signing_keys,
     },
     edit::{Edit, edit},
     filters::{load_filter, save_filter, sync_filter},
     guesses::Source,
-    interactive::{Stage, answer_fallback, auth_session, confirm_viewer, is_poll},
+    interactive::{Stage, answer_fallback, auth_session, confirm_viewer},
     moderation::{inspect, is_shadow_banned, moderate, require_admin},
     password::check_length as check_password_length,
-    registration::{check_token, issue_nonce, register, register_guest, register_with_secret},
+    registration::{check_token, issue_nonce, register_guest, register_with_secret},
     registration_token::{RegistrationToken, first_run_token},
     session::{
         LOGIN_TOKEN_LIFETIME, check_password, issue_login_token, log_in, log_in_until, log_out, log_out_everywhere,
         redeem_login_token, refresh, refresher,
     },
+    sign_up::{FirstLogin, SignUp, register},
 };
 use self::{interactive::AuthSession, tickets::Tickets};
 use crate::AccountLayer;
@@ -55,6 +59,8 @@ use crate::AccountLayer;
 pub(crate) struct Secrets {
     nonces: Tickets<()>,
     sessions: Tickets<AuthSession>,
+    /// By session.
+    sign_ups: KeyedLock<String>,
     login_tokens: Tickets<Viewer>,
 }
 

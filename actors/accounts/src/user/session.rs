@@ -5,10 +5,7 @@ use crate::records::{CAPITALIZED, GRANTS, Grant, Pair, SPARES, TokenHash, in_low
 use std::time::Duration;
 
 use http::StatusCode;
-use ruma::{
-    DeviceId, OwnedDeviceId, OwnedUserId, UserId,
-    api::{client::uiaa::AuthData, error::ErrorCode},
-};
+use ruma::{DeviceId, OwnedDeviceId, OwnedUserId, UserId, api::error::ErrorCode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -20,6 +17,7 @@ use weft_store::{
 
 use super::{
     account::{ACCOUNT, account},
+    auth::Auth,
     device::{add_device, device, remove_device, remove_devices_except},
     guesses::Source,
     interactive::confirm,
@@ -222,7 +220,7 @@ pub(super) fn revoke(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<
 }
 
 /// A token with which another device can log in once.
-pub async fn issue_login_token(hs: &AccountLayer, viewer: Viewer, auth: Option<AuthData>) -> Result<String> {
+pub async fn issue_login_token(hs: &AccountLayer, viewer: Viewer, auth: Option<Auth>) -> Result<String> {
     confirm(hs, &viewer, "let another device log in to your account", &Value::Null, auth).await?;
     Ok(hs.secrets.login_tokens.issue(hs, Some(viewer.user.clone()), LOGIN_TOKEN_LIFETIME, viewer))
 }

@@ -53,9 +53,9 @@ impl<V: Clone> Tickets<V> {
         inner.live.get(ticket).filter(|(expiry, _)| *expiry > clock.uptime()).map(|(_, value)| value.clone())
     }
 
-    pub fn replace(&self, ticket: &str, value: V) {
-        if let Some((_, old)) = self.0.lock().live.get_mut(ticket) {
-            *old = value;
+    pub fn update(&self, ticket: &str, change: impl FnOnce(&mut V)) {
+        if let Some((_, value)) = self.0.lock().live.get_mut(ticket) {
+            change(value);
         }
     }
 

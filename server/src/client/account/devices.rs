@@ -8,13 +8,13 @@ use ruma::{
     },
 };
 use serde::{Deserialize, Serialize, de::IgnoredAny};
-use weft_accounts::user::{self, Callers};
+use weft_accounts::user::{self, Auth, Callers};
 use weft_actors::Hs;
 use weft_room::Viewer;
 use weft_store::{Error, Result};
 
 use crate::{
-    client::untyped::AnyAnswer,
+    client::untyped::{AnyAnswer, Confirmed},
     http::{Custom, Json, Router},
 };
 
@@ -40,8 +40,19 @@ fn render((device_id, stored): (OwnedDeviceId, user::Device)) -> Device {
     Device { device_id, display_name: stored.name, last_seen_ts, last_seen_ip: last_seen_ip.flatten() }
 }
 
+/// matrix-nio refuses a list in which a device lacks a key. Clients take an empty value as unknown, and the spec allows it.
+fn with_every_key(device: Device) -> Device {
+    Device {
+        display_name: Some(device.display_name.unwrap_or_default()),
+        last_seen_ts: Some(device.last_seen_ts.unwrap_or_default()),
+        last_seen_ip: Some(device.last_seen_ip.unwrap_or_default()),
+        ..device
+    }
+}
+
 async fn list(hs: Hs, viewer: Viewer, _: AnyAnswer<list::Request>) -> Result<Json> {
-    Json::field("devices", Vec::from_iter(user::list_devices(&hs.reader(), &viewer.user)?.into_iter().map(render)))
+    let devices = user::list_devices(&hs.reader(), &viewer.user)?;
+    Json::field("devices", Vec::from_iter(devices.into_iter().map(render).map(with_every_key)))
 }
 
 async fn get(hs: Hs, viewer: Viewer, AnyAnswer(request): AnyAnswer<get::Request>) -> Result<Json> {
@@ -59,12 +70,20 @@ async fn update(hs: Hs, viewer: Viewer, request: Custom<update::Request, Ignored
     Ok(Json::empty().with_status(if created { http::StatusCode::CREATED } else { http::StatusCode::OK }))
 }
 
-async fn delete_one(hs: Hs, viewer: Viewer, request: delete_one::Request) -> Result<delete_one::Response> {
-    user::delete_devices(&hs, &viewer, vec![request.device_id], request.auth).await?;
-    Ok(delete_one::Response::new())
+async fn delete_one(hs: Hs, viewer: Viewer, request: Confirmed<delete_one::Request>) -> Result<Json> {
+    user::delete_device(&hs, &viewer, request.arg(0)?, request.body.auth).await.map(|()| Json::empty())
 }
 
-async fn delete_many(hs: Hs, viewer: Viewer, request: delete_many::Request) -> Result<delete_many::Response> {
-    user::delete_devices(&hs, &viewer, request.devices, request.auth).await?;
-    Ok(delete_many::Response::new())
+#[derive(Deserialize)]
+struct Removal {
+    devices: Vec<OwnedDeviceId>,
+    auth: Option<Auth>,
+}
+
+async fn delete_many(
+    hs: Hs,
+    viewer: Viewer,
+    request: Custom<delete_many::Request, IgnoredAny, Removal>,
+) -> Result<Json> {
+    user::delete_devices(&hs, &viewer, request.body.devices, request.body.auth).await.map(|()| Json::empty())
 }

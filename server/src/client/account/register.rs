@@ -6,16 +6,16 @@ use ruma::{
     api::client::account::{
         check_registration_token_validity::v1 as validity,
         get_username_availability::v3 as availability,
-        register::{LoginType, RegistrationKind, v3 as register},
+        register::{RegistrationKind, v3 as register},
     },
 };
-use serde::Serialize;
-use weft_accounts::user;
+use serde::{Deserialize, Serialize};
+use weft_accounts::user::{self, FirstLogin, SignUp};
 use weft_actors::Hs;
 use weft_services::appservice;
 use weft_store::{Error, Result};
 
-use crate::http::{Admission, Anyone, Body, Call, Class, Json, Router, ServiceToken, json, respond};
+use crate::http::{Admission, Anyone, Body, Call, Class, Custom, Json, Router, ServiceToken, json, respond};
 
 pub fn routes(router: &mut Router) {
     router.add(available).classed(Class::Guess, |router| router.add(validity));
@@ -27,36 +27,68 @@ pub fn routes(router: &mut Router) {
         .classed(Class::WriteChargedLater, |router| router.raw(Method::POST, path, with_secret));
 }
 
-/// With no login, ruma would write a null `device_id`, which the spec does not allow.
+#[derive(Deserialize)]
+struct Query {
+    #[serde(default)]
+    kind: RegistrationKind,
+}
+
+/// ruma's answer has no `home_server`, which older clients require, and with no login it would have a null `device_id`.
+#[derive(Serialize)]
+struct Registered<'a> {
+    user_id: OwnedUserId,
+    home_server: &'a ServerName,
+    #[serde(flatten)]
+    session: Option<Session>,
+}
+
+#[derive(Serialize)]
+struct Session {
+    access_token: String,
+    device_id: OwnedDeviceId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    refresh_token: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires_in_ms: Option<u128>,
+}
+
+async fn welcome(hs: &Hs, user_id: OwnedUserId, wanted: FirstLogin) -> Result<Response<Body>> {
+    let mut session = None;
+    if wanted.inhibit_login != Some(true) {
+        let (name, refreshable) = (wanted.initial_device_display_name, wanted.refresh_token == Some(true));
+        let login = user::log_in(hs, &user_id, wanted.device_id, name, refreshable).await?;
+        session = Some(Session {
+            access_token: login.access_token,
+            device_id: login.device,
+            refresh_token: login.refresh_token,
+            expires_in_ms: login.expires_in.map(|lifetime| lifetime.as_millis()),
+        });
+    }
+    json(Registered { user_id, home_server: hs.name(), session })
+}
+
 async fn register(
     hs: Hs,
     token: ServiceToken,
-    request: register::Request,
+    Custom { query, body, .. }: Custom<register::Request, Query, SignUp>,
     admission: Admission,
 ) -> Result<Response<Body>> {
-    if request.kind != RegistrationKind::User || !user::is_poll(&hs, request.auth.as_ref()) {
+    let by_service = body.login_type.as_deref() == Some("m.login.application_service");
+    if query.kind != RegistrationKind::User || by_service || !body.is_poll(&hs) {
         admission.charge(&admission.party())?;
     }
-    let (name, refreshable) = (request.initial_device_display_name.clone(), request.refresh_token);
-    let (logs_in, device, user) = match request.kind {
-        RegistrationKind::User if matches!(request.login_type, Some(LoginType::ApplicationService)) => {
-            let user = appservice::register(&hs, &*token.service()?, request.username.as_deref()).await?;
-            (!request.inhibit_login, request.device_id, user)
+    let (user, login) = match query.kind {
+        RegistrationKind::User if by_service => {
+            (appservice::register(&hs, &*token.service()?, body.username.as_deref()).await?, body.login)
         }
-        RegistrationKind::User => {
-            (!request.inhibit_login, request.device_id.clone(), user::register(&hs, request).await?)
-        }
-        RegistrationKind::Guest => (true, None, user::register_guest(&hs, name.as_deref()).await?),
+        RegistrationKind::User => user::register(&hs, body).await?,
+        RegistrationKind::Guest => (
+            user::register_guest(&hs, body.login.initial_device_display_name.as_deref()).await?,
+            FirstLogin { device_id: None, inhibit_login: None, ..body.login },
+        ),
         _ => return Err(Error::invalid_param("`kind` is `user` or `guest`.")),
     };
-    if !logs_in {
-        return respond(Json::field("user_id", user)?);
-    }
-    let login = user::log_in(&hs, &user, device, name, refreshable).await?;
-    let mut response = register::Response::new(user);
-    (response.device_id, response.access_token) = (Some(login.device), Some(login.access_token));
-    (response.refresh_token, response.expires_in) = (login.refresh_token, login.expires_in);
-    respond(response)
+    welcome(&hs, user, login).await
 }
 
 async fn validity(hs: Hs, (): (), request: validity::Request) -> Result<validity::Response> {
@@ -72,20 +104,6 @@ async fn nonce(call: Call, _: Anyone) -> Result<Response<Body>> {
 }
 
 async fn with_secret(mut call: Call, _: Anyone) -> Result<Response<Body>> {
-    #[derive(Serialize)]
-    struct Registered<'a> {
-        user_id: OwnedUserId,
-        home_server: &'a ServerName,
-        access_token: String,
-        device_id: OwnedDeviceId,
-    }
     let request = call.json().await?;
-    let user = user::register_with_secret(&call.hs, request).await?;
-    let login = user::log_in(&call.hs, &user, None, None, false).await?;
-    json(Registered {
-        user_id: user,
-        home_server: call.hs.name(),
-        access_token: login.access_token,
-        device_id: login.device,
-    })
+    welcome(&call.hs, user::register_with_secret(&call.hs, request).await?, FirstLogin::default()).await
 }

@@ -9,7 +9,7 @@ use ruma::api::{
             get_login_types::v3::{
                 self as login_types, ApplicationServiceLoginType, LoginType, PasswordLoginType, TokenLoginType,
             },
-            login::v3::{self as login, LoginInfo},
+            login::v3::{self as login, DiscoveryInfo, HomeserverInfo, LoginInfo},
             logout::v3 as logout,
             logout_all::v3 as logout_all,
             refresh_token::v3 as refresh,
@@ -24,7 +24,10 @@ use weft_room::Viewer;
 use weft_services::appservice;
 use weft_store::{Error, Result, limits::Party};
 
-use crate::http::{Admission, Body, Class, Router, ServiceToken, respond};
+use crate::{
+    client::untyped::Confirmed,
+    http::{Admission, Body, Class, Json, Router, ServiceToken, respond},
+};
 
 pub fn routes(router: &mut Router) {
     router
@@ -55,7 +58,7 @@ fn name<'a>(identifier: &'a Option<UserIdentifier>, user: &'a Option<String>) ->
     }
 }
 
-#[expect(deprecated, reason = "older clients name the user outside `identifier`")]
+#[expect(deprecated, reason = "older clients name the user outside `identifier`, and require `home_server`")]
 async fn login(hs: Hs, token: ServiceToken, request: login::Request, admission: Admission) -> Result<Response<Body>> {
     let user = match request.login_info {
         LoginInfo::Password(info) => {
@@ -76,13 +79,15 @@ async fn login(hs: Hs, token: ServiceToken, request: login::Request, admission: 
     let name = request.initial_device_display_name;
     let login = user::log_in(&hs, &user, request.device_id, name, request.refresh_token).await?;
     let mut response = login::Response::new(user, login.access_token, login.device);
+    response.home_server = Some(hs.name().to_owned());
+    response.well_known = hs.config.discovery.base_url.clone().map(|url| DiscoveryInfo::new(HomeserverInfo::new(url)));
     (response.refresh_token, response.expires_in) = (login.refresh_token, login.expires_in);
     respond(response)
 }
 
-async fn login_token(hs: Hs, viewer: Viewer, request: login_token::Request) -> Result<login_token::Response> {
-    let token = user::issue_login_token(&hs, viewer, request.auth).await?;
-    Ok(login_token::Response::new(user::LOGIN_TOKEN_LIFETIME, token))
+async fn login_token(hs: Hs, viewer: Viewer, request: Confirmed<login_token::Request>) -> Result<Json> {
+    let token = user::issue_login_token(&hs, viewer, request.body.auth).await?;
+    Json::from_ruma(login_token::Response::new(user::LOGIN_TOKEN_LIFETIME, token))
 }
 
 /// A good token counts against its user, because an office's devices would use up the logins of their address.

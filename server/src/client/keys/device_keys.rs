@@ -17,8 +17,11 @@ use ruma::{
     encryption::{CrossSigningKey, DeviceKeys},
     serde::Raw,
 };
-use serde::Serialize;
-use weft_accounts::{e2ee, user::Callers};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+use weft_accounts::{
+    e2ee,
+    user::{Auth, Callers},
+};
 use weft_actors::Hs;
 use weft_room::Viewer;
 use weft_store::limits::Held;
@@ -26,7 +29,7 @@ use weft_store::{Result, token::SyncToken};
 
 use crate::{
     client::untyped::{AnyAnswer, AsSent},
-    http::{Admission, Body, Class, Json, Router, json},
+    http::{Admission, Body, Class, Custom, Json, Router, json},
 };
 
 type SigningKeys = BTreeMap<OwnedUserId, Raw<CrossSigningKey>>;
@@ -89,8 +92,24 @@ async fn changes(hs: Hs, viewer: Viewer, request: changes::Request) -> Result<ch
     Ok(changes::Response::new(lists.changed, lists.left))
 }
 
-async fn signing_keys(hs: Hs, viewer: Viewer, request: signing_keys::Request) -> Result<signing_keys::Response> {
-    weft_accounts::user::upload_signing_keys(&hs, &viewer, request).await.map(|()| signing_keys::Response::new())
+#[derive(Deserialize)]
+struct NewSigningKeys {
+    master_key: Option<Raw<CrossSigningKey>>,
+    self_signing_key: Option<Raw<CrossSigningKey>>,
+    user_signing_key: Option<Raw<CrossSigningKey>>,
+    auth: Option<Auth>,
+}
+
+async fn signing_keys(
+    hs: Hs,
+    viewer: Viewer,
+    request: Custom<signing_keys::Request, IgnoredAny, NewSigningKeys>,
+) -> Result<Json> {
+    let (given, mut keys) = (request.body, signing_keys::Request::new());
+    keys.master_key = given.master_key;
+    keys.self_signing_key = given.self_signing_key;
+    keys.user_signing_key = given.user_signing_key;
+    weft_accounts::user::upload_signing_keys(&hs, &viewer, keys, given.auth).await.map(|()| Json::empty())
 }
 
 async fn signatures(hs: Hs, viewer: Viewer, AnyAnswer(request): AnyAnswer<signatures::Request>) -> Result<Json> {

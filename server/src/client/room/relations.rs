@@ -13,12 +13,16 @@ use ruma::{
         },
     },
 };
+use serde::Deserialize;
 use weft_accounts::user::Callers;
 use weft_actors::Hs;
 use weft_room::{RECURSION_DEPTH, RelationQuery, RoomView, Viewer};
 use weft_store::{Error, Result, db};
 
-use crate::{client::untyped::AsSent, http::Router};
+use crate::{
+    client::untyped::{AsSent, WithQuery},
+    http::Router,
+};
 
 pub fn routes(router: &mut Router) {
     router.open_to(Callers::GUESTS_AND_SUSPENDED).add(all).add(by_relation).add(by_type);
@@ -29,10 +33,21 @@ fn size(limit: Option<UInt>) -> Option<usize> {
     limit.map(|limit| usize::try_from(limit).unwrap_or(usize::MAX))
 }
 
+/// matrix-js-sdk uses this name with a server that lists the proposal.
+#[derive(Deserialize)]
+struct Unstable {
+    #[serde(default, rename = "org.matrix.msc3981.recurse")]
+    recurse: bool,
+}
+
 /// ruma has three types with the same fields.
 macro_rules! relations {
     ($name:ident, |$request:ident, $event_type:pat_param| $rel_type:expr, $kind:expr) => {
-        async fn $name(hs: Hs, viewer: Viewer, sent: AsSent<$name::Request>) -> Result<$name::Response> {
+        async fn $name(
+            hs: Hs,
+            viewer: Viewer,
+            WithQuery(sent, unstable): WithQuery<AsSent<$name::Request>, Unstable>,
+        ) -> Result<$name::Response> {
             let AsSent { parsed: $request, event_type: $event_type, .. } = sent;
             let forward = $request.dir == Direction::Forward;
             let query = RelationQuery {
@@ -42,7 +57,7 @@ macro_rules! relations {
                 to: $request.to,
                 direction: if forward { db::Direction::Forward } else { db::Direction::Backward },
                 limit: size($request.limit),
-                recurse: $request.recurse,
+                recurse: $request.recurse || unstable.recurse,
             };
             let view = || RoomView::open_for_event(&hs, &viewer, &$request.room_id);
             let (chunk, next) = hs.read(|| view()?.relations(&$request.event_id, &query)).await?;

@@ -40,6 +40,30 @@ fn versions_lists_each_one_with_or_without_a_token() {
     for client in [daemon.anonymous(), daemon.register("alice")] {
         let versions = strings(&client.get("/_matrix/client/versions").ok()["versions"]);
         assert!((1..=19).all(|minor| versions.contains(&format!("v1.{minor}"))), "{versions:?}");
+        assert!(["r0.5.0", "r0.6.0"].iter().all(|old| versions.iter().any(|listed| listed == old)), "{versions:?}");
+    }
+}
+
+#[test]
+fn the_flags_of_merged_proposals_come_with_what_they_promise() {
+    let daemon = Daemon::start();
+    let (alice, bob) = (daemon.register("alice"), daemon.register("bob"));
+    let room = alice.create_room(json!({}));
+    let event = alice.say(&room, "hello");
+    let flags = alice.get("/_matrix/client/versions").ok()["unstable_features"].take();
+    assert_eq!(flags["org.matrix.e2e_cross_signing"], true);
+    let recursing = format!("v1/rooms/{room}/relations/{event}?org.matrix.msc3981.recurse=true");
+    for (flag, path, key) in [
+        ("org.matrix.msc2432", format!("unstable/org.matrix.msc2432/rooms/{room}/aliases"), "aliases"),
+        ("org.matrix.msc3030.stable", format!("v1/rooms/{room}/timestamp_to_event?ts=0&dir=f"), "event_id"),
+        ("org.matrix.msc3440.stable", format!("v1/rooms/{room}/threads"), "chunk"),
+        ("org.matrix.msc3916.stable", "v1/media/config".to_owned(), "m.upload.size"),
+        ("org.matrix.msc3981", recursing, "recursion_depth"),
+        ("uk.half-shot.msc2666.query_mutual_rooms.stable", format!("v1/mutual_rooms?user_id={}", bob.id), "joined"),
+        ("uk.tcpip.msc4133", format!("unstable/uk.tcpip.msc4133/profile/{}/displayname", bob.id), "displayname"),
+    ] {
+        assert_eq!(flags[flag], true, "{flag}");
+        assert!(!alice.get(&format!("/_matrix/client/{path}")).ok()[key].is_null(), "{path}");
     }
 }
 

@@ -60,3 +60,61 @@ fn the_login_page_calls_back_its_client() {
     let html = String::from_utf8(page.bytes).unwrap();
     assert!(page.status == 200 && html.contains("window.matrixLogin.onLogin") && !html.contains("<b>"), "{html}");
 }
+
+#[test]
+fn every_prompt_takes_the_user_as_apps_name_them() {
+    let daemon = Daemon::start();
+    let (alice, bob) = (daemon.register("alice"), daemon.register("bob"));
+    let by_field = |user: &str| json!({"type": "m.login.password", "user": user, "password": "secret"});
+    let mut with_nulls = by_field("alice");
+    (with_nulls["identifier"], with_nulls["session"]) = (Value::Null, Value::Null);
+    let master = |key: &str| json!({"user_id": alice.id, "usage": ["master"], "keys": {format!("ed25519:{key}"): key}});
+    alice.post("/keys/device_signing/upload", json!({"master_key": master(&"A".repeat(43))})).ok();
+    let one = format!("/devices/{}", daemon.log_in("alice").device);
+    for (method, path, mut body, auth) in [
+        ("DELETE", &*one, json!({}), by_field(&alice.id)),
+        ("POST", "/delete_devices", json!({"devices": ["GONE"]}), by_field("Alice")),
+        ("POST", "/_matrix/client/v1/login/get_token", json!({}), with_nulls),
+        ("POST", "/keys/device_signing/upload", json!({"master_key": master(&"E".repeat(43))}), by_field("alice")),
+        ("POST", "/account/password", json!({"new_password": "secret"}), by_field("alice")),
+        ("POST", "/account/deactivate", json!({}), by_field("alice")),
+    ] {
+        body["auth"] = json!({});
+        assert_eq!(alice.call(method, path, body.clone()).json["flows"][0]["stages"], json!(["m.login.password"]));
+        body["auth"] = by_field(&bob.id);
+        alice.call(method, path, body.clone()).refused(403, "M_FORBIDDEN");
+        body["auth"] = auth;
+        alice.call(method, path, body).ok();
+    }
+}
+
+#[test]
+fn a_session_may_be_opened_before_the_new_password_is_known_but_not_for_another_device() {
+    let daemon = Daemon::start();
+    let (alice, other) = (daemon.register("alice"), daemon.log_in("alice"));
+    let within = |challenge: crate::support::Reply| {
+        let mut auth = alice.password("secret");
+        auth["session"] = challenge.json["session"].as_str().unwrap().into();
+        auth
+    };
+    let auth = within(alice.call("DELETE", "/devices/ONE", json!({})));
+    alice.call("DELETE", &format!("/devices/{}", other.device), json!({"auth": auth})).refused(403, "M_FORBIDDEN");
+    alice.post("/account/deactivate", json!({"auth": auth})).refused(403, "M_FORBIDDEN");
+    other.get(WHOAMI).ok();
+
+    alice.post("/account/password", json!({"auth": alice.password("secret")})).refused(400, "M_MISSING_PARAM");
+    let auth = within(alice.post("/account/password", json!({})));
+    alice.post("/account/password", json!({"new_password": "new", "auth": auth})).ok();
+    assert_eq!(daemon.anonymous().post("/login", alice.password("new")).ok()["home_server"], daemon.name);
+}
+
+#[test]
+fn a_listed_device_has_every_key() {
+    let daemon = Daemon::start();
+    let (alice, _unused) = (daemon.register("alice"), daemon.log_in("alice"));
+    let devices = alice.get("/devices").ok()["devices"].take();
+    assert_eq!(devices.as_array().unwrap().len(), 2);
+    for device in devices.as_array().unwrap() {
+        assert!(device["display_name"] == "" && device["last_seen_ip"].is_string() && device["last_seen_ts"].is_u64());
+    }
+}

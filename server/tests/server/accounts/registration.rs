@@ -64,3 +64,50 @@ fn a_refused_registration_leaves_the_name_free() {
     client.post("/register?kind=guest", json!({})).refused(403, "M_FORBIDDEN");
     assert_eq!(client.get("/register/available?username=a").ok()["available"], true);
 }
+
+#[test]
+fn a_later_stage_needs_only_auth_and_a_repeat_gives_the_same_account() {
+    let daemon = Daemon::with(CLOSED);
+    let (admin, client) = (daemon.register_admin("root"), daemon.anonymous());
+    admin.post(&format!("{TOKENS}/new"), json!({"token": "once", "uses_allowed": 1})).ok();
+    let session = client.post("/register", json!({"auth": {}})).json["session"].take();
+    let wishes = json!({
+        "username": "Amy", "password": "secret", "device_id": "PHONE", "initial_device_display_name": "Phone",
+        "refresh_token": true, "auth": {"session": session},
+    });
+    assert_eq!(client.post("/register", wishes).json["session"], session);
+    let stage =
+        |token: &str| json!({"auth": {"type": "m.login.registration_token", "token": token, "session": session}});
+    client.post("/register", stage("wrong")).refused(401, "M_FORBIDDEN");
+
+    let twins = std::thread::scope(|scope| {
+        [(); 3].map(|()| scope.spawn(|| client.post("/register", stage("once")))).map(|one| one.join().unwrap().ok())
+    });
+    let id = format!("@amy:{}", daemon.name);
+    for made in twins {
+        assert!(made["user_id"] == id && made["device_id"] == "PHONE" && made["refresh_token"].is_string(), "{made}");
+    }
+    assert_eq!(admin.get(&format!("{TOKENS}/once")).ok()["completed"], 1);
+    let amy = daemon.log_in("amy");
+    assert_eq!(amy.get("/devices/PHONE").ok()["display_name"], "Phone");
+
+    let again = |name: &str, password: &str| {
+        client.post("/register", json!({"username": name, "password": password, "auth": {"session": session}}))
+    };
+    assert_eq!(again("amy", "secret").ok()["user_id"], id);
+    again("amy", "another").refused(400, "M_USER_IN_USE");
+    assert_eq!(again("eve", "secret").status, 401, "the session admits nobody else");
+    amy.post("/account/password", json!({"new_password": "new", "auth": amy.password("secret")})).ok();
+    client.post("/register", stage("once")).refused(401, "M_FORBIDDEN");
+}
+
+#[test]
+fn a_repeat_with_no_name_gives_the_name_that_was_drawn() {
+    let daemon = Daemon::start();
+    let client = daemon.anonymous();
+    let session = client.post("/register", json!({"password": "secret", "inhibit_login": true})).json["session"].take();
+    let last = || client.post("/register", json!({"auth": {"type": "m.login.dummy", "session": session}})).ok();
+    let made = last();
+    assert_eq!(made, json!({"user_id": made["user_id"].as_str().unwrap(), "home_server": daemon.name}));
+    assert_eq!(last(), made);
+}

@@ -1,0 +1,199 @@
+//! Registering in several requests. The session remembers what the earlier ones asked for, and the account that it made.
+
+use std::sync::Arc;
+
+use ruma::{OwnedDeviceId, OwnedUserId, api::error::ErrorCode};
+use serde::Deserialize;
+use serde_json::Value;
+use weft_store::{Error, Result, duty::Ticket, plants::planted};
+
+use super::{
+    access::{Attempt, Callers, authenticate},
+    account::{Account, Kind, active_account, available, insert},
+    auth::Auth,
+    device::check_device,
+    interactive::AuthSession,
+    password,
+    registration::stage,
+    registration_token::{reserve, settle},
+    session::named_user,
+};
+use crate::AccountLayer;
+
+/// The body of a request to register.
+#[derive(Deserialize)]
+pub struct SignUp {
+    #[serde(rename = "type")]
+    pub login_type: Option<String>,
+    pub username: Option<String>,
+    password: Option<String>,
+    guest_access_token: Option<String>,
+    auth: Option<Auth>,
+    #[serde(flatten)]
+    pub login: FirstLogin,
+}
+
+/// How a new account is to be logged in.
+#[derive(Clone, Default, Deserialize)]
+pub struct FirstLogin {
+    pub device_id: Option<OwnedDeviceId>,
+    pub initial_device_display_name: Option<String>,
+    pub inhibit_login: Option<bool>,
+    pub refresh_token: Option<bool>,
+}
+
+impl FirstLogin {
+    fn or(self, earlier: Self) -> Self {
+        Self {
+            device_id: self.device_id.or(earlier.device_id),
+            initial_device_display_name: self.initial_device_display_name.or(earlier.initial_device_display_name),
+            inhibit_login: self.inhibit_login.or(earlier.inhibit_login),
+            refresh_token: self.refresh_token.or(earlier.refresh_token),
+        }
+    }
+}
+
+/// What a session remembers. Each part has been checked, and so is short.
+#[derive(Clone, Default)]
+pub(super) struct Progress {
+    user: Option<(OwnedUserId, Kind)>,
+    password_hash: Option<String>,
+    login: FirstLogin,
+    is_made: bool,
+}
+
+impl SignUp {
+    /// Whether it only asks how a session stands that is still waiting. Clients do that every few seconds while their
+    /// user types.
+    pub fn is_poll(&self, hs: &AccountLayer) -> bool {
+        let asking = self.auth.as_ref().filter(|auth| auth.stage().is_none());
+        asking.and_then(|auth| AuthSession::named_by(hs, auth)).is_some_and(|(_, known)| known.completed.is_none())
+    }
+
+    /// The account that it asks for, if it names one.
+    async fn account(&self, hs: &Arc<AccountLayer>) -> Result<Option<(OwnedUserId, Kind)>> {
+        Ok(match (&self.guest_access_token, self.username.as_deref()) {
+            (Some(token), name) => Some((upgrading(hs, token, name).await?, Kind::Upgrade)),
+            (None, Some(name)) => Some((available(hs, name)?, Kind::Full)),
+            (None, None) => None,
+        })
+    }
+
+    /// The account that `progress` made, if this request asks for no other, and its password has not changed since.
+    async fn repeats(&self, hs: &AccountLayer, progress: &Progress) -> Result<Option<OwnedUserId>> {
+        let (Some((user, _)), Some(hash)) = (&progress.user, &progress.password_hash) else { return Ok(None) };
+        let account = active_account(&hs.reader(), user)?;
+        if account.is_none_or(|account| account.password_hash.as_ref() != Some(hash)) {
+            return Ok(None);
+        }
+        if let Some(name) = &self.username
+            && named_user(hs, name)?.as_ref() != Some(user)
+        {
+            return Ok(None);
+        }
+        if let Some(given) = &self.password
+            && !password::matches(hs, given.clone(), hash.clone()).await?
+        {
+            return Ok(None);
+        }
+        Ok(Some(user.clone()))
+    }
+}
+
+/// The guest whose token this is, if they have asked for the name that they have.
+async fn upgrading(hs: &Arc<AccountLayer>, token: &str, name: Option<&str>) -> Result<OwnedUserId> {
+    let attempt = Attempt { callers: Callers::GUESTS_AND_SUSPENDED, ip: None, agent: None };
+    let user = authenticate(hs, token, attempt).await?.user.clone();
+    let is_guest = active_account(&hs.reader(), &user)?.is_some_and(|account| account.guest);
+    if !is_guest || name.map(|name| named_user(hs, name)).transpose()?.flatten().as_ref() != Some(&user) {
+        return Err(Error::forbidden("To upgrade, give a guest's token and that guest's user name."));
+    }
+    Ok(user)
+}
+
+/// Makes an account, or answers with the interactive authentication that it needs.
+pub async fn register(hs: &Arc<AccountLayer>, mut request: SignUp) -> Result<(OwnedUserId, FirstLogin)> {
+    // The device is checked before the account is made, so that a login that is bound to fail leaves no account behind.
+    check_device(request.login.device_id.as_deref(), request.login.initial_device_display_name.as_deref())?;
+    request.password.as_deref().map(password::check_length).transpose()?;
+    let (is_poll, auth) = (request.is_poll(hs), request.auth.take().unwrap_or_default());
+    // A request that is sent twice finds what its twin made.
+    let turn = match AuthSession::named_by(hs, &auth) {
+        Some((id, _)) => Some(hs.secrets.sign_ups.lock(id.to_owned()).await),
+        None => None,
+    };
+    let mut known = AuthSession::named_by(hs, &auth);
+    if let Some((_, done)) = known.take_if(|(_, known)| known.sign_up.as_ref().is_some_and(|it| it.is_made))
+        && let Some(progress) = done.sign_up
+        && let Some(user) = request.repeats(hs, &progress).await?
+    {
+        return Ok((user, request.login.or(progress.login)));
+    }
+
+    let mut session = AuthSession::new(stage(hs)?, "create an account", &Value::Null);
+    let (id, known) = known.unzip();
+    known.as_ref().map(|known| session.require_like(known)).transpose()?;
+    let (completed, earlier) = known.map(|known| (known.completed, known.sign_up)).unwrap_or_default();
+    let mut progress = *earlier.unwrap_or_default();
+    match request.account(hs).await? {
+        Some(user) => (progress.user, progress.login) = (Some(user), request.login),
+        None => progress.login = request.login.or(progress.login),
+    }
+    // A poll is charged to no rate, so it can't be allowed to cost a hash each time.
+    if let Some(password) = request.password.filter(|_| !is_poll || progress.password_hash.is_none()) {
+        progress.password_hash = Some(password::hash(hs, password).await?);
+    }
+    session.sign_up = Some(Box::new(progress.clone()));
+    if let Some(id) = id {
+        hs.secrets.sessions.update(id, |known| known.sign_up.clone_from(&session.sign_up));
+    }
+    let completed = match completed {
+        Some(completed) => completed,
+        None => session.check(hs, id, &auth).await?,
+    };
+    if progress.password_hash.is_none() {
+        return Err(Error::bad_request(ErrorCode::MissingParam, "An account needs a password."));
+    }
+    let (user, kind) = match progress.user.take() {
+        Some(named) => named,
+        None => (available(hs, &hs.rt.entropy.token(12))?, Kind::Full),
+    };
+
+    // This runs detached, because the token and the session must learn the outcome even if the client hangs up.
+    let (this, id) = (hs.clone(), id.map(str::to_owned));
+    let made = hs.rt.tasks.detached(async move {
+        let _turn = turn;
+        let account = Account { password_hash: progress.password_hash.clone(), ..Account::default() };
+        if !create(&this, &user, kind, account, completed.token.clone()).await? {
+            id.iter().for_each(|id| this.secrets.sessions.update(id, |known| known.completed = None));
+            return Err(session.challenge(&this, id.as_deref(), "The registration token is used up."));
+        }
+        let login = progress.login.clone();
+        if let Some(id) = id {
+            let is_made = !planted!("sign_up_made_twice");
+            let progress = Box::new(Progress { user: Some((user.clone(), kind)), is_made, ..progress });
+            this.secrets.sessions.update(&id, |it| (it.completed, it.sign_up) = (Some(completed), Some(progress)));
+        }
+        Ok((user, login))
+    });
+    made.await.ok_or_else(|| Error::invariant("a registration panicked"))?
+}
+
+/// Stores the account, and spends a use of `token` on it. Gives false if the token has none left.
+async fn create(
+    hs: &AccountLayer,
+    user: &OwnedUserId,
+    kind: Kind,
+    account: Account,
+    token: Option<String>,
+) -> Result<bool> {
+    let created_ms = hs.now_ms();
+    let store =
+        |admin| hs.user(user, move |txn, user| insert(txn, user, kind, Account { admin, created_ms, ..account }));
+    let Some(token) = token else { return store(false).await.map(|()| true) };
+    let ticket = Ticket::new(hs).await;
+    let Some(admin) = reserve(hs, &ticket, token.clone(), user).await? else { return Ok(false) };
+    let outcome = store(admin).await;
+    settle(hs, &ticket, token, user, outcome.is_ok()).await?;
+    outcome.map(|()| true)
+}
