@@ -15,6 +15,7 @@ mod reply;
 mod router;
 mod screen;
 mod unread;
+mod unset;
 
 pub use self::{
     admission::{Admission, Class},
@@ -26,6 +27,6 @@ pub use self::{
     gate::Gate,
     identity::ServiceToken,
     listener::serve,
-    reply::{Body, bad_json, full, json, respond},
+    reply::{Body, bad_json, failure, full, json, respond},
     router::{Route, Router},
 };

@@ -34,7 +34,7 @@ fn json_text(text: String) -> Response<Body> {
     response
 }
 
-pub(super) fn failure(error: Error) -> Response<Body> {
+pub fn failure(error: Error) -> Response<Body> {
     let unknown = |status: StatusCode, message: String| Refusal {
         status,
         code: ErrorCode::Unknown,

@@ -27,6 +27,7 @@ use super::{
     reply::{allow_cross_origin, drop_body, failure, respond, unparsable},
     screen::screen,
     unread::Unread,
+    unset::{without_blanks, without_nulls},
 };
 
 type Handler = Box<dyn Fn(Call) -> BoxFuture<'static, Result<Response<Body>>> + Send + Sync>;
@@ -169,7 +170,7 @@ impl Router {
                     let request = request.map(|_| &body[..]);
                     // The whole body is checked for UTF-8, because serde does not look inside the strings that it
                     // skips.
-                    str::from_utf8(&body).map_err(|error| Error::bad_request(ErrorCode::NotJson, error))?;
+                    let text = str::from_utf8(&body).map_err(|error| Error::bad_request(ErrorCode::NotJson, error))?;
                     args.resize(arity, String::new());
                     let args: Vec<&str> = args.iter().map(String::as_str).collect();
                     screen::<R>(path, &body)?;
@@ -178,7 +179,15 @@ impl Router {
                     let request = request.map(|body| renamed.as_deref().unwrap_or(body));
                     // Clients leave out a body that has no fields, and only some of ruma's parsers allow that.
                     let request = request.map(|body| if body.is_empty() { &b"{}"[..] } else { body });
-                    let request = R::try_from_http_request(request, &args).map_err(unparsable)?;
+                    // In some bodies a null means something, so nulls are dropped only from one that is refused with them.
+                    let spare = (!from_peer && text.contains("null")).then(|| request.clone());
+                    let request = R::try_from_http_request(request, &args).or_else(|error| {
+                        let Some((spare, body)) = spare.and_then(|spare| Some((spare, without_nulls(&body)?))) else {
+                            return Err(error);
+                        };
+                        R::try_from_http_request(spare.map(|_| &body[..]), &args).map_err(|_| error)
+                    });
+                    let request = request.map_err(unparsable)?;
                     handler(hs, identity, request, admission).await
                 });
             }
@@ -240,6 +249,9 @@ impl Router {
         *route = (method.as_str(), &self.routes[*found.value].0);
         let args = found.params.iter().map(|(_, arg)| percent_decode_str(arg).decode_utf8().map(String::from));
         let args = args.collect::<Result<_, _>>().map_err(Error::invalid_param)?;
+        if let Some(uri) = without_blanks(request.uri()) {
+            *request.uri_mut() = uri;
+        }
         request.extensions_mut().insert(*callers);
         admission.class = *class;
         request.extensions_mut().insert(admission.clone());

@@ -130,6 +130,8 @@ pub async fn log_in(
     name: Option<String>,
     refreshable: bool,
 ) -> Result<Login> {
+    // Some clients send an empty ID for a device that has none yet.
+    let device = device.filter(|id| !id.as_str().is_empty());
     let device = device.unwrap_or_else(|| hs.rt.entropy.token(10).to_ascii_uppercase().into());
     open(hs, user, Login::new(hs, device, refreshable), name).await
 }

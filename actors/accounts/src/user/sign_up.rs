@@ -113,6 +113,7 @@ async fn upgrading(hs: &Arc<AccountLayer>, token: &str, name: Option<&str>) -> R
 
 /// Makes an account, or answers with the interactive authentication that it needs.
 pub async fn register(hs: &Arc<AccountLayer>, mut request: SignUp) -> Result<(OwnedUserId, FirstLogin)> {
+    request.login.device_id.take_if(|id| id.as_str().is_empty());
     // The device is checked before the account is made, so that a login that is bound to fail leaves no account behind.
     check_device(request.login.device_id.as_deref(), request.login.initial_device_display_name.as_deref())?;
     request.password.as_deref().map(password::check_length).transpose()?;

@@ -45,17 +45,18 @@ async fn read_markers(hs: Hs, viewer: Viewer, request: read_markers::Request) ->
     Ok(read_markers::Response::new())
 }
 
-/// The time-out is optional, which it is not in ruma's type.
+/// The time-out is optional, which it is not in ruma's type, and may be any number.
 #[derive(Deserialize)]
 struct Typing {
     typing: bool,
-    timeout: Option<u64>,
+    timeout: Option<f64>,
 }
 
 async fn set_typing(hs: Hs, viewer: Viewer, request: Custom<set_typing::Request, IgnoredAny, Typing>) -> Result<Json> {
     let (room, user): (OwnedRoomId, OwnedUserId) = (request.arg(0)?, request.arg(1)?);
     own(&viewer, &user)?;
-    typing::set(&hs, &room, user, request.body.typing, request.body.timeout.map(Duration::from_millis)).await?;
+    let timeout = request.body.timeout.map(|ms| Duration::from_millis(ms as u64));
+    typing::set(&hs, &room, user, request.body.typing, timeout).await?;
     Ok(Json::empty())
 }
 

@@ -107,14 +107,3 @@ fn a_session_may_be_opened_before_the_new_password_is_known_but_not_for_another_
     alice.post("/account/password", json!({"new_password": "new", "auth": auth})).ok();
     assert_eq!(daemon.anonymous().post("/login", alice.password("new")).ok()["home_server"], daemon.name);
 }
-
-#[test]
-fn a_listed_device_has_every_key() {
-    let daemon = Daemon::start();
-    let (alice, _unused) = (daemon.register("alice"), daemon.log_in("alice"));
-    let devices = alice.get("/devices").ok()["devices"].take();
-    assert_eq!(devices.as_array().unwrap().len(), 2);
-    for device in devices.as_array().unwrap() {
-        assert!(device["display_name"] == "" && device["last_seen_ip"].is_string() && device["last_seen_ts"].is_u64());
-    }
-}

@@ -72,9 +72,8 @@ fn a_device_shows_its_name_and_when_it_was_last_seen() {
     let device = eventually("it has been seen", || alice.get(&path).ok(), |device| device["last_seen_ts"].is_u64());
     assert_eq!((&device["display_name"], &device["last_seen_ip"]), (&json!("Phone"), &json!("127.0.0.1")));
     let listed = alice.get("/devices").ok()["devices"].take();
-    assert!(
-        [device, json!({"device_id": idle.device})].iter().all(|device| listed.as_array().unwrap().contains(device))
-    );
+    let unused = json!({"device_id": idle.device, "display_name": "", "last_seen_ip": "", "last_seen_ts": 0});
+    assert!([device, unused].iter().all(|device| listed.as_array().unwrap().contains(device)), "{listed}");
     bob.get(&path).refused(404, "M_NOT_FOUND");
     bob.put(&path, json!({"display_name": "Mine"})).refused(404, "M_NOT_FOUND");
 }

@@ -8,3 +8,4 @@ mod odd_content;
 mod pass_through;
 mod rates;
 mod shares;
+mod unset;
