@@ -19,8 +19,8 @@ pub trait Blobs: Send + Sync {
     /// the whole blob or nothing. A name is written once.
     async fn write(&self, name: BlobName, content: Chunks<'_>) -> io::Result<u64>;
 
-    /// A read that has begun is not disturbed by a deletion.
-    async fn read(&self, name: BlobName) -> io::Result<Option<Chunks<'static>>>;
+    /// What follows the first `skipped` bytes. A read that has begun is not disturbed by a deletion.
+    async fn read(&self, name: BlobName, skipped: u64) -> io::Result<Option<Chunks<'static>>>;
 
     /// Deleting what is not there succeeds.
     async fn delete(&self, name: BlobName) -> io::Result<()>;

@@ -4,14 +4,17 @@ use std::{io, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use http::{Method, Response, header};
+use http::{HeaderMap, Method, Response, StatusCode, header};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Body as _, Frame};
 use ruma::{
     MilliSecondsSinceUnixEpoch, UInt,
-    api::client::{
-        authenticated_media::get_media_config,
-        media::{create_content, create_mxc_uri},
+    api::{
+        client::{
+            authenticated_media::get_media_config,
+            media::{create_content, create_mxc_uri},
+        },
+        error::ErrorCode,
     },
 };
 use serde::Deserialize;
@@ -21,7 +24,7 @@ use weft_room::Viewer;
 use weft_runtime::Chunks;
 use weft_store::{Error, Result};
 
-use crate::http::{Anyone, Body, Call, Class, Json, Router, Signed, json, respond};
+use crate::http::{Anyone, Body, Call, Class, Json, Router, Signed, failure, json, respond};
 
 const POLICY: &str = "sandbox; default-src 'none'; script-src 'none'; plugin-types application/pdf; \
     style-src 'unsafe-inline'; media-src 'self'; object-src 'self';";
@@ -126,12 +129,45 @@ fn size(call: &Call) -> Result<Size> {
         width: u32,
         height: u32,
         method: Option<String>,
+        #[serde(default)]
+        animated: bool,
     }
-    let Query { width, height, method } = call.query()?;
+    let Query { width, height, method, animated } = call.query()?;
     match method.as_deref().unwrap_or("scale") {
-        method @ ("crop" | "scale") => Ok(Size { width, height, crop: method == "crop" }),
+        method @ ("crop" | "scale") => Ok(Size { width, height, crop: method == "crop", animated }),
         _ => Err(Error::invalid_param("The method must be crop or scale.")),
     }
+}
+
+/// The part of a file that a request asks for.
+enum Part {
+    Whole,
+    Bytes { first: u64, last: u64 },
+    BeyondTheEnd,
+}
+
+impl Part {
+    /// HTTP lets a server ignore a `Range`. This one does so if it is malformed, has several ranges, or depends on an
+    /// `If-Range`, for which no validator was given out.
+    fn of(headers: &HeaderMap, length: u64) -> Self {
+        let stated = headers.get(header::RANGE).filter(|_| !headers.contains_key(header::IF_RANGE));
+        let ranges = stated.and_then(|value| http_range_header::parse_range_header(value.to_str().ok()?).ok());
+        match ranges.filter(|ranges| ranges.len() == 1).map(|ranges| ranges.validate(length)) {
+            Some(Ok(ranges)) => {
+                ranges.first().map_or(Self::Whole, |range| Self::Bytes { first: *range.start(), last: *range.end() })
+            }
+            Some(Err(_)) => Self::BeyondTheEnd,
+            None => Self::Whole,
+        }
+    }
+}
+
+fn beyond_the_end(length: u64) -> Result<Response<Body>> {
+    let status = StatusCode::RANGE_NOT_SATISFIABLE;
+    let mut response = failure(Error::refuse(status, ErrorCode::Unknown, format!("The file has {length} bytes.")));
+    let range = format!("bytes */{length}").try_into().map_err(Error::invariant)?;
+    response.headers_mut().insert(header::CONTENT_RANGE, range);
+    Ok(response)
 }
 
 async fn download(call: Call, api: Api, form: Form) -> Result<Response<Body>> {
@@ -150,21 +186,37 @@ async fn download(call: Call, api: Api, form: Form) -> Result<Response<Body>> {
     let size = matches!(form, Form::Thumbnail).then(|| size(&call)).transpose()?;
     let wait = Duration::from_millis(timeout_ms.unwrap_or(USUAL_WAIT_MS));
     let file = weft_media::find(hs, &mxc, wait, api == Api::Client || allow_remote != Some(false)).await?;
-    let (mut label, length, content) = match size {
-        Some(size) => weft_media::thumbnail(hs, &mxc, &file, size, call.admission.take_turn()).await?,
-        None => (file.label.clone(), file.length, file.open(hs).await?),
+    let takes_ranges = size.is_none() && api != Api::Federation;
+    let part = if takes_ranges { Part::of(call.request.headers(), file.length) } else { Part::Whole };
+    let (mut label, length, content) = match (size, &part) {
+        (Some(size), _) => weft_media::thumbnail(hs, &mxc, &file, size, call.admission.take_turn()).await?,
+        (None, Part::Whole) => (file.label.clone(), file.length, file.open(hs).await?),
+        (None, &Part::Bytes { first, last }) => {
+            let length = last - first + 1;
+            (file.label.clone(), length, file.open_part(hs, first, length).await?)
+        }
+        (None, Part::BeyondTheEnd) => return beyond_the_end(file.length),
     };
     if let Some(filename) = call.args.get(2) {
         label.rename(filename);
     }
-    let (response, length, content) = if api == Api::Federation {
+    let (mut response, length, content) = if api == Api::Federation {
         multipart(&hs.rt.entropy.token(32), &label, length, content)
     } else {
         let response = Response::builder()
-            .header(header::CONTENT_TYPE, &label.content_type)
+            .header(header::CONTENT_TYPE, label.served_type())
             .header(header::CONTENT_DISPOSITION, label.disposition());
         (response, length, content)
     };
+    if takes_ranges {
+        response = response
+            .header(header::ACCEPT_RANGES, "bytes")
+            .header(header::ACCESS_CONTROL_EXPOSE_HEADERS, "Accept-Ranges, Content-Range");
+    }
+    if let Part::Bytes { first, last } = part {
+        let range = format!("bytes {first}-{last}/{}", file.length);
+        response = response.status(StatusCode::PARTIAL_CONTENT).header(header::CONTENT_RANGE, range);
+    }
     response
         .header(header::CONTENT_LENGTH, length)
         .header(header::CONTENT_SECURITY_POLICY, POLICY)

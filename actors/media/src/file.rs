@@ -26,6 +26,8 @@ const MAX_LABEL: usize = 255;
 const INLINE: &str = "text/css text/plain text/csv application/json application/ld+json image/jpeg image/gif image/png \
     image/apng image/webp image/avif video/mp4 video/webm video/ogg video/quicktime audio/mp4 audio/webm audio/aac \
     audio/mpeg audio/ogg audio/wave audio/wav audio/x-wav audio/x-pn-wav audio/flac audio/x-flac";
+/// The types of text that are not `text/`.
+const OTHER_TEXT: [&str; 3] = ["application/json", "application/ld+json", "image/svg+xml"];
 
 /// What its sender says of some content, made safe to put in a header.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,6 +58,20 @@ impl Label {
     /// The type without its parameters, in lower case.
     pub(crate) fn essence(&self) -> String {
         self.content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+    }
+
+    pub(crate) fn charset(&self) -> Option<String> {
+        Some(self.content_type.parse::<mime::Mime>().ok()?.get_param(mime::CHARSET)?.to_string())
+    }
+
+    /// The type to give a client. Text that names no charset is taken as UTF-8, which a browser would not assume.
+    pub fn served_type(&self) -> String {
+        let essence = self.essence();
+        let is_text = essence.starts_with("text/") || OTHER_TEXT.contains(&essence.as_str());
+        if is_text && !self.content_type.to_ascii_lowercase().contains("charset=") {
+            return format!("{}; charset=UTF-8", self.content_type.trim_end_matches([';', ' ']));
+        }
+        self.content_type.clone()
     }
 
     pub fn disposition(&self) -> String {
@@ -113,7 +129,19 @@ impl File {
     }
 
     pub async fn open(&self, hs: &StoreLayer) -> Result<Chunks<'static>> {
-        hs.rt.blobs.read(self.blob).await.map_err(failed)?.ok_or_else(missing)
+        hs.rt.blobs.read(self.blob, 0).await.map_err(failed)?.ok_or_else(missing)
+    }
+
+    /// `length` bytes from `start` on.
+    pub async fn open_part(&self, hs: &StoreLayer, start: u64, length: u64) -> Result<Chunks<'static>> {
+        let content = hs.rt.blobs.read(self.blob, start).await.map_err(failed)?.ok_or_else(missing)?;
+        let part = stream::try_unfold((content, length), |(mut content, left): (Chunks<'static>, u64)| async move {
+            let Some(mut chunk) = (if left == 0 { None } else { content.try_next().await? }) else { return Ok(None) };
+            chunk.truncate(usize::try_from(left).unwrap_or(usize::MAX));
+            let left = left - chunk.len() as u64;
+            Ok(Some((chunk, (content, left))))
+        });
+        Ok(part.boxed())
     }
 
     pub(crate) async fn whole(&self, hs: &StoreLayer) -> Result<Vec<u8>> {

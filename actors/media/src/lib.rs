@@ -4,6 +4,7 @@
 //! writer writes every record.
 
 pub mod admin;
+mod animation;
 mod audit;
 mod file;
 pub mod import;

@@ -2,7 +2,11 @@
 
 use std::io::Cursor;
 
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, ImageResult, Limits, metadata::Orientation};
+use image::{
+    DynamicImage, ImageDecoder, ImageEncoder, ImageError, ImageFormat, ImageReader, ImageResult, Limits,
+    codecs::{jpeg::JpegEncoder, png::PngEncoder},
+    metadata::Orientation,
+};
 use ruma::api::error::ErrorCode;
 use weft_store::{Error, Result, key_as};
 
@@ -13,11 +17,19 @@ pub struct Size {
     pub height: u32,
     /// Whether to fill the box and cut off the rest, or to fit inside it.
     pub crop: bool,
+    /// Whether an image that moves is to go on moving.
+    pub animated: bool,
 }
 
-key_as!(Size, ((u32, u32), u32), |size| ((size.width, size.height), size.crop.into()), |((width, height), crop)| {
-    Size { width, height, crop: crop != 0 }
-});
+key_as!(
+    Size,
+    ((u32, u32), u32),
+    |size| ((size.width, size.height), u32::from(size.crop) | u32::from(size.animated) << 1),
+    |((width, height), flags)| Size { width, height, crop: flags & 1 != 0, animated: flags & 2 != 0 }
+);
+
+/// A larger colour profile is left out, as it would dwarf the thumbnail.
+const MAX_PROFILE_BYTES: usize = 1 << 20;
 
 pub(crate) fn not_an_image() -> Error {
     Error::bad_request(ErrorCode::Unknown, "No thumbnail can be made of this file.")
@@ -44,8 +56,29 @@ pub(crate) fn shrink(bytes: &[u8], size: Size, max_pixels: u64) -> Result<(Vec<u
         _ => {}
     }
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    let profile = decoder.icc_profile().ok().flatten();
     let mut image = DynamicImage::from_decoder(decoder).map_err(|_| not_an_image())?;
     image.apply_orientation(orientation);
+    let (image, mut encoded) = (fit(image, size), Vec::new());
+    let (outcome, format) = if image::guess_format(bytes).is_ok_and(|format| format == ImageFormat::Jpeg) {
+        (encode(&image, profile, JpegEncoder::new(&mut encoded)), ImageFormat::Jpeg)
+    } else {
+        (encode(&image, profile, PngEncoder::new(&mut encoded)), ImageFormat::Png)
+    };
+    outcome.map(|()| (encoded, format.to_mime_type())).map_err(|_| not_an_image())
+}
+
+fn encode(image: &DynamicImage, profile: Option<Vec<u8>>, mut encoder: impl ImageEncoder) -> ImageResult<()> {
+    // A profile's header names its colour space. That of a CMYK photo no longer fits, since the decoder has made RGB of it.
+    let space: &[u8] = if image.color().has_color() { b"RGB " } else { b"GRAY" };
+    if let Some(profile) = profile.filter(|it| it.len() <= MAX_PROFILE_BYTES && it.get(16..20) == Some(space)) {
+        encoder.set_icc_profile(profile).map_err(ImageError::Unsupported)?;
+    }
+    image.write_with_encoder(encoder)
+}
+
+/// Crops and shrinks `image` to `size`.
+pub(crate) fn fit(mut image: DynamicImage, size: Size) -> DynamicImage {
     if size.crop {
         let (width, height) = (image.width(), image.height());
         let scaled = |side: u32, by: u32, over: u32, most: u32| {
@@ -61,15 +94,12 @@ pub(crate) fn shrink(bytes: &[u8], size: Size, max_pixels: u64) -> Result<(Vec<u
             image.thumbnail(size.width, size.height)
         };
     }
-    let photo = image::guess_format(bytes).is_ok_and(|format| format == ImageFormat::Jpeg);
-    let (format, mut encoded) = (if photo { ImageFormat::Jpeg } else { ImageFormat::Png }, Cursor::new(Vec::new()));
-    image.write_to(&mut encoded, format).map_err(|_| not_an_image())?;
-    Ok((encoded.into_inner(), format.to_mime_type()))
+    image
 }
 
 #[cfg(test)]
 mod tests {
-    use image::{GenericImageView, ImageEncoder, Rgb, RgbImage, codecs::jpeg::JpegEncoder};
+    use image::{GenericImageView, Rgb, RgbImage};
 
     use super::*;
 
@@ -80,7 +110,7 @@ mod tests {
     }
 
     fn thumbnail(bytes: &[u8], width: u32, height: u32, crop: bool) -> Result<DynamicImage> {
-        shrink(bytes, Size { width, height, crop }, 1_000_000)
+        shrink(bytes, Size { width, height, crop, animated: false }, 1_000_000)
             .map(|(bytes, _)| image::load_from_memory(&bytes).unwrap())
     }
 
@@ -114,5 +144,22 @@ mod tests {
         let upright = thumbnail(&bytes, 40, 40, false).unwrap();
         assert_eq!(upright.dimensions(), (20, 40));
         assert!(upright.get_pixel(10, 5)[0] > 200 && upright.get_pixel(10, 35)[0] < 50, "the left side is now on top");
+    }
+
+    #[test]
+    fn a_colour_profile_is_kept_if_it_fits_the_pixels() {
+        for (space, is_kept) in [(b"RGB ", true), (b"CMYK", false), (b"GRAY", false)] {
+            let profile = [&[7; 16][..], space, &[7; 200]].concat();
+            let (mut photo, mut drawing) = (Vec::new(), Vec::new());
+            let (mut jpeg, mut png) = (JpegEncoder::new(&mut photo), PngEncoder::new(&mut drawing));
+            jpeg.set_icc_profile(profile.clone()).and(png.set_icc_profile(profile.clone())).unwrap();
+            RgbImage::new(40, 40).write_with_encoder(jpeg).and(RgbImage::new(40, 40).write_with_encoder(png)).unwrap();
+            for bytes in [photo, drawing] {
+                let (small, _) =
+                    shrink(&bytes, Size { width: 8, height: 8, crop: true, animated: false }, 9999).unwrap();
+                let found = decoder(&small, Limits::default()).unwrap().icc_profile().unwrap();
+                assert_eq!(found, is_kept.then(|| profile.clone()));
+            }
+        }
     }
 }

@@ -19,7 +19,7 @@ use crate::{
 };
 
 const DEADLINE: Duration = Duration::from_secs(30);
-/// Only this much of a page is read, since its metadata is near its start.
+/// Only this much of a page is read, since what a preview needs is near its start.
 const PAGE_BYTES: usize = 1 << 20;
 const CACHED: usize = 256;
 const FRESH_MS: u64 = 3_600_000;
@@ -84,9 +84,10 @@ async fn describe(hs: &MediaLayer, url: Url) -> Result<Preview> {
         return image(hs, label, content).await;
     }
     let page = start_of(content).await?;
-    let properties = hs.rt.tasks.blocking(move || markup::properties(&page, &label.content_type)).await;
+    let properties = hs.rt.tasks.blocking(move || markup::properties(&page, label.charset().as_deref())).await;
     let mut properties = properties.ok_or(()).map_err(unavailable)?;
     let pictured = properties.get("og:image").and_then(|link| url.join(link).ok());
+    let pictured = pictured.filter(|url| matches!(url.scheme(), "http" | "https"));
     properties.retain(|name, _| !name.starts_with("og:image") || name == "og:image:alt");
     let mut preview: Preview = properties.into_iter().map(|(name, value)| (name, value.into())).collect();
     // A failure to fetch the image is ignored, since the preview is useful without it.

@@ -7,7 +7,7 @@ use weft_runtime::Chunks;
 use weft_store::{Error, Result, StoreLayer, db::Global};
 
 use crate::{
-    MediaLayer, Mxc,
+    MediaLayer, Mxc, animation,
     file::{File, Label, once},
     missing,
     picture::{Size, not_an_image, shrink},
@@ -51,7 +51,11 @@ async fn make(hs: &Arc<MediaLayer>, mxc: &Mxc, original: &File, size: Size) -> R
         let _permit = permit;
         let (bytes, max_pixels) =
             (original.whole(&this).await?, u64::from(this.config.media.max_megapixels) * 1_000_000);
-        this.rt.tasks.blocking(move || shrink(&bytes, size, max_pixels)).await.ok_or_else(not_an_image)?
+        let work = move || {
+            let moving = size.animated.then(|| animation::shrink(&bytes, size, max_pixels)).flatten();
+            moving.map_or_else(|| shrink(&bytes, size, max_pixels), Ok)
+        };
+        this.rt.tasks.blocking(work).await.ok_or_else(not_an_image)?
     });
     let (bytes, content_type) = made.await.ok_or_else(not_an_image)??;
     let filename = Some(content_type.replace("image/", "thumbnail."));

@@ -158,7 +158,9 @@ impl Model {
             let mut served = describe(&file.content.bytes(slot));
             let shown = if file.content == Content::Page { "attachment" } else { "inline" };
             served["content-disposition"] = format!("{shown}; filename=f{slot}").into();
-            (served["content-type"], served["x-content-type-options"]) = (file.content.kind().into(), "nosniff".into());
+            let charset = if file.content == Content::Image { "" } else { "; charset=UTF-8" };
+            served["content-type"] = format!("{}{charset}", file.content.kind()).into();
+            served["x-content-type-options"] = "nosniff".into();
             ask.gives(served)
         };
         self.ask("download", ask);

@@ -10,7 +10,7 @@ use bytes::BytesMut;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::{
     fs::{self, File},
-    io::{AsyncReadExt, AsyncWriteExt, BufWriter},
+    io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufWriter},
 };
 
 use super::{OpenError, archive, data_dir::MEDIA, live::present};
@@ -87,12 +87,14 @@ impl Blobs for FileBlobs {
         Ok(length)
     }
 
-    async fn read(&self, name: BlobName) -> io::Result<Option<Chunks<'static>>> {
+    async fn read(&self, name: BlobName, skipped: u64) -> io::Result<Option<Chunks<'static>>> {
         let next = |mut file: File| async {
             let mut chunk = BytesMut::with_capacity(CHUNK);
             Ok((file.read_buf(&mut chunk).await? > 0).then(|| (chunk.freeze(), file)))
         };
-        Ok(present(File::open(self.path(name)).await)?.map(|file| stream::try_unfold(file, next).boxed()))
+        let Some(mut file) = present(File::open(self.path(name)).await)? else { return Ok(None) };
+        file.seek(io::SeekFrom::Start(skipped)).await?;
+        Ok(Some(stream::try_unfold(file, next).boxed()))
     }
 
     async fn delete(&self, name: BlobName) -> io::Result<()> {

@@ -66,6 +66,7 @@ def test_an_answer_is_held_to_its_schema_through_references(spec):
     ]
     assert findings(spec, [], type="text/plain") == [f"GET {STATE} 200: is not application/json"]
     assert findings(spec, [], status=202) == [f"GET {STATE} 202: the spec lists no such status"]
+    assert findings(spec, [], status=206) == [f"GET {STATE} 206: the spec lists no such status"]
 
 
 def test_an_error_must_be_a_matrix_error_and_exercises_nothing(spec):

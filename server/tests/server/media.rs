@@ -2,7 +2,10 @@
 
 use std::io::Cursor;
 
-use image::{GenericImageView, ImageFormat, RgbImage};
+use image::{
+    AnimationDecoder, Delay, Frame, GenericImageView, ImageFormat, RgbImage, Rgba, RgbaImage,
+    codecs::gif::{GifDecoder, GifEncoder},
+};
 use serde_json::{Value, json};
 
 use crate::support::{Daemon, Peer, Reply, Site, User, encoded, eventually, request};
@@ -79,7 +82,10 @@ fn media_is_sandboxed_and_only_safe_types_are_inline() {
     let alice = daemon.register("alice");
     for (filename, content_type, served, disposition) in [
         ("a b.txt", "Text/Plain; charset=utf-8", "Text/Plain; charset=utf-8", "inline; filename=\"a b.txt\""),
-        ("é\r\n.html", "text/html", "text/html", "attachment; filename*=utf-8''%C3%A9.html"),
+        ("", "text/csv; header=present", "text/csv; header=present; charset=UTF-8", "inline"),
+        ("", "text/plain; Charset=koi8-r", "text/plain; Charset=koi8-r", "inline"),
+        ("", "application/zip", "application/zip", "attachment"),
+        ("é\r\n.html", "text/html", "text/html; charset=UTF-8", "attachment; filename*=utf-8''%C3%A9.html"),
     ] {
         let headers = download(&alice, &upload(&alice, filename, content_type, b"<p>")).headers;
         assert_eq!([&headers["content-type"], &headers["content-disposition"]], [served, disposition]);
@@ -202,5 +208,108 @@ fn a_peer_that_signs_its_request_gets_a_file_or_its_thumbnail_as_the_second_of_t
         assert!(str::from_utf8(head).unwrap().contains(&format!("{{}}\r\n--{boundary}\r\nContent-Type: image/png")));
         let file = rest.strip_suffix(format!("\r\n--{boundary}--\r\n").as_bytes()).unwrap();
         assert_eq!(image::load_from_memory(file).unwrap().dimensions(), (side, side));
+    }
+}
+
+#[test]
+fn a_download_gives_the_range_that_is_asked_for() {
+    let (one, two) = (Daemon::start(), Daemon::start());
+    let (alice, bob) = (one.register("alice"), two.register("bob"));
+    let content: Vec<u8> = (0..400_000_u32).map(|index| (index % 251) as u8).collect();
+    let media = upload(&alice, "clip.mp4", "video/mp4", &content);
+    for user in [&alice, &bob] {
+        let ask = |range: &str| {
+            let headers = [("authorization", &*format!("Bearer {}", user.token)), ("range", range)];
+            request("GET", &format!("{}{MEDIA}/download/{media}", user.url), &headers, b"").unwrap()
+        };
+        for (range, first, last) in [
+            ("bytes=0-1", 0, 1),
+            ("bytes=100000-299999", 100_000, 299_999),
+            ("bytes=399990-", 399_990, 399_999),
+            ("bytes=-5", 399_995, 399_999),
+            ("bytes=7-99999999999", 7, 399_999),
+        ] {
+            let reply = ask(range);
+            assert_eq!(reply.headers["content-range"], format!("bytes {first}-{last}/400000"));
+            assert!(reply.status == 206 && reply.bytes == content[first..=last], "{range}");
+        }
+        for ignored in ["bytes=0-1,5-6", "lines=1-2", "bytes=x"] {
+            let reply = ask(ignored);
+            assert!(
+                reply.status == 200 && reply.bytes == content && reply.headers["accept-ranges"] == "bytes",
+                "{ignored}"
+            );
+        }
+        let beyond = ask("bytes=400000-");
+        assert_eq!(beyond.headers["content-range"], "bytes */400000");
+        beyond.refused(416, "M_UNKNOWN");
+    }
+}
+
+#[test]
+fn a_thumbnail_moves_only_if_that_is_asked_for_and_affordable() {
+    let daemon = Daemon::with("media.max_megapixels = 1");
+    let alice = daemon.register("alice");
+    let gif = |side: u32, frames: u8| {
+        let (mut bytes, delay) = (Vec::new(), Delay::from_numer_denom_ms(70, 1));
+        let frame = |red| Frame::from_parts(RgbaImage::from_pixel(side, side, Rgba([red, 0, 0, 255])), 0, 0, delay);
+        GifEncoder::new(&mut bytes).encode_frames((0..frames).map(|index| frame(index * 50))).unwrap();
+        upload(&alice, "", "image/gif", &bytes)
+    };
+    let ask = |media: &str, more: &str| thumbnail(&alice, media, 20, 10, &format!("crop{more}"));
+    let small = gif(40, 3);
+    for _made_and_then_kept in 0..2 {
+        let reply = ask(&small, "&animated=true");
+        assert_eq!(reply.headers["content-type"], "image/gif");
+        let frames = GifDecoder::new(Cursor::new(reply.bytes)).unwrap().into_frames().map(Result::unwrap);
+        let seen = frames.map(|it| (it.buffer().dimensions(), it.buffer()[(5, 5)][0], it.delay().numer_denom_ms()));
+        assert_eq!(Vec::from_iter(seen), [0, 50, 100].map(|red| ((20, 10), red, (70, 1))));
+        for still in ["", "&animated=false"] {
+            assert_eq!(ask(&small, still).headers["content-type"], "image/png");
+        }
+    }
+    for media in [gif(40, 1), gif(1000, 5), upload(&alice, "", "image/png", &png(40, 40))] {
+        assert_eq!(ask(&media, "&animated=true").headers["content-type"], "image/png");
+    }
+}
+
+#[test]
+fn a_preview_falls_back_on_card_tags_and_then_on_the_body_in_any_encoding() {
+    let site = Site::start(|asked| {
+        let weather = b"\xcf\xee\xe3\xee\xe4\xe0 \xed\xe0 \xe7\xe0\xe2\xf2\xf0\xe0";
+        let (kind, page): (_, Vec<u8>) = match asked.path.as_str() {
+            "/card" => {
+                let page = "<title>News</title><meta name=description content=Plain><meta name=twitter:title content=Card>\
+                    <meta property=twitter:description content=Told><meta name=twitter:image content=/30.png>\
+                    <meta property=og:title content=Graph><img src=/40.png>";
+                ("text/html", page.into())
+            }
+            "/body" => {
+                let page = "<style>p {}</style><nav><nav>Home</nav>More</nav><svg><title>Logo</title></svg>\
+                    <header><h1>Ot<b>ters</b></h1></header><div role=menu><div>Menu</div></div><img src=/1.png width=1>\
+                    <img src=/30.png><img src=/40.png width=40 height=40><p>Seen at<br>the <i>weir</i>.<footer>Legal";
+                ("text/html", page.into())
+            }
+            "/long" => ("text/html", "word ".repeat(9999).into()),
+            "/misleading" => {
+                let head = b"<script charset=utf-8></script><!-- <meta charset=utf-8> --><meta charset=cp1251><title>";
+                ("text/html", [&head[..], weather].concat())
+            }
+            "/served" => ("text/html; charset=\"ISO-8859-15\"", b"<title>5 \xa4</title>".to_vec()),
+            path => ("image/png", png(path[1..].trim_end_matches(".png").parse().unwrap(), 20)),
+        };
+        (200, format!("content-type: {kind}"), page)
+    });
+    let daemon = Daemon::with("media = { url_previews = true, preview_networks = ['127.0.0.1/32'] }");
+    let alice = daemon.register("alice");
+    for (path, expected) in [
+        ("card", json!(["Graph", "Told", 30])),
+        ("body", json!(["Otters", "Seen at the weir.", 40])),
+        ("long", json!([null, format!("{}…", "word ".repeat(100).trim_end()), null])),
+        ("misleading", json!(["Погода на завтра", null, null])),
+        ("served", json!(["5 €", null, null])),
+    ] {
+        let page = alice.get(&format!("{MEDIA}/preview_url?url={}/{path}", site.url)).ok();
+        assert_eq!(json!([page["og:title"], page["og:description"], page["og:image:width"]]), expected);
     }
 }

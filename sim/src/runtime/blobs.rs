@@ -39,8 +39,13 @@ impl Blobs for SimBlobs {
         Ok(length)
     }
 
-    async fn read(&self, name: BlobName) -> io::Result<Option<Chunks<'static>>> {
-        Ok(self.0.lock().get(&name).cloned().map(|chunks| stream::iter(chunks).map(Ok).boxed()))
+    async fn read(&self, name: BlobName, mut skipped: u64) -> io::Result<Option<Chunks<'static>>> {
+        let rest = move |chunk: Bytes| {
+            let cut = skipped.min(chunk.len() as u64);
+            skipped -= cut;
+            Ok(chunk.slice(cut as usize..))
+        };
+        Ok(self.0.lock().get(&name).cloned().map(|chunks| stream::iter(chunks).map(rest).boxed()))
     }
 
     async fn delete(&self, name: BlobName) -> io::Result<()> {

@@ -31,13 +31,16 @@ async fn keeps_the_contract<B: Blobs>(open: impl Fn() -> B) {
     drop(blobs);
     let blobs = open();
     for name in [broken, dropped] {
-        assert!(blobs.read(name).await.unwrap().is_none(), "an unfinished write leaves nothing");
+        assert!(blobs.read(name, 0).await.unwrap().is_none(), "an unfinished write leaves nothing");
     }
-    assert_eq!(whole(blobs.read(empty).await.unwrap().unwrap()).await, b"", "an empty blob is a blob");
-    let begun = blobs.read(large).await.unwrap().unwrap();
+    assert_eq!(whole(blobs.read(empty, 0).await.unwrap().unwrap()).await, b"", "an empty blob is a blob");
+    for skipped in [1, 70_000, 399_999, 400_000] {
+        assert!(whole(blobs.read(large, skipped as u64).await.unwrap().unwrap()).await == content[skipped..]);
+    }
+    let begun = blobs.read(large, 0).await.unwrap().unwrap();
     blobs.delete(large).await.unwrap();
     blobs.delete(large).await.unwrap();
-    assert!(blobs.read(large).await.unwrap().is_none());
+    assert!(blobs.read(large, 0).await.unwrap().is_none());
     assert!(whole(begun).await == content, "a read that has begun outlasts a deletion");
 }
 

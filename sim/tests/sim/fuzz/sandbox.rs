@@ -99,7 +99,7 @@ impl Blobs for Sandbox {
         Err(io::ErrorKind::StorageFull.into())
     }
 
-    async fn read(&self, _: BlobName) -> io::Result<Option<Chunks<'static>>> {
+    async fn read(&self, _: BlobName, _: u64) -> io::Result<Option<Chunks<'static>>> {
         Ok(None)
     }
 
