@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use weft_accounts::{account_data, profile, user::registration_token};
-use weft_services::{create, directory::alias, ephemeral::receipts, membership, upgrade};
+use weft_services::{create, directory::alias, ephemeral::receipts, membership, succession, upgrade};
 use weft_store::{
     Error, Result,
     db::Notice,
@@ -22,8 +22,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
 async fn carry_out(hs: &Hs, ticket: &Ticket, duty: Duty) -> Result<()> {
     match duty {
-        Duty::SpreadProfile { user, room: None } => profile::spread(hs, &user).await,
-        Duty::SpreadProfile { user, room: Some(room) } => profile::spread_to(hs, user, &room).await,
+        Duty::SpreadProfile { user, room: None, fields } => profile::spread(hs, &user, &fields).await,
+        Duty::SpreadProfile { user, room: Some(room), fields } => profile::spread_to(hs, user, &room, fields).await,
         Duty::Inherit { user, room } => account_data::inherit(hs, &user, &room).await,
         Duty::SettleToken { token, user } => registration_token::resume(hs, ticket, token, &user).await,
         Duty::FreeAlias { alias, room } => create::resume_alias(hs, ticket, &alias, &room).await,
@@ -32,13 +32,14 @@ async fn carry_out(hs: &Hs, ticket: &Ticket, duty: Duty) -> Result<()> {
             create::send_invites(hs, &creator, &room, invitees, is_direct).await
         }
         Duty::Replace { user, old, new, tombstone } => upgrade::resume(hs, &user, &old, &new, tombstone).await,
+        Duty::FollowUpgrade { old } => succession::follow(hs, old).await,
         Duty::Knock { user, room, via, content, after } => {
             membership::resume_knock(hs, &user, &room, via, &content, after).await
         }
         Duty::Decline { user, room, content, after } => {
             membership::resume_decline(hs, &user, &room, &content, after).await
         }
-        Duty::FullyRead { user, room, event, since } => receipts::resume(hs, &user, room, event, since).await,
+        Duty::FullyRead { user, room, event } => receipts::move_marker(hs, ticket, &user, room, event).await,
         Duty::TakePushKey { user, key } => weft_sync::push::take_key(hs, &user, &key).await,
         Duty::RemoveBlobs(blobs) => weft_media::remove_blobs(hs, ticket, blobs).await,
         Duty::Invite { sender, user, room } => rooms::invite_if_needed(hs, &sender, &user, &room).await,

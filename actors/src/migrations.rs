@@ -12,6 +12,7 @@ const STEPS: &[Step] = &[
     weft_room::index_kin,
     weft_room::index_stems,
     weft_accounts::user::index_accounts,
+    weft_room::reindex_logs,
 ];
 
 /// The version of every key and record in the store.

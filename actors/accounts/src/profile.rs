@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use ruma::{
-    OwnedUserId, RoomId, UserId,
+    MxcUri, OwnedUserId, RoomId, UserId,
     api::{error::ErrorCode, federation::query::get_profile_information},
     events::room::member::MembershipState,
 };
@@ -16,6 +16,7 @@ use weft_store::{
     Error, Result,
     db::{Reader, Snapshot, Table, Txn},
     duty::{self, Duty, Ticket},
+    plants::planted,
 };
 
 use crate::{AccountLayer, records};
@@ -44,6 +45,24 @@ pub fn carried(read: &dyn Snapshot, user: &UserId) -> Result<Profile> {
     let mut profile = stored(read, user)?;
     profile.retain(|key, _| CARRIED.iter().any(|(name, _)| name == key));
     Ok(profile)
+}
+
+/// The fields that membership events carry, and that are no longer as in `old`.
+pub fn changed_since(read: &dyn Snapshot, user: &UserId, old: &Profile) -> Result<Vec<String>> {
+    let new = stored(read, user)?;
+    Ok(CARRIED.iter().map(|(key, _)| (*key).to_owned()).filter(|key| new.get(key) != old.get(key)).collect())
+}
+
+/// The part of another server's answer that a membership event may carry.
+pub fn carried_of_remote(mut profile: Profile) -> Profile {
+    profile.retain(|key, value| match key.as_str() {
+        "displayname" => check(key, Some(value)).is_ok(),
+        "avatar_url" => {
+            check(key, Some(value)).is_ok() && value.as_str().is_some_and(|url| <&MxcUri>::from(url).is_valid())
+        }
+        _ => false,
+    });
+    profile
 }
 
 fn name_in(profile: &Profile) -> Option<String> {
@@ -131,7 +150,7 @@ pub(crate) fn put(txn: &mut Txn, ticket: &Ticket, user: &UserId, key: String, va
     let mut profile = stored(txn, user)?;
     let old_name = name_in(&profile);
     match value {
-        Some(value) => profile.insert(key, value),
+        Some(value) => profile.insert(key.clone(), value),
         None => profile.remove(&key),
     };
     let (new_name, json) = (name_in(&profile), Value::from(profile).to_string());
@@ -142,9 +161,15 @@ pub(crate) fn put(txn: &mut Txn, ticket: &Ticket, user: &UserId, key: String, va
     PROFILE.of(user).put(txn, (), &json);
     index_profile(txn, user, old_name.as_deref(), new_name.as_deref());
     if is_carried {
-        ticket.owe(txn, Duty::SpreadProfile { user: user.to_owned(), room: None });
+        let fields = [owed_fields(txn, ticket)?, vec![key]].concat();
+        ticket.owe(txn, Duty::SpreadProfile { user: user.to_owned(), room: None, fields });
     }
     Ok(())
+}
+
+/// The fields that the user's rooms have yet to hear of.
+fn owed_fields(read: &dyn Snapshot, ticket: &Ticket) -> Result<Vec<String>> {
+    Ok(if let Some(Duty::SpreadProfile { fields, .. }) = ticket.duty(read)? { fields } else { Vec::new() })
 }
 
 /// Gives an imported account its whole profile.
@@ -155,7 +180,8 @@ pub fn import(txn: &mut Txn, user: &UserId, profile: Profile) {
 
 /// The steps that follow [`put`].
 pub(crate) async fn finish(hs: &Arc<AccountLayer>, ticket: Ticket, user: &UserId) -> Result<()> {
-    if ticket.is_owed(&hs.reader())? { ticket.finish(hs, spread(hs, user).await).await } else { Ok(()) }
+    let fields = owed_fields(&hs.reader(), &ticket)?;
+    if fields.is_empty() { Ok(()) } else { ticket.finish(hs, spread(hs, user, &fields).await).await }
 }
 
 /// Empties a local user's profile, without telling their rooms. It must be called in the user's turn.
@@ -165,13 +191,14 @@ pub(crate) fn erase(txn: &mut Txn, user: &UserId) -> Result<()> {
     Ok(())
 }
 
-/// Tells all of the user's rooms. One that needs a server which is down gets a duty of its own.
-pub async fn spread(hs: &Arc<AccountLayer>, user: &UserId) -> Result<()> {
+/// Tells all of the user's rooms of `fields`. One that needs a server which is down gets a duty of its own.
+pub async fn spread(hs: &Arc<AccountLayer>, user: &UserId, fields: &[String]) -> Result<()> {
     let tell = |room: ruma::OwnedRoomId| async move {
-        match spread_to(hs, user.to_owned(), &room).await {
+        match spread_to(hs, user.to_owned(), &room, fields.to_vec()).await {
             Err(error) if duty::is_setback(&error) => Err(error),
             Err(error) if error.is_transient() => {
-                Ticket::stored(hs, Duty::SpreadProfile { user: user.to_owned(), room: Some(room) }).await.map(drop)
+                let duty = Duty::SpreadProfile { user: user.to_owned(), room: Some(room), fields: fields.to_vec() };
+                Ticket::stored(hs, duty).await.map(drop)
             }
             // A room whose rules or policy server refuse the new event keeps the old one.
             _ => Ok(()),
@@ -181,16 +208,22 @@ pub async fn spread(hs: &Arc<AccountLayer>, user: &UserId) -> Result<()> {
     duty::all_of(stream::iter(rooms).map(tell).buffered(ROOMS_AT_ONCE).collect::<Vec<_>>().await)
 }
 
-pub async fn spread_to(hs: &Arc<AccountLayer>, user: OwnedUserId, room: &RoomId) -> Result<()> {
-    send_decided(hs, room, None, move |room| membership_draft(room, &user)).await?.id().await.map(drop)
+pub async fn spread_to(hs: &Arc<AccountLayer>, user: OwnedUserId, room: &RoomId, fields: Vec<String>) -> Result<()> {
+    send_decided(hs, room, None, move |room| membership_draft(room, &user, &fields)).await?.id().await.map(drop)
 }
 
-/// The profile is read within the room's turn, so that the last of two changes is the one that stays.
-fn membership_draft(room: &mut Room<'_>, user: &UserId) -> Result<Draft> {
+/// The profile is read within the room's turn, so that the last of two changes is the one that stays. What is not
+/// among `fields` stays as the room has it, since the user may have chosen it for that room.
+fn membership_draft(room: &mut Room<'_>, user: &UserId, fields: &[String]) -> Result<Draft> {
     if room.membership(user)? != Some(Membership::Join) {
         return Err(Error::forbidden("You are not in this room."));
     }
-    let mut content = carried(room.txn, user)?;
+    let (mut content, current) = (carried(room.txn, user)?, room.current(MEMBER, user.as_str())?);
+    let is_kept = |key: &&str| fields.iter().all(|field| field != key) && !planted!("rename_resets_room_profile");
+    for key in CARRIED.map(|(key, _)| key).into_iter().filter(is_kept) {
+        content.remove(key);
+        content.extend(current.as_ref().and_then(|event| Some((key.to_owned(), event.field::<String>(key)?.into()))));
+    }
     content.insert("membership".to_owned(), MembershipState::Join.as_str().into());
     Draft::new(user, MEMBER, Some(user.as_str()), content)
 }

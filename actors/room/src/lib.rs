@@ -23,7 +23,7 @@ pub use weft_core::{
             Blocker, DueEvent, Keyless, Moment, Omission, PartialJoin, Queue, Review, Role, Verdict, incomplete_rooms,
             is_partial, is_vital,
         },
-        index::{RECURSION_DEPTH, check_stems, index_kin, index_profile, index_stems},
+        index::{RECURSION_DEPTH, check_stems, index_kin, index_profile, index_stems, reindex_logs},
         ordering::charters,
         orphans::Owner,
         policy::Policy,
@@ -50,7 +50,7 @@ pub mod import {
 }
 
 pub use self::view::{
-    AdminView, Asker, Chore, Dated, Gists, Hit, Lookup, NO_DEVICE, News, NotifiableEvent, Outline, OwnView,
+    AdminView, Asker, Chore, Dated, Edits, Gists, Hit, Lookup, NO_DEVICE, News, NotifiableEvent, Outline, OwnView,
     RelationQuery, RequiredState, RoomView, SPACE_CHILD, ServerView, SlidingRequest, SlidingRoom, Survey, SyncRequest,
     Timeline, Viewer, Walked, add_own_event, check_acl,
     dates::latest_time,

@@ -4,24 +4,18 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use ruma::{
-    RoomId, UserId,
-    events::{
-        StaticEventContent,
-        room::guest_access::{GuestAccess, RoomGuestAccessEventContent},
-    },
-};
+use ruma::{RoomId, UserId};
 use serde_json::Map;
 use weft_accounts::user::{account, departures::DUE};
 use weft_event::Membership;
-use weft_room::{OwnView, Room, Roster, standings};
+use weft_room::{OwnView, Roster, standings};
 use weft_store::{
     Error, Result,
     db::{Global, Notice},
     shell::{Progress, Pumps, Work},
 };
 
-use crate::{ServiceLayer, membership};
+use crate::{ServiceLayer, guests::admits_guests, membership};
 
 /// A room that refuses the leave is passed over.
 async fn leave(hs: &Arc<ServiceLayer>, user: &UserId, room: &RoomId) -> Result<()> {
@@ -103,11 +97,4 @@ impl Departures {
             hs.departures.0.wake(hs, subject);
         }
     }
-}
-
-pub const GUEST_ACCESS: &str = RoomGuestAccessEventContent::TYPE;
-
-pub fn admits_guests(room: &mut Room<'_>) -> Result<bool> {
-    let access = room.current(GUEST_ACCESS, "")?.and_then(|pdu| pdu.field::<String>("guest_access"));
-    Ok(access.as_deref() == Some(GuestAccess::CanJoin.as_str()))
 }

@@ -10,6 +10,7 @@ pub mod departures;
 pub mod directory;
 pub mod drafts;
 pub mod ephemeral;
+pub mod guests;
 pub mod hub;
 mod invitee;
 pub mod membership;
@@ -17,6 +18,7 @@ pub mod name_owner;
 mod orphans;
 pub mod rates;
 pub mod server_notices;
+pub mod succession;
 pub mod timeouts;
 pub mod upgrade;
 

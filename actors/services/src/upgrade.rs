@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use ruma::{
     EventId, OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, RoomVersionId, UserId,
     events::{
-        StateEventType, StaticEventContent,
+        StateEventType,
         room::{
             member::{MembershipState, RoomMemberEventContent},
             tombstone::RoomTombstoneEventContent,
@@ -29,12 +29,11 @@ use weft_store::{
 use crate::{
     ServiceLayer,
     create::create_with_events,
-    directory::{alias, public},
     drafts::{self, SoleUser},
     membership,
+    succession::{TOMBSTONE, redirect},
 };
 
-const TOMBSTONE: &str = RoomTombstoneEventContent::TYPE;
 const COPIED: [StateEventType; 14] = [
     StateEventType::PolicyRuleRoom,
     StateEventType::PolicyRuleServer,
@@ -143,16 +142,6 @@ async fn replace(hs: &ServiceLayer, user: &UserId, old: &RoomId, new: &RoomId) -
     let tombstone = drafts::state(user, tombstone)?;
     hs.room(old, move |room| close(room, tombstone)).await?.id().await?;
     redirect(hs, old, new).await
-}
-
-/// Gives the successor the old room's aliases, and its place in the directory.
-async fn redirect(hs: &ServiceLayer, old: &RoomId, new: &RoomId) -> Result<()> {
-    alias::transfer(hs, old, new).await?;
-    if public::is_published(hs, old)? {
-        public::record(hs, new, true).await?;
-        public::record(hs, old, false).await?;
-    }
-    Ok(())
 }
 
 /// Finishes an upgrade that was cut short, unless a later one has replaced the room. `before` was its tombstone.

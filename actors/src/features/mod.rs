@@ -15,7 +15,9 @@ use weft_federation::{
     link::{self, DeviceNews},
 };
 use weft_room::{Cause, Draft, Features, FollowUp, MemberChange, Room, Sending, Sent, ServerChanges};
-use weft_services::{appservice::rooms, delayed, departures::GUEST_ACCESS, directory::public, ephemeral::typing, hub};
+use weft_services::{
+    appservice::rooms, delayed, directory::public, ephemeral::typing, guests::GUEST_ACCESS, hub, succession,
+};
 use weft_store::{
     Result,
     db::{Position, Snapshot, Txn},
@@ -43,7 +45,7 @@ impl Features for AllFeatures {
         }))
     }
 
-    fn state_changed(&self, room: &mut Room<'_>, kind: &str, key: &str, replaced: bool) {
+    fn state_changed(&self, room: &mut Room<'_>, kind: &str, key: &str, replaced: bool) -> Result<()> {
         if kind == hub::HUB && key.is_empty() {
             room.set_chartered();
             hub::charter_changed(room);
@@ -51,6 +53,7 @@ impl Features for AllFeatures {
         if kind == GUEST_ACCESS && replaced {
             user::departures::queue(room.txn, room.id.as_str());
         }
+        if kind == succession::TOMBSTONE && key.is_empty() { succession::tombstone_changed(room) } else { Ok(()) }
     }
 
     fn content_refilled(&self, room: &mut Room<'_>, kind: &str) {
@@ -71,9 +74,17 @@ impl Features for AllFeatures {
         let local = room.is_local(user);
         if local && joined {
             account_data::owe_inheritance(room, user)?;
+            if !was_resident {
+                succession::entered(room)?;
+            }
+            let account = user::account(room.txn, user)?.unwrap_or_default();
             // A join through another server can end after the account has been closed, and has left its rooms.
-            if user::account(room.txn, user)?.is_some_and(|account| account.deactivated) {
+            if account.deactivated {
                 user::departures::queue(room.txn, user.as_str());
+            }
+            // Nor has that server asked whether the room admits guests.
+            if account.guest && !weft_services::guests::admits_guests(room)? {
+                user::departures::queue(room.txn, room.id.as_str());
             }
         }
         let was_resident = was_resident && !(joined && weft_store::plants::planted!("remote_join_no_device_change"));

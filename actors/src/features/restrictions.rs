@@ -22,7 +22,7 @@ pub(crate) fn check_account(room: &mut Room<'_>, draft: &Draft) -> Result<()> {
     if account.suspended && !redacts_own(room, draft)? {
         return Err(user::suspended());
     }
-    if account.guest && membership.is_some() && !weft_services::departures::admits_guests(room)? {
+    if account.guest && membership.is_some() && !weft_services::guests::admits_guests(room)? {
         return Err(user::closed_to_guests("This room does not admit guests."));
     }
     Ok(())

@@ -13,7 +13,7 @@ use weft_runtime::BlobName;
 
 use crate::{
     StoreLayer,
-    db::{Global, Notice, Position, Snapshot, Table, Txn},
+    db::{Global, Notice, Snapshot, Table, Txn},
     error::{Error, Result},
 };
 
@@ -22,8 +22,8 @@ const DUTIES: Table<Global, String, Owed> = Table::new("duties");
 #[derive(Serialize, Deserialize)]
 #[rustfmt::skip]
 pub enum Duty {
-    /// Tell the user's rooms, or only one of them, of the user's name and avatar.
-    SpreadProfile { user: OwnedUserId, room: Option<OwnedRoomId> },
+    /// Tell the user's rooms, or only one of them, of these fields of the user's profile.
+    SpreadProfile { user: OwnedUserId, room: Option<OwnedRoomId>, fields: Vec<String> },
     /// Copy the user's settings from the room's predecessor.
     Inherit { user: OwnedUserId, room: OwnedRoomId },
     /// Spend the use of a registration token that the user holds, or give it back.
@@ -40,8 +40,8 @@ pub enum Duty {
     Knock { user: OwnedUserId, room: OwnedRoomId, via: Vec<OwnedServerName>, content: String, after: Option<OwnedEventId> },
     /// Turn down the invite, or withdraw the knock, that is the event `after`.
     Decline { user: OwnedUserId, room: OwnedRoomId, content: String, after: OwnedEventId },
-    /// Move the fully-read marker, unless it has moved after `since`.
-    FullyRead { user: OwnedUserId, room: OwnedRoomId, event: OwnedEventId, since: Position },
+    /// Move the fully-read marker, unless it is further already.
+    FullyRead { user: OwnedUserId, room: OwnedRoomId, event: OwnedEventId },
     /// Remove the pushers that others had set with the user's push key.
     TakePushKey { user: OwnedUserId, key: (String, String) },
     /// Delete files that no record names.
@@ -51,6 +51,8 @@ pub enum Duty {
     /// Accept the invite that an admin sent in order to join the user to the room.
     Accept { user: OwnedUserId, room: OwnedRoomId, via: Vec<OwnedServerName> },
     Redact(Redaction),
+    /// Move the aliases and the listing of a room that another server has upgraded.
+    FollowUpgrade { old: OwnedRoomId },
 }
 
 /// An admin's request to redact a user's events.
@@ -129,6 +131,10 @@ impl Ticket {
 
     pub fn owe(&self, txn: &mut Txn, duty: Duty) {
         owe(txn, &self.key, self.since_ms, duty);
+    }
+
+    pub fn duty(&self, read: &dyn Snapshot) -> Result<Option<Duty>> {
+        Ok(owed(read, &self.key)?.map(|owed| owed.duty))
     }
 
     pub fn is_owed(&self, read: &dyn Snapshot) -> Result<bool> {

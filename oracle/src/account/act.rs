@@ -11,6 +11,7 @@ fn room_of(probe: &Probe) -> Option<u8> {
         | Probe::Promote { room, .. }
         | Probe::RedactUser { room, .. }
         | Probe::Report { room, .. }
+        | Probe::Dress { room, .. }
         | Probe::Tag { room, .. }
         | Probe::MarkDirect { room, .. }
         | Probe::Glance { room, .. }
@@ -65,6 +66,7 @@ impl Model {
             Probe::Report { user, what, room, target } => self.report(user, what, room, target),
             Probe::Dismiss { user } => self.dismiss(user),
             Probe::SetProfile { user, owner, field, value } => self.set_profile(user, owner, field, value),
+            Probe::Dress { user, room, avatar } => self.dress(user, room, avatar),
             Probe::FindPeople { user, term } => self.find_people(user, term),
             Probe::SetPresence { user, device, status, by_sync } => self.set_presence(user, device, status, by_sync),
             Probe::SetData { user, owner, room, what } => self.set_data(user, owner, room, what),

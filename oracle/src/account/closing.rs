@@ -61,6 +61,7 @@ impl Model {
         self.move_aliases(0, number, to);
         let room = self.room(number);
         (room.published[0], room.blocked, room.purged) = (false, room.blocked || block, purge);
+        room.seen_replaced[0] &= !purge;
         if purge {
             self.drop_delayed(|delayed| delayed.room == number && delayed.sender.server() == 0);
         }

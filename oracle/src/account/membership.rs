@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use super::{
-    Model, Step, Subject, Who,
+    Ask, Model, Step, Subject, Who,
     people::Open,
     probe::Alias,
     room::{Membership, Room, TOMBSTONE, room_id},
-    step::{FORBIDDEN, NO_GUESTS},
+    step::{FORBIDDEN, NO_GUESTS, SUSPENDED},
 };
 
 const UNSUPPORTED: (u16, &str) = (400, "M_UNSUPPORTED_ROOM_VERSION");
@@ -48,19 +48,31 @@ impl Model {
         }
     }
 
+    fn own_membership(&self, user: Who, room: u8, membership: &str) -> Ask {
+        let line = format!("PUT /rooms/{}/state/m.room.member/{}", room_id(room), user.id());
+        self.by(user, Open::Both, line).with(json!({"membership": membership}))
+    }
+
     pub(super) fn join(&mut self, user: Who, number: u8) {
         let room = &self.rooms[&number];
-        if room.has(user) || !room.is_alive() {
+        let (is_invited, is_here) = (room.state_of(user) == Membership::Invite, room.is_on(user.server()));
+        // Such a guest may be in the room for a moment, since only then does their server learn its rule.
+        let is_open = user == Who::Guest && is_invited && !room.guests && (!is_here || room.is_on(1));
+        if room.has(user) || !room.is_alive() || is_open {
             return;
         }
-        let ask = self
-            .by(user, Open::Guests, format!("POST /join/{}", room_id(number)))
-            .query("via", "hs0.test")
-            .query("via", "hs1.test")
-            .needs(room.public || room.state_of(user) == Membership::Invite, FORBIDDEN)
+        // The route for state names no server to join through.
+        let ask = if (is_here || is_invited) && self.serial.is_multiple_of(2) {
+            self.own_membership(user, number, "join").needs(!self[user].suspended, SUSPENDED)
+        } else {
+            let ask = self.by(user, Open::Guests, format!("POST /join/{}", room_id(number)));
+            ask.query("via", "hs0.test").query("via", "hs1.test").gives(json!({"room_id": room_id(number)}))
+        };
+        let ask = ask
+            .needs(room.public || is_invited, FORBIDDEN)
             .needs(!room.blocked || user.server() == 1 && room.is_on(1), FORBIDDEN)
-            .needs(user != Who::Guest || room.guests && room.is_on(0), NO_GUESTS);
-        if self.ask("join", ask.gives(json!({"room_id": room_id(number)}))) {
+            .needs(user != Who::Guest || room.guests && (is_here || is_invited), NO_GUESTS);
+        if self.ask("join", ask) {
             self.move_member(number, user, user, Membership::Join);
             self.inherit(user, number);
         }
@@ -83,8 +95,11 @@ impl Model {
     }
 
     pub(super) fn leave(&mut self, user: Who, number: u8) {
-        let (room, ask) =
-            (&self.rooms[&number], self.by(user, Open::Both, format!("POST /rooms/{}/leave", room_id(number))));
+        let room = &self.rooms[&number];
+        let ask = match self.serial % 2 {
+            0 => self.own_membership(user, number, "leave"),
+            _ => self.by(user, Open::Both, format!("POST /rooms/{}/leave", room_id(number))),
+        };
         let is_bound = self[user].notices == Some(number) && room.state_of(user) == Membership::Invite && !room.blocked;
         let ask = ask.needs(!is_bound, (403, "M_CANNOT_LEAVE_SERVER_NOTICE_ROOM"));
         if room.state_of(user) != Membership::Leave && self.ask("leave", ask) {
@@ -123,12 +138,41 @@ impl Model {
         }
         self.send_state(old, user, "m.room.power_levels", "", json!({"events_default": 50}));
         self.room(old).muted = true;
-        self.move_aliases(user.server(), old, Some(new));
-        self.room(new).published[user.server()] = std::mem::take(&mut self.room(old).published[user.server()]);
+        self.room(old).seen_replaced = [0, 1].map(|server| self.rooms[&old].is_on(server));
+        self.redirect(user.server(), old, new);
         self.inherit(user, new);
         self.touch(Subject::Room(new));
-        self.touch(Subject::Directory(user.server()));
         self.steps.push(Step::Mark("upgrade"));
+    }
+
+    fn redirect(&mut self, server: usize, old: u8, new: u8) {
+        self.move_aliases(server, old, Some(new));
+        self.room(new).published[server] |= std::mem::take(&mut self.room(old).published[server]);
+        self.touch(Subject::Directory(server));
+    }
+
+    fn successor(&self, old: u8) -> Option<u8> {
+        self.rooms_where(|room| room.predecessor == Some(old)).pop()
+    }
+
+    /// A server follows the other's upgrade once it has the old room's tombstone and is in the new room.
+    pub(super) fn server_entered(&mut self, server: usize, number: u8) {
+        let learnt =
+            self.successor(number).filter(|_| !std::mem::replace(&mut self.room(number).seen_replaced[server], true));
+        let upgrades = [learnt.map(|new| (number, new)), self.rooms[&number].predecessor.map(|old| (old, number))];
+        for (mut old, new) in upgrades.into_iter().flatten() {
+            let has_alias = self.aliases.iter().any(|(alias, (room, _))| alias.server() == server && *room == old);
+            if self.rooms[&new].creator.server() == server || !(has_alias || self.rooms[&old].published[server]) {
+                continue;
+            }
+            while let Some(new) = self.successor(old)
+                && self.rooms[&old].seen_replaced[server]
+                && self.rooms[&new].is_on(server)
+            {
+                self.redirect(server, old, new);
+                old = new;
+            }
+        }
     }
 
     /// A user's tags, direct chats and push rules follow them to a room's successor, but replace none that it has.

@@ -89,6 +89,8 @@ pub enum Probe {
 
     /// A `value` of 0 deletes the field.
     SetProfile { user: Who, owner: Who, field: Field, value: u8 },
+    /// Sets a name, or else an avatar, for one room.
+    Dress { user: Who, room: u8, avatar: bool },
     FindPeople { user: Who, term: u8 },
     SetPresence { user: Who, device: u8, status: Status, by_sync: bool },
     SetData { user: Who, owner: Who, room: Option<u8>, what: Datum },

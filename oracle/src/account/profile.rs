@@ -42,17 +42,36 @@ impl Model {
         self.touch(Subject::Profile(owner));
     }
 
-    /// Each room that would take an event from the user hears of a new name or avatar.
+    /// Each room that would take an event from the user hears of a new name or avatar, and keeps the other.
     pub(super) fn put_profile(&mut self, user: Who, key: &str, value: Option<Value>) {
         let account = &mut self[user];
         account.profile.remove(key);
         account.profile.extend(value.map(|value| (key.to_owned(), value)));
         let account = &self[user];
         if CARRIED.contains(&key) && !account.suspended && !account.shadowed {
-            let is_old = |room: &Room, key: &&str| room.members[&user].content[key] != json!(account.profile.get(*key));
-            for room in self.rooms_where(|room| room.has(user) && CARRIED.iter().any(|key| is_old(room, key))) {
-                self.move_member(room, user, user, Membership::Join);
+            let new = json!(account.profile.get(key));
+            for room in self.rooms_where(|room| room.has(user) && room.members[&user].content[key] != new) {
+                let mut content = self.rooms[&room].members[&user].content.clone();
+                content[key] = new.clone();
+                self.put_member(room, user, user, Membership::Join, content);
             }
+        }
+        self.touch(Subject::Profile(user));
+    }
+
+    /// Sets a name or an avatar for one room. The other comes from the profile.
+    pub(super) fn dress(&mut self, user: Who, number: u8, avatar: bool) {
+        let (key, value) = if avatar { ("avatar_url", "mxc://hs0.test/mask") } else { ("displayname", NICKNAMES[0]) };
+        let mut content = json!({"membership": "join"});
+        CARRIED.iter().for_each(|key| content[key] = json!(self[user].profile.get(*key)));
+        content[key] = value.into();
+        let room = &self.rooms[&number];
+        if !room.has(user) || self[user].shadowed || room.members[&user].content == content {
+            return;
+        }
+        let ask = self.sending(user, number, &format!("state/m.room.member/{}", user.id()), true);
+        if self.ask("profile_in_room", ask.with(json!({"membership": "join", key: value}))) {
+            self.put_member(number, user, user, Membership::Join, content);
         }
         self.touch(Subject::Profile(user));
     }

@@ -92,12 +92,14 @@ pub(super) struct Room {
     /// Whether the first server has blocked it, and whether it has purged it and not heard of it since.
     pub blocked: bool,
     pub purged: bool,
+    /// Whether each server has its tombstone.
+    pub seen_replaced: [bool; 2],
 }
 
 impl Room {
     pub fn new(creator: Who, version: u8, name: &str) -> Self {
         let (topic, canonical, public, guests, space, children, muted, predecessor) = Default::default();
-        let (members, log, pushed, published, blocked, purged) = Default::default();
+        let (members, log, pushed, published, blocked, purged, seen_replaced) = Default::default();
         let (name, mighty) = (name.to_owned(), [creator].into());
         Self {
             creator,
@@ -118,6 +120,7 @@ impl Room {
             published,
             blocked,
             purged,
+            seen_replaced,
         }
     }
 
@@ -220,12 +223,21 @@ impl Model {
         sent
     }
 
-    /// Changes a membership, or with a join after a join carries a new profile.
+    /// Changes a membership.
     pub(super) fn move_member(&mut self, number: u8, sender: Who, target: Who, state: Membership) {
         let mut content = json!({"membership": state.word()});
-        for key in ["displayname", "avatar_url"].into_iter().filter(|_| state == Membership::Join) {
+        for key in ["displayname", "avatar_url"].into_iter().filter(|_| state != Membership::Leave) {
             content[key] = json!(self[target].profile.get(key));
         }
+        let enters = state == Membership::Join && !self.rooms[&number].is_on(target.server());
+        self.put_member(number, sender, target, state, content);
+        if enters {
+            self.server_entered(target.server(), number);
+        }
+    }
+
+    /// After a join, another carries a new name or avatar.
+    pub(super) fn put_member(&mut self, number: u8, sender: Who, target: Who, state: Membership, content: Value) {
         let followed = self.followed_by_bridge();
         self.append(number, sender, (MEMBER, Some(target.id())), content.clone(), None);
         let room = self.room(number);

@@ -66,14 +66,19 @@ impl Model {
         }
     }
 
-    /// Moves the user's receipt and their marker to the latest message, if they have not read it.
+    /// Moves the user's receipt and their marker to the latest message, if they have not read it. A device that is behind
+    /// then does not move the marker back.
     pub(super) fn read(&mut self, user: Who, number: u8, private: bool) {
         let room = &self.rooms[&number];
         let Some(at) = room.latest(user, |_| true).filter(|at| *at >= room.members[&user].read) else { return };
         let (id, kind) =
             (room.log[at].id.clone().unwrap_or_default(), if private { "m.read.private" } else { "m.read" });
         let ask = self.in_room(user, Open::Suspended, "POST", number, "read_markers", true);
-        if self.ask("receipt", ask.with(json!({kind: id, "m.fully_read": id}))) {
+        let earlier = room.log[room.members[&user].since..at].iter().find_map(|event| event.id.clone());
+        if self.ask("receipt", ask.clone().with(json!({kind: id, "m.fully_read": id}))) {
+            if let Some(earlier) = earlier {
+                self.ask("receipt", ask.with(json!({"m.fully_read": earlier})));
+            }
             self.room(number).members.entry(user).and_modify(|member| member.read = at + 1);
             self.put_data(user, Some(number), "m.fully_read", json!({"event_id": id}));
             if if private { user == Who::Ghost } else { self.bridge_follows(number) } {

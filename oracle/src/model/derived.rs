@@ -155,13 +155,19 @@ impl Model {
         roots
     }
 
-    /// The messages, names and topics that have `word`.
+    /// The messages, names and topics that have `word`. An edited message has the words of its latest edit.
     pub fn search(&self, viewer: Viewer<'_>, word: &str) -> BTreeSet<usize> {
-        let has = |place: &usize| {
-            let entry = &self.events[*place];
-            let mut texts = ["body", "name", "topic"].into_iter().filter_map(|field| entry.content()[field].as_str());
-            texts.any(|text| text.split(' ').any(|one| one == word)) && viewer.ignored != Some(entry.text("sender"))
+        let found = |place: usize| {
+            let (entry, edited) = (&self.events[place], self.relation(place).filter(|(kind, _)| *kind == "m.replace"));
+            let content = if edited.is_some() { &entry.content()["m.new_content"] } else { entry.content() };
+            let mut texts = ["body", "name", "topic"].into_iter().filter_map(|field| content[field].as_str());
+            let has_word = texts.any(|text| text.split(' ').any(|one| one == word));
+            let message = edited.and_then(|(_, id)| self.place(id));
+            let is_shown = |message: &usize| self.is_logged(*message) && self.shows(Viewer::new(viewer.user), *message);
+            let message = message.filter(is_shown).unwrap_or(place);
+            let is_latest = self.bundle(viewer, message)["edit"].as_str().map_or(message == place, |id| id == entry.id);
+            (has_word && is_latest && viewer.ignored != Some(entry.text("sender"))).then_some(message)
         };
-        self.timeline(viewer, 0).into_iter().filter(has).collect()
+        self.timeline(viewer, 0).into_iter().filter_map(found).collect()
     }
 }

@@ -27,6 +27,8 @@ pub enum Act {
     AdminDeleteMedia,
     Knock,
     Decline,
+    /// A join to the successor of a room that the other server has upgraded, to which an alias and a listing follow.
+    FollowRemote,
 }
 
 impl Act {
@@ -48,5 +50,5 @@ impl Act {
         Self::AdminDeleteMedia,
     ];
     /// These are in a room of the next server, and are whole only if no other fault keeps the two apart.
-    pub const REMOTE: [Self; 2] = [Self::Knock, Self::Decline];
+    pub const REMOTE: [Self; 3] = [Self::Knock, Self::Decline, Self::FollowRemote];
 }

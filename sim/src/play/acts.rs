@@ -208,6 +208,27 @@ impl Cast<'_> {
                 let effects = vec![vanishes(ann, "/sync", "invite_state"), appears(ben, member(&room, ann), "leave")];
                 (post(ann, format!("/rooms/{room}/leave"), json!({})), effects)
             }
+            Act::FollowRemote => {
+                let (levels, via) = (json!({"users": {&ann.id: 50}}), server_name(ben.server));
+                let old =
+                    self.room(ben, json!({"preset": "public_chat", "power_level_content_override": levels})).await?;
+                client.post(ann, &format!("/join/{old}?via={via}"), &json!({})).await?;
+                self.put(ann, &alias, json!({"room_id": old})).await?;
+                self.put(ann, &format!("/directory/list/room/{old}"), json!({"visibility": "public"})).await?;
+                let since = text(&client.get(ann, "/sync").await?["next_batch"])?;
+                let upgraded =
+                    client.post(ben, &format!("/rooms/{old}/upgrade"), &json!({"new_version": "12"})).await?;
+                let new = text(&upgraded["replacement_room"])?;
+                client.get(ann, &format!("/sync?since={since}&timeout=5000")).await?;
+                let effects = vec![
+                    effect(ann, format!("/rooms/{old}/state/m.room.tombstone"), "replacement_room", 1, 1),
+                    appears(ann, "/joined_rooms", &new),
+                    vanishes(ann, alias, &old),
+                    vanishes(ann, "/publicRooms", &old),
+                    appears(ann, "/publicRooms", &new),
+                ];
+                (post(ann, format!("/join/{new}?via={via}"), json!({})), effects)
+            }
             _ => {
                 self.prepare_with_admin(act, &client.register_admin(ann.server, &format!("root_{word}")).await?).await?
             }

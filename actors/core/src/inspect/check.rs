@@ -18,7 +18,7 @@ use weft_store::{
 
 use crate::log::{
     import::UNFOUNDED,
-    index::{PEOPLE, SKETCHES, searchable},
+    index::{BUMPS, PEOPLE, SKETCHES, is_bump, searchable},
     merge::Tip,
     record::{
         event::{EventNo, Fate, StoredEvent},
@@ -68,7 +68,8 @@ pub fn check_room(
     let env = Env::new(signer, Arc::default(), &config::Rooms::default(), 4096);
     let turn = Turn { txn: &mut reader.scratch(), env: &env, cache: &mut RoomCache::default(), now_ms: 0 };
     let checked = turn.run(id, None, |room| {
-        let mut checker = Checker { room, reader, logged: 0, searchable: 0, doubts: Vec::new(), redacted_state: false };
+        let mut checker =
+            Checker { room, reader, logged: 0, searchable: 0, bumps: 0, doubts: Vec::new(), redacted_state: false };
         checker.check(report, tick)
     })?;
     // A deletion takes the head first, and the next start finishes it.
@@ -85,6 +86,7 @@ struct Checker<'a, 'b> {
     reader: &'a Reader,
     logged: u64,
     searchable: u64,
+    bumps: u64,
     /// Merges that now resolve otherwise than they did. Only the redaction of a state event can excuse that.
     doubts: Vec<String>,
     redacted_state: bool,
@@ -112,6 +114,7 @@ impl Checker<'_, '_> {
         ensure(each(reader, LOG.of(id), |_, _| Ok(()))? == self.logged, "its log has a stray entry")?;
         ensure(each(reader, TIMES.of(id), |_, _| Ok(()))? == self.logged, "its index of times has a stray row")?;
         ensure(each(reader, SKETCHES.of(id), |_, _| Ok(()))? == self.searchable, "its search index has a stray row")?;
+        ensure(each(reader, BUMPS.of(id), |_, _| Ok(()))? == self.bumps, "its index of bumps has a stray row")?;
         each(reader, SENT.of(id), |((user, device), (_, txn)), event| {
             let stored = self.room.data().event(event)?;
             ensure((stored.sender, stored.txn) == (user, Some((device, txn))), "a transaction ID names another event")
@@ -167,6 +170,10 @@ impl Checker<'_, '_> {
         self.logged += 1;
         ensure(pos < self.room.head.mark.end && LOG.of(id).get(reader, pos)? == Some(number), "the log lacks it")?;
         ensure(TIMES.of(id).get(reader, (stored.ts, pos))? == Some(number), "the index of times lacks it")?;
+        if is_bump(stored) {
+            self.bumps += 1;
+            ensure(BUMPS.of(id).get(reader, pos)?.is_some_and(|ts| ts <= stored.ts), "the index of bumps lacks it")?;
+        }
         if let Some((_, text)) = searchable(stored)? {
             self.searchable += 1;
             let expected = Some((stored.ts, Sketch::of(&text)));

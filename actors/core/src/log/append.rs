@@ -9,6 +9,7 @@ use weft_store::{Error, Result};
 use super::{
     features::MemberChange,
     incomplete::Lacks,
+    index::index_bump,
     receive::Placement,
     record::{
         event::{EventNo, Fate, LogPos, Mark, StoredEvent},
@@ -99,6 +100,7 @@ impl Room<'_> {
         }
         LOG.of(self.id).put(self.txn, pos, &event);
         self.index(event, &stored)?;
+        index_bump(self.txn, self.id, pos, &stored, self.now_ms);
         TIMES.of(self.id).put(self.txn, (stored.ts, pos), &event);
         Ok((event, stored))
     }
@@ -153,7 +155,7 @@ impl Room<'_> {
         // With no local member yet, nobody follows the devices of those who are already here.
         let watched = self.head.local > 0;
         for Change { slot: (kind, key), old, new } in changes {
-            self.features().state_changed(self, &kind, &key, old.is_some());
+            self.features().state_changed(self, &kind, &key, old.is_some())?;
             if let Some(new) = new.filter(|_| watched && kind != MEMBER) {
                 self.note_if_blank(new.event)?;
             }

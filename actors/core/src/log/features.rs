@@ -56,7 +56,9 @@ pub trait Features: Send + Sync {
     }
 
     /// A slot of the current state has changed. It held an event before if it was `replaced`.
-    fn state_changed(&self, room: &mut Room<'_>, kind: &str, key: &str, replaced: bool) {}
+    fn state_changed(&self, room: &mut Room<'_>, kind: &str, key: &str, replaced: bool) -> Result<()> {
+        Ok(())
+    }
 
     /// A stored event of this type has got back the content that a peer left out.
     fn content_refilled(&self, room: &mut Room<'_>, kind: &str) {}

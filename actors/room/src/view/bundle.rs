@@ -47,6 +47,11 @@ struct Reference {
     event_id: OwnedEventId,
 }
 
+fn is_editable(event: &StoredEvent) -> Result<bool> {
+    let is_edit = Relation::of(event.content()?).is_some_and(|relation| relation.rel_type == REPLACE);
+    Ok(event.state_key.is_none() && event.redacted_by.is_none() && !is_edit)
+}
+
 fn is_valid_edit(edit: &StoredEvent, original: &StoredEvent) -> Result<bool> {
     let has_content =
         edit.kind == "m.room.encrypted" || field::<IgnoredAny>(edit.content()?, "m.new_content").is_some();
@@ -68,13 +73,22 @@ impl RoomView<'_> {
         if !parent.has_children || parent.state_key.is_some() {
             return Ok(None);
         }
-        let own_relation = Relation::of(parent.content()?).map(|relation| relation.rel_type);
-        let editable = parent.redacted_by.is_none() && own_relation.as_deref() != Some(REPLACE);
+        let (own_relation, editable) = (Relation::of(parent.content()?), is_editable(parent)?);
         let ignored = self.hs.env.features.ignored_users(&self.reader, &self.viewer.user)?;
         let mut bundler = Bundler { view: self, parent, form, ignored, memo: AccessMemo::default() };
         let thread = if own_relation.is_none() { bundler.thread()? } else { None };
         let (edit, references) = (if editable { bundler.edit()? } else { None }, bundler.references()?);
         Ok((thread.is_some() || edit.is_some() || references.is_some()).then_some(Bundle { thread, edit, references }))
+    }
+
+    /// The edit that is bundled with `parent`, of those before `end`.
+    pub(super) fn latest_edit(&self, parent: &StoredEvent, end: LogPos) -> Result<Option<OwnedEventId>> {
+        if !parent.has_children || !is_editable(parent)? {
+            return Ok(None);
+        }
+        let ignored = self.hs.env.features.ignored_users(&self.reader, &self.viewer.user)?;
+        let mut bundler = Bundler { view: self, parent, form: Form::Full, ignored, memo: AccessMemo::default() };
+        Ok(bundler.latest_edit(end.min(self.reach.end))?.map(|(edit, _)| edit.id))
     }
 }
 
@@ -141,10 +155,15 @@ impl Bundler<'_> {
     }
 
     fn edit(&mut self) -> Result<Option<Raw<()>>> {
+        let latest = self.latest_edit(self.view.reach.end)?;
+        latest.map(|(edit, membership)| self.view.renderer(self.form).render(&edit, membership)).transpose()
+    }
+
+    fn latest_edit(&mut self, end: LogPos) -> Result<Option<(StoredEvent, Option<Membership>)>> {
         let (view, parent, mut valid) = (self.view, self.parent, Vec::new());
         let edits = view.data().children_by(&parent.id, REPLACE, &parent.sender);
         let mut read = 0;
-        edits.scan(&view.reader, ..view.reach.end, Direction::Backward, |_, edit| {
+        edits.scan(&view.reader, ..end, Direction::Backward, |_, edit| {
             read += 1;
             if !self.is_left_out(&parent.sender, edit)?
                 && let Some(seen) = self.visible(edit)?
@@ -154,8 +173,7 @@ impl Bundler<'_> {
             }
             Ok(if read < MAX_READ { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         })?;
-        let latest = valid.iter().max_by_key(|(edit, _)| (edit.ts, &edit.id));
-        latest.map(|(edit, membership)| view.renderer(self.form).render(edit, *membership)).transpose()
+        Ok(valid.into_iter().max_by(|(a, _), (b, _)| (a.ts, &a.id).cmp(&(b.ts, &b.id))))
     }
 
     fn references(&mut self) -> Result<Option<References>> {

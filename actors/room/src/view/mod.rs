@@ -58,7 +58,7 @@ pub use self::{
     recent::{SyncRequest, Timeline, add_own_event, show},
     relations::RelationQuery,
     render::own_event,
-    search::Hit,
+    search::{Edits, Hit},
     server::ServerView,
     service::show_grant,
     sliding_room::{RequiredState, SlidingRequest, SlidingRoom},

@@ -1,39 +1,28 @@
 //! A room as sliding sync shows it: the end of its log, and just the state that the client asked for.
 
-use std::{collections::BTreeSet, sync::LazyLock};
+use std::{collections::BTreeSet, ops::ControlFlow};
 
 use ruma::api::client::filter::RoomEventFilter;
-use weft_core::log::record::{
-    event::{EventNo, LogPos, Mark, Shown},
-    state::Part,
+use weft_core::log::{
+    index::BUMPS,
+    record::{
+        event::{EventNo, LogPos, Mark, Shown},
+        state::Part,
+        tables::LOG,
+    },
 };
-use weft_event::{CREATE, MEMBER, Slot};
+use weft_event::{MEMBER, Slot};
 use weft_store::{
     Result,
     db::{Direction, Position},
 };
 
-use super::{RoomView, recent::member_slot, render::Form};
+use super::{RoomView, recent::member_slot, render::Form, visibility::AccessMemo};
 
 const ANY: &str = "*";
 const LAZY: &str = "$LAZY";
-/// The kinds of event that move a room up in a client's list.
-const BUMPS: [&str; 8] = [
-    CREATE,
-    "m.room.message",
-    "m.room.encrypted",
-    "m.sticker",
-    "m.call.invite",
-    "m.poll.start",
-    "org.matrix.msc3381.poll.start",
-    "m.beacon_info",
-];
-static BUMPING: LazyLock<RoomEventFilter> = LazyLock::new(|| {
-    let mut filter = RoomEventFilter::default();
-    filter.types = Some(BUMPS.map(str::to_owned).into());
-    filter
-});
-const BUMP_SEARCH: i64 = 200;
+/// How many messages of ignored users in a row are looked past. The next counts as anyone's would.
+const MAX_IGNORED: usize = 1000;
 
 /// Pairs of a type and a state key. Either may be `*`, and the key of a membership may be `$LAZY`.
 #[derive(Clone, Default, PartialEq, Eq, serde::Serialize)]
@@ -145,13 +134,24 @@ impl RoomView<'_> {
         })
     }
 
-    /// When the last of the room's recent messages after `since` was sent.
+    /// When the last message after `since` was sent, unless it is hidden from the viewer.
     pub fn last_bump(&self, since: Option<Mark>) -> Result<Option<u64>> {
-        let end = self.reach.end;
-        let recent = LogPos { offset: end.offset.saturating_sub(BUMP_SEARCH), ..end };
-        let start = since.map_or(recent, |since| since.end.max(recent));
-        let (seen, _) = self.walk(start..end, Direction::Backward, 1, &BUMPING)?;
-        Ok(seen.first().map(|seen| seen.event.ts.min(self.hs.now_ms())))
+        let range = since.map_or(LogPos::START, |since| since.end)..self.reach.end;
+        if range.is_empty() {
+            return Ok(None);
+        }
+        let ignored = self.hs.env.features.ignored_users(&self.reader, &self.viewer.user)?;
+        let (mut last, mut passed) = (None, 0);
+        BUMPS.of(&self.id).scan(&self.reader, range, Direction::Backward, |pos, ts| {
+            let event = self.data().shared(LOG.of(&self.id).require(&self.reader, pos)?)?;
+            if event.state_key.is_none() && ignored.contains(&event.sender) && passed < MAX_IGNORED {
+                passed += 1;
+                return Ok(ControlFlow::Continue(()));
+            }
+            last = self.access_to(&mut AccessMemo::default(), &event)?.map(|_| ts.min(self.hs.now_ms()));
+            Ok(ControlFlow::Break(()))
+        })?;
+        Ok(last)
     }
 
     /// The rooms that this space lists.

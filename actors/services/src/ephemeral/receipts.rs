@@ -1,6 +1,6 @@
 //! Read receipts. The room's actor writes them, and each only ever moves forward in the log.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use ruma::{
     EventId, MilliSecondsSinceUnixEpoch, OwnedEventId, OwnedRoomId, OwnedUserId, RoomId, ServerName, UInt, UserId,
@@ -18,11 +18,12 @@ use weft_accounts::{
     account_data::{self, FULLY_READ},
 };
 use weft_federation::edu;
-use weft_room::{LogPos, Room, RoomLayer};
+use weft_room::{LogPos, OwnView, Room, RoomLayer};
 use weft_store::{
     Error, Result,
     db::{Notice, Position, Seq, Snapshot, Stamped, Table, Tracked},
     duty::{Duty, Ticket},
+    plants::planted,
 };
 
 use super::{require_member, speaks_for, tell_servers};
@@ -111,14 +112,14 @@ fn record(room: &mut Room<'_>, key: &Key, event: OwnedEventId, ts: u64) -> Resul
 
 /// Moves a local user's markers, each a type (one of the two receipts, or `m.fully_read`) and an event.
 pub async fn mark(
-    hs: &AccountLayer,
+    hs: &Arc<AccountLayer>,
     user: &UserId,
     room: &RoomId,
     thread: &ReceiptThread,
     markers: Vec<(String, OwnedEventId)>,
 ) -> Result<()> {
     let (reader, thread, ticket) = (user.to_owned(), thread_name(thread)?, Ticket::new(hs).await);
-    let (held, since) = (ticket.clone(), hs.reader().position);
+    let held = ticket.clone();
     let turn = hs.room(room, move |room| {
         require_member(room, &reader)?;
         let mut fully_read = None;
@@ -142,28 +143,30 @@ pub async fn mark(
             }
         }
         if let Some(event) = fully_read.clone().filter(|_| !room.txn.is_empty()) {
-            held.owe(room.txn, Duty::FullyRead { user: reader, room: room.id.to_owned(), event, since });
+            held.owe(room.txn, Duty::FullyRead { user: reader, room: room.id.to_owned(), event });
         }
         Ok(fully_read)
     });
-    let (Some(event), room) = (turn.await?, room.to_owned()) else { return Ok(()) };
-    let turn = hs.user(user, move |txn, user| {
-        ticket.settle(txn);
-        account_data::put(txn, user, Some(&room), FULLY_READ, &FullyReadEventContent::new(event))
-    });
-    turn.await
+    let Some(event) = turn.await? else { return Ok(()) };
+    move_marker(hs, &ticket, user, room.to_owned(), event).await
 }
 
-/// Moves the fully-read marker that came with a receipt, unless it has moved after `since`.
-pub async fn resume(
-    hs: &AccountLayer,
+/// Moves the fully-read marker, unless that would be backwards, as it is for a device that is behind the user's others.
+pub async fn move_marker(
+    hs: &Arc<AccountLayer>,
+    ticket: &Ticket,
     user: &UserId,
     room: OwnedRoomId,
     event: OwnedEventId,
-    since: Position,
 ) -> Result<()> {
+    let (this, ticket) = (hs.clone(), ticket.clone());
     let turn = hs.user(user, move |txn, user| {
-        if account_data::changed_at(txn, user, Some(&room), FULLY_READ)? > Some(since) {
+        ticket.settle(txn);
+        if let Some(old) = account_data::get::<FullyReadEventContent>(txn, user, Some(&room), FULLY_READ)?
+            && let Some(view) = OwnView::open(&this, &room)?
+            && view.place_of(&event)? < view.place_of(&old.event_id)?
+            && !planted!("read_marker_moves_back")
+        {
             return Ok(());
         }
         account_data::put(txn, user, Some(&room), FULLY_READ, &FullyReadEventContent::new(event))

@@ -1,9 +1,13 @@
 //! What local users ask for: to join, leave, invite, kick, ban and unban.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use ruma::{OwnedEventId, OwnedServerName, RoomId, UserId, serde::JsonObject};
-use weft_accounts::{account_data::check_invitable, profile};
+use weft_accounts::{
+    account_data::{check_invitable, inherit},
+    profile::{self, Profile},
+    user::{active_account, closed_to_guests, suspended},
+};
 use weft_event::{MEMBER, Membership, Unverified};
 use weft_federation::{admit_endorsed, endorse, send_decided, send_event, verify_pdu};
 use weft_room::{Draft, OwnView, Room, RoomLayer, Roster, Sent, await_members, standing};
@@ -16,7 +20,10 @@ use super::{
     doubt, remote,
     restricted::{self, AUTHORISER},
 };
-use crate::ServiceLayer;
+use crate::{ServiceLayer, guests::admits_guests};
+
+/// How long an invite waits for the invitee's name and avatar.
+const PROFILE_PATIENCE: Duration = Duration::from_secs(3);
 
 /// A membership event. `content` is the rest of its content, in which nulls, and a name
 /// or an avatar that is not one, are left out.
@@ -47,35 +54,60 @@ pub async fn join(
     via: Vec<OwnedServerName>,
     extra: JsonObject,
 ) -> Result<()> {
-    let joined_as = profile::carried(&hs.reader(), user)?;
-    doubt::patiently(hs, || enter(hs, user, room, via.clone(), extra.clone())).await?;
-    // A rename that came while the join was under way did not find this room.
-    if profile::carried(&hs.reader(), user)? != joined_as {
-        Ticket::stored(hs, Duty::SpreadProfile { user: user.to_owned(), room: Some(room.to_owned()) }).await?;
+    send_join(hs, room, via, draft(hs, user, user, Membership::Join, extra)?).await.map(drop)
+}
+
+/// Adds the parts of `profile` that the content does not speak of.
+fn introduce(draft: &mut Draft, profile: Profile) {
+    for (key, value) in profile {
+        if let Some(text) = value.as_str() {
+            draft.content.entry(key).or_insert_with(|| text.into());
+        }
     }
-    Ok(())
+}
+
+/// The event by which a local user now stands in `room`.
+fn standing_event(hs: &RoomLayer, user: &UserId, room: &RoomId) -> Result<OwnedEventId> {
+    let standing = standing(&hs.reader(), user, room)?;
+    standing.map(|standing| standing.value.event_id).ok_or_else(|| Error::not_found("The room is gone."))
+}
+
+async fn send_join(
+    hs: &Arc<ServiceLayer>,
+    room: &RoomId,
+    via: Vec<OwnedServerName>,
+    draft: Draft,
+) -> Result<OwnedEventId> {
+    let joined_as = profile::carried(&hs.reader(), &draft.sender)?;
+    let id = doubt::patiently(hs, || enter(hs, room, via.clone(), draft.clone())).await?;
+    // A rename that came while the join was under way did not find this room.
+    let fields = profile::changed_since(&hs.reader(), &draft.sender, &joined_as)?;
+    if !fields.is_empty() {
+        Ticket::stored(hs, Duty::SpreadProfile { user: draft.sender, room: Some(room.to_owned()), fields }).await?;
+    }
+    Ok(id)
 }
 
 async fn enter(
     hs: &Arc<ServiceLayer>,
-    user: &UserId,
     room: &RoomId,
     mut via: Vec<OwnedServerName>,
-    extra: JsonObject,
-) -> Result<()> {
-    let draft = draft(hs, user, user, Membership::Join, extra)?;
+    draft: Draft,
+) -> Result<OwnedEventId> {
+    let user = &draft.sender.clone();
     let resident = || can_judge(hs, room, user);
     // An invite that the room has not brought us yet is known only to the inviter's server.
-    let invited_outside = standing(&hs.reader(), user, room)?
-        .is_some_and(|standing| standing.value.is_outside() && standing.value.membership == Membership::Invite);
+    let invite = standing(&hs.reader(), user, room)?.filter(|standing| standing.value.membership == Membership::Invite);
+    let invited_outside = invite.as_ref().is_some_and(|invite| invite.value.is_outside());
     if resident()? && !invited_outside {
         match join_here(hs, room, draft.clone()).await {
             Err(error) if restricted::is_for_another_server(&error) => {}
-            outcome => return outcome?.id().await.map(drop),
+            outcome => return outcome?.id().await,
         }
     }
-    if weft_accounts::user::active_account(&hs.reader(), user)?.is_some_and(|account| account.guest) {
-        return Err(weft_accounts::user::closed_to_guests("Guests may join only rooms that this server is in."));
+    let is_guest = active_account(&hs.reader(), user)?.is_some_and(|account| account.guest);
+    if is_guest && invite.is_none() {
+        return Err(closed_to_guests("Guests need an invite to a room that this server is not in."));
     }
     let joining = hs.joins.lock(room.to_owned()).await;
     hs.require_open(room)?;
@@ -87,7 +119,7 @@ async fn enter(
             }
             outcome => {
                 drop(joining);
-                return outcome?.id().await.map(drop);
+                return outcome?.id().await;
             }
         }
     }
@@ -98,7 +130,13 @@ async fn enter(
         super::join::join(&this, &id, via, draft).await
     });
     joined.await.ok_or_else(|| Error::invariant("a join panicked"))??;
-    super::join::await_small_room(hs, room).await
+    // Only the room's state says whether it admits guests. The join has queued their eviction, should this be cut short.
+    if is_guest && !hs.room(room, admits_guests).await? {
+        leave(hs, user, room, JsonObject::new()).await.unwrap_or_else(|error| hs.metrics.note(&error));
+        return Err(closed_to_guests("This room does not admit guests."));
+    }
+    let id = standing_event(hs, user, room)?;
+    super::join::await_small_room(hs, room).await.map(|()| id)
 }
 
 /// Whether we are in `room`, and know how `user` stands there. One who is missing from a partial state may be banned.
@@ -128,40 +166,54 @@ pub async fn knock(
     via: Vec<OwnedServerName>,
     extra: JsonObject,
 ) -> Result<()> {
-    let content = serde_json::to_string(&extra).map_err(Error::bad_json)?;
-    let draft = draft(hs, user, user, Membership::Knock, extra)?;
+    send_knock(hs, room, via, draft(hs, user, user, Membership::Knock, extra)?).await.map(drop)
+}
+
+async fn send_knock(
+    hs: &Arc<ServiceLayer>,
+    room: &RoomId,
+    via: Vec<OwnedServerName>,
+    draft: Draft,
+) -> Result<OwnedEventId> {
+    let (user, content) = (&draft.sender.clone(), serde_json::to_string(&draft.content).map_err(Error::bad_json)?);
     // The answer to a knock may come before the knock is stored here, and must wait for that.
     let knocking = hs.joins.lock(room.to_owned()).await;
     hs.require_open(room)?;
     if can_judge(hs, room, user)? {
         drop(knocking);
-        return send_event(hs, room, draft, None).await.map(drop);
+        return send_event(hs, room, draft, None).await;
     }
     let after = standing(&hs.reader(), user, room)?.map(|standing| standing.value.event_id);
     let duty = Duty::Knock { user: user.to_owned(), room: room.to_owned(), via: via.clone(), content, after };
-    let (this, room, ticket) = (hs.clone(), room.to_owned(), Ticket::stored(hs, duty).await?);
+    let (this, id, ticket) = (hs.clone(), room.to_owned(), Ticket::stored(hs, duty).await?);
     let knocked = hs.rt.tasks.detached(async move {
         let _knocking = knocking;
-        ticket.finish(&this, remote::knock(&this, &room, via, draft).await).await
+        ticket.finish(&this, remote::knock(&this, &id, via, draft).await).await
     });
-    knocked.await.ok_or_else(|| Error::invariant("a knock panicked"))?
+    knocked.await.ok_or_else(|| Error::invariant("a knock panicked"))??;
+    standing_event(hs, user, room)
 }
 
 pub async fn leave(hs: &Arc<ServiceLayer>, user: &UserId, room: &RoomId, extra: JsonObject) -> Result<()> {
-    let content = serde_json::to_string(&extra).map_err(Error::bad_json)?;
-    let draft = draft(hs, user, user, Membership::Leave, extra)?;
+    send_leave(hs, room, draft(hs, user, user, Membership::Leave, extra)?).await.map(drop)
+}
+
+async fn send_leave(hs: &Arc<ServiceLayer>, room: &RoomId, draft: Draft) -> Result<OwnedEventId> {
+    let (user, content) = (&draft.sender.clone(), serde_json::to_string(&draft.content).map_err(Error::bad_json)?);
     let standing =
         standing(&hs.reader(), user, room)?.ok_or_else(|| Error::forbidden("You are not in this room."))?.value;
     match standing.membership {
-        Membership::Leave => Ok(()),
+        Membership::Leave => Ok(standing.event_id),
         Membership::Invite | Membership::Knock
             if standing.is_outside() || OwnView::open(hs, room)?.is_none_or(|view| !view.is_resident()) =>
         {
-            let (user, after) = (user.to_owned(), standing.event_id.clone());
-            let ticket = Ticket::stored(hs, Duty::Decline { user, room: room.to_owned(), content, after }).await?;
-            ticket.finish(hs, remote::decline(hs, room, standing, draft).await).await
+            let after = standing.event_id.clone();
+            let duty = Duty::Decline { user: user.clone(), room: room.to_owned(), content, after };
+            let ticket = Ticket::stored(hs, duty).await?;
+            ticket.finish(hs, remote::decline(hs, room, standing, draft).await).await?;
+            standing_event(hs, user, room)
         }
-        _ => send_event(hs, room, draft, None).await.map(drop),
+        _ => send_event(hs, room, draft, None).await,
     }
 }
 
@@ -201,43 +253,60 @@ pub async fn resume_decline(
     remote::decline(hs, room, standing.value, draft(hs, user, user, Membership::Leave, extra)?).await
 }
 
-/// Sends a state event that a client wrote out, which may be a change of membership.
+/// Sends a state event that a client wrote out. A change of membership takes the same way as it does from its own route.
 pub async fn set_state(hs: &Arc<ServiceLayer>, room: &RoomId, mut draft: Draft) -> Result<OwnedEventId> {
-    if draft.kind == MEMBER {
-        // Our signature would vouch for it.
-        draft.content.remove(AUTHORISER);
-        let membership = draft.content.get("membership").and_then(|membership| membership.as_str());
-        if membership == Some("invite") {
-            return invite(hs, room, draft).await;
-        }
-        if let Some(target) = draft.state_key.as_deref().and_then(|key| <&UserId>::try_from(key).ok()) {
-            await_standing(hs, room, &draft.sender, target).await?;
-            // This way in is judged here alone, and one who is missing from a partial state may be banned.
-            let unsure = OwnView::open(hs, room)?.map_or(Ok(false), |view| view.may_have_missed_news_of(target))?;
-            if unsure && target == draft.sender {
-                return Err(Error::forbidden("You are not in this room. Join it first."));
-            }
-            if membership == Some("join") && target == draft.sender {
-                let attempt = || {
-                    let (draft, now) = (draft.clone(), hs.moment());
-                    send_decided(hs, room, None, move |room| {
-                        doubt::require_sure(room, &draft.sender, now).map(|()| draft)
-                    })
-                };
-                return doubt::patiently(hs, attempt).await?.id().await;
-            }
-        }
+    if draft.kind != MEMBER {
+        return send_event(hs, room, draft, None).await;
     }
-    send_event(hs, room, draft, None).await
+    // Our signature would vouch for it.
+    draft.content.remove(AUTHORISER);
+    let (sender, target) = (draft.sender.clone(), draft.state_key.as_deref().and_then(|key| UserId::parse(key).ok()));
+    let membership = draft.content.get("membership").and_then(|membership| membership.as_str()).map(str::to_owned);
+    match (membership.as_deref(), target) {
+        (Some("invite"), _) => invite(hs, room, draft).await,
+        (Some("leave"), Some(target)) if target == sender => send_leave(hs, room, draft).await,
+        (Some(wish @ ("join" | "knock")), Some(target)) if target == sender => {
+            // This route is open to more accounts than those two, and another server would not refuse them.
+            let account = active_account(&hs.reader(), &sender)?.unwrap_or_default();
+            if account.suspended {
+                return Err(suspended());
+            }
+            introduce(&mut draft, profile::carried(&hs.reader(), &sender)?);
+            match wish {
+                "knock" if account.guest => Err(closed_to_guests("Guests may not knock.")),
+                "knock" => send_knock(hs, room, Vec::new(), draft).await,
+                _ => {
+                    let id = send_join(hs, room, Vec::new(), draft).await?;
+                    inherit(hs, &sender, room).await.map(|()| id)
+                }
+            }
+        }
+        (_, Some(target)) => {
+            await_standing(hs, room, &sender, &target).await?;
+            send_event(hs, room, draft, None).await
+        }
+        (_, None) => send_event(hs, room, draft, None).await,
+    }
 }
 
-/// Sends an invite. A remote invitee's server signs it first.
-pub async fn invite(hs: &Arc<ServiceLayer>, room: &RoomId, draft: Draft) -> Result<OwnedEventId> {
+/// The name and avatar of a remote invitee. An invite goes without them if their server is slow, or keeps them to itself.
+async fn remote_profile(hs: &ServiceLayer, invitee: &UserId) -> Profile {
+    let answer = hs.rt.clock.timeout(PROFILE_PATIENCE, profile::get(hs, invitee, None)).await;
+    answer.ok().and_then(Result::ok).map(profile::carried_of_remote).unwrap_or_default()
+}
+
+/// Sends an invite, with the invitee's name and avatar. A remote invitee's server signs it first.
+pub async fn invite(hs: &Arc<ServiceLayer>, room: &RoomId, mut draft: Draft) -> Result<OwnedEventId> {
     let target = draft.state_key.as_deref().and_then(|key| UserId::parse(key).ok());
     let target = target.ok_or_else(|| Error::invalid_param("The state key must be a user ID."))?;
     crate::appservice::find_user(hs, &target).await?;
     await_standing(hs, room, &draft.sender, &target).await?;
     let (invitee, shadowed) = (target.clone(), weft_accounts::user::is_shadow_banned(&hs.reader(), &draft.sender)?);
+    if hs.is_local(&target) {
+        introduce(&mut draft, profile::carried(&hs.reader(), &target)?);
+    } else if !shadowed && Roster(&hs.reader()).is_joined(room, &draft.sender)? {
+        introduce(&mut draft, remote_profile(hs, &target).await);
+    }
     let unless_joined = move |room: &mut Room<'_>| {
         if room.membership(&invitee)? == Some(Membership::Join)
             && room.membership(&draft.sender)? == Some(Membership::Join)

@@ -13,7 +13,7 @@ use std::{
 };
 
 use ruma::api::client::search::search_events::v3::{Criteria, OrderBy};
-use weft_room::{Hit, LogPos, RoomView, Viewer, standings};
+use weft_room::{Edits, Hit, LogPos, RoomView, Viewer, standings};
 use weft_store::{
     Error, Result,
     db::{Position, Reader},
@@ -115,9 +115,10 @@ impl Search {
             })?;
         }
         let next_window = if window.len() > WINDOW { window.pop_first() } else { None };
-        let mut hits = Vec::new();
+        let (mut hits, mut edits) = (Vec::new(), Vec::from_iter(views.iter().map(|_| Edits::up_to(began))));
         for Candidate { pos, room, .. } in window.iter().rev() {
-            hits.extend(views[*room].hit(*pos, &query, &self.criteria)?.map(|hit| (&views[*room], hit)));
+            let hit = views[*room].hit(*pos, &query, &self.criteria, &mut edits[*room])?;
+            hits.extend(hit.map(|hit| (&views[*room], hit)));
         }
         if self.criteria.order_by != Some(OrderBy::Recent) {
             hits.sort_by(|(_, a), (_, b)| b.rank.total_cmp(&a.rank));

@@ -3,6 +3,7 @@
 mod aliases;
 mod calls;
 mod invitations;
+mod membership;
 mod relations;
 mod room_life;
 mod search;

@@ -43,7 +43,7 @@ fn a_bundle_holds_the_last_valid_edit_on_every_path_until_it_is_redacted() {
     expected(&alice.get(&format!("/rooms/{room}/context/{root}")).ok()["event"]);
     expected(&find(&alice.history(&room)));
     expected(&find(&alice.sync(&Value::Null)["rooms"]["join"][&room]["timeline"]["events"]));
-    let found = alice.post("/search", json!({"search_categories": {"room_events": {"search_term": "original"}}})).ok();
+    let found = alice.post("/search", json!({"search_categories": {"room_events": {"search_term": "second"}}})).ok();
     expected(&found["search_categories"]["room_events"]["results"][0]["result"]);
 
     redact(&alice, &room, &second);

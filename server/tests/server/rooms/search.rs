@@ -115,3 +115,35 @@ fn people_are_found_through_open_and_shared_rooms_by_the_names_shown_there() {
     alice.post(&format!("/rooms/{public}/kick"), json!({"user_id": bob.id})).ok();
     assert_eq!(people(&eve, "bob"), json!([]));
 }
+
+#[test]
+fn an_edited_message_is_found_once_and_by_its_present_text() {
+    let one = Daemon::start();
+    let (alice, bob) = (one.register("alice"), one.register("bob"));
+    let room = alice.create_room(json!({"preset": "public_chat"}));
+    bob.join(&room, &alice);
+    let message = alice.say(&room, "picnic on monday");
+    let edit = |user: &User, body: &str| {
+        // Of two edits with one timestamp, either may be the latest.
+        std::thread::sleep(std::time::Duration::from_millis(2));
+        let content = json!({
+            "body": "* shortened", "m.new_content": {"body": body},
+            "m.relates_to": {"rel_type": "m.replace", "event_id": message},
+        });
+        user.send(&room, "m.room.message", content).ok()["event_id"].as_str().unwrap().to_owned()
+    };
+    let redact = |event: &str| alice.put(&format!("/rooms/{room}/redact/{}/r", encoded(event)), json!({})).ok();
+    let counts = || ["picnic", "monday", "tuesday", "friday", "never"].map(|term| find(&bob, term).len());
+    edit(&alice, "picnic on tuesday");
+    let last = edit(&alice, "picnic on friday");
+    edit(&bob, "picnic never");
+    assert_eq!(counts(), [1, 0, 0, 1, 0]);
+    let found = search(&bob, &json!({"search_term": "friday"}), &Value::Null);
+    let result = &found["results"][0]["result"];
+    assert_eq!([&result["event_id"], &result["unsigned"]["m.relations"]["m.replace"]["event_id"]], [&message, &last]);
+    assert_eq!(found["count"], 1);
+    redact(&last);
+    assert_eq!(counts(), [1, 0, 1, 0, 0]);
+    redact(&message);
+    assert_eq!(counts(), [0; 5]);
+}

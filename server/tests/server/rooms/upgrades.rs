@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Daemon, User, encoded};
+use crate::support::{Daemon, User, encoded, eventually};
 
 fn upgrade(user: &User, room: &str, body: Value) -> String {
     user.post(&format!("/rooms/{room}/upgrade"), body).ok()["replacement_room"].as_str().unwrap().to_owned()
@@ -80,4 +80,42 @@ fn a_room_that_can_not_be_made_as_asked_is_not_made() {
         alice.post("/createRoom", options).refused(400, code);
     }
     assert_eq!(alice.get("/joined_rooms").ok()["joined_rooms"], json!([]));
+}
+
+#[test]
+fn aliases_and_the_listing_follow_another_servers_upgrade_once_both_rooms_name_each_other() {
+    let (one, two) = (Daemon::start(), Daemon::start());
+    let (alice, bob) = (one.register("alice"), two.register("bob"));
+    let levels = json!({"users": {&bob.id: 50}});
+    let first = alice.create_room(json!({"preset": "public_chat", "power_level_content_override": levels}));
+    bob.join(&first, &alice);
+    let alias = format!("/directory/room/{}", encoded(&format!("#plans:{}", two.name)));
+    bob.put(&alias, json!({"room_id": first})).ok();
+    bob.put(&format!("/directory/list/room/{first}"), json!({"visibility": "public"})).ok();
+    let leads_to = |room: &str| {
+        let found = || {
+            let listed = bob.get("/publicRooms").ok()["chunk"].take();
+            json!([bob.get(&alias).ok()["room_id"], listed[0]["room_id"], listed[1]])
+        };
+        eventually("the alias and the listing have moved", found, |found| *found == json!([room, room, null]));
+    };
+    let claiming = |old: &str| {
+        let room =
+            alice.create_room(json!({"preset": "public_chat", "creation_content": {"predecessor": {"room_id": old}}}));
+        bob.join(&room, &alice);
+        room
+    };
+
+    // A room that only claims to be the successor gets nothing, or the real one would find nothing left to take.
+    claiming(&first);
+    let second = upgrade(&alice, &first, json!({"new_version": "12"}));
+    eventually("the tombstone", || bob.get(&format!("/rooms/{first}/state/m.room.tombstone")).status, |it| *it == 200);
+    leads_to(&first);
+    bob.join(&second, &alice);
+    leads_to(&second);
+
+    let third = claiming(&second);
+    leads_to(&second);
+    alice.put(&format!("/rooms/{second}/state/m.room.tombstone"), json!({"body": "", "replacement_room": third})).ok();
+    leads_to(&third);
 }

@@ -77,3 +77,18 @@ fn public_receipts_federate_and_a_peer_speaks_only_for_its_own_members() {
     let seen = eventually("it arrives", || ephemeral(&alice.sync(&first), &id, "m.receipt"), Value::is_object);
     assert_eq!(seen, json!({&event: {"m.read": {&room.user: {"ts": 5}}}}));
 }
+
+#[test]
+fn the_fully_read_marker_only_moves_forward_by_either_route() {
+    let daemon = Daemon::start();
+    let (alice, bob, room) = pair(&daemon, &daemon);
+    let [old, new, newest] = ["old", "new", "newest"].map(|body| alice.say(&room, body));
+    let marker =
+        || bob.get(&format!("/user/{}/rooms/{room}/account_data/m.fully_read", bob.id)).ok()["event_id"].take();
+    read(&bob, &room, "m.fully_read", &new, json!({})).ok();
+    read(&bob, &room, "m.fully_read", &old, json!({})).ok();
+    bob.post(&format!("/rooms/{room}/read_markers"), json!({"m.fully_read": old, "m.read": newest})).ok();
+    assert_eq!(marker(), new);
+    read(&bob, &room, "m.fully_read", &newest, json!({})).ok();
+    assert_eq!(marker(), newest);
+}

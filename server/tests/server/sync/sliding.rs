@@ -267,3 +267,24 @@ fn a_room_whose_invite_was_declined_is_not_sent_again_when_it_is_forgotten() {
     bob.post(&format!("/rooms/{room}/forget"), json!({})).ok();
     assert_eq!(slider.next(window(5))["rooms"][&room], Value::Null);
 }
+
+#[test]
+fn a_bump_stamp_is_that_of_the_last_message_whatever_follows_it() {
+    let mut daemon = Daemon::start();
+    let (alice, bob, room) = pair(&daemon, &daemon);
+    let message = alice.say(&room, "news");
+    let sent = alice.get(&format!("/rooms/{room}/event/{message}")).ok()["origin_server_ts"].take();
+    let stamp = |slider: &mut Slider<'_>| slider.next(window(1))["rooms"][&room]["bump_stamp"].take();
+    let mut following = Slider::new(&alice, "following");
+    assert_eq!(stamp(&mut following), sent);
+    let chatter = |count| (0..count).for_each(|_| drop(bob.send(&room, "org.example.quiet", json!({})).ok()));
+    chatter(250);
+    alice
+        .put(&format!("/user/{}/account_data/m.ignored_user_list", alice.id), json!({"ignored_users": {&bob.id: {}}}))
+        .ok();
+    let later = bob.say(&room, "ignored");
+    let later = bob.get(&format!("/rooms/{room}/event/{later}")).ok()["origin_server_ts"].take();
+    chatter(250);
+    daemon.restart();
+    assert_eq!([stamp(&mut Slider::new(&alice, "new")), stamp(&mut Slider::new(&bob, "new"))], [sent, later]);
+}

@@ -134,7 +134,10 @@ pub(super) const FAMILIES: &[Family] = &[
     },
     // Profiles and presence.
     Family {
-        first: &[],
+        first: &[
+            |it| P::Join { user: it.cast[0], room: it.room() },
+            |it| P::Dress { user: it.cast[0], room: it.room(), avatar: it.chance(0.5) },
+        ],
         makers: &[
             (7, |it| P::SetProfile {
                 user: it.user(),
@@ -142,6 +145,13 @@ pub(super) const FAMILIES: &[Family] = &[
                 field: it.pick(Field::ALL),
                 value: it.below(3),
             }),
+            (6, |it| P::SetProfile {
+                user: it.cast[0],
+                owner: it.cast[0],
+                field: it.pick(&[Field::Name, Field::Avatar]),
+                value: it.below(3),
+            }),
+            (2, |it| P::Dress { user: it.user(), room: it.room(), avatar: it.chance(0.5) }),
             (5, |it| P::FindPeople { user: it.user(), term: it.below(8) }),
             (8, |it| P::SetPresence {
                 user: it.user(),
@@ -218,11 +228,17 @@ pub(super) const FAMILIES: &[Family] = &[
             (2, |it| P::Set { user: it.user(), room: it.room(), what: Setting::Topic }),
         ],
     },
-    // Aliases and the directory.
+    // Aliases and the directory, also of a room that the other server upgrades.
     Family {
-        first: &[CREATE],
+        first: &[
+            |_| P::Create { user: Who::Brian, room: 3, version: 11, public: true, space: false, alias: None },
+            |_| P::Join { user: Who::Derek, room: 3 },
+            |it| P::AddAlias { user: Who::Derek, room: it.pick(&[0, 3, 3]), alias: Alias::Yard },
+        ],
         makers: &[
             (6, |it| P::AddAlias { user: it.user(), room: it.room(), alias: it.pick(Alias::ALL) }),
+            (5, |_| P::Upgrade { user: Who::Brian, room: 3, to: 4, version: 12 }),
+            (7, |it| P::Join { user: Who::Derek, room: it.pick(&[3, 4]) }),
             (4, |it| P::DeleteAlias { user: it.user(), alias: it.pick(Alias::ALL) }),
             (3, |it| P::Advertise { user: it.user(), room: it.room(), alias: it.pick(Alias::ALL) }),
             (6, |it| P::Publish { user: it.user(), room: it.room(), on: it.chance(0.8) }),

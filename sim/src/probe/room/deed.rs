@@ -65,7 +65,7 @@ impl Lab {
             Deed::Thread(back) => message(json!({"m.relates_to": relation("m.thread", back)?})),
             Deed::Refer(back) => message(json!({"m.relates_to": relation("m.reference", back)?})),
             Deed::Edit(back) => {
-                let new = json!({"msgtype": "m.text", "body": "edited"});
+                let new = json!({"msgtype": "m.text", "body": words});
                 message(json!({"body": "* edited", "m.new_content": new, "m.relates_to": relation("m.replace", back)?}))
             }
             Deed::React(back) => {

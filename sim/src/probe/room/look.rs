@@ -278,7 +278,7 @@ impl Reader<'_> {
         // Rooms that the user is not in need not be searched.
         expected.retain(|hit| model.is_joined(self.viewer.user) || seen.contains(hit));
         self.lab.expect(
-            "a search finds, once, each event that has the word and that the user may see",
+            "a search finds, once, each event that now has the word and that the user may see",
             &expected,
             &seen,
         )

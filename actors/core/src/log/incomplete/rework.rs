@@ -12,6 +12,7 @@ use weft_store::{
 
 use super::waiting::{Queue, Role};
 use crate::log::{
+    index::BUMPS,
     record::{
         event::{EventNo, Fate, LogPos, States, StoredEvent},
         state::StateId,
@@ -186,6 +187,7 @@ impl Room<'_> {
         self.fix_top_of_hole(pos.segment)?;
         self.unindex(&stored)?;
         LOG.of(self.id).delete(self.txn, pos);
+        BUMPS.of(self.id).delete(self.txn, pos);
         TIMES.of(self.id).delete(self.txn, (stored.ts, pos));
         if pos.offset < 0 {
             self.note_vacancy(&stored.id, pos);

@@ -1,15 +1,20 @@
 //! What a room derives from its events so that they can be found. A redaction removes an event's rows.
 
+mod bumps;
 mod kin;
 mod people;
+mod reindex;
 mod relations;
 mod words;
 
 use weft_store::Result;
 
+pub(crate) use self::bumps::{index_bump, is_bump};
 pub use self::{
+    bumps::BUMPS,
     kin::{RECURSION_DEPTH, index_kin},
     people::{PEOPLE, STEMS, check_stems, index_profile, index_stems},
+    reindex::reindex_logs,
     relations::{REFERENCE, REPLACE, Relation, THREAD, THREADS},
     words::{SKETCHES, searchable},
 };
@@ -22,7 +27,7 @@ impl Room<'_> {
     /// Indexes an event that was just saved with its place in the log, whether live or backfilled.
     pub(crate) fn index(&mut self, event: EventNo, stored: &StoredEvent) -> Result<()> {
         let Fate::Logged(pos) = stored.fate else { return Ok(()) };
-        self.index_words(pos, stored)?;
+        words::index_words(self.txn, self.id, pos, stored)?;
         self.index_relation(event, pos, stored)
     }
 
@@ -35,4 +40,4 @@ impl Room<'_> {
     }
 }
 
-weft_store::catalog!(kin::TABLES, people::TABLES, relations::TABLES, words::TABLES);
+weft_store::catalog!(bumps::TABLES, kin::TABLES, people::TABLES, relations::TABLES, words::TABLES);

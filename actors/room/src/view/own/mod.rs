@@ -13,6 +13,7 @@ use weft_core::log::{
     policy::Policy,
     record::{
         data::RoomData,
+        event::{Fate, LogPos},
         tables::{CREATE_EVENT, Head, SERVERS},
     },
 };
@@ -96,6 +97,14 @@ impl<'a> OwnView<'a> {
 
     pub fn has(&self, id: &EventId) -> Result<bool> {
         Ok(self.data().number(id)?.is_some())
+    }
+
+    /// `None` unless the event is in the log.
+    pub fn place_of(&self, id: &EventId) -> Result<Option<LogPos>> {
+        Ok(self
+            .data()
+            .find(id)?
+            .and_then(|(_, event)| if let Fate::Logged(pos) = event.fate { Some(pos) } else { None }))
     }
 
     /// Whether the event is here with the state around it.
