@@ -98,7 +98,9 @@ impl RoomView<'_> {
             if entry.membership == Some(Membership::Join) {
                 let event = self.data().one_of(self.head.joined as usize, entry.event)?;
                 let content = event.content()?;
-                let appearance = Appearance::new(|key| field(content, key));
+                let mut appearance = Appearance::new(|key| field(content, key));
+                // Programs expect the key, which Synapse gives as null. The spec allows only a string.
+                appearance.display_name.get_or_insert_default();
                 members.insert(event.sender.clone(), appearance);
             }
         }

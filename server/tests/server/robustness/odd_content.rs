@@ -74,7 +74,7 @@ fn mistyped_content_never_reaches_a_field_that_has_a_type() {
             }
         }
         let member = &bob.get(&format!("/rooms/{room}/joined_members")).ok()["joined"][&alice.id];
-        assert!(member["avatar_url"].is_null() && member.get("display_name").is_none_or(Value::is_string), "{member}");
+        assert!(member["avatar_url"].is_null() && member["display_name"].is_string(), "{member}");
     }
     let listed = bob.get("/publicRooms").ok()["chunk"].to_string();
     assert_eq!(serde_json::from_str::<Vec<ruma::directory::PublicRoomsChunk>>(&listed).unwrap().len(), 6);
