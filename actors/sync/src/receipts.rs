@@ -29,7 +29,7 @@ impl Rendered {
         let text = |text: &str| serde_json::to_string(text).map_err(Error::invariant);
         let receipt = serde_json::to_string(&current.receipt).map_err(Error::invariant)?;
         let member = [&text(current.user.as_str())?, ":", &receipt].concat();
-        Ok(Arc::new(Self { event: text(current.event.as_str())?, member, current }))
+        Ok(Arc::new(Self { event: text(current.stray_name().unwrap_or(current.event.as_str()))?, member, current }))
     }
 
     /// A receipt replaces the last one with the same key.
@@ -127,7 +127,8 @@ impl Ledgers {
     /// viewer's own are given.
     ///
     /// There are several only if one user has the same type of receipt on one event for several threads. The
-    /// unthreaded one is then in the first.
+    /// unthreaded one is then in the first. Receipts that name no event come apart and last, since a strict client
+    /// drops the whole event that has one.
     pub fn changed(
         &self,
         reader: &Reader,
@@ -152,6 +153,13 @@ impl Ledgers {
 }
 
 fn render(mut receipts: Vec<&Rendered>) -> Result<Vec<Shown>> {
+    let strays = Vec::from_iter(receipts.extract_if(.., |receipt| receipt.current.stray_name().is_some()));
+    let mut events = render_together(receipts)?;
+    events.extend(render_together(strays)?);
+    Ok(events)
+}
+
+fn render_together(mut receipts: Vec<&Rendered>) -> Result<Vec<Shown>> {
     fn place(receipt: &Rendered) -> (&str, bool, &UserId) {
         (&receipt.event, !receipt.current.is_public, &receipt.current.user)
     }
@@ -171,4 +179,24 @@ fn render(mut receipts: Vec<&Rendered>) -> Result<Vec<Shown>> {
         json.extend(opening.iter().copied().chain([receipt.member.as_str()]));
     }
     events.into_iter().map(|(json, _)| Shown::from_json_string(json + "}}}}").map_err(Error::invariant)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use ruma::{MilliSecondsSinceUnixEpoch, events::receipt::Receipt, owned_user_id};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_receipt_that_names_no_event_shares_an_event_with_no_sound_one() {
+        let receipts = ["$ word", "$sound"].map(|event| {
+            let (user, receipt) = (owned_user_id!("@a:b.test"), Receipt::new(MilliSecondsSinceUnixEpoch(5_u32.into())));
+            Rendered::of(Current { at: Position(1), user, is_public: true, event: event.try_into().unwrap(), receipt })
+                .unwrap()
+        });
+        let shown = |name: &str| json!({"type": "m.receipt", "content": {name: {"m.read": {"@a:b.test": {"ts": 5}}}}});
+        let events = render(receipts.iter().map(|receipt| &**receipt).collect()).unwrap();
+        assert_eq!(json!(events), json!([shown("$sound"), shown("word")]));
+    }
 }

@@ -31,6 +31,14 @@ pub const RECEIPT: &str = ReceiptEventContent::TYPE;
 pub const PUBLIC: &str = "m.read";
 pub const PRIVATE: &str = "m.read.private";
 const MAX_PER_EDU: usize = 1000;
+/// Synapse passes on a receipt whatever it is for. If that is no event ID, it is stored behind this, which makes it one.
+const NO_EVENT: &str = "$ ";
+const MAX_NO_EVENT_BYTES: usize = 64;
+
+fn stored_name(name: String) -> Option<OwnedEventId> {
+    let is_word = name.len() <= MAX_NO_EVENT_BYTES && !name.is_empty() && name.chars().all(char::is_alphanumeric);
+    if is_word { format!("{NO_EVENT}{name}") } else { name }.try_into().ok()
+}
 
 /// A user, the receipt's type, and its thread, which is empty for an unthreaded receipt.
 type Key = (OwnedUserId, (String, String));
@@ -98,7 +106,9 @@ fn record(room: &mut Room<'_>, key: &Key, event: OwnedEventId, ts: u64) -> Resul
         let mut content = ReceiptEventContent(BTreeMap::new());
         add_to(&mut content, key, &event, ts).map(|()| content)
     };
-    crate::appservice::rooms::owe_ephemeral(room, (kind != PUBLIC).then_some(user), content)?;
+    if !event.as_str().starts_with(NO_EVENT) {
+        crate::appservice::rooms::owe_ephemeral(room, (kind != PUBLIC).then_some(user), content)?;
+    }
     rows(room.id).put(room.txn, key, &Read { event, ts, place: place.or(old.and_then(|old| old.place)) })?;
     if kind == PUBLIC {
         room.txn.notify(Notice::Receipt(room.id.to_owned()));
@@ -180,7 +190,7 @@ pub async fn receive(hs: &RoomLayer, origin: &ServerName, content: &RawValue) ->
     }
     #[derive(Deserialize)]
     struct Sent {
-        event_ids: Vec<OwnedEventId>,
+        event_ids: Vec<String>,
         data: Data,
     }
     #[derive(Deserialize)]
@@ -197,7 +207,7 @@ pub async fn receive(hs: &RoomLayer, origin: &ServerName, content: &RawValue) ->
         for (user, sent) in public.into_iter().take(allowance) {
             allowance -= 1;
             if let Ok(Sent { mut event_ids, data }) = serde_json::from_value(sent)
-                && let (Some(event), Ok(thread)) = (event_ids.pop(), thread_name(&data.thread_id))
+                && let (Some(event), Ok(thread)) = (event_ids.pop().and_then(stored_name), thread_name(&data.thread_id))
                 && speaks_for(hs, origin, &user, &id)?
             {
                 accepted.push(((user, (PUBLIC.to_owned(), thread)), event, data.ts.into()));
@@ -220,6 +230,13 @@ pub struct Current {
     pub is_public: bool,
     pub event: OwnedEventId,
     pub receipt: Receipt,
+}
+
+impl Current {
+    /// What the receipt is for, if that is no event ID.
+    pub fn stray_name(&self) -> Option<&str> {
+        self.event.as_str().strip_prefix(NO_EVENT)
+    }
 }
 
 fn current(((user, (kind, thread)), Stamped { at, value }): (Key, Stamped<Read>)) -> Result<Current> {
