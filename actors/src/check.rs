@@ -1,7 +1,7 @@
 //! Verifying a store that no daemon writes to.
 
 use ruma::{OwnedRoomId, OwnedUserId, RoomId, ServerName, UserId};
-use weft_accounts::{e2ee, profile};
+use weft_accounts::{account_data::threads, e2ee, profile, user::dehydrated};
 use weft_runtime::{Direction, Snapshot};
 use weft_store::{
     Error, Result,
@@ -59,6 +59,8 @@ pub fn check(
         progress("users", done, users.len() as u64);
         let outcome = OwnedUserId::try_from(id.as_str()).map_err(Error::invariant).and_then(|user| {
             weft_room::check_rooms_of(reader, &user)?;
+            threads::check(reader, &user)?;
+            dehydrated::check(reader, &user)?;
             e2ee::check_keys(reader, &user)
         });
         report.note(id, outcome);

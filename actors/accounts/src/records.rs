@@ -93,6 +93,13 @@ pub(crate) fn devices(read: &dyn Snapshot, user: &UserId) -> Result<Vec<(OwnedDe
     DEVICES.of(user).all(read)
 }
 
+/// The user's dehydrated device, which is among their devices too, and the JSON from which a client revives it.
+pub(crate) const DEHYDRATED: Table<UserId, (), (OwnedDeviceId, String)> = Table::new("dehydrated");
+
+pub(crate) fn is_dehydrated(read: &dyn Snapshot, user: &UserId, id: &DeviceId) -> Result<bool> {
+    Ok(DEHYDRATED.of(user).get(read, ())?.is_some_and(|(dehydrated, _)| dehydrated == id))
+}
+
 pub(crate) const GRANTS: Table<UserId, OwnedDeviceId, Grant> = Table::new("grants");
 
 pub(crate) type TokenHash = [u8; 32];
@@ -119,4 +126,4 @@ pub(crate) fn has_token(read: &dyn Snapshot, user: &UserId, device: &DeviceId) -
     Ok(GRANTS.of(user).get(read, device)?.is_some() || SPARES.of(user).within(device).first(read, ..)?.is_some())
 }
 
-weft_store::catalog!(ACCOUNT, ERASED, ERASED_USERS, DEVICES, GRANTS, SPARES, CAPITALIZED);
+weft_store::catalog!(ACCOUNT, ERASED, ERASED_USERS, DEVICES, DEHYDRATED, GRANTS, SPARES, CAPITALIZED);

@@ -36,6 +36,7 @@ pub use weft_core::{
             standing::{Cause, Standing, standing, standings},
         },
         send::{Sending, Sent},
+        sticky::has_sticky,
         turn::Room,
     },
 };
@@ -43,7 +44,7 @@ pub use weft_core::{
 /// Rooms in a store that no homeserver runs on, for an import.
 pub mod import {
     pub use weft_core::log::{
-        import::{Imported, ImportedStanding, Judged, Logged, Order, Tally},
+        import::{Imported, ImportedStanding, Judged, Logged, Order, Tally, place_after_stream},
         record::state::StateId,
         turn::{Env, RoomCache, Turn},
     };
@@ -51,8 +52,8 @@ pub mod import {
 
 pub use self::view::{
     AdminView, Asker, Chore, Dated, Gists, Hit, Lookup, NO_DEVICE, News, NotifiableEvent, Outline, OwnView,
-    RelationQuery, RequiredState, RoomView, SPACE_CHILD, ServerView, SlidingRequest, SlidingRoom, Survey, SyncRequest,
-    Timeline, Viewer, Walked, add_own_event, check_acl,
+    RelationQuery, RequiredState, RoomView, SPACE_CHILD, ServerView, SlidingRequest, SlidingRoom, StickyEvent, Survey,
+    SyncRequest, Timeline, Viewer, Walked, add_own_event, check_acl,
     dates::latest_time,
     find_people, own_event, predecessor, show, show_grant, valid_avatar,
     whole::{await_members, await_members_briefly, whole_within},

@@ -6,12 +6,12 @@ use weft_store::{Error, Result};
 
 use crate::ServiceLayer;
 
-/// Refuses another server's invite to someone who is not here, or who wants none.
-pub(crate) async fn require_invitable(hs: &ServiceLayer, invitee: &UserId) -> Result<()> {
+/// Refuses another server's invite to someone who is not here, or who does not want it.
+pub(crate) async fn require_invitable(hs: &ServiceLayer, invitee: &UserId, inviter: Option<&UserId>) -> Result<()> {
     crate::appservice::find_user(hs, invitee).await?;
     // Many bridges make a user only once they see the invite.
     if !user::exists(&hs.reader(), invitee)? && !hs.config.services.reserves_user(invitee) {
         return Err(Error::forbidden(format!("{invitee} is not a user of this server.")));
     }
-    check_invitable(&hs.reader(), invitee)
+    check_invitable(&hs.reader(), invitee, inviter)
 }

@@ -197,6 +197,9 @@ async fn advance(hs: &SyncLayer, room: &RoomId, deletion: &mut Deletion) -> Resu
         }
         deletion.stage = if deletion.purge { Stage::Purging } else { Stage::Complete };
     } else {
+        for user in purge::known(&hs.reader(), room)? {
+            weft_accounts::account_data::threads::forget_room(hs, &user, room.to_owned()).await?;
+        }
         purge::erase(hs, room).await?;
         hs.forget_room(room);
         deletion.stage = Stage::Complete;

@@ -100,9 +100,12 @@ fn welcome(room: &mut Room<'_>, server: &ServerName, cause: EventNo) -> Result<(
     }
     // The events that we sent while this server's join was on its way did not go to it. It is sent our forward
     // extremities, from which it can fetch the rest.
-    for tip in room.own_tips()? {
-        if tip != cause {
-            link::owe_pdu(room.txn, server, room.id, tip);
+    // Before those go our sticky events, which it would not fetch.
+    let mut owed = room.own_sticky()?;
+    owed.extend(Vec::from_iter(room.own_tips()?.into_iter().filter(|tip| !owed.contains(tip))));
+    for event in owed {
+        if event != cause {
+            link::owe_pdu(room.txn, server, room.id, event);
         }
     }
     Ok(())

@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use crate::{
-    db::{Position, Reader},
+    db::{Position, Reader, Seq},
     error::{Error, Result},
     imported::SynapseToken,
 };
@@ -42,5 +42,25 @@ impl FromStr for SyncToken {
         }
         let position = token.strip_prefix('s').and_then(|rest| rest.split('_').next()?.parse().ok());
         position.map(|position| Self(Position(position))).ok_or_else(|| Error::invalid_param("Unknown token."))
+    }
+}
+
+/// A row of a log, for a list that can end inside a batch.
+#[derive(Clone, Copy)]
+pub struct RowToken(pub Seq);
+
+impl fmt::Display for RowToken {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "r{}.{}", self.0.position.0, self.0.index)
+    }
+}
+
+impl FromStr for RowToken {
+    type Err = Error;
+
+    fn from_str(token: &str) -> Result<Self> {
+        let parts = token.strip_prefix('r').and_then(|rest| rest.split_once('.'));
+        let row = parts.and_then(|(position, index)| position.parse().ok().map(Position).zip(index.parse().ok()));
+        row.map(|(position, index)| Self(Seq { position, index })).ok_or_else(|| Error::invalid_param("Unknown token."))
     }
 }

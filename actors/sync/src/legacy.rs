@@ -73,8 +73,14 @@ fn stream(
     for (room, standing, view) in sources {
         let mut told = false;
         if let Some(view) = view {
-            let page =
-                view.page(Some(&start), Some(&stop), Direction::Forward, usize::MAX, &RoomEventFilter::default())?;
+            let page = view.page(
+                Some(&start),
+                Some(&stop),
+                Direction::Forward,
+                usize::MAX,
+                &RoomEventFilter::default(),
+                &Default::default(),
+            )?;
             told = standing.as_ref().map_or(Ok(true), |standing| view.ends_with(&standing.value))?;
             chunk.extend(page.events.into_iter().map(|event| event.cast_unchecked()));
         }
@@ -82,7 +88,8 @@ fn stream(
             && !told
             && (from < at && at <= end)
             && !ignores(reader, &viewer.user, &value.sender)?
-            && !(value.membership == Membership::Invite && account_data::blocks_invites(reader, &viewer.user)?)
+            && !(value.membership == Membership::Invite
+                && account_data::InviteFilter::of(reader, &viewer.user)?.hides(&value.sender))
         {
             chunk.push(show(&own_event(hs, reader, viewer, &room, &value)?)?);
         }
@@ -141,11 +148,17 @@ fn room_info(
         invite: invite.map(|standing| own_event(hs, reader, viewer, room, standing)).transpose()?,
         messages: None,
         state: Vec::new(),
-        account_data: account_data::changed(reader, &viewer.user, Some(room), None)?,
+        account_data: account_data::changed(reader, &viewer.user, Some(room), None, true)?,
     };
     if let Some(view) = RoomView::at(hs, reader.clone(), viewer, room, standing)? {
-        let page =
-            view.page(None, None, Direction::Backward, limit.unwrap_or(DEFAULT_LIMIT), &RoomEventFilter::default())?;
+        let page = view.page(
+            None,
+            None,
+            Direction::Backward,
+            limit.unwrap_or(DEFAULT_LIMIT),
+            &RoomEventFilter::default(),
+            &Default::default(),
+        )?;
         info.messages = Some(EventsResponse {
             start: page.end.unwrap_or(page.start).to_string(),
             end: SyncToken(reader.position).to_string(),
@@ -178,7 +191,7 @@ pub fn initial_sync(hs: &RoomLayer, viewer: &Viewer, request: &InitialRequest) -
             Membership::Join => true,
             Membership::Invite => {
                 !ignores(&reader, &viewer.user, &standing.sender)?
-                    && !account_data::blocks_invites(&reader, &viewer.user)?
+                    && !account_data::InviteFilter::of(&reader, &viewer.user)?.hides(&standing.sender)
             }
             Membership::Knock => false,
             Membership::Leave | Membership::Ban => request.archived && !standing.forgotten,
@@ -197,6 +210,6 @@ pub fn initial_sync(hs: &RoomLayer, viewer: &Viewer, request: &InitialRequest) -
         end: SyncToken(reader.position).to_string(),
         rooms,
         presence: presence.collect::<Result<_>>()?,
-        account_data: account_data::changed(&reader, &viewer.user, None, None)?,
+        account_data: account_data::changed(&reader, &viewer.user, None, None, true)?,
     })
 }

@@ -8,6 +8,8 @@ pub mod push;
 mod receipts;
 pub mod search;
 pub mod sliding;
+mod sticky;
+pub mod threads;
 mod tracker;
 
 use std::sync::{

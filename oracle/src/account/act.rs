@@ -18,6 +18,9 @@ fn room_of(probe: &Probe) -> Option<u8> {
         | Probe::Invite { room, .. }
         | Probe::Leave { room, .. }
         | Probe::Say { room, .. }
+        | Probe::Reply { room, .. }
+        | Probe::Subscribe { room, .. }
+        | Probe::Stick { room, .. }
         | Probe::Redact { room, .. }
         | Probe::Read { room, .. }
         | Probe::Type { room, .. }
@@ -33,7 +36,7 @@ fn room_of(probe: &Probe) -> Option<u8> {
         | Probe::Outage { room, .. }
         | Probe::Bridge { room, .. }
         | Probe::SetRule { test: Test::Room, room, .. } => Some(room),
-        Probe::SetData { room, .. } => room,
+        Probe::SetData { room, .. } | Probe::DeleteData { room, .. } => room,
         _ => None,
     }
 }
@@ -68,6 +71,8 @@ impl Model {
             Probe::FindPeople { user, term } => self.find_people(user, term),
             Probe::SetPresence { user, device, status, by_sync } => self.set_presence(user, device, status, by_sync),
             Probe::SetData { user, owner, room, what } => self.set_data(user, owner, room, what),
+            Probe::DeleteData { user, room, what, by_put } => self.delete_data(user, room, what, by_put),
+            Probe::FilterInvites { user, list, target } => self.filter_invites(user, list, target),
             Probe::Tag { user, room, favourite, on } => self.tag(user, room, favourite, on),
             Probe::Ignore { user, target, on } => self.ignore(user, target, on),
             Probe::MarkDirect { user, room } => self.mark_direct(user, room),
@@ -83,6 +88,7 @@ impl Model {
             Probe::CrossSign { user, keys, proof } => self.cross_sign(user, keys, proof),
             Probe::Sign { user, target, device, forged } => self.sign(user, target, device, forged),
             Probe::ToDevice { user, target } => self.send_to_device(user, target),
+            Probe::Dehydrate { user, keep } => self.dehydrate(user, keep),
             Probe::Create { user, room, version, public, space, alias } => {
                 self.create(user, room, version, (public, space), alias)
             }
@@ -90,6 +96,9 @@ impl Model {
             Probe::Invite { user, room, target } => self.invite(user, room, target),
             Probe::Leave { user, room } => self.leave(user, room),
             Probe::Say { user, room, text, about } => self.say(user, room, text, about),
+            Probe::Reply { user, room, text, about, fresh } => self.reply(user, room, (text, about), fresh),
+            Probe::Subscribe { user, room, how } => self.subscribe(user, room, how),
+            Probe::Stick { user, room, seconds } => self.stick(user, room, seconds),
             Probe::Redact { user, room } => self.redact(user, room),
             Probe::Read { user, room, private } => self.read(user, room, private),
             Probe::Type { user, room } => self.type_briefly(user, room),

@@ -102,8 +102,10 @@ impl Model {
 
     fn close(&mut self, user: Who, erase: bool) {
         self.remove_devices(user, |_| true);
+        self.forget_threads(user, None);
         let account = &mut self[user];
         (account.closed, account.erased) = (true, account.erased || erase);
+        account.was_ever_erased |= erase;
         account.backups.iter_mut().for_each(|backup| backup.deleted = true);
         if erase {
             account.profile.clear();

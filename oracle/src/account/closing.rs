@@ -63,6 +63,8 @@ impl Model {
         (room.published[0], room.blocked, room.purged) = (false, room.blocked || block, purge);
         if purge {
             self.drop_delayed(|delayed| delayed.room == number && delayed.sender.server() == 0);
+            Who::ALL.iter().filter(|user| user.server() == 0).for_each(|user| self.forget_threads(*user, Some(number)));
+            self.room(number).sticky.values_mut().for_each(|was_purged| *was_purged = true);
         }
         self.touch(Subject::Directory(0));
         self.steps.push(Step::Mark(if purge { "room_purged" } else { "room_emptied" }));
@@ -71,7 +73,10 @@ impl Model {
     /// Whether nothing but the room's own rules stands between `target` and the room.
     fn is_free_to_enter(&self, target: Who, room: &Room) -> bool {
         let account = &self[target];
-        let is_restricted = account.closed || account.suspended || target == Who::Guest || self.blocks_invites(target);
+        let is_restricted = account.closed
+            || account.suspended
+            || target == Who::Guest
+            || Who::ALL.iter().any(|inviter| self.refuses_invite(target, *inviter));
         target.server() == 0 && room.is_on(0) && !room.blocked && !is_restricted
     }
 
@@ -120,6 +125,7 @@ impl Model {
         let room = &self.rooms[&number];
         let last = room.log.iter().rposition(|it| it.sender == target && (it.state_key.is_none() || it.kind == MEMBER));
         let last = last.filter(|at| room.log[*at].id.is_some() && !room.log[*at].redacted && room.is_known_to_all(*at));
+        let last = last.filter(|at| room.thread_of(*at).is_none());
         let Some(at) = last.filter(|_| target.server() == 0 && room.lets_speak(target) && !self[target].shadowed)
         else {
             return;

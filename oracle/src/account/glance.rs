@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     Model, Who,
+    data::DEVICE_SETTINGS,
     pattern::{by, exactly, including, not, owed_if, same},
     people::Open,
     probe::{Glance, Text},
@@ -47,12 +48,12 @@ impl Model {
             self.ask("filter", ask.needs(reader == user, FORBIDDEN).gives(same(&filter)));
         }
         let mut data = self.data_events(user, None, |kind| match how {
-            Glance::Types => !matches!(kind, "y.other" | "m.push_rules"),
+            Glance::Types => kind.starts_with(['x', 'm']) && kind != "m.push_rules",
             Glance::NotRooms => kind == "y.other",
             _ => true,
         });
         for event in data.iter_mut().filter(|_| how == Glance::Fields) {
-            let is_deep = event["type"] == "x.note" || event["type"] == "y.other";
+            let is_deep = ["x.note", "y.other", DEVICE_SETTINGS].iter().any(|kind| event["type"] == *kind);
             event["content"] = same(&if is_deep { json!({"deep": {"k": "v"}}) } else { json!({}) });
         }
         let shown = self.rooms_where(|it| it.has(user)).into_iter().filter(|other| match how {

@@ -79,11 +79,26 @@ impl Key {
     }
 }
 
+fn identity(seed: usize, user: Who, device: u8) -> Key {
+    let key =
+        Key::new(seed, Some(device), json!({"user_id": user.id(), "device_id": device_id(device), "algorithms": []}));
+    key.clone().signed(user, &key)
+}
+
 fn one_time_key(serial: usize) -> (String, Value) {
     (format!("{ALGORITHM}:k{serial}"), json!({"key": format!("key{serial}"), "signatures": {}}))
 }
 
 impl DeviceKeys {
+    /// A new device's keys, made from three serials, and the body that uploads them.
+    pub fn whole(user: Who, device: u8, [seed, once, fallback]: [usize; 3]) -> (Self, Value) {
+        let identity = identity(seed, user, device);
+        let [one_time_keys, fallback_keys] = [once, fallback].map(|serial| Map::from_iter([one_time_key(serial)]));
+        let body =
+            json!({"device_keys": identity.json, "one_time_keys": one_time_keys, "fallback_keys": fallback_keys});
+        (Self { identity: Some(identity), one_time: [once].into(), fallback: Some((fallback, false)) }, body)
+    }
+
     pub fn counts(&self) -> Value {
         json!({ALGORITHM: self.one_time.len()})
     }
@@ -115,14 +130,7 @@ impl Model {
         }
         let (seed, fallback) = (self.serial(), fallback.then(|| self.serial()));
         let is_new = self.device_keys(user, device).is_none_or(|keys| keys.identity.is_none());
-        let identity = is_new.then(|| {
-            let key = Key::new(
-                seed,
-                Some(device),
-                json!({"user_id": user.id(), "device_id": device_id(device), "algorithms": []}),
-            );
-            key.clone().signed(user, &key)
-        });
+        let identity = is_new.then(|| identity(seed, user, device));
         let mut body = json!({"fallback_keys": Map::from_iter(fallback.map(one_time_key))});
         identity.iter().for_each(|key| body["device_keys"] = key.json.clone());
         if !self.ask("key_upload", self.on(user, device, Open::Both, "POST /keys/upload").with(body)) {
@@ -240,9 +248,16 @@ impl Model {
     pub(super) fn send_to_device(&mut self, user: Who, target: Who) {
         let content = json!({"n": self.serial()});
         let ask = self.by(user, Open::Both, format!("PUT /sendToDevice/x.ping/{}", self.serial));
-        let ask = ask.with(json!({"messages": {target.id(): {device_id(0): content}}}));
+        let devices = self[target].dehydrated.iter().map(|it| it.device).chain([0]);
+        let messages = Map::from_iter(devices.map(|device| (device_id(device), content.clone())));
+        let ask = ask.with(json!({"messages": {target.id(): messages}}));
         if target != Who::Guest && self[target].devices.contains_key(&0) && self.ask("to_device", ask) {
-            self[target].client.inbox.push(json!({"type": "x.ping", "sender": user.id(), "content": content}));
+            let message = json!({"type": "x.ping", "sender": user.id(), "content": content});
+            if let Some(dehydrated) = &mut self[target].dehydrated {
+                dehydrated.inbox.push(message.clone());
+                self.touch(Subject::Dehydrated(target));
+            }
+            self[target].client.inbox.push(message);
             self.stale.insert(Subject::Sync(target));
         }
     }

@@ -61,6 +61,8 @@ impl Model {
             .needs(!room.blocked || user.server() == 1 && room.is_on(1), FORBIDDEN)
             .needs(user != Who::Guest || room.guests && room.is_on(0), NO_GUESTS);
         if self.ask("join", ask.gives(json!({"room_id": room_id(number)}))) {
+            // A server that comes in is sent the sticky events, and fetches what came before those.
+            self.bridge.loose |= !self.rooms[&number].is_on(user.server()) && !self.rooms[&number].sticky.is_empty();
             self.move_member(number, user, user, Membership::Join);
             self.inherit(user, number);
         }
@@ -72,7 +74,7 @@ impl Model {
             .in_room(user, Open::Neither, "POST", number, "invite", room.lets_speak(user) && !room.has(target))
             .with(json!({"user_id": target.id()}))
             .needs(!room.blocked || user.server() == 1 && target.server() == 1, FORBIDDEN)
-            .needs(!self.blocks_invites(target), (403, "M_INVITE_BLOCKED"));
+            .needs(!self.refuses_invite(target, user), (403, "M_INVITE_BLOCKED"));
         let open = room.state_of(target) == Membership::Invite || self[target].closed;
         if !open && (ask.is_allowed() || !self[user].shadowed) && self.ask("invite", ask) {
             if !self[user].shadowed {

@@ -10,6 +10,7 @@ mod backup;
 mod bridge;
 mod closing;
 mod data;
+mod dehydrated;
 mod delayed;
 mod glance;
 mod keys;
@@ -29,8 +30,10 @@ mod rules;
 mod sessions;
 mod spaces;
 mod step;
+mod sticky;
 mod sync;
 mod talk;
+mod threads;
 mod time;
 
 use std::{
@@ -69,6 +72,8 @@ enum Subject {
     Rules(Who),
     Pushers(Who),
     Delayed(Who),
+    Dehydrated(Who),
+    Threads(Who),
     Room(u8),
     Alias(Alias),
     Directory(usize),
@@ -208,6 +213,8 @@ impl Model {
             Subject::Rules(user) => self.look_at_rules(user),
             Subject::Pushers(user) => self.look_at_pushers(user),
             Subject::Delayed(user) => self.look_at_delayed(user),
+            Subject::Dehydrated(user) => self.look_at_dehydrated(user),
+            Subject::Threads(user) => self.look_at_threads(user),
             Subject::Room(room) => self.look_at_room(room),
             Subject::Alias(alias) => self.look_at_alias(alias),
             Subject::Directory(server) => self.list_rooms([Who::Root, Who::Carol][server], server, None, false),

@@ -9,12 +9,14 @@ use super::{
     Model,
     backup::Backup,
     bridge::SERVICE_TOKEN,
+    dehydrated::Dehydrated,
     keys::{DeviceKeys, Signing},
     presence::Presence,
     push::Pusher,
     rules::Rules,
     step::{Ask, FORBIDDEN, NO_GUESTS, SUSPENDED, Step, UNKNOWN_TOKEN},
     sync::Client,
+    threads::Threads,
 };
 
 /// Carol and Derek are on the second server, and all others on the first.
@@ -93,6 +95,7 @@ pub struct Account {
     pub(super) shadowed: bool,
     pub(super) closed: bool,
     pub(super) erased: bool,
+    pub(super) was_ever_erased: bool,
     pub(super) profile: Map<String, Value>,
     pub(super) data: BTreeMap<(Option<u8>, &'static str), Value>,
     pub(super) rules: Rules,
@@ -100,6 +103,8 @@ pub struct Account {
     /// Every backup that was ever made.
     pub(super) backups: Vec<Backup>,
     pub(super) signing: Signing,
+    pub(super) dehydrated: Option<Dehydrated>,
+    pub(super) threads: Threads,
     pub(super) presence: Presence,
     pub(super) client: Client,
     pub(super) notices: Option<u8>,

@@ -27,18 +27,21 @@ choices! {
     AccountEdit { Deactivate, Erase, Reactivate, Password, Rename, DropDevice, LogInAs }
     Field { Name, Avatar, Custom, BadKey, BadType }
     Status { Offline, Unavailable, Online }
-    Datum { Note, Other, Managed, NoObject }
+    Datum { Note, Other, DeviceSettings, Managed, NoObject }
+    InviteList { AllowedUsers, IgnoredUsers, BlockedUsers, AllowedServers, IgnoredServers, BlockedServers }
+    /// An automatic subscription names the thread's first reply, or its last.
+    Subscribing { Manual, ByFirst, ByLast, End }
     Glance { Types, NotRooms, Fields, BadFilter, Legacy, Sliding }
     Scope { Session, Room, All }
     BackupEdit { Create, Update, ChangeAlgorithm, Delete }
     SigningKeys { All, SelfSigning, Unsigned, Anothers }
-    Text { Lunch, Tea, NearMiss, Nickname, UserName, Mention, RoomInBody, RoomMention, Notice, Flagged, Encrypted }
+    Text { Lunch, Tea, NearMiss, Nickname, UserName, Mention, RoomInBody, RoomMention, Notice, Flagged, Encrypted, Poll, Vote }
     Setting { Topic, Public, Private, Guests, NoGuests }
     Alias { Lobby, Hall, Yard, Bridged }
     /// What a rule of the user's own looks for.
     Test { Body, Property, Contains, Msgtype, Unknown, Word, Room, Sender, Crowd, Anything }
     Place { Anywhere, BeforeLast, AfterLast, AfterUnknown }
-    DefaultRule { Master, SuppressNotices, InviteForMe, IsUserMention, ContainsUserName, RoomOneToOne, Message }
+    DefaultRule { Master, SuppressNotices, InviteForMe, IsUserMention, ContainsUserName, RoomOneToOne, Message, UnsubscribedThread, PollStart }
     Actions { Silent, Notify, Sound, Highlight, Loud }
     /// What a pusher asks for, and what its gateway does with a notification.
     Gateway { Takes, TakesIds, Refuses, RejectsKey, BadUrl }
@@ -92,10 +95,13 @@ pub enum Probe {
     FindPeople { user: Who, term: u8 },
     SetPresence { user: Who, device: u8, status: Status, by_sync: bool },
     SetData { user: Who, owner: Who, room: Option<u8>, what: Datum },
+    DeleteData { user: Who, room: Option<u8>, what: Datum, by_put: bool },
     Tag { user: Who, room: u8, favourite: bool, on: bool },
     Ignore { user: Who, target: Who, on: bool },
     MarkDirect { user: Who, room: u8 },
     BlockInvites { user: Who, on: bool },
+    /// Adds `target`, or their server, to a list. With no `list`, all are emptied.
+    FilterInvites { user: Who, list: Option<InviteList>, target: Who },
     Glance { user: Who, room: u8, how: Glance },
 
     /// `back` counts backups from the newest that was ever made.
@@ -108,12 +114,18 @@ pub enum Probe {
     CrossSign { user: Who, keys: SigningKeys, proof: Proof },
     Sign { user: Who, target: Who, device: u8, forged: bool },
     ToDevice { user: Who, target: Who },
+    /// Replaces the user's dehydrated device, or without `keep` deletes it.
+    Dehydrate { user: Who, keep: bool },
 
     Create { user: Who, room: u8, version: u8, public: bool, space: bool, alias: Option<Alias> },
     Join { user: Who, room: u8 },
     Invite { user: Who, room: u8, target: Who },
     Leave { user: Who, room: u8 },
     Say { user: Who, room: u8, text: Text, about: Who },
+    /// Replies in the room's latest thread, or with `fresh` to its latest message.
+    Reply { user: Who, room: u8, text: Text, about: Who, fresh: bool },
+    Subscribe { user: Who, room: u8, how: Subscribing },
+    Stick { user: Who, room: u8, seconds: u16 },
     Redact { user: Who, room: u8 },
     Read { user: Who, room: u8, private: bool },
     Type { user: Who, room: u8 },

@@ -41,23 +41,27 @@ impl Model {
     fn verdicts(&self, user: Who, number: u8, at: usize, from: usize) -> BTreeSet<Actions> {
         let (log, rules) = (&self.rooms[&number].log, &self[user].rules);
         let event = &log[at];
-        let is_hidden = event.kind == MEMBER && self.blocks_invites(user) || self.ignores(user, event.sender);
+        let is_hidden =
+            event.kind == MEMBER && self.hides_invite(user, event.sender) || self.ignores(user, event.sender);
         if event.sender == user || event.redacted || is_hidden {
             return [Actions::Silent].into();
         }
         let contexts = log[from..].iter().map(|it| (it.joined.len(), it.joined.get(&user).and_then(Option::as_deref)));
-        let cases = BTreeSet::from_iter(contexts).into_iter();
-        cases.map(|(members, name)| rules.apply(&Case { user, room: number, event, members, name })).collect()
+        let (cases, subscribed) = (BTreeSet::from_iter(contexts).into_iter(), self.is_subscribed(user, number, at));
+        cases
+            .map(|(members, name)| rules.apply(&Case { user, room: number, event, members, name, subscribed }))
+            .collect()
     }
 
     /// The places of the events that may notify a member who is joined or invited.
-    fn candidates(&self, user: Who, room: u8, unread: bool) -> std::ops::Range<usize> {
+    fn candidates(&self, user: Who, room: u8, unread: bool) -> std::vec::IntoIter<usize> {
         let room = &self.rooms[&room];
-        match room.members.get(&user) {
-            Some(it) if it.state == Membership::Join => (if unread { it.read } else { it.since })..room.log.len(),
+        let all = match room.members.get(&user) {
+            Some(it) if it.state == Membership::Join => it.since..room.log.len(),
             Some(it) if it.state == Membership::Invite => it.since..it.since + 1,
             _ => 0..0,
-        }
+        };
+        Vec::from_iter(all.filter(|at| !(unread && room.has_read(user, *at)))).into_iter()
     }
 
     /// How many notifications and highlights are unread, if there is only one right answer.
@@ -191,7 +195,7 @@ impl Model {
                 if let Some(actions) =
                     verdicts.first().filter(|it| **it != Actions::Silent && (!highlights || it.highlights()))
                 {
-                    let (event, read) = (room.log[at].pattern(), at < room.members[&user].read);
+                    let (event, read) = (room.log[at].pattern(), room.has_read(user, at));
                     let actions = if verdicts.len() == 1 { actions.json() } else { all([]) };
                     listed.push(json!({"room_id": room_id(number), "event": event, "read": read, "actions": actions}));
                 }

@@ -37,8 +37,9 @@ pub(super) struct Member {
     pub state: Membership,
     /// The place in the log of the event that began this state.
     pub since: usize,
-    /// All before this place is read.
+    /// All before this place is read, but for replies in threads. Those are read before `receipt`.
     pub read: usize,
+    pub receipt: usize,
     /// The content of their membership event.
     pub content: Value,
 }
@@ -85,6 +86,8 @@ pub(super) struct Room {
     pub predecessor: Option<u8>,
     pub members: BTreeMap<Who, Member>,
     pub log: Vec<Event>,
+    /// The places of the events that are sticky, and whether the first server has purged the room since each.
+    pub sticky: BTreeMap<usize, bool>,
     /// How much of the log has been offered to pushers.
     pub pushed: usize,
     /// Whether each server's directory has it.
@@ -97,7 +100,7 @@ pub(super) struct Room {
 impl Room {
     pub fn new(creator: Who, version: u8, name: &str) -> Self {
         let (topic, canonical, public, guests, space, children, muted, predecessor) = Default::default();
-        let (members, log, pushed, published, blocked, purged) = Default::default();
+        let (members, log, sticky, pushed, published, blocked, purged) = Default::default();
         let (name, mighty) = (name.to_owned(), [creator].into());
         Self {
             creator,
@@ -114,6 +117,7 @@ impl Room {
             predecessor,
             members,
             log,
+            sticky,
             pushed,
             published,
             blocked,
@@ -207,7 +211,9 @@ impl Model {
         }
         self.append(room, sender, (kind, None), content, id);
         let room = self.room(room);
-        room.members.entry(sender).and_modify(|member| member.read = room.log.len());
+        if room.thread_of(room.log.len() - 1).is_none() {
+            room.members.entry(sender).and_modify(|member| member.read = room.log.len());
+        }
         true
     }
 
@@ -232,7 +238,10 @@ impl Model {
         let at = room.log.len() - 1;
         match room.members.get_mut(&target).filter(|member| member.state == state) {
             Some(member) => member.content = content.clone(),
-            None => drop(room.members.insert(target, Member { state, since: at, read: at, content: content.clone() })),
+            None => drop(
+                room.members
+                    .insert(target, Member { state, since: at, read: at, receipt: at, content: content.clone() }),
+            ),
         }
         room.log[at].joined.remove(&target);
         if state == Membership::Join {

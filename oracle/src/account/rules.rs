@@ -16,10 +16,10 @@ use super::{
 };
 
 pub(super) const PUSH_RULES: &str = "m.push_rules";
-const KINDS: [&str; 5] = ["override", "content", "room", "sender", "underride"];
+const KINDS: [&str; 6] = ["override", "content", "postcontent", "room", "sender", "underride"];
 
 /// In order of priority. A user's own rules of a kind come before these, but after `master`.
-const DEFAULTS: [(&str, &str, Actions); 18] = [
+const DEFAULTS: [(&str, &str, Actions); 25] = [
     ("override", "master", Silent),
     ("override", "suppress_notices", Silent),
     ("override", "invite_for_me", Sound),
@@ -32,13 +32,28 @@ const DEFAULTS: [(&str, &str, Actions); 18] = [
     ("override", "reaction", Silent),
     ("override", "room.server_acl", Silent),
     ("override", "suppress_edits", Silent),
+    ("override", "poll_response", Silent),
     ("content", "contains_user_name", Loud),
+    ("postcontent", "unsubscribed_thread", Silent),
+    ("postcontent", "subscribed_thread", Sound),
     ("underride", "call", Sound),
     ("underride", "encrypted_room_one_to_one", Sound),
     ("underride", "room_one_to_one", Sound),
     ("underride", "message", Notify),
     ("underride", "encrypted", Notify),
+    ("underride", "poll_start_one_to_one", Sound),
+    ("underride", "poll_start", Notify),
+    ("underride", "poll_end_one_to_one", Sound),
+    ("underride", "poll_end", Notify),
 ];
+
+fn full_id(id: &str) -> String {
+    match id {
+        _ if id.starts_with("poll") => format!(".org.matrix.msc3930.rule.{id}"),
+        _ if id.ends_with("thread") => format!(".io.element.msc4306.rule.{id}"),
+        _ => format!(".m.rule.{id}"),
+    }
+}
 
 impl Actions {
     pub(super) fn sounds(self) -> bool {
@@ -136,10 +151,12 @@ pub(super) struct Case<'a> {
     pub event: &'a Event,
     pub members: usize,
     pub name: Option<&'a str>,
+    /// `None` if the rules for threads do not apply.
+    pub subscribed: Option<bool>,
 }
 
 impl Rule {
-    fn matches(self, Case { user, room, event, members, name }: &Case<'_>) -> bool {
+    fn matches(self, Case { user, room, event, members, name, subscribed }: &Case<'_>) -> bool {
         let (content, kind) = (&event.content, event.kind);
         let words = || content["body"].as_str().unwrap_or_default().split([' ', '?']);
         let says = |word: &str| content["m.mentions"].is_null() && words().any(|said| said.eq_ignore_ascii_case(word));
@@ -171,6 +188,11 @@ impl Rule {
                 "room_one_to_one" => kind == "m.room.message" && *members == 2,
                 "message" => kind == "m.room.message",
                 "encrypted" => kind == "m.room.encrypted",
+                "unsubscribed_thread" => *subscribed == Some(false),
+                "subscribed_thread" => *subscribed == Some(true),
+                "poll_response" => kind.ends_with("poll.response"),
+                "poll_start_one_to_one" => kind.ends_with("poll.start") && *members == 2,
+                "poll_start" => kind.ends_with("poll.start"),
                 _ => false,
             },
         }
@@ -200,7 +222,7 @@ impl Rules {
         let shown = |(rule, on, actions): (Rule, bool, Actions)| {
             let (mut shown, id) = match rule {
                 Rule::Own(own) => (own.written(), own.id()),
-                Rule::Default(id) => (json!({"default": true}), format!(".m.rule.{id}")),
+                Rule::Default(id) => (json!({"default": true}), full_id(id)),
             };
             (shown["rule_id"], shown["enabled"], shown["actions"]) = (id.into(), on.into(), actions.json());
             shown
@@ -250,7 +272,7 @@ impl Model {
             Some(actions) => ("actions", actions.written()),
             None => ("enabled", json!(!on)),
         };
-        let line = |method| format!("{method} /pushrules/global/{kind}/.m.rule.{id}/{field}");
+        let line = |method| format!("{method} /pushrules/global/{kind}/{}/{field}", full_id(id));
         if self.ask("push_rules", self.by(user, Open::Suspended, line("PUT")).with(json!({field: value}))) {
             self.ask("push_rules", self.by(user, Open::Suspended, line("GET")).gives(json!({field: value})));
             let rules = &mut self[user].rules;

@@ -146,6 +146,10 @@ impl Model {
             if device.keys.identity.is_some() {
                 self.keys_changed(user);
             }
+            if self[user].dehydrated.take_if(|it| it.device == number).is_some() {
+                self.touch(Subject::Dehydrated(user));
+            }
+            self.forget_settings_of(user, number);
             if number == 0 {
                 self[user].client = Default::default();
             }
@@ -225,7 +229,9 @@ impl Model {
         if user == Who::Guest {
             return;
         }
-        for device in Vec::from_iter(self[user].devices.keys().copied().filter(|device| *device != 0)) {
+        let has_token = |device: &u8| self[user].dehydrated.as_ref().is_none_or(|it| it.device != *device);
+        for device in Vec::from_iter(self[user].devices.keys().copied().filter(|device| *device != 0).filter(has_token))
+        {
             let own = json!({"user_id": user.id(), "device_id": device_id(device)});
             self.ask("token", self.on(user, device, Open::Both, whoami).gives(own));
         }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     Model, Who,
+    data::exists,
     pattern::{between, by, exactly, owed_if, same},
     people::Open,
     room::{Membership, TALK, room_id},
@@ -38,8 +39,21 @@ pub(super) struct Client {
 }
 
 impl Model {
-    /// The global data or a room's, as events. `only` names the types to show.
+    /// The global data or a room's, as a first sync has it. `only` names the types to show.
     pub(super) fn data_events(&self, user: Who, room: Option<u8>, only: impl Fn(&'static str) -> bool) -> Vec<Value> {
+        self.data_news(user, room, |kind| only(kind) && self[user].data.get(&(room, kind)).is_none_or(exists))
+    }
+
+    /// What the user's own client is sent. After its first sync, that includes what was deleted.
+    fn data_for_client(&self, user: Who, room: Option<u8>, only: impl Fn(&'static str) -> bool) -> Vec<Value> {
+        if self[user].client.token.is_some() {
+            self.data_news(user, room, only)
+        } else {
+            self.data_events(user, room, only)
+        }
+    }
+
+    fn data_news(&self, user: Who, room: Option<u8>, only: impl Fn(&'static str) -> bool) -> Vec<Value> {
         let stored = self[user].data.iter().filter(|((of, kind), _)| *of == room && only(kind));
         let mut events =
             Vec::from_iter(stored.map(|((_, kind), content)| json!({"type": kind, "content": same(content)})));
@@ -52,15 +66,20 @@ impl Model {
     pub(super) fn is_shown_invite(&self, user: Who, room: u8) -> bool {
         let room = &self.rooms[&room];
         let inviter = || room.log[room.members[&user].since].sender;
-        room.state_of(user) == Membership::Invite && !self.ignores(user, inviter()) && !self.blocks_invites(user)
+        room.state_of(user) == Membership::Invite
+            && !self.ignores(user, inviter())
+            && !self.hides_invite(user, inviter())
     }
 
     /// `told` is there if the client has had the room since the user last joined.
     fn joined_room(&self, user: Who, number: u8, told: Option<Told>, unread: Option<(usize, usize)>) -> Value {
         let is_new = |kind| told.is_none() || self[user].client.data.contains(&(Some(number), kind));
-        let data = self.data_events(user, Some(number), is_new);
-        let mut owed = told.is_none() || !data.is_empty();
-        let mut room = json!({"account_data": {"events": by("/type", data)}});
+        let data = self.data_for_client(user, Some(number), is_new);
+        let (sticky, maybe_sticky) = self.sticky_for(user, number, told.map_or(0, |told| told.end));
+        let mut owed = told.is_none() || !data.is_empty() || !sticky.is_empty();
+        let mut room = json!({
+            "account_data": {"events": by("/type", data)}, "msc4354_sticky": {"events": between(sticky, maybe_sticky)},
+        });
         if let Some(told) = told {
             let events = self.rooms[&number].log[told.end..].iter().filter(|event| {
                 TALK.contains(&event.kind) && (event.state_key.is_some() || !self.ignores(user, event.sender))
@@ -104,7 +123,7 @@ impl Model {
                 _ => {}
             }
         }
-        let data = self.data_events(user, None, |kind| is_first || client.data.contains(&(None, kind)));
+        let data = self.data_for_client(user, None, |kind| is_first || client.data.contains(&(None, kind)));
         let is_near = |other: &Who| *other == user || self.share_a_room(user, *other);
         let presence = |others: Vec<Who>| {
             let shown = others.into_iter().filter(|other| is_near(other) && !self.ignores(user, *other));

@@ -13,7 +13,8 @@ use super::{
 pub(super) const NICKNAMES: [&str; 2] = ["Maple", "Willow"];
 pub(super) const TOPIC: &str = "m.room.topic";
 
-fn content(text: Text, about: Who, serial: usize) -> Value {
+/// An event's type and content.
+pub(super) fn content(text: Text, about: Who, serial: usize) -> (&'static str, Value) {
     let words = match text {
         Text::Lunch => "Lunch?",
         Text::Tea => "some tea",
@@ -22,7 +23,14 @@ fn content(text: Text, about: Who, serial: usize) -> Value {
         Text::UserName | Text::Mention => about.name(),
         Text::RoomInBody | Text::RoomMention => "@room",
         Text::Notice | Text::Flagged => "news",
-        Text::Encrypted => return json!({"algorithm": "m.megolm.v1.aes-sha2", "ciphertext": serial.to_string()}),
+        Text::Encrypted => {
+            return (
+                "m.room.encrypted",
+                json!({"algorithm": "m.megolm.v1.aes-sha2", "ciphertext": serial.to_string()}),
+            );
+        }
+        Text::Poll => return ("org.matrix.msc3381.poll.start", json!({"n": serial})),
+        Text::Vote => return ("org.matrix.msc3381.poll.response", json!({"n": serial})),
     };
     let mut content = json!({"msgtype": "m.text", "body": format!("{words} {serial}")});
     match text {
@@ -34,19 +42,22 @@ fn content(text: Text, about: Who, serial: usize) -> Value {
         Text::Flagged => content["labels"] = json!(["low", 7]),
         _ => {}
     }
-    content
+    ("m.room.message", content)
 }
 
 impl Model {
     pub(super) fn say(&mut self, user: Who, room: u8, text: Text, about: Who) {
-        let kind = if text == Text::Encrypted { "m.room.encrypted" } else { "m.room.message" };
-        let content = content(text, about, self.serial());
+        let (kind, content) = content(text, about, self.serial());
         self.say_this(user, room, kind, content);
     }
 
     pub(super) fn say_this(&mut self, user: Who, room: u8, kind: &'static str, content: Value) {
+        self.say_with(user, room, (kind, content), "");
+    }
+
+    pub(super) fn say_with(&mut self, user: Who, room: u8, (kind, content): (&'static str, Value), query: &str) {
         let (id, allows) = (self.name("event"), self.rooms[&room].lets_speak(user));
-        let ask = self.sending(user, room, &format!("send/{kind}/{}", self.serial), allows);
+        let ask = self.sending(user, room, &format!("send/{kind}/{}{query}", self.serial), allows);
         let ask = ask.with(content.clone()).gives(json!({"event_id": id}));
         if (allows || !self[user].shadowed) && self.ask("send", ask) && !self.send(room, user, kind, content, Some(id))
         {
@@ -58,7 +69,9 @@ impl Model {
     /// Redacts the user's own latest message, which they may even while they are suspended.
     pub(super) fn redact(&mut self, user: Who, number: u8) {
         let (serial, room) = (self.serial(), &self.rooms[&number]);
-        let Some(at) = room.latest(user, |event| event.sender == user && !event.redacted) else { return };
+        // Once a reply is redacted, it is open which thread it has marked as read.
+        let own = room.latest(user, |event| event.sender == user && !event.redacted);
+        let Some(at) = own.filter(|at| room.thread_of(*at).is_none()) else { return };
         let path = format!("redact/{}/{serial}", room.log[at].id.as_deref().unwrap_or_default());
         let ask = self.in_room(user, Open::Suspended, "PUT", number, &path, true);
         if room.lets_speak(user) && room.is_known_to_all(at) && self.ask("redaction", ask) {
@@ -74,7 +87,7 @@ impl Model {
             (room.log[at].id.clone().unwrap_or_default(), if private { "m.read.private" } else { "m.read" });
         let ask = self.in_room(user, Open::Suspended, "POST", number, "read_markers", true);
         if self.ask("receipt", ask.with(json!({kind: id, "m.fully_read": id}))) {
-            self.room(number).members.entry(user).and_modify(|member| member.read = at + 1);
+            self.room(number).members.entry(user).and_modify(|member| (member.read, member.receipt) = (at + 1, at + 1));
             self.put_data(user, Some(number), "m.fully_read", json!({"event_id": id}));
             if if private { user == Who::Ghost } else { self.bridge_follows(number) } {
                 let content = exactly([(id, json!({kind: {user.id(): {"ts": not(Value::Null)}}}))]);

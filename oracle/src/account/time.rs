@@ -21,6 +21,8 @@ pub(super) enum Timer {
     /// What a device says of its user's presence. With no device, it is left over from before a restart.
     Claim(Who, Option<u8>),
     Delayed(u8),
+    /// A room, and a place in its log.
+    Sticky(u8, usize),
 }
 
 #[derive(Default)]
@@ -71,6 +73,7 @@ impl Model {
                 }
                 Timer::Claim(user, device) => self.end_claim(user, device),
                 Timer::Delayed(delayed) => self.fall_due(delayed),
+                Timer::Sticky(room, at) => self.unstick(room, at),
             }
         }
     }

@@ -26,6 +26,17 @@ use crate::http::{Anyone, Body, Call, Json, Router, json, respond};
 
 const NEWEST_MINOR: u32 = 19;
 const UNSTABLE: &[&str] = &["org.matrix.msc4140", "org.matrix.msc4222", "org.matrix.simplified_msc3575"];
+/// Proposals that have no setting, and that apps look for under these names.
+const PROPOSALS: &[&str] = &[
+    "org.matrix.msc3391",
+    "org.matrix.msc3814",
+    "org.matrix.msc3874",
+    "org.matrix.msc3890",
+    "org.matrix.msc3930",
+    "org.matrix.msc4155",
+    "org.matrix.msc4306",
+    "org.matrix.msc4354",
+];
 
 pub fn routes(router: &mut Router) {
     router.open_to(Callers::GUESTS_AND_SUSPENDED).add(versions);
@@ -54,7 +65,8 @@ async fn versions(
 ) -> Result<get_supported_versions::Response> {
     let stable = (1..=NEWEST_MINOR).map(|minor| format!("v1.{minor}"));
     let mut response = get_supported_versions::Response::new(["r0.6.1".to_owned()].into_iter().chain(stable).collect());
-    response.unstable_features = UNSTABLE.iter().map(|feature| ((*feature).to_owned(), true)).collect();
+    response.unstable_features =
+        UNSTABLE.iter().chain(PROPOSALS).map(|feature| ((*feature).to_owned(), true)).collect();
     if !hs.config.calls.transports().is_empty() {
         response.unstable_features.insert("org.matrix.msc4143".to_owned(), true);
     }
@@ -126,9 +138,16 @@ async fn homeserver(call: Call, _: Anyone) -> Result<Response<Body>> {
         homeserver: HomeserverInfo,
         #[serde(rename = "org.matrix.msc4143.rtc_foci", skip_serializing_if = "Vec::is_empty")]
         transports: Vec<Transport<'a>>,
+        /// Element Web makes a dehydrated device only if it finds this.
+        #[serde(rename = "org.matrix.msc3814")]
+        dehydration: bool,
     }
     let url = call.hs.config.discovery.base_url.as_ref().ok_or_else(|| Error::not_found("No address is published."))?;
-    json(WellKnown { homeserver: HomeserverInfo::new(url.clone()), transports: call.hs.config.calls.transports() })
+    json(WellKnown {
+        homeserver: HomeserverInfo::new(url.clone()),
+        transports: call.hs.config.calls.transports(),
+        dehydration: true,
+    })
 }
 
 async fn support(call: Call, _: Anyone) -> Result<Response<Body>> {

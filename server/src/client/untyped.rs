@@ -9,6 +9,7 @@ use ruma::{
     serde::JsonObject,
 };
 use serde::Deserialize;
+use weft_room::view::filter::RelationFilter;
 use weft_store::Error;
 
 use crate::http::Json;
@@ -68,27 +69,31 @@ impl<R: IncomingRequest> IncomingRequest for AsSent<R> {
     }
 }
 
-/// A request to send an event, and by how many milliseconds to delay it (MSC4140).
-pub(super) struct Delayable<R>(pub R, pub Option<u64>);
-same_endpoint!([R: Metadata] Delayable<R>, R);
+/// For how many milliseconds an event is to be put off (MSC4140), and then to stick (MSC4354).
+#[derive(Deserialize)]
+pub(super) struct Timing {
+    #[serde(rename = "org.matrix.msc4140.delay")]
+    pub delay: Option<u64>,
+    #[serde(rename = "org.matrix.msc4354.sticky_duration_ms")]
+    pub sticky_ms: Option<u64>,
+}
 
-impl<R: IncomingRequest> IncomingRequest for Delayable<R> {
+/// A request to send an event.
+pub(super) struct Timed<R>(pub R, pub Timing);
+same_endpoint!([R: Metadata] Timed<R>, R);
+
+impl<R: IncomingRequest> IncomingRequest for Timed<R> {
     type EndpointError = R::EndpointError;
     type OutgoingResponse = Json;
 
     fn try_from_http_request_inner(request: Request<&[u8]>, args: &[&str]) -> Result<Self, DeserializationError> {
-        #[derive(Deserialize)]
-        struct Query {
-            #[serde(rename = "org.matrix.msc4140.delay")]
-            delay: Option<u64>,
-        }
-        let Query { delay } = serde_html_form::from_str(request.uri().query().unwrap_or_default())?;
-        Ok(Self(R::try_from_http_request_inner(request, args)?, delay))
+        let timing = serde_html_form::from_str(request.uri().query().unwrap_or_default())?;
+        Ok(Self(R::try_from_http_request_inner(request, args)?, timing))
     }
 }
 
 /// A request for `/messages`, which goes backwards if it has no `dir`, as in Synapse.
-pub(super) struct Messages(pub messages::Request);
+pub(super) struct Messages(pub messages::Request, pub RelationFilter);
 same_endpoint!([] Messages, messages::Request);
 
 impl IncomingRequest for Messages {
@@ -96,12 +101,18 @@ impl IncomingRequest for Messages {
     type OutgoingResponse = messages::Response;
 
     fn try_from_http_request_inner(mut request: Request<&[u8]>, args: &[&str]) -> Result<Self, DeserializationError> {
+        #[derive(Deserialize)]
+        struct Query {
+            filter: Option<String>,
+        }
         let query = request.uri().query().unwrap_or_default();
+        let Query { filter } = serde_html_form::from_str(query)?;
+        let relations = filter.map(|filter| serde_json::from_str(&filter)).transpose();
         if !query.split('&').any(|pair| pair.starts_with("dir="))
             && let Ok(uri) = format!("/?dir=b&{query}").parse()
         {
             *request.uri_mut() = uri;
         }
-        messages::Request::try_from_http_request_inner(request, args).map(Self)
+        Ok(Self(messages::Request::try_from_http_request_inner(request, args)?, relations?.unwrap_or_default()))
     }
 }

@@ -375,3 +375,21 @@ fn a_gateway_at_a_private_address_is_not_called() {
     let log = eventually("the refusal is logged", || daemon.log(), |log| log.contains("is private"));
     assert!(gateway.asked().is_empty() && !log.contains("secret-key"));
 }
+
+#[test]
+fn a_poll_notifies_when_it_starts_and_ends_and_a_vote_never_does() {
+    let daemon = Daemon::start();
+    let (alice, bob, room) = room_of_two(&daemon);
+    bob.put(&format!("/pushrules/global/room/{room}"), json!({"actions": ["notify"]})).ok();
+    alice.send(&room, "org.matrix.msc3381.poll.response", json!({})).ok();
+    assert_eq!(counts(&bob, &room), (0, 0));
+    bob.call("DELETE", &format!("/pushrules/global/room/{room}"), Value::Null).ok();
+    for step in ["start", "end"] {
+        alice.send(&room, &format!("org.matrix.msc3381.poll.{step}"), json!({})).ok();
+    }
+    assert_eq!(counts(&bob, &room), (2, 0));
+    let rule = bob.get("/pushrules/global/underride/.org.matrix.msc3930.rule.poll_end_one_to_one").ok();
+    let kind = json!({"kind": "event_match", "key": "type", "pattern": "org.matrix.msc3381.poll.end"});
+    assert_eq!(rule["conditions"], json!([{"kind": "room_member_count", "is": "2"}, kind]));
+    assert_eq!(rule["actions"], json!(["notify", {"set_tweak": "sound", "value": "default"}]));
+}

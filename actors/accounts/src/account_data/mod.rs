@@ -1,15 +1,17 @@
 //! Account data, global and per room, and what is kept in it: tags and ignored users.
 //!
-//! Only the user's actor writes it. A `room` of `None` means the global data.
+//! Only the user's actor writes it. A `room` of `None` means the global data. Empty content stands for data that was
+//! deleted (MSC3391), and keeps its row so that a sync can tell of that.
 
 mod ignored;
 mod inherit;
 mod invites;
 pub mod push_rules;
 mod tags;
+pub mod threads;
 
 use ruma::{
-    OwnedRoomId, RoomId, UserId,
+    DeviceId, OwnedRoomId, RoomId, UserId,
     api::error::ErrorCode,
     events::{
         StaticEventContent, direct::DirectEventContent, fully_read::FullyReadEventContent,
@@ -21,12 +23,13 @@ use serde_json::value::RawValue;
 use weft_store::{
     Error, Result,
     db::{Notice, Position, Seq, Snapshot, Stamped, Table, Tracked, Txn},
+    plants::planted,
 };
 
 pub use self::{
     ignored::{ignored_users, ignores},
     inherit::{inherit, owe_inheritance},
-    invites::{blocks_invites, check_invitable},
+    invites::{InviteFilter, check_invitable},
     tags::{TAG, set_tag, tags},
 };
 use crate::{AccountLayer, quota::Quota};
@@ -35,7 +38,10 @@ pub const PUSH_RULES: &str = PushRulesEventContent::TYPE;
 pub const FULLY_READ: &str = FullyReadEventContent::TYPE;
 pub const DIRECT: &str = DirectEventContent::TYPE;
 /// The types that decide what notifies a user.
-const NOTIFYING: [&str; 3] = [PUSH_RULES, ignored::LIST, invites::CONFIG];
+const NOTIFYING: [&str; 4] = [PUSH_RULES, ignored::LIST, invites::CONFIG, invites::LISTS];
+const DELETED: &str = "{}";
+/// With a device's ID after it, the type of that device's notification settings (MSC3890).
+const DEVICE_SETTINGS: &str = "org.matrix.msc3890.local_notification_settings.";
 const MAX_TYPE_BYTES: usize = 255;
 
 /// Content by room, which is empty for global data, and by type.
@@ -62,14 +68,20 @@ fn raw(json: String) -> Result<Box<RawValue>> {
     RawValue::from_string(json).map_err(Error::invariant)
 }
 
-/// What was stored. `None` if nothing was, or if it is not a `T`.
+/// Stored content as it is read. Push rules gain the defaults that are newer than they are.
+fn up_to_date(user: &UserId, room: Option<&RoomId>, kind: &str, json: String) -> Result<String> {
+    if room.is_none() && kind == PUSH_RULES { push_rules::with_new_defaults(user, json) } else { Ok(json) }
+}
+
+/// What is stored. `None` if nothing is, or if it is not a `T`.
 pub fn get<T: DeserializeOwned>(
     read: &dyn Snapshot,
     user: &UserId,
     room: Option<&RoomId>,
     kind: &str,
 ) -> Result<Option<T>> {
-    Ok(rows(user, room).rows.get(read, kind)?.and_then(|row| serde_json::from_str(&row.value).ok()))
+    let Some(row) = rows(user, room).rows.get(read, kind)?.filter(|row| row.value != DELETED) else { return Ok(None) };
+    Ok(serde_json::from_str(&up_to_date(user, room, kind, row.value)?).ok())
 }
 
 /// When a piece of data was last stored.
@@ -79,7 +91,9 @@ pub fn changed_at(read: &dyn Snapshot, user: &UserId, room: Option<&RoomId>, kin
 
 /// When anything that decides what notifies the user was last stored.
 pub fn notifying_changed_at(read: &dyn Snapshot, user: &UserId) -> Result<Option<Position>> {
-    NOTIFYING.iter().try_fold(None, |latest, kind| Ok(changed_at(read, user, None, kind)?.max(latest)))
+    NOTIFYING
+        .iter()
+        .try_fold(threads::first_used(read, user)?, |latest, kind| Ok(changed_at(read, user, None, kind)?.max(latest)))
 }
 
 /// Stores `content` and tells the user's devices. It must be called in the user's turn. The quota does not refuse this,
@@ -123,16 +137,20 @@ fn default_push_rules(user: &UserId) -> Result<Box<RawValue>> {
     raw(push_rules::default_content(user)?)
 }
 
-/// What changed after `since`, or everything.
+/// What changed after `since`, or everything. A client that `is_new` has nothing that it must be told to delete.
 pub fn changed(
     read: &dyn Snapshot,
     user: &UserId,
     room: Option<&RoomId>,
     since: Option<Position>,
+    is_new: bool,
 ) -> Result<Vec<Item>> {
-    let rows = rows(user, room).changed(read, since, usize::MAX)?.into_iter();
-    let mut items: Vec<_> =
-        rows.map(|(kind, row)| Ok(Item { kind, content: raw(row.value)? })).collect::<Result<_>>()?;
+    let mut items = Vec::new();
+    for (kind, row) in rows(user, room).changed(read, since, usize::MAX)? {
+        if !(is_new && row.value == DELETED) {
+            items.push(Item { content: raw(up_to_date(user, room, &kind, row.value)?)?, kind });
+        }
+    }
     if room.is_none() && since.is_none() && items.iter().all(|item| item.kind != PUSH_RULES) {
         items.push(Item { kind: PUSH_RULES.to_owned(), content: default_push_rules(user)? });
     }
@@ -160,7 +178,27 @@ pub async fn set(
     hs.user(user, move |txn, user| put_within_quota(txn, user, room.as_deref(), &kind, &content)).await
 }
 
-fn settable(kind: &str, content: &RawValue) -> Result<serde_json::Value> {
+/// Deletes account data for a client.
+pub async fn delete(hs: &AccountLayer, user: &UserId, room: Option<OwnedRoomId>, kind: String) -> Result<()> {
+    check_type(&kind)?;
+    hs.user(user, move |txn, user| remove(txn, user, room.as_deref(), &kind)).await
+}
+
+fn remove(txn: &mut Txn, user: &UserId, room: Option<&RoomId>, kind: &str) -> Result<()> {
+    if rows(user, room).rows.get(txn, kind)?.is_some_and(|row| row.value != DELETED) {
+        put(txn, user, room, kind, &serde_json::Map::new())?;
+    }
+    Ok(())
+}
+
+pub(crate) fn forget_device(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<()> {
+    if planted!("device_settings_outlive_device") {
+        return Ok(());
+    }
+    remove(txn, user, None, &format!("{DEVICE_SETTINGS}{device}"))
+}
+
+fn check_type(kind: &str) -> Result<()> {
     if [PUSH_RULES, FULLY_READ].contains(&kind) {
         let message = format!("{kind} is managed by the server, and has endpoints of its own.");
         return Err(Error::refuse(http::StatusCode::METHOD_NOT_ALLOWED, ErrorCode::BadJson, message));
@@ -168,12 +206,20 @@ fn settable(kind: &str, content: &RawValue) -> Result<serde_json::Value> {
     if kind.len() > MAX_TYPE_BYTES {
         return Err(Error::invalid_param(format!("A type may have {MAX_TYPE_BYTES} bytes.")));
     }
+    Ok(())
+}
+
+fn settable(kind: &str, content: &RawValue) -> Result<serde_json::Value> {
+    check_type(kind)?;
+    if kind == invites::LISTS && content.get().len() > invites::MAX_BYTES {
+        return Err(Error::too_large(format!("An invite filter may have {} bytes.", invites::MAX_BYTES)));
+    }
     // The content is parsed so that nothing is stored that would break a client's parser in a sync, such as endless
     // nesting.
     serde_json::from_str(content.get()).map_err(Error::bad_json)
 }
 
-weft_store::catalog!(DATA, CHANGES, ignored::TABLES);
+weft_store::catalog!(DATA, CHANGES, ignored::TABLES, threads::TABLES);
 
 #[cfg(test)]
 mod tests {
@@ -196,6 +242,6 @@ mod tests {
         assert!(fetch(txn, alice(), None, "m.push_rules").unwrap().get().starts_with(r#"{"global":{"#));
         set(txn, "m.ignored_user_list", r#"{"ignored_users": 7}"#).unwrap();
         txn.keep(Position(1));
-        assert_eq!(changed(txn, alice(), None, None).unwrap().len(), 2);
+        assert_eq!(changed(txn, alice(), None, None, true).unwrap().len(), 2);
     }
 }

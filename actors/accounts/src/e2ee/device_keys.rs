@@ -25,23 +25,27 @@ pub async fn upload_keys(hs: &AccountLayer, viewer: Viewer, request: Request) ->
     if !viewer.has_device() {
         return Err(Error::invalid_param("Keys belong to a device: give a `device_id`."));
     }
-    let keys = request.device_keys.map(|keys| checked(&viewer, &keys)).transpose()?;
     let owner = viewer.user.clone();
     let turn = hs.user(&owner, move |txn, user| {
         // The device may have logged out while this request waited for the user's turn.
         records::device(txn, user, &viewer.device)?.ok_or_else(|| Error::forbidden("The device has logged out."))?;
-        if let Some(keys) = keys {
-            store(txn, user, &viewer.device, keys)?;
-        }
-        one_time_keys::add(txn, &viewer, request.one_time_keys, request.fallback_keys)?;
+        publish(txn, user, &viewer.device, request)?;
         Ok(Response::new(key_counts(txn, &viewer)?.one_time))
     });
     turn.await
 }
 
-fn checked(viewer: &Viewer, keys: &Raw<DeviceKeys>) -> Result<Signed> {
+/// Stores the keys of a device that exists.
+pub(crate) fn publish(txn: &mut Txn, user: &UserId, device: &DeviceId, request: Request) -> Result<()> {
+    if let Some(keys) = request.device_keys {
+        store(txn, user, device, checked(user, device, &keys)?)?;
+    }
+    one_time_keys::add(txn, (user, device), request.one_time_keys, request.fallback_keys)
+}
+
+fn checked(user: &UserId, device: &DeviceId, keys: &Raw<DeviceKeys>) -> Result<Signed> {
     let DeviceKeys { user_id, device_id, .. } = keys.deserialize().map_err(Error::bad_json)?;
-    if user_id != viewer.user || device_id != viewer.device {
+    if user_id != user || device_id != device {
         return Err(Error::bad_json("The keys name another user or device."));
     }
     Signed::parse(keys.json())

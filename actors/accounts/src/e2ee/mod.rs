@@ -21,7 +21,8 @@ use ruma::{DeviceId, UserId};
 use weft_store::{Result, db::Txn};
 
 pub(crate) use self::{
-    announcer::device_changed, cross_signing::is_signing_key, cross_signing::upload_signing_keys, inboxes::Inboxes,
+    announcer::device_changed, cross_signing::is_signing_key, cross_signing::upload_signing_keys, device_keys::publish,
+    inboxes::Inboxes, to_device::inbox_of,
 };
 pub use self::{
     announcer::{Announcers, introduction, needs_introducing, note_told, server_arrived, signing_key_update},

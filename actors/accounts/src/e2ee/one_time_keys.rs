@@ -91,8 +91,7 @@ pub fn key_counts(read: &dyn Snapshot, viewer: &Viewer) -> Result<KeyCounts> {
     Ok(counts)
 }
 
-pub(super) fn add(txn: &mut Txn, viewer: &Viewer, one_time: Keys, fallback: Keys) -> Result<()> {
-    let (user, device) = (&viewer.user, &viewer.device);
+pub(super) fn add(txn: &mut Txn, (user, device): (&UserId, &DeviceId), one_time: Keys, fallback: Keys) -> Result<()> {
     let (rows, queue, places) =
         (STOCKS.of(user).within(device), QUEUE.of(user).within(device), PLACES.of(user).within(device));
     let mut stocks: BTreeMap<String, Stock> = rows.all(txn)?.into_iter().collect();

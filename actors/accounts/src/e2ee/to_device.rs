@@ -106,7 +106,8 @@ impl Delivery<'_> {
         let is_alone = self.is_single && devices.len() == 1;
         for (id, device) in devices {
             if !self.hs.inboxes.has_room(&self.hs.reader(), user, &id, self.sender)? {
-                let in_use = device.seen.is_none_or(|seen| self.hs.now_ms() < seen.at_ms.saturating_add(ABANDONED_MS));
+                let in_use = device.seen.is_none_or(|seen| self.hs.now_ms() < seen.at_ms.saturating_add(ABANDONED_MS))
+                    && !records::is_dehydrated(txn, user, &id)?;
                 let full = format!(
                     "The device {id:?} of {user} has {MAX_MESSAGES} of your messages, or {MAX_MIB} MiB, waiting."
                 );
@@ -221,10 +222,19 @@ pub struct Inbox {
 
 /// About `limit` of the device's messages, from those after `after`. Messages of one batch are never split.
 pub fn inbox(reader: &Reader, viewer: &Viewer, after: Option<Position>, limit: usize) -> Result<Inbox> {
+    inbox_of(reader, (&viewer.user, &viewer.device), after, limit)
+}
+
+pub(crate) fn inbox_of(
+    reader: &Reader,
+    (user, device): (&UserId, &DeviceId),
+    after: Option<Position>,
+    limit: usize,
+) -> Result<Inbox> {
     let after = after.unwrap_or_default();
     let mut last = if is_lost(reader, after)? { Position::default() } else { after };
     let mut inbox = Inbox { events: Vec::new(), next: reader.position };
-    let rows = INBOX.of(&viewer.user).within(&viewer.device);
+    let rows = INBOX.of(user).within(device);
     // The row cache can answer this, since it names no position.
     if rows.first(reader, ..)?.is_none() {
         return Ok(inbox);

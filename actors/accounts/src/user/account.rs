@@ -201,6 +201,7 @@ pub(super) fn close(txn: &mut Txn, user: &UserId, erase: bool) -> Result<()> {
     remove_devices_except(txn, user, None)?;
     super::identities::forget_addresses(txn, user)?;
     e2ee::backup::delete_all(txn, user)?;
+    crate::account_data::threads::forget_all(txn, user)?;
     departures::queue(txn, user.as_str());
     Ok(())
 }

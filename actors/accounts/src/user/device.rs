@@ -16,8 +16,8 @@ use weft_store::{
 use super::{interactive::confirm_viewer, session};
 pub use crate::records::{Device, Seen, device};
 use crate::{
-    AccountLayer, e2ee,
-    records::{DEVICES, GRANTS, SPARES, devices},
+    AccountLayer, account_data, e2ee,
+    records::{DEHYDRATED, DEVICES, GRANTS, SPARES, devices, is_dehydrated},
 };
 
 /// "Last seen" is stored at most this often, since otherwise every read would cause a write.
@@ -88,6 +88,10 @@ pub fn remove_device(txn: &mut Txn, user: &UserId, id: &DeviceId) -> Result<()> 
     crate::pusher_records::forget_device(txn, user, id)?;
     if device(txn, user, id)?.is_some() {
         DEVICES.of(user).delete(txn, id);
+        if is_dehydrated(txn, user, id)? {
+            DEHYDRATED.of(user).delete(txn, ());
+        }
+        account_data::forget_device(txn, user, id)?;
         e2ee::forget_device(txn, user, id)?;
         e2ee::device_changed(txn, user, id);
     }

@@ -2,6 +2,7 @@
 
 mod access;
 pub mod account;
+pub mod dehydrated;
 pub mod departures;
 mod device;
 mod edit;

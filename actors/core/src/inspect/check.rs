@@ -63,6 +63,11 @@ pub fn check_room(
         let Node::Branch { children, .. } = node else { return Ok(()) };
         children.values().try_for_each(|child| require_state(reader, id, *child))
     })?;
+    each(reader, crate::log::sticky::STUCK.of(id), |_, stuck| {
+        let is_stored =
+            is_being_deleted || crate::log::record::tables::NUMBERS.of(id).get(reader, &stuck.id)?.is_some();
+        ensure(is_stored, "a sticky event is missing")
+    })?;
     // A cache of its own, in which no other room's node can stand in for one that this room lacks.
     let signer = Arc::new(Signer::new(name.to_owned(), "0", &[0; 32])?);
     let env = Env::new(signer, Arc::default(), &config::Rooms::default(), 4096);

@@ -58,6 +58,7 @@ impl Room<'_> {
             self.want(&parent, pos.segment)?;
         }
         let (event, stored) = self.enter(pdu, placement, pos, txn)?;
+        self.stick(&stored, self.now_ms)?;
         let states = stored.states.ok_or_else(|| Error::invariant("a placed event has no state"))?;
         self.head.mark.end = pos.next();
         tracing::debug!(room = %self.id, event = %pdu.id, kind = pdu.kind, sender = %pdu.sender, %pos, "appended");
@@ -152,6 +153,7 @@ impl Room<'_> {
         self.head.mark.state = state;
         // With no local member yet, nobody follows the devices of those who are already here.
         let watched = self.head.local > 0;
+        self.pardon_sticky(&changes)?;
         for Change { slot: (kind, key), old, new } in changes {
             self.features().state_changed(self, &kind, &key, old.is_some());
             if let Some(new) = new.filter(|_| watched && kind != MEMBER) {

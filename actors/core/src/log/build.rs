@@ -13,6 +13,7 @@ use weft_store::{Error, Result};
 
 use super::{
     record::{roster::Roster, tables::Extremity},
+    sticky::{self, Sticky},
     turn::Room,
 };
 
@@ -47,6 +48,8 @@ pub struct Draft {
     pub redacts: Option<OwnedEventId>,
     /// Stands in for the clock.
     pub ts: Option<u64>,
+    /// For how long it is to be [sticky](super::sticky).
+    pub sticky_ms: Option<u64>,
 }
 
 fn depth(value: &CanonicalJsonValue) -> usize {
@@ -72,7 +75,15 @@ impl Draft {
             return Err(Error::bad_json(format!("Content may be nested {MAX_CONTENT_DEPTH} levels deep.")));
         }
         let state_key = state_key.map(str::to_owned);
-        Ok(Self { sender: sender.to_owned(), kind: kind.to_owned(), state_key, content, redacts: None, ts: None })
+        Ok(Self {
+            sender: sender.to_owned(),
+            kind: kind.to_owned(),
+            state_key,
+            content,
+            redacts: None,
+            ts: None,
+            sticky_ms: None,
+        })
     }
 
     /// The unsigned event at `position`.
@@ -84,6 +95,9 @@ impl Draft {
         object.insert("type".into(), self.kind.into());
         object.extend(self.state_key.take().map(|key| ("state_key".into(), key.into())));
         object.extend(self.redacts.map(|target| ("redacts".into(), target.as_str().into())));
+        if let Some(sticky) = self.sticky_ms.map(Sticky::new) {
+            object.insert(sticky::KEY.into(), canonical_object(sticky)?.into());
+        }
         object.insert("content".into(), self.content.into());
         Ok(object)
     }

@@ -216,7 +216,8 @@ impl Room<'_> {
         if let (Fate::Outlier, Some(States { before, claimed, .. })) = (stored.fate, stored.states)
             && self.fits(pdu, before)?
         {
-            return self.enter(pdu, Placement { auth: stored.auth, before, claimed }, pos, None).map(|_| true);
+            let (_, stored) = self.enter(pdu, Placement { auth: stored.auth, before, claimed }, pos, None)?;
+            return self.stick(&stored, self.now_ms).map(|()| true);
         }
         if matches!(stored.fate, Fate::Outlier | Fate::Rejected) {
             self.note_vacancy(&pdu.id, pos);

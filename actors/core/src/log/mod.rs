@@ -27,6 +27,7 @@ mod redact;
 mod refill;
 pub mod retold;
 pub mod send;
+pub mod sticky;
 mod strict;
 pub mod turn;
 
@@ -38,5 +39,6 @@ weft_store::catalog!(
     incomplete::TABLES,
     index::TABLES,
     record::TABLES,
-    retold::TABLES
+    retold::TABLES,
+    sticky::TABLES
 );

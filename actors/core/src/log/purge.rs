@@ -25,10 +25,15 @@ use super::{
 
 const EVENTS_PER_BATCH: usize = 2000;
 
+/// The local users who have ever had a membership.
+pub fn known(read: &dyn Snapshot, room: &RoomId) -> Result<Vec<OwnedUserId>> {
+    Ok(STOOD.of(room).all(read)?.into_iter().map(|(user, ())| user).collect())
+}
+
 /// The local users who are joined, invited or knocking.
 pub fn present(read: &dyn Snapshot, room: &RoomId) -> Result<Vec<(OwnedUserId, Membership)>> {
     let mut present = Vec::new();
-    for (user, ()) in STOOD.of(room).all(read)? {
+    for user in known(read, room)? {
         let membership = standing(read, &user, room)?.map(|standing| standing.value.membership);
         present.extend(
             membership.filter(|membership| *membership < Membership::Leave).map(|membership| (user, membership)),

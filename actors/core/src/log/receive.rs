@@ -86,7 +86,10 @@ impl Room<'_> {
                 let stray = !self.is_local(&pdu.sender) && self.may_lie_in_gap(pdu)?;
                 self.append_as(pdu, placement, txn, stray)?;
             }
-            Receipt::SoftFailed(_) => drop(self.place(pdu, placement, Fate::SoftFailed)?),
+            Receipt::SoftFailed(_) => {
+                let (event, stored) = self.place(pdu, placement, Fate::SoftFailed)?;
+                self.hold_sticky(event, &stored)?;
+            }
             // A rejected create event can't be stored, since it would become the room's first.
             _ if self.head.next == CREATE_EVENT => {}
             _ => drop(self.place(pdu, placement, Fate::Rejected)?),

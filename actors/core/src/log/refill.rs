@@ -49,6 +49,9 @@ impl Room<'_> {
         self.retell(Retold::Whole(event));
         self.save(event, &stored);
         self.index(event, &stored)?;
+        if matches!(stored.fate, Fate::Logged(_)) {
+            self.stick(&stored, self.now_ms)?;
+        }
         if let Some((user, _)) = pdu.membership()
             && let Some(entry) = self.data().lookup(self.head.mark.state, MEMBER, user.as_str())?
         {

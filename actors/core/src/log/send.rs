@@ -111,7 +111,7 @@ impl Room<'_> {
         Ok(None)
     }
 
-    /// Signs `draft`. A repeated request, or a repeat of the current state, gives the earlier event instead.
+    /// Signs `draft`. A repeated request, or a repeat of the current state that is not sticky, gives the earlier event instead.
     pub fn prepare(&mut self, mut draft: Draft, sending: Option<&Sending>) -> Result<ControlFlow<OwnedEventId, Pdu>> {
         if let Some(earlier) = self.sent_before(&draft.sender, sending)? {
             return Ok(Break(earlier));
@@ -128,12 +128,13 @@ impl Room<'_> {
         if draft.kind == POWER_LEVELS {
             self.check_creators_are_unranked(&draft)?;
         }
+        let is_sticky = draft.sticky_ms.is_some();
         let pdu = self.build(draft)?;
         self.check_relation(&pdu)?;
         if self.is_shadowed(&pdu)? {
             return self.check(&pdu).map(|()| Break(pdu.id));
         }
-        if let Some(key) = &pdu.state_key
+        if let Some(key) = pdu.state_key.as_ref().filter(|_| !is_sticky)
             && let Some(current) = self.current(&pdu.kind, key)?
             && (&current.sender, current.content.get()) == (&pdu.sender, pdu.content.get())
         {

@@ -4,8 +4,8 @@ use ruma::{
     OwnedUserId, RoomId, UInt, UserId,
     api::client::filter::{Filter, RoomEventFilter, UrlFilter},
 };
-use serde::de::IgnoredAny;
-use weft_core::log::record::event::StoredEvent;
+use serde::{Deserialize, de::IgnoredAny};
+use weft_core::log::{index::Relation, record::event::StoredEvent};
 use weft_event::pdu::field;
 
 /// Whether `text` matches `pattern`, in which `*` stands for any run of characters. Takes linear time.
@@ -66,6 +66,30 @@ pub(super) fn passes(filter: &RoomEventFilter, event: &StoredEvent) -> bool {
     SectionFilter::from(filter).admits_type(&event.kind)
         && SectionFilter::from(filter).admits_sender(&event.sender)
         && filter.url_filter.is_none_or(|wanted| has_url() == (wanted == UrlFilter::EventsWithUrl))
+}
+
+/// The keys of a filter that select events by how they relate to another (MSC3874). ruma's filter drops them.
+#[derive(Default, Deserialize)]
+pub struct RelationFilter {
+    #[serde(rename = "org.matrix.msc3874.rel_types")]
+    types: Option<Vec<String>>,
+    #[serde(rename = "org.matrix.msc3874.not_rel_types")]
+    not_types: Option<Vec<String>>,
+}
+
+impl RelationFilter {
+    pub(super) fn is_empty(&self) -> bool {
+        self.types.is_none() && self.not_types.is_none()
+    }
+
+    pub(super) fn passes(&self, event: &StoredEvent) -> bool {
+        if self.is_empty() {
+            return true;
+        }
+        let relation = event.content().ok().and_then(Relation::of);
+        let names = |types: &Vec<String>| relation.as_ref().is_some_and(|it| types.contains(&it.rel_type));
+        self.types.as_ref().is_none_or(names) && !self.not_types.as_ref().is_some_and(names)
+    }
 }
 
 #[cfg(test)]

@@ -24,6 +24,8 @@ mod server;
 mod service;
 mod sliding_room;
 mod state;
+mod sticky;
+mod thread;
 mod timeline;
 mod visibility;
 pub(crate) mod whole;
@@ -63,6 +65,7 @@ pub use self::{
     service::show_grant,
     sliding_room::{RequiredState, SlidingRequest, SlidingRoom},
     state::valid_avatar,
+    sticky::StickyEvent,
 };
 
 /// Proof of who asks. Outside this crate it comes only from authentication, and can't be changed.

@@ -12,6 +12,7 @@ use weft_core::log::{
         event::{Fate, LogPos, StoredEvent},
         standing::{Cause, Standing},
     },
+    sticky::{self, Sticky},
 };
 use weft_event::Membership;
 use weft_store::{Error, Result, db::Reader, json::Json};
@@ -37,6 +38,8 @@ struct ClientEvent<'a> {
     state_key: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     redacts: Option<&'a EventId>,
+    #[serde(rename = "msc4354_sticky", skip_serializing_if = "Option::is_none")]
+    sticky: Option<Sticky>,
     unsigned: Unsigned<'a>,
 }
 
@@ -57,6 +60,8 @@ struct Unsigned<'a> {
     redacted_because: Option<Box<ClientEvent<'a>>>,
     #[serde(rename = "m.relations", skip_serializing_if = "Option::is_none")]
     relations: Option<Bundle>,
+    #[serde(rename = "msc4354_sticky_duration_ttl_ms", skip_serializing_if = "Option::is_none")]
+    sticky_for_ms: Option<u64>,
 }
 
 /// Whether an event names its room. Those in a sync response do not.
@@ -102,6 +107,7 @@ impl<'a> Renderer<'a> {
             room_id: (self.form == Form::Full).then_some(self.data.id),
             state_key: event.state_key.as_deref(),
             redacts: event.redacts.as_deref(),
+            sticky: Sticky::of(event),
             unsigned: Unsigned {
                 age: self.now_ms.wrapping_sub(event.ts).cast_signed(),
                 transaction_id: own.map(|(_, txn_id)| txn_id.as_str()),
@@ -123,6 +129,10 @@ impl<'a> Renderer<'a> {
         let redaction = redaction.as_deref().map(|redaction| self.unless_erased(redaction)).transpose()?;
         let mut rendered = self.bare(event);
         rendered.unsigned.membership = membership;
+        if rendered.sticky.is_some() {
+            let ends_ms = sticky::ends_ms(self.data.read, self.data.id, &event.id)?;
+            rendered.unsigned.sticky_for_ms = ends_ms.and_then(|ends_ms| ends_ms.checked_sub(self.now_ms));
+        }
         if let Some(view) = self.view {
             rendered.unsigned.relations = view.bundle(event, self.form)?;
         }

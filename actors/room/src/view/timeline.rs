@@ -31,7 +31,7 @@ use weft_store::{
 
 use super::{
     RoomView, Viewer,
-    filter::{covers, passes},
+    filter::{RelationFilter, covers, passes},
     render::{Form, unseen},
     visibility::AccessMemo,
 };
@@ -69,6 +69,16 @@ impl RoomView<'_> {
         limit: usize,
         filter: &RoomEventFilter,
     ) -> Result<(Vec<Seen>, Option<LogPos>)> {
+        self.walk_related(range, direction, limit, (filter, &RelationFilter::default()))
+    }
+
+    fn walk_related(
+        &self,
+        range: Range<LogPos>,
+        direction: Direction,
+        limit: usize,
+        (filter, relations): (&RoomEventFilter, &RelationFilter),
+    ) -> Result<(Vec<Seen>, Option<LogPos>)> {
         let (mut seen, mut memo, mut examined, mut stopped) = (Vec::new(), AccessMemo::default(), 0, None);
         if range.is_empty() || !covers(filter, &self.id) {
             return Ok((seen, stopped));
@@ -82,9 +92,10 @@ impl RoomView<'_> {
             }
             examined += 1;
             let event = self.data().shared(number)?;
-            // A filter for URLs would tell what an erased event held.
-            let passed = if filter.url_filter.is_some() {
-                passes(filter, &*self.unless_erased(&event)?)
+            // A filter for URLs or relations would tell what an erased event held.
+            let passed = if filter.url_filter.is_some() || !relations.is_empty() {
+                let shown = self.unless_erased(&event)?;
+                passes(filter, &shown) && relations.passes(&shown)
             } else {
                 passes(filter, &event)
             };
@@ -144,6 +155,7 @@ impl RoomView<'_> {
         direction: Direction,
         limit: usize,
         filter: &RoomEventFilter,
+        relations: &RelationFilter,
     ) -> Result<Page> {
         let forward = direction == Direction::Forward;
         let (first, last) = if forward { (LogPos::START, self.reach.end) } else { (self.reach.end, LogPos::START) };
@@ -152,8 +164,12 @@ impl RoomView<'_> {
         // Paging back halts at a hole, so that the next page begins with what fills it.
         let hole = if forward { None } else { self.hole_ahead(start, direction)?.filter(|hole| *hole > stop) };
         let stop = hole.unwrap_or(stop);
-        let (seen, stopped) =
-            self.walk(if forward { start..stop } else { stop..start }, direction, limit.min(MAX_PAGE), filter)?;
+        let (seen, stopped) = self.walk_related(
+            if forward { start..stop } else { stop..start },
+            direction,
+            limit.min(MAX_PAGE),
+            (filter, relations),
+        )?;
         let end = stopped.or(hole).or(seen.last().map(|last| if forward { last.pos.next() } else { last.pos }));
         let renderer = self.renderer(Form::Full);
         let events = seen.iter().map(|seen| renderer.render(&seen.event, Some(seen.membership)));

@@ -85,9 +85,9 @@ pub async fn schedule(
         if let Some(key) = key {
             ASKED.of(room.id).put(room.txn, key, &id);
         }
-        let Draft { sender, kind, state_key, .. } = draft;
+        let Draft { sender, kind, state_key, sticky_ms, .. } = draft;
         let event = Delayed { id, sender, kind, state_key, content, delay_ms, since_ms: room.now_ms };
-        event.insert(room);
+        event.insert(room, sticky_ms);
         wake_by(&this, room.id, event.due_ms());
         Ok(event.id)
     });
@@ -127,6 +127,7 @@ async fn send(hs: &Arc<FederationLayer>, room: &RoomId, id: &str, find: Finder) 
     let turn = hs.room(room, move |room| {
         let Some(event) = find(room, &id)? else { return Ok(None) };
         let draft = Draft::new(&event.sender, &event.kind, event.state_key.as_deref(), event.content()?)?;
+        let draft = Draft { sticky_ms: event.sticky_ms(room)?, ..draft };
         if room.has_policy()?
             && let ControlFlow::Continue(pdu) = room.prepare(draft.clone(), None)?
             && let Some(policy) = room.policy_to_ask(&pdu)?
@@ -153,10 +154,11 @@ pub async fn act(hs: &Arc<ServiceLayer>, id: String, action: Action) -> Result<(
     }
     let turn = hs.room(&room, move |room| {
         let event = Delayed::get(room, &id)?.ok_or_else(unknown)?;
+        let sticky_ms = event.sticky_ms(room)?;
         event.remove(room);
         if matches!(action, Action::Restart) {
             let event = Delayed { since_ms: room.now_ms, ..event };
-            event.insert(room);
+            event.insert(room, sticky_ms);
             wake_by(&this, room.id, event.due_ms());
         }
         Ok(())

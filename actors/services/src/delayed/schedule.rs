@@ -16,6 +16,8 @@ type Request = ((OwnedUserId, OwnedDeviceId), (String, String));
 const EVENTS: Table<RoomId, String, Delayed> = Table::new("delayed");
 const DUE: Table<RoomId, (u64, String), ()> = Table::new("delayed_due");
 const SLOTS: Table<RoomId, ((String, String), String), ()> = Table::new("delayed_slots");
+/// For how long those that are sticky will be so.
+const STICKY: Table<RoomId, String, u64> = Table::new("delayed_sticky");
 const OWNED: Table<UserId, String, OwnedRoomId> = Table::new("delayed");
 pub(super) const ROOMS: Table<Global, String, OwnedRoomId> = Table::new("delayed");
 /// The delay ID that each request was given.
@@ -46,8 +48,13 @@ impl Delayed {
         serde_json::from_str(&self.content).map_err(Error::invariant)
     }
 
-    pub fn insert(&self, room: &mut Room<'_>) {
+    pub fn sticky_ms(&self, room: &Room<'_>) -> Result<Option<u64>> {
+        STICKY.of(room.id).get(room.txn, &self.id)
+    }
+
+    pub fn insert(&self, room: &mut Room<'_>, sticky_ms: Option<u64>) {
         let (id, place) = (&self.id, room.id.to_owned());
+        STICKY.of(room.id).set(room.txn, id, sticky_ms.as_ref());
         EVENTS.of(room.id).put(room.txn, id, self);
         DUE.of(room.id).put(room.txn, (self.due_ms(), id), &());
         OWNED.of(&self.sender).put(room.txn, id, &place);
@@ -60,6 +67,7 @@ impl Delayed {
     pub fn remove(&self, room: &mut Room<'_>) {
         let id = &self.id;
         EVENTS.of(room.id).delete(room.txn, id);
+        STICKY.of(room.id).delete(room.txn, id);
         DUE.of(room.id).delete(room.txn, (self.due_ms(), id));
         OWNED.of(&self.sender).delete(room.txn, id);
         ROOMS.of(&Global).delete(room.txn, id);
@@ -131,4 +139,4 @@ pub fn forget_room(room: &mut Room<'_>) -> Result<()> {
     Ok(())
 }
 
-weft_store::catalog!(EVENTS, DUE, SLOTS, OWNED, ROOMS, ASKED);
+weft_store::catalog!(EVENTS, DUE, SLOTS, STICKY, OWNED, ROOMS, ASKED);

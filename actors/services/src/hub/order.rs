@@ -35,7 +35,7 @@ pub async fn answer(
     gossip::require_member(hs, origin, room)?;
     let Submission { pdus, attestation, after, invitee } = submission;
     if let Some(invitee) = invitee {
-        require_invitable(hs, &invitee).await?;
+        require_invitable(hs, &invitee, None).await?;
     }
     let chain = verified(hs, origin, room, &pdus).await?;
     let epoch = attestation.as_ref().map(|attestation| attestation.epoch.clone());

@@ -25,6 +25,8 @@ use super::{
 };
 
 const QUEUE: Table<RoomId, u64, Queued> = Table::new("hub_queue");
+/// For how long the drafts that are sticky will be so.
+const STICKY: Table<RoomId, u64, u64> = Table::new("hub_sticky");
 const NEXT_TICKET: Table<RoomId, (), u64> = Table::new("hub_ticket");
 const FLIGHT: Table<RoomId, (), Flight> = Table::new("hub_flight");
 /// Past this many in one room, senders are told to retry.
@@ -82,7 +84,7 @@ fn target(draft: &Draft) -> Option<&UserId> {
 }
 
 impl Queued {
-    fn draft(&self, room: &Room<'_>) -> Result<Draft> {
+    fn draft(&self, room: &Room<'_>, ticket: u64) -> Result<Draft> {
         let draft = Draft {
             sender: self.sender.clone(),
             kind: self.kind.clone(),
@@ -90,6 +92,7 @@ impl Queued {
             content: serde_json::from_str(&self.content).map_err(Error::invariant)?,
             redacts: self.redacts.clone(),
             ts: self.ts,
+            sticky_ms: STICKY.of(room.id).get(room.txn, ticket)?,
         };
         // The target's membership may have changed while the draft waited. A new display name must not undo a kick that
         // was ordered first, nor may a kick undo a ban.
@@ -136,9 +139,10 @@ pub fn enqueue(room: &mut Room<'_>, draft: Draft, sending: Option<Sending>) -> R
     }
     let membership = target(&draft).map(|target| room.membership(target)).transpose()?.flatten();
     let content = serde_json::to_string(&draft.content).map_err(Error::bad_json)?;
-    let Draft { sender, kind, state_key, redacts, ts, .. } = draft;
+    let Draft { sender, kind, state_key, redacts, ts, sticky_ms, .. } = draft;
     let ticket = NEXT_TICKET.of(room.id).get(room.txn, ())?.unwrap_or(0);
     NEXT_TICKET.of(room.id).put(room.txn, (), &(ticket + 1));
+    STICKY.of(room.id).set(room.txn, ticket, sticky_ms.as_ref());
     QUEUE.of(room.id).put(
         room.txn,
         ticket,
@@ -161,6 +165,7 @@ fn finish(room: &mut Room<'_>, outcomes: &mut Outcomes, ticket: u64, outcome: Re
         return Err(error);
     }
     QUEUE.of(room.id).delete(room.txn, ticket);
+    STICKY.of(room.id).delete(room.txn, ticket);
     outcomes.push((ticket, outcome));
     Ok(())
 }
@@ -168,7 +173,7 @@ fn finish(room: &mut Room<'_>, outcomes: &mut Outcomes, ticket: u64, outcome: Re
 /// Appends the first drafts with no submission.
 pub(super) fn send_here(room: &mut Room<'_>, outcomes: &mut Outcomes) -> Result<()> {
     for (ticket, queued) in QUEUE.of(room.id).range(room.txn, .., Direction::Forward, MAX_CHAIN)? {
-        let outcome = queued.draft(room).and_then(|draft| room.send_now(draft, queued.sending));
+        let outcome = queued.draft(room, ticket).and_then(|draft| room.send_now(draft, queued.sending));
         finish(room, outcomes, ticket, outcome)?;
     }
     Ok(())
@@ -213,7 +218,7 @@ fn ends_chain(pdu: &Pdu) -> bool {
 fn take_off(room: &mut Room<'_>, outcomes: &mut Outcomes, lead: Lead, after: Option<String>) -> Result<Next> {
     let (mut events, mut last) = (Vec::new(), None::<Pdu>);
     for (ticket, queued) in QUEUE.of(room.id).range(room.txn, .., Direction::Forward, MAX_CHAIN)? {
-        let signed = queued.draft(room).and_then(|draft| match room.prepare(draft, None)? {
+        let signed = queued.draft(room, ticket).and_then(|draft| match room.prepare(draft, None)? {
             ControlFlow::Continue(pdu) => {
                 room.check(&pdu).and_then(|()| room.sign_after(pdu, last.as_ref())).map(ControlFlow::Continue)
             }
@@ -264,7 +269,8 @@ pub(super) fn withdraw(room: &mut Room<'_>, outcomes: &mut Outcomes) -> Result<(
 /// been sent since.
 pub fn forget_queue(txn: &mut Txn, room: &RoomId) -> Result<()> {
     FLIGHT.of(room).delete(txn, ());
+    STICKY.of(room).clear(txn)?;
     QUEUE.of(room).clear(txn)
 }
 
-weft_store::catalog!(QUEUE, NEXT_TICKET, FLIGHT);
+weft_store::catalog!(QUEUE, STICKY, NEXT_TICKET, FLIGHT);

@@ -238,6 +238,7 @@ pub async fn invite(hs: &Arc<ServiceLayer>, room: &RoomId, draft: Draft) -> Resu
     crate::appservice::find_user(hs, &target).await?;
     await_standing(hs, room, &draft.sender, &target).await?;
     let (invitee, shadowed) = (target.clone(), weft_accounts::user::is_shadow_banned(&hs.reader(), &draft.sender)?);
+    let inviter = draft.sender.clone();
     let unless_joined = move |room: &mut Room<'_>| {
         if room.membership(&invitee)? == Some(Membership::Join)
             && room.membership(&draft.sender)? == Some(Membership::Join)
@@ -248,7 +249,7 @@ pub async fn invite(hs: &Arc<ServiceLayer>, room: &RoomId, draft: Draft) -> Resu
     };
     // A shadow-banned user's invite ends in the room, without the invitee's server hearing of it.
     if hs.is_local(&target) || shadowed {
-        check_invitable(&hs.reader(), &target)?;
+        check_invitable(&hs.reader(), &target, Some(&inviter))?;
         return send_decided(hs, room, None, unless_joined).await?.id().await;
     }
     if crate::hub::clears_invite(hs, room, &target).await? {

@@ -200,7 +200,7 @@ pub async fn accept_invite(
         return Err(Error::invalid_param("The room has another version than the invite says."));
     }
     let invite = verify_pdu(hs, invite, &rules).await?;
-    require_invitable(hs, &invitee).await?;
+    require_invitable(hs, &invitee, Some(&invite.sender)).await?;
     rates::for_relayed_invite(hs, &invite.sender, &invitee)?;
     let (invite, preview) = (hs.signer.countersign(&invite, &rules)?, preview::shown(hs, room, &rules, state).await);
     let signed = invite.json.clone();

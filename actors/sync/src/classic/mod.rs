@@ -28,6 +28,7 @@ use crate::{
     SyncLayer,
     fields::Fields,
     poll::{self, Attempt, poll},
+    sticky::{self, Share},
 };
 
 /// Answers at once if anything is new, and otherwise when something is or the timeout passes.
@@ -38,7 +39,8 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, request: Request) -> Res
     let timeout = poll::timeout(request.timeout);
     presence::syncing(hs, viewer, request.set_presence, timeout).await?;
     let device = encryption::DeviceSync::resume(hs, viewer, request.since.as_deref(), since).await?;
-    let tracked = since.filter(|_| !request.full_state);
+    // A client that is behind with sticky events may be owed some of any room.
+    let tracked = since.filter(|_| !request.full_state && sticky::left_off(request.since.as_deref()).is_none());
     let answer = poll(hs, timeout, |is_last| {
         let may_rest = tracked.filter(|_| !is_last && !device.is_behind());
         if let Some(wake) = may_rest.and_then(|since| hs.trackers().rest(&viewer.user, since)) {
@@ -57,6 +59,7 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, request: Request) -> Res
             ignored: ignored_users(reader, &viewer.user)?,
             own: changes.own,
             met: Vec::new(),
+            sticky: Share::default(),
             near: changes.near.drain(..).map(|room| (room, false)).collect(),
         };
         let mut response = Response {
@@ -66,8 +69,9 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, request: Request) -> Res
             account_data: builder.account_data(None, (&filter.account_data).into(), since)?,
             ..Response::default()
         };
+        response.next_batch += &builder.sticky.suffix();
         device.fill(&mut response, &changes)?;
-        let is_due = is_last || tracked.is_none() || response.has_news();
+        let is_due = is_last || tracked.is_none() || response.has_news() || builder.sticky.left_off.is_some();
         Ok(if is_due { Attempt::Answer(response) } else { Attempt::Wait(changes.wake) })
     });
     answer.await
@@ -89,6 +93,7 @@ struct ResponseBuilder<'a> {
     met: Vec<OwnedUserId>,
     /// Rooms in which someone's presence may have changed, and whether the client needs that of all their members.
     near: Vec<(OwnedRoomId, bool)>,
+    sticky: Share,
 }
 
 impl ResponseBuilder<'_> {
@@ -104,7 +109,8 @@ impl ResponseBuilder<'_> {
         if since.is_some() && !self.own {
             return Ok(Events::default());
         }
-        let items = account_data::changed(self.reader, &self.viewer.user, room, since)?;
+        let is_new = self.request.since.as_ref().is_none_or(String::is_empty);
+        let items = account_data::changed(self.reader, &self.viewer.user, room, since, is_new)?;
         let wanted = items.iter().filter(|item| sieve.admits_type(&item.kind));
         self.section(wanted.map(show).collect::<Result<_>>()?, sieve.limit)
     }

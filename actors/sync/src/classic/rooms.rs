@@ -1,14 +1,15 @@
 //! The `rooms` of a `/sync` response.
 
-use std::collections::BTreeMap;
+use std::{cell::LazyCell, collections::BTreeMap};
 
 use ruma::{
     OwnedRoomId, OwnedUserId, RoomId, UserId,
     api::client::{filter::EventFormat, sync::sync_events::v3::RoomSummary},
 };
+use weft_accounts::account_data::InviteFilter;
 use weft_event::Membership;
 use weft_room::{
-    Mark, RoomView, Shown, Standing, SyncRequest, Timeline, show, standing, standings,
+    Mark, RoomView, Shown, Standing, SyncRequest, Timeline, has_sticky, show, standing, standings,
     view::filter::{SectionFilter, covers},
 };
 use weft_services::ephemeral::{
@@ -17,19 +18,23 @@ use weft_services::ephemeral::{
 };
 use weft_store::{
     Error, Result,
-    db::{Position, Stamped},
+    db::{Position, Seq, Stamped},
 };
 
 use super::{
     ResponseBuilder,
     wire::{self, Events, JoinedRoom, Preview, RoomUpdate, Rooms},
 };
-use crate::{push::Unread, receipts::MAX_RECEIPTS};
+use crate::{
+    push::Unread,
+    receipts::MAX_RECEIPTS,
+    sticky::{Backlog, Share},
+};
 
 /// A client is not given the presence of all members of a larger room. That arrives only as it changes.
 const PRESENCE_CROWD: u32 = 500;
 
-impl ResponseBuilder<'_> {
+impl<'a> ResponseBuilder<'a> {
     /// `changed` is `None` if any room may have.
     pub(super) fn rooms(&mut self, changed: Option<&[OwnedRoomId]>) -> Result<Rooms> {
         let (user, without_tracker) = (&self.viewer.user, changed.is_none());
@@ -38,11 +43,13 @@ impl ResponseBuilder<'_> {
             candidates.extend(standing(self.reader, user, room)?.map(|standing| (room.clone(), standing)));
         }
         let filter = &self.filter.room;
-        let mut rooms = Rooms::default();
+        candidates.retain(|(id, _)| {
+            !filter.not_rooms.contains(id) && filter.rooms.as_ref().is_none_or(|only| only.contains(id))
+        });
+        self.sticky = self.sticky_share(&candidates)?;
+        let (mut rooms, reader) = (Rooms::default(), self.reader);
+        let invites = LazyCell::new(|| InviteFilter::of(reader, user));
         for (id, Stamped { at, value: standing }) in candidates {
-            if filter.not_rooms.contains(&id) || filter.rooms.as_ref().is_some_and(|only| !only.contains(&id)) {
-                continue;
-            }
             let news = self.since.is_some_and(|since| at > since);
             let all = self.since.is_none() || self.request.full_state;
             // As in Synapse, someone who was thrown out is told even by a first sync, since they may not know it yet.
@@ -54,7 +61,7 @@ impl ResponseBuilder<'_> {
                 Membership::Invite
                     if (news || all)
                         && !self.ignored.contains(&standing.sender)
-                        && !weft_accounts::account_data::blocks_invites(self.reader, user)? =>
+                        && !invites.as_ref().map_err(Clone::clone)?.hides(&standing.sender) =>
                 {
                     rooms.invite.insert(id, Preview::Invite(Events { events: standing.shown_preview()? }));
                 }
@@ -69,6 +76,30 @@ impl ResponseBuilder<'_> {
             }
         }
         Ok(rooms)
+    }
+
+    fn sticky_share(&self, candidates: &[(OwnedRoomId, Stamped<Standing>)]) -> Result<Share> {
+        let (mut backlog, now_ms) = (Backlog::new(self.request.since.as_deref(), self.since, None), self.hs.now_ms());
+        for (id, Stamped { value: standing, .. }) in candidates {
+            if standing.membership == Membership::Join
+                && has_sticky(self.reader, id, Seq::default(), now_ms)?
+                && let Some((view, mark)) = self.open_joined(id, standing)?
+            {
+                backlog.add(&view, mark.is_none())?;
+            }
+        }
+        Ok(backlog.share())
+    }
+
+    /// A joined room unless it is held back, and where the client has it up to.
+    fn open_joined(&self, id: &RoomId, standing: &Standing) -> Result<Option<(RoomView<'a>, Option<Mark>)>> {
+        let view = RoomView::at(self.hs, self.reader.clone(), self.viewer, id, Some(standing))?;
+        // A room with partial state is held back from a client that wants all members. Only one that loads them lazily
+        // can do without.
+        let eager = self.filter.room.state.lazy_load_options.is_disabled();
+        let Some(view) = view.filter(|view| !(eager && view.is_partial())) else { return Ok(None) };
+        let mark = if eager && view.was_partial(self.since)? { None } else { self.resume_from(&view)? };
+        Ok(Some((view, mark)))
     }
 
     /// The room at the client's token, unless the client was not joined then and so gets the room afresh.
@@ -130,15 +161,7 @@ impl ResponseBuilder<'_> {
     /// A joined room's part of the response, if it has news. `without_tracker` says that no tracker tells whose presence
     /// changed.
     fn joined(&mut self, id: &RoomId, standing: &Standing, without_tracker: bool) -> Result<Option<JoinedRoom>> {
-        let view = RoomView::at(self.hs, self.reader.clone(), self.viewer, id, Some(standing))?;
-        let Some(view) = view else { return Ok(None) };
-        // A room with partial state is held back from a client that wants all members. Only one that loads them lazily
-        // can do without.
-        let eager = self.filter.room.state.lazy_load_options.is_disabled();
-        if eager && view.is_partial() {
-            return Ok(None);
-        }
-        let mark = if eager && view.was_partial(self.since)? { None } else { self.resume_from(&view)? };
+        let Some((view, mark)) = self.open_joined(id, standing)? else { return Ok(None) };
         let (afresh, since) = (mark.is_none(), mark.and(self.since));
 
         let mut summary = RoomSummary::new();
@@ -155,11 +178,13 @@ impl ResponseBuilder<'_> {
         // A client may have kept a timeline from an earlier stay in the room. That does not lead up to this one, so the
         // gap is flagged.
         let limited = limited || (afresh && self.request.since.as_ref().is_some_and(|token| !token.is_empty()));
-        let quiet = events.is_empty() && state.is_empty() && !limited;
+        let sticky = view.show_sticky(self.sticky.of(id), &events, &self.ignored)?;
+        let quiet = events.is_empty() && state.is_empty() && sticky.is_empty() && !limited;
         let timeline = wire::Timeline { events, limited, prev_batch: Some(prev_batch.to_string()) };
         let mut room = JoinedRoom {
             update: self.update(id, timeline, state, since)?,
             ephemeral: self.ephemeral(id, since)?,
+            sticky: (!sticky.is_empty()).then(|| self.section(sticky, None)).transpose()?,
             summary,
             unread_notifications: Default::default(),
             unread_thread_notifications: BTreeMap::new(),

@@ -101,6 +101,8 @@ pub struct JoinedRoom {
     #[serde(flatten)]
     pub update: RoomUpdate,
     pub ephemeral: Events,
+    #[serde(rename = "msc4354_sticky", skip_serializing_if = "Option::is_none")]
+    pub sticky: Option<Events>,
     pub summary: RoomSummary,
     pub unread_notifications: Counts,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]

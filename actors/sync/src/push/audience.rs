@@ -46,6 +46,7 @@ pub(super) struct Watch {
 pub(super) struct Cleared {
     pub end: LogPos,
     pub rules: Arc<Evaluator>,
+    pub threads: Option<Position>,
     pub members: u32,
     /// When the user's membership, which has their display name, was stored.
     pub named: Position,
@@ -55,7 +56,9 @@ pub(super) struct Cleared {
 
 impl Cleared {
     pub fn is_judged_like(&self, tally: &Tally) -> bool {
-        self.rules.judges_like(&tally.evaluator) && self.rules.counts_alike(self.members, tally.members)
+        self.rules.judges_like(&tally.evaluator)
+            && self.threads == tally.threads
+            && self.rules.counts_alike(self.members, tally.members)
     }
 }
 

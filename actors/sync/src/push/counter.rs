@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use ruma::{OwnedRoomId, OwnedUserId, RoomId, UserId};
-use weft_accounts::account_data::notifying_changed_at;
+use weft_accounts::account_data::{notifying_changed_at, threads};
 use weft_event::Membership;
 use weft_room::{NO_DEVICE, RoomView, Viewer, standing};
 use weft_store::{
@@ -94,7 +94,7 @@ impl Unread {
     /// Whether the counts may have changed after `since` with no event and no receipt.
     pub fn recounted(reader: &Reader, user: &UserId, room: &RoomId, since: Option<Position>) -> Result<bool> {
         let by_worker = RECOUNTS.of(room).get(reader, user)?.map(|row| row.at);
-        Ok(by_worker.max(notifying_changed_at(reader, user)?) > since)
+        Ok(by_worker.max(notifying_changed_at(reader, user)?).max(threads::changed_at(reader, user, room)?) > since)
     }
 }
 

@@ -16,7 +16,11 @@ use ruma::{
     push::{Action, AnyPushRuleRef, PushCondition},
 };
 use serde_json::Value;
-use weft_accounts::account_data::{self, PUSH_RULES, push_rules::BODY_MENTIONS};
+use weft_accounts::account_data::{
+    self, PUSH_RULES,
+    push_rules::{BODY_MENTIONS, THREAD_SUBSCRIPTION},
+    threads,
+};
 use weft_event::MEMBER;
 use weft_room::{NotifiableEvent, RoomLayer, RoomView, Standing, Viewer};
 use weft_store::{
@@ -26,7 +30,7 @@ use weft_store::{
 };
 
 use super::{
-    facts::{Condition, Facts, FieldTest, Kept, MENTIONED, NO_MENTIONS, body_of, mentioned_in},
+    facts::{Condition, Facts, FieldTest, Kept, MENTIONED, NO_MENTIONS, RELATES, body_of, mentioned_in},
     pattern::Pattern,
     rules,
 };
@@ -50,6 +54,7 @@ enum Test {
     Members((Bound<UInt>, Bound<UInt>)),
     DisplayName,
     MayNotify(String),
+    Subscribed(bool),
     Never,
 }
 
@@ -66,6 +71,8 @@ pub(super) struct Evaluator {
     /// When the rules last changed.
     changed: Option<Position>,
     ignored: BTreeSet<OwnedUserId>,
+    /// Whether the user has ever subscribed to a thread, or unsubscribed from one.
+    uses_threads: bool,
     /// In order of priority.
     rules: Vec<Rule>,
 }
@@ -102,6 +109,8 @@ struct Subject<'a> {
     whole: &'a dyn Fn() -> Result<Value>,
     may_notify: &'a dyn Fn(&str) -> Result<bool>,
     display_name: &'a dyn Fn() -> Result<Option<String>>,
+    /// `None` if the event is in no thread.
+    is_subscribed: &'a dyn Fn() -> Result<Option<bool>>,
 }
 
 pub(super) fn highlights(actions: &[Action]) -> bool {
@@ -117,6 +126,9 @@ fn compile(condition: &PushCondition) -> Result<u64, Test> {
             }
             PushCondition::SenderNotificationPermission(data) => Test::MayNotify(data.key.to_string()),
             other if other.kind() == "contains_display_name" => Test::DisplayName,
+            other if other.kind() == THREAD_SUBSCRIPTION => {
+                serde_json::json!(other)["subscribed"].as_bool().map_or(Test::Never, Test::Subscribed)
+            }
             _ => Test::Never,
         });
     };
@@ -152,18 +164,29 @@ impl Rule {
 impl Evaluator {
     /// `known` is one that was the user's earlier, and is given back unless their rules or ignored users have changed.
     pub fn of(hs: &SyncLayer, reader: &Reader, user: &UserId, known: Option<&Arc<Self>>) -> Result<Arc<Self>> {
-        let changed = account_data::changed_at(reader, user, None, PUSH_RULES)?;
+        let first_used = threads::first_used(reader, user)?;
+        let changed = account_data::changed_at(reader, user, None, PUSH_RULES)?.max(first_used);
         let ignored = account_data::ignored_users(reader, user)?;
         let is_current = |evaluator: &Arc<Self>| evaluator.changed == changed && evaluator.ignored == ignored;
         let known = known.filter(|known| is_current(known)).cloned();
         if let Some(evaluator) = known.or_else(|| hs.push.evaluators.get(user).filter(is_current)) {
             return Ok(evaluator);
         }
-        let rules = Vec::from_iter(rules::load(reader, user)?.iter().filter(|rule| rule.enabled()).map(Rule::new));
-        let evaluator = Arc::new(Self { changed, ignored, rules });
+        let (set, uses_threads) = (rules::load(reader, user)?, first_used.is_some());
+        let for_threads = if uses_threads { rules::for_threads(reader, user)? } else { Vec::new() };
+        let (mut all, place) = (Vec::from_iter(set.iter()), set.override_.len() + set.content.len());
+        all.splice(place..place, for_threads.iter().map(AnyPushRuleRef::Override));
+        let rules = Vec::from_iter(all.into_iter().filter(|rule| rule.enabled()).map(Rule::new));
+        let evaluator = Arc::new(Self { changed, ignored, uses_threads, rules });
         hs.push.evaluators.insert(user.to_owned(), evaluator.clone());
         effort::spend(PARSING * evaluator.rules.len())?;
         Ok(evaluator)
+    }
+
+    /// When the user's subscriptions in the room of `view` last changed. Verdicts hold only until they next do.
+    pub fn threads_changed_at(&self, view: &RoomView<'_>) -> Result<Option<Position>> {
+        let (reader, user, room) = view.parts();
+        if self.uses_threads { threads::changed_at(reader, user, room) } else { Ok(None) }
     }
 
     /// For two of one user's.
@@ -189,7 +212,7 @@ impl Evaluator {
         event: &NotifiableEvent<'_, Facts>,
     ) -> Result<Option<Verdict>> {
         let Some(facts) = event.facts().filter(|_| !self.ignored.contains(event.sender())) else { return Ok(None) };
-        let (_, user, room) = view.parts();
+        let (reader, user, room) = view.parts();
         let subject = Subject {
             room,
             sender: event.sender(),
@@ -197,6 +220,7 @@ impl Evaluator {
             whole: &|| effort::spend(PARSING).map_err(Error::from).and_then(|()| event.subject()),
             may_notify: &|key| Ok(event.power()?.allows_notifying(event.sender(), key)),
             display_name: &|| view.state_text(MEMBER, user.as_str(), "displayname"),
+            is_subscribed: &|| event.thread().map(|root| threads::is_subscribed(reader, user, room, root)).transpose(),
         };
         self.apply(context, &subject)
     }
@@ -206,8 +230,15 @@ impl Evaluator {
         fn unknown<T>() -> Result<T> {
             Err(Error::busy("The facts don't say."))
         }
-        let subject =
-            Subject { room, sender, facts, whole: &unknown, may_notify: &|_| unknown(), display_name: &unknown };
+        let subject = Subject {
+            room,
+            sender,
+            facts,
+            whole: &unknown,
+            may_notify: &|_| unknown(),
+            display_name: &unknown,
+            is_subscribed: &unknown,
+        };
         !matches!(self.apply(&RoomContext::with(members), &subject), Ok(None))
     }
 
@@ -222,7 +253,7 @@ impl Evaluator {
     ) -> Result<Option<(Value, Actions)>> {
         if standing.membership != weft_event::Membership::Invite
             || self.ignored.contains(&standing.sender)
-            || account_data::blocks_invites(reader, &viewer.user)?
+            || account_data::InviteFilter::of(reader, &viewer.user)?.hides(&standing.sender)
         {
             return Ok(None);
         }
@@ -236,6 +267,7 @@ impl Evaluator {
             whole: &|| Ok(event.clone()),
             may_notify: &|_| Ok(false),
             display_name: &|| Ok(None),
+            is_subscribed: &|| Ok(None),
         };
         let verdict = self.apply(&RoomContext::with(0), &subject)?;
         verdict.map(|verdict| Ok((event, self.actions(verdict)?))).transpose()
@@ -283,6 +315,9 @@ impl Evaluator {
                         }
                     },
                     Test::MayNotify(key) => (subject.may_notify)(key)?,
+                    Test::Subscribed(wanted) => {
+                        facts.common & RELATES != 0 && (subject.is_subscribed)()? == Some(*wanted)
+                    }
                     Test::Never => false,
                 };
                 if !passes {

@@ -11,6 +11,8 @@ use super::pattern::Pattern;
 pub(super) const MENTIONED: &str = r"content.m\.mentions.user_ids";
 /// The bit for an event that has no `m.mentions`.
 pub(super) const NO_MENTIONS: u64 = 1 << 63;
+/// The bit for an event that relates to another, as each in a thread does.
+pub(super) const RELATES: u64 = 1 << 62;
 /// A longer body, or list of mentions, is read from the event each time that a rule needs it.
 const KEPT_BYTES: usize = 512;
 
@@ -92,7 +94,7 @@ static COMMON: LazyLock<Vec<(Condition, FieldTest)>> = LazyLock::new(|| {
     });
     let mut common = Vec::<(Condition, FieldTest)>::new();
     for condition in ones.into_iter().filter(|condition| others.contains(condition)) {
-        if common.len() < NO_MENTIONS.ilog2() as usize && common.iter().all(|(known, _)| *known != condition) {
+        if common.len() < RELATES.ilog2() as usize && common.iter().all(|(known, _)| *known != condition) {
             common.push((condition.clone(), FieldTest::new(condition)));
         }
     }
@@ -125,6 +127,7 @@ pub(super) fn mentioned_in(event: &Value) -> impl Iterator<Item = &str> {
 impl Facts {
     pub fn of(event: &Value) -> Self {
         let held = COMMON.iter().enumerate().filter(|(_, (_, test))| test.passes(event)).map(|(index, _)| 1 << index);
+        let held = held.chain(event["content"].get("m.relates_to").map(|_| RELATES));
         Self {
             common: held.chain(event["content"].get("m.mentions").is_none().then_some(NO_MENTIONS)).sum(),
             body: match body_of(event) {

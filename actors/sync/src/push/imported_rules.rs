@@ -4,7 +4,7 @@ use ruma::{UserId, push::Ruleset};
 use serde_json::{Value, json};
 use weft_accounts::account_data::{
     self, PUSH_RULES,
-    push_rules::{content, defaults},
+    push_rules::{POSTCONTENT, content, defaults},
 };
 use weft_store::{Error, Result, db::Txn};
 
@@ -12,6 +12,8 @@ use weft_store::{Error, Result, db::Txn};
 pub struct Rules(Value);
 
 fn require_readable(kind: &str, rule: &Value) -> Result<()> {
+    // ruma would pass over the rules for threads, which have the form of overrides.
+    let kind = if kind == POSTCONTENT { "override" } else { kind };
     serde_json::from_value::<Ruleset>(json!({kind: [rule]})).map(drop).map_err(Error::bad_json)
 }
 

@@ -7,7 +7,10 @@ use std::collections::BTreeMap;
 
 use ruma::{
     UserId,
-    push::{Action, InsertPushRuleError, NewPushRule, PushCondition, RemovePushRuleError, RuleKind, Ruleset},
+    push::{
+        Action, ConditionalPushRule, InsertPushRuleError, NewPushRule, PushCondition, RemovePushRuleError, RuleKind,
+        Ruleset,
+    },
     serde::JsonObject,
 };
 use serde::Deserialize;
@@ -16,10 +19,13 @@ use weft_accounts::{
     AccountLayer,
     account_data::{
         self, PUSH_RULES,
-        push_rules::{content, defaults},
+        push_rules::{POSTCONTENT, content, defaults},
     },
 };
-use weft_store::{Error, Result, db::Snapshot};
+use weft_store::{
+    Error, Result,
+    db::{Snapshot, Txn},
+};
 
 const MAX_RULESET_BYTES: usize = 1 << 19;
 const MAX_PATTERN_BYTES: usize = 512;
@@ -46,6 +52,10 @@ pub(super) fn load(read: &dyn Snapshot, user: &UserId) -> Result<Ruleset> {
 
 pub fn all(read: &dyn Snapshot, user: &UserId) -> Result<Value> {
     account_data::get(read, user, None, PUSH_RULES)?.map_or_else(|| content(&defaults(user)), Ok)
+}
+
+pub(super) fn for_threads(read: &dyn Snapshot, user: &UserId) -> Result<Vec<ConditionalPushRule>> {
+    serde_json::from_str(&all(read, user)?["global"][POSTCONTENT].to_string()).map_err(Error::invariant)
 }
 
 fn of_kind<'a>(content: &'a Value, kind: &str) -> impl Iterator<Item = (&'a str, &'a JsonObject)> + use<'a> {
@@ -80,6 +90,7 @@ fn verbatim_content(rules: &Ruleset, old: &Value, written: Option<&Written>) -> 
             }
         }
     }
+    new["global"][POSTCONTENT] = old["global"][POSTCONTENT].clone();
     Ok(new)
 }
 
@@ -110,14 +121,35 @@ async fn edit(
     let turn = hs.user(user, move |txn, user| {
         let (old, mut rules) = (all(txn, user)?, load(txn, user)?);
         change(&mut rules)?;
-        let new = verbatim_content(&rules, &old, written.as_ref())?;
-        let json = new.to_string();
-        if json.len() > old.to_string().len().max(MAX_RULESET_BYTES) {
-            return Err(Error::too_large(format!("Push rules may have {MAX_RULESET_BYTES} bytes in all.")));
-        }
-        // Rules that could not be read back would give way to the defaults.
-        serde_json::from_str::<Content>(&json).map_err(Error::bad_json)?;
-        account_data::put(txn, user, None, PUSH_RULES, &new)
+        store(txn, user, &old, &verbatim_content(&rules, &old, written.as_ref())?)
+    });
+    turn.await
+}
+
+fn store(txn: &mut Txn, user: &UserId, old: &Value, new: &Value) -> Result<()> {
+    let json = new.to_string();
+    if json.len() > old.to_string().len().max(MAX_RULESET_BYTES) {
+        return Err(Error::too_large(format!("Push rules may have {MAX_RULESET_BYTES} bytes in all.")));
+    }
+    // Rules that could not be read back would give way to the defaults.
+    serde_json::from_str::<Content>(&json).map_err(Error::bad_json)?;
+    account_data::put(txn, user, None, PUSH_RULES, new)
+}
+
+/// Sets one field of a rule for threads.
+async fn edit_for_threads(
+    hs: &AccountLayer,
+    user: &UserId,
+    id: String,
+    field: &'static str,
+    value: Value,
+) -> Result<()> {
+    let turn = hs.user(user, move |txn, user| {
+        let old = all(txn, user)?;
+        let index = of_kind(&old, POSTCONTENT).position(|(other, _)| other == id).ok_or(()).map_err(unknown)?;
+        let mut new = old.clone();
+        new["global"][POSTCONTENT][index][field] = value;
+        store(txn, user, &old, &new)
     });
     turn.await
 }
@@ -153,6 +185,10 @@ pub async fn put(
 }
 
 pub async fn remove(hs: &AccountLayer, user: &UserId, kind: RuleKind, id: String) -> Result<()> {
+    if kind.as_str() == POSTCONTENT {
+        get(&hs.reader(), user, &kind, &id)?;
+        return Err(Error::invalid_param(RemovePushRuleError::ServerDefault));
+    }
     let refusal = |error| match error {
         RemovePushRuleError::NotFound => unknown(()),
         error => Error::invalid_param(error),
@@ -161,6 +197,9 @@ pub async fn remove(hs: &AccountLayer, user: &UserId, kind: RuleKind, id: String
 }
 
 pub async fn set_enabled(hs: &AccountLayer, user: &UserId, kind: RuleKind, id: String, enabled: bool) -> Result<()> {
+    if kind.as_str() == POSTCONTENT {
+        return edit_for_threads(hs, user, id, "enabled", enabled.into()).await;
+    }
     edit(hs, user, None, move |rules| rules.set_enabled(kind, id, enabled).map_err(unknown)).await
 }
 
@@ -173,6 +212,9 @@ pub async fn set_actions(
     actions: Vec<Action>,
     mut body: JsonObject,
 ) -> Result<()> {
+    if kind.as_str() == POSTCONTENT {
+        return edit_for_threads(hs, user, id, "actions", body.remove("actions").unwrap_or_default()).await;
+    }
     body.retain(|name, _| name == "actions");
     let written = Written { kind: kind.clone(), id: id.clone(), fields: body };
     edit(hs, user, Some(written), |rules| rules.set_actions(kind, id, actions).map_err(unknown)).await

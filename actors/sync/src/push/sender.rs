@@ -90,6 +90,7 @@ fn scan_log(
         cleared: (owed.len() < 2).then(|| Cleared {
             end,
             rules: tally.evaluator.clone(),
+            threads: tally.threads,
             members: tally.members,
             named,
             is_behind: false,

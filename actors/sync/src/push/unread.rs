@@ -43,6 +43,8 @@ pub(super) struct Checkpoint {
 #[derive(Clone)]
 pub(super) struct Tally {
     pub evaluator: Arc<Evaluator>,
+    /// When the member's subscriptions to the room's threads had last changed.
+    pub threads: Option<Position>,
     /// The snapshot that it was begun on.
     begun: Position,
     /// Where the log ended.
@@ -102,8 +104,18 @@ impl Tally {
         start: LogPos,
     ) -> Result<Self> {
         let ((unread, gaps, sent), begun) = (Default::default(), view.parts().0.position);
-        let mut tally =
-            Self { evaluator, begun, end: LogPos::START, members: 0, unread, gaps, sent, saved: LogPos::START };
+        let threads = evaluator.threads_changed_at(view)?;
+        let mut tally = Self {
+            evaluator,
+            threads,
+            begun,
+            end: LogPos::START,
+            members: 0,
+            unread,
+            gaps,
+            sent,
+            saved: LogPos::START,
+        };
         let Some(Checkpoint { end, ranges, sent }) = checkpoint.filter(|it| it.end <= view.reach().end) else {
             return Ok(tally);
         };
@@ -213,7 +225,8 @@ pub(super) fn look(hs: &SyncLayer, view: &RoomView<'_>, allowance: usize) -> Res
     let start = read.0.get("").map_or(LogPos::START, |pos| pos.next());
     let known = hs.push.tallies.get(&key).filter(|known| !hs.push.is_retold(room, known.begun));
     let evaluator = Evaluator::of(hs, reader, user, known.as_ref().map(|known| &known.evaluator))?;
-    let is_current = |known: &Tally| Arc::ptr_eq(&known.evaluator, &evaluator);
+    let threads = evaluator.threads_changed_at(view)?;
+    let is_current = |known: &Tally| Arc::ptr_eq(&known.evaluator, &evaluator) && known.threads == threads;
     let mut tally = match known {
         Some(known) if is_current(&known) && known.is_complete() && known.end > end => {
             // Someone with a later snapshot has looked meanwhile.

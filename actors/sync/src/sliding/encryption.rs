@@ -10,12 +10,12 @@ use weft_store::{
     token::SyncToken,
 };
 
-use super::{ResponseBuilder, wire::Inbox};
+use super::{ResponseBuilder, wire::Stream};
 
 const USUAL_MESSAGES: usize = 100;
 const MAX_MESSAGES: usize = 1000;
 
-impl Inbox {
+impl Stream {
     /// How far the client has had its inbox, by the inbox's own token, which a client keeps longer than `pos`. A token
     /// that is not ours, such as one from an earlier server of this name, acknowledges nothing. Synapse's is a bare number,
     /// which counts in a store that was imported from it.

@@ -8,6 +8,7 @@ mod encryption;
 mod room;
 mod room_order;
 mod rules;
+mod sticky;
 mod wire;
 
 use std::{
@@ -18,7 +19,7 @@ use std::{
 
 use ruma::{OwnedUserId, RoomId};
 use serde_json::Value;
-use weft_accounts::account_data::{self, ignored_users};
+use weft_accounts::account_data::{self, InviteFilter, ignored_users};
 use weft_room::Viewer;
 use weft_services::ephemeral::presence;
 use weft_store::{Result, db::Reader};
@@ -32,6 +33,7 @@ use self::{
 use crate::{
     SyncLayer,
     poll::{self, Attempt, poll},
+    threads::Page,
 };
 
 pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, query: Query, request: Request) -> Result<Response> {
@@ -55,7 +57,7 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, query: Query, request: R
             None => hs.changes(&viewer.user, None).map(|changes| (changes.reader, changes.wake))?,
         };
         let ignored = ignored_users(&reader, &viewer.user)?;
-        let blocks_invites = account_data::blocks_invites(&reader, &viewer.user)?;
+        let invites = InviteFilter::of(&reader, &viewer.user)?;
         let builder = ResponseBuilder {
             hs,
             viewer,
@@ -63,9 +65,10 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, query: Query, request: R
             request: &request,
             known: &known,
             ignored,
-            blocks_invites,
+            invites,
             direct: OnceCell::new(),
         };
+        let sticky = room_order.as_ref().map(|room_order| builder.sticky_candidates(room_order)).transpose()?;
         let (picks, counts) = room_order.map(|room_order| builder.pick(&room_order)).transpose()?.unwrap_or_default();
 
         let (mut response, mut rooms) = (Response::default(), BTreeMap::new());
@@ -74,9 +77,15 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, query: Query, request: R
             rooms.extend(builder.room(pick, &mut response)?.map(|sent| (id, sent)));
         }
         (response.extensions.to_device, response.extensions.e2ee) = (builder.inbox()?, builder.keys()?);
+        response.extensions.sticky_events = builder.sticky_events(sticky.unwrap_or_default(), &response)?;
+        let asked = &request.extensions.thread_subscriptions;
+        if asked.enabled == Some(true) {
+            response.extensions.thread_subscriptions = Page::latest(&reader, &viewer.user, known.at, asked.limit)?;
+        }
         let mut account_data = known.account_data;
         if request.extensions.account_data.is_on() {
-            response.extensions.account_data.global = account_data::changed(&reader, &viewer.user, None, account_data)?;
+            response.extensions.account_data.global =
+                account_data::changed(&reader, &viewer.user, None, account_data, builder.is_new())?;
             account_data = Some(reader.position);
         }
         response.lists = counts.iter().map(|(name, count)| (name.clone(), Count { count: *count })).collect();
@@ -101,12 +110,17 @@ struct ResponseBuilder<'a> {
     request: &'a Request,
     known: &'a Known,
     ignored: BTreeSet<OwnedUserId>,
-    blocks_invites: bool,
+    invites: InviteFilter,
     /// The rooms that `m.direct` names, once something has asked.
     direct: OnceCell<Result<BTreeSet<String>>>,
 }
 
 impl ResponseBuilder<'_> {
+    /// Whether the connection begins with this request.
+    fn is_new(&self) -> bool {
+        self.known.at.is_none()
+    }
+
     fn is_direct(&self, room: &RoomId) -> Result<bool> {
         let direct = self.direct.get_or_init(|| {
             let by_user: Option<BTreeMap<String, Value>> =

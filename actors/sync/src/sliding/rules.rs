@@ -88,7 +88,7 @@ fn names(asked: Option<&Vec<String>>, name: &str) -> bool {
 
 impl ResponseBuilder<'_> {
     /// The rooms in any of `spaces` that the user is joined to.
-    fn children(&self, spaces: &[OwnedRoomId]) -> Result<BTreeSet<String>> {
+    pub(super) fn children(&self, spaces: &[OwnedRoomId]) -> Result<BTreeSet<String>> {
         let mut children = BTreeSet::new();
         for space in spaces {
             let standing = standing(self.reader, &self.viewer.user, space)?.map(|standing| standing.value);
@@ -102,10 +102,11 @@ impl ResponseBuilder<'_> {
     }
 
     fn hides(&self, entry: &Entry) -> bool {
-        entry.membership == Membership::Invite && (self.blocks_invites || self.ignored.contains(&entry.sender))
+        entry.membership == Membership::Invite
+            && (self.invites.hides(&entry.sender) || self.ignored.contains(&entry.sender))
     }
 
-    fn admits(&self, filters: &Filters, room: &RoomId, entry: &Entry) -> Result<bool> {
+    pub(super) fn admits(&self, filters: &Filters, room: &RoomId, entry: &Entry) -> Result<bool> {
         let tagged = || {
             let tags = account_data::tags(self.reader, &self.viewer.user, room)?;
             let any = |asked: &Vec<String>| asked.iter().any(|tag| tags.contains_key(tag));
@@ -129,7 +130,7 @@ impl ResponseBuilder<'_> {
             let filters = filters.unwrap_or(&none);
             let children = filters.spaces.as_deref().map(|spaces| self.children(spaces)).transpose()?;
             // With nothing to filter by, the length is known and the walk ends with the window.
-            let whole = *filters == none && self.ignored.is_empty() && !self.blocks_invites;
+            let whole = *filters == none && self.ignored.is_empty() && self.invites.is_empty();
             let end = ranges.iter().map(|(_, last)| last.saturating_add(1)).max().unwrap_or(0);
             let mut count = 0;
             for (_, room, ()) in room_order.listed.newest_first().take(if whole { end } else { usize::MAX }) {

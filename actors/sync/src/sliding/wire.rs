@@ -12,7 +12,7 @@ use weft_event::Membership;
 use weft_room::Shown;
 use weft_services::ephemeral::presence::Status;
 
-use crate::push::Counts;
+use crate::{push::Counts, threads::Page};
 
 #[derive(Deserialize)]
 pub struct Query {
@@ -64,15 +64,20 @@ pub(super) struct Filters {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Extensions {
-    pub to_device: Inbox,
+    pub to_device: Stream,
     pub e2ee: Scope,
     pub account_data: Scope,
     pub receipts: Scope,
     pub typing: Scope,
+    #[serde(rename = "io.element.msc4308.thread_subscriptions")]
+    pub thread_subscriptions: Stream,
+    #[serde(rename = "org.matrix.msc4354.sticky_events")]
+    pub sticky_events: Stream,
 }
 
+/// An extension that is given a limited number of items at a time.
 #[derive(Default, Deserialize)]
-pub(super) struct Inbox {
+pub(super) struct Stream {
     pub enabled: Option<bool>,
     pub limit: Option<usize>,
     pub since: Option<String>,
@@ -162,6 +167,23 @@ pub(super) struct ExtensionsResponse {
     pub receipts: PerRoom,
     #[serde(skip_serializing_if = "PerRoom::is_empty")]
     pub typing: PerRoom,
+    #[serde(rename = "io.element.msc4308.thread_subscriptions", skip_serializing_if = "Page::is_empty")]
+    pub thread_subscriptions: Page,
+    #[serde(rename = "org.matrix.msc4354.sticky_events", skip_serializing_if = "Option::is_none")]
+    pub sticky_events: Option<StickyEvents>,
+}
+
+#[derive(Serialize)]
+pub(super) struct StickyEvents {
+    pub next_batch: String,
+    pub rooms: BTreeMap<OwnedRoomId, StickyRoom>,
+    #[serde(skip)]
+    pub has_more: bool,
+}
+
+#[derive(Serialize)]
+pub(super) struct StickyRoom {
+    pub events: Vec<Shown>,
 }
 
 #[derive(Default, Serialize)]
@@ -194,8 +216,10 @@ impl Response {
 
     /// Beside receipts and typing.
     pub(super) fn has_news(&self) -> bool {
-        let ExtensionsResponse { to_device, e2ee, account_data, .. } = &self.extensions;
-        !(self.rooms.is_empty() && account_data.is_empty())
+        let ExtensionsResponse { to_device, e2ee, account_data, thread_subscriptions, sticky_events, .. } =
+            &self.extensions;
+        !(self.rooms.is_empty() && account_data.is_empty() && thread_subscriptions.is_empty())
+            || sticky_events.as_ref().is_some_and(|sticky| sticky.has_more || !sticky.rooms.is_empty())
             || to_device.as_ref().is_some_and(|inbox| !inbox.events.is_empty())
             || !e2ee.device_lists.is_empty()
     }

@@ -1,7 +1,8 @@
 //! Account data and tags.
 
+use http::{Method, Response};
 use ruma::{
-    UserId,
+    RoomId, UserId,
     api::client::{
         config::{
             get_global_account_data::v3 as get_global, get_room_account_data::v3 as get_in_room,
@@ -18,13 +19,17 @@ use weft_store::{Error, Result};
 
 use crate::{
     client::untyped::{AnyAnswer, AsSent},
-    http::{Json, Router},
+    http::{Body, Call, Json, Router, respond},
 };
 
 pub fn routes(router: &mut Router) {
     let mut router = router.open_to(Callers::SUSPENDED);
     router.add(get_global).add(set_global).add(get_in_room).add(set_in_room);
     router.add(get_tags).add(create_tag).add(delete_tag);
+    for scope in ["", "/rooms/{room_id}"] {
+        let path = format!("/_matrix/client/unstable/org.matrix.msc3391/user/{{user_id}}{scope}/account_data/{{type}}");
+        router.raw(Method::DELETE, &path, delete);
+    }
 }
 
 /// The user that a path names, who must be the one who asks.
@@ -54,6 +59,14 @@ async fn set_in_room(hs: Hs, viewer: Viewer, sent: AsSent<set_in_room::Request>)
     let user = own(&viewer, &request.user_id)?;
     account_data::set(&hs, user, Some(request.room_id), event_type, request.data.json()).await?;
     Ok(set_in_room::Response::new())
+}
+
+async fn delete(mut call: Call, viewer: Viewer) -> Result<Response<Body>> {
+    let kind = call.args.pop().unwrap_or_default();
+    let user = UserId::parse(&call.args[0]).map_err(Error::invalid_param)?;
+    let room = call.args.get(1).map(RoomId::parse).transpose().map_err(Error::invalid_param)?;
+    account_data::delete(&call.hs, own(&viewer, &user)?, room, kind).await?;
+    respond(Json::empty())
 }
 
 /// ruma's response would keep only the `order` of each tag.

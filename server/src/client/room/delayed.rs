@@ -16,7 +16,10 @@ use weft_services::{
 };
 use weft_store::{Error, Result};
 
-use crate::http::{Anyone, Body, Call, Class, Json, Router, json, respond};
+use crate::{
+    client::untyped::Timing,
+    http::{Anyone, Body, Call, Class, Json, Router, json, respond},
+};
 
 const BASE: &str = "/_matrix/client/unstable/org.matrix.msc4140";
 
@@ -46,6 +49,7 @@ async fn schedule(mut call: Call, viewer: Viewer) -> Result<Response<Body>> {
     let Asked { delay_ms, state_key, content } = call.json().await?;
     let (hs, room) = (&call.hs, RoomId::parse(&call.args[0]).map_err(Error::invalid_param)?);
     let draft = Draft::new(&viewer.user, &call.args[1], state_key.as_deref(), content)?;
+    let draft = Draft { sticky_ms: call.query::<Timing>()?.sticky_ms, ..draft };
     alias::check_canonical(hs, &room, &draft).await?;
     let bill = rates::for_state(hs, &viewer, &room, &draft)?;
     let scope = format!("delayed_event/{}", draft.kind);

@@ -12,6 +12,7 @@ mod relations;
 mod reports;
 mod send;
 pub(crate) mod spaces;
+mod threads;
 
 use crate::http::Router;
 
@@ -28,4 +29,5 @@ pub fn routes(router: &mut Router) {
     reports::routes(router);
     send::routes(router);
     spaces::routes(router);
+    threads::routes(router);
 }

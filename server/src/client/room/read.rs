@@ -40,13 +40,14 @@ async fn event(hs: Hs, viewer: Viewer, request: event::Request) -> Result<event:
     event.await.map(event::Response::new)
 }
 
-async fn messages(hs: Hs, viewer: Viewer, Messages(request): Messages) -> Result<messages::Response> {
+async fn messages(hs: Hs, viewer: Viewer, Messages(request, relations): Messages) -> Result<messages::Response> {
     let direction = crate::paging::direction(request.dir);
     let limit = usize::try_from(request.limit).unwrap_or(usize::MAX);
     weft_federation::fill_page(&hs, &viewer, &request.room_id, request.from.as_deref(), direction, limit).await?;
     let (from, to) = (request.from.as_deref(), request.to.as_deref());
-    let page =
-        hs.read(|| RoomView::open(&hs, &viewer, &request.room_id)?.page(from, to, direction, limit, &request.filter));
+    let page = hs.read(|| {
+        RoomView::open(&hs, &viewer, &request.room_id)?.page(from, to, direction, limit, &request.filter, &relations)
+    });
     let page = page.await?;
     let mut response = messages::Response::new();
     response.start = request.from.unwrap_or_else(|| page.start.to_string());

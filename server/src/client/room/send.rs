@@ -15,7 +15,7 @@ use weft_services::{delayed, directory::alias, membership, rates};
 use weft_store::{Error, Result};
 
 use crate::{
-    client::untyped::{AsSent, Delayable},
+    client::untyped::{AsSent, Timed},
     http::{Json, Router},
 };
 
@@ -37,24 +37,25 @@ async fn create(hs: Hs, viewer: Viewer, request: create::Request) -> Result<crea
     weft_services::create::create_room(&hs, &viewer.user, request).await.map(create::Response::new)
 }
 
-async fn message(hs: Hs, viewer: Viewer, Delayable(sent, delay): Delayable<AsSent<message::Request>>) -> Result<Json> {
+async fn message(hs: Hs, viewer: Viewer, Timed(sent, timing): Timed<AsSent<message::Request>>) -> Result<Json> {
     let AsSent { parsed: request, event_type, .. } = sent;
     let draft = dated(Draft::new(&viewer.user, &event_type, None, &request.body)?, &viewer, request.timestamp);
+    let draft = Draft { sticky_ms: timing.sticky_ms, ..draft };
     let sending =
         Sending { device: viewer.device.clone(), scope: format!("send/{}", draft.kind), txn_id: request.txn_id.into() };
-    match delay {
+    match timing.delay {
         Some(ms) => Json::field("delay_id", delayed::schedule(&hs, &request.room_id, draft, ms, Some(sending)).await?),
         None => Json::from_ruma(message::Response::new(send_event(&hs, &request.room_id, draft, Some(sending)).await?)),
     }
 }
 
-async fn state(hs: Hs, viewer: Viewer, Delayable(sent, delay): Delayable<AsSent<state::Request>>) -> Result<Json> {
+async fn state(hs: Hs, viewer: Viewer, Timed(sent, timing): Timed<AsSent<state::Request>>) -> Result<Json> {
     let AsSent { parsed: request, event_type, .. } = sent;
     let draft = Draft::new(&viewer.user, &event_type, Some(&request.state_key), &request.body)?;
-    let draft = dated(draft, &viewer, request.timestamp);
+    let draft = dated(Draft { sticky_ms: timing.sticky_ms, ..draft }, &viewer, request.timestamp);
     alias::check_canonical(&hs, &request.room_id, &draft).await?;
     let (room, bill) = (&request.room_id, rates::for_state(&hs, &viewer, &request.room_id, &draft)?);
-    match delay {
+    match timing.delay {
         Some(ms) => Json::field("delay_id", bill.settle(delayed::schedule(&hs, room, draft, ms, None).await)?),
         None => Json::from_ruma(state::Response::new(bill.settle(membership::set_state(&hs, room, draft).await)?)),
     }

@@ -50,7 +50,10 @@ fn well_known_publishes_only_what_is_configured() {
         Daemon::with("discovery = { base_url = 'https://hs.example', admin_email = 'a@example.org' }"),
     );
     for (path, expected) in [
-        ("/.well-known/matrix/client", json!({"m.homeserver": {"base_url": "https://hs.example"}})),
+        (
+            "/.well-known/matrix/client",
+            json!({"m.homeserver": {"base_url": "https://hs.example"}, "org.matrix.msc3814": true}),
+        ),
         (
             "/.well-known/matrix/support",
             json!({"contacts": [{"role": "m.role.admin", "email_address": "a@example.org"}]}),

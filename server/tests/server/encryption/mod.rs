@@ -3,6 +3,7 @@
 mod backup;
 mod copies;
 mod cross_signing;
+mod dehydrated;
 mod device_lists;
 mod keys;
 mod partial_state;

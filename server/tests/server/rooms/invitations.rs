@@ -97,3 +97,36 @@ fn the_first_version_of_the_route_takes_no_invite_of_a_later_room_version() {
     assert_eq!(peer.call(&daemon, "PUT", &path, event.json).status, 400);
     assert!(alice.sync(&Value::Null)["rooms"]["invite"].as_object().is_none_or(|invites| invites.is_empty()));
 }
+
+#[test]
+fn invites_are_allowed_ignored_or_blocked_by_the_first_list_that_has_their_sender() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let alice = daemon.register("alice");
+    let path = format!("/user/{}/account_data/org.matrix.msc4155.invite_permission_config", alice.id);
+    let mut lists = json!({
+        "allowed_users": ["@FRIEND:*", 7], "ignored_users": ["@b?re:*", "@friend:*"], "blocked_users": null,
+        "blocked_servers": [daemon.name.rsplit_once(':').unwrap().0, peer.name],
+    });
+    alice.put(&path, lists.clone()).ok();
+    let [friend, bore, stranger] = ["friend", "bore", "stranger"].map(|name| {
+        let user = daemon.register(name);
+        let room = user.create_room(json!({}));
+        (user.post(&format!("/rooms/{room}/invite"), json!({"user_id": alice.id})), room)
+    });
+    assert_eq!([friend.0.status, bore.0.status], [200, 200]);
+    stranger.0.refused(403, "M_INVITE_BLOCKED");
+    invite(&peer, &daemon, &create(&peer, 1), &alice, json!([])).refused(403, "M_INVITE_BLOCKED");
+    let shown = |room: &str| {
+        let sliding =
+            alice.post("/_matrix/client/unstable/org.matrix.simplified_msc3575/sync", json!({"lists": {"all": {}}}));
+        let others = ["/sync", "/initialSync", "/notifications"].map(|path| alice.get(path));
+        Vec::from_iter(others.into_iter().chain([sliding]).map(|answer| answer.ok().to_string().contains(room)))
+    };
+    assert_eq!([shown(&friend.1), shown(&bore.1)], [[true; 4], [false; 4]]);
+
+    lists["enabled"] = false.into();
+    alice.put(&path, lists).ok();
+    assert_eq!(shown(&bore.1), [true; 4]);
+    invite(&peer, &daemon, &create(&peer, 1), &alice, json!([])).ok();
+    alice.put(&path, json!({"blocked_users": vec!["@spam:a.test"; 5000]})).refused(413, "M_TOO_LARGE");
+}

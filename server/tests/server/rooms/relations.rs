@@ -162,3 +162,28 @@ fn backfilled_events_are_searched_and_gather_the_replies_that_came_first() {
         &found["search_categories"]["room_events"]["results"][0]["result"]["unsigned"]["m.relations"]["m.thread"];
     assert_eq!((&thread["count"], &thread["latest_event"]["event_id"]), (&json!(2), &json!(latest)), "{found}");
 }
+
+#[test]
+fn pages_are_filtered_by_the_type_of_relation() {
+    let daemon = Daemon::start();
+    let alice = daemon.register("alice");
+    let room = alice.create_room(json!({}));
+    let root = alice.say(&room, "root");
+    for kind in ["m.thread", "m.reference"] {
+        let content = json!({"msgtype": "m.text", "body": kind, "m.relates_to": {"rel_type": kind, "event_id": root}});
+        alice.send(&room, "m.room.message", content).ok();
+    }
+    let page = |only: Value, not: Value| {
+        let filter = json!({"org.matrix.msc3874.rel_types": only, "org.matrix.msc3874.not_rel_types": not});
+        alice.get(&format!("/rooms/{room}/messages?dir=b&filter={}", encoded(&filter.to_string())))
+    };
+    for (only, not, expected) in [
+        (json!(["m.thread"]), Value::Null, &["m.thread"][..]),
+        (Value::Null, json!(["m.thread"]), &["m.reference", "root"]),
+        (json!(["m.thread", "m.reference"]), json!(["m.thread"]), &["m.reference"]),
+        (json!([]), Value::Null, &[]),
+    ] {
+        assert_eq!(bodies(&page(only, not).ok()["chunk"]), expected);
+    }
+    assert_eq!(page(json!("m.thread"), Value::Null).status, 400);
+}

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{content, ephemeral, pair, set_state, set_typing, sync_with, woken_by};
-use crate::support::{Daemon, bodies};
+use super::{content, ephemeral, pair, set_state, set_typing, sliding::Slider, sync_with, woken_by};
+use crate::support::{Daemon, User, bodies};
 
 #[test]
 fn account_data_reads_back_wakes_a_poll_and_syncs_once() {
@@ -73,4 +73,62 @@ fn an_ignored_user_is_silent_but_for_state() {
     bob.put(&list, json!({"ignored_users": {}})).ok();
     assert_eq!(bodies(&bob.history(&room)), ["unheard", "heard"]);
     assert!(bob.sync(&Value::Null)["rooms"]["invite"].is_object());
+}
+
+#[test]
+fn deleted_account_data_is_announced_once_and_then_is_gone() {
+    let mut daemon = Daemon::start();
+    let (alice, bob, room) = pair(&daemon, &daemon);
+    for (scope, place) in [(String::new(), String::new()), (format!("/rooms/{room}"), format!("/rooms/join/{room}"))] {
+        let path = |kind: &str| format!("/user/{}{scope}/account_data/{kind}", alice.id);
+        let delete = |user: &User, kind: &str| {
+            user.call("DELETE", &format!("/_matrix/client/unstable/org.matrix.msc3391{}", path(kind)), Value::Null)
+        };
+        let told = |sync: &Value| {
+            let events = sync.pointer(&format!("{place}/account_data/events")).unwrap_or(&Value::Null);
+            ["x.deleted", "x.emptied", "x.never"].map(|kind| content(events, kind))
+        };
+        ["x.deleted", "x.emptied"].iter().for_each(|kind| drop(alice.put(&path(kind), json!({"n": 1})).ok()));
+        let before = alice.sync(&Value::Null);
+        delete(&bob, "x.deleted").refused(403, "M_FORBIDDEN");
+        delete(&alice, "m.fully_read").refused(405, "M_BAD_JSON");
+        ["x.deleted", "x.never"].iter().for_each(|kind| drop(delete(&alice, kind).ok()));
+        alice.put(&path("x.emptied"), json!({})).ok();
+        daemon.restart();
+        let after = alice.sync(&before);
+        assert_eq!(told(&after), [json!({}), json!({}), Value::Null]);
+        delete(&alice, "x.deleted").ok();
+        assert_eq!([told(&alice.sync(&after)), told(&alice.sync(&Value::Null))].concat(), vec![Value::Null; 6]);
+        ["x.deleted", "x.emptied"].iter().for_each(|kind| drop(alice.get(&path(kind)).refused(404, "M_NOT_FOUND")));
+    }
+}
+
+#[test]
+fn a_sliding_sync_that_was_forgotten_still_hears_of_a_deletion() {
+    let mut daemon = Daemon::start();
+    let (alice, request) = (daemon.register("alice"), json!({"extensions": {"account_data": {"enabled": true}}}));
+    let (path, mut slider) = (format!("/user/{}/account_data/x.note", alice.id), Slider::new(&alice, "old"));
+    let note = |slider: &mut Slider<'_>| {
+        content(&slider.next(request.clone())["extensions"]["account_data"]["global"], "x.note")
+    };
+    alice.put(&path, json!({"n": 1})).ok();
+    assert_eq!(note(&mut slider), json!({"n": 1}));
+    alice.put(&path, json!({})).ok();
+    daemon.restart();
+    assert_eq!([note(&mut slider), note(&mut Slider::new(&alice, "new"))], [json!({}), Value::Null]);
+}
+
+#[test]
+fn a_devices_notification_settings_go_with_it() {
+    let daemon = Daemon::start();
+    let (alice, phone) = (daemon.register("alice"), daemon.log_in("alice"));
+    let [kept, gone] = [&alice, &phone].map(|user| {
+        let path =
+            format!("/user/{}/account_data/org.matrix.msc3890.local_notification_settings.{}", user.id, user.device);
+        alice.put(&path, json!({"is_silenced": true})).ok();
+        path
+    });
+    phone.post("/logout", json!({})).ok();
+    alice.get(&gone).refused(404, "M_NOT_FOUND");
+    assert_eq!(alice.get(&kept).ok(), json!({"is_silenced": true}));
 }

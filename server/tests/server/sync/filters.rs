@@ -37,8 +37,8 @@ fn each_section_obeys_its_own_filter() {
     bob.post(&format!("/rooms/{room}/read_markers"), json!({"m.read": event})).ok();
     set_typing(&bob, &room, json!({"typing": true}));
     for kind in ["org.kept", "org.dropped"] {
-        alice.put(&format!("/user/{}/account_data/{kind}", alice.id), json!({})).ok();
-        alice.put(&format!("/user/{}/rooms/{room}/account_data/{kind}", alice.id), json!({})).ok();
+        alice.put(&format!("/user/{}/account_data/{kind}", alice.id), json!({"n": 1})).ok();
+        alice.put(&format!("/user/{}/rooms/{room}/account_data/{kind}", alice.id), json!({"n": 1})).ok();
     }
     let query = filter(json!({
         "presence": {"not_senders": [alice.id]},

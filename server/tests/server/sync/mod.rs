@@ -8,6 +8,8 @@ mod presence;
 mod receipts;
 mod sliding;
 mod sliding_extensions;
+mod sticky;
+mod threads;
 mod typing;
 
 use std::{

@@ -161,12 +161,74 @@ pub(super) const FAMILIES: &[Family] = &[
                 room: it.maybe(0.5, &[0, 1]),
                 what: it.pick(Datum::ALL),
             }),
+            (4, |it| P::DeleteData {
+                user: it.user(),
+                room: it.maybe(0.5, &[0, 1]),
+                what: it.pick(Datum::ALL),
+                by_put: it.chance(0.5),
+            }),
             (5, |it| P::Tag { user: it.user(), room: it.room(), favourite: it.chance(0.5), on: it.chance(0.6) }),
             (4, |it| P::Ignore { user: it.user(), target: it.user(), on: it.chance(0.4) }),
             (2, |it| P::MarkDirect { user: it.user(), room: it.room() }),
             (2, |it| P::BlockInvites { user: it.user(), on: it.chance(0.4) }),
             (6, |it| P::Glance { user: it.user(), room: it.room(), how: it.pick(Glance::ALL) }),
             (2, |it| P::Upgrade { user: it.user(), room: it.room(), to: it.room(), version: 12 }),
+        ],
+    },
+    // Devices' notification settings.
+    Family {
+        first: &[],
+        makers: &[
+            (4, |it| P::LogIn { user: it.cast[0], device: 1, how: Login::Password }),
+            (4, |it| P::SetData { user: it.cast[0], owner: it.cast[0], room: None, what: Datum::DeviceSettings }),
+            (4, |it| P::LogOut { user: it.cast[0], device: 1, all: it.chance(0.2) }),
+        ],
+    },
+    // Invite filters.
+    Family {
+        first: &[CREATE],
+        makers: &[
+            (10, |it| P::FilterInvites { user: it.user(), list: it.maybe(0.9, InviteList::ALL), target: it.user() }),
+            (8, |it| P::Invite { user: it.user(), room: it.room(), target: it.user() }),
+            (1, |it| P::BlockInvites { user: it.user(), on: it.chance(0.4) }),
+            (1, PUSHER),
+        ],
+    },
+    // Dehydrated devices.
+    Family {
+        first: &[],
+        makers: &[
+            (7, |it| P::Dehydrate { user: it.user(), keep: it.chance(0.8) }),
+            (8, |it| P::ToDevice { user: it.user(), target: it.user() }),
+            (4, |it| P::Claim { user: it.user(), target: it.user(), device: 3 + it.below(2) }),
+            (1, |it| P::DeleteDevice { user: it.user(), device: 3, proof: Proof::Password }),
+            (1, |it| P::LogOut { user: it.user(), device: 0, all: it.chance(0.5) }),
+        ],
+    },
+    // Threads.
+    Family {
+        first: &[PUSHER, SAY],
+        makers: &[
+            (12, |it| P::Reply {
+                user: it.user(),
+                room: it.room(),
+                text: it.pick(Text::ALL),
+                about: it.user(),
+                fresh: it.chance(0.2),
+            }),
+            (12, |it| P::Subscribe { user: it.user(), room: it.room(), how: it.pick(Subscribing::ALL) }),
+            (3, SAY),
+            (2, READ),
+        ],
+    },
+    // Sticky events.
+    Family {
+        first: &[],
+        makers: &[
+            (10, |it| P::Stick { user: it.user(), room: it.room(), seconds: it.pick(&[20, 3000, 3000, 3000]) }),
+            (4, JOIN),
+            (2, |it| P::Redact { user: it.user(), room: it.room() }),
+            (1, |it| P::Ignore { user: it.user(), target: it.user(), on: it.chance(0.5) }),
         ],
     },
     // Key backup.

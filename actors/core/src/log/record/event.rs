@@ -139,6 +139,11 @@ impl StoredEvent {
         self.json.get(self.content.clone()).unwrap_or_default()
     }
 
+    /// The JSON after the content. It is canonical, so this has the keys that sort after `content`.
+    pub(crate) fn tail(&self) -> &str {
+        self.json.get(self.content.end..).unwrap_or_default()
+    }
+
     pub fn depth(&self) -> Result<u64> {
         #[derive(Deserialize)]
         struct Placed {

@@ -134,3 +134,12 @@ fn a_hub_takes_only_a_members_own_events_on_its_head_and_in_its_epoch() {
     alice.say(&id, "not held up");
     assert_eq!(bodies(&alice.history(&id)), ["first", "not held up"]);
 }
+
+#[test]
+fn an_event_that_waited_for_the_hub_is_still_sticky() {
+    let (_daemons, users, room) = three();
+    let path = format!("/rooms/{room}/send/x.member/1?org.matrix.msc4354.sticky_duration_ms=60000");
+    let id = users[1].put(&path, json!({})).ok()["event_id"].take();
+    let event = users[1].get(&format!("/rooms/{room}/event/{}", crate::support::encoded(id.as_str().unwrap()))).ok();
+    assert_eq!(event["msc4354_sticky"], json!({"duration_ms": 60_000}));
+}
