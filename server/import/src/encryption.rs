@@ -6,7 +6,10 @@ use ruma::{
     serde::{JsonObject, Raw},
 };
 use serde_json::{json, value::RawValue};
-use weft_accounts::e2ee::{backup, import};
+use weft_accounts::{
+    e2ee::{backup, import},
+    user::dehydrated,
+};
 use weft_store::db::{Position, Seq};
 
 use crate::{
@@ -26,6 +29,12 @@ pub fn import(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<()> {
     backups(run, db)?;
     copies(run, db, job)?;
     changes(run, db, job)?;
+
+    let sql = "SELECT user_id, device_id, device_data FROM dehydrated_devices ORDER BY 1";
+    type Dehydrated = (OwnedUserId, OwnedDeviceId, Json<JsonObject>);
+    run.rows(db, Stage { what: "dehydrated devices", named_by: 2, sql }, |run, (user, id, Json(data)): Dehydrated| {
+        Ok(dehydrated::mark(&mut run.txn, &user, &id, data)?)
+    })?;
 
     // Synapse keeps what it has sent to a bridge. One that has no position was never sent such messages, and syncs for them.
     let told =

@@ -23,6 +23,7 @@ mod settings;
 mod signing;
 mod source;
 mod survey;
+mod threads;
 mod translate;
 
 use std::collections::BTreeMap;
@@ -71,6 +72,7 @@ pub fn import(job: &Job<'_>, survey: &Survey, progress: Progress<'_>) -> Result<
     encryption::import(&mut run, db, job)?;
     rooms::import(&mut run, db, job, survey.events)?;
     directory::import(&mut run, db, job)?;
+    threads::import(&mut run, db)?;
     media::import(&mut run, db, job)?;
     owed::import(&mut run, db, job)?;
     let (differences, checked) = compare::compare(&mut run, db, job)?;

@@ -31,7 +31,7 @@ const COUNTED: [(&str, &str); 11] = [
 ];
 
 /// What Weft has no place for: a table, a column that names each row, which rows, and why.
-const UNSUPPORTED: [(&str, &str, &str, &str); 10] = [
+const UNSUPPORTED: [(&str, &str, &str, &str); 8] = [
     (
         "scheduled_tasks",
         "resource_id",
@@ -40,14 +40,7 @@ const UNSUPPORTED: [(&str, &str, &str, &str); 10] = [
     ),
     ("pushers", "user_name", "kind <> 'http'", "pushers that send email, which Weft does not"),
     ("pushers", "user_name", "kind = 'http' AND NOT enabled", "pushers that are switched off"),
-    (
-        "dehydrated_devices",
-        "user_id",
-        "TRUE",
-        "dehydrated devices, which stay as ordinary devices that nobody can resume",
-    ),
     ("delayed_events", "user_localpart", "TRUE", "delayed events, which will not be sent"),
-    ("thread_subscriptions", "user_id", "TRUE", "subscriptions to threads"),
     ("event_expiry", "event_id", "TRUE", "timers of self-destructing messages, which will stay"),
     ("ratelimit_override", "user_id", "TRUE", "overrides of rate limits"),
     (

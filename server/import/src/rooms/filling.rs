@@ -201,6 +201,9 @@ impl<'a> Filler<'a> {
         let imported = Imported { pdu, judged, auth, before, order: event.order, sending, may_be_repeated };
         let (after, logged) = room.import_event(imported, reached)?;
         self.latest = after;
+        if logged.is_some() {
+            room.import_sticky(pdu, self.now_ms)?;
+        }
         self.states.extend(event.group.filter(|_| plain.is_some()).map(|group| (group, after)));
         if let Some((logged, (user, membership))) = logged.zip(pdu.membership()) {
             weft_accounts::e2ee::import::member_changed(
