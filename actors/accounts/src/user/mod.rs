@@ -3,6 +3,7 @@
 mod access;
 pub mod account;
 mod auth;
+pub mod dehydrated;
 pub mod departures;
 mod device;
 mod edit;

@@ -307,6 +307,7 @@ pub async fn invite(hs: &Arc<ServiceLayer>, room: &RoomId, mut draft: Draft) -> 
     } else if !shadowed && Roster(&hs.reader()).is_joined(room, &draft.sender)? {
         introduce(&mut draft, remote_profile(hs, &target).await);
     }
+    let inviter = draft.sender.clone();
     let unless_joined = move |room: &mut Room<'_>| {
         if room.membership(&invitee)? == Some(Membership::Join)
             && room.membership(&draft.sender)? == Some(Membership::Join)
@@ -317,7 +318,7 @@ pub async fn invite(hs: &Arc<ServiceLayer>, room: &RoomId, mut draft: Draft) -> 
     };
     // A shadow-banned user's invite ends in the room, without the invitee's server hearing of it.
     if hs.is_local(&target) || shadowed {
-        check_invitable(&hs.reader(), &target)?;
+        check_invitable(&hs.reader(), &target, Some(&inviter))?;
         return send_decided(hs, room, None, unless_joined).await?.id().await;
     }
     if crate::hub::clears_invite(hs, room, &target).await? {
