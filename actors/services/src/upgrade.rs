@@ -9,6 +9,7 @@ use ruma::{
     events::{
         StateEventType, StaticEventContent,
         room::{
+            guest_access::{GuestAccess, RoomGuestAccessEventContent},
             member::{MembershipState, RoomMemberEventContent},
             tombstone::RoomTombstoneEventContent,
         },
@@ -93,6 +94,9 @@ pub async fn upgrade(
     mut creators: Vec<OwnedUserId>,
 ) -> Result<OwnedRoomId> {
     let (rules, sender) = (version::rules(&version)?, user.to_owned());
+    if weft_room::OwnView::open(hs, old)?.is_none() {
+        return Err(Error::not_found("This server does not know that room."));
+    }
     // The successor inherits the bans, so the upgrade waits until a partial state has all of its members.
     if weft_room::Roster(&hs.reader()).is_joined(old, user)? {
         weft_room::await_members(hs, old).await?;
@@ -222,6 +226,11 @@ fn inheritance(room: &mut Room<'_>, user: &UserId) -> Result<Inheritance> {
             // Old versions allow content that is not canonical, which can't be sent again.
             state.extend(Draft::new(user, &kind, Some(&key), content).ok());
         }
+    }
+    // Like any new room by the spec's presets, the successor says whether guests may join.
+    let closed = drafts::state(user, RoomGuestAccessEventContent::new(GuestAccess::Forbidden))?;
+    if state.iter().all(|draft| draft.kind != closed.kind) {
+        state.insert(0, closed);
     }
     let last_event = room.tips().pop();
     let creators_were_supreme = room.rules.authorization.explicitly_privilege_room_creators;

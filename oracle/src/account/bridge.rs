@@ -11,7 +11,7 @@ use super::{
     people::Open,
     probe::{Alias, BridgeAct},
     room::{Event, MEMBER, Membership, TALK, room_id},
-    step::{EXCLUSIVE, FORBIDDEN, NOT_FOUND},
+    step::{EXCLUSIVE, FORBIDDEN},
 };
 
 pub(super) const SERVICE_TOKEN: &str = "service";
@@ -141,7 +141,8 @@ impl Model {
                 let (path, field) = [("user/irc", "userid"), ("location/irc", "alias"), ("user/x", "")][serial % 3];
                 self.bridge.questions.extend((!field.is_empty()).then(|| json!(format!("/thirdparty/{path}"))));
                 let ask = self.by(Who::Root, Open::Suspended, format!("GET /thirdparty/{path}")).query("nick", serial);
-                ask.needs(!field.is_empty(), NOT_FOUND).gives(json!([{"fields": {"query": format!("nick={serial}")}}]))
+                let found = json!({"fields": {"query": format!("nick={serial}")}});
+                ask.gives(Value::from_iter((!field.is_empty()).then_some(found)))
             }
             BridgeAct::InviteUnknown if !room.lets_speak(Who::Root) => {
                 self.bridge.questions.push(json!("/users/@_ghost_new:hs0.test"));

@@ -100,6 +100,8 @@ impl Model {
 
     /// The user says something in `room` if they may, and `/events` then has that alone.
     fn glance_the_old_way(&mut self, user: Who, number: u8) {
+        // `/events` would bring the user online, and have that too.
+        self.set_presence(user, 0, super::probe::Status::Online, true);
         let token = self.name("sync");
         let rooms = self.rooms.iter().filter(|(number, room)| room.has(user) || self.is_shown_invite(user, **number));
         let rooms = by(
@@ -119,7 +121,10 @@ impl Model {
         self.say(user, number, Text::Tea, user);
         let said = Vec::from_iter(self.rooms[&number].log[before..].iter().map(|event| event.pattern()));
         let ask = self.by(user, Open::Both, "GET /events").query("from", token).query("timeout", 0);
-        self.ask("legacy_sync", ask.gives(json!({"chunk": said})));
+        let now_ms = self.clock.now_ms;
+        if self.ask("legacy_sync", ask.gives(json!({"chunk": said}))) {
+            self.claim_by_sync(user, 0, super::probe::Status::Online, now_ms);
+        }
         let own = json!({"state_key": user.id(), "content": {"membership": Membership::Join.word()}});
         let answer = json!({
             "membership": "join", "state": including([own]),

@@ -53,13 +53,7 @@ impl Model {
             if self.ask("presence", ask.query("set_presence", json!(status).as_str().unwrap_or_default()))
                 && status != Status::Offline
             {
-                let is_same = self[user].presence.claims.get(&Some(device)) == Some(&status);
-                let until = self.clock.timers.get(&timer).copied().filter(|_| is_same).unwrap_or_default();
-                self.clock.timers.insert(timer, until.max(now_ms + BY_SYNC_MS));
-                self.change_presence(user, |presence| {
-                    presence.claims.remove(&None);
-                    presence.claims.insert(Some(device), status);
-                });
+                self.claim_by_sync(user, device, status, now_ms);
             }
             return;
         }
@@ -69,6 +63,17 @@ impl Model {
             self.clock.set(timer, BY_HAND_MS);
             self.change_presence(user, |it| (it.claims, it.message) = ([(Some(device), status)].into(), message));
         }
+    }
+
+    pub(super) fn claim_by_sync(&mut self, user: Who, device: u8, status: Status, now_ms: u64) {
+        let timer = Timer::Claim(user, Some(device));
+        let is_same = self[user].presence.claims.get(&Some(device)) == Some(&status);
+        let until = self.clock.timers.get(&timer).copied().filter(|_| is_same).unwrap_or_default();
+        self.clock.timers.insert(timer, until.max(now_ms + BY_SYNC_MS));
+        self.change_presence(user, |presence| {
+            presence.claims.remove(&None);
+            presence.claims.insert(Some(device), status);
+        });
     }
 
     pub(super) fn end_claim(&mut self, user: Who, device: Option<u8>) {

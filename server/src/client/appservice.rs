@@ -60,6 +60,5 @@ async fn protocol(hs: Hs, _: Viewer, request: Lookup<protocol::Request>) -> Resu
 }
 
 async fn search<M>(hs: Hs, entity: Entity, request: Lookup<M>) -> Result<Json> {
-    let found = appservice::search(&hs, entity, request.args.first().map(String::as_str), request.query).await;
-    if found.is_empty() { Err(Error::not_found("No application service found a match.")) } else { Json::of(found) }
+    Json::of(appservice::search(&hs, entity, request.args.first().map(String::as_str), request.query).await)
 }

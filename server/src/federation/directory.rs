@@ -2,6 +2,7 @@
 
 use ruma::{
     OwnedServerName,
+    api::error::ErrorCode,
     api::federation::{
         directory::{get_public_rooms::v1 as public_rooms, get_public_rooms_filtered::v1 as search_rooms},
         openid::get_openid_userinfo::v1 as userinfo,
@@ -16,7 +17,7 @@ use weft_store::{Error, Result, StoreLayer};
 
 use crate::{
     client::{room::spaces::RoomsPage, untyped::AnyAnswer},
-    http::{Class, Json, Router},
+    http::{Class, Custom, Json, Router},
 };
 
 pub fn routes(router: &mut Router) {
@@ -64,6 +65,13 @@ async fn hierarchy(hs: Hs, origin: OwnedServerName, request: hierarchy::Request)
     directory::summary::for_server(&hs, &origin, &request.room_id, request.suggested_only)
 }
 
-async fn userinfo(hs: Hs, (): (), request: userinfo::Request) -> Result<userinfo::Response> {
-    openid::holder(&hs, &request.access_token).map(userinfo::Response::new)
+#[derive(serde::Deserialize)]
+struct OpenIdToken {
+    access_token: Option<String>,
+}
+
+async fn userinfo(hs: Hs, (): (), request: Custom<userinfo::Request, OpenIdToken>) -> Result<Json> {
+    let token = request.query.access_token;
+    let token = token.ok_or_else(|| Error::unauthorized(ErrorCode::MissingToken, "The request has no token."))?;
+    Json::from_ruma(userinfo::Response::new(openid::holder(&hs, &token)?))
 }

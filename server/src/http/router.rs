@@ -112,8 +112,8 @@ impl Router {
     {
         // The matcher wants a parameter to have the same name in every path that shares it.
         let parts = path.split('/').enumerate();
-        let parts =
-            parts.map(|(index, part)| if part.starts_with('{') { format!("{{p{index}}}") } else { part.to_owned() });
+        let is_named = |part: &str| part.starts_with('{') && !part.starts_with("{*");
+        let parts = parts.map(|(index, part)| if is_named(part) { format!("{{p{index}}}") } else { part.to_owned() });
         let pattern = parts.collect::<Vec<_>>().join("/");
         let index = self.routes.iter().position(|(known, _)| *known == pattern).unwrap_or_else(|| {
             self.paths.insert(&pattern, self.routes.len()).expect("routes do not conflict");

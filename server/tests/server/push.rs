@@ -375,3 +375,17 @@ fn a_gateway_at_a_private_address_is_not_called() {
     let log = eventually("the refusal is logged", || daemon.log(), |log| log.contains("is private"));
     assert!(gateway.asked().is_empty() && !log.contains("secret-key"));
 }
+
+#[test]
+fn the_rules_of_one_kind_can_be_read_and_a_malformed_path_is_explained() {
+    let daemon = Daemon::start();
+    let alice = daemon.register("alice");
+    assert_eq!(alice.get("/pushrules/global/override/").ok(), alice.get("/pushrules/global/").ok()["override"]);
+    alice.get("/pushrules/global/other/").refused(400, "M_INVALID_PARAM");
+    for path in ["global", "global/room", "device/room/x", "global/override/.m.rule.master/pattern"] {
+        for method in ["GET", "PUT", "DELETE"] {
+            alice.call(method, &format!("/pushrules/{path}"), Value::Null).refused(400, "M_UNRECOGNIZED");
+        }
+    }
+    alice.put("/pushrules/global/room/", json!({"actions": []})).refused(400, "M_UNRECOGNIZED");
+}

@@ -88,7 +88,7 @@ fn store(txn: &mut Txn, user: &UserId, keys: Vec<(&str, Signed)>, confirmed: boo
         return Ok(false);
     }
     let master = keys.iter().find(|(usage, _)| *usage == MASTER).map(|(_, key)| key).or(old.get(MASTER)).cloned();
-    let mut changed = false;
+    let mut changed = Vec::new();
     for (usage, key) in keys {
         let master =
             master.as_ref().ok_or_else(|| Error::bad_request(ErrorCode::MissingParam, "There is no master key."))?;
@@ -101,11 +101,14 @@ fn store(txn: &mut Txn, user: &UserId, keys: Vec<(&str, Signed)>, confirmed: boo
             return Err(Error::forbidden("A device has that key as its ID."));
         }
         let key = key.keeping_signatures(user, old.get(usage));
-        changed |= old.get(usage) != Some(&key);
+        changed.extend((old.get(usage) != Some(&key)).then_some(usage));
         rows.put(txn, usage, &key);
     }
-    if changed {
-        signing_keys_changed(txn, user);
+    match changed[..] {
+        [] => {}
+        // Nobody else can read this key.
+        [USER_SIGNING] => super::device_lists::tell(txn, user, user),
+        _ => signing_keys_changed(txn, user),
     }
     Ok(true)
 }

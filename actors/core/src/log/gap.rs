@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ruma::{EventId, OwnedEventId, RoomId, ServerName, UserId};
-use weft_event::{CREATE, Membership, Pdu, Slot, rules::Ruling, sort_topologically};
+use weft_event::{CREATE, Membership, POWER_LEVELS, Pdu, Slot, rules::Ruling, sort_topologically};
 use weft_store::{
     Error, Result,
     db::{Global, Table},
@@ -101,11 +101,27 @@ impl Room<'_> {
         let (event, stored) = self.data().find(id)?.ok_or_else(|| Error::forbidden(format!("{id} can't be had.")))?;
         if stored.states.is_none() {
             let (pdu, (before, lacking)) = (self.pdu(event)?, self.claimed_state(state)?);
-            let fate = if self.check_against_state(&pdu, before)?.is_ok() { stored.fate } else { Fate::Rejected };
+            let against = self.with_cited_levels(before, &stored.auth)?;
+            let fate = if self.check_against_state(&pdu, against)?.is_ok() { stored.fate } else { Fate::Rejected };
             self.place(&pdu, Placement { auth: stored.auth, before, claimed: true }, fate)?;
             self.note_claim(event, lacking)?;
         }
         Ok(())
+    }
+
+    /// A claimed state has no power levels if we reject the ones that it names. By the defaults, an event would then be
+    /// rejected that every other server takes, so the levels that it cites stand in.
+    fn with_cited_levels(&mut self, state: StateId, auth: &[EventNo]) -> Result<StateId> {
+        let mut writes = Vec::new();
+        if self.data().lookup(state, POWER_LEVELS, "")?.is_none() {
+            for event in auth {
+                let pdu = self.pdu(*event)?;
+                if pdu.kind == POWER_LEVELS {
+                    writes.push(((POWER_LEVELS.to_owned(), String::new()), Some(Entry::of(*event, &pdu))));
+                }
+            }
+        }
+        self.update(state, writes)
     }
 
     /// Refuses a join unless all of `state`, which is what the room can't do without, is authorized and lets it in.

@@ -125,6 +125,10 @@ impl Room<'_> {
         if draft.kind == REDACTION && draft.state_key.is_none() {
             self.aim_redaction(&mut draft)?;
         }
+        let successor = draft.content.get("replacement_room").and_then(|room| room.as_str());
+        if draft.kind == "m.room.tombstone" && successor == Some(self.id.as_str()) {
+            return Err(Error::bad_json("A room can't be its own replacement."));
+        }
         if draft.kind == POWER_LEVELS {
             self.check_creators_are_unranked(&draft)?;
         }
@@ -178,6 +182,8 @@ impl Room<'_> {
             if target.sender != draft.sender && !self.power()?.allows(&draft.sender, "redact") {
                 return Err(Error::forbidden("You may not redact other people's events."));
             }
+        } else if self.data().is_foreign(&id)? {
+            return Err(Error::invalid_param("That event is in another room."));
         }
         draft.redacts = Some(id);
         Ok(())

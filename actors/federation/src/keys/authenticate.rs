@@ -28,7 +28,13 @@ fn unauthorized(message: impl std::fmt::Display) -> Error {
 /// A request's authorization, and the key that it names. This needs no body, and proves nothing about the sender.
 pub async fn claimed_key(hs: &Arc<FederationLayer>, headers: &HeaderMap) -> Result<(XMatrix, Base64)> {
     let header = headers.get_all(AUTHORIZATION).iter().find_map(|value| XMatrix::try_from(value).ok());
-    let header = header.ok_or_else(|| unauthorized("The request has no X-Matrix authorization."))?;
+    let header = header.ok_or_else(|| {
+        if headers.get_all(AUTHORIZATION).iter().any(|value| value.as_bytes().starts_with(b"X-Matrix ")) {
+            Error::bad_request(ErrorCode::Unauthorized, "The X-Matrix authorization, or a name in it, is malformed.")
+        } else {
+            unauthorized("The request has no X-Matrix authorization.")
+        }
+    })?;
     if header.destination.as_ref().is_some_and(|destination| destination != hs.name()) {
         return Err(unauthorized("The request is meant for another server."));
     }

@@ -68,6 +68,12 @@ pub(super) fn passes(filter: &RoomEventFilter, event: &StoredEvent) -> bool {
         && filter.url_filter.is_none_or(|wanted| has_url() == (wanted == UrlFilter::EventsWithUrl))
 }
 
+/// Whether some event may fail to pass `filter`.
+pub(super) fn is_selective(filter: &RoomEventFilter) -> bool {
+    let by_type = filter.types.is_some() || !filter.not_types.is_empty();
+    by_type || filter.senders.is_some() || !filter.not_senders.is_empty() || filter.url_filter.is_some()
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

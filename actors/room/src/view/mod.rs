@@ -10,6 +10,7 @@ mod evidence;
 pub mod filter;
 mod heroes;
 mod hole;
+mod invited;
 mod notifiable_events;
 mod outline;
 mod own;
@@ -50,6 +51,7 @@ pub use self::{
     acl::check_acl,
     admin::AdminView,
     dates::Dated,
+    invited::InvitedView,
     notifiable_events::{Gists, News, NotifiableEvent, Walked},
     outline::{Asker, Lookup, Outline, SPACE_CHILD},
     own::{Chore, OwnView, Survey},
@@ -181,13 +183,14 @@ impl<'a> RoomView<'a> {
         RoomData { read: &self.reader, env: &self.hs.env, id: &self.id }
     }
 
-    /// Refuses a viewer who has left, unless the room is world-readable.
-    pub fn require_present(&self) -> Result<()> {
+    /// Whether the viewer may see the room as it is now: they have not left, or it is world-readable.
+    pub fn is_present(&self) -> Result<bool> {
         let joined = self.own_membership()? == Some(Membership::Join);
-        if joined || self.data().visibility(self.head.mark.state)? == Visibility::WorldReadable {
-            return Ok(());
-        }
-        Err(Error::forbidden("You are not in this room."))
+        Ok(joined || self.data().visibility(self.head.mark.state)? == Visibility::WorldReadable)
+    }
+
+    pub fn require_present(&self) -> Result<()> {
+        if self.is_present()? { Ok(()) } else { Err(Error::forbidden("You are not in this room.")) }
     }
 
     pub fn room_id(&self) -> &RoomId {

@@ -21,7 +21,7 @@ use weft_store::{
 
 use super::{
     RoomView, Viewer,
-    filter::{covers, passes},
+    filter::{covers, is_selective, passes},
     render::{Form, own_event},
     timeline::{MAX_PAGE, Seen},
 };
@@ -110,7 +110,12 @@ impl RoomView<'_> {
     ) -> Result<(Vec<Seen>, bool)> {
         let after = since.map_or(LogPos::START, |mark| mark.end);
         let start = after.max(LogPos { segment: self.reach.end.segment, offset: i64::MIN });
-        let (seen, stopped) = self.walk(start..self.reach.end, Direction::Backward, limit.min(MAX_PAGE), filter)?;
+        let (seen, mut stopped) = self.walk(start..self.reach.end, Direction::Backward, limit.min(MAX_PAGE), filter)?;
+        // What the filter would drop anyway is not left out.
+        if let Some(rest) = stopped.filter(|_| seen.len() == limit && is_selective(filter)) {
+            let (more, beyond) = self.walk(start..rest, Direction::Backward, 1, filter)?;
+            stopped = stopped.filter(|_| !more.is_empty() || beyond.is_some());
+        }
         Ok((seen, stopped.is_some() && !weft_store::plants::planted!("limited_not_set") || start > after))
     }
 

@@ -55,6 +55,9 @@ struct Unsigned<'a> {
     prev_sender: Option<&'a UserId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     redacted_because: Option<Box<ClientEvent<'a>>>,
+    /// The spec lacks it, but programs written against Synapse tell a redacted event by it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    redacted_by: Option<&'a EventId>,
     #[serde(rename = "m.relations", skip_serializing_if = "Option::is_none")]
     relations: Option<Bundle>,
 }
@@ -134,6 +137,7 @@ impl<'a> Renderer<'a> {
         let reason = redaction.as_deref().map(shown_content).transpose()?;
         if let Some((redaction, reason)) = redaction.as_ref().zip(reason.as_ref()) {
             let content = Some(serde_json::from_str(reason).map_err(Error::invariant)?);
+            rendered.unsigned.redacted_by = Some(&redaction.id);
             rendered.unsigned.redacted_because = Some(Box::new(ClientEvent { content, ..self.bare(redaction) }));
         }
         let mut json = Vec::with_capacity(event.content_text().len() + USUAL_FRAME_BYTES);

@@ -127,8 +127,8 @@ pub fn changed(
     if CHANGED.of(room).get(read, ())?.is_none_or(|changed| Some(changed.at) <= since) {
         return Ok(None);
     }
-    let content = typists(read, room, shown)?;
-    Ok((since.is_some() || !content.user_ids.is_empty()).then(|| SyncEphemeralRoomEvent::new(content)))
+    // An empty list is sent with no `since` too: a client that rejoins may still show who typed when it left.
+    Ok(Some(SyncEphemeralRoomEvent::new(typists(read, room, shown)?)))
 }
 
 weft_store::catalog!(TYPISTS, CHANGED);

@@ -10,8 +10,9 @@ use ruma::{
     },
     room_version_rules::RoomVersionRules,
 };
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
-use weft_event::{Membership, Pdu, Unverified};
+use weft_event::{Membership, Pdu, Unverified, pdu::field};
 use weft_federation::{admit_endorsed, verify_pdu};
 use weft_room::{OwnView, ServerView, await_members_briefly, check_acl};
 use weft_store::{Error, Result, version};
@@ -80,6 +81,9 @@ fn expected(
     json: &RawValue,
     membership: Membership,
 ) -> Result<(Unverified, OwnedUserId)> {
+    if field::<IgnoredAny>(json, "hashes").is_none() && json.get().starts_with('{') {
+        return Err(Error::forbidden("The event has not been hashed and signed."));
+    }
     let event = Unverified::parse(json, rules)?;
     let claims = event.claims();
     let target = claims.membership().filter(|(_, claimed)| *claimed == membership).map(|(target, _)| target.to_owned());

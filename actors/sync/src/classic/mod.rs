@@ -22,6 +22,7 @@ use weft_store::{
     token::SyncToken,
 };
 
+pub(crate) use self::rooms::PRESENCE_CROWD;
 pub use self::wire::Request;
 use self::wire::{Events, Response};
 use crate::{
@@ -119,7 +120,8 @@ impl ResponseBuilder<'_> {
         }
         let (filter, user): (&Filter, _) = (&self.filter.presence, &self.viewer.user);
         let is_news = |latest: &Latest| self.since.is_some_and(|since| latest.at > since);
-        let is_needed = |latest: &Arc<Latest>| is_news(latest) || latest.says_anything();
+        // Only a new client takes everyone for offline. Another may remember someone as online from an earlier meeting.
+        let is_needed = |latest: &Arc<Latest>| self.since.is_some() || latest.says_anything();
         let own = if self.own { Latest::of(self.reader, user)? } else { None };
         let mut all = Vec::from_iter(own.filter(|own| is_news(own) || (self.since.is_none() && is_needed(own))));
         for member in &self.met {

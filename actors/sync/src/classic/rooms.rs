@@ -27,7 +27,7 @@ use super::{
 use crate::{push::Unread, receipts::MAX_RECEIPTS};
 
 /// A client is not given the presence of all members of a larger room. That arrives only as it changes.
-const PRESENCE_CROWD: u32 = 500;
+pub(crate) const PRESENCE_CROWD: u32 = 500;
 
 impl ResponseBuilder<'_> {
     /// `changed` is `None` if any room may have.

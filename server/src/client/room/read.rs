@@ -91,7 +91,14 @@ async fn members(hs: Hs, viewer: Viewer, request: members::Request, admission: A
                     || not.as_ref().is_some_and(|not| !is(membership, not))
             }
         };
-        let view = RoomView::open(&hs, &viewer, &request.room_id)?;
+        let view = RoomView::open(&hs, &viewer, &request.room_id);
+        if view.is_err()
+            && request.at.is_some()
+            && let Some(invited) = weft_room::view::InvitedView::open(&hs, &viewer, &request.room_id)?
+        {
+            return sink.send_list(r#"{"chunk":"#, hs.read(|| invited.members::<()>(wanted)).await?, "}").await;
+        }
+        let view = view?;
         sink.send_list(r#"{"chunk":"#, hs.read(|| view.members::<()>(request.at.as_deref(), wanted)).await?, "}").await
     });
     answer.await

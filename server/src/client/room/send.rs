@@ -6,6 +6,8 @@ use ruma::api::client::{
     room::{create_room::v3 as create, upgrade_room::v3 as upgrade},
     state::send_state_event::v3 as state,
 };
+use ruma::{OwnedRoomId, OwnedUserId, api::error::ErrorCode};
+use serde::{Deserialize, de::IgnoredAny};
 use weft_accounts::user::Callers;
 use weft_actors::Hs;
 use weft_event::REDACTION;
@@ -16,7 +18,7 @@ use weft_store::{Error, Result};
 
 use crate::{
     client::untyped::{AsSent, Delayable},
-    http::{Json, Router},
+    http::{Custom, Json, Router},
 };
 
 pub fn routes(router: &mut Router) {
@@ -75,14 +77,19 @@ async fn redact(hs: Hs, viewer: Viewer, sent: AsSent<redact::Request>) -> Result
     send_event(&hs, &request.room_id, draft, Some(sending)).await.map(redact::Response::new)
 }
 
-async fn upgrade(hs: Hs, viewer: Viewer, request: upgrade::Request) -> Result<upgrade::Response> {
+/// ruma would call a version with an odd name malformed, where clients expect to hear that it is not supported.
+#[derive(Deserialize)]
+struct Upgrade {
+    new_version: String,
+    #[serde(default)]
+    additional_creators: Vec<OwnedUserId>,
+}
+
+async fn upgrade(hs: Hs, viewer: Viewer, request: Custom<upgrade::Request, IgnoredAny, Upgrade>) -> Result<Json> {
+    let (room, Upgrade { new_version, additional_creators }) = (request.arg::<OwnedRoomId>(0)?, request.body);
+    let version =
+        new_version.try_into().map_err(|error| Error::bad_request(ErrorCode::UnsupportedRoomVersion, error))?;
     let bill = rates::for_room(&hs, &viewer, &[])?;
-    let new = weft_services::upgrade::upgrade(
-        &hs,
-        &viewer.user,
-        &request.room_id,
-        request.new_version,
-        request.additional_creators,
-    );
-    bill.settle(new.await).map(upgrade::Response::new)
+    let new = weft_services::upgrade::upgrade(&hs, &viewer.user, &room, version, additional_creators);
+    Json::from_ruma(upgrade::Response::new(bill.settle(new.await)?))
 }

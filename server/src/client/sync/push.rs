@@ -7,10 +7,11 @@ use ruma::api::client::push::{
     set_pusher::v3 as set_pusher, set_pushrule::v3 as set_rule, set_pushrule_actions::v3 as set_actions,
     set_pushrule_enabled::v3 as set_enabled,
 };
+use ruma::api::error::ErrorCode;
 use weft_accounts::user::Callers;
 use weft_actors::Hs;
 use weft_room::Viewer;
-use weft_store::Result;
+use weft_store::{Error, Result};
 use weft_sync::push::{self, rules};
 
 use crate::{
@@ -30,12 +31,29 @@ pub fn routes(router: &mut Router) {
         router.raw(Method::GET, &format!("/_matrix/client/{version}/pushrules/global/"), |call, viewer| {
             all(call, viewer, true)
         });
+        router.raw(Method::GET, &format!("/_matrix/client/{version}/pushrules/global/{{kind}}/"), of_kind);
+        for method in [Method::GET, Method::PUT, Method::DELETE] {
+            router.raw(method, &format!("/_matrix/client/{version}/pushrules/{{*rest}}"), malformed);
+        }
+        router.raw(Method::PUT, &format!("/_matrix/client/{version}/pushrules/global/{{kind}}/"), malformed);
     }
 }
 
 async fn all(call: Call, viewer: Viewer, scoped: bool) -> Result<Response<Body>> {
     let rules = rules::all(&call.hs.reader(), &viewer.user)?;
     json(if scoped { &rules["global"] } else { &rules })
+}
+
+/// The spec has no such route, but Synapse serves it.
+async fn of_kind(call: Call, viewer: Viewer) -> Result<Response<Body>> {
+    let rules = rules::all(&call.hs.reader(), &viewer.user)?;
+    json(rules["global"].get(&call.args[0]).ok_or_else(|| Error::invalid_param("There is no such kind of rule."))?)
+}
+
+/// A 404 would say that the rule does not exist, or that the server has no push rules.
+async fn malformed(_: Call, _: Viewer) -> Result<Response<Body>> {
+    let form = "A rule's path is /pushrules/global/KIND/ID, and /enabled or /actions may follow.";
+    Err(Error::bad_request(ErrorCode::Unrecognized, form))
 }
 
 async fn rule(hs: Hs, viewer: Viewer, AnyAnswer(request): AnyAnswer<rule::Request>) -> Result<Json> {

@@ -60,7 +60,7 @@ fn clients_look_into_a_bridged_network() {
     for (entity, id) in [("location", "alias"), ("user", "userid")] {
         let (found, start) =
             (json!({id: "x", "protocol": "irc", "fields": {}}), format!("/_matrix/app/v1/thirdparty/{entity}"));
-        alice.get(&format!("/thirdparty/{entity}/irc")).refused(404, "M_NOT_FOUND");
+        assert_eq!(alice.get(&format!("/thirdparty/{entity}/irc")).ok(), json!([]));
         let answer = json!([found, "malformed"]);
         one.bridge.answer(&start, move |_| (200, answer.clone()));
         for rest in ["/irc?channel=rust".to_owned(), format!("?{id}=x")] {

@@ -123,3 +123,18 @@ fn new_signing_keys_are_sent_to_servers_that_share_a_room() {
         json!({"user_id": alice.id, "master_key": master.json("master"), "self_signing_key": own})
     );
 }
+
+#[test]
+fn a_new_user_signing_key_is_news_only_to_its_owner() {
+    let daemon = Daemon::start();
+    let (alice, bob) = (daemon.register("alice"), daemon.register("bob"));
+    bob.join(&alice.create_room(json!({"preset": "public_chat"})), &alice);
+    let before = bob.sync(&Value::Null);
+    let [master, ..] = bootstrap(&alice);
+    await_listed(&bob, &before, "changed", &alice.id);
+    let (hers, his) = (alice.sync(&Value::Null), bob.sync(&Value::Null));
+    let key = master.sign(Key::new(&alice, 9).json("user_signing"));
+    alice.post(UPLOAD, json!({"user_signing_key": key, "auth": alice.password("secret")})).ok();
+    await_listed(&alice, &hers, "changed", &alice.id);
+    assert!(bob.sync(&his)["device_lists"]["changed"][0].is_null());
+}

@@ -76,3 +76,34 @@ fn a_peer_exchanges_a_third_party_invite_for_a_real_one() {
     peer.call(&daemon, "PUT", &format!("/v1/exchange_third_party_invite/{}", encoded(&room)), invite).ok();
     assert_eq!(membership(&alice, &room, &bob), "invite");
 }
+
+#[test]
+fn a_rejected_event_has_no_state_to_ask_for() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let room = daemon.register("alice").create_room(json!({"preset": "public_chat"}));
+    let mut remote = peer.join(&daemon, &room, "bob");
+    let join = remote.join.clone();
+    let rejected =
+        remote.event(&[&join], json!({"type": "m.room.name", "state_key": "", "content": {"name": "Bob's"}}));
+    peer.push(&daemon, &[&rejected], &[]).ok();
+    for route in ["state", "state_ids"] {
+        let ask = |id: &str| peer.get(&daemon, &format!("/v1/{route}/{}?event_id={}", encoded(&room), encoded(id)));
+        ask(&join).ok();
+        ask(&rejected.id).refused(404, "M_NOT_FOUND");
+    }
+}
+
+#[test]
+fn what_lacks_its_proof_is_refused_for_that() {
+    let (daemon, peer) = (Daemon::start(), Peer::start());
+    let room = encoded(&daemon.register("alice").create_room(json!({"preset": "public_chat"})));
+    let template = peer.get(&daemon, &format!("/v1/make_join/{room}/{}?ver=12", encoded(&peer.user("bob")))).ok();
+    let path = format!("/v2/send_join/{room}/{}", encoded(&peer.sign("12", template["event"].clone()).id));
+    peer.call(&daemon, "PUT", &path, template["event"].clone()).refused(403, "M_FORBIDDEN");
+
+    daemon.anonymous().get("/_matrix/federation/v1/openid/userinfo").refused(401, "M_MISSING_TOKEN");
+    let path = "/_matrix/federation/v1/publicRooms";
+    let header = peer.authorization(&daemon.name, "GET", path, &Value::Null).replace(&peer.name, "a.test:http");
+    let reply = crate::support::request("GET", &format!("{}{path}", daemon.url), &[("authorization", &header)], b"");
+    reply.unwrap().refused(400, "M_UNAUTHORIZED");
+}

@@ -263,3 +263,29 @@ fn forks_are_closed_once_one_event_could_not_name_them_all() {
     assert_eq!(remote.learn(&last)["prev_events"].as_array().unwrap().len(), 50 - 2 * 19);
     peer.await_received("pdus", |pdu| pdu["type"] == "org.matrix.dummy_event");
 }
+
+#[test]
+fn a_state_event_at_a_gap_holds_although_the_levels_claimed_for_it_are_rejected() {
+    let (mut daemon, peer) = (Daemon::start(), Peer::start());
+    let (alice, bob) = (daemon.register("alice"), peer.user("bob"));
+    let levels = json!({"users": {&alice.id: 100, &bob: 100}});
+    let room = alice
+        .create_room(json!({"preset": "public_chat", "room_version": "10", "power_level_content_override": levels}));
+    let mut remote = peer.join(&daemon, &room, "bob");
+    let join = remote.join.clone();
+    let topic = remote.event(&[&join], json!({"type": "m.room.topic", "state_key": "", "content": {"topic": "kept"}}));
+    let coup = json!({"type": "m.room.power_levels", "state_key": "", "content": {"users": {&bob: 100}}});
+    let coup = remote.event(&[&join], coup);
+    let missing = remote.message(&[&join, &topic.id], "missing");
+    let pushed = remote.message(&[&missing.id], "pushed");
+    let mut claimed = state_ids(&mut remote, &join);
+    claimed.retain(|id| remote.learn(id)["type"] != "m.room.power_levels");
+    claimed.push(coup.id.clone());
+    serve_gap(&peer, &[&missing], claimed, &[&topic, &coup]);
+    remote.push(&[&pushed]);
+    assert_eq!(bodies(&alice.history(&room)), ["missing", "pushed"]);
+    assert_eq!(alice.get(&format!("/rooms/{room}/state/m.room.topic")).ok()["topic"], "kept");
+    assert_eq!(alice.get(&format!("/rooms/{room}/state/m.room.power_levels")).ok()["users"], levels["users"]);
+    daemon.stop();
+    daemon.outcome("check");
+}

@@ -97,3 +97,25 @@ fn the_first_version_of_the_route_takes_no_invite_of_a_later_room_version() {
     assert_eq!(peer.call(&daemon, "PUT", &path, event.json).status, 400);
     assert!(alice.sync(&Value::Null)["rooms"]["invite"].as_object().is_none_or(|invites| invites.is_empty()));
 }
+
+#[test]
+fn an_invitee_may_ask_who_was_there_at_the_invite_unless_history_is_for_the_joined() {
+    let daemon = Daemon::start();
+    let [alice, bob, carol] = ["alice", "bob", "carol"].map(|name| daemon.register(name));
+    let invite_both = |visibility: &str| {
+        let rule = json!({"type": "m.room.history_visibility", "content": {"history_visibility": visibility}});
+        let room = alice.create_room(json!({"initial_state": [rule], "invite": [bob.id]}));
+        alice.post(&format!("/rooms/{room}/invite"), json!({"user_id": carol.id})).ok();
+        let at = bob.sync(&Value::Null)["next_batch"].take();
+        (format!("/rooms/{room}/members?at={}", at.as_str().unwrap()), room)
+    };
+    let (path, room) = invite_both("shared");
+    let given = bob.get(&path).ok();
+    let users = given["chunk"].as_array().unwrap().iter().map(|event| event["state_key"].as_str().unwrap());
+    assert_eq!(Vec::from_iter(users), [alice.id.as_str(), bob.id.as_str()]);
+    bob.get(&format!("/rooms/{room}/members")).refused(403, "M_FORBIDDEN");
+    daemon.register("dave").get(&path).refused(403, "M_FORBIDDEN");
+    bob.post(&format!("/rooms/{room}/leave"), json!({})).ok();
+    bob.get(&path).refused(403, "M_FORBIDDEN");
+    bob.get(&invite_both("joined").0).refused(403, "M_FORBIDDEN");
+}

@@ -158,3 +158,15 @@ fn the_timeline_of_a_declined_invite_pages_back_after_a_later_join() {
     let joined = bob.sync(&left)["rooms"]["join"][&room]["timeline"].take();
     assert_eq!((&joined["limited"], &joined["events"][0]["content"]["body"]), (&json!(true), &json!("after")));
 }
+
+#[test]
+fn a_redaction_is_refused_in_the_wrong_room_and_named_by_its_target_in_the_right_one() {
+    let daemon = Daemon::start();
+    let alice = daemon.register("alice");
+    let [one, other] = [(); 2].map(|()| alice.create_room(json!({})));
+    let (id, before) = (crate::support::encoded(&alice.say(&one, "kept")), alice.history(&other));
+    alice.put(&format!("/rooms/{other}/redact/{id}/t"), json!({})).refused(400, "M_INVALID_PARAM");
+    assert_eq!(alice.history(&other).as_array().unwrap().len(), before.as_array().unwrap().len());
+    let redaction = alice.put(&format!("/rooms/{one}/redact/{id}/t"), json!({})).ok();
+    assert_eq!(alice.get(&format!("/rooms/{one}/event/{id}")).ok()["unsigned"]["redacted_by"], redaction["event_id"]);
+}

@@ -81,3 +81,26 @@ fn a_room_that_can_not_be_made_as_asked_is_not_made() {
     }
     assert_eq!(alice.get("/joined_rooms").ok()["joined_rooms"], json!([]));
 }
+
+#[test]
+fn a_successor_says_whether_guests_may_join() {
+    let daemon = Daemon::start();
+    let alice = daemon.register("alice");
+    for (preset, access) in [("public_chat", "forbidden"), ("private_chat", "can_join")] {
+        let new = upgrade(&alice, &alice.create_room(json!({"preset": preset})), json!({"new_version": "12"}));
+        assert_eq!(state(&alice, &new, "guest_access")["guest_access"], access);
+    }
+}
+
+#[test]
+fn a_successor_needs_a_known_room_a_known_version_and_an_id_of_its_own() {
+    let daemon = Daemon::start();
+    let alice = daemon.register("alice");
+    let room = alice.create_room(json!({}));
+    alice
+        .post(&format!("/rooms/{room}/upgrade"), json!({"new_version": "a_b"}))
+        .refused(400, "M_UNSUPPORTED_ROOM_VERSION");
+    let circle = json!({"body": "again", "replacement_room": room});
+    alice.put(&format!("/rooms/{room}/state/m.room.tombstone"), circle).refused(400, "M_BAD_JSON");
+    alice.post("/rooms/!unknown:a.test/upgrade", json!({"new_version": "12"})).refused(404, "M_NOT_FOUND");
+}

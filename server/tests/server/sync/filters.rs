@@ -198,3 +198,21 @@ fn a_first_sync_tells_of_a_kick_or_a_ban_but_not_of_the_users_own_leave() {
         assert_eq!(bob.sync(&Value::Null)["rooms"]["leave"][&room].is_object(), told, "{action}");
     }
 }
+
+#[test]
+fn a_full_timeline_is_limited_only_if_the_filter_would_pass_more() {
+    let daemon = Daemon::start();
+    let (alice, _, room) = pair(&daemon, &daemon);
+    let messages = filter(json!({"room": {"timeline": {"limit": 1, "types": ["m.room.message"]}}}));
+    let mut last = Value::Null;
+    for (said, limited) in [(&["one"][..], false), (&["two"], false), (&["three", "four"], true)] {
+        for body in said {
+            alice.send(&room, "org.example.filler", json!({})).ok();
+            alice.say(&room, body);
+        }
+        last = sync_with(&alice, &last, &messages);
+        let timeline = &last["rooms"]["join"][&room]["timeline"];
+        assert_eq!(crate::support::bodies(&timeline["events"]), said[said.len() - 1..]);
+        assert_eq!(timeline["limited"], limited);
+    }
+}

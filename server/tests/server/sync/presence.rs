@@ -89,3 +89,18 @@ fn with_presence_off_everyone_is_offline() {
     assert_eq!(alice.sync(&Value::Null)["presence"]["events"], json!([]));
     assert_eq!(alice.get(&status(&alice)).ok(), json!({"presence": "offline"}));
 }
+
+#[test]
+fn someone_who_went_offline_between_two_meetings_is_not_remembered_as_online() {
+    let daemon = Daemon::start();
+    let (alice, bob, room) = pair(&daemon, &daemon);
+    bob.put(&status(&bob), json!({"presence": "online"})).ok();
+    let first = alice.sync(&Value::Null);
+    assert_eq!(presence_of(&first, &bob.id)["presence"], "online");
+    bob.post(&format!("/rooms/{room}/leave"), json!({})).ok();
+    bob.put(&status(&bob), json!({"presence": "offline"})).ok();
+    let apart = alice.sync(&first);
+    assert_eq!(presence_of(&apart, &bob.id), Value::Null);
+    bob.join(&room, &alice);
+    assert_eq!(presence_of(&alice.sync(&apart), &bob.id)["presence"], "offline");
+}

@@ -75,3 +75,17 @@ fn typing_and_receipts_from_a_server_that_the_acl_denies_are_dropped() {
         assert_eq!([&open, &closed].map(|id| ephemeral(&sync, id, kind).is_object()), [true, false], "{kind}");
     }
 }
+
+#[test]
+fn someone_who_rejoins_hears_that_the_typing_they_saw_has_stopped() {
+    let daemon = Daemon::start();
+    let (alice, bob, room) = pair(&daemon, &daemon);
+    set_typing(&alice, &room, json!({"typing": true}));
+    let first = bob.sync(&Value::Null);
+    assert_eq!(ephemeral(&first, &room, "m.typing"), json!({"user_ids": [alice.id]}));
+    bob.post(&format!("/rooms/{room}/leave"), json!({})).ok();
+    set_typing(&alice, &room, json!({"typing": false}));
+    let away = bob.sync(&first);
+    bob.join(&room, &alice);
+    assert_eq!(ephemeral(&bob.sync(&away), &room, "m.typing"), json!({"user_ids": []}));
+}

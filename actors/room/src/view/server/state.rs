@@ -49,8 +49,8 @@ impl ServerView<'_> {
 
     /// The auth events of `id`, and the state before it.
     pub(super) fn auth_and_state(&self, id: &EventId) -> Result<(Vec<EventNo>, Entries)> {
-        let placed = self.data().find(id)?.and_then(|(_, event)| event.states.map(|states| (event, states)));
-        let (event, states) = placed.ok_or_else(|| Error::not_found("The state at that event is not known."))?;
+        let event = self.find(id)?;
+        let states = event.states.ok_or_else(|| Error::not_found("The state at that event is not known."))?;
         if weft_store::plants::planted!("state_ids_one_branch")
             && let Some(parent) = event.pdu(&weft_store::version::rules(self.version())?)?.prev_events.first()
             && let Some(branch) = self.data().find(parent)?.and_then(|(_, parent)| parent.states)

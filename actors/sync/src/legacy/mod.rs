@@ -1,18 +1,29 @@
 //! The endpoints that came before `/sync`: `/events` and `/initialSync`. Their tokens are those of `/sync`.
 
-use ruma::{OwnedRoomId, RoomId, api::client::filter::RoomEventFilter};
+mod beside;
+
+use std::collections::BTreeSet;
+
+use ruma::{
+    OwnedRoomId, RoomId,
+    api::client::{filter::RoomEventFilter, room::Visibility},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weft_accounts::account_data::{self, ignores};
 use weft_event::Membership;
 use weft_room::{RoomLayer, RoomView, Roster, Shown, Standing, Viewer, show, standing, standings};
-use weft_services::ephemeral::presence::Latest;
+use weft_services::{
+    directory::public::is_published,
+    ephemeral::presence::{self, Status},
+};
 use weft_store::{
     Result,
     db::{Direction, Position, Reader, Stamped},
     token::SyncToken,
 };
 
+use self::beside::{Beside, in_room};
 use crate::{
     SyncLayer,
     poll::{self, Attempt, poll},
@@ -51,9 +62,9 @@ fn own_event(hs: &RoomLayer, reader: &Reader, viewer: &Viewer, room: &RoomId, st
     Ok(event)
 }
 
-/// The events of `rooms` after `from`, as far as one answer can go.
+/// The events of `rooms` after `from`, as far as one answer can go, and what else is new in them.
 fn stream(
-    hs: &RoomLayer,
+    hs: &SyncLayer,
     reader: &Reader,
     viewer: &Viewer,
     rooms: Vec<OwnedRoomId>,
@@ -69,7 +80,7 @@ fn stream(
         sources.push((room, standing, view));
     }
     let [start, stop] = [from, end].map(|position| SyncToken(position).to_string());
-    let mut chunk = Vec::new();
+    let (mut chunk, mut near, beside) = (Vec::new(), Vec::new(), Beside::new(hs, reader, viewer, Some(from))?);
     for (room, standing, view) in sources {
         let mut told = false;
         if let Some(view) = view {
@@ -77,6 +88,11 @@ fn stream(
                 view.page(Some(&start), Some(&stop), Direction::Forward, usize::MAX, &RoomEventFilter::default())?;
             told = standing.as_ref().map_or(Ok(true), |standing| view.ends_with(&standing.value))?;
             chunk.extend(page.events.into_iter().map(|event| event.cast_unchecked()));
+            chunk.extend(beside.receipts(&view)?.into_iter().chain(beside.typing(&view)?));
+            near.extend(beside.company(&view)?);
+        }
+        for item in account_data::changed(reader, &viewer.user, Some(&room), Some(from))? {
+            chunk.push(in_room(&room, &item)?);
         }
         if let Some(Stamped { at, value }) = standing
             && !told
@@ -87,13 +103,20 @@ fn stream(
             chunk.push(show(&own_event(hs, reader, viewer, &room, &value)?)?);
         }
     }
+    chunk.extend(beside.presence(near)?);
     Ok(EventsResponse { start, end: stop, chunk })
 }
 
-/// New events in the user's rooms, or in one room that they may look into.
+/// What is new for the user, or in one room that they may look into.
 pub async fn events(hs: &SyncLayer, viewer: &Viewer, request: EventsRequest) -> Result<EventsResponse> {
-    let from = SyncToken::since(&hs.reader(), request.from.as_deref())?.unwrap_or_else(|| hs.reader().position);
-    let answer = poll(hs, poll::timeout(request.timeout), |is_last| {
+    let from = SyncToken::since(&hs.reader(), request.from.as_deref())?;
+    let timeout = poll::timeout(request.timeout);
+    // A preview runs beside the device's sync, which says how present the user is.
+    if request.room_id.is_none() {
+        presence::syncing(hs, viewer, Status::Online, timeout).await?;
+    }
+    let from = from.unwrap_or_else(|| hs.reader().position);
+    let answer = poll(hs, timeout, |is_last| {
         let (reader, rooms, wake) = if let Some(room) = &request.room_id {
             RoomView::open(hs, viewer, room)?;
             let (reader, wake) = hs.trackers().peek(room);
@@ -101,12 +124,17 @@ pub async fn events(hs: &SyncLayer, viewer: &Viewer, request: EventsRequest) -> 
         } else {
             let changes = hs.changes(&viewer.user, Some(from))?;
             let rooms = match changes.rooms {
-                Some(rooms) => rooms,
+                Some(rooms) => Vec::from_iter(BTreeSet::from_iter(rooms.into_iter().chain(changes.near))),
                 None => standings(&changes.reader, &viewer.user)?.into_iter().map(|(room, _)| room).collect(),
             };
             (changes.reader, rooms, changes.wake)
         };
-        let answer = stream(hs, &reader, viewer, rooms, from)?;
+        let mut answer = stream(hs, &reader, viewer, rooms, from)?;
+        if request.room_id.is_none() {
+            for item in account_data::changed(&reader, &viewer.user, None, Some(from))? {
+                answer.chunk.push(show(&item)?);
+            }
+        }
         let news = !answer.chunk.is_empty() || answer.end != SyncToken(reader.position).to_string();
         Ok(if news || is_last { Attempt::Answer(answer) } else { Attempt::Wait(wake) })
     });
@@ -123,7 +151,16 @@ pub struct RoomInfo {
     #[serde(skip_serializing_if = "Option::is_none")]
     messages: Option<EventsResponse>,
     state: Vec<Shown>,
+    visibility: Visibility,
     account_data: Vec<account_data::Item>,
+}
+
+#[derive(Serialize)]
+pub struct RoomResponse {
+    #[serde(flatten)]
+    info: RoomInfo,
+    presence: Vec<Shown>,
+    receipts: Vec<Shown>,
 }
 
 fn room_info(
@@ -141,6 +178,7 @@ fn room_info(
         invite: invite.map(|standing| own_event(hs, reader, viewer, room, standing)).transpose()?,
         messages: None,
         state: Vec::new(),
+        visibility: if is_published(hs, room)? { Visibility::Public } else { Visibility::Private },
         account_data: account_data::changed(reader, &viewer.user, Some(room), None)?,
     };
     if let Some(view) = RoomView::at(hs, reader.clone(), viewer, room, standing)? {
@@ -156,11 +194,21 @@ fn room_info(
     Ok(info)
 }
 
-pub fn room_initial_sync(hs: &RoomLayer, viewer: &Viewer, room: &RoomId, request: &InitialRequest) -> Result<RoomInfo> {
-    RoomView::open(hs, viewer, room)?;
+pub fn room_initial_sync(
+    hs: &SyncLayer,
+    viewer: &Viewer,
+    room: &RoomId,
+    request: &InitialRequest,
+) -> Result<RoomResponse> {
+    let view = RoomView::open(hs, viewer, room)?;
     let reader = hs.reader();
     let standing = standing(&reader, &viewer.user, room)?.map(|standing| standing.value);
-    room_info(hs, &reader, viewer, room, standing.as_ref(), request.limit)
+    let beside = Beside::new(hs, &reader, viewer, None)?;
+    Ok(RoomResponse {
+        info: room_info(hs, &reader, viewer, room, standing.as_ref(), request.limit)?,
+        presence: beside.presence(beside.company(&view)?)?,
+        receipts: beside.receipts(&view)?,
+    })
 }
 
 #[derive(Serialize)]
@@ -168,11 +216,13 @@ pub struct InitialResponse {
     end: String,
     rooms: Vec<RoomInfo>,
     presence: Vec<Shown>,
+    receipts: Vec<Shown>,
     account_data: Vec<account_data::Item>,
 }
 
-pub fn initial_sync(hs: &RoomLayer, viewer: &Viewer, request: &InitialRequest) -> Result<InitialResponse> {
-    let (reader, mut rooms, mut near) = (hs.reader(), Vec::new(), std::collections::BTreeSet::new());
+pub fn initial_sync(hs: &SyncLayer, viewer: &Viewer, request: &InitialRequest) -> Result<InitialResponse> {
+    let (reader, mut rooms, mut near) = (hs.reader(), Vec::new(), vec![viewer.user.clone()]);
+    let (mut receipts, beside) = (Vec::new(), Beside::new(hs, &reader, viewer, None)?);
     for (room, Stamped { value: standing, .. }) in standings(&reader, &viewer.user)? {
         let listed = match standing.membership {
             Membership::Join => true,
@@ -186,17 +236,18 @@ pub fn initial_sync(hs: &RoomLayer, viewer: &Viewer, request: &InitialRequest) -
         if listed {
             rooms.push(room_info(hs, &reader, viewer, &room, Some(&standing), request.limit)?);
         }
-        if standing.membership == Membership::Join {
+        if standing.membership == Membership::Join
+            && let Some(view) = RoomView::at(hs, reader.clone(), viewer, &room, Some(&standing))?
+        {
             near.extend(Roster(&reader).members(&room)?);
+            receipts.extend(beside.receipts(&view)?);
         }
     }
-    let presence = near.iter().map(|user| Latest::of(&reader, user)).collect::<Result<Vec<_>>>()?;
-    let presence =
-        presence.iter().flatten().filter(|latest| latest.says_anything()).map(|latest| latest.show(hs.now_ms()));
     Ok(InitialResponse {
         end: SyncToken(reader.position).to_string(),
         rooms,
-        presence: presence.collect::<Result<_>>()?,
+        presence: beside.presence(near)?,
+        receipts,
         account_data: account_data::changed(&reader, &viewer.user, None, None)?,
     })
 }
