@@ -135,8 +135,9 @@ clients-rust pattern="rust-sdk":
     cd server/external/clients/rust-sdk && RUSTC_WORKSPACE_WRAPPER=clippy-driver cargo build --locked --target-dir "{{ puppet }}"
     WEFT_RUST_PUPPET="{{ puppet }}/debug/rust-sdk-puppet" just _scenarios "$1" rooms encryption
 
-# Drive a web client in Chromium: Hydrogen, or the Element Web that WEFT_ELEMENT_WEB names.
-clients-browser pattern="": (_scenarios pattern "browser")
+# Drive Element in Chromium. With "on Synapse", the same scenario checks which refusals the test may excuse.
+clients-browser pattern="on Weft": _synapse (_node-modules "element/app")
+    WEFT_SYNAPSE="{{ absolute_path(synapse) }}/bin/python" just _scenarios "$1" element
 
 # Move a Synapse to Weft under running matrix-js-sdk clients.
 clients-import: _synapse
@@ -150,8 +151,8 @@ _scenarios pattern +files: _node-modules _weft
     node --test --test-force-exit --test-concurrency=2 --test-reporter=spec --test-name-pattern="${1:-.}" \
         $(shift; printf 'server/external/clients/tests/%s.test.ts ' "$@")
 
-_node-modules:
-    @cd server/external/clients && { test node_modules/.package-lock.json -nt package-lock.json || npm ci --engine-strict --ignore-scripts; }
+_node-modules folder="":
+    @cd "server/external/clients/$1" && { test node_modules/.package-lock.json -nt package-lock.json || npm ci --engine-strict --ignore-scripts; }
 
 # Make a release archive in the target directory.
 dist: (cargo "build" "--locked" "--release" "--package" "weft-server")
@@ -230,10 +231,15 @@ complement-image base="debian:bookworm-slim" binary=(target / "release/weft"):
 ledger *args:
     @python3 server/external/complement/ledger.py "$@"
 
-# Test the ledger's tool, then hold the ledger against the blacklist.
+# Work with sytest's ledger: check, report [RUN], compare RUN or record RUN.
+sytest-ledger *args:
+    @python3 server/external/complement/ledger.py --suite sytest "$@"
+
+# Test the ledgers' tool, then hold each ledger against its blacklist.
 ledger-check: _python-tools
     {{ python }}/pytest --quiet server/external/complement
     python3 server/external/complement/ledger.py check
+    python3 server/external/complement/ledger.py --suite sytest check
 
 # Run cargo with the prebuilt RocksDB.
 cargo *args:

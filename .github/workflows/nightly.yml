@@ -64,3 +64,28 @@ jobs:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/set-up
       - run: ./x import-test-old
+
+  clients:
+    name: ${{ matrix.name }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 150
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { name: matrix-rust-sdk, command: clients-rust }
+          - { name: Element on Synapse, command: "clients-browser 'on Synapse'" }
+    steps:
+      - uses: actions/checkout@v4
+      # matrix-rust-sdk needs a newer compiler than Weft does.
+      - run: rustup update stable
+      - uses: ./.github/actions/set-up
+      - run: ./x ${{ matrix.command }}
+      - if: failure()
+        uses: actions/upload-artifact@v4
+        with:
+          name: clients-${{ strategy.job-index }}
+          path: |
+            target/clients
+            !target/clients/*/site
+          if-no-files-found: ignore

@@ -1,8 +1,7 @@
-"""Reads Complement's output (`go test -json`), and keeps the ledger in fixtures/complement honest."""
+"""Keeps the ledgers in fixtures/complement and fixtures/sytest honest."""
 
 import argparse
 import json
-import re
 import subprocess
 import sys
 import tomllib
@@ -11,65 +10,28 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-FOLDER = Path(__file__).resolve().parents[3] / "fixtures" / "complement"
-PREFIX = "github.com/matrix-org/complement/"
-CORE_PACKAGES = ("tests", "tests/csapi")
+import complement
+import sytest
+from results import Results, Suite, Test
 
-# A test belongs to the first area that matches its name.
-AREAS = {
-    "E2EE": r"Key(?!s?Signed)|E2E|ToDevice|DeviceList|CrossSign",
-    "media": r"Media|Content|Thumbnail|Upload|UrlPreview",
-    "push": r"Push|Notif",
-    "registration": r"Regist|Deactivate|Password",
-    "login": r"Login|Logout|Device|TxnScope",
-    "federation": r"Federat|Inbound|Outbound|Remote|ACL|Missing|Send(Join|Leave|Knock)|Auth|Unreject|Partition",
-    "sync": r"Sync|Filter|Presence|Typing|Receipt|Marker|AccountData|Lazy|4222",
-    "directory": r"Alias|Public|Spaces|Summary|Directory|Search|Profile|DisplayName",
-    "rooms": r"",
-}
+SUITES = {suite.name: suite for suite in (complement.SUITE, sytest.SUITE)}
 
 
-class Test(NamedTuple):
-    package: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.package}:{self.name}"
-
-    @property
-    def top_level(self) -> bool:
-        return "/" not in self.name
-
-
-Results = dict[Test, str]
-
-
-def read_results(path: Path) -> Results:
-    """Each test's outcome. One that began and never ended has failed."""
-    results: Results = {}
-    for number, line in enumerate(path.read_text(encoding="utf-8-sig").splitlines(), 1):
-        try:
-            record = json.loads(line) if line.strip() else {}
-        except json.JSONDecodeError as error:
-            sys.exit(f"{path}:{number}: not JSON: {error}")
-        if "Test" in record and record["Action"] in ("run", "pass", "fail", "skip"):
-            test = Test(record["Package"].removeprefix(PREFIX), record["Test"])
-            results[test] = "fail" if record["Action"] == "run" else record["Action"]
-    if not results:
-        sys.exit(f"{path}: holds no test results")
-    return results
+def recorded(suite: Suite, text: str) -> Results:
+    rows = map(json.loads, text.splitlines())
+    return {Test(row["Package"].removeprefix(suite.prefix), row["Test"]): row["Action"] for row in rows}
 
 
 def reasons(text: str) -> dict[str, str]:
     return {name: str(reason).strip() for name, reason in tomllib.loads(text).items()}
 
 
-def read_reasons(name: str) -> dict[str, str]:
-    return reasons((FOLDER / name).read_text(encoding="utf-8-sig"))
+def read_reasons(suite: Suite, name: str) -> dict[str, str]:
+    return reasons((suite.folder / name).read_text(encoding="utf-8-sig"))
 
 
-def git(*arguments: str) -> str:
-    return subprocess.run(["git", *arguments], cwd=FOLDER, capture_output=True, text=True, check=True).stdout
+def git(suite: Suite, *arguments: str) -> str:
+    return subprocess.run(["git", *arguments], cwd=suite.folder, capture_output=True, text=True, check=True).stdout
 
 
 class Past(NamedTuple):
@@ -79,14 +41,13 @@ class Past(NamedTuple):
     packages: set[str]
 
 
-def past(commit: str) -> Past:
-    rows = [json.loads(line) for line in git("show", f"{commit}:./results.jsonl").splitlines()]
-    packages = {row["Package"].removeprefix(PREFIX) for row in rows}
-    return Past(reasons(git("show", f"{commit}:./blacklist.toml")), packages)
+def past(suite: Suite, commit: str) -> Past:
+    packages = {test.package for test in recorded(suite, git(suite, "show", f"{commit}:./results.jsonl"))}
+    return Past(reasons(git(suite, "show", f"{commit}:./blacklist.toml")), packages)
 
 
-def blacklist_problems(ledger: Results, blacklist: dict[str, str], earlier: Iterable[Past]) -> list[str]:
-    failed = {str(test) for test, action in ledger.items() if action == "fail" and test.top_level}
+def blacklist_problems(suite: Suite, ledger: Results, blacklist: dict[str, str], earlier: Iterable[Past]) -> list[str]:
+    failed = {str(test) for test, action in ledger.items() if action == "fail" and suite.rows(test)}
     problems = [f"{name} fails, and is not on the blacklist" for name in sorted(failed - blacklist.keys())]
     problems += [f"{name} is on the blacklist, but does not fail" for name in sorted(blacklist.keys() - failed)]
     problems += [f"{name} is on the blacklist with no reason" for name, reason in blacklist.items() if not reason]
@@ -100,15 +61,12 @@ def regressions(ledger: Results, run: Results) -> list[str]:
     return [f"regression: {test}" for test, action in run.items() if action == "fail" and ledger.get(test) == "pass"]
 
 
-def report(results: Results) -> str:
+def report(suite: Suite, results: Results) -> str:
     counts: dict[str, Counter[str]] = {}
     for test, action in sorted(results.items()):
-        if test.top_level:
-            area = next(area for area, pattern in AREAS.items() if re.search(pattern, test.name))
-            rows = [area, "**tests and tests/csapi**"] if test.package in CORE_PACKAGES else []
-            for row in [*rows, f"`{test.package}`"]:
-                counts.setdefault(row, Counter())[action] += 1
-    order = sorted(counts, key=lambda row: (row not in AREAS, row.startswith("*"), row.lower()))
+        for row in suite.rows(test):
+            counts.setdefault(row, Counter())[action] += 1
+    order = sorted(counts, key=lambda row: (row.startswith("*"), row.startswith("`"), row.lower()))
     lines = [f"| {row} | {counts[row]['pass']} | {counts[row]['fail']} | {counts[row]['skip']} |" for row in order]
     return "\n".join(["| Area | Pass | Fail | Skip |", "|---|---|---|---|", *lines])
 
@@ -122,7 +80,7 @@ def sort_mixed(ledger: Results, mixed: Results, peer_faults: dict[str, str]) -> 
         "regressions": [],
     }
     for test, action in sorted(mixed.items()):
-        if not test.top_level or action == "skip":
+        if not complement.rows(test) or action == "skip":
             continue
         if ledger.get(test) != "pass":
             groups["baseline gaps"].append(str(test))
@@ -135,40 +93,48 @@ def sort_mixed(ledger: Results, mixed: Results, peer_faults: dict[str, str]) -> 
     return groups
 
 
-def record(run: Results, complement_commit: str, weft_commit: str) -> None:
-    rows = ({"Package": PREFIX + test.package, "Test": test.name, "Action": run[test]} for test in sorted(run))
-    (FOLDER / "results.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
-    commits = f'complement = "{complement_commit}"\nweft = "{weft_commit}"\n'
-    (FOLDER / "commits.toml").write_text(commits, encoding="utf-8")
+def record(suite: Suite, run: Results, suite_commit: str, weft_commit: str) -> None:
+    rows = ({"Package": suite.prefix + test.package, "Test": test.name, "Action": run[test]} for test in sorted(run))
+    (suite.folder / "results.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    commits = f'{suite.name} = "{suite_commit}"\nweft = "{weft_commit}"\n'
+    (suite.folder / "commits.toml").write_text(commits, encoding="utf-8")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--suite", choices=SUITES, default="complement")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("check", help="hold the ledger against the blacklist, and the blacklist against its past")
-    commands.add_parser("report", help="the ledger by feature area")
+    commands.add_parser("report", help="the ledger, or a run, by feature area").add_argument(
+        "run", type=Path, nargs="?"
+    )
     commands.add_parser("compare", help="list a run's regressions").add_argument("run", type=Path)
     commands.add_parser("mixed", help="sort a run with Synapse in it against the ledger").add_argument("run", type=Path)
     recorder = commands.add_parser("record", help="replace the ledger with a whole run")
     recorder.add_argument("run", type=Path)
-    recorder.add_argument("--complement-commit", required=True)
+    recorder.add_argument("--complement-commit", "--sytest-commit", dest="suite_commit", required=True)
     recorder.add_argument("--weft-commit", required=True)
     arguments = parser.parse_args()
+    suite = SUITES[arguments.suite]
 
     if arguments.command == "record":
-        record(read_results(arguments.run), arguments.complement_commit, arguments.weft_commit)
+        record(suite, suite.read_run(arguments.run), arguments.suite_commit, arguments.weft_commit)
         return 0
-    ledger = read_results(FOLDER / "results.jsonl")
+    ledger = recorded(suite, (suite.folder / "results.jsonl").read_text(encoding="utf-8-sig"))
     problems: list[str] = []
     if arguments.command == "check":
-        commits = git("log", "--format=%H", "--", "blacklist.toml").split()
-        problems = blacklist_problems(ledger, read_reasons("blacklist.toml"), map(past, commits))
+        commits = git(suite, "log", "--format=%H", "--", "blacklist.toml").split()
+        earlier = [past(suite, commit) for commit in commits]
+        problems = blacklist_problems(suite, ledger, read_reasons(suite, "blacklist.toml"), earlier)
     elif arguments.command == "compare":
-        problems = regressions(ledger, read_results(arguments.run))
+        problems = regressions(ledger, suite.read_run(arguments.run))
     elif arguments.command == "report":
-        print(report(ledger))
+        print(report(suite, suite.read_run(arguments.run) if arguments.run else ledger))
     else:
-        for group, tests in sort_mixed(ledger, read_results(arguments.run), read_reasons("peer-faults.toml")).items():
+        if suite is not complement.SUITE:
+            sys.exit("only Complement has mixed runs")
+        groups = sort_mixed(ledger, suite.read_run(arguments.run), read_reasons(suite, "peer-faults.toml"))
+        for group, tests in groups.items():
             print(f"{group}: {len(tests)}", *([] if group == "shared passes" else tests), sep="\n  ")
     for problem in problems:
         print(problem, file=sys.stderr)

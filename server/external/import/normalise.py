@@ -20,8 +20,8 @@ def keyed(items: Iterable[Any], key: str, each: Callable[[Any], Any] = without) 
 def event(given: Any, *optional: str) -> Any:
     """`optional` names parts of `unsigned` that Synapse leaves out in this kind of answer."""
     # Ages depend on the time of asking. The rest are Synapse's copies of fields that the spec has elsewhere.
-    kept = without(given, "age", "user_id", "prev_content", "replaces_state", "redacted_because", "unsigned")
-    unsigned = without(given.get("unsigned", {}), "age", "redacted_by", *optional)
+    kept = without(given, "age", "redacted_by", "user_id", "prev_content", "replaces_state", "redacted_because", "unsigned")
+    unsigned = without(given.get("unsigned", {}), "age", *optional)
     if "prev_content" not in unsigned:
         # It names an event that the server does not have, or may not show.
         unsigned.pop("replaces_state", None)

@@ -2,9 +2,9 @@
 
 import assert from "node:assert/strict";
 import { type ChildProcess, execFileSync, spawn } from "node:child_process";
-import { randomInt } from "node:crypto";
+import { createHmac, randomInt } from "node:crypto";
 import { once } from "node:events";
-import { closeSync, mkdtempSync, openSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { closeSync, existsSync, mkdtempSync, openSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import net from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -14,6 +14,12 @@ import { settings } from "./settings.ts";
 import { eventually } from "./wait.ts";
 
 export const PASSWORD = "correct horse battery";
+export const SHARED_SECRET = "clients";
+/** Nothing listens here, and no test makes a call. */
+export const TURN = `turn:${LOOPBACK}:3478`;
+
+/** Who may register: anyone, or those with a token. */
+export type Registration = "open" | "by token";
 
 const scratch = mkdtempSync(join(tmpdir(), "weft-clients-"));
 process.on("exit", () => rmSync(scratch, { recursive: true, force: true }));
@@ -36,6 +42,8 @@ async function freePort(): Promise<number> {
   return free ? port : freePort();
 }
 
+type Entered = { user_id: string; access_token: string };
+
 export class Daemon {
   readonly name: string;
   readonly port: number;
@@ -49,7 +57,7 @@ export class Daemon {
   }
 
   /** Writes the daemon's files without starting it. */
-  static async prepare(log: string): Promise<Daemon> {
+  static async prepare(log: string, registration: Registration): Promise<Daemon> {
     const [plain, secure] = [await freePort(), await freePort()];
     const relay = new Relay(secure);
     const name = `${LOOPBACK}:${await listen(relay.server)}`;
@@ -62,9 +70,10 @@ export class Daemon {
           { address = "${LOOPBACK}:${plain}" },
           { address = "${LOOPBACK}:${secure}", tls = { cert = "../cert.pem", key = "../key.pem" } },
       ]
-      registration.open = true
+      registration = { open = ${registration === "open"}, shared_secret = "${SHARED_SECRET}" }
       passwords = { memory_kib = 8, iterations = 1 }
       federation = { ca_file = "../ca.pem", allow_networks = ["127.0.0.0/8"], notaries = [] }
+      turn = { uris = ["${TURN}"], shared_secret = "${SHARED_SECRET}" }
       proxy = { https = "", http = "" }`,
     );
     return new Daemon(name, plain, relay, config, log);
@@ -76,7 +85,7 @@ export class Daemon {
 
   /** The log of every start so far. */
   log(): string {
-    return readFileSync(this.#log, "utf8");
+    return existsSync(this.#log) ? readFileSync(this.#log, "utf8") : "";
   }
 
   async start(): Promise<void> {
@@ -104,8 +113,18 @@ export class Daemon {
     return this.#enter("/login", { type: "m.login.password", identifier: { type: "m.id.user", user } });
   }
 
+  /** Makes an admin, who makes a registration token. */
+  async registrationToken(): Promise<string> {
+    const [anyone, path] = [new Account(this, "", ""), "/_synapse/admin/v1/register"];
+    const { nonce } = await anyone.request<{ nonce: string }>("GET", path);
+    const mac = createHmac("sha1", SHARED_SECRET).update([nonce, "root", PASSWORD, "admin"].join("\0")).digest("hex");
+    const body = { nonce, username: "root", password: PASSWORD, admin: true, mac };
+    const session = await anyone.request<Entered>("POST", path, body);
+    const admin = new Account(this, session.user_id, session.access_token);
+    return (await admin.request<{ token: string }>("POST", "/_synapse/admin/v1/registration_tokens/new", {})).token;
+  }
+
   async #enter(path: string, body: object): Promise<Account> {
-    type Entered = { user_id: string; access_token: string };
     const session = await new Account(this, "", "").call<Entered>("POST", path, { ...body, password: PASSWORD });
     return new Account(this, session.user_id, session.access_token);
   }
@@ -121,9 +140,13 @@ export class Account {
     [this.server, this.id, this.#token] = [server, id, token];
   }
 
-  async call<T>(method: string, path: string, body?: object): Promise<T> {
+  call<T>(method: string, path: string, body?: object): Promise<T> {
+    return this.request(method, `/_matrix/client/v3${path}`, body);
+  }
+
+  async request<T>(method: string, path: string, body?: object): Promise<T> {
     const headers = this.#token ? { authorization: `Bearer ${this.#token}` } : undefined;
-    const response = await fetch(`${this.server.url}/_matrix/client/v3${path}`, {
+    const response = await fetch(`${this.server.url}${path}`, {
       method,
       headers,
       body: JSON.stringify(body),

@@ -54,6 +54,8 @@ export interface Exchange {
   request: string;
   sent: string;
   status: number;
+  /** The body of an answer that is no success. */
+  refusal?: string;
 }
 
 /** An HTTP proxy in front of one client. It logs every exchange, and can stall them as a tunnel would. */
@@ -83,7 +85,8 @@ export class Tap {
     onward.on("error", () => response.destroy());
     const [status, received] = [answer.statusCode ?? 0, await buffer(answer)];
     await this.#stall?.promise;
-    this.exchanges.push({ request: `${method} ${path}`, sent: sent.toString(), status });
+    const refusal = status >= 400 ? received.toString() : undefined;
+    this.exchanges.push({ request: `${method} ${path}`, sent: sent.toString(), status, refusal });
     appendFileSync(log, `${new Date().toISOString()} ${method} ${path} ${sent}\n  ${status} ${received}\n`);
     response.writeHead(status, answer.headers).end(received);
   }

@@ -5,7 +5,7 @@ import { mkdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { type Account, Daemon, PASSWORD } from "./daemon.ts";
+import { type Account, Daemon, PASSWORD, type Registration } from "./daemon.ts";
 import { Device } from "./device.ts";
 import { LOOPBACK, listen, Tap } from "./network.ts";
 import type { Sdk } from "./puppet.ts";
@@ -29,22 +29,23 @@ export class Scene {
     this.#endings.unshift(ending);
   }
 
-  async server(): Promise<Daemon> {
-    const server = await this.#prepare();
+  async server(registration: Registration = "open"): Promise<Daemon> {
+    const server = await this.#prepare(registration);
     await server.start();
     return server;
   }
 
   /** A Synapse that stands where a daemon will. */
-  async synapse(): Promise<Synapse> {
-    const synapse = new Synapse(await this.#prepare(), join(this.folder, "synapse.log"));
+  async synapse(registration: Registration = "open"): Promise<Synapse> {
+    const log = join(this.folder, `synapse-${this.#servers.length + 1}.log`);
+    const synapse = new Synapse(await this.#prepare(registration), log, registration);
     this.atEnd(() => synapse.stop());
     await synapse.start();
     return synapse;
   }
 
-  async #prepare(): Promise<Daemon> {
-    const server = await Daemon.prepare(join(this.folder, `weft-${this.#servers.length + 1}.log`));
+  async #prepare(registration: Registration): Promise<Daemon> {
+    const server = await Daemon.prepare(join(this.folder, `weft-${this.#servers.length + 1}.log`), registration);
     this.#servers.push(server);
     this.atEnd(() => server.kill().then(() => server.relay.server.close()));
     return server;

@@ -9,7 +9,6 @@ export const settings = {
   synapse: process.env.WEFT_SYNAPSE ?? "python3",
   rustPuppet: process.env.WEFT_RUST_PUPPET,
   chromium: process.env.WEFT_CHROMIUM ?? "chromium",
-  elementWeb: process.env.WEFT_ELEMENT_WEB,
   patienceSeconds: Number(process.env.WEFT_PATIENCE ?? 90),
   artifacts: resolve(target, "clients"),
 };

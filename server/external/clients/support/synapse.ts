@@ -8,7 +8,7 @@ import { appendFileSync, closeSync, openSync, readFileSync, writeFileSync } from
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
 
-import type { Daemon } from "./daemon.ts";
+import { type Daemon, type Registration, SHARED_SECRET } from "./daemon.ts";
 import { LOOPBACK } from "./network.ts";
 import { settings } from "./settings.ts";
 import { eventually } from "./wait.ts";
@@ -27,7 +27,7 @@ const OUTSIDE = [
   "128.0.0.0/1",
 ];
 
-function configuration(daemon: Daemon): object {
+function configuration(daemon: Daemon, registration: Registration): object {
   const listener = { type: "http", bind_addresses: [LOOPBACK], resources: [{ names: ["client", "federation"] }] };
   return {
     server_name: daemon.name,
@@ -47,6 +47,8 @@ function configuration(daemon: Daemon): object {
     ip_range_blacklist: OUTSIDE,
     enable_registration: true,
     enable_registration_without_verification: true,
+    registration_requires_token: registration === "by token",
+    registration_shared_secret: SHARED_SECRET,
     bcrypt_rounds: 4,
     rc_message: UNLIMITED,
     rc_registration: UNLIMITED,
@@ -65,9 +67,9 @@ export class Synapse {
   readonly #log: string;
   #child: ChildProcess | undefined;
 
-  constructor(daemon: Daemon, log: string) {
+  constructor(daemon: Daemon, log: string, registration: Registration) {
     [this.daemon, this.#yaml, this.#log] = [daemon, join(dirname(daemon.config), "homeserver.yaml"), log];
-    writeFileSync(this.#yaml, JSON.stringify(configuration(daemon)));
+    writeFileSync(this.#yaml, JSON.stringify(configuration(daemon, registration)));
   }
 
   async start(): Promise<void> {

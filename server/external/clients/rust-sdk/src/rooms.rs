@@ -100,7 +100,7 @@ impl Puppet {
             let builder = self.room(&key.0)?.timeline_builder().with_focus(focus);
             let timeline = builder.track_read_marker_and_receipts(TimelineReadReceiptTracking::AllEvents).build();
             self.timelines.insert(key.clone(), Arc::new(timeline.await?));
-            self.sync.room_list_service().subscribe_to_rooms(&[&key.0]).await;
+            self.sync.room_list_service().set_room_subscriptions(&[&key.0]).await;
         }
         Ok(self.timelines[&key].clone())
     }

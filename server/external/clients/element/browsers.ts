@@ -1,4 +1,4 @@
-// Chromium contexts on a web client, and named steps that leave a screenshot of each.
+// Chromium contexts on Element, and named steps that leave a screenshot of each.
 
 import { execFileSync } from "node:child_process";
 import { appendFileSync } from "node:fs";
@@ -7,21 +7,20 @@ import { join } from "node:path";
 import { type Browser, chromium, type Page } from "playwright-core";
 
 import type { Daemon } from "../support/daemon.ts";
-import { LOOPBACK, listen } from "../support/network.ts";
+import { type Exchange, LOOPBACK, listen, type Tap } from "../support/network.ts";
 import type { Scene } from "../support/scene.ts";
 import { settings } from "../support/settings.ts";
 import { PATIENCE_MS } from "../support/wait.ts";
-import { element } from "./element.ts";
-import { hydrogen } from "./hydrogen.ts";
-import { type Screen, webServer } from "./web-client.ts";
-
-export const webClient = settings.elementWeb ? element(settings.elementWeb) : hydrogen;
+import { Screen } from "./screen.ts";
+import { buildSite } from "./site.ts";
+import { webServer } from "./web-server.ts";
 
 export class Browsers {
   readonly #scene: Scene;
   readonly #browser: Browser;
   readonly #site: string;
   readonly #pages = new Map<string, Page>();
+  readonly #taps: Tap[] = [];
   #steps = 0;
 
   private constructor(scene: Scene, browser: Browser, site: string) {
@@ -34,20 +33,37 @@ export class Browsers {
     const args = ["--disable-gpu", "--disable-quic", `--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE ${LOOPBACK}`];
     const browser = await chromium.launch({ executablePath, args });
     scene.atEnd(() => browser.close());
-    return new Browsers(scene, browser, await webClient.site(join(scene.folder, "site")));
+    const site = join(scene.folder, "site");
+    await buildSite(site);
+    return new Browsers(scene, browser, site);
   }
 
   /** Opens the client in a context of its own. */
-  async open(name: string, server: Daemon): Promise<Screen & { page: Page }> {
-    const site = webServer(this.#site, webClient.config((await this.#scene.tap(name, server)).url));
+  async open(name: string, server: Daemon): Promise<Screen> {
+    const { tap, url } = await this.#scene.tap(name, server);
+    this.#taps.push(tap);
+    const site = webServer(this.#site, url);
     this.#scene.atEnd(() => site.close());
-    const page = await this.#browser.newPage({ viewport: { width: 1000, height: 700 }, locale: "en-GB" });
+    const page = await this.#browser.newPage({
+      viewport: { width: 1280, height: 800 },
+      reducedMotion: "reduce",
+      locale: "en-GB",
+    });
     this.#pages.set(name, page);
     page.setDefaultTimeout(PATIENCE_MS);
     const log = (line: string): void => appendFileSync(join(this.#scene.folder, `${name}.log`), `${line}\n`);
     page.on("console", (message) => log(message.text())).on("pageerror", (error) => log(error.stack ?? error.message));
-    await page.goto(`http://${LOOPBACK}:${await listen(site)}/`);
-    return { ...webClient.screen(page), page };
+    return new Screen(page, `http://${LOOPBACK}:${await listen(site)}/`);
+  }
+
+  async close(name: string): Promise<void> {
+    await this.#pages.get(name)?.close();
+    this.#pages.delete(name);
+  }
+
+  /** Every request that a browser has had an answer to. */
+  exchanges(): Exchange[] {
+    return this.#taps.flatMap((tap) => tap.exchanges);
   }
 
   /** Whether it passes or fails, a step leaves `NUMBER-STEP-BROWSER.png` for each browser. */

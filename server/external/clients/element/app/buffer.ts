@@ -1,0 +1,3 @@
+// matrix-js-sdk expects Node's `Buffer` in a browser too.
+
+export { Buffer } from "buffer";
