@@ -52,8 +52,8 @@ pub mod import {
 
 pub use self::view::{
     AdminView, Asker, Chore, Dated, Edits, Gists, Hit, Lookup, NO_DEVICE, News, NotifiableEvent, Outline, OwnView,
-    RelationQuery, RequiredState, RoomView, SPACE_CHILD, ServerView, SlidingRequest, SlidingRoom, StickyEvent, Survey, SyncRequest,
-    Timeline, Viewer, Walked, add_own_event, check_acl,
+    RelationQuery, RequiredState, RoomView, SPACE_CHILD, ServerView, SlidingRequest, SlidingRoom, StickyEvent, Survey,
+    SyncRequest, Timeline, Viewer, Walked, add_own_event, check_acl,
     dates::latest_time,
     find_people, own_event, predecessor, show, show_grant, valid_avatar,
     whole::{await_members, await_members_briefly, whole_within},

@@ -84,7 +84,8 @@ async fn versions(
     let stable = (1..=NEWEST_MINOR).map(|minor| format!("v1.{minor}"));
     let mut response =
         get_supported_versions::Response::new(FIRST_VERSIONS.map(str::to_owned).into_iter().chain(stable).collect());
-    response.unstable_features = MERGED.iter().chain(UNSTABLE).chain(PROPOSALS).map(|feature| ((*feature).to_owned(), true)).collect();
+    response.unstable_features =
+        MERGED.iter().chain(UNSTABLE).chain(PROPOSALS).map(|feature| ((*feature).to_owned(), true)).collect();
     if !hs.config.calls.transports().is_empty() {
         response.unstable_features.insert("org.matrix.msc4143".to_owned(), true);
     }

@@ -393,3 +393,17 @@ fn a_poll_notifies_when_it_starts_and_ends_and_a_vote_never_does() {
     assert_eq!(rule["conditions"], json!([{"kind": "room_member_count", "is": "2"}, kind]));
     assert_eq!(rule["actions"], json!(["notify", {"set_tweak": "sound", "value": "default"}]));
 }
+
+#[test]
+fn the_rules_of_one_kind_can_be_read_and_a_malformed_path_is_explained() {
+    let daemon = Daemon::start();
+    let alice = daemon.register("alice");
+    assert_eq!(alice.get("/pushrules/global/override/").ok(), alice.get("/pushrules/global/").ok()["override"]);
+    alice.get("/pushrules/global/other/").refused(400, "M_INVALID_PARAM");
+    for path in ["global", "global/room", "device/room/x", "global/override/.m.rule.master/pattern"] {
+        for method in ["GET", "PUT", "DELETE"] {
+            alice.call(method, &format!("/pushrules/{path}"), Value::Null).refused(400, "M_UNRECOGNIZED");
+        }
+    }
+    alice.put("/pushrules/global/room/", json!({"actions": []})).refused(400, "M_UNRECOGNIZED");
+}

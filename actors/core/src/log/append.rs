@@ -112,7 +112,11 @@ impl Room<'_> {
     /// The logged events that a child of `parents` follows, directly or through refused ones, and its parents across a gap. A
     /// refused event whose state is claimed counts as a gap, since that state need not hold what came before it.
     /// Unless the state before the child is `claimed`, it was judged past the events that wait.
-    pub(crate) fn ancestry(&mut self, parents: &[OwnedEventId], claimed: bool) -> Result<(BTreeSet<OwnedEventId>, Vec<OwnedEventId>)> {
+    pub(crate) fn ancestry(
+        &mut self,
+        parents: &[OwnedEventId],
+        claimed: bool,
+    ) -> Result<(BTreeSet<OwnedEventId>, Vec<OwnedEventId>)> {
         let (mut seen, mut absent) = (BTreeSet::new(), Vec::new());
         let mut stack = parents.to_vec();
         while let Some(id) = stack.pop() {

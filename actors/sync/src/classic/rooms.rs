@@ -32,7 +32,7 @@ use crate::{
 };
 
 /// A client is not given the presence of all members of a larger room. That arrives only as it changes.
-const PRESENCE_CROWD: u32 = 500;
+pub(crate) const PRESENCE_CROWD: u32 = 500;
 
 impl<'a> ResponseBuilder<'a> {
     /// `changed` is `None` if any room may have.

@@ -8,7 +8,10 @@ use ruma::{EventId, RoomId, UserId, room_version_rules::RoomVersionRules};
 use serde::{Deserialize, Serialize};
 use weft_event::{JOIN_RULES, MEMBER, Membership, POWER_LEVELS, pdu::citation};
 use weft_runtime::Clock;
-use weft_store::{Result, db::{Direction, Table}};
+use weft_store::{
+    Result,
+    db::{Direction, Table},
+};
 
 use super::{AWAITED, KEYLESS, Waiting, claims::LONGEST_WALK};
 use crate::log::{
@@ -102,7 +105,12 @@ impl Room<'_> {
     /// their own membership, or to that of someone whose events the join rests on: a merge drops those of a banned user.
     pub fn doubts_entry_of(&self, user: &UserId) -> Result<bool> {
         let (data, state, now) = (self.data(), self.head.mark.state, self.env.moment(self.now_ms));
-        if !self.lacks.is_provisional() || self.membership(user)? == Some(Membership::Join) || !data.may_doubt(now)? { return Ok(false); } if self.lacks.is_reworking() { return Ok(true); }
+        if !self.lacks.is_provisional() || self.membership(user)? == Some(Membership::Join) || !data.may_doubt(now)? {
+            return Ok(false);
+        }
+        if self.lacks.is_reworking() {
+            return Ok(true);
+        }
         let mut grounds = Vec::new();
         for (kind, key) in [(JOIN_RULES, ""), (POWER_LEVELS, ""), (MEMBER, user.as_str())] {
             grounds.extend(data.lookup(state, kind, key)?.map(|entry| entry.event));
