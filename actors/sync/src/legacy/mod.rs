@@ -138,7 +138,7 @@ pub async fn events(hs: &SyncLayer, viewer: &Viewer, request: EventsRequest) -> 
         };
         let mut answer = stream(hs, &reader, viewer, rooms, from)?;
         if request.room_id.is_none() {
-            for item in account_data::changed(&reader, &viewer.user, None, Some(from))? {
+            for item in account_data::changed(&reader, &viewer.user, None, Some(from), false)? {
                 answer.chunk.push(show(&item)?);
             }
         }
