@@ -14,7 +14,7 @@ use crate::{
 
 /// Marks an empty store as of the current format. It must come before any other write.
 pub async fn begin(store: &dyn Store) -> Result<()> {
-    crate::migrations::migrate(store).await
+    crate::migrations::migrate(store, 0).await
 }
 
 /// Has the other servers of a room get what it sends from now on.

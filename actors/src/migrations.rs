@@ -6,22 +6,23 @@ use weft_store::{
     db::offline::{self, Step},
 };
 
-/// These all lead from format 1 to format 2.
-const STEPS: &[Step] = &[
-    crate::features::audience::enrol_followers,
-    weft_room::index_kin,
-    weft_room::index_stems,
-    weft_accounts::user::index_accounts,
-    weft_room::reindex_logs,
-];
+const STEPS: usize = 5;
 
 /// The version of every key and record in the store.
 pub const FORMAT: u32 = 2;
 
 pub(crate) fn is_migrated(read: &dyn Snapshot) -> Result<bool> {
-    Ok(offline::migrated(read)?.0 == STEPS.len())
+    Ok(offline::migrated(read)?.0 == STEPS)
 }
 
-pub(crate) async fn migrate(store: &dyn Store) -> Result<()> {
-    offline::run(store, STEPS).await
+/// The steps all lead from format 1 to format 2.
+pub(crate) async fn migrate(store: &dyn Store, now_ms: u64) -> Result<()> {
+    let steps: [Step<'_>; STEPS] = [
+        &crate::features::audience::enrol_followers,
+        &weft_room::index_kin,
+        &weft_room::index_stems,
+        &weft_accounts::user::index_accounts,
+        &|txn, cursor| weft_room::reindex_logs(txn, cursor, now_ms),
+    ];
+    offline::run(store, &steps).await
 }

@@ -30,7 +30,7 @@ pub async fn recover(
     has_blob: impl Fn(BlobName) -> bool,
 ) -> Result<()> {
     let (jump, kept) = (CounterJump { now_ms }, db::position_of(&*store.snapshot())?);
-    migrations::migrate(store).await?;
+    migrations::migrate(store, now_ms).await?;
     let resumed = Position(jump.fast(kept.0));
     let leapt = offline::write(store, resumed, |txn| {
         JUMPS.of(&Global).put(txn, resumed, &kept);

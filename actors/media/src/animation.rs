@@ -26,12 +26,15 @@ fn playing<'a>(decoder: impl AnimationDecoder<'a>) -> (LoopCount, Frames<'a>) {
     (decoder.loop_count(), decoder.into_frames())
 }
 
-fn open(bytes: &[u8]) -> Option<((LoopCount, Frames<'_>), Orientation)> {
+fn open(bytes: &[u8], pixels: u64) -> Option<((LoopCount, Frames<'_>), Orientation)> {
     let source = Cursor::new(bytes);
     match image::guess_format(bytes).ok()? {
         ImageFormat::Gif => {
             let mut decoder = GifDecoder::new(source).ok()?;
-            decoder.set_limits(Limits::default()).ok()?;
+            // A frame can be larger than the canvas, by which the cost is counted. This is room for three canvases.
+            let mut limits = Limits::default();
+            limits.max_alloc = Some(3 * 4 * pixels);
+            decoder.set_limits(limits).ok()?;
             Some((playing(decoder), Orientation::NoTransforms))
         }
         ImageFormat::Png => {
@@ -55,7 +58,7 @@ fn open(bytes: &[u8]) -> Option<((LoopCount, Frames<'_>), Orientation)> {
 pub(crate) fn shrink(bytes: &[u8], size: Size, max_pixels: u64) -> Option<(Vec<u8>, &'static str)> {
     let (width, height) = dimensions(bytes)?;
     let pixels = Some(u64::from(width) * u64::from(height)).filter(|pixels| (1..=max_pixels).contains(pixels))?;
-    let ((loops, frames), orientation) = open(bytes)?;
+    let ((loops, frames), orientation) = open(bytes, pixels)?;
     let (mut encoded, mut count, mut written) = (Vec::new(), 0, 0);
     let mut encoder = GifEncoder::new_with_speed(&mut encoded, SPEED);
     let repeat = match loops {

@@ -42,7 +42,7 @@ fn is_advertised(read: &dyn Snapshot, room: &RoomId) -> Result<bool> {
 
 fn owe(room: &mut Room<'_>, old: OwnedRoomId) -> Result<()> {
     if is_advertised(room.txn, &old)? && !planted!("remote_upgrade_not_followed") {
-        let key = format!("follow {} {}", room.id, room.now_ms);
+        let key = format!("follow {old} {} {}", room.id, room.now_ms);
         duty::owe(room.txn, &key, room.now_ms, Duty::FollowUpgrade { old });
     }
     Ok(())

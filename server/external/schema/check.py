@@ -104,7 +104,7 @@ class Checker:
     def faults(self, operation: Operation | None, exchange: Json) -> Iterator[tuple[str, str]]:
         status, body = exchange["status"], exchange["response"]
         # The spec leaves `Range` to HTTP, by which a part of a download is answered as the whole would be.
-        if status == 206 and operation and "/download/" in str(operation):
+        if status == 206 and operation and re.search("/_matrix/(client|media)/.*/download/", str(operation)):
             status = 200
         listed = self.spec.responses[operation].get(str(status)) if operation else None
         content = (listed or {}).get("content", {})

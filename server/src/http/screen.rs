@@ -16,8 +16,8 @@ pub(super) fn screen<R: 'static>(path: &str, body: &[u8]) -> Result<()> {
     }
     // ruma reads an empty body as `{}`, and refuses whatever else is no object.
     let fields = || serde_json::from_slice::<Map<String, Value>>(if body.is_empty() { b"{}" } else { body });
-    if TypeId::of::<R>() == TypeId::of::<login::v3::Request>() && fields().is_ok_and(|body| !body.contains_key("type"))
-    {
+    let has_type = |body: Map<String, Value>| body.get("type").is_some_and(|kind| !kind.is_null());
+    if TypeId::of::<R>() == TypeId::of::<login::v3::Request>() && fields().is_ok_and(|body| !has_type(body)) {
         return Err(Error::bad_json("missing field `type`"));
     }
     Ok(())

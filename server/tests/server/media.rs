@@ -268,7 +268,11 @@ fn a_thumbnail_moves_only_if_that_is_asked_for_and_affordable() {
             assert_eq!(ask(&small, still).headers["content-type"], "image/png");
         }
     }
-    for media in [gif(40, 1), gif(1000, 5), upload(&alice, "", "image/png", &png(40, 40))] {
+    let mut overhanging = Vec::new();
+    let frames = [2, 900, 900].map(|side| Frame::new(RgbaImage::new(side, side)));
+    GifEncoder::new(&mut overhanging).encode_frames(frames).unwrap();
+    let overhanging = upload(&alice, "", "image/gif", &overhanging);
+    for media in [gif(40, 1), gif(1000, 5), overhanging, upload(&alice, "", "image/png", &png(40, 40))] {
         assert_eq!(ask(&media, "&animated=true").headers["content-type"], "image/png");
     }
 }

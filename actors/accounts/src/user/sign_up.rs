@@ -1,10 +1,11 @@
 //! Registering in several requests. The session remembers what the earlier ones asked for, and the account that it made.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use ruma::{OwnedDeviceId, OwnedUserId, api::error::ErrorCode};
 use serde::Deserialize;
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 use weft_store::{Error, Result, duty::Ticket, plants::planted};
 
 use super::{
@@ -19,6 +20,9 @@ use super::{
     session::named_user,
 };
 use crate::AccountLayer;
+
+/// How long the last stage can be repeated. Until then the session's ID is as good as the password.
+const REPEATABLE_FOR: Duration = Duration::from_secs(120);
 
 /// The body of a request to register.
 #[derive(Deserialize)]
@@ -58,8 +62,22 @@ impl FirstLogin {
 pub(super) struct Progress {
     user: Option<(OwnedUserId, Kind)>,
     password_hash: Option<String>,
+    /// Tells cheaply that a password is another. It is too short to say which.
+    password_mark: [u8; 4],
     login: FirstLogin,
     is_made: bool,
+}
+
+impl Progress {
+    fn mark(&self, password: &str) -> [u8; 4] {
+        let digest = Sha256::new().chain_update(self.password_hash.as_deref().unwrap_or_default());
+        let digest = digest.chain_update(password).finalize();
+        [digest[0], digest[1], digest[2], digest[3]]
+    }
+
+    fn has_password(&self, password: &str) -> bool {
+        self.password_hash.is_some() && self.mark(password) == self.password_mark
+    }
 }
 
 impl SignUp {
@@ -67,7 +85,10 @@ impl SignUp {
     /// user types.
     pub fn is_poll(&self, hs: &AccountLayer) -> bool {
         let asking = self.auth.as_ref().filter(|auth| auth.stage().is_none());
-        asking.and_then(|auth| AuthSession::named_by(hs, auth)).is_some_and(|(_, known)| known.completed.is_none())
+        asking.and_then(|auth| AuthSession::named_by(hs, auth)).is_some_and(|(_, known)| {
+            let is_known = |password: &str| known.sign_up.as_ref().is_some_and(|it| it.has_password(password));
+            known.completed.is_none() && self.password.as_deref().is_none_or(is_known)
+        })
     }
 
     /// The account that it asks for, if it names one.
@@ -141,8 +162,9 @@ pub async fn register(hs: &Arc<AccountLayer>, mut request: SignUp) -> Result<(Ow
         None => progress.login = request.login.or(progress.login),
     }
     // A poll is charged to no rate, so it can't be allowed to cost a hash each time.
-    if let Some(password) = request.password.filter(|_| !is_poll || progress.password_hash.is_none()) {
-        progress.password_hash = Some(password::hash(hs, password).await?);
+    if let Some(password) = request.password.filter(|_| !is_poll) {
+        progress.password_hash = Some(password::hash(hs, password.clone()).await?);
+        progress.password_mark = progress.mark(&password);
     }
     session.sign_up = Some(Box::new(progress.clone()));
     if let Some(id) = id {
@@ -174,6 +196,7 @@ pub async fn register(hs: &Arc<AccountLayer>, mut request: SignUp) -> Result<(Ow
             let is_made = !planted!("sign_up_made_twice");
             let progress = Box::new(Progress { user: Some((user.clone(), kind)), is_made, ..progress });
             this.secrets.sessions.update(&id, |it| (it.completed, it.sign_up) = (Some(completed), Some(progress)));
+            this.secrets.sessions.end_at(&id, this.rt.clock.uptime() + REPEATABLE_FOR);
         }
         Ok((user, login))
     });

@@ -59,6 +59,13 @@ impl<V: Clone> Tickets<V> {
         }
     }
 
+    /// `expiry` is an uptime.
+    pub fn end_at(&self, ticket: &str, expiry: Duration) {
+        if let Some((old, _)) = self.0.lock().live.get_mut(ticket) {
+            *old = expiry;
+        }
+    }
+
     /// Uses the ticket up.
     pub fn take(&self, clock: &dyn Clock, ticket: &str) -> Option<V> {
         self.0.lock().live.remove(ticket).filter(|(expiry, _)| *expiry > clock.uptime()).map(|(_, value)| value)

@@ -11,7 +11,7 @@ use super::{
 use crate::error::{Error, Result};
 
 /// Does a bounded part of a migration, from a cursor that starts empty. Gives the next cursor, or `None` at the end.
-pub type Step = fn(&mut Txn, &[u8]) -> Result<Option<Vec<u8>>>;
+pub type Step<'a> = &'a (dyn Fn(&mut Txn, &[u8]) -> Result<Option<Vec<u8>>> + Sync);
 
 /// How many steps are done, and the cursor of the next. Without it, none are.
 const MIGRATED_KEY: &[u8] = b"\0migrated";
@@ -45,7 +45,7 @@ fn record(done: usize, cursor: &[u8]) -> Result<Vec<u8>> {
 }
 
 /// Each part of the work is one batch with the cursor after it, so a crash repeats nothing and skips nothing.
-pub async fn run(store: &dyn Store, steps: &[Step]) -> Result<()> {
+pub async fn run(store: &dyn Store, steps: &[Step<'_>]) -> Result<()> {
     if !steps.is_empty() && position_of(&*store.snapshot())? == Position(0) {
         store.write(vec![Op::Put(Bytes::from_static(MIGRATED_KEY), record(steps.len(), &[])?.into())]).await?;
     }
@@ -91,7 +91,7 @@ mod tests {
         rows.iter().for_each(|(key, value)| NUMBERS.of(&Global).put(txn, key, &(value * TIMES + PLUS)));
         Ok(rows.last().map(|([key], _)| vec![key + 1]))
     }
-    const TWO_STEPS: &[Step] = &[change::<2, 0>, change::<1, 7>];
+    const TWO_STEPS: &[Step] = &[&change::<2, 0>, &change::<1, 7>];
 
     /// Stops just after some write, which is durable but is not acknowledged.
     struct Crashing(RocksStore, AtomicIsize);

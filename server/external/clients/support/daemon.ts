@@ -15,8 +15,6 @@ import { eventually } from "./wait.ts";
 
 export const PASSWORD = "correct horse battery";
 export const SHARED_SECRET = "clients";
-/** Nothing listens here, and no test makes a call. */
-export const TURN = `turn:${LOOPBACK}:3478`;
 
 /** Who may register: anyone, or those with a token. */
 export type Registration = "open" | "by token";
@@ -73,7 +71,6 @@ export class Daemon {
       registration = { open = ${registration === "open"}, shared_secret = "${SHARED_SECRET}" }
       passwords = { memory_kib = 8, iterations = 1 }
       federation = { ca_file = "../ca.pem", allow_networks = ["127.0.0.0/8"], notaries = [] }
-      turn = { uris = ["${TURN}"], shared_secret = "${SHARED_SECRET}" }
       proxy = { https = "", http = "" }`,
     );
     return new Daemon(name, plain, relay, config, log);

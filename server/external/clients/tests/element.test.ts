@@ -3,16 +3,22 @@
 import assert from "node:assert/strict";
 
 import { Browsers } from "../element/browsers.ts";
-import { unexpected } from "../element/refusals.ts";
+import { SYNAPSE, unexpected, unmet, WEFT } from "../element/refusals.ts";
 import { jsSdk } from "../js-sdk/session.ts";
 import { PASSWORD } from "../support/daemon.ts";
 import { scenario } from "../support/scene.ts";
 import { becomes, found } from "../support/wait.ts";
 
-scenario("Element on Weft", async (scene) => play(scene, await scene.server("by token")));
+scenario("Element on Weft", async (scene) => {
+  const exchanges = await play(scene, await scene.server("by token"));
+  assert.deepEqual(unexpected(exchanges, WEFT), []);
+});
 
 // This one holds the list of expected refusals against Synapse.
-scenario("Element on Synapse", async (scene) => play(scene, (await scene.synapse("by token")).daemon));
+scenario("Element on Synapse", async (scene) => {
+  const exchanges = await play(scene, (await scene.synapse("by token")).daemon);
+  assert.deepEqual([unexpected(exchanges, SYNAPSE), unmet(exchanges, SYNAPSE)], [[], []]);
+});
 
 async function play(scene, home) {
   const token = await home.registrationToken();
@@ -142,7 +148,7 @@ async function play(scene, home) {
     await alice.message("In through the space").waitFor();
   });
 
-  assert.deepEqual(unexpected(browsers.exchanges()), []);
+  return browsers.exchanges();
 }
 
 function showsImage(screen, name, ratio) {

@@ -111,3 +111,14 @@ fn a_repeat_with_no_name_gives_the_name_that_was_drawn() {
     assert_eq!(made, json!({"user_id": made["user_id"].as_str().unwrap(), "home_server": daemon.name}));
     assert_eq!(last(), made);
 }
+
+#[test]
+fn a_password_that_is_corrected_before_the_last_stage_is_the_one_that_counts() {
+    let daemon = Daemon::start();
+    let client = daemon.anonymous();
+    let session = client.post("/register", json!({"username": "ann", "password": "typo"})).json["session"].take();
+    let corrected = json!({"username": "amy", "password": "secret", "auth": {"session": session}});
+    assert_eq!(client.post("/register", corrected).status, 401);
+    let made = client.post("/register", json!({"auth": {"type": "m.login.dummy", "session": session}})).ok();
+    assert_eq!(daemon.log_in("amy").id, made["user_id"]);
+}

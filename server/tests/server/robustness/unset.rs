@@ -15,6 +15,7 @@ fn a_null_field_or_an_empty_token_counts_as_absent() {
     alice.post(&format!("/join/{room}?via=&server_name="), json!({})).ok();
     alice.put(&format!("/rooms/{room}/typing/{}", alice.id), json!({"typing": false, "timeout": -1})).ok();
     alice.post("/createRoom", json!({"is_direct": null, "name": 5})).refused(400, "M_BAD_JSON");
+    daemon.anonymous().post("/login", json!({"type": null})).refused(400, "M_BAD_JSON");
 
     let event = alice.send(&room, "org.example", json!({"kept": null})).ok()["event_id"].take();
     let page = alice.get(&format!("/rooms/{room}/messages?from=&dir=b&to=&limit=1")).ok();

@@ -19,7 +19,7 @@ const AT_ONCE: usize = 2000;
 /// A room, and the last place done there.
 type Cursor = (String, Option<LogPos>);
 
-pub fn reindex_logs(txn: &mut Txn, cursor: &[u8]) -> Result<Option<Vec<u8>>> {
+pub fn reindex_logs(txn: &mut Txn, cursor: &[u8], now_ms: u64) -> Result<Option<Vec<u8>>> {
     let (mut name, mut last): Cursor =
         if cursor.is_empty() { Cursor::default() } else { postcard::from_bytes(cursor).map_err(Error::invariant)? };
     let mut left = AT_ONCE;
@@ -34,7 +34,7 @@ pub fn reindex_logs(txn: &mut Txn, cursor: &[u8]) -> Result<Option<Vec<u8>>> {
         for (pos, event) in &entries {
             // A deletion that was cut short leaves entries with no event.
             let Some(stored) = EVENTS.of(&room).get(txn, event)? else { continue };
-            index_bump(txn, &room, *pos, &stored, u64::MAX);
+            index_bump(txn, &room, *pos, &stored, now_ms);
             if Relation::of(stored.content()?).is_some() {
                 index_words(txn, &room, *pos, &stored)?;
             }
