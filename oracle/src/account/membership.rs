@@ -73,8 +73,6 @@ impl Model {
             .needs(!room.blocked || user.server() == 1 && room.is_on(1), FORBIDDEN)
             .needs(user != Who::Guest || room.guests && (is_here || is_invited), NO_GUESTS);
         if self.ask("join", ask) {
-            // A server that comes in is sent the sticky events, and fetches what came before those.
-            self.bridge.loose |= !self.rooms[&number].is_on(user.server()) && !self.rooms[&number].sticky.is_empty();
             self.move_member(number, user, user, Membership::Join);
             self.inherit(user, number);
         }

@@ -1,13 +1,15 @@
 //! Whose invites a user takes: nobody's, or those that their lists of users and servers let through (MSC4155).
 
+use std::{cell::RefCell, collections::BTreeMap};
+
 use http::StatusCode;
 use ruma::{
-    UserId,
+    OwnedUserId, UserId,
     api::error::ErrorCode,
     events::{StaticEventContent, invite_permission_config::InvitePermissionConfigEventContent},
 };
 use serde_json::Value;
-use weft_store::{Error, Result, db::Snapshot, plants::planted};
+use weft_store::{Error, Result, db::Snapshot, effort, plants::planted};
 use wildmatch::WildMatch;
 
 pub(super) const CONFIG: &str = InvitePermissionConfigEventContent::TYPE;
@@ -33,6 +35,7 @@ pub struct InviteFilter {
     /// The first that matches decides, and users come before servers.
     users: Globs,
     servers: Globs,
+    hidden: RefCell<BTreeMap<OwnedUserId, bool>>,
 }
 
 /// A list or an entry of the wrong type counts as absent, and does not void the rest.
@@ -53,7 +56,7 @@ impl InviteFilter {
             return Ok(Self { blocks_all: config["default_action"] == "block", ..Self::default() });
         }
         Ok(match super::get::<Value>(read, user, None, LISTS)?.filter(|lists| lists["enabled"] != false) {
-            Some(lists) => Self { blocks_all: false, users: globs(&lists, "users"), servers: globs(&lists, "servers") },
+            Some(lists) => Self { users: globs(&lists, "users"), servers: globs(&lists, "servers"), ..Self::default() },
             None => Self::default(),
         })
     }
@@ -73,8 +76,15 @@ impl InviteFilter {
     }
 
     /// Whether an open invite from `inviter` is kept from the user.
-    pub fn hides(&self, inviter: &UserId) -> bool {
-        self.verdict(inviter) != Verdict::Allow
+    pub fn hides(&self, inviter: &UserId) -> Result<bool> {
+        if let Some(hidden) = self.hidden.borrow().get(inviter) {
+            return Ok(*hidden);
+        }
+        // A glob can cost its own length for each byte of the name.
+        effort::spend((self.users.len() + self.servers.len()) * inviter.as_str().len() / 8)?;
+        let hidden = self.verdict(inviter) != Verdict::Allow;
+        self.hidden.borrow_mut().insert(inviter.to_owned(), hidden);
+        Ok(hidden)
     }
 }
 

@@ -43,6 +43,12 @@ pub(crate) fn publish(txn: &mut Txn, user: &UserId, device: &DeviceId, request: 
     one_time_keys::add(txn, (user, device), request.one_time_keys, request.fallback_keys)
 }
 
+/// Whether the device is known by the same identity keys.
+pub(crate) fn has_identity(txn: &Txn, user: &UserId, device: &DeviceId, keys: &Raw<DeviceKeys>) -> Result<bool> {
+    let keys = checked(user, device, keys)?;
+    Ok(DEVICE_KEYS.of(user).get(txn, device)?.is_some_and(|old| old.is_same_key(&keys)))
+}
+
 fn checked(user: &UserId, device: &DeviceId, keys: &Raw<DeviceKeys>) -> Result<Signed> {
     let DeviceKeys { user_id, device_id, .. } = keys.deserialize().map_err(Error::bad_json)?;
     if user_id != user || device_id != device {

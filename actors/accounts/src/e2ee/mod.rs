@@ -21,8 +21,12 @@ use ruma::{DeviceId, UserId};
 use weft_store::{Result, db::Txn};
 
 pub(crate) use self::{
-    announcer::device_changed, cross_signing::is_signing_key, cross_signing::upload_signing_keys, device_keys::publish,
-    inboxes::Inboxes, to_device::inbox_of,
+    announcer::device_changed,
+    cross_signing::is_signing_key,
+    cross_signing::upload_signing_keys,
+    device_keys::{has_identity, publish},
+    inboxes::Inboxes,
+    to_device::inbox_of,
 };
 pub use self::{
     announcer::{Announcers, introduction, needs_introducing, note_told, server_arrived, signing_key_update},

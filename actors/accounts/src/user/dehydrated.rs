@@ -60,7 +60,7 @@ pub async fn put(hs: &AccountLayer, user: &UserId, upload: Upload) -> Result<Own
         return Err(Error::bad_json("`device_data` must name its `algorithm`."));
     }
     let mut keys = Request::new();
-    keys.device_keys = Some(upload.device_keys);
+    keys.device_keys = Some(upload.device_keys.clone());
     keys.one_time_keys = upload.one_time_keys.unwrap_or_default();
     keys.fallback_keys = upload.fallback_keys.unwrap_or_default();
     let turn = hs.user(user, move |txn, user| {
@@ -69,8 +69,9 @@ pub async fn put(hs: &AccountLayer, user: &UserId, upload: Upload) -> Result<Own
             return Err(Error::forbidden("The account is closed."));
         }
         // A request that is sent again must neither drop the messages that have come, nor bring back claimed keys.
-        if !is_dehydrated(txn, user, &id)? {
-            if device(txn, user, &id)?.is_some() {
+        let has_same_id = is_dehydrated(txn, user, &id)?;
+        if !(has_same_id && e2ee::has_identity(txn, user, &id, &upload.device_keys)?) {
+            if !has_same_id && device(txn, user, &id)?.is_some() {
                 return Err(Error::invalid_param("Another of your devices has that ID."));
             }
             if let Some((old, _)) =

@@ -80,6 +80,10 @@ impl Room<'_> {
         }
         let Some(placement) = placement else { return Ok(receipt) };
         match receipt {
+            Receipt::Accepted if self.is_old_sticky(pdu)? => {
+                let (_, stored) = self.place(pdu, placement, Fate::Outlier)?;
+                self.stick(&stored, self.now_ms)?;
+            }
             Receipt::Accepted => {
                 let own = self.head.chartered && self.is_local(&pdu.sender);
                 let txn = if own { self.features().sent_with(self, pdu)? } else { None };

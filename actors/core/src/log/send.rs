@@ -133,6 +133,9 @@ impl Room<'_> {
             self.check_creators_are_unranked(&draft)?;
         }
         let is_sticky = draft.sticky_ms.is_some();
+        if is_sticky {
+            self.check_sticky_share(&draft.sender)?;
+        }
         let pdu = self.build(draft)?;
         self.check_relation(&pdu)?;
         if self.is_shadowed(&pdu)? {

@@ -4,11 +4,11 @@
 
 use std::ops::ControlFlow;
 
-use ruma::{EventId, OwnedEventId, RoomId};
+use ruma::{EventId, OwnedEventId, RoomId, UserId};
 use serde::{Deserialize, Serialize};
 use weft_event::{MEMBER, POWER_LEVELS, Pdu, pdu::field};
 use weft_store::{
-    Result,
+    Error, Result,
     db::{Direction, Notice, Seq, Snapshot, Stamped, Table},
 };
 
@@ -28,10 +28,16 @@ const PRUNED_AT_ONCE: usize = 16;
 const MAX_HELD: usize = 100;
 /// How many of this server's events a server that joins is sent.
 const MAX_OFFERED: usize = 1000;
+/// How many may last at once in a room, of one local user. Every member must download them all.
+const MAX_OF_A_USER: usize = 200;
+/// Another server can make up users, so they count together.
+const MAX_OF_A_SERVER: usize = MAX_OFFERED;
 
 /// In the order in which they came.
 pub const STUCK: Table<RoomId, Seq, Stuck> = Table::new("sticky");
 const ENDS: Table<RoomId, OwnedEventId, u64> = Table::new("sticky_ends");
+/// By whom they count against, and by when they end.
+const SHARES: Table<RoomId, (String, (u64, OwnedEventId)), ()> = Table::new("sticky_shares");
 /// When the last of them ends, so that a sync of a room with none reads one row.
 const LAST_END: Table<RoomId, (), Stamped<u64>> = Table::new("sticky_last");
 /// Those that were soft-failed, and when each ends.
@@ -50,6 +56,8 @@ pub struct Stuck {
     pub bytes: usize,
     /// It was soft-failed, and the room's state has since come to allow it.
     pub pardoned: bool,
+    /// Its sender if they are local, and otherwise their server.
+    party: String,
 }
 
 impl Sticky {
@@ -91,18 +99,47 @@ impl Room<'_> {
         found.map_or(Ok(()), |(_, stored)| self.stick(&stored, now_ms))
     }
 
+    /// Whom a sender's sticky events count against, unless those have all that they may.
+    fn party_with_room(&self, sender: &UserId) -> Result<Option<String>> {
+        let (party, most) = match self.is_local(sender) {
+            true => (sender.as_str(), MAX_OF_A_USER),
+            false => (sender.server_name().as_str(), MAX_OF_A_SERVER),
+        };
+        let newest = SHARES.of(self.id).within(party).range(self.txn, .., Direction::Backward, most)?;
+        let is_full = newest.get(most - 1).is_some_and(|((ends_ms, _), ())| *ends_ms > self.now_ms);
+        Ok((!is_full).then(|| party.to_owned()))
+    }
+
+    pub(crate) fn check_sticky_share(&self, sender: &UserId) -> Result<()> {
+        let full = || Error::busy(format!("You may have {MAX_OF_A_USER} sticky events in a room at once."));
+        self.party_with_room(sender)?.map(drop).ok_or_else(full)
+    }
+
+    /// Whether `pdu` is a sticky message from before this server's join. Such a one is pushed to a newcomer, and stays
+    /// beside the log until backfill reaches it.
+    pub(crate) fn is_old_sticky(&self, pdu: &Pdu) -> Result<bool> {
+        Ok(pdu.state_key.is_none()
+            && pdu.json.get().contains(KEY)
+            && field::<Sticky>(&pdu.json, KEY).is_some()
+            && self.data().hole(0, Direction::Forward)?.is_some()
+            && pdu.depth < self.data().shared(self.data().first_of(0)?.1)?.depth()?)
+    }
+
     fn list_sticky(&mut self, event: &StoredEvent, ends_ms: u64) -> Result<()> {
+        let Some(party) = self.party_with_room(&event.sender)? else { return Ok(()) };
         if ENDS.of(self.id).get(self.txn, &event.id)?.is_some() {
             return Ok(());
         }
         let oldest = STUCK.of(self.id).range(self.txn, .., Direction::Forward, PRUNED_AT_ONCE)?;
         for (row, ended) in oldest.into_iter().filter(|(_, stuck)| stuck.ends_ms <= self.now_ms) {
             STUCK.of(self.id).delete(self.txn, row);
+            SHARES.of(self.id).delete(self.txn, (&ended.party, (ended.ends_ms, &ended.id)));
             ENDS.of(self.id).delete(self.txn, ended.id);
         }
         let (id, pardoned) = (event.id.clone(), event.fate == Fate::SoftFailed);
         ENDS.of(self.id).put(self.txn, &id, &ends_ms);
-        STUCK.of(self.id).append(self.txn, &Stuck { id, ends_ms, bytes: event.json.len(), pardoned });
+        SHARES.of(self.id).put(self.txn, (&party, (ends_ms, &id)), &());
+        STUCK.of(self.id).append(self.txn, &Stuck { id, ends_ms, bytes: event.json.len(), pardoned, party });
         let last = LAST_END.of(self.id).get(self.txn, ())?.map_or(ends_ms, |last| last.value.max(ends_ms));
         LAST_END.of(self.id).stamp(self.txn, (), &last);
         self.txn.notify(Notice::Room(self.id.to_owned()));
@@ -157,8 +194,9 @@ impl Room<'_> {
         let mut own = Vec::new();
         if has_sticky(self.txn, self.id, Seq::default(), self.now_ms)? {
             STUCK.of(self.id).scan(self.txn, .., Direction::Backward, |_, stuck| {
-                let found = if stuck.ends_ms > self.now_ms { self.data().find(&stuck.id)? } else { None };
-                if let Some((event, stored)) = found.filter(|(_, stored)| self.is_local(&stored.sender))
+                let is_own = stuck.party.starts_with('@');
+                let found = if is_own && stuck.ends_ms > self.now_ms { self.data().find(&stuck.id)? } else { None };
+                if let Some((event, stored)) = found
                     && matches!(stored.fate, Fate::Logged(_))
                     && Sticky::of(&stored).is_some()
                     && self.features().erased_at(self.txn, &stored.sender)?.is_none()
@@ -173,4 +211,4 @@ impl Room<'_> {
     }
 }
 
-weft_store::catalog!(STUCK, ENDS, LAST_END, HELD);
+weft_store::catalog!(STUCK, ENDS, SHARES, LAST_END, HELD);

@@ -58,9 +58,10 @@ impl RoomView<'_> {
         for StickyEvent { stuck, .. } in events.iter().filter(|event| !sent.contains(&event.stuck.id)) {
             let Some(number) = self.data().number(&stuck.id)? else { continue };
             let event = self.data().shared(number)?;
-            let stands = matches!(event.fate, Fate::Logged(_)) || stuck.pardoned && event.fate == Fate::SoftFailed;
+            let is_logged = matches!(event.fate, Fate::Logged(_));
+            let stands = is_logged || event.fate == Fate::Outlier || stuck.pardoned && event.fate == Fate::SoftFailed;
             // A redaction that is not in the log was never carried out.
-            let is_void = event.withheld || stuck.pardoned && event.redacts.is_some();
+            let is_void = event.withheld || !is_logged && event.redacts.is_some();
             let is_heard = event.state_key.is_some() || !ignored.contains(&event.sender);
             if stands && !is_void && is_heard && Sticky::of(&*self.unless_erased(&event)?).is_some() {
                 shown.push(self.renderer(Form::Sync).render(&event, None)?);

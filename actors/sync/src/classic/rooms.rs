@@ -61,7 +61,7 @@ impl<'a> ResponseBuilder<'a> {
                 Membership::Invite
                     if (news || all)
                         && !self.ignored.contains(&standing.sender)
-                        && !invites.as_ref().map_err(Clone::clone)?.hides(&standing.sender) =>
+                        && !invites.as_ref().map_err(Clone::clone)?.hides(&standing.sender)? =>
                 {
                     rooms.invite.insert(id, Preview::Invite(Events { events: standing.shown_preview()? }));
                 }

@@ -253,7 +253,7 @@ impl Evaluator {
     ) -> Result<Option<(Value, Actions)>> {
         if standing.membership != weft_event::Membership::Invite
             || self.ignored.contains(&standing.sender)
-            || account_data::InviteFilter::of(reader, &viewer.user)?.hides(&standing.sender)
+            || account_data::InviteFilter::of(reader, &viewer.user)?.hides(&standing.sender)?
         {
             return Ok(None);
         }

@@ -4,7 +4,7 @@
 //! works: its rooms are sent afresh as they come into a window, and everything else goes on from that position.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -47,6 +47,8 @@ pub(super) struct Known {
     pub account_data: Option<Position>,
     pub counts: BTreeMap<String, usize>,
     pub rooms: Arc<Rooms>,
+    /// The rooms whose sticky events were not sent, since no list or subscription had them.
+    pub passed_over: BTreeSet<OwnedRoomId>,
     /// The client may have rooms that `rooms` lacks.
     pub partial: bool,
 }

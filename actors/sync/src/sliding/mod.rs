@@ -69,6 +69,7 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, query: Query, request: R
             direct: OnceCell::new(),
         };
         let sticky = room_order.as_ref().map(|room_order| builder.sticky_candidates(room_order)).transpose()?;
+        let (sticky, passed_over) = sticky.unwrap_or_else(|| (Vec::new(), known.passed_over.clone()));
         let (picks, counts) = room_order.map(|room_order| builder.pick(&room_order)).transpose()?.unwrap_or_default();
 
         let (mut response, mut rooms) = (Response::default(), BTreeMap::new());
@@ -77,15 +78,16 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, query: Query, request: R
             rooms.extend(builder.room(pick, &mut response)?.map(|sent| (id, sent)));
         }
         (response.extensions.to_device, response.extensions.e2ee) = (builder.inbox()?, builder.keys()?);
-        response.extensions.sticky_events = builder.sticky_events(sticky.unwrap_or_default(), &response)?;
+        response.extensions.sticky_events = builder.sticky_events(sticky, &response)?;
         let asked = &request.extensions.thread_subscriptions;
         if asked.enabled == Some(true) {
             response.extensions.thread_subscriptions = Page::latest(&reader, &viewer.user, known.at, asked.limit)?;
         }
         let mut account_data = known.account_data;
         if request.extensions.account_data.is_on() {
+            // An app keeps its store from one connection to the next, so even a new one is told what was deleted.
             response.extensions.account_data.global =
-                account_data::changed(&reader, &viewer.user, None, account_data, builder.is_new())?;
+                account_data::changed(&reader, &viewer.user, None, account_data, false)?;
             account_data = Some(reader.position);
         }
         response.lists = counts.iter().map(|(name, count)| (name.clone(), Count { count: *count })).collect();
@@ -94,7 +96,8 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, query: Query, request: R
         if !(is_last || pos.is_none() || has_news || counts != known.counts) {
             return Ok(Attempt::Wait(wake));
         }
-        let offer = Known { at: Some(reader.position), account_data, counts, rooms: Arc::new(rooms), ..known };
+        let offer =
+            Known { at: Some(reader.position), account_data, counts, rooms: Arc::new(rooms), passed_over, ..known };
         Ok(Attempt::Answer((response, offer)))
     });
     let (mut response, offer) = answer.await?;
@@ -116,11 +119,6 @@ struct ResponseBuilder<'a> {
 }
 
 impl ResponseBuilder<'_> {
-    /// Whether the connection begins with this request.
-    fn is_new(&self) -> bool {
-        self.known.at.is_none()
-    }
-
     fn is_direct(&self, room: &RoomId) -> Result<bool> {
         let direct = self.direct.get_or_init(|| {
             let by_user: Option<BTreeMap<String, Value>> =

@@ -151,7 +151,7 @@ impl ResponseBuilder<'_> {
     ) -> Result<()> {
         let (user, shown) = (&self.viewer.user, |user: &UserId| !self.ignored.contains(user));
         if wanted[0] {
-            let items = account_data::changed(self.reader, user, Some(id), since[0], self.is_new())?;
+            let items = account_data::changed(self.reader, user, Some(id), since[0], false)?;
             into.account_data.rooms.extend((!items.is_empty()).then(|| (id.to_owned(), items)));
         }
         if wanted[1] {

@@ -101,9 +101,9 @@ impl ResponseBuilder<'_> {
         Ok(children)
     }
 
-    fn hides(&self, entry: &Entry) -> bool {
-        entry.membership == Membership::Invite
-            && (self.invites.hides(&entry.sender) || self.ignored.contains(&entry.sender))
+    fn hides(&self, entry: &Entry) -> Result<bool> {
+        Ok(entry.membership == Membership::Invite
+            && (self.invites.hides(&entry.sender)? || self.ignored.contains(&entry.sender)))
     }
 
     pub(super) fn admits(&self, filters: &Filters, room: &RoomId, entry: &Entry) -> Result<bool> {
@@ -113,7 +113,7 @@ impl ResponseBuilder<'_> {
             Ok::<_, Error>(filters.tags.as_ref().is_none_or(any) && !any(&filters.not_tags))
         };
         let encrypted = |asked| Ok::<_, Error>(entry.is_encrypted(self.hs, self.reader, self.viewer, room)? == asked);
-        Ok(!self.hides(entry)
+        Ok(!self.hides(entry)?
             && filters.is_invite.is_none_or(|asked| asked == (entry.membership == Membership::Invite))
             && filters.room_types.as_ref().is_none_or(|asked| asked.contains(&entry.room_type))
             && !filters.not_room_types.contains(&entry.room_type)
@@ -154,7 +154,10 @@ impl ResponseBuilder<'_> {
         let Request { lists, room_subscriptions, extensions, .. } = self.request;
         let (mut windows, counts) = self.windows(room_order)?;
         for room in room_subscriptions.keys() {
-            if room_order.entries.get(room).is_some_and(|entry| !entry.forgotten && !self.hides(entry)) {
+            if let Some(entry) = room_order.entries.get(room)
+                && !entry.forgotten
+                && !self.hides(entry)?
+            {
                 windows.entry(room).or_default();
             }
         }

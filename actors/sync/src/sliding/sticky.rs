@@ -1,6 +1,6 @@
 //! The extension for sticky events. It covers each joined room that a list's filter admits, in the window or not.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ruma::OwnedRoomId;
 use weft_event::Membership;
@@ -30,15 +30,17 @@ impl ResponseBuilder<'_> {
         Ok((since, Backlog::new(token, since, asked.limit)))
     }
 
-    pub(super) fn sticky_candidates(&self, room_order: &RoomOrder) -> Result<Candidates> {
+    /// Also gives the rooms that have some and are out of scope.
+    pub(super) fn sticky_candidates(&self, room_order: &RoomOrder) -> Result<(Candidates, BTreeSet<OwnedRoomId>)> {
         if self.request.extensions.sticky_events.enabled != Some(true) {
-            return Ok(Vec::new());
+            return Ok((Vec::new(), self.known.passed_over.clone()));
         }
         let (after, now_ms) = (self.sticky_backlog()?.1.after, self.hs.now_ms());
         let is_subscribed = |room: &OwnedRoomId| self.request.room_subscriptions.contains_key(room);
         let mut live = Vec::new();
         for (room, entry) in room_order.entries.iter().filter(|(_, entry)| entry.membership == Membership::Join) {
-            let may_be_new = is_subscribed(room) && !self.known.rooms.contains_key(room);
+            let may_be_new =
+                is_subscribed(room) && !self.known.rooms.contains_key(room) || self.known.passed_over.contains(room);
             let has_changed = Seq::after(entry.touched) > after;
             if (has_changed || may_be_new) && has_sticky(self.reader, room, Seq::default(), now_ms)? {
                 live.push((room, entry, false));
@@ -53,8 +55,9 @@ impl ResponseBuilder<'_> {
                     && self.admits(filters, room, entry)?;
             }
         }
-        let wanted = live.into_iter().filter(|(room, _, is_listed)| *is_listed || is_subscribed(room));
-        Ok(wanted.map(|(room, _, is_listed)| (room.clone(), is_listed)).collect())
+        let passed_over = live.extract_if(.., |(room, _, is_listed)| !*is_listed && !is_subscribed(room));
+        let passed_over = passed_over.map(|(room, ..)| room.clone()).collect();
+        Ok((live.into_iter().map(|(room, _, is_listed)| (room.clone(), is_listed)).collect(), passed_over))
     }
 
     /// For a `response` that has its rooms.
@@ -70,7 +73,7 @@ impl ResponseBuilder<'_> {
             };
             let was_joined = since.map_or(Ok(false), |since| view.was_joined(view.mark_at(since)?))?;
             let is_newly_subscribed = !is_listed && response.rooms.get(&room).is_some_and(|sent| sent.initial);
-            backlog.add(&view, !was_joined || is_newly_subscribed)?;
+            backlog.add(&view, !was_joined || is_newly_subscribed || self.known.passed_over.contains(&room))?;
             views.push(view);
         }
         let (share, mut rooms) = (backlog.share(), BTreeMap::new());

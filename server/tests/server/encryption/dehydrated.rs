@@ -69,6 +69,12 @@ fn it_is_replaced_whole_or_not_at_all_and_ends_like_any_device() {
     assert_eq!(devices(&bob, &alice), ["old"]);
     alice.put(PATH, upload(&alice, ID)).ok();
     assert_eq!(devices(&bob, &alice), [ID]);
+    let mut renewed = upload(&alice, ID);
+    renewed["device_keys"] = device_keys(&User { device: ID.to_owned(), ..alice.clone() }, "BBBB");
+    renewed["one_time_keys"] = json!({"signed_curve25519:1": "new"});
+    alice.put(PATH, renewed).ok();
+    let claimed = bob.post("/keys/claim", json!({"one_time_keys": {&alice.id: {ID: "signed_curve25519"}}})).ok();
+    assert_eq!(claimed["one_time_keys"][&alice.id][ID], json!({"signed_curve25519:1": "new"}));
     assert_eq!(alice.call("DELETE", PATH, Value::Null).ok(), json!({"device_id": ID}));
     alice.call("DELETE", PATH, Value::Null).refused(404, "M_NOT_FOUND");
     assert_eq!(devices(&bob, &alice), [""; 0]);

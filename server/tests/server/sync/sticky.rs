@@ -82,7 +82,10 @@ fn whoever_joins_gets_them_whatever_the_history_visibility_and_from_any_server()
             eventually(&format!("{} has them with {visibility}", user.id), look, |seen| *seen == ["early", "later"]);
             alice.say(&room, "welcome");
             user.await_message(&room, "welcome");
-            assert_eq!(bodies(&user.history(&room)).contains(&"chatter".to_owned()), visibility == "shared");
+            let mut history = bodies(&user.history(&room));
+            history.dedup();
+            let past = if visibility == "shared" { &["early", "chatter", "later", "chatter"][..] } else { &[] };
+            assert_eq!(history, [past, &["welcome"]].concat(), "for {}", user.id);
         }
     }
 }
@@ -135,6 +138,10 @@ fn sliding_sync_has_those_of_all_listed_rooms_oldest_first() {
     let woken = woken_by(|| next(json!({}), 60_000), || drop(stick(&bob, &top, "shown", LONG_MS)));
     assert_eq!((bodies(&woken["rooms"][&top]["timeline"]), sticky(&woken).len()), (vec!["shown".to_owned()], 0));
     assert_eq!([(); 2].map(|()| sticky(&next(json!({&space: {}}), 0))), [&["unlisted"][..], &[]]);
+    stick(&bob, &space, "meanwhile", LONG_MS);
+    bob.say(&space, "buries it");
+    assert_eq!(sticky(&next(json!({}), 0)), [""; 0]);
+    assert_eq!(sticky(&next(json!({&space: {"timeline_limit": 0}}), 0)), ["unlisted", "meanwhile"]);
 }
 
 #[test]
@@ -186,4 +193,16 @@ fn a_peer_cannot_make_one_last_and_a_soft_failed_one_comes_once_it_is_allowed() 
     assert!(items(section(&first, &room)).all(|event| event["unsigned"][TTL].as_u64().unwrap() <= 3_600_000));
     require(0);
     assert_eq!(bodies(section(&sync(&alice, &first), &room)), ["muted"]);
+}
+
+#[test]
+fn one_user_has_at_most_200_in_a_room() {
+    let daemon = Daemon::start();
+    let (alice, bob, room) = pair(&daemon, &daemon);
+    stick(&alice, &room, "ended", 0);
+    (0..200).for_each(|number| drop(stick(&alice, &room, &number.to_string(), LONG_MS)));
+    let more = alice.put(&format!("/rooms/{room}/send/x.member/more?{PARAMETER}={LONG_MS}"), json!({}));
+    more.refused(429, "M_LIMIT_EXCEEDED");
+    stick(&bob, &room, "his", LONG_MS);
+    assert_eq!(all(&bob, &room).len(), 201);
 }
