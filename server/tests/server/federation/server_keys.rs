@@ -78,7 +78,7 @@ fn the_well_known_documents_say_what_the_config_does() {
         (Daemon::start(), Daemon::with("well_known.server = 'm.a.test:443'\ndiscovery.base_url = 'https://m.a.test'"));
     for (name, document) in [
         ("server", json!({"m.server": "m.a.test:443"})),
-        ("client", json!({"m.homeserver": {"base_url": "https://m.a.test"}})),
+        ("client", json!({"m.homeserver": {"base_url": "https://m.a.test"}, "org.matrix.msc3814": true})),
     ] {
         let path = format!("/.well-known/matrix/{name}");
         plain.anonymous().get(&path).refused(404, "M_NOT_FOUND");

@@ -28,6 +28,7 @@ fn these_routes_are_reads_although_they_are_posted() {
     let current = posted.map(|(_, path, _)| path).filter(|path| !path.contains("/r0/"));
     let expected = [
         SLIDE,
+        "/_matrix/client/unstable/org.matrix.msc3814.v1/dehydrated_device/{device_id}/events",
         "/_matrix/client/v3/keys/query",
         "/_matrix/client/v3/publicRooms",
         "/_matrix/client/v3/search",

@@ -104,7 +104,7 @@ fn deleted_account_data_is_announced_once_and_then_is_gone() {
 }
 
 #[test]
-fn a_sliding_sync_that_was_forgotten_still_hears_of_a_deletion() {
+fn a_sliding_sync_that_was_forgotten_or_is_new_still_hears_of_a_deletion() {
     let mut daemon = Daemon::start();
     let (alice, request) = (daemon.register("alice"), json!({"extensions": {"account_data": {"enabled": true}}}));
     let (path, mut slider) = (format!("/user/{}/account_data/x.note", alice.id), Slider::new(&alice, "old"));
@@ -115,7 +115,7 @@ fn a_sliding_sync_that_was_forgotten_still_hears_of_a_deletion() {
     assert_eq!(note(&mut slider), json!({"n": 1}));
     alice.put(&path, json!({})).ok();
     daemon.restart();
-    assert_eq!([note(&mut slider), note(&mut Slider::new(&alice, "new"))], [json!({}), Value::Null]);
+    assert_eq!([note(&mut slider), note(&mut Slider::new(&alice, "new"))], [json!({}), json!({})]);
 }
 
 #[test]
