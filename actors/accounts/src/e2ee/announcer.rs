@@ -11,6 +11,7 @@ use ruma::{
     api::federation::transactions::edu::SigningKeyUpdateContent,
 };
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 use weft_event::Membership;
 use weft_federation::{
     edu::{DeviceUpdate, KeyUpdate},
@@ -40,6 +41,8 @@ const TOLD: Table<UserId, OwnedServerName, u64> = Table::new("device_stream_told
 const CHANGED_EARLY: Table<RoomId, OwnedUserId, ()> = Table::new("devices_changed_early");
 
 const JOBS_PER_STEP: usize = 32;
+/// How long an upload of keys waits for its announcement.
+const PATIENCE: Duration = Duration::from_millis(500);
 /// How far back in a room's news to look for changes that a server missed while its join was on the way.
 const CATCH_UP: usize = 200;
 /// How many of a user's updates are kept for a server that is behind. A server that finds a gap in them fetches the
@@ -230,10 +233,22 @@ fn carry_out(hs: &StoreLayer, txn: &mut Txn, job: Job) -> Result<()> {
     }
 }
 
-struct Announcer {
-    /// The last job that is done. Reading from here skips the tombstones of the deleted jobs.
-    done: Seq,
+/// Waits until what is queued now has been spread, so that others' next sync has it. A long queue is not waited out.
+pub(super) async fn announced(hs: &AccountLayer) -> Result<()> {
+    let (mut done, now) = (hs.announcers.done.subscribe(), hs.reader().position);
+    let drained = async {
+        loop {
+            let from = *done.borrow_and_update();
+            let next = QUEUE.of(&Global).first(&hs.reader(), from..)?;
+            if next.is_none_or(|(seq, _)| seq.position > now) || done.changed().await.is_err() {
+                return Ok(());
+            }
+        }
+    };
+    hs.rt.clock.timeout(PATIENCE, drained).await.unwrap_or(Ok(()))
 }
+
+struct Announcer;
 
 #[async_trait]
 impl Work for Announcer {
@@ -241,11 +256,12 @@ impl Work for Announcer {
     type Key = &'static str;
 
     fn new(_: &'static str) -> Self {
-        Self { done: Seq::default() }
+        Self
     }
 
     async fn step(&mut self, hs: &Arc<AccountLayer>) -> Result<Progress> {
-        let jobs = QUEUE.of(&Global).range(&hs.reader(), self.done.., Direction::Forward, JOBS_PER_STEP)?;
+        let done = *hs.announcers.done.borrow();
+        let jobs = QUEUE.of(&Global).range(&hs.reader(), done.., Direction::Forward, JOBS_PER_STEP)?;
         let Some(last) = jobs.last().map(|(seq, _)| *seq) else { return Ok(Progress::Idle) };
         let written = hs.db.write(|txn| {
             jobs.into_iter().try_for_each(|(seq, job)| {
@@ -254,21 +270,25 @@ impl Work for Announcer {
             })
         });
         written.await?;
-        self.done = last;
+        hs.announcers.done.send_replace(last);
         Ok(Progress::More)
     }
 }
 
 /// Runs the server's one announcer.
-pub struct Announcers(Pumps<Announcer>);
+pub struct Announcers {
+    pumps: Pumps<Announcer>,
+    /// The last job that is done. Reading from here skips the tombstones of the deleted jobs.
+    done: watch::Sender<Seq>,
+}
 
 impl Announcers {
     pub fn new(idle: Duration) -> Self {
-        Self(Pumps::new(idle))
+        Self { pumps: Pumps::new(idle), done: watch::Sender::default() }
     }
 
     pub fn resume(hs: &Arc<AccountLayer>) {
-        hs.announcers.0.wake(hs, &"device lists");
+        hs.announcers.pumps.wake(hs, &"device lists");
     }
 
     pub fn hear(hs: &Arc<AccountLayer>, notice: &Notice) {

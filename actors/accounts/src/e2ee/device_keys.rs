@@ -13,7 +13,7 @@ use weft_store::{
 };
 
 use super::{
-    announcer::device_changed,
+    announcer::{announced, device_changed},
     one_time_keys::{self, key_counts},
     signed::Signed,
 };
@@ -25,14 +25,18 @@ pub async fn upload_keys(hs: &AccountLayer, viewer: Viewer, request: Request) ->
     if !viewer.has_device() {
         return Err(Error::invalid_param("Keys belong to a device: give a `device_id`."));
     }
-    let owner = viewer.user.clone();
+    let (owner, has_identity) = (viewer.user.clone(), request.device_keys.is_some());
     let turn = hs.user(&owner, move |txn, user| {
         // The device may have logged out while this request waited for the user's turn.
         records::device(txn, user, &viewer.device)?.ok_or_else(|| Error::forbidden("The device has logged out."))?;
         publish(txn, user, &viewer.device, request)?;
         Ok(Response::new(key_counts(txn, &viewer)?.one_time))
     });
-    turn.await
+    let response = turn.await?;
+    if has_identity {
+        announced(hs).await?;
+    }
+    Ok(response)
 }
 
 /// Stores the keys of a device that exists.

@@ -37,6 +37,16 @@ fn a_user_is_followed_from_the_first_shared_room_to_the_last() {
 }
 
 #[test]
+fn keys_that_are_acknowledged_are_in_the_next_sync_of_others() {
+    let daemon = Daemon::start();
+    let [alice, bob] = ["alice", "bob"].map(|name| daemon.register(name));
+    bob.join(&public_room(&alice), &alice);
+    let before = alice.sync(&Value::Null);
+    upload(&bob, "key");
+    assert_eq!(alice.sync(&before)["device_lists"], json!({"changed": [bob.id]}));
+}
+
+#[test]
 fn a_user_is_followed_while_invited_on_either_server() {
     let (one, two) = (Daemon::start(), Daemon::start());
     let alice = one.register("alice");
