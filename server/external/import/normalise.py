@@ -20,7 +20,9 @@ def keyed(items: Iterable[Any], key: str, each: Callable[[Any], Any] = without) 
 def event(given: Any, *optional: str) -> Any:
     """`optional` names parts of `unsigned` that Synapse leaves out in this kind of answer."""
     # Ages depend on the time of asking. The rest are Synapse's copies of fields that the spec has elsewhere.
-    kept = without(given, "age", "redacted_by", "user_id", "prev_content", "replaces_state", "redacted_because", "unsigned")
+    kept = without(
+        given, "age", "redacted_by", "user_id", "prev_content", "replaces_state", "redacted_because", "unsigned"
+    )
     unsigned = without(given.get("unsigned", {}), "age", *optional)
     if "prev_content" not in unsigned:
         # It names an event that the server does not have, or may not show.
@@ -124,7 +126,9 @@ def sync(body: Any) -> Any:
 def device(given: Any) -> Any:
     # Asking is itself a use of a device. The admin's question about an idle one covers these two.
     # For a device with no name, Synapse lists a null and Weft an empty string.
-    return without({**given, "display_name": given.get("display_name") or None}, "user_id", "last_seen_ts", "last_seen_ip")
+    return without(
+        {**given, "display_name": given.get("display_name") or None}, "user_id", "last_seen_ts", "last_seen_ip"
+    )
 
 
 def keys(body: Any) -> Any:

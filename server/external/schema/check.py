@@ -50,6 +50,10 @@ def events(value: Json) -> Iterator[dict[str, Json]]:
             yield from events(item)
 
 
+def is_account_data(event: Json) -> bool:
+    return isinstance(event, dict) and event.keys() - {"room_id"} == {"type", "content"}
+
+
 def key(value: Json) -> str:
     return json.dumps(value, sort_keys=True)
 
@@ -74,7 +78,8 @@ class Checker:
         # Content that a test supplied comes back as it was, however odd.
         self.supplied = {key(found) for exchange in exchanges for found in objects(exchange["request"])} | {"{}"}
         for exchange in exchanges:
-            self.check(exchange)
+            if "url" in exchange:
+                self.check(exchange)
         for operation in self.implemented - self.exercised:
             self.findings[f"{operation}: not exercised"] = "no test gets a success from it"
         for operation in spec.responses.keys() - self.implemented:
@@ -126,6 +131,10 @@ class Checker:
             return
         if not (exchange["type"] or "").startswith("application/json"):
             yield "is not application/json", str(exchange["type"])
+        # The spec's text on account data and tags sends them down `/events`, whose schema knows only room events.
+        # They are held to the schemas of their types.
+        if str(operation) == "GET /_matrix/client/v3/events" and status == 200:
+            body = body | {"chunk": [event for event in body.get("chunk", []) if not is_account_data(event)]}
         # A filter's `event_fields` asks for events without their required fields.
         trimmed = "event_fields" in unquote(exchange["url"])
         for error in violations(schema, body):

@@ -51,6 +51,12 @@ class Operation:
         return f"{self.method} {self.path}"
 
 
+def path_pattern(path: str) -> re.Pattern[str]:
+    """A rule's ID can't be empty: `/pushrules/global/KIND/` is another route, which the spec does not have."""
+    pattern = re.escape(shape(path)).replace(r"\{\}", "[^/]*")
+    return re.compile(f"{pattern}(?<!/)" if path.endswith("{ruleId}") else pattern)
+
+
 class Spec:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
@@ -67,10 +73,7 @@ class Spec:
                         # Two operations on one path are told apart by a trailing space.
                         operation = Operation(api, method.upper(), base + path.strip(), uri)
                         self.responses[operation] = item[method]["responses"]
-        self.patterns = [
-            (re.compile(re.escape(shape(operation.path)).replace(r"\{\}", "[^/]*")), operation)
-            for operation in self.responses
-        ]
+        self.patterns = [(path_pattern(operation.path), operation) for operation in self.responses]
         self.events = {file.stem: file.as_uri() for file in (self.folder / "event-schemas/schema").glob("*.yaml")}
 
     def find(self, method: str, path: str) -> list[Operation]:

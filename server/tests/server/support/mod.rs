@@ -7,7 +7,7 @@ mod http;
 mod linear_room;
 mod peer;
 mod peer_room;
-mod record;
+pub mod record;
 mod site;
 mod user;
 

@@ -40,3 +40,10 @@ pub fn exchange(method: &str, url: &str, body: &[u8], reply: &Reply) {
     let line = format!("{{\"response\":{response},{}\n", &line.to_string()[1..]);
     file.lock().unwrap().write_all(line.as_bytes()).unwrap();
 }
+
+/// Content that the daemon gets in a peer's answer, and that the spec's schemas don't cover.
+pub fn supplied(content: &Value) {
+    RECORD.iter().for_each(|file| {
+        file.lock().unwrap().write_all(format!("{}\n", json!({"request": content})).as_bytes()).unwrap()
+    });
+}

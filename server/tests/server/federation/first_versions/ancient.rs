@@ -18,10 +18,12 @@ impl<'a> Ancient<'a> {
     pub fn new(host: &'a Peer) -> Self {
         let (mut room, admin) =
             (Self { host, id: format!("!old:{}", host.name), events: Vec::new() }, host.user("admin"));
+        let levels = json!({"users": {&admin: "100"}, "state_default": "50"});
+        crate::support::record::supplied(&levels);
         for (kind, key, content) in [
             ("m.room.create", "", json!({"creator": admin})),
             ("m.room.member", &admin, json!({"membership": "join"})),
-            ("m.room.power_levels", "", json!({"users": {&admin: "100"}, "state_default": "50"})),
+            ("m.room.power_levels", "", levels),
             ("m.room.join_rules", "", json!({"join_rule": "public"})),
             ("m.room.aliases", &host.name, json!({"aliases": [format!("#old:{}", host.name)]})),
         ] {
