@@ -44,6 +44,7 @@ async fn carry_out(hs: &Hs, ticket: &Ticket, duty: Duty) -> Result<()> {
         Duty::RemoveBlobs(blobs) => weft_media::remove_blobs(hs, ticket, blobs).await,
         Duty::Invite { sender, user, room } => rooms::invite_if_needed(hs, &sender, &user, &room).await,
         Duty::Accept { user, room, via } => rooms::resume_join(hs, &user, &room, via).await,
+        Duty::JoinFirstRooms { user } => rooms::join_first_rooms(hs, &user).await,
         Duty::Redact(redaction) => rooms::redact_all(hs, ticket, redaction).await,
     }
 }

@@ -9,6 +9,7 @@ mod dispatch;
 mod duties;
 mod features;
 mod health;
+mod housekeeping;
 pub mod import;
 pub mod migrations;
 pub mod reports;
@@ -20,7 +21,11 @@ use std::sync::Arc;
 
 use weft_sync::SyncLayer;
 
-use self::{admin::deletion::Deleters, duties::Duties};
+use self::{
+    admin::{deletion::Deleters, history::Purgers},
+    duties::Duties,
+    housekeeping::Housekeeper,
+};
 
 pub type Hs = Arc<Homeserver>;
 
@@ -30,6 +35,8 @@ pub struct Homeserver {
     /// The uptime at which a probe last succeeded. It is locked while one runs.
     last_healthy: tokio::sync::Mutex<Option<std::time::Duration>>,
     duties: Duties,
+    purgers: Purgers,
+    housekeeper: Housekeeper,
 }
 
 weft_store::layer!(Homeserver, SyncLayer);

@@ -18,12 +18,19 @@ use weft_services::{
     departures::Departures,
     hub::{self, Hubs},
     membership::Retractions,
+    policy_lists::Followers,
     timeouts,
 };
 use weft_store::{Result, StoreLayer, config::Config};
 use weft_sync::{SyncLayer, push::Push};
 
-use crate::{Homeserver, Hs, admin::deletion::Deleters, duties::Duties, features::AllFeatures};
+use crate::{
+    Homeserver, Hs,
+    admin::{deletion::Deleters, history::Purgers},
+    duties::Duties,
+    features::AllFeatures,
+    housekeeping::Housekeeper,
+};
 
 impl Homeserver {
     async fn open(config: Config, rt: Runtime) -> Result<Hs> {
@@ -33,12 +40,15 @@ impl Homeserver {
         let mut extensions = Extensions::new();
         extensions.insert(hub_memory.clone());
         extensions.insert(config.services.clone());
+        extensions.insert(Arc::new(config.clone()));
         let rooms = RoomLayer::open(StoreLayer::open(config, rt)?, signer, Box::new(AllFeatures), extensions);
         let accounts = AccountLayer::open(FederationLayer::open(rooms, Box::new(AllFeatures))?);
         let below = SyncLayer::open(ServiceLayer::open(MediaLayer::open(accounts), hub_memory));
         Ok(Arc::new(Self {
             deleters: Deleters::new(below.idle()),
             duties: Duties::new(),
+            purgers: Purgers::new(below.idle()),
+            housekeeper: Housekeeper::new(below.idle()),
             last_healthy: Default::default(),
             below,
         }))
@@ -62,7 +72,6 @@ impl Homeserver {
         });
         timeouts::resume(&hs)?;
         Announcers::resume(&hs);
-        Bridges::resume(&hs).await?;
         Deleters::resume(&hs)?;
         Departures::resume(&hs)?;
         hs.rt.tasks.spawn(weft_media::expire_forever(Arc::<MediaLayer>::clone(&hs)));
@@ -71,8 +80,18 @@ impl Homeserver {
         Menders::resume(&hs).await?;
         Retractions::resume(&hs)?;
         Hubs::resume(&hs)?;
-        Links::resume(&hs)?;
+        Self::heed_config(&hs).await?;
+        Purgers::resume(&hs)?;
         Duties::resume(&hs)?;
         Ok(hs)
+    }
+
+    /// Wakes the workers that the config gives work, at a start and whenever it has changed.
+    pub async fn heed_config(hs: &Hs) -> Result<()> {
+        Bridges::resume(hs).await?;
+        Links::resume(hs)?;
+        Followers::resume(hs)?;
+        Housekeeper::resume(hs);
+        Ok(())
     }
 }

@@ -12,9 +12,13 @@ use weft_store::{
 };
 use weft_sync::push::Push;
 
-use crate::{Hs, admin::deletion::Deleters, duties::Duties};
+use crate::{
+    Hs,
+    admin::{deletion::Deleters, history::Purgers},
+    duties::Duties,
+};
 
-const WORKERS: [fn(&Hs, &Notice); 9] = [
+const WORKERS: [fn(&Hs, &Notice); 10] = [
     |hs, notice| Announcers::hear(hs, notice),
     |hs, notice| Bridges::hear(hs, notice),
     |hs, notice| Deleters::hear(hs, notice),
@@ -22,6 +26,7 @@ const WORKERS: [fn(&Hs, &Notice); 9] = [
     |hs, notice| Duties::hear(hs, notice),
     |hs, notice| Hubs::hear(hs, notice),
     |hs, notice| Menders::hear(hs, notice),
+    |hs, notice| Purgers::hear(hs, notice),
     |hs, notice| Resyncs::hear(hs, notice),
     |hs, notice| RoomLayer::hear(hs, notice),
 ];

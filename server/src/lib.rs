@@ -5,6 +5,7 @@ mod client;
 pub mod config;
 pub mod doctor;
 mod federation;
+mod front_page;
 mod http;
 mod media;
 mod metrics;
@@ -25,7 +26,14 @@ pub use crate::http::Class;
 use crate::http::{Exposure, Gate, Route, Router};
 
 static MATRIX: LazyLock<Router> = LazyLock::new(|| {
-    Router::with(&[admin::routes, client::routes, federation::routes, media::routes, metrics::health_route])
+    Router::with(&[
+        admin::routes,
+        client::routes,
+        federation::routes,
+        front_page::routes,
+        media::routes,
+        metrics::health_route,
+    ])
 });
 static METRICS: LazyLock<Router> = LazyLock::new(|| Router::with(&[metrics::routes, metrics::health_route]));
 
@@ -51,6 +59,13 @@ impl Running {
     /// Tries every listener, and gives the first failure.
     pub fn reload_certificates(&self) -> std::io::Result<()> {
         self.listeners.iter().map(|listener| listener.reload()).reduce(Result::and).unwrap_or(Ok(()))
+    }
+
+    /// Takes from `new` the limits, the lists and the bridges.
+    pub async fn reload(&self, new: &Config) -> weft_store::Result<()> {
+        self.hs.config.follow(new);
+        self.gate.fit_pools();
+        Homeserver::heed_config(&self.hs).await
     }
 
     /// Stops listening, and waits for the writes that are under way.

@@ -28,14 +28,18 @@ enum Command {
     Import(cli::import::Source),
     /// Check a live deployment, as other servers and clients reach it
     Doctor(cli::doctor::Arguments),
-    /// Audit a room, export it, or explain its state
+    /// Add, change and list accounts, whether the daemon runs or not
+    User(cli::user::Arguments),
+    /// Make registration tokens, whether the daemon runs or not
+    Token(cli::token::Arguments),
+    /// Audit a room, purge its history, export it, or explain its state
     #[command(subcommand)]
     Room(RoomCommand),
     /// Check offline that a room's hub signed two orders
     VerifyProof(cli::verify_proof::Arguments),
     /// Run the homeserver
     Serve {
-        /// Without one: the name `localhost`, data in ./weft-data, and 127.0.0.1:8008
+        /// Without it, WEFT_CONFIG or /etc/weft/weft.toml. With none: the name `localhost`, data in ./weft-data, and 127.0.0.1:8008
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
     },
@@ -59,6 +63,8 @@ enum Command {
 enum RoomCommand {
     /// Compare a room's state with other servers', and repair it
     Audit(cli::audit::Arguments),
+    /// Remove a room's old messages from this server, whether the daemon runs or not
+    Purge(cli::purge::Arguments),
     #[command(flatten)]
     Offline(cli::room::Command),
 }
@@ -74,6 +80,9 @@ fn main() -> ExitCode {
         Command::Doctor(arguments) => cli::doctor::run(arguments),
         Command::Room(RoomCommand::Audit(arguments)) => return cli::audit::run(&arguments),
         Command::Room(RoomCommand::Offline(command)) => cli::room::run(command),
+        Command::Room(RoomCommand::Purge(arguments)) => cli::purge::run(arguments),
+        Command::User(arguments) => cli::user::run(arguments),
+        Command::Token(arguments) => cli::token::run(arguments),
         Command::Backup(arguments) => cli::backup::backup(arguments),
         Command::Restore(arguments) => cli::backup::restore(arguments),
         Command::Salvage { config } => cli::backup::salvage(config.as_deref()),

@@ -92,7 +92,7 @@ impl OweServices for Services {
     fn presence_changed(&self, txn: &mut Txn, user: &UserId, event: impl Fn() -> PresenceEvent) -> Result<()> {
         for service in self.listening().filter(|service| service.ephemeral) {
             if service.is_near(txn, user)? {
-                owe(txn, service, &Owed::Ephemeral(sorted(&event())?));
+                owe(txn, &service, &Owed::Ephemeral(sorted(&event())?));
             }
         }
         Ok(())
@@ -101,7 +101,7 @@ impl OweServices for Services {
     fn keys_changed(&self, txn: &mut Txn, user: &UserId) -> Result<()> {
         for service in self.listening().filter(|service| service.encrypts) {
             if service.follows_keys(txn, user)? {
-                owe(txn, service, &Owed::KeysChanged(user.to_owned()));
+                owe(txn, &service, &Owed::KeysChanged(user.to_owned()));
             }
         }
         Ok(())
@@ -109,7 +109,7 @@ impl OweServices for Services {
 
     fn count_keys(&self, txn: &mut Txn, user: &UserId, device: &DeviceId) {
         for service in self.listening().filter(|service| service.encrypts && service.has_user(user)) {
-            owe(txn, service, &Owed::KeyCounts(user.to_owned(), device.to_owned()));
+            owe(txn, &service, &Owed::KeyCounts(user.to_owned(), device.to_owned()));
         }
     }
 
@@ -118,7 +118,7 @@ impl OweServices for Services {
         for service in self.listening().filter(|one| (one.ephemeral || one.encrypts) && one.has_user(user)) {
             let mut event: Value = serde_json::from_str(event).map_err(weft_store::Error::bad_json)?;
             (event["to_user_id"], event["to_device_id"]) = (user.as_str().into(), device.as_str().into());
-            owe(txn, service, &Owed::ToDevice(event.to_string()));
+            owe(txn, &service, &Owed::ToDevice(event.to_string()));
             taken |= service.encrypts && service.reserves_user(user);
         }
         self.count_keys(txn, user, device);

@@ -4,6 +4,7 @@
 //! pushed, and `mend` completes rooms. `link` has the actor for each server, which sends to it and runs its intake.
 
 pub mod audit;
+pub mod bans;
 pub mod contact;
 pub mod edu;
 mod history;
@@ -18,7 +19,7 @@ mod send;
 use std::sync::Arc;
 
 use ruma::OwnedRoomId;
-use weft_room::RoomLayer;
+use weft_room::{PolicyLists, RoomLayer};
 use weft_store::{Result, shell::KeyedLock};
 
 use self::{
@@ -65,6 +66,7 @@ pub struct FederationLayer {
     /// Held while a room is being joined over federation.
     pub joins: KeyedLock<OwnedRoomId>,
     devices: Box<dyn DeviceNews>,
+    policy_lists: PolicyLists,
 }
 
 weft_store::layer!(FederationLayer, RoomLayer);
@@ -80,6 +82,7 @@ impl FederationLayer {
             menders: Menders::new(below.idle()),
             joins: KeyedLock::default(),
             devices,
+            policy_lists: PolicyLists::default(),
             below,
         }))
     }
@@ -93,4 +96,4 @@ pub mod import {
     };
 }
 
-weft_store::catalog!(contact::TABLES, intake::TABLES, keys::TABLES, link::TABLES);
+weft_store::catalog!(bans::TABLES, contact::TABLES, intake::TABLES, keys::TABLES, link::TABLES);

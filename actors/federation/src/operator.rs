@@ -9,6 +9,7 @@ use ruma::{
     serde::{Base64, base64::Standard},
     signatures::{KeyPair, verify_canonical_json_bytes},
 };
+use sha2::{Digest, Sha256};
 use weft_event::Signer;
 use weft_store::{AdminOn, Error, Result};
 
@@ -30,6 +31,19 @@ fn signed(method: &Method, target: &str, at_ms: u64) -> Vec<u8> {
 /// The header that lets one request through for a minute. `target` is its path and query.
 pub fn authorization(signer: &Signer, method: &Method, target: &str, now_ms: u64) -> String {
     format!("{SCHEME}{now_ms} {}", signer.pair().sign(&signed(method, target, now_ms)).base64())
+}
+
+/// The query parameter by which a signature covers a body.
+pub fn body_parameter(body: &[u8]) -> String {
+    format!("body_sha256={}", hex::encode(Sha256::digest(body)))
+}
+
+pub fn check_body(query: &str, body: &[u8]) -> Result<()> {
+    let named = query.split('&').find(|pair| pair.starts_with("body_sha256="));
+    if named.map_or(body.is_empty(), |named| named == body_parameter(body)) {
+        return Ok(());
+    }
+    Err(Error::unauthorized(ErrorCode::Unauthorized, "The signature does not cover this body."))
 }
 
 impl Operator {

@@ -68,6 +68,11 @@ impl MediaAdmin {
         uploads.map(|(mxc, record)| Ok(StoredMedia { flags: flags(&self.0.hs.reader(), &mxc)?, mxc, record })).collect()
     }
 
+    pub fn one(&self, mxc: Mxc) -> Result<StoredMedia> {
+        let record = records::record(&self.0.hs, &mxc)?.ok_or_else(missing)?;
+        Ok(StoredMedia { flags: flags(&self.0.hs.reader(), &mxc)?, mxc, record })
+    }
+
     /// This server's media, or else other servers', that nobody has asked for since `before_ms`. What is protected or
     /// in quarantine is left out.
     pub fn unused_media(&self, local: bool, before_ms: u64) -> Result<Vec<StoredMedia>> {

@@ -23,7 +23,8 @@ use http::StatusCode;
 use ruma::{OwnedServerName, api::error::ErrorCode};
 use serde::Deserialize;
 use tokio::sync::{Semaphore, watch};
-use weft_accounts::AccountLayer;
+use weft_accounts::{AccountLayer, user::is_banned};
+use weft_federation::bans::Bans;
 use weft_runtime::Runtime;
 use weft_store::{
     Error, Result, StoreLayer,
@@ -124,6 +125,10 @@ fn not_yet_uploaded() -> Error {
 /// The content of `mxc`, waiting up to `wait` for an upload that was promised. Another server is asked only if `fetch`.
 pub async fn find(hs: &MediaLayer, mxc: &Mxc, wait: Duration, fetch: bool) -> Result<File> {
     admin::admit(hs, mxc)?;
+    let (bans, uploader) = (Bans::now(hs)?, record(hs, mxc)?.and_then(|record| record.uploader));
+    if bans.has_server(&mxc.server) || uploader.map_or(Ok(false), |user| is_banned(&bans, &hs.reader(), &user))? {
+        return Err(missing());
+    }
     let wait = wait.min(LONGEST_WAIT);
     if mxc.server != hs.name() {
         return if fetch { remote::cached(hs, mxc, wait).await } else { Err(missing()) };

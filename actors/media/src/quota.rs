@@ -22,7 +22,8 @@ pub(crate) struct Quota(Mutex<BTreeMap<OwnedUserId, (u64, Duration)>>);
 impl Quota {
     /// Counts a file of `length` bytes, unless it does not fit. A bridge's users have no quota.
     pub fn add(&self, hs: &StoreLayer, user: &UserId, length: u64) -> Result<()> {
-        let (mib, now, length) = (hs.config.media.max_user_mib, hs.rt.clock.uptime(), length.max(SMALLEST_BYTES));
+        let (mib, now, length) =
+            (*hs.config.media.max_user_mib.get(), hs.rt.clock.uptime(), length.max(SMALLEST_BYTES));
         if account(&hs.reader(), user)?.is_some_and(|account| account.bridged) {
             return Ok(());
         }

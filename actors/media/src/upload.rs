@@ -2,6 +2,8 @@
 
 use http::StatusCode;
 use ruma::{UserId, api::error::ErrorCode};
+use weft_accounts::user::is_banned;
+use weft_federation::bans::Bans;
 use weft_runtime::Chunks;
 use weft_store::{Error, Result, StoreLayer, db::Snapshot};
 
@@ -16,6 +18,9 @@ const MAX_RESERVATIONS: usize = 50;
 
 /// Stores a user's file. One that does not fit in their quota gets no record, so its duty deletes it.
 async fn keep(hs: &MediaLayer, user: &UserId, label: Label, content: Chunks<'_>) -> Result<NewFile> {
+    if is_banned(&Bans::now(hs)?, &hs.reader(), user)? {
+        return Err(Error::forbidden("A policy list that this server follows has banned you."));
+    }
     let new = File::keep(hs, label, content).await?;
     hs.media.quota.add(hs, user, new.file.length).map(|()| new)
 }

@@ -15,6 +15,7 @@ pub use weft_core::{
         actor::RoomLayer,
         build::{DagPosition, Draft},
         counter_jump::jump_log_end,
+        expiry::{Cut, Expiry},
         features::{Features, FollowUp, MemberChange, ServerChanges},
         forget::forget,
         grant::EventGrant,
@@ -23,7 +24,7 @@ pub use weft_core::{
             Blocker, DueEvent, Keyless, Moment, Omission, PartialJoin, Queue, Review, Role, Verdict, incomplete_rooms,
             is_partial, is_vital,
         },
-        index::{RECURSION_DEPTH, check_stems, index_kin, index_profile, index_stems, reindex_logs},
+        index::{RECURSION_DEPTH, check_stems, index_account, index_kin, index_profile, index_stems, reindex_logs},
         ordering::charters,
         orphans::Owner,
         policy::Policy,
@@ -52,8 +53,8 @@ pub mod import {
 
 pub use self::view::{
     AdminView, Asker, Chore, Dated, Edits, Gists, Hit, Lookup, NO_DEVICE, News, NotifiableEvent, Outline, OwnView,
-    RelationQuery, RequiredState, RoomView, SPACE_CHILD, ServerView, SlidingRequest, SlidingRoom, StickyEvent, Survey,
-    SyncRequest, Timeline, Viewer, Walked, add_own_event, check_acl,
+    PolicyLists, RelationQuery, RequiredState, RoomView, Rules, SPACE_CHILD, ServerView, SlidingRequest, SlidingRoom,
+    StickyEvent, Survey, SyncRequest, Timeline, Viewer, Walked, add_own_event, check_acl,
     dates::latest_time,
     find_people, own_event, predecessor, show, show_grant, valid_avatar,
     whole::{await_members, await_members_briefly, whole_within},

@@ -70,6 +70,7 @@ struct PowerLevels<'a> {
 }
 
 pub async fn create_room(hs: &Arc<ServiceLayer>, creator: &UserId, request: Request) -> Result<OwnedRoomId> {
+    crate::screening::new_room(hs, creator).await?;
     create_room_with(hs, creator, request, |_| Ok(())).await
 }
 
@@ -93,8 +94,9 @@ pub async fn create_room_with(
     let alias = name.map(|name| alias::named(hs, name)).transpose()?;
     let drafts = first_events(hs, creator, &request, alias.as_deref(), &rules)?;
     let invitees = Vec::from_iter(BTreeSet::from_iter(request.invite));
-    let (ticket, published, is_direct) =
-        (Ticket::new(hs).await, request.visibility == Visibility::Public, request.is_direct);
+    // As in Synapse, one who may not publish still gets the room.
+    let published = request.visibility == Visibility::Public && crate::screening::is_publisher(hs, creator)?;
+    let (ticket, is_direct) = (Ticket::new(hs).await, request.is_direct);
     let (held, sender, invited) = (ticket.clone(), creator.to_owned(), invitees.clone());
     let along = move |room: &mut Room<'_>| {
         if published {

@@ -6,16 +6,24 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use ruma::{RoomId, UserId};
 use serde_json::Map;
-use weft_accounts::user::{account, departures::DUE};
+use weft_accounts::user::{
+    account,
+    departures::{DUE, EXPELLED},
+};
 use weft_event::Membership;
-use weft_room::{OwnView, Roster, standings};
+use weft_room::{OwnView, Roster, standing, standings};
 use weft_store::{
     Error, Result,
     db::{Global, Notice},
+    planted,
     shell::{Progress, Pumps, Work},
 };
 
-use crate::{ServiceLayer, guests::admits_guests, membership};
+use crate::{
+    ServiceLayer,
+    guests::admits_guests,
+    membership::{self, Moderation},
+};
 
 /// A room that refuses the leave is passed over.
 async fn leave(hs: &Arc<ServiceLayer>, user: &UserId, room: &RoomId) -> Result<()> {
@@ -26,8 +34,34 @@ async fn leave(hs: &Arc<ServiceLayer>, user: &UserId, room: &RoomId) -> Result<(
     Ok(())
 }
 
+/// Takes back the invites that `user` has sent to `room`. Where the room's rules don't let them, a local invitee declines.
+async fn withdraw_invites(hs: &Arc<ServiceLayer>, user: &UserId, room: &RoomId) -> Result<()> {
+    let invitees = OwnView::open(hs, room)?.map(|view| view.invited_by(user)).transpose()?;
+    for invitee in invitees.into_iter().flatten().filter(|_| !planted!("spammers_invites_stay")) {
+        match membership::moderate(hs, room, user, &invitee, Moderation::Kick, Map::new()).await {
+            Err(error) if !error.is_transient() => hs.metrics.note(&error),
+            outcome => outcome?,
+        }
+        let standing = standing(&hs.reader(), &invitee, room)?;
+        if standing.is_some_and(|it| it.value.membership == Membership::Invite && it.value.sender == user) {
+            leave(hs, &invitee, room).await?;
+        }
+    }
+    Ok(())
+}
+
 async fn leave_everything(hs: &Arc<ServiceLayer>, user: &UserId) -> Result<()> {
     let mut rooms = standings(&hs.reader(), user)?;
+    if EXPELLED.of(user).get(&hs.reader(), ())?.is_some() {
+        for (room, _) in &rooms {
+            withdraw_invites(hs, user, room).await?;
+        }
+        let turn = hs.user(user, |txn, user| {
+            EXPELLED.of(user).delete(txn, ());
+            Ok(())
+        });
+        turn.await?;
+    }
     rooms.retain(|(_, standing)| !matches!(standing.value.membership, Membership::Leave | Membership::Ban));
     // Declining an invite may wait on another server, so those come last.
     rooms.sort_by_key(|(_, standing)| standing.value.membership != Membership::Join);

@@ -16,7 +16,9 @@ mod invitee;
 pub mod membership;
 pub mod name_owner;
 mod orphans;
+pub mod policy_lists;
 pub mod rates;
+mod screening;
 pub mod server_notices;
 pub mod succession;
 pub mod timeouts;
@@ -50,6 +52,8 @@ pub struct ServiceLayer {
     rates: rates::Rates,
     pub retractions: Retractions,
     departures: Departures,
+    followers: policy_lists::Followers,
+    screening: screening::Screening,
     /// Held while a user's room for server notices is being made.
     notice_rooms: KeyedLock<OwnedUserId>,
 }
@@ -68,6 +72,8 @@ impl ServiceLayer {
             rates: rates::Rates::new(&below),
             retractions: Retractions::new(below.idle()),
             departures: Departures::new(below.idle()),
+            followers: policy_lists::Followers::new(below.idle()),
+            screening: screening::Screening::new(&below.rt),
             notice_rooms: KeyedLock::default(),
             below,
         })

@@ -5,12 +5,12 @@
 use std::collections::BTreeSet;
 
 use ruma::{OwnedUserId, RoomId, UserId};
-use weft_accounts::user::active_account;
+use weft_accounts::user::{active_account, own_rate};
 use weft_event::{MEMBER, Membership};
 use weft_room::{Draft, Viewer, standing};
 use weft_store::{
     Error, Result, StoreLayer,
-    config::Rate,
+    config::{Rate, RateLimits},
     limits::{Bill, Limiter},
 };
 
@@ -30,8 +30,11 @@ struct Tiered {
 }
 
 impl Tiered {
-    fn new(hs: &StoreLayer, rate: Rate, users: u32, reason: &'static str) -> Self {
-        Self { user: Limiter::new(hs, rate, reason), server: Limiter::new(hs, rate.times(users), reason) }
+    fn new(hs: &StoreLayer, pick: fn(&RateLimits) -> Rate, users: u32, reason: &'static str) -> Self {
+        Self {
+            user: Limiter::new(hs, pick, reason),
+            server: Limiter::new(hs, move |rates| pick(rates).times(users), reason),
+        }
     }
 
     /// Each `scope` has buckets of its own.
@@ -51,13 +54,13 @@ pub(crate) struct Rates {
 
 impl Rates {
     pub fn new(hs: &StoreLayer) -> Self {
-        let (rates, invited) = (&hs.config.rate_limits, "That user has been invited too often.");
+        let invited = "That user has been invited too often.";
         Self {
-            room_creation: Limiter::new(hs, rates.room_creation, "You are making rooms too fast."),
-            joins: Tiered::new(hs, rates.joins, USERS_OF_A_SERVER, "You are joining rooms too fast."),
-            invites: Tiered::new(hs, rates.invites, USERS_OF_A_SERVER, "You are inviting too fast."),
-            invites_to_one: Tiered::new(hs, rates.invites_to_one, TO_ONE_FROM_A_SERVER, invited),
-            invitees: Limiter::new(hs, rates.invites_to_one.times(TO_ONE_FROM_ALL), invited),
+            room_creation: Limiter::new(hs, |rates| rates.room_creation, "You are making rooms too fast."),
+            joins: Tiered::new(hs, |rates| rates.joins, USERS_OF_A_SERVER, "You are joining rooms too fast."),
+            invites: Tiered::new(hs, |rates| rates.invites, USERS_OF_A_SERVER, "You are inviting too fast."),
+            invites_to_one: Tiered::new(hs, |rates| rates.invites_to_one, TO_ONE_FROM_A_SERVER, invited),
+            invitees: Limiter::new(hs, |rates| rates.invites_to_one.times(TO_ONE_FROM_ALL), invited),
         }
     }
 
@@ -71,11 +74,12 @@ impl Rates {
     }
 }
 
-/// Admins are free of these rates, and so is an application service that is free of the rate of writes.
+/// Admins are free of these rates, and so is a user or an application service that is free of the rate of writes.
 fn is_exempt(hs: &StoreLayer, viewer: &Viewer) -> Result<bool> {
-    Ok(!hs.config.rate_limits.enabled
+    Ok(!hs.config.rate_limits.get().enabled
         || viewer.service.as_ref().is_some_and(|service| !service.is_limited_as(&viewer.user))
-        || active_account(&hs.reader(), &viewer.user)?.is_some_and(|account| account.admin))
+        || active_account(&hs.reader(), &viewer.user)?.is_some_and(|account| account.admin)
+        || own_rate::get(&hs.reader(), &viewer.user)?.is_some_and(|own| own.rate().is_none()))
 }
 
 /// A new room is charged together with its invites, so that it is made with all of them or not at all.
@@ -83,7 +87,7 @@ pub fn for_room<'a>(hs: &'a ServiceLayer, creator: &Viewer, invitees: &[OwnedUse
     if is_exempt(hs, creator)? {
         return Ok(Bill::default());
     }
-    let (invitees, most) = (BTreeSet::from_iter(invitees), hs.config.rate_limits.invites.burst);
+    let (invitees, most) = (BTreeSet::from_iter(invitees), hs.config.rate_limits.get().invites.burst);
     if invitees.len() > most as usize {
         return Err(Error::invalid_param(format!("A room may be made with {most} invites.")));
     }

@@ -19,7 +19,7 @@ use weft_accounts::{
 };
 use weft_event::Membership;
 use weft_room::{Draft, Room, Roster, Sending, standing};
-use weft_store::{Error, Result, db::Table};
+use weft_store::{Error, Result, StoreLayer, db::Table};
 
 use crate::{ServiceLayer, create::create_room_with, drafts::read_only_room, membership};
 
@@ -37,6 +37,11 @@ pub fn check_leave(room: &Room<'_>, user: &UserId) -> Result<()> {
         return Err(Error::refuse(StatusCode::FORBIDDEN, ErrorCode::CannotLeaveServerNoticeRoom, message));
     }
     Ok(())
+}
+
+/// The user as whom the server itself acts.
+pub fn server_user(hs: &StoreLayer) -> Result<OwnedUserId> {
+    UserId::parse(format!("@{NOTICES_LOCALPART}:{}", hs.name())).map_err(Error::invariant)
 }
 
 async fn room_for(hs: &Arc<ServiceLayer>, sender: &UserId, user: &UserId) -> Result<OwnedRoomId> {
@@ -97,7 +102,7 @@ pub async fn send(hs: &Arc<ServiceLayer>, notice: Notice, sending: Option<Sendin
     let Notice { user_id, content, kind, state_key } = notice;
     user::active_account(&hs.reader(), &user_id)?
         .ok_or_else(|| Error::not_found("There is no such user on this server."))?;
-    let sender = UserId::parse(format!("@{NOTICES_LOCALPART}:{}", hs.name())).map_err(Error::invariant)?;
+    let sender = server_user(hs)?;
     let draft =
         Draft::new(&sender, kind.as_deref().unwrap_or(RoomMessageEventContent::TYPE), state_key.as_deref(), content)?;
     deliver(hs, &room_for(hs, &sender, &user_id).await?, user_id, draft, sending).await

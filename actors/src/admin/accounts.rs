@@ -4,7 +4,10 @@ use ruma::{OwnedDeviceId, OwnedRoomId, OwnedUserId, UserId};
 use serde_json::Value;
 use weft_accounts::{
     profile,
-    user::{self, Account, Edit},
+    user::{
+        self, Account, Edit,
+        own_rate::{self, OwnRate},
+    },
 };
 use weft_room::Roster;
 use weft_store::{Error, Result};
@@ -102,7 +105,22 @@ impl Admin {
     pub async fn deactivate(&self, user: &UserId, erase: bool) -> Result<()> {
         self.account(user)?;
         tracing::info!(admin = %self.user(), %user, erase, "an admin deactivates an account");
-        user::deactivate(&self.hs, user, erase).await
+        user::expel(&self.hs, user, erase).await
+    }
+
+    pub async fn set_own_rate(&self, user: &UserId, rate: Option<OwnRate>) -> Result<()> {
+        self.account(user)?;
+        tracing::info!(admin = %self.user(), %user, "an admin sets a user's rate");
+        let turn = self.hs.user(user, move |txn, user| {
+            own_rate::set(txn, user, rate);
+            Ok(())
+        });
+        turn.await
+    }
+
+    pub async fn allow_key_reset(&self, user: &UserId) -> Result<u64> {
+        tracing::info!(admin = %self.user(), %user, "an admin lets a user replace their cross-signing keys");
+        user::allow_reset(&self.hs, user).await
     }
 
     pub async fn remove_devices(&self, user: &UserId, ids: Vec<OwnedDeviceId>) -> Result<()> {

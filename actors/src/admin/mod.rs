@@ -3,6 +3,7 @@
 pub mod accounts;
 pub(crate) mod closure;
 pub mod deletion;
+pub mod history;
 pub mod rooms;
 
 use std::ops::Deref;
@@ -44,6 +45,12 @@ impl Admin {
         user::require_admin(&hs.reader(), &user).map(|()| Self(AdminOn::unchecked(hs.clone(), user)))
     }
 
+    /// The holder of the server's key, who acts as the server's own user.
+    #[expect(clippy::disallowed_methods, reason = "the operator is the proof")]
+    pub fn of_operator(hs: &Hs, _: &Operator) -> Result<Self> {
+        Ok(Self(AdminOn::unchecked(hs.clone(), weft_services::server_notices::server_user(hs)?)))
+    }
+
     pub fn links(&self) -> LinkAdmin {
         LinkAdmin(self.on::<weft_federation::FederationLayer>(&self.hs))
     }
@@ -61,4 +68,4 @@ impl Admin {
     }
 }
 
-weft_store::catalog!(closure::TABLES, deletion::TABLES, rooms::TABLES);
+weft_store::catalog!(closure::TABLES, deletion::TABLES, history::TABLES, rooms::TABLES);

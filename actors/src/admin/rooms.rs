@@ -10,14 +10,15 @@ use serde_json::Map;
 use weft_accounts::user::account;
 use weft_event::{JOIN_RULES, Membership, POWER_LEVELS};
 use weft_federation::send_event;
-use weft_room::{AdminView, Draft, NO_DEVICE, Room, Roster, Sending};
+use weft_room::{AdminView, Draft, NO_DEVICE, Room, Roster, Sending, standing};
 use weft_services::{
-    directory::alias::Address,
+    directory::alias::{self, Address},
     drafts::{self, SoleUser},
     membership,
 };
 use weft_store::{
     Error, Result,
+    config::RoomAddress,
     db::{Global, Table},
     duty::{Duty, Redaction, Ticket},
 };
@@ -51,6 +52,39 @@ pub(crate) async fn resume_join(hs: &Hs, user: &UserId, room: &RoomId, via: Vec<
         membership::join(hs, user, room, via, Map::new()).await?;
     }
     Ok(())
+}
+
+/// Joins a new account to one of the config's rooms, unless it has been there. Where that takes an invite, the most
+/// powerful local member sends one.
+async fn join_first_room(hs: &Hs, user: &UserId, wanted: RoomAddress) -> Result<()> {
+    let Address { room, servers } = alias::locate(hs, wanted.name, wanted.via).await?;
+    if standing(&hs.reader(), user, &room)?.is_some_and(|standing| standing.value.membership != Membership::Invite) {
+        return Ok(());
+    }
+    if Roster(&hs.reader()).has_member_on(&room, hs.name())? {
+        let (here, invitee) = (hs.name().to_owned(), user.to_owned());
+        let sponsor = hs.room(&room, move |room| {
+            let members =
+                if needs_invite(room, &invitee)? { Roster(room.txn).members_on(room.id, &here)? } else { Vec::new() };
+            let power = room.power()?;
+            Ok(members.into_iter().max_by_key(|member| power.of(member)))
+        });
+        if let Some(sponsor) = sponsor.await? {
+            invite_if_needed(hs, &sponsor, user, &room).await?;
+        }
+    }
+    membership::join(hs, user, &room, servers, Map::new()).await
+}
+
+pub(crate) async fn join_first_rooms(hs: &Hs, user: &UserId) -> Result<()> {
+    let mut outcomes = Vec::new();
+    for room in &hs.config.registration.auto_join {
+        let joined = join_first_room(hs, user, room.clone()).await;
+        outcomes.push(
+            joined.inspect_err(|error| tracing::warn!(%user, room = %room.name, %error, "can't join a newcomer")),
+        );
+    }
+    weft_store::duty::all_of(outcomes)
 }
 
 /// Each redaction has its target as its transaction ID, so a second run sends only those that the first did not.

@@ -3,7 +3,7 @@
 pub(crate) mod audience;
 mod restrictions;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use ruma::{OwnedDeviceId, OwnedUserId, RoomId, ServerName, UserId};
 use serde_json::{Map, Value};
@@ -20,6 +20,7 @@ use weft_services::{
 };
 use weft_store::{
     Result,
+    config::Config,
     db::{Position, Snapshot, Txn},
 };
 
@@ -114,6 +115,17 @@ impl Features for AllFeatures {
 
     fn require_open(&self, read: &dyn Snapshot, room: &RoomId) -> Result<()> {
         closure::require_open(read, room)
+    }
+
+    fn admits(&self, room: &Room<'_>, server: &ServerName) -> bool {
+        !room.extension::<Arc<Config>>().shuns(server)
+    }
+
+    fn is_findable(&self, read: &dyn Snapshot, user: &UserId) -> Result<bool> {
+        let account = user::account(read, user)?;
+        Ok(account.is_some_and(|it| {
+            !(it.deactivated || it.guest || it.bridged || it.locked) && it.user_type.as_deref() != Some("support")
+        }))
     }
 
     fn is_shadow_banned(&self, read: &dyn Snapshot, user: &UserId) -> Result<bool> {

@@ -1,7 +1,7 @@
 //! What the state of a local user's account keeps from being sent.
 
 use weft_accounts::user;
-use weft_event::{MEMBER, REDACTION};
+use weft_event::{MEMBER, Membership, REDACTION};
 use weft_room::{Draft, Room};
 use weft_store::{Error, Result};
 
@@ -16,6 +16,9 @@ pub(crate) fn check_account(room: &mut Room<'_>, draft: &Draft) -> Result<()> {
             weft_services::server_notices::check_leave(room, &draft.sender)
         };
     }
+    if account.deactivated && withdraws_invite(room, draft)? {
+        return Ok(());
+    }
     if account.deactivated {
         return Err(Error::forbidden("The account is closed."));
     }
@@ -26,6 +29,12 @@ pub(crate) fn check_account(room: &mut Room<'_>, draft: &Draft) -> Result<()> {
         return Err(user::closed_to_guests("This room does not admit guests."));
     }
     Ok(())
+}
+
+fn withdraws_invite(room: &Room<'_>, draft: &Draft) -> Result<bool> {
+    let is_leave = draft.kind == MEMBER && draft.content.get("membership").and_then(|it| it.as_str()) == Some("leave");
+    let target = draft.state_key.as_deref().filter(|_| is_leave).and_then(|key| <&ruma::UserId>::try_from(key).ok());
+    target.map_or(Ok(false), |target| Ok(room.membership(target)? == Some(Membership::Invite)))
 }
 
 fn redacts_own(room: &Room<'_>, draft: &Draft) -> Result<bool> {

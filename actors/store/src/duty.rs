@@ -53,6 +53,8 @@ pub enum Duty {
     Redact(Redaction),
     /// Move the aliases and the listing of a room that another server has upgraded.
     FollowUpgrade { old: OwnedRoomId },
+    /// Join a new account to the rooms that the config names.
+    JoinFirstRooms { user: OwnedUserId },
 }
 
 /// An admin's request to redact a user's events.

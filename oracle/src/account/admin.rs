@@ -70,7 +70,10 @@ impl Model {
             return;
         }
         match what {
-            AccountEdit::Deactivate | AccountEdit::Erase => self.close(target, what == AccountEdit::Erase),
+            AccountEdit::Deactivate | AccountEdit::Erase => {
+                self.withdraw_invites(target);
+                self.close(target, what == AccountEdit::Erase);
+            }
             AccountEdit::Reactivate => {
                 (self[target].closed, self[target].erased, self[target].password) = (false, false, word)
             }
@@ -97,6 +100,25 @@ impl Model {
                 self.close(user, erase);
             }
             self.touch(Subject::Accounts);
+        }
+    }
+
+    /// One who may kick takes their invites back. Otherwise an invitee on their own server declines.
+    fn withdraw_invites(&mut self, user: Who) {
+        for number in self.rooms_where(|room| room.members.contains_key(&user) && room.is_on(0)) {
+            let room = &self.rooms[&number];
+            let is_theirs =
+                |it: &Who| room.state_of(*it) == Membership::Invite && room.log[room.members[it].since].sender == user;
+            for invitee in Vec::from_iter(room.members.keys().copied().filter(is_theirs)) {
+                let room = &self.rooms[&number];
+                let is_founder = user == room.creator && room.version == 12;
+                if room.lets_rule(user) && (is_founder || !room.mighty.contains(&invitee)) {
+                    self.move_member(number, user, invitee, Membership::Leave);
+                } else if invitee.server() == 0 {
+                    self.move_member(number, invitee, invitee, Membership::Leave);
+                }
+                self.touch(Subject::Room(number));
+            }
         }
     }
 

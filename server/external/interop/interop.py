@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import admin
 import dead
 from client import MismatchError, RefusedError, User, require
 from features import CHECKS, a_reserved_key_costs_only_its_event
@@ -38,6 +39,7 @@ def cases(lab: Lab, servers: list[Server], seeds: range) -> Iterator[tuple[str, 
         for host, guest in ((weft, synapse), (synapse, weft)):
             yield f"{check.__name__}, hosted by {host.label}", partial(between, check, host, guest)
     yield "a reserved key", partial(between, a_reserved_key_costs_only_its_event, synapse, weft)
+    yield "the admin API, key by key", partial(admin.answers_agree, lab)
     yield "killing the hub", partial(survives_killing_the_hub, servers)
     yield "a dead server, with Synapse as host and notary", partial(dead.notary_stands_in, lab, synapse, "weft")
     yield "a dead server, with Weft as host and notary", partial(dead.notary_stands_in, lab, weft, "synapse")

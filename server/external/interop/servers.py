@@ -21,6 +21,7 @@ from relay import LOOPBACK, Relay
 
 ALL_BUT_LOOPBACK = list(IPv4Network("0.0.0.0/0").address_exclude(IPv4Network("127.0.0.0/8")))
 UNLIMITED = {"per_second": 10_000, "burst_count": 10_000}
+SHARED_SECRET = "interop"
 Kind = Literal["synapse", "weft"]
 
 
@@ -125,7 +126,7 @@ def configure_weft(server: Server, binary: Path, notaries: list[str]) -> list[st
             {{ address = "{LOOPBACK}:{server.port}" }},
             {{ address = "{LOOPBACK}:{server.tls_port}", tls = {{ cert = "cert.pem", key = "key.pem" }} }},
         ]
-        registration.open = true
+        registration = {{ open = true, shared_secret = "{SHARED_SECRET}" }}
         passwords = {{ memory_kib = 8, iterations = 1 }}
         federation = {{ ca_file = "ca.pem", allow_networks = ["127.0.0.0/8"], notaries = {json.dumps(notaries)} }}
         proxy = {{ https = "", http = "" }}
@@ -174,6 +175,7 @@ def configure_synapse(server: Server, notaries: list[str]) -> list[str]:
         "server_name": server.name,
         "signing_key": server.signing_key,
         "macaroon_secret_key": "interop",
+        "registration_shared_secret": SHARED_SECRET,
         "database": {"name": "sqlite3", "args": {"database": ":memory:"}},
     }
     (server.folder / "homeserver.yaml").write_text(json.dumps(config))

@@ -8,7 +8,9 @@ use weft_accounts::{
     user::{
         departures,
         identities::{self, Validation},
-        import, registration_token,
+        import,
+        own_rate::{self, OwnRate},
+        registration_token,
     },
 };
 
@@ -95,6 +97,14 @@ pub fn import(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<()> {
         if settings.flag("enable_registration") != Some(true) {
             registration_token::make_dormant(&mut run.txn, &row.0);
         }
+        Ok(())
+    })?;
+
+    let sql =
+        "SELECT user_id, COALESCE(messages_per_second, 0), COALESCE(burst_count, 0) FROM ratelimit_override ORDER BY 1";
+    run.rows(db, Stage { what: "overrides of rate limits", named_by: 1, sql }, |run, row: (OwnedUserId, u64, u64)| {
+        let [messages_per_second, burst_count] = [row.1, row.2].map(|count| count.try_into().unwrap_or(u32::MAX));
+        own_rate::set(&mut run.txn, &row.0, Some(OwnRate { messages_per_second, burst_count }));
         Ok(())
     })?;
 

@@ -163,14 +163,15 @@ fn bridges(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<()> {
     run.rows(db, Stage { what, named_by: 2, sql }, |run, (id, _, Json(events)): (String, u64, Json<Vec<String>>)| {
         let service =
             services.named(&id).ok_or_else(|| refusal("Weft's config has no such bridge in `appservices`"))?;
-        events.iter().try_for_each(|event| bridged.owe(run, &[service], event, true))
+        events.iter().try_for_each(|event| bridged.owe(run, &[&service], event, true))
     })?;
 
     let sql = format!(
         "SELECT event_id FROM events WHERE stream_ordering > {} ORDER BY stream_ordering",
         db.number("SELECT stream_ordering FROM appservice_stream_position", &[])?
     );
-    let listening = Vec::from_iter(services.listening().map(|service| &**service));
+    let listening = Vec::from_iter(services.listening());
+    let listening = Vec::from_iter(listening.iter().map(|service| &**service));
     run.rows(
         db,
         Stage { what: "events not yet offered to bridges", named_by: 1, sql: &sql },

@@ -31,7 +31,7 @@ const COUNTED: [(&str, &str); 11] = [
 ];
 
 /// What Weft has no place for: a table, a column that names each row, which rows, and why.
-const UNSUPPORTED: [(&str, &str, &str, &str); 8] = [
+const UNSUPPORTED: [(&str, &str, &str, &str); 7] = [
     (
         "scheduled_tasks",
         "resource_id",
@@ -42,7 +42,6 @@ const UNSUPPORTED: [(&str, &str, &str, &str); 8] = [
     ("pushers", "user_name", "kind = 'http' AND NOT enabled", "pushers that are switched off"),
     ("delayed_events", "user_localpart", "TRUE", "delayed events, which will not be sent"),
     ("event_expiry", "event_id", "TRUE", "timers of self-destructing messages, which will stay"),
-    ("ratelimit_override", "user_id", "TRUE", "overrides of rate limits"),
     (
         "user_threepid_id_server",
         "user_id",
@@ -74,8 +73,11 @@ const CAUTIONS: [(&str, &str); 13] = [
     ("saml2_config", "Weft has no single sign-on, so who has no password stays signed in but can't sign in anew"),
     ("cas_config.enabled", "Weft has no single sign-on, so who has no password stays signed in but can't sign in anew"),
     ("jwt_config.enabled", "Weft takes no JSON web tokens"),
-    ("federation_domain_whitelist", "Weft federates with every server"),
-    ("retention.enabled", "Weft expires no history, and shows what Synapse hid but had not purged"),
+    ("federation_domain_whitelist", "Weft follows its own federation.allow_servers, which --write-config sets"),
+    (
+        "retention.enabled",
+        "until its own retention is on, Weft expires nothing, and shows what Synapse had only hidden",
+    ),
     ("account_validity.enabled", "accounts do not expire in Weft, and expired ones work again"),
     ("refresh_token_lifetime", "refresh tokens do not expire in Weft"),
 ];

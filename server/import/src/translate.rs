@@ -14,7 +14,7 @@ use crate::settings::{Settings, as_flag, as_text};
 type Reading = fn(&Yaml) -> Option<Value>;
 
 /// Settings that are one key in both: Synapse's, Weft's, and how the value is read.
-const PLAIN: [(&str, &str, Reading); 25] = [
+const PLAIN: [(&str, &str, Reading); 28] = [
     ("server_name", "server_name", text),
     ("registration_shared_secret", "registration.shared_secret", text),
     ("allow_guest_access", "registration.guests", flag),
@@ -22,6 +22,9 @@ const PLAIN: [(&str, &str, Reading); 25] = [
     ("public_baseurl", "discovery.base_url", text),
     ("admin_contact", "discovery.admin_email", |value| Some(value.as_str()?.strip_prefix("mailto:")?.into())),
     ("ip_range_whitelist", "federation.allow_networks", texts),
+    ("federation_domain_whitelist", "federation.allow_servers", texts),
+    ("auto_join_rooms", "registration.auto_join", texts),
+    ("user_directory.search_all_users", "user_directory.all_local_users", flag),
     ("allow_device_name_lookup_over_federation", "federation.device_names", flag),
     ("http_proxy", "proxy.http", text),
     ("https_proxy", "proxy.https", text),

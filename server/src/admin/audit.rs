@@ -1,12 +1,9 @@
 //! Auditing and repairing a room, for an admin or for `weft room audit`.
 
-use http::{Method, Response, header::AUTHORIZATION};
+use http::{Method, Response};
 use ruma::{OwnedRoomId, OwnedRoomOrAliasId, OwnedServerName};
 use serde::Deserialize;
-use weft_federation::{
-    audit::audit,
-    operator::{Operator, SCHEME},
-};
+use weft_federation::{audit::audit, operator::Operator};
 use weft_services::directory::alias;
 use weft_store::{Error, Result};
 
@@ -20,12 +17,6 @@ pub(super) fn routes(Routes(router): &mut Routes<'_>) {
 
 impl Caller for Operator {
     async fn of(call: &mut Call) -> Result<Self> {
-        let header = call.request.headers().get(AUTHORIZATION).and_then(|header| header.to_str().ok());
-        if let Some(header) = header.filter(|header| header.starts_with(SCHEME)) {
-            let target = call.request.uri().path_and_query().map_or("", |target| target.as_str());
-            let operator = Operator::check(&call.hs, call.request.method(), target, header)?;
-            return call.admission.begin().await.map(|()| operator);
-        }
         Ok(AdminRequest::of(call).await?.admin.into())
     }
 }

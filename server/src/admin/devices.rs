@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use http::Method;
+use http::{Method, StatusCode};
 use ruma::{OwnedDeviceId, OwnedUserId, api::client::admin::get_user_info::v3::DeviceInfo};
 use serde::{Deserialize, Serialize};
 use weft_accounts::user;
@@ -14,6 +14,7 @@ use crate::{client::account::moderation::describe, http::Json};
 pub(super) fn routes(routes: &mut Routes<'_>) {
     routes.get("v1/whois/{user}", whois);
     routes.get("v2/users/{user}/devices", list);
+    routes.add(Method::POST, "v2/users/{user}/devices", create);
     routes.get("v2/users/{user}/devices/{device}", details);
     routes.add(Method::PUT, "v2/users/{user}/devices/{device}", rename);
     routes.add(Method::DELETE, "v2/users/{user}/devices/{device}", delete_one);
@@ -42,8 +43,7 @@ struct Row {
 }
 
 fn rows(ask: &AdminRequest) -> Result<Vec<Row>> {
-    let user = ask.user()?;
-    ask.admin.account(&user)?;
+    let user = ask.owner()?;
     let rows = user::list_devices(&ask.admin.hs.reader(), &user)?.into_iter().map(|(id, device)| {
         let seen = device.seen.as_ref();
         Row {
@@ -65,6 +65,15 @@ fn list(ask: &AdminRequest) -> Result<Json> {
 fn details(ask: &AdminRequest) -> Result<Json> {
     let found = rows(ask)?.into_iter().find(|row| row.device_id.as_str() == ask.args[1]);
     Json::of(found.ok_or_else(|| Error::not_found("There is no such device."))?)
+}
+
+async fn create(ask: AdminRequest) -> Result<Json> {
+    #[derive(Deserialize)]
+    struct Request {
+        device_id: OwnedDeviceId,
+    }
+    user::create_device(&ask.admin.hs, &ask.owner()?, ask.body::<Request>()?.device_id).await?;
+    Ok(Json::empty().with_status(StatusCode::CREATED))
 }
 
 async fn rename(ask: AdminRequest) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Media.
 
 use http::Method;
-use ruma::{MxcUri, OwnedUserId};
+use ruma::{MxcUri, OwnedServerName, OwnedUserId};
 use serde::{Deserialize, Serialize};
 use weft_media::{Mxc, StoredMedia};
 use weft_store::{Error, Result};
@@ -18,7 +18,9 @@ const EARLIEST_MS: u64 = 31_536_000_000;
 pub(super) fn routes(routes: &mut Routes<'_>) {
     routes.get("v1/room/{room}/media", list_room);
     routes.get("v1/users/{user}/media", list_user);
+    routes.get("v1/media/{server}/{id}", details);
     routes.add(Method::POST, "v1/room/{room}/media/quarantine", |ask| quarantine_all(ask, of_room));
+    routes.add(Method::POST, "v1/quarantine_media/{room}", |ask| quarantine_all(ask, of_room));
     routes.add(Method::POST, "v1/user/{user}/media/quarantine", |ask| quarantine_all(ask, of_user));
     routes.add(Method::POST, "v1/media/quarantine/{server}/{id}", |ask| quarantine(ask, true));
     routes.add(Method::POST, "v1/media/unquarantine/{server}/{id}", |ask| quarantine(ask, false));
@@ -27,6 +29,14 @@ pub(super) fn routes(routes: &mut Routes<'_>) {
     routes.add(Method::DELETE, "v1/media/{server}/{id}", delete_one);
     routes.add(Method::DELETE, "v1/users/{user}/media", |ask| delete_all(ask, page_of_user));
     routes.add(Method::POST, "v1/media/delete", |ask| delete_all(ask, |ask| unused(ask, true)));
+    routes.add(Method::POST, "v1/media/{server}/delete", |ask| {
+        delete_all(ask, |ask| match ask.args[0] == ask.admin.hs.name().as_str() {
+            true => unused(ask, true),
+            false => {
+                Err(Error::invalid_param("That is not this server's name. `purge_media_cache` deletes others' media."))
+            }
+        })
+    });
     routes.add(Method::POST, "v1/purge_media_cache", |ask| async {
         Json::field("deleted", delete(ask, |ask| unused(ask, false)).await?.len())
     });
@@ -81,6 +91,19 @@ fn row(StoredMedia { mxc, record, flags }: StoredMedia) -> Row {
         quarantined_by: flags.quarantined_by,
         safe_from_quarantine: flags.protected,
     }
+}
+
+fn details(ask: &AdminRequest) -> Result<Json> {
+    #[derive(Serialize)]
+    struct Info {
+        #[serde(flatten)]
+        row: Row,
+        media_origin: Option<OwnedServerName>,
+        user_id: Option<OwnedUserId>,
+    }
+    let stored = ask.admin.media().one(Mxc::new(&ask.args[0], &ask.args[1])?)?;
+    let media_origin = Some(stored.mxc.server.clone()).filter(|server| server != ask.admin.hs.name());
+    Json::field("media_info", Info { media_origin, user_id: stored.record.uploader.clone(), row: row(stored) })
 }
 
 /// A user's uploads, the newest first unless another order is asked for.

@@ -1,52 +1,62 @@
-//! Synapse's admin API. Every route is added through [`Routes`], so no handler runs for anyone but an admin.
-//! `audit` alone also lets in the holder of the server's key. Registration by shared secret needs no account, and is in `client`.
+//! Synapse's admin API. Every route but `server_version` takes an [`AdminRequest`], so no handler runs for anyone but an admin
+//! or the holder of the server's key. Registration by shared secret needs no account, and is in `client`.
 
 mod audit;
 mod destinations;
 mod devices;
+mod history;
 mod media;
 mod notices;
 mod page;
 mod reports;
 mod rooms;
+mod statistics;
+mod tasks;
 mod tokens;
+mod user_data;
 mod users;
 
 use std::{fmt::Display, str::FromStr};
 
 use bytes::Bytes;
-use http::Method;
-use ruma::{
-    OwnedDeviceId,
-    api::{auth_scheme::AccessToken, error::ErrorCode},
-};
+use http::{Method, Request, header::AUTHORIZATION};
+use ruma::api::{IncomingRequest, IncomingRequestExt, auth_scheme::AccessToken, error::ErrorCode};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use weft_accounts::user::Callers;
 use weft_actors::admin::Admin;
+use weft_federation::operator::{self, Operator};
+use weft_room::{NO_DEVICE, Viewer};
 use weft_store::{Error, Result};
 
-use crate::http::{Call, Caller, Json, Router, bad_json, respond};
+use crate::http::{Anyone, Call, Caller, Json, Router, bad_json, respond, unparsable};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 
 pub fn routes(router: &mut Router) {
+    // Tools ask this before anyone has signed in.
+    router.raw(Method::GET, "/_synapse/admin/v1/server_version", |_, Anyone| async {
+        respond(Json::field("server_version", concat!("Weft ", env!("CARGO_PKG_VERSION")))?)
+    });
     let routes = &mut Routes(router);
-    routes.get("v1/server_version", |_| Json::field("server_version", concat!("Weft ", env!("CARGO_PKG_VERSION"))));
     audit::routes(routes);
     destinations::routes(routes);
     devices::routes(routes);
+    history::routes(routes);
     media::routes(routes);
     notices::routes(routes);
     reports::routes(routes);
     rooms::routes(routes);
+    statistics::routes(routes);
+    tasks::routes(routes);
     tokens::routes(routes);
+    user_data::routes(routes);
     users::routes(routes);
 }
 
 /// A request from an admin.
 struct AdminRequest {
     admin: Admin,
-    device: OwnedDeviceId,
+    viewer: Viewer,
     args: Vec<String>,
     query: String,
     body: Bytes,
@@ -54,12 +64,27 @@ struct AdminRequest {
 
 impl Caller for AdminRequest {
     async fn of(call: &mut Call) -> Result<Self> {
-        // An admin's requests are not rate-limited, because tools that work through many users or rooms do not retry.
-        let caller = call.identify_for_free::<AccessToken>().await?;
-        let admin = Admin::check(&call.hs, caller.user.clone())?;
+        let header = call.request.headers().get(AUTHORIZATION).and_then(|header| header.to_str().ok());
+        let key = header.filter(|header| header.starts_with(operator::SCHEME)).map(str::to_owned);
+        let (admin, device) = match &key {
+            Some(header) => {
+                let target = call.request.uri().path_and_query().map_or("", |target| target.as_str());
+                let operator = Operator::check(&call.hs, call.request.method(), target, header)?;
+                call.admission.begin().await?;
+                (Admin::of_operator(&call.hs, &operator)?, NO_DEVICE.to_string().into())
+            }
+            None => {
+                // An admin's requests are not rate-limited, because tools that work through many users do not retry.
+                let caller = call.identify_for_free::<AccessToken>().await?;
+                (Admin::check(&call.hs, caller.user.clone())?, caller.device.clone())
+            }
+        };
         let body = call.body(MAX_BODY_BYTES).await?;
         let query = call.request.uri().query().unwrap_or_default().to_owned();
-        Ok(Self { admin, device: caller.device.clone(), query, args: call.args.clone(), body })
+        if key.is_some() {
+            operator::check_body(&query, &body)?;
+        }
+        Ok(Self { viewer: Viewer::new(admin.user().to_owned(), device), admin, query, args: call.args.clone(), body })
     }
 }
 
@@ -71,6 +96,13 @@ impl AdminRequest {
 
     fn query<T: DeserializeOwned>(&self) -> Result<T> {
         serde_html_form::from_str(&self.query).map_err(Error::invalid_param)
+    }
+
+    /// The path and the query, as those of the client route that this one mirrors.
+    fn as_client<R: IncomingRequest>(&self) -> Result<R> {
+        let request = Request::get(format!("/?{}", self.query)).body(&b""[..]).map_err(Error::invalid_param)?;
+        let args = Vec::from_iter(self.args.iter().map(String::as_str));
+        R::try_from_http_request(request, &args).map_err(unparsable)
     }
 
     fn body<T: DeserializeOwned>(&self) -> Result<T> {

@@ -14,7 +14,7 @@ pub fn routes(routes: &mut Routes<'_>) {
 }
 
 async fn send(mut ask: AdminRequest) -> Result<Json> {
-    let (device, scope) = (ask.device.clone(), ask.admin.user().to_string());
+    let (device, scope) = (ask.viewer.device.clone(), ask.admin.user().to_string());
     let sending = ask.args.pop().map(|txn_id| Sending { device, scope, txn_id });
     Json::field("event_id", server_notices::send(&ask.admin.hs, ask.body()?, sending).await?)
 }

@@ -29,7 +29,6 @@ pub(super) fn routes(routes: &mut Routes<'_>) {
     routes.get("v1/rooms", list);
     routes.get("v1/rooms/{room}", details);
     routes.get("v1/rooms/{room}/members", members);
-    routes.get("v1/rooms/{room}/state", |ask| Json::field("state", ask.view()?.state()?));
     routes.get("v1/rooms/{room}/block", block_status);
     routes.add(Method::PUT, "v1/rooms/{room}/block", block);
     routes.add(Method::POST, "v1/rooms/{room}/make_room_admin", make_admin);
@@ -42,7 +41,7 @@ pub(super) fn routes(routes: &mut Routes<'_>) {
 
 impl AdminRequest {
     /// The room that the path starts with.
-    fn room(&self) -> Result<OwnedRoomId> {
+    pub(super) fn room(&self) -> Result<OwnedRoomId> {
         self.arg(0)
     }
 
@@ -93,12 +92,19 @@ fn details(ask: &AdminRequest) -> Result<Json> {
         topic: Option<String>,
         avatar: Option<String>,
         joined_local_devices: usize,
+        forgotten: bool,
+        tombstoned: bool,
+        replacement_room: Option<String>,
     }
     let (view, hs, mut devices) = (ask.view()?, &ask.admin.hs, 0);
     for member in view.members()?.iter().filter(|member| hs.is_local(member)) {
         devices += user::list_devices(&hs.reader(), member)?.len();
     }
+    let replacement_room = view.text("m.room.tombstone", "replacement_room")?;
     Json::of(Details {
+        forgotten: view.is_forgotten()?,
+        tombstoned: replacement_room.is_some(),
+        replacement_room,
         summary: view.summary()?,
         topic: view.text(RoomTopicEventContent::TYPE, "topic")?,
         avatar: view.text(RoomAvatarEventContent::TYPE, "url")?,
@@ -177,7 +183,7 @@ async fn delete(ask: &AdminRequest) -> Result<String> {
 }
 
 #[derive(Serialize)]
-struct Outcome {
+pub(super) struct Outcome {
     kicked_users: Vec<OwnedUserId>,
     failed_to_kick_users: [OwnedUserId; 0],
     local_aliases: Vec<OwnedRoomAliasId>,
@@ -194,7 +200,7 @@ struct Status {
     shutdown_room: Outcome,
 }
 
-fn outcome(deletion: &Deletion) -> Outcome {
+pub(super) fn outcome(deletion: &Deletion) -> Outcome {
     let evicted = matches!(deletion.stage, Stage::Purging | Stage::Complete);
     Outcome {
         kicked_users: if evicted { deletion.members.clone() } else { Vec::new() },
@@ -213,14 +219,18 @@ async fn delete_and_wait(ask: AdminRequest) -> Result<Json> {
     }
 }
 
-fn status(ask: &AdminRequest, wanted: impl Fn(&RoomId, &Deletion) -> bool) -> Result<Status> {
-    let found = ask.admin.deletions()?.into_iter().find(|(room, deletion)| wanted(room, deletion));
-    let (room, deletion) = found.ok_or_else(|| Error::not_found("There is no such deletion."))?;
-    let (status, error) = match &deletion.stage {
+pub(super) fn progress(deletion: &Deletion) -> (&'static str, Option<String>) {
+    match &deletion.stage {
         Stage::Evicting | Stage::Purging => ("active", None),
         Stage::Complete => ("complete", None),
         Stage::Failed(cause) => ("failed", Some(cause.clone())),
-    };
+    }
+}
+
+fn status(ask: &AdminRequest, wanted: impl Fn(&RoomId, &Deletion) -> bool) -> Result<Status> {
+    let found = ask.admin.deletions()?.into_iter().find(|(room, deletion)| wanted(room, deletion));
+    let (room, deletion) = found.ok_or_else(|| Error::not_found("There is no such deletion."))?;
+    let (status, error) = progress(&deletion);
     Ok(Status { shutdown_room: outcome(&deletion), delete_id: deletion.id, room_id: room, status, error })
 }
 

@@ -24,7 +24,10 @@ use crate::http::Json;
 const USUAL_REDACTIONS: usize = 1000;
 
 pub(super) fn routes(routes: &mut Routes<'_>) {
-    routes.get("v2/users", list);
+    routes.get("v2/users", |ask| list(ask, |asked, deactivated| asked == Some(true) || !deactivated));
+    routes.get("v3/users", |ask| list(ask, |asked, deactivated| asked.is_none_or(|asked| asked == deactivated)));
+    routes.get("v1/search_users/{user}", search);
+    routes.get("v1/username_available", available);
     routes.get("v2/users/{user}", details);
     routes.add(Method::PUT, "v2/users/{user}", put);
     routes.add(Method::POST, "v1/deactivate/{user}", deactivate);
@@ -98,15 +101,15 @@ fn row(ask: &AdminRequest, user: &UserId, account: &Account) -> Result<Row> {
     })
 }
 
-fn list(ask: &AdminRequest) -> Result<Json> {
+/// `admits` takes the `deactivated` of the query and of an account, which the versions of the route compare differently.
+fn list(ask: &AdminRequest, admits: fn(Option<bool>, bool) -> bool) -> Result<Json> {
     #[derive(Deserialize)]
     struct Filter {
         name: Option<String>,
         user_id: Option<String>,
         guests: Option<bool>,
         admins: Option<bool>,
-        #[serde(default)]
-        deactivated: bool,
+        deactivated: Option<bool>,
         #[serde(default)]
         locked: bool,
         #[serde(default)]
@@ -115,7 +118,7 @@ fn list(ask: &AdminRequest) -> Result<Json> {
     let (filter, paging, mut rows) = (ask.query::<Filter>()?, ask.query::<Paging>()?, Vec::new());
     for (user, account) in ask.admin.accounts()? {
         let hidden = (account.guest && filter.guests == Some(false))
-            || (account.deactivated && !filter.deactivated)
+            || !admits(filter.deactivated, account.deactivated)
             || (account.locked && !filter.locked)
             || filter.admins == Some(!account.admin)
             || filter.not_user_type.contains(&account.user_type.clone().unwrap_or_default());
@@ -129,6 +132,25 @@ fn list(ask: &AdminRequest) -> Result<Json> {
     paging.answer("users", paging.sorted(rows, "name")?, |next| next.to_string())
 }
 
+fn search(ask: &AdminRequest) -> Result<Json> {
+    #[derive(Deserialize)]
+    struct Query {
+        term: String,
+    }
+    let (Query { term }, accounts) = (ask.query()?, ask.admin.accounts()?);
+    let found = accounts.iter().filter(|(user, _)| holds(Some(user.as_str()), Some(&term)));
+    Json::of(found.map(|(user, account)| row(ask, user, account)).collect::<Result<Vec<_>>>()?)
+}
+
+fn available(ask: &AdminRequest) -> Result<Json> {
+    #[derive(Deserialize)]
+    struct Query {
+        username: String,
+    }
+    user::available(&ask.admin.hs, &ask.query::<Query>()?.username)?;
+    Json::field("available", true)
+}
+
 fn details(ask: &AdminRequest) -> Result<Json> {
     #[derive(Serialize)]
     struct Details {
@@ -136,6 +158,7 @@ fn details(ask: &AdminRequest) -> Result<Json> {
         row: Row,
         threepids: Vec<identities::Address>,
         external_ids: Vec<Link>,
+        appservice_id: Option<String>,
     }
     #[derive(Serialize)]
     struct Link {
@@ -143,13 +166,16 @@ fn details(ask: &AdminRequest) -> Result<Json> {
         external_id: String,
     }
     let user = ask.user()?;
-    let mut row = row(ask, &user, &ask.admin.account(&user)?)?;
+    let account = ask.admin.account(&user)?;
+    let mut row = row(ask, &user, &account)?;
     // Synapse gives milliseconds in the list, and seconds here.
     row.creation_ts /= 1000;
     let reader = ask.admin.hs.reader();
     let links = identities::links(&reader, &user)?.into_iter();
     let external_ids = links.map(|(auth_provider, external_id)| Link { auth_provider, external_id }).collect();
-    Json::of(Details { row, threepids: identities::addresses(&reader, &user)?, external_ids })
+    let maker = ask.admin.hs.config.services.iter().find(|service| account.bridged && service.has_user(&user));
+    let appservice_id = maker.map(|service| service.id.clone());
+    Json::of(Details { row, threepids: identities::addresses(&reader, &user)?, external_ids, appservice_id })
 }
 
 async fn put(ask: AdminRequest) -> Result<Json> {

@@ -2,23 +2,19 @@
 
 use std::{
     io::{self, Write, stdout},
-    path::PathBuf,
     process::ExitCode,
 };
 
 use anyhow::ensure;
 use http::Method;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use ruma::{OwnedEventId, OwnedRoomOrAliasId, OwnedServerName};
 use weft_federation::audit::{Audit, Comparison, Difference, Reason, Repair};
 
-use super::plain;
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Output {
-    Text,
-    Json,
-}
+use super::{
+    Output,
+    daemon::{Place, segment},
+    plain,
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits with 0 if all who answered agree, 1 if one differs, and 2 if nothing could be compared.")]
@@ -33,12 +29,8 @@ pub struct Arguments {
     server: Vec<OwnedServerName>,
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Output,
-    /// The daemon's config. The daemon must be running
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// The name in the daemon's certificate, if it listens only with TLS and that is not its server_name
-    #[arg(long, value_name = "HOST")]
-    tls_name: Option<String>,
+    #[command(flatten)]
+    place: Place,
 }
 
 pub fn run(arguments: &Arguments) -> ExitCode {
@@ -48,13 +40,12 @@ pub fn run(arguments: &Arguments) -> ExitCode {
     })
 }
 
-fn audit(Arguments { room, repair, server, output, config, tls_name }: &Arguments) -> anyhow::Result<ExitCode> {
-    let config = super::load_config(config.as_deref())?;
+fn audit(Arguments { room, repair, server, output, place }: &Arguments) -> anyhow::Result<ExitCode> {
+    let daemon = place.running()?;
     let (method, action) = if *repair { (Method::POST, "repair") } else { (Method::GET, "audit") };
     let query = serde_html_form::to_string(Vec::from_iter(server.iter().map(|server| ("server", server))))?;
-    let room = utf8_percent_encode(room.as_str(), NON_ALPHANUMERIC);
-    let target = format!("/_synapse/admin/v1/rooms/{room}/{action}?{query}");
-    let audit: Audit = super::daemon::ask(&config, tls_name.as_deref(), method, target.trim_end_matches('?'))?;
+    let target = format!("v1/rooms/{}/{action}?{query}", segment(room.as_str()));
+    let audit: Audit = daemon.ask(method, target.trim_end_matches('?'), None)?;
     let mut out = stdout().lock();
     match output {
         Output::Json => writeln!(out, "{}", serde_json::to_string_pretty(&audit)?)?,

@@ -133,11 +133,11 @@ fn config_to_restore(file: Option<&Path>) -> anyhow::Result<(Config, Option<Path
     {
         return Ok((super::parse_config(&table.to_string(), file)?, Some(key)));
     }
-    Ok((super::load_config(file)?, None))
+    Ok((super::read_config(file)?, None))
 }
 
 pub fn restore(RestoreArguments { config, from }: RestoreArguments) -> anyhow::Result<()> {
-    let (config, lost_key) = config_to_restore(config.as_deref())?;
+    let (config, lost_key) = config_to_restore(super::find_config(config.as_deref()).as_deref())?;
     let (manifest, name, data_dir) = (Manifest::read(&from)?, &config.server_name, &config.data_dir);
     let (owner, key) = (&manifest.owner, manifest.secret.as_deref());
     ensure!(owner == name.as_str(), "{} is a backup of {owner}, but server_name is {name}", from.display());

@@ -6,15 +6,27 @@ mod daemon;
 pub mod doctor;
 pub mod import;
 pub mod init;
+pub mod purge;
 pub mod room;
 pub mod serve;
+mod stand_in;
+pub mod token;
+pub mod user;
 pub mod verify_proof;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use weft_server::config;
 use weft_store::config::Config;
+
+const SYSTEM_CONFIG: &str = "/etc/weft/weft.toml";
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Output {
+    Text,
+    Json,
+}
 
 fn environment() -> impl Iterator<Item = (String, String)> {
     std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
@@ -27,7 +39,33 @@ fn plain(text: &str) -> String {
         .collect()
 }
 
-fn load_config(file: Option<&Path>) -> anyhow::Result<Config> {
+/// The config that a command takes when it is given none. An empty `WEFT_CONFIG` means the built-in one.
+fn usual_config() -> Option<PathBuf> {
+    match std::env::var_os("WEFT_CONFIG") {
+        Some(named) => Some(PathBuf::from(named)).filter(|named| named != Path::new("")),
+        // A file in a folder that this user may not enter is not a missing file.
+        None => Some(PathBuf::from(SYSTEM_CONFIG)).filter(|file| file.try_exists().unwrap_or(true)),
+    }
+}
+
+fn describe(config: Option<&Path>) -> String {
+    config.map_or_else(|| "using the built-in config".to_owned(), |file| format!("using {}", file.display()))
+}
+
+/// Says which config it found, unless it was given one.
+fn find_config(given: Option<&Path>) -> Option<PathBuf> {
+    given.map(Path::to_owned).or_else(|| {
+        let found = usual_config();
+        eprintln!("weft: {}", describe(found.as_deref()));
+        found
+    })
+}
+
+fn load_config(given: Option<&Path>) -> anyhow::Result<Config> {
+    read_config(find_config(given).as_deref())
+}
+
+fn read_config(file: Option<&Path>) -> anyhow::Result<Config> {
     let Some(file) = file else { return Ok(config::parse_with(config::BUILT_IN, Path::new(""), environment())?) };
     let text = std::fs::read_to_string(file).with_context(|| format!("can't read {}", file.display()))?;
     parse_config(&text, file)

@@ -119,7 +119,7 @@ impl<R: IncomingRequest> IncomingRequest for Timed<R> {
 }
 
 /// A request for `/messages`, which goes backwards if it has no `dir`, as in Synapse.
-pub(super) struct Messages(pub messages::Request, pub RelationFilter);
+pub(crate) struct Messages(pub messages::Request, pub RelationFilter);
 same_endpoint!([] Messages, messages::Request);
 
 impl IncomingRequest for Messages {

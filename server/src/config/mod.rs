@@ -106,7 +106,11 @@ fn with_suggestion(message: &str) -> String {
         if ABOVE_SECTIONS.contains(&unknown) {
             return format!("`{unknown}` is in no section, so it must come before the first [section]");
         }
-        return format!("unknown key `{unknown}`; the nearest known key is `{nearest}`");
+        let is_near = strsim::damerau_levenshtein(unknown, nearest) <= (nearest.len() / 3).max(1);
+        return match is_near {
+            true => format!("unknown key `{unknown}`; the nearest known key is `{nearest}`"),
+            false => format!("unknown key `{unknown}`; docs/reference/configuration.md lists the keys"),
+        };
     }
     message.to_owned()
 }

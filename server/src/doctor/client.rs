@@ -4,7 +4,10 @@ use http::{StatusCode, header};
 use serde_json::Value;
 use url::Url;
 
-use super::{Doctor, Finding, endpoint::document};
+use super::{
+    Doctor, Finding,
+    endpoint::{behind_proxy, document},
+};
 
 const CHECK: &str = "clients";
 const MAX_REDIRECTS: usize = 5;
@@ -24,7 +27,8 @@ impl Doctor {
             url = next;
         }
         if answer.status() != StatusCode::OK {
-            return Err(missing(&format!("{place} answers {}.", answer.status())));
+            let absent = || missing(&format!("{place} answers {}.", answer.status()));
+            return Err(behind_proxy(&place, answer.status()).unwrap_or_else(absent));
         }
 
         let json: Value = serde_json::from_slice(answer.body()).unwrap_or_default();

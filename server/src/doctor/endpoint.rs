@@ -19,6 +19,17 @@ const VERSION: &str = "/_matrix/federation/v1/version";
 const KEYS: &str = "/_matrix/key/v2/server";
 const MAX_SKEW_MS: u64 = 30_000;
 
+/// The check that fails when a reverse proxy answers for Weft. Nothing past it can be learned.
+pub(super) const UPSTREAM: &str = "upstream";
+
+pub(super) fn behind_proxy(place: &str, status: StatusCode) -> Option<Finding> {
+    let seen = format!("The proxy can't reach Weft: {place} answers {status}.");
+    let finding = Finding::failure(UPSTREAM, seen, "Start Weft, and point the proxy at one of its listeners.");
+    [StatusCode::BAD_GATEWAY, StatusCode::SERVICE_UNAVAILABLE, StatusCode::GATEWAY_TIMEOUT]
+        .contains(&status)
+        .then_some(finding)
+}
+
 /// The JSON object that `path` must answer with.
 pub(super) fn document(check: &'static str, path: &str, answer: &Response<Bytes>) -> Result<Value, Finding> {
     let (status, json) = (answer.status(), serde_json::from_slice(answer.body()).ok().filter(Value::is_object));
@@ -26,14 +37,8 @@ pub(super) fn document(check: &'static str, path: &str, answer: &Response<Bytes>
     match (status, json) {
         (StatusCode::OK, Some(json)) => Ok(json),
         (StatusCode::OK, None) => Err(Finding::failure(check, format!("{path} answers, but not in JSON."), forward)),
-        (StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE | StatusCode::GATEWAY_TIMEOUT, _) => {
-            Err(Finding::failure(
-                check,
-                format!("{path} answers {status}."),
-                "The proxy can't reach Weft. Start Weft, and point the proxy at one of its listeners.",
-            ))
-        }
-        _ => Err(Finding::failure(check, format!("{path} answers {status}."), forward)),
+        _ => Err(behind_proxy(path, status)
+            .unwrap_or_else(|| Finding::failure(check, format!("{path} answers {status}."), forward))),
     }
 }
 
@@ -62,7 +67,9 @@ impl Doctor {
         let stream = self.connect(address, name).await?;
         report(Finding::ok("certificate", format!("{address} has a trusted one for {}.", name.unwrap_or_default())));
 
-        let software = document("version", VERSION, &self.get(stream, host, VERSION).await?).and_then(|mut json| {
+        let answer = self.get(stream, host, VERSION).await?;
+        behind_proxy(VERSION, answer.status()).map_or(Ok(()), Err)?;
+        let software = document("version", VERSION, &answer).and_then(|mut json| {
             let fix = "Point the name, or the proxy, at Weft.";
             let lacking = || Finding::failure("version", format!("{VERSION} names no server."), fix);
             Some(json["server"].take()).filter(|server| server["name"].is_string()).ok_or_else(lacking)

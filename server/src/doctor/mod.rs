@@ -5,7 +5,7 @@ mod endpoint;
 mod probe;
 mod route;
 
-use std::{fmt, sync::Arc};
+use std::{cell::Cell, fmt, sync::Arc};
 
 use ruma::OwnedServerName;
 use weft_event::Signer;
@@ -70,11 +70,18 @@ impl Doctor {
     /// Runs every check, and reports each finding as it is made.
     pub async fn examine(&self, mut report: impl FnMut(Finding)) {
         let (route, findings) = self.find_route().await;
+        // While the proxy can't reach Weft, every later check would fail, each with a fix that is not the cause's.
+        let is_cut_off = Cell::new(false);
+        let mut report = |finding: Finding| {
+            if !is_cut_off.replace(is_cut_off.get() || finding.check == endpoint::UPSTREAM) {
+                report(finding);
+            }
+        };
         findings.into_iter().for_each(&mut report);
-        for target in &route.targets {
+        for target in route.targets.iter().take_while(|_| !is_cut_off.get()) {
             self.check_target(target, &route.authority, &mut report).await;
         }
-        if !self.server.is_ip_literal() {
+        if !self.server.is_ip_literal() && !is_cut_off.get() {
             report(self.check_client_discovery().await.unwrap_or_else(|finding| finding));
         }
     }

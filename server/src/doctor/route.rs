@@ -10,7 +10,7 @@ use url::Url;
 use weft_federation::request::delegation::{self, Lookups, Route, Verdict};
 use weft_runtime::SrvRecord;
 
-use super::{Doctor, Finding, Grade};
+use super::{Doctor, Finding, Grade, endpoint::behind_proxy};
 
 const WELL_KNOWN: &str = ".well-known";
 
@@ -34,7 +34,8 @@ fn undelegated(url: &Url, outcome: Result<StatusCode, &Finding>) -> Finding {
             format!("{url} redirects in a circle, too often, or to plain HTTP."),
             "Serve the document there, or redirect once to an https URL.",
         ),
-        Ok(status) => Finding::warning(WELL_KNOWN, format!("{url} answers {status}."), form),
+        Ok(status) => behind_proxy(url.as_str(), status)
+            .unwrap_or_else(|| Finding::warning(WELL_KNOWN, format!("{url} answers {status}."), form)),
         Err(cause) if ["dns", "connection"].contains(&cause.check) => {
             Finding::ok(WELL_KNOWN, format!("{} So nothing is delegated.", cause.seen))
         }

@@ -7,6 +7,7 @@ use std::{future::poll_fn, net::IpAddr, pin::pin, sync::Arc, time::Duration};
 use http::Request;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
+use weft_accounts::user::own_rate::{self, OwnRate};
 use weft_store::{
     Error, Result,
     limits::{Held, Party, address_block},
@@ -106,7 +107,10 @@ impl Admission {
     pub fn charge(&self, party: &Party) -> Result<()> {
         match party {
             Party::Address(address) => self.gate.anonymous.charge(&address.to_string()),
-            Party::User(user) => self.gate.by_user.charge(user.as_str()),
+            Party::User(user) => match own_rate::get(&self.gate.hs.reader(), user)?.map(OwnRate::rate) {
+                Some(None) => Ok(()),
+                own => self.gate.by_user.charge_at(user.as_str(), own.flatten()),
+            },
             Party::Server(server) => self.gate.by_server.charge(server.as_str()),
             Party::Unlimited => Ok(()),
         }
@@ -141,7 +145,10 @@ impl Admission {
     /// Waits until the party has no other costly read running.
     pub async fn take_turn(&self) {
         let party = self.party();
-        if self.gate.hs.config.rate_limits.enabled && party != Party::Unlimited && self.holdings.lock().turn.is_none() {
+        if self.gate.hs.config.rate_limits.get().enabled
+            && party != Party::Unlimited
+            && self.holdings.lock().turn.is_none()
+        {
             let turn = self.gate.costly_reads.lock(party).await;
             self.holdings.lock().turn = Some(turn);
         }
@@ -149,7 +156,7 @@ impl Admission {
 
     /// The key of the party's time for reads, if this request draws on that.
     fn reader(&self) -> Option<String> {
-        let limited = self.gate.hs.config.rate_limits.enabled && !self.class.is_write();
+        let limited = self.gate.hs.config.rate_limits.get().enabled && !self.class.is_write();
         limited.then(|| self.holdings.lock().party.key().map(Into::into))?
     }
 

@@ -94,7 +94,7 @@ impl Call {
         };
         let slow =
             |_| Error::refuse(StatusCode::REQUEST_TIMEOUT, ErrorCode::Unknown, "The body took too long to arrive.");
-        self.hs.rt.clock.timeout(self.hs.config.limits.patience(), read).await.map_err(slow)??;
+        self.hs.rt.clock.timeout(self.hs.config.limits.get().patience(), read).await.map_err(slow)??;
         Ok(body.into())
     }
 

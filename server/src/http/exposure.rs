@@ -45,7 +45,8 @@ impl Exposure {
             };
             is_open || is_signed_by_our_key(hs, request)
         } else if under("/_matrix/federation/") || under("/_matrix/key/") {
-            self.federation
+            // OpenID is for widgets and call services, which are no homeservers.
+            self.federation && (*hs.config.federation.enabled.get() || under("/_matrix/federation/v1/openid/"))
         } else if under("/_matrix/media/") || under("/.well-known/") {
             // Older servers download from the routes for clients.
             self.client || self.federation

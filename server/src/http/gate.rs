@@ -48,33 +48,48 @@ pub struct Gate {
 
 impl Gate {
     pub fn open(hs: &Hs) -> Arc<Self> {
-        let (limits, rates) = (&hs.config.limits, &hs.config.rate_limits);
-        let pool = |what: &'static str, total: NonZeroU32, share: NonZeroU32, unit: usize| {
-            let amount = |count: NonZeroU32| (count.get() as usize).saturating_mul(unit);
-            Pool::new(what, amount(total), rates.enabled.then(|| amount(share)))
-        };
-        Arc::new(Self {
+        let pool = |what: &'static str| Pool::new(what, 0, None);
+        let gate = Self {
             hs: hs.clone(),
             closing: watch::Sender::new(false),
-            connections: pool("connections", NonZeroU32::MAX, rates.connections, 1),
-            open_reads: pool("reads open", NonZeroU32::MAX, rates.reads, 1),
-            open_writes: pool("writes open", NonZeroU32::MAX, rates.writes, 1),
-            writes: pool("writes under way", limits.writes, rates.writes, 1),
-            bodies: pool("bytes of requests under way", limits.bodies_mib, rates.bodies_mib, 1 << 20),
-            answers: pool("large answers that you have not read", limits.answers_mib, rates.answers_mib, 1 << 20),
-            questions: Pool::new(
-                "questions to other servers open",
-                MAX_QUESTIONS,
-                rates.enabled.then_some(MAX_QUESTIONS / 4),
-            ),
+            connections: pool("connections"),
+            open_reads: pool("reads open"),
+            open_writes: pool("writes open"),
+            writes: pool("writes under way"),
+            bodies: pool("bytes of requests under way"),
+            answers: pool("large answers that you have not read"),
+            questions: pool("questions to other servers open"),
             costly_reads: KeyedLock::default(),
-            by_address: Limiter::new(hs, rates.address, "Your address is past its rate."),
-            anonymous: Limiter::new(hs, rates.anonymous, "Your address is past its rate of logins and sign-ups."),
-            by_user: Limiter::new(hs, rates.user, "You are past your rate of writes."),
-            by_server: Limiter::new(hs, rates.server, "Your server is past its rate."),
-            read_ms: Limiter::new(hs, rates.read_ms, "You are past your time for reads."),
+            by_address: Limiter::new(hs, |rates| rates.address, "Your address is past its rate."),
+            anonymous: Limiter::new(
+                hs,
+                |rates| rates.anonymous,
+                "Your address is past its rate of logins and sign-ups.",
+            ),
+            by_user: Limiter::new(hs, |rates| rates.user, "You are past your rate of writes."),
+            by_server: Limiter::new(hs, |rates| rates.server, "Your server is past its rate."),
+            read_ms: Limiter::new(hs, |rates| rates.read_ms, "You are past your time for reads."),
             untrusted_proxy: Once::new(),
-        })
+        };
+        gate.fit_pools();
+        Arc::new(gate)
+    }
+
+    /// Gives the pools the sizes that the config has now.
+    pub fn fit_pools(&self) {
+        let (limits, rates) = (self.hs.config.limits.get(), self.hs.config.rate_limits.get());
+        for (pool, total, share, unit) in [
+            (&self.connections, NonZeroU32::MAX, rates.connections, 1),
+            (&self.open_reads, NonZeroU32::MAX, rates.reads, 1),
+            (&self.open_writes, NonZeroU32::MAX, rates.writes, 1),
+            (&self.writes, limits.writes, rates.writes, 1),
+            (&self.bodies, limits.bodies_mib, rates.bodies_mib, 1 << 20),
+            (&self.answers, limits.answers_mib, rates.answers_mib, 1 << 20),
+        ] {
+            let amount = |count: NonZeroU32| (count.get() as usize).saturating_mul(unit);
+            pool.resize(amount(total), rates.enabled.then(|| amount(share)));
+        }
+        self.questions.resize(MAX_QUESTIONS, rates.enabled.then_some(MAX_QUESTIONS / 4));
     }
 
     fn is_proxy(&self, address: IpAddr) -> bool {
@@ -85,7 +100,7 @@ impl Gate {
     pub(super) fn admit_connection(&self, peer: IpAddr) -> Option<Held> {
         let peer = peer.to_canonical();
         let seat = self.connections.take(&if self.is_proxy(peer) { Party::Unlimited } else { Party::at(peer) }, 1);
-        seat.ok().filter(|_| self.connections.used() <= self.hs.config.limits.connections.get() as usize)
+        seat.ok().filter(|_| self.connections.used() <= self.hs.config.limits.get().connections.get() as usize)
     }
 
     /// The client's address: the nearest hop that is not one of our proxies. The hops before that one can be forged by

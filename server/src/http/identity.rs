@@ -65,7 +65,7 @@ async fn client(hs: &ServiceLayer, token: &str, request: &Request<&[u8]>) -> Res
     };
     let assertion =
         serde_html_form::from_str(request.uri().query().unwrap_or_default()).map_err(Error::invalid_param)?;
-    Ok(appservice::act_as(hs, service, assertion, &attempt)?.within(allowance))
+    Ok(appservice::act_as(hs, &service, assertion, &attempt)?.within(allowance))
 }
 
 /// The application service that sent a login or a registration. Anyone else's token there counts for nothing.
@@ -76,7 +76,7 @@ impl ServiceToken {
         let token = extract_bearer_or_query_token(request).ok().flatten();
         let token = token.ok_or_else(|| Error::unauthorized(ErrorCode::MissingToken, "This takes an `as_token`."));
         let unknown = || Error::unauthorized(ErrorCode::UnknownToken, "The token is no application service's.");
-        Self(token.and_then(|token| config.services.with_token(&token).cloned().ok_or_else(unknown)))
+        Self(token.and_then(|token| config.services.with_token(&token).ok_or_else(unknown)))
     }
 
     pub fn service(self) -> Result<Arc<Service>> {

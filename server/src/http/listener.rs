@@ -41,7 +41,7 @@ async fn converse(
     exposure: Exposure,
     _seat: Held,
 ) {
-    let patience = gate.hs.config.limits.patience();
+    let patience = gate.hs.config.limits.get().patience();
     let Ok(Ok((stream, protocol))) = gate.hs.rt.clock.timeout(patience, stream).await else { return };
     let mut stream = TimeoutWriter::new(stream);
     stream.set_timeout(Some(patience));

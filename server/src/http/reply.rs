@@ -69,7 +69,7 @@ pub fn bad_json(error: &serde_json::Error) -> Error {
     if error.is_data() { Error::bad_json(error) } else { Error::bad_request(ErrorCode::NotJson, error) }
 }
 
-pub(super) fn unparsable(error: FromHttpRequestError) -> Error {
+pub fn unparsable(error: FromHttpRequestError) -> Error {
     match error {
         FromHttpRequestError::Deserialization(DeserializationError::Json(error)) => bad_json(&error),
         FromHttpRequestError::Deserialization(DeserializationError::Query(error))

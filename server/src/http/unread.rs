@@ -32,7 +32,7 @@ impl Unread {
         if self.is_end_stream() {
             return;
         }
-        let (clock, limit) = (hs.rt.clock.clone(), hs.config.limits.patience().min(LONGEST_DISCARD));
+        let (clock, limit) = (hs.rt.clock.clone(), hs.config.limits.get().patience().min(LONGEST_DISCARD));
         let reading = async move {
             let mut bytes = 0;
             while bytes <= MAX_DISCARDED_BYTES

@@ -47,6 +47,8 @@ pub struct Machine {
     journal: Journal,
     /// Whether it starts with registration closed.
     pub closed: Cell<bool>,
+    /// The policy lists that it starts with.
+    pub policy_lists: RefCell<Vec<String>>,
     crashes: Cell<u32>,
     rotations: Cell<u32>,
     furthest_skew_ms: Cell<i64>,
@@ -73,6 +75,7 @@ impl Machine {
             notaries: notaries.to_vec(),
             journal: journal.clone(),
             closed: Cell::default(),
+            policy_lists: RefCell::default(),
             crashes: Cell::default(),
             rotations: Cell::default(),
             furthest_skew_ms: Cell::default(),
@@ -104,7 +107,7 @@ impl Machine {
 
     fn config(&self) -> anyhow::Result<Config> {
         let (name, key) = (server_name(self.number), self.key());
-        let open = !self.closed.get();
+        let (open, lists) = (!self.closed.get(), self.policy_lists.borrow());
         let notaries = Vec::from_iter(self.notaries.iter().copied().map(server_name));
         let text = format!(
             "server_name = '{name}'
@@ -115,6 +118,7 @@ impl Machine {
             passwords = {{ memory_kib = 8, iterations = 1 }}
             federation.allow_networks = ['0.0.0.0/0']
             federation.notaries = {notaries:?}
+            moderation.policy_lists = {lists:?}
             {}",
             self.extra_config
         );

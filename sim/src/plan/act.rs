@@ -25,6 +25,13 @@ pub enum Act {
     /// With a new room for the members.
     AdminDeleteRoom,
     AdminDeleteMedia,
+    /// The deactivation of a user with an open invite.
+    AdminExpel,
+    AdminPurge,
+    /// A rule in a policy list, against a user with an open invite and an upload.
+    PolicyBan,
+    /// A purge of what the other server still has.
+    PurgeShared,
     Knock,
     Decline,
     /// A join to the successor of a room that the other server has upgraded, to which an alias and a listing follow.
@@ -32,7 +39,7 @@ pub enum Act {
 }
 
 impl Act {
-    pub const LOCAL: [Self; 15] = [
+    pub const LOCAL: [Self; 18] = [
         Self::Rename,
         Self::CreateRoom,
         Self::Upgrade,
@@ -48,7 +55,10 @@ impl Act {
         Self::AdminRedact,
         Self::AdminDeleteRoom,
         Self::AdminDeleteMedia,
+        Self::AdminExpel,
+        Self::AdminPurge,
+        Self::PolicyBan,
     ];
     /// These are in a room of the next server, and are whole only if no other fault keeps the two apart.
-    pub const REMOTE: [Self; 3] = [Self::Knock, Self::Decline, Self::FollowRemote];
+    pub const REMOTE: [Self; 4] = [Self::Knock, Self::Decline, Self::FollowRemote, Self::PurgeShared];
 }

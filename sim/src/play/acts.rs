@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Stage;
 use crate::{
-    cluster::{Client, User, encoded, server_name, text},
+    cluster::{Client, Cluster, User, encoded, server_name, text},
     plan::Act,
 };
 
@@ -79,6 +79,7 @@ type Request = (User, Method, String, Value);
 
 /// The users of one act. Nothing here is tried twice, so that no other act is left half done beside it.
 struct Cast<'a> {
+    cluster: &'a Cluster,
     client: &'a Client,
     /// A word that nothing else in the run has.
     word: String,
@@ -102,7 +103,8 @@ impl Cast<'_> {
     /// Ann's, with Ben in it.
     async fn shared_room(&self) -> anyhow::Result<String> {
         let room = self.room(&self.ann, json!({"preset": "public_chat"})).await?;
-        self.client.post(&self.ben, &format!("/join/{room}"), &json!({})).await.map(|_| room)
+        let join = format!("/join/{room}?via={}", server_name(self.ann.server));
+        self.client.post(&self.ben, &join, &json!({})).await.map(|_| room)
     }
 
     async fn say(&self, room: &str, number: u32) -> anyhow::Result<String> {
@@ -110,12 +112,28 @@ impl Cast<'_> {
         text(&self.put(&self.ann, &path, json!({"msgtype": "m.text", "body": self.word})).await?["event_id"])
     }
 
+    /// A room of `admin` that their server follows as a policy list, which takes a restart.
+    async fn policy_list(&self, admin: &User) -> anyhow::Result<String> {
+        let (list, machine) =
+            (self.room(admin, json!({"preset": "public_chat"})).await?, &self.cluster.machines[admin.server]);
+        machine.policy_lists.borrow_mut().push(list.clone());
+        machine.crash(0, Duration::ZERO);
+        let is_followed = async || {
+            self.client.close_idle();
+            let members = self.client.get(admin, &format!("/rooms/{list}/joined_members")).await;
+            members.is_ok_and(|members| members.to_string().contains("@_server:"))
+        };
+        self.cluster.within(Duration::from_secs(10), &is_followed).await;
+        ensure!(is_followed().await, "the list is not followed");
+        Ok(list)
+    }
+
     fn files(&self, before: usize, after: usize) -> Effect {
         Effect { place: Place::Files(self.ann.server), text: self.word.clone(), before, after }
     }
 
     async fn prepare(&self, act: Act) -> anyhow::Result<(Request, Vec<Effect>)> {
-        let Self { client, word, ann, ben } = self;
+        let Self { client, word, ann, ben, .. } = self;
         let alias = format!("/directory/room/{}", encoded(&format!("#{word}:{}", server_name(ann.server))));
         let listed = json!({"room_alias_name": word, "visibility": "public", "name": "listed"});
         let tags = |user: &User, room: &str| format!("/user/{}/rooms/{room}/tags", user.id);
@@ -236,7 +254,7 @@ impl Cast<'_> {
     }
 
     async fn prepare_with_admin(&self, act: Act, admin: &User) -> anyhow::Result<(Request, Vec<Effect>)> {
-        let Self { client, word, ann, ben } = self;
+        let Self { client, word, ann, ben, .. } = self;
         let ask = |method, path: String, body| (admin.clone(), method, format!("{ADMIN}/{path}"), body);
         let (upload, uploads) = ("/_matrix/media/v3/upload", format!("{ADMIN}/v1/users/{}/media", ann.id));
         Ok(match act {
@@ -271,6 +289,39 @@ impl Cast<'_> {
                 let levels = format!("/rooms/{room}/state/m.room.power_levels");
                 let effects = vec![appears(ann, levels, &ben.id), appears(ben, "/sync", "invite_state")];
                 (ask(Method::POST, format!("v1/rooms/{room}/make_room_admin"), json!({"user_id": ben.id})), effects)
+            }
+            Act::AdminExpel => {
+                self.room(ann, json!({"invite": [ben.id]})).await?;
+                let effects =
+                    vec![appears(ann, "/account/whoami", "M_UNKNOWN_TOKEN"), vanishes(ben, "/sync", "invite_state")];
+                (ask(Method::POST, format!("v1/deactivate/{}", ann.id), json!({})), effects)
+            }
+            Act::AdminPurge | Act::PurgeShared => {
+                let (room, mut last) = (self.shared_room().await?, String::new());
+                let topic = format!("/rooms/{room}/state/m.room.topic");
+                self.put(ann, &topic, json!({"topic": "kept"})).await?;
+                for number in 0..4 {
+                    last = self.say(&room, number).await?;
+                }
+                let path = format!("v1/purge_history/{room}");
+                let purge =
+                    |dry_run| json!({"purge_up_to_event_id": last, "delete_local_events": true, "dry_run": dry_run});
+                let counted = client.post(admin, &format!("{ADMIN}/{path}"), &purge(true)).await?;
+                ensure!(counted["messages"] == 3, "a clock that was set has put the messages out of order");
+                let history = format!("/rooms/{room}/messages?dir=b&limit=50");
+                let effects = vec![effect(ann, history, word, 4, 1), effect(ann, topic, "kept", 1, 1)];
+                (ask(Method::POST, path, purge(false)), effects)
+            }
+            Act::PolicyBan => {
+                let list = self.policy_list(admin).await?;
+                let rule = |key: &str| format!("/rooms/{list}/state/m.policy.rule.user/{key}");
+                let ban = |entity: &str| json!({"entity": entity, "recommendation": "m.ban", "reason": "spam"});
+                self.put(admin, &rule("first"), ban("@nobody:nowhere.test")).await?;
+                self.room(ann, json!({"invite": [ben.id]})).await?;
+                let uri = text(&client.post(ann, upload, &json!(word)).await?["content_uri"])?;
+                let download = uri.replace("mxc://", "/_matrix/client/v1/media/download/");
+                let effects = vec![vanishes(ben, "/sync", "invite_state"), vanishes(ben, download, word)];
+                ((admin.clone(), Method::PUT, rule("second"), ban(&ann.id)), effects)
             }
             Act::AdminRedact => {
                 let room = self.shared_room().await?;
@@ -307,7 +358,7 @@ impl Stage {
         let ann = client.register(server, &format!("ann{serial}")).await?;
         let ben = client.register(other, &format!("ben{serial}")).await?;
         let ((user, method, path, body), effects) =
-            Cast { client, word: format!("act{serial}x"), ann, ben }.prepare(act).await?;
+            Cast { cluster: &self.cluster, client, word: format!("act{serial}x"), ann, ben }.prepare(act).await?;
         for effect in &effects {
             let count = effect.count(self).await?;
             ensure!(count == effect.before, "the act can't be staged: {effect}: {count}");

@@ -46,7 +46,17 @@ fn every_act_is_whole_or_undone_after_a_crash_in_any_of_its_writes() {
 #[test]
 fn each_act_that_is_a_duty_is_found_half_done_if_duties_are_not_resumed() {
     // These two are resumed from tables of their own.
-    let is_duty = |act: &Act| !matches!(act, Act::Deactivate | Act::AdminDeleteRoom);
+    let is_duty = |act: &Act| {
+        !matches!(
+            act,
+            Act::Deactivate
+                | Act::AdminDeleteRoom
+                | Act::AdminExpel
+                | Act::AdminPurge
+                | Act::PurgeShared
+                | Act::PolicyBan
+        )
+    };
     for act in Act::LOCAL.into_iter().chain(Act::REMOTE).filter(is_duty) {
         let is_caught = |report: Report| report.violations.iter().any(|found| found.checker == Checker::Acts);
         assert!(runs(act, Some("duties_not_resumed")).any(is_caught), "{act:?}");

@@ -9,6 +9,7 @@ use ruma::{
     events::{StaticEventContent, invite_permission_config::InvitePermissionConfigEventContent},
 };
 use serde_json::Value;
+use weft_federation::{FederationLayer, bans::Bans};
 use weft_store::{Error, Result, db::Snapshot, effort, plants::planted};
 use wildmatch::WildMatch;
 
@@ -35,6 +36,8 @@ pub struct InviteFilter {
     /// The first that matches decides, and users come before servers.
     users: Globs,
     servers: Globs,
+    /// Those whom the operator keeps out. Their invites can still come in as the state of a room.
+    bans: Option<Bans>,
     hidden: RefCell<BTreeMap<OwnedUserId, bool>>,
 }
 
@@ -50,8 +53,12 @@ fn globs(lists: &Value, subject: &str) -> Globs {
 }
 
 impl InviteFilter {
+    pub fn of(hs: &FederationLayer, read: &dyn Snapshot, user: &UserId) -> Result<Self> {
+        Ok(Self { bans: Some(Bans::now(hs)?), ..Self::own(read, user)? })
+    }
+
     /// As in Synapse, the spec's setting takes the place of the lists.
-    pub fn of(read: &dyn Snapshot, user: &UserId) -> Result<Self> {
+    fn own(read: &dyn Snapshot, user: &UserId) -> Result<Self> {
         if let Some(config) = super::get::<Value>(read, user, None, CONFIG)? {
             return Ok(Self { blocks_all: config["default_action"] == "block", ..Self::default() });
         }
@@ -63,7 +70,10 @@ impl InviteFilter {
 
     /// Whether it lets everyone through, whoever they are.
     pub fn is_empty(&self) -> bool {
-        !self.blocks_all && self.users.is_empty() && self.servers.is_empty()
+        !self.blocks_all
+            && self.users.is_empty()
+            && self.servers.is_empty()
+            && self.bans.as_ref().is_none_or(Bans::is_empty)
     }
 
     fn verdict(&self, inviter: &UserId) -> Verdict {
@@ -82,7 +92,8 @@ impl InviteFilter {
         }
         // A glob can cost its own length for each byte of the name.
         effort::spend((self.users.len() + self.servers.len()) * inviter.as_str().len() / 8)?;
-        let hidden = self.verdict(inviter) != Verdict::Allow;
+        let hidden =
+            self.verdict(inviter) != Verdict::Allow || self.bans.as_ref().is_some_and(|bans| bans.has_user(inviter));
         self.hidden.borrow_mut().insert(inviter.to_owned(), hidden);
         Ok(hidden)
     }
@@ -90,7 +101,7 @@ impl InviteFilter {
 
 /// With no `inviter`, it refuses only for a user who takes nobody's invites.
 pub fn check_invitable(read: &dyn Snapshot, user: &UserId, inviter: Option<&UserId>) -> Result<()> {
-    let filter = InviteFilter::of(read, user)?;
+    let filter = InviteFilter::own(read, user)?;
     if inviter.map_or(filter.blocks_all, |inviter| filter.verdict(inviter) == Verdict::Block) {
         let message = format!("{user} takes no invites from you.");
         return Err(Error::refuse(StatusCode::FORBIDDEN, ErrorCode::InviteBlocked, message));

@@ -157,6 +157,13 @@ pub fn changed(
     Ok(items)
 }
 
+/// All that a user has stored, by room, which is empty for global data, and by type.
+pub fn all(read: &dyn Snapshot, user: &UserId) -> Result<Vec<(String, Item)>> {
+    let rows = DATA.of(user).all(read)?.into_iter();
+    let kept = rows.filter(|((_, kind), row)| row.value != DELETED && kind != PUSH_RULES && kind != TAG);
+    kept.map(|((room, kind), row)| Ok((room, Item { kind, content: raw(row.value)? }))).collect()
+}
+
 /// Reads account data for a client. Push rules have a default, and any other missing type is a 404.
 pub fn fetch(reader: &dyn Snapshot, user: &UserId, room: Option<&RoomId>, kind: &str) -> Result<Box<RawValue>> {
     match get(reader, user, room, kind)? {

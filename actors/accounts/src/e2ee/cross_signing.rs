@@ -43,6 +43,10 @@ pub(super) fn signing_key(read: &dyn Snapshot, user: &UserId, usage: &str) -> Re
     SIGNING_KEYS.of(user).get(read, usage)?.map(|key| key.raw()).transpose()
 }
 
+pub(crate) fn has_master_key(read: &dyn Snapshot, user: &UserId) -> Result<bool> {
+    Ok(SIGNING_KEYS.of(user).get(read, MASTER)?.is_some())
+}
+
 fn checked(user: &UserId, usage: &str, raw: &Raw<CrossSigningKey>) -> Result<Signed> {
     let key = raw.deserialize().map_err(Error::bad_json)?;
     let signed = Signed::parse(raw.json())?;

@@ -23,7 +23,7 @@ use weft_store::{Result, db::Txn};
 pub(crate) use self::{
     announcer::device_changed,
     cross_signing::is_signing_key,
-    cross_signing::upload_signing_keys,
+    cross_signing::{has_master_key, upload_signing_keys},
     device_keys::{has_identity, publish},
     inboxes::Inboxes,
     to_device::inbox_of,

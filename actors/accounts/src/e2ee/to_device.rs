@@ -170,7 +170,7 @@ pub async fn send_to_device(
         }
     }
     let (device, this, is_single) = (viewer.device.clone(), hs.clone(), local.len() == 1 && remote.is_empty());
-    let is_paced = hs.config.rate_limits.enabled && viewer.service.is_none() && !remote.is_empty();
+    let is_paced = hs.config.rate_limits.get().enabled && viewer.service.is_none() && !remote.is_empty();
     let turn = hs.user(&viewer.user, move |txn, sender| {
         if !sent(sender, &device).insert(txn, &[&kind, txn_id.as_str()])? {
             return Ok(());

@@ -8,6 +8,7 @@ use weft_room::{Viewer, standings};
 use weft_store::{
     Error, Result, StoreLayer,
     db::{Reader, Snapshot, Stamped, Txn, owners, owners_after},
+    duty::{self, Duty},
 };
 
 use super::{auth::Auth, departures, device::remove_devices_except, interactive::confirm, password};
@@ -92,15 +93,24 @@ pub async fn create_account(hs: &AccountLayer, NewAccount { user, password, admi
         Some(password) => Some(password::hash(hs, password).await?),
         None => None,
     };
-    let created_ms = hs.now_ms();
+    let (created_ms, greets) = (hs.now_ms(), has_first_rooms(hs));
     hs.user(&user, move |txn, user| {
-        insert(txn, user, kind, Account { password_hash, admin, created_ms, ..Account::default() })
+        insert(txn, user, (kind, greets), Account { password_hash, admin, created_ms, ..Account::default() })
     })
     .await
 }
 
-/// Stores `new` in the user's turn. An upgraded guest keeps all but the password and the admin flag.
-pub(super) fn insert(txn: &mut Txn, user: &UserId, kind: Kind, new: Account) -> Result<()> {
+pub(super) fn has_first_rooms(hs: &StoreLayer) -> bool {
+    !hs.config.registration.auto_join.is_empty()
+}
+
+/// Stores `new` in the user's turn. An upgraded guest keeps all but the password and the admin flag. If the server `greets`
+/// newcomers, a person's account is owed its first rooms.
+pub(super) fn insert(txn: &mut Txn, user: &UserId, (kind, greets): (Kind, bool), new: Account) -> Result<()> {
+    if greets && matches!(kind, Kind::Full | Kind::Upgrade) {
+        duty::owe(txn, &format!("greet {user}"), new.created_ms, Duty::JoinFirstRooms { user: user.to_owned() });
+    }
+    weft_room::index_account(txn, user);
     let account = match account(txn, user)? {
         None if kind != Kind::Service && (has_past(txn, user)? || has_namesake(txn, user)?) => return Err(taken()),
         None => Account { bridged: kind == Kind::Service, ..new },
@@ -158,6 +168,7 @@ pub fn index_accounts(txn: &mut Txn, cursor: &[u8]) -> Result<Option<Vec<u8>>> {
     let mut names = owners_after::<UserId>(txn, Some(str::from_utf8(cursor).map_err(Error::invariant)?), AT_ONCE)?;
     for user in names.iter().filter_map(|name| <&UserId>::try_from(name.as_str()).ok()) {
         let Some(account) = account(txn, user)? else { continue };
+        weft_room::index_account(txn, user);
         weft_room::index_profile(txn, user, None, profile::display_name(txn, user)?.as_deref());
         if account.erased {
             crate::records::ERASED_USERS.of(&weft_store::db::Global).put(txn, user, &());
@@ -181,6 +192,15 @@ pub(super) fn no_such_user() -> Error {
 /// Closes an account for good. It leaves its rooms soon after, even if the server restarts first.
 pub async fn deactivate(hs: &AccountLayer, user: &UserId, erase: bool) -> Result<()> {
     hs.user(user, move |txn, user| close(txn, user, erase)).await
+}
+
+/// As [`deactivate`], on an admin's word. The invites that the user has sent are withdrawn too.
+pub async fn expel(hs: &AccountLayer, user: &UserId, erase: bool) -> Result<()> {
+    let turn = hs.user(user, move |txn, user| {
+        departures::withdraw_invites(txn, user);
+        close(txn, user, erase)
+    });
+    turn.await
 }
 
 /// [`deactivate`], in the user's turn.

@@ -25,6 +25,7 @@ use crate::{
 const SEEN_EVERY_MS: u64 = 60_000;
 const MAX_TEXT_BYTES: usize = 255;
 /// Everyone who shares an encrypted room with a user fetches all of their devices.
+const RESET_ALLOWED: weft_store::db::Table<UserId, (), u64> = weft_store::db::Table::new("reset_allowed");
 const MAX_DEVICES: usize = 1000;
 
 pub fn list_devices(reader: &Reader, user: &UserId) -> Result<Vec<(OwnedDeviceId, Device)>> {
@@ -142,10 +143,34 @@ pub async fn upload_signing_keys(
     request: upload_signing_keys::v3::Request,
     auth: Option<Auth>,
 ) -> Result<()> {
-    let confirm =
-        |keys| async move { confirm_viewer(hs, viewer, "replace your cross-signing keys", &keys, auth).await };
+    let confirm = |keys| async move {
+        if RESET_ALLOWED.of(&viewer.user).get(&hs.reader(), ())?.is_some_and(|until_ms| hs.now_ms() < until_ms) {
+            return Ok(());
+        }
+        confirm_viewer(hs, viewer, "replace your cross-signing keys", &keys, auth).await
+    };
     e2ee::upload_signing_keys(hs, viewer, request, confirm).await
 }
+
+/// Lets the user replace their cross-signing keys with no password for ten minutes. Gives when that ends.
+pub async fn allow_reset(hs: &AccountLayer, user: &UserId) -> Result<u64> {
+    let until_ms = hs.now_ms() + 600_000;
+    let turn = hs.user(user, move |txn, user| {
+        if !e2ee::has_master_key(txn, user)? {
+            return Err(Error::not_found("The user has no master key."));
+        }
+        RESET_ALLOWED.of(user).put(txn, (), &until_ms);
+        Ok(until_ms)
+    });
+    turn.await
+}
+
+/// Makes a device with no token, unless it is there.
+pub async fn create_device(hs: &AccountLayer, user: &UserId, id: OwnedDeviceId) -> Result<()> {
+    hs.user(user, move |txn, user| add_device(txn, user, &id, None)).await
+}
+
+weft_store::catalog!(RESET_ALLOWED);
 
 #[cfg(test)]
 mod tests {

@@ -6,7 +6,7 @@ use ruma::UserId;
 use weft_store::{Result, duty::Ticket};
 
 use super::{
-    account::{ACCOUNT, Account, Kind, account, close, insert, no_such_user},
+    account::{ACCOUNT, Account, Kind, account, close, has_first_rooms, insert, no_such_user},
     device::remove_devices_except,
     password,
 };
@@ -34,11 +34,11 @@ pub async fn edit(
         Some(password) => Some(password::hash(hs, password).await?),
         None => None,
     };
-    let (ticket, created_ms) = (Ticket::new(hs).await, hs.now_ms());
+    let (ticket, created_ms, greets) = (Ticket::new(hs).await, hs.now_ms(), has_first_rooms(hs));
     let held = ticket.clone();
     let turn = hs.user(user, move |txn, user| {
         if edit.create {
-            insert(txn, user, Kind::Full, Account { created_ms, ..Account::default() })?;
+            insert(txn, user, (Kind::Full, greets), Account { created_ms, ..Account::default() })?;
         }
         let mut account = account(txn, user)?.ok_or_else(no_such_user)?;
         change(&mut account);
@@ -51,7 +51,11 @@ pub async fn edit(
         for (key, value) in edit.profile {
             profile::put(txn, &held, user, key.to_owned(), Some(value.into()))?;
         }
-        if edit.deactivate { close(txn, user, false) } else { Ok(()) }
+        if !edit.deactivate {
+            return Ok(());
+        }
+        super::departures::withdraw_invites(txn, user);
+        close(txn, user, false)
     });
     turn.await?;
     profile::finish(hs, ticket, user).await

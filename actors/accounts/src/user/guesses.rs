@@ -50,12 +50,11 @@ fn is_used_from(hs: &StoreLayer, user: &UserId, address: IpAddr) -> Result<bool>
 
 impl Guesses {
     pub fn new(hs: &StoreLayer) -> Self {
-        let rate = hs.config.rate_limits.wrong_passwords;
-        let half = Rate { interval: rate.interval * 2, burst: rate.burst.div_ceil(2) };
+        let half = |rate: Rate| Rate { interval: rate.interval * 2, burst: rate.burst.div_ceil(2) };
         Self {
-            by_source: Limiter::new(hs, half, REASON),
-            by_account: Limiter::new(hs, rate, REASON),
-            first_tries: Limiter::new(hs, rate.times(FIRST_TRIES), REASON),
+            by_source: Limiter::new(hs, move |rates| half(rates.wrong_passwords), REASON),
+            by_account: Limiter::new(hs, |rates| rates.wrong_passwords, REASON),
+            first_tries: Limiter::new(hs, |rates| rates.wrong_passwords.times(FIRST_TRIES), REASON),
             hashing: KeyedLock::default(),
         }
     }
@@ -64,7 +63,7 @@ impl Guesses {
     /// its right passwords are never held against each other.
     pub async fn turn(&self, hs: &StoreLayer, user: &UserId, source: &Source) -> Option<OwnedMutexGuard<()>> {
         let key = match source {
-            _ if !hs.config.rate_limits.enabled => return None,
+            _ if !hs.config.rate_limits.get().enabled => return None,
             Source::Login(address) => address_block(*address).to_string(),
             Source::Device(_) => user.to_string(),
         };
@@ -74,7 +73,7 @@ impl Guesses {
     /// Counts a try as wrong. The caller gives the charge back if it was right.
     pub fn charge(&self, hs: &StoreLayer, user: &UserId, source: &Source) -> Result<Bill<'_>> {
         let address = match source {
-            _ if !hs.config.rate_limits.enabled => return Ok(Bill::default()),
+            _ if !hs.config.rate_limits.get().enabled => return Ok(Bill::default()),
             Source::Device(device) => return Bill::default().and(&self.by_source, format!("device {user} {device}")),
             Source::Login(address) => *address,
         };

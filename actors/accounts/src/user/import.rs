@@ -34,6 +34,7 @@ pub fn new_account(bcrypt_hash: Option<String>) -> Account {
 
 pub fn account(txn: &mut Txn, user: &UserId, account: &Account) {
     ACCOUNT.of(user).put(txn, (), account);
+    weft_room::index_account(txn, user);
     if account.erased {
         ERASED_USERS.of(&Global).put(txn, user, &());
     }

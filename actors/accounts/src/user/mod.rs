@@ -14,6 +14,7 @@ pub mod import;
 mod interactive;
 mod macaroon;
 mod moderation;
+pub mod own_rate;
 mod password;
 mod registration;
 pub mod registration_token;
@@ -32,17 +33,17 @@ pub use self::{
         Account, Kind, NewAccount, account, active_account, available, change_password, create_account, deactivate,
         exists, set_password, suspended,
     },
-    account::{all_accounts, erased_at, erased_users, index_accounts, local_account},
+    account::{all_accounts, erased_at, erased_users, expel, index_accounts, local_account},
     auth::Auth,
     device::{
-        Device, Seen, delete_device, delete_devices, device, list_devices, put_device, remove_device, rename_device,
-        upload_signing_keys,
+        Device, Seen, allow_reset, create_device, delete_device, delete_devices, device, list_devices, put_device,
+        remove_device, rename_device, upload_signing_keys,
     },
     edit::{Edit, edit},
     filters::{load_filter, save_filter, sync_filter},
     guesses::Source,
     interactive::{Stage, answer_fallback, auth_session, confirm_viewer},
-    moderation::{inspect, is_shadow_banned, moderate, require_admin},
+    moderation::{inspect, is_banned, is_shadow_banned, moderate, require_admin},
     password::check_length as check_password_length,
     registration::{check_token, issue_nonce, register_guest, register_with_secret},
     registration_token::{RegistrationToken, first_run_token},
@@ -79,9 +80,11 @@ impl AccountLayer {
 
 weft_store::catalog!(
     departures::TABLES,
+    device::TABLES,
     filters::TABLES,
     identities::TABLES,
     macaroon::TABLES,
+    own_rate::TABLES,
     password::TABLES,
     registration_token::TABLES,
     session::TABLES

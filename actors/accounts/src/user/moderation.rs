@@ -1,6 +1,7 @@
 //! What admins may do to accounts.
 
 use ruma::UserId;
+use weft_federation::bans::Bans;
 use weft_store::{
     Error, Result, StoreLayer,
     db::{Reader, Snapshot},
@@ -48,6 +49,11 @@ pub async fn moderate(
         Ok(())
     });
     turn.await
+}
+
+/// Whether the operator's bans hold for `user`. They never do for an admin, who must be able to undo a bad rule.
+pub fn is_banned(bans: &Bans, read: &dyn Snapshot, user: &UserId) -> Result<bool> {
+    Ok(bans.has_user(user) && !account(read, user)?.is_some_and(|account| account.admin))
 }
 
 pub fn is_shadow_banned(read: &dyn Snapshot, user: &UserId) -> Result<bool> {

@@ -10,7 +10,7 @@ use weft_store::{Error, Result, duty::Ticket, plants::planted};
 
 use super::{
     access::{Attempt, Callers, authenticate},
-    account::{Account, Kind, active_account, available, insert},
+    account::{Account, Kind, active_account, available, has_first_rooms, insert},
     auth::Auth,
     device::check_device,
     interactive::AuthSession,
@@ -211,7 +211,7 @@ async fn create(
     account: Account,
     token: Option<String>,
 ) -> Result<bool> {
-    let created_ms = hs.now_ms();
+    let (created_ms, kind) = (hs.now_ms(), (kind, has_first_rooms(hs)));
     let store =
         |admin| hs.user(user, move |txn, user| insert(txn, user, kind, Account { admin, created_ms, ..account }));
     let Some(token) = token else { return store(false).await.map(|()| true) };

@@ -17,6 +17,7 @@ use weft_store::{
 };
 
 use crate::log::{
+    expiry::Horizon,
     import::UNFOUNDED,
     index::{BUMPS, PEOPLE, SKETCHES, is_bump, searchable},
     merge::Tip,
@@ -111,7 +112,11 @@ impl Checker<'_, '_> {
             report.note(format_args!("{id}: {}", stored.id), outcome);
             Ok(())
         })?;
-        ensure(events == u64::from(self.room.head.next.0), "events are missing, or its head miscounts them")?;
+        let expired = Horizon::of(reader, id)?.deleted;
+        ensure(
+            events + u64::from(expired) == u64::from(self.room.head.next.0),
+            "events are missing, or its head miscounts them",
+        )?;
         if report.faults.len() > faults {
             return Ok(());
         }
@@ -121,8 +126,9 @@ impl Checker<'_, '_> {
         ensure(each(reader, SKETCHES.of(id), |_, _| Ok(()))? == self.searchable, "its search index has a stray row")?;
         ensure(each(reader, BUMPS.of(id), |_, _| Ok(()))? == self.bumps, "its index of bumps has a stray row")?;
         each(reader, SENT.of(id), |((user, device), (_, txn)), event| {
-            let stored = self.room.data().event(event)?;
-            ensure((stored.sender, stored.txn) == (user, Some((device, txn))), "a transaction ID names another event")
+            let stored = EVENTS.of(id).get(reader, event)?;
+            let is_right = stored.map_or(expired > 0, |it| (it.sender, it.txn) == (user, Some((device, txn))));
+            ensure(is_right, "a transaction ID names another event")
         })?;
         self.room.data().check_kin()?;
         self.head()?;
@@ -153,7 +159,9 @@ impl Checker<'_, '_> {
         ensure(pdu.room == self.room.id && same(&fresh, stored), "its record disagrees with the event")?;
         ensure(stored.auth.iter().all(|cited| *cited < number), "it is numbered before an auth event")?;
         let mut named = stored.redacted_by.into_iter().chain(stored.replaces).chain([number]);
-        ensure(named.all(|event| event < self.room.head.next), "it names an event that is not there")?;
+        named.try_for_each(|event| {
+            ensure(self.room.data().unless_expired(event)?.is_some(), "it names an event that is not there")
+        })?;
         Ok(pdu)
     }
 

@@ -99,7 +99,8 @@ impl Room<'_> {
         let (event, mut stored) = self.place(pdu, placement, Fate::Logged(pos))?;
         if txn.is_some() || stored.redacts.is_some() {
             stored.txn = txn;
-            stored.withheld = !self.carry_out_redaction(event, &stored)?;
+            stored.withheld = stored.is_husk(event) || !self.carry_out_redaction(event, &stored)?;
+            self.screen(event, &mut stored, pdu)?;
             self.save(event, &stored);
         }
         LOG.of(self.id).put(self.txn, pos, &event);

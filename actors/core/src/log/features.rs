@@ -96,6 +96,16 @@ pub trait Features: Send + Sync {
         Ok(())
     }
 
+    /// Whether the operator lets in what the users of `server` say.
+    fn admits(&self, room: &Room<'_>, server: &ServerName) -> bool {
+        true
+    }
+
+    /// Whether a local user is in a directory that holds all local users.
+    fn is_findable(&self, read: &dyn Snapshot, user: &UserId) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Whether the user's events only seem to be sent.
     fn is_shadow_banned(&self, read: &dyn Snapshot, user: &UserId) -> Result<bool> {
         Ok(false)

@@ -79,6 +79,7 @@ impl Room<'_> {
             };
             let (event, mut stored) = (self.enrol(&pdu)?, StoredEvent::new(&pdu, auth, fate));
             self.apply_early_redactions(&mut stored)?;
+            self.screen(event, &mut stored, &pdu)?;
             self.save(event, &stored);
             // The rejection of an event that it cites may yet be undone.
             if fate == Fate::Rejected && self.lacks.is_provisional() {

@@ -12,6 +12,7 @@ use weft_store::{
 };
 
 use super::{
+    expiry::Horizon,
     incomplete::{Blocker, Role},
     receive::Placement,
     record::{
@@ -141,7 +142,7 @@ impl Room<'_> {
         pos.offset -= i64::try_from(ancestors.len()).map_err(Error::invariant)?;
         let depth = ancestors.iter().map(|ancestor| ancestor.pdu.depth).fold(depth, u64::min);
         TOPS.of(self.id).put(self.txn, segment, &(pos.offset, depth));
-        let mut parents = BTreeMap::new();
+        let (mut parents, horizon) = (BTreeMap::new(), Horizon::of(self.txn, self.id)?);
         for (Ancestor { pdu, .. }, blocker) in ancestors.iter().zip(blockers) {
             match blocker {
                 Some(blocker) => self.keep(pdu, source, Role::Past(pos), &blocker)?,
@@ -149,7 +150,8 @@ impl Room<'_> {
             }
             pos = pos.next();
             self.stop_wanting(&pdu.id)?;
-            parents.extend(pdu.prev_events.iter().map(|id| (id, true)));
+            // History is not fetched again past the point where it has expired.
+            parents.extend(pdu.prev_events.iter().map(|id| (id, !horizon.covers(pdu))));
         }
         parents.extend(ancestors.iter().map(|ancestor| (&ancestor.pdu.id, false)));
         self.outgrow(parents.keys().map(|id| (*id).clone()))?;

@@ -7,6 +7,7 @@ mod append;
 mod auth;
 pub mod build;
 pub mod counter_jump;
+pub mod expiry;
 pub mod features;
 pub mod forget;
 mod gap;
@@ -33,6 +34,7 @@ pub mod turn;
 
 weft_store::catalog!(
     orphans::TABLES,
+    expiry::TABLES,
     gap::TABLES,
     hole::TABLES,
     import::TABLES,

@@ -86,17 +86,22 @@ impl Room<'_> {
         self.features().deleting(self)
     }
 
-    /// The same grant, with a copy of its event, so that it outlives the room.
-    pub fn detach_grant(&self, grant: EventGrant) -> Result<EventGrant> {
-        Ok(EventGrant { cause: self.copied(grant.cause)?, ..grant })
+    /// The same grant, with a copy of its event, so that it outlives the room. `None` if the event has expired.
+    pub fn detach_grant(&self, grant: EventGrant) -> Result<Option<EventGrant>> {
+        if let Cause::Inside(event) = grant.cause
+            && self.data().unless_expired(event)?.is_none()
+        {
+            return Ok(None);
+        }
+        Ok(Some(EventGrant { cause: self.copied(grant.cause)?, ..grant }))
     }
 }
 
 impl<'a> Room<'a> {
     /// Reads the JSON of the room's events, for a caller that holds the transaction itself.
-    pub fn event_reader(&self) -> impl Fn(&dyn Snapshot, EventNo) -> Result<String> + use<'a> {
+    pub fn event_reader(&self) -> impl Fn(&dyn Snapshot, EventNo) -> Result<Option<String>> + use<'a> {
         let (env, id) = (self.env, self.id);
-        move |read, event| Ok(RoomData { read, env, id }.event(event)?.json)
+        move |read, event| Ok(RoomData { read, env, id }.unless_expired(event)?.map(|stored| stored.json.clone()))
     }
 }
 

@@ -5,6 +5,7 @@ use weft_event::{Membership, Pdu, rules::Ruling};
 use weft_store::{Error, Result};
 
 use super::{
+    expiry::Horizon,
     incomplete::Role,
     merge::Tip,
     record::{
@@ -158,7 +159,9 @@ impl Room<'_> {
             }
         }
         if missing.len() > foreign || foreign > 0 && states.is_empty() {
-            return Ok((Receipt::MissingParents(missing), None));
+            // A message that has expired is not worth its history.
+            let is_gone = pdu.state_key.is_none() && Horizon::of(self.txn, self.id)?.covers(pdu);
+            return Ok((if is_gone { Receipt::Known } else { Receipt::MissingParents(missing) }, None));
         }
         let (auth, ruling) = match self.cited_auth(pdu)? {
             Ok(cited_auth) => cited_auth,
@@ -243,6 +246,9 @@ impl Room<'_> {
         let new = self.set_states(event, &mut stored, pdu, (before, claimed), fate != Fate::Rejected)?;
         self.note_placed(pdu, old, new)?;
         self.apply_early_redactions(&mut stored)?;
+        if pdu.redacts.is_none() {
+            self.screen(event, &mut stored, pdu)?;
+        }
         self.save(event, &stored);
         Ok((event, stored))
     }

@@ -49,7 +49,7 @@ impl Room<'_> {
         let waiting = EARLY_REDACTIONS.of(self.id).within(&target.id);
         for (event, ()) in waiting.all(self.txn)? {
             let mut redaction = self.data().event(event)?;
-            redaction.withheld = !self.apply_redaction(target, event, &redaction)?;
+            redaction.withheld = !self.apply_redaction(target, event, &redaction)? || redaction.is_husk(event);
             self.save(event, &redaction);
             waiting.delete(self.txn, event);
         }

@@ -106,7 +106,7 @@ impl Room<'_> {
             && !(weft_store::plants::planted!("txn_id_in_memory") && self.cache.pdus.is_empty())
             && let Some(event) = SENT.of(self.id).get(self.txn, key)?
         {
-            return Ok(Some(self.data().event(event)?.id));
+            return Ok(self.data().unless_expired(event)?.map(|stored| stored.id.clone()));
         }
         Ok(None)
     }

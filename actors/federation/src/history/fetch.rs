@@ -196,7 +196,7 @@ impl<'a> Fetcher<'a> {
             // A branch that forked inside a hole leads back through that hole, whose events must not arrive as new.
             let (floor, mut behind) = (view.depth_of_join()?, Vec::new());
             for pdu in found.values() {
-                if pdu.depth < floor || past.contains(&pdu.id) || view.is_wanted(&pdu.id)? {
+                if pdu.depth < floor || past.contains(&pdu.id) || view.is_wanted(&pdu.id)? || view.has_expired(pdu)? {
                     behind.push(pdu.id.clone());
                 }
             }

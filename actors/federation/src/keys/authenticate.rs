@@ -38,6 +38,9 @@ pub async fn claimed_key(hs: &Arc<FederationLayer>, headers: &HeaderMap) -> Resu
     if header.destination.as_ref().is_some_and(|destination| destination != hs.name()) {
         return Err(unauthorized("The request is meant for another server."));
     }
+    if !hs.config.admits(&header.origin) {
+        return Err(Error::forbidden("This server does not federate with yours."));
+    }
     let need = Need { ids: vec![header.key.to_string()], at_ms: hs.now_ms(), for_event: false };
     let fetched = obtain(hs, &header.origin, &need).await;
     fetched.map_err(|error| unauthorized(format!("Your key can't be fetched: {error}")))?;

@@ -57,6 +57,7 @@ pub async fn vouch(hs: &Arc<FederationLayer>, queries: Vec<KeyQuery>) -> Result<
     let mut fetches = Vec::new();
     for query in &queries {
         if query.server != hs.name()
+            && hs.config.admits(&query.server)
             && fetches.len() < MAX_FETCHES
             && contact::require_due(hs, &query.server).is_ok()
             && !query.is_met(hs)?

@@ -63,7 +63,7 @@ pub fn count_owed(read: &dyn Snapshot, room: &RoomId) -> Result<usize> {
 pub fn detach_room(
     txn: &mut Txn,
     room: &RoomId,
-    json_of: impl Fn(&dyn Snapshot, EventNo) -> Result<String>,
+    json_of: impl Fn(&dyn Snapshot, EventNo) -> Result<Option<String>>,
 ) -> Result<()> {
     let (servers, mut owed_servers, mut behind) = (servers(txn)?, Vec::new(), 0);
     for server in &servers {
@@ -92,9 +92,9 @@ pub fn detach_room(
         for (row, event) in newest {
             let copy = match copies.entry(event) {
                 Entry::Occupied(copy) => copy.into_mut(),
-                Entry::Vacant(place) => place.insert(Owed::Orphan(json_of(txn, event)?)),
+                Entry::Vacant(place) => place.insert(json_of(txn, event)?.map(Owed::Orphan)),
             };
-            OUTBOX.of(&server).put(txn, row, copy);
+            OUTBOX.of(&server).set(txn, row, copy.as_ref());
         }
         txn.notify(Notice::Outbox(server));
     }

@@ -70,7 +70,7 @@ impl Outgoing {
             let (mut pdu, mut edus, mut tells) = (None, Vec::new(), item.tells.clone());
             match &item.owed {
                 #[expect(clippy::disallowed_methods, reason = "the room put it in this server's queue")]
-                Owed::Pdu(room, event) => pdu = Some(ServerView::owed(hs, reader, room, *event)?),
+                Owed::Pdu(room, event) => pdu = ServerView::owed(hs, reader, room, *event)?,
                 Owed::Orphan(json) => pdu = Some(raw(json.clone())?),
                 Owed::Edu(json) | Owed::Status { json, .. } => edus.push(json.clone()),
                 Owed::SigningKeys(user) => {

@@ -205,6 +205,11 @@ impl Work for Sender {
     }
 
     async fn step(&mut self, hs: &Arc<FederationLayer>) -> Result<Progress> {
+        // What the server is owed stays in the store, and a new config wakes the link.
+        if !hs.config.admits(&self.server) {
+            self.in_flight = None;
+            return Ok(Progress::Idle);
+        }
         if let Some(outgoing) = self.in_flight.take() {
             let Some(blocked) = self.wait(hs) else { return self.send(hs, outgoing).await };
             self.in_flight = Some(outgoing);

@@ -168,6 +168,10 @@ async fn exchange(
     mut request: http::Request<Vec<u8>>,
 ) -> Result<Response<Bytes>> {
     let traffic = traffic(request.uri().path());
+    // A room's state can hold events of a server that is shut out, and those can't be verified without its keys.
+    if traffic != Some(Traffic::ServerKeys) || !*hs.config.federation.enabled.get() {
+        crate::bans::require_admitted(hs, server)?;
+    }
     traffic.map_or(Ok(()), |traffic| contact::require_welcome(hs, server, traffic))?;
     hs.signer.stand_by(&request);
     let (began, limits) = (hs.rt.clock.uptime(), limits(request.uri().path()));

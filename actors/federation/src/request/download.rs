@@ -14,6 +14,7 @@ use crate::{FederationLayer, contact};
 ///
 /// The caller bounds the answer's body, in bytes and in time.
 pub async fn download(hs: &FederationLayer, server: &ServerName, path: &str) -> Result<Response<Chunks<'static>>> {
+    crate::bans::require_admitted(hs, server)?;
     contact::require_due(hs, server)?;
     contact::require_welcome(hs, server, contact::Traffic::Media)?;
     let began = hs.rt.clock.uptime();

@@ -6,26 +6,33 @@ use ruma::{EventId, OwnedEventId, OwnedRoomId, OwnedServerName, OwnedUserId, Roo
 use serde_json::{Value, json};
 use weft_core::log::{
     actor::RoomLayer,
+    expiry::Cut,
     record::{
         data::RoomData,
-        event::StoredEvent,
+        event::{EventNo, Fate, StoredEvent},
         roster::Roster,
         state::Part,
-        tables::{CREATE_EVENT, EVENTS, HEAD, Head, LOG},
+        tables::{CITED_BY, CREATE_EVENT, EVENTS, Extremity, HEAD, Head, LOG, ROOM_OF},
     },
 };
 use weft_event::{CANONICAL_ALIAS, CREATE, HISTORY_VISIBILITY, JOIN_RULES, MEMBER, Membership, REDACTION, pdu::field};
 use weft_store::{
     AdminOn, Error, Result,
-    db::{Direction, Reader, owners},
+    db::{Direction, Global, Reader, owners},
     json::loosely,
 };
 
 pub struct AdminView<'a> {
-    hs: &'a RoomLayer,
-    reader: Reader,
-    id: OwnedRoomId,
-    head: Head,
+    pub(super) hs: &'a RoomLayer,
+    pub(super) reader: Reader,
+    pub(super) id: OwnedRoomId,
+    pub(super) head: Head,
+}
+
+pub struct Tip {
+    pub id: OwnedEventId,
+    pub depth: u64,
+    pub ts: u64,
 }
 
 impl<'a> AdminView<'a> {
@@ -93,22 +100,80 @@ impl<'a> AdminView<'a> {
         self.data().servers()
     }
 
-    pub fn state(&self) -> Result<Vec<Value>> {
-        let mut entries = self.data().entries(self.head.mark.state, Part::All)?;
-        entries.sort_by(|a, b| a.0.cmp(&b.0));
-        let shown = entries.into_iter().map(|(_, entry)| {
-            let event = self.data().event(entry.event)?;
-            Ok(json!({
-                "event_id": event.id,
-                "room_id": self.id,
-                "type": event.kind,
-                "state_key": event.state_key,
-                "sender": event.sender,
-                "origin_server_ts": event.ts,
-                "content": loosely(event.content()?.get()),
-            }))
-        });
-        shown.collect()
+    pub fn tips(&self) -> Result<Vec<Tip>> {
+        let tip =
+            |tip: &Extremity| Ok(Tip { id: tip.id.clone(), depth: tip.depth, ts: self.data().shared(tip.event)?.ts });
+        self.head.extremities.iter().map(tip).collect()
+    }
+
+    /// The room that holds an event.
+    pub fn holding(admin: &'a AdminOn<impl AsRef<RoomLayer>>, event: &EventId) -> Result<Self> {
+        let hs: &RoomLayer = (*admin.hs).as_ref();
+        let room = ROOM_OF.of(&Global).get(&hs.reader(), event)?;
+        Self::open(admin, &room.ok_or_else(|| Error::not_found("There is no such event."))?)
+    }
+
+    /// Where an event stands in the order of time. Another server can date one as it likes, so that stands no later than now.
+    pub fn cut_at(&self, id: &EventId) -> Result<Cut> {
+        match self.data().find(id)? {
+            Some((_, StoredEvent { fate: Fate::Logged(pos), ts, sender, .. })) => {
+                Ok((if self.hs.is_local(&sender) { ts } else { ts.min(self.hs.now_ms()) }, pos))
+            }
+            _ => Err(Error::not_found("That room has no such event.")),
+        }
+    }
+
+    /// How many messages a purge would remove.
+    pub fn count_before(&self, cut: Cut, spares_local: bool) -> Result<u64> {
+        self.data().count_before(cut, spares_local)
+    }
+
+    /// The bytes of the room's events before compression, from a sample of them.
+    pub fn estimated_bytes(&self) -> Result<u64> {
+        const SAMPLES: u64 = 64;
+        let all = u64::from(self.head.next.0);
+        let (samples, mut bytes) = (all.min(SAMPLES), 0);
+        for sample in 0..samples {
+            let event = EVENTS.of(&self.id).get(&self.reader, EventNo((sample * all / samples) as u32))?;
+            bytes += event.map_or(0, |event| event.json.len() as u64);
+        }
+        Ok((bytes * all).checked_div(samples).unwrap_or(0))
+    }
+
+    /// The sender, the target and the membership of each membership event that is dated `from_ms` or later.
+    pub fn memberships_since(&self, from_ms: u64) -> Result<Vec<(OwnedUserId, String, Membership)>> {
+        let mut found = Vec::new();
+        // The index of citations lists the state events, which spares reading the messages.
+        let cited = CITED_BY.of(&self.id).all(&self.reader)?;
+        for number in BTreeSet::from_iter(cited.into_iter().map(|((_, event), ())| event)) {
+            let event = EVENTS.of(&self.id).require_once(&self.reader, number)?;
+            if event.kind == MEMBER && event.ts >= from_ms && event.fate != Fate::Rejected {
+                let membership = field(event.content()?, "membership");
+                found.extend(
+                    event.state_key.zip(membership).map(|(target, membership)| (event.sender, target, membership)),
+                );
+            }
+        }
+        Ok(found)
+    }
+
+    pub fn membership(&self, user: &UserId) -> Result<Option<Membership>> {
+        self.data().membership(self.head.mark.state, user.as_str())
+    }
+
+    /// Whether every local user who has a membership in the room has forgotten it.
+    pub fn is_forgotten(&self) -> Result<bool> {
+        if self.head.local > 0 {
+            return Ok(false);
+        }
+        for ((_, key), _) in self.data().entries(self.head.mark.state, Part::Members)? {
+            if let Some(user) = UserId::parse(key).ok().filter(|user| self.hs.is_local(user))
+                && crate::standing(&self.reader, &user, &self.id)?.is_some_and(|standing| !standing.value.forgotten)
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// An event as it was signed.

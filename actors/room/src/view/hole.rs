@@ -10,7 +10,7 @@ impl RoomView<'_> {
     pub(super) fn hole_ahead(&self, from: LogPos, direction: Direction) -> Result<Option<LogPos>> {
         let data = self.data();
         let mut next = match direction {
-            _ if self.head.local == 0 => None,
+            _ if self.head.local == 0 || self.sees_all => None,
             Direction::Forward => from.segment.checked_add(1),
             Direction::Backward => Some(from.min(self.reach.end).segment),
         };

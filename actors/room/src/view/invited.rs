@@ -34,7 +34,18 @@ impl<'a> InvitedView<'a> {
             return Ok(None);
         }
         let (id, reach) = (room.to_owned(), Mark { state: states.after, ..Mark::default() });
-        Ok(Some(Self(RoomView { hs, reader, viewer, id, head, reach, insider: false, joined: false, partial: false })))
+        Ok(Some(Self(RoomView {
+            hs,
+            reader,
+            viewer,
+            id,
+            head,
+            reach,
+            insider: false,
+            joined: false,
+            partial: false,
+            sees_all: false,
+        })))
     }
 
     pub fn members<T>(

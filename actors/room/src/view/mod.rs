@@ -15,6 +15,7 @@ mod notifiable_events;
 mod outline;
 mod own;
 mod people;
+mod policy_lists;
 mod predecessor;
 mod provisional;
 mod recent;
@@ -44,7 +45,7 @@ use weft_core::log::{
 };
 use weft_event::Membership;
 use weft_store::{
-    Error, Result,
+    AdminOn, Error, Result,
     db::{Position, Reader, Stamped},
     limits::Allowance,
 };
@@ -58,6 +59,7 @@ pub use self::{
     outline::{Asker, Lookup, Outline, SPACE_CHILD},
     own::{Chore, OwnView, Survey},
     people::find_people,
+    policy_lists::{PolicyLists, Rules},
     predecessor::predecessor,
     recent::{SyncRequest, Timeline, add_own_event, show},
     relations::RelationQuery,
@@ -141,6 +143,8 @@ pub struct RoomView<'a> {
     joined: bool,
     /// Whether the room's members are still being fetched.
     partial: bool,
+    /// Whether the viewer is an admin of the server, who asks through the admin API.
+    sees_all: bool,
 }
 
 impl<'a> RoomView<'a> {
@@ -149,6 +153,13 @@ impl<'a> RoomView<'a> {
         let standing = standing(&reader, &viewer.user, room)?.map(|Stamped { value, .. }| value);
         Self::at(hs, reader, viewer, room, standing.as_ref())?
             .ok_or_else(|| Error::forbidden("You are not in this room."))
+    }
+
+    /// The whole log, whatever the room's history visibility.
+    pub fn for_admin(admin: &'a AdminOn<impl AsRef<RoomLayer>>, viewer: &'a Viewer, room: &RoomId) -> Result<Self> {
+        let AdminView { hs, reader, id, head } = AdminView::open(admin, room)?;
+        let (reach, partial) = (head.mark, weft_core::log::incomplete::is_partial(&reader, room)?);
+        Ok(Self { hs, reader, viewer, id, head, reach, insider: true, joined: false, partial, sees_all: true })
     }
 
     /// As [`Self::open`], but an outsider hears what they would of an event that does not exist.
@@ -179,7 +190,18 @@ impl<'a> RoomView<'a> {
         };
         let joined = standing.is_some_and(|standing| standing.membership == Membership::Join);
         let partial = weft_core::log::incomplete::is_partial(&reader, room)?;
-        Ok(Some(Self { hs, reader, viewer, id: room.to_owned(), head, reach, insider: own.is_some(), joined, partial }))
+        Ok(Some(Self {
+            hs,
+            reader,
+            viewer,
+            id: room.to_owned(),
+            head,
+            reach,
+            insider: own.is_some(),
+            joined,
+            partial,
+            sees_all: false,
+        }))
     }
 
     fn data(&self) -> RoomData<'_> {

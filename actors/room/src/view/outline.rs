@@ -31,12 +31,15 @@ pub enum Asker<'a> {
     Anyone,
     User(&'a UserId),
     Server(&'a ServerName),
+    /// An admin of this server, through the admin API.
+    Admin,
 }
 
 impl Asker<'_> {
     fn is_in(self, read: &dyn Snapshot, room: &RoomId) -> Result<bool> {
         match self {
             Self::Anyone => Ok(false),
+            Self::Admin => Ok(true),
             Self::User(user) => Roster(read).is_joined(room, user),
             Self::Server(server) => weft_core::log::record::roster::Roster(read).has_member_on(room, server),
         }

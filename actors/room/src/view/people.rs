@@ -60,7 +60,7 @@ struct Finder<'a> {
     /// Whether each room seen so far is open to all, and whether the viewer is in it.
     rooms: BTreeMap<OwnedRoomId, (bool, bool)>,
     /// Who is settled, with their rank and the room that reveals them if they match.
-    judged: BTreeMap<OwnedUserId, Option<(f64, OwnedRoomId)>>,
+    judged: BTreeMap<OwnedUserId, Option<(f64, Option<OwnedRoomId>)>>,
     matches: usize,
 }
 
@@ -79,17 +79,22 @@ impl<'a> Finder<'a> {
         Ok(self.rooms[room])
     }
 
-    fn reveals(&mut self, room: &RoomId, person: &UserId) -> Result<bool> {
+    /// With no `room`, whether the directory has them wherever they are.
+    fn reveals(&mut self, room: Option<&RoomId>, person: &UserId) -> Result<bool> {
+        let Some(room) = room else {
+            let has_all = self.hs.config.user_directory.all_local_users && self.hs.is_local(person);
+            return Ok(has_all && self.hs.env.features.is_findable(&self.reader, person)?);
+        };
         let (open, shared) = self.access(room)?;
         Ok(open || (shared && person != self.user))
     }
 
-    fn appearance(&self, room: &RoomId, person: &UserId) -> Result<Appearance> {
-        if self.hs.is_local(person) {
+    fn appearance(&self, room: Option<&RoomId>, person: &UserId) -> Result<Appearance> {
+        let Some(room) = room.filter(|_| !self.hs.is_local(person)) else {
             let profile = self.hs.env.features.profile(&self.reader, person)?;
             let text = |key: &str| profile.get(key).and_then(|value| value.as_str()).map(str::to_owned);
             return Ok(Appearance::new(text));
-        }
+        };
         let data = RoomData { read: &self.reader, env: &self.hs.env, id: room };
         let state = data.head()?.map(|head| head.mark.state).unwrap_or_default();
         let member = data.state_event(state, MEMBER, person.as_str())?;
@@ -128,17 +133,17 @@ impl<'a> Finder<'a> {
     }
 
     /// Holds a member of `room` against the query, if that room reveals them.
-    fn judge(&mut self, person: &UserId, room: &RoomId) -> Result<()> {
+    fn judge(&mut self, person: &UserId, room: Option<&RoomId>) -> Result<()> {
         if self.judged.contains_key(person) || !self.reveals(room, person)? {
             return Ok(());
         }
-        let name = match self.hs.is_local(person) {
-            true => self.appearance(room, person)?.display_name,
-            false => PEOPLE.of(&Global).get(&self.reader, (person, room))?.flatten(),
+        let name = match room.filter(|_| !self.hs.is_local(person)) {
+            None => self.appearance(None, person)?.display_name,
+            Some(room) => PEOPLE.of(&Global).get(&self.reader, (person, room))?.flatten(),
         };
         let rank = self.query.rank(&format!("{person} {}", name.unwrap_or_default()));
         if rank.is_some() || self.hs.is_local(person) {
-            self.judged.insert(person.to_owned(), rank.map(|rank| (rank, room.to_owned())));
+            self.judged.insert(person.to_owned(), rank.map(|rank| (rank, room.map(ToOwned::to_owned))));
         }
         self.matches += usize::from(rank.is_some());
         Ok(())
@@ -147,15 +152,22 @@ impl<'a> Finder<'a> {
     fn judge_holder(&mut self, who: &str, room: Option<&RoomId>) -> Result<()> {
         let reader = self.reader.clone();
         match (<&UserId>::try_from(who), room) {
-            (Ok(person), Some(room)) => self.judge(person, room),
-            (Ok(person), None) => PEOPLE.of(&Global).within(person).scan(&reader, .., Direction::Forward, |room, _| {
-                self.judge(person, &room)?;
-                Ok(if self.judged.contains_key(person) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-            }),
+            (Ok(person), Some(_)) => self.judge(person, room),
+            (Ok(person), None) => {
+                self.judge(person, None)?;
+                PEOPLE.of(&Global).within(person).scan(&reader, .., Direction::Forward, |room, _| {
+                    self.judge(person, Some(&room))?;
+                    Ok(if self.judged.contains_key(person) {
+                        ControlFlow::Break(())
+                    } else {
+                        ControlFlow::Continue(())
+                    })
+                })
+            }
             (Err(_), Some(room)) if self.access(room)? != (false, false) => {
                 let members = JOINED_MEMBERS.of(room).within(<&ServerName>::try_from(who).map_err(Error::invariant)?);
                 members.scan(&reader, .., Direction::Forward, |person, ()| {
-                    self.judge(&person, room).map(|()| self.progress())
+                    self.judge(&person, Some(room)).map(|()| self.progress())
                 })
             }
             (Err(_), _) => Ok(()),
@@ -174,7 +186,7 @@ impl<'a> Finder<'a> {
         let shown = matches
             .iter()
             .take(limit)
-            .map(|(person, (_, room))| Ok(((*person).clone(), self.appearance(room, person)?)));
+            .map(|(person, (_, room))| Ok(((*person).clone(), self.appearance(room.as_deref(), person)?)));
         Ok((shown.collect::<Result<_>>()?, matches.len() > limit))
     }
 }

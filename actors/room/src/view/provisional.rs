@@ -95,7 +95,7 @@ impl RoomView<'_> {
                 changed.history = true;
                 continue;
             };
-            let stored = self.data().shared(event)?;
+            let Some(stored) = self.data().unless_expired(event)? else { continue };
             let had = |pos| since.is_some_and(|since| pos < since.end);
             match (&stored.state_key, stored.fate) {
                 (Some(_), Fate::Logged(pos)) if since.is_some() && !had(pos) => {}

@@ -100,7 +100,7 @@ impl RoomView<'_> {
                 passes(filter, &event)
             };
             if passed
-                && (event.state_key.is_some() || !ignored.contains(&event.sender))
+                && (event.state_key.is_some() || self.sees_all || !ignored.contains(&event.sender))
                 && let Some(access) = self.access_to(&mut memo, &event)?
             {
                 bytes += event.content_text().len();

@@ -53,6 +53,6 @@ impl RoomView<'_> {
         let (before, after) = (self.access(memo, states.before)?, self.access(memo, states.after)?);
         let own = event.kind == MEMBER && event.state_key.as_deref() == Some(self.viewer.user.as_str());
         let ends_invite = own && before.membership == Some(Membership::Invite);
-        Ok((allows(before) || allows(after) || ends_invite).then_some(after))
+        Ok((self.sees_all || allows(before) || allows(after) || ends_invite).then_some(after))
     }
 }

@@ -38,7 +38,7 @@ async fn ask_briefly(hs: &ServiceLayer, service: &Service, call: Call<'_>) -> Op
 pub(crate) async fn find_user(hs: &ServiceLayer, user: &UserId) -> Result<()> {
     for service in hs.config.services.listening().filter(|service| service.has_user(user)) {
         if !user::exists(&hs.reader(), user)? {
-            ask_briefly(hs, service, Call::get(&["users", user.as_str()], &[])).await;
+            ask_briefly(hs, &service, Call::get(&["users", user.as_str()], &[])).await;
         }
     }
     Ok(())
@@ -49,7 +49,7 @@ pub(crate) async fn find_alias(hs: &ServiceLayer, alias: &RoomAliasId) -> Result
     let mut outcome = Ok(());
     for service in hs.config.services.listening().filter(|service| service.has_alias(alias)) {
         for attempt in 1..=ALIAS_ATTEMPTS {
-            match ask(hs, service, Call::get(&["rooms", alias.as_str()], &[])).await {
+            match ask(hs, &service, Call::get(&["rooms", alias.as_str()], &[])).await {
                 Ok(Some(_)) => return Ok(()),
                 Ok(None) => break,
                 Err(_) if attempt < ALIAS_ATTEMPTS => hs.rt.clock.sleep(BETWEEN_ATTEMPTS).await,
@@ -71,8 +71,8 @@ pub(crate) fn instance_id(service: &str, network: &str) -> String {
 
 /// What the services say of each of their protocols, or of one. Where several have a protocol, their instances add up.
 pub async fn protocols(hs: &ServiceLayer, only: Option<&str>) -> Map<String, Value> {
-    let mut asking = Vec::new();
-    for service in hs.config.services.listening() {
+    let (services, mut asking) = (Vec::from_iter(hs.config.services.listening()), Vec::new());
+    for service in &services {
         for name in service.protocols.iter().filter(|name| only.is_none_or(|only| only == *name)) {
             asking.push(async move {
                 (service, name, ask_briefly(hs, service, Call::get(&["thirdparty", "protocol", name], &[])).await)
@@ -117,8 +117,8 @@ pub async fn search(
     };
     query.retain(|(name, _)| name != "access_token");
     let path: Vec<&str> = ["thirdparty", segment].into_iter().chain(protocol).collect();
-    let mut asking = Vec::new();
-    for service in hs.config.services.listening() {
+    let (services, mut asking) = (Vec::from_iter(hs.config.services.listening()), Vec::new());
+    for service in &services {
         if service.protocols.iter().any(|name| protocol.is_none_or(|protocol| protocol == name)) {
             asking.push(ask_briefly(hs, service, Call::get(&path, &query)));
         }

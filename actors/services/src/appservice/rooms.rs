@@ -19,11 +19,11 @@ use weft_store::{
 use crate::alias_index;
 
 fn has_member_of(room: &mut Room<'_>, service: &Service) -> Result<bool> {
-    if let Some(known) = room.memo().get(&service.id) {
+    if let Some(known) = room.memo().get(&service.users_key) {
         return Ok(*known);
     }
     let found = service.is_in(room.txn, room.id)?;
-    room.memo().insert(service.id.clone(), found);
+    room.memo().insert(service.users_key.clone(), found);
     Ok(found)
 }
 
@@ -39,9 +39,9 @@ pub fn services_for(room: &mut Room<'_>, pdu: &Pdu) -> Result<Vec<Arc<Service>>>
             // A membership event may have reached its user before the room appended it, as an invite does. The service
             // has then had it already.
             Some(target) => room.standing(target)?.is_none_or(|standing| standing.event_id != pdu.id),
-            None => service.has_user(&pdu.sender) || is_followed_by(room, service)?,
+            None => service.has_user(&pdu.sender) || is_followed_by(room, &service)?,
         };
-        owed.extend(wanted.then(|| service.clone()));
+        owed.extend(wanted.then_some(service));
     }
     Ok(owed)
 }
@@ -56,7 +56,7 @@ pub fn tell_services(room: &mut Room<'_>, services: &[Arc<Service>], pdu: &Pdu, 
 pub fn tell_services_of(room: &mut Room<'_>, user: &UserId, pdu: &Pdu, cause: &Cause) -> Result<()> {
     let services = room.extension::<Services>();
     let mut services = services.listening().filter(|service| service.has_user(user));
-    services.try_for_each(|service| owe_event(room, service, pdu, cause.clone()))
+    services.try_for_each(|service| owe_event(room, &service, pdu, cause.clone()))
 }
 
 fn owe_event(room: &mut Room<'_>, service: &Service, pdu: &Pdu, cause: Cause) -> Result<()> {
@@ -86,7 +86,7 @@ pub fn member_moved_for_services(room: &mut Room<'_>, user: &UserId, joined: boo
     for service in services.listening() {
         let own = service.has_user(user);
         if own {
-            room.memo().remove(&service.id);
+            room.memo().remove(&service.users_key);
         }
         if !service.encrypts {
             continue;
@@ -94,9 +94,9 @@ pub fn member_moved_for_services(room: &mut Room<'_>, user: &UserId, joined: boo
         let locals = || Roster(room.txn).members_on(room.id, room.signer().name());
         let alone = own && !locals()?.iter().any(|other| other != user && service.has_user(other));
         let mut moved: Vec<OwnedUserId> = if alone { Roster(room.txn).members(room.id)? } else { Vec::new() };
-        moved.extend((!own && has_member_of(room, service)?).then(|| user.to_owned()));
+        moved.extend((!own && has_member_of(room, &service)?).then(|| user.to_owned()));
         for user in moved {
-            owe(room.txn, service, &if joined { Owed::KeysChanged(user) } else { Owed::Parted(user) });
+            owe(room.txn, &service, &if joined { Owed::KeysChanged(user) } else { Owed::Parted(user) });
         }
     }
     Ok(())
@@ -106,9 +106,9 @@ pub fn member_moved_for_services(room: &mut Room<'_>, user: &UserId, joined: boo
 pub fn invite_moved_for_services(room: &mut Room<'_>, user: &UserId, invited: bool) -> Result<()> {
     let services = room.extension::<Services>();
     for service in services.listening().filter(|service| service.encrypts && !service.has_user(user)) {
-        if has_member_of(room, service)? {
+        if has_member_of(room, &service)? {
             let user = user.to_owned();
-            owe(room.txn, service, &if invited { Owed::KeysChanged(user) } else { Owed::Parted(user) });
+            owe(room.txn, &service, &if invited { Owed::KeysChanged(user) } else { Owed::Parted(user) });
         }
     }
     Ok(())
@@ -123,9 +123,9 @@ pub(crate) fn owe_ephemeral<C: EphemeralRoomEventContent>(
 ) -> Result<()> {
     let services = room.extension::<Services>();
     for service in services.listening().filter(|service| service.ephemeral) {
-        if private.map_or_else(|| is_followed_by(room, service), |user| Ok(service.has_user(user)))? {
+        if private.map_or_else(|| is_followed_by(room, &service), |user| Ok(service.has_user(user)))? {
             let event = EphemeralRoomEvent::new(room.id.to_owned(), content(room)?);
-            owe(room.txn, service, &Owed::Ephemeral(sorted(&event)?));
+            owe(room.txn, &service, &Owed::Ephemeral(sorted(&event)?));
         }
     }
     Ok(())
@@ -158,8 +158,8 @@ pub fn owed_events(read: &dyn Snapshot, room: &RoomId) -> Result<Vec<((String, S
 /// Copies each event that services are still owed into their queues, because its room is being deleted.
 pub fn detach_owed_events(room: &mut Room<'_>) -> Result<()> {
     for (row, grant) in owed_events(room.txn, room.id)? {
-        let copy = Owed::Event(room.detach_grant(grant)?);
-        QUEUE.of(&Global).put(room.txn, row, &copy);
+        let copy = room.detach_grant(grant)?.map(Owed::Event);
+        QUEUE.of(&Global).set(room.txn, row, copy.as_ref());
     }
     Ok(())
 }

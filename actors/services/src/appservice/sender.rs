@@ -158,10 +158,10 @@ impl Work for Sender {
             return Ok(Progress::Idle);
         };
         let stored = IN_FLIGHT.of(&Global).get(&hs.reader(), &self.service)?.filter(|_| !self.delivered);
-        let next = if stored.is_some() { stored } else { self.advance(hs, service).await? };
+        let next = if stored.is_some() { stored } else { self.advance(hs, &service).await? };
         let Some(Transaction { id, body }) = next else { return Ok(Progress::Idle) };
         accepted(
-            Call { method: Method::PUT, path: &["transactions", &id], query: &[], body }.send(hs, service).await?,
+            Call { method: Method::PUT, path: &["transactions", &id], query: &[], body }.send(hs, &service).await?,
         )?;
         self.delivered = true;
         Ok(Progress::More)

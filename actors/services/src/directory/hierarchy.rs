@@ -15,7 +15,7 @@ use ruma::{
     },
 };
 use weft_room::Asker;
-use weft_store::{Error, Result};
+use weft_store::{AdminOn, Error, Result};
 
 use super::summary::{links, look_up};
 use crate::ServiceLayer;
@@ -67,6 +67,15 @@ struct Walk {
 }
 
 pub async fn hierarchy(hs: &ServiceLayer, user: &UserId, request: Request) -> Result<Response> {
+    walk(hs, user, Asker::User(user), request).await
+}
+
+/// Every room of the tree that this server is in, and no other.
+pub async fn for_admin(admin: &AdminOn<ServiceLayer>, request: Request) -> Result<Response> {
+    walk(&admin.hs, admin.user(), Asker::Admin, request).await
+}
+
+async fn walk(hs: &ServiceLayer, user: &UserId, asker: Asker<'_>, request: Request) -> Result<Response> {
     let limit = request.limit.map_or(MAX_PAGE, |limit| usize::try_from(limit).unwrap_or(MAX_PAGE)).min(MAX_PAGE);
     if limit == 0 {
         return Err(Error::invalid_param("`limit` must be greater than zero."));
@@ -91,7 +100,7 @@ pub async fn hierarchy(hs: &ServiceLayer, user: &UserId, request: Request) -> Re
             continue;
         }
         let hint = hints.remove(&room);
-        let Some(mut found) = look_up(hs, Asker::User(user), (&room, &via), hint, request.suggested_only).await? else {
+        let Some(mut found) = look_up(hs, asker, (&room, &via), hint, request.suggested_only).await? else {
             if depth == 0 {
                 return Err(Error::forbidden("There is no such room, or you may not see it."));
             }

@@ -50,8 +50,11 @@ pub fn forget_room(txn: &mut Txn, room: &RoomId) -> Result<()> {
     Ok(())
 }
 
-pub async fn set_published(hs: &RoomLayer, user: &UserId, room: &RoomId, published: bool) -> Result<()> {
+pub async fn set_published(hs: &crate::ServiceLayer, user: &UserId, room: &RoomId, published: bool) -> Result<()> {
     require_known(hs, room)?;
+    if published && !crate::screening::is_publisher(hs, user)? {
+        return Err(Error::forbidden("On this server only an admin may publish a room."));
+    }
     if weft_accounts::user::require_admin(&hs.reader(), user).is_err() && !may_advertise(hs, user, room).await? {
         return Err(Error::forbidden(
             "Only an admin, or a member who may set the room's canonical alias, may publish or withdraw it.",

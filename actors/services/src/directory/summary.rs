@@ -96,6 +96,7 @@ pub(super) async fn look_up(
     match Outline::open(hs, asker, room)? {
         Lookup::Shown(outline) => return describe(*outline).map(Some),
         Lookup::Hidden => return Ok(None),
+        Lookup::Unknown if matches!(asker, Asker::Admin) => return Ok(None),
         Lookup::Unknown => {}
     }
     let plain_room = hint.filter(|hint| hint.room_type != Some(RoomType::Space));

@@ -20,7 +20,7 @@ use super::{
     doubt, remote,
     restricted::{self, AUTHORISER},
 };
-use crate::{ServiceLayer, guests::admits_guests};
+use crate::{ServiceLayer, guests::admits_guests, screening};
 
 /// How long an invite waits for the invitee's name and avatar.
 const PROFILE_PATIENCE: Duration = Duration::from_secs(3);
@@ -78,6 +78,7 @@ async fn send_join(
     via: Vec<OwnedServerName>,
     draft: Draft,
 ) -> Result<OwnedEventId> {
+    screening::entry(hs, &draft.sender, room).await?;
     let joined_as = profile::carried(&hs.reader(), &draft.sender)?;
     let id = doubt::patiently(hs, || enter(hs, room, via.clone(), draft.clone())).await?;
     // A rename that came while the join was under way did not find this room.
@@ -176,6 +177,7 @@ async fn send_knock(
     draft: Draft,
 ) -> Result<OwnedEventId> {
     let (user, content) = (&draft.sender.clone(), serde_json::to_string(&draft.content).map_err(Error::bad_json)?);
+    screening::entry(hs, user, room).await?;
     // The answer to a knock may come before the knock is stored here, and must wait for that.
     let knocking = hs.joins.lock(room.to_owned()).await;
     hs.require_open(room)?;
@@ -299,6 +301,7 @@ async fn remote_profile(hs: &ServiceLayer, invitee: &UserId) -> Profile {
 pub async fn invite(hs: &Arc<ServiceLayer>, room: &RoomId, mut draft: Draft) -> Result<OwnedEventId> {
     let target = draft.state_key.as_deref().and_then(|key| UserId::parse(key).ok());
     let target = target.ok_or_else(|| Error::invalid_param("The state key must be a user ID."))?;
+    screening::invite(hs, (&draft.sender, &target), room, None).await?;
     crate::appservice::find_user(hs, &target).await?;
     await_standing(hs, room, &draft.sender, &target).await?;
     let (invitee, shadowed) = (target.clone(), weft_accounts::user::is_shadow_banned(&hs.reader(), &draft.sender)?);

@@ -21,7 +21,7 @@ use super::{
     bare_draft, preview,
     restricted::{self, AUTHORISER},
 };
-use crate::{ServiceLayer, invitee::require_invitable, rates};
+use crate::{ServiceLayer, invitee::require_invitable, rates, screening};
 
 /// The version of a room that we are in, whose members we know, and that does not ban `origin`.
 async fn resident_version(hs: &Arc<ServiceLayer>, origin: &ServerName, room: &RoomId) -> Result<RoomVersionId> {
@@ -57,6 +57,9 @@ pub async fn make_template(
     let version = resident_version(hs, origin, room).await?;
     if !versions.contains(&version) {
         return Err(incompatible(&version));
+    }
+    if membership != Membership::Leave {
+        screening::entry(hs, user, room).await?;
     }
     let mut draft = bare_draft(user, membership)?;
     let here = hs.name().to_owned();
@@ -125,6 +128,7 @@ pub async fn accept_join(
     if vouching && join.content.get() != content.get() {
         return Err(Error::bad_json("The event's content does not match its hash."));
     }
+    screening::entry(hs, &user, room).await?;
     let bill = rates::for_relayed_join(hs, &user)?;
     let (mut answer, here) = (RoomState::new(), hs.name().to_owned());
     let admitted =
@@ -176,6 +180,7 @@ pub async fn accept_knock(
     json: &RawValue,
 ) -> Result<Vec<Box<RawValue>>> {
     let knock = checked(hs, origin, (room, id), json, Membership::Knock).await?;
+    screening::entry(hs, &knock.sender, room).await?;
     let knock = rates::for_relayed_join(hs, &knock.sender)?.settle(admit_endorsed(hs, knock, |_| Ok(())).await)?;
     let turn = hs.room(room, move |room| {
         let mut preview = room.preview(&knock.sender)?;
@@ -204,6 +209,7 @@ pub async fn accept_invite(
         return Err(Error::invalid_param("The room has another version than the invite says."));
     }
     let invite = verify_pdu(hs, invite, &rules).await?;
+    screening::invite(hs, (&invite.sender, &invitee), room, Some(&invite)).await?;
     require_invitable(hs, &invitee, Some(&invite.sender)).await?;
     rates::for_relayed_invite(hs, &invite.sender, &invitee)?;
     let (invite, preview) = (hs.signer.countersign(&invite, &rules)?, preview::shown(hs, room, &rules, state).await);

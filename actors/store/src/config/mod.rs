@@ -1,6 +1,8 @@
 //! The settings of a homeserver, as its TOML file spells them.
 
 mod limits;
+mod live;
+mod moderation;
 pub mod services;
 mod values;
 
@@ -11,11 +13,16 @@ use std::{
 };
 
 use ipnet::IpNet;
-use ruma::OwnedServerName;
+use ruma::{OwnedServerName, ServerName};
 use serde::{Deserialize, Serialize};
 use weft_runtime::TlsFiles;
 
-pub use self::limits::{Limits, Rate, RateLimits};
+pub use self::{
+    limits::{Limits, Rate, RateLimits},
+    live::Live,
+    moderation::{Callback, Checker, Moderation, Publishers, Retention, RoomAddress, WhenDown},
+};
+use crate::globs::Globs;
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -64,13 +71,57 @@ pub struct Config {
     #[serde(default, deserialize_with = "values::networks")]
     pub trusted_proxies: Vec<IpNet>,
     #[serde(default)]
-    pub limits: Limits,
+    pub limits: Live<Limits>,
     #[serde(default)]
     pub log: Log,
     #[serde(default)]
-    pub rate_limits: RateLimits,
+    pub rate_limits: Live<RateLimits>,
     #[serde(default)]
     pub metrics: Metrics,
+    #[serde(default)]
+    pub moderation: Live<Moderation>,
+    #[serde(default)]
+    pub retention: Live<Retention>,
+    #[serde(default)]
+    pub user_directory: UserDirectory,
+}
+
+impl Config {
+    /// Takes from `new` all that can change while the server runs.
+    pub fn follow(&self, new: &Self) {
+        self.limits.follow(&new.limits);
+        self.rate_limits.follow(&new.rate_limits);
+        self.media.max_user_mib.follow(&new.media.max_user_mib);
+        self.federation.enabled.follow(&new.federation.enabled);
+        self.federation.allow_servers.follow(&new.federation.allow_servers);
+        self.federation.deny_servers.follow(&new.federation.deny_servers);
+        self.moderation.follow(&new.moderation);
+        self.retention.follow(&new.retention);
+        self.services.follow(&new.services);
+    }
+
+    pub fn admits_all(&self) -> bool {
+        let Federation { enabled, allow_servers, deny_servers, .. } = &self.federation;
+        *enabled.get() && allow_servers.get().is_none() && deny_servers.get().is_empty()
+    }
+
+    /// Whether the operator lets this server have dealings with `server`.
+    pub fn admits(&self, server: &ServerName) -> bool {
+        server == self.server_name || *self.federation.enabled.get() && !self.shuns(server)
+    }
+
+    /// Whether the operator's lists shut `server` out. Switching federation off shuns nobody: what has come is kept.
+    pub fn shuns(&self, server: &ServerName) -> bool {
+        let Federation { allow_servers, deny_servers, .. } = &self.federation;
+        let is_allowed = Option::as_ref(&allow_servers.get()).is_none_or(|allowed| allowed.has_server(server));
+        server != self.server_name && (!is_allowed || deny_servers.get().has_server(server))
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct UserDirectory {
+    pub all_local_users: bool,
 }
 
 fn default_data_dir() -> PathBuf {
@@ -104,6 +155,8 @@ pub struct Registration {
     pub open: bool,
     pub shared_secret: Option<String>,
     pub guests: bool,
+    /// The rooms that a new account joins.
+    pub auto_join: Vec<RoomAddress>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -155,6 +208,11 @@ impl TryFrom<PasswordCost> for Passwords {
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Federation {
+    pub enabled: Live<bool>,
+    #[serde(deserialize_with = "values::allowed_servers")]
+    allow_servers: Live<Option<Globs>>,
+    #[serde(deserialize_with = "values::denied_servers")]
+    deny_servers: Live<Globs>,
     pub ca_file: Option<PathBuf>,
     #[serde(deserialize_with = "values::networks")]
     pub allow_networks: Vec<IpNet>,
@@ -166,7 +224,16 @@ pub struct Federation {
 impl Default for Federation {
     fn default() -> Self {
         let notaries = vec![ruma::server_name!("matrix.org").to_owned()];
-        Self { ca_file: None, allow_networks: Vec::new(), notaries, join_key_wait_seconds: 15, device_names: false }
+        Self {
+            enabled: true.into(),
+            allow_servers: Live::default(),
+            deny_servers: Live::default(),
+            ca_file: None,
+            allow_networks: Vec::new(),
+            notaries,
+            join_key_wait_seconds: 15,
+            device_names: false,
+        }
     }
 }
 
@@ -185,6 +252,7 @@ pub struct Rooms {
     pub crowd_size: usize,
     pub directory_over_federation: bool,
     pub directory_without_token: bool,
+    pub publishers: Publishers,
     #[serde(deserialize_with = "crate::version::supported")]
     pub default_version: ruma::RoomVersionId,
 }
@@ -196,6 +264,7 @@ impl Default for Rooms {
             crowd_size: 50,
             directory_over_federation: false,
             directory_without_token: false,
+            publishers: Publishers::Anyone,
             default_version: crate::version::DEFAULT,
         }
     }
@@ -311,7 +380,7 @@ pub struct Metrics {
 pub struct MediaSettings {
     pub max_file_mib: u32,
     /// All uploads of one user.
-    pub max_user_mib: u32,
+    pub max_user_mib: Live<u32>,
     pub max_megapixels: u32,
     /// How long another server's media stays in the cache.
     pub remote_days: u32,
@@ -327,7 +396,7 @@ impl Default for MediaSettings {
     fn default() -> Self {
         Self {
             max_file_mib: 50,
-            max_user_mib: 20_480,
+            max_user_mib: 20_480.into(),
             max_megapixels: 32,
             remote_days: 30,
             unauthenticated: false,

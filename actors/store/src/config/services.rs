@@ -9,6 +9,8 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use url::Url;
 
+use super::Live;
+
 /// A registration file. Bridges add keys of their own, so unknown ones are passed over.
 #[derive(Deserialize)]
 #[serde(expecting = "a registration, with `id`, `url`, `as_token`, `hs_token`, `sender_localpart` and `namespaces`")]
@@ -76,6 +78,8 @@ pub struct Service {
     pub ephemeral: bool,
     /// Whether it is sent device lists and counts of one-time keys.
     pub encrypts: bool,
+    /// The same for two services only if they have the same users.
+    pub users_key: String,
     token_hash: [u8; 32],
     namespaces: Namespaces,
     rate_limited: bool,
@@ -109,7 +113,9 @@ impl Service {
         let mut authorization =
             HeaderValue::try_from(format!("Bearer {}", file.hs_token)).map_err(|error| error.to_string())?;
         authorization.set_sensitive(true);
+        let users = file.namespaces.iter().flat_map(|namespaces| namespaces.users.iter().flatten());
         Ok(Self {
+            users_key: format!("{sender} {:?}", Vec::from_iter(users.map(|namespace| namespace.regex.0.as_str()))),
             id: file.id,
             sender,
             url: url.transpose()?,
@@ -160,9 +166,9 @@ impl Service {
     }
 }
 
-/// The services of one server. It is cheap to clone.
+/// The services of one server. Clones share them.
 #[derive(Clone, Default)]
-pub struct Services(Arc<Vec<Arc<Service>>>);
+pub struct Services(Live<Vec<Arc<Service>>>);
 
 impl Services {
     /// Adds a registration, or says what is wrong with it.
@@ -174,29 +180,34 @@ impl Services {
         if let Some(other) = self.iter().find(|other| other.token_hash == new.token_hash) {
             return Err(format!("the registration {:?} has the same `as_token`", other.id));
         }
-        Arc::make_mut(&mut self.0).push(Arc::new(new));
+        self.0 = Vec::from_iter(self.iter().chain([Arc::new(new)])).into();
         Ok(())
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Arc<Service>> {
-        self.0.iter()
+    pub(super) fn follow(&self, new: &Self) {
+        self.0.follow(&new.0);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Arc<Service>> + use<> {
+        let all = self.0.get();
+        (0..all.len()).map(move |index| all[index].clone())
     }
 
     /// The services that have a URL, and so can be sent something.
-    pub fn listening(&self) -> impl Iterator<Item = &Arc<Service>> {
+    pub fn listening(&self) -> impl Iterator<Item = Arc<Service>> + use<> {
         self.iter().filter(|service| service.url.is_some())
     }
 
-    pub fn named(&self, id: &str) -> Option<&Arc<Service>> {
+    pub fn named(&self, id: &str) -> Option<Arc<Service>> {
         self.iter().find(|service| service.id == id)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.0.get().is_empty()
     }
 
     /// Hashes are compared, so that the time taken says nothing of a token.
-    pub fn with_token(&self, token: &str) -> Option<&Arc<Service>> {
+    pub fn with_token(&self, token: &str) -> Option<Arc<Service>> {
         let hash: [u8; 32] = (!self.is_empty()).then(|| Sha256::digest(token))?.into();
         self.iter().find(|service| service.token_hash == hash)
     }

@@ -6,6 +6,9 @@ use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de::Error};
 use url::Url;
 
+use super::Live;
+use crate::globs::Globs;
+
 fn each<'de, D: Deserializer<'de>, T>(from: D, parse: fn(&str) -> Result<T, String>) -> Result<Vec<T>, D::Error> {
     Vec::<String>::deserialize(from)?.iter().map(|text| parse(text).map_err(Error::custom)).collect()
 }
@@ -27,6 +30,28 @@ fn web(text: &str) -> Result<Url, String> {
 pub fn web_address<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
     let text = String::deserialize(from)?;
     web(&text).map(|_| Some(text)).map_err(Error::custom)
+}
+
+pub fn web_url<'de, D: Deserializer<'de>>(from: D) -> Result<Url, D::Error> {
+    web(&String::deserialize(from)?).map_err(Error::custom)
+}
+
+fn server_globs<'de, D: Deserializer<'de>>(from: D) -> Result<Globs, D::Error> {
+    let names = each(from, |text| match <&ruma::ServerName>::try_from(text.replace(['*', '?'], "1").as_str()) {
+        Ok(_) => Ok(text.to_owned()),
+        Err(_) => Err(format!("`{text}` must be a server's name, such as example.org or *.example.org")),
+    });
+    let mut globs = Globs::default();
+    names?.iter().for_each(|name| globs.add(name));
+    Ok(globs)
+}
+
+pub fn denied_servers<'de, D: Deserializer<'de>>(from: D) -> Result<Live<Globs>, D::Error> {
+    server_globs(from).map(Live::from)
+}
+
+pub fn allowed_servers<'de, D: Deserializer<'de>>(from: D) -> Result<Live<Option<Globs>>, D::Error> {
+    server_globs(from).map(|globs| Some(globs).into())
 }
 
 pub fn web_addresses<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Url>, D::Error> {

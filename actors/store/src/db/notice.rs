@@ -32,6 +32,8 @@ pub enum Notice {
     Service(String),
     /// The room is to be deleted.
     Deletion(OwnedRoomId),
+    /// The purge with this ID was asked for.
+    Purge(String),
     /// The room lacks something, or has got something that it lacked.
     Lacks(OwnedRoomId),
     /// Keys of the server were stored.

@@ -13,8 +13,9 @@ pub struct Allowance(Option<(usize, Arc<AtomicUsize>)>);
 
 impl Allowance {
     pub fn for_one_answer(config: &Config) -> Self {
-        let bytes = (config.rate_limits.largest_answer_mib.get() as usize).saturating_mul(1 << 20);
-        Self(config.rate_limits.enabled.then(|| (bytes, Arc::default())))
+        let rates = config.rate_limits.get();
+        let bytes = (rates.largest_answer_mib.get() as usize).saturating_mul(1 << 20);
+        Self(rates.enabled.then(|| (bytes, Arc::default())))
     }
 
     pub fn spend(&self, bytes: usize) -> Result<()> {

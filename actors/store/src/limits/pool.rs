@@ -18,13 +18,13 @@ const MODEST: usize = 1024;
 pub struct Pool {
     /// Completes the sentence "You have too many …".
     what: &'static str,
-    total: usize,
-    share: Option<usize>,
     usage: Mutex<Usage>,
 }
 
 #[derive(Default)]
 struct Usage {
+    total: usize,
+    share: Option<usize>,
     all: usize,
     by_party: Unordered<Party, usize>,
 }
@@ -45,7 +45,13 @@ pub fn overloaded() -> Error {
 impl Pool {
     /// With no `share`, one party may take everything.
     pub fn new(what: &'static str, total: usize, share: Option<usize>) -> Arc<Self> {
-        Arc::new(Self { what, total, share, usage: Mutex::default() })
+        Arc::new(Self { what, usage: Mutex::new(Usage { total, share, ..Usage::default() }) })
+    }
+
+    /// What is held already stays so.
+    pub fn resize(&self, total: usize, share: Option<usize>) {
+        let mut usage = self.usage.lock();
+        (usage.total, usage.share) = (total, share);
     }
 
     pub fn take(self: &Arc<Self>, party: &Party, amount: usize) -> Result<Held> {
@@ -55,7 +61,8 @@ impl Pool {
 
     /// The most that one party can hold.
     pub fn share(&self) -> usize {
-        self.share.unwrap_or(usize::MAX).min(self.total - self.reserve())
+        let usage = self.usage.lock();
+        usage.share.unwrap_or(usize::MAX).min(usage.total - usage.reserve())
     }
 
     pub fn used(&self) -> usize {
@@ -64,9 +71,12 @@ impl Pool {
 
     /// Whether a party that holds nothing would get `amount`.
     pub fn has_room_for(&self, amount: usize) -> bool {
-        self.used().saturating_add(amount) <= self.total
+        let usage = self.usage.lock();
+        usage.all.saturating_add(amount) <= usage.total
     }
+}
 
+impl Usage {
     fn reserve(&self) -> usize {
         self.share.map_or(0, |_| self.total / 4)
     }
@@ -76,11 +86,11 @@ impl Held {
     pub fn grow(&mut self, more: usize) -> Result<()> {
         let (pool, mut usage) = (&self.pool, self.pool.usage.lock());
         let own = usage.by_party.get(&self.party).unwrap_or(&0).saturating_add(more);
-        if self.party != Party::Unlimited && pool.share.is_some_and(|share| own > share) {
+        if self.party != Party::Unlimited && usage.share.is_some_and(|share| own > share) {
             return Err(Error::busy(format!("You have too many {}.", pool.what)));
         }
-        let reserve = if own > (pool.total / MODEST).max(1) { pool.reserve() } else { 0 };
-        if usage.all.saturating_add(more) > pool.total - reserve {
+        let reserve = if own > (usage.total / MODEST).max(1) { usage.reserve() } else { 0 };
+        if usage.all.saturating_add(more) > usage.total - reserve {
             return Err(overloaded());
         }
         usage.by_party.insert(self.party.clone(), own);

@@ -6,13 +6,17 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use weft_runtime::Clock;
 
-use crate::{Error, Result, StoreLayer, config::Rate, unordered::Unordered};
+use crate::{
+    Error, Result, StoreLayer,
+    config::{Rate, RateLimits},
+    unordered::Unordered,
+};
 
 const FIRST_SWEEP: usize = 1024;
 
 pub struct Limiter {
-    /// `None` when rate limits are off.
-    rate: Option<Rate>,
+    /// The rate as it is now. `None` when rate limits are off.
+    rate: Box<dyn Fn() -> Option<Rate> + Send + Sync>,
     /// The sentence that says which limit was reached.
     reason: &'static str,
     clock: Arc<dyn Clock>,
@@ -47,17 +51,24 @@ impl Buckets {
 }
 
 impl Limiter {
-    pub fn new(hs: &StoreLayer, rate: Rate, reason: &'static str) -> Self {
-        Self::on(hs.rt.clock.clone(), hs.config.rate_limits.enabled.then_some(rate), reason)
-    }
-
-    pub fn on(clock: Arc<dyn Clock>, rate: Option<Rate>, reason: &'static str) -> Self {
-        Self { rate, reason, clock, buckets: Mutex::default() }
+    pub fn new(
+        hs: &StoreLayer,
+        pick: impl Fn(&RateLimits) -> Rate + Send + Sync + 'static,
+        reason: &'static str,
+    ) -> Self {
+        let rates = hs.config.rate_limits.clone();
+        let rate = move || Some(rates.get()).filter(|rates| rates.enabled).map(|rates| pick(&rates));
+        Self { rate: Box::new(rate), reason, clock: hs.rt.clock.clone(), buckets: Mutex::default() }
     }
 
     /// Takes one token from the bucket of `key`, or says when there will be one.
     pub fn charge(&self, key: &str) -> Result<()> {
-        let Some(rate) = self.rate else { return Ok(()) };
+        self.charge_at(key, None)
+    }
+
+    /// As [`Self::charge`], for a key that may have a rate of its `own`.
+    pub fn charge_at(&self, key: &str, own: Option<Rate>) -> Result<()> {
+        let Some(rate) = (self.rate)().map(|usual| own.unwrap_or(usual)) else { return Ok(()) };
         let (now, mut buckets) = (self.clock.uptime(), self.buckets.lock());
         let debt = buckets.debt(key, now) + rate.interval;
         if debt > rate.span() {
@@ -70,7 +81,7 @@ impl Limiter {
 
     /// Takes `count` tokens for something that has already happened. The bucket then owes for at most `longest`.
     pub fn overdraw(&self, key: &str, count: u32, longest: Duration) {
-        let Some(rate) = self.rate else { return };
+        let Some(rate) = (self.rate)() else { return };
         let (now, mut buckets) = (self.clock.uptime(), self.buckets.lock());
         let debt = buckets.debt(key, now) + rate.interval * count;
         buckets.set_debt(key, now, debt.min(rate.span() + longest));
@@ -78,7 +89,7 @@ impl Limiter {
 
     /// How long an overdrawn bucket goes on owing.
     pub fn owed(&self, key: &str) -> Duration {
-        self.rate.map_or(Duration::ZERO, |rate| self.debt(key).saturating_sub(rate.span()))
+        (self.rate)().map_or(Duration::ZERO, |rate| self.debt(key).saturating_sub(rate.span()))
     }
 
     pub fn is_full(&self, key: &str) -> bool {
@@ -90,7 +101,7 @@ impl Limiter {
     }
 
     fn refund(&self, key: &str) {
-        if let Some((rate, at)) = self.rate.zip(self.buckets.lock().full_at.get_mut(key)) {
+        if let Some((rate, at)) = (self.rate)().zip(self.buckets.lock().full_at.get_mut(key)) {
             *at = at.saturating_sub(rate.interval);
         }
     }
@@ -147,7 +158,8 @@ mod tests {
 
     fn one_a_second(burst: u32) -> (Arc<Hand>, Limiter) {
         let clock = Arc::new(Hand::default());
-        (clock.clone(), Limiter::on(clock, Some(Rate::per_minute(60, burst)), ""))
+        let rate = Box::new(move || Some(Rate::per_minute(60, burst)));
+        (clock.clone(), Limiter { rate, reason: "", clock, buckets: Mutex::default() })
     }
 
     #[test]

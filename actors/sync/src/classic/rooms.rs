@@ -47,8 +47,8 @@ impl<'a> ResponseBuilder<'a> {
             !filter.not_rooms.contains(id) && filter.rooms.as_ref().is_none_or(|only| only.contains(id))
         });
         self.sticky = self.sticky_share(&candidates)?;
-        let (mut rooms, reader) = (Rooms::default(), self.reader);
-        let invites = LazyCell::new(|| InviteFilter::of(reader, user));
+        let (mut rooms, hs, reader) = (Rooms::default(), self.hs, self.reader);
+        let invites = LazyCell::new(|| InviteFilter::of(hs, reader, user));
         for (id, Stamped { at, value: standing }) in candidates {
             let news = self.since.is_some_and(|since| at > since);
             let all = self.since.is_none() || self.request.full_state;

@@ -105,7 +105,7 @@ fn stream(
             && (from < at && at <= end)
             && !ignores(reader, &viewer.user, &value.sender)?
             && !(value.membership == Membership::Invite
-                && account_data::InviteFilter::of(reader, &viewer.user)?.hides(&value.sender)?)
+                && account_data::InviteFilter::of(hs, reader, &viewer.user)?.hides(&value.sender)?)
         {
             chunk.push(show(&own_event(hs, reader, viewer, &room, &value)?)?);
         }
@@ -241,7 +241,7 @@ pub fn initial_sync(hs: &SyncLayer, viewer: &Viewer, request: &InitialRequest) -
             Membership::Join => true,
             Membership::Invite => {
                 !ignores(&reader, &viewer.user, &standing.sender)?
-                    && !account_data::InviteFilter::of(&reader, &viewer.user)?.hides(&standing.sender)?
+                    && !account_data::InviteFilter::of(hs, &reader, &viewer.user)?.hides(&standing.sender)?
             }
             Membership::Knock => false,
             Membership::Leave | Membership::Ban => request.archived && !standing.forgotten,

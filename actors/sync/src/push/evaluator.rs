@@ -22,7 +22,7 @@ use weft_accounts::account_data::{
     threads,
 };
 use weft_event::MEMBER;
-use weft_room::{NotifiableEvent, RoomLayer, RoomView, Standing, Viewer};
+use weft_room::{NotifiableEvent, RoomView, Standing, Viewer};
 use weft_store::{
     Error, Result,
     db::{Position, Reader},
@@ -245,7 +245,7 @@ impl Evaluator {
     /// The event and what to do about it, if `standing` is an invite that notifies.
     pub fn invite(
         &self,
-        hs: &RoomLayer,
+        hs: &weft_accounts::AccountLayer,
         reader: &Reader,
         viewer: &Viewer,
         room: &RoomId,
@@ -253,7 +253,7 @@ impl Evaluator {
     ) -> Result<Option<(Value, Actions)>> {
         if standing.membership != weft_event::Membership::Invite
             || self.ignored.contains(&standing.sender)
-            || account_data::InviteFilter::of(reader, &viewer.user)?.hides(&standing.sender)?
+            || account_data::InviteFilter::of(hs, reader, &viewer.user)?.hides(&standing.sender)?
         {
             return Ok(None);
         }

@@ -57,7 +57,7 @@ pub async fn sync(hs: &Arc<SyncLayer>, viewer: &Viewer, query: Query, request: R
             None => hs.changes(&viewer.user, None).map(|changes| (changes.reader, changes.wake))?,
         };
         let ignored = ignored_users(&reader, &viewer.user)?;
-        let invites = InviteFilter::of(&reader, &viewer.user)?;
+        let invites = InviteFilter::of(hs, &reader, &viewer.user)?;
         let builder = ResponseBuilder {
             hs,
             viewer,

@@ -19,6 +19,11 @@ pub fn routes(router: &mut Router) {
 }
 
 async fn context(hs: Hs, viewer: Viewer, AnyAnswer(request): AnyAnswer<context::Request>) -> Result<Json> {
+    viewer.await_members(&hs, &request.room_id).await?;
+    hs.read(|| around(&RoomView::open(&hs, &viewer, &request.room_id)?, &request)).await
+}
+
+pub(crate) fn around(view: &RoomView<'_>, request: &context::Request) -> Result<Json> {
     /// Unlike ruma's, it keeps its empty lists, which matrix-js-sdk reads unchecked.
     #[derive(Serialize)]
     struct Response {
@@ -30,18 +35,13 @@ async fn context(hs: Hs, viewer: Viewer, AnyAnswer(request): AnyAnswer<context::
         events_after: Vec<Raw<AnyTimelineEvent>>,
     }
     let limit = usize::try_from(request.limit).unwrap_or(usize::MAX);
-    viewer.await_members(&hs, &request.room_id).await?;
-    let answer = hs.read(|| {
-        let view = RoomView::open(&hs, &viewer, &request.room_id)?;
-        let context = view.context(&request.event_id, (limit / 2, limit - limit / 2), &request.filter)?;
-        Json::of(Response {
-            start: context.start.to_string(),
-            end: context.end.to_string(),
-            state: view.state_in(&context, &request.filter)?,
-            event: context.event,
-            events_before: context.before,
-            events_after: context.after,
-        })
-    });
-    answer.await
+    let context = view.context(&request.event_id, (limit / 2, limit - limit / 2), &request.filter)?;
+    Json::of(Response {
+        start: context.start.to_string(),
+        end: context.end.to_string(),
+        state: view.state_in(&context, &request.filter)?,
+        event: context.event,
+        events_before: context.before,
+        events_after: context.after,
+    })
 }

@@ -1,13 +1,13 @@
 //! Routes for rooms: making, entering, reading and sending.
 
-mod context;
+pub(crate) mod context;
 mod delayed;
 mod directory;
 mod ephemeral;
 mod history;
 mod hub;
 mod membership;
-mod read;
+pub(crate) mod read;
 mod relations;
 mod reports;
 mod send;

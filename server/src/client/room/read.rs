@@ -27,6 +27,7 @@ use weft_store::{Error, Result, limits::Allowance};
 use crate::{
     client::untyped::{AnyAnswer, AsSent, Messages},
     http::{Admission, Body, Json, Router, streamed},
+    paging::direction,
 };
 
 pub fn routes(router: &mut Router) {
@@ -40,17 +41,19 @@ async fn event(hs: Hs, viewer: Viewer, request: event::Request) -> Result<event:
     event.await.map(event::Response::new)
 }
 
-async fn messages(hs: Hs, viewer: Viewer, Messages(request, relations): Messages) -> Result<messages::Response> {
-    let direction = crate::paging::direction(request.dir);
-    let limit = usize::try_from(request.limit).unwrap_or(usize::MAX);
+async fn messages(hs: Hs, viewer: Viewer, asked: Messages) -> Result<messages::Response> {
+    let Messages(request, _) = &asked;
+    let (direction, limit) = (direction(request.dir), usize::try_from(request.limit).unwrap_or(usize::MAX));
     weft_federation::fill_page(&hs, &viewer, &request.room_id, request.from.as_deref(), direction, limit).await?;
+    hs.read(|| page(&RoomView::open(&hs, &viewer, &request.room_id)?, &asked)).await
+}
+
+pub(crate) fn page(view: &RoomView<'_>, Messages(request, relations): &Messages) -> Result<messages::Response> {
     let (from, to) = (request.from.as_deref(), request.to.as_deref());
-    let page = hs.read(|| {
-        RoomView::open(&hs, &viewer, &request.room_id)?.page(from, to, direction, limit, &request.filter, &relations)
-    });
-    let page = page.await?;
+    let limit = usize::try_from(request.limit).unwrap_or(usize::MAX);
+    let page = view.page(from, to, direction(request.dir), limit, &request.filter, relations)?;
     let mut response = messages::Response::new();
-    response.start = request.from.unwrap_or_else(|| page.start.to_string());
+    response.start = request.from.clone().unwrap_or_else(|| page.start.to_string());
     response.end = page.end.map(|end| end.to_string());
     response.chunk = page.events;
     response.state = page.state;

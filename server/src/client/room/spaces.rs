@@ -108,13 +108,16 @@ async fn set_visibility(hs: Hs, viewer: Viewer, request: set_visibility::Request
 }
 
 async fn hierarchy(hs: Hs, viewer: Viewer, AnyAnswer(request): AnyAnswer<hierarchy::Request>) -> Result<Json> {
+    tree_page(directory::hierarchy::hierarchy(&hs, &viewer.user, request).await?)
+}
+
+pub(crate) fn tree_page(page: hierarchy::Response) -> Result<Json> {
     #[derive(Serialize)]
     struct Page<T> {
         rooms: Vec<T>,
         #[serde(skip_serializing_if = "Option::is_none")]
         next_batch: Option<String>,
     }
-    let page = directory::hierarchy::hierarchy(&hs, &viewer.user, request).await?;
     let rooms = page.rooms.iter().map(|room| with_join_rule(room.summary.join_rule.as_str(), room)).collect();
     Json::of(Page { rooms, next_batch: page.next_batch })
 }

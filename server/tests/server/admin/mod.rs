@@ -1,8 +1,12 @@
 //! Synapse's admin API. `server/external/synadm` drives the same routes with the real `synadm`.
 
+mod abuse;
+mod checker;
 mod deletion;
+mod history;
 mod media;
 mod rooms;
+mod shell;
 mod users;
 
 use serde_json::{Value, json};
@@ -10,7 +14,11 @@ use serde_json::{Value, json};
 use crate::support::{Daemon, Reply, User};
 
 fn start() -> (Daemon, User) {
-    let daemon = Daemon::with("registration.shared_secret = 'shared'");
+    start_with("")
+}
+
+fn start_with(settings: &str) -> (Daemon, User) {
+    let daemon = Daemon::with(&format!("registration.shared_secret = 'shared'\n{settings}"));
     let admin = daemon.register_admin("admin");
     (daemon, admin)
 }
@@ -41,7 +49,8 @@ fn only_admins_get_in_and_a_demoted_one_is_out_at_once() {
     admin.admin("PUT", &format!("v1/users/{}/admin", demoted.id), json!({"admin": false})).ok();
     let body = json!({"admin": true, "block": true, "new_password": "mine", "user_id": alice.id});
     for route in [
-        "GET v1/server_version".to_owned(),
+        format!("GET v1/rooms/{room}/messages"),
+        format!("POST v1/purge_history/{room}"),
         "GET v2/users".to_owned(),
         format!("PUT v2/users/{}", alice.id),
         format!("POST v1/reset_password/{}", admin.id),

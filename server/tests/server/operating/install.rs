@@ -47,6 +47,22 @@ fn init_writes_a_config_that_serves_and_lets_the_first_account_in() {
 }
 
 #[test]
+fn init_points_apps_and_servers_to_the_url_and_refuses_capitals() {
+    let mut daemon = without_config();
+    assert!(daemon.refusal("init Example.org").contains("use example.org"));
+    assert!(!daemon.command("init example.org --url matrix.example.org").output().unwrap().status.success());
+    assert!(
+        daemon
+            .outcome("init example.org --url https://matrix.example.org/")
+            .contains("https://example.org/.well-known")
+    );
+    daemon.restart();
+    let document = |name: &str| daemon.anonymous().get(&format!("/.well-known/matrix/{name}")).ok();
+    assert_eq!(document("server")["m.server"], "matrix.example.org:443");
+    assert_eq!(document("client")["m.homeserver"]["base_url"], "https://matrix.example.org");
+}
+
+#[test]
 fn init_shows_the_default_notary_and_how_to_have_none() {
     let daemon = without_config();
     assert!(daemon.outcome("init example.org").contains("federation.notaries = []"));
@@ -64,6 +80,7 @@ fn init_takes_a_synapse_key_however_it_was_saved() {
     assert!(daemon.refusal(&init).contains("old.key: a signing key is"));
     fs::write(daemon.path("old.key"), format!("\u{feff}{KEY} \r\n\r\n")).unwrap();
     assert!(daemon.command(&init).output().unwrap().status.success());
+    fs::remove_file(daemon.path("old.key")).unwrap();
     daemon.restart();
     assert_eq!(verify_keys(&daemon), json!({"ed25519:a_XyZw": {"key": PUBLIC}}));
 }

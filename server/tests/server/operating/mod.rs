@@ -4,6 +4,7 @@ mod config;
 mod crowd;
 mod data_dir;
 mod doctor;
+mod first_hour;
 mod growth;
 mod inspection;
 mod install;

@@ -46,6 +46,17 @@ pub fn free_port() -> u16 {
     }
 }
 
+fn laid_over(usual: &str, settings: &str) -> toml::Table {
+    let mut config: toml::Table = usual.parse().unwrap();
+    for (key, value) in settings.parse::<toml::Table>().unwrap() {
+        match (config.get_mut(&key), value) {
+            (Some(toml::Value::Table(section)), toml::Value::Table(more)) => section.extend(more),
+            (_, value) => drop(config.insert(key, value)),
+        }
+    }
+    config
+}
+
 pub struct Daemon {
     pub name: String,
     /// The plain listener, as `http://127.0.0.1:PORT`.
@@ -84,13 +95,7 @@ impl Daemon {
             federation = {{ ca_file = 'ca.pem', allow_networks = ['127.0.0.0/8'], notaries = [] }}
             rate_limits.enabled = false"
         );
-        let mut config: toml::Table = usual.parse().unwrap();
-        for (key, value) in settings.parse::<toml::Table>().unwrap() {
-            match (config.get_mut(&key), value) {
-                (Some(toml::Value::Table(section)), toml::Value::Table(more)) => section.extend(more),
-                (_, value) => drop(config.insert(key, value)),
-            }
-        }
+        let config = laid_over(&usual, settings);
         let files =
             [("weft.toml", &config.to_string()), ("ca.pem", &TLS.ca), ("cert.pem", &TLS.cert), ("key.pem", &TLS.key)];
         files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
@@ -169,6 +174,17 @@ impl Daemon {
     pub fn signal(&self, name: &str) {
         let kill = format!("kill -{name} {}", self.pid());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    /// Lays `settings` over the config, sends SIGHUP, and gives the line that the daemon logs for it.
+    pub fn reload(&self, settings: &str) -> String {
+        let (file, lines) = (self.path("weft.toml"), || {
+            Vec::from_iter(self.log().lines().filter(|line| line.contains("reload")).map(str::to_owned))
+        });
+        fs::write(&file, laid_over(&fs::read_to_string(&file).unwrap(), settings).to_string()).unwrap();
+        let before = lines().len();
+        self.signal("HUP");
+        eventually("the daemon reloads", lines, |lines| lines.len() > before).pop().unwrap()
     }
 
     /// SIGTERM, which must end in a clean exit.

@@ -73,7 +73,7 @@ impl RoomData<'_> {
 
     /// The events that the verdict on `event` follows from, which may lie behind parents that wait.
     fn judged_by(&self, event: EventNo) -> Result<Vec<EventNo>> {
-        let stored = self.shared(event)?;
+        let Some(stored) = self.unless_expired(event)? else { return Ok(Vec::new()) };
         let mut earlier = stored.auth.clone();
         for parent in stored.parents()? {
             let behind = self.bypass(&parent)?.into_iter().flatten().flat_map(|(_, parents)| parents);
@@ -97,8 +97,9 @@ impl Room<'_> {
             return Ok(());
         }
         for (turn, event) in (review.first_turn + index as u64..).zip(events) {
-            let id = self.data().shared(*event)?.id.clone();
-            PLACED.of(self.id).put(self.txn, turn, &id);
+            if let Some(stored) = self.data().unless_expired(*event)? {
+                PLACED.of(self.id).put(self.txn, turn, &stored.id);
+            }
         }
         if index + events.len() == review.end.0 as usize {
             self.lacks.review = None;

@@ -138,6 +138,7 @@ impl Room<'_> {
         };
         self.set_states(event, &mut stored, &pdu, (before, false), allowed)?;
         if stored.withheld
+            && !stored.is_husk(event)
             && matches!(stored.fate, Fate::Logged(_))
             && before != old.before
             && self.carry_out_redaction(event, &stored)?

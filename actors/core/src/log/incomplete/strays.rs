@@ -47,6 +47,10 @@ impl Room<'_> {
             && self.data().hole_above(pdu.depth)?.is_some())
     }
 
+    pub(crate) fn is_stray(&self, event: EventNo) -> bool {
+        self.lacks.strays.iter().any(|stray| stray.event == event)
+    }
+
     /// Ends the strays that a new event follows, and adds the extremities that they follow to `replaced`.
     pub(crate) fn follow_strays(&mut self, replaced: &mut BTreeSet<OwnedEventId>) {
         for stray in self.lacks.strays.extract_if(.., |stray| replaced.contains(&stray.id)).collect::<Vec<_>>() {

@@ -21,7 +21,7 @@ const KINDS: [&str; 8] = [
 ];
 
 pub(crate) fn is_bump(event: &StoredEvent) -> bool {
-    KINDS.contains(&event.kind.as_str())
+    KINDS.contains(&event.kind.as_str()) && !event.withheld
 }
 
 /// The row outlasts a redaction, which leaves the event's type.

@@ -182,7 +182,8 @@ impl RoomData<'_> {
             rows.extend(near.into_iter().map(|(pos, child)| (pos, child.event)));
             rows.sort_by(|a, b| if forward { a.cmp(b) } else { b.cmp(a) });
             for (pos, event) in rows.iter().take(STRIDE) {
-                if visit(*pos, *event)?.is_break() {
+                let is_there = !deeper || self.unless_expired(*event)?.is_some();
+                if is_there && visit(*pos, *event)?.is_break() {
                     return Ok(());
                 }
                 range = if forward { pos.next()..range.end } else { range.start..*pos };

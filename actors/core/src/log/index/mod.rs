@@ -13,7 +13,7 @@ pub(crate) use self::bumps::{index_bump, is_bump};
 pub use self::{
     bumps::BUMPS,
     kin::{RECURSION_DEPTH, index_kin},
-    people::{PEOPLE, STEMS, check_stems, index_profile, index_stems},
+    people::{PEOPLE, STEMS, check_stems, index_account, index_profile, index_stems},
     reindex::reindex_logs,
     relations::{REFERENCE, REPLACE, Relation, THREAD, THREADS},
     words::{SKETCHES, searchable},

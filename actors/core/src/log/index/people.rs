@@ -39,7 +39,7 @@ fn of_member(user: &UserId, name: Option<&str>) -> Stems {
     stems(&format!("{} {}", user.localpart(), name.unwrap_or_default()))
 }
 
-/// What the user's rooms don't index anyway.
+/// What the user's ID does not give anyway.
 fn of_profile(user: &UserId, name: Option<&str>) -> Stems {
     &of_member(user, name) - &of_member(user, None)
 }
@@ -53,6 +53,11 @@ fn replace(txn: &mut Txn, who: (&str, &str), old: &Stems, new: &Stems) {
 /// Follows a change of the name in a local user's profile.
 pub fn index_profile(txn: &mut Txn, user: &UserId, old: Option<&str>, new: Option<&str>) {
     replace(txn, (user.as_str(), ""), &of_profile(user, old), &of_profile(user, new));
+}
+
+/// Lets a new local account be found by its ID while it is in no room.
+pub fn index_account(txn: &mut Txn, user: &UserId) {
+    replace(txn, (user.as_str(), ""), &Stems::new(), &of_member(user, None));
 }
 
 fn add_server(txn: &mut Txn, room: &RoomId, server: &ServerName) {
@@ -89,7 +94,7 @@ pub fn check_stems(read: &dyn Snapshot, name_of: impl Fn(&UserId) -> Result<Opti
             (Ok(user), Ok(room)) => {
                 PEOPLE.of(&Global).get(read, (&user, room))?.map(|name| of_member(&user, name.as_deref()))
             }
-            (Ok(user), Err(_)) => Some(of_profile(&user, name_of(&user)?.as_deref())),
+            (Ok(user), Err(_)) => Some(of_member(&user, name_of(&user)?.as_deref())),
             (Err(_), room) => {
                 let (room, server) =
                     (room.map_err(Error::invariant)?, ServerName::parse(&who).map_err(Error::invariant)?);

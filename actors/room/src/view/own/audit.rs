@@ -86,13 +86,14 @@ impl OwnView<'_> {
     /// Reads every event of the room.
     pub fn survey(&self) -> Result<Survey> {
         let mut survey = Survey { kept: self.data().kept_places()?, ..Survey::default() };
+        let rules = weft_store::version::rules(self.version())?;
         EVENTS.of(&self.id).scan(&self.reader, .., Direction::Forward, |event, stored| {
             if stored.states.is_some_and(|states| states.claimed) && event != CREATE_EVENT {
                 survey.claims.insert((stored.depth()?, stored.id.clone()));
             }
             match stored.fate {
                 Fate::Rejected => survey.rejected.push(event),
-                Fate::Logged(pos) if pos.offset <= 0 => {
+                Fate::Logged(pos) if pos.offset <= 0 && !self.has_expired(&stored.pdu(&rules)?)? => {
                     for parent in stored.parents()? {
                         survey.lost.extend(self.is_lost(&parent)?.then_some((parent, pos)));
                     }

@@ -2,7 +2,11 @@
 
 use super::OwnView;
 use ruma::{EventId, OwnedEventId};
-use weft_core::log::record::tables::{LOG, WANTED};
+use weft_core::log::{
+    expiry::Horizon,
+    record::tables::{LOG, WANTED},
+};
+use weft_event::Pdu;
 use weft_store::{Result, db::Direction, version};
 
 impl OwnView<'_> {
@@ -25,6 +29,16 @@ impl OwnView<'_> {
         let (_, first) = self.data().first_of(0)?;
         let first = self.data().event(first)?.pdu(&version::rules(self.version())?)?;
         Ok(if first.prev_events.is_empty() { 0 } else { first.depth })
+    }
+
+    /// Whether `pdu` is from the time whose messages this server has removed.
+    pub fn has_expired(&self, pdu: &Pdu) -> Result<bool> {
+        Ok(Horizon::of(&self.reader, &self.id)?.covers(pdu))
+    }
+
+    /// For how long the room asks that its messages be kept.
+    pub fn asked_lifetime_ms(&self) -> Result<Option<u64>> {
+        self.data().state_field(self.head.mark.state, "m.room.retention", "max_lifetime")
     }
 
     pub fn has_logged(&self, id: &EventId) -> Result<bool> {

@@ -46,6 +46,16 @@ impl<'a> OwnView<'a> {
         RoomData { read: &self.reader, env: &self.hs.env, id: &self.id }
     }
 
+    /// Those whom `inviter` has invited, and who have not answered.
+    pub fn invited_by(&self, inviter: &ruma::UserId) -> Result<Vec<ruma::OwnedUserId>> {
+        let mut invitees = Vec::new();
+        for (user, ()) in weft_core::log::record::tables::INVITED_MEMBERS.of(&self.id).all(&self.reader)? {
+            let invite = self.data().state_event(self.head.mark.state, weft_event::MEMBER, user.as_str())?;
+            invitees.extend(invite.is_some_and(|invite| invite.sender == inviter).then_some(user));
+        }
+        Ok(invitees)
+    }
+
     pub fn version(&self) -> &RoomVersionId {
         &self.head.version
     }

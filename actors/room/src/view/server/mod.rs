@@ -81,8 +81,8 @@ impl<'a> ServerView<'a> {
     }
 
     /// An event that the room's actor said is owed to a server.
-    pub fn owed(hs: &RoomLayer, read: &Reader, id: &RoomId, event: EventNo) -> Result<Box<RawValue>> {
-        RoomData { read, env: &hs.env, id }.shared(event)?.raw()
+    pub fn owed(hs: &RoomLayer, read: &Reader, id: &RoomId, event: EventNo) -> Result<Option<Box<RawValue>>> {
+        RoomData { read, env: &hs.env, id }.unless_expired(event)?.map(|stored| stored.raw()).transpose()
     }
 
     fn find(&self, id: &EventId) -> Result<StoredEvent> {

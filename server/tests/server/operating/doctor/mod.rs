@@ -95,7 +95,9 @@ fn a_wrong_proxy_wrong_keys_and_a_wrong_clock_are_named() {
     serve(VERSION, 404, json!({}));
     check("version answers 404", "everything under /_matrix/");
     serve(VERSION, 502, json!({}));
-    check("502", "can't reach Weft");
+    serve(KEYS, 502, json!({}));
+    check("The proxy can't reach Weft", "Start Weft");
+    serve(KEYS, 200, keys(now));
     peer.answer_raw(VERSION, |_| Response::new(b"<h1>Welcome</h1>".to_vec()));
     check("not in JSON", "everything under /_matrix/");
 

@@ -1,0 +1,63 @@
+//! A server inside the command, for when the daemon is stopped. It has only the admin API, and talks to no other server.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    os::unix::fs::MetadataExt,
+    sync::mpsc,
+    thread::{self, JoinHandle},
+};
+
+use anyhow::{Context, anyhow, ensure};
+use tokio::sync::oneshot;
+use weft_runtime::production::{self, OpenError, Threads};
+use weft_store::config::{Api, Config, Listener};
+
+pub struct StandIn {
+    pub address: SocketAddr,
+    running: Option<(oneshot::Sender<()>, JoinHandle<anyhow::Result<()>>)>,
+}
+
+impl StandIn {
+    /// `None` if a daemon has the store.
+    pub fn start(config: &Config) -> anyhow::Result<Option<Self>> {
+        if let Err(OpenError::InUse { .. }) = production::lock(&config.data_dir) {
+            return Ok(None);
+        }
+        // The daemon could not open the files that another user, such as root, had written into its store.
+        let folder = config.data_dir.ancestors().find_map(|folder| Some((folder, folder.metadata().ok()?.uid())));
+        if let Some((folder, owner)) = folder {
+            let (folder, is_owner) = (folder.display(), owner == rustix::process::geteuid().as_raw());
+            ensure!(
+                is_owner,
+                "the daemon is stopped, and {folder} is another user's; run this with sudo -u '#{owner}'"
+            );
+        }
+        let mut config = config.clone();
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+        config.listeners = vec![Listener { address, tls: None, apis: Some(vec![Api::Admin]) }];
+        (config.metrics.address, config.federation.enabled) = (None, false.into());
+        let ((ready, address), (stop, stopped)) = (mpsc::channel(), oneshot::channel());
+        let thread = thread::spawn(move || {
+            Threads::run(async |threads| {
+                let running = super::serve::start(config, threads).await?;
+                ready.send(*running.addresses.first().context("nothing listens")?)?;
+                stopped.await.ok();
+                running.drain().await;
+                Ok(())
+            })?
+        });
+        match address.recv() {
+            Ok(address) => Ok(Some(Self { address, running: Some((stop, thread)) })),
+            Err(_) => Err(thread.join().ok().and_then(Result::err).unwrap_or_else(|| anyhow!("can't open the store"))),
+        }
+    }
+}
+
+impl Drop for StandIn {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.running.take() {
+            drop(stop);
+            thread.join().ok();
+        }
+    }
+}
