@@ -154,7 +154,7 @@ _scenarios pattern +files: _node-modules _weft
 _node-modules folder="":
     @cd "server/external/clients/$1" && { test node_modules/.package-lock.json -nt package-lock.json || npm ci --engine-strict --ignore-scripts; }
 
-# Make a release archive in the target directory.
+# Make a release archive in the target directory, and a Debian package where there is dpkg-deb.
 dist: (cargo "build" "--locked" "--release" "--package" "weft-server")
     #!/usr/bin/env bash
     set -euo pipefail
@@ -171,6 +171,20 @@ dist: (cargo "build" "--locked" "--release" "--package" "weft-server")
     cp -r CHANGELOG.md LICENSE README.md SECURITY.md docs server/deploy/* "$folder/$name"
     tar -C "$folder" --owner=0 --group=0 -czf "{{ target }}/$name.tar.gz" "$name"
     echo "{{ target }}/$name.tar.gz"
+    ! command -v dpkg-deb >/dev/null || just _deb "$folder/$name"
+
+# Pack an unpacked release archive for Debian.
+_deb files:
+    #!/usr/bin/env bash
+    set -euo pipefail
+    root=$(mktemp -d) && trap 'rm -rf "$root"' EXIT
+    version=$("$1/weft" --version | cut -d' ' -f2) architecture=$(dpkg --print-architecture)
+    install -d "$root"/{opt,usr/bin,lib/systemd/system}
+    cp -r "$1" "$root/opt/weft" && cp -r server/debian "$root/DEBIAN" && cp "$1/weft.service" "$root/lib/systemd/system"
+    ln -s /opt/weft/weft "$root/usr/bin/weft"
+    sed -i "s/@VERSION@/$version/; s/@ARCHITECTURE@/$architecture/; s/@LIBC@/$(getconf GNU_LIBC_VERSION | cut -d' ' -f2)/" "$root/DEBIAN/control"
+    chmod -R u=rwX,go=rX "$root"
+    dpkg-deb --root-owner-group --build "$root" "{{ target }}/weft_${version}_$architecture.deb"
 
 # Copy a binary into a folder, with the libraries that ./x got for it.
 _stage binary folder:

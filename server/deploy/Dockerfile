@@ -9,7 +9,7 @@ COPY . /opt/weft
 USER weft
 VOLUME /data
 WORKDIR /data
-ENV PATH=/opt/weft:$PATH WEFT__LISTENERS='[{ address = "0.0.0.0:8008" }]'
+ENV PATH=/opt/weft:$PATH WEFT_CONFIG=/data/weft.toml WEFT__LISTENERS='[{ address = "0.0.0.0:8008" }]'
 EXPOSE 8008
 HEALTHCHECK CMD ["bash", "-c", "exec 3<>/dev/tcp/127.0.0.1/8008 && printf 'GET /health HTTP/1.0\\r\\n\\r\\n' >&3 && grep -q ' 200 ' <&3"]
 ENTRYPOINT ["weft"]

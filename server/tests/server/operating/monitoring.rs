@@ -33,6 +33,29 @@ fn metrics_count_requests_and_show_a_link_that_lags() {
 }
 
 #[test]
+fn the_dashboard_and_the_alerts_name_only_metrics_that_are_served() {
+    let port = free_port();
+    let (one, two) = (Daemon::with(&format!("metrics.address = '127.0.0.1:{port}'")), Daemon::start());
+    let alice = one.register("alice");
+    let (room, bob) = (alice.create_room(json!({"preset": "public_chat"})), two.register("bob"));
+    bob.join(&room, &alice);
+    alice.say(&room, "hello");
+    bob.await_message(&room, "hello");
+    let names = |text: &str| {
+        let words = text.split(|letter: char| letter != '_' && !letter.is_ascii_alphanumeric());
+        std::collections::BTreeSet::from_iter(words.filter(|word| word.starts_with("weft_")).map(str::to_owned))
+    };
+    let text = request("GET", &format!("http://127.0.0.1:{port}/metrics"), &[], b"").unwrap().bytes;
+    let samples = str::from_utf8(&text).unwrap().lines().filter(|line| !line.starts_with('#'));
+    let served = names(&Vec::from_iter(samples).join("\n"));
+    for file in [include_str!("../../../deploy/grafana.json"), include_str!("../../../deploy/alerts.yml")] {
+        serde_norway::from_str::<Value>(file).unwrap();
+        assert!(names(file).len() > 3);
+        assert_eq!(&names(file) - &served, [].into());
+    }
+}
+
+#[test]
 fn the_log_can_be_json_and_holds_no_secret_even_at_its_most_detailed() {
     let mut daemon = Daemon::prepare("log.json = true");
     daemon.environment.push(("WEFT_LOG", "trace".into()));
