@@ -91,9 +91,9 @@ impl Model {
             (room_id(room), owed_if(true, shown))
         }));
         let data = &mut answer["extensions"]["account_data"];
-        data["global"] = by("/type", self.data_events(user, None, |_| true));
+        data["global"] = by("/type", self.data_news(user, None, |_| true));
         for &room in rooms.iter().filter(|room| self.rooms[room].has(user)) {
-            data["rooms"][room_id(room)] = by("/type", self.data_events(user, Some(room), |_| true));
+            data["rooms"][room_id(room)] = by("/type", self.data_news(user, Some(room), |_| true));
         }
         let ask = self.by(user, Open::Both, "POST /_matrix/client/unstable/org.matrix.simplified_msc3575/sync");
         self.ask("sliding_filters", ask.with(body).gives(answer));

@@ -244,7 +244,7 @@ impl Model {
 
     /// After a join, another carries a new name or avatar.
     pub(super) fn put_member(&mut self, number: u8, sender: Who, target: Who, state: Membership, content: Value) {
-        let followed = self.followed_by_bridge();
+        let (followed, was_joined) = (self.followed_by_bridge(), self.rooms[&number].has(target));
         self.append(number, sender, (MEMBER, Some(target.id())), content.clone(), None);
         let room = self.room(number);
         let at = room.log.len() - 1;
@@ -261,7 +261,8 @@ impl Model {
         }
         room.purged &= target.server() != 0;
         let present = Vec::from_iter(room.members.keys().copied().filter(|it| room.state_of(*it) != Membership::Leave));
-        for viewer in Vec::from_iter(room.joined()) {
+        // One who leaves may still be told of what changed while they were inside.
+        for viewer in Vec::from_iter(room.joined().chain(was_joined.then_some(target))) {
             self[viewer].client.met.extend(&present);
         }
         self.stale.insert(Subject::Sync(target));

@@ -53,7 +53,7 @@ impl Model {
         }
     }
 
-    fn data_news(&self, user: Who, room: Option<u8>, only: impl Fn(&'static str) -> bool) -> Vec<Value> {
+    pub(super) fn data_news(&self, user: Who, room: Option<u8>, only: impl Fn(&'static str) -> bool) -> Vec<Value> {
         let stored = self[user].data.iter().filter(|((of, kind), _)| *of == room && only(kind));
         let mut events =
             Vec::from_iter(stored.map(|((_, kind), content)| json!({"type": kind, "content": same(content)})));

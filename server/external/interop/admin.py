@@ -10,8 +10,8 @@ from servers import SHARED_SECRET, Lab, Server
 
 ADMIN = "/_synapse/admin"
 # What is under these keys is the users' own, or is named by IDs.
-OPAQUE = {"content", "unsigned", "hashes", "signatures", "data", "global", "memberships", "failed_redactions"}
-# Synapse's keys that Weft leaves out, each with its reason.
+OPAQUE = {"content", "unsigned", "hashes", "signatures", "data", "global", "memberships", "current_updates"}
+# Synapse's keys that Weft leaves out, by their reason.
 LEFT_OUT = {
     "Synapse's copies of fields that the spec has elsewhere": {
         "age",
@@ -19,9 +19,11 @@ LEFT_OUT = {
         "replaces_state",
         "prev_content",
     },
-    "Weft asks for no consent and no approval": {"consent_version", "consent_ts", "consent_server_notice_sent"},
+    "The spec has removed it": {"score"},
+    "Weft asks for no consent": {"consent_version", "consent_ts", "consent_server_notice_sent"},
     "Weft shows no hash of a password": {"password_hash"},
-    "they are of Synapse's own storage": {"last_successful_stream_ordering", "stream_ordering", "filesystem_id"},
+    "They are of Synapse's own rows": {"last_successful_stream_ordering", "stream_ordering"},
+    "They are of Synapse's own files": {"filesystem_id", "url_cache", "sha256", "authenticated"},
 }
 
 READS = """
@@ -107,7 +109,11 @@ def fill(server: Server, peer: Server, admin: User) -> dict[str, str]:
 
 def keys(value: Any, path: str = "") -> Iterator[tuple[str, type]]:
     """The path and the type of everything in `value`."""
-    yield path, type(value)
+    # Synapse on SQLite gives some flags as numbers.
+    yield path, int if isinstance(value, bool) else type(value)
+    # `whois` has each device under its ID, where Synapse has them all under "".
+    if path == "/devices" and isinstance(value, dict):
+        value = list(value.values())
     if isinstance(value, list):
         for item in value:
             yield from keys(item, f"{path}/*")
@@ -122,7 +128,7 @@ def answers(server: Server, peer: Server) -> dict[str, tuple[int, Any]]:
     for method, route, body in [*(("GET", route, None) for route in READS.split()), *WRITES]:
         sent = None if body is None else json.dumps(body).encode()
         response, text = exchange(server.port, method, f"{ADMIN}/{route.format(**names)}", sent, admin.headers)
-        found[f"{method} {route}"] = response.status, json.loads(text)
+        found[f"{method} {route}"] = response.status, json.loads(text.replace(server.name.encode(), b"SERVER"))
         if "purge_id" in json.loads(text):
             names["purge_id"] = json.loads(text)["purge_id"]
     return found

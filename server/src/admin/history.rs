@@ -46,6 +46,7 @@ fn event(ask: &AdminRequest) -> Result<Json> {
     let Some(Value::Object(mut event)) = view.event(&id)? else {
         return Err(Error::not_found("There is no such event."));
     };
+    event.insert("event_id".to_owned(), json!(id));
     event.entry("unsigned").or_insert_with(|| json!({}));
     Json::field("event", event)
 }

@@ -77,6 +77,7 @@ struct Row {
     last_access_ts: Option<u64>,
     quarantined_by: Option<OwnedUserId>,
     safe_from_quarantine: bool,
+    user_id: Option<OwnedUserId>,
 }
 
 fn row(StoredMedia { mxc, record, flags }: StoredMedia) -> Row {
@@ -90,6 +91,7 @@ fn row(StoredMedia { mxc, record, flags }: StoredMedia) -> Row {
         last_access_ts: flags.accessed_ms,
         quarantined_by: flags.quarantined_by,
         safe_from_quarantine: flags.protected,
+        user_id: record.uploader.clone(),
     }
 }
 
@@ -99,11 +101,10 @@ fn details(ask: &AdminRequest) -> Result<Json> {
         #[serde(flatten)]
         row: Row,
         media_origin: Option<OwnedServerName>,
-        user_id: Option<OwnedUserId>,
     }
     let stored = ask.admin.media().one(Mxc::new(&ask.args[0], &ask.args[1])?)?;
     let media_origin = Some(stored.mxc.server.clone()).filter(|server| server != ask.admin.hs.name());
-    Json::field("media_info", Info { media_origin, user_id: stored.record.uploader.clone(), row: row(stored) })
+    Json::field("media_info", Info { media_origin, row: row(stored) })
 }
 
 /// A user's uploads, the newest first unless another order is asked for.

@@ -91,6 +91,9 @@ fn row<'a>(ask: &AdminRequest, id: u64, report: &'a Report, with_event: bool) ->
             }
         }
     }
+    if let Some(Value::Object(event)) = &mut event {
+        event.entry("unsigned").or_insert_with(|| Value::Object(Default::default()));
+    }
     Ok(Row {
         id,
         received_ts: report.ts,

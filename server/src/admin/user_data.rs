@@ -3,21 +3,19 @@
 use std::collections::BTreeMap;
 
 use http::Method;
-use ruma::{OwnedRoomId, OwnedUserId, UserId};
+use ruma::{OwnedRoomId, OwnedUserId, UserId, serde::JsonObject};
 use serde::Deserialize;
-use serde_json::json;
-use weft_accounts::{account_data, user::own_rate};
+use serde_json::{Value, json};
+use weft_accounts::{account_data, pusher_records::PUSHERS, user::own_rate};
 use weft_event::Membership;
 use weft_room::AdminView;
-use weft_store::Result;
-use weft_sync::push;
+use weft_store::{Error, Result};
 
 use super::{AdminRequest, Routes, page::whole};
 use crate::http::Json;
 
 pub(super) fn routes(routes: &mut Routes<'_>) {
-    routes
-        .get("v1/users/{user}/pushers", |ask| whole("pushers", push::pushers(&ask.admin.hs.reader(), &ask.owner()?)?));
+    routes.get("v1/users/{user}/pushers", pushers);
     routes.get("v1/users/{user}/accountdata", account_data);
     routes.get("v1/users/{user}/memberships", memberships);
     routes.get("v1/users/{user}/sent_invite_count", |ask| {
@@ -54,6 +52,17 @@ impl AdminRequest {
 
 fn own_rate(ask: &AdminRequest) -> Result<Json> {
     own_rate::get(&ask.admin.hs.reader(), &ask.owner()?)?.map_or_else(|| Ok(Json::empty()), Json::of)
+}
+
+fn pushers(ask: &AdminRequest) -> Result<Json> {
+    let mut rows = Vec::new();
+    for (_, pusher) in PUSHERS.of(&ask.owner()?).all(&ask.admin.hs.reader())? {
+        let mut row: JsonObject = serde_json::from_str(&pusher.json).map_err(Error::invariant)?;
+        row.entry("profile_tag").or_insert(Value::Null);
+        row.extend([("device_id".to_owned(), json!(pusher.device)), ("enabled".to_owned(), json!(true))]);
+        rows.push(row);
+    }
+    whole("pushers", rows)
 }
 
 fn account_data(ask: &AdminRequest) -> Result<Json> {

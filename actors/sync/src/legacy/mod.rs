@@ -14,7 +14,7 @@ use weft_accounts::account_data::{self, ignores};
 use weft_event::Membership;
 use weft_room::{RoomLayer, RoomView, Roster, Shown, Standing, Viewer, show, standing, standings};
 use weft_services::{
-    directory::public::is_published,
+    directory::public::is_listed,
     ephemeral::presence::{self, Status},
 };
 use weft_store::{
@@ -185,7 +185,7 @@ fn room_info(
         invite: invite.map(|standing| own_event(hs, reader, viewer, room, standing)).transpose()?,
         messages: None,
         state: Vec::new(),
-        visibility: if is_published(hs, room)? { Visibility::Public } else { Visibility::Private },
+        visibility: if is_listed(reader, room)? { Visibility::Public } else { Visibility::Private },
         account_data: account_data::changed(reader, &viewer.user, Some(room), None, true)?,
     };
     if let Some(view) = RoomView::at(hs, reader.clone(), viewer, room, standing)? {

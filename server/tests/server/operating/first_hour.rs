@@ -35,7 +35,7 @@ fn the_directory_can_hold_every_local_user() {
     let mut daemon = Daemon::start();
     let (alice, bob) = (daemon.register("alice"), daemon.register("bobby"));
     let found =
-        || alice.post("/user_directory/search", json!({"search_term": "bob"})).ok()["results"][0]["user_id"].take();
+        || alice.post("/user_directory/search", json!({"search_term": "bob"})).ok()["results"][0]["user_id"].clone();
     assert_eq!(found(), Value::Null);
     daemon.reload("user_directory.all_local_users = true");
     daemon.restart();

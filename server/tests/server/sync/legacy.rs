@@ -107,3 +107,12 @@ fn the_event_stream_has_tags_and_account_data() {
     assert_eq!(next["chunk"], json!([tag, {"type": "org.example", "content": {"a": 1}}]));
     assert_eq!(events(&alice, &next, "timeout=0")["chunk"], json!([]));
 }
+
+#[test]
+fn the_first_sync_has_an_invite_to_a_room_that_this_server_is_not_in() {
+    let (one, two) = (Daemon::start(), Daemon::start());
+    let (alice, bob) = (one.register("alice"), two.register("bob"));
+    let room = alice.create_room(json!({"invite": [bob.id]}));
+    let listed = bob.get("/initialSync").ok()["rooms"][0].take();
+    assert_eq!([&listed["room_id"], &listed["membership"]], [&room, "invite"]);
+}
