@@ -62,6 +62,9 @@ impl Homeserver {
         sync.follow_commits();
         hs.rt.tasks.spawn(crate::subscribers::wake_workers(hs.clone(), commits));
         weft_store::claim::claim_store(&hs.db, &hs.config.server_name).await?;
+        if hs.config.is_stand_in {
+            return Ok(hs);
+        }
         let this = hs.clone();
         hs.rt.tasks.spawn(async move {
             loop {

@@ -37,6 +37,9 @@ pub(crate) async fn wake_workers(hs: Hs, commits: Arc<Subscription>) {
     loop {
         commits.posted().await;
         commits.catch_up(|Commits { reader, notices }| {
+            if hs.config.is_stand_in {
+                return notices.iter().for_each(|(_, notice)| Purgers::hear(&hs, notice));
+            }
             contained(&hs.metrics, || Links::hear(&hs, reader.position, &notices));
             for (position, notice) in &notices {
                 contained(&hs.metrics, || Push::hear(&hs, *position, notice));

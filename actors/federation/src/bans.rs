@@ -31,6 +31,10 @@ impl Bans {
         Ok(Self { rules: hs.policy_lists.rules(hs, rooms)?, hs: Arc::<StoreLayer>::clone(hs) })
     }
 
+    pub fn hs(&self) -> &StoreLayer {
+        &self.hs
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rules.is_empty() && self.hs.config.admits_all()
     }

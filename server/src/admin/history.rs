@@ -60,6 +60,7 @@ fn state(ask: &AdminRequest) -> Result<Json> {
     let (Filter { kind }, log) = (ask.query()?, ask.log()?);
     let mut events = log.state_events::<()>()?.collect::<Result<Vec<_>>>()?;
     events.retain(|event| kind.is_none() || event.get_field("type").ok().flatten() == kind);
+    events.sort_by_cached_key(|event| ["type", "state_key"].map(|name| event.get_field::<String>(name).ok()));
     Json::field("state", events)
 }
 

@@ -35,7 +35,7 @@ impl StandIn {
         let mut config = config.clone();
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         config.listeners = vec![Listener { address, tls: None, apis: Some(vec![Api::Admin]) }];
-        (config.metrics.address, config.federation.enabled) = (None, false.into());
+        (config.metrics.address, config.federation.enabled, config.is_stand_in) = (None, false.into(), true);
         let ((ready, address), (stop, stopped)) = (mpsc::channel(), oneshot::channel());
         let thread = thread::spawn(move || {
             Threads::run(async |threads| {

@@ -144,7 +144,7 @@ fn deactivate(daemon: &Daemon, name: &str, erase: bool, dry_run: bool) -> anyhow
     daemon.ask::<IgnoredAny>(Method::POST, &format!("v1/deactivate/{path}"), Some(json!({"erase": erase})))?;
     println!(
         "It is deactivated.{}",
-        if daemon.is_stopped() { " Other servers are told when the daemon starts." } else { "" }
+        if daemon.is_stopped() { " It leaves its rooms when the daemon starts." } else { "" }
     );
     Ok(())
 }

@@ -53,7 +53,8 @@ pub async fn moderate(
 
 /// Whether the operator's bans hold for `user`. They never do for an admin, who must be able to undo a bad rule.
 pub fn is_banned(bans: &Bans, read: &dyn Snapshot, user: &UserId) -> Result<bool> {
-    Ok(bans.has_user(user) && !account(read, user)?.is_some_and(|account| account.admin))
+    let is_server = || bans.hs().is_local(user) && user.localpart() == super::account::NOTICES_LOCALPART;
+    Ok(bans.has_user(user) && !is_server() && !account(read, user)?.is_some_and(|account| account.admin))
 }
 
 pub fn is_shadow_banned(read: &dyn Snapshot, user: &UserId) -> Result<bool> {

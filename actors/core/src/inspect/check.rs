@@ -156,6 +156,13 @@ impl Checker<'_, '_> {
             let cited = pdu.auth_events.iter().map(|id| self.room.number_of(id)).collect::<Result<Vec<_>>>()?;
             fresh.auth = cited.into_iter().flatten().filter(|cited| *cited < number).collect();
         }
+        // An event is rejected for citing a message, and that may have expired since.
+        if fresh.auth != stored.auth
+            && stored.fate == Fate::Rejected
+            && Horizon::of(self.reader, self.room.id)?.deleted > 0
+        {
+            fresh.auth = stored.auth.clone();
+        }
         ensure(pdu.room == self.room.id && same(&fresh, stored), "its record disagrees with the event")?;
         ensure(stored.auth.iter().all(|cited| *cited < number), "it is numbered before an auth event")?;
         let mut named = stored.redacted_by.into_iter().chain(stored.replaces).chain([number]);

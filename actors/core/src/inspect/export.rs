@@ -58,7 +58,8 @@ impl<'a> Inspector<'a> {
                     let cited = self.data().number(id)?.ok_or_else(|| {
                         Error::not_found(format!(
                             "the room's history has a hole: {} cites {id}, which this server lacks. Page back to the \
-                             room's start in a client, which fetches it, or export --until an event before the hole",
+                             room's start in a client, which fetches it, or export --until an event before the hole. \
+                             History that has been purged or has expired can't be fetched",
                             stored.id
                         ))
                     })?;

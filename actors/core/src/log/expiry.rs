@@ -38,6 +38,8 @@ pub struct Horizon {
     /// What was sent before this was purged, up to the depth that the room had then.
     purged: (u64, u64),
     pub(crate) deleted: u32,
+    /// The depth of the deepest message that a pass has met.
+    deepest: u64,
     /// Up to where the policy has made husks, and up to where it has deleted.
     emptied: Option<Cut>,
     cleared: Option<Cut>,
@@ -56,6 +58,11 @@ impl Horizon {
     pub fn covers(&self, pdu: &Pdu) -> bool {
         let ts = u64::from(pdu.ts.get());
         ts < self.aged_ms || ts < self.purged.0 && pdu.depth <= self.purged.1
+    }
+
+    /// Whether all that leads up to `pdu` is from that time too. Its date can't say so, since a bridge may date what is new.
+    pub fn ends_history(&self, pdu: &Pdu) -> bool {
+        self.covers(pdu) && pdu.depth <= self.deepest
     }
 }
 
@@ -118,16 +125,23 @@ impl Room<'_> {
 
     /// Makes a husk of a message that comes too late, or from a server that the operator shuts out. It is in no index yet,
     /// and the caller saves it.
-    pub(crate) fn screen(&self, event: EventNo, stored: &mut StoredEvent, pdu: &Pdu) -> Result<()> {
-        let is_logged = matches!(stored.fate, Fate::Logged(_));
-        let is_new =
-            self.is_local(&pdu.sender) && matches!(stored.fate, Fate::Logged(pos) if pos >= self.head.mark.end);
+    pub(crate) fn screen(&mut self, event: EventNo, stored: &mut StoredEvent, pdu: &Pdu) -> Result<()> {
+        let pos = if let Fate::Logged(pos) = stored.fate { Some(pos) } else { None };
         // A redaction must be carried out first.
-        if pdu.state_key.is_some() || is_new || pdu.redacts.is_some() && !is_logged {
+        if pdu.state_key.is_some() || pdu.redacts.is_some() && pos.is_none() {
             return Ok(());
         }
+        let mut horizon = Horizon::of(self.txn, self.id)?;
+        // The next pass must start before it.
+        if pos.is_some_and(|pos| Some((stored.ts, pos)) <= horizon.emptied) {
+            let before = stored.ts.checked_sub(1).map(|ts| (ts, LogPos::START));
+            (horizon.emptied, horizon.cleared) = (before, horizon.cleared.min(before));
+            HORIZON.of(self.id).put(self.txn, (), &horizon);
+        }
+        // What is sent now is kept until that pass, whatever a clock says. A copy of an old message is not deep enough.
+        let is_new = self.is_local(&pdu.sender) && pos >= Some(self.head.mark.end) && pdu.depth > horizon.deepest;
         let is_shunned = pdu.redacts.is_none() && !self.features().admits(self, pdu.sender.server_name());
-        if is_shunned || Horizon::of(self.txn, self.id)?.covers(pdu) { self.hollow(event, stored) } else { Ok(()) }
+        if is_shunned || !is_new && horizon.covers(pdu) { self.hollow(event, stored) } else { Ok(()) }
     }
 
     /// Whether the room needs the message's record, though not its content.
@@ -167,6 +181,7 @@ impl Room<'_> {
             if stored.state_key.is_some() || spares_local && self.is_local(&stored.sender) {
                 continue;
             }
+            horizon.deepest = horizon.deepest.max(stored.depth()?);
             if !stored.is_husk(event) {
                 pass.removed += 1;
                 if !weft_store::planted!("expired_stays_searchable") {
@@ -190,7 +205,8 @@ impl Room<'_> {
                 *from = last;
             }
             None => {
-                horizon.aged_ms = horizon.aged_ms.max(pass.before.0);
+                // It goes back with a longer lifetime, or with a clock that had been ahead.
+                horizon.aged_ms = pass.before.0;
                 horizon.emptied = horizon.emptied.max(last);
                 horizon.cleared = if may_delete { last } else { horizon.cleared };
             }

@@ -151,7 +151,7 @@ impl Room<'_> {
             pos = pos.next();
             self.stop_wanting(&pdu.id)?;
             // History is not fetched again past the point where it has expired.
-            parents.extend(pdu.prev_events.iter().map(|id| (id, !horizon.covers(pdu))));
+            parents.extend(pdu.prev_events.iter().map(|id| (id, !horizon.ends_history(pdu))));
         }
         parents.extend(ancestors.iter().map(|ancestor| (&ancestor.pdu.id, false)));
         self.outgrow(parents.keys().map(|id| (*id).clone()))?;

@@ -188,6 +188,10 @@ impl Room<'_> {
             }
         } else if self.data().is_foreign(&id)? {
             return Err(Error::invalid_param("That event is in another room."));
+        } else if super::expiry::Horizon::of(self.txn, self.id)?.deleted > 0
+            && !self.power()?.allows(&draft.sender, "redact")
+        {
+            return Err(Error::forbidden("That event is no longer here, so only a moderator can redact it."));
         }
         draft.redacts = Some(id);
         Ok(())

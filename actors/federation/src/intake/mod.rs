@@ -54,6 +54,14 @@ pub async fn take_in(
     let checked = verify_each(hs, events, &rules, KEY_PATIENCE, BackoffUse::Routine).await?;
     let fetcher = Fetcher { hs, origin, room, rules };
     for Checked { pdu, flaw } in checked {
+        // No server in the room has this event, so to refuse it splits nobody's state.
+        if pdu.membership().is_some()
+            && crate::bans::Bans::now(hs)?.has_user(&pdu.sender)
+            && !fetcher.view()?.may_have_member_on(origin)?
+        {
+            outcomes.push((pdu, Err(Error::forbidden("The sender is banned by a policy of this server."))));
+            continue;
+        }
         let Some(Flaw { blocker, error }) = flaw else {
             verified.push(pdu);
             continue;

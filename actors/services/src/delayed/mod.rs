@@ -123,11 +123,15 @@ fn if_due(room: &Room<'_>, id: &str) -> Result<Option<Delayed>> {
 
 /// Takes one turn, unless the room has a policy server to ask in between.
 async fn send(hs: &Arc<FederationLayer>, room: &RoomId, id: &str, find: Finder) -> Result<()> {
-    let (id, again) = (id.to_owned(), id.to_owned());
+    let (this, id, again) = (hs.clone(), id.to_owned(), id.to_owned());
     let turn = hs.room(room, move |room| {
         let Some(event) = find(room, &id)? else { return Ok(None) };
         let draft = Draft::new(&event.sender, &event.kind, event.state_key.as_deref(), event.content()?)?;
         let draft = Draft { sticky_ms: event.sticky_ms(room)?, ..draft };
+        if draft.kind == MEMBER && draft.content.get("membership").and_then(CanonicalJsonValue::as_str) != Some("leave")
+        {
+            crate::screening::require_unbanned(&this, &draft.sender, room.id)?;
+        }
         if room.has_policy()?
             && let ControlFlow::Continue(pdu) = room.prepare(draft.clone(), None)?
             && let Some(policy) = room.policy_to_ask(&pdu)?

@@ -42,7 +42,7 @@ fn is_trusted(hs: &ServiceLayer, user: &UserId) -> Result<bool> {
     }
 }
 
-fn require_unbanned(hs: &ServiceLayer, user: &UserId, room: &RoomId) -> Result<()> {
+pub(crate) fn require_unbanned(hs: &weft_federation::FederationLayer, user: &UserId, room: &RoomId) -> Result<()> {
     let bans = Bans::now(hs)?;
     if is_banned(&bans, &hs.reader(), user)? {
         return Err(Error::forbidden(format!("{user} is banned by a policy of {}.", hs.name())));

@@ -84,6 +84,9 @@ pub struct Config {
     pub retention: Live<Retention>,
     #[serde(default)]
     pub user_directory: UserDirectory,
+    /// The server runs inside a command, and leaves all work in the background but purges to the daemon.
+    #[serde(skip)]
+    pub is_stand_in: bool,
 }
 
 impl Config {

@@ -128,6 +128,7 @@ fn a_list_bans_servers_rooms_and_local_users_at_once_but_no_admin() {
     alice.get(&own).refused(404, "M_NOT_FOUND");
     bob.post("/_matrix/media/v3/upload", json!("more")).refused(403, "M_FORBIDDEN");
     invite(&admin, &alice).ok();
+    assert_eq!(invites(&alice), 1);
 
     home.reload("moderation.policy_lists = []");
     alice.get(&own).ok();

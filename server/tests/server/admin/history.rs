@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{column, start, start_with};
-use crate::support::{Daemon, User, bodies, eventually, now_ms};
+use crate::support::{Daemon, Event, Peer, User, bodies, eventually, now_ms};
 
 fn sorted(events: &Value) -> Vec<String> {
     let mut found = bodies(events);
@@ -140,6 +140,29 @@ fn a_rooms_policy_counts_only_once_retention_is_on_and_within_the_servers_bounds
     daemon.reload("retention.shortest_days = 0");
     eventually("the message expires", || hits(&alice, "old"), |count| *count == 1);
     assert_eq!([bodies(&alice.history(&brief)).len(), bodies(&alice.history(&lasting)).len()], [0, 1]);
+    daemon.stop();
+    daemon.outcome("check");
+}
+
+#[test]
+fn after_a_purge_no_member_redacts_anothers_message_and_no_peer_brings_it_back() {
+    let ((mut daemon, admin), peer) = (start(), Peer::start());
+    let (alice, mallory) = (daemon.register("alice"), daemon.register("mallory"));
+    let room = alice.create_room(json!({"preset": "public_chat"}));
+    mallory.join(&room, &alice);
+    let mut theirs = peer.join(&daemon, &room, "bob");
+    let old = alice.say(&room, "old");
+    let copy = peer.await_received("pdus", |pdu| pdu["content"]["body"] == "old");
+    // This one is rejected for citing a message.
+    let mut odd = theirs.message(&[&old], "odd").json;
+    odd["auth_events"].as_array_mut().unwrap().push(json!(old));
+    peer.push(&daemon, &[&peer.sign_unchecked("12", odd)], &[]).ok();
+    let new = alice.say(&room, "new");
+    assert_eq!(purge(&admin, &room, json!({"purge_up_to_event_id": new, "delete_local_events": true})), 1);
+
+    mallory.put(&format!("/rooms/{room}/redact/{old}/1"), json!({})).refused(403, "M_FORBIDDEN");
+    peer.push(&daemon, &[&Event { id: old, json: copy }], &[]).ok();
+    assert_eq!(bodies(&alice.history(&room)), ["new"]);
     daemon.stop();
     daemon.outcome("check");
 }

@@ -44,7 +44,7 @@ impl Room<'_> {
         'cited: loop {
             let stored = self.data().shared(event)?;
             for cited in &stored.auth {
-                if self.data().shared(*cited)?.fate == Fate::Rejected {
+                if self.data().unless_expired(*cited)?.is_some_and(|cited| cited.fate == Fate::Rejected) {
                     event = *cited;
                     continue 'cited;
                 }

@@ -33,7 +33,7 @@ impl OwnView<'_> {
 
     /// Whether `pdu` is from the time whose messages this server has removed.
     pub fn has_expired(&self, pdu: &Pdu) -> Result<bool> {
-        Ok(Horizon::of(&self.reader, &self.id)?.covers(pdu))
+        Ok(Horizon::of(&self.reader, &self.id)?.ends_history(pdu))
     }
 
     /// For how long the room asks that its messages be kept.
