@@ -37,7 +37,7 @@ READS = """
     v1/rooms/{room}/messages?dir=b&limit=1 v1/rooms/{room}/context/{event} v1/rooms/{room}/hierarchy
     v1/rooms/{room}/timestamp_to_event?ts=1 v1/rooms/{room}/forward_extremities v1/fetch_event/{event}
     v1/room/{room}/media v1/media/{server}/{media} v1/statistics/users/media
-    v1/event_reports v1/event_reports/{report} v1/user_reports v1/background_updates/status
+    v1/event_reports v1/event_reports/{report} v1/user_reports v1/background_updates/status v1/experimental_features/{user}
     v1/federation/destinations v1/federation/destinations/{peer} v1/federation/destinations/{peer}/rooms
 """
 WRITES: list[tuple[str, str, dict[str, Any] | None]] = [
@@ -111,9 +111,6 @@ def keys(value: Any, path: str = "") -> Iterator[tuple[str, type]]:
     """The path and the type of everything in `value`."""
     # Synapse on SQLite gives some flags as numbers.
     yield path, int if isinstance(value, bool) else type(value)
-    # `whois` has each device under its ID, where Synapse has them all under "".
-    if path == "/devices" and isinstance(value, dict):
-        value = list(value.values())
     if isinstance(value, list):
         for item in value:
             yield from keys(item, f"{path}/*")

@@ -1,9 +1,10 @@
 //! Users' devices.
 
-use std::collections::BTreeMap;
-
 use http::{Method, StatusCode};
-use ruma::{OwnedDeviceId, OwnedUserId, api::client::admin::get_user_info::v3::DeviceInfo};
+use ruma::{
+    OwnedDeviceId, OwnedUserId,
+    api::client::admin::get_user_info::v3::{DeviceInfo, SessionInfo},
+};
 use serde::{Deserialize, Serialize};
 use weft_accounts::user;
 use weft_store::{Error, Result};
@@ -22,14 +23,14 @@ pub(super) fn routes(routes: &mut Routes<'_>) {
 }
 
 fn whois(ask: &AdminRequest) -> Result<Json> {
-    /// ruma's response would leave out `devices` when there are none.
-    #[derive(Serialize)]
-    struct Whois {
-        user_id: Option<OwnedUserId>,
-        devices: BTreeMap<String, DeviceInfo>,
-    }
-    let found = describe(&ask.admin.hs.reader(), ask.user()?)?;
-    Json::of(Whois { user_id: found.user_id, devices: found.devices })
+    let mut found = describe(&ask.admin.hs.reader(), ask.user()?)?;
+    // Synapse has every connection in one session under an empty ID, and Ketesa looks only there.
+    let (mut all, mut session) = (DeviceInfo::new(), SessionInfo::new());
+    let sessions = found.devices.values().flat_map(|device| &device.sessions);
+    session.connections.extend(sessions.flat_map(|session| session.connections.clone()));
+    all.sessions.push(session);
+    found.devices.insert(String::new(), all);
+    Json::from_ruma(found)
 }
 
 #[derive(Serialize)]

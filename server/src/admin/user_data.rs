@@ -14,6 +14,9 @@ use weft_store::{Error, Result};
 use super::{AdminRequest, Routes, page::whole};
 use crate::http::Json;
 
+/// Those that Synapse can switch for one user, and whether Weft has each for all.
+const FEATURES: [(&str, bool); 3] = [("msc3575", true), ("msc3881", false), ("msc4222", true)];
+
 pub(super) fn routes(routes: &mut Routes<'_>) {
     routes.get("v1/users/{user}/pushers", pushers);
     routes.get("v1/users/{user}/accountdata", account_data);
@@ -30,6 +33,10 @@ pub(super) fn routes(routes: &mut Routes<'_>) {
         let joined = changes_by_room(ask, is_join)?.into_iter().filter(|joins| *joins > 0);
         Json::field("cumulative_joined_room_count", joined.count())
     });
+    routes.get("v1/experimental_features/{user}", |ask| {
+        ask.owner().and_then(|_| Json::field("features", BTreeMap::from(FEATURES)))
+    });
+    routes.add(Method::PUT, "v1/experimental_features/{user}", set_features);
     let rate = "v1/users/{user}/override_ratelimit";
     routes.get(rate, own_rate);
     routes.add(Method::POST, rate, |ask| async move {
@@ -48,6 +55,16 @@ impl AdminRequest {
         let user = self.user()?;
         self.admin.account(&user).map(|_| user)
     }
+}
+
+async fn set_features(ask: AdminRequest) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Request {
+        features: BTreeMap<String, bool>,
+    }
+    let (_, Request { features }) = (ask.owner()?, ask.body()?);
+    let is_as_asked = features.iter().all(|(name, on)| FEATURES.contains(&(name, *on)));
+    if is_as_asked { Ok(()) } else { Err(Error::invalid_param("Each feature that Weft has is on for everyone.")) }
 }
 
 fn own_rate(ask: &AdminRequest) -> Result<Json> {
