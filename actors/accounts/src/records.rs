@@ -2,6 +2,7 @@
 
 use ruma::{DeviceId, OwnedDeviceId, OwnedUserId, UserId};
 use serde::{Deserialize, Serialize};
+use weft_federation::bans::Bans;
 use weft_store::{
     Result,
     db::{Direction, Global, Position, Reader, Snapshot, Stamped, Table, Txn},
@@ -26,6 +27,15 @@ pub struct Account {
     pub shadow_banned: bool,
     /// An admin's label, `bot` or `support`.
     pub user_type: Option<String>,
+}
+
+/// No account can have this name.
+pub const NOTICES_LOCALPART: &str = "_server";
+
+/// Whether the operator's bans hold for `user`. They never do for an admin, who must be able to undo a bad rule.
+pub fn is_banned(bans: &Bans, read: &dyn Snapshot, user: &UserId) -> Result<bool> {
+    let is_server = || bans.hs().is_local(user) && user.localpart() == NOTICES_LOCALPART;
+    Ok(bans.has_user(user) && !is_server() && !account(read, user)?.is_some_and(|account| account.admin))
 }
 
 pub fn account(read: &dyn Snapshot, user: &UserId) -> Result<Option<Account>> {

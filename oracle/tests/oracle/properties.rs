@@ -103,7 +103,7 @@ fn folding_a_chain_equals_state_resolution() {
 #[test]
 fn every_merge_equals_full_resolution_and_every_shape_and_path_is_reached() {
     let mut coverage = Coverage::default();
-    for_seeds(0..2400, |bytes| merges_equal_resolution(bytes, &mut coverage));
+    for_seeds(0..3100, |bytes| merges_equal_resolution(bytes, &mut coverage));
     println!("{coverage}");
     coverage.assert_complete();
 }

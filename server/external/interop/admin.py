@@ -37,7 +37,8 @@ READS = """
     v1/rooms/{room}/messages?dir=b&limit=1 v1/rooms/{room}/context/{event} v1/rooms/{room}/hierarchy
     v1/rooms/{room}/timestamp_to_event?ts=1 v1/rooms/{room}/forward_extremities v1/fetch_event/{event}
     v1/room/{room}/media v1/media/{server}/{media} v1/statistics/users/media
-    v1/event_reports v1/event_reports/{report} v1/user_reports v1/background_updates/status v1/experimental_features/{user}
+    v1/event_reports v1/event_reports/{report} v1/user_reports v1/background_updates/status
+    v1/experimental_features/{user}
     v1/federation/destinations v1/federation/destinations/{peer} v1/federation/destinations/{peer}/rooms
 """
 WRITES: list[tuple[str, str, dict[str, Any] | None]] = [

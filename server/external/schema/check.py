@@ -50,8 +50,10 @@ def events(value: Json) -> Iterator[dict[str, Json]]:
             yield from events(item)
 
 
-def is_account_data(event: Json) -> bool:
-    return isinstance(event, dict) and event.keys() - {"room_id"} == {"type", "content"}
+def is_no_room_event(event: Json) -> bool:
+    if not isinstance(event, dict):
+        return False
+    return event.keys() - {"sender" if event.get("type") == "m.presence" else "room_id"} == {"type", "content"}
 
 
 def key(value: Json) -> str:
@@ -132,9 +134,9 @@ class Checker:
         if not (exchange["type"] or "").startswith("application/json"):
             yield "is not application/json", str(exchange["type"])
         # The spec's text on account data and tags sends them down `/events`, whose schema knows only room events.
-        # They are held to the schemas of their types.
+        # matrix-js-sdk reads presence and typing there too, in a preview. Each is held to the schema of its type.
         if str(operation) == "GET /_matrix/client/v3/events" and status == 200:
-            body = body | {"chunk": [event for event in body.get("chunk", []) if not is_account_data(event)]}
+            body = body | {"chunk": [event for event in body.get("chunk", []) if not is_no_room_event(event)]}
         # A filter's `event_fields` asks for events without their required fields.
         trimmed = "event_fields" in unquote(exchange["url"])
         for error in violations(schema, body):

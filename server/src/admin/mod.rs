@@ -84,7 +84,9 @@ impl Caller for AdminRequest {
         if key.is_some() {
             operator::check_body(&query, &body)?;
         }
-        Ok(Self { viewer: Viewer::new(admin.user().to_owned(), device), admin, query, args: call.args.clone(), body })
+        #[expect(clippy::disallowed_methods, reason = "the admin was just authenticated")]
+        let viewer = Viewer::new(admin.user().to_owned(), device);
+        Ok(Self { viewer, admin, query, args: call.args.clone(), body })
     }
 }
 

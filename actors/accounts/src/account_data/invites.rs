@@ -92,7 +92,7 @@ impl InviteFilter {
         }
         // A glob can cost its own length for each byte of the name.
         effort::spend((self.users.len() + self.servers.len()) * inviter.as_str().len() / 8)?;
-        let is_banned = |bans: &Bans| crate::user::is_banned(bans, &bans.hs().reader(), inviter);
+        let is_banned = |bans: &Bans| crate::records::is_banned(bans, &bans.hs().reader(), inviter);
         let hidden = self.verdict(inviter) != Verdict::Allow || self.bans.as_ref().map_or(Ok(false), is_banned)?;
         self.hidden.borrow_mut().insert(inviter.to_owned(), hidden);
         Ok(hidden)

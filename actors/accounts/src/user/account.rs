@@ -13,6 +13,7 @@ use weft_store::{
 
 use super::{auth::Auth, departures, device::remove_devices_except, interactive::confirm, password};
 pub(super) use crate::records::ACCOUNT;
+pub use crate::records::NOTICES_LOCALPART;
 pub use crate::records::{Account, account, erased_at, erased_users, exists};
 use crate::{AccountLayer, e2ee, profile};
 
@@ -224,6 +225,3 @@ pub(super) fn close(txn: &mut Txn, user: &UserId, erase: bool) -> Result<()> {
     departures::queue(txn, user.as_str());
     Ok(())
 }
-
-/// No account can have this name.
-pub const NOTICES_LOCALPART: &str = "_server";

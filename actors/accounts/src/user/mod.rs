@@ -43,7 +43,7 @@ pub use self::{
     filters::{load_filter, save_filter, sync_filter},
     guesses::Source,
     interactive::{Stage, answer_fallback, auth_session, confirm_viewer},
-    moderation::{inspect, is_banned, is_shadow_banned, moderate, require_admin},
+    moderation::{inspect, is_shadow_banned, moderate, require_admin},
     password::check_length as check_password_length,
     registration::{check_token, issue_nonce, register_guest, register_with_secret},
     registration_token::{RegistrationToken, first_run_token},
@@ -55,6 +55,7 @@ pub use self::{
 };
 use self::{interactive::AuthSession, tickets::Tickets};
 use crate::AccountLayer;
+pub use crate::records::is_banned;
 
 /// Secrets that are valid for a few minutes, and so are kept only in memory.
 #[derive(Default)]

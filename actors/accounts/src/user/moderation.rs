@@ -1,7 +1,6 @@
 //! What admins may do to accounts.
 
 use ruma::UserId;
-use weft_federation::bans::Bans;
 use weft_store::{
     Error, Result, StoreLayer,
     db::{Reader, Snapshot},
@@ -49,12 +48,6 @@ pub async fn moderate(
         Ok(())
     });
     turn.await
-}
-
-/// Whether the operator's bans hold for `user`. They never do for an admin, who must be able to undo a bad rule.
-pub fn is_banned(bans: &Bans, read: &dyn Snapshot, user: &UserId) -> Result<bool> {
-    let is_server = || bans.hs().is_local(user) && user.localpart() == super::account::NOTICES_LOCALPART;
-    Ok(bans.has_user(user) && !is_server() && !account(read, user)?.is_some_and(|account| account.admin))
 }
 
 pub fn is_shadow_banned(read: &dyn Snapshot, user: &UserId) -> Result<bool> {

@@ -120,7 +120,7 @@ impl PolicyLists {
         for room in rooms {
             let (data, list) =
                 (RoomData { read: &reader, env: &hs.env, id: &room }, lists.entry(room.clone()).or_default());
-            if !(weft_store::planted!("policy_list_read_once") && !list.rules.is_empty()) {
+            if !weft_store::planted!("policy_list_read_once") || list.rules.is_empty() {
                 effort::uncounted(|| list.catch_up(data, all))?;
             }
         }

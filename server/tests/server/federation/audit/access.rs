@@ -42,7 +42,9 @@ fn only_an_admin_or_a_fresh_signature_of_that_very_request_is_let_in() {
     assert_eq!(status("GET", &audit, &good), 200);
     assert_eq!(status("POST", &repair, &good), 401);
     assert_eq!(status("GET", &format!("{audit}?server=127.0.0.1:1"), &good), 401);
-    assert_eq!(status("GET", users, &signed(&ours, users, now_ms())), 401);
+    assert_eq!([status("GET", users, &good), status("GET", users, &signed(&ours, users, now_ms()))], [401, 200]);
+    let whoami = "/_matrix/client/v3/account/whoami";
+    assert_eq!(status("GET", whoami, &signed(&ours, whoami, now_ms())), 401);
     for header in
         [signed(&other, &audit, now_ms()), signed(&ours, &audit, now_ms() - 61_000), "Weft-Key 1 !".to_owned()]
     {
