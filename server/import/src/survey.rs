@@ -11,7 +11,7 @@ use crate::{Job, Settings, rooms, signing::own_keys, source::Db};
 /// The versions of Synapse's schema that are understood.
 const SCHEMAS: std::ops::RangeInclusive<i64> = 84..=94;
 /// These are from `./x bench --only import`, with a margin.
-const ROWS_A_SECOND: u64 = 5000;
+const ROWS_A_SECOND: u64 = 3500;
 const BYTES_A_ROW: u64 = 1000;
 const MEDIA_BYTES_A_SECOND: u64 = 50 << 20;
 

@@ -55,6 +55,7 @@ const MAX_INTRODUCED: usize = 50;
 enum Job {
     Device(OwnedUserId, OwnedDeviceId),
     SigningKeys(OwnedUserId),
+    /// Only a store of format 1 has these.
     UserJoined(OwnedRoomId, OwnedUserId),
     ServerArrived(OwnedRoomId, OwnedServerName),
 }
@@ -81,10 +82,6 @@ pub fn needs_introducing(read: &dyn Snapshot, room: &RoomId, user: &UserId) -> R
     Ok(!is_partial(read, room)?
         || DEVICE_KEYS.of(user).first(read, ..)?.is_some()
         || signing_key(read, user, MASTER)?.is_some())
-}
-
-pub(super) fn user_joined(txn: &mut Txn, room: &RoomId, user: &UserId) {
-    queue(txn, &Job::UserJoined(room.to_owned(), user.to_owned()));
 }
 
 /// Called by a room when another server's first member joins.

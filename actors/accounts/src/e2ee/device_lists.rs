@@ -76,7 +76,8 @@ pub fn membership_moved(txn: &mut Txn, room: &RoomId, user: &UserId, joined: boo
         && weft_federation::link::has_followers(txn, room)?
         && announcer::needs_introducing(txn, room, user)?
     {
-        announcer::user_joined(txn, room, user);
+        // It goes in the transaction that has the join. The link reads the devices only then.
+        weft_federation::link::post_introduction(txn, room, user)?;
     }
     remote::member_moved(txn, room, user, joined, local)
 }
