@@ -1,20 +1,21 @@
-//! The round that lets old messages expire, and forgets old transaction IDs.
+//! The round that lets old messages expire, and prunes transaction IDs and device news.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
-use ruma::{OwnedRoomId, RoomId};
+use ruma::{OwnedRoomId, OwnedUserId, RoomId, UserId};
+use weft_accounts::e2ee::old_news;
 use weft_room::{Expiry, OwnView};
 use weft_store::{
     Error, Result,
-    db::{owners_after, span_of},
+    db::{Position, owners_after, span_of},
     shell::{Progress, Pumps, Work},
 };
 
 use crate::Hs;
 
 const ROUND_EVERY: Duration = Duration::from_secs(3600);
-/// Transaction IDs are looked through in one round of this many.
+/// Pruning is done in one round of this many.
 const ROUNDS_A_DAY: u32 = 24;
 const TRANSACTIONS_KEPT_MS: u64 = 7 * 86_400_000;
 /// After this many, the store is made to give the space back at once. Less is left to its own compactions.
@@ -47,9 +48,12 @@ pub(crate) async fn reclaim(hs: &Hs, room: &RoomId) -> Result<()> {
 
 #[derive(Default)]
 struct Round {
-    /// The last room that this round has been through.
+    /// The last room, or after them the last user, that this round has been through.
     last: Option<String>,
+    is_at_users: bool,
     number: u32,
+    /// Where the store was when the round before ended. Later device news is left as it is.
+    settled: Position,
 }
 
 impl Round {
@@ -70,6 +74,18 @@ impl Round {
         }
         if self.is_daily() { forget_transactions(hs, room).await } else { Ok(()) }
     }
+
+    async fn tend(&self, hs: &Hs, name: &str) -> Result<()> {
+        if self.is_at_users {
+            let user = OwnedUserId::try_from(name).map_err(Error::invariant)?;
+            return old_news::prune_user(hs, &user, self.settled).await;
+        }
+        let room = OwnedRoomId::try_from(name).map_err(Error::invariant)?;
+        if self.is_daily() {
+            old_news::prune_room(hs, &room, self.settled).await?;
+        }
+        self.visit(hs, &room).await
+    }
 }
 
 #[async_trait]
@@ -83,15 +99,19 @@ impl Work for Round {
 
     async fn step(&mut self, hs: &Hs) -> Result<Progress> {
         let has_work = self.is_daily() || hs.config.retention.get().enabled;
-        let next = owners_after::<RoomId>(&hs.reader(), self.last.as_deref(), has_work.into())?.pop();
-        let Some(name) = next else {
-            (self.last, self.number) = (None, self.number + 1);
+        let owners = if self.is_at_users { owners_after::<UserId> } else { owners_after::<RoomId> };
+        let Some(name) = owners(&hs.reader(), self.last.as_deref(), has_work.into())?.pop() else {
+            (self.last, self.is_at_users) = (None, self.is_daily() && !self.is_at_users);
+            if self.is_at_users {
+                return Ok(Progress::More);
+            }
+            (self.number, self.settled) = (self.number + 1, hs.reader().position);
             return Ok(Progress::IdleFor(ROUND_EVERY));
         };
-        // A room that fails holds up no other, and has its turn again in the next round.
-        if let Err(error) = self.visit(hs, &OwnedRoomId::try_from(name.as_str()).map_err(Error::invariant)?).await {
+        // One that fails holds up no other, and has its turn again in the next round.
+        if let Err(error) = self.tend(hs, &name).await {
             hs.metrics.note(&error);
-            tracing::warn!(room = name, %error, "can't remove what is old");
+            tracing::warn!(of = name, %error, "can't remove what is old");
         }
         self.last = Some(name);
         Ok(Progress::More)

@@ -18,7 +18,7 @@ use crate::service_queue::OweServices;
 
 pub(super) const ROOM_NEWS: Table<RoomId, Seq, (News, OwnedUserId)> = Table::new("device_news");
 /// Changes that one user hears of whatever rooms they are in: their own, and their signatures on others' keys.
-const OWN_NEWS: Table<UserId, Seq, OwnedUserId> = Table::new("device_news");
+pub(super) const OWN_NEWS: Table<UserId, Seq, OwnedUserId> = Table::new("device_news");
 
 /// Whose keys changed before an import, by the stream ID that Synapse gave the change.
 pub(super) const IMPORTED: Table<Global, (u64, OwnedUserId), ()> = Table::new("imported_device_changes");

@@ -11,6 +11,7 @@ mod fan_out;
 pub mod import;
 mod inboxes;
 mod lookup;
+pub mod old_news;
 mod one_time_keys;
 mod recent;
 mod remote;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{await_listed, device_keys, query, upload};
-use crate::support::{Daemon, Peer, User, strings};
+use crate::support::{Daemon, Peer, User, eventually, strings};
 
 fn public_room(creator: &User) -> String {
     creator.create_room(json!({"preset": "public_chat"}))
@@ -44,6 +44,36 @@ fn keys_that_are_acknowledged_are_in_the_next_sync_of_others() {
     let before = alice.sync(&Value::Null);
     upload(&bob, "key");
     assert_eq!(alice.sync(&before)["device_lists"], json!({"changed": [bob.id]}));
+}
+
+#[test]
+fn old_changes_are_pruned_and_a_token_from_before_them_misses_nobody() {
+    let mut daemon = Daemon::start();
+    let [alice, bob, carol] = ["alice", "bob", "carol"].map(|name| daemon.register(name));
+    let room = public_room(&alice);
+    bob.join(&room, &alice);
+    carol.join(&room, &alice);
+    let before = [&alice, &bob].map(|user| user.sync(&Value::Null));
+    upload(&carol, "key");
+    (0..100).for_each(|number| upload(&bob, &format!("key{number}")));
+    let records = |daemon: &mut Daemon| -> u32 {
+        daemon.stop();
+        daemon.outcome("check").split(' ').find_map(|word| word.parse().ok()).unwrap()
+    };
+    let unpruned = records(&mut daemon);
+
+    let pruned = || {
+        daemon.restart();
+        // It starts the daily round, which otherwise comes an hour after a start.
+        daemon.reload("");
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        records(&mut daemon)
+    };
+    eventually("99 rows leave the room's log, and 99 leave bob's", pruned, |left| *left <= unpruned - 198);
+    daemon.restart();
+    for (user, before) in [&alice, &bob].into_iter().zip(before) {
+        assert_eq!(user.sync(&before)["device_lists"], json!({"changed": [bob.id, carol.id]}));
+    }
 }
 
 #[test]
