@@ -232,6 +232,11 @@ synadm *args: _weft
     @cmp -s server/external/synadm/requirements.txt {{ synadm }}/requirements.txt || { python3 -m venv {{ synadm }} && {{ synadm }}/bin/pip install --quiet --requirement server/external/synadm/requirements.txt && cp server/external/synadm/requirements.txt {{ synadm }}; }
     WEFT={{ target }}/debug/weft {{ synadm }}/bin/pytest --quiet server/external/synadm "$@"
 
+# Keep media in a real S3 server, SeaweedFS, on loopback.
+s3-test: _weft
+    @test -x "$WEFT_TOOLS/seaweedfs/bin/weed" || micromamba create --yes --quiet --prefix "$WEFT_TOOLS/seaweedfs" --override-channels --channel conda-forge seaweedfs=4.18
+    server/external/s3/with-bucket.sh "$WEFT_TOOLS/seaweedfs/bin/weed" cargo test --locked --workspace --test server --test sim -- --ignored bucket
+
 # Build Complement's image of Weft, as weft-complement.
 complement-image base="debian:bookworm-slim" binary=(target / "release/weft"):
     #!/usr/bin/env bash

@@ -4,6 +4,7 @@
 //! This crate knows nothing of Matrix.
 
 mod blobs;
+mod bucket_settings;
 mod clock;
 mod entropy;
 mod network;
@@ -15,6 +16,7 @@ mod tasks;
 use std::sync::Arc;
 
 pub use blobs::{BlobName, Blobs, Chunks};
+pub use bucket_settings::BucketSettings;
 pub use clock::{Clock, TimedOut};
 pub use entropy::Entropy;
 pub use network::{Duplex, Incoming, Listener, Network, Protocol, SrvRecord, Stream, TlsFiles};

@@ -35,6 +35,9 @@ enum Command {
     /// Audit a room, purge its history, export it, or explain its state
     #[command(subcommand)]
     Room(RoomCommand),
+    /// Move media between the disk and an S3 bucket
+    #[command(subcommand)]
+    Media(cli::media::Command),
     /// Check offline that a room's hub signed two orders
     VerifyProof(cli::verify_proof::Arguments),
     /// Run the homeserver
@@ -81,6 +84,7 @@ fn main() -> ExitCode {
         Command::Room(RoomCommand::Audit(arguments)) => return cli::audit::run(&arguments),
         Command::Room(RoomCommand::Offline(command)) => cli::room::run(command),
         Command::Room(RoomCommand::Purge(arguments)) => cli::purge::run(arguments),
+        Command::Media(command) => cli::media::run(command),
         Command::User(arguments) => cli::user::run(arguments),
         Command::Token(arguments) => cli::token::run(arguments),
         Command::Backup(arguments) => cli::backup::backup(arguments),

@@ -7,6 +7,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io::{self, Read, Write},
+    os::unix::fs::MetadataExt,
     path::{Component, Path, PathBuf},
 };
 
@@ -20,6 +21,19 @@ pub(super) const OBJECTS: &str = "objects";
 
 /// Hears what is being done, how much of it is done, and how much there is.
 pub type Progress<'a> = &'a mut dyn FnMut(&str, u64, u64);
+
+/// What a listing says of a file.
+#[derive(Clone, Copy)]
+pub(super) struct Stamp {
+    pub length: u64,
+    pub modified: (i64, i64),
+}
+
+impl From<&fs::Metadata> for Stamp {
+    fn from(metadata: &fs::Metadata) -> Self {
+        Self { length: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) }
+    }
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Entry {

@@ -2,30 +2,29 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::{self, File, Metadata},
+    fs::{self, File},
     io::{self, Read},
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use super::{
-    OpenError,
-    archive::{Entry, MANIFEST, Manifest, OBJECTS, Progress, copy, listing, sync},
-    blobs::INCOMING,
-    data_dir::{self, Lock, MEDIA, STORE},
+    FileBlobs, OpenError, Shelf,
+    archive::{Entry, MANIFEST, Manifest, OBJECTS, Progress, Stamp, copy, listing, sync},
+    data_dir::{self, Lock, STORE},
     live::{self, present},
 };
+use crate::BlobName;
 
 pub struct Backup<'a> {
-    pub data_dir: &'a Path,
+    pub shelf: &'a Shelf,
     pub to: &'a Path,
-    /// The format of the store in `data_dir`.
+    /// The format of the store.
     pub format: u32,
     pub owner: &'a str,
     /// The store's [identity](super::RocksStore::identity).
     pub store: &'a str,
-    /// Files that the store names and the data folder has lost. The backup keeps its copies of them.
-    pub lost: &'a [PathBuf],
+    /// Blobs that the store names, and that are lost. The backup keeps its copies of them.
+    pub lost: &'a [BlobName],
     pub secret: Option<&'a str>,
     /// Trusts the files that the backup has already, instead of reading them back.
     pub quick: bool,
@@ -37,34 +36,50 @@ pub struct Taken {
     pub copied_bytes: u64,
 }
 
+enum Source {
+    Held(File),
+    Blob(BlobName),
+}
+
+/// Where a restore puts a blob, also one that was in a bucket.
+fn place(name: BlobName) -> PathBuf {
+    FileBlobs::locate(Path::new(""), name)
+}
+
 impl Backup<'_> {
     pub fn take(&self, progress: Progress<'_>) -> Result<Taken, OpenError> {
         let (_lock, previous) = self.open()?;
+        let _still = self.shelf.hold_still()?;
         // The store comes first: a blob is written before the record that names it, so none is missed.
-        let store = live::hold(&self.data_dir.join(STORE))?.into_iter();
-        let mut sources: Vec<_> =
-            store.map(|(name, file, metadata)| (Path::new(STORE).join(name), Some(file), metadata)).collect();
-        sources.extend(self.media()?.into_iter().map(|(path, metadata)| (path, None, metadata)));
+        let store = live::hold(&self.shelf.data_dir.join(STORE))?.into_iter();
+        let mut sources: Vec<_> = store
+            .map(|(name, file, metadata)| (Path::new(STORE).join(name), Source::Held(file), Stamp::from(&metadata)))
+            .collect();
+        let mut blobs = self.shelf.in_bucket()?;
+        blobs.extend(self.shelf.on_disk()?);
+        sources.extend(blobs.into_iter().map(|(name, stamp)| (place(name), Source::Blob(name), stamp)));
 
-        let (total, mut done) = (sources.iter().map(|(.., metadata)| metadata.len()).sum(), 0);
+        let (total, mut done) = (sources.iter().map(|(.., stamp)| stamp.length).sum(), 0);
         let (mut files, mut copied_bytes) = (BTreeMap::new(), 0);
-        let lost = self.lost.iter().filter_map(|path| previous.get_key_value(path.strip_prefix(self.data_dir).ok()?));
+        let lost = self.lost.iter().filter_map(|name| previous.get_key_value(&place(*name)));
         let good = lost.filter(|(path, entry)| self.holds(path, entry, drop));
         files.extend(good.map(|(path, entry)| (path.clone(), entry.clone())));
-        for (path, held, metadata) in sources {
+        for (path, source, Stamp { length, modified }) in sources {
             let mut step = |bytes| {
                 done += bytes;
                 progress("backing up", done.min(total), total);
             };
-            let (length, modified) = (metadata.len(), (metadata.mtime(), metadata.mtime_nsec()));
             if let Some(entry) = previous.get(&path).filter(|old| (old.length, old.modified) == (length, modified))
                 && self.holds(&path, entry, &mut step)
             {
                 files.insert(path, entry.clone());
                 continue;
             }
-            let source = self.data_dir.join(&path);
-            let file = held.map_or_else(|| File::open(&source), Ok);
+            let file: io::Result<Box<dyn Read>> = match source {
+                Source::Held(file) => Ok(Box::new(file)),
+                Source::Blob(name) => self.shelf.open(name),
+            };
+            let source = self.shelf.data_dir.join(&path);
             let Some(file) = present(file).map_err(OpenError::at(&source))? else { continue };
             let fault = |error| OpenError::at(self.to)(format!("can't copy {} into it: {error}", source.display()));
             let (sha256, length) = self.add(file.take(length), step).map_err(fault)?;
@@ -105,18 +120,6 @@ impl Backup<'_> {
             // With no manifest, or a damaged one, everything is copied.
             previous => Ok((lock, previous.map(|previous| previous.files).unwrap_or_default())),
         }
-    }
-
-    fn media(&self) -> Result<Vec<(PathBuf, Metadata)>, OpenError> {
-        let mut found = Vec::new();
-        for folder in listing(&self.data_dir.join(MEDIA))?.iter().filter(|name| *name != INCOMING) {
-            let folder = Path::new(MEDIA).join(folder);
-            for path in listing(&self.data_dir.join(&folder))?.iter().map(|name| folder.join(name)) {
-                let metadata = present(fs::metadata(self.data_dir.join(&path))).map_err(OpenError::at(&path))?;
-                found.extend(metadata.map(|metadata| (path, metadata)));
-            }
-        }
-        Ok(found)
     }
 
     /// Whether the backup's copy of a file is still good.

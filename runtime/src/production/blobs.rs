@@ -13,7 +13,7 @@ use tokio::{
     io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufWriter},
 };
 
-use super::{OpenError, archive, data_dir::MEDIA, live::present};
+use super::{OpenError, data_dir::MEDIA, live::present};
 use crate::{BlobName, Blobs, Chunks};
 
 pub(super) const INCOMING: &str = "incoming";
@@ -24,7 +24,7 @@ pub struct FileBlobs {
 }
 
 /// Removes a file that was not finished.
-struct Draft(PathBuf);
+pub(super) struct Draft(pub PathBuf);
 
 impl Drop for Draft {
     fn drop(&mut self) {
@@ -33,8 +33,20 @@ impl Drop for Draft {
     }
 }
 
-fn file_name(name: BlobName) -> String {
-    format!("{:032x}", u128::from_be_bytes(name.0))
+pub(super) fn file_name(name: BlobName) -> String {
+    hex::encode(name.0)
+}
+
+pub(super) fn named(file_name: &str) -> Option<BlobName> {
+    hex::decode(file_name).ok()?.try_into().ok().map(BlobName)
+}
+
+pub(super) fn chunks_of(file: File) -> Chunks<'static> {
+    let next = |mut file: File| async {
+        let mut chunk = BytesMut::with_capacity(CHUNK);
+        Ok((file.read_buf(&mut chunk).await? > 0).then(|| (chunk.freeze(), file)))
+    };
+    stream::try_unfold(file, next).boxed()
 }
 
 impl FileBlobs {
@@ -49,14 +61,26 @@ impl FileBlobs {
         Ok(Self { root: root.to_owned() })
     }
 
+    /// Leaves alone what a running daemon is writing.
+    pub(super) fn beside_daemon(root: &Path) -> Self {
+        Self { root: root.to_owned() }
+    }
+
     /// Where a blob is in a data folder.
     pub fn locate(data_dir: &Path, name: BlobName) -> PathBuf {
         Self { root: data_dir.join(MEDIA) }.path(name)
     }
 
-    /// The SHA-256 of a blob in a data folder.
-    pub fn digest(data_dir: &Path, name: BlobName) -> io::Result<[u8; 32]> {
-        Ok(archive::copy(std::fs::File::open(Self::locate(data_dir, name))?, io::sink(), drop)?.0)
+    /// Writes a file that is neither synced nor in its place, and gives its length too.
+    pub(super) async fn draft(&self, name: BlobName, mut content: Chunks<'_>) -> io::Result<(Draft, File, u64)> {
+        let draft = Draft(self.root.join(INCOMING).join(file_name(name)));
+        let (mut file, mut length) = (BufWriter::with_capacity(CHUNK, File::create(&draft.0).await?), 0);
+        while let Some(chunk) = content.try_next().await? {
+            file.write_all(&chunk).await?;
+            length += chunk.len() as u64;
+        }
+        file.flush().await?;
+        Ok((draft, file.into_inner(), length))
     }
 
     fn folder(&self, name: BlobName) -> PathBuf {
@@ -70,15 +94,9 @@ impl FileBlobs {
 
 #[async_trait]
 impl Blobs for FileBlobs {
-    async fn write(&self, name: BlobName, mut content: Chunks<'_>) -> io::Result<u64> {
-        let draft = Draft(self.root.join(INCOMING).join(file_name(name)));
-        let (mut file, mut length) = (BufWriter::with_capacity(CHUNK, File::create_new(&draft.0).await?), 0);
-        while let Some(chunk) = content.try_next().await? {
-            file.write_all(&chunk).await?;
-            length += chunk.len() as u64;
-        }
-        file.flush().await?;
-        file.get_ref().sync_all().await?;
+    async fn write(&self, name: BlobName, content: Chunks<'_>) -> io::Result<u64> {
+        let (draft, file, length) = self.draft(name, content).await?;
+        file.sync_all().await?;
         fs::create_dir_all(self.folder(name)).await?;
         fs::rename(&draft.0, self.path(name)).await?;
         for folder in [&self.folder(name), &self.root] {
@@ -88,13 +106,9 @@ impl Blobs for FileBlobs {
     }
 
     async fn read(&self, name: BlobName, skipped: u64) -> io::Result<Option<Chunks<'static>>> {
-        let next = |mut file: File| async {
-            let mut chunk = BytesMut::with_capacity(CHUNK);
-            Ok((file.read_buf(&mut chunk).await? > 0).then(|| (chunk.freeze(), file)))
-        };
         let Some(mut file) = present(File::open(self.path(name)).await)? else { return Ok(None) };
         file.seek(io::SeekFrom::Start(skipped)).await?;
-        Ok(Some(stream::try_unfold(file, next).boxed()))
+        Ok(Some(chunks_of(file)))
     }
 
     async fn delete(&self, name: BlobName) -> io::Result<()> {

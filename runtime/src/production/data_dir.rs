@@ -26,6 +26,10 @@ pub enum OpenError {
     Format { dir: PathBuf, found: u32, supported: u32 },
     #[error("{path}: {cause}")]
     File { path: PathBuf, cause: String },
+    #[error("can't use the bucket: {0}")]
+    Bucket(io::Error),
+    #[error("the move has stopped with nothing lost, and can be run again: {0}")]
+    Move(io::Error),
 }
 
 impl OpenError {

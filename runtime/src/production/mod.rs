@@ -5,14 +5,18 @@
 mod archive;
 mod backup;
 mod blobs;
+mod bucket;
 mod data_dir;
 mod import;
 mod live;
+mod moving;
 mod network;
 mod restore;
 mod rocks;
+mod shelf;
 mod system;
 mod threads;
+mod tiers;
 mod tls;
 mod wal;
 
@@ -21,15 +25,19 @@ use std::{path::Path, sync::Arc};
 pub use archive::{Manifest, Progress};
 pub use backup::{Backup, Taken};
 pub use blobs::FileBlobs;
+pub use bucket::Bucket;
 pub use data_dir::{Lock, OpenError, format, lock};
 pub use import::Importing;
+pub use moving::Move;
 pub use network::TcpNetwork;
 pub use restore::Restored;
 pub use rocks::RocksStore;
+pub use shelf::Shelf;
 pub use system::{OsEntropy, SystemClock};
 pub use threads::Threads;
+pub use tiers::Tiers;
 
-use crate::Runtime;
+use crate::{BucketSettings, Runtime};
 
 pub struct Options<'a> {
     pub data_dir: &'a Path,
@@ -38,17 +46,22 @@ pub struct Options<'a> {
     /// Roots to trust beside the system's.
     pub ca_file: Option<&'a Path>,
     pub cache_bytes: usize,
+    pub bucket: Option<&'a BucketSettings>,
 }
 
 /// Opens the store and assembles a runtime on `threads`.
 pub fn open(options: &Options<'_>, threads: Arc<Threads>) -> Result<Runtime, OpenError> {
+    let media = options.data_dir.join(data_dir::MEDIA);
     Ok(Runtime {
         clock: Arc::new(SystemClock::default()),
         entropy: Arc::new(OsEntropy),
         network: Arc::new(TcpNetwork::new(options.ca_file)?),
         store: Arc::new(RocksStore::open(options.data_dir, options.format, options.cache_bytes)?),
         // The blobs are opened after the store, which takes the folder's lock.
-        blobs: Arc::new(FileBlobs::open(&options.data_dir.join(data_dir::MEDIA))?),
+        blobs: match options.bucket {
+            Some(settings) => Arc::new(Tiers::open(&media, settings)?),
+            None => Arc::new(FileBlobs::open(&media)?),
+        },
         tasks: threads,
     })
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::Result;
 use weft_room::import::Tally;
-use weft_runtime::production::FileBlobs;
+use weft_runtime::production::Shelf;
 use weft_store::report::Report;
 
 use crate::{
@@ -57,7 +57,8 @@ pub fn compare(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<(Vec<Str
     }
     drop(core);
     let reader = weft_store::db::Db::open(Arc::clone(&run.folder.store) as _)?.reader();
-    let digest = |name| FileBlobs::digest(&job.config.data_dir, name);
+    let shelf = Shelf::new(&job.config.data_dir, None)?;
+    let digest = |name| shelf.digest(name);
     let mut progress = |what: &str, done, total| (run.progress)(&format!("checking {what}"), done, total);
     let report = weft_actors::check::check(&reader, &job.config.server_name, &digest, &mut progress)?;
     found.extend(report.faults.iter().map(|fault| format!("weft check: {fault}")));

@@ -14,7 +14,7 @@ use weft_actors::{migrations::FORMAT, restore};
 use weft_media::missing_files;
 use weft_runtime::{
     Clock, Direction, Snapshot, Store,
-    production::{self, Backup, FileBlobs, Manifest, Restored, RocksStore, SystemClock},
+    production::{self, Backup, Manifest, Restored, RocksStore, Shelf, SystemClock},
 };
 use weft_store::{
     config::Config,
@@ -64,10 +64,14 @@ pub(super) fn mib(bytes: u64) -> String {
 }
 
 /// The store as it is now, and its identity.
-fn read(config: &Config, format: u32) -> anyhow::Result<(Reader, String)> {
+pub(super) fn read(config: &Config, format: u32) -> anyhow::Result<(Reader, String)> {
     let store = RocksStore::read_only(&config.data_dir, format, config.cache.store_bytes())?;
     let identity = store.identity()?;
     Ok((Db::open(Arc::new(store))?.reader(), identity))
+}
+
+pub(super) fn shelf(config: &Config) -> anyhow::Result<Shelf> {
+    Ok(Shelf::new(&config.data_dir, config.media.s3.as_ref())?)
 }
 
 /// Reading every record makes the store verify its checksums.
@@ -82,8 +86,8 @@ fn read_through(reader: &Reader) -> anyhow::Result<()> {
 }
 
 /// Makes a store that has lost its latest writes safe to serve from.
-fn recover(store: &RocksStore, data_dir: &Path, key: Option<&str>) -> anyhow::Result<()> {
-    let has_blob = |name| FileBlobs::locate(data_dir, name).exists();
+fn recover(store: &RocksStore, shelf: &Shelf, key: Option<&str>) -> anyhow::Result<()> {
+    let has_blob = &shelf.has()?;
     let missing = missing_files(&*store.snapshot(), has_blob)?.len();
     let recovery = restore::recover(store, SystemClock::default().now_ms(), key, has_blob);
     tokio::runtime::Builder::new_current_thread().build()?.block_on(recovery)?;
@@ -109,14 +113,14 @@ pub fn backup(BackupArguments { config, to, quick }: BackupArguments) -> anyhow:
     if !quick {
         read_through(&reader)?;
     }
-    let locate = |name| FileBlobs::locate(data_dir, name);
-    let lost = Vec::from_iter(missing_files(&reader, |name| locate(name).exists())?.into_iter().map(locate));
+    let shelf = &shelf(&config)?;
+    let lost = missing_files(&reader, shelf.has()?)?;
     drop(reader);
     if !lost.is_empty() {
-        eprintln!("media files that data_dir lacks, of which the backup keeps any copy that it has: {}", lost.len());
+        eprintln!("media files that are missing, of which the backup keeps any copy that it has: {}", lost.len());
     }
     let secret = config.signing_key.as_deref();
-    let backup = Backup { data_dir, to: &to, format, owner, store: &store, lost: &lost, secret, quick };
+    let backup = Backup { shelf, to: &to, format, owner, store: &store, lost: &lost, secret, quick };
     let taken = backup.take(&mut progress())?;
     let (whole, copied) = (mib(taken.bytes), mib(taken.copied_bytes));
     println!("backed up {owner} to {}: {} files, {whole}, of which {copied} copied now", to.display(), taken.files);
@@ -156,7 +160,8 @@ pub fn restore(RestoreArguments { config, from }: RestoreArguments) -> anyhow::R
             .with_context(|| unwritable(path))?;
     }
     let restored = Restored::unpack(&from, data_dir, FORMAT, &mut progress())?;
-    recover(&restored.store, data_dir, key)?;
+    // The backup has the files of a bucket too, so a restore needs none.
+    recover(&restored.store, &Shelf::new(data_dir, None)?, key)?;
     if let Some((path, key)) = lost_key.zip(key) {
         let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
         let written = file.and_then(|mut file| writeln!(file, "{key}").and_then(|()| file.sync_all()));
@@ -173,9 +178,12 @@ pub fn restore(RestoreArguments { config, from }: RestoreArguments) -> anyhow::R
 
 pub fn salvage(file: Option<&Path>) -> anyhow::Result<()> {
     let config = super::load_config(file)?;
+    let shelf = shelf(&config)?;
+    // A bucket that can't be reached must stop this before the log is cut.
+    drop(shelf.has()?);
     let store = RocksStore::salvage(&config.data_dir, FORMAT, config.cache.store_bytes())?;
     restore::require_owner(&*store.snapshot(), &config.server_name)?;
-    recover(&store, &config.data_dir, None)?;
+    recover(&store, &shelf, None)?;
     println!("kept what came before any damage to the write-ahead log; now run `weft check`");
     Ok(())
 }
@@ -183,7 +191,10 @@ pub fn salvage(file: Option<&Path>) -> anyhow::Result<()> {
 pub fn check(file: Option<&Path>) -> anyhow::Result<()> {
     let config = super::load_config(file)?;
     let _lock = production::lock(&config.data_dir)?;
-    let digest = |name| FileBlobs::digest(&config.data_dir, name);
+    let shelf = shelf(&config)?;
+    // A bucket that can't be reached is no damage to the store.
+    drop(shelf.has()?);
+    let digest = |name| shelf.digest(name);
     let report = weft_actors::check::check(&read(&config, FORMAT)?.0, &config.server_name, &digest, &mut progress())?;
     report.faults.iter().take(FAULTS_SHOWN).for_each(|fault| eprintln!("{fault}"));
     ensure!(report.faults.is_empty(), "the store is damaged (faults: {}); restore a backup", report.faults.len());

@@ -6,6 +6,7 @@ mod daemon;
 pub mod doctor;
 pub mod import;
 pub mod init;
+pub mod media;
 pub mod purge;
 pub mod room;
 pub mod serve;
@@ -14,9 +15,12 @@ pub mod token;
 pub mod user;
 pub mod verify_proof;
 
-use std::path::{Path, PathBuf};
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use weft_server::config;
 use weft_store::config::Config;
 
@@ -59,6 +63,16 @@ fn find_config(given: Option<&Path>) -> Option<PathBuf> {
         eprintln!("weft: {}", describe(found.as_deref()));
         found
     })
+}
+
+/// The daemon could not open the files that another user, such as root, had written into its folder.
+fn require_daemons_user(data_dir: &Path) -> anyhow::Result<()> {
+    if let Some((folder, owner)) = data_dir.ancestors().find_map(|folder| Some((folder, folder.metadata().ok()?.uid())))
+    {
+        let (folder, is_owner) = (folder.display(), owner == rustix::process::geteuid().as_raw());
+        ensure!(is_owner, "this writes to {folder}, which is another user's; run it with sudo -u '#{owner}'");
+    }
+    Ok(())
 }
 
 fn load_config(given: Option<&Path>) -> anyhow::Result<Config> {

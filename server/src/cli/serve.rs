@@ -36,6 +36,7 @@ pub(super) async fn start(config: Config, threads: Arc<Threads>) -> anyhow::Resu
         format: FORMAT,
         ca_file: config.federation.ca_file.as_deref(),
         cache_bytes: config.cache.store_bytes(),
+        bucket: config.media.s3.as_ref(),
     };
     let rt = production::open(&options, threads)?;
     weft_server::start(config, rt).await

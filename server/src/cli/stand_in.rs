@@ -2,12 +2,11 @@
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
-    os::unix::fs::MetadataExt,
     sync::mpsc,
     thread::{self, JoinHandle},
 };
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use tokio::sync::oneshot;
 use weft_runtime::production::{self, OpenError, Threads};
 use weft_store::config::{Api, Config, Listener};
@@ -23,15 +22,7 @@ impl StandIn {
         if let Err(OpenError::InUse { .. }) = production::lock(&config.data_dir) {
             return Ok(None);
         }
-        // The daemon could not open the files that another user, such as root, had written into its store.
-        let folder = config.data_dir.ancestors().find_map(|folder| Some((folder, folder.metadata().ok()?.uid())));
-        if let Some((folder, owner)) = folder {
-            let (folder, is_owner) = (folder.display(), owner == rustix::process::geteuid().as_raw());
-            ensure!(
-                is_owner,
-                "the daemon is stopped, and {folder} is another user's; run this with sudo -u '#{owner}'"
-            );
-        }
+        super::require_daemons_user(&config.data_dir).context("the daemon is stopped")?;
         let mut config = config.clone();
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         config.listeners = vec![Listener { address, tls: None, apis: Some(vec![Api::Admin]) }];

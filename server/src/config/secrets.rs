@@ -9,7 +9,7 @@ use toml::{
 
 use super::Fault;
 
-const SECRETS: [&str; 2] = ["signing_key", "shared_secret"];
+const SECRETS: [&str; 3] = ["signing_key", "shared_secret", "secret_access_key"];
 
 #[expect(clippy::disallowed_methods, reason = "a config is read before there is a runtime")]
 pub(super) fn read_files(table: &mut DeTable<'_>, folder: &Path) -> Result<(), Fault> {

@@ -1,10 +1,13 @@
-//! One contract, which both kinds of blobs must keep.
+//! One contract, which every kind of blobs must keep.
 
 use std::{io, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use weft_runtime::{BlobName, Blobs, Chunks, production::FileBlobs};
+use weft_runtime::{
+    BlobName, Blobs, BucketSettings, Chunks,
+    production::{Bucket, FileBlobs, Tiers},
+};
 use weft_sim::runtime::SimBlobs;
 
 fn chunks(bytes: &[u8]) -> Chunks<'_> {
@@ -48,6 +51,30 @@ async fn keeps_the_contract<B: Blobs>(open: impl Fn() -> B) {
 async fn files_keep_the_blob_contract() {
     let folder = tempfile::tempdir().unwrap();
     keeps_the_contract(|| FileBlobs::open(&folder.path().join("media")).unwrap()).await;
+}
+
+fn bucket(prefix: &str) -> BucketSettings {
+    let settings = serde_json::json!({
+        "endpoint": std::env::var("WEFT_S3").unwrap(),
+        "bucket": "weft",
+        "prefix": prefix,
+        "access_key_id": "weft",
+        "secret_access_key": "secret",
+    });
+    serde_json::from_value(settings).unwrap()
+}
+
+#[tokio::test]
+#[ignore = "./x s3-test starts an S3 server for it"]
+async fn a_bucket_keeps_the_blob_contract() {
+    keeps_the_contract(|| Bucket::new(&bucket("alone")).unwrap()).await;
+}
+
+#[tokio::test]
+#[ignore = "./x s3-test starts an S3 server for it"]
+async fn a_bucket_beside_files_keeps_the_blob_contract() {
+    let folder = tempfile::tempdir().unwrap();
+    keeps_the_contract(|| Tiers::open(&folder.path().join("media"), &bucket("beside")).unwrap()).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -15,7 +15,7 @@ use std::{
 use ipnet::IpNet;
 use ruma::{OwnedServerName, ServerName};
 use serde::{Deserialize, Serialize};
-use weft_runtime::TlsFiles;
+use weft_runtime::{BucketSettings, TlsFiles};
 
 pub use self::{
     limits::{Limits, Rate, RateLimits},
@@ -393,6 +393,7 @@ pub struct MediaSettings {
     /// Private ranges that URL previews may reach.
     #[serde(deserialize_with = "values::networks")]
     pub preview_networks: Vec<IpNet>,
+    pub s3: Option<BucketSettings>,
 }
 
 impl Default for MediaSettings {
@@ -405,6 +406,7 @@ impl Default for MediaSettings {
             unauthenticated: false,
             url_previews: false,
             preview_networks: Vec::new(),
+            s3: None,
         }
     }
 }

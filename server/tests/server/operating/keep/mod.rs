@@ -1,6 +1,7 @@
 //! `weft backup`, `weft restore` and `weft check`.
 
 mod backup;
+mod bucket;
 mod check;
 mod damage;
 mod lost_future;
