@@ -34,16 +34,21 @@ pub fn check_files(
     THUMBNAILS.of(&Global).scan(read, .., Forward, |(mxc, _), file| check(mxc, Some(file)))
 }
 
-/// The files that records name, and that are not there.
-pub fn missing_files(read: &dyn Snapshot, has_blob: impl Fn(BlobName) -> bool) -> Result<Vec<BlobName>> {
-    let mut missing = Vec::new();
+/// The files that records name, each with its SHA-256.
+pub fn named_files(read: &dyn Snapshot) -> Result<Vec<(BlobName, [u8; 32])>> {
+    let mut named = Vec::new();
     let mut look = |file: Option<File>| {
-        missing.extend(file.map(|file| file.blob).filter(|blob| !has_blob(*blob)));
+        named.extend(file.map(|file| (file.blob, file.sha256)));
         Ok(Continue(()))
     };
     RECORDS.of(&Global).scan(read, .., Forward, |_, record| look(record.file))?;
     THUMBNAILS.of(&Global).scan(read, .., Forward, |_, file| look(Some(file)))?;
-    Ok(missing)
+    Ok(named)
+}
+
+/// Those of them that are not there.
+pub fn missing_files(read: &dyn Snapshot, has_blob: impl Fn(BlobName) -> bool) -> Result<Vec<BlobName>> {
+    Ok(named_files(read)?.into_iter().map(|(blob, _)| blob).filter(|blob| !has_blob(*blob)).collect())
 }
 
 /// Forgets the media that was deleted while a backup was being taken: the backup has its record, but not its file.

@@ -35,7 +35,7 @@ use weft_store::{
 
 pub use self::{
     admin::StoredMedia,
-    audit::{check_files, drop_missing, missing_files},
+    audit::{check_files, drop_missing, missing_files, named_files},
     file::{Label, too_large},
     picture::Size,
     preview::preview,

@@ -9,7 +9,7 @@ pub mod view;
 pub use weft_core::{
     inspect::{
         Defeat, Inspector, Place,
-        check::{check_event_index, check_room, check_rooms_of},
+        check::{check_event_index, check_room, check_rooms_of, events_in},
     },
     log::{
         actor::RoomLayer,

@@ -20,6 +20,14 @@ pub struct Report {
 }
 
 impl Report {
+    pub fn add(&mut self, Self { records, rooms, events, files, faults }: Self) {
+        self.records += records;
+        self.rooms += rooms;
+        self.events += events;
+        self.files += files;
+        self.faults.extend(faults);
+    }
+
     /// Notes the fault that `outcome` holds, if any.
     pub fn note(&mut self, place: impl Display, outcome: Result<()>) {
         match outcome {

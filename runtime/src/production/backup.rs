@@ -49,7 +49,6 @@ fn place(name: BlobName) -> PathBuf {
 impl Backup<'_> {
     pub fn take(&self, progress: Progress<'_>) -> Result<Taken, OpenError> {
         let (_lock, previous) = self.open()?;
-        let _still = self.shelf.hold_still()?;
         // The store comes first: a blob is written before the record that names it, so none is missed.
         let store = live::hold(&self.shelf.data_dir.join(STORE))?.into_iter();
         let mut sources: Vec<_> = store

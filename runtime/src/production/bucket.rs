@@ -22,13 +22,17 @@ const PART: usize = 5 << 20;
 /// Each holds up to two parts in memory.
 pub(super) const WRITES_AT_ONCE: usize = 8;
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+/// Sending counts as silence. In this time, all writes at once get a part through 1 Mbit/s.
+const LONGEST_PART: Duration = Duration::from_secs(360);
 
 pub struct Bucket {
     store: Arc<dyn ObjectStore>,
+    writer: Arc<dyn ObjectStore>,
     prefix: Path,
     writes: Semaphore,
     /// The URL of the folder that has the blobs.
-    pub address: String,
+    pub(super) address: String,
+    pub(super) takes_files: bool,
 }
 
 impl Bucket {
@@ -36,35 +40,47 @@ impl Bucket {
     pub fn new(settings: &BucketSettings) -> io::Result<Self> {
         // reqwest takes the process's provider, which an earlier bucket may have set.
         let _ = tls::provider().install_default();
-        // A download lasts for as long as its client takes.
-        let client = ClientOptions::new().with_timeout_disabled().with_read_timeout(LONGEST_SILENCE);
-        let store = AmazonS3Builder::new()
-            .with_client_options(client.with_allow_http(true))
-            .with_retry(RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(10), ..Default::default() })
-            .with_disable_bulk_delete(true)
-            .with_endpoint(&settings.endpoint)
-            .with_bucket_name(&settings.bucket)
-            .with_region(&settings.region)
-            .with_access_key_id(&settings.access_key_id)
-            .with_secret_access_key(&settings.secret_access_key);
+        let store = |patience| {
+            // A download lasts for as long as its client takes.
+            let client = ClientOptions::new().with_timeout_disabled().with_read_timeout(patience);
+            let store = AmazonS3Builder::new()
+                .with_client_options(client.with_allow_http(true))
+                .with_retry(RetryConfig {
+                    max_retries: 3,
+                    retry_timeout: Duration::from_secs(10),
+                    ..Default::default()
+                })
+                .with_disable_bulk_delete(true)
+                .with_endpoint(&settings.endpoint)
+                .with_bucket_name(&settings.bucket)
+                .with_region(&settings.region)
+                .with_access_key_id(&settings.access_key_id)
+                .with_secret_access_key(&settings.secret_access_key);
+            store.build().map(Arc::new).map_err(io::Error::other)
+        };
         let prefix = Path::from(settings.prefix.as_str());
-        let address = format!("{}/{}/{prefix}", settings.endpoint, settings.bucket);
-        let store = Arc::new(store.build().map_err(io::Error::other)?);
-        Ok(Self { store, prefix, writes: Semaphore::new(WRITES_AT_ONCE), address })
+        Ok(Self {
+            store: store(LONGEST_SILENCE)?,
+            writer: store(LONGEST_PART)?,
+            writes: Semaphore::new(WRITES_AT_ONCE),
+            address: format!("{}/{}/{prefix}", settings.endpoint, settings.bucket),
+            prefix,
+            takes_files: settings.takes_files,
+        })
     }
 
     fn key(&self, name: BlobName) -> Path {
         self.prefix.clone().join(file_name(name))
     }
 
-    /// Passes over the objects that are no blobs.
+    /// Passes over folders, and objects that are no blobs.
     pub(super) async fn list(&self) -> io::Result<BTreeMap<BlobName, Stamp>> {
-        let blobs = self.store.list(Some(&self.prefix)).try_filter_map(|object| {
-            let name = object.location.filename().and_then(named).filter(|name| self.key(*name) == object.location);
+        let objects = self.store.list_with_delimiter(Some(&self.prefix)).await.map_err(io::Error::other)?.objects;
+        let blobs = objects.into_iter().filter_map(|object| {
             let stamp = Stamp { length: object.size, modified: (object.last_modified.timestamp(), 0) };
-            ready(Ok(name.map(|name| (name, stamp))))
+            Some((named(object.location.filename()?)?, stamp))
         });
-        blobs.try_collect().await.map_err(io::Error::other)
+        Ok(blobs.collect())
     }
 
     pub(super) async fn has(&self, name: BlobName) -> io::Result<bool> {
@@ -83,7 +99,7 @@ fn found<T>(outcome: Result<T, Error>) -> io::Result<Option<T>> {
 impl Blobs for Bucket {
     async fn write(&self, name: BlobName, mut content: Chunks<'_>) -> io::Result<u64> {
         let _turn = self.writes.acquire().await.map_err(io::Error::other)?;
-        let mut object = BufWriter::with_capacity(self.store.clone(), self.key(name), PART).with_max_concurrency(1);
+        let mut object = BufWriter::with_capacity(self.writer.clone(), self.key(name), PART).with_max_concurrency(1);
         let mut length = 0;
         let sent = async {
             while let Some(chunk) = content.try_next().await? {

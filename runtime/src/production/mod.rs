@@ -6,6 +6,7 @@ mod archive;
 mod backup;
 mod blobs;
 mod bucket;
+mod bucket_notes;
 mod data_dir;
 mod import;
 mod live;
@@ -28,7 +29,7 @@ pub use blobs::FileBlobs;
 pub use bucket::Bucket;
 pub use data_dir::{Lock, OpenError, format, lock};
 pub use import::Importing;
-pub use moving::Move;
+pub use moving::{Claim, Move};
 pub use network::TcpNetwork;
 pub use restore::Restored;
 pub use rocks::RocksStore;
@@ -51,7 +52,6 @@ pub struct Options<'a> {
 
 /// Opens the store and assembles a runtime on `threads`.
 pub fn open(options: &Options<'_>, threads: Arc<Threads>) -> Result<Runtime, OpenError> {
-    let media = options.data_dir.join(data_dir::MEDIA);
     Ok(Runtime {
         clock: Arc::new(SystemClock::default()),
         entropy: Arc::new(OsEntropy),
@@ -59,8 +59,11 @@ pub fn open(options: &Options<'_>, threads: Arc<Threads>) -> Result<Runtime, Ope
         store: Arc::new(RocksStore::open(options.data_dir, options.format, options.cache_bytes)?),
         // The blobs are opened after the store, which takes the folder's lock.
         blobs: match options.bucket {
-            Some(settings) => Arc::new(Tiers::open(&media, settings)?),
-            None => Arc::new(FileBlobs::open(&media)?),
+            Some(settings) => Arc::new(Tiers::open(options.data_dir, settings)?),
+            None => {
+                bucket_notes::require_same(options.data_dir, None)?;
+                Arc::new(FileBlobs::open(&options.data_dir.join(data_dir::MEDIA))?)
+            }
         },
         tasks: threads,
     })

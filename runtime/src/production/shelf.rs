@@ -14,6 +14,7 @@ use super::{
     Bucket, FileBlobs, Lock, OpenError,
     archive::{self, Stamp, listing},
     blobs::{INCOMING, named},
+    bucket_notes,
     data_dir::{self, MEDIA},
     live::present,
 };
@@ -32,7 +33,9 @@ impl Shelf {
                 Builder::new_multi_thread().worker_threads(1).enable_all().build()?,
             ))
         };
-        Ok(Self { data_dir: data_dir.to_owned(), bucket: bucket.map(reach).transpose().map_err(OpenError::Bucket)? })
+        let bucket = bucket.map(reach).transpose().map_err(OpenError::Bucket)?;
+        bucket_notes::require_same(data_dir, bucket.as_ref().map(|(bucket, _)| bucket))?;
+        Ok(Self { data_dir: data_dir.to_owned(), bucket })
     }
 
     pub(super) fn on_disk(&self) -> Result<BTreeMap<BlobName, Stamp>, OpenError> {
@@ -52,14 +55,16 @@ impl Shelf {
         Ok(listed.transpose().map_err(OpenError::Bucket)?.unwrap_or_default())
     }
 
-    /// Keeps a move and a backup apart, since a backup could miss a blob that moves.
-    pub(super) fn hold_still(&self) -> Result<Option<Lock>, OpenError> {
+    /// Keeps a move away from whoever looks for blobs, who could miss one that moves.
+    pub fn hold_still(&self) -> Result<Option<Lock>, OpenError> {
         let root = self.data_dir.join(MEDIA);
         if self.bucket.is_none() || !root.exists() {
             return Ok(None);
         }
         data_dir::lock(&root).map(Some).map_err(|error| match error {
-            OpenError::InUse { .. } => OpenError::at(&root)("a backup or a move of it is under way; wait for its end"),
+            OpenError::InUse { .. } => {
+                OpenError::at(&root)("a backup, a check or a move of it is under way; wait for its end")
+            }
             other => other,
         })
     }
@@ -78,6 +83,13 @@ impl Shelf {
             }
             (file, _) => Ok(Box::new(file?)),
         }
+    }
+
+    /// Whether an error in reading a blob may be the bucket's or the network's, and say nothing of the blob.
+    pub fn is_unreachable(&self, name: BlobName, error: &io::Error) -> bool {
+        self.bucket.is_some()
+            && error.kind() != io::ErrorKind::NotFound
+            && !FileBlobs::locate(&self.data_dir, name).exists()
     }
 
     /// A blob's SHA-256.

@@ -39,6 +39,7 @@ http = ""
 
 [federation]
 notaries = []
+device_names = true
 ca_file = "/complement/ca/ca.crt"
 allow_networks = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"]
 TOML

@@ -60,7 +60,8 @@ pub fn compare(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<(Vec<Str
     let shelf = Shelf::new(&job.config.data_dir, None)?;
     let digest = |name| shelf.digest(name);
     let mut progress = |what: &str, done, total| (run.progress)(&format!("checking {what}"), done, total);
-    let report = weft_actors::check::check(&reader, &job.config.server_name, &digest, &mut progress)?;
+    let threads = std::thread::available_parallelism()?;
+    let report = weft_actors::check::check(&reader, &job.config.server_name, &digest, threads, &mut progress)?;
     found.extend(report.faults.iter().map(|fault| format!("weft check: {fault}")));
     Ok((found, report))
 }

@@ -1,15 +1,17 @@
 //! `weft backup`, `weft restore`, `weft salvage` and `weft check`.
 
 use std::{
+    cell::OnceCell,
     fs::{self, OpenOptions},
-    io::Write,
+    io::{ErrorKind, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     sync::Arc,
+    thread::available_parallelism,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use weft_actors::{migrations::FORMAT, restore};
 use weft_media::missing_files;
 use weft_runtime::{
@@ -114,6 +116,7 @@ pub fn backup(BackupArguments { config, to, quick }: BackupArguments) -> anyhow:
         read_through(&reader)?;
     }
     let shelf = &shelf(&config)?;
+    let _still = shelf.hold_still()?;
     let lost = missing_files(&reader, shelf.has()?)?;
     drop(reader);
     if !lost.is_empty() {
@@ -179,6 +182,7 @@ pub fn restore(RestoreArguments { config, from }: RestoreArguments) -> anyhow::R
 pub fn salvage(file: Option<&Path>) -> anyhow::Result<()> {
     let config = super::load_config(file)?;
     let shelf = shelf(&config)?;
+    let _still = shelf.hold_still()?;
     // A bucket that can't be reached must stop this before the log is cut.
     drop(shelf.has()?);
     let store = RocksStore::salvage(&config.data_dir, FORMAT, config.cache.store_bytes())?;
@@ -192,10 +196,24 @@ pub fn check(file: Option<&Path>) -> anyhow::Result<()> {
     let config = super::load_config(file)?;
     let _lock = production::lock(&config.data_dir)?;
     let shelf = shelf(&config)?;
+    let (_still, outage) = (shelf.hold_still()?, OnceCell::new());
     // A bucket that can't be reached is no damage to the store.
     drop(shelf.has()?);
-    let digest = |name| shelf.digest(name);
-    let report = weft_actors::check::check(&read(&config, FORMAT)?.0, &config.server_name, &digest, &mut progress())?;
+    let digest = |name| {
+        if outage.get().is_some() {
+            return Err(ErrorKind::NotConnected.into());
+        }
+        shelf.digest(name).inspect_err(|error| {
+            if shelf.is_unreachable(name, error) {
+                outage.get_or_init(|| error.to_string());
+            }
+        })
+    };
+    let (reader, name) = (read(&config, FORMAT)?.0, &config.server_name);
+    let report = weft_actors::check::check(&reader, name, &digest, available_parallelism()?, &mut progress())?;
+    if let Some(cause) = outage.get() {
+        bail!("can't use the bucket, so the check is unfinished: {cause}");
+    }
     report.faults.iter().take(FAULTS_SHOWN).for_each(|fault| eprintln!("{fault}"));
     ensure!(report.faults.is_empty(), "the store is damaged (faults: {}); restore a backup", report.faults.len());
     let weft_store::report::Report { records, rooms, events, files, .. } = report;

@@ -16,7 +16,13 @@ fn faults(machine: &Machine) -> anyhow::Result<Vec<String>> {
     if reader.position == Position(0) {
         return Ok(Vec::new());
     }
-    let report = weft_actors::check::check(&reader, &name, &|blob| blobs.digest(blob), &mut |_, _, _| {})?;
+    let report = weft_actors::check::check(
+        &reader,
+        &name,
+        &|blob| blobs.digest(blob),
+        std::num::NonZero::<usize>::MIN,
+        &mut |_, _, _| {},
+    )?;
     Ok(report.faults.into_iter().collect())
 }
 

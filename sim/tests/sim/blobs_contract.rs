@@ -74,7 +74,7 @@ async fn a_bucket_keeps_the_blob_contract() {
 #[ignore = "./x s3-test starts an S3 server for it"]
 async fn a_bucket_beside_files_keeps_the_blob_contract() {
     let folder = tempfile::tempdir().unwrap();
-    keeps_the_contract(|| Tiers::open(&folder.path().join("media"), &bucket("beside")).unwrap()).await;
+    keeps_the_contract(|| Tiers::open(folder.path(), &bucket("beside")).unwrap()).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -163,6 +163,13 @@ impl Tally<'_> {
         if log.iter().any(|(_, (news, who))| matches!(news, News::Joined | News::Left) && who == self.user) {
             members.extend(roster.members(room)?);
         }
+        // Those who are invited may have changed while the user was away.
+        let came = |(seq, (news, who)): &(Seq, (News, OwnedUserId))| {
+            *news == News::Joined && who == self.user && seq.position <= self.to
+        };
+        if inside && log.iter().any(came) {
+            self.changed.extend(roster.invitees(room)?);
+        }
         for (seq, (news, who)) in log {
             let (own, counts) = (who == self.user, seq.position <= self.to);
             match news {

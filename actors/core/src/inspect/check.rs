@@ -306,6 +306,11 @@ impl Checker<'_, '_> {
     }
 }
 
+/// About how many events there are to check. `None` if that can't be read, which the check will then report.
+pub fn events_in(reader: &Reader, room: &str) -> Option<u32> {
+    Some(HEAD.of(<&RoomId>::try_from(room).ok()?).get(reader, ()).ok()??.value.next.0)
+}
+
 pub fn check_event_index(reader: &Reader) -> Result<()> {
     let checked = each(reader, ROOM_OF.of(&Global), |event, room| {
         ensure(NUMBERS.of(&room).get(reader, &event)?.is_some(), &format!("{event} is not in {room}"))

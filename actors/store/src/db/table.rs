@@ -248,7 +248,7 @@ impl<V: Serialize> Rows<Seq, V> {
     }
 }
 
-/// For a log whose rows are never deleted. These read it from its end, whatever the position, so that all who ask share
+/// For a log that grows at its end. These read it from its end, whatever the position, so that all who ask share
 /// one scan in the row cache.
 impl<V: Serialize + DeserializeOwned> Rows<Seq, V> {
     /// The rows after `position`, newest first.

@@ -77,6 +77,20 @@ fn old_changes_are_pruned_and_a_token_from_before_them_misses_nobody() {
 }
 
 #[test]
+fn a_user_who_comes_back_hears_of_an_invitee_who_changed_meanwhile() {
+    let daemon = Daemon::start();
+    let [alice, bob, guest] = ["alice", "bob", "guest"].map(|name| daemon.register(name));
+    let room = public_room(&alice);
+    bob.join(&room, &alice);
+    alice.post(&format!("/rooms/{room}/invite"), json!({"user_id": guest.id})).ok();
+    let before = bob.sync(&Value::Null);
+    leave(&bob, &room);
+    upload(&guest, "key");
+    bob.join(&room, &alice);
+    assert!(bob.sync(&before)["device_lists"]["changed"].as_array().unwrap().contains(&json!(guest.id)));
+}
+
+#[test]
 fn a_user_is_followed_while_invited_on_either_server() {
     let (one, two) = (Daemon::start(), Daemon::start());
     let alice = one.register("alice");

@@ -67,7 +67,13 @@ pub fn visit<T>(rows: Rows, token: &str, script: impl AsyncFnOnce(Server) -> T) 
 /// The faults that `weft check` would print.
 pub fn faults(rows: Rows) -> weft_store::Result<Vec<String>> {
     let reader = Db::open(Sandbox::new(rows, String::new()))?.reader();
-    let report = check::check(&reader, NAME.try_into().unwrap(), &|_| Ok([0; 32]), &mut |_, _, _| {})?;
+    let report = check::check(
+        &reader,
+        NAME.try_into().unwrap(),
+        &|_| Ok([0; 32]),
+        std::num::NonZero::<usize>::MIN,
+        &mut |_, _, _| {},
+    )?;
     Ok(report.faults.into_iter().collect())
 }
 

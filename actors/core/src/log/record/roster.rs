@@ -3,7 +3,7 @@
 use ruma::{OwnedRoomId, OwnedServerName, OwnedUserId, RoomId, ServerName, UserId};
 use weft_store::{Result, db::Snapshot};
 
-use super::tables::{INVITED_ROOMS, JOINED_MEMBERS, JOINED_ROOMS, SERVERS};
+use super::tables::{INVITED_MEMBERS, INVITED_ROOMS, JOINED_MEMBERS, JOINED_ROOMS, SERVERS};
 use crate::log::incomplete::{NAMED_SERVERS, is_partial};
 
 /// The roster as a reader or a turn sees it. It covers remote users too.
@@ -30,6 +30,10 @@ impl Roster<'_> {
 
     pub fn members(self, room: &RoomId) -> Result<Vec<OwnedUserId>> {
         Ok(JOINED_MEMBERS.of(room).all(self.0)?.into_iter().map(|((_, user), ())| user).collect())
+    }
+
+    pub fn invitees(self, room: &RoomId) -> Result<Vec<OwnedUserId>> {
+        INVITED_MEMBERS.of(room).all(self.0).map(keys)
     }
 
     pub fn members_on(self, room: &RoomId, server: &ServerName) -> Result<Vec<OwnedUserId>> {

@@ -12,7 +12,7 @@ use std::{
 
 use serde_json::json;
 
-use super::keep_file;
+use super::{flip, keep_file};
 use crate::support::{Daemon, User, eventually, request};
 
 /// Passes connections on to the S3 server, until they have carried so many bytes in all.
@@ -164,11 +164,11 @@ fn a_move_to_a_bucket_and_back_goes_on_where_it_was_cut_off_and_serves_every_fil
     assert!(daemon.refusal("media move").contains("no [media.s3]"));
     daemon.reload(&relay.settings("moves", ""));
     assert!(daemon.outcome("media move --dry-run").contains(": 40, with 3.8 MiB"));
-    assert!(daemon.refusal("media move").contains("restart that one first"));
     assert_eq!((daemon.blobs_on_disk(), Daemon::objects("moves")), (40, 0));
 
     for (more, on_disk) in [("", 0), ("takes_files = false", 40)] {
         daemon.reload(&relay.settings("moves", more));
+        assert!(daemon.refusal("media move").contains("restart that one first"));
         daemon.restart();
         relay.allow(2_500_000);
         assert!(daemon.refusal("media move").contains("can be run again"));
@@ -183,6 +183,8 @@ fn a_move_to_a_bucket_and_back_goes_on_where_it_was_cut_off_and_serves_every_fil
         assert_served(&alice, &files);
         assert_eq!((daemon.blobs_on_disk(), Daemon::objects("moves")), (on_disk, 40 - on_disk));
     }
+    daemon.reload(&relay.settings("elsewhere", ""));
+    daemon.restart();
 }
 
 #[test]
@@ -210,6 +212,39 @@ fn a_backup_has_the_files_of_the_bucket_and_restores_without_it() {
     daemon.outcome("media move");
     assert_eq!((daemon.blobs_on_disk(), Daemon::objects("anew")), (0, 3));
     assert!(daemon.outcome("check").contains("3 media files"));
+}
+
+#[test]
+#[ignore = "./x s3-test starts an S3 server for it"]
+fn a_config_that_has_lost_the_bucket_is_refused_before_its_files_pass_for_gone() {
+    let relay = Relay::start();
+    let mut daemon = Daemon::with(&relay.settings("meant", ""));
+    keep_files(&daemon.register("alice"), [1 << 20]);
+    daemon.stop();
+    relay.allow(500_000);
+    assert!(daemon.refusal("check").contains("the check is unfinished"), "an outage is no damage");
+
+    let config = fs::read_to_string(daemon.path("weft.toml")).unwrap();
+    let mut without: toml::Table = config.parse().unwrap();
+    without.remove("media");
+    for wrong in [config.replace("meant", "mistyped"), without.to_string()] {
+        fs::write(daemon.path("weft.toml"), wrong).unwrap();
+        for command in ["serve", "salvage", "check", &format!("backup --to {}", daemon.path("backup").display())] {
+            assert!(daemon.refusal(command).contains("/weft/meant, and [media.s3]"), "{command}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "./x s3-test starts an S3 server for it"]
+fn a_damaged_file_is_not_moved_and_holds_up_no_other() {
+    let (relay, mut daemon) = (Relay::start(), Daemon::start());
+    keep_files(&daemon.register("alice"), [6 << 20; 3]);
+    daemon.reload(&relay.settings("damaged", ""));
+    daemon.stop();
+    flip(&daemon.files("data/media")[0]);
+    assert!(daemon.refusal("media move").contains("stay where they were: 1"));
+    assert_eq!((daemon.blobs_on_disk(), Daemon::objects("damaged")), (1, 2));
 }
 
 #[test]
