@@ -72,17 +72,20 @@ pub struct Expiry {
     before: Cut,
     /// For an admin's purge: how far it has got, and whether local users' messages stay. A policy's place is stored.
     purge: Option<(Option<Cut>, bool)>,
+    /// The last mark that it has looked at, and up to where the log is empty. A scan pays for each deleted row that it
+    /// crosses, so none may cross the same ones again.
+    thinned: Option<(Seq, LogPos)>,
     pub removed: u64,
     pub is_done: bool,
 }
 
 impl Expiry {
     pub fn by_policy(before_ms: u64) -> Self {
-        Self { before: (before_ms, LogPos::START), purge: None, removed: 0, is_done: false }
+        Self { before: (before_ms, LogPos::START), purge: None, thinned: None, removed: 0, is_done: false }
     }
 
     pub fn by_admin(before: Cut, spares_local: bool) -> Self {
-        Self { before, purge: Some((None, spares_local)), removed: 0, is_done: false }
+        Self { before, purge: Some((None, spares_local)), thinned: None, removed: 0, is_done: false }
     }
 }
 
@@ -211,8 +214,9 @@ impl Room<'_> {
                 horizon.cleared = if may_delete { last } else { horizon.cleared };
             }
         }
-        pass.is_done =
-            rows.len() < ROWS_PER_TURN && self.sweep(&mut horizon, pass.before.0)? && self.thin(&mut horizon)?;
+        pass.is_done = rows.len() < ROWS_PER_TURN
+            && self.sweep(&mut horizon, pass.before.0)?
+            && self.thin(&mut horizon, &mut pass.thinned)?;
         if !rows.is_empty() {
             self.note_revision();
             self.txn.notify(Notice::HistoryChanged(self.id.to_owned()));
@@ -257,19 +261,27 @@ impl Room<'_> {
 
     /// Deletes each mark that tells nothing more than the one before it, now that the messages between them are gone. Says
     /// whether it is done.
-    fn thin(&mut self, horizon: &mut Horizon) -> Result<bool> {
-        let marks = MARKS.of(self.id).range(self.txn, horizon.thinned.., Direction::Forward, ROWS_PER_TURN)?;
-        let Some(((_, first), rest)) = marks.split_first() else { return Ok(true) };
-        let mut kept = *first;
-        for (row, mark) in rest.iter().filter(|(_, mark)| *mark != self.head.mark).copied().collect::<Vec<_>>() {
-            let between = if kept.end < mark.end { LOG.of(self.id).last(self.txn, kept.end..mark.end)? } else { None };
-            match between {
-                None if mark.state == kept.state => MARKS.of(self.id).delete(self.txn, row),
-                Some((_, event)) if self.data().shared(event).map(|it| it.state_key.is_none() && !it.withheld)? => {
-                    return Ok(true);
+    fn thin(&mut self, horizon: &mut Horizon, passed: &mut Option<(Seq, LogPos)>) -> Result<bool> {
+        let Some((first, mut kept)) = MARKS.of(self.id).first(self.txn, horizon.thinned..)? else { return Ok(true) };
+        let (last, mut empty_to) = passed.filter(|(last, _)| *last > first).unwrap_or((first, kept.end));
+        let rest = (Bound::Excluded(last), Bound::Unbounded);
+        let marks = MARKS.of(self.id).range(self.txn, rest, Direction::Forward, ROWS_PER_TURN)?;
+        for (row, mark) in marks.iter().copied() {
+            if mark != self.head.mark {
+                let between =
+                    if empty_to < mark.end { LOG.of(self.id).last(self.txn, empty_to..mark.end)? } else { None };
+                match between {
+                    None if mark.state == kept.state => MARKS.of(self.id).delete(self.txn, row),
+                    Some((_, event))
+                        if self.data().shared(event).map(|it| it.state_key.is_none() && !it.withheld)? =>
+                    {
+                        return Ok(true);
+                    }
+                    _ => (kept, horizon.thinned) = (mark, row),
                 }
-                _ => (kept, horizon.thinned) = (mark, row),
+                empty_to = mark.end;
             }
+            *passed = Some((row, empty_to));
         }
         Ok(marks.len() < ROWS_PER_TURN)
     }
