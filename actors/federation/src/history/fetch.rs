@@ -136,8 +136,9 @@ impl<'a> Fetcher<'a> {
         }
         match blocker {
             // Its join waits for the key of the server that let it in, which passes the join on once it can be reached.
-            Blocker::Key { server, .. } if own && view.may_have_member_on(server)? => {
-                Err(Error::busy(format!("Your join can't be verified until {server} gives its key.")))
+            // So may an event of that server's, between the join and what the newcomer has pushed.
+            Blocker::Key { server, .. } if view.may_have_member_on(server)? => {
+                Err(Error::busy(format!("The event can't be verified until {server} gives its key.")))
             }
             // The state at its join has a vital part that waits, so the room can't know yet that it has a member there.
             Blocker::Event(id)

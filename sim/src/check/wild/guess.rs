@@ -189,7 +189,13 @@ impl Judge<'_> {
         let tips =
             client.shown.iter().rev().copied().filter(|other| *other != tip && client.may_be_tip(history, *other));
         let tips = Vec::from_iter(tips);
-        let merges = states.into_values().map(|other| vec![other]).chain(subsets(&tips));
+        // A short timeline does not show the other extremities, and three can lose a slot that any two of them keep.
+        let rivals = Vec::from_iter(states.values().copied().filter(|other| beside.contains(other)));
+        let pairs = rivals.iter().flat_map(|first| {
+            let apart = move |second: &&usize| first < *second && !history.is_ancestor(*first, **second);
+            rivals.iter().filter(apart).map(|second| vec![*first, *second])
+        });
+        let merges = states.into_values().map(|other| vec![other]).chain(subsets(&tips)).chain(pairs);
         let mut merged = merges.filter_map(|others| history.resolve(&others.into_iter().chain([tip]).collect()));
         let is_timely = |merge: &&passing::Passing| {
             let follows = |other: &usize| merge.tips.len() > 2 || history.is_ancestor(tip, *other);
