@@ -19,6 +19,8 @@ def switch_on(deployment, *proposals):
     """A later file's key replaces the whole of an earlier one's."""
     features = yaml.safe_load(deployment.yaml.read_text())["experimental_features"]
     features |= {f"{proposal}_enabled": True for proposal in proposals}
+    # An old Synapse has the first form of dehydrated devices on, and refuses to have both.
+    features["msc2697_enabled"] = False
     write(deployment.home / "conf.d/proposals.yaml", {"experimental_features": features})
 
 
