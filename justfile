@@ -155,7 +155,7 @@ _node-modules folder="":
     @cd "server/external/clients/$1" && { test node_modules/.package-lock.json -nt package-lock.json || npm ci --engine-strict --ignore-scripts; }
 
 # Make a release archive in the target directory, and a Debian package where there is dpkg-deb.
-dist: (cargo "build" "--locked" "--release" "--package" "weft-server")
+dist: (cargo "build" "--locked" "--release" "--package" "weft-server" "--config" "profile.release.lto=true")
     #!/usr/bin/env bash
     set -euo pipefail
     name=$({{ target }}/release/weft --version | tr ' ' -)-$(uname -m)
