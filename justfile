@@ -124,7 +124,7 @@ _bridge-tools: _python-tools
     @{{ python }}/pip install --quiet --disable-pip-version-check --requirement server/external/clients/bridge/requirements.txt
 
 # Run real clients and a real bridge against the daemon. The first run compiles matrix-rust-sdk.
-clients: clients-js clients-rust clients-browser clients-import bridge
+clients: clients-js clients-rust clients-browser clients-sign-in clients-import bridge
 
 # Run matrix-js-sdk's scenarios; with a pattern, those whose names match.
 clients-js pattern="": (_scenarios pattern "rooms" "encryption")
@@ -133,11 +133,14 @@ clients-js pattern="": (_scenarios pattern "rooms" "encryption")
 clients-rust pattern="rust-sdk":
     cd server/external/clients/rust-sdk && cargo fmt --check
     cd server/external/clients/rust-sdk && RUSTC_WORKSPACE_WRAPPER=clippy-driver cargo build --locked --target-dir "{{ puppet }}"
-    WEFT_RUST_PUPPET="{{ puppet }}/debug/rust-sdk-puppet" just _scenarios "$1" rooms encryption
+    WEFT_RUST_PUPPET="{{ puppet }}/debug/rust-sdk-puppet" just _scenarios "$1" rooms encryption sign-in
 
 # Drive Element in Chromium. With "on Synapse", the same scenario checks which refusals the test may excuse.
 clients-browser pattern="on Weft": _synapse (_node-modules "element/app")
     WEFT_SYNAPSE="{{ absolute_path(synapse) }}/bin/python" just _scenarios "$1" element
+
+# Sign in through Chromium, with matrix-js-sdk, an OpenID Connect provider, slapd and a mail server.
+clients-sign-in pattern="": (_scenarios pattern "sign-in")
 
 # Move a Synapse to Weft under running matrix-js-sdk clients.
 clients-import: _synapse

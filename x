@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # The entry point on a fresh machine: gets what the build lacks, then runs the `just` recipe of the given name.
 #
-# Downloads go to $WEFT_TOOLS (default: ~/.cache/weft). Only libclang, a C++ compiler and, for the browser test,
-# Chromium come from the system's package manager, and outside CI only after you agree.
+# Downloads go to $WEFT_TOOLS (default: ~/.cache/weft). Only libclang, a C++ compiler and, for the clients' tests,
+# Chromium and slapd come from the system's package manager, and outside CI only after you agree.
 # Set WEFT_BUNDLED_ROCKSDB=1 to compile RocksDB from source.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
@@ -74,8 +74,11 @@ if [[ ${1:-} == *clients* ]]; then
     prefix=$WEFT_TOOLS/nodejs-$node_version
     if [ -x "$prefix/bin/node" ] || conda_install "$prefix" "nodejs=$node_version"; then PATH=$prefix/bin:$PATH; fi
     has npm || die "Node.js is missing. Install version ${node_version%%.*} or newer from https://nodejs.org"
-    if [[ $1 == clients || $1 == clients-browser ]] && ! has "${WEFT_CHROMIUM:-chromium}"; then
+    if [[ $1 == clients || $1 =~ ^clients-(browser|sign-in|rust)$ ]] && ! has "${WEFT_CHROMIUM:-chromium}"; then
         system_install Chromium chromium chromium chromium
+    fi
+    if [[ $1 == clients || $1 == clients-sign-in ]] && [ ! -x /usr/sbin/slapd ]; then
+        system_install "OpenLDAP's slapd" slapd openldap-servers openldap
     fi
 fi
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use weft_accounts::{account_data, profile, user::registration_token};
-use weft_services::{create, directory::alias, ephemeral::receipts, membership, succession, upgrade};
+use weft_services::{create, directory::alias, ephemeral::receipts, identity, membership, succession, upgrade};
 use weft_store::{
     Error, Result,
     db::Notice,
@@ -45,6 +45,7 @@ async fn carry_out(hs: &Hs, ticket: &Ticket, duty: Duty) -> Result<()> {
         Duty::Invite { sender, user, room } => rooms::invite_if_needed(hs, &sender, &user, &room).await,
         Duty::Accept { user, room, via } => rooms::resume_join(hs, &user, &room, via).await,
         Duty::JoinFirstRooms { user } => rooms::join_first_rooms(hs, &user).await,
+        Duty::Unbind { user } => identity::unbind_all(hs, &user).await.map(drop),
         Duty::Redact(redaction) => rooms::redact_all(hs, ticket, redaction).await,
     }
 }

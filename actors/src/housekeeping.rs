@@ -1,4 +1,4 @@
-//! The round that lets old messages expire, and prunes transaction IDs and device news.
+//! The round that lets old messages expire, and prunes transaction IDs, device news and sign-ins that were not finished.
 
 use std::time::Duration;
 
@@ -105,6 +105,7 @@ impl Work for Round {
             if self.is_at_users {
                 return Ok(Progress::More);
             }
+            hs.sweep_accounts().await.and(hs.sweep_sign_ins().await).unwrap_or_else(|error| hs.metrics.note(&error));
             (self.number, self.settled) = (self.number + 1, hs.reader().position);
             return Ok(Progress::IdleFor(ROUND_EVERY));
         };

@@ -19,7 +19,7 @@ mod subscribers;
 
 use std::sync::Arc;
 
-use weft_sync::SyncLayer;
+use weft_signin::SignInLayer;
 
 use self::{
     admin::{deletion::Deleters, history::Purgers},
@@ -30,7 +30,7 @@ use self::{
 pub type Hs = Arc<Homeserver>;
 
 pub struct Homeserver {
-    below: Arc<SyncLayer>,
+    below: Arc<SignInLayer>,
     deleters: Deleters,
     /// The uptime at which a probe last succeeded. It is locked while one runs.
     last_healthy: tokio::sync::Mutex<Option<std::time::Duration>>,
@@ -39,7 +39,7 @@ pub struct Homeserver {
     housekeeper: Housekeeper,
 }
 
-weft_store::layer!(Homeserver, SyncLayer);
+weft_store::layer!(Homeserver, SignInLayer);
 
 weft_store::catalog!(
     admin::TABLES,
@@ -50,5 +50,6 @@ weft_store::catalog!(
     weft_accounts::TABLES,
     weft_media::TABLES,
     weft_services::TABLES,
-    weft_sync::TABLES
+    weft_sync::TABLES,
+    weft_signin::TABLES
 );

@@ -6,6 +6,7 @@ use http::Extensions;
 use weft_accounts::{
     AccountLayer,
     e2ee::{Announcers, Resyncs},
+    mail::Mail,
 };
 use weft_event::Signer;
 use weft_federation::{FederationLayer, Menders, link::Links};
@@ -21,6 +22,7 @@ use weft_services::{
     policy_lists::Followers,
     timeouts,
 };
+use weft_signin::SignInLayer;
 use weft_store::{Result, StoreLayer, config::Config};
 use weft_sync::{SyncLayer, push::Push};
 
@@ -43,7 +45,7 @@ impl Homeserver {
         extensions.insert(Arc::new(config.clone()));
         let rooms = RoomLayer::open(StoreLayer::open(config, rt)?, signer, Box::new(AllFeatures), extensions);
         let accounts = AccountLayer::open(FederationLayer::open(rooms, Box::new(AllFeatures))?);
-        let below = SyncLayer::open(ServiceLayer::open(MediaLayer::open(accounts), hub_memory));
+        let below = SignInLayer::open(SyncLayer::open(ServiceLayer::open(MediaLayer::open(accounts), hub_memory)));
         Ok(Arc::new(Self {
             deleters: Deleters::new(below.idle()),
             duties: Duties::new(),
@@ -78,6 +80,7 @@ impl Homeserver {
         Deleters::resume(&hs)?;
         Departures::resume(&hs)?;
         hs.rt.tasks.spawn(weft_media::expire_forever(Arc::<MediaLayer>::clone(&hs)));
+        Mail::resume(&hs);
         Push::resume(&hs)?;
         Resyncs::resume(&hs)?;
         Menders::resume(&hs).await?;

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use weft_accounts::e2ee::{Announcers, Resyncs};
+use weft_accounts::{
+    e2ee::{Announcers, Resyncs},
+    mail::Mail,
+};
 use weft_federation::{Menders, link::Links};
 use weft_room::RoomLayer;
 use weft_services::{appservice::Bridges, departures::Departures, hub::Hubs};
@@ -18,13 +21,14 @@ use crate::{
     duties::Duties,
 };
 
-const WORKERS: [fn(&Hs, &Notice); 10] = [
+const WORKERS: [fn(&Hs, &Notice); 11] = [
     |hs, notice| Announcers::hear(hs, notice),
     |hs, notice| Bridges::hear(hs, notice),
     |hs, notice| Deleters::hear(hs, notice),
     |hs, notice| Departures::hear(hs, notice),
     |hs, notice| Duties::hear(hs, notice),
     |hs, notice| Hubs::hear(hs, notice),
+    |hs, notice| Mail::hear(hs, notice),
     |hs, notice| Menders::hear(hs, notice),
     |hs, notice| Purgers::hear(hs, notice),
     |hs, notice| Resyncs::hear(hs, notice),

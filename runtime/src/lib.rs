@@ -6,6 +6,7 @@
 mod blobs;
 mod bucket_settings;
 mod clock;
+mod directory;
 mod entropy;
 mod network;
 #[cfg(feature = "production")]
@@ -18,6 +19,7 @@ use std::sync::Arc;
 pub use blobs::{BlobName, Blobs, Chunks};
 pub use bucket_settings::BucketSettings;
 pub use clock::{Clock, TimedOut};
+pub use directory::{DirectorySettings, Person, Sought};
 pub use entropy::Entropy;
 pub use network::{Duplex, Incoming, Listener, Network, Protocol, SrvRecord, Stream, TlsFiles};
 pub use store::{Batch, Decoded, Decoder, Direction, Op, Snapshot, Store, StoreError, Visitor};

@@ -10,6 +10,8 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use crate::{DirectorySettings, Person, Sought};
+
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
@@ -70,4 +72,9 @@ pub trait Network: Send + Sync {
     async fn secure(&self, stream: Stream, tls_name: &str) -> io::Result<Stream>;
 
     async fn listen(&self, address: SocketAddr, tls: Option<&TlsFiles>) -> io::Result<Box<dyn Listener>>;
+
+    /// The person in an LDAP directory, if `password` is theirs. Its client can't be handed a stream, so it is below this trait.
+    async fn check_password(&self, _: &DirectorySettings, _: &Sought, _password: &str) -> io::Result<Option<Person>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 }

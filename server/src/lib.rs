@@ -9,6 +9,7 @@ mod front_page;
 mod http;
 mod media;
 mod metrics;
+mod pages;
 mod paging;
 
 use std::{
@@ -33,6 +34,7 @@ static MATRIX: LazyLock<Router> = LazyLock::new(|| {
         front_page::routes,
         media::routes,
         metrics::health_route,
+        pages::routes,
     ])
 });
 static METRICS: LazyLock<Router> = LazyLock::new(|| Router::with(&[metrics::routes, metrics::health_route]));

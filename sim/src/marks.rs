@@ -6,7 +6,7 @@ use serde::Serialize;
 
 const NAMES: &str = "\
     partition one_way_partition flap heal delay cut_request lost_reply \
-    crash crash_in_join crash_lost_write crash_in_act whole_act erasure slow_disk failed_write clock_jump key_rotation \
+    crash crash_in_join crash_lost_write crash_in_act whole_act erasure session_ended provider_sign_in mail_received slow_disk failed_write clock_jump key_rotation \
     fork_case_1 fork_case_2 fork_case_3 fork_overflow soft_failure state_reset \
     missing_events_fetched gap_state_fetched whole_state_fetched backfill rejoin knock restricted_join upgrade redaction \
     limited_sync sliding_sync to_device key_claim device_change remote_media remote_look_up delayed_event \

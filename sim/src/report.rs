@@ -30,6 +30,7 @@ pub enum Checker {
     Hub,
     Wild,
     Acts,
+    Sessions,
     Model,
     Disk,
     Thrift,

@@ -3,7 +3,10 @@
 //! Each user has an actor, which is the only writer of their rows.
 
 pub mod account_data;
+pub mod digest_records;
 pub mod e2ee;
+pub mod letters;
+pub mod mail;
 pub mod openid;
 pub mod profile;
 pub mod pusher_records;
@@ -23,7 +26,8 @@ use weft_store::shell::Registry;
 
 use self::{
     e2ee::{Announcers, Inboxes, Resyncs},
-    user::{Guesses, Secrets},
+    mail::Mail,
+    user::{Guesses, Secrets, proof},
 };
 
 /// Federation, and the users of this server.
@@ -32,6 +36,8 @@ pub struct AccountLayer {
     pub users: Registry<OwnedUserId, ()>,
     secrets: Secrets,
     guesses: Guesses,
+    mail: Mail,
+    mail_rates: proof::Rates,
     inboxes: Inboxes,
     announcers: Announcers,
     pub resyncs: Resyncs,
@@ -45,6 +51,8 @@ impl AccountLayer {
             users: Registry::new(&below.rt, &below.db, below.idle()),
             secrets: Secrets::default(),
             guesses: Guesses::new(&below),
+            mail: Mail::new(&below),
+            mail_rates: proof::Rates::new(&below),
             inboxes: Inboxes::default(),
             announcers: Announcers::new(below.idle()),
             resyncs: Resyncs::new(below.idle()),
@@ -56,7 +64,9 @@ impl AccountLayer {
 weft_store::catalog!(
     records::TABLES,
     account_data::TABLES,
+    digest_records::TABLES,
     e2ee::TABLES,
+    letters::TABLES,
     openid::TABLES,
     profile::TABLES,
     pusher_records::TABLES,

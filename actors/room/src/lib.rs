@@ -13,7 +13,7 @@ pub use weft_core::{
     },
     log::{
         actor::RoomLayer,
-        build::{DagPosition, Draft},
+        build::{DagPosition, Draft, canonical_object},
         counter_jump::jump_log_end,
         expiry::{Cut, Expiry},
         features::{Features, FollowUp, MemberChange, ServerChanges},

@@ -83,9 +83,6 @@ pub async fn create_room_with(
 ) -> Result<OwnedRoomId> {
     let version = request.room_version.clone().unwrap_or_else(|| hs.config.rooms.default_version.clone());
     let rules = version::rules(&version)?;
-    if !request.invite_3pid.is_empty() {
-        return Err(Error::forbidden("This server uses no identity server, so it invites by user ID only."));
-    }
     if request.invite.iter().any(|invitee| invitee == creator) {
         return Err(Error::invalid_param("A room's creator can't be invited to it."));
     }

@@ -12,6 +12,7 @@ pub mod drafts;
 pub mod ephemeral;
 pub mod guests;
 pub mod hub;
+pub mod identity;
 mod invitee;
 pub mod membership;
 pub mod name_owner;

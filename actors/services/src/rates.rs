@@ -99,6 +99,15 @@ pub fn for_invite<'a>(hs: &'a ServiceLayer, sender: &Viewer, invitee: &UserId) -
     if is_exempt(hs, sender)? { Ok(Bill::default()) } else { for_relayed_invite(hs, &sender.user, invitee) }
 }
 
+/// For an invite to an address, which may be nobody's.
+pub fn for_address<'a>(hs: &'a ServiceLayer, sender: &Viewer) -> Result<Bill<'a>> {
+    if is_exempt(hs, sender)? {
+        Ok(Bill::default())
+    } else {
+        hs.rates.invites.charge(hs, Bill::default(), &sender.user, "")
+    }
+}
+
 /// For an invite that comes through another server, or through an identity server.
 pub(crate) fn for_relayed_invite<'a>(hs: &'a ServiceLayer, sender: &UserId, invitee: &UserId) -> Result<Bill<'a>> {
     hs.rates.invite(hs, Bill::default(), sender, invitee)

@@ -6,6 +6,7 @@ use weft_accounts::{
     profile,
     user::{
         self, Account, Edit,
+        identities::Name,
         own_rate::{self, OwnRate},
     },
 };
@@ -28,6 +29,8 @@ pub struct Changes {
     pub suspended: Option<bool>,
     pub shadow_banned: Option<bool>,
     pub user_type: Option<Option<String>>,
+    pub addresses: Option<Vec<Name>>,
+    pub links: Option<Vec<Name>>,
 }
 
 impl Admin {
@@ -78,7 +81,8 @@ impl Admin {
         if old.deactivated && changes.deactivated != Some(false) && changes.password.is_some() {
             return Err(Error::invalid_param("The account is deactivated. Activate it to give it a password."));
         }
-        if old.deactivated && changes.deactivated == Some(false) && changes.password.is_none() {
+        let is_linked = !user::identities::links(&self.hs.reader(), user)?.is_empty();
+        if old.deactivated && changes.deactivated == Some(false) && changes.password.is_none() && !is_linked {
             return Err(Error::invalid_param("Give a password to activate an account: it lost its own."));
         }
         self.apply(user, changes, false).await
@@ -86,10 +90,11 @@ impl Admin {
 
     async fn apply(&self, user: &UserId, changes: Changes, create: bool) -> Result<()> {
         tracing::info!(admin = %self.user(), %user, "an admin changes an account");
-        let Changes { password, log_out, displayname, avatar_url, deactivated, user_type, .. } = changes;
+        let Changes { password, log_out, displayname, avatar_url, deactivated, user_type, addresses, links, .. } =
+            changes;
         let fields = [("displayname", displayname), ("avatar_url", avatar_url)];
         let profile = fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
-        let edit = Edit { create, password, log_out, profile, deactivate: deactivated == Some(true) };
+        let edit = Edit { create, password, log_out, profile, deactivate: deactivated == Some(true), addresses, links };
         let edited = user::edit(&self.hs, user, edit, move |account| {
             account.admin = changes.admin.unwrap_or(account.admin);
             account.locked = changes.locked.unwrap_or(account.locked);

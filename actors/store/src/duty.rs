@@ -55,6 +55,8 @@ pub enum Duty {
     FollowUpgrade { old: OwnedRoomId },
     /// Join a new account to the rooms that the config names.
     JoinFirstRooms { user: OwnedUserId },
+    /// Have identity servers forget the addresses of a closed account.
+    Unbind { user: OwnedUserId },
 }
 
 /// An admin's request to redact a user's events.

@@ -100,6 +100,11 @@ impl Error {
         Self::refuse(StatusCode::PAYLOAD_TOO_LARGE, ErrorCode::TooLarge, message)
     }
 
+    /// Something that the server needs for this is down.
+    pub fn unavailable(message: impl Display) -> Self {
+        Self::refuse(StatusCode::SERVICE_UNAVAILABLE, ErrorCode::Unknown, message)
+    }
+
     /// A bounded queue is full.
     pub fn busy(message: impl Display) -> Self {
         Self::refuse(StatusCode::TOO_MANY_REQUESTS, ErrorCode::LimitExceeded, message).with("retry_after_ms", 1000)

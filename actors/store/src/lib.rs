@@ -8,6 +8,7 @@ pub mod db;
 pub mod duty;
 pub mod effort;
 mod error;
+pub mod flow;
 pub mod globs;
 pub mod imported;
 pub mod json;

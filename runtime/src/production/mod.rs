@@ -8,6 +8,7 @@ mod blobs;
 mod bucket;
 mod bucket_notes;
 mod data_dir;
+mod directory;
 mod import;
 mod live;
 mod moving;

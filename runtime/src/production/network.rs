@@ -24,7 +24,7 @@ use super::{
     OpenError,
     tls::{self, VERSIONS, provider},
 };
-use crate::{Incoming, Listener, Network, Protocol, SrvRecord, Stream, TlsFiles};
+use crate::{DirectorySettings, Incoming, Listener, Network, Person, Protocol, Sought, SrvRecord, Stream, TlsFiles};
 
 /// The queue of unaccepted connections is long, because every client reconnects at once after a restart.
 const BACKLOG: u32 = 16_384;
@@ -123,6 +123,10 @@ impl Network for TcpNetwork {
         let socket = Socket { listener: socket.listen(BACKLOG)?, files: tls.cloned(), tls: RwLock::default() };
         socket.reload()?;
         Ok(Box::new(socket))
+    }
+
+    async fn check_password(&self, at: &DirectorySettings, who: &Sought, password: &str) -> io::Result<Option<Person>> {
+        super::directory::check_password(self.connector.config().clone(), at, who, password).await
     }
 }
 

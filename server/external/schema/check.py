@@ -22,9 +22,10 @@ SWEEP = "bad_input::"
 # With this parameter a send is MSC4140's operation, not the spec's, and answers with a delay ID.
 DELAY = "org.matrix.msc4140.delay"
 # These need an outside service, so a refusal is all that there is to test.
-DECLINED = re.compile(
-    r"POST .*/(requestToken|3pid|3pid/add|3pid/bind)|GET .*/(auth_metadata|policy_server|sso/redirect.*)"
-)
+DECLINED = re.compile(r"POST .*/(msisdn/requestToken|3pid)|GET .*/policy_server")
+# Weft's own pages, and its endpoints of OAuth 2.0.
+PAGES = "/_matrix/client/weft/"
+OAUTH = Path(__file__).with_name("oauth.yaml").resolve().as_uri()
 # An event's envelope differs by endpoint, and the endpoint's own schema checks it.
 ENVELOPE = {"event_id": "$e", "room_id": "!r:a.test", "sender": "@s:a.test", "origin_server_ts": 0}
 
@@ -110,6 +111,10 @@ class Checker:
 
     def faults(self, operation: Operation | None, exchange: Json) -> Iterator[tuple[str, str]]:
         status, body = exchange["status"], exchange["response"]
+        own = urlsplit(exchange["url"]).path.partition(PAGES)[2]
+        if own and not (isinstance(body, dict) and "errcode" in body):
+            yield from self.faults_of_own(own, exchange)
+            return
         # The spec leaves `Range` to HTTP, by which a part of a download is answered as the whole would be.
         if status == 206 and operation and re.search("/_matrix/(client|media)/.*/download/", str(operation)):
             status = 200
@@ -142,6 +147,19 @@ class Checker:
         for error in violations(schema, body):
             if not (trimmed and error.validator == "required"):
                 yield describe(error), error.message
+
+    def faults_of_own(self, name: str, exchange: Json) -> Iterator[tuple[str, str]]:
+        status, endpoint = exchange["status"], name.partition("oauth2/")[2]
+        if not endpoint:
+            if status != 303 and not (exchange["type"] or "").startswith("text/html"):
+                yield f"the page {name} is not HTML", str(exchange["type"])
+            return
+        schemas = [f"{OAUTH}#/{'error' if status >= 400 else endpoint}"]
+        if (endpoint, status) == ("register", 201):
+            schemas.append((self.spec.folder / "schemas/oauth2-client-metadata.yaml").as_uri())
+        for schema in schemas:
+            for error in violations(schema, exchange["response"]):
+                yield f"{name} {describe(error)}", error.message
 
     def check_event(self, event: dict[str, Json], test: str) -> None:
         schema = self.spec.event_schema(event)

@@ -91,6 +91,18 @@ pub fn import(run: &mut Run<'_>, db: &mut Db, job: &Job<'_>) -> Result<()> {
         Ok(())
     })?;
 
+    let sql = "SELECT user_id, medium, address, id_server FROM user_threepid_id_server ORDER BY 1, 2, 3, 4";
+    run.rows(
+        db,
+        Stage { what: "bindings at identity servers", named_by: 2, sql },
+        |run, row: (OwnedUserId, String, String, String)| {
+            let (user, medium, address, server) = row;
+            let server = ruma::ServerName::parse(server).map_err(crate::source::refusal)?;
+            identities::BINDINGS.of(&user).put(&mut run.txn, ((medium, address), server), &());
+            Ok(())
+        },
+    )?;
+
     let sql = "SELECT token, uses_allowed, expiry_time, completed FROM registration_tokens ORDER BY token";
     run.rows(db, Stage { what: "registration tokens", named_by: 0, sql }, |run, row: (String, _, _, u64)| {
         registration_token::import(&mut run.txn, &row.0, row.1, row.2, row.3);

@@ -25,6 +25,7 @@ mod source;
 mod survey;
 mod threads;
 mod translate;
+mod translate_sign_in;
 
 use std::collections::BTreeMap;
 

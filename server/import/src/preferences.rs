@@ -101,12 +101,12 @@ fn push_rules(run: &mut Run<'_>, db: &mut Db) -> Result<()> {
 }
 
 fn pushers(run: &mut Run<'_>, db: &mut Db) -> Result<()> {
-    // A pusher goes on from the first notification that it had not sent. Those that are off or send email are listed up front.
+    // A pusher goes on from the first notification that it had not sent. Those that are off are listed up front.
     let sql = "SELECT user_name, app_id, pushkey, app_display_name, device_display_name, profile_tag, lang, data, ts,
             COALESCE(p.device_id, (SELECT device_id FROM access_tokens WHERE id = p.access_token)), p.access_token,
             (SELECT MIN(stream_ordering) - 1 FROM event_push_actions
                 WHERE user_id = user_name AND notif = 1 AND stream_ordering > p.last_stream_ordering)
-        FROM pushers p WHERE kind = 'http' AND COALESCE(enabled, TRUE) ORDER BY id";
+        FROM pushers p WHERE kind IN ('http', 'email') AND COALESCE(enabled, TRUE) ORDER BY id";
     type Text = Option<String>;
     type Row = (
         OwnedUserId,
@@ -124,11 +124,15 @@ fn pushers(run: &mut Run<'_>, db: &mut Db) -> Result<()> {
     );
     run.rows(db, Stage { what: "pushers", named_by: 2, sql }, |run, row: Row| {
         let (user, app_id, pushkey, app, device_name, tag, lang, Json(data), set_ms, device, token, since) = row;
+        let is_email = app_id == "m.email";
         let pusher = json!({
-            "kind": "http", "app_id": app_id, "pushkey": pushkey, "app_display_name": app, "device_display_name": device_name,
+            "kind": if is_email { "email" } else { "http" }, "app_id": app_id, "pushkey": pushkey, "app_display_name": app, "device_display_name": device_name,
             "profile_tag": tag.filter(|tag| !tag.is_empty()), "lang": lang.unwrap_or_default(), "data": data,
         });
         let (pusher, since) = (serde_json::from_str(&pusher.to_string()).map_err(refusal)?, since.map_or(run.boundary, Position));
+        if is_email {
+            return Ok(weft_sync::push::subscribe(&mut run.txn, &user, &pusher, since)?);
+        }
         Ok(import_pusher(&mut run.txn, (&user, session_of(device, token)), &pusher, (since, set_ms))?)
     })
 }

@@ -31,23 +31,17 @@ const COUNTED: [(&str, &str); 11] = [
 ];
 
 /// What Weft has no place for: a table, a column that names each row, which rows, and why.
-const UNSUPPORTED: [(&str, &str, &str, &str); 7] = [
+const UNSUPPORTED: [(&str, &str, &str, &str); 6] = [
     (
         "scheduled_tasks",
         "resource_id",
         "status IN ('scheduled', 'active') AND resource_id IS NOT NULL AND (action LIKE '%purge%' OR action LIKE '%redact%')",
         "an admin's purges, deletions of rooms and redactions that Synapse had not finished",
     ),
-    ("pushers", "user_name", "kind <> 'http'", "pushers that send email, which Weft does not"),
-    ("pushers", "user_name", "kind = 'http' AND NOT enabled", "pushers that are switched off"),
+    ("pushers", "user_name", "kind NOT IN ('http', 'email')", "pushers of an unknown kind"),
+    ("pushers", "user_name", "NOT enabled", "pushers that are switched off"),
     ("delayed_events", "user_localpart", "TRUE", "delayed events, which will not be sent"),
     ("event_expiry", "event_id", "TRUE", "timers of self-destructing messages, which will stay"),
-    (
-        "user_threepid_id_server",
-        "user_id",
-        "TRUE",
-        "records of addresses bound at identity servers, which Weft can't unbind",
-    ),
     (
         "partial_state_rooms",
         "room_id",
@@ -56,6 +50,9 @@ const UNSUPPORTED: [(&str, &str, &str, &str); 7] = [
     ),
 ];
 
+const OIDC: &str =
+    "each provider needs an [oidc.ID] section, which --write-config writes, and must be told of Weft's redirect URI";
+
 /// Settings that change who may do or see what, and that Weft does not follow.
 const CAUTIONS: [(&str, &str); 13] = [
     ("session_lifetime", "a session that can be refreshed no longer ends"),
@@ -63,15 +60,15 @@ const CAUTIONS: [(&str, &str); 13] = [
     ("spam_checker", "Weft runs no modules, so whatever they check or add ends"),
     (
         "password_providers",
-        "Weft asks no outside service, so who has no password in Synapse's database can't sign in anew",
+        "Weft runs no modules, so who has no password in Synapse's database needs [ldap] with adopt_accounts to sign in anew",
     ),
-    ("oidc_providers", "Weft has no single sign-on, so who has no password stays signed in but can't sign in anew"),
+    ("oidc_providers", OIDC),
+    ("oidc_config.enabled", OIDC),
+    ("saml2_config", "Weft has only OpenID Connect, so who has no password stays signed in but can't sign in anew"),
     (
-        "oidc_config.enabled",
-        "Weft has no single sign-on, so who has no password stays signed in but can't sign in anew",
+        "cas_config.enabled",
+        "Weft has only OpenID Connect, so who has no password stays signed in but can't sign in anew",
     ),
-    ("saml2_config", "Weft has no single sign-on, so who has no password stays signed in but can't sign in anew"),
-    ("cas_config.enabled", "Weft has no single sign-on, so who has no password stays signed in but can't sign in anew"),
     ("jwt_config.enabled", "Weft takes no JSON web tokens"),
     ("federation_domain_whitelist", "Weft follows its own federation.allow_servers, which --write-config sets"),
     (
@@ -137,7 +134,7 @@ fn cautions(job: &Job<'_>) -> Result<Vec<String>> {
     }));
     if !settings.uses_passwords() {
         found.push(
-            "password_config: Synapse takes no stored password, so none is brought, and nobody can sign in anew".into(),
+            "password_config: Synapse takes no stored password, so none is brought, and only a provider or LDAP signs anyone in anew".into(),
         );
     }
     let (theirs, ours) = (settings.list("app_service_config_files").len(), config.services.iter().count());

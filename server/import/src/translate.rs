@@ -9,7 +9,10 @@ use anyhow::Result;
 use serde_json::Value as Yaml;
 use toml::{Table, Value};
 
-use crate::settings::{Settings, as_flag, as_text};
+use crate::{
+    settings::{Settings, as_flag, as_text},
+    translate_sign_in,
+};
 
 type Reading = fn(&Yaml) -> Option<Value>;
 
@@ -195,6 +198,28 @@ impl Translator<'_> {
             .extend(["registration_requires_token".to_owned(), "enable_registration_without_verification".to_owned()]);
     }
 
+    /// Providers and mail need an address for their links.
+    fn sign_in(&mut self) {
+        let settings = self.settings;
+        if settings.text("public_baseurl").is_none() {
+            return;
+        }
+        let older = Some(settings.get("oidc_config")).filter(|_| settings.flag("oidc_config.enabled") == Some(true));
+        for theirs in settings.list("oidc_providers").iter().chain(older) {
+            self.used.extend(["oidc_providers".to_owned(), "oidc_config".to_owned()]);
+            match translate_sign_in::provider(theirs, |path| self.path(path)) {
+                Some((id, section)) => self.set("oidc_providers", &format!("oidc.{id}"), Some(section)),
+                None => self.left_out.push(format!(
+                    "the provider {}: Weft can't find its subjects or check its rules",
+                    theirs["idp_id"]
+                )),
+            }
+        }
+        let is_off = self.config.contains_key("oidc") && !settings.uses_passwords();
+        self.set("password_config.enabled", "passwords.enabled", is_off.then_some(false));
+        self.set("email", "email", translate_sign_in::email(settings.get("email")));
+    }
+
     fn federation(&mut self) {
         let settings = self.settings;
         let notaries = settings.get("trusted_key_servers").as_array();
@@ -247,6 +272,7 @@ pub fn translate(settings: &Settings) -> Result<Translation> {
     it.set("app_service_config_files", "appservices", bridges);
     it.listeners();
     it.registration();
+    it.sign_in();
     it.federation();
     it.list_unused("", &settings.root);
     let head = "# Translated from Synapse's config. docs/reference/configuration.md lists every key.\n\

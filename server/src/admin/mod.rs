@@ -20,9 +20,10 @@ use std::{fmt::Display, str::FromStr};
 
 use bytes::Bytes;
 use http::{Method, Request, header::AUTHORIZATION};
-use ruma::api::{IncomingRequest, IncomingRequestExt, auth_scheme::AccessToken, error::ErrorCode};
+use ruma::api::{IncomingRequest, IncomingRequestExt, auth_scheme::AccessToken};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use weft_accounts::user::Callers;
+use weft_accounts::user::delegation::{ADMIN_SCOPE, Delegation};
 use weft_actors::admin::Admin;
 use weft_federation::operator::{self, Operator};
 use weft_room::{NO_DEVICE, Viewer};
@@ -76,6 +77,11 @@ impl Caller for AdminRequest {
             None => {
                 // An admin's requests are not rate-limited, because tools that work through many users do not retry.
                 let caller = call.identify_for_free::<AccessToken>().await?;
+                if Delegation::of(&call.hs.reader(), &caller.user, &caller.device)?
+                    .is_some_and(|it| !it.may_administer())
+                {
+                    return Err(Error::forbidden(format!("An app needs the scope {ADMIN_SCOPE} for the admin API.")));
+                }
                 (Admin::check(&call.hs, caller.user.clone())?, caller.device.clone())
             }
         };
@@ -115,10 +121,6 @@ impl AdminRequest {
 /// Tells a field that is null from one that is left out.
 fn given<'de, T: Deserialize<'de>, D: Deserializer<'de>>(input: D) -> Result<Option<T>, D::Error> {
     T::deserialize(input).map(Some)
-}
-
-fn unsupported(message: &str) -> Error {
-    Error::bad_request(ErrorCode::Unrecognized, message)
 }
 
 /// A handler that has nothing to say answers with an empty object.

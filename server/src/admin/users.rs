@@ -1,10 +1,7 @@
 //! Accounts.
 
 use http::{Method, StatusCode};
-use ruma::{
-    OwnedRoomId, OwnedUserId, UserId,
-    api::client::account::{ThirdPartyIdRemovalStatus, deactivate},
-};
+use ruma::{OwnedRoomId, OwnedUserId, UserId};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weft_accounts::{
@@ -17,7 +14,6 @@ use weft_store::{Error, Result, db::Snapshot};
 use super::{
     AdminRequest, Routes, given,
     page::{Paging, holds, whole},
-    unsupported,
 };
 use crate::http::Json;
 
@@ -190,24 +186,26 @@ async fn put(ask: AdminRequest) -> Result<Json> {
         locked: Option<bool>,
         #[serde(default, deserialize_with = "given")]
         user_type: Option<Option<String>>,
-        #[serde(default)]
-        threepids: Vec<Value>,
-        #[serde(default)]
-        external_ids: Vec<Value>,
+        threepids: Option<Vec<Address>>,
+        external_ids: Option<Vec<Link>>,
+    }
+    #[derive(Deserialize)]
+    struct Address {
+        medium: String,
+        address: String,
+    }
+    #[derive(Deserialize)]
+    struct Link {
+        auth_provider: String,
+        external_id: String,
     }
     let request: Request = ask.body()?;
-    // An admin's tool sends back what it was shown, and that changes nothing.
-    let (reader, user) = (ask.admin.hs.reader(), ask.user()?);
-    let is_known = |items: &[Value], [kind, id]: [&str; 2], find: Finder| {
-        let text = |item: &Value, key: &str| item[key].as_str().unwrap_or_default().to_owned();
-        let owners = items.iter().map(|item| find(&reader, (text(item, kind), text(item, id))));
-        Ok::<_, Error>(owners.collect::<Result<Vec<_>>>()?.iter().all(|owner| owner.as_ref() == Some(&user)))
+    let address = |Address { medium, address }| match &*medium {
+        "email" => Ok((medium, user::proof::normalised(&address)?)),
+        _ => Ok((medium, address)),
     };
-    if !is_known(&request.threepids, ["medium", "address"], identities::address_owner)?
-        || !is_known(&request.external_ids, ["auth_provider", "external_id"], identities::link_owner)?
-    {
-        return Err(unsupported("This server can't add third-party or external IDs."));
-    }
+    let addresses = request.threepids.map(|all| all.into_iter().map(address).collect::<Result<_>>()).transpose()?;
+    let links = request.external_ids.map(|all| all.into_iter().map(|it| (it.auth_provider, it.external_id)).collect());
     let Request { password, displayname, avatar_url, admin, deactivated, locked, user_type, .. } = request;
     let log_out = request.logout_devices.unwrap_or(true);
     let changes = Changes {
@@ -219,6 +217,8 @@ async fn put(ask: AdminRequest) -> Result<Json> {
         deactivated,
         locked,
         user_type,
+        addresses,
+        links,
         ..Changes::default()
     };
     let created = ask.admin.put_account(&ask.user()?, changes).await?;
@@ -232,7 +232,7 @@ async fn deactivate(ask: AdminRequest) -> Result<Json> {
         erase: bool,
     }
     ask.admin.deactivate(&ask.user()?, ask.body::<Request>()?.erase).await?;
-    Json::from_ruma(deactivate::v3::Response::new(ThirdPartyIdRemovalStatus::Success))
+    crate::client::account::contact::unbind_closed(&ask.admin.hs, &ask.user()?).await
 }
 
 async fn reset_password(ask: AdminRequest) -> Result<()> {

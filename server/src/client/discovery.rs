@@ -1,22 +1,19 @@
 //! What this server supports.
 
-use http::{Method, Response, StatusCode};
+use http::{Method, Response};
 use ruma::{
-    api::{
-        client::discovery::{
-            discover_homeserver::HomeserverInfo,
-            discover_support::{self, Contact, ContactRole},
-            get_capabilities::v3::{
-                AccountModerationCapability, ProfileFieldsCapability, RoomVersionStability, RoomVersionsCapability,
-            },
-            get_supported_versions,
+    api::client::discovery::{
+        discover_homeserver::HomeserverInfo,
+        discover_support::{self, Contact, ContactRole},
+        get_capabilities::v3::{
+            AccountModerationCapability, ProfileFieldsCapability, RoomVersionStability, RoomVersionsCapability,
         },
-        error::ErrorCode,
+        get_supported_versions,
     },
     profile::ProfileFieldName,
 };
 use serde::Serialize;
-use weft_accounts::user::{self, Callers};
+use weft_accounts::user::{self, Callers, delegation::Delegation};
 use weft_actors::Hs;
 use weft_room::Viewer;
 use weft_services::delayed;
@@ -65,14 +62,6 @@ pub fn routes(router: &mut Router) {
     router.raw(Method::GET, "/.well-known/matrix/policy_server", |_, Anyone| async {
         Err(Error::not_found("This server is not a policy server."))
     });
-    for path in ["v1/auth_metadata", "v3/login/sso/redirect", "v3/login/sso/redirect/{idp_id}"] {
-        router.raw(Method::GET, &format!("/_matrix/client/{path}"), no_outside_login);
-    }
-}
-
-/// This code is how a client learns that it must log in by password.
-async fn no_outside_login(_: Call, _: Anyone) -> Result<Response<Body>> {
-    Err(Error::refuse(StatusCode::NOT_FOUND, ErrorCode::Unrecognized, "This server offers neither SSO nor OAuth."))
 }
 
 /// Clients match exact strings, so every version is listed.
@@ -88,6 +77,9 @@ async fn versions(
         MERGED.iter().chain(UNSTABLE).chain(PROPOSALS).map(|feature| ((*feature).to_owned(), true)).collect();
     if !hs.config.calls.transports().is_empty() {
         response.unstable_features.insert("org.matrix.msc4143".to_owned(), true);
+    }
+    if hs.config.discovery.base_url.is_some() {
+        response.unstable_features.insert("org.matrix.msc4108".to_owned(), true);
     }
     Ok(response)
 }
@@ -132,11 +124,13 @@ async fn capabilities(call: Call, viewer: Viewer) -> Result<Response<Body>> {
     let available = version::SUPPORTED.iter().map(|version| (version.clone(), RoomVersionStability::Stable));
     let mut profile_fields = ProfileFieldsCapability::new(true);
     profile_fields.allowed = account.guest.then(|| vec![ProfileFieldName::DisplayName]);
+    // An app that signed in through OAuth 2.0 sends its user to the account page.
+    let confirms = !account.guest && Delegation::of(&call.hs.reader(), &viewer.user, &viewer.device)?.is_none();
     let capabilities = Capabilities {
         room_versions: RoomVersionsCapability::new(config.rooms.default_version.clone(), available.collect()),
-        change_password: Enabled { enabled: !account.guest },
-        get_login_token: Enabled { enabled: !account.guest },
-        third_party_changes: Enabled { enabled: false },
+        change_password: Enabled { enabled: confirms && user::keeps_password(&call.hs, &viewer.user)? },
+        get_login_token: Enabled { enabled: confirms },
+        third_party_changes: Enabled { enabled: confirms && config.email.is_some() },
         set_display_name: Enabled { enabled: true },
         set_avatar_url: Enabled { enabled: !account.guest },
         profile_fields,

@@ -4,6 +4,8 @@ pub(crate) mod account;
 mod appservice;
 mod discovery;
 mod keys;
+mod oauth;
+mod rendezvous;
 pub(crate) mod room;
 mod sync;
 pub(crate) mod untyped;
@@ -17,4 +19,6 @@ pub fn routes(router: &mut Router) {
     account::routes(router);
     appservice::routes(router);
     discovery::routes(router);
+    oauth::routes(router);
+    rendezvous::routes(router);
 }

@@ -79,7 +79,11 @@ fn read(text: &str, folder: &Path, overrides: &[Override]) -> Result<Config, Fau
     let key_at = table.get_ref().get("signing_key").map_or(0, |key| key.span().start);
     let files = table.get_ref().get("appservices").and_then(|files| files.get_ref().as_array());
     let files_at: Vec<usize> = files.into_iter().flatten().map(|file| file.span().start).collect();
+    let keys_at = Vec::from_iter(table.get_ref().keys().map(|key| (key.get_ref().to_string(), key.span().start)));
     let mut config = Config::deserialize(Deserializer::from(table))?;
+    if let Some((misfit, why)) = config.misfit() {
+        return Err(Fault(keys_at.iter().find(|(key, _)| key == misfit).map_or(0, |(_, at)| *at), why.to_owned()));
+    }
     if let Some(key) = &config.signing_key {
         Signer::parse(config.server_name.clone(), key).map_err(|error| Fault(key_at, error.to_string()))?;
     }

@@ -9,7 +9,8 @@ use toml::{
 
 use super::Fault;
 
-const SECRETS: [&str; 3] = ["signing_key", "shared_secret", "secret_access_key"];
+const SECRETS: [&str; 6] =
+    ["signing_key", "shared_secret", "secret_access_key", "client_secret", "bind_password", "password"];
 
 #[expect(clippy::disallowed_methods, reason = "a config is read before there is a runtime")]
 pub(super) fn read_files(table: &mut DeTable<'_>, folder: &Path) -> Result<(), Fault> {

@@ -73,6 +73,10 @@ impl Admission {
         request.extensions().get().ok_or_else(|| Error::invariant("a request was not admitted"))
     }
 
+    pub fn class(&self) -> Class {
+        self.class
+    }
+
     pub fn party(&self) -> Party {
         self.holdings.lock().party.clone()
     }

@@ -27,6 +27,6 @@ pub use self::{
     gate::Gate,
     identity::ServiceToken,
     listener::serve,
-    reply::{Body, bad_json, failure, full, json, respond, unparsable},
+    reply::{Body, bad_json, failure, full, json, redirect, refusal, respond, unparsable},
     router::{Route, Router},
 };

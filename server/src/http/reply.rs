@@ -34,7 +34,8 @@ fn json_text(text: String) -> Response<Body> {
     response
 }
 
-pub fn failure(error: Error) -> Response<Body> {
+/// What a caller is told of `error`.
+pub fn refusal(error: Error) -> Refusal {
     let unknown = |status: StatusCode, message: String| Refusal {
         status,
         code: ErrorCode::Unknown,
@@ -44,7 +45,7 @@ pub fn failure(error: Error) -> Response<Body> {
     // A peer's verdict on what the user asked for is passed on. Its verdict on this server is not the user's fault.
     let verdict =
         error.peer_refusal().filter(|refusal| matches!(refusal.status.as_u16(), 400 | 403 | 404 | 429)).cloned();
-    let Refusal { status, code, message, mut details } = match error {
+    match error {
         Error::Refused(refusal) => *refusal,
         Error::Peer(error) => verdict.unwrap_or_else(|| unknown(StatusCode::BAD_GATEWAY, error.to_string())),
         Error::Store(_) => {
@@ -53,7 +54,11 @@ pub fn failure(error: Error) -> Response<Body> {
         Error::Invariant(_) => {
             unknown(StatusCode::INTERNAL_SERVER_ERROR, "The server failed; its log says why.".to_owned())
         }
-    };
+    }
+}
+
+pub fn failure(error: Error) -> Response<Body> {
+    let Refusal { status, code, message, mut details } = refusal(error);
     let retry_after = details.get("retry_after_ms").and_then(Value::as_u64).map(|millis| millis.div_ceil(1000).max(1));
     // The first challenge of interactive authentication has no code, which clients would show as a failure.
     if !code.as_str().is_empty() {
@@ -87,13 +92,22 @@ pub(super) fn drop_body(response: &mut Response<Body>) {
     response.headers_mut().extend(length.map(|length| (header::CONTENT_LENGTH, length.into())));
 }
 
-/// Browsers must be able to read every answer, errors too.
+/// `303`, so that a browser never sends a form on to another site.
+pub fn redirect(to: &str) -> Result<Response<Body>> {
+    let response = Response::builder().status(StatusCode::SEE_OTHER).header(header::LOCATION, to);
+    response.header(header::CACHE_CONTROL, "no-store").body(full("")).map_err(Error::invalid_param)
+}
+
+/// Apps in browsers must be able to read every answer, errors too. Only the pages, which no site may frame, are closed to them.
 pub(super) fn allow_cross_origin(response: &mut Response<Body>) {
+    if response.headers().contains_key(header::X_FRAME_OPTIONS) {
+        return;
+    }
     for (name, value) in [
         (header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
         (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, HEAD, POST, PUT, DELETE, OPTIONS"),
         (header::ACCESS_CONTROL_ALLOW_HEADERS, "X-Requested-With, Content-Type, Authorization"),
     ] {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
 }

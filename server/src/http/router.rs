@@ -32,6 +32,9 @@ use super::{
 
 type Handler = Box<dyn Fn(Call) -> BoxFuture<'static, Result<Response<Body>>> + Send + Sync>;
 
+/// Words a failure for callers who don't speak Matrix.
+pub type Explain = fn(&Hs, Error) -> Response<Body>;
+
 pub struct Route {
     pub method: Method,
     /// The path, as it was added.
@@ -39,6 +42,7 @@ pub struct Route {
     pub callers: Callers,
     pub class: Class,
     handler: Handler,
+    explain: Option<Explain>,
 }
 
 #[derive(Default)]
@@ -50,6 +54,7 @@ pub struct Router {
     callers: Callers,
     /// The class of the routes that are being added, if their method does not give it.
     class: Option<Class>,
+    explain: Option<Explain>,
     /// Each method and path, as they were added.
     pub added: Vec<(Method, String, Callers)>,
 }
@@ -97,6 +102,13 @@ impl Router {
         self
     }
 
+    /// Has `explain` word the failures of the routes that `add` adds.
+    pub fn explained(&mut self, explain: Explain, add: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
+        self.explain = Some(explain);
+        add(self).explain = None;
+        self
+    }
+
     pub fn routes(&self) -> impl Iterator<Item = &Route> {
         self.routes.iter().flat_map(|(_, routes)| routes)
     }
@@ -131,7 +143,14 @@ impl Router {
                 handler(call, caller).await
             })
         });
-        handlers.push(Route { method, path: path.to_owned(), callers: self.callers, class, handler });
+        handlers.push(Route {
+            method,
+            path: path.to_owned(),
+            callers: self.callers,
+            class,
+            handler,
+            explain: self.explain,
+        });
         self
     }
 
@@ -226,6 +245,10 @@ impl Router {
         response
     }
 
+    fn has_options(&self, path: &str) -> bool {
+        self.paths.at(path).is_ok_and(|found| self.routes[*found.value].1.iter().any(|it| it.method == Method::OPTIONS))
+    }
+
     async fn dispatch(
         &'static self,
         gate: &Arc<Gate>,
@@ -237,14 +260,16 @@ impl Router {
         let mut admission = Admission::new(gate, peer, &request)?;
         let unrecognized = |status: StatusCode| Error::refuse(status, ErrorCode::Unrecognized, "Unrecognized request.");
         let method = match request.method() {
-            &Method::OPTIONS => return Ok(Response::new(full(Bytes::new()))),
+            &Method::OPTIONS if !self.has_options(request.uri().path()) => {
+                return Ok(Response::new(full(Bytes::new())));
+            }
             &Method::HEAD => &Method::GET,
             method => method,
         };
         let found = self.paths.at(request.uri().path()).ok().filter(|_| exposure.serves(&gate.hs, &request));
         let found = found.ok_or_else(|| unrecognized(StatusCode::NOT_FOUND))?;
         let handler = self.routes[*found.value].1.iter().find(|known| known.method == method);
-        let Route { method, callers, class, handler, .. } =
+        let Route { method, callers, class, handler, explain, .. } =
             handler.ok_or_else(|| unrecognized(StatusCode::METHOD_NOT_ALLOWED))?;
         *route = (method.as_str(), &self.routes[*found.value].0);
         let args = found.params.iter().map(|(_, arg)| percent_decode_str(arg).decode_utf8().map(String::from));
@@ -257,7 +282,13 @@ impl Router {
         request.extensions_mut().insert(admission.clone());
         let (gzip, version) = (accepts_gzip(request.headers()), request.version());
         let call = Call { hs: gate.hs.clone(), request, args, admission: admission.clone() };
-        let response = admission.metered(handler(call)).await?;
+        let response = match (admission.metered(handler(call)).await, explain) {
+            (Err(error), Some(explain)) => {
+                gate.hs.metrics.note(&error);
+                explain(&gate.hs, error)
+            }
+            (outcome, _) => outcome?,
+        };
         budget(&admission, version, admission.metered(compressed(gzip, response)).await?)
     }
 }

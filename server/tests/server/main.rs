@@ -16,5 +16,6 @@ mod profiles;
 mod push;
 mod robustness;
 mod rooms;
+mod sign_in;
 mod sync;
 mod torture;

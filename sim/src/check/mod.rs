@@ -11,6 +11,7 @@ mod liveness;
 mod passing;
 pub mod privacy;
 mod reach;
+pub mod sessions;
 mod state;
 pub mod sync;
 mod thrift;
@@ -78,6 +79,7 @@ pub async fn all(stage: &Stage) -> anyhow::Result<()> {
         }
         stage.cluster.journal.keep(history);
     }
+    sessions::check(stage).await?;
     acts::check(stage).await
 }
 

@@ -112,6 +112,7 @@ impl Plan {
             draw.interrupt();
             draw.interrupt();
             draw.erase();
+            draw.sign_in();
         }
         let (room_probes, account_probes) = if profile == Profile::Chaos {
             (room::draw(seed, &draw.world), account::draw(seed))
@@ -425,6 +426,16 @@ impl Draw {
     /// Adds its step anywhere in a finished plan.
     fn erase(&mut self) {
         let step = Step::Erase { server: self.server(), via: self.server() };
+        let at = self.rng.random_range(0..self.steps.len());
+        self.steps.insert(at, step);
+    }
+
+    /// Adds its step anywhere in a finished plan.
+    fn sign_in(&mut self) {
+        use super::{Ending, Way};
+        let way = self.pick(&[Way::Password, Way::Provider, Way::Mail]);
+        let ending = self.pick(&[Ending::Revocation, Ending::Reuse, Ending::AccountPage]);
+        let step = Step::SignIn { server: self.server(), way, ending, outage_ms: self.pick(&[0, 1500]) };
         let at = self.rng.random_range(0..self.steps.len());
         self.steps.insert(at, step);
     }

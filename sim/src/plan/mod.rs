@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     act::Act,
     draw::Profile,
-    step::{Lie, Oddity, Person, Role, Step},
+    step::{Ending, Lie, Oddity, Person, Role, Step, Way},
 };
 use crate::probe::{account::AccountProbe, inline, room::RoomProbe};
 

@@ -8,6 +8,26 @@ use serde_json::json;
 use super::Act;
 use crate::runtime::Traffic;
 
+/// How a browser is signed in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Way {
+    Password,
+    Provider,
+    /// With a password that was set through a link in a mail.
+    Mail,
+}
+
+/// How a session ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Revocation,
+    /// An old refresh token is used again.
+    Reuse,
+    AccountPage,
+}
+
 /// Each server has one user of each role.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
@@ -178,6 +198,9 @@ pub enum Step {
     Interrupt { server: usize, act: Act, in_write: u32 },
     /// A user of its own has their content erased, and then one of `via` joins their room.
     Erase { server: usize, via: usize },
+    /// A user of its own signs in twice through OAuth 2.0 and ends one session, and then the server crashes. The provider and the
+    /// mail server are down for the first `outage_ms`.
+    SignIn { server: usize, way: Way, ending: Ending, #[serde(default, skip_serializing_if = "is_default")] outage_ms: u64 },
     /// Never comes back. Its host refuses connections, or if `silent` takes them and never answers.
     Die { server: usize, #[serde(default, skip_serializing_if = "is_default")] silent: bool },
     /// Leaves every request of another server unanswered for `ms`.

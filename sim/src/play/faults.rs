@@ -38,6 +38,9 @@ impl Stage {
                 return Some(self.interrupt(server, act, in_write).await.map(|()| None));
             }
             Step::Erase { server, via } => return Some(self.erase(server, via).await.map(|()| None)),
+            Step::SignIn { server, way, ending, outage_ms } => {
+                return Some(self.sign_in(server, way, ending, millis(outage_ms)).await.map(|()| None));
+            }
             Step::Die { server, silent } => cluster.machines[server].die(silent),
             Step::Hush { server, ms } => self.ignore(server, Ignored::Servers, ms).await,
             Step::SlowDisk { server, ms } => {

@@ -9,6 +9,7 @@ mod hub;
 mod odd;
 mod rogue;
 mod rooms;
+pub mod sign_in;
 mod watcher;
 
 use std::{
@@ -81,7 +82,7 @@ fn run_steps(plan: &Plan, options: &Options) -> Report {
     let simulation = Simulation {
         seed: plan.seed,
         configs: (0..plan.world.servers)
-            .map(|no| format!("{config}\nhub.enabled = {}", !plan.world.plain.contains(&no)))
+            .map(|no| format!("{config}\nhub.enabled = {}\n{}", !plan.world.plain.contains(&no), sign_in::config(no)))
             .collect(),
         notaries: plan.world.notaries.clone(),
         rate_limits: plan.world.rate_limits,
@@ -103,6 +104,7 @@ pub struct Stage {
     pub interrupted: RefCell<Vec<Interrupted>>,
     pub rogue: rogue::Rogue,
     pub hubs: hub::Hubs,
+    pub sign_ins: sign_in::SignIns,
     /// Whether the steps are over, and the faults with them.
     pub calm: Cell<bool>,
     serial: Cell<u64>,
@@ -142,10 +144,13 @@ impl Stage {
             seen: people().map(|person| (person, RefCell::default())).collect(),
             ledger: RefCell::default(),
             interrupted: RefCell::default(),
+            sign_ins: sign_in::SignIns::default(),
             calm: Cell::default(),
             serial: Cell::default(),
         });
         spawn_local(stage.clone().serve_as_rogue());
+        spawn_local(stage.clone().serve_as_provider());
+        spawn_local(stage.clone().serve_mail());
         try_join_all(
             people().map(|person| stage.publish_device(&stage.users[&person], crate::cluster::Client::DEVICE)),
         )

@@ -1,7 +1,7 @@
 //! Accounts: making them, their passwords, and closing them.
 
 use http::StatusCode;
-use ruma::{OwnedDeviceId, OwnedUserId, UserId, api::error::ErrorCode};
+use ruma::{DeviceId, OwnedDeviceId, OwnedUserId, UserId, api::error::ErrorCode};
 use serde_json::json;
 use weft_event::Membership;
 use weft_room::{Viewer, standings};
@@ -11,13 +11,32 @@ use weft_store::{
     duty::{self, Duty},
 };
 
-use super::{auth::Auth, departures, device::remove_devices_except, interactive::confirm, password};
+use super::{
+    auth::Auth,
+    browser, departures,
+    device::remove_devices_except,
+    identities,
+    interactive::{confirm, prove_address},
+    password,
+};
 pub(super) use crate::records::ACCOUNT;
 pub use crate::records::NOTICES_LOCALPART;
 pub use crate::records::{Account, account, erased_at, erased_users, exists};
 use crate::{AccountLayer, e2ee, profile};
 
 impl Account {
+    /// Whether it may be signed in to.
+    pub(super) fn check_open(&self) -> Result<()> {
+        if self.deactivated {
+            return Err(Error::refuse(StatusCode::FORBIDDEN, ErrorCode::UserDeactivated, "The account is closed."));
+        }
+        self.check_unlocked()
+    }
+
+    pub fn has_password(&self) -> bool {
+        self.password_hash.is_some()
+    }
+
     pub(super) fn check_unlocked(&self) -> Result<()> {
         if self.locked {
             return Err(Error::unauthorized(ErrorCode::UserLocked, "The account is locked.").with("soft_logout", true));
@@ -132,27 +151,50 @@ pub async fn set_password(
     log_out: bool,
     kept: Option<OwnedDeviceId>,
 ) -> Result<()> {
-    let password_hash = Some(password::hash(hs, password).await?);
-    let turn = hs.user(user, move |txn, user| {
-        let old = account(txn, user)?.filter(|account| !account.deactivated).ok_or_else(no_such_user)?;
-        ACCOUNT.of(user).put(txn, (), &Account { password_hash, ..old });
-        if log_out { remove_devices_except(txn, user, kept.as_deref()) } else { Ok(()) }
-    });
-    turn.await
+    let hash = password::hash(hs, password).await?;
+    hs.user(user, move |txn, user| store_password(txn, user, hash, log_out, kept.as_deref())).await
 }
 
+pub(super) fn store_password(
+    txn: &mut Txn,
+    user: &UserId,
+    hash: String,
+    log_out: bool,
+    kept: Option<&DeviceId>,
+) -> Result<()> {
+    let old = account(txn, user)?.filter(|account| !account.deactivated).ok_or_else(no_such_user)?;
+    ACCOUNT.of(user).put(txn, (), &Account { password_hash: Some(hash), ..old });
+    browser::forget_all(txn, user)?;
+    if log_out { remove_devices_except(txn, user, kept) } else { Ok(()) }
+}
+
+/// Whether the user may choose a password here. One who signs in elsewhere may not, since it would outlast their place there.
+pub fn keeps_password(hs: &StoreLayer, user: &UserId) -> Result<bool> {
+    let reader = hs.reader();
+    let has_one = account(&reader, user)?.is_some_and(|account| account.has_password());
+    Ok(hs.config.passwords.enabled && (has_one || identities::links(&reader, user)?.is_empty()))
+}
+
+/// With no `viewer`, an email address says whose password is meant.
 pub async fn change_password(
-    hs: &AccountLayer,
-    viewer: Viewer,
+    hs: &std::sync::Arc<AccountLayer>,
+    viewer: Option<Viewer>,
     new: Option<String>,
     log_out: bool,
     auth: Option<Auth>,
 ) -> Result<()> {
     new.as_deref().map(password::check_length).transpose()?;
-    confirm(hs, &viewer, "change your password", &json!([new, log_out]), auth).await?;
-    // It is missed only now, because clients ask with an empty body to learn the flows.
-    let new = new.ok_or_else(|| Error::bad_request(ErrorCode::MissingParam, "Give a `new_password`."))?;
-    set_password(hs, &viewer.user, new, log_out, Some(viewer.device.clone())).await
+    let (action, details) = ("change your password", json!([new, log_out]));
+    // It is missed only at the end, because clients ask with an empty body to learn the flows.
+    let new = new.ok_or_else(|| Error::bad_request(ErrorCode::MissingParam, "Give a `new_password`."));
+    let Some(viewer) = viewer else {
+        return prove_address(hs, action, &details, auth).await?.reset_password(hs, new?, log_out).await.map(drop);
+    };
+    if !keeps_password(hs, &viewer.user)? {
+        return Err(password::switched_off());
+    }
+    confirm(hs, &viewer, action, &details, auth).await?;
+    set_password(hs, &viewer.user, new?, log_out, Some(viewer.device.clone())).await
 }
 
 pub fn all_accounts(read: &dyn Snapshot) -> Result<Vec<(OwnedUserId, Account)>> {
@@ -192,20 +234,22 @@ pub(super) fn no_such_user() -> Error {
 
 /// Closes an account for good. It leaves its rooms soon after, even if the server restarts first.
 pub async fn deactivate(hs: &AccountLayer, user: &UserId, erase: bool) -> Result<()> {
-    hs.user(user, move |txn, user| close(txn, user, erase)).await
+    let now_ms = hs.now_ms();
+    hs.user(user, move |txn, user| close(txn, user, erase, now_ms)).await
 }
 
 /// As [`deactivate`], on an admin's word. The invites that the user has sent are withdrawn too.
 pub async fn expel(hs: &AccountLayer, user: &UserId, erase: bool) -> Result<()> {
+    let now_ms = hs.now_ms();
     let turn = hs.user(user, move |txn, user| {
         departures::withdraw_invites(txn, user);
-        close(txn, user, erase)
+        close(txn, user, erase, now_ms)
     });
     turn.await
 }
 
 /// [`deactivate`], in the user's turn.
-pub(super) fn close(txn: &mut Txn, user: &UserId, erase: bool) -> Result<()> {
+pub(super) fn close(txn: &mut Txn, user: &UserId, erase: bool, now_ms: u64) -> Result<()> {
     let old = account(txn, user)?.ok_or_else(no_such_user)?;
     if erase {
         profile::erase(txn, user)?;
@@ -219,7 +263,10 @@ pub(super) fn close(txn: &mut Txn, user: &UserId, erase: bool) -> Result<()> {
         &Account { password_hash: None, deactivated: true, erased: erase || old.erased, ..old },
     );
     remove_devices_except(txn, user, None)?;
-    super::identities::forget_addresses(txn, user)?;
+    identities::forget_addresses(txn, user)?;
+    if identities::BINDINGS.of(user).first(txn, ..)?.is_some() {
+        duty::owe(txn, &format!("unbind {user}"), now_ms, Duty::Unbind { user: user.to_owned() });
+    }
     e2ee::backup::delete_all(txn, user)?;
     crate::account_data::threads::forget_all(txn, user)?;
     departures::queue(txn, user.as_str());

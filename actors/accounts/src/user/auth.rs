@@ -3,6 +3,8 @@
 use ruma::api::client::uiaa::AuthType;
 use serde::Deserialize;
 
+use super::proof::Credentials;
+
 /// ruma's type refuses an object that is empty, and a password that comes with no `identifier`.
 #[derive(Default, Deserialize)]
 pub struct Auth {
@@ -13,12 +15,13 @@ pub struct Auth {
     identifier: Option<Identifier>,
     pub(super) password: Option<String>,
     pub(super) token: Option<String>,
+    pub(super) threepid_creds: Option<Credentials>,
 }
 
 #[derive(Deserialize)]
 struct Identifier {
-    /// An address or a phone number has none.
-    #[serde(default)]
+    /// A phone number has none.
+    #[serde(default, alias = "address")]
     user: String,
 }
 

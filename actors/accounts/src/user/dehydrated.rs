@@ -28,6 +28,10 @@ const MAX_MESSAGES: usize = 1000;
 
 type Keys = std::collections::BTreeMap<ruma::OwnedOneTimeKeyId, Raw<OneTimeKey>>;
 
+pub fn id_of(read: &dyn weft_store::db::Snapshot, user: &ruma::UserId) -> Result<Option<ruma::OwnedDeviceId>> {
+    Ok(DEHYDRATED.of(user).get(read, ())?.map(|(id, _)| id))
+}
+
 #[derive(Deserialize)]
 pub struct Upload {
     device_id: OwnedDeviceId,

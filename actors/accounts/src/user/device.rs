@@ -1,18 +1,19 @@
 //! Devices.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use ruma::{DeviceId, OwnedDeviceId, UserId, api::client::keys::upload_signing_keys};
 use serde_json::json;
 use weft_room::{NO_DEVICE, Viewer};
 use weft_store::{
     Error, Result,
-    db::{Reader, Txn},
+    db::{Reader, Table, Txn},
 };
 
 use super::{
     auth::Auth,
-    interactive::{confirm_path, confirm_viewer},
+    delegation::Delegation,
+    interactive::{approval_needed, confirm_path, confirm_viewer},
     session,
 };
 pub use crate::records::{Device, Seen, device};
@@ -24,8 +25,9 @@ use crate::{
 /// "Last seen" is stored at most this often, since otherwise every read would cause a write.
 const SEEN_EVERY_MS: u64 = 60_000;
 const MAX_TEXT_BYTES: usize = 255;
+/// Until when the user may replace their cross-signing keys.
+const RESET_ALLOWED: Table<UserId, (), u64> = Table::new("reset_allowed");
 /// Everyone who shares an encrypted room with a user fetches all of their devices.
-const RESET_ALLOWED: weft_store::db::Table<UserId, (), u64> = weft_store::db::Table::new("reset_allowed");
 const MAX_DEVICES: usize = 1000;
 
 pub fn list_devices(reader: &Reader, user: &UserId) -> Result<Vec<(OwnedDeviceId, Device)>> {
@@ -101,19 +103,25 @@ pub fn remove_device(txn: &mut Txn, user: &UserId, id: &DeviceId) -> Result<()> 
 }
 
 pub(super) fn remove_devices_except(txn: &mut Txn, user: &UserId, kept: Option<&DeviceId>) -> Result<()> {
+    super::browser::forget_all(txn, user)?;
     let mut all = BTreeSet::from_iter(devices(txn, user)?.into_iter().map(|(id, _)| id));
     all.extend(GRANTS.of(user).all(txn)?.into_iter().map(|(id, _)| id));
     all.extend(SPARES.of(user).all(txn)?.into_iter().map(|((id, _), _)| id));
     all.iter().filter(|id| Some(&***id) != kept).try_for_each(|id| remove_device(txn, user, id))
 }
 
-pub async fn delete_device(hs: &AccountLayer, viewer: &Viewer, id: OwnedDeviceId, auth: Option<Auth>) -> Result<()> {
+pub async fn delete_device(
+    hs: &Arc<AccountLayer>,
+    viewer: &Viewer,
+    id: OwnedDeviceId,
+    auth: Option<Auth>,
+) -> Result<()> {
     confirm_path(hs, viewer, "remove a device from your account", &json!(id), auth).await?;
     hs.user(&viewer.user, move |txn, user| remove_device(txn, user, &id)).await
 }
 
 pub async fn delete_devices(
-    hs: &AccountLayer,
+    hs: &Arc<AccountLayer>,
     viewer: &Viewer,
     ids: Vec<OwnedDeviceId>,
     auth: Option<Auth>,
@@ -138,7 +146,7 @@ pub(super) fn note_seen(txn: &mut Txn, user: &UserId, id: &DeviceId, seen: Seen)
 }
 
 pub async fn upload_signing_keys(
-    hs: &AccountLayer,
+    hs: &Arc<AccountLayer>,
     viewer: &Viewer,
     request: upload_signing_keys::v3::Request,
     auth: Option<Auth>,
@@ -146,6 +154,9 @@ pub async fn upload_signing_keys(
     let confirm = |keys| async move {
         if RESET_ALLOWED.of(&viewer.user).get(&hs.reader(), ())?.is_some_and(|until_ms| hs.now_ms() < until_ms) {
             return Ok(());
+        }
+        if Delegation::of(&hs.reader(), &viewer.user, &viewer.device)?.is_some() {
+            return Err(approval_needed(hs, auth));
         }
         confirm_viewer(hs, viewer, "replace your cross-signing keys", &keys, auth).await
     };

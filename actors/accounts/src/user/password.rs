@@ -24,9 +24,13 @@ pub fn check_length(password: &str) -> Result<()> {
     Ok(())
 }
 
+pub(super) fn switched_off() -> Error {
+    Error::forbidden("This server keeps no password for you. Sign in through your organisation.")
+}
+
 pub(super) async fn hash(hs: &StoreLayer, password: String) -> Result<String> {
     check_length(&password)?;
-    let argon2 = Argon2::from(&hs.config.passwords.0);
+    let argon2 = Argon2::from(&hs.config.passwords.cost);
     let salt = hs.rt.entropy.bytes::<16>();
     let hash = hs.rt.tasks.blocking(move || argon2.hash_password_with_salt(password.as_bytes(), &salt)).await;
     Ok(hash.ok_or_else(|| Error::invariant("hashing panicked"))?.map_err(Error::invariant)?.to_string())

@@ -13,23 +13,38 @@ use super::{
     interactive::Stage,
     registration_token::{any_token, is_valid_token},
 };
-use crate::AccountLayer;
+use crate::{AccountLayer, letters::Purpose};
 
 const NONCE_LIFETIME: Duration = Duration::from_secs(60);
 
-pub(super) fn stage(hs: &StoreLayer) -> Result<Stage> {
-    if hs.config.registration.open {
-        Ok(Stage::Dummy)
-    } else if any_token(&hs.reader())? {
-        Ok(Stage::RegistrationToken)
-    } else {
-        Err(Error::forbidden("Registration is closed."))
+/// The stages that every newcomer must pass. Fails if registration is closed.
+pub fn needs(hs: &StoreLayer) -> Result<Vec<Stage>> {
+    let settings = &hs.config.registration;
+    if !hs.config.passwords.enabled || !settings.open && !any_token(&hs.reader())? {
+        return Err(Error::forbidden("Registration is closed."));
     }
+    let stages = [
+        (!settings.open, Stage::RegistrationToken),
+        (!settings.terms.is_empty(), Stage::Terms),
+        (settings.require_email, Stage::Email(Purpose::SignUp)),
+    ];
+    Ok(stages.into_iter().filter_map(|(is_needed, stage)| is_needed.then_some(stage)).collect())
+}
+
+/// Where an address is optional, the flow without one ends in a dummy stage, so that neither is the start of the other.
+pub(super) fn flows(hs: &StoreLayer) -> Result<Vec<Vec<Stage>>> {
+    let needs = needs(hs)?;
+    let and = |last: Stage| Vec::from_iter(needs.iter().copied().chain([last]));
+    Ok(match (&hs.config.email, hs.config.registration.require_email) {
+        (Some(_), false) => vec![and(Stage::Dummy), and(Stage::Email(Purpose::SignUp))],
+        _ if needs.is_empty() => vec![and(Stage::Dummy)],
+        _ => vec![needs],
+    })
 }
 
 /// Whether a registration token could be used now.
 pub fn check_token(hs: &StoreLayer, token: &str) -> Result<bool> {
-    stage(hs)?;
+    needs(hs)?;
     is_valid_token(hs, token)
 }
 

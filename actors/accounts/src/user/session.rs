@@ -1,38 +1,28 @@
 //! Logging in and out, and the tokens of a device. Only a token's hash is stored.
 
-use crate::records::{CAPITALIZED, GRANTS, Grant, Pair, SPARES, TokenHash, in_lower_case};
-
 use std::time::Duration;
 
-use http::StatusCode;
 use ruma::{DeviceId, OwnedDeviceId, OwnedUserId, UserId, api::error::ErrorCode};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use sha2::{Digest, Sha256};
 use weft_room::Viewer;
+pub(super) use weft_store::flow::hashed as token_hash;
 use weft_store::{
     Error, Result, StoreLayer,
     db::{Global, Table, Txn},
 };
 
 use super::{
-    account::{ACCOUNT, account},
-    auth::Auth,
-    device::{add_device, device, remove_device, remove_devices_except},
-    guesses::Source,
-    interactive::confirm,
-    password,
+    account::ACCOUNT,
+    delegation::{self, Delegation},
+    device::{add_device, remove_device, remove_devices_except},
 };
-use crate::AccountLayer;
+use crate::{
+    AccountLayer,
+    records::{GRANTS, Grant, Pair, SPARES, TokenHash},
+};
 
 pub(super) const ACCESS: Table<Global, TokenHash, Access> = Table::new("access_tokens");
 pub(super) const REFRESH: Table<Global, TokenHash, (OwnedUserId, OwnedDeviceId)> = Table::new("refresh_tokens");
-
-pub const LOGIN_TOKEN_LIFETIME: Duration = Duration::from_secs(120);
-
-pub(super) fn token_hash(token: &str) -> TokenHash {
-    Sha256::digest(token).into()
-}
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Access {
@@ -52,7 +42,7 @@ pub struct Login {
 
 impl Login {
     /// Only a client that can refresh gets an access token that expires.
-    fn new(hs: &StoreLayer, device: OwnedDeviceId, refreshable: bool) -> Self {
+    pub(super) fn new(hs: &StoreLayer, device: OwnedDeviceId, refreshable: bool) -> Self {
         Self {
             device,
             access_token: format!("weft_{}", hs.rt.entropy.token(40)),
@@ -85,43 +75,6 @@ pub(super) fn unknown_token(message: &str, soft_logout: bool) -> Error {
     Error::unauthorized(ErrorCode::UnknownToken, message).with("soft_logout", soft_logout)
 }
 
-/// The user that `name`, a local part or a whole ID in any case, stands for. Of accounts that differ only in case, one with
-/// capitals must be named exactly.
-pub(super) fn named_user(hs: &StoreLayer, name: &str) -> Result<Option<OwnedUserId>> {
-    let Ok(user) = UserId::parse_with_server_name(name, hs.name()) else { return Ok(None) };
-    let (Some(lower), reader) = (in_lower_case(&user), hs.reader()) else { return Ok(None) };
-    Ok(Some(match &CAPITALIZED.of(&Global).within(&lower).all(&reader)?[..] {
-        others if others.iter().any(|(other, ())| *other == user) => user,
-        [(only, ())] if account(&reader, &lower)?.is_none() => only.clone(),
-        _ => lower,
-    }))
-}
-
-/// The user that `name` stands for, if `password` is theirs.
-pub async fn check_password(hs: &AccountLayer, name: &str, password: String, source: Source) -> Result<OwnedUserId> {
-    let mut account_name = None;
-    if let Some(user) = named_user(hs, name)? {
-        let _turn = hs.guesses.turn(hs, &user, &source).await;
-        let hash = account(&hs.reader(), &user)?.and_then(|account| account.password_hash);
-        let bill = hs.guesses.charge(hs, &user, &source)?;
-        if let Some(hash) = hash {
-            if password::matches(hs, password.clone(), hash.clone()).await? {
-                bill.refund();
-                password::renew(hs, &user, password, hash).await;
-                return Ok(user);
-            }
-            account_name = Some(user.to_string());
-        }
-    }
-    // A name that is no account's may be a password in the wrong field, and so stays out of the log.
-    let account = account_name.as_deref().unwrap_or("an unknown name");
-    match source {
-        Source::Login(address) => tracing::warn!("failed login from {address} for {account:?}"),
-        Source::Device(device) => tracing::warn!("wrong password on the device {device:?} of {account:?}"),
-    }
-    Err(Error::forbidden("The user name or the password is wrong."))
-}
-
 /// Gives a device new tokens, which end its old ones.
 pub async fn log_in(
     hs: &AccountLayer,
@@ -145,18 +98,15 @@ pub async fn log_in_until(hs: &AccountLayer, user: &UserId, name: String, until_
 
 async fn open(hs: &AccountLayer, user: &UserId, login: Login, name: Option<String>) -> Result<Login> {
     let now_ms = hs.now_ms();
-    let turn = hs.user(user, move |txn, user| {
-        let account = ACCOUNT.of(user).require(txn, ())?;
-        if account.deactivated {
-            return Err(Error::refuse(StatusCode::FORBIDDEN, ErrorCode::UserDeactivated, "The account is closed."));
-        }
-        account.check_unlocked()?;
-        add_device(txn, user, &login.device, name)?;
-        revoke(txn, user, &login.device)?;
-        login.grant(txn, user, now_ms, None);
-        Ok(login)
-    });
-    turn.await
+    hs.user(user, move |txn, user| open_in(txn, user, &login, name, now_ms).map(|()| login)).await
+}
+
+pub(super) fn open_in(txn: &mut Txn, user: &UserId, login: &Login, name: Option<String>, now_ms: u64) -> Result<()> {
+    ACCOUNT.of(user).require(txn, ())?.check_open()?;
+    add_device(txn, user, &login.device, name)?;
+    revoke(txn, user, &login.device)?;
+    login.grant(txn, user, now_ms, None);
+    Ok(())
 }
 
 /// The user whose refresh token this is.
@@ -170,16 +120,23 @@ pub async fn refresh(hs: &AccountLayer, token: &str) -> Result<Login> {
     let (login, now_ms) = (Login::new(hs, device, true), hs.now_ms());
     let turn = hs.user(&user, move |txn, user| {
         ACCOUNT.of(user).require(txn, ())?.check_unlocked()?;
-        promote_spare(txn, user, &login.device, token)?;
-        let Grant { current, previous } = GRANTS.of(user).get(txn, &login.device)?.ok_or_else(unknown)?;
-        let (used, others): (Vec<_>, Vec<_>) =
-            previous.into_iter().chain([current]).partition(|pair| pair.refresh == Some(token));
-        let used = *used.first().ok_or_else(unknown)?;
-        others.into_iter().for_each(|pair| pair.revoke(txn));
-        login.grant(txn, user, now_ms, Some(used));
-        Ok(login)
+        // An OAuth 2.0 session is refreshed only at its own endpoint, which notices a stolen token.
+        let is_ours = Delegation::of(txn, user, &login.device)?.is_none();
+        if is_ours && rotate(txn, user, &login, token, now_ms)? { Ok(login) } else { Err(unknown()) }
     });
     turn.await
+}
+
+/// Gives a device the tokens of `login` for its refresh token `token`. Gives false if that is not valid.
+pub(super) fn rotate(txn: &mut Txn, user: &UserId, login: &Login, token: TokenHash, now_ms: u64) -> Result<bool> {
+    promote_spare(txn, user, &login.device, token)?;
+    let Some(Grant { current, previous }) = GRANTS.of(user).get(txn, &login.device)? else { return Ok(false) };
+    let (used, others): (Vec<_>, Vec<_>) =
+        previous.into_iter().chain([current]).partition(|pair| pair.refresh == Some(token));
+    let Some(used) = used.first() else { return Ok(false) };
+    others.into_iter().for_each(|pair| pair.revoke(txn));
+    login.grant(txn, user, now_ms, Some(*used));
+    Ok(true)
 }
 
 /// If `refresh` is one of a device's spare tokens, makes its pair the device's grant, and the old grant spare.
@@ -209,6 +166,7 @@ pub(super) fn note_first_use(txn: &mut Txn, token: TokenHash) -> Result<()> {
 }
 
 pub(super) fn revoke(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<()> {
+    delegation::forget(txn, user, device)?;
     if let Some(Grant { current, previous }) = GRANTS.of(user).get(txn, device)? {
         previous.into_iter().chain([current]).for_each(|pair| pair.revoke(txn));
         GRANTS.of(user).delete(txn, device);
@@ -219,20 +177,6 @@ pub(super) fn revoke(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<
         spares.delete(txn, access);
     }
     Ok(())
-}
-
-/// A token with which another device can log in once.
-pub async fn issue_login_token(hs: &AccountLayer, viewer: Viewer, auth: Option<Auth>) -> Result<String> {
-    confirm(hs, &viewer, "let another device log in to your account", &Value::Null, auth).await?;
-    Ok(hs.secrets.login_tokens.issue(hs, Some(viewer.user.clone()), LOGIN_TOKEN_LIFETIME, viewer))
-}
-
-/// A login token ends with the device that asked for it.
-pub fn redeem_login_token(hs: &AccountLayer, token: &str) -> Result<OwnedUserId> {
-    match hs.secrets.login_tokens.take(&*hs.rt.clock, token) {
-        Some(issuer) if device(&hs.reader(), &issuer.user, &issuer.device)?.is_some() => Ok(issuer.user.clone()),
-        _ => Err(Error::forbidden("The login token is not known, or has expired.")),
-    }
 }
 
 pub async fn log_out(hs: &AccountLayer, viewer: Viewer) -> Result<()> {

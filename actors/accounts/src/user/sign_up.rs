@@ -2,22 +2,25 @@
 
 use std::{sync::Arc, time::Duration};
 
-use ruma::{OwnedDeviceId, OwnedUserId, api::error::ErrorCode};
+use ruma::{
+    OwnedDeviceId, OwnedUserId,
+    api::{client::uiaa::AuthType, error::ErrorCode},
+};
 use serde::Deserialize;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use weft_store::{Error, Result, duty::Ticket, plants::planted};
+use weft_store::{Error, Result, plants::planted};
 
 use super::{
     access::{Attempt, Callers, authenticate},
-    account::{Account, Kind, active_account, available, has_first_rooms, insert},
+    account::{Kind, active_account, available},
     auth::Auth,
+    credentials::named_user,
     device::check_device,
-    interactive::AuthSession,
+    interactive::{AuthSession, Done, Stage},
+    newcomer::{Traits, create},
     password,
-    registration::stage,
-    registration_token::{reserve, settle},
-    session::named_user,
+    registration::flows,
 };
 use crate::AccountLayer;
 
@@ -82,12 +85,12 @@ impl Progress {
 
 impl SignUp {
     /// Whether it only asks how a session stands that is still waiting. Clients do that every few seconds while their
-    /// user types.
+    /// user types or reads their mail.
     pub fn is_poll(&self, hs: &AccountLayer) -> bool {
-        let asking = self.auth.as_ref().filter(|auth| auth.stage().is_none());
+        let asking = self.auth.as_ref().filter(|auth| matches!(auth.stage(), None | Some(AuthType::EmailIdentity)));
         asking.and_then(|auth| AuthSession::named_by(hs, auth)).is_some_and(|(_, known)| {
             let is_known = |password: &str| known.sign_up.as_ref().is_some_and(|it| it.has_password(password));
-            known.completed.is_none() && self.password.as_deref().is_none_or(is_known)
+            !known.is_complete() && self.password.as_deref().is_none_or(is_known)
         })
     }
 
@@ -152,10 +155,11 @@ pub async fn register(hs: &Arc<AccountLayer>, mut request: SignUp) -> Result<(Ow
         return Ok((user, request.login.or(progress.login)));
     }
 
-    let mut session = AuthSession::new(stage(hs)?, "create an account", &Value::Null);
+    let mut session = AuthSession::new(flows(hs)?, "create an account", &Value::Null);
     let (id, known) = known.unzip();
     known.as_ref().map(|known| session.require_like(known)).transpose()?;
-    let (completed, earlier) = known.map(|known| (known.completed, known.sign_up)).unwrap_or_default();
+    let earlier;
+    (session.done, earlier) = known.map(|known| (known.done, known.sign_up)).unwrap_or_default();
     let mut progress = *earlier.unwrap_or_default();
     match request.account(hs).await? {
         Some(user) => (progress.user, progress.login) = (Some(user), request.login),
@@ -170,10 +174,9 @@ pub async fn register(hs: &Arc<AccountLayer>, mut request: SignUp) -> Result<(Ow
     if let Some(id) = id {
         hs.secrets.sessions.update(id, |known| known.sign_up.clone_from(&session.sign_up));
     }
-    let completed = match completed {
-        Some(completed) => completed,
-        None => session.check(hs, id, &auth).await?,
-    };
+    if !session.is_complete() {
+        session.advance(hs, id, &auth).await?;
+    }
     if progress.password_hash.is_none() {
         return Err(Error::bad_request(ErrorCode::MissingParam, "An account needs a password."));
     }
@@ -186,38 +189,22 @@ pub async fn register(hs: &Arc<AccountLayer>, mut request: SignUp) -> Result<(Ow
     let (this, id) = (hs.clone(), id.map(str::to_owned));
     let made = hs.rt.tasks.detached(async move {
         let _turn = turn;
-        let account = Account { password_hash: progress.password_hash.clone(), ..Account::default() };
-        if !create(&this, &user, kind, account, completed.token.clone()).await? {
-            id.iter().for_each(|id| this.secrets.sessions.update(id, |known| known.completed = None));
-            return Err(session.challenge(&this, id.as_deref(), "The registration token is used up."));
+        let done = std::mem::take(&mut session.done);
+        let (address, accepts_terms) = (done.proof.clone().map(|it| it.address), done.stages.contains(&Stage::Terms));
+        let traits = Traits { address, accepts_terms, ..Traits::default() };
+        if !create(&this, (&user, kind), progress.password_hash.clone(), done.token.clone(), traits).await? {
+            id.iter().for_each(|id| this.secrets.sessions.update(id, |known| known.done = Done::default()));
+            let complaint = (ErrorCode::Forbidden, "The registration token is used up.");
+            return Err(session.challenge(&this, id.as_deref(), Some(complaint)));
         }
         let login = progress.login.clone();
         if let Some(id) = id {
             let is_made = !planted!("sign_up_made_twice");
             let progress = Box::new(Progress { user: Some((user.clone(), kind)), is_made, ..progress });
-            this.secrets.sessions.update(&id, |it| (it.completed, it.sign_up) = (Some(completed), Some(progress)));
+            this.secrets.sessions.update(&id, |it| (it.done, it.sign_up) = (done, Some(progress)));
             this.secrets.sessions.end_at(&id, this.rt.clock.uptime() + REPEATABLE_FOR);
         }
         Ok((user, login))
     });
     made.await.ok_or_else(|| Error::invariant("a registration panicked"))?
-}
-
-/// Stores the account, and spends a use of `token` on it. Gives false if the token has none left.
-async fn create(
-    hs: &AccountLayer,
-    user: &OwnedUserId,
-    kind: Kind,
-    account: Account,
-    token: Option<String>,
-) -> Result<bool> {
-    let (created_ms, kind) = (hs.now_ms(), (kind, has_first_rooms(hs)));
-    let store =
-        |admin| hs.user(user, move |txn, user| insert(txn, user, kind, Account { admin, created_ms, ..account }));
-    let Some(token) = token else { return store(false).await.map(|()| true) };
-    let ticket = Ticket::new(hs).await;
-    let Some(admin) = reserve(hs, &ticket, token.clone(), user).await? else { return Ok(false) };
-    let outcome = store(admin).await;
-    settle(hs, &ticket, token, user, outcome.is_ok()).await?;
-    outcome.map(|()| true)
 }

@@ -39,12 +39,7 @@ pub struct Bridges {
 
 impl Bridges {
     pub fn new(rt: &Runtime, idle: Duration) -> Self {
-        let anywhere = [ipnet::Ipv4Net::default().into(), ipnet::Ipv6Net::default().into()];
-        Self {
-            senders: Pumps::new(idle),
-            outbound: Outbound::new(rt, &anywhere),
-            questions: Semaphore::new(MAX_QUESTIONS),
-        }
+        Self { senders: Pumps::new(idle), outbound: Outbound::trusting(rt), questions: Semaphore::new(MAX_QUESTIONS) }
     }
 
     /// Gives each service its own account, and starts the senders.

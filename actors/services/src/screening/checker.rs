@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, header};
-use ruma::api::error::ErrorCode;
 use serde_json::Value;
-use url::Position;
 use weft_store::{
     Error, Result,
     config::{Callback, Checker, WhenDown},
-    outbound::{Limits, Target},
+    outbound::Limits,
 };
 
 use crate::ServiceLayer;
@@ -26,15 +24,13 @@ async fn post(
 ) -> Result<Response<Bytes>, String> {
     let mut url = checker.url.clone();
     url.path_segments_mut().map_err(|()| "its URL takes no path")?.pop_if_empty().push(&callback.to_string());
-    let mut request = Request::post(&url[Position::BeforePath..Position::AfterQuery])
-        .header(header::HOST, &url[Position::BeforeHost..Position::AfterPort])
-        .header(header::CONTENT_TYPE, "application/json");
+    let mut request = Request::post(url.as_str()).header(header::CONTENT_TYPE, "application/json");
     if let Some(secret) = &checker.shared_secret {
         request = request.header(header::AUTHORIZATION, format!("Bearer {secret}"));
     }
     let request = request.body(body.to_string().into()).map_err(|error| error.to_string())?;
     let limits = Limits { time: Duration::from_millis(checker.timeout_ms.get().into()), bytes: MAX_ANSWER_BYTES };
-    hs.screening.outbound.send(&Target::of(&url).ok_or("its URL has no host")?, request, limits).await
+    hs.screening.outbound.fetch(request, limits).await
 }
 
 /// The checker's verdict, or why the answer is none. A checker that fails, or does not know us, has refused nobody.
@@ -61,7 +57,7 @@ pub(super) async fn ask(hs: &ServiceLayer, callback: Callback, body: impl FnOnce
         let message = "This server's spam checker gives no answer just now. Try again later.";
         match checker.when_down {
             WhenDown::Allow => Ok(()),
-            WhenDown::Refuse => Err(Error::refuse(StatusCode::SERVICE_UNAVAILABLE, ErrorCode::Unknown, message)),
+            WhenDown::Refuse => Err(Error::unavailable(message)),
         }
     })
 }

@@ -26,7 +26,7 @@ pub(crate) struct Screening {
 
 impl Screening {
     pub fn new(rt: &Runtime) -> Self {
-        Self { outbound: Outbound::new(rt, &[ipnet::Ipv4Net::default().into(), ipnet::Ipv6Net::default().into()]) }
+        Self { outbound: Outbound::trusting(rt) }
     }
 }
 
@@ -78,6 +78,11 @@ pub(crate) async fn invite(
         ask(hs, Callback::FederatedUserMayInvite, event).await?;
     }
     ask(hs, Callback::UserMayInvite, || json!({"inviter": inviter, "invitee": invitee, "room_id": room})).await
+}
+
+/// For an invite to an address that belongs to no user yet.
+pub(crate) fn invite_by_address(hs: &ServiceLayer, inviter: &UserId, room: &RoomId) -> Result<()> {
+    if is_trusted(hs, inviter)? { Ok(()) } else { require_unbanned(hs, inviter, room) }
 }
 
 /// For a join or a knock by a user of any server. One who is joined already only changes how they look.

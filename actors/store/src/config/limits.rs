@@ -26,6 +26,10 @@ pub struct RateLimits {
     pub invites: Rate,
     /// One user's invites to one person.
     pub invites_to_one: Rate,
+    /// Mail that is asked for to one recipient. One client's address may ask for four times as much.
+    pub emails: Rate,
+    /// Apps that one address registers for OAuth 2.0, and that were not known.
+    pub new_clients: Rate,
     /// Open connections from one address that is no trusted proxy.
     pub connections: NonZeroU32,
     /// Reads that one party may have open.
@@ -104,6 +108,8 @@ impl Default for RateLimits {
             joins: Rate::per_minute(20, 100),
             invites: Rate::per_minute(20, 200),
             invites_to_one: Rate::per_hour(30, 10),
+            emails: Rate::per_hour(5, 5),
+            new_clients: Rate::per_hour(20, 20),
             connections: positive(2000),
             reads: positive(512),
             writes: positive(128),

@@ -4,9 +4,11 @@ mod limits;
 mod live;
 mod moderation;
 pub mod services;
+mod sign_in;
 mod values;
 
 use std::{
+    collections::BTreeMap,
     net::{Ipv4Addr, SocketAddr},
     path::PathBuf,
     time::Duration,
@@ -15,12 +17,13 @@ use std::{
 use ipnet::IpNet;
 use ruma::{OwnedServerName, ServerName};
 use serde::{Deserialize, Serialize};
-use weft_runtime::{BucketSettings, TlsFiles};
+use weft_runtime::{BucketSettings, DirectorySettings, TlsFiles};
 
 pub use self::{
     limits::{Limits, Rate, RateLimits},
     live::Live,
     moderation::{Callback, Checker, Moderation, Publishers, Retention, RoomAddress, WhenDown},
+    sign_in::{Email, Identity, MailTls, PAGES, Passwords, Provider, Registration, Sessions, Terms},
 };
 use crate::globs::Globs;
 
@@ -42,6 +45,13 @@ pub struct Config {
     pub discovery: Discovery,
     #[serde(default)]
     pub passwords: Passwords,
+    /// By ID.
+    #[serde(default)]
+    pub oidc: BTreeMap<String, Provider>,
+    pub ldap: Option<DirectorySettings>,
+    pub email: Option<Email>,
+    #[serde(default)]
+    pub identity: Identity,
     #[serde(default)]
     pub federation: Federation,
     #[serde(default)]
@@ -98,6 +108,7 @@ impl Config {
         self.federation.enabled.follow(&new.federation.enabled);
         self.federation.allow_servers.follow(&new.federation.allow_servers);
         self.federation.deny_servers.follow(&new.federation.deny_servers);
+        self.identity.servers.follow(&new.identity.servers);
         self.moderation.follow(&new.moderation);
         self.retention.follow(&new.retention);
         self.services.follow(&new.services);
@@ -152,29 +163,6 @@ pub enum Api {
     Admin,
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Registration {
-    pub open: bool,
-    pub shared_secret: Option<String>,
-    pub guests: bool,
-    /// The rooms that a new account joins.
-    pub auto_join: Vec<RoomAddress>,
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Sessions {
-    /// How long an access token lasts if its client can refresh it.
-    pub refresh_seconds: std::num::NonZeroU32,
-}
-
-impl Default for Sessions {
-    fn default() -> Self {
-        Self { refresh_seconds: const { std::num::NonZeroU32::new(300).unwrap() } }
-    }
-}
-
 /// What clients find under `/.well-known/matrix`.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -186,35 +174,13 @@ pub struct Discovery {
     pub admin_email: Option<String>,
 }
 
-/// The cost of argon2id for new passwords.
-#[derive(Clone, Default, Deserialize)]
-#[serde(try_from = "PasswordCost")]
-pub struct Passwords(pub argon2::Params);
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct PasswordCost {
-    memory_kib: Option<u32>,
-    iterations: Option<u32>,
-}
-
-impl TryFrom<PasswordCost> for Passwords {
-    type Error = String;
-
-    fn try_from(cost: PasswordCost) -> Result<Self, String> {
-        let memory = cost.memory_kib.unwrap_or(argon2::Params::DEFAULT_M_COST);
-        let params = argon2::Params::new(memory, cost.iterations.unwrap_or(argon2::Params::DEFAULT_T_COST), 1, None);
-        params.map(Self).map_err(|error| format!("argon2 refuses this cost: {error}"))
-    }
-}
-
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Federation {
     pub enabled: Live<bool>,
     #[serde(deserialize_with = "values::allowed_servers")]
     allow_servers: Live<Option<Globs>>,
-    #[serde(deserialize_with = "values::denied_servers")]
+    #[serde(deserialize_with = "values::listed_servers")]
     deny_servers: Live<Globs>,
     pub ca_file: Option<PathBuf>,
     #[serde(deserialize_with = "values::networks")]

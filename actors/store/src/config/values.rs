@@ -27,9 +27,13 @@ fn web(text: &str) -> Result<Url, String> {
 }
 
 /// Checks a URL, but keeps it as it is written, since clients add paths to it.
-pub fn web_address<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+pub fn web_text<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
     let text = String::deserialize(from)?;
-    web(&text).map(|_| Some(text)).map_err(Error::custom)
+    web(&text).map(|_| text).map_err(Error::custom)
+}
+
+pub fn web_address<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    web_text(from).map(Some)
 }
 
 pub fn web_url<'de, D: Deserializer<'de>>(from: D) -> Result<Url, D::Error> {
@@ -46,7 +50,7 @@ fn server_globs<'de, D: Deserializer<'de>>(from: D) -> Result<Globs, D::Error> {
     Ok(globs)
 }
 
-pub fn denied_servers<'de, D: Deserializer<'de>>(from: D) -> Result<Live<Globs>, D::Error> {
+pub fn listed_servers<'de, D: Deserializer<'de>>(from: D) -> Result<Live<Globs>, D::Error> {
     server_globs(from).map(Live::from)
 }
 

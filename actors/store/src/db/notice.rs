@@ -44,6 +44,8 @@ pub enum Notice {
     PushRules(OwnedUserId),
     /// A user's pushers changed.
     Pushers(OwnedUserId),
+    /// A letter waits to be sent.
+    Mail,
     /// A hub room has work to be done outside its turn.
     Hub(OwnedRoomId, Job),
     /// The server is owed something.

@@ -15,7 +15,7 @@ use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use ipnet::IpNet;
 use parking_lot::Mutex;
-use url::Url;
+use url::{Position, Url};
 use weft_runtime::{Runtime, Stream};
 
 pub use self::{
@@ -90,6 +90,11 @@ impl Outbound {
         Self { rt: rt.clone(), allowed: allowed.to_vec(), proxy, idle, idle_per_peer: IDLE_PER_PEER }
     }
 
+    /// For hosts that the operator has named, which may be private.
+    pub fn trusting(rt: &Runtime) -> Self {
+        Self::new(rt, &[ipnet::Ipv4Net::default().into(), ipnet::Ipv6Net::default().into()])
+    }
+
     /// Keeps up to this many idle connections to each host.
     pub fn keeping(self, idle_per_peer: usize) -> Self {
         Self { idle_per_peer, ..self }
@@ -111,6 +116,17 @@ impl Outbound {
             self.idle.lock().remove(target);
             Err(timed_out.to_string())
         })
+    }
+
+    /// As [`Self::send`], for a request that has a whole URL.
+    pub async fn fetch(&self, mut request: Request<Bytes>, limits: Limits) -> Result<Response<Bytes>, String> {
+        let url = Url::parse(&request.uri().to_string()).map_err(|error| error.to_string())?;
+        let target = Target::of(&url).ok_or("its URL is not for HTTP")?;
+        let host = url[Position::BeforeHost..Position::AfterPort].parse().map_err(|_| "its host has no valid name")?;
+        request.headers_mut().insert(header::HOST, host);
+        *request.uri_mut() =
+            url[Position::BeforePath..Position::AfterQuery].parse().map_err(|_| "its path is not valid")?;
+        self.send(&target, request, limits).await
     }
 
     pub fn close_idle(&self) {
@@ -169,9 +185,14 @@ impl Outbound {
         dialled.map_err(|error| error.to_string())
     }
 
-    async fn connect(&self, target: &Target) -> Result<Connection, String> {
+    /// A connection for any protocol.
+    pub async fn stream_to(&self, target: &Target) -> Result<Stream, String> {
         let attempts = self.hops(target).await?.into_iter().map(|hop| self.dial(hop, target).boxed()).collect();
-        let stream = race(&self.rt.clock, attempts, format!("{} has no address", target.host)).await?;
+        race(&self.rt.clock, attempts, format!("{} has no address", target.host)).await
+    }
+
+    async fn connect(&self, target: &Target) -> Result<Connection, String> {
+        let stream = self.stream_to(target).await?;
         let (connection, driver) = http1::handshake(TokioIo::new(stream)).await.map_err(|error| error.to_string())?;
         self.rt.tasks.spawn(async move { drop(driver.await) });
         Ok(connection)

@@ -163,6 +163,7 @@ impl Push {
         users.iter().try_for_each(|user| audience.reload(hs, &reader, user))?;
         drop(audience);
         hs.fit_caches();
+        hs.push.digests.wake(hs, &"the round of digests");
         Ok(())
     }
 

@@ -5,6 +5,7 @@
 
 mod audience;
 mod counter;
+mod digest;
 mod evaluator;
 mod facts;
 mod gateway;
@@ -37,6 +38,7 @@ use weft_store::{
 use self::facts::Facts;
 pub(crate) use self::notifications::{Counts, Unread};
 pub use self::{
+    digest::subscribe,
     list::notifications,
     pushers::{import_pusher, pushers, set_pusher, take_key},
 };
@@ -61,6 +63,7 @@ pub struct Push {
     senders: Pumps<sender::Sender>,
     sweepers: Pumps<sweeper::Sweeper>,
     counters: Pumps<counter::Counter>,
+    digests: Pumps<digest::Round>,
 }
 
 impl Push {
@@ -78,6 +81,7 @@ impl Push {
             senders: Pumps::new(hs.idle()),
             sweepers: Pumps::new(hs.idle()),
             counters: Pumps::new(std::time::Duration::ZERO),
+            digests: Pumps::new(hs.idle()),
         }
     }
 

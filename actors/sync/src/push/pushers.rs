@@ -7,7 +7,10 @@ use ruma::{
     api::client::push::{self, PusherIds, PusherKind, set_pusher::v3::PusherAction},
 };
 use url::Url;
-use weft_accounts::pusher_records::{Key, OWNERS, PUSHERS, Pusher, by, remove};
+use weft_accounts::{
+    digest_records::{DIGESTS, unsubscribe},
+    pusher_records::{Key, OWNERS, PUSHERS, Pusher, by, remove},
+};
 use weft_room::Viewer;
 use weft_store::{
     Error, Result,
@@ -19,6 +22,7 @@ use crate::SyncLayer;
 
 const MAX_PUSHERS: usize = 50;
 const MAX_PUSHER_BYTES: usize = 8192;
+const EMAIL_APP: &str = "m.email";
 const GATEWAY_PATH: &str = "/_matrix/push/v1/notify";
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,13 +39,14 @@ impl fmt::Display for PusherId {
 }
 
 pub fn pushers(reader: &Reader, user: &UserId) -> Result<Vec<push::Pusher>> {
-    let all = PUSHERS.of(user).all(reader)?;
-    all.iter().map(|(_, pusher)| serde_json::from_str(&pusher.json).map_err(Error::invariant)).collect()
+    let gateways = PUSHERS.of(user).all(reader)?.into_iter().map(|(_, pusher)| pusher.json);
+    let digests = DIGESTS.of(&Global).within(user).all(reader)?.into_iter().map(|(_, digest)| digest.json);
+    gateways.chain(digests).map(|json| serde_json::from_str(&json).map_err(Error::invariant)).collect()
 }
 
 fn gateway(pusher: &push::Pusher) -> Result<Url> {
     let PusherKind::Http(data) = &pusher.kind else {
-        return Err(Error::invalid_param("This server has only http pushers."));
+        return Err(Error::invalid_param("This server has no pushers of that kind."));
     };
     let url =
         Url::parse(&data.url).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.path() == GATEWAY_PATH);
@@ -69,17 +74,31 @@ pub async fn set_pusher(hs: &std::sync::Arc<SyncLayer>, viewer: Viewer, action: 
     let post = match action {
         PusherAction::Post(post) => post,
         PusherAction::Delete(ids) => {
-            return hs.user(&viewer.user, move |txn, user| remove(txn, user, &key_of(&ids))).await;
+            let turn = hs.user(&viewer.user, move |txn, user| {
+                if ids.app_id == EMAIL_APP {
+                    unsubscribe(txn, user, &ids.pushkey.to_lowercase());
+                }
+                remove(txn, user, &key_of(&ids))
+            });
+            return turn.await;
         }
         _ => return Err(Error::invalid_param("Unknown action.")),
     };
-    let (key, url) = (key_of(&post.pusher.ids), gateway(&post.pusher)?.into());
+    let key = key_of(&post.pusher.ids);
     let json = serde_json::to_string(&post.pusher).map_err(Error::bad_json)?;
     if key.0.chars().count() > 64 || key.1.len() > 512 || json.len() > MAX_PUSHER_BYTES {
         let limits =
             format!("An app ID may have 64 characters, a push key 512 bytes, and a pusher {MAX_PUSHER_BYTES}.");
         return Err(Error::invalid_param(limits));
     }
+    if matches!(post.pusher.kind, PusherKind::Email(_)) && hs.config.email.is_some() {
+        if key.0 != EMAIL_APP {
+            return Err(Error::invalid_param(format!("An email pusher's app ID is {EMAIL_APP}.")));
+        }
+        let since = hs.reader().position;
+        return hs.user(&viewer.user, move |txn, user| super::subscribe(txn, user, &post.pusher, since)).await;
+    }
+    let url = gateway(&post.pusher)?.into();
     let mut pusher =
         Pusher { device: viewer.device.clone(), since: hs.reader().position, set_ms: hs.now_ms(), url, json };
     let id = PusherId { user: viewer.user.clone(), key: key.clone() };

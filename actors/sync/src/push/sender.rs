@@ -98,7 +98,7 @@ fn scan_log(
     })
 }
 
-fn previewed(standing: &Standing, kind: &str, key: &str, field: &str) -> Option<String> {
+pub(super) fn previewed(standing: &Standing, kind: &str, key: &str, field: &str) -> Option<String> {
     let mut events = standing.preview.iter().filter_map(|json| serde_json::from_str::<Value>(json).ok());
     Some(
         events.find(|event| event["type"] == kind && event["state_key"] == key)?["content"][field].as_str()?.to_owned(),

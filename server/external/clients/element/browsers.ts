@@ -15,6 +15,15 @@ import { Screen } from "./screen.ts";
 import { buildSite } from "./site.ts";
 import { webServer } from "./web-server.ts";
 
+export async function launchChromium(scene: Scene): Promise<Browser> {
+    const executablePath = execFileSync("which", [settings.chromium], { encoding: "utf8" }).trim();
+    // No name resolves, so that neither the browser nor the client calls home.
+    const args = ["--disable-gpu", "--disable-quic", `--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE ${LOOPBACK}`];
+    const browser = await chromium.launch({ executablePath, args });
+    scene.atEnd(() => browser.close());
+return browser;
+}
+
 export class Browsers {
   readonly #scene: Scene;
   readonly #browser: Browser;
@@ -28,11 +37,7 @@ export class Browsers {
   }
 
   static async launch(scene: Scene): Promise<Browsers> {
-    const executablePath = execFileSync("which", [settings.chromium], { encoding: "utf8" }).trim();
-    // No name resolves, so that neither the browser nor the client calls home.
-    const args = ["--disable-gpu", "--disable-quic", `--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE ${LOOPBACK}`];
-    const browser = await chromium.launch({ executablePath, args });
-    scene.atEnd(() => browser.close());
+    const browser = await launchChromium(scene);
     const site = join(scene.folder, "site");
     await buildSite(site);
     return new Browsers(scene, browser, site);

@@ -14,7 +14,7 @@ import { rooms } from "./rooms.ts";
 // Parts of the SDK ignore a client's own logger, and would fill the test report.
 Object.assign(sharedLogger, fileLogger());
 
-function fileLogger(file?: string): Logger {
+export function fileLogger(file?: string): Logger {
   const write = (...parts: unknown[]): void => {
     if (file) appendFileSync(file, `${new Date().toISOString()} ${format(...parts)}\n`);
   };

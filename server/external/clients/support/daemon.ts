@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { createHmac, randomInt } from "node:crypto";
 import { once } from "node:events";
-import { closeSync, existsSync, mkdtempSync, openSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { appendFileSync, closeSync, existsSync, mkdtempSync, openSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import net from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -22,6 +22,9 @@ export type Registration = "open" | "by token";
 const scratch = mkdtempSync(join(tmpdir(), "weft-clients-"));
 process.on("exit", () => rmSync(scratch, { recursive: true, force: true }));
 
+/** The files of the certificate that daemons trust. */
+export const TLS = { cert: join(scratch, "cert.pem"), key: join(scratch, "key.pem") };
+
 // A throwaway authority, and a certificate from it for loopback.
 for (const options of [
   "-subj /CN=authority -keyout ca.key -out ca.pem",
@@ -32,7 +35,7 @@ for (const options of [
 }
 
 /** A free port below the ephemeral range, so that no outgoing connection takes it while its daemon is down. */
-async function freePort(): Promise<number> {
+export async function freePort(): Promise<number> {
   const port = randomInt(10_000, 32_000);
   const probe = net.createServer().listen(port, LOOPBACK);
   const free = await once(probe, "listening").catch(() => false);
@@ -76,6 +79,13 @@ export class Daemon {
     return new Daemon(name, plain, relay, config, log);
   }
 
+  /** Adds top-level keys to the config, and starts the daemon again with them. */
+  async configure(toml: string): Promise<void> {
+    appendFileSync(this.config, `\n${toml}\n`);
+    await this.kill();
+    await this.start();
+  }
+
   get url(): string {
     return `http://${LOOPBACK}:${this.port}`;
   }
@@ -110,14 +120,18 @@ export class Daemon {
     return this.#enter("/login", { type: "m.login.password", identifier: { type: "m.id.user", user } });
   }
 
-  /** Makes an admin, who makes a registration token. */
-  async registrationToken(): Promise<string> {
+  /** Makes the admin `root`. */
+  async adminToken(): Promise<string> {
     const [anyone, path] = [new Account(this, "", ""), "/_synapse/admin/v1/register"];
     const { nonce } = await anyone.request<{ nonce: string }>("GET", path);
     const mac = createHmac("sha1", SHARED_SECRET).update([nonce, "root", PASSWORD, "admin"].join("\0")).digest("hex");
     const body = { nonce, username: "root", password: PASSWORD, admin: true, mac };
-    const session = await anyone.request<Entered>("POST", path, body);
-    const admin = new Account(this, session.user_id, session.access_token);
+    return (await anyone.request<Entered>("POST", path, body)).access_token;
+  }
+
+  /** Makes an admin, who makes a registration token. */
+  async registrationToken(): Promise<string> {
+    const admin = new Account(this, "", await this.adminToken());
     return (await admin.request<{ token: string }>("POST", "/_synapse/admin/v1/registration_tokens/new", {})).token;
   }
 

@@ -1,7 +1,7 @@
 //! Routes for an account: registering, sessions, devices, profile and settings.
 
 pub(crate) mod account_data;
-mod contact;
+pub(crate) mod contact;
 mod credentials;
 mod devices;
 mod fallback;
@@ -10,6 +10,7 @@ mod password;
 mod profile;
 mod register;
 mod session;
+mod sso;
 
 use crate::http::Router;
 
@@ -24,4 +25,5 @@ pub fn routes(router: &mut Router) {
     profile::routes(router);
     register::routes(router);
     session::routes(router);
+    sso::routes(router);
 }

@@ -1,7 +1,7 @@
 //! Changing a password, and closing an account.
 
 use ruma::api::{
-    client::account::{ThirdPartyIdRemovalStatus, change_password::v3 as password, deactivate::v3 as deactivate},
+    client::account::{change_password::v3 as password, deactivate::v3 as deactivate},
     error::ErrorCode,
 };
 use serde::{Deserialize, de::IgnoredAny};
@@ -17,7 +17,6 @@ pub fn routes(router: &mut Router) {
     router.open_to(Callers::SUSPENDED).add(password).add(deactivate);
 }
 
-/// Without a token, only an email address or a phone number could say whose account is meant.
 fn required(viewer: Option<Viewer>) -> Result<Viewer> {
     viewer.ok_or_else(|| Error::unauthorized(ErrorCode::MissingToken, "This takes an access token."))
 }
@@ -35,7 +34,7 @@ async fn password(
     request: Custom<password::Request, IgnoredAny, Change>,
 ) -> Result<Json> {
     let Change { new_password, logout_devices, auth } = request.body;
-    user::change_password(&hs, required(viewer)?, new_password, logout_devices != Some(false), auth).await?;
+    user::change_password(&hs, viewer, new_password, logout_devices != Some(false), auth).await?;
     Ok(Json::empty())
 }
 
@@ -53,6 +52,5 @@ async fn deactivate(
     let (viewer, erase) = (required(viewer)?, request.body.erase == Some(true));
     user::confirm_viewer(&hs, &viewer, "close your account for good", &json!(erase), request.body.auth).await?;
     user::deactivate(&hs, &viewer.user, erase).await?;
-    // `success` is the spec's answer when there was nothing to unbind.
-    Json::from_ruma(deactivate::Response::new(ThirdPartyIdRemovalStatus::Success))
+    super::contact::unbind_closed(&hs, &viewer.user).await
 }

@@ -6,9 +6,7 @@ use ruma::api::{
         account::whoami::v3 as whoami,
         session::{
             get_login_token::v1 as login_token,
-            get_login_types::v3::{
-                self as login_types, ApplicationServiceLoginType, LoginType, PasswordLoginType, TokenLoginType,
-            },
+            get_login_types::v3 as login_types,
             login::v3::{self as login, DiscoveryInfo, HomeserverInfo, LoginInfo},
             logout::v3 as logout,
             logout_all::v3 as logout_all,
@@ -18,6 +16,7 @@ use ruma::api::{
     },
     error::ErrorCode,
 };
+use serde_json::json;
 use weft_accounts::user::{self, Callers, Source};
 use weft_actors::Hs;
 use weft_room::Viewer;
@@ -25,7 +24,7 @@ use weft_services::appservice;
 use weft_store::{Error, Result, limits::Party};
 
 use crate::{
-    client::untyped::Confirmed,
+    client::untyped::{AnyAnswer, Confirmed},
     http::{Admission, Body, Class, Json, Router, ServiceToken, respond},
 };
 
@@ -39,22 +38,23 @@ pub fn routes(router: &mut Router) {
     router.open_to(Callers::ALL).add(logout).add(logout_all);
 }
 
-async fn login_types(_: Hs, (): (), _: login_types::Request) -> Result<login_types::Response> {
-    let mut token = TokenLoginType::new();
-    token.get_login_token = true;
-    let service = LoginType::ApplicationService(ApplicationServiceLoginType::new());
-    Ok(login_types::Response::new(vec![
-        LoginType::Password(PasswordLoginType::new()),
-        LoginType::Token(token),
-        service,
-    ]))
+async fn login_types(hs: Hs, (): (), _: AnyAnswer<login_types::Request>) -> Result<Json> {
+    let providers = Vec::from_iter(hs.config.oidc.iter().map(|(id, it)| json!({"id": id, "name": it.name})));
+    let flows = [
+        hs.config.takes_passwords().then(|| json!({"type": "m.login.password"})),
+        (!providers.is_empty()).then(|| json!({"type": "m.login.sso", "identity_providers": providers})),
+        Some(json!({"type": "m.login.token", "get_login_token": true})),
+        Some(json!({"type": "m.login.application_service"})),
+    ];
+    Json::field("flows", Vec::from_iter(flows.into_iter().flatten()))
 }
 
-fn name<'a>(identifier: &'a Option<UserIdentifier>, user: &'a Option<String>) -> Result<&'a str> {
-    match (identifier, user) {
+fn name<'a>(identifier: &'a Option<UserIdentifier>, older: Option<&'a String>) -> Result<&'a str> {
+    match (identifier, older) {
         (Some(UserIdentifier::Matrix(identifier)), _) => Ok(&identifier.user),
+        (Some(UserIdentifier::Email(identifier)), _) => Ok(&identifier.address),
         (None, Some(name)) => Ok(name),
-        _ => Err(Error::forbidden("Log in with a user name.")),
+        _ => Err(Error::forbidden("Log in with a user name or an email address.")),
     }
 }
 
@@ -64,16 +64,16 @@ async fn login(hs: Hs, token: ServiceToken, request: login::Request, admission: 
         LoginInfo::Password(info) => {
             user::check_password(
                 &hs,
-                name(&info.identifier, &info.user)?,
+                name(&info.identifier, info.user.as_ref().or(info.address.as_ref()))?,
                 info.password.clone(),
                 Source::Login(admission.address),
             )
             .await?
         }
         LoginInfo::ApplicationService(info) => {
-            appservice::user_to_log_in(&hs, &*token.service()?, name(&info.identifier, &info.user)?)?
+            appservice::user_to_log_in(&hs, &*token.service()?, name(&info.identifier, info.user.as_ref())?)?
         }
-        LoginInfo::Token(info) => user::redeem_login_token(&hs, &info.token)?,
+        LoginInfo::Token(info) => user::login_token::redeem(&hs, &info.token).await?,
         _ => return Err(Error::bad_request(ErrorCode::Unknown, "That login type is not supported.")),
     };
     let name = request.initial_device_display_name;
@@ -86,8 +86,8 @@ async fn login(hs: Hs, token: ServiceToken, request: login::Request, admission: 
 }
 
 async fn login_token(hs: Hs, viewer: Viewer, request: Confirmed<login_token::Request>) -> Result<Json> {
-    let token = user::issue_login_token(&hs, viewer, request.body.auth).await?;
-    Json::from_ruma(login_token::Response::new(user::LOGIN_TOKEN_LIFETIME, token))
+    let token = user::login_token::for_device(&hs, viewer, request.body.auth).await?;
+    Json::from_ruma(login_token::Response::new(user::login_token::LIFETIME, token))
 }
 
 /// A good token counts against its user, because an office's devices would use up the logins of their address.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ruma::{
-    OwnedRoomId,
+    OwnedRoomId, RoomId, UserId,
     api::client::{
         knock::knock_room::v3 as knock,
         membership::{
@@ -26,6 +26,7 @@ use weft_room::Viewer;
 use weft_services::{
     ServiceLayer,
     directory::alias::{self, Address},
+    identity,
     membership::{self, Moderation},
     rates,
 };
@@ -91,15 +92,27 @@ async fn leave(hs: Hs, viewer: Viewer, request: leave::Request) -> Result<leave:
     Ok(leave::Response::new())
 }
 
-async fn invite(hs: Hs, viewer: Viewer, request: invite::Request) -> Result<invite::Response> {
-    let InvitationRecipient::UserId(invitee) = request.recipient else {
-        return Err(Error::forbidden("This server uses no identity server, so it invites by user ID only."));
-    };
-    let draft =
-        membership::draft(&hs, &viewer.user, &invitee.user_id, Membership::Invite, with_reason(invitee.reason))?;
-    rates::for_invite(&hs, &viewer, &invitee.user_id)?
-        .settle(membership::invite(&hs, &request.room_id, draft).await)?;
+async fn invite(hs: Hs, viewer: Viewer, sent: AsSent<invite::Request>) -> Result<invite::Response> {
+    let (body, room) = (sent.body()?, &sent.parsed.room_id);
+    match sent.parsed.recipient {
+        InvitationRecipient::UserId(invitee) => {
+            invite_user(&hs, &viewer, room, &invitee.user_id, with_reason(invitee.reason)).await?
+        }
+        _ => {
+            let invitee = serde_json::from_value(body.into()).map_err(Error::bad_json)?;
+            rates::for_address(&hs, &viewer)?;
+            match identity::look_up(&hs, &invitee).await? {
+                Some(user) => invite_user(&hs, &viewer, room, &user, JsonObject::new()).await?,
+                None => identity::invite(&hs, &viewer.user, room, &invitee).await?,
+            }
+        }
+    }
     Ok(invite::Response::new())
+}
+
+async fn invite_user(hs: &Hs, viewer: &Viewer, room: &RoomId, invitee: &UserId, extra: JsonObject) -> Result<()> {
+    let draft = membership::draft(hs, &viewer.user, invitee, Membership::Invite, extra)?;
+    rates::for_invite(hs, viewer, invitee)?.settle(membership::invite(hs, room, draft).await).map(drop)
 }
 
 async fn kick(hs: Hs, viewer: Viewer, request: kick::Request) -> Result<kick::Response> {

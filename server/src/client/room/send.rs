@@ -13,7 +13,7 @@ use weft_actors::Hs;
 use weft_event::REDACTION;
 use weft_federation::send_event;
 use weft_room::{Draft, Sending, Viewer};
-use weft_services::{delayed, directory::alias, membership, rates};
+use weft_services::{delayed, directory::alias, identity, membership, rates};
 use weft_store::{Error, Result};
 
 use crate::{
@@ -32,11 +32,25 @@ fn dated(draft: Draft, viewer: &Viewer, ts: Option<ruma::MilliSecondsSinceUnixEp
     Draft { ts: ts.filter(|_| viewer.service.is_some()).map(|ts| ts.get().into()), ..draft }
 }
 
-async fn create(hs: Hs, viewer: Viewer, request: create::Request) -> Result<create::Response> {
+async fn create(hs: Hs, viewer: Viewer, mut request: create::Request) -> Result<create::Response> {
     alias::check_new_room(&hs, &viewer, request.room_alias_name.as_deref())?;
+    // Addresses are looked up first, so that an identity server that is down or not trusted leaves no room behind.
+    let mut strangers = Vec::new();
+    for address in std::mem::take(&mut request.invite_3pid) {
+        let invitee = serde_json::to_value(address).and_then(serde_json::from_value).map_err(Error::bad_json)?;
+        rates::for_address(&hs, &viewer)?;
+        match identity::look_up(&hs, &invitee).await? {
+            Some(user) => request.invite.push(user),
+            None => strangers.push(invitee),
+        }
+    }
     // The charge stands if this fails, because the room and some of its invites may have been made by then.
     rates::for_room(&hs, &viewer, &request.invite)?;
-    weft_services::create::create_room(&hs, &viewer.user, request).await.map(create::Response::new)
+    let room = weft_services::create::create_room(&hs, &viewer.user, request).await?;
+    for invitee in strangers {
+        identity::invite(&hs, &viewer.user, &room, &invitee).await?;
+    }
+    Ok(create::Response::new(room))
 }
 
 async fn message(hs: Hs, viewer: Viewer, Timed(sent, timing): Timed<AsSent<message::Request>>) -> Result<Json> {

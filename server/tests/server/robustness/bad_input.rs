@@ -110,6 +110,8 @@ impl Probe<'_> {
             Ok(reply) if reply.status < 400 || (reply.status == 401 && reply.json["flows"].is_array()) => None,
             // 502 is about another server, as when the peer has no answer to what the route asks of it.
             Ok(reply) if (reply.status < 500 || reply.status == 502) && reply.json["errcode"].is_string() => None,
+            // Pages and OAuth 2.0 word their refusals in their own ways.
+            Ok(reply) if reply.status < 500 && target.starts_with(weft_store::config::PAGES) => None,
             Ok(reply) => Some(format!("{} {}", reply.status, reply.json)),
             // A server may hang up on an upload that it has already answered.
             Err(ureq::Error::Io(error))
@@ -205,7 +207,8 @@ impl Probe<'_> {
 }
 
 fn sweep(chosen: impl Fn(&str) -> bool) {
-    let (daemon, peer, mut faults) = (Daemon::start(), Peer::start(), BTreeSet::new());
+    let (daemon, peer, mut faults) =
+        (Daemon::with("discovery.base_url = 'http://127.0.0.1:1'"), Peer::start(), BTreeSet::new());
     let routes = weft_server::routes();
     // An old name for a route has the same handler.
     let renamed =

@@ -6,6 +6,7 @@
 #![recursion_limit = "256"]
 
 mod encryption;
+mod oauth;
 mod rooms;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -68,8 +69,11 @@ impl Puppet {
 #[tokio::main(worker_threads = 2)]
 async fn main() -> Result<()> {
     tracing_subscriber::fmt().with_env_filter(EnvFilter::from_default_env()).with_writer(std::io::stderr).init();
-    let [_, url, user, password, store] = &Vec::from_iter(std::env::args())[..] else {
-        anyhow::bail!("usage: rust-sdk-puppet URL USER PASSWORD STORE");
+    let arguments = Vec::from_iter(std::env::args());
+    let (url, user, password, store) = match &arguments[1..] {
+        [url, user, password, store] => (url, user, password, store),
+        [way, url, store] => return oauth::sign_in(way, url, store).await,
+        _ => anyhow::bail!("usage: rust-sdk-puppet (URL USER PASSWORD | code URL | scan URL) STORE"),
     };
     let mut puppet = Puppet::log_in(url, user, password, store).await?;
     println!("{}", json!({"ok": puppet.client.device_id()}));
