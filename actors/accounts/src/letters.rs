@@ -34,8 +34,8 @@ pub enum Purpose {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Asker {
-    /// An app, which waits on this validation session.
-    App(Hashed),
+    /// An app: the validation session that it waits on, and the address that it asked from.
+    App(Hashed, String),
     /// One of our pages: who was signed in to it, and the page to go on with.
     Page { user: Option<OwnedUserId>, next: String },
 }

@@ -7,6 +7,8 @@ use rustls::ClientConfig;
 
 use crate::{DirectorySettings, Person, Sought};
 
+const BUSY_OR_UNAVAILABLE: [u32; 2] = [51, 52];
+
 fn values<'a>(entry: &'a SearchEntry, attribute: &'a str) -> impl Iterator<Item = &'a String> {
     entry.attrs.iter().filter(|(name, _)| name.eq_ignore_ascii_case(attribute)).flat_map(|(_, values)| values)
 }
@@ -58,7 +60,11 @@ pub(super) async fn check_password(
     let entry = found.pop().filter(|_| found.is_empty());
     // With no entry there is a bind too, so that the time taken says little.
     let dn = entry.as_ref().map_or_else(|| format!("cn=no such person,{}", settings.base_dn), |entry| entry.dn.clone());
-    let is_right = ldap.simple_bind(&dn, password).await?.rc == 0;
+    let bound = ldap.simple_bind(&dn, password).await?;
+    if BUSY_OR_UNAVAILABLE.contains(&bound.rc) {
+        return Err(io::Error::other(bound));
+    }
+    let is_right = bound.rc == 0;
     let Some(entry) = entry.filter(|_| is_right) else { return Ok(None) };
     let first = |attribute: &str| values(&entry, attribute).next().cloned();
     let lacks = |attribute: &str| io::Error::other(format!("{dn} has no {attribute}; set ldap.attributes"));

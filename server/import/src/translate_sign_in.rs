@@ -41,7 +41,7 @@ pub(crate) fn provider(theirs: &Yaml, path: impl Fn(&Yaml) -> Option<String>) ->
     }
     let section = table([
         ("name", text(&theirs["idp_name"]).or(Some("OIDC".into()))),
-        ("issuer", Some(text(&theirs["issuer"])?)),
+        ("issuer", Some(as_text(&theirs["issuer"]).filter(|issuer| issuer.starts_with("https://"))?.into())),
         ("client_id", Some(text(&theirs["client_id"])?)),
         ("client_secret", text(&theirs["client_secret"])),
         ("client_secret_file", path(&theirs["client_secret_path"]).map(Into::into)),

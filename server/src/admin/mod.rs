@@ -23,7 +23,7 @@ use http::{Method, Request, header::AUTHORIZATION};
 use ruma::api::{IncomingRequest, IncomingRequestExt, auth_scheme::AccessToken};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use weft_accounts::user::Callers;
-use weft_accounts::user::delegation::{ADMIN_SCOPE, Delegation};
+use weft_accounts::user::delegation::Delegation;
 use weft_actors::admin::Admin;
 use weft_federation::operator::{self, Operator};
 use weft_room::{NO_DEVICE, Viewer};
@@ -77,11 +77,7 @@ impl Caller for AdminRequest {
             None => {
                 // An admin's requests are not rate-limited, because tools that work through many users do not retry.
                 let caller = call.identify_for_free::<AccessToken>().await?;
-                if Delegation::of(&call.hs.reader(), &caller.user, &caller.device)?
-                    .is_some_and(|it| !it.may_administer())
-                {
-                    return Err(Error::forbidden(format!("An app needs the scope {ADMIN_SCOPE} for the admin API.")));
-                }
+                Delegation::require_admin_scope(&call.hs.reader(), &caller.user, &caller.device)?;
                 (Admin::check(&call.hs, caller.user.clone())?, caller.device.clone())
             }
         };

@@ -16,8 +16,8 @@ pub fn routes(router: &mut Router) {
     for path in [
         "/_matrix/client/v1/auth_metadata",
         "/_matrix/client/unstable/org.matrix.msc2965/auth_metadata",
-        "/.well-known/oauth-authorization-server",
-        "/.well-known/openid-configuration",
+        &format!("{PAGES}.well-known/oauth-authorization-server"),
+        &format!("{PAGES}.well-known/openid-configuration"),
     ] {
         router.raw(Method::GET, path, |call: Call, Anyone| async move { json(metadata::document(&call.hs)?) });
     }

@@ -9,7 +9,7 @@ use weft_signin::{
     oauth::metadata::issuer,
     rendezvous::{self, MAX_BYTES, State},
 };
-use weft_store::{Error, Result};
+use weft_store::{Error, Result, config::PAGES};
 
 use crate::http::{Anyone, Body, Call, Class, Router, full};
 
@@ -53,7 +53,7 @@ async fn value(call: &mut Call) -> Result<Vec<u8>> {
 async fn open(mut call: Call, _: Anyone) -> Result<Response<Body>> {
     let (base, value) = (issuer(&call.hs)?, value(&mut call).await?);
     let (id, state) = rendezvous::open(&call.hs, value).await?;
-    let body = json!({"url": format!("{base}{}/{id}", &PATH[1..])}).to_string();
+    let body = json!({"url": format!("{}{PATH}/{id}", base.trim_end_matches(PAGES))}).to_string();
     head(StatusCode::CREATED, &state)
         .header(header::CONTENT_TYPE, "application/json")
         .body(full(body))

@@ -7,10 +7,10 @@ use ruma::{OwnedDeviceId, UserId};
 use serde::Deserialize;
 use weft_accounts::{
     letters::Purpose,
-    user::{self, dehydrated, identities, newcomer},
+    user::{self, Browser, dehydrated, directory, identities, newcomer},
 };
 use weft_services::identity;
-use weft_signin::oidc::link_name;
+use weft_signin::oidc::{link_name, unlink};
 use weft_store::{Error, Result, config::Provider};
 
 use super::{
@@ -20,7 +20,8 @@ use super::{
 };
 use crate::http::Class;
 
-const NOTICES: [(&str, &str); 5] = [
+const NOTICES: [(&str, &str); 6] = [
+    ("disconnected", "That provider no longer signs anyone in to this account."),
     ("address_added", "The address is added."),
     ("address_removed", "The address is removed."),
     ("connected", "You can now sign in through that provider."),
@@ -82,8 +83,10 @@ struct Account<'a> {
     part: Part,
     sessions: Vec<Session>,
     addresses: Vec<identities::Address>,
-    /// Each with its ID, and whether the account is linked to it.
-    providers: Vec<(&'a String, &'a Provider, bool)>,
+    /// The providers that it is not linked to, by ID.
+    providers: Vec<(&'a String, &'a Provider)>,
+    /// Each link's provider: its name in links, and what it is called.
+    links: Vec<(&'a str, &'a str)>,
     terms: Vec<(String, String)>,
     keeps_password: bool,
     sends_mail: bool,
@@ -118,14 +121,18 @@ fn show(visit: &Visit, user: &UserId, query: &Query) -> Page {
     if part == Part::Password && keeps_password {
         return visit.show(PasswordForm { frame: &visit.frame, user });
     }
-    let is_linked = |id: &String| links.iter().any(|(name, _)| *name == link_name(id));
+    let names = || links.iter().map(|(name, _)| name.as_str()).filter(|name| *name != directory::PROVIDER);
+    let called = |name: &str| {
+        hs.config.oidc.iter().find(|(id, _)| link_name(id) == name).map(|(_, provider)| provider.name.as_str())
+    };
     visit.show(Account {
         frame: &visit.frame,
         user,
         part,
         sessions,
         addresses: identities::addresses(&hs.reader(), user)?,
-        providers: hs.config.oidc.iter().map(|(id, provider)| (id, provider, is_linked(id))).collect(),
+        providers: hs.config.oidc.iter().filter(|(id, _)| names().all(|name| name != link_name(id))).collect(),
+        links: names().map(|name| (name, called(name).unwrap_or(name))).collect(),
         terms: newcomer::accepted_terms(&hs.reader(), user)?,
         keeps_password,
         sends_mail: hs.config.email.is_some(),
@@ -144,25 +151,23 @@ async fn page(mut visit: Visit) -> Page {
 #[serde(default)]
 struct Form {
     address: String,
-    /// The medium of an address that is to be removed.
+    /// The medium of an address that is to be removed, or the name of a provider.
     remove: Option<String>,
     erase: Option<String>,
     sure: Option<String>,
 }
 
-async fn carry_out(visit: &mut Visit, user: &UserId, query: &Query) -> Page {
-    let hs = visit.hs.clone();
+async fn carry_out(visit: &mut Visit, browser: &Browser, query: &Query) -> Page {
+    let (hs, user) = (visit.hs.clone(), &browser.user);
     if query.part() == Part::Password && user::keeps_password(&hs, user)? {
         let NewPassword { password, log_out } = visit.form().await?;
-        user::set_password(&hs, user, password, log_out.is_some(), None).await?;
-        visit.sign_in(user).await?;
+        browser.set_password(&hs, password, log_out.is_some()).await?;
         return visit.go_to("account?done=password");
     }
     let form: Form = visit.form().await?;
     match (query.part(), form.remove) {
         (Part::Session, _) => {
-            let id = OwnedDeviceId::from(query.device_id.as_str());
-            hs.user(user, move |txn, user| user::remove_device(txn, user, &id)).await?;
+            browser.remove_device(&hs, query.device_id.as_str().into()).await?;
             visit.go_to("account?done=signed_out")
         }
         (Part::Addresses, Some(medium)) => {
@@ -172,6 +177,10 @@ async fn carry_out(visit: &mut Visit, user: &UserId, query: &Query) -> Page {
             visit.go_to("account?done=address_removed")
         }
         (Part::Addresses, None) => mail::ask(visit, &form.address, Purpose::Add).await,
+        (Part::Providers, Some(name)) => {
+            unlink(&hs, browser.clone(), name).await?;
+            visit.go_to("account?done=disconnected")
+        }
         (Part::KeyReset, _) => {
             user::allow_reset(&hs, user).await?;
             visit.say("The reset is approved", "Go back to your app, and finish there within ten minutes.")
@@ -190,7 +199,7 @@ async fn carry_out(visit: &mut Visit, user: &UserId, query: &Query) -> Page {
 
 async fn change(mut visit: Visit) -> Page {
     let (Some(browser), query) = (visit.fresh(), visit.query()?) else { return visit.sign_in_first() };
-    carry_out(&mut visit, &browser.user, &query).await.or_else(|error| {
+    carry_out(&mut visit, &browser, &query).await.or_else(|error| {
         visit.frame.complain(error);
         show(&visit, &browser.user, &query)
     })

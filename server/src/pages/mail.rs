@@ -112,14 +112,14 @@ async fn opened(visit: Visit) -> Page {
     let ((proof, asker), frame) = (proof::opened(&visit.hs, &token(&visit)?)?, &visit.frame);
     let (address, title) = (&proof.address, "Confirm your address");
     match (asker, proof.purpose, &proof.reset) {
-        (Asker::App(_), purpose, _) => {
+        (Asker::App(_, from), purpose, _) => {
             let wish = match purpose {
                 Purpose::SignUp => "make an account with",
-                Purpose::Reset => "set a new password for the account that has",
+                Purpose::Reset => "choose a new password for, and so get into, the account that has",
                 Purpose::Add => "add to an account",
             };
             let text = format!(
-                "An app asks to {wish} the address {address}. Confirm only if you asked for that yourself, just now."
+                "An app at the network address {from} asks to {wish} the address {address}. Confirm only if an app of your own is waiting for this now. If you asked on a web page, this link is someone else's."
             );
             visit.show(Question { frame, title, text, button: "Confirm" })
         }
@@ -141,12 +141,12 @@ async fn opened(visit: Visit) -> Page {
 async fn confirmed(mut visit: Visit) -> Page {
     let (proof, asker) = proof::opened(&visit.hs, &token(&visit)?)?;
     match (asker, proof.purpose) {
-        (Asker::App(session), _) => {
+        (Asker::App(session, _), _) => {
             visit.form::<serde::de::IgnoredAny>().await?;
             proof::pass_to_app(&visit.hs, session, proof).await?;
             visit.say("Your address is confirmed", "Go back to your app to finish.")
         }
-        (Asker::Page { next, .. }, Purpose::SignUp) => sign_up::make(visit, Some(&proof.address), &next).await,
+        (Asker::Page { next, .. }, Purpose::SignUp) => sign_up::make(visit, Some(proof), &next).await,
         (Asker::Page { next, .. }, Purpose::Reset) => {
             let NewPassword { password, log_out } = visit.form().await?;
             proof.reset_password(&visit.hs, password, log_out.is_some()).await?;
@@ -156,7 +156,7 @@ async fn confirmed(mut visit: Visit) -> Page {
             visit.form::<serde::de::IgnoredAny>().await?;
             asked_by(&visit, &user)?;
             let Some(user) = user else { return visit.sign_in_first() };
-            proof.add_address(&visit.hs, &user).await?;
+            proof.add_address(&visit.hs, &user, visit.browser.clone()).await?;
             visit.go_to("account?done=address_added")
         }
     }

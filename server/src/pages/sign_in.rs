@@ -46,7 +46,7 @@ async fn submit(mut visit: Visit) -> Page {
     let Form { name, password } = visit.form().await?;
     let user =
         user::check_password(&visit.hs, name.trim(), password, Source::Login(visit.call.admission.address)).await;
-    match async { visit.sign_in(&user?).await }.await {
+    match async { visit.sign_in(user?, true).await }.await {
         Ok(()) => visit.go_to(&visit.next()?),
         Err(error) => {
             visit.frame.complain(error);

@@ -4,7 +4,7 @@ use askama::Template;
 use serde::Deserialize;
 use weft_accounts::{
     letters::Purpose,
-    user::{self, Stage, newcomer},
+    user::{self, Stage, newcomer, proof::Proof},
 };
 use weft_store::config::Terms;
 
@@ -52,18 +52,14 @@ pub fn show(visit: &Visit, address: Option<&str>, next: &str) -> Page {
     show_with(visit, address, next, &Form::default())
 }
 
-pub async fn make(mut visit: Visit, address: Option<&str>, next: &str) -> Page {
-    let form: Form = visit.form().await?;
-    let traits = newcomer::Traits {
-        address: address.map(str::to_owned),
-        accepts_terms: form.accepts.is_some(),
-        ..Default::default()
-    };
+pub async fn make(mut visit: Visit, proof: Option<Proof>, next: &str) -> Page {
+    let (form, address): (Form, _) = (visit.form().await?, proof.as_ref().map(|proof| proof.address.clone()));
+    let traits = newcomer::Traits { proof, accepts_terms: form.accepts.is_some(), ..Default::default() };
     match newcomer::sign_up(&visit.hs, form.name.trim(), form.password.clone(), &form.token, traits).await {
-        Ok(user) => visit.sign_in(&user).await.and_then(|()| visit.go_to(next)),
+        Ok(user) => visit.sign_in(user, true).await.and_then(|()| visit.go_to(next)),
         Err(error) => {
             visit.frame.complain(error);
-            show_with(&visit, address, next, &form)
+            show_with(&visit, address.as_deref(), next, &form)
         }
     }
 }

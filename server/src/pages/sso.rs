@@ -66,6 +66,10 @@ struct Confirmed<'a> {
     frame: &'a Frame,
 }
 
+fn remembered(provider: &Provider) -> Error {
+    Error::forbidden(format!("{} did not ask you to sign in again. Sign out there, and try once more.", provider.name))
+}
+
 async fn come_back(mut visit: Visit) -> Page {
     #[derive(Deserialize)]
     struct Query {
@@ -91,24 +95,29 @@ async fn come_back(mut visit: Visit) -> Page {
             attempt.provider.name
         ))
     };
+    let is_fresh = identity.is_fresh;
     match (goal, identity.account(&hs)?) {
+        (Goal::Confirm(_), _) if !is_fresh => Err(remembered(attempt.provider)),
+        (Goal::SignIn(_), _) if !is_fresh && visit.browser.is_some() && visit.fresh().is_none() => {
+            Err(remembered(attempt.provider))
+        }
         (Goal::Link, _) => {
             let browser = visit
                 .fresh()
                 .ok_or_else(|| Error::forbidden("That took too long. Sign in again, and then connect."))?;
-            identity.link(&hs, &browser.user).await?;
+            identity.link(&hs, browser).await?;
             visit.go_to("account?done=connected")
         }
         (Goal::Confirm(session), user) => {
             user::answer_sso(&hs, &session, &user.ok_or_else(unlinked)?)?;
             visit.show(Confirmed { frame: &visit.frame })
         }
-        (Goal::SignIn(next), Some(user)) => visit.sign_in(&user).await.and_then(|()| visit.go_to(&next)),
+        (Goal::SignIn(next), Some(user)) => visit.sign_in(user, is_fresh).await.and_then(|()| visit.go_to(&next)),
         (Goal::SignIn(_), None) if !attempt.provider.create_accounts => Err(unlinked()),
         (Goal::SignIn(next), None) => {
             let name = identity.user_name.clone();
             if hs.config.registration.terms.is_empty() && !name.is_empty() && user::available(&hs, &name).is_ok() {
-                visit.sign_in(&identity.enrol(&hs, &name).await?).await?;
+                visit.sign_in(identity.enrol(&hs, &name).await?, true).await?;
                 return visit.go_to(&next);
             }
             visit.set_cookie(NEWCOMER, Some(&NEWCOMERS.begin(&hs, identity).await?));
@@ -157,7 +166,7 @@ async fn enrol(mut visit: Visit) -> Page {
     match made {
         Ok(user) => {
             visit.set_cookie(NEWCOMER, None);
-            visit.sign_in(&user).await.and_then(|()| visit.go_to(&visit.next()?))
+            visit.sign_in(user, true).await.and_then(|()| visit.go_to(&visit.next()?))
         }
         Err(error) => {
             visit.frame.complain(error);

@@ -2,10 +2,10 @@
 
 use cookie::{Cookie, SameSite};
 use http::{HeaderValue, Response, header};
-use ruma::UserId;
+
 use serde::{Deserialize, de::DeserializeOwned};
 use url::{Url, form_urlencoded::Serializer};
-use weft_accounts::user::Browser;
+use weft_accounts::user::{Browser, Vouched};
 use weft_actors::Hs;
 use weft_signin::oauth::metadata::issuer;
 use weft_store::{Error, Result, flow::hashed, limits::Party};
@@ -112,6 +112,8 @@ impl Visit {
             admission.charge(&self.frame.user.clone().map_or_else(|| admission.party(), Party::User))?;
         }
         let body = self.call.body(MAX_FORM_BYTES).await?;
+        // The body may have been long in coming.
+        self.browser.iter().try_for_each(|browser| browser.require_signed_in(&self.hs.reader()))?;
         self.require_own(&serde_html_form::from_bytes::<Guard>(&body).map_err(Error::invalid_param)?.csrf)?;
         serde_html_form::from_bytes(&body).map_err(Error::invalid_param)
     }
@@ -121,8 +123,8 @@ impl Visit {
         self.browser.clone().filter(|browser| browser.is_fresh(self.hs.now_ms()))
     }
 
-    pub async fn sign_in(&mut self, user: &UserId) -> Result<()> {
-        let cookie = Browser::sign_in(&self.hs, user).await?;
+    pub async fn sign_in(&mut self, who: impl Into<Vouched>, fresh: bool) -> Result<()> {
+        let cookie = Browser::sign_in(&self.hs, who.into(), fresh).await?;
         self.set_cookie(SESSION, Some(&cookie));
         Ok(())
     }

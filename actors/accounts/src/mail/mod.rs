@@ -76,7 +76,7 @@ impl Lane {
             "the mail server did not take a letter, which is tried again later"
         );
         self.refused.insert(seq, hs.rt.clock.uptime() + age.max(SHORTEST_PAUSE) * 2);
-        self.last = Some(seq);
+        self.last = self.last.max(Some(seq));
         Ok(Progress::More)
     }
 }

@@ -33,6 +33,10 @@ async fn of_proof(hs: &AccountLayer, to: &str, purpose: Purpose, asker: Asker) -
         Purpose::Reset => ("Reset your password", format!("reset the password of your account on {server}")),
         Purpose::Add => ("Confirm your address", format!("add this address to an account on {server}")),
     };
+    let who = match &asker {
+        Asker::App(_, from) => format!("An app at the network address {from}"),
+        Asker::Page { .. } => "Someone".to_owned(),
+    };
     let advice = match proof::offer(hs, to, purpose, asker).await? {
         Offer::Link(token) => {
             format!("To go on, open this link within an hour:\n\n{}", page(hs, &format!("verify?token={token}")))
@@ -45,9 +49,8 @@ async fn of_proof(hs: &AccountLayer, to: &str, purpose: Purpose, asker: Asker) -
             format!("{user} signs in through an organisation, and has no password here. Ask that to reset yours.")
         }
     };
-    let text = format!(
-        "Someone asked to {wish}.\n\n{advice}\n\nIf that was not you, ignore this mail. Nothing has changed.\n"
-    );
+    let text =
+        format!("{who} asked to {wish}.\n\n{advice}\n\nIf that was not you, ignore this mail. Nothing has changed.\n");
     Ok((format!("{subject} on {server}"), text))
 }
 

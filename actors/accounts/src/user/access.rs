@@ -56,6 +56,9 @@ pub async fn authenticate(hs: &Arc<AccountLayer>, token: &str, attempt: Attempt<
         return Err(unknown_token("The access token has expired.", true));
     }
     admit(&ACCOUNT.of(&user).require(&reader, ())?, attempt.callers)?;
+    if attempt.callers.only_admins {
+        super::delegation::Delegation::require_admin_scope(&reader, &user, &id)?;
+    }
     if device(&reader, &user, &id)?.is_some_and(|device| device.is_unseen(now_ms)) {
         let agent = attempt.agent.map(|agent| agent.chars().take(MAX_AGENT_CHARS).collect());
         let seen = Seen { at_ms: now_ms, ip: attempt.ip.map(|ip| ip.to_string()), agent };

@@ -190,10 +190,11 @@ pub async fn change_password(
     let Some(viewer) = viewer else {
         return prove_address(hs, action, &details, auth).await?.reset_password(hs, new?, log_out).await.map(drop);
     };
-    if !keeps_password(hs, &viewer.user)? {
-        return Err(password::switched_off());
-    }
+    let may = || if keeps_password(hs, &viewer.user)? { Ok(()) } else { Err(password::switched_off()) };
+    may()?;
     confirm(hs, &viewer, action, &details, auth).await?;
+    // The directory's password may have linked the account just now.
+    may()?;
     set_password(hs, &viewer.user, new?, log_out, Some(viewer.device.clone())).await
 }
 

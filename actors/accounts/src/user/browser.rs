@@ -2,22 +2,27 @@
 
 use std::time::Duration;
 
-use ruma::{OwnedUserId, UserId};
+use ruma::{OwnedDeviceId, OwnedUserId, UserId};
 use serde::{Deserialize, Serialize};
 use weft_store::{
-    Result, StoreLayer,
+    Error, Result, StoreLayer,
     db::{Snapshot, Table, Txn},
     flow::{Hashed, hashed},
 };
 
-use super::account::{ACCOUNT, active_account};
+use super::{
+    account::{active_account, store_password},
+    credentials::Vouched,
+    device::remove_device,
+    password,
+};
 use crate::AccountLayer;
 
 /// When each signed in, by the hash of its cookie.
 const BROWSERS: Table<UserId, Hashed, u64> = Table::new("browsers");
 const LIFETIME: Duration = Duration::from_secs(12 * 3600);
 /// For this long after signing in, a browser may change how the account is entered.
-const FRESH: Duration = Duration::from_secs(600);
+pub const FRESH: Duration = Duration::from_secs(600);
 /// Past this many, a user's oldest is signed out.
 const MAX_BROWSERS: usize = 32;
 
@@ -33,12 +38,13 @@ fn age(since_ms: u64, now_ms: u64) -> Duration {
 }
 
 impl Browser {
-    /// Gives its cookie. The caller has checked that this is `user`.
-    pub async fn sign_in(hs: &AccountLayer, user: &UserId) -> Result<String> {
+    /// Gives its cookie. It is not `fresh` if a provider has only remembered the user.
+    pub async fn sign_in(hs: &AccountLayer, who: Vouched, fresh: bool) -> Result<String> {
+        let user = &who.user.clone();
         let cookie = format!("{}.{}", hex::encode(user.as_str()), hs.rt.entropy.token(32));
         let (key, now_ms) = (hashed(&cookie), hs.now_ms());
         let turn = hs.user(user, move |txn, user| {
-            ACCOUNT.of(user).require(txn, ())?.check_open()?;
+            who.check(txn)?;
             let mut old = BROWSERS.of(user).all(txn)?;
             old.sort_by_key(|(_, since_ms)| std::cmp::Reverse(*since_ms));
             for (newer, (key, since_ms)) in old.into_iter().enumerate() {
@@ -46,7 +52,7 @@ impl Browser {
                     BROWSERS.of(user).delete(txn, key);
                 }
             }
-            BROWSERS.of(user).put(txn, key, &now_ms);
+            BROWSERS.of(user).put(txn, key, &now_ms.saturating_sub(if fresh { 0 } else { FRESH.as_secs() * 1000 }));
             Ok(())
         });
         turn.await.map(|()| cookie)
@@ -68,6 +74,42 @@ impl Browser {
     /// What a browser has allowed can be redeemed only while this holds. So a new password ends that too.
     pub fn is_signed_in(&self, read: &dyn Snapshot) -> Result<bool> {
         Ok(BROWSERS.of(&self.user).get(read, self.key)?.is_some())
+    }
+
+    /// For the turn of a change, since the browser may have been signed out while its request was on the way.
+    pub fn require_signed_in(&self, read: &dyn Snapshot) -> Result<()> {
+        if self.is_signed_in(read)? {
+            Ok(())
+        } else {
+            Err(Error::forbidden("You have been signed out. Sign in again."))
+        }
+    }
+
+    /// Makes a `change` that signs all browsers out, but for this one.
+    async fn alone(
+        &self,
+        hs: &AccountLayer,
+        change: impl FnOnce(&mut Txn, &UserId) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let this = self.clone();
+        let turn = hs.user(&self.user, move |txn, user| {
+            this.require_signed_in(txn)?;
+            change(txn, user)?;
+            forget_all(txn, user)?;
+            BROWSERS.of(user).put(txn, this.key, &this.since_ms);
+            Ok(())
+        });
+        turn.await
+    }
+
+    pub async fn set_password(&self, hs: &AccountLayer, new: String, log_out: bool) -> Result<()> {
+        let hash = password::hash(hs, new).await?;
+        self.alone(hs, move |txn, user| store_password(txn, user, hash, log_out, None)).await
+    }
+
+    /// Whoever has the device may have a browser too, with which they could let it in again.
+    pub async fn remove_device(&self, hs: &AccountLayer, id: OwnedDeviceId) -> Result<()> {
+        self.alone(hs, move |txn, user| remove_device(txn, user, &id)).await
     }
 
     pub async fn sign_out(&self, hs: &AccountLayer) -> Result<()> {

@@ -6,7 +6,7 @@
 use ruma::{DeviceId, OwnedDeviceId, OwnedUserId, UserId};
 use serde::{Deserialize, Serialize};
 use weft_store::{
-    Result, StoreLayer,
+    Error, Result, StoreLayer,
     db::{Global, Snapshot, Table, Txn},
     flow::{Hashed, hashed},
     plants::planted,
@@ -39,8 +39,14 @@ impl Delegation {
         DELEGATIONS.of(user).get(read, device)
     }
 
-    pub fn may_administer(&self) -> bool {
-        self.scope.split(' ').any(|scope| scope == ADMIN_SCOPE)
+    /// An admin's app has an admin's powers only if it was allowed them.
+    pub fn require_admin_scope(read: &dyn Snapshot, user: &UserId, device: &DeviceId) -> Result<()> {
+        match Self::of(read, user, device)? {
+            Some(session) if !session.scope.split(' ').any(|scope| scope == ADMIN_SCOPE) => {
+                Err(Error::forbidden(format!("An app needs the scope {ADMIN_SCOPE} for that.")))
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -83,6 +89,12 @@ pub(super) fn forget(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<
     Ok(())
 }
 
+/// Signs out the browser that allowed a device's session. Otherwise whoever has both could sign in again with one click.
+pub(super) fn forget_browser(txn: &mut Txn, user: &UserId, device: &DeviceId) -> Result<()> {
+    Delegation::of(txn, user, device)?.iter().for_each(|session| browser::forget(txn, user, session.browser));
+    Ok(())
+}
+
 /// Ends a session, if it has not ended. For its user's turn.
 pub fn end(txn: &mut Txn, family: Hashed) -> Result<()> {
     FAMILIES.of(&Global).get(txn, family)?.map_or(Ok(()), |(user, device)| remove_device(txn, &user, &device))
@@ -112,8 +124,7 @@ pub async fn refresh(hs: &AccountLayer, token: &str, client: String) -> Result<O
     turn.await
 }
 
-/// Ends the session of any access or refresh token, and signs out the browser that allowed it. Otherwise the next person at
-/// a shared computer could sign in with one click.
+/// Ends the session of any access or refresh token.
 pub async fn revoke(hs: &AccountLayer, token: &str) -> Result<()> {
     let (key, family) = (hashed(token), hashed(family_of(token)));
     let owner = move |read: &dyn Snapshot| -> Result<Option<(OwnedUserId, OwnedDeviceId)>> {
@@ -123,7 +134,7 @@ pub async fn revoke(hs: &AccountLayer, token: &str) -> Result<()> {
     let Some((user, _)) = owner(&hs.reader())? else { return Ok(()) };
     let turn = hs.user(&user, move |txn, user| {
         let Some((_, device)) = owner(txn)? else { return Ok(()) };
-        Delegation::of(txn, user, &device)?.iter().for_each(|session| browser::forget(txn, user, session.browser));
+
         remove_device(txn, user, &device)
     });
     if planted!("revocation_not_awaited") {

@@ -87,6 +87,7 @@ pub async fn rename_device(hs: &AccountLayer, user: &UserId, id: OwnedDeviceId, 
 
 /// Every way of losing a device ends here.
 pub fn remove_device(txn: &mut Txn, user: &UserId, id: &DeviceId) -> Result<()> {
+    super::delegation::forget_browser(txn, user, id)?;
     // An imported token may be of no device, and then has an ID that names none.
     session::revoke(txn, user, id)?;
     crate::pusher_records::forget_device(txn, user, id)?;

@@ -88,12 +88,15 @@ pub(super) fn set_addresses(txn: &mut Txn, user: &UserId, names: &[Name], now_ms
     names.iter().try_for_each(|name| take_address(txn, user, name, now_ms))
 }
 
+/// For the turn of the user who has it.
+pub fn remove_link(txn: &mut Txn, user: &UserId, name: &Name) {
+    LINKS.of(user).delete(txn, name);
+    LINK_OWNERS.of(&Global).delete(txn, name);
+}
+
 /// Makes these all of the user's links. For a [`claiming`] turn.
 pub(super) fn set_links(txn: &mut Txn, user: &UserId, names: &[Name]) -> Result<()> {
-    for name in links(txn, user)? {
-        LINKS.of(user).delete(txn, &name);
-        LINK_OWNERS.of(&Global).delete(txn, &name);
-    }
+    links(txn, user)?.iter().for_each(|name| remove_link(txn, user, name));
     names.iter().try_for_each(|name| take_link(txn, user, name))
 }
 

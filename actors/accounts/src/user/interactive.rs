@@ -146,7 +146,7 @@ impl AuthSession {
             (Stage::RegistrationToken, _) if is_valid_token(hs, &answer)? => self.done.token = Some(answer),
             (Stage::RegistrationToken, _) => return Err(Error::forbidden("The registration token is not valid.")),
             (Stage::Password, Some((user, device))) => {
-                if check_password(hs, user.as_str(), answer, Source::Device(device.clone())).await? != *user {
+                if check_password(hs, user.as_str(), answer, Source::Device(device.clone())).await?.user != *user {
                     return Err(Error::forbidden("That is the password of another user."));
                 }
             }

@@ -42,8 +42,8 @@ pub use self::{
     },
     account::{all_accounts, erased_at, erased_users, expel, index_accounts, local_account},
     auth::Auth,
-    browser::Browser,
-    credentials::check_password,
+    browser::{Browser, FRESH},
+    credentials::{Vouched, check_password},
     device::{
         Device, Seen, allow_reset, create_device, delete_device, delete_devices, device, list_devices, put_device,
         remove_device, rename_device, upload_signing_keys,

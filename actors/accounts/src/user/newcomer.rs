@@ -13,7 +13,9 @@ use super::{
     account::{Account, Kind, available, has_first_rooms, insert},
     identities::{self, Name, email},
     interactive::Stage,
-    password, registration,
+    password,
+    proof::Proof,
+    registration,
     registration_token::{is_valid_token, reserve, settle},
 };
 use crate::{AccountLayer, profile};
@@ -23,7 +25,8 @@ const ACCEPTED: Table<UserId, String, String> = Table::new("accepted_terms");
 
 #[derive(Default)]
 pub struct Traits {
-    /// An email address that is proved to be theirs.
+    pub proof: Option<Proof>,
+    /// An email address that a provider or the directory says is theirs.
     pub address: Option<String>,
     pub link: Option<Name>,
     pub display_name: Option<String>,
@@ -33,9 +36,10 @@ pub struct Traits {
 impl Traits {
     fn store(self, txn: &mut Txn, user: &UserId, terms: Vec<(String, String)>, now_ms: u64) -> Result<()> {
         self.link.iter().try_for_each(|link| identities::take_link(txn, user, link))?;
+        self.proof.iter().try_for_each(|proof| proof.spend(txn, user, now_ms))?;
         // A provider's word for an address that another account has must not keep its owner out.
         if let Some(name) = self.address.as_deref().map(email)
-            && (self.link.is_none() || identities::address_owner(txn, name.clone())?.is_none())
+            && identities::address_owner(txn, name.clone())?.is_none()
         {
             identities::take_address(txn, user, &name, now_ms)?;
         }
@@ -70,7 +74,7 @@ pub(super) async fn create(
 ) -> Result<bool> {
     let (created_ms, kind) = (hs.now_ms(), (kind, has_first_rooms(hs)));
     let terms = Vec::from_iter(hs.config.registration.terms.iter().map(|it| (it.url.to_string(), it.version.clone())));
-    let claims = traits.address.is_some() || traits.link.is_some();
+    let claims = traits.proof.is_some() || traits.link.is_some();
     let store = async move |admin| {
         let decide = move |txn: &mut Txn, user: &UserId| {
             insert(txn, user, kind, Account { password_hash, admin, created_ms, ..Account::default() })?;
@@ -110,7 +114,7 @@ pub async fn sign_up(
     if needs.contains(&Stage::Terms) && !traits.accepts_terms {
         return Err(Error::forbidden("To make an account, accept the terms."));
     }
-    if hs.config.registration.require_email && traits.address.is_none() {
+    if hs.config.registration.require_email && traits.proof.is_none() {
         return Err(Error::forbidden("Sign up through the link that is sent to your email address."));
     }
     let user = available(hs, name)?;

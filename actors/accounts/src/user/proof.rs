@@ -8,13 +8,14 @@ use ruma::{OwnedUserId, UserId, api::error::ErrorCode};
 use serde::{Deserialize, Serialize};
 use weft_store::{
     Error, Result, StoreLayer,
-    db::Snapshot,
+    db::{Snapshot, Txn},
     flow::{self, Flows, Hashed, Running, hashed},
     limits::{Bill, Limiter, address_block},
 };
 
 use super::{
     account::{account, store_password},
+    browser::Browser,
     identities::{self, email},
     password,
 };
@@ -27,6 +28,8 @@ const LIFETIME: Duration = Duration::from_secs(3600);
 const LINKS: Flows<(Proof, Asker)> = Flows::new("mailed_links", LIFETIME);
 /// The validation sessions of apps, by their ID and their client secret.
 const SESSIONS: Flows<Session> = Flows::new("validation_sessions", LIFETIME);
+/// The proofs that have been used, for as long as a link, a session or a sign-up could still hold one.
+const SPENT: Flows<()> = Flows::new("spent_proofs", Duration::from_secs(3 * 3600));
 const MAX_ADDRESS_BYTES: usize = 254;
 /// In recipients' rates, what one client's address may ask for, and what all may together.
 const OF_A_CLIENT: u32 = 4;
@@ -35,6 +38,7 @@ const OF_ALL: u32 = 400;
 /// What whoever opened a link may do.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Proof {
+    id: Hashed,
     pub address: String,
     pub purpose: Purpose,
     /// For a reset, the account and a mark of its password. So a link ends with that password, and works once.
@@ -56,20 +60,20 @@ pub(crate) struct Rates {
 impl Rates {
     pub fn new(hs: &StoreLayer) -> Self {
         Self {
-            recipient: Limiter::new(
-                hs,
-                |rates| rates.emails,
-                "That address has been sent too much mail. Look for the last one.",
-            ),
+            recipient: Limiter::new(hs, |rates| rates.emails, "That address has been sent too much mail. "),
             client: Limiter::new(hs, |rates| rates.emails.times(OF_A_CLIENT), "You have asked for too much mail."),
             all: Limiter::new(hs, |rates| rates.emails.times(OF_ALL), "This server is sending too much mail."),
         }
     }
 
-    /// Addresses that differ only after a `+` usually share a mailbox.
-    fn charge(&self, to: &str, from: IpAddr) -> Result<()> {
-        let (name, domain) = to.rsplit_once('@').unwrap_or_default();
-        let mailbox = format!("{}@{domain}", name.split('+').next().unwrap_or_default());
+    /// Addresses that differ only after a `+` usually share a mailbox. Resets from our page count apart, and by the exact
+    /// address: any of their links serves the owner, so nobody can keep an owner from getting one.
+    fn charge(&self, letter: &Letter, from: IpAddr) -> Result<()> {
+        let (name, domain) = letter.to.rsplit_once('@').unwrap_or_default();
+        let mailbox = match letter.matter {
+            Matter::Proof(Purpose::Reset, Asker::Page { .. }) => format!("reset {}", letter.to),
+            _ => format!("{}@{domain}", name.split('+').next().unwrap_or_default()),
+        };
         Bill::default()
             .and(&self.client, address_block(from))?
             .and(&self.recipient, mailbox)?
@@ -111,7 +115,7 @@ fn letter(hs: &StoreLayer, address: &str, purpose: Purpose, asker: Asker) -> Res
 /// Has a link sent, for one of our pages.
 pub async fn ask(hs: &AccountLayer, address: &str, purpose: Purpose, asker: Asker, from: IpAddr) -> Result<()> {
     let letter = letter(hs, address, purpose, asker)?;
-    hs.mail_rates.charge(&letter.to, from)?;
+    hs.mail_rates.charge(&letter, from)?;
     let posted = hs.db.write(|txn| {
         post(txn, &letter);
         Ok(())
@@ -132,11 +136,11 @@ pub async fn ask_for_app(
 ) -> Result<String> {
     let sid = hex::encode(&hashed(&format!("{purpose:?} {client_secret} {}", address.trim().to_lowercase()))[..16]);
     let (key, this) = (session_key(&sid, client_secret), hs.clone());
-    let letter = letter(hs, address, purpose, Asker::App(key))?;
+    let letter = letter(hs, address, purpose, Asker::App(key, from.to_string()))?;
     let turn = flow::turn(hs, move |txn, now_ms| {
         let known = SESSIONS.get(txn, now_ms, key)?;
         if known.as_ref().is_none_or(|known| known.value.attempt < attempt) {
-            this.mail_rates.charge(&letter.to, from)?;
+            this.mail_rates.charge(&letter, from)?;
             let (since_ms, proof) = known.map_or((now_ms, None), |known| (known.since_ms, known.value.proof));
             SESSIONS.put(txn, key, &Running { since_ms, value: Session { attempt, proof } });
             post(txn, &letter);
@@ -170,7 +174,10 @@ pub(crate) async fn offer(hs: &StoreLayer, address: &str, purpose: Purpose, aske
         (_, Some(user)) => return Ok(Offer::Taken(user)),
         (_, None) => None,
     };
-    LINKS.begin(hs, (Proof { address: address.to_owned(), purpose, reset }, asker)).await.map(Offer::Link)
+    LINKS
+        .begin(hs, (Proof { id: hs.rt.entropy.bytes(), address: address.to_owned(), purpose, reset }, asker))
+        .await
+        .map(Offer::Link)
 }
 
 fn spent() -> Error {
@@ -195,19 +202,35 @@ impl Proof {
         turn.await.map(|()| user)
     }
 
-    pub async fn add_address(self, hs: &Arc<AccountLayer>, user: &UserId) -> Result<()> {
+    /// Gives `user` the address, once. For a [claiming](identities::claiming) turn.
+    pub(super) fn spend(&self, txn: &mut Txn, user: &UserId, since_ms: u64) -> Result<()> {
+        identities::take_address(txn, user, &email(&self.address), since_ms)?;
+        if SPENT.get(txn, since_ms, self.id)?.is_some() {
+            return Err(spent());
+        }
+        SPENT.put(txn, self.id, &Running { since_ms, value: () });
+        Ok(())
+    }
+
+    /// `by` is the browser that asks, if one does.
+    pub async fn add_address(self, hs: &Arc<AccountLayer>, user: &UserId, by: Option<Browser>) -> Result<()> {
         let now_ms = hs.now_ms();
-        identities::claiming(hs, user, move |txn, user| {
-            identities::take_address(txn, user, &email(&self.address), now_ms)
-        })
-        .await
+        let turn = identities::claiming(hs, user, move |txn, user| {
+            by.iter().try_for_each(|browser| browser.require_signed_in(txn))?;
+            self.spend(txn, user, now_ms)
+        });
+        turn.await
     }
 }
 
 /// What a link stands for, if it still does.
 pub fn opened(hs: &StoreLayer, token: &str) -> Result<(Proof, Asker)> {
     let (proof, asker) = LINKS.find(hs, token)?.ok_or_else(spent)?;
-    if proof.holds(&hs.reader())? { Ok((proof, asker)) } else { Err(spent()) }
+    if proof.holds(&hs.reader())? && SPENT.get(&hs.reader(), hs.now_ms(), proof.id)?.is_none() {
+        Ok((proof, asker))
+    } else {
+        Err(spent())
+    }
 }
 
 /// Gives an app the proof that it waits for.
@@ -237,7 +260,8 @@ impl Credentials {
 
 pub(super) async fn sweep(hs: &StoreLayer) -> Result<()> {
     LINKS.sweep(hs).await?;
+    SPENT.sweep(hs).await?;
     SESSIONS.sweep(hs).await
 }
 
-weft_store::catalog!(LINKS, SESSIONS);
+weft_store::catalog!(LINKS, SESSIONS, SPENT);

@@ -13,6 +13,7 @@ use weft_store::{
 
 use super::{
     account::ACCOUNT,
+    credentials::Vouched,
     delegation::{self, Delegation},
     device::{add_device, remove_device, remove_devices_except},
 };
@@ -78,7 +79,7 @@ pub(super) fn unknown_token(message: &str, soft_logout: bool) -> Error {
 /// Gives a device new tokens, which end its old ones.
 pub async fn log_in(
     hs: &AccountLayer,
-    user: &UserId,
+    who: Vouched,
     device: Option<OwnedDeviceId>,
     name: Option<String>,
     refreshable: bool,
@@ -86,19 +87,22 @@ pub async fn log_in(
     // Some clients send an empty ID for a device that has none yet.
     let device = device.filter(|id| !id.as_str().is_empty());
     let device = device.unwrap_or_else(|| hs.rt.entropy.token(10).to_ascii_uppercase().into());
-    open(hs, user, Login::new(hs, device, refreshable), name).await
+    open(hs, who, Login::new(hs, device, refreshable), name).await
 }
 
 /// A new device, whose token can't be refreshed and may end at `until_ms`.
 pub async fn log_in_until(hs: &AccountLayer, user: &UserId, name: String, until_ms: Option<u64>) -> Result<Login> {
     let login = Login::new(hs, hs.rt.entropy.token(10).to_ascii_uppercase().into(), false);
     let expires_in = until_ms.map(|until| Duration::from_millis(until.saturating_sub(hs.now_ms())));
-    open(hs, user, Login { expires_in, ..login }, Some(name)).await
+    open(hs, user.to_owned().into(), Login { expires_in, ..login }, Some(name)).await
 }
 
-async fn open(hs: &AccountLayer, user: &UserId, login: Login, name: Option<String>) -> Result<Login> {
+async fn open(hs: &AccountLayer, who: Vouched, login: Login, name: Option<String>) -> Result<Login> {
     let now_ms = hs.now_ms();
-    hs.user(user, move |txn, user| open_in(txn, user, &login, name, now_ms).map(|()| login)).await
+    hs.user(&who.user.clone(), move |txn, user| {
+        who.check(txn).and_then(|()| open_in(txn, user, &login, name, now_ms)).map(|()| login)
+    })
+    .await
 }
 
 pub(super) fn open_in(txn: &mut Txn, user: &UserId, login: &Login, name: Option<String>, now_ms: u64) -> Result<()> {

@@ -190,8 +190,8 @@ pub async fn register(hs: &Arc<AccountLayer>, mut request: SignUp) -> Result<(Ow
     let made = hs.rt.tasks.detached(async move {
         let _turn = turn;
         let done = std::mem::take(&mut session.done);
-        let (address, accepts_terms) = (done.proof.clone().map(|it| it.address), done.stages.contains(&Stage::Terms));
-        let traits = Traits { address, accepts_terms, ..Traits::default() };
+        let (proof, accepts_terms) = (done.proof.clone(), done.stages.contains(&Stage::Terms));
+        let traits = Traits { proof, accepts_terms, ..Traits::default() };
         if !create(&this, (&user, kind), progress.password_hash.clone(), done.token.clone(), traits).await? {
             id.iter().for_each(|id| this.secrets.sessions.update(id, |known| known.done = Done::default()));
             let complaint = (ErrorCode::Forbidden, "The registration token is used up.");

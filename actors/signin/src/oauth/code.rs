@@ -123,10 +123,10 @@ impl Request {
     /// Gives where the browser goes with its code.
     pub async fn allow(&self, hs: &StoreLayer, browser: Browser) -> Result<String> {
         let code = Code {
-            browser,
             client: self.query.client_id.clone(),
             redirect_uri: self.query.redirect_uri.clone(),
-            scope: self.scope()?,
+            scope: self.scope()?.granted_by(&hs.reader(), &browser.user)?,
+            browser,
             challenge: self.query.code_challenge.clone(),
             nonce: self.query.nonce.clone(),
             redeemed: None,

@@ -94,6 +94,9 @@ pub fn waiting(hs: &StoreLayer, typed: &str) -> Result<Grant> {
 pub async fn decide(hs: &StoreLayer, typed: String, allowed_by: Option<Browser>) -> Result<()> {
     let turn = flow::turn(hs, move |txn, now_ms| {
         let (key, mut grant) = find_waiting(txn, now_ms, &typed)?;
+        if let Some(browser) = &allowed_by {
+            grant.value.scope = grant.value.scope.granted_by(txn, &browser.user)?;
+        }
         grant.value.state = allowed_by.map_or(State::Denied, State::Allowed);
         GRANTS.put(txn, key, &grant);
         Ok(())

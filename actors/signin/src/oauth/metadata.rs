@@ -16,6 +16,7 @@ const ACTIONS: [&str; 6] = [
     "org.matrix.cross_signing_reset",
 ];
 
+/// It is where the pages are, since some apps look for the metadata under it, and a proxy passes that path on.
 /// Fails with the code by which a client learns that it must use the older API.
 pub fn issuer(hs: &StoreLayer) -> Result<String> {
     let off = || {
@@ -25,7 +26,7 @@ pub fn issuer(hs: &StoreLayer) -> Result<String> {
             "This takes discovery.base_url in the server's config.",
         )
     };
-    Ok(format!("{}/", hs.config.discovery.base_url.as_ref().ok_or_else(off)?.trim_end_matches('/')))
+    hs.config.page("").ok_or_else(off)
 }
 
 pub fn document(hs: &StoreLayer) -> Result<Value> {

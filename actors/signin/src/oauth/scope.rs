@@ -1,9 +1,9 @@
 //! What an app asks for.
 
-use ruma::OwnedDeviceId;
+use ruma::{OwnedDeviceId, UserId};
 use serde::{Deserialize, Serialize};
-use weft_accounts::user::delegation::ADMIN_SCOPE;
-use weft_store::Result;
+use weft_accounts::user::{account, delegation::ADMIN_SCOPE};
+use weft_store::{Result, db::Snapshot};
 
 use super::refusal;
 
@@ -41,6 +41,14 @@ impl Scope {
                 "The scope must have urn:matrix:client:api:* and one urn:matrix:client:device:ID.",
             )),
         }
+    }
+
+    /// What `user` can grant of it. An app must not become an admin's when its user does.
+    pub(super) fn granted_by(mut self, read: &dyn Snapshot, user: &UserId) -> Result<Self> {
+        if !account(read, user)?.is_some_and(|account| account.admin) {
+            self.text = Vec::from_iter(self.text.split(' ').filter(|token| *token != ADMIN_SCOPE)).join(" ");
+        }
+        Ok(self)
     }
 
     pub(super) fn has(&self, token: &str) -> bool {

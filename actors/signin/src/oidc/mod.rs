@@ -7,12 +7,13 @@ mod protocol;
 
 use std::{sync::Arc, time::Duration};
 
-use ruma::{OwnedUserId, UserId};
+use ruma::OwnedUserId;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weft_accounts::{
     AccountLayer,
     user::{
+        Browser, FRESH, account, directory,
         identities::{self, Name},
         newcomer::{Traits, enrol, user_name_from},
         proof,
@@ -42,6 +43,8 @@ pub struct Identity {
     /// The links that stand for them. A new one is the first.
     links: Vec<Name>,
     pub user_name: String,
+    /// They showed who they are just now, or the provider does not say when.
+    pub is_fresh: bool,
     display_name: Option<String>,
     /// Only a verified one.
     address: Option<String>,
@@ -112,6 +115,10 @@ impl Attempt<'_> {
                 .map(|name| (name, subject.to_owned()))
                 .collect(),
             user_name: user_name_from(text(&self.provider.user_name_claim).unwrap_or_default()),
+            is_fresh: claims
+                .get("auth_time")
+                .and_then(Value::as_f64)
+                .is_none_or(|at| (hs.now_ms() / 1000) as f64 - at < FRESH.as_secs_f64()),
             display_name: text("name").map(|name| name.chars().take(MAX_NAME_CHARS).collect()),
             address: text("email").filter(|_| is_verified).and_then(|address| proof::normalised(address).ok()),
         })
@@ -126,18 +133,52 @@ impl Identity {
     /// Makes their account. The caller has seen to it that they accept any terms.
     pub async fn enrol(self, hs: &Arc<AccountLayer>, name: &str) -> Result<OwnedUserId> {
         let Self { links, display_name, address, .. } = self;
-        enrol(hs, name, Traits { link: links.into_iter().next(), display_name, address, accepts_terms: true }).await
+        enrol(
+            hs,
+            name,
+            Traits { link: links.into_iter().next(), display_name, address, accepts_terms: true, proof: None },
+        )
+        .await
     }
 
-    /// Links them to an account that they have signed in to in another way.
-    pub async fn link(self, hs: &Arc<AccountLayer>, user: &UserId) -> Result<()> {
-        let turn = identities::claiming(hs, user, move |txn, user| {
-            let known =
-                self.links.iter().find(|link| matches!(identities::link_owner(txn, (*link).clone()), Ok(Some(_))));
-            known.or(self.links.first()).map_or(Ok(()), |link| identities::take_link(txn, user, link))
+    /// Links them to the account that a browser has signed in to in another way. It may have one link to each provider, so
+    /// that none is hidden behind another.
+    pub async fn link(self, hs: &Arc<AccountLayer>, browser: Browser) -> Result<()> {
+        let user = browser.user.clone();
+        let turn = identities::claiming(hs, &user, move |txn, user| {
+            browser.require_signed_in(txn)?;
+            for link in &self.links {
+                if identities::link_owner(txn, link.clone())?.is_some() {
+                    return identities::take_link(txn, user, link);
+                }
+            }
+            if identities::links(txn, user)?.iter().any(|(own, _)| self.links.iter().any(|(name, _)| name == own)) {
+                return Err(Error::forbidden("Another identity at that provider is connected. Disconnect it first."));
+            }
+            self.links.first().map_or(Ok(()), |link| identities::take_link(txn, user, link))
         });
         turn.await
     }
+}
+
+/// Removes the browser's user's links under a provider's `name`, unless they would have no way left to sign in.
+pub async fn unlink(hs: &AccountLayer, browser: Browser, name: String) -> Result<()> {
+    let (takes_passwords, has_directory) = (hs.config.passwords.enabled, hs.config.ldap.is_some());
+    let mut usable = Vec::from_iter(hs.config.oidc.keys().map(|id| link_name(id)));
+    usable.extend(has_directory.then(|| directory::PROVIDER.to_owned()));
+    let user = browser.user.clone();
+    let turn = hs.user(&user, move |txn, user| {
+        browser.require_signed_in(txn)?;
+        let (gone, kept): (Vec<_>, Vec<_>) =
+            identities::links(txn, user)?.into_iter().partition(|(own, _)| *own == name && name != directory::PROVIDER);
+        let has_password = takes_passwords && account(txn, user)?.is_some_and(|account| account.has_password());
+        if !has_password && !kept.iter().any(|(own, _)| usable.contains(own)) {
+            return Err(Error::forbidden("That is your only way to sign in. Connect another first."));
+        }
+        gone.iter().for_each(|link| identities::remove_link(txn, user, link));
+        Ok(())
+    });
+    turn.await
 }
 
 weft_store::catalog!(ISSUERS, NEWCOMERS);

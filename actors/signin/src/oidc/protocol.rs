@@ -90,7 +90,10 @@ impl Attempt<'_> {
         let scopes = self.provider.scopes.iter().filter(|scope| *scope != "openid").cloned().map(Scope::new);
         let request = client.authorize_url(CoreAuthenticationFlow::AuthorizationCode, || state, || nonce);
         let request = request.set_pkce_challenge(challenge).add_scopes(scopes);
-        Ok(if afresh { request.add_prompt(CoreAuthPrompt::Login) } else { request }.url().0.into())
+        Ok(if afresh { request.add_prompt(CoreAuthPrompt::Login).set_max_age(Duration::ZERO) } else { request }
+            .url()
+            .0
+            .into())
     }
 
     /// The claims of the ID token, and the others that the provider gives for the same subject.

@@ -189,7 +189,17 @@ impl Config {
             |id: &String| !id.is_empty() && id.bytes().all(|it| it.is_ascii_alphanumeric() || b"._~-".contains(&it));
         let (registration, has_pages) = (&self.registration, self.discovery.base_url.is_some());
         let filter = self.ldap.as_ref().map_or("", |ldap| &ldap.filter);
+        let is_safe = |it: &Provider| {
+            Url::parse(&it.issuer).is_ok_and(|url| {
+                url.scheme() == "https" || matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))
+            })
+        };
         let faults = [
+            (
+                !self.oidc.values().all(is_safe),
+                "oidc",
+                "an issuer must start with https://, unless it is on this machine",
+            ),
             (
                 !self.oidc.is_empty() && !has_pages,
                 "oidc",

@@ -16,12 +16,12 @@ import { buildSite } from "./site.ts";
 import { webServer } from "./web-server.ts";
 
 export async function launchChromium(scene: Scene): Promise<Browser> {
-    const executablePath = execFileSync("which", [settings.chromium], { encoding: "utf8" }).trim();
-    // No name resolves, so that neither the browser nor the client calls home.
-    const args = ["--disable-gpu", "--disable-quic", `--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE ${LOOPBACK}`];
-    const browser = await chromium.launch({ executablePath, args });
-    scene.atEnd(() => browser.close());
-return browser;
+  const executablePath = execFileSync("which", [settings.chromium], { encoding: "utf8" }).trim();
+  // No name resolves, so that neither the browser nor the client calls home.
+  const args = ["--disable-gpu", "--disable-quic", `--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE ${LOOPBACK}`];
+  const browser = await chromium.launch({ executablePath, args });
+  scene.atEnd(() => browser.close());
+  return browser;
 }
 
 export class Browsers {

@@ -24,17 +24,35 @@ export async function register(home: Daemon, client_name: string): Promise<OAuth
 }
 
 /** A client that refreshes and revokes its tokens by itself. */
-export async function start(scene: Scene, home: Daemon, app: OAuth2, tokens: { access_token: string; refresh_token?: string }): Promise<MatrixClient> {
+export async function start(
+  scene: Scene,
+  home: Daemon,
+  app: OAuth2,
+  tokens: { access_token: string; refresh_token?: string },
+): Promise<MatrixClient> {
   const options = { baseUrl: home.url, logger, accessToken: tokens.access_token };
   const { user_id: userId, device_id: deviceId } = await createClient(options).whoami();
   assert.equal(deviceId, app.context.deviceId);
-  const client = createClient({ ...options, userId, deviceId, refreshToken: tokens.refresh_token, oauthClientId: app.context.clientId, onTokenRefresh: async () => {} });
+  const client = createClient({
+    ...options,
+    userId,
+    deviceId,
+    refreshToken: tokens.refresh_token,
+    oauthClientId: app.context.clientId,
+    onTokenRefresh: async () => {},
+  });
   scene.atEnd(() => client.stopClient());
   return client;
 }
 
 /** The code flow. `enter` gets the phone from the first page to the question of consent. */
-export async function signIn(scene: Scene, home: Daemon, phone: Phone, enter: () => Promise<void>, prompt?: string): Promise<MatrixClient> {
+export async function signIn(
+  scene: Scene,
+  home: Daemon,
+  phone: Phone,
+  enter: () => Promise<void>,
+  prompt?: string,
+): Promise<MatrixClient> {
   const app = await register(home, "Chat <i>&</i> more");
   await phone.go(await app.generateAuthorizationCodeGrantUrl("st&te", phone.back, "fragment", prompt));
   await enter();

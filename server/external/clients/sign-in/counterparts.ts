@@ -33,7 +33,14 @@ export async function provider(scene: Scene, home: Daemon, id: string): Promise<
     claims: { profile: ["name", "preferred_username", "groups"], email: ["email", "email_verified"] },
     findAccount: (_, sub) => ({
       accountId: sub,
-      claims: () => ({ sub, preferred_username: sub, name: `${sub} <b>`, groups: ["chat"], email: `${sub}@${id}.test`, email_verified: true }),
+      claims: () => ({
+        sub,
+        preferred_username: sub,
+        name: `${sub} <b>`,
+        groups: ["chat"],
+        email: `${sub}@${id}.test`,
+        email_verified: true,
+      }),
     }),
   });
   server.on("request", oidc.callback());
@@ -52,7 +59,8 @@ export class MailServer {
       ...certificate,
       secure: tls === "implicit",
       disableReverseLookup: true,
-      onAuth: ({ username, password }, _, done) => (password === "stamp" ? done(null, { user: username }) : done(new Error("no"))),
+      onAuth: ({ username, password }, _, done) =>
+        password === "stamp" ? done(null, { user: username }) : done(new Error("no")),
       onData: async (stream, _, done) => {
         mail.#mails.push(await PostalMime.parse(await buffer(stream)));
         done();
@@ -99,7 +107,11 @@ export class Directory {
       `database mdb\nsuffix "${BASE}"\nrootdn "cn=weft,${BASE}"\nrootpw reader\ndirectory ${folder}\naccess to * by anonymous auth`,
     ];
     writeFileSync(join(folder, "slapd.conf"), config.join("\n"));
-    const people = [person("Dora", "Dora D.", "staff"), person("erin", "Erin", "staff"), person("gone", "Gone", "former")];
+    const people = [
+      person("Dora", "Dora D.", "staff"),
+      person("erin", "Erin", "staff"),
+      person("gone", "Gone", "former"),
+    ];
     const input = [`dn: ${BASE}\nobjectClass: domain\ndc: corp\n`, ...people].join("\n");
     execFileSync("/usr/sbin/slapadd", ["-f", join(folder, "slapd.conf")], { input, stdio: "pipe" });
     const directory = new Directory(folder, [await freePort(), await freePort()]);
@@ -117,12 +129,22 @@ export class Directory {
   }
 
   async resume(): Promise<void> {
-    const options = ["-d", "0", "-f", join(this.#folder, "slapd.conf"), "-h", `${this.#url("ldap")} ${this.#url("ldaps")}`];
+    const options = [
+      "-d",
+      "0",
+      "-f",
+      join(this.#folder, "slapd.conf"),
+      "-h",
+      `${this.#url("ldap")} ${this.#url("ldaps")}`,
+    ];
     const child = spawn("/usr/sbin/slapd", options, { stdio: "ignore" });
     this.#stop = async () => child.kill() && once(child, "exit");
     const answers = (): Promise<boolean> => {
       const socket = net.connect(this.#ports[1] ?? 0, LOOPBACK);
-      return once(socket, "connect").then(() => Boolean(socket.destroy()), () => false);
+      return once(socket, "connect").then(
+        () => Boolean(socket.destroy()),
+        () => false,
+      );
     };
     await eventually("slapd listens", answers, Boolean);
   }

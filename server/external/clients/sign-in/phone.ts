@@ -23,7 +23,10 @@ export class Phone {
 
   private constructor(page: Page, back: string, home: Daemon, folder: string) {
     [this.page, this.back, this.#home, this.#folder] = [page, back, home, folder];
-    page.on("console", (message) => message.text().includes("Content Security") && this.#complaints.push(message.text()));
+    page.on(
+      "console",
+      (message) => message.text().includes("Content Security") && this.#complaints.push(message.text()),
+    );
   }
 
   static async open(scene: Scene, home: Daemon): Promise<Phone> {

@@ -4,7 +4,16 @@ import assert from "node:assert/strict";
 import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { createHmac, randomInt } from "node:crypto";
 import { once } from "node:events";
-import { appendFileSync, closeSync, existsSync, mkdtempSync, openSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import {
+  appendFileSync,
+  closeSync,
+  existsSync,
+  mkdtempSync,
+  openSync,
+  readFileSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
 import net from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -23,7 +32,11 @@ const scratch = mkdtempSync(join(tmpdir(), "weft-clients-"));
 process.on("exit", () => rmSync(scratch, { recursive: true, force: true }));
 
 /** The files of the certificate that daemons trust. */
-export const TLS = { cert: join(scratch, "cert.pem"), key: join(scratch, "key.pem") };
+export const TLS = {
+  authority: join(scratch, "ca.pem"),
+  cert: join(scratch, "cert.pem"),
+  key: join(scratch, "key.pem"),
+};
 
 // A throwaway authority, and a certificate from it for loopback.
 for (const options of [

@@ -19,14 +19,16 @@ import {
 import { register, signIn, start } from "../sign-in/app.ts";
 import { Directory, MailServer, provider } from "../sign-in/counterparts.ts";
 import { Phone } from "../sign-in/phone.ts";
-import { Account, PASSWORD } from "../support/daemon.ts";
+import { Account, PASSWORD, TLS } from "../support/daemon.ts";
 import { scenario } from "../support/scene.ts";
 import { settings } from "../support/settings.ts";
 import { becomes } from "../support/wait.ts";
 
 async function setUp(scene, more = () => "", registration = "open") {
   const home = await scene.server(registration);
-  await home.configure(`discovery.base_url = "${home.url}"\nrate_limits.anonymous = { per_minute = 600, burst = 100 }\n${await more(home)}`);
+  await home.configure(
+    `discovery.base_url = "${home.url}"\nrate_limits.anonymous = { per_minute = 600, burst = 100 }\n${await more(home)}`,
+  );
   return { home, phone: await Phone.open(scene, home) };
 }
 
@@ -51,7 +53,8 @@ async function showQrCode(scene) {
     await phone.sees("The device is allowed");
     await shared;
   };
-  const trusts = async (device) => (await laptop.getCrypto().getDeviceVerificationStatus(laptop.getUserId(), device))?.crossSigningVerified;
+  const trusts = async (device) =>
+    (await laptop.getCrypto().getDeviceVerificationStatus(laptop.getUserId(), device))?.crossSigningVerified;
   return { home, phone, laptop, shown, grant, trusts };
 }
 
@@ -181,7 +184,10 @@ for (const tls of ["starttls", "implicit"]) {
     await phone.sees("Forgotten password");
     await phone.type({ "Email address": "alice@mail.test" });
     const reset = await mail.next();
-    assert.deepEqual([reset.from, reset.subject], [{ name: "Wéft", address: "weft@mail.test" }, `Reset your password on ${home.name}`]);
+    assert.deepEqual(
+      [reset.from, reset.subject],
+      [{ name: "Wéft", address: "weft@mail.test" }, `Reset your password on ${home.name}`],
+    );
     await phone.go(reset.link);
     await phone.sees("Set a new password");
     await phone.type({ "New password": "another" });
@@ -189,11 +195,20 @@ for (const tls of ["starttls", "implicit"]) {
     await phone.sees("Your account");
 
     const names = { app_display_name: "Mail", device_display_name: "Mail", lang: "en" };
-    await alice.call("POST", "/pushers/set", { kind: "email", app_id: "m.email", pushkey: "alice@mail.test", data: {}, ...names });
+    await alice.call("POST", "/pushers/set", {
+      kind: "email",
+      app_id: "m.email",
+      pushkey: "alice@mail.test",
+      data: {},
+      ...names,
+    });
     await bob.call("POST", "/createRoom", { name: "Grüße\r\nBcc: eve@mail.test", invite: [alice.id] });
     const digest = await mail.next();
     assert.match(digest.text, /^- An invite to "Grüße {2}Bcc: eve@mail.test"$/m);
-    assert.deepEqual([digest.bcc, digest.headers.find(({ key }) => key === "list-unsubscribe").value], [undefined, `<${digest.link}>`]);
+    assert.deepEqual(
+      [digest.bcc, digest.headers.find(({ key }) => key === "list-unsubscribe").value],
+      [undefined, `<${digest.link}>`],
+    );
     await phone.go(digest.link);
     await phone.sees("Unsubscribe");
     await phone.press("Stop the mails");
@@ -202,22 +217,43 @@ for (const tls of ["starttls", "implicit"]) {
   });
 }
 
-for (const [scheme, adopts] of [["ldap", false], ["ldaps", true]]) {
+for (const [scheme, adopts] of [
+  ["ldap", false],
+  ["ldaps", true],
+]) {
   scenario(`passwords from slapd over ${scheme}`, async (scene) => {
     const [directory, home] = [await Directory.start(scene), await scene.server()];
     const adminToken = await home.adminToken();
     await new Account(home, "", adminToken).request("PUT", `/_synapse/admin/v2/users/@erin:${home.name}`, {});
     await home.configure(`${directory.settings(scheme, adopts)}\nrate_limits.enabled = false`);
-    const logIn = (user, password) => createClient({ baseUrl: home.url }).loginRequest({ type: "m.login.password", identifier: { type: "m.id.user", user }, password });
+    const logIn = (user, password) =>
+      createClient({ baseUrl: home.url }).loginRequest({
+        type: "m.login.password",
+        identifier: { type: "m.id.user", user },
+        password,
+      });
     const [dora, id] = [await logIn("dora", "Dora's"), `@dora:${home.name}`];
     for (const name of ["dora", "DORA@corp.test", id]) assert.equal((await logIn(name, "Dora's")).user_id, id);
     const client = createClient({ baseUrl: home.url, accessToken: dora.access_token });
     assert.deepEqual(await client.getProfileInfo(id), { displayname: "Dora D." });
-    const wrong = [["dora", "wrong"], ["dora", ""], ["d*", "Dora's"], ["*)(uid=Dora", "Dora's"], [" dora", "Dora's"], ["gone", "gone's"], ["nobody", "x"]];
+    const wrong = [
+      ["dora", "wrong"],
+      ["dora", ""],
+      ["d*", "Dora's"],
+      ["*)(uid=Dora", "Dora's"],
+      [" dora", "Dora's"],
+      ["gone", "gone's"],
+      ["nobody", "x"],
+    ];
     for (const [name, password] of wrong) await assert.rejects(logIn(name, password), { httpStatus: 403 }, name);
-    await assert.rejects(client.deleteDevice("X", { type: "m.login.password", password: "erin's" }), { httpStatus: 401 });
+    await assert.rejects(client.deleteDevice("X", { type: "m.login.password", password: "erin's" }), {
+      httpStatus: 401,
+    });
     await client.deleteDevice("X", { type: "m.login.password", password: "Dora's" });
-    const erin = await logIn("erin", "erin's").then(({ user_id }) => user_id, ({ data }) => data.error);
+    const erin = await logIn("erin", "erin's").then(
+      ({ user_id }) => user_id,
+      ({ data }) => data.error,
+    );
     assert.match(erin, adopts ? /^@erin:/ : /Another account has your user name/);
 
     await directory.stop();
@@ -228,8 +264,11 @@ for (const [scheme, adopts] of [["ldap", false], ["ldaps", true]]) {
   });
 }
 
-function puppet(scene, home, way) {
-  const child = spawn(settings.rustPuppet, [way, home.url, join(scene.folder, "store")], { stdio: ["pipe", "pipe", "inherit"] });
+function puppet(scene, url, way) {
+  const child = spawn(settings.rustPuppet, [way, url, join(scene.folder, "store")], {
+    env: { SSL_CERT_FILE: TLS.authority },
+    stdio: ["pipe", "pipe", "inherit"],
+  });
   scene.atEnd(() => child.kill("SIGKILL"));
   const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
   return { tell: (line) => child.stdin.write(`${line}\n`), hear: async () => JSON.parse((await lines.next()).value) };
@@ -237,8 +276,11 @@ function puppet(scene, home, way) {
 
 if (settings.rustPuppet) {
   scenario("rust-sdk signs in with a code, refreshes and signs out", async (scene) => {
-    const { home, phone } = await setUp(scene);
-    const [alice, { tell, hear }] = [await home.register("alice"), puppet(scene, home, "code")];
+    // The SDK revokes a token only over HTTPS.
+    const home = await scene.server();
+    await home.configure(`discovery.base_url = "https://${home.name}"`);
+    const [phone, alice] = [await Phone.open(scene, home), await home.register("alice")];
+    const { tell, hear } = puppet(scene, `https://${home.name}`, "code");
     tell(phone.back);
     await phone.go(await hear());
     await phone.signIn("alice");
@@ -249,7 +291,7 @@ if (settings.rustPuppet) {
 
   scenario("rust-sdk scans the QR code of js-sdk, and ends verified", async (scene) => {
     const { home, shown, grant, trusts } = await showQrCode(scene);
-    const { tell, hear } = puppet(scene, home, "scan");
+    const { tell, hear } = puppet(scene, home.url, "scan");
     tell(QrCodeData.fromBytes(shown.code).toBase64());
     const [, { device, verified }] = await Promise.all([grant(), hear()]);
     assert(verified);

@@ -94,7 +94,7 @@ async fn add(hs: Hs, viewer: Viewer, request: Custom<add::Request, IgnoredAny, A
         request.body.auth,
     )
     .await?;
-    proof.add_address(&hs, &viewer.user).await.map(|()| Json::empty())
+    proof.add_address(&hs, &viewer.user, None).await.map(|()| Json::empty())
 }
 
 async fn bind(hs: Hs, viewer: Viewer, request: Custom<bind::Request, IgnoredAny, Binding>) -> Result<Json> {

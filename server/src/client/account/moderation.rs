@@ -33,6 +33,7 @@ fn connection(seen: user::Seen) -> ConnectionInfo {
 async fn whois(hs: Hs, viewer: Viewer, request: whois::Request) -> Result<whois::Response> {
     if request.user_id != viewer.user {
         user::require_admin(&hs.reader(), &viewer.user)?;
+        user::delegation::Delegation::require_admin_scope(&hs.reader(), &viewer.user, &viewer.device)?;
     }
     describe(&hs.reader(), request.user_id)
 }

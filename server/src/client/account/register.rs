@@ -56,7 +56,7 @@ async fn welcome(hs: &Hs, user_id: OwnedUserId, wanted: FirstLogin) -> Result<Re
     let mut session = None;
     if wanted.inhibit_login != Some(true) {
         let (name, refreshable) = (wanted.initial_device_display_name, wanted.refresh_token == Some(true));
-        let login = user::log_in(hs, &user_id, wanted.device_id, name, refreshable).await?;
+        let login = user::log_in(hs, user_id.clone().into(), wanted.device_id, name, refreshable).await?;
         session = Some(Session {
             access_token: login.access_token,
             device_id: login.device,

@@ -60,7 +60,7 @@ fn name<'a>(identifier: &'a Option<UserIdentifier>, older: Option<&'a String>) -
 
 #[expect(deprecated, reason = "older clients name the user outside `identifier`, and require `home_server`")]
 async fn login(hs: Hs, token: ServiceToken, request: login::Request, admission: Admission) -> Result<Response<Body>> {
-    let user = match request.login_info {
+    let who = match request.login_info {
         LoginInfo::Password(info) => {
             user::check_password(
                 &hs,
@@ -71,13 +71,13 @@ async fn login(hs: Hs, token: ServiceToken, request: login::Request, admission: 
             .await?
         }
         LoginInfo::ApplicationService(info) => {
-            appservice::user_to_log_in(&hs, &*token.service()?, name(&info.identifier, info.user.as_ref())?)?
+            appservice::user_to_log_in(&hs, &*token.service()?, name(&info.identifier, info.user.as_ref())?)?.into()
         }
-        LoginInfo::Token(info) => user::login_token::redeem(&hs, &info.token).await?,
+        LoginInfo::Token(info) => user::login_token::redeem(&hs, &info.token).await?.into(),
         _ => return Err(Error::bad_request(ErrorCode::Unknown, "That login type is not supported.")),
     };
-    let name = request.initial_device_display_name;
-    let login = user::log_in(&hs, &user, request.device_id, name, request.refresh_token).await?;
+    let (user, name) = (who.user.clone(), request.initial_device_display_name);
+    let login = user::log_in(&hs, who, request.device_id, name, request.refresh_token).await?;
     let mut response = login::Response::new(user, login.access_token, login.device);
     response.home_server = Some(hs.name().to_owned());
     response.well_known = hs.config.discovery.base_url.clone().map(|url| DiscoveryInfo::new(HomeserverInfo::new(url)));

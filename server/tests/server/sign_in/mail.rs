@@ -57,6 +57,9 @@ fn an_app_signs_up_with_an_address_logs_in_with_it_adds_another_and_resets_the_p
     alice.post("/account/3pid/add", second.clone()).ok();
     assert_eq!(alice.get("/account/3pid").ok()["threepids"][1]["address"], "work@else.test");
 
+    alice.post("/account/3pid/delete", json!({"medium": "email", "address": "work@else.test"})).ok();
+    alice.post("/account/3pid/add", second).refused(403, "M_FORBIDDEN");
+
     let reset =
         |credentials| anyone.post("/account/password", json!({"new_password": "new", "auth": by_mail(credentials)}));
     reset(&first).refused(401, "M_UNAUTHORIZED");
@@ -129,10 +132,26 @@ fn mail_waits_through_an_outage_and_a_crash_is_limited_and_one_refusal_holds_up_
     browser.open("forgot").submit(&[("address", "refused@mail.test")]);
     eventually("the outage is logged", || daemon.log(), |log| log.contains("can't use the mail server"));
     browser.open("forgot").submit(&[("address", ALICE)]).shows(200, "Your mail is kept");
-    browser.open("forgot").submit(&[("address", "alice+1@mail.test")]).shows(200, "on its way");
-    browser.open("forgot").submit(&[("address", "alice+2@mail.test")]).shows(429, "Try again in 60 minutes");
+    // What apps ask for keeps no link of the page's from its owner.
+    ask(&daemon, "account/3pid", "alice+1@mail.test", 1);
+    ask(&daemon, "account/3pid", "alice+2@mail.test", 1);
+    let by_app = json!({"client_secret": "s", "email": ALICE, "send_attempt": 1});
+    daemon.anonymous().post("/account/password/email/requestToken", by_app).refused(429, "M_LIMIT_EXCEEDED");
+    browser.open("forgot").submit(&[("address", ALICE)]).shows(200, "on its way");
+    browser.open("forgot").submit(&[("address", ALICE)]).shows(429, "Try again in 60 minutes");
     daemon.restart();
     browser.open(&mailbox.open().link(ALICE)).shows(200, "Set a new password");
+}
+
+#[test]
+fn the_limit_on_wrong_passwords_does_not_tell_whose_an_address_is() {
+    let daemon = start("rate_limits = { enabled = true, wrong_passwords = { per_hour = 1, burst = 2 } }");
+    with_address(&daemon);
+    let guess = |name: &str| {
+        daemon.anonymous().post("/login", json!({"type": "m.login.password", "user": name, "password": "no"})).status
+    };
+    assert_eq!(["alice", "alice", "@nobody@mail.test", "@nobody@mail.test"].map(guess), [403, 429, 403, 429]);
+    assert_eq!([ALICE, ALICE, "nobody@mail.test", "nobody@mail.test"].map(guess), [403, 429, 403, 429]);
 }
 
 #[test]

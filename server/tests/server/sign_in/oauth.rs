@@ -109,7 +109,8 @@ fn a_code_survives_a_restart_works_once_and_only_for_its_app_and_verifier() {
     daemon.restart();
     let code = browser.submit(&[("allow", "yes")]).given("code");
     assert!(browser.url.starts_with(&format!("{BACK}#")));
-    assert_eq!([browser.given("state"), browser.given("iss")], ["a&b", &format!("{}/", daemon.url)]);
+    assert_eq!([browser.given("state"), browser.given("iss")], ["a&b", &browser.root]);
+    assert_eq!(daemon.anonymous().get("/_matrix/client/weft/.well-known/openid-configuration").ok(), app.metadata);
     daemon.restart();
     refused(other.redeem(&code, BACK, VERIFIER), "invalid_grant");
     refused(app.redeem(&code, "https://app.test/other", VERIFIER), "invalid_grant");
@@ -228,10 +229,14 @@ fn an_app_resets_cross_signing_only_after_an_approval_and_administers_only_with_
     upload("EmkqvokUn8p+vQAGZitOk4PWjp7Ukp3txV2TbMPEiBQ").ok();
     phone.post("/account/deactivate", json!({"auth": root.password("secret")})).refused(403, "M_FORBIDDEN");
     assert_eq!(phone.get("/capabilities").ok()["capabilities"]["m.change_password"]["enabled"], false);
-    phone.get("/_synapse/admin/v2/users").refused(403, "M_FORBIDDEN");
+    let bob = daemon.register("bob");
+    for path in ["/_synapse/admin/v2/users", "/_matrix/client/v1/admin/lock", "/admin/whois"] {
+        phone.get(&format!("{path}/{}", bob.id)).refused(403, "M_FORBIDDEN");
+    }
     let wider = format!("{} urn:synapse:admin:*", scope("PHONE"));
     browser.open(&app.url(&wider)).shows(200, "administer this server").shows(200, "takes the place of");
     app.user(&app.sign_in(&mut browser, &wider)).get("/_synapse/admin/v2/users").ok();
+    assert_eq!(app.sign_in(&mut Browser::of(&daemon, "bob"), &wider)["scope"], scope("PHONE"));
 }
 
 #[test]

@@ -1,6 +1,10 @@
 //! What guards the pages, signing up, and the account page.
 
-use std::time::Instant;
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    time::Instant,
+};
 
 use serde_json::json;
 
@@ -24,7 +28,9 @@ fn a_form_from_elsewhere_or_from_another_sign_in_is_refused() {
     assert_eq!(Browser::new(&daemon).send("POST", "sign-in", &[], "name=mallory&password=secret").status, 403);
     mallory.open(&page).shows(404, "has no such session");
     assert!(is_signed_in(&alice));
+    let mut stolen = Browser::of(&daemon, "alice");
     browser.open(&page).submit(&[]).shows(200, "is signed out");
+    stolen.open("account").shows(200, "<h1>Sign in");
     assert!(!is_signed_in(&alice));
 }
 
@@ -127,6 +133,42 @@ fn the_account_page_changes_the_password_and_closes_the_account() {
     browser.submit(&[("sure", "on")]).shows(200, "account is closed");
     assert!(!is_signed_in(&alice));
     other.submit(&[("name", "alice"), ("password", "new")]).shows(403, "is wrong");
+}
+
+#[test]
+fn a_form_that_was_held_back_through_a_change_of_password_is_refused() {
+    let daemon = start("");
+    let (alice, mut intruder) = (daemon.register("alice"), Browser::of(&daemon, "alice"));
+    let body = format!("password=theirs&csrf={}", intruder.between(r#"name="csrf" value=""#, '"'));
+    let cookies = Vec::from_iter(intruder.cookies.iter().map(|(name, value)| format!("{name}={value}"))).join("; ");
+    let mut held = TcpStream::connect(daemon.url.trim_start_matches("http://")).unwrap();
+    let head = format!(
+        "Host: a\r\nConnection: close\r\nExpect: 100-continue\r\nCookie: {cookies}\r\nContent-Length: {}",
+        body.len()
+    );
+    write!(held, "POST /_matrix/client/weft/account?action=password HTTP/1.1\r\n{head}\r\n\r\n").unwrap();
+    held.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()]).unwrap();
+    alice.post("/account/password", json!({"new_password": "mine", "auth": alice.password("secret")})).ok();
+    held.write_all(body.as_bytes()).unwrap();
+    assert!(std::io::read_to_string(held).unwrap().contains("You have been signed out"));
+    intruder.open("sign-in").submit(&[("name", "alice"), ("password", "mine")]).shows(200, "Your account");
+}
+
+#[test]
+fn no_login_with_the_old_password_outlives_a_change_that_logs_out() {
+    let daemon = start("passwords = { memory_kib = 16384, iterations = 2 }");
+    let (alice, anyone) = (daemon.register("alice"), daemon.anonymous());
+    let log_in = || {
+        Some(anyone.post("/login", alice.password("secret")))
+            .filter(|reply| reply.status == 200)
+            .map(|reply| anyone.with_session(&reply.json))
+    };
+    let sessions = std::thread::scope(|scope| {
+        let intruders = [(); 4].map(|()| scope.spawn(|| Vec::from_iter(std::iter::from_fn(log_in))));
+        alice.post("/account/password", json!({"new_password": "mine", "auth": alice.password("secret")})).ok();
+        intruders.map(|intruder| intruder.join().unwrap()).concat()
+    });
+    assert!(!sessions.is_empty() && !sessions.iter().any(is_signed_in));
 }
 
 #[test]

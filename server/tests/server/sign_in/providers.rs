@@ -129,6 +129,9 @@ fn a_link_as_synapse_names_it_works_and_a_user_can_connect_a_provider() {
     corp.vouch(browser.open(&connect), member("1")).shows(409, "linked to another account");
     corp.vouch(browser.open(&connect), member("2")).shows(200, "can now sign in");
     corp.sign_in(&daemon, "corp", member("2")).shows(200, &bob.id);
+    corp.vouch(browser.open(&connect), member("3")).shows(403, "Disconnect it first");
+    browser.open("account?action=providers").submit(&[("remove", "oidc-corp")]).shows(200, "no longer signs");
+    corp.sign_in(&daemon, "corp", member("2")).shows(403, "No account here is linked");
 }
 
 #[test]
@@ -191,7 +194,15 @@ fn the_older_login_asks_before_it_goes_to_an_unknown_app_and_confirms_through_th
     log_in().refused(403, "M_FORBIDDEN");
     alice.post("/account/password", json!({"new_password": "mine"})).refused(403, "M_FORBIDDEN");
 
-    corp.sign_in(&daemon, "corp", named("2", "bob"));
+    corp.sign_in(&daemon, "corp", named("2", "bob"))
+        .open("account?action=providers")
+        .submit(&[("remove", "oidc-corp")])
+        .shows(403, "only way");
+    let remembered = json!({"sub": "1", "auth_time": now_ms() / 1000 - 3600});
+    corp.sign_in(&daemon, "corp", remembered.clone())
+        .shows(200, &alice.id)
+        .open("account?action=providers")
+        .shows(200, "show again that it is you");
     let remove = |auth| alice.call("DELETE", &format!("/devices/{}", alice.device), json!({"auth": auth}));
     let challenge = remove(Value::Null).json;
     assert_eq!(challenge["flows"], json!([{"stages": ["m.login.sso"]}]));
@@ -201,6 +212,7 @@ fn the_older_login_asks_before_it_goes_to_an_unknown_app_and_confirms_through_th
     assert_eq!(browser.open(&onward).given("prompt"), "login");
     corp.vouch(&mut browser, named("2", "bob")).shows(403, "another account");
     assert_eq!(remove(json!({"type": "m.login.sso", "session": challenge["session"]})).status, 401);
+    corp.vouch(browser.open(&onward), remembered).shows(403, "did not ask you to sign in again");
     corp.vouch(browser.open(&onward), named("1", "alice")).shows(200, "authDone");
     remove(json!({"session": challenge["session"]})).ok();
 }

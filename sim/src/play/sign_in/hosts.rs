@@ -27,7 +27,7 @@ const MAIL_PORT: u16 = 25;
 const CLIENT_SECRET: &str = "a secret that is long enough for HS256";
 
 fn issuer() -> String {
-    format!("http://{OUTSIDE}:{PROVIDER_PORT}")
+    format!("https://{OUTSIDE}:{PROVIDER_PORT}")
 }
 
 /// What a server needs in order to use them.

@@ -15,20 +15,25 @@ fn heard() -> Result<String> {
 
 /// `way` is `code` or `scan`.
 pub async fn sign_in(way: &str, url: &str, store: &str) -> Result<()> {
-    let client = Client::builder().homeserver_url(url).sqlite_store(store, None).handle_refresh_tokens().build().await?;
+    let client =
+        Client::builder().homeserver_url(url).sqlite_store(store, None).handle_refresh_tokens().build().await?;
     let metadata = json!({
         "client_name": "Phone", "client_uri": "https://app.test/", "application_type": "native", "token_endpoint_auth_method": "none",
         "redirect_uris": ["http://127.0.0.1/back"], "response_types": ["code"],
         "grant_types": ["authorization_code", "refresh_token", "urn:ietf:params:oauth:grant-type:device_code"],
     });
-    let (oauth, registration) = (client.oauth(), ClientRegistrationData::new(Raw::from_json_string(metadata.to_string())?));
+    let (oauth, registration) =
+        (client.oauth(), ClientRegistrationData::new(Raw::from_json_string(metadata.to_string())?));
     if way == "scan" {
         oauth.login_with_qr_code(Some(&registration)).scan(&QrCodeData::from_base64(&heard()?)?).await?;
         let own = client.encryption().get_own_device().await?.context("there is no device")?;
         println!("{}", json!({"device": own.device_id(), "verified": own.is_cross_signed_by_owner()}));
         return Ok(());
     }
-    println!("{}", json!(oauth.login(Url::parse(&heard()?)?, None, Some(registration), None).build().await?.url.as_str()));
+    println!(
+        "{}",
+        json!(oauth.login(Url::parse(&heard()?)?, None, Some(registration), None).build().await?.url.as_str())
+    );
     oauth.finish_login(Url::parse(&heard()?)?.into()).await?;
     let first = client.access_token();
     oauth.refresh_access_token().await?;
