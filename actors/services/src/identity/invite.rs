@@ -47,7 +47,7 @@ pub async fn look_up(hs: &StoreLayer, invitee: &Invitee) -> Result<Option<OwnedU
     }
     #[derive(Deserialize)]
     struct Found {
-        mappings: BTreeMap<String, OwnedUserId>,
+        mappings: BTreeMap<String, Option<OwnedUserId>>,
     }
     let Details { algorithms, lookup_pepper } = invitee.ask(hs, "hash_details", Value::Null).await?;
     let plain = format!("{} {}", invitee.address.to_lowercase(), invitee.medium);
@@ -56,7 +56,7 @@ pub async fn look_up(hs: &StoreLayer, invitee: &Invitee) -> Result<Option<OwnedU
         false => ("none", plain),
     };
     let body = json!({"addresses": [sought], "algorithm": algorithm, "pepper": lookup_pepper});
-    Ok(invitee.ask::<Found>(hs, "lookup", body).await?.mappings.remove(&sought))
+    Ok(invitee.ask::<Found>(hs, "lookup", body).await?.mappings.remove(&sought).flatten())
 }
 
 /// What the identity server is told of the room, if `sender` may invite to it.

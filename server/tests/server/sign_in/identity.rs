@@ -31,6 +31,7 @@ fn an_invite_by_address_reaches_its_user_or_is_stored_and_only_those_who_may_inv
     assert_eq!(alice.get(&format!("/rooms/{room}/state/m.room.member/{}", bob.id)).ok()["membership"], "invite");
     assert!(!server.heard(&format!("{API}lookup"))[0].json.to_string().contains("mail.test"));
 
+    script(&server, "lookup", 200, json!({"mappings": {"another": null}}));
     let path = format!("/rooms/{room}/invite");
     eve.post(&path, invitee("carol@mail.test")).refused(403, "M_FORBIDDEN");
     alice.post(&path, invitee("carol@mail.test")).ok();
