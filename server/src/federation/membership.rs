@@ -2,16 +2,17 @@
 
 use http::{Method, Response};
 use ruma::{
-    OwnedServerName,
+    OwnedRoomId, OwnedServerName, OwnedUserId,
     api::federation::{
         membership::{
             RawStrippedState, create_invite, create_join_event::v2 as send_join, create_knock_event::v1 as send_knock,
             create_leave_event::v2 as send_leave, prepare_join_event::v1 as make_join,
             prepare_knock_event::v1 as make_knock, prepare_leave_event::v1 as make_leave,
         },
-        thirdparty::{bind_callback::v1 as on_bind, exchange_invite::v1 as exchange},
+        thirdparty::exchange_invite::v1 as exchange,
     },
 };
+use serde::Deserialize;
 use serde_json::{
     Value,
     value::{RawValue, to_raw_value},
@@ -22,15 +23,19 @@ use weft_federation::Fields;
 use weft_services::membership;
 use weft_store::{Error, Result, version};
 
-use crate::http::{Body, Call, Router, Signed, respond};
+use crate::http::{Anyone, Body, Call, Json, Router, Signed, respond};
 
 /// Anyone may call `onbind`, and each of its invites can cost a request.
 const MAX_BOUND_INVITES: usize = 100;
 
 pub fn routes(router: &mut Router) {
     router.add(make_join).add(send_join).add(make_leave).add(send_leave);
+    // The spec has PUT, but Synapse takes only POST, so that is what identity servers send.
+    for method in [Method::PUT, Method::POST] {
+        router.raw(method, "/_matrix/federation/v1/3pid/onbind", on_bind);
+    }
     router.raw(Method::PUT, "/_matrix/federation/v2/invite/{room}/{event}", invite);
-    router.add(make_knock).add(send_knock).add(on_bind).add(exchange);
+    router.add(make_knock).add(send_knock).add(exchange);
 }
 
 async fn make_join(hs: Hs, origin: OwnedServerName, request: make_join::Request) -> Result<make_join::Response> {
@@ -82,18 +87,31 @@ async fn send_knock(hs: Hs, origin: OwnedServerName, request: send_knock::Reques
     Ok(send_knock::Response::new(preview.into_iter().map(RawStrippedState::Pdu).collect()))
 }
 
+#[derive(Deserialize)]
+struct Bound {
+    #[serde(default)]
+    invites: Vec<BoundInvite>,
+}
+
+#[derive(Deserialize)]
+struct BoundInvite {
+    room_id: OwnedRoomId,
+    sender: OwnedUserId,
+    mxid: OwnedUserId,
+    signed: Value,
+}
+
 /// Every invite is tried, and the first failure is the answer.
-async fn on_bind(hs: Hs, (): (), request: on_bind::Request) -> Result<on_bind::Response> {
-    if request.invites.len() > MAX_BOUND_INVITES {
+async fn on_bind(mut call: Call, _: Anyone) -> Result<Response<Body>> {
+    let Bound { invites } = call.json().await?;
+    if invites.len() > MAX_BOUND_INVITES {
         return Err(Error::too_large(format!("A request may hold {MAX_BOUND_INVITES} invites.")));
     }
     let mut outcome = Ok(());
-    for invite in request.invites {
-        let signed = invite.signed.deserialize_as_unchecked().map_err(Error::bad_json)?;
-        let claimed = membership::claim_third_party_invite(&hs, &invite.room_id, &invite.sender, &invite.mxid, signed);
-        outcome = outcome.and(claimed.await);
+    for BoundInvite { room_id, sender, mxid, signed } in invites {
+        outcome = outcome.and(membership::claim_third_party_invite(&call.hs, &room_id, &sender, &mxid, signed).await);
     }
-    outcome.map(|()| on_bind::Response::new())
+    outcome.and_then(|()| respond(Json::empty()))
 }
 
 async fn exchange(hs: Hs, origin: OwnedServerName, request: exchange::Request) -> Result<exchange::Response> {

@@ -12,6 +12,7 @@ mod resident;
 mod restricted;
 mod retraction;
 mod third_party;
+mod third_party_keys;
 
 use ruma::UserId;
 use weft_event::{MEMBER, Membership};

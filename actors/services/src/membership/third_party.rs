@@ -68,8 +68,9 @@ pub async fn exchange_third_party_invite(
     }
     let token = signed["token"].as_str().ok_or_else(|| Error::bad_json("The invite has no token."))?.to_owned();
     let offer = hs.room(room, move |room| room.current("m.room.third_party_invite", &token)).await?;
-    let name = offer.and_then(|offer| offer.field::<String>("display_name"));
-    let name = name.ok_or_else(|| Error::forbidden("The room has no invite with that token."))?;
+    let named = offer.and_then(|offer| Some((offer.field::<String>("display_name")?, offer)));
+    let (name, offer) = named.ok_or_else(|| Error::forbidden("The room has no invite with that token."))?;
+    super::third_party_keys::require_valid(hs, &offer, &signed).await?;
     let draft = Draft::new(sender, MEMBER, Some(invitee.as_str()), content(&name, &signed))?;
     rates::for_relayed_invite(hs, sender, invitee)?.settle(invite(hs, room, draft).await).map(drop)
 }

@@ -60,7 +60,8 @@ fn a_peer_exchanges_a_third_party_invite_for_a_real_one() {
     let (alice, bob) = (daemon.register("alice"), peer.user("bob"));
     let room = alice.create_room(json!({"room_version": "12"}));
     let key = identity.signer.public_key();
-    let offer = json!({"display_name": "b...", "public_key": key, "key_validity_url": "https://id.test"});
+    identity.answer("/valid", |_| (200, json!({"valid": true})));
+    let offer = json!({"display_name": "b...", "public_key": key, "key_validity_url": format!("https://{}/valid", identity.name)});
     alice.put(&format!("/rooms/{room}/state/m.room.third_party_invite/token"), offer).ok();
     let mut signed = serde_json::from_value(json!({"mxid": bob, "token": "token"})).unwrap();
     identity.signer.sign_json(&mut signed).unwrap();

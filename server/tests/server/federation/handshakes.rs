@@ -152,7 +152,7 @@ fn a_third_party_invite_becomes_an_invite_once_the_identity_server_signs_for_it(
     let (one, two, identity, impostor) = (Daemon::start(), Daemon::start(), Peer::start(), Peer::start());
     let (alice, bob, carol) = (one.register("alice"), two.register("bob"), one.register("carol"));
     let room = alice.create_room(json!({}));
-    let offer = json!({"display_name": "b...", "public_key": identity.signer.public_key(), "key_validity_url": "https://id.test"});
+    let offer = json!({"display_name": "b...", "public_key": identity.signer.public_key(), "key_validity_url": format!("https://{}/valid", identity.name)});
     alice.put(&format!("/rooms/{room}/state/m.room.third_party_invite/token"), offer).ok();
     let signed = |by: &Peer, user: &User| {
         let mut signed =
@@ -166,8 +166,18 @@ fn a_third_party_invite_becomes_an_invite_once_the_identity_server_signs_for_it(
         let mut invite = body.clone();
         (invite["room_id"], invite["sender"], invite["signed"]) = (json!(room), json!(alice.id), signed);
         body["invites"] = json!([invite]);
-        two.anonymous().put("/_matrix/federation/v1/3pid/onbind", body)
+        let [by_spec, by_synapse] = ["PUT", "POST"]
+            .map(|method| two.anonymous().call(method, "/_matrix/federation/v1/3pid/onbind", body.clone()));
+        assert_eq!(by_spec.status, by_synapse.status);
+        by_spec
     };
+    bind(signed(&identity, &bob)).refused(403, "M_FORBIDDEN");
+    for valid in [false, true] {
+        identity.answer("/valid?public_key=", move |_| (200, json!({"valid": valid})));
+        if !valid {
+            bind(signed(&identity, &bob)).refused(403, "M_FORBIDDEN");
+        }
+    }
     bind(signed(&impostor, &bob)).refused(403, "M_FORBIDDEN");
     bind(signed(&identity, &carol)).refused(403, "M_FORBIDDEN");
     bind(signed(&identity, &bob)).ok();
