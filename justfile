@@ -240,6 +240,20 @@ s3-test: _weft
     @test -x "$WEFT_TOOLS/seaweedfs/bin/weed" || micromamba create --yes --quiet --prefix "$WEFT_TOOLS/seaweedfs" --override-channels --channel conda-forge seaweedfs=4.18
     server/external/s3/with-bucket.sh "$WEFT_TOOLS/seaweedfs/bin/weed" cargo test --locked --workspace --test server --test sim -- --ignored bucket
 
+# Run clusters of real daemons on a real PostgreSQL, on loopback.
+cluster-test: _postgres
+    cargo test --locked --workspace --test server --test log_contract -- --ignored cluster:: postgresql_
+
+# Only CI installs it unasked.
+_haproxy:
+    #!/usr/bin/env bash
+    set -euo pipefail
+    ! PATH=$PATH:/usr/sbin command -v haproxy >/dev/null || exit 0
+    [ -n "${CI:-}" ] || { echo "HAProxy is missing. Install it (on Debian the package is haproxy)." >&2; exit 1; }
+    sudo=$([ "$(id -u)" = 0 ] || echo sudo)
+    $sudo apt-get update -qq
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends haproxy
+
 # Build Complement's image of Weft, as weft-complement.
 complement-image base="debian:bookworm-slim" binary=(target / "release/weft"):
     #!/usr/bin/env bash
@@ -268,8 +282,8 @@ cargo *args:
     @cargo "$@"
 
 # Kill, starve and flood real daemons, on Linux. `form` is short or full, and `only` names one scenario.
-torture form="full" only="":
-    WEFT_TORTURE="$1" cargo test --locked --workspace --test server -- --ignored --nocapture --test-threads 1 "torture::$2"
+torture form="full" only="": _postgres _haproxy _synapse
+    WEFT_SYNAPSE="{{ absolute_path(synapse) }}/bin/python" WEFT_TORTURE="$1" cargo test --locked --workspace --test server -- --ignored --nocapture --test-threads 1 "torture::$2"
 
 # Grow the corpus of one fuzz target under libFuzzer: tokens, filters, pdus, records or dags.
 fuzz name time="10m":

@@ -8,6 +8,7 @@ pub mod check;
 mod dispatch;
 mod duties;
 mod features;
+mod follower;
 mod health;
 mod housekeeping;
 pub mod import;

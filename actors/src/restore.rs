@@ -5,10 +5,11 @@
 
 use ruma::{OwnedRoomId, OwnedUserId, RoomId, ServerName, UserId};
 use weft_accounts::e2ee;
-use weft_runtime::{BlobName, Snapshot, Store};
+use weft_runtime::{BlobName, Place, Snapshot, Store};
 use weft_services::hub;
 use weft_store::{
     Error, Result,
+    cluster::Membership,
     db::{self, Global, Position, offline, owners},
     lost_future::{CounterJump, JUMPS},
 };
@@ -19,6 +20,9 @@ const OWNERS_PER_BATCH: usize = 200;
 
 /// The name of the server that a store belongs to.
 pub fn require_owner(read: &dyn Snapshot, name: &ServerName) -> Result<()> {
+    if Membership::of(read)?.is_some_and(|member| member.at.is_none()) {
+        return Err(Error::invalid_param("this node has not finished copying the store; `weft serve` starts over"));
+    }
     weft_store::claim::is_claimed(read, name).map(drop)
 }
 
@@ -30,6 +34,12 @@ pub async fn recover(
     has_blob: impl Fn(BlobName) -> bool,
 ) -> Result<()> {
     let (jump, kept) = (CounterJump { now_ms }, db::position_of(&*store.snapshot())?);
+    // What follows is in no cluster's log. Until it is done, the store is of a cluster that does not exist.
+    let was_node = Membership::of(&*store.snapshot())?.is_some();
+    if was_node {
+        let adrift = Membership { cluster: String::new(), at: Some(Place { index: u64::MAX, epoch: 0 }) };
+        store.write(vec![adrift.record()?]).await?;
+    }
     migrations::migrate(store, now_ms).await?;
     let resumed = Position(jump.fast(kept.0));
     let leapt = offline::write(store, resumed, |txn| {
@@ -55,6 +65,9 @@ pub async fn recover(
             ids.try_for_each(|id| e2ee::recover(txn, &id?, jump))
         });
         leapt.await?;
+    }
+    if was_node {
+        store.write(vec![Membership::erasure()]).await?;
     }
     Ok(())
 }

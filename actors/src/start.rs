@@ -35,7 +35,7 @@ use crate::{
 };
 
 impl Homeserver {
-    async fn open(config: Config, rt: Runtime) -> Result<Hs> {
+    pub(crate) async fn open(config: Config, rt: Runtime) -> Result<Hs> {
         crate::migrations::migrate(&*rt.store, rt.clock.now_ms()).await?;
         let signer = Signer::load(&config, &rt, latest_time).await?;
         let hub_memory = Arc::new(hub::Memory::new(config.hub.enabled, rt.entropy.token(16)));

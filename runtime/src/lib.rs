@@ -8,6 +8,7 @@ mod bucket_settings;
 mod clock;
 mod directory;
 mod entropy;
+mod log;
 mod network;
 #[cfg(feature = "production")]
 pub mod production;
@@ -21,7 +22,8 @@ pub use bucket_settings::BucketSettings;
 pub use clock::{Clock, TimedOut};
 pub use directory::{DirectorySettings, Person, Sought};
 pub use entropy::Entropy;
-pub use network::{Duplex, Incoming, Listener, Network, Protocol, SrvRecord, Stream, TlsFiles};
+pub use log::{Bid, Head, Log, LogError, Place, Sighting};
+pub use network::{Duplex, Incoming, Listener, Network, Protocol, Side, SrvRecord, Stream, TlsFiles};
 pub use store::{Batch, Decoded, Decoder, Direction, Op, Snapshot, Store, StoreError, Visitor};
 pub use tasks::{Job, LIGHT_EFFORT, Tasks};
 

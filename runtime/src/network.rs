@@ -46,6 +46,13 @@ pub enum Protocol {
     Http2,
 }
 
+/// Which end of a connection this is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Dialled,
+    Accepted,
+}
+
 #[async_trait]
 pub trait Listener: Send + Sync {
     fn address(&self) -> io::Result<SocketAddr>;
@@ -67,6 +74,11 @@ pub trait Network: Send + Sync {
 
     /// Connects to `address`. With a `tls_name`, the peer must show a trusted certificate for that name.
     async fn dial(&self, address: SocketAddr, tls_name: Option<&str>) -> io::Result<Stream>;
+
+    /// Encrypts a stream between two nodes of a cluster. Each must prove that it knows `secret`.
+    async fn seal(&self, _: Stream, _: Side, _secret: &str) -> io::Result<Stream> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     /// Starts TLS on a stream that is open already, as through a proxy. The peer must show what [`Self::dial`] asks for.
     async fn secure(&self, stream: Stream, tls_name: &str) -> io::Result<Stream>;

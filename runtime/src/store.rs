@@ -7,12 +7,14 @@ use std::{
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct StoreError(pub String);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Op {
     Put(Bytes, Bytes),
     Delete(Bytes),
@@ -85,6 +87,11 @@ pub trait Store: Send + Sync {
     /// Returns `Ok` only once the whole batch would survive a power cut. It may block its thread until then, so a
     /// running server calls it only from [`Tasks::spawn_writer`](crate::Tasks::spawn_writer).
     async fn write(&self, batch: Batch) -> Result<(), StoreError>;
+
+    /// As [`Self::write`]. A store that has copies passes them what `note` makes, with the batch.
+    fn write_noted(&self, batch: Batch, _note: &dyn Fn() -> Vec<u8>) -> BoxFuture<'_, Result<(), StoreError>> {
+        self.write(batch)
+    }
 
     /// Gives back now the space of a range that was deleted, if the store would otherwise do that in its own time.
     async fn reclaim(&self, _start: Bytes, _end: Bytes) -> Result<(), StoreError> {

@@ -1,6 +1,6 @@
 //! Where work runs.
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, LocalBoxFuture};
 use tokio::sync::oneshot;
 
 pub type Job = Box<dyn FnOnce() + Send>;
@@ -19,6 +19,11 @@ pub trait Tasks: Send + Sync {
 
     /// Calls `start` on a thread that can host actix actors. Successive calls spread over those threads.
     fn place(&self, start: Job);
+
+    /// What to run in place of an actor's `life`. Tasks that can be stopped together stop their actors by this.
+    fn govern(&self, life: LocalBoxFuture<'static, ()>) -> LocalBoxFuture<'static, ()> {
+        life
+    }
 
     /// Runs `job` where it holds up neither actors nor connections.
     fn offload(&self, job: Job);

@@ -2,6 +2,7 @@
 
 mod admin;
 mod client;
+pub mod cluster;
 pub mod config;
 pub mod doctor;
 mod federation;
@@ -77,23 +78,33 @@ impl Running {
     }
 }
 
-/// Starts a homeserver. The daemon and every simulated host begin here.
-pub async fn start(config: Config, rt: Runtime) -> anyhow::Result<Running> {
-    let matrix = config.listeners.iter().map(|it| (it.address, it.tls.as_ref(), (&*MATRIX, Exposure::of(it))));
-    let metrics = config.metrics.address.map(|address| (address, None, (&*METRICS, Exposure::ALL)));
-    let mut bound = Vec::new();
-    for (address, tls, served) in matrix.chain(metrics) {
-        bound.push((
-            rt.network.listen(address, tls).await.with_context(|| format!("can't listen on {address}"))?,
-            served,
-        ));
+type Bound = (Arc<dyn Listener>, &'static Router, Exposure);
+
+/// Every listener with what it serves, and the addresses of those for Matrix.
+async fn bind(config: &Config, rt: &Runtime) -> anyhow::Result<(Vec<Bound>, Vec<SocketAddr>)> {
+    let matrix = config.listeners.iter().map(|it| (it.address, it.tls.as_ref(), &*MATRIX, Exposure::of(it)));
+    let metrics = config.metrics.address.map(|address| (address, None, &*METRICS, Exposure::ALL));
+    let mut bound = Vec::<Bound>::new();
+    for (address, tls, router, exposure) in Vec::from_iter(matrix.chain(metrics)) {
+        let listener = rt.network.listen(address, tls).await.with_context(|| format!("can't listen on {address}"))?;
+        bound.push((listener.into(), router, exposure));
     }
-    let addresses = bound.iter().take(config.listeners.len()).map(|(listener, _)| listener.address());
+    let addresses = bound.iter().take(config.listeners.len()).map(|(listener, ..)| listener.address());
     let addresses = addresses.collect::<Result<_, _>>()?;
+    Ok((bound, addresses))
+}
+
+/// Starts a homeserver. The daemon and every simulated host begin here, unless they are nodes of a [`cluster`].
+pub async fn start(config: Config, rt: Runtime) -> anyhow::Result<Running> {
+    anyhow::ensure!(
+        weft_store::cluster::Membership::of(&*rt.store.snapshot())?.is_none(),
+        "this store is a node's, and only its cluster may write to it. Start the node with [cluster] in its config, \
+         or run `weft cluster leave`"
+    );
+    let (bound, addresses) = bind(&config, &rt).await?;
     let hs = Homeserver::start(config, rt).await?;
     let (gate, mut listeners) = (Gate::open(&hs), Vec::new());
-    for (listener, (router, exposure)) in bound {
-        let listener: Arc<dyn Listener> = listener.into();
+    for (listener, router, exposure) in bound {
         hs.rt.tasks.spawn(http::serve(gate.clone(), listener.clone(), router, exposure));
         listeners.push(listener);
     }

@@ -38,6 +38,9 @@ enum Command {
     /// Move media between the disk and an S3 bucket
     #[command(subcommand)]
     Media(cli::media::Command),
+    /// Show the nodes of a cluster, or go back to one machine
+    #[command(subcommand)]
+    Cluster(cli::cluster::Command),
     /// Check offline that a room's hub signed two orders
     VerifyProof(cli::verify_proof::Arguments),
     /// Run the homeserver
@@ -85,6 +88,7 @@ fn main() -> ExitCode {
         Command::Room(RoomCommand::Offline(command)) => cli::room::run(command),
         Command::Room(RoomCommand::Purge(arguments)) => cli::purge::run(arguments),
         Command::Media(command) => cli::media::run(command),
+        Command::Cluster(command) => cli::cluster::run(command),
         Command::User(arguments) => cli::user::run(arguments),
         Command::Token(arguments) => cli::token::run(arguments),
         Command::Backup(arguments) => cli::backup::backup(arguments),

@@ -5,6 +5,8 @@ use weft_store::{Error, Result};
 
 use crate::http::{Anyone, Body, Call, Router, full};
 
+pub const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
 pub fn routes(router: &mut Router) {
     router.raw(Method::GET, "/metrics", metrics);
 }
@@ -14,8 +16,7 @@ pub fn health_route(router: &mut Router) {
 }
 
 async fn metrics(call: Call, _: Anyone) -> Result<Response<Body>> {
-    let response =
-        Response::builder().header(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8");
+    let response = Response::builder().header(CONTENT_TYPE, FORMAT);
     response.body(full(call.hs.render_metrics())).map_err(Error::invariant)
 }
 

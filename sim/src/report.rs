@@ -21,6 +21,7 @@ pub enum Status {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Checker {
     Health,
+    Time,
     Durability,
     State,
     Liveness,

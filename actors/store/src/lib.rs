@@ -3,6 +3,7 @@
 //! Each layer above has a struct of its own, which derefs to the one below. A function takes the lowest that it can.
 
 pub mod claim;
+pub mod cluster;
 pub mod config;
 pub mod db;
 pub mod duty;
@@ -79,6 +80,8 @@ pub struct StoreLayer {
     pub db: Arc<Db>,
     /// Writers of server-wide tables that need a check before a write, one per name.
     pub server_wide: Registry<ServerWideWriter, ()>,
+    /// There on a follower, which asks it for the few writes that reads cause.
+    pub leader: std::sync::OnceLock<Arc<dyn cluster::Leader>>,
     tickets: KeyedLock<String>,
     /// The places for reads that have stepped aside.
     heavy_reads: Semaphore,
@@ -98,6 +101,7 @@ impl StoreLayer {
         let outbound = Outbound::new(&rt, &config.federation.allow_networks).through(&config.proxy);
         Ok(Arc::new(Self {
             server_wide: Registry::new(&rt, &db, config.cache.idle()),
+            leader: Default::default(),
             tickets: KeyedLock::default(),
             heavy_reads: Semaphore::new(effort::READS_PER_CORE * rt.tasks.cores()),
             config,

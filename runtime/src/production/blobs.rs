@@ -53,7 +53,11 @@ impl FileBlobs {
     /// Removes what a crash left unfinished, so the caller must hold the data folder's lock.
     pub fn open(root: &Path) -> Result<Self, OpenError> {
         let prepare = || {
-            present(std::fs::remove_dir_all(root.join(INCOMING)))?;
+            if root.is_symlink() {
+                super::media_link::sweep(&root.join(INCOMING))?;
+            } else {
+                present(std::fs::remove_dir_all(root.join(INCOMING)))?;
+            }
             std::fs::create_dir_all(root.join(INCOMING))?;
             std::fs::File::open(root.join(".."))?.sync_all()
         };

@@ -28,6 +28,8 @@ pub enum OpenError {
     File { path: PathBuf, cause: String },
     #[error("can't use the bucket: {0}")]
     Bucket(io::Error),
+    #[error("cluster.postgres can't be used: {0}")]
+    Postgres(String),
     #[error("the move has stopped with nothing lost, and can be run again: {0}")]
     Move(io::Error),
 }

@@ -11,8 +11,11 @@ mod data_dir;
 mod directory;
 mod import;
 mod live;
+mod log;
+mod media_link;
 mod moving;
 mod network;
+mod postgres;
 mod restore;
 mod rocks;
 mod shelf;
@@ -30,6 +33,7 @@ pub use blobs::FileBlobs;
 pub use bucket::Bucket;
 pub use data_dir::{Lock, OpenError, format, lock};
 pub use import::Importing;
+pub use log::PostgresLog;
 pub use moving::{Claim, Move};
 pub use network::TcpNetwork;
 pub use restore::Restored;
@@ -49,15 +53,20 @@ pub struct Options<'a> {
     pub ca_file: Option<&'a Path>,
     pub cache_bytes: usize,
     pub bucket: Option<&'a BucketSettings>,
+    /// Where blobs are kept, if not inside `data_dir`.
+    pub media_dir: Option<&'a Path>,
 }
 
 /// Opens the store and assembles a runtime on `threads`.
 pub fn open(options: &Options<'_>, threads: Arc<Threads>) -> Result<Runtime, OpenError> {
+    let network = Arc::new(TcpNetwork::new(options.ca_file)?);
+    let store = Arc::new(RocksStore::open(options.data_dir, options.format, options.cache_bytes)?);
+    options.media_dir.map_or(Ok(()), |media_dir| media_link::point(options.data_dir, media_dir))?;
     Ok(Runtime {
         clock: Arc::new(SystemClock::default()),
         entropy: Arc::new(OsEntropy),
-        network: Arc::new(TcpNetwork::new(options.ca_file)?),
-        store: Arc::new(RocksStore::open(options.data_dir, options.format, options.cache_bytes)?),
+        network,
+        store,
         // The blobs are opened after the store, which takes the folder's lock.
         blobs: match options.bucket {
             Some(settings) => Arc::new(Tiers::open(options.data_dir, settings)?),

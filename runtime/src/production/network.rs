@@ -39,15 +39,19 @@ pub struct TcpNetwork {
 impl TcpNetwork {
     /// Trusts the system's roots, and those in `ca_file`.
     pub fn new(ca_file: Option<&Path>) -> Result<Self, OpenError> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        if let Some(path) = ca_file {
-            for certificate in certificates(path)? {
-                roots.add(certificate).map_err(OpenError::at(path))?;
-            }
-        }
-        Ok(Self { connector: Arc::new(tls::client(roots)).into(), resolver: OnceCell::new() })
+        Ok(Self { connector: Arc::new(tls::client(roots(ca_file)?)).into(), resolver: OnceCell::new() })
     }
+}
+
+pub(super) fn roots(ca_file: Option<&Path>) -> Result<RootCertStore, OpenError> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    if let Some(path) = ca_file {
+        for certificate in certificates(path)? {
+            roots.add(certificate).map_err(OpenError::at(path))?;
+        }
+    }
+    Ok(roots)
 }
 
 /// The parser passes over a block whose first line has anything before its dashes, such as a byte order mark.
@@ -109,6 +113,10 @@ impl Network for TcpNetwork {
         stream.set_nodelay(true)?;
         let Some(name) = tls_name else { return Ok(Box::new(stream)) };
         self.secure(Box::new(stream), name).await
+    }
+
+    async fn seal(&self, stream: Stream, side: crate::Side, secret: &str) -> io::Result<Stream> {
+        tls::seal(stream, side, secret).await
     }
 
     async fn secure(&self, stream: Stream, tls_name: &str) -> io::Result<Stream> {

@@ -88,7 +88,7 @@ fn read_through(reader: &Reader) -> anyhow::Result<()> {
 }
 
 /// Makes a store that has lost its latest writes safe to serve from.
-fn recover(store: &RocksStore, shelf: &Shelf, key: Option<&str>) -> anyhow::Result<()> {
+pub(super) fn recover(store: &RocksStore, shelf: &Shelf, key: Option<&str>) -> anyhow::Result<()> {
     let has_blob = &shelf.has()?;
     let missing = missing_files(&*store.snapshot(), has_blob)?.len();
     let recovery = restore::recover(store, SystemClock::default().now_ms(), key, has_blob);

@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod backup;
+pub mod cluster;
 mod daemon;
 pub mod doctor;
 pub mod import;

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::field::Field;
 use tracing_subscriber::{
     EnvFilter,
@@ -16,7 +16,10 @@ use tracing_subscriber::{
 };
 use weft_accounts::user;
 use weft_actors::migrations::FORMAT;
-use weft_runtime::production::{self, Options, Threads};
+use weft_runtime::{
+    Runtime,
+    production::{self, Options, Threads},
+};
 use weft_server::Running;
 use weft_store::config::Config;
 
@@ -30,21 +33,29 @@ fn on_one_line(out: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> f
     })
 }
 
-pub(super) async fn start(config: Config, threads: Arc<Threads>) -> anyhow::Result<Running> {
+pub(super) fn runtime(config: &Config, threads: Arc<Threads>) -> anyhow::Result<Runtime> {
     let options = Options {
         data_dir: &config.data_dir,
         format: FORMAT,
         ca_file: config.federation.ca_file.as_deref(),
         cache_bytes: config.cache.store_bytes(),
         bucket: config.media.s3.as_ref(),
+        media_dir: config.media.directory.as_deref(),
     };
-    let rt = production::open(&options, threads)?;
+    Ok(production::open(&options, threads)?)
+}
+
+pub(super) async fn start(config: Config, threads: Arc<Threads>) -> anyhow::Result<Running> {
+    let rt = runtime(&config, threads)?;
     weft_server::start(config, rt).await
 }
 
-async fn reload(running: &Running, file: Option<&Path>) {
-    let certificates = running.reload_certificates();
-    let config = async { Ok::<_, anyhow::Error>(running.reload(&super::read_config(file)?).await?) }.await;
+async fn reload(
+    certificates: std::io::Result<()>,
+    heed: impl AsyncFnOnce(&Config) -> weft_store::Result<()>,
+    file: Option<&Path>,
+) {
+    let config = async { Ok::<_, anyhow::Error>(heed(&super::read_config(file)?).await?) }.await;
     if let Err(error) = &certificates {
         tracing::error!(%error, "can't reload a certificate, so the old one stays");
     }
@@ -55,6 +66,33 @@ async fn reload(running: &Running, file: Option<&Path>) {
         }
         Ok(()) => {}
     }
+}
+
+async fn serve_as_node(
+    config: Config,
+    threads: Arc<Threads>,
+    file: Option<&Path>,
+    [mut terminate, mut interrupt, mut hangup]: [Signal; 3],
+) -> anyhow::Result<()> {
+    if config.media.directory.is_none() && !config.media.s3.as_ref().is_some_and(|bucket| bucket.takes_files) {
+        tracing::warn!("without a shared media.directory or [media.s3], a file is there only while its node leads");
+    }
+    let (log, rt, name) = (super::cluster::log(&config)?, runtime(&config, threads)?, config.server_name.clone());
+    let mut node = weft_server::cluster::start(config, rt, log).await?;
+    for address in &node.addresses {
+        tracing::info!("{name} is listening on {address}");
+    }
+    loop {
+        tokio::select! {
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            _ = hangup.recv() => reload(node.reload_certificates(), async |new| node.reload(new).await, file).await,
+            failure = node.failure() => return Err(failure),
+        }
+    }
+    tracing::info!("stopping");
+    node.drain().await;
+    Ok(())
 }
 
 pub fn run(given: Option<&Path>) -> anyhow::Result<()> {
@@ -73,6 +111,9 @@ pub fn run(given: Option<&Path>) -> anyhow::Result<()> {
     Threads::run(async |threads| {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let mut hangup = signal(SignalKind::hangup())?;
+        if config.cluster.is_some() {
+            return serve_as_node(config, threads, file.as_deref(), [terminate, interrupt, hangup]).await;
+        }
         let running = start(config, threads).await?;
         if running.hs.needs_first_account()?
             && let Some(token) = user::first_run_token(&running.hs).await?
@@ -86,7 +127,7 @@ pub fn run(given: Option<&Path>) -> anyhow::Result<()> {
             tokio::select! {
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
-                _ = hangup.recv() => reload(&running, file.as_deref()).await,
+                _ = hangup.recv() => reload(running.reload_certificates(), async |new| running.reload(new).await, file.as_deref()).await,
             }
         }
         tracing::info!("stopping");

@@ -97,6 +97,9 @@ fn read(text: &str, folder: &Path, overrides: &[Override]) -> Result<Config, Fau
     for path in tls.chain(&mut config.federation.ca_file).chain([&mut config.data_dir]) {
         *path = folder.join(&*path);
     }
+    for path in config.cluster.iter_mut().flat_map(|cluster| &mut cluster.ca_file).chain(&mut config.media.directory) {
+        *path = folder.join(&*path);
+    }
     Ok(config)
 }
 

@@ -19,7 +19,7 @@ pub(super) fn read_files(table: &mut DeTable<'_>, folder: &Path) -> Result<(), F
             read_files(section, folder)?;
         }
     }
-    for name in SECRETS {
+    for name in SECRETS.into_iter().chain(CLUSTER_SECRETS) {
         // The parser's own message would quote the secret.
         if let Some(secret) = table.get(name).filter(|secret| !secret.get_ref().is_str()) {
             return Err(Fault(secret.span().start, format!("{name} must be a string, in quotes")));
@@ -39,3 +39,6 @@ pub(super) fn read_files(table: &mut DeTable<'_>, folder: &Path) -> Result<(), F
     }
     Ok(())
 }
+
+/// The URL of PostgreSQL can hold a password.
+const CLUSTER_SECRETS: [&str; 2] = ["secret", "postgres"];

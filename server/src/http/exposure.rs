@@ -35,15 +35,31 @@ impl Exposure {
         Self { client: apis.contains(&Api::Client), federation: apis.contains(&Api::Federation), admin }
     }
 
+    /// What `request` may reach, for the node that it is passed on to, which can't tell how it arrived.
+    pub fn bits_for<B>(self, request: &Request<B>) -> u8 {
+        u8::from(self.client) | u8::from(self.federation) << 1 | u8::from(self.has_admin(request)) << 2
+    }
+
+    pub fn from_bits(bits: u8) -> Self {
+        Self {
+            client: bits & 1 != 0,
+            federation: bits & 2 != 0,
+            admin: if bits & 4 != 0 { Admin::On } else { Admin::Off },
+        }
+    }
+
+    fn has_admin<B>(self, request: &Request<B>) -> bool {
+        match self.admin {
+            Admin::Off => false,
+            Admin::UnlessProxied => !is_proxied(request),
+            Admin::On => true,
+        }
+    }
+
     pub(super) fn serves<B>(self, hs: &Hs, request: &Request<B>) -> bool {
         let under = |prefix: &str| request.uri().path().starts_with(prefix);
         if under("/_synapse/") {
-            let is_open = match self.admin {
-                Admin::Off => false,
-                Admin::UnlessProxied => !is_proxied(request),
-                Admin::On => true,
-            };
-            is_open || is_signed_by_our_key(hs, request)
+            self.has_admin(request) || is_signed_by_our_key(hs, request)
         } else if under("/_matrix/federation/") || under("/_matrix/key/") {
             // OpenID is for widgets and call services, which are no homeservers.
             self.federation && (*hs.config.federation.enabled.get() || under("/_matrix/federation/v1/openid/"))

@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use weft_actors::Hs;
 use weft_store::{
     Result,
+    config::Config,
     limits::{Held, Limiter, Party, Pool, overloaded},
     shell::KeyedLock,
 };
@@ -26,7 +27,7 @@ const MAX_QUESTIONS: usize = 8 * weft_accounts::e2ee::SERVERS_AT_ONCE;
 pub struct Gate {
     pub hs: Hs,
     pub(super) closing: watch::Sender<bool>,
-    connections: Arc<Pool>,
+    pub(super) connections: Arc<Pool>,
     /// Requests from their head to the end of their answer. Behind a proxy, this is a party's share of connections.
     pub(super) open_reads: Arc<Pool>,
     /// Writes have seats of their own, so that a user's polls never cost her a send.
@@ -44,6 +45,22 @@ pub struct Gate {
     pub(super) by_server: Limiter,
     pub(super) read_ms: Limiter,
     untrusted_proxy: Once,
+}
+
+fn is_proxy(config: &Config, address: IpAddr) -> bool {
+    config.trusted_proxies.iter().any(|proxies| proxies.contains(&address))
+}
+
+pub fn fit_connections(connections: &Pool, config: &Config) {
+    let rates = config.rate_limits.get();
+    connections.resize(u32::MAX as usize, rates.enabled.then(|| rates.connections.get() as usize));
+}
+
+/// A place for a new connection, unless the server or the peer has too many.
+pub fn seat(connections: &Arc<Pool>, config: &Config, peer: IpAddr) -> Option<Held> {
+    let peer = peer.to_canonical();
+    let seat = connections.take(&if is_proxy(config, peer) { Party::Unlimited } else { Party::at(peer) }, 1);
+    seat.ok().filter(|_| connections.used() <= config.limits.get().connections.get() as usize)
 }
 
 impl Gate {
@@ -79,7 +96,6 @@ impl Gate {
     pub fn fit_pools(&self) {
         let (limits, rates) = (self.hs.config.limits.get(), self.hs.config.rate_limits.get());
         for (pool, total, share, unit) in [
-            (&self.connections, NonZeroU32::MAX, rates.connections, 1),
             (&self.open_reads, NonZeroU32::MAX, rates.reads, 1),
             (&self.open_writes, NonZeroU32::MAX, rates.writes, 1),
             (&self.writes, limits.writes, rates.writes, 1),
@@ -89,18 +105,12 @@ impl Gate {
             let amount = |count: NonZeroU32| (count.get() as usize).saturating_mul(unit);
             pool.resize(amount(total), rates.enabled.then(|| amount(share)));
         }
+        fit_connections(&self.connections, &self.hs.config);
         self.questions.resize(MAX_QUESTIONS, rates.enabled.then_some(MAX_QUESTIONS / 4));
     }
 
     fn is_proxy(&self, address: IpAddr) -> bool {
-        self.hs.config.trusted_proxies.iter().any(|proxies| proxies.contains(&address))
-    }
-
-    /// A place for a new connection, unless the server or the peer has too many.
-    pub(super) fn admit_connection(&self, peer: IpAddr) -> Option<Held> {
-        let peer = peer.to_canonical();
-        let seat = self.connections.take(&if self.is_proxy(peer) { Party::Unlimited } else { Party::at(peer) }, 1);
-        seat.ok().filter(|_| self.connections.used() <= self.hs.config.limits.get().connections.get() as usize)
+        is_proxy(&self.hs.config, address)
     }
 
     /// The client's address: the nearest hop that is not one of our proxies. The hops before that one can be forged by

@@ -24,9 +24,10 @@ pub use self::{
     caller::{Anyone, Caller, Signed},
     custom::{Custom, Json},
     exposure::Exposure,
-    gate::Gate,
+    gate::{Gate, fit_connections, seat},
     identity::ServiceToken,
-    listener::serve,
-    reply::{Body, bad_json, failure, full, json, redirect, refusal, respond, unparsable},
+    listener::{Door, serve},
+    reply::{Body, allow_cross_origin, bad_json, drop_body, failure, full, json, redirect, refusal, respond, unparsable},
     router::{Route, Router},
+    unread::Unread,
 };

@@ -87,7 +87,7 @@ pub fn unparsable(error: FromHttpRequestError) -> Error {
 }
 
 /// For the answer to a `HEAD`. hyper leaves its body out only in HTTP/1.
-pub(super) fn drop_body(response: &mut Response<Body>) {
+pub fn drop_body(response: &mut Response<Body>) {
     let length = hyper::body::Body::size_hint(&std::mem::take(response.body_mut())).exact();
     response.headers_mut().extend(length.map(|length| (header::CONTENT_LENGTH, length.into())));
 }
@@ -99,7 +99,7 @@ pub fn redirect(to: &str) -> Result<Response<Body>> {
 }
 
 /// Apps in browsers must be able to read every answer, errors too. Only the pages, which no site may frame, are closed to them.
-pub(super) fn allow_cross_origin(response: &mut Response<Body>) {
+pub fn allow_cross_origin(response: &mut Response<Body>) {
     if response.headers().contains_key(header::X_FRAME_OPTIONS) {
         return;
     }

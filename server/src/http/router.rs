@@ -10,7 +10,6 @@ use std::{
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{Method, Request, Response, StatusCode};
-use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
 use ruma::api::{IncomingRequest, IncomingRequestExt, error::ErrorCode, path_builder::PathBuilder};
 use weft_accounts::user::Callers;
@@ -214,19 +213,18 @@ impl Router {
         self
     }
 
-    pub(super) async fn answer(
+    pub async fn answer(
         &'static self,
         gate: Arc<Gate>,
         exposure: Exposure,
         peer: IpAddr,
-        request: Request<Incoming>,
+        request: Request<Unread>,
     ) -> Response<Body> {
         let (hs, started, mut route) = (&gate.hs, gate.hs.rt.clock.uptime(), ("", "none"));
         let is_head = request.method() == Method::HEAD;
-        let request = request.map(Unread::new);
         let body = request.body().clone();
         let outcome = AssertUnwindSafe(self.dispatch(&gate, exposure, peer, request, &mut route)).catch_unwind().await;
-        body.discard(hs);
+        body.discard(&hs.rt, &hs.config);
         let mut response =
             outcome.unwrap_or_else(|_| Err(Error::invariant("a handler panicked"))).unwrap_or_else(|error| {
                 hs.metrics.note(&error);

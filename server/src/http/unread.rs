@@ -11,28 +11,29 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
-use weft_store::StoreLayer;
+use weft_runtime::Runtime;
+use weft_store::config::Config;
 
 /// More than any body but an upload's may have.
 const MAX_DISCARDED_BYTES: usize = 16 << 20;
 const LONGEST_DISCARD: Duration = Duration::from_secs(30);
 
 /// `None` once it has ended.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Unread(Arc<Mutex<Option<Incoming>>>);
 
 impl Unread {
-    pub(super) fn new(body: Incoming) -> Self {
+    pub fn new(body: Incoming) -> Self {
         Self(Arc::new(Mutex::new(Some(body))))
     }
 
     /// Reads and drops what is left, beside the answer. Closing the connection instead would reset it, and a client that
     /// is still sending would never see why it was refused.
-    pub(super) fn discard(mut self, hs: &StoreLayer) {
+    pub fn discard(mut self, rt: &Runtime, config: &Config) {
         if self.is_end_stream() {
             return;
         }
-        let (clock, limit) = (hs.rt.clock.clone(), hs.config.limits.get().patience().min(LONGEST_DISCARD));
+        let (clock, limit) = (rt.clock.clone(), config.limits.get().patience().min(LONGEST_DISCARD));
         let reading = async move {
             let mut bytes = 0;
             while bytes <= MAX_DISCARDED_BYTES
@@ -41,7 +42,7 @@ impl Unread {
                 bytes += frame.data_ref().map_or(0, Bytes::len);
             }
         };
-        hs.rt.tasks.spawn(async move { clock.timeout(limit, reading).await.unwrap_or(()) });
+        rt.tasks.spawn(async move { clock.timeout(limit, reading).await.unwrap_or(()) });
     }
 }
 

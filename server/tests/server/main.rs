@@ -7,6 +7,7 @@ mod support;
 mod accounts;
 mod admin;
 mod appservices;
+mod cluster;
 mod credentials;
 mod encryption;
 mod federation;

@@ -1,6 +1,7 @@
 //! The checkers. They look through the client and federation APIs, and at the servers' metrics and disks.
 
 mod acts;
+mod copies;
 mod devices;
 pub mod disk;
 mod durability;
@@ -15,6 +16,7 @@ pub mod sessions;
 mod state;
 pub mod sync;
 mod thrift;
+pub mod time;
 mod wild;
 
 use std::{collections::BTreeMap, rc::Rc, time::Duration};
@@ -80,7 +82,8 @@ pub async fn all(stage: &Stage) -> anyhow::Result<()> {
         stage.cluster.journal.keep(history);
     }
     sessions::check(stage).await?;
-    acts::check(stage).await
+    acts::check(stage).await?;
+    copies::check(&stage.cluster).await
 }
 
 /// Asks `server` in its own name, which tells it nothing about who else is reachable. `None` if it refuses.

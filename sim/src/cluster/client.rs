@@ -65,6 +65,7 @@ pub struct Client {
     machines: Vec<Rc<Machine>>,
     clock: Arc<dyn Clock>,
     rate_limits: bool,
+    positions: crate::check::time::Positions,
 }
 
 fn bytes(body: &Value) -> Bytes {
@@ -88,6 +89,7 @@ impl Client {
             machines,
             clock: rt.clock.clone(),
             rate_limits,
+            positions: Default::default(),
         })
     }
 
@@ -95,7 +97,15 @@ impl Client {
     /// sent again when the server says, as clients do.
     pub async fn send(&self, server: usize, request: Request<Bytes>) -> anyhow::Result<Reply> {
         loop {
+            let (is_cluster, before) = (self.machines[server].rack.is_some(), self.positions.latest(server));
+            if is_cluster {
+                // A new connection goes to any node.
+                self.close_idle();
+            }
             let reply = self.send_once(server, request.clone()).await?;
+            if is_cluster {
+                self.positions.of_reply(&self.journal, server, before, request.uri().path(), &reply);
+            }
             let Some(wait) = reply.wait_for_rate().filter(|_| self.rate_limits) else {
                 crate::check::health::of_reply(&self.journal, server, request.uri().path(), &reply);
                 return Ok(reply);

@@ -3,6 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     net::Ipv4Addr,
+    num::NonZeroU32,
     path::Path,
     rc::Rc,
     sync::{Arc, Weak, atomic::Ordering},
@@ -20,7 +21,7 @@ use weft_store::{
     metrics::{MergeCase, Metrics},
 };
 
-use super::{PORT, SHARED_SECRET, derive, derive_seed, server_name};
+use super::{PORT, Rack, SHARED_SECRET, derive, derive_seed, server_name};
 use crate::{
     Journal,
     journal::now,
@@ -41,6 +42,8 @@ enum Death {
 pub struct Machine {
     pub number: usize,
     pub hardware: Arc<Hardware>,
+    /// There if the server is a cluster. The disk of `hardware` then holds what its log has made.
+    pub rack: Option<Rc<Rack>>,
     seed: u64,
     extra_config: String,
     notaries: Vec<usize>,
@@ -70,6 +73,7 @@ impl Machine {
         Self {
             number,
             hardware: Hardware::new(derive_seed(seed, &format!("disk {number}")), journal),
+            rack: None,
             seed,
             extra_config,
             notaries: notaries.to_vec(),
@@ -88,6 +92,11 @@ impl Machine {
             downtime: Cell::default(),
             back_at: Cell::default(),
         }
+    }
+
+    pub(super) fn clustered(self, log_seconds: Option<NonZeroU32>) -> Self {
+        let seed = derive_seed(self.seed, &format!("rack {}", self.number));
+        Self { rack: log_seconds.map(|seconds| Rack::new(seed, seconds, &self.hardware, &self.journal)), ..self }
     }
 
     fn key(&self) -> String {
@@ -139,12 +148,24 @@ impl Machine {
         }
         let seed = derive_seed(self.seed, &format!("entropy {} {}", self.number, self.crashes()));
         let (failed_writes, generation) = (self.journal.marked("failed_write"), self.rotations.get());
+        let serve = |hs: &Arc<Homeserver>| {
+            self.metrics.replace(Some(hs.metrics.clone()));
+            self.server.replace(Arc::downgrade(hs));
+            self.clock_held_for.update(|held| held.filter(|awaited| *awaited > generation));
+        };
+        self.hardware.socket.begin_life();
+        if let Some(rack) = self.rack.clone() {
+            let heed = |leader: Option<Arc<Homeserver>>| {
+                if self.metrics.borrow().as_ref().map(Arc::as_ptr) != leader.as_ref().map(|hs| Arc::as_ptr(&hs.metrics))
+                {
+                    self.retire();
+                    leader.iter().for_each(serve);
+                }
+            };
+            return Ok(rack.live(self.config()?, heed).await?);
+        }
         match weft_server::start(self.config()?, simulated(seed, &self.hardware)).await {
-            Ok(running) => {
-                self.metrics.replace(Some(running.hs.metrics.clone()));
-                self.server.replace(Arc::downgrade(&running.hs));
-                self.clock_held_for.update(|held| held.filter(|awaited| *awaited > generation));
-            }
+            Ok(running) => serve(&running.hs),
             // A daemon that can't write at start exits, and is started again.
             Err(_) if self.journal.marked("failed_write") > failed_writes => self.crash(0, Duration::from_secs(1)),
             Err(error) => return Err(error.into()),

@@ -5,11 +5,13 @@
 mod client;
 mod logs;
 mod machine;
+mod rack;
 mod serve;
 
 use std::{
     cell::RefCell,
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroU32,
     panic::{AssertUnwindSafe, catch_unwind},
     rc::Rc,
     time::{Duration, UNIX_EPOCH},
@@ -24,6 +26,7 @@ pub use self::{
     client::{Client, Reply, User, encoded, items, text},
     logs::Logs,
     machine::Machine,
+    rack::{NodeFault, Rack},
     serve::serve,
 };
 use crate::{
@@ -39,6 +42,8 @@ pub const OUTSIDE: &str = "rogue.test";
 /// What makes an admin on any server.
 const SHARED_SECRET: &str = "shared";
 const EPOCH: Duration = Duration::from_secs(1_800_000_000);
+const LEASE_AND_MORE: Duration = Duration::from_secs(4);
+const LONGEST_RECOVERY: Duration = Duration::from_secs(60);
 const LONGEST_RUN: Duration = Duration::from_secs(48 * 3600);
 
 /// The limits of a world that has them. Under the default rates, no plan would ever be refused.
@@ -63,6 +68,8 @@ pub struct Simulation {
     pub configs: Vec<String>,
     /// The servers that each may ask for others' keys.
     pub notaries: Vec<usize>,
+    /// The servers that are clusters, each with how many seconds its log keeps an entry.
+    pub clusters: BTreeMap<usize, NonZeroU32>,
     pub rate_limits: bool,
     /// Messages move between hosts once a tick. A run's cost in idle time is in inverse proportion to it.
     pub tick: Duration,
@@ -90,6 +97,7 @@ impl Simulation {
             seed,
             configs: vec![String::new(); servers],
             notaries: Vec::new(),
+            clusters: BTreeMap::new(),
             rate_limits: false,
             tick: Duration::from_millis(20),
             logs: None,
@@ -98,7 +106,7 @@ impl Simulation {
 
     /// Starts the servers and then `script`. An error or a panic, in either, is a violation.
     pub fn run(self, script: impl AsyncFnOnce(Cluster) -> anyhow::Result<()> + 'static) -> Report {
-        let Self { seed, configs, notaries, rate_limits, tick, logs } = self;
+        let Self { seed, configs, notaries, clusters, rate_limits, tick, logs } = self;
         let rates = if rate_limits { LOW_RATES } else { "rate_limits.enabled = false" };
         let configs = configs.into_iter().map(|config| format!("{rates}\n{config}"));
         let journal = Journal::default();
@@ -112,7 +120,9 @@ impl Simulation {
             .ephemeral_ports(10_000..=65_535)
             .tcp_capacity(4096)
             .build();
-        let machines = configs.enumerate().map(|(no, config)| Machine::new(seed, no, config, &notaries, &journal));
+        let machines = configs.enumerate().map(|(no, config)| {
+            Machine::new(seed, no, config, &notaries, &journal).clustered(clusters.get(&no).copied())
+        });
         let machines: Vec<_> = machines.map(Rc::new).collect();
         for machine in machines.iter().cloned() {
             sim.host(server_name(machine.number), move || machine.clone().live());
@@ -241,6 +251,7 @@ impl Cluster {
 
     /// Ends every fault but wrong clocks, and waits for the servers that are down.
     pub async fn mend(&self) {
+        let mended = now();
         self.heal();
         for machine in &self.machines {
             self.delay(machine.number, Duration::ZERO);
@@ -248,6 +259,18 @@ impl Cluster {
             machine.hardware.socket.mend();
         }
         self.sleep(self.tick * 2).await;
+        // A lease that a fault has doomed may last a little longer.
+        let racks = || self.machines.iter().filter_map(|machine| machine.rack.as_ref());
+        while racks().next().is_some() {
+            racks().for_each(|rack| rack.mend());
+            self.sleep(LEASE_AND_MORE).await;
+            if racks().all(|rack| rack.is_whole()) {
+                break;
+            }
+            if now() > mended + LONGEST_RECOVERY {
+                return self.journal.violation(Checker::Liveness.says("a cluster does not recover from its faults"));
+            }
+        }
         self.until_up().await;
     }
 }

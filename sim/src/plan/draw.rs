@@ -3,6 +3,7 @@
 //! Each seed switches some kinds of step off altogether: a mix of everything hides the bugs that need one thing to
 //! happen many times, or another not at all.
 
+mod cluster;
 mod hub;
 mod wild;
 
@@ -26,6 +27,8 @@ pub enum Profile {
     Hub,
     /// Three to six servers and a short plan: old rooms, dead servers, notaries, troubled joins and odd events
     Wild,
+    /// Two to four servers, some of them clusters of three nodes, with the usual faults and those of nodes and their log
+    Cluster,
 }
 
 impl std::fmt::Display for Profile {
@@ -91,15 +94,18 @@ impl Plan {
             Profile::Default => (draw.rng.random_range(40..70), 0.6),
             Profile::Chaos | Profile::Hub => (draw.rng.random_range(200..330), 0.8),
             Profile::Wild => (draw.rng.random_range(45..80), 0.7),
+            Profile::Cluster => (draw.rng.random_range(70..130), 0.75),
         };
         match profile {
             Profile::Default => draw.conflict(),
             Profile::Wild => draw.past(),
+            Profile::Cluster => draw.name_clusters(),
             Profile::Chaos | Profile::Hub => {}
         }
         let extra = match profile {
             Profile::Hub => hub::MOVES,
             Profile::Wild => wild::MOVES,
+            Profile::Cluster => cluster::MOVES,
             Profile::Default | Profile::Chaos => &[],
         };
         let on = MOVES.iter().chain(extra).enumerate().filter(|(index, _)| *index == 0 || draw.rng.random_bool(chance));
@@ -142,11 +148,14 @@ impl Draw {
             Profile::Default => &[3, 3, 3, 4, 5],
             Profile::Chaos | Profile::Hub => &[2, 2, 3, 3, 3, 3, 4, 4, 5, 6, 7],
             Profile::Wild => &[3, 3, 4, 4, 4, 5, 5, 6],
+            Profile::Cluster => &[2, 2, 3, 3, 4],
         });
         let homes = match profile {
             Profile::Default => 3,
             Profile::Wild => draw.pick(&[1, 2]).min(servers - 2),
-            Profile::Chaos | Profile::Hub => draw.rng.random_range(1..=servers.min(4)).max(draw.pick(&[1, 2, 2, 2])),
+            Profile::Chaos | Profile::Hub | Profile::Cluster => {
+                draw.rng.random_range(1..=servers.min(4)).max(draw.pick(&[1, 2, 2, 2]))
+            }
         };
         let rooms = if calm { 1 } else { draw.pick(&[1, 1, 2]) };
         draw.rooms = (0..rooms).map(|_| draw.version()).collect();

@@ -51,6 +51,10 @@ pub struct World {
     pub hubs: Vec<usize>,
     /// The servers that take no part in hub mode.
     pub plain: Vec<usize>,
+    /// The servers that are clusters of three nodes.
+    pub clusters: Vec<usize>,
+    /// How long their logs keep an entry.
+    pub log_seconds: u32,
     pub max_fork_window: u64,
     pub crowd_size: u64,
     pub state_nodes: u64,
@@ -82,6 +86,8 @@ impl Default for World {
             notaries: Vec::new(),
             hubs: Vec::new(),
             plain: Vec::new(),
+            clusters: Vec::new(),
+            log_seconds: 3600,
             max_fork_window: 512,
             crowd_size: 50,
             state_nodes: 32_768,
@@ -146,6 +152,11 @@ impl Plan {
         for server in world.hubs.iter().chain(&world.plain).chain(&world.notaries).chain([&world.founder]) {
             within("a hub, a plain server, a notary or the founder", *server as u64, 0..=world.servers as u64 - 1)?;
         }
+        for server in &world.clusters {
+            within("a cluster", *server as u64, 0..=world.servers as u64 - 1)?;
+            within("tick_ms of a world with clusters", world.tick_ms, 1..=100)?;
+        }
+        within("log_seconds", world.log_seconds.into(), 1..=u32::MAX.into())?;
         within("tick_ms", world.tick_ms, 1..=1000)?;
         within("pace_ms", world.pace_ms, 0..=60_000)?;
         within("sync_gap_ms", world.sync_gap_ms, 0..=10_000)?;
@@ -161,6 +172,10 @@ impl Plan {
                 step.number("ms").map_or(Ok(()), |ms| within("ms", ms, 0..=LONGEST_MS))?;
                 ensure!(!step.unseats_an_admin(), "admins stay as they are, so that the checkers can rely on them");
                 ensure!(!matches!(step, Step::Die { server, .. } if *server < world.homes), "a home does not die");
+                ensure!(
+                    !matches!(step, Step::Die { server, .. } if world.clusters.contains(server)),
+                    "a cluster does not die"
+                );
                 Ok(())
             };
             checked().with_context(|| format!("step {}, {step}", index + 1))?;

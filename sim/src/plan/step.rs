@@ -211,6 +211,10 @@ pub enum Step {
     SetClock { server: usize, ms: u64, #[serde(default, skip_serializing_if = "is_default")] behind: bool },
     /// With `hold_clock`, the clock does not go back until the server has started with the new key.
     RotateKey { server: usize, #[serde(default, skip_serializing_if = "is_default")] hold_clock: bool },
+    /// A fault of `ms` for the leader of a server that is a cluster, or for another of its nodes.
+    HitNode { server: usize, fault: crate::cluster::NodeFault, #[serde(default, skip_serializing_if = "is_default")] leader: bool, ms: u64 },
+    /// A new user signs up, writes and logs out, and looks for each at once.
+    Echo { server: usize },
     Forge { server: usize, room: usize, lie: Lie },
     SendOdd { server: usize, room: usize, oddity: Oddity },
     /// The hub that `server` follows shows it one order, and the server of `target` another.

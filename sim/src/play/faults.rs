@@ -58,6 +58,15 @@ impl Stage {
                     cluster.machines[server].hold_clock();
                 }
             }
+            Step::HitNode { server, fault, leader, ms } => {
+                if let Some(rack) = &cluster.machines[server].rack {
+                    rack.hit(fault, leader, millis(ms)).await;
+                }
+            }
+            Step::Echo { server } => {
+                let name = format!("echo{}", self.serial());
+                return Some(crate::check::time::echo(cluster, server, &name).await.map(|()| None));
+            }
             Step::Forge { server, room, lie } => return Some(self.forge(server, room, lie).await.map(Some)),
             Step::SendOdd { server, room, oddity } => return Some(self.send_odd(server, room, oddity).await.map(Some)),
             Step::Equivocate { server, target, room } => {

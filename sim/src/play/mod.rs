@@ -85,6 +85,12 @@ fn run_steps(plan: &Plan, options: &Options) -> Report {
             .map(|no| format!("{config}\nhub.enabled = {}\n{}", !plan.world.plain.contains(&no), sign_in::config(no)))
             .collect(),
         notaries: plan.world.notaries.clone(),
+        clusters: plan
+            .world
+            .clusters
+            .iter()
+            .filter_map(|no| Some((*no, plan.world.log_seconds.try_into().ok()?)))
+            .collect(),
         rate_limits: plan.world.rate_limits,
         tick: Duration::from_millis(plan.world.tick_ms),
         logs: options.logs.clone(),

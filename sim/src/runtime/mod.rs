@@ -3,7 +3,9 @@
 #![expect(clippy::disallowed_methods, reason = "these reach turmoil's tokio, not the real world")]
 
 mod blobs;
+mod log;
 mod network;
+mod process;
 mod store;
 mod wire;
 
@@ -18,7 +20,9 @@ use std::{
 use async_trait::async_trait;
 pub use blobs::SimBlobs;
 use futures_util::future::BoxFuture;
+pub use log::Database;
 use parking_lot::Mutex;
+pub use process::{Power, Switch, process};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 pub use store::{Backup, Disk};
@@ -45,7 +49,6 @@ impl Hardware {
 /// The runtime of one life of one host. Must be called inside that host.
 pub fn simulated(seed: u64, hardware: &Arc<Hardware>) -> Runtime {
     let disk = &hardware.disk;
-    hardware.socket.begin_life();
     Runtime {
         blobs: Arc::new(disk.blobs()),
         clock: Arc::new(SimClock { started: turmoil::elapsed(), hardware: hardware.clone() }),

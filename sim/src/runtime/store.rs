@@ -103,6 +103,15 @@ impl Disk {
         self.0.lock().synced = backup.0;
     }
 
+    /// Writes at once, with the faults that are set. Says whether the batch landed, and whether the power lasted.
+    pub(super) fn land(&self, batch: &Batch) -> Result<(bool, bool), StoreError> {
+        self.0.lock().write(batch)
+    }
+
+    pub(super) fn latency_ms(&self) -> u64 {
+        self.0.lock().latency_ms
+    }
+
     pub fn slow_down(&self, latency_ms: u64) {
         self.0.lock().latency_ms = latency_ms;
     }
@@ -132,8 +141,8 @@ impl Platter {
         }
     }
 
-    /// Whether the power lasted.
-    fn write(&mut self, batch: &Batch) -> Result<bool, StoreError> {
+    /// Whether the batch landed, and whether the power lasted.
+    fn write(&mut self, batch: &Batch) -> Result<(bool, bool), StoreError> {
         if self.failures > 0 {
             self.failures -= 1;
             self.journal.mark("failed_write", 1);
@@ -142,12 +151,13 @@ impl Platter {
         let blows = self.fuse == Some(0);
         self.fuse = self.fuse.and_then(|writes| writes.checked_sub(1));
         self.blown |= blows;
-        if blows && self.rng.random_bool(0.7) {
+        let is_lost = blows && self.rng.random_bool(0.7);
+        if is_lost {
             self.journal.mark("crash_lost_write", 1);
         } else {
             self.sync(batch);
         }
-        Ok(!blows)
+        Ok((!is_lost, !blows))
     }
 }
 
@@ -179,7 +189,7 @@ impl Store for Mounted {
     async fn write(&self, batch: Batch) -> Result<(), StoreError> {
         let _one_at_a_time = self.head.lock().await;
         self.spin().await?;
-        if !self.disk.0.lock().write(&batch)? {
+        if !self.disk.0.lock().write(&batch)?.1 {
             return std::future::pending().await;
         }
         let synced = self.disk.0.lock().synced.clone();

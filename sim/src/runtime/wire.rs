@@ -119,7 +119,7 @@ impl Socket {
         Arc::new(Self { journal, traps, ignored, dialled, refusals, key_answers })
     }
 
-    pub(super) fn begin_life(&self) {
+    pub(crate) fn begin_life(&self) {
         self.refusals.lock().clear();
         self.key_answers.lock().clear();
     }

@@ -52,7 +52,7 @@ fn each_planted_bug_fails_a_short_plan_that_passes_without_it_and_every_checker_
 
 #[test]
 fn every_drawn_plan_reads_back_as_itself() {
-    for profile in [Profile::Default, Profile::Chaos, Profile::Hub, Profile::Wild] {
+    for profile in [Profile::Default, Profile::Chaos, Profile::Hub, Profile::Wild, Profile::Cluster] {
         for seed in (0..10).chain([u64::MAX]) {
             let plan = Plan::draw(seed, profile);
             assert_eq!(Plan::parse(&plan.to_string()).unwrap(), plan);

@@ -48,6 +48,14 @@ fn wild_seeds_pass_with_the_same_digest_in_a_second_process() {
 }
 
 #[test]
+fn cluster_seeds_pass_with_the_same_digest_in_a_second_process() {
+    let reports = Vec::from_iter((0..8).map(|seed| run_twice(seed, "cluster")));
+    for mark in ["failover", "lost_commit_reply", "leader_paused", "lagging_node", "disk_lost", "echo"] {
+        assert!(reports.iter().any(|report| report["marks"][mark].as_u64() > Some(0)), "no seed reaches {mark}");
+    }
+}
+
+#[test]
 fn probes_pass_and_reach_every_verdict() {
     let explore = |part| weft_sim(&["explore", "--profile", "chaos", "--part", part, "--seeds", "0..12"]);
     let [rooms, accounts] = ["room-probes", "account-probes"].map(explore);

@@ -260,6 +260,10 @@ pub async fn acknowledge(hs: &StoreLayer, viewer: &Viewer, position: Position) -
     if rows.first(&reader, ..)?.is_none_or(|(oldest, _)| oldest.position > position) || is_lost(&reader, position)? {
         return Ok(());
     }
+    if let Some(leader) = hs.leader.get() {
+        let (user, device) = (viewer.user.clone(), viewer.device.clone());
+        return leader.run(weft_store::cluster::Errand::Acknowledge { user, device, position: position.0 }).await;
+    }
     let received = rows.range(&reader, ..Seq::after(position), Direction::Forward, usize::MAX)?;
     let deleted = hs.db.write(|txn| {
         received.iter().for_each(|(seq, _)| rows.delete(txn, seq));

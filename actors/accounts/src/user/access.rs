@@ -5,7 +5,7 @@ use std::{net::IpAddr, sync::Arc};
 use http::StatusCode;
 use ruma::api::error::ErrorCode;
 use weft_room::Viewer;
-use weft_store::{Error, Result, db::Global};
+use weft_store::{Error, Result, cluster::Errand, db::Global};
 
 use super::{
     account::{ACCOUNT, Account, suspended},
@@ -59,7 +59,13 @@ pub async fn authenticate(hs: &Arc<AccountLayer>, token: &str, attempt: Attempt<
     if attempt.callers.only_admins {
         super::delegation::Delegation::require_admin_scope(&reader, &user, &id)?;
     }
-    if device(&reader, &user, &id)?.is_some_and(|device| device.is_unseen(now_ms)) {
+    let is_unseen = device(&reader, &user, &id)?.is_some_and(|device| device.is_unseen(now_ms));
+    if let Some(leader) = hs.leader.get().filter(|_| is_unseen || unused) {
+        let agent = attempt.agent.map(str::to_owned);
+        leader.run(Errand::Authenticate { token: text.to_owned(), ip: attempt.ip, agent }).await?;
+        return Ok(Viewer::new(user, id));
+    }
+    if is_unseen {
         let agent = attempt.agent.map(|agent| agent.chars().take(MAX_AGENT_CHARS).collect());
         let seen = Seen { at_ms: now_ms, ip: attempt.ip.map(|ip| ip.to_string()), agent };
         let (this, user, id) = (hs.clone(), user.clone(), id.clone());

@@ -122,6 +122,7 @@ pub async fn erase(hs: &Arc<RoomLayer>, id: &RoomId) -> Result<()> {
     let (start, end) = span_of(id);
     let erased = hs.db.write(|txn| {
         txn.erase(start.clone(), end.clone());
+        txn.notify(weft_store::db::Notice::Erased(id.to_owned()));
         Ok(())
     });
     erased.await?;

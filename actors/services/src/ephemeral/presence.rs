@@ -22,6 +22,7 @@ use weft_federation::{
 use weft_room::{Room, Roster, Shown, Viewer, show};
 use weft_store::{
     Error, Result, StoreLayer,
+    cluster::{Errand, Leader},
     db::{Global, Notice, Position, Snapshot, Stamped, Table, Txn},
     unordered::Unordered,
 };
@@ -33,6 +34,8 @@ use crate::alarms::Alarm;
 pub const PRESENCE: &str = edu::PRESENCE;
 /// How long a device counts as there after its sync is due to end.
 const BETWEEN_SYNCS: Duration = Duration::from_secs(30);
+/// How much of that a follower may use up by not telling the leader of a sync.
+const RELAYED_FOR: Duration = Duration::from_secs(10);
 /// How long a status that was set by hand lasts without a sync.
 const SET_BY_HAND: Duration = Duration::from_secs(5 * 60);
 /// Other servers forget a status after half an hour, and so does this one.
@@ -195,6 +198,9 @@ pub async fn syncing(hs: &Arc<ServiceLayer>, viewer: &Viewer, status: Status, ti
     if status == Status::Offline || !hs.config.presence.enabled {
         return Ok(());
     }
+    if let Some(leader) = hs.leader.get() {
+        return Box::pin(relay(hs, &**leader, viewer, status, timeout)).await;
+    }
     let best = Claims::renew(hs, viewer, status, timeout + BETWEEN_SYNCS).unwrap_or_else(|| {
         Claims::make(hs, viewer, status, timeout + BETWEEN_SYNCS);
         Claims::best(hs, &viewer.user)
@@ -202,6 +208,26 @@ pub async fn syncing(hs: &Arc<ServiceLayer>, viewer: &Viewer, status: Status, ti
     let stale = Presence::of(&hs.reader(), &viewer.user)?.is_stale(best, hs.now_ms());
     if stale && let Err(error) = Box::pin(settle(hs, &viewer.user, None)).await {
         hs.metrics.note(&error);
+    }
+    Ok(())
+}
+
+/// A follower tells the leader of a sync, unless it has just done so and this one would change nothing. Its own claims
+/// only record what it has told.
+async fn relay(
+    hs: &ServiceLayer,
+    leader: &dyn Leader,
+    viewer: &Viewer,
+    status: Status,
+    timeout: Duration,
+) -> Result<()> {
+    let (user, device, until) = (viewer.user.clone(), viewer.device.clone(), hs.rt.clock.uptime() + timeout);
+    let told = hs.claims.0.lock().get(&user).and_then(|claims| claims.get(&device).copied());
+    let is_told = told.is_some_and(|told| told.0 == status && told.1 + RELAYED_FOR > until);
+    if !is_told || Presence::of(&hs.reader(), &user)?.is_stale(status, hs.now_ms()) {
+        let is_online = status == Status::Online;
+        leader.run(Errand::Syncing { user: user.clone(), device: device.clone(), is_online, timeout }).await?;
+        hs.claims.0.lock().entry(user).or_default().insert(device, (status, until));
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The settings of a homeserver, as its TOML file spells them.
 
+mod cluster;
 mod limits;
 mod live;
 mod moderation;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use weft_runtime::{BucketSettings, DirectorySettings, TlsFiles};
 
 pub use self::{
+    cluster::Cluster,
     limits::{Limits, Rate, RateLimits},
     live::Live,
     moderation::{Callback, Checker, Moderation, Publishers, Retention, RoomAddress, WhenDown},
@@ -94,6 +96,7 @@ pub struct Config {
     pub retention: Live<Retention>,
     #[serde(default)]
     pub user_directory: UserDirectory,
+    pub cluster: Option<Cluster>,
     /// The server runs inside a command, and leaves all work in the background but purges to the daemon.
     #[serde(skip)]
     pub is_stand_in: bool,
@@ -360,6 +363,8 @@ pub struct MediaSettings {
     #[serde(deserialize_with = "values::networks")]
     pub preview_networks: Vec<IpNet>,
     pub s3: Option<BucketSettings>,
+    /// Where the files are, if not inside `data_dir`.
+    pub directory: Option<PathBuf>,
 }
 
 impl Default for MediaSettings {
@@ -373,6 +378,7 @@ impl Default for MediaSettings {
             url_previews: false,
             preview_networks: Vec::new(),
             s3: None,
+            directory: None,
         }
     }
 }

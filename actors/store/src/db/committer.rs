@@ -102,6 +102,8 @@ pub struct Db {
     submitted: Notify,
     last_write_failed: AtomicBool,
     failures: AtomicU64,
+    /// Whether the store is a copy of another node's, which takes no writes of its own.
+    is_copy: AtomicBool,
 }
 
 impl Db {
@@ -119,6 +121,7 @@ impl Db {
             submitted: Notify::new(),
             last_write_failed: AtomicBool::new(false),
             failures: AtomicU64::new(0),
+            is_copy: AtomicBool::new(false),
         })
     }
 
@@ -172,6 +175,21 @@ impl Db {
         subscription
     }
 
+    /// Refuses all writes from now on. The caller runs no committer, and calls [`Self::copied`] instead.
+    pub fn become_copy(&self) {
+        self.is_copy.store(true, Ordering::Relaxed);
+    }
+
+    /// Publishes `batch`, which is all that the store has been given since the last call.
+    pub fn copied(&self, batch: &[Op], notices: &[(Position, Notice)]) -> Result<()> {
+        let position = position_of(&*self.store.snapshot())?;
+        self.cache.iter().for_each(|cache| cache.note(batch, position));
+        let reader = self.publish(position);
+        self.commits.inc();
+        self.subscriptions.lock().iter().for_each(|subscription| subscription.post(&reader, notices));
+        Ok(())
+    }
+
     /// Commits batches as they come.
     pub async fn commit_forever(&self) {
         loop {
@@ -185,7 +203,8 @@ impl Db {
             batch.push(position_op(position));
 
             self.written_bytes.inc_by(batch.iter().map(Op::size).sum::<usize>() as u64);
-            let outcome = self.store.write(batch.clone()).await;
+            let write = self.store.write_noted(batch.clone(), &|| note(&group));
+            let outcome = write.await;
             self.cache.iter().for_each(|cache| cache.note(&batch, position));
             self.last_write_failed.store(outcome.is_err(), Ordering::Relaxed);
             if let Err(error) = &outcome {
@@ -206,6 +225,18 @@ impl Db {
             }
         }
     }
+}
+
+/// The notices of a commit, for other nodes. It is JSON, so that another version of Weft can't mistake one for another.
+fn note(group: &[Submitted]) -> Vec<u8> {
+    let notices = group.iter().flat_map(|one| one.notices.iter().map(|notice| (one.position.0, notice)));
+    serde_json::to_vec(&Vec::from_iter(notices)).unwrap_or_else(|error| error.to_string().into())
+}
+
+/// Reads what a commit passed to [`Store::write_noted`]. `None` if it has a notice that this version does not know.
+pub fn noted(note: &[u8]) -> Option<Vec<(Position, Notice)>> {
+    let notices: Vec<(u64, Notice)> = if note.is_empty() { Vec::new() } else { serde_json::from_slice(note).ok()? };
+    Some(notices.into_iter().map(|(position, notice)| (Position(position), notice)).collect())
 }
 
 /// One actor's sequence of writes. If one of them fails, so do all that were decided after it.
@@ -238,6 +269,10 @@ impl Writer {
         if txn.is_empty() && txn.pending.is_empty() && !self.has_failed() {
             drop(permit);
             let _ = done.send(Ok(()));
+            return;
+        }
+        if db.is_copy.load(Ordering::Relaxed) {
+            let _ = done.send(Err(StoreError("only the leader writes".to_owned())));
             return;
         }
         let mut queue = db.queue.lock();

@@ -15,7 +15,7 @@ mod tracked;
 mod txn;
 
 pub use self::{
-    committer::{Db, Durable, Reader, Writer, position_of},
+    committer::{Db, Durable, Reader, Writer, noted, position_of},
     key::{AsKey, Global, Key, KeyBytes, Position, Seq},
     notice::{Job, Notice},
     subscription::{Commits, Subscription},

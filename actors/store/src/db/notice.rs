@@ -1,8 +1,9 @@
 //! What a batch tells the rest of the server once it is durable.
 
 use ruma::{OwnedRoomId, OwnedServerName, OwnedUserId};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Notice {
     /// Something changed that the room's joined members should sync.
     Room(OwnedRoomId),
@@ -32,6 +33,8 @@ pub enum Notice {
     Service(String),
     /// The room is to be deleted.
     Deletion(OwnedRoomId),
+    /// The room's rows are gone.
+    Erased(OwnedRoomId),
     /// The purge with this ID was asked for.
     Purge(String),
     /// The room lacks something, or has got something that it lacked.
@@ -61,7 +64,7 @@ pub enum Notice {
 }
 
 /// What a hub room has to do outside its turn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Job {
     /// Get the queued events ordered.
     Submit,

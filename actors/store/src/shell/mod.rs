@@ -11,7 +11,7 @@ mod registry;
 mod tests;
 mod workers;
 
-use std::any::Any;
+use std::{any::Any, sync::Arc};
 
 use actix::{Actor, Addr, Context, dev::channel};
 use weft_runtime::Tasks;
@@ -26,9 +26,12 @@ pub use self::{
 use crate::error::Error;
 
 /// Starts `actor` on one of the runtime's actor threads. Its address works at once.
-fn place<A: Actor<Context = Context<A>> + Send>(tasks: &dyn Tasks, actor: A) -> Addr<A> {
+fn place<A: Actor<Context = Context<A>> + Send>(tasks: &Arc<dyn Tasks>, actor: A) -> Addr<A> {
     let (sender, receiver) = channel::channel(1);
-    tasks.place(Box::new(move || drop(Context::with_receiver(receiver).run(actor))));
+    let governor = tasks.clone();
+    tasks.place(Box::new(move || {
+        actix::spawn(governor.govern(Box::pin(Context::with_receiver(receiver).into_future(actor))));
+    }));
     Addr::new(sender)
 }
 

@@ -97,7 +97,7 @@ impl<K: Id, M: Memory> Registry<K, M> {
                 writer: Writer::default(),
                 memory: M::default(),
             };
-            (place(&*self.tasks, shell), Arc::new(Semaphore::new(MAILBOX)))
+            (place(&self.tasks, shell), Arc::new(Semaphore::new(MAILBOX)))
         });
         let permit = permits.clone().try_acquire_owned().map_err(|_| Error::busy("Too many requests are waiting."))?;
         Ok((address.clone(), permit))

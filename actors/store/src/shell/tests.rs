@@ -65,7 +65,14 @@ impl Counters {
 fn with_counters(idle: Duration, test: impl AsyncFnOnce(Counters)) {
     let folder = tempfile::tempdir().unwrap();
     let run = Threads::run(async |threads| {
-        let options = Options { data_dir: folder.path(), format: 1, ca_file: None, cache_bytes: 1 << 20, bucket: None };
+        let options = Options {
+            data_dir: folder.path(),
+            format: 1,
+            ca_file: None,
+            cache_bytes: 1 << 20,
+            bucket: None,
+            media_dir: None,
+        };
         let (rt, broken) = (production::open(&options, threads).unwrap(), Arc::<AtomicBool>::default());
         let db = Arc::new(Db::open(Arc::new(Breakable { store: rt.store.clone(), broken: broken.clone() })).unwrap());
         let registry = Registry::new(&rt, &db, idle);

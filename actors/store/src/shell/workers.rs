@@ -75,7 +75,7 @@ impl<L: Layer, K: Id + Display> Workers<L, K> {
         change(self.running.lock().entry(key.clone()).or_insert_with(|| {
             let worker =
                 Worker { layer: layer.clone(), key: key.clone(), running: self.running.clone(), idle: self.idle };
-            Slot { address: place(&*(**layer).as_ref().rt.tasks, worker).recipient(), queues: Vec::new(), inbox: None }
+            Slot { address: place(&(**layer).as_ref().rt.tasks, worker).recipient(), queues: Vec::new(), inbox: None }
         }))
     }
 

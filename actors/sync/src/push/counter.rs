@@ -9,6 +9,7 @@ use weft_event::Membership;
 use weft_room::{NO_DEVICE, RoomView, Viewer, standing};
 use weft_store::{
     Error, Result,
+    cluster::Errand,
     db::{Notice, Position, Reader, Stamped, Table},
     shell::{Progress, Work},
 };
@@ -85,6 +86,16 @@ pub(super) fn whole_tally(hs: &Arc<SyncLayer>, view: &RoomView<'_>) -> Result<Ar
     tally_within(hs, view, usize::MAX)
 }
 
+impl SyncLayer {
+    /// Takes on the members that a follower has counted for.
+    pub fn count_for(self: &Arc<Self>, room: &OwnedRoomId, members: Vec<(OwnedUserId, bool)>) {
+        for (user, owes_counts) in members {
+            *self.push.uncounted.lock().entry(room.clone()).or_default().entry(user).or_default() |= owes_counts;
+        }
+        self.push.counters.wake(self, room);
+    }
+}
+
 impl Unread {
     /// The viewer must be joined.
     pub fn of(hs: &Arc<SyncLayer>, view: &RoomView<'_>, by_thread: bool) -> Result<Self> {
@@ -125,7 +136,10 @@ impl Work for Counter {
             hs.push.tallies.replace((user.clone(), self.room.clone()), Arc::new(tally.saved()), true).ok();
             checkpoints.push((user.clone(), tally.checkpoint(), *owes_counts));
         }
-        if !checkpoints.is_empty() {
+        if let Some(leader) = hs.leader.get() {
+            let members = checkpoints.into_iter().map(|(user, _, owes_counts)| (user, owes_counts)).collect();
+            leader.run(Errand::Count { room: self.room.clone(), members }).await?;
+        } else if !checkpoints.is_empty() {
             let turn = hs.room(&self.room, move |room| {
                 for (user, checkpoint, owes_counts) in checkpoints {
                     CHECKPOINTS.of(room.id).put(room.txn, &user, &checkpoint);

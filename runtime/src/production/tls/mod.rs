@@ -2,11 +2,14 @@
 
 mod chain;
 mod key_exchange;
+mod shared_key;
 mod signatures;
 
 use std::sync::Arc;
 
 use rustls::{ClientConfig, RootCertStore, crypto::CryptoProvider};
+
+pub(super) use self::shared_key::seal;
 
 pub(super) const VERSIONS: &str = "ring supports the default versions of TLS";
 

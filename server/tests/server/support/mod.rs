@@ -5,8 +5,10 @@ mod daemon;
 mod hosted;
 mod http;
 mod linear_room;
+mod nodes;
 mod peer;
 mod peer_room;
+mod postgres;
 pub mod record;
 mod site;
 mod user;
@@ -21,8 +23,10 @@ pub use self::{
     hosted::Hosted,
     http::{Reply, encoded, request},
     linear_room::LinearRoom,
+    nodes::{Nodes, SECRET},
     peer::{Event, Peer, now_ms},
     peer_room::{PeerRoom, strings},
+    postgres::Postgres,
     site::Site,
     user::{User, bodies},
 };

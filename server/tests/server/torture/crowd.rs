@@ -33,19 +33,9 @@ pub struct Crowd {
     users: [User; 2],
     rooms: [String; 2],
     ledger: Mutex<Ledger>,
+    /// Whether a balancer answers for a server that is away.
+    has_balancer: bool,
     pub acknowledged: AtomicUsize,
-}
-
-/// Repeats a request until the daemon is there to answer it.
-fn insist(user: &User, method: &str, path: &str, body: &str) -> Reply {
-    let started = Instant::now();
-    loop {
-        match user.try_call(method, path, body.as_bytes()) {
-            Ok(reply) => return reply,
-            Err(error) => assert!(started.elapsed() < PATIENCE, "{method} {path}: {error}"),
-        }
-        thread::sleep(Duration::from_millis(50));
-    }
 }
 
 fn list(value: &Value) -> impl Iterator<Item = &Value> {
@@ -67,7 +57,10 @@ impl Drop for Lower<'_> {
 
 impl Crowd {
     pub fn gather(daemons: &[Daemon; 2]) -> Self {
-        let users = [daemons[0].register("alice"), daemons[1].register("bob")];
+        Self::of([daemons[0].register("alice"), daemons[1].register("bob")], false)
+    }
+
+    pub fn of(users: [User; 2], has_balancer: bool) -> Self {
         let rooms = [0, 1].map(|side| {
             let levels = json!({"events": {}, "state_default": 0});
             let room =
@@ -75,7 +68,21 @@ impl Crowd {
             users[1 - side].join(&room, &users[side]);
             room
         });
-        Self { users, rooms, ledger: Mutex::default(), acknowledged: AtomicUsize::new(0) }
+        Self { users, rooms, ledger: Mutex::default(), has_balancer, acknowledged: AtomicUsize::new(0) }
+    }
+
+    /// Repeats a request until the daemon is there to answer it.
+    fn insist(&self, user: &User, method: &str, path: &str, body: &str) -> Reply {
+        let started = Instant::now();
+        loop {
+            let failure = match user.try_call(method, path, body.as_bytes()) {
+                Ok(reply) if self.has_balancer && matches!(reply.status, 502 | 503) => reply.json.to_string(),
+                Ok(reply) => return reply,
+                Err(error) => error.to_string(),
+            };
+            assert!(started.elapsed() < PATIENCE, "{method} {path}: {failure}");
+            thread::sleep(Duration::from_millis(50));
+        }
     }
 
     /// Runs the load, with `pause` between each sender's requests, for as long as `meanwhile` takes. Then holds both
@@ -113,7 +120,7 @@ impl Crowd {
 
     fn act(&self, side: usize, turn: usize, name: &str) {
         let (user, other, room) = (&self.users[side], &self.users[1 - side], &self.rooms[turn % 2]);
-        let call = |method, path: &str, body: Value| insist(user, method, path, &body.to_string()).ok();
+        let call = |method, path: &str, body: Value| self.insist(user, method, path, &body.to_string()).ok();
         let ledger = || self.ledger.lock().unwrap();
         let keep = |answer: Value| ledger().events.entry(room.clone()).or_default().insert(text(&answer["event_id"]));
         match turn % 13 {
@@ -134,7 +141,7 @@ impl Crowd {
                 }
             }
             7 => {
-                let uri = text(&insist(user, "POST", "/_matrix/media/v3/upload", name).ok()["content_uri"]);
+                let uri = text(&self.insist(user, "POST", "/_matrix/media/v3/upload", name).ok()["content_uri"]);
                 ledger().uploads.push((side, uri, name.to_owned()));
             }
             11 => drop(call("PUT", &format!("/rooms/{room}/typing/{}", user.id), json!({"typing": true}))),
@@ -148,8 +155,8 @@ impl Crowd {
     fn listen(&self, side: usize, pause: Duration, listening: &AtomicBool) {
         let mut since = String::new();
         while listening.load(Relaxed) {
-            let sync = insist(&self.users[side], "GET", &format!("/sync?timeout=1000&since={since}"), "").ok();
-            since = text(&sync["next_batch"]);
+            let sync = self.insist(&self.users[side], "GET", &format!("/sync?timeout=1000{since}"), "").ok();
+            since = format!("&since={}", text(&sync["next_batch"]));
             let mut ledger = self.ledger.lock().unwrap();
             for event in list(&sync["to_device"]["events"]) {
                 assert!(ledger.heard.insert(text(&event["content"]["name"])), "{event} came twice");

@@ -6,7 +6,10 @@ mod disk;
 mod flood;
 mod greed;
 mod kills;
+mod nodes;
+mod outsiders;
 mod polls;
+mod relay;
 mod soak;
 mod wire;
 

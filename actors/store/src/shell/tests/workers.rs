@@ -59,7 +59,14 @@ work!(Quick, |hs| {
 fn with_layer(idle: Duration, test: impl AsyncFnOnce(&Arc<Layer>)) {
     let folder = tempfile::tempdir().unwrap();
     let run = Threads::run(async |threads| {
-        let options = Options { data_dir: folder.path(), format: 1, ca_file: None, cache_bytes: 1 << 20, bucket: None };
+        let options = Options {
+            data_dir: folder.path(),
+            format: 1,
+            ca_file: None,
+            cache_bytes: 1 << 20,
+            bucket: None,
+            media_dir: None,
+        };
         let config = serde_json::from_str(r#"{"server_name": "a.test"}"#).unwrap();
         let below = StoreLayer::open(config, production::open(&options, threads).unwrap()).unwrap();
         let hs = Arc::new(Layer { below, workers: Workers::new(idle), steps: Semaphore::new(0) });

@@ -1,0 +1,102 @@
+//! What a node answers to the others.
+
+use std::{convert::Infallible, net::IpAddr, sync::Arc};
+
+use anyhow::anyhow;
+use futures_util::FutureExt;
+use http::{HeaderName, HeaderValue, Request, Response, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::sync::Semaphore;
+use weft_actors::Homeserver;
+use weft_runtime::{Listener, Side};
+
+use super::{
+    checkpoint,
+    follower::LONGEST_WAIT,
+    leader::Leading,
+    link::{CUT, HANDSHAKE, LONGEST_REST, MAX_MESSAGE_BYTES, ORIGIN, Question, UNTAKEN},
+    member::POLL,
+    node::{Node, Role},
+};
+use crate::http::{Body, Exposure, Router, Unread, full};
+
+/// Connections that have not yet proved that they know the secret.
+const MAX_STRANGERS: usize = 4096;
+
+pub async fn serve(node: Arc<Node>, listener: Box<dyn Listener>, router: &'static Router) {
+    let (rt, strangers) = (&node.member.rt, Arc::new(Semaphore::new(MAX_STRANGERS)));
+    loop {
+        let Ok(incoming) = listener.accept().await else {
+            rt.clock.sleep(POLL).await;
+            continue;
+        };
+        let (Ok(stranger), node) = (strangers.clone().try_acquire_owned(), node.clone()) else { continue };
+        rt.tasks.spawn(async move {
+            let (rt, secret) = (&node.member.rt, &node.member.settings.secret);
+            let sealed = async { rt.network.seal(incoming.stream.await?.0, Side::Accepted, secret).await };
+            let Ok(Ok(stream)) = rt.clock.timeout(HANDSHAKE, sealed).await else {
+                return tracing::debug!(peer = %incoming.peer, "a connection did not prove that it is a node's");
+            };
+            drop(stranger);
+            let mut builder = http1::Builder::new();
+            builder.auto_date_header(false).timer(TokioTimer::new()).header_read_timeout(2 * LONGEST_REST);
+            let service = service_fn(|request| answer(&node, router, request).map(Ok::<_, Infallible>).boxed());
+            drop(builder.serve_connection(TokioIo::new(stream), service).await);
+        });
+    }
+}
+
+fn bare(status: StatusCode, mark: Option<HeaderName>) -> Response<Body> {
+    let mut response = Response::new(full(""));
+    *response.status_mut() = status;
+    response.headers_mut().extend(mark.map(|name| (name, HeaderValue::from_static("1"))));
+    response
+}
+
+fn origin(header: &HeaderValue) -> Option<(IpAddr, Exposure)> {
+    let (peer, apis) = header.to_str().ok()?.split_once(' ')?;
+    Some((peer.parse().ok()?, Exposure::from_bits(apis.parse().ok()?)))
+}
+
+async fn answer(node: &Node, router: &'static Router, mut request: Request<Incoming>) -> Response<Body> {
+    let leading = match node.role() {
+        Role::Leader(leading) if !leading.term.left().is_zero() => leading,
+        _ => return bare(StatusCode::MISDIRECTED_REQUEST, Some(UNTAKEN)),
+    };
+    let answer = async {
+        match request.headers_mut().remove(ORIGIN).as_ref().map(origin) {
+            Some(Some((peer, exposure))) => {
+                router.answer(leading.gate.clone(), exposure, peer, request.map(Unread::new)).await
+            }
+            Some(None) => bare(StatusCode::BAD_REQUEST, None),
+            None => reply(node, &leading, request.into_body()).await.unwrap_or_else(|error| {
+                tracing::debug!("can't answer a follower: {error:#}");
+                bare(StatusCode::SERVICE_UNAVAILABLE, None)
+            }),
+        }
+    };
+    leading.term.run(answer).await.unwrap_or_else(|| bare(StatusCode::SERVICE_UNAVAILABLE, Some(CUT)))
+}
+
+async fn reply(node: &Node, leading: &Leading, body: Incoming) -> anyhow::Result<Response<Body>> {
+    let body = Limited::new(body, MAX_MESSAGE_BYTES).collect().await.map_err(|error| anyhow!(error))?;
+    let (epoch, question): (u64, Question) = serde_json::from_slice(&body.to_bytes())?;
+    if epoch != leading.epoch {
+        return Ok(bare(StatusCode::MISDIRECTED_REQUEST, Some(UNTAKEN)));
+    }
+    let hs = &leading.gate.hs;
+    match question {
+        Question::Place => {}
+        Question::PlaceAfter(index) => {
+            let news = node.member.replica.reached(index.saturating_add(1));
+            hs.rt.clock.timeout(LONGEST_WAIT, news).await.unwrap_or(());
+        }
+        Question::Errand(errand) => {
+            Homeserver::run_errand(hs, errand).await.inspect_err(|error| hs.metrics.note(error))?;
+        }
+        Question::Checkpoint => return Ok(Response::new(checkpoint::body(&node.member.rt))),
+    }
+    Ok(Response::new(full(serde_json::to_vec(&leading.place().await?)?)))
+}

@@ -1,0 +1,124 @@
+//! A node's requests to its leader: HTTP/1.1, on connections that the cluster's secret seals.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::{Context, anyhow, ensure};
+use http::{HeaderName, Request, Response};
+use http_body_util::{BodyExt, Limited};
+use hyper::{
+    body::Incoming,
+    client::conn::http1::{self, SendRequest},
+};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use weft_runtime::{Place, Side};
+use weft_store::cluster::Errand;
+
+use super::member::Member;
+use crate::http::{Body, full};
+
+/// On a client's request that is passed on: the address that it came from, and the APIs that it may reach.
+pub const ORIGIN: HeaderName = HeaderName::from_static("weft-origin");
+/// On an answer: the node does not lead, and has done nothing.
+pub const UNTAKEN: HeaderName = HeaderName::from_static("weft-untaken");
+/// On an answer: the term ended while the request was under way.
+pub const CUT: HeaderName = HeaderName::from_static("weft-cut");
+
+pub const HANDSHAKE: Duration = Duration::from_secs(3);
+/// A connection is not used again after this long a rest. Its other end waits longer.
+pub const LONGEST_REST: Duration = Duration::from_secs(60);
+const MAX_IDLE: usize = 256;
+pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
+
+/// What a follower asks for itself. All but a checkpoint are answered with the leader's [`Place`].
+#[derive(Serialize, Deserialize)]
+pub enum Question {
+    Place,
+    /// Waits a while for an entry after this index.
+    PlaceAfter(u64),
+    Errand(Errand),
+    Checkpoint,
+}
+
+/// Why a request has no answer.
+pub enum Miss {
+    /// The leader has not seen it.
+    Untaken(anyhow::Error),
+    /// It may have taken effect.
+    Cut(anyhow::Error),
+}
+
+type Idle = Mutex<Vec<(Duration, SendRequest<Body>)>>;
+
+pub struct Link {
+    member: Arc<Member>,
+    pub address: SocketAddr,
+    epoch: u64,
+    idle: Arc<Idle>,
+}
+
+impl Link {
+    pub fn new(member: &Arc<Member>, address: SocketAddr, epoch: u64) -> Self {
+        Self { member: member.clone(), address, epoch, idle: Arc::default() }
+    }
+
+    async fn connection(&self) -> anyhow::Result<SendRequest<Body>> {
+        let Member { rt, settings, .. } = &*self.member;
+        let is_fit = |(since, sender): &(Duration, SendRequest<Body>)| {
+            sender.is_ready() && rt.clock.uptime() < *since + LONGEST_REST
+        };
+        let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(is_fit);
+        if let Some((_, sender)) = idle {
+            return Ok(sender);
+        }
+        let connect = async {
+            let stream = rt.network.dial(self.address, None).await?;
+            let stream = rt.network.seal(stream, Side::Dialled, &settings.secret).await;
+            anyhow::Ok(http1::handshake(TokioIo::new(stream.context("does it have the same cluster.secret?")?)).await?)
+        };
+        let (sender, driver) = rt.clock.timeout(HANDSHAKE, connect).await??;
+        rt.tasks.spawn(async { drop(driver.await) });
+        Ok(sender)
+    }
+
+    pub async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, Miss> {
+        let unreachable = |error: anyhow::Error| error.context(format!("can't reach the leader at {}", self.address));
+        let mut sender = self.connection().await.map_err(|error| Miss::Untaken(unreachable(error)))?;
+        let response = sender.try_send_request(request).await.map_err(|mut error| {
+            let miss = if error.take_message().is_some() { Miss::Untaken } else { Miss::Cut };
+            miss(unreachable(error.into_error().into()))
+        })?;
+        let (idle, clock) = (Arc::downgrade(&self.idle), self.member.rt.clock.clone());
+        self.member.rt.tasks.spawn(async move {
+            if let (Ok(()), Some(idle)) = (sender.ready().await, idle.upgrade())
+                && idle.lock().len() < MAX_IDLE
+            {
+                idle.lock().push((clock.uptime(), sender));
+            }
+        });
+        let deposed = || anyhow!("{} has the lease, and does not serve", self.address);
+        match [UNTAKEN, CUT].map(|name| response.headers().contains_key(name)) {
+            [true, _] => Err(Miss::Untaken(deposed())),
+            [_, true] => Err(Miss::Cut(deposed())),
+            _ => Ok(response),
+        }
+    }
+
+    /// The body of the answer.
+    pub async fn ask(&self, question: &Question) -> anyhow::Result<Incoming> {
+        let request = Request::post("/").body(full(serde_json::to_vec(&(self.epoch, question))?))?;
+        let response = self.send(request).await.map_err(|(Miss::Untaken(error) | Miss::Cut(error))| error)?;
+        ensure!(response.status().is_success(), "the leader answered {}", response.status());
+        Ok(response.into_body())
+    }
+
+    pub async fn place(&self, question: &Question, limit: Duration) -> anyhow::Result<Place> {
+        let answer = async {
+            let body = Limited::new(self.ask(question).await?, MAX_MESSAGE_BYTES).collect().await;
+            Ok(serde_json::from_slice(&body.map_err(|error| anyhow!(error))?.to_bytes())?)
+        };
+        let silent = || format!("the leader at {} does not answer", self.address);
+        self.member.rt.clock.timeout(limit, answer).await.with_context(silent)?
+    }
+}

@@ -1,0 +1,164 @@
+//! Any node serves any request.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    thread,
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+
+use super::upload;
+use crate::support::{Daemon, Nodes, Postgres, SECRET, bodies, eventually, free_port, request};
+
+fn metric(port: u16, line: &str) -> u64 {
+    let text = request("GET", &format!("http://127.0.0.1:{port}/metrics"), &[], b"").unwrap().bytes;
+    let text = String::from_utf8(text).unwrap();
+    assert!(text.ends_with("# EOF\n"), "{text}");
+    text.lines().find_map(|it| it.strip_prefix(line)?.trim().parse().ok()).unwrap_or(0)
+}
+
+#[test]
+#[ignore = "run by `./x cluster-test`"]
+fn what_one_node_has_acknowledged_every_node_shows_at_once() {
+    let postgres = Postgres::start();
+    let mut nodes = Nodes::start(&postgres.url(), "");
+    let node = |turn: usize| &nodes.all[turn % 3];
+    let alice = node(1).register("alice");
+    let room = alice.on(node(2)).create_room(json!({}));
+    let mut since = alice.sync(&Value::Null);
+    for turn in 0..30 {
+        let (path, content) =
+            (format!("/rooms/{room}/send/m.room.message/same{turn}"), json!({"body": turn.to_string()}));
+        let id = alice.on(node(turn)).put(&path, content.clone()).ok();
+        since = alice.on(node(turn + 1)).sync(&since);
+        assert_eq!(bodies(&since["rooms"]["join"][&room]["timeline"]["events"]), [turn.to_string()]);
+        assert_eq!(alice.on(node(turn + 2)).put(&path, content).ok(), id, "a transaction ID holds on any node");
+
+        let device = node(turn).log_in("alice");
+        device.on(node(turn + 1)).get("/account/whoami").ok();
+        device.on(node(turn + 2)).post("/logout", json!({})).ok();
+        device.on(node(turn + 1)).get("/account/whoami").refused(401, "M_UNKNOWN_TOKEN");
+    }
+
+    let sliding = "/_matrix/client/unstable/org.matrix.simplified_msc3575/sync";
+    let lists = json!({"lists": {"all": {"ranges": [[0, 9]], "timeline_limit": 1}}});
+    let pos = alice.on(node(1)).post(sliding, lists.clone()).ok()["pos"].take();
+    let next = alice.on(node(2)).post(&format!("{sliding}?pos={}", pos.as_str().unwrap()), lists).ok();
+    assert!(next["rooms"][&room].is_null(), "a connection goes on where it was: {next}");
+
+    let session =
+        node(1).anonymous().post("/register", json!({"username": "bob", "password": "secret"})).json["session"].take();
+    let auth = json!({"type": "m.login.dummy", "session": session});
+    node(2).anonymous().post("/register", json!({"username": "bob", "password": "secret", "auth": auth})).ok();
+
+    let content = Vec::from_iter((0..3_000_000_u32).map(|index| (index % 251) as u8));
+    let file = upload(&alice.on(node(1)), &content);
+    assert!(alice.on(node(2)).get(&file).bytes == content);
+    nodes.end();
+}
+
+#[test]
+#[ignore = "run by `./x cluster-test`"]
+fn a_follower_serves_syncs_itself_and_has_the_leader_write_for_them() {
+    let (postgres, ports) = (Postgres::start(), [free_port(), free_port()]);
+    let mut nodes = Nodes::named("cluster.test");
+    for port in ports {
+        nodes.add(&postgres.url(), &format!("metrics.address = '127.0.0.1:{port}'\npresence.enabled = true")).restart();
+        nodes.leader();
+    }
+    let (leader, follower) = (&nodes.all[0], &nodes.all[1]);
+    let alice = leader.register("alice");
+    let room = alice.create_room(json!({}));
+    let first = alice.on(follower).sync(&Value::Null);
+    assert_eq!(alice.get(&format!("/presence/{}/status", alice.id)).ok()["presence"], "online");
+    thread::scope(|scope| {
+        let path = format!("/sync?timeout=50000&since={}", first["next_batch"].as_str().unwrap());
+        let looks = metric(ports[1], "weft_sync_looks_total");
+        let listener = alice.on(follower);
+        let poll = scope.spawn(move || listener.get(&path).ok());
+        eventually("the poll waits", || metric(ports[1], "weft_sync_looks_total"), |now| *now > looks);
+        alice.say(&room, "wake up");
+        assert_eq!(bodies(&poll.join().unwrap()["rooms"]["join"][&room]["timeline"]["events"]), ["wake up"]);
+    });
+
+    alice.put("/sendToDevice/weft.whisper/1", json!({"messages": {&alice.id: {&alice.device: {}}}})).ok();
+    let letters = |sync: &Value| sync["to_device"]["events"].as_array().map_or(0, Vec::len);
+    let delivered = alice.on(follower).sync(&first);
+    alice.on(follower).sync(&delivered);
+    assert_eq!((letters(&delivered), letters(&alice.on(follower).sync(&Value::Null))), (1, 0), "it was acknowledged");
+
+    assert_eq!(metric(ports[0], "weft_sync_looks_total"), 0, "the leader has served no sync");
+    let roles = [(0, "leader"), (0, "follower"), (1, "leader"), (1, "follower")];
+    assert_eq!(
+        roles.map(|(node, role)| metric(ports[node], &format!("weft_cluster_role{{role=\"{role}\"}}"))),
+        [1, 0, 0, 1]
+    );
+    assert!(metric(ports[1], "weft_cluster_applied_entries") > 5);
+    let roles = |status: &Value| {
+        let nodes = status["nodes"].as_array().into_iter().flatten();
+        Vec::from_iter(nodes.map(|node| format!("{} {}", node["role"].as_str().unwrap(), node["lag"])))
+    };
+    eventually(
+        "the status has both",
+        || roles(&follower.cluster_status()),
+        |roles| *roles == ["leader 0", "follower 0"],
+    );
+    assert!(leader.outcome("cluster status").contains("follower"));
+}
+
+#[test]
+#[ignore = "run by `./x cluster-test`"]
+fn limits_and_the_admin_api_go_by_the_client_and_not_by_the_node_that_passes_its_request_on() {
+    let postgres = Postgres::start();
+    let settings = "registration.shared_secret = 'shared'
+        rate_limits = { enabled = true, user = { per_minute = 1, burst = 3 } }";
+    let nodes = Nodes::start(&postgres.url(), settings);
+    let alice = nodes.all[0].register("alice");
+    let path = format!("/user/{}/account_data/weft.note", alice.id);
+    let statuses = [0, 1, 2, 1, 2, 0].map(|node| alice.on(&nodes.all[node]).put(&path, json!({"a": 1})).status);
+    assert_eq!(statuses, [200, 200, 200, 429, 429, 429]);
+
+    let url = format!("{}/_synapse/admin/v1/register", nodes.all[1].url);
+    let status = |headers: &[(&str, &str)]| request("GET", &url, headers, b"").unwrap().status;
+    assert_eq!(status(&[]), 200);
+    assert_eq!(status(&[("x-forwarded-for", "192.0.2.1")]), 404);
+    assert_eq!(status(&[("x-forwarded-for", "192.0.2.1"), ("weft-origin", "127.0.0.1 7")]), 404);
+    assert!(nodes.all[2].outcome("user list").contains("alice"));
+}
+
+#[test]
+#[ignore = "run by `./x cluster-test`"]
+fn a_node_without_the_secret_is_told_nothing() {
+    let postgres = Postgres::start();
+    let mut nodes = Nodes::named("cluster.test");
+    nodes.add(&postgres.url(), "").restart();
+    nodes.leader();
+    let mut plain = TcpStream::connect(nodes.all[0].cluster_status()["leader"].as_str().unwrap()).unwrap();
+    plain.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+    plain.write_all(b"POST / HTTP/1.1\r\nhost: node\r\ncontent-length: 0\r\n\r\n").unwrap();
+    let mut answer = Vec::new();
+    drop(plain.read_to_end(&mut answer));
+    assert!(!answer.starts_with(b"HTTP"), "{answer:?}");
+
+    let stranger = Daemon::with(&nodes.settings(&postgres.url()).replace(SECRET, "another secret, just as long"));
+    eventually("it says why", || stranger.log(), |log| log.contains("does it have the same cluster.secret?"));
+    assert_eq!(stranger.health().unwrap().json["role"], "copying");
+    assert!(!stranger.log().contains("copying the store"));
+}
+
+#[test]
+fn a_bad_setting_is_refused_with_its_reason() {
+    for (postgres, address, secret, reason) in [
+        ("postgresql://127.0.0.1/weft", "0.0.0.0:1", SECRET, "the other nodes dial this address"),
+        ("postgresql://127.0.0.1/weft", "127.0.0.1:1", "short", "16 characters or more"),
+        ("no url", "127.0.0.1:1", SECRET, "cluster.postgres can't be used"),
+        ("dbname=weft", "127.0.0.1:1", SECRET, "it names no host"),
+    ] {
+        let settings = format!("cluster = {{ postgres = '{postgres}', address = '{address}', secret = '{secret}' }}");
+        let refusal = Daemon::prepare(&settings).refusal("serve");
+        assert!(refusal.contains(reason), "{refusal}");
+    }
+    assert!(Daemon::prepare("").refusal("cluster status").contains("the config has no [cluster]"));
+}
