@@ -36,7 +36,7 @@ _weft:
 dags count="1000000" first="0":
     WEFT_DAGS="$1" WEFT_FIRST_SEED="$2" cargo test --locked --release --package weft-oracle --test oracle -- --ignored --nocapture many_dags
 
-# Run fresh chaos, hub or wild seeds for a time. Each failure is shrunk, and its plan and its page go to the folder `out`.
+# Run fresh chaos, hub, wild or cluster seeds for a time. Each failure is shrunk, and its plan and its page go to the folder `out`.
 chaos time="30m" out=(target / "chaos") first=`date +%s000` profile="chaos":
     cargo run {{ search }} -- explore --profile "$4" --seeds "$3.." --for "$1" --max-failures 10 --out "$2"
 
@@ -242,7 +242,7 @@ s3-test: _weft
 
 # Run clusters of real daemons on a real PostgreSQL, on loopback.
 cluster-test: _postgres
-    cargo test --locked --workspace --test server --test log_contract -- --ignored cluster:: postgresql_
+    cargo test --locked --workspace --test server --test nodes -- --ignored cluster:: postgresql_
 
 # Only CI installs it unasked.
 _haproxy:

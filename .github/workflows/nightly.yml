@@ -20,6 +20,7 @@ jobs:
           - { recipe: chaos, arguments: 2h findings }
           - { recipe: chaos, arguments: "1h findings ${{ github.run_number }}000000 hub" }
           - { recipe: chaos, arguments: "2h findings ${{ github.run_number }}000000 wild" }
+          - { recipe: chaos, arguments: "1h findings ${{ github.run_number }}000000 cluster" }
           - { recipe: plants, arguments: findings }
           - { recipe: dags, arguments: "200000 ${{ github.run_number }}000000" }
           - { recipe: judge, arguments: "1000000 ${{ github.run_number }}000000 findings" }

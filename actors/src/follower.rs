@@ -11,7 +11,7 @@ use weft_runtime::{Op, Runtime};
 use weft_services::ephemeral::presence::{self, Status};
 use weft_store::{
     Result,
-    cluster::{Errand, Leader},
+    cluster::{Errand, Leader, Syncing},
     config::Config,
     db::{Notice, Position},
 };
@@ -50,14 +50,20 @@ impl Homeserver {
 
     #[expect(clippy::disallowed_methods, reason = "the follower has checked the token, and is one of this cluster")]
     pub async fn run_errand(hs: &Hs, errand: Errand) -> Result<()> {
+        let status = |is_online| if is_online { Status::Online } else { Status::Unavailable };
         match errand {
             Errand::Authenticate { token, ip, agent } => {
                 let attempt = Attempt { callers: Callers::ALL, ip, agent: agent.as_deref() };
                 user::authenticate(hs, &token, attempt).await.map(drop)
             }
-            Errand::Syncing { user, device, is_online, timeout } => {
-                let status = if is_online { Status::Online } else { Status::Unavailable };
-                presence::syncing(hs, &Viewer::new(user, device), status, timeout).await
+            Errand::Syncing(Syncing { user, device, is_online, timeout }) => {
+                presence::syncing(hs, &Viewer::new(user, device), status(is_online), timeout).await
+            }
+            Errand::StillSyncing(syncs) => {
+                for Syncing { user, device, is_online, timeout } in syncs {
+                    presence::was_syncing(hs, &Viewer::new(user, device), status(is_online), timeout).await?;
+                }
+                Ok(())
             }
             Errand::Acknowledge { user, device, position } => {
                 e2ee::acknowledge(hs, &Viewer::new(user, device), Position(position)).await

@@ -40,16 +40,30 @@ impl Membership {
 pub enum Errand {
     /// A token is used for the first time, or its device has not been seen for a while.
     Authenticate { token: String, ip: Option<IpAddr>, agent: Option<String> },
-    /// A device has begun a sync, as online or as unavailable.
-    Syncing { user: OwnedUserId, device: OwnedDeviceId, is_online: bool, timeout: Duration },
+    /// A device has begun a sync that may change its user's presence.
+    Syncing(Syncing),
+    /// These syncs only keep presence as it was when they began.
+    StillSyncing(Vec<Syncing>),
     /// A device has had its messages up to a position.
     Acknowledge { user: OwnedUserId, device: OwnedDeviceId, position: u64 },
     /// The members' counts of unread events are worth storing. Each may be owed them again.
     Count { room: OwnedRoomId, members: Vec<(OwnedUserId, bool)> },
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct Syncing {
+    pub user: OwnedUserId,
+    pub device: OwnedDeviceId,
+    /// If not, it is unavailable.
+    pub is_online: bool,
+    pub timeout: Duration,
+}
+
 #[async_trait]
 pub trait Leader: Send + Sync {
     /// Returns once this node can read what the errand wrote.
     async fn run(&self, errand: Errand) -> Result<()>;
+
+    /// Has the leader told of `sync` soon, together with others.
+    fn still_syncing(&self, sync: Syncing);
 }

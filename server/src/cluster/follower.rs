@@ -8,13 +8,12 @@ use std::{
     time::Duration,
 };
 
-use async_trait::async_trait;
 use weft_actors::Homeserver;
-use weft_runtime::{Head, StoreError};
-use weft_store::cluster::{Errand, Leader};
+use weft_runtime::Head;
 
 use super::{
     checkpoint,
+    errands::{Errands, Shown, reach},
     link::{Link, Question},
     member::{Adrift, Applied, Member, POLL},
     term::Term,
@@ -25,7 +24,6 @@ use crate::http::Gate;
 pub const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// A follower that can't catch up in this time leaves the read to the leader.
 const CATCH_UP: Duration = Duration::from_secs(1);
-const LONGEST_ERRAND: Duration = Duration::from_secs(10);
 
 pub struct Following {
     member: Arc<Member>,
@@ -89,8 +87,8 @@ impl Following {
             }
         }
         if std::mem::take(may_open) {
-            let errands = Arc::new(Errands { link: link.clone(), shown: shown.clone(), member: member.clone() });
             let rt = self.term.runtime(&member.rt, member.replica.clone());
+            let errands = Errands::start(&rt, link, shown);
             match Homeserver::follow(member.config.clone(), rt, errands).await {
                 Ok(hs) => drop(self.gate.set(Gate::open(&hs))),
                 Err(error) => tracing::warn!(%error, "this node passes reads on to the leader too"),
@@ -117,30 +115,5 @@ impl Following {
             Some(())
         };
         matches!(self.member.rt.clock.timeout(CATCH_UP, caught_up).await, Ok(Some(())))
-    }
-}
-
-/// The index up to which readers see the log. It is 0 until the store is known to be a copy of this leader's.
-type Shown = tokio::sync::watch::Sender<u64>;
-
-async fn reach(shown: &Shown, index: u64) {
-    drop(shown.subscribe().wait_for(|shown| *shown >= index).await);
-}
-
-struct Errands {
-    member: Arc<Member>,
-    link: Arc<Link>,
-    shown: Shown,
-}
-
-#[async_trait]
-impl Leader for Errands {
-    async fn run(&self, errand: Errand) -> weft_store::Result<()> {
-        let done = async {
-            reach(&self.shown, self.link.place(&Question::Errand(errand), LONGEST_ERRAND).await?.index).await;
-            anyhow::Ok(())
-        };
-        let outcome = self.member.rt.clock.timeout(LONGEST_ERRAND, done).await.unwrap_or_else(|late| Err(late.into()));
-        Ok(outcome.map_err(|error| StoreError(format!("{error:#}")))?)
     }
 }

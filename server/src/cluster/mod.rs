@@ -4,6 +4,7 @@
 
 mod checkpoint;
 mod desk;
+mod errands;
 mod follower;
 mod front;
 mod leader;

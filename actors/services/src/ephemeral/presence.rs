@@ -22,7 +22,7 @@ use weft_federation::{
 use weft_room::{Room, Roster, Shown, Viewer, show};
 use weft_store::{
     Error, Result, StoreLayer,
-    cluster::{Errand, Leader},
+    cluster::{Errand, Leader, Syncing},
     db::{Global, Notice, Position, Snapshot, Stamped, Table, Txn},
     unordered::Unordered,
 };
@@ -34,8 +34,6 @@ use crate::alarms::Alarm;
 pub const PRESENCE: &str = edu::PRESENCE;
 /// How long a device counts as there after its sync is due to end.
 const BETWEEN_SYNCS: Duration = Duration::from_secs(30);
-/// How much of that a follower may use up by not telling the leader of a sync.
-const RELAYED_FOR: Duration = Duration::from_secs(10);
 /// How long a status that was set by hand lasts without a sync.
 const SET_BY_HAND: Duration = Duration::from_secs(5 * 60);
 /// Other servers forget a status after half an hour, and so does this one.
@@ -212,24 +210,21 @@ pub async fn syncing(hs: &Arc<ServiceLayer>, viewer: &Viewer, status: Status, ti
     Ok(())
 }
 
-/// A follower tells the leader of a sync, unless it has just done so and this one would change nothing. Its own claims
-/// only record what it has told.
-async fn relay(
-    hs: &ServiceLayer,
-    leader: &dyn Leader,
-    viewer: &Viewer,
-    status: Status,
-    timeout: Duration,
-) -> Result<()> {
-    let (user, device, until) = (viewer.user.clone(), viewer.device.clone(), hs.rt.clock.uptime() + timeout);
-    let told = hs.claims.0.lock().get(&user).and_then(|claims| claims.get(&device).copied());
-    let is_told = told.is_some_and(|told| told.0 == status && told.1 + RELAYED_FOR > until);
-    if !is_told || Presence::of(&hs.reader(), &user)?.is_stale(status, hs.now_ms()) {
-        let is_online = status == Status::Online;
-        leader.run(Errand::Syncing { user: user.clone(), device: device.clone(), is_online, timeout }).await?;
-        hs.claims.0.lock().entry(user).or_default().insert(device, (status, until));
+/// A follower's sync waits for the leader only if it may change the user's presence.
+async fn relay(hs: &StoreLayer, leader: &dyn Leader, viewer: &Viewer, status: Status, timeout: Duration) -> Result<()> {
+    let (user, device) = (viewer.user.clone(), viewer.device.clone());
+    let sync = Syncing { user, device, is_online: status == Status::Online, timeout };
+    if Presence::of(&hs.reader(), &viewer.user)?.is_stale(status, hs.now_ms()) {
+        return leader.run(Errand::Syncing(sync)).await;
     }
+    leader.still_syncing(sync);
     Ok(())
+}
+
+/// For a sync that the leader hears of late. It counts for nothing if the user's status has changed since.
+pub async fn was_syncing(hs: &Arc<ServiceLayer>, viewer: &Viewer, status: Status, timeout: Duration) -> Result<()> {
+    let is_same = Presence::of(&hs.reader(), &viewer.user)?.status == status;
+    if is_same { syncing(hs, viewer, status, timeout).await } else { Ok(()) }
 }
 
 /// A status set by hand overrides what every device has claimed so far.

@@ -110,6 +110,27 @@ fn a_follower_serves_syncs_itself_and_has_the_leader_write_for_them() {
 
 #[test]
 #[ignore = "run by `./x cluster-test`"]
+fn a_follower_tells_a_client_of_unread_counts_that_were_too_many_for_one_request() {
+    let (postgres, mut nodes) = (Postgres::start(), Nodes::named("cluster.test"));
+    nodes.add(&postgres.url(), "").restart();
+    let (alice, bob) = (nodes.all[0].register("alice"), nodes.all[0].register("bob"));
+    let room = alice.create_room(json!({"preset": "public_chat"}));
+    bob.join(&room, &alice);
+    thread::scope(|scope| {
+        (0..8).for_each(|_| drop(scope.spawn(|| (0..640).for_each(|_| drop(alice.say(&room, "hi"))))))
+    });
+    nodes.add(&postgres.url(), "").restart();
+    nodes.leader();
+    let (bob, mut sync) = (bob.on(&nodes.all[1]), Value::Null);
+    let count = || {
+        sync = bob.sync(&sync);
+        sync["rooms"]["join"][&room]["unread_notifications"]["notification_count"].as_u64()
+    };
+    eventually("the count is whole", count, |count| *count == Some(5120));
+}
+
+#[test]
+#[ignore = "run by `./x cluster-test`"]
 fn limits_and_the_admin_api_go_by_the_client_and_not_by_the_node_that_passes_its_request_on() {
     let postgres = Postgres::start();
     let settings = "registration.shared_secret = 'shared'

@@ -1,11 +1,5 @@
 //! One contract, which both logs must keep. `./x cluster-test` runs it against PostgreSQL.
 
-#![expect(clippy::disallowed_methods, clippy::disallowed_types, reason = "one of the logs is a real process")]
-
-#[path = "../../server/tests/server/support/postgres.rs"]
-#[expect(dead_code, reason = "the tests of the daemon use the rest")]
-mod postgres;
-
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::sleep;
@@ -14,6 +8,8 @@ use weft_sim::{
     Journal,
     runtime::{Database, Hardware},
 };
+
+use crate::postgres;
 
 const LONG: Duration = Duration::from_secs(600);
 const SHORT: Duration = Duration::from_millis(200);

@@ -1,0 +1,72 @@
+//! How a follower's homeserver has the leader write for it.
+
+use std::{mem, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use weft_runtime::{Clock, Runtime, StoreError};
+use weft_store::cluster::{Errand, Leader, Syncing};
+
+use super::link::{Link, Question};
+
+const LONGEST_ERRAND: Duration = Duration::from_secs(10);
+const TELL_EVERY: Duration = Duration::from_secs(1);
+const SYNCS_PER_ERRAND: usize = 500;
+/// More than this wait only while the leader does not answer.
+const MAX_UNTOLD: usize = 200_000;
+
+/// The index up to which a follower's readers see the log. It is 0 until the store is known to be a copy of its leader's.
+pub type Shown = tokio::sync::watch::Sender<u64>;
+
+pub async fn reach(shown: &Shown, index: u64) {
+    drop(shown.subscribe().wait_for(|shown| *shown >= index).await);
+}
+
+pub struct Errands {
+    clock: Arc<dyn Clock>,
+    link: Arc<Link>,
+    shown: Shown,
+    untold: Mutex<Vec<Syncing>>,
+}
+
+impl Errands {
+    pub fn start(rt: &Runtime, link: &Arc<Link>, shown: &Shown) -> Arc<Self> {
+        let (clock, link, shown) = (rt.clock.clone(), link.clone(), shown.clone());
+        let this = Arc::new(Self { clock, link, shown, untold: Mutex::default() });
+        rt.tasks.spawn(this.clone().keep_telling());
+        this
+    }
+
+    async fn keep_telling(self: Arc<Self>) {
+        loop {
+            self.clock.sleep(TELL_EVERY).await;
+            let mut untold = mem::take(&mut *self.untold.lock());
+            while !untold.is_empty() {
+                let some = untold.split_off(untold.len().saturating_sub(SYNCS_PER_ERRAND));
+                // Users whose syncs are lost show as offline until their next.
+                if self.link.place(&Question::Errand(Errand::StillSyncing(some)), LONGEST_ERRAND).await.is_err() {
+                    break;
+                }
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Leader for Errands {
+    async fn run(&self, errand: Errand) -> weft_store::Result<()> {
+        let done = async {
+            reach(&self.shown, self.link.place(&Question::Errand(errand), LONGEST_ERRAND).await?.index).await;
+            anyhow::Ok(())
+        };
+        let outcome = self.clock.timeout(LONGEST_ERRAND, done).await.unwrap_or_else(|late| Err(late.into()));
+        Ok(outcome.map_err(|error| StoreError(format!("{error:#}")))?)
+    }
+
+    fn still_syncing(&self, sync: Syncing) {
+        let mut untold = self.untold.lock();
+        if untold.len() < MAX_UNTOLD {
+            untold.push(sync);
+        }
+    }
+}

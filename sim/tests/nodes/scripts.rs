@@ -1,0 +1,57 @@
+//! What plans don't look at.
+
+use std::{num::NonZeroU32, time::Duration};
+
+use anyhow::{Context, ensure};
+use http::Method;
+use serde_json::json;
+use weft_sim::{
+    Status,
+    cluster::{Cluster, NodeFault, Simulation},
+};
+
+fn on_a_cluster(seed: u64, script: impl AsyncFnOnce(Cluster) -> anyhow::Result<()> + 'static) {
+    let report = Simulation { clusters: [(0, NonZeroU32::MAX)].into(), ..Simulation::new(seed, 1) }.run(script);
+    assert_eq!(report.status, Status::Passed, "{report}");
+}
+
+#[test]
+fn syncs_on_any_node_keep_a_user_online() {
+    on_a_cluster(1, async |cluster| {
+        let (client, ann) = (&cluster.client, cluster.client.register(0, "ann").await?);
+        let presence =
+            async || anyhow::Ok(client.get(&ann, &format!("/presence/{}/status", ann.id)).await?["presence"].take());
+        for round in 0..20 {
+            client.get(&ann, "/sync").await?;
+            cluster.sleep(Duration::from_secs(20)).await;
+            ensure!(presence().await? == "online", "in round {round}");
+        }
+        cluster.sleep(Duration::from_secs(20)).await;
+        ensure!(presence().await? == "offline");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_write_goes_through_within_five_seconds_of_losing_the_leader_and_one_of_stopping_it() {
+    use NodeFault::{CutOff, Kill, Pause, Stop};
+    for (seed, (fault, limit)) in (0..).zip([(Kill, 5), (Pause, 5), (CutOff, 5), (Stop, 1)].repeat(3)) {
+        on_a_cluster(seed, async move |cluster| {
+            let (client, clock, ann) = (&cluster.client, &cluster.rt.clock, cluster.client.register(0, "ann").await?);
+            cluster.sleep(Duration::from_millis(2000 + seed * 130)).await;
+            let (began, path) = (clock.uptime(), format!("/user/{}/account_data/org.example.note", ann.id));
+            cluster.machines[0].rack.as_ref().context("no cluster")?.hit(fault, true, Duration::from_secs(60)).await;
+            // The balancer may pick the node that was hit, so the client gives up on a request soon.
+            loop {
+                let content = json!({"at": clock.uptime().as_millis()});
+                let reply =
+                    clock.timeout(Duration::from_millis(300), client.call(&ann, Method::PUT, &path, &content)).await;
+                ensure!(clock.uptime() < began + Duration::from_secs(limit), "{fault:?}");
+                if matches!(reply, Ok(Ok(reply)) if reply.status == 200) {
+                    ensure!(cluster.journal.marked("failover") == 1);
+                    return Ok(());
+                }
+            }
+        });
+    }
+}
