@@ -6,7 +6,7 @@ sim=$1 folder=$2 first=$3 status=0
 
 for plant in $("$sim" plants | cut -d' ' -f1); do
     profile=chaos
-    [[ $plant != @(hub|wild)_* ]] || profile=${plant%%_*}
+    [[ $plant != @(hub|wild|cluster)_* ]] || profile=${plant%%_*}
     found=$("$sim" explore --profile $profile --plant "$plant" --seeds "$first.." --for 60s --max-failures 1 2>/dev/null) || true
     seed=$(sed -n 's/^seed \([0-9]*\):.*/\1/p' <<<"$found" | head -1)
     if [ -z "$seed" ]; then

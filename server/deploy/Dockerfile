@@ -3,7 +3,7 @@ ARG BASE=debian:bookworm-slim
 FROM ${BASE}
 
 RUN test -d /etc/ssl/certs || { apt-get update && apt-get install -y --no-install-recommends ca-certificates; }
-RUN useradd --system --uid 8008 weft && install -d -o weft -m 700 /data
+RUN useradd --system --uid 8008 weft && install -d -o weft -m 700 /data /srv/media
 COPY . /opt/weft
 
 USER weft

@@ -191,7 +191,7 @@ impl Visit<'_> {
         if let Some(gate) = following.gate.get()
             && matches!(&self.payload, Payload::Kept(body) if body.is_empty())
             && is_served_by_followers(&self.head)
-            && (planted!("stale_follower_read") || following.catch_up().await)
+            && (planted!("cluster_stale_follower_read") || following.catch_up().await)
         {
             let response = self.here(gate).await;
             // An errand has failed.

@@ -69,7 +69,9 @@ impl Logged {
                     ensure!(is_appended, "the log has refused a write, so this node no longer leads");
                     break;
                 }
-                Err(error) if planted!("unknown_commit_failed") => return Ok(Err(StoreError(error.to_string()))),
+                Err(error) if planted!("cluster_unknown_commit_failed") => {
+                    return Ok(Err(StoreError(error.to_string())));
+                }
                 Err(error) => self.member.complain(&error),
             }
             rt.clock.sleep(RETRY).await;

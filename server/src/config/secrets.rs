@@ -9,8 +9,16 @@ use toml::{
 
 use super::Fault;
 
-const SECRETS: [&str; 6] =
-    ["signing_key", "shared_secret", "secret_access_key", "client_secret", "bind_password", "password"];
+const SECRETS: [&str; 8] = [
+    "signing_key",
+    "shared_secret",
+    "secret_access_key",
+    "client_secret",
+    "bind_password",
+    "password",
+    "secret",
+    "postgres",
+];
 
 #[expect(clippy::disallowed_methods, reason = "a config is read before there is a runtime")]
 pub(super) fn read_files(table: &mut DeTable<'_>, folder: &Path) -> Result<(), Fault> {
@@ -19,7 +27,7 @@ pub(super) fn read_files(table: &mut DeTable<'_>, folder: &Path) -> Result<(), F
             read_files(section, folder)?;
         }
     }
-    for name in SECRETS.into_iter().chain(CLUSTER_SECRETS) {
+    for name in SECRETS {
         // The parser's own message would quote the secret.
         if let Some(secret) = table.get(name).filter(|secret| !secret.get_ref().is_str()) {
             return Err(Fault(secret.span().start, format!("{name} must be a string, in quotes")));
@@ -39,6 +47,3 @@ pub(super) fn read_files(table: &mut DeTable<'_>, folder: &Path) -> Result<(), F
     }
     Ok(())
 }
-
-/// The URL of PostgreSQL can hold a password.
-const CLUSTER_SECRETS: [&str; 2] = ["secret", "postgres"];

@@ -27,7 +27,9 @@ pub use self::{
     gate::{Gate, fit_connections, seat},
     identity::ServiceToken,
     listener::{Door, serve},
-    reply::{Body, allow_cross_origin, bad_json, drop_body, failure, full, json, redirect, refusal, respond, unparsable},
+    reply::{
+        Body, allow_cross_origin, bad_json, drop_body, failure, full, json, redirect, refusal, respond, unparsable,
+    },
     router::{Route, Router},
     unread::Unread,
 };

@@ -120,6 +120,12 @@ impl Plan {
             draw.erase();
             draw.sign_in();
         }
+        if profile == Profile::Cluster {
+            draw.focus = Some(0);
+            draw.interrupt();
+            draw.focus = Some(0);
+            draw.sign_in();
+        }
         let (room_probes, account_probes) = if profile == Profile::Chaos {
             (room::draw(seed, &draw.world), account::draw(seed))
         } else {

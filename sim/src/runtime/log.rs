@@ -104,12 +104,14 @@ impl Database {
 impl Tables {
     /// `None` if the power went meanwhile.
     fn append(&mut self, at: Place, data: &Bytes) -> Result<Option<bool>, LogError> {
-        let Some(head) = self.head.as_mut().filter(|head| head.epoch == at.epoch || planted!("unfenced_append")) else {
+        let Some(head) =
+            self.head.as_mut().filter(|head| head.epoch == at.epoch || planted!("cluster_unfenced_append"))
+        else {
             self.journal.mark("fenced_append", 1);
             return Ok(Some(false));
         };
         if head.last.index + 1 != at.index {
-            return Ok(Some(head.last == at || planted!("unfenced_append") && head.last.index == at.index));
+            return Ok(Some(head.last == at || planted!("cluster_unfenced_append") && head.last.index == at.index));
         }
         let batch = weft_server::cluster::batch_of(data).unwrap_or_default();
         let (has_landed, has_power) = self.hardware.disk.land(&batch).map_err(|error| LogError(error.0))?;

@@ -47,7 +47,7 @@ fn each_planted_bug_fails_a_short_plan_that_passes_without_it_and_every_checker_
         let report = run(&plan, &Options::default());
         assert_eq!(report.status, Status::Passed, "{name}\n{report}");
     }
-    assert_eq!(catchers.len(), 14, "{catchers:?}");
+    assert_eq!(catchers.len(), 15, "{catchers:?}");
 }
 
 #[test]

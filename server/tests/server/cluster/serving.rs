@@ -10,7 +10,7 @@ use std::{
 use serde_json::{Value, json};
 
 use super::upload;
-use crate::support::{Daemon, Nodes, Postgres, SECRET, bodies, eventually, free_port, request};
+use crate::support::{Daemon, Nodes, Postgres, SECRET, TLS, bodies, eventually, free_port, request};
 
 fn metric(port: u16, line: &str) -> u64 {
     let text = request("GET", &format!("http://127.0.0.1:{port}/metrics"), &[], b"").unwrap().bytes;
@@ -167,6 +167,18 @@ fn a_node_without_the_secret_is_told_nothing() {
     eventually("it says why", || stranger.log(), |log| log.contains("does it have the same cluster.secret?"));
     assert_eq!(stranger.health().unwrap().json["role"], "copying");
     assert!(!stranger.log().contains("copying the store"));
+}
+
+#[test]
+#[ignore = "run by `./x cluster-test`"]
+fn postgresql_is_reached_by_tls_only_with_a_certificate_that_is_trusted() {
+    let (mut postgres, mut nodes) = (Postgres::start(), Nodes::named("cluster.test"));
+    postgres.require_tls(&TLS.cert, &TLS.key);
+    let url = postgres.url() + "?sslmode=require";
+    let refusal = Daemon::prepare(&nodes.settings(&url)).refusal("cluster status");
+    assert!(refusal.contains("certificate"), "{refusal}");
+    nodes.add(&url, "cluster.ca_file = 'ca.pem'").restart();
+    assert_eq!(nodes.leader(), 0);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     net::TcpListener,
     os::unix::{
-        fs::{MetadataExt, chown},
+        fs::{MetadataExt, PermissionsExt, chown},
         process::CommandExt,
     },
     path::Path,
@@ -112,6 +112,21 @@ impl Postgres {
         self.run("SELECT pg_reload_conf()");
         self.wait_until(|| self.run("SELECT sync_state FROM pg_stat_replication") == "sync");
         standby
+    }
+
+    /// Restarts it, to take only connections with TLS.
+    pub fn require_tls(&mut self, cert: &str, key: &str) {
+        self.run("ALTER SYSTEM SET ssl = on");
+        self.crash();
+        let (data, owner) = (self.folder.path().join("data"), self.folder.path().metadata().unwrap().uid());
+        for (name, text) in
+            [("server.crt", cert), ("server.key", key), ("pg_hba.conf", "hostssl all all 127.0.0.1/32 trust")]
+        {
+            fs::write(data.join(name), text).unwrap();
+            fs::set_permissions(data.join(name), fs::Permissions::from_mode(0o600)).unwrap();
+            chown(data.join(name), Some(owner), None).unwrap();
+        }
+        self.resume();
     }
 
     pub fn promote(&self) {
