@@ -207,7 +207,7 @@ impl Rack {
                 node.kill();
             }
             NodeFault::Stop => {
-                let Some(running) = node.running.take().filter(|_| node.power() == Power::On) else { return };
+                let Some(running) = node.running.borrow_mut().take_if(|_| node.power() == Power::On) else { return };
                 mark("node_stopped");
                 let power = node.power.borrow().clone();
                 running.drain().await;

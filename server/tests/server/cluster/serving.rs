@@ -116,17 +116,21 @@ fn a_follower_tells_a_client_of_unread_counts_that_were_too_many_for_one_request
     let (alice, bob) = (nodes.all[0].register("alice"), nodes.all[0].register("bob"));
     let room = alice.create_room(json!({"preset": "public_chat"}));
     bob.join(&room, &alice);
+    alice.send(&room, "m.room.message", json!({"body": "you", "m.mentions": {"user_ids": [&bob.id]}})).ok();
     thread::scope(|scope| {
         (0..8).for_each(|_| drop(scope.spawn(|| (0..640).for_each(|_| drop(alice.say(&room, "hi"))))))
     });
     nodes.add(&postgres.url(), "").restart();
     nodes.leader();
-    let (bob, mut sync) = (bob.on(&nodes.all[1]), Value::Null);
-    let count = || {
+    let bob = bob.on(&nodes.all[1]);
+    let mentions = |sync: &Value| sync["rooms"]["join"][&room]["unread_notifications"]["highlight_count"].as_u64();
+    let mut sync = bob.sync(&Value::Null);
+    assert_eq!(mentions(&sync), Some(0), "one request does not get back to the mention");
+    let next = || {
         sync = bob.sync(&sync);
-        sync["rooms"]["join"][&room]["unread_notifications"]["notification_count"].as_u64()
+        mentions(&sync)
     };
-    eventually("the count is whole", count, |count| *count == Some(5120));
+    eventually("the mention is counted", next, |count| *count == Some(1));
 }
 
 #[test]
