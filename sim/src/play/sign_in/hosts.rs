@@ -73,7 +73,7 @@ impl Stage {
     }
 
     pub(in crate::play) async fn serve_as_provider(self: Rc<Self>) -> io::Result<()> {
-        let answer = async |request: Request<Incoming>| {
+        let answer = |request: Request<Incoming>| async move {
             let path = request.uri().path().to_owned();
             let body = request.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
             let response = Response::builder().header("content-type", "application/json");
