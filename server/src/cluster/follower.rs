@@ -2,12 +2,13 @@
 
 use std::{
     sync::{
-        Arc, OnceLock,
+        Arc,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use weft_actors::Homeserver;
 use weft_runtime::Head;
 
@@ -16,7 +17,7 @@ use super::{
     errands::{Errands, Shown, reach},
     link::{Link, Question},
     member::{Adrift, Applied, Member, POLL},
-    term::Term,
+    term::{Ending, Term},
 };
 use crate::http::Gate;
 
@@ -25,12 +26,20 @@ pub const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// A follower that can't catch up in this time leaves the read to the leader.
 const CATCH_UP: Duration = Duration::from_secs(1);
 
+/// A homeserver on the copy. It has a term of its own, so that its end cuts no request that was passed on.
+#[derive(Clone)]
+pub struct Reading {
+    pub term: Arc<Term>,
+    pub gate: Arc<Gate>,
+    _ending: Arc<Ending>,
+}
+
 pub struct Following {
     member: Arc<Member>,
     pub term: Arc<Term>,
     pub link: Arc<Link>,
     /// There once the copy can be read. Without it, every request goes to the leader.
-    pub gate: OnceLock<Arc<Gate>>,
+    reading: Mutex<Option<Reading>>,
     shown: Shown,
     /// How many times the leader has been asked for its place.
     questions: AtomicU64,
@@ -44,20 +53,29 @@ impl Following {
             member: member.clone(),
             term: Term::until(&member.rt.clock, Duration::MAX),
             link: Arc::new(link),
-            gate: OnceLock::new(),
+            reading: Mutex::default(),
             shown: Shown::new(0),
             questions: 0.into(),
             answer: (0, 0).into(),
         })
     }
 
-    /// Keeps the copy up to date. It returns only if the caches that were built on the copy must be dropped.
+    pub fn reading(&self) -> Option<Reading> {
+        self.reading.lock().clone()
+    }
+
+    /// Ends the reads that are under way, and leaves later ones to the leader.
+    pub fn stop_reading(&self) {
+        let reading = self.reading.lock().take();
+        reading.iter().for_each(|reading| reading.term.end());
+    }
+
+    /// Keeps the copy up to date.
     pub async fn tail(&self, head: &Head) {
         let mut may_open = true;
         loop {
             match self.step(head, &mut may_open).await {
-                Ok(true) => self.member.recover(),
-                Ok(false) => return,
+                Ok(()) => self.member.recover(),
                 Err(error) => {
                     self.member.complain(&error);
                     self.member.rt.clock.sleep(POLL).await;
@@ -66,37 +84,47 @@ impl Following {
         }
     }
 
-    async fn step(&self, head: &Head, may_open: &mut bool) -> anyhow::Result<bool> {
+    async fn step(&self, head: &Head, may_open: &mut bool) -> anyhow::Result<()> {
         let Self { member, link, shown, .. } = self;
         let question = if *may_open { Question::Place } else { Question::PlaceAfter(member.replica.index()) };
         let last = link.place(&question, 2 * LONGEST_WAIT).await?;
         member.heard.fetch_max(last.index, Ordering::Relaxed);
         loop {
-            match (member.advance(last).await, self.gate.get()) {
-                (Ok(None), _) => break,
-                (Ok(Some(_)), None) => {}
-                (Ok(Some(Applied { batch, notices: Some(notices) })), Some(gate)) => {
-                    if gate.hs.copied(&batch, &notices).is_err() {
-                        return Ok(false);
-                    }
-                    shown.send_replace(member.replica.index());
+            let Applied { batch, notices } = match member.advance(last).await {
+                Ok(Some(applied)) => applied,
+                Ok(None) => break,
+                Err(error) if error.is::<Adrift>() => {
+                    self.stop_reading();
+                    shown.send_replace(0);
+                    *may_open = true;
+                    return checkpoint::fill(member, link, &head.cluster).await;
                 }
-                (Err(error), _) if !error.is::<Adrift>() => return Err(error),
-                (_, Some(_)) => return Ok(false),
-                (Err(_), None) => return checkpoint::fill(member, link, &head.cluster).await.map(|()| true),
+                Err(error) => return Err(error),
+            };
+            let Some(Reading { gate, .. }) = self.reading() else { continue };
+            if notices.is_none_or(|notices| gate.hs.copied(&batch, &notices).is_err()) {
+                tracing::warn!("this node passes reads on too, since it can't make out all that its leader writes");
+                self.stop_reading();
             }
+            shown.send_replace(member.replica.index());
         }
         if std::mem::take(may_open) {
-            let rt = self.term.runtime(&member.rt, member.replica.clone());
-            let errands = Errands::start(&rt, link, shown);
-            match Homeserver::follow(member.config.clone(), rt, errands).await {
-                Ok(hs) => drop(self.gate.set(Gate::open(&hs))),
-                Err(error) => tracing::warn!(%error, "this node passes reads on to the leader too"),
+            if let Err(error) = self.start_reading().await {
+                tracing::warn!(%error, "this node passes reads on to the leader too");
             }
             tracing::info!("following {}", link.address);
         }
         shown.send_replace(member.replica.index());
-        Ok(true)
+        Ok(())
+    }
+
+    async fn start_reading(&self) -> weft_store::Result<()> {
+        let (member, term) = (&self.member, Term::until(&self.member.rt.clock, Duration::MAX));
+        let (ending, rt) = (Ending(term.clone()), term.runtime(&member.rt, member.replica.clone()));
+        let errands = Errands::start(&rt, &self.link, &self.shown);
+        let hs = Homeserver::follow(member.config.clone(), rt, errands).await?;
+        self.reading.lock().replace(Reading { term, gate: Gate::open(&hs), _ending: Arc::new(ending) });
+        Ok(())
     }
 
     /// Waits until this node shows all that the cluster had acknowledged at the call, and says whether that came soon.

@@ -188,16 +188,15 @@ impl Visit<'_> {
     }
 
     async fn as_follower(&self, following: &Following) -> Result<Response<Body>, Miss> {
-        if let Some(gate) = following.gate.get()
+        if let Some(reading) = following.reading()
             && matches!(&self.payload, Payload::Kept(body) if body.is_empty())
             && is_served_by_followers(&self.head)
             && (planted!("cluster_stale_follower_read") || following.catch_up().await)
+            && let Some(response) = reading.term.run(self.here(&reading.gate)).await
+            // An errand may have failed.
+            && response.status() != StatusCode::SERVICE_UNAVAILABLE
         {
-            let response = self.here(gate).await;
-            // An errand has failed.
-            if response.status() != StatusCode::SERVICE_UNAVAILABLE {
-                return Ok(response);
-            }
+            return Ok(response);
         }
         self.pass_on(&following.link).await
     }

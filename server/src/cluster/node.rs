@@ -41,11 +41,11 @@ pub enum Role {
 }
 
 impl Role {
-    pub fn gate(&self) -> Option<&Arc<Gate>> {
+    pub fn gate(&self) -> Option<Arc<Gate>> {
         match self {
             Self::Seeking(_) => None,
-            Self::Leader(leading) => Some(&leading.gate),
-            Self::Follower(following) => following.gate.get(),
+            Self::Leader(leading) => Some(leading.gate.clone()),
+            Self::Follower(following) => following.reading().map(|reading| reading.gate),
         }
     }
 }
@@ -218,6 +218,7 @@ impl Node {
             }
         };
         select(pin!(deposed), pin!(following.tail(head))).await;
+        following.stop_reading();
         self.seek();
         Ok(())
     }
