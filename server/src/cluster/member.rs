@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use weft_actors::migrations::FORMAT;
 use weft_runtime::{Batch, Bid, Head, Log, LogError, Place, Runtime};
@@ -87,12 +87,15 @@ impl Member {
         if from == last {
             return Ok(None);
         }
+        // What the log has lost was acknowledged, so the store is kept for the operator to decide on.
+        let ahead = "this node has entries that the log has lost, and its store is left as it is. To go on without \
+                     them, start it with an empty data_dir. To go on from them, see `weft cluster leave --force`";
+        ensure!(from.index < last.index, ahead);
         let (mut at, mut batch, mut notices) = (from, Batch::new(), Some(Vec::new()));
         for data in self.within(PATIENTLY, self.log.read(from.index, last.index)).await? {
             let entry: Entry = postcard::from_bytes(&data).context("an entry of the log can't be read")?;
-            if entry.follows != at {
-                bail!(Adrift);
-            }
+            ensure!(entry.follows.index == at.index, Adrift);
+            ensure!(entry.follows == at, ahead);
             at = entry.place();
             notices = notices.zip(db::noted(&entry.note)).map(|(mut all, more)| {
                 all.extend(more);
@@ -100,9 +103,7 @@ impl Member {
             });
             batch.extend(entry.batch);
         }
-        if at == from {
-            bail!(Adrift);
-        }
+        ensure!(at != from, Adrift);
         self.replica.apply(from, batch.clone(), at).await?;
         Ok(Some(Applied { batch, notices }))
     }

@@ -121,6 +121,44 @@ fn a_followers_backup_founds_a_new_cluster_and_no_store_with_data_of_its_own_is_
 
 #[test]
 #[ignore = "run by `./x cluster-test`"]
+fn a_node_keeps_what_a_restored_log_has_lost() {
+    let (postgres, mut nodes) = (Postgres::start(), Nodes::named("cluster.test"));
+    for _ in 0..2 {
+        nodes.add(&postgres.url(), "").restart();
+        nodes.leader();
+    }
+    let alice = nodes.all[0].register("alice");
+    let room = alice.create_room(json!({}));
+    nodes.all[1].stop();
+    postgres.run("CREATE TABLE kept AS TABLE weft_lease");
+    alice.say(&room, "lost by the log");
+    nodes.all[0].stop();
+    postgres.run(
+        "DELETE FROM weft_lease; INSERT INTO weft_lease TABLE kept;
+        DELETE FROM weft_log WHERE index > (SELECT last_index FROM kept)",
+    );
+
+    let [ahead, behind] = &mut nodes.all[..] else { unreachable!() };
+    // The log is first shorter than the node's copy, and then has other entries in their places.
+    for messages in [0, 20] {
+        if messages > 0 {
+            behind.restart();
+            eventually("it leads", || behind.role(), Option::is_some);
+            (0..messages).for_each(|_| drop(alice.on(behind).say(&room, "instead")));
+        }
+        ahead.restart();
+        eventually("it says why", || ahead.log(), |log| log.contains("has entries that the log has lost"));
+        assert_eq!(ahead.role(), None);
+        ahead.stop();
+    }
+    ahead.outcome("cluster leave --force");
+    ahead.edit_config(|config| drop(config.remove("cluster")));
+    ahead.restart();
+    assert_eq!(bodies(&alice.history(&room)), ["lost by the log"]);
+}
+
+#[test]
+#[ignore = "run by `./x cluster-test`"]
 fn a_node_stops_once_a_leader_has_a_newer_format() {
     let (postgres, mut nodes) = (Postgres::start(), Nodes::named("cluster.test"));
     nodes.add(&postgres.url(), "").restart();
