@@ -13,6 +13,7 @@ use weft_store::{
 use super::waiting::{Queue, Role};
 use crate::log::{
     index::BUMPS,
+    receive::Placement,
     record::{
         event::{EventNo, Fate, LogPos, States, StoredEvent},
         state::StateId,
@@ -24,7 +25,7 @@ use crate::log::{
 
 /// The events that were placed while the room lacked something, in order.
 pub(super) const PLACED: Table<RoomId, u64, OwnedEventId> = Table::new("placed");
-/// The place in the log that a backfilled event would have, if its rejection were undone.
+/// The place in the log that an event had, or that backfill kept for it, in case its rejection is undone.
 pub(super) const VACANT: Table<RoomId, OwnedEventId, LogPos> = Table::new("vacant");
 
 const EVENTS_PER_TURN: usize = 500;
@@ -81,7 +82,7 @@ impl Room<'_> {
         Ok(())
     }
 
-    /// Keeps the place of a backfilled event that was rejected, in case the state that rejected it was not whole.
+    /// Keeps the place of an event that was rejected, in case the state that rejected it was not whole.
     pub(crate) fn note_vacancy(&mut self, id: &EventId, pos: LogPos) {
         if self.lacks.is_provisional() {
             VACANT.of(self.id).put(self.txn, id, &pos);
@@ -160,11 +161,18 @@ impl Room<'_> {
         if was == Fate::Rejected && allowed {
             self.offer_to_claims(id)?;
         }
-        if revived {
-            let vacant = VACANT.of(self.id).get(self.txn, id)?;
-            self.queue_again(&pdu, vacant.map_or(Role::Pushed, Role::Past))?;
+        if !revived {
+            return Ok(());
         }
-        Ok(())
+        match VACANT.of(self.id).get(self.txn, id)? {
+            // It was appended once, so clients may hold it in that place, and the extremities have taken it in.
+            Some(pos) if pos.offset >= 0 => {
+                self.enter(&pdu, Placement { auth: stored.auth, before, claimed: false }, pos, stored.txn)?;
+                self.retell(Retold::History);
+                Ok(())
+            }
+            vacant => self.queue_again(&pdu, vacant.map_or(Role::Pushed, Role::Past)),
+        }
     }
 
     fn allows(&mut self, pdu: &Pdu, before: StateId) -> Result<bool> {
@@ -191,9 +199,7 @@ impl Room<'_> {
         LOG.of(self.id).delete(self.txn, pos);
         BUMPS.of(self.id).delete(self.txn, pos);
         TIMES.of(self.id).delete(self.txn, (stored.ts, pos));
-        if pos.offset < 0 {
-            self.note_vacancy(&stored.id, pos);
-        }
+        VACANT.of(self.id).put(self.txn, &stored.id, &pos);
         self.retell(Retold::History);
         Ok(())
     }

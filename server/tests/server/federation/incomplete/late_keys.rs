@@ -1,9 +1,13 @@
 //! An event that can't be verified yet holds nothing up, and is taken in when its key comes.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{absent_server, check, joined, revive};
 use crate::support::{Hosted, Peer, bodies, encoded, eventually};
+
+fn ids(events: &Value) -> Vec<String> {
+    events.as_array().unwrap().iter().map(|event| event["event_id"].as_str().unwrap().to_owned()).collect()
+}
 
 #[test]
 fn what_a_server_pushes_while_its_only_member_waits_is_kept() {
@@ -42,7 +46,7 @@ fn what_a_server_signed_before_a_join_comes_when_it_returns_and_clients_are_told
     eventually("history is whole", || bodies(&bob.history(&room.id)), |seen| seen == &["one", "two", "three", "four"]);
     assert!(room.members(&bob).contains(&gone.user("dave")));
     let news = bob.sync(&synced);
-    let (told, state) = (&news["rooms"]["join"][&room.id], |event: &serde_json::Value| event["content"].to_string());
+    let (told, state) = (&news["rooms"]["join"][&room.id], |event: &Value| event["content"].to_string());
     assert_eq!(told["timeline"]["limited"], true);
     let state = Vec::from_iter(told["state"]["events"].as_array().unwrap().iter().map(state));
     assert_eq!(state, [r#"{"membership":"join"}"#, r#"{"topic":"Dave's"}"#]);
@@ -115,5 +119,35 @@ fn a_forgery_that_waited_is_never_shown() {
     eventually("the true member is in", || room.members(&bob), |members| members.contains(&gone.user("dave")));
     assert!(!room.members(&bob).contains(&gone.user("mallory")));
     assert!(!bob.history(&room.id).to_string().contains("mallory"));
+    check(daemon);
+}
+
+#[test]
+fn an_event_that_one_late_key_rejects_and_another_allows_gets_its_place_back() {
+    let (room, first, second) = (Hosted::start(), absent_server(), absent_server());
+    let users = json!({&room.admin: 100, first.user("mod"): 50, second.user("mod"): 50});
+    room.set("m.room.power_levels", json!({"users": users}));
+    room.member(&first.signer, "mod");
+    room.member(&second.signer, "mod");
+    room.member(&room.host.signer, "eve");
+    let ((daemon, bob), eve) = (joined(&room), room.host.user("eve"));
+    let member = |membership| json!({"type": "m.room.member", "state_key": eve, "content": {"membership": membership}});
+    let mut fields = member("join");
+    fields["auth_events"] = room.aside(|| room.member(&room.host.signer, "eve")).json["auth_events"].take();
+    let (ban, unban) =
+        (room.add(&first.signer, "mod", member("ban")), room.add(&second.signer, "mod", member("leave")));
+    let (join, after) = (room.add(&room.host.signer, "eve", fields), room.say("after"));
+    room.push(&daemon, &[&ban, &unban, &join, &after]);
+    let shown = || ids(&bob.history(&room.id));
+    assert!(shown().ends_with(&[join.id.clone(), after.id.clone()]));
+
+    revive(&first);
+    eventually("the join is rejected", shown, |shown| !shown.contains(&join.id));
+    let synced = bob.sync(&json!(null));
+    revive(&second);
+    let shown = eventually("the join is back", shown, |shown| shown.contains(&join.id));
+    assert!(shown.ends_with(&[join.id, after.id, ban.id, unban.id]), "{shown:?}");
+    assert_eq!(bob.sync(&synced)["rooms"]["join"][&room.id]["timeline"]["limited"], true);
+    assert!(room.members(&bob).contains(&eve));
     check(daemon);
 }
