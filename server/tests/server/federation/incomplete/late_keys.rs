@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{absent_server, check, joined, revive};
-use crate::support::{Hosted, Peer, bodies, encoded, eventually};
+use crate::support::{Hosted, Peer, bodies, encoded, eventually, strings};
 
 fn ids(events: &Value) -> Vec<String> {
     events.as_array().unwrap().iter().map(|event| event["event_id"].as_str().unwrap().to_owned()).collect()
@@ -149,5 +149,23 @@ fn an_event_that_one_late_key_rejects_and_another_allows_gets_its_place_back() {
     assert!(shown.ends_with(&[join.id, after.id, ban.id, unban.id]), "{shown:?}");
     assert_eq!(bob.sync(&synced)["rooms"]["join"][&room.id]["timeline"]["limited"], true);
     assert!(room.members(&bob).contains(&eve));
+    check(daemon);
+}
+
+#[test]
+fn a_server_that_has_left_still_works_out_the_states_that_it_is_asked_for() {
+    let (room, gone) = (Hosted::start(), absent_server());
+    let (daemon, bob) = joined(&room);
+    let (late, after) = (room.member(&gone.signer, "dave"), room.say("after"));
+    room.push(&daemon, &[&late, &after]);
+    bob.post(&format!("/rooms/{}/leave", room.id), json!({})).ok();
+    revive(&gone);
+    let path = format!("/v1/state_ids/{}?event_id={}", encoded(&room.id), encoded(&after.id));
+    let is_in = || {
+        gone.push(&daemon, &[&late], &[]);
+        room.host.get(&daemon, &format!("/v1/state_ids/{}?event_id={}", encoded(&room.id), encoded(&late.id))).status
+    };
+    eventually("the late event has a state", is_in, |status| *status == 200);
+    assert!(strings(&room.host.get(&daemon, &path).ok()["pdu_ids"]).contains(&late.id));
     check(daemon);
 }
