@@ -6,7 +6,6 @@ use weft_store::{Error, Result};
 
 use super::{
     expiry::Horizon,
-    incomplete::Role,
     merge::Tip,
     record::{
         event::{EventNo, Fate, States, StoredEvent},
@@ -66,7 +65,7 @@ impl Room<'_> {
         let (mut receipt, placement) = self.judge(pdu)?;
         // A soft failure is for good, so it must not come from a current state that is about to change.
         if matches!(receipt, Receipt::SoftFailed(_)) && self.is_catching_up()? {
-            return self.queue_again(pdu, Role::Pushed).map(|()| receipt);
+            return self.put_off(pdu, placement).map(|()| receipt);
         }
         if receipt == Receipt::Accepted && self.data().unmet_policy(self.head.mark.state, &self.rules, pdu)?.is_some() {
             receipt = if_unsigned;
@@ -180,6 +179,7 @@ impl Room<'_> {
             && !weft_store::plants::planted!("soft_failure_skipped")
             && let Err(rule) = self.check_provisionally(pdu, current, &auth)?
             && !self.is_allowed_across_gap(pdu, &auth)?
+            && !self.was_allowed_in_its_turn(pdu, &auth)?
         {
             Receipt::SoftFailed(rule)
         } else if self.awaits_ban(pdu)? {

@@ -156,10 +156,29 @@ async fn carry_out(hs: &Arc<FederationLayer>, room: &RoomId, chore: Chore) -> Re
         Chore::DueEvents(Queue::Place) => beside(hs, due_events::place(hs, room), || catch_up(hs, room)).await,
         Chore::DueEvents(_) => due_events::store(hs, room).await,
         Chore::Review(review) => give_turns(hs, room, review).await,
+        Chore::Rework if OwnView::required(hs, room)?.has_due_state()? => {
+            beside(hs, place_due_state(hs, room), || catch_up(hs, room)).await?;
+            catch_up(hs, room).await
+        }
         Chore::Rework => hs.room(room, |room| room.rework()).await,
         Chore::DeclareWhole => hs.room(room, |room| room.declare_whole()).await,
         Chore::Tidy => hs.room(room, |room| room.tidy()).await,
     }
+}
+
+/// Takes in state events that waited for one another, so that a single rework covers them and nobody is shown the states
+/// in between. A member can make such a chain as long as they like, so this holds the rework up only for a moment.
+async fn place_due_state(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<()> {
+    let deadline = hs.rt.clock.uptime() + CHORES_EVERY;
+    while hs.rt.clock.uptime() < deadline {
+        let chore = OwnView::required(hs, room)?.chore()?;
+        match chore {
+            Some(Chore::DueEvents(Queue::Store)) => due_events::store(hs, room).await?,
+            Some(Chore::Rework) if OwnView::required(hs, room)?.has_due_state()? => due_events::place(hs, room).await?,
+            _ => break,
+        }
+    }
+    Ok(())
 }
 
 /// Brings the current state in line with what has come in. Placing an event may mean fetching its history, and users must

@@ -6,14 +6,21 @@
 //!
 //! In room versions 1 and 2 the parents are only the word of the peer that gave the copy, so a rework follows a message too.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use ruma::{EventId, OwnedEventId};
-use weft_event::Pdu;
+use weft_event::{Pdu, rules};
 use weft_store::Result;
 
 use super::waiting::Role;
-use crate::log::{merge::Tip, record::data::RoomData, turn::Room};
+use crate::log::{
+    merge::Tip,
+    record::{data::RoomData, event::EventNo, state::Entry},
+    turn::Room,
+};
 
 /// How many waiting events may lie between an event and those that are placed.
 const LONGEST_BYPASS: usize = 1000;
@@ -49,6 +56,24 @@ impl RoomData<'_> {
             }
         }
         Ok(Some(chain))
+    }
+
+    /// Whether `id` is `ancestor` or descends from it, as far as can be told in the `steps` that are left.
+    fn leads_back_to(&self, id: &EventId, ancestor: &Pdu, steps: &mut Range<usize>) -> Result<bool> {
+        let (mut stack, mut seen) = (vec![id.to_owned()], BTreeSet::new());
+        while let Some(id) = stack.pop().filter(|_| steps.next().is_some()) {
+            if id == ancestor.id {
+                return Ok(true);
+            }
+            if seen.insert(id.clone()) {
+                stack.extend(match self.find(&id)? {
+                    Some((_, stored)) if stored.depth()? > ancestor.depth => stored.parents()?,
+                    Some(_) => Vec::new(),
+                    None => self.passable(&id)?.unwrap_or_default(),
+                });
+            }
+        }
+        Ok(false)
     }
 }
 
@@ -106,6 +131,26 @@ impl Room<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Whether the current state forbids a waiting event only by that event itself, or by others that descend from it. Had
+    /// it not waited it would have come before those, so it evades nothing.
+    pub(crate) fn was_allowed_in_its_turn(&mut self, pdu: &Pdu, auth: &[EventNo]) -> Result<bool> {
+        if !self.is_followed(&pdu.id)? {
+            return Ok(false);
+        }
+        let (current, mut writes, mut steps) = (self.head.mark.state, Vec::new(), 0..LONGEST_BYPASS);
+        for slot in rules::slots_of(pdu, &self.rules.authorization).unwrap_or_default() {
+            let mut holder = self.data().lookup(current, &slot.0, &slot.1)?.map(|entry| entry.event);
+            while let Some(stored) = holder.map(|event| self.data().shared(event)).transpose()?
+                && self.data().leads_back_to(&stored.id, pdu, &mut steps)?
+            {
+                holder = stored.replaces;
+            }
+            writes.push((slot, holder.map(|event| self.pdu(event).map(|it| Entry::of(event, &it))).transpose()?));
+        }
+        let earlier = self.update(current, writes)?;
+        Ok(self.check_provisionally(pdu, earlier, auth)?.is_ok())
     }
 
     pub(crate) fn is_followed(&self, id: &EventId) -> Result<bool> {

@@ -7,7 +7,11 @@ use weft_event::Pdu;
 use weft_store::{Result, db::Direction};
 
 use super::waiting::{KEYLESS, Queue, Role, WAITING, WAITS, Waiting};
-use crate::log::{record::data::RoomData, turn::Room};
+use crate::log::{
+    receive::Placement,
+    record::{data::RoomData, event::Fate},
+    turn::Room,
+};
 
 const DUE_AT_ONCE: usize = 500;
 
@@ -36,6 +40,19 @@ impl RoomData<'_> {
         let due = |id: OwnedEventId| WAITING.of(self.id).require(self.read, &id).map(|row| DueEvent::of(id, row));
         rows.into_iter().map(|((_, id), ())| due(id)).collect()
     }
+
+    /// Whether the states that follow `id` still lack it, because it is a state event that others were judged past.
+    fn is_passed_over(&self, id: &EventId) -> Result<bool> {
+        let is_passed = |row: Waiting| row.order.is_some() && row.skeleton.is_some_and(|it| it.slot.is_some());
+        Ok(self.waiting(id)?.is_some_and(is_passed) && self.find(id)?.is_none_or(|(_, it)| it.states.is_none()))
+    }
+
+    /// Whether such an event is due. A rework without it would end on a state that it has already replaced.
+    pub fn has_due_state(&self) -> Result<bool> {
+        let rows =
+            WAITS.of(self.id).within(Queue::Place.name()).range(self.read, .., Direction::Forward, DUE_AT_ONCE)?;
+        rows.iter().try_fold(false, |any, ((_, id), ())| Ok(any || self.is_passed_over(id)?))
+    }
 }
 
 impl Room<'_> {
@@ -50,6 +67,18 @@ impl Room<'_> {
         (row.json, row.waits_for) = (Some(pdu.json.get().to_owned()), row.queue().name().to_owned());
         self.wake_mender();
         self.put_waiting(&pdu.id, Some(&row))
+    }
+
+    /// Puts off a soft failure. That has no bearing on the states that follow the event, so they need not wait for it.
+    pub(crate) fn put_off(&mut self, pdu: &Pdu, placement: Option<Placement>) -> Result<()> {
+        let followed = self.is_followed(&pdu.id)?.then(|| pdu.id.clone());
+        if let Some(placement) = placement
+            && self.data().is_passed_over(&pdu.id)?
+        {
+            self.place(pdu, placement, Fate::Outlier)?;
+        }
+        self.queue_again(pdu, Role::Pushed)?;
+        self.follow_waiting(&followed.into_iter().collect())
     }
 
     fn requeue(&mut self, id: &EventId, queue: impl Fn(&Waiting) -> Queue) -> Result<()> {
@@ -132,10 +161,14 @@ impl Room<'_> {
     }
 
     /// Takes the shallowest events of `queue`. They wait for another try until their outcome says otherwise.
+    /// Ahead of a rework, only those are placed that it would have to do without.
     pub fn due_events(&mut self, queue: Queue) -> Result<Vec<DueEvent>> {
         let rows = WAITS.of(self.id).within(queue.name()).range(self.txn, .., Direction::Forward, DUE_AT_ONCE)?;
         let (mut due_events, mut named) = (Vec::new(), Vec::new());
         for ((_, id), ()) in rows {
+            if matches!(queue, Queue::Place) && self.lacks.is_reworking() && !self.data().is_passed_over(&id)? {
+                continue;
+            }
             let mut row = WAITING.of(self.id).require(self.txn, &id)?;
             let foreign = self.data().is_foreign(&id)?;
             if matches!(queue, Queue::Store) && self.data().number(&id)?.is_some() || foreign {

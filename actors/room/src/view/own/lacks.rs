@@ -96,6 +96,11 @@ impl OwnView<'_> {
         })
     }
 
+    /// Whether a state event is due that a rework would have to do without.
+    pub fn has_due_state(&self) -> Result<bool> {
+        self.data().has_due_state()
+    }
+
     pub fn partial_joins(&self) -> Result<Vec<(OwnedEventId, PartialJoin)>> {
         PARTIAL_JOINS.of(&self.id).all(&self.reader)
     }

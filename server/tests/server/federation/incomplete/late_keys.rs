@@ -123,6 +123,42 @@ fn a_forgery_that_waited_is_never_shown() {
 }
 
 #[test]
+fn a_message_that_waited_is_not_soft_failed_by_the_kick_or_the_leave_that_follows_it() {
+    for kicked in [true, false] {
+        let (room, gone) = (Hosted::start(), absent_server());
+        let ((daemon, bob), dave) = (joined(&room), gone.user("dave"));
+        let (join, late) = (room.member(&gone.signer, "dave"), room.say_as(&gone.signer, "dave", "late"));
+        let leave = json!({"type": "m.room.member", "state_key": dave, "content": {"membership": "leave"}});
+        let end = if kicked { room.moderate(&dave, "leave") } else { room.add(&gone.signer, "dave", leave) };
+        room.push(&daemon, &[&join, &late, &end, &room.say("prompt")]);
+        revive(&gone);
+        let shows = |history: &String| [&join, &late, &end].iter().all(|event| history.contains(&event.id));
+        eventually("all three are shown", || ids(&bob.history(&room.id)).join(" "), shows);
+        assert_eq!(room.members(&bob).len(), 2);
+        check(daemon);
+    }
+}
+
+#[test]
+fn a_message_that_waited_is_soft_failed_by_a_ban_that_it_evades_though_a_later_one_follows_it() {
+    let (room, gone) = (Hosted::start(), absent_server());
+    let ((daemon, bob), dave) = (joined(&room), gone.user("dave"));
+    let evading = room.aside(|| {
+        room.member(&gone.signer, "dave");
+        room.say_as(&gone.signer, "dave", "evading")
+    });
+    let ban = room.moderate(&dave, "ban");
+    let fields = json!({"type": "m.merge", "content": {}, "prev_events": [ban.id, evading.id]});
+    let (merge, again) = (room.add(&room.host.signer, "admin", fields), room.moderate(&dave, "ban"));
+    room.push(&daemon, &[&ban, &merge, &again, &room.say("prompt")]);
+    revive(&gone);
+    let path = format!("/v1/event/{}", encoded(&evading.id));
+    eventually("the message is judged", || room.host.get(&daemon, &path).status, |status| *status == 200);
+    assert_eq!(bodies(&bob.history(&room.id)), ["prompt"]);
+    check(daemon);
+}
+
+#[test]
 fn an_event_that_one_late_key_rejects_and_another_allows_gets_its_place_back() {
     let (room, first, second) = (Hosted::start(), absent_server(), absent_server());
     let users = json!({&room.admin: 100, first.user("mod"): 50, second.user("mod"): 50});
