@@ -246,14 +246,15 @@ impl Schedule {
     async fn gap(&mut self, hs: &Arc<FederationLayer>, room: &RoomId) -> Result<Next> {
         let stray = OwnView::required(hs, room)?.pressing_stray()?;
         let Some((segment, since_ms)) = stray else { return Ok(Next::Never) };
-        if let Some(segment) = segment.filter(|_| hs.now_ms() < since_ms + STRAY_PATIENCE_MS) {
+        let waited_ms = || hs.moment().steady_ms.saturating_sub(since_ms);
+        if let Some(segment) = segment.filter(|_| waited_ms() < STRAY_PATIENCE_MS) {
             if hs.rt.clock.uptime() < self.gap {
                 return Ok(Next::At(self.gap));
             }
             match fill_once(hs, room, segment).await {
                 Ok(()) => return Ok(Next::Now),
                 Err(error) if error.is_transient() => {
-                    self.gap = hs.rt.clock.uptime() + self.pause(hs, since_ms);
+                    self.gap = hs.rt.clock.uptime() + Duration::from_millis(waited_ms() / 4).max(SHORTEST_WAIT);
                     return Ok(Next::At(self.gap));
                 }
                 Err(_) => {}

@@ -36,7 +36,7 @@ const MAX_DEBT_MS: u64 = 3_600_000;
 #[derive(Clone, Copy)]
 pub struct Moment {
     wall_ms: u64,
-    steady_ms: u64,
+    pub steady_ms: u64,
 }
 
 impl Moment {

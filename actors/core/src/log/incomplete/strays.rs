@@ -26,7 +26,7 @@ pub(super) struct Stray {
     depth: u64,
     /// The extremities that it follows.
     replaces: BTreeSet<OwnedEventId>,
-    /// Since when it would change the current state. Only then is it worth a backfill.
+    /// Since when it would change the current state, by the steady clock. Only then is it worth a backfill.
     pressing_ms: Option<u64>,
 }
 
@@ -62,7 +62,7 @@ impl Room<'_> {
         let others = self.head.extremities.iter().filter(|other| !replaces.contains(&other.id));
         let merged = self.merge(others.chain([&tip]).map(Extremity::tip).collect())?;
         replaces.retain(|id| self.head.extremities.iter().any(|other| other.id == *id));
-        let pressing_ms = (merged != self.head.mark.state).then_some(self.now_ms);
+        let pressing_ms = (merged != self.head.mark.state).then(|| self.env.moment(self.now_ms).steady_ms);
         // One that is forgotten is merged when some later event names it, as a soft-failed one is.
         if self.lacks.strays.len() >= MAX_STRAYS {
             let strays = &mut self.lacks.strays;
