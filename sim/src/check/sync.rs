@@ -133,11 +133,28 @@ async fn of_client(stage: &Stage, room: &Room, person: Person) -> anyhow::Result
         let path = room.path(&format!("/messages?dir=b&limit=5&from={}", encoded(token)));
         let page = stage.cluster.client.get(&stage.users[&person], &path).await?;
         let earlier: Vec<_> = items(&page["chunk"]).iter().rev().filter_map(fixed_id).collect();
-        if !log[..places[first]].ends_with(&earlier) {
+        if !log[..places[first]].ends_with(&earlier)
+            && !filled_a_hole(stage, room, person, &log, &earlier, first).await?
+        {
             return Ok(Some(
                 says(format!("{person}'s prev_batch does not lead to the events before {first}")).at(first),
             ));
         }
     }
     Ok(None)
+}
+
+/// Whether a page has fetched history that `log` stepped over, and is what now comes before `first`. Paging tries a hole
+/// again after a rest, which may end between two requests.
+async fn filled_a_hole(
+    stage: &Stage,
+    room: &Room,
+    person: Person,
+    log: &[String],
+    page: &[String],
+    first: &String,
+) -> anyhow::Result<bool> {
+    let now = Vec::from_iter(timeline(stage, person, room, true).await?.iter().filter_map(fixed_id));
+    let has_only_grown = now.iter().filter(|id| log.contains(id)).eq(log);
+    Ok(has_only_grown && now.iter().position(|id| id == first).is_some_and(|place| now[..place].ends_with(page)))
 }
