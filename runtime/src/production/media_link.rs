@@ -19,8 +19,26 @@ use super::{
 /// A draft that has not grown for this long is no other node's upload.
 const ABANDONED: Duration = Duration::from_secs(24 * 3600);
 
+/// A folder that has held blobs has one for drafts. Without it, every file would seem lost.
+fn require_used(media_dir: &Path, link: &Path) -> Result<(), OpenError> {
+    if !link.is_symlink() || media_dir.join(INCOMING).is_dir() {
+        return Ok(());
+    }
+    Err(OpenError::at(media_dir)(format!(
+        "the media is not there. Mount the folder, or move the old one there. If the files are lost, delete the link {}",
+        link.display()
+    )))
+}
+
+/// Fails if the data folder links to blobs that are not there.
+pub(super) fn require_mounted(data_dir: &Path) -> Result<(), OpenError> {
+    let link = data_dir.join(MEDIA);
+    require_used(&fs::read_link(&link).map(|target| data_dir.join(target)).unwrap_or_default(), &link)
+}
+
 /// Makes the link, after moving out the blobs that the data folder has. The caller must hold that folder's lock.
 pub(super) fn point(data_dir: &Path, media_dir: &Path) -> Result<(), OpenError> {
+    require_used(media_dir, &data_dir.join(MEDIA))?;
     data_dir::create(&media_dir.join(INCOMING))?;
     let (own, link) = (data_dir.canonicalize().map_err(OpenError::at(data_dir))?, data_dir.join(MEDIA));
     let target = media_dir.canonicalize().map_err(OpenError::at(media_dir))?;

@@ -61,7 +61,10 @@ pub struct Options<'a> {
 pub fn open(options: &Options<'_>, threads: Arc<Threads>) -> Result<Runtime, OpenError> {
     let network = Arc::new(TcpNetwork::new(options.ca_file)?);
     let store = Arc::new(RocksStore::open(options.data_dir, options.format, options.cache_bytes)?);
-    options.media_dir.map_or(Ok(()), |media_dir| media_link::point(options.data_dir, media_dir))?;
+    match options.media_dir {
+        Some(media_dir) => media_link::point(options.data_dir, media_dir)?,
+        None => media_link::require_mounted(options.data_dir)?,
+    }
     Ok(Runtime {
         clock: Arc::new(SystemClock::default()),
         entropy: Arc::new(OsEntropy),

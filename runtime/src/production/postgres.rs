@@ -1,12 +1,13 @@
 //! Connections to PostgreSQL, one for each call under way.
 
-use std::{error::Error, path::Path, time::Duration};
+use std::{error::Error, path::Path};
 
+use futures_util::future::select_ok;
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, task::AbortHandle};
 use tokio_postgres::{
     Client, Config, NoTls, Row,
-    config::{SslMode, TargetSessionAttrs},
+    config::{Host, SslMode, TargetSessionAttrs},
     types::{ToSql, Type},
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -14,11 +15,10 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::{OpenError, network, tls};
 use crate::LogError;
 
-/// A commit must be on disk, and a call that its caller gave up on must not wait for a lock for ever.
+/// A commit must be on disk, a standby's too, and a call that its caller gave up on must not wait for a lock for ever.
 const SESSION: &str = "SET lock_timeout = '2s'; SET client_min_messages = error;
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
-/// For each host of the URL, so that a dead one is passed over within a lease.
-const USUAL_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') IN ('off', 'local')";
+const USUAL_PORT: u16 = 5432;
 
 pub(super) type Value<'a> = (&'a (dyn ToSql + Sync), Type);
 
@@ -36,7 +36,8 @@ struct Connection {
 }
 
 pub(super) struct Connections {
-    config: Config,
+    /// One for each host of the URL.
+    hosts: Vec<Config>,
     tls: Option<MakeRustlsConnect>,
     idle: Mutex<Vec<Connection>>,
     /// Connections are driven here, since the thread that writes the store may block.
@@ -48,24 +49,52 @@ fn explained(error: &tokio_postgres::Error) -> String {
     error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"))
 }
 
+/// The client would try the hosts in turn, and wait for ever at one that takes a connection and then hangs.
+fn by_host(all: &Config) -> Vec<Config> {
+    let (hosts, addresses, ports) = (all.get_hosts(), all.get_hostaddrs(), all.get_ports());
+    Vec::from_iter((0..hosts.len().max(addresses.len())).map(|number| {
+        let mut one = Config::new();
+        hosts.get(number).map(|host| match host {
+            Host::Tcp(name) => one.host(name),
+            Host::Unix(path) => one.host_path(path),
+        });
+        addresses.get(number).map(|address| one.hostaddr(*address));
+        one.port(ports.get(number).or(ports.first()).copied().unwrap_or(USUAL_PORT));
+        all.get_user().map(|user| one.user(user));
+        all.get_password().map(|password| one.password(password));
+        all.get_dbname().map(|name| one.dbname(name));
+        all.get_options().map(|options| one.options(options));
+        one.ssl_mode(all.get_ssl_mode()).ssl_negotiation(all.get_ssl_negotiation());
+        one.channel_binding(all.get_channel_binding()).application_name("weft");
+        one.target_session_attrs(TargetSessionAttrs::ReadWrite);
+        one
+    }))
+}
+
+/// Closes the idle connections if it is dropped while it has them.
+struct Doubt<'a>(Option<&'a Mutex<Vec<Connection>>>);
+
+impl Drop for Doubt<'_> {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|idle| idle.lock().clear());
+    }
+}
+
 impl Connections {
     /// Connects to nothing yet.
     pub fn new(url: &str, ca_file: Option<&Path>) -> Result<Self, OpenError> {
-        let mut config: Config = url.parse().map_err(|error| OpenError::Postgres(explained(&error)))?;
-        if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
+        let config: Config = url.parse().map_err(|error| OpenError::Postgres(explained(&error)))?;
+        let hosts = by_host(&config);
+        if hosts.is_empty() {
             return Err(OpenError::Postgres("it names no host".to_owned()));
-        }
-        config.application_name("weft").target_session_attrs(TargetSessionAttrs::ReadWrite);
-        if config.get_connect_timeout().is_none() {
-            config.connect_timeout(USUAL_CONNECT_TIMEOUT);
         }
         let roots = (config.get_ssl_mode() == SslMode::Require).then(|| network::roots(ca_file)).transpose()?;
         let tls = roots.map(|roots| MakeRustlsConnect::new(tls::client(roots)));
-        Ok(Self { config, tls, idle: Mutex::default(), pool: Handle::current() })
+        Ok(Self { hosts, tls, idle: Mutex::default(), pool: Handle::current() })
     }
 
-    async fn connect(&self) -> Result<Connection, LogError> {
-        let (config, tls) = (self.config.clone(), self.tls.clone());
+    async fn connect(&self, host: &Config) -> Result<Connection, LogError> {
+        let (config, tls) = (host.clone(), self.tls.clone());
         let (made, client) = tokio::sync::oneshot::channel();
         let driver = self.pool.spawn(async move {
             match tls {
@@ -79,10 +108,11 @@ impl Connections {
         Ok(Connection { client, _driver })
     }
 
-    /// A call that fails or is dropped takes its connection with it.
+    /// A call that fails or is dropped takes its connection with it, and the idle ones, whose host may hang too.
     pub async fn query(&self, statement: &str, values: &[Value<'_>]) -> Result<Vec<Row>, LogError> {
-        let connection = self.take().await?;
+        let (connection, mut doubt) = (self.take().await?, Doubt(Some(&self.idle)));
         let rows = connection.client.query_typed(statement, values).await.map_err(failed)?;
+        doubt.0.take();
         self.idle.lock().push(connection);
         Ok(rows)
     }
@@ -96,7 +126,7 @@ impl Connections {
         let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|idle| !idle.client.is_closed());
         match idle {
             Some(idle) => Ok(idle),
-            None => self.connect().await,
+            None => Ok(select_ok(self.hosts.iter().map(|host| Box::pin(self.connect(host)))).await?.0),
         }
     }
 }

@@ -27,6 +27,7 @@ pub struct Shelf {
 
 impl Shelf {
     pub fn new(data_dir: &Path, bucket: Option<&BucketSettings>) -> Result<Self, OpenError> {
+        super::media_link::require_mounted(data_dir)?;
         let reach = |settings| {
             io::Result::Ok((
                 Bucket::new(settings)?,

@@ -115,6 +115,7 @@ impl Following {
             tracing::info!("following {}", link.address);
         }
         shown.send_replace(member.replica.index());
+        member.in_step.lock().replace(member.rt.clock.uptime());
         Ok(())
     }
 

@@ -36,7 +36,7 @@ use super::{
 use crate::http::{Body, Door, Exposure, Gate, Router, Unread, allow_cross_origin, drop_body, failure, full, seat};
 
 /// How long a request waits for a leader.
-const PATIENCE: Duration = Duration::from_secs(5);
+pub const PATIENCE: Duration = Duration::from_secs(5);
 /// A body of up to this size is read before it is passed on, so that it can be passed to the next leader.
 const KEPT_BYTES: u64 = 16 << 10;
 
@@ -155,7 +155,7 @@ impl Visit<'_> {
             };
             match (outcome, &self.payload) {
                 (Some(Ok(response)), _) => return Ok(response),
-                (None, _) | (Some(Err(Miss::Untaken(_))), Payload::Kept(_)) => {}
+                (None | Some(Err(Miss::Unsent(_))), _) | (Some(Err(Miss::Untaken(_))), Payload::Kept(_)) => {}
                 (Some(Err(_)), Payload::Kept(_)) if is_served_by_followers(&self.head) => {}
                 (Some(Err(_)), _) => {
                     return Err(unavailable("The server's leader went away. The request may have taken effect."));
@@ -209,7 +209,7 @@ impl Visit<'_> {
         let mut request = Request::from_parts(self.head.clone(), body);
         let origin = format!("{} {}", self.peer, self.exposure.bits_for(&request));
         drop_hop_headers(request.headers_mut());
-        request.headers_mut().insert(ORIGIN, origin.try_into().map_err(|error| Miss::Untaken(anyhow!("{error}")))?);
+        request.headers_mut().insert(ORIGIN, origin.try_into().map_err(|error| Miss::Unsent(anyhow!("{error}")))?);
         *request.uri_mut() = self.head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
         *request.version_mut() = Version::HTTP_11;
         let mut response = link.send(request).await?;

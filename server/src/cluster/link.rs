@@ -43,7 +43,9 @@ pub enum Question {
 
 /// Why a request has no answer.
 pub enum Miss {
-    /// The leader has not seen it.
+    /// It has not left this node, and its body is unread.
+    Unsent(anyhow::Error),
+    /// It reached a node that does not lead.
     Untaken(anyhow::Error),
     /// It may have taken effect.
     Cut(anyhow::Error),
@@ -84,9 +86,9 @@ impl Link {
 
     pub async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, Miss> {
         let unreachable = |error: anyhow::Error| error.context(format!("can't reach the leader at {}", self.address));
-        let mut sender = self.connection().await.map_err(|error| Miss::Untaken(unreachable(error)))?;
+        let mut sender = self.connection().await.map_err(|error| Miss::Unsent(unreachable(error)))?;
         let response = sender.try_send_request(request).await.map_err(|mut error| {
-            let miss = if error.take_message().is_some() { Miss::Untaken } else { Miss::Cut };
+            let miss = if error.take_message().is_some() { Miss::Unsent } else { Miss::Cut };
             miss(unreachable(error.into_error().into()))
         })?;
         let (idle, clock) = (Arc::downgrade(&self.idle), self.member.rt.clock.clone());
@@ -108,7 +110,10 @@ impl Link {
     /// The body of the answer.
     pub async fn ask(&self, question: &Question) -> anyhow::Result<Incoming> {
         let request = Request::post("/").body(full(serde_json::to_vec(&(self.epoch, question))?))?;
-        let response = self.send(request).await.map_err(|(Miss::Untaken(error) | Miss::Cut(error))| error)?;
+        let response = self
+            .send(request)
+            .await
+            .map_err(|(Miss::Unsent(error) | Miss::Untaken(error) | Miss::Cut(error))| error)?;
         ensure!(response.status().is_success(), "the leader answered {}", response.status());
         Ok(response.into_body())
     }

@@ -42,6 +42,8 @@ pub struct Member {
     pub replica: Arc<Replica>,
     /// The index of the last entry that this node has heard of.
     pub heard: AtomicU64,
+    /// The uptime at which it last had all that a leader had shown it.
+    pub in_step: Mutex<Option<Duration>>,
     trouble: Mutex<Option<String>>,
 }
 
@@ -57,7 +59,8 @@ impl Member {
         let settings = config.cluster.clone().context("the config has no [cluster]")?;
         weft_store::claim::is_claimed(&*rt.store.snapshot(), &config.server_name)?;
         let (name, replica) = (settings.address.to_string(), Replica::open(&rt)?);
-        Ok(Arc::new(Self { config, settings, name, rt, log, replica, heard: 0.into(), trouble: None.into() }))
+        let (heard, in_step, trouble) = Default::default();
+        Ok(Arc::new(Self { config, settings, name, rt, log, replica, heard, in_step, trouble }))
     }
 
     pub async fn within<T>(
@@ -69,7 +72,7 @@ impl Member {
     }
 
     pub async fn head(&self) -> anyhow::Result<Option<Head>> {
-        // Connecting may have to pass over a dead host first.
+        // This call is the one that usually has to connect.
         let head = self.within(2 * BRIEFLY, self.log.head()).await?;
         self.heard.store(head.as_ref().map_or(0, |head| head.last.index), Ordering::Relaxed);
         Ok(head)

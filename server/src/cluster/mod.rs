@@ -37,8 +37,8 @@ use self::{
 };
 use crate::http::{self, fit_connections};
 
-/// A little longer than a leader waits for its writes.
-const DRAIN_LIMIT: Duration = Duration::from_secs(12);
+/// How long a node that is stopping waits for the writes that it has passed on.
+const DRAIN_LIMIT: Duration = Duration::from_secs(10);
 const DRAIN_GRACE: Duration = Duration::from_millis(50);
 
 pub struct RunningNode {

@@ -26,6 +26,8 @@ use super::{
 use crate::http::Gate;
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
+/// How long a leader that is stopping waits for its writes. The whole cluster waits with it.
+const HANDOVER: Duration = Duration::from_secs(1);
 
 /// Trying again would not help, so the process ends.
 #[derive(Debug, thiserror::Error)]
@@ -237,7 +239,7 @@ impl Node {
         outcome.transpose().map(|_| true).map_err(|error| Fatal(format!("{error:#}")).into())
     }
 
-    /// Returns once the node is stopping and its writes are done.
+    /// Returns once the node is stopping and its writes have had their time.
     async fn lead(&self, term: &Arc<Term>, epoch: u64) -> anyhow::Result<()> {
         let leading = Leading::start(&self.member, term, epoch).await?;
         self.role.send_replace(Role::Leader(leading.clone()));
@@ -245,7 +247,7 @@ impl Node {
         tracing::info!("leading, in epoch {epoch}");
         self.stopping.subscribe().wait_for(|stopping| *stopping).await.map(drop)?;
         self.seek();
-        leading.gate.drain().await;
+        self.member.rt.clock.timeout(HANDOVER, leading.gate.drain()).await.unwrap_or(());
         Ok(())
     }
 }

@@ -6,7 +6,11 @@ use http::{Method, Response, StatusCode, header::CONTENT_TYPE, request::Parts};
 use ruma::api::error::ErrorCode;
 use weft_store::{Error, Result, limits::overloaded};
 
-use super::node::{Node, Role};
+use super::{
+    follower::LONGEST_WAIT,
+    front::PATIENCE,
+    node::{Node, Role},
+};
 use crate::http::{Body, Router, full};
 
 /// `None` for a request that is for the homeserver.
@@ -36,13 +40,18 @@ async fn health(node: &Node) -> Result<()> {
     if *node.stopping.borrow() {
         return Err(overloaded());
     }
+    // A node that holds its requests through a change of leader is well. Else a balancer would drop every node at once.
+    let (in_step, now) = (*node.member.in_step.lock(), node.member.rt.clock.uptime());
     match node.role() {
+        Role::Seeking(_) | Role::Follower(_) if in_step.is_some_and(|then| now < then + LONGEST_WAIT + PATIENCE) => {
+            Ok(())
+        }
         Role::Seeking(_) => Err(unwell("This node knows of no leader.")),
         Role::Leader(leading) => {
             leading.gate.check_room()?;
             leading.term.run(leading.gate.hs.check_health()).await.ok_or_else(|| unwell("The lease is lost."))?
         }
-        Role::Follower(following) if following.catch_up().await => Ok(()),
+
         Role::Follower(_) => Err(unwell("This node is behind its leader, or can't reach it.")),
     }
 }

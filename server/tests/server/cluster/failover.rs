@@ -1,6 +1,9 @@
 //! Losing the leader, and losing PostgreSQL.
 
 use std::{
+    io::Write,
+    net::{TcpListener, TcpStream},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
 };
@@ -44,6 +47,59 @@ fn another_node_takes_over_from_a_leader_that_is_stopped_killed_or_paused() {
         assert_ne!(nodes.leader(), leader);
     }
     nodes.end();
+}
+
+#[test]
+#[ignore = "run by `./x cluster-test`"]
+fn followers_stay_healthy_and_hold_an_upload_through_a_change_of_leader() {
+    let postgres = Postgres::start();
+    let mut nodes = Nodes::start(&postgres.url(), "");
+    let (alice, is_over) = (nodes.all[0].register("alice").on(&nodes.all[1]), AtomicBool::new(false));
+    nodes.all[0].kill();
+    let content = vec![7; 100_000];
+    thread::scope(|scope| {
+        for node in &nodes.all[1..] {
+            scope.spawn(|| {
+                while !is_over.load(Relaxed) {
+                    assert_eq!(node.health().unwrap().status, 200);
+                    thread::sleep(Duration::from_millis(50));
+                }
+            });
+        }
+        // The followers find their connections closed.
+        thread::sleep(Duration::from_millis(500));
+        let file = scope.spawn(|| upload(&alice, &content)).join();
+        is_over.store(true, Relaxed);
+        assert_eq!(alice.get(&file.unwrap()).bytes, content);
+    });
+}
+
+#[test]
+#[ignore = "run by `./x cluster-test`"]
+fn a_stalled_upload_does_not_hold_up_a_handover() {
+    let postgres = Postgres::start();
+    let nodes = Nodes::start(&postgres.url(), "");
+    let alice = nodes.all[0].register("alice");
+    let room = alice.create_room(json!({}));
+    let mut stalled = TcpStream::connect(alice.url.trim_start_matches("http://")).unwrap();
+    let head = format!("Host: test\r\nAuthorization: Bearer {}\r\nContent-Length: 1000", alice.token);
+    write!(stalled, "POST /_matrix/media/v3/upload HTTP/1.1\r\n{head}\r\n\r\nthe first bytes").unwrap();
+    alice.say(&room, "before");
+    nodes.all[0].signal("TERM");
+    let began = Instant::now();
+    let roles = || [1, 2].map(|node| nodes.all[node].role());
+    eventually("another node leads", roles, |roles| roles.contains(&Some("leader".to_owned())));
+    assert!(began.elapsed() < Duration::from_secs(5), "{:?}", began.elapsed());
+}
+
+#[test]
+#[ignore = "run by `./x cluster-test`"]
+fn a_host_of_postgresql_that_hangs_is_passed_over() {
+    let (postgres, hung) = (Postgres::start(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = postgres.url().replace('@', &format!("@{},", hung.local_addr().unwrap()));
+    let mut nodes = Nodes::named("cluster.test");
+    nodes.add(&url, "").restart();
+    assert_eq!(nodes.leader(), 0);
 }
 
 #[test]

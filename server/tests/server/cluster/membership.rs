@@ -183,4 +183,14 @@ fn media_moves_into_its_directory_and_is_checked_there() {
     let folders = fs::read_dir(daemon.path("elsewhere")).unwrap();
     assert_eq!(folders.map(|folder| fs::read_dir(folder.unwrap().path()).unwrap().count()).sum::<usize>(), 2);
     assert!(daemon.outcome("check").contains("2 media files"));
+
+    // A folder that is not mounted is not taken for an empty one.
+    fs::rename(daemon.path("elsewhere"), daemon.path("moved")).unwrap();
+    fs::create_dir(daemon.path("elsewhere")).unwrap();
+    for command in ["serve", "cluster leave --force"] {
+        assert!(daemon.refusal(command).contains("the media is not there"), "{command}");
+    }
+    daemon.environment = vec![("WEFT__MEDIA__DIRECTORY", "moved".to_owned())];
+    daemon.restart();
+    assert_eq!(alice.get(&old).bytes, b"old");
 }

@@ -23,10 +23,10 @@ impl Daemon {
         request("GET", &format!("{}/health", self.url), &[], b"").ok()
     }
 
-    /// `None` unless it is healthy.
+    /// `None` unless it is healthy, and knows of a leader.
     pub fn role(&self) -> Option<String> {
         let text = String::from_utf8(self.health().filter(|reply| reply.status == 200)?.bytes).unwrap();
-        text.lines().find_map(|line| line.strip_prefix("role: ")).map(str::to_owned)
+        text.lines().find_map(|line| line.strip_prefix("role: ")).filter(|role| *role != "seeking").map(str::to_owned)
     }
 
     pub fn cluster_status(&self) -> Value {

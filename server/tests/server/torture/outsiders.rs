@@ -38,13 +38,15 @@ impl Outsider {
         for (number, node) in nodes.iter().enumerate() {
             let config: toml::Table = fs::read_to_string(node.path("weft.toml")).unwrap().parse().unwrap();
             let [client, tls] = [0, 1].map(|listener| config["listeners"][listener]["address"].as_str().unwrap());
-            plain += &format!("  server n{number} {client} check inter 500 fall 2 rise 1\n");
+            plain += &format!("  server n{number} {client}\n");
             secure += &format!("  server n{number} {tls} track clients/n{number}\n");
         }
+        let shipped = include_str!("../../../deploy/cluster/haproxy.cfg");
+        let checks = shipped.lines().find(|line| line.contains("default-server")).unwrap();
         let config = format!(
             "global\n  maxconn 400\n  nbthread 1\n\
              defaults\n  balance roundrobin\n  option redispatch\n  timeout connect 1s\n  timeout client 60s\n  timeout server 60s\n\
-             listen clients\n  mode http\n  bind 127.0.0.1:{port}\n  option httpchk GET /health\n{plain}\
+             listen clients\n  mode http\n  bind 127.0.0.1:{port}\n  option httpchk GET /health\n{checks}\n{plain}\
              listen servers\n  mode tcp\n  bind {federation}\n{secure}"
         );
         let mut command = Command::new("haproxy");
