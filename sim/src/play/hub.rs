@@ -76,7 +76,7 @@ impl Stage {
         // Every other time the two are neighbours, and only the later one's `previous` gives them away.
         for (victim, step) in victims.iter().zip([0, far / 2 % 2]).skip(alone.into()) {
             let mut lie = real.clone();
-            lie.event_id = format!("$for-hs{victim}").try_into()?;
+            lie.event_id = format!("$lie-{place}-for-hs{victim}").try_into()?;
             lie.position = if alone { real.position } else { far + step };
             let edu = json!({"edu_type": HUB, "content": {"room_id": room.id, "attestations": [lie.signed(&signer)?]}});
             let body = json!({"origin": signer.name(), "origin_server_ts": 0, "pdus": [], "edus": [edu]});
