@@ -53,6 +53,11 @@ impl Client {
         Self { token: token.to_owned(), ..Self::anonymous(address) }
     }
 
+    /// The same user on another node.
+    pub fn at(&self, address: &str) -> Self {
+        Self::with_token(address, &self.token)
+    }
+
     /// Registers a new user on this connection, and becomes them.
     pub async fn register(mut self) -> Result<Self> {
         let body = json!({"username": fresh(), "password": "secret", "auth": {"type": "m.login.dummy"}});

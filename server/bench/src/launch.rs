@@ -26,6 +26,10 @@ pub struct Server {
     pub label: String,
     /// The client listener.
     pub address: String,
+    /// The client listeners among which a community's people are dealt.
+    pub fronts: Vec<String>,
+    /// A Weft's `server_name`.
+    pub name: String,
     /// The server, and its database if that is a process of its own.
     pub processes: Vec<Child>,
     pub folder: Option<PathBuf>,
@@ -40,6 +44,8 @@ impl Server {
         Self {
             label: address.to_owned(),
             address: address.to_owned(),
+            fronts: vec![address.to_owned()],
+            name: String::new(),
             processes: Vec::new(),
             folder: None,
             metrics: None,
@@ -94,7 +100,7 @@ impl Drop for Server {
     }
 }
 
-fn free_port() -> Result<u16> {
+pub fn free_port() -> Result<u16> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }
 
@@ -178,7 +184,14 @@ impl Lab {
         fs::write(folder.join("weft.toml"), config)?;
         let mut command = Command::new(binary);
         command.arg("serve").arg("--config").arg(folder.join("weft.toml")).stderr(File::create(folder.join("log"))?);
-        server.restart = Some(command);
+        (server.restart, server.name) = (Some(command), name);
+        Ok(server)
+    }
+
+    /// A PostgreSQL of its own, which may still be starting.
+    pub fn postgres(&self, bin: &Path) -> Result<Server> {
+        let (mut server, folder, port, _) = self.plot("PostgreSQL")?;
+        server.processes.push(start_postgres(bin, &folder, port)?);
         Ok(server)
     }
 

@@ -6,6 +6,7 @@
 
 mod ceiling;
 mod client;
+mod cluster;
 mod community;
 mod federation;
 mod growth;
@@ -37,6 +38,7 @@ enum Part {
     Hub,
     Growth,
     Community,
+    Cluster,
     Import,
 }
 
@@ -82,16 +84,20 @@ async fn main() -> anyhow::Result<()> {
 
 async fn measure(arguments: &Arguments, report: &mut Report) -> anyhow::Result<()> {
     let wanted = |part: Part| arguments.only.is_empty() || arguments.only.contains(&part);
-    // The community and the import start their own servers.
-    let apart = |part: &Part| matches!(part, Part::Community | Part::Import);
+    // These start their own servers.
+    let apart = |part: &Part| matches!(part, Part::Community | Part::Cluster | Part::Import);
     if arguments.only.is_empty() || !arguments.only.iter().all(apart) {
         measure_other_parts(arguments, wanted, report).await?;
     }
     if wanted(Part::Community) {
         community::run(arguments, report).await?;
     }
-    // Unless it is asked for by name, it is left out when there is nothing to import from.
-    if arguments.only.contains(&Part::Import) || (wanted(Part::Import) && arguments.postgres.is_some()) {
+    // Unless they are asked for by name, these are left out when there is no PostgreSQL.
+    let possible = |part: Part| arguments.only.contains(&part) || (wanted(part) && arguments.postgres.is_some());
+    if possible(Part::Cluster) {
+        cluster::run(arguments, report).await?;
+    }
+    if possible(Part::Import) {
         import::run(arguments, report).await?;
     }
     Ok(())

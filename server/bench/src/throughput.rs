@@ -16,7 +16,7 @@ const CLIENTS: usize = 64;
 const SPELL: Duration = Duration::from_secs(5);
 
 /// Clients, each with the room that it sends to.
-async fn crowd(server: &Server, rooms: usize) -> Result<Vec<(Client, String)>> {
+pub async fn crowd(server: &Server, rooms: usize) -> Result<Vec<(Client, String)>> {
     let mut clients: Vec<(Client, String)> = Vec::new();
     for number in 0..CLIENTS {
         let mut client = server.register().await?;
@@ -28,7 +28,7 @@ async fn crowd(server: &Server, rooms: usize) -> Result<Vec<(Client, String)>> {
 }
 
 /// Sends for one spell, and checks that the first room holds all that was acknowledged. Gives the count and the rate.
-async fn flood(clients: &mut [(Client, String)]) -> Result<(usize, f64)> {
+pub async fn flood(clients: &mut [(Client, String)]) -> Result<(usize, f64)> {
     let started = Instant::now();
     let senders = clients.iter_mut().enumerate().map(async |(number, (client, room))| {
         let mut sent = Vec::new();

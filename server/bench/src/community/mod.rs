@@ -11,7 +11,7 @@ mod probe;
 mod wire;
 mod world;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::Path};
 
 use anyhow::Result;
 use clap::value_parser;
@@ -23,7 +23,7 @@ use crate::{
     report::Report,
 };
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "The community")]
 pub struct Options {
     /// How many people are online at each level
@@ -34,6 +34,9 @@ pub struct Options {
         value_parser = value_parser!(u32).range(1..=1_000_000)
     )]
     people: Vec<u32>,
+    /// How many are online on the cluster, and on the one machine beside it
+    #[arg(long, default_value_t = 2500, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    cluster_people: u32,
     /// The seconds for which each level is measured
     #[arg(long, default_value_t = 30, value_parser = value_parser!(u64).range(1..=86_400))]
     spell: u64,
@@ -46,21 +49,36 @@ pub struct Options {
 }
 
 impl Options {
+    pub fn for_cluster(&self) -> Self {
+        Self { people: vec![self.cluster_people], ..self.clone() }
+    }
+
     /// Ascending, since a world only grows.
     fn ladder(&self) -> Vec<usize> {
         BTreeSet::from_iter(self.people.iter().map(|&people| people as usize)).into_iter().collect()
     }
 }
 
+/// A Weft from `binary` is the other server, unless `server` was not started here.
+pub async fn climb(
+    lab: &Lab,
+    server: &mut Server,
+    binary: &Path,
+    options: &Options,
+    report: &mut Report,
+) -> Result<()> {
+    eprintln!("measuring the community on {}", server.label);
+    rlimit::increase_nofile_limit(u64::MAX)?;
+    let other = if server.processes.is_empty() { None } else { Some(lab.weft("other", binary).await?) };
+    LocalSet::new().run_until(levels::climb(server, other.as_ref(), options, report)).await
+}
+
 /// Each server climbs alone, and is stopped before the next starts. One's error does not keep the others from climbing.
 pub async fn run(arguments: &Arguments, report: &mut Report) -> Result<()> {
-    rlimit::increase_nofile_limit(u64::MAX)?;
     let lab = Lab::new()?;
     let mut climb = async |mut server: Server| {
-        eprintln!("measuring the community on {}", server.label);
-        let other = if server.processes.is_empty() { None } else { Some(lab.weft("other", &arguments.weft).await?) };
-        let climb = levels::climb(&mut server, other.as_ref(), &arguments.community, report);
-        LocalSet::new().run_until(climb).await.inspect_err(|error| eprintln!("{error:#}"))
+        let outcome = climb(&lab, &mut server, &arguments.weft, &arguments.community, report).await;
+        outcome.inspect_err(|error| eprintln!("{error:#}"))
     };
     let mut outcome = climb(lab.weft_with_defaults("Weft", &arguments.weft).await?).await;
     if let Some((python, postgres)) = arguments.synapse.as_ref().zip(arguments.postgres.as_ref()) {

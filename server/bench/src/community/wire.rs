@@ -21,23 +21,30 @@ pub const JSON: &str = "application/json";
 /// Where a server is, and who calls it from where.
 #[derive(Clone)]
 pub struct Caller {
-    server: SocketAddr,
+    /// The first is the one that it calls.
+    servers: Vec<SocketAddr>,
     source: Option<IpAddr>,
     /// The header lines that every request has.
     headers: String,
 }
 
 impl Caller {
-    pub async fn new(address: &str) -> Result<Self> {
-        let server = TcpStream::connect(address).await.with_context(|| format!("reaching {address}"))?.peer_addr()?;
-        Ok(Self { server, source: None, headers: format!("Host: {address}\r\n") })
+    /// The addresses are those of one server's nodes.
+    pub async fn new(addresses: &[String]) -> Result<Self> {
+        let (first, mut servers) = (addresses.first().context("a server has no address")?, Vec::new());
+        for address in addresses {
+            servers
+                .push(TcpStream::connect(address).await.with_context(|| format!("reaching {address}"))?.peer_addr()?);
+        }
+        Ok(Self { servers, source: None, headers: format!("Host: {first}\r\n") })
     }
 
-    /// On loopback, each number calls from an address of its own, and so has its own rate limits.
+    /// Numbers take the nodes in turn. On loopback, each calls from an address of its own, and so has its own rate limits.
     pub fn numbered(&self, number: usize) -> Self {
         let source = Ipv4Addr::from_bits(Ipv4Addr::new(127, 1, 0, 0).to_bits() + number as u32);
-        let on_loopback = self.server.is_ipv4() && self.server.ip().is_loopback();
-        Self { source: on_loopback.then_some(source.into()), ..self.clone() }
+        let server = self.servers[number % self.servers.len()];
+        let on_loopback = server.is_ipv4() && server.ip().is_loopback();
+        Self { servers: vec![server], source: on_loopback.then_some(source.into()), ..self.clone() }
     }
 
     pub fn with_token(&self, token: &str) -> Self {
@@ -50,11 +57,11 @@ impl Caller {
     }
 
     pub async fn connect(&self) -> Result<TcpStream> {
-        let socket = if self.server.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+        let socket = if self.servers[0].is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
         if let Some(source) = self.source {
             socket.bind(SocketAddr::new(source, 0))?;
         }
-        let stream = socket.connect(self.server).await?;
+        let stream = socket.connect(self.servers[0]).await?;
         stream.set_nodelay(true)?;
         Ok(stream)
     }

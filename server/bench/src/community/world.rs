@@ -126,12 +126,12 @@ impl Person {
 
 impl World {
     pub async fn new(seed: u64, server: &Server, other: Option<&Server>) -> Result<Self> {
-        let server = Caller::new(&server.address).await?;
+        let server = Caller::new(&server.fronts).await?;
         // The address from which we reach the server is one at which it can reach us.
         let gateway = Gateway::start(server.connect().await?.local_addr()?.ip())?;
         let mut guests = Vec::new();
         if let Some(other) = other {
-            let other = Caller::new(&other.address).await?;
+            let other = Caller::new(&other.fronts).await?;
             guests =
                 for_all(0..GUESTS, async |n| Person::sign_up(other.numbered(n), Habits::of(seed, n)).await).await?;
         }
