@@ -191,7 +191,11 @@ impl History {
     pub(super) fn resolve(&self, places: &BTreeSet<usize>) -> Option<weft_oracle::State> {
         let states: Option<Vec<_>> =
             places.iter().map(|place| Some(self.states(&self.events[*place].id)?[1])).collect();
-        self.oracle.resolve(&states?).ok()
+        self.merge(&states?)
+    }
+
+    pub(super) fn merge(&self, states: &[&weft_oracle::State]) -> Option<weft_oracle::State> {
+        self.oracle.resolve(states).ok()
     }
 
     /// A text field of the content that `state` has in a slot.

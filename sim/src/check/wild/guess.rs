@@ -124,14 +124,23 @@ impl Judge<'_> {
             };
             let stale = own.is_none_or(|own| history.is_ancestor(own, right));
             let explained = |judge: &Judge<'_>| judge.may_merge_to(slot, own, client, answer.at, undone);
-            (owed && stale && !explained(self) && !self.without_keys(person, client, right, explained))
+            let explained_without = |judge: &Judge<'_>, lacks: &[bool]| {
+                explained(judge) || (own.is_none() && self.may_empty_at_gap(slot, client, answer.at, lacks))
+            };
+            (owed && stale && !explained(self) && !self.without_keys(person, client, right, explained_without))
                 .then_some((right, own))
         })
     }
 
     /// Whether `holds` is true once some servers' events are left out, but for those that the client has or that these cite.
     /// The event at `right` stays in.
-    fn without_keys(&self, person: Person, client: &Client, right: usize, holds: impl Fn(&Judge<'_>) -> bool) -> bool {
+    fn without_keys(
+        &self,
+        person: Person,
+        client: &Client,
+        right: usize,
+        holds: impl Fn(&Judge<'_>, &[bool]) -> bool,
+    ) -> bool {
         let (history, own) = (self.history, server_name(person.server));
         let mut known = BTreeSet::from_iter([&client.held, &client.shown, &client.late].into_iter().flatten().copied());
         known.insert(right);
@@ -152,7 +161,23 @@ impl Judge<'_> {
                 lacks.push(waits || history.grounds(place).any(|cited| lacks[cited]));
             }
             let Ok(history) = &history.blind_to(&lacks) else { return false };
-            holds(&Judge { history, passing: OnceCell::new(), ..*self })
+            holds(&Judge { history, passing: OnceCell::new(), ..*self }, &lacks)
+        })
+    }
+
+    /// Whether `slot` is empty after a merge with another branch, in whose state it has an event that waits for a key. The
+    /// state at a gap has no older event to stand in for that one.
+    fn may_empty_at_gap(&self, slot: &Slot, client: &Client, time: Duration, lacks: &[bool]) -> bool {
+        let (history, tip) = (self.history, client.deepest);
+        let waits = |id: &str| history.place(id).is_some_and(|place| lacks[place]);
+        let after = |place: usize| history.states(&history.events[place].id).map(|[_, after]| after);
+        let is_beside =
+            |other: &usize| self.born[*other] <= time && !lacks[*other] && !history.is_ancestor(*other, tip);
+        let states = (0..history.events.len()).filter(is_beside).filter_map(after);
+        states.filter(|state| state.get(slot).is_some_and(|id| waits(id.as_str()))).any(|state| {
+            let mut known = state.clone();
+            known.retain(|_, id| !waits(id.as_str()));
+            after(tip).and_then(|own| history.merge(&[own, &known])).is_some_and(|merged| !merged.contains_key(slot))
         })
     }
 
