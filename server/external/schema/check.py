@@ -150,6 +150,11 @@ class Checker:
 
     def faults_of_own(self, name: str, exchange: Json) -> Iterator[tuple[str, str]]:
         status, endpoint = exchange["status"], name.partition("oauth2/")[2]
+        if name == ".well-known/openid-configuration":
+            same = exchange | {"url": "/_matrix/client/v1/auth_metadata"}
+            [operation] = (known for known in self.spec.responses if str(known) == f"GET {same['url']}")
+            yield from self.faults(operation, same)
+            return
         if not endpoint:
             if status != 303 and not (exchange["type"] or "").startswith("text/html"):
                 yield f"the page {name} is not HTML", str(exchange["type"])

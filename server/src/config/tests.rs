@@ -31,7 +31,7 @@ fn a_bad_config_names_its_line_and_its_fault() {
             "line 4: unknown key `max_fork_windw`; the nearest known key is `max_fork_window`",
         ),
         ("[federaton]", "line 2: unknown key `federaton`; the nearest known key is `federation`"),
-        ("[email]", "line 2: unknown key `email`; docs/reference/configuration.md lists the keys"),
+        ("[saml2]", "line 2: unknown key `saml2`; docs/reference/configuration.md lists the keys"),
         ("federation.deny_servers = ['https://a.org']", "line 2: `https://a.org` must be a server's name"),
         ("moderation.policy_lists = ['bans']", "line 2: `bans` must be a room's alias"),
         ("[[listeners]]\naddress = 'nowhere'", "line 3: invalid socket address"),

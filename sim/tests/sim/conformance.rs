@@ -39,7 +39,9 @@ fn every_table_is_in_the_catalog_under_a_name_of_its_own() {
             continue;
         }
         let source = fs::read_to_string(&path).unwrap();
-        let count = source.split("#[cfg(test)]\nmod tests {").next().unwrap().matches("Table::new(").count();
+        let found = |text| source.split("#[cfg(test)]\nmod tests {").next().unwrap().matches(text).count();
+        // `Flows::new` makes a table of the name that it is given.
+        let count = found("Table::new(") + found("Flows::new(") - found("Table::new(name)");
         let listed =
             Vec::from_iter(tables.iter().filter(|table| path.ends_with(table.file)).map(|table| table.title()));
         assert!(count == listed.len(), "{path:?} has {count} tables, but its `catalog!(..)` lists {listed:?}");
