@@ -141,8 +141,12 @@ impl<'a> Fetcher<'a> {
                 Err(Error::busy(format!("The event can't be verified until {server} gives its key.")))
             }
             // The state at its join has a vital part that waits, so the room can't know yet that it has a member there.
+            // Once our last user has left, nobody gives the history that would end that wait.
             Blocker::Event(id)
-                if own && pdu.membership() == Some((&pdu.sender, Membership::Join)) && view.is_kept(id)? =>
+                if own
+                    && pdu.membership() == Some((&pdu.sender, Membership::Join))
+                    && view.is_kept(id)?
+                    && view.is_resident() =>
             {
                 Err(Error::busy(format!("Your join can't be judged until {id} is verified.")))
             }
