@@ -143,8 +143,9 @@ def add_push_rules(world: World) -> None:
 
 def restrict_accounts(world: World) -> None:
     admin = world["admin"]
-    admin.post(f"{ADMIN}/v1/deactivate/{world['gone'].id}", erase=False)
+    # The erasure is first. If Synapse is already taking someone out of rooms, it may forget to redact the memberships.
     admin.post(f"{ADMIN}/v1/deactivate/{world['erased'].id}", erase=True)
+    admin.post(f"{ADMIN}/v1/deactivate/{world['gone'].id}", erase=False)
     for name in ("gone", "erased"):
         world["alice"].await_membership(world.rooms["lobby"], world[name], "leave")
     admin.put(f"{ADMIN}/v2/users/{world['locked'].id}", locked=True)
