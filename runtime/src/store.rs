@@ -81,12 +81,19 @@ pub trait Snapshot: Send + Sync {
 
 #[async_trait]
 pub trait Store: Send + Sync {
-    /// Holds every write that has returned `Ok`, and nothing that a crash could take back.
+    /// Holds every write that has returned `Ok`, and nothing that a crash could take back but
+    /// [unsynced writes](Self::write_unsynced).
     fn snapshot(&self) -> Arc<dyn Snapshot>;
 
     /// Returns `Ok` only once the whole batch would survive a power cut. It may block its thread until then, so a
     /// running server calls it only from [`Tasks::spawn_writer`](crate::Tasks::spawn_writer).
     async fn write(&self, batch: Batch) -> Result<(), StoreError>;
+
+    /// For a batch that is durable elsewhere. Until the next [`Self::write`], a power cut may take it back whole, with
+    /// all that came after it.
+    async fn write_unsynced(&self, batch: Batch) -> Result<(), StoreError> {
+        self.write(batch).await
+    }
 
     /// As [`Self::write`]. A store that has copies passes them what `note` makes, with the batch.
     fn write_noted(&self, batch: Batch, _note: &dyn Fn() -> Vec<u8>) -> BoxFuture<'_, Result<(), StoreError>> {

@@ -14,7 +14,7 @@ const NAMES: &str = "\
     forged_stale_parents forged_bad_signature forged_altered_content forged_forbidden_event forged_false_state \
     forged_latecomer odd_event death silent_death hush notary_asked partial_sync failed_join unverifiable_event stranded
     failover fenced_append lost_commit_reply node_killed node_stopped leader_paused follower_paused disk_lost \
-    lagging_node log_outage echo \
+    node_unplugged unsynced_writes_lost lagging_node log_outage echo \
     left_unaware withdrawn_event rate_limited \
     probe_event request_granted request_refused push_accepted push_soft_failed push_rejected push_dropped push_denied pose \
     handshake_granted handshake_refused question_answered question_refused history_withheld edu_taken edu_dropped \

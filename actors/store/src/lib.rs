@@ -82,6 +82,8 @@ pub struct StoreLayer {
     pub server_wide: Registry<ServerWideWriter, ()>,
     /// There on a follower, which asks it for the few writes that reads cause.
     pub leader: std::sync::OnceLock<Arc<dyn cluster::Leader>>,
+    /// There on a node of a cluster: the tag by which its tokens name it.
+    pub node: std::sync::OnceLock<String>,
     tickets: KeyedLock<String>,
     /// The places for reads that have stepped aside.
     heavy_reads: Semaphore,
@@ -102,6 +104,7 @@ impl StoreLayer {
         Ok(Arc::new(Self {
             server_wide: Registry::new(&rt, &db, config.cache.idle()),
             leader: Default::default(),
+            node: Default::default(),
             tickets: KeyedLock::default(),
             heavy_reads: Semaphore::new(effort::READS_PER_CORE * rt.tasks.cores()),
             config,

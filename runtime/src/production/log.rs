@@ -17,9 +17,11 @@ use super::{
 };
 use crate::{Bid, Head, Log, LogError, Place, Sighting};
 
-/// The lock keeps two nodes that start together from both making the tables.
+/// The lock keeps two nodes that start together from both making the tables. Entries are not compressed, since every
+/// commit would wait for that.
 const TABLES: &str = "SELECT pg_advisory_xact_lock(2003134068);
     CREATE TABLE IF NOT EXISTS weft_log (index bigint PRIMARY KEY, at timestamptz NOT NULL, data bytea NOT NULL);
+    ALTER TABLE weft_log ALTER data SET STORAGE EXTERNAL;
     CREATE TABLE IF NOT EXISTS weft_nodes
         (node text PRIMARY KEY, role text NOT NULL, applied bigint NOT NULL, at timestamptz NOT NULL);
     CREATE TABLE IF NOT EXISTS weft_lease (
@@ -136,8 +138,9 @@ impl Log for PostgresLog {
     }
 
     async fn append(&self, at: Place, data: &[u8]) -> Result<bool, LogError> {
-        self.holds(APPEND, &[(&signed(at.index), Type::INT8), (&signed(at.epoch), Type::INT8), (&data, Type::BYTEA)])
-            .await
+        let values: [Value<'_>; 3] =
+            [(&signed(at.index), Type::INT8), (&signed(at.epoch), Type::INT8), (&data, Type::BYTEA)];
+        Ok(!self.0.query_often(APPEND, &values).await?.is_empty())
     }
 
     async fn read(&self, after: u64, last: u64) -> Result<Vec<Bytes>, LogError> {

@@ -1,12 +1,12 @@
 //! Connections to PostgreSQL, one for each call under way.
 
-use std::{error::Error, path::Path};
+use std::{collections::BTreeMap, error::Error, path::Path};
 
 use futures_util::future::select_ok;
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, task::AbortHandle};
 use tokio_postgres::{
-    Client, Config, NoTls, Row,
+    Client, Config, NoTls, Row, Statement,
     config::{Host, SslMode, TargetSessionAttrs},
     types::{ToSql, Type},
 };
@@ -32,6 +32,7 @@ impl Drop for Driver {
 
 struct Connection {
     client: Client,
+    prepared: BTreeMap<&'static str, Statement>,
     _driver: Driver,
 }
 
@@ -105,15 +106,32 @@ impl Connections {
         let _driver = Driver(driver.abort_handle());
         let client = client.await.map_err(|_| LogError("the server is stopping".to_owned()))?.map_err(failed)?;
         client.batch_execute(SESSION).await.map_err(failed)?;
-        Ok(Connection { client, _driver })
+        Ok(Connection { client, prepared: BTreeMap::new(), _driver })
+    }
+
+    fn release(&self, connection: Connection, mut doubt: Doubt<'_>) {
+        doubt.0.take();
+        self.idle.lock().push(connection);
     }
 
     /// A call that fails or is dropped takes its connection with it, and the idle ones, whose host may hang too.
     pub async fn query(&self, statement: &str, values: &[Value<'_>]) -> Result<Vec<Row>, LogError> {
-        let (connection, mut doubt) = (self.take().await?, Doubt(Some(&self.idle)));
+        let (connection, doubt) = (self.take().await?, Doubt(Some(&self.idle)));
         let rows = connection.client.query_typed(statement, values).await.map_err(failed)?;
-        doubt.0.take();
-        self.idle.lock().push(connection);
+        self.release(connection, doubt);
+        Ok(rows)
+    }
+
+    /// Plans the statement once for each connection. So its best plan must not depend on how large the tables are.
+    pub async fn query_often(&self, statement: &'static str, values: &[Value<'_>]) -> Result<Vec<Row>, LogError> {
+        let (mut connection, doubt) = (self.take().await?, Doubt(Some(&self.idle)));
+        let (values, types): (Vec<_>, Vec<_>) = values.iter().cloned().unzip();
+        if !connection.prepared.contains_key(statement) {
+            let prepared = connection.client.prepare_typed(statement, &types).await.map_err(failed)?;
+            connection.prepared.insert(statement, prepared);
+        }
+        let rows = connection.client.query(&connection.prepared[statement], &values).await.map_err(failed)?;
+        self.release(connection, doubt);
         Ok(rows)
     }
 

@@ -11,7 +11,7 @@ use rocksdb::{
 use super::{
     data_dir::{self, Lock, OpenError, STORE},
     live,
-    wal::{self, ADVICE, Acknowledged},
+    wal::{self, ADVICE, Acknowledged, Unsynced},
 };
 use crate::{Batch, Direction, Op, Snapshot, Store, StoreError, Visitor};
 
@@ -19,6 +19,7 @@ struct Database {
     db: DB,
     /// `None` if the store is only read.
     acknowledged: Option<Acknowledged>,
+    unsynced: Option<Unsynced>,
     /// Declared after `db`, so that the folder stays locked until RocksDB has closed.
     _lock: Option<Lock>,
 }
@@ -43,7 +44,8 @@ impl RocksStore {
 
     fn writable(path: &Path, db: DB, lock: Lock) -> Result<Self, OpenError> {
         let acknowledged = Some(Acknowledged::open(path, db.latest_sequence_number())?);
-        Ok(Self(Arc::new(Database { db, acknowledged, _lock: Some(lock) })))
+        let unsynced = Some(Unsynced::clear(path)?);
+        Ok(Self(Arc::new(Database { db, acknowledged, unsynced, _lock: Some(lock) })))
     }
 
     /// A name that is drawn when a store is made, and that a restore keeps.
@@ -52,9 +54,13 @@ impl RocksStore {
     }
 
     pub(super) fn open_locked(data_dir: &Path, lock: Lock, cache_bytes: usize) -> Result<Self, OpenError> {
-        let path = data_dir.join(STORE);
-        wal::find_torn_tail(&path)?.map_or(Ok(()), |tail| tail.set_aside(&path))?;
-        let db = DB::open(&options(cache_bytes), &path).map_err(|error| match error.kind() {
+        let (path, mut options) = (data_dir.join(STORE), options(cache_bytes));
+        if Unsynced::is_marked(&path) {
+            options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
+        } else if let Some(tail) = wal::find_torn_tail(&path)? {
+            tail.set_aside(&path)?;
+        }
+        let db = DB::open(&options, &path).map_err(|error| match error.kind() {
             rocksdb::ErrorKind::Corruption => OpenError::at(&path)(format!("{error}; {ADVICE}")),
             _ => OpenError::at(&path)(error.into_string()),
         })?;
@@ -74,13 +80,13 @@ impl RocksStore {
         options.set_max_open_files(-1);
         let db = live::steadily(&path, || {
             let (acknowledged, mut options) = (Acknowledged::read(&path)?, options.clone());
-            if wal::find_torn_tail(&path)?.is_some() {
+            if Unsynced::is_marked(&path) || wal::find_torn_tail(&path)?.is_some() {
                 options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
             }
             let db = DB::open_for_read_only(&options, &path, false).map_err(OpenError::at(&path))?;
             require_acknowledged(&path, &db, acknowledged).map(|()| db)
         })?;
-        Ok(Self(Arc::new(Database { db, acknowledged: None, _lock: None })))
+        Ok(Self(Arc::new(Database { db, acknowledged: None, unsynced: None, _lock: None })))
     }
 }
 
@@ -147,23 +153,32 @@ impl Store for RocksStore {
     }
 
     async fn write(&self, batch: Batch) -> Result<(), StoreError> {
-        let mut writes = WriteBatch::default();
-        for op in batch {
-            match op {
-                Op::Put(key, value) => writes.put(key, value),
-                Op::Delete(key) => writes.delete(key),
-                Op::DeleteRange(start, end) => writes.delete_range(start, end),
-            }
-        }
         let mut options = WriteOptions::default();
         options.set_sync(true);
-        self.0.db.write_opt(writes, &options)?;
+        self.0.db.write_opt(writes(batch), &options)?;
         // The write is durable whether or not this succeeds.
         if let Some(Err(error)) = self.0.acknowledged.as_ref().map(|it| it.set(self.0.db.latest_sequence_number())) {
             tracing::warn!(%error, "the last acknowledged write could not be noted");
         }
         Ok(())
     }
+
+    async fn write_unsynced(&self, batch: Batch) -> Result<(), StoreError> {
+        self.0.unsynced.iter().try_for_each(Unsynced::mark).map_err(|error| StoreError(error.to_string()))?;
+        Ok(self.0.db.write(writes(batch))?)
+    }
+}
+
+fn writes(batch: Batch) -> WriteBatch {
+    let mut writes = WriteBatch::default();
+    for op in batch {
+        match op {
+            Op::Put(key, value) => writes.put(key, value),
+            Op::Delete(key) => writes.delete(key),
+            Op::DeleteRange(start, end) => writes.delete_range(start, end),
+        }
+    }
+    writes
 }
 
 type Pinned<'a> = rocksdb::Snapshot<'a>;

@@ -2,12 +2,16 @@
 //!
 //! Each write is one record of RocksDB's log, and is synced before the next begins. So only the last record can be torn,
 //! and a record that another follows was acknowledged. The file `ACKNOWLEDGED` tells of the last one.
+//!
+//! A node of a cluster syncs only some of its writes, and says so by the file `UNSYNCED`. Its log ends at the first
+//! damage, which must come after the last synced write.
 
 use std::{
     fs::{self, File},
     io,
     os::unix::fs::FileExt,
-    path::Path,
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use crc::{CRC_32_ISCSI, Crc, Table};
@@ -18,6 +22,7 @@ use super::{
 };
 
 const ACKNOWLEDGED: &str = "ACKNOWLEDGED";
+const UNSYNCED: &str = "UNSYNCED";
 const BLOCK: usize = 32 << 10;
 /// A checksum, a length and a type.
 const HEADER: usize = 7;
@@ -119,5 +124,31 @@ impl Acknowledged {
 
     pub fn set(&self, sequence: u64) -> io::Result<()> {
         self.0.write_all_at([sequence, !sequence].map(u64::to_be_bytes).as_flattened(), 0)
+    }
+}
+
+/// The mark of a store that has had unsynced writes since it was opened. A power cut can leave holes among those.
+pub(super) struct Unsynced {
+    store: PathBuf,
+    is_set: AtomicBool,
+}
+
+impl Unsynced {
+    pub fn is_marked(store: &Path) -> bool {
+        store.join(UNSYNCED).exists()
+    }
+
+    /// Call this once RocksDB has opened the store, which moves all that its log had to synced tables.
+    pub fn clear(store: &Path) -> Result<Self, OpenError> {
+        present(fs::remove_file(store.join(UNSYNCED))).map_err(OpenError::at(store))?;
+        Ok(Self { store: store.to_owned(), is_set: false.into() })
+    }
+
+    pub fn mark(&self) -> Result<(), OpenError> {
+        if !self.is_set.load(Ordering::SeqCst) {
+            replace(&self.store, UNSYNCED, b"")?;
+            self.is_set.store(true, Ordering::SeqCst);
+        }
+        Ok(())
     }
 }

@@ -9,6 +9,7 @@ use http_body_util::{BodyExt, Limited};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::sync::Semaphore;
+use tokio_io_timeout::TimeoutWriter;
 use weft_actors::Homeserver;
 use weft_runtime::{Listener, Side};
 
@@ -17,8 +18,9 @@ use super::{
     follower::LONGEST_WAIT,
     leader::Leading,
     link::{CUT, HANDSHAKE, LONGEST_REST, MAX_MESSAGE_BYTES, ORIGIN, Question, UNTAKEN},
-    member::POLL,
+    member::{PATIENTLY, POLL},
     node::{Node, Role},
+    rates, reads,
 };
 use crate::http::{Body, Exposure, Router, Unread, full};
 
@@ -40,10 +42,13 @@ pub async fn serve(node: Arc<Node>, listener: Box<dyn Listener>, router: &'stati
                 return tracing::debug!(peer = %incoming.peer, "a connection did not prove that it is a node's");
             };
             drop(stranger);
+            // The other node reads an answer as fast as its client does, or as its disk takes a checkpoint.
+            let mut stream = TimeoutWriter::new(stream);
+            stream.set_timeout(Some(2 * node.member.config.limits.get().patience() + 3 * PATIENTLY));
             let mut builder = http1::Builder::new();
             builder.auto_date_header(false).timer(TokioTimer::new()).header_read_timeout(2 * LONGEST_REST);
             let service = service_fn(|request| answer(&node, router, request).map(Ok::<_, Infallible>).boxed());
-            drop(builder.serve_connection(TokioIo::new(stream), service).await);
+            drop(builder.serve_connection(TokioIo::new(Box::pin(stream)), service).await);
         });
     }
 }
@@ -61,12 +66,21 @@ fn origin(header: &HeaderValue) -> Option<(IpAddr, Exposure)> {
 }
 
 async fn answer(node: &Node, router: &'static Router, mut request: Request<Incoming>) -> Response<Body> {
-    let leading = match node.role() {
-        Role::Leader(leading) if !leading.term.left().is_zero() => leading,
-        _ => return bare(StatusCode::MISDIRECTED_REQUEST, Some(UNTAKEN)),
+    node.note_visit();
+    let untaken = || bare(StatusCode::MISDIRECTED_REQUEST, Some(UNTAKEN));
+    let origin = request.headers_mut().remove(ORIGIN).as_ref().map(origin);
+    let leading = match (node.role(), origin) {
+        (Role::Leader(leading), _) if !leading.term.left().is_zero() => leading,
+        (Role::Follower(following), Some(Some((peer, exposure)))) => {
+            let (head, body) = request.into_parts();
+            let here = |gate| router.answer(gate, exposure, peer, Request::from_parts(head.clone(), Unread::new(body)));
+            let answer = if reads::holder(&head).is_some() { following.serve(&head, here).await } else { None };
+            return answer.unwrap_or_else(untaken);
+        }
+        _ => return untaken(),
     };
     let answer = async {
-        match request.headers_mut().remove(ORIGIN).as_ref().map(origin) {
+        match origin {
             Some(Some((peer, exposure))) => {
                 router.answer(leading.gate.clone(), exposure, peer, request.map(Unread::new)).await
             }
@@ -95,6 +109,9 @@ async fn reply(node: &Node, leading: &Leading, body: Incoming) -> anyhow::Result
         }
         Question::Errand(errand) => {
             Homeserver::run_errand(hs, errand).await.inspect_err(|error| hs.metrics.note(error))?;
+        }
+        Question::Spent(spent) => {
+            return Ok(Response::new(full(serde_json::to_vec(&rates::add(&leading.gate, spent))?)));
         }
         Question::Checkpoint => return Ok(Response::new(checkpoint::body(&node.member.rt))),
     }

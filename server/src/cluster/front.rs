@@ -1,8 +1,9 @@
-//! Where a client's request goes: to this node's homeserver, or on to the leader. During a change of leader it waits.
+//! Where a client's request goes: to this node's homeserver, or on to another node. During a change of leader it waits.
 
 use std::{
     io,
     net::IpAddr,
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -12,6 +13,7 @@ use std::{
 
 use anyhow::anyhow;
 use bytes::Bytes;
+use futures_util::future::{Either, select};
 use http::{HeaderMap, Method, Request, Response, StatusCode, Uri, Version, header, request::Parts};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
@@ -22,7 +24,6 @@ use weft_store::{
     Error,
     config::Config,
     limits::{Held, overloaded},
-    plants::planted,
 };
 
 use super::{
@@ -30,7 +31,7 @@ use super::{
     link::{Link, Miss, ORIGIN},
     member::POLL,
     node::{Node, Role},
-    reads::is_served_by_followers,
+    reads::{self, is_served_by_followers},
     status,
 };
 use crate::http::{Body, Door, Exposure, Gate, Router, Unread, allow_cross_origin, drop_body, failure, full, seat};
@@ -102,6 +103,7 @@ impl Door for Node {
         peer: IpAddr,
         request: Request<Incoming>,
     ) -> Response<Body> {
+        self.note_visit();
         let (head, body) = request.into_parts();
         let (is_head, body) = (head.method == Method::HEAD, Unread::new(body));
         let outcome = if let Some(status) = status::answer(&self, router, &head).await {
@@ -134,20 +136,21 @@ impl Visit<'_> {
     async fn answer(mut self) -> weft_store::Result<Response<Body>> {
         let (member, mut roles, mut since) = (&self.node.member, self.node.role.subscribe(), None);
         let clock = &member.rt.clock;
+        if let Some(response) = Box::pin(self.pass_to_holder()).await? {
+            return Ok(response);
+        }
         loop {
             let role = roles.borrow_and_update().clone();
-            let outcome = match (role, &self.payload) {
-                (Role::Seeking(began), _) => {
+            let outcome = match role {
+                Role::Seeking(began) => {
                     since = Some(since.unwrap_or(began).min(began));
                     None
                 }
-                (Role::Leader(leading), _) if leading.term.left().is_zero() => None,
-                // The router reads a body from a connection, so one that was kept goes round by the link.
-                (Role::Leader(leading), Payload::Kept(body)) if !body.is_empty() => {
-                    Some(self.pass_on(&Link::new(member, member.settings.address, leading.epoch)).await)
+                Role::Leader(leading) if leading.term.left().is_zero() => None,
+                Role::Leader(leading) => {
+                    Some(leading.term.run(self.here(leading.gate.clone())).await.ok_or_else(ended))
                 }
-                (Role::Leader(leading), _) => Some(leading.term.run(self.here(&leading.gate)).await.ok_or_else(ended)),
-                (Role::Follower(following), _) => {
+                Role::Follower(following) => {
                     self.keep_small_body().await?;
                     let is_over = following.term.left().is_zero();
                     following.term.run(self.as_follower(&following)).await.or_else(|| (!is_over).then(|| Err(ended())))
@@ -168,6 +171,17 @@ impl Visit<'_> {
         }
     }
 
+    /// `None` unless another node remembers the connection of this sliding sync, and answers it.
+    async fn pass_to_holder(&mut self) -> weft_store::Result<Option<Response<Body>>> {
+        let (peers, Some(tag)) = (&self.node.peers, reads::holder(&self.head).map(str::to_owned)) else {
+            return Ok(None);
+        };
+        self.keep_small_body().await?;
+        let Some(link) = peers.link(&tag).filter(|_| matches!(self.payload, Payload::Kept(_))) else { return Ok(None) };
+        let (passed, gone) = (pin!(self.pass_on(&link)), pin!(peers.gone(&tag)));
+        Ok(if let Either::Left((Ok(response), _)) = select(passed, gone).await { Some(response) } else { None })
+    }
+
     async fn keep_small_body(&mut self) -> weft_store::Result<()> {
         let (rt, config) = self.node.site();
         if let Payload::Stream(body) = &self.payload
@@ -182,19 +196,17 @@ impl Visit<'_> {
         Ok(())
     }
 
-    async fn here(&self, gate: &Arc<Gate>) -> Response<Body> {
-        let body = if let Payload::Stream(body) = &self.payload { body.clone() } else { Unread::default() };
-        self.router.answer(gate.clone(), self.exposure, self.peer, Request::from_parts(self.head.clone(), body)).await
+    async fn here(&self, gate: Arc<Gate>) -> Response<Body> {
+        let body = match &self.payload {
+            Payload::Kept(body) => Unread::kept(body.clone()),
+            Payload::Stream(body) => body.clone(),
+        };
+        self.router.answer(gate, self.exposure, self.peer, Request::from_parts(self.head.clone(), body)).await
     }
 
     async fn as_follower(&self, following: &Following) -> Result<Response<Body>, Miss> {
-        if let Some(reading) = following.reading()
-            && matches!(&self.payload, Payload::Kept(body) if body.is_empty())
-            && is_served_by_followers(&self.head)
-            && (planted!("cluster_stale_follower_read") || following.catch_up().await)
-            && let Some(response) = reading.term.run(self.here(&reading.gate)).await
-            // An errand may have failed.
-            && response.status() != StatusCode::SERVICE_UNAVAILABLE
+        if matches!(self.payload, Payload::Kept(_))
+            && let Some(response) = following.serve(&self.head, |gate| self.here(gate)).await
         {
             return Ok(response);
         }

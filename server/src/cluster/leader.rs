@@ -55,7 +55,7 @@ async fn trim(member: Arc<Member>) {
     let age = Duration::from_secs(member.settings.log_seconds.get().into());
     loop {
         member.rt.clock.sleep(TRIM_EVERY.min(age)).await;
-        if let Err(error) = member.within(PATIENTLY, member.log.trim(member.replica.index(), age)).await {
+        if let Err(error) = member.within(PATIENTLY, member.log.trim(member.replica.synced_index(), age)).await {
             member.complain(&error.context("can't trim the log"));
         }
     }
@@ -76,7 +76,7 @@ impl Leading {
         {
             tracing::warn!("register the first account, an admin, with this one-use registration token: {token}");
         }
-        Ok(Arc::new(Self { term: term.clone(), epoch, gate: Gate::open(&hs) }))
+        Ok(Arc::new(Self { term: term.clone(), epoch, gate: member.open_gate(&hs) }))
     }
 
     /// A place that has all that was acknowledged so far, and nothing that this node does not show yet.

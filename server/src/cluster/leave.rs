@@ -28,6 +28,7 @@ pub async fn leave(config: Config, rt: Runtime, log: Arc<dyn Log>) -> anyhow::Re
         }
     };
     while member.advance(head.last).await.context("run this on the node that led last")?.is_some() {}
+    member.replica.sync().await?;
     let epoch = member.bid(&head, LEASE).await?.context("another node has taken the lease; stop every node first")?;
     ensure!(member.within(PATIENTLY, member.log.dissolve(epoch)).await?, "another node leads; stop every node first");
     member.replica.change(member.replica.member(), Vec::new(), None).await

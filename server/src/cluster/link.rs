@@ -1,4 +1,4 @@
-//! A node's requests to its leader: HTTP/1.1, on connections that the cluster's secret seals.
+//! A node's requests to another, mostly its leader: HTTP/1.1, on connections that the cluster's secret seals.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -11,16 +11,16 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use weft_runtime::{Place, Side};
 use weft_store::cluster::Errand;
 
-use super::member::Member;
+use super::{member::Member, rates::Amounts};
 use crate::http::{Body, full};
 
 /// On a client's request that is passed on: the address that it came from, and the APIs that it may reach.
 pub const ORIGIN: HeaderName = HeaderName::from_static("weft-origin");
-/// On an answer: the node does not lead, and has done nothing.
+/// On an answer: the node does not lead, and has changed nothing.
 pub const UNTAKEN: HeaderName = HeaderName::from_static("weft-untaken");
 /// On an answer: the term ended while the request was under way.
 pub const CUT: HeaderName = HeaderName::from_static("weft-cut");
@@ -31,7 +31,7 @@ pub const LONGEST_REST: Duration = Duration::from_secs(60);
 const MAX_IDLE: usize = 256;
 pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
-/// What a follower asks for itself. All but a checkpoint are answered with the leader's [`Place`].
+/// What a follower asks for itself. The first three are answered with the leader's [`Place`].
 #[derive(Serialize, Deserialize)]
 pub enum Question {
     Place,
@@ -39,6 +39,7 @@ pub enum Question {
     PlaceAfter(u64),
     Errand(Errand),
     Checkpoint,
+    Spent(Amounts),
 }
 
 /// Why a request has no answer.
@@ -119,6 +120,10 @@ impl Link {
     }
 
     pub async fn place(&self, question: &Question, limit: Duration) -> anyhow::Result<Place> {
+        self.call(question, limit).await
+    }
+
+    pub async fn call<T: DeserializeOwned>(&self, question: &Question, limit: Duration) -> anyhow::Result<T> {
         let answer = async {
             let body = Limited::new(self.ask(question).await?, MAX_MESSAGE_BYTES).collect().await;
             Ok(serde_json::from_slice(&body.map_err(|error| anyhow!(error))?.to_bytes())?)

@@ -10,14 +10,18 @@ use std::{
 
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
-use weft_actors::migrations::FORMAT;
+use weft_actors::{Hs, migrations::FORMAT};
 use weft_runtime::{Batch, Bid, Head, Log, LogError, Place, Runtime};
 use weft_store::{
     config::{Cluster, Config},
     db::{self, Notice, Position},
 };
 
-use super::replica::{Entry, Replica};
+use super::{
+    peers,
+    replica::{Entry, Replica},
+};
+use crate::http::Gate;
 
 /// How long a lease lasts on the log's clock.
 pub const LEASE: Duration = Duration::from_secs(3);
@@ -61,6 +65,12 @@ impl Member {
         let (name, replica) = (settings.address.to_string(), Replica::open(&rt)?);
         let (heard, in_step, trouble) = Default::default();
         Ok(Arc::new(Self { config, settings, name, rt, log, replica, heard, in_step, trouble }))
+    }
+
+    /// For a homeserver that has started on this node's store.
+    pub fn open_gate(&self, hs: &Hs) -> Arc<Gate> {
+        hs.node.get_or_init(|| peers::tag(&self.replica.member().map(|it| it.cluster).unwrap_or_default(), &self.name));
+        Gate::open(hs)
     }
 
     pub async fn within<T>(

@@ -13,6 +13,8 @@ mod link;
 mod logged;
 mod member;
 mod node;
+mod peers;
+mod rates;
 mod reads;
 mod replica;
 mod status;

@@ -10,17 +10,19 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use futures_util::future::select;
+use futures_util::{FutureExt, future::select};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use weft_actors::migrations::FORMAT;
 use weft_runtime::{Head, Place};
 use weft_store::{cluster::Membership, limits::Pool};
 
 use super::{
-    follower::Following,
+    follower::{Following, LONGEST_WAIT},
     leader::{self, Leading},
     link::Link,
     member::{BRIEFLY, LEASE, Member, POLL},
+    peers::{Peers, UNHEARD},
     term::{Ending, Term},
 };
 use crate::http::Gate;
@@ -61,10 +63,13 @@ pub struct Node {
     pub connections: Arc<Pool>,
     /// Clients' writes that are under way.
     pub writes: AtomicUsize,
+    pub peers: Peers,
+    /// The uptime at which the last request came, from a client, a balancer or a node.
+    visited: Mutex<Duration>,
 }
 
 impl Node {
-    pub const ROLES: [&str; 4] = ["leader", "follower", "copying", "seeking"];
+    pub const ROLES: [&str; 5] = ["leader", "follower", UNHEARD, "copying", "seeking"];
 
     pub fn new(member: Arc<Member>) -> Arc<Self> {
         Arc::new(Self {
@@ -73,6 +78,8 @@ impl Node {
             may_hold_lease: false.into(),
             connections: Pool::new("connections", 0, None),
             writes: 0.into(),
+            peers: Peers::default(),
+            visited: Mutex::default(),
             member,
         })
     }
@@ -84,10 +91,15 @@ impl Node {
     pub fn role_name(&self) -> &'static str {
         match self.role() {
             Role::Leader(_) => "leader",
-            Role::Follower(_) if self.member.replica.at().is_some() => "follower",
-            Role::Follower(_) => "copying",
+            Role::Follower(_) if self.member.replica.at().is_none() => "copying",
+            Role::Follower(following) if following.is_unheard() => UNHEARD,
+            Role::Follower(_) => "follower",
             Role::Seeking(_) => "seeking",
         }
+    }
+
+    pub fn note_visit(&self) {
+        *self.visited.lock() = self.member.rt.clock.uptime();
     }
 
     fn seek(&self) {
@@ -117,9 +129,32 @@ impl Node {
     }
 
     pub async fn keep_reporting(&self) {
+        let (clock, mut last) = (&self.member.rt.clock, None);
         while !*self.stopping.borrow() {
-            self.report(self.role_name()).await;
-            self.member.rt.clock.sleep(REPORT_EVERY).await;
+            let role = self.role_name();
+            if last.is_none_or(|(told, at)| told != role || clock.uptime() >= at + REPORT_EVERY) {
+                last = Some((role, clock.uptime()));
+                self.report(role).await;
+                self.peers.refresh(&self.member).await;
+            }
+            clock.sleep(POLL).await;
+        }
+    }
+
+    /// Returns once nobody has reached this leader for a while, and a follower says that it has tried. A leader that
+    /// clients or a balancer still reach stays, or two nodes that can't reach each other would take turns.
+    async fn await_isolation(&self) {
+        let clock = &self.member.rt.clock;
+        self.note_visit();
+        loop {
+            clock.sleep(POLL).await;
+            let is_lonely = || clock.uptime() > *self.visited.lock() + LONGEST_WAIT + POLL;
+            if is_lonely() {
+                self.peers.refresh(&self.member).await;
+                if self.peers.is_one_unheard() && is_lonely() {
+                    return tracing::warn!("no other node and no client reaches this leader, so it steps down");
+                }
+            }
         }
     }
 
@@ -142,6 +177,10 @@ impl Node {
                 self.may_hold_lease.store(false, Ordering::SeqCst);
                 if !led? {
                     return Ok(());
+                }
+                // A node that is out of the others' reach leaves the lease to them.
+                if self.peers.is_one_unheard() {
+                    member.rt.clock.sleep(4 * POLL).await;
                 }
             }
             _ => {}
@@ -239,13 +278,14 @@ impl Node {
         outcome.transpose().map(|_| true).map_err(|error| Fatal(format!("{error:#}")).into())
     }
 
-    /// Returns once the node is stopping and its writes have had their time.
+    /// Returns once the node is stopping or out of reach, and its writes have had their time.
     async fn lead(&self, term: &Arc<Term>, epoch: u64) -> anyhow::Result<()> {
         let leading = Leading::start(&self.member, term, epoch).await?;
         self.role.send_replace(Role::Leader(leading.clone()));
         self.member.recover();
         tracing::info!("leading, in epoch {epoch}");
-        self.stopping.subscribe().wait_for(|stopping| *stopping).await.map(drop)?;
+        let mut stopping = self.stopping.subscribe();
+        select(pin!(stopping.wait_for(|stopping| *stopping).map(drop)), pin!(self.await_isolation())).await;
         self.seek();
         self.member.rt.clock.timeout(HANDOVER, leading.gate.drain()).await.unwrap_or(());
         Ok(())

@@ -1,21 +1,41 @@
-//! The requests that a follower answers itself.
-//!
-//! Each reads only the store, and writes only by an errand. Sliding sync is not among them: what a connection has been
-//! sent is in one node's memory, and any other would send its rooms again.
+//! The requests that a follower answers itself. Each reads only the store, and writes only by an errand.
 
 use http::{Method, request::Parts};
+use weft_sync::sliding;
+
+fn client_path(request: &Parts) -> Vec<&str> {
+    Vec::from_iter(request.uri.path().strip_prefix("/_matrix/client/").unwrap_or_default().split('/').take(8))
+}
+
+fn is_sliding_sync(request: &Parts) -> bool {
+    request.method == Method::POST
+        && request.uri.path() == "/_matrix/client/unstable/org.matrix.simplified_msc3575/sync"
+}
 
 pub fn is_served_by_followers(request: &Parts) -> bool {
-    let Some(path) = request.uri.path().strip_prefix("/_matrix/client/") else { return false };
-    let parts = Vec::from_iter(path.split('/').take(8));
-    request.method == Method::GET
-        && matches!(
-            parts[..],
-            ["v3" | "r0", "sync" | "joined_rooms"]
-                | ["v3" | "r0", "account", "whoami"]
-                | ["v3" | "r0", "pushrules", ..]
-                | ["v3" | "r0", "user", _, "filter" | "account_data", _]
-                | ["v3" | "r0", "rooms", _, "event" | "state" | "members" | "joined_members", ..]
-                | ["v1", "rooms", _, "relations" | "threads", ..]
-        )
+    is_sliding_sync(request)
+        || request.method == Method::GET
+            && matches!(
+                client_path(request)[..],
+                ["v3" | "r0", "sync" | "joined_rooms"]
+                    | ["v3" | "r0", "account", "whoami"]
+                    | ["v3" | "r0", "pushrules", ..]
+                    | ["v3" | "r0", "user", _, "filter" | "account_data", _]
+                    | ["v3" | "r0", "rooms", _, "event" | "state" | "members" | "joined_members", ..]
+                    | ["v1", "rooms", _, "relations" | "threads", ..]
+            )
+}
+
+fn parameter<'a>(request: &'a Parts, name: &str) -> Option<&'a str> {
+    request.uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+}
+
+/// Whether the request says that it is in no hurry.
+pub fn is_long_poll(request: &Parts) -> bool {
+    request.uri.path().ends_with("/sync") && parameter(request, "timeout").is_some_and(|timeout| timeout != "0")
+}
+
+/// The tag of the node that remembers what a sliding sync's connection has been sent. Any other would send its rooms again.
+pub fn holder(request: &Parts) -> Option<&str> {
+    sliding::holder(parameter(request, "pos").filter(|_| is_sliding_sync(request))?)
 }

@@ -109,6 +109,11 @@ impl Gate {
         self.questions.resize(MAX_QUESTIONS, rates.enabled.then_some(MAX_QUESTIONS / 4));
     }
 
+    /// The rates that any read counts against.
+    pub fn rates_of_reads(&self) -> [&Limiter; 2] {
+        [&self.by_address, &self.read_ms]
+    }
+
     fn is_proxy(&self, address: IpAddr) -> bool {
         is_proxy(&self.hs.config, address)
     }

@@ -18,13 +18,23 @@ use weft_store::config::Config;
 const MAX_DISCARDED_BYTES: usize = 16 << 20;
 const LONGEST_DISCARD: Duration = Duration::from_secs(30);
 
+enum Source {
+    Connection(Incoming),
+    Kept(Bytes),
+}
+
 /// `None` once it has ended.
-#[derive(Clone, Default)]
-pub struct Unread(Arc<Mutex<Option<Incoming>>>);
+#[derive(Clone)]
+pub struct Unread(Arc<Mutex<Option<Source>>>);
 
 impl Unread {
     pub fn new(body: Incoming) -> Self {
-        Self(Arc::new(Mutex::new(Some(body))))
+        Self(Arc::new(Mutex::new(Some(Source::Connection(body)))))
+    }
+
+    /// A body that has been taken from its connection already.
+    pub fn kept(body: Bytes) -> Self {
+        Self(Arc::new(Mutex::new((!body.is_empty()).then_some(Source::Kept(body)))))
     }
 
     /// Reads and drops what is left, beside the answer. Closing the connection instead would reset it, and a client that
@@ -52,17 +62,24 @@ impl Body for Unread {
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let mut slot = self.0.lock();
-        let Some(body) = &mut *slot else { return Poll::Ready(None) };
-        let frame = ready!(Pin::new(body).poll_frame(context));
-        slot.take_if(|_| !matches!(frame, Some(Ok(_))));
+        let frame = match &mut *slot {
+            Some(Source::Connection(body)) => ready!(Pin::new(body).poll_frame(context)),
+            Some(Source::Kept(body)) => Some(Ok(Frame::data(std::mem::take(body)))),
+            None => None,
+        };
+        slot.take_if(|source| matches!(source, Source::Kept(_)) || !matches!(frame, Some(Ok(_))));
         Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.lock().as_ref().is_none_or(Incoming::is_end_stream)
+        self.0.lock().as_ref().is_none_or(|source| matches!(source, Source::Connection(body) if body.is_end_stream()))
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0.lock().as_ref().map_or_else(|| SizeHint::with_exact(0), Incoming::size_hint)
+        match &*self.0.lock() {
+            Some(Source::Connection(body)) => body.size_hint(),
+            Some(Source::Kept(body)) => SizeHint::with_exact(body.len() as u64),
+            None => SizeHint::with_exact(0),
+        }
     }
 }

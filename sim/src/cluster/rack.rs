@@ -24,7 +24,7 @@ use super::{PORT, derive_seed};
 use crate::{
     Checker, Journal,
     journal::now,
-    runtime::{Database, Disk, Hardware, Power, Switch, process, simulated},
+    runtime::{Cable, Database, Disk, Hardware, Power, Switch, process, simulated},
 };
 
 const NODES: usize = 3;
@@ -42,6 +42,8 @@ pub enum NodeFault {
     Pause,
     /// Its calls to the log hang.
     CutOff,
+    /// It reaches the log and other servers, but its connections with clients and other nodes hang.
+    Unplug,
     /// It is killed, and comes back with an empty disk. This is left out if no other node could go on.
     LoseDisk,
     /// Its disk is slow.
@@ -63,6 +65,8 @@ struct Node {
     /// When it is to be started again, or to go on.
     back_at: Cell<Duration>,
     slow_until: Cell<Duration>,
+    cable: Cable,
+    unplugged_until: Cell<Duration>,
 }
 
 pub struct Rack {
@@ -96,8 +100,12 @@ impl Node {
     }
 
     fn at(&self) -> Option<Place> {
-        Membership::of(&*self.disk.borrow().mount().snapshot()).ok()??.at
+        place(&*self.disk.borrow().mount().snapshot())
     }
+}
+
+fn place(store: &dyn weft_runtime::Snapshot) -> Option<Place> {
+    Membership::of(store).ok()??.at
 }
 
 impl Rack {
@@ -109,6 +117,8 @@ impl Rack {
             observer: None.into(),
             back_at: Cell::default(),
             slow_until: Cell::default(),
+            cable: Cable::default(),
+            unplugged_until: Cell::default(),
         };
         Rc::new(Self {
             database: Database::new(derive_seed(seed, "log"), hardware, journal),
@@ -167,6 +177,9 @@ impl Rack {
         if node.slow_until.get() <= now() && !node.slow_until.take().is_zero() {
             node.disk.borrow().mend();
         }
+        if node.unplugged_until.get() <= now() {
+            node.cable.plug_in();
+        }
         if let Some(Some(failure)) =
             node.running.borrow_mut().as_mut().map(|it| futures_util::FutureExt::now_or_never(it.failure()))
         {
@@ -183,7 +196,7 @@ impl Rack {
                 config.cluster =
                     Some(weft_store::config::Cluster { postgres, address, secret, ca_file: None, log_seconds });
                 let (seed, store) = (self.rng.borrow_mut().random(), Arc::new(node.disk.borrow().mount()));
-                let rt = process(Runtime { store, ..simulated(seed, &self.hardware) }, switch, is_on);
+                let rt = process(Runtime { store, ..simulated(seed, &self.hardware) }, (switch, &node.cable), is_on);
                 node.power.replace(power);
                 let running = weft_server::cluster::start(config, rt, self.database.connect(number)).await?;
                 node.observer.replace(Some(Box::new(running.observer())));
@@ -200,7 +213,9 @@ impl Rack {
         let fitting = Vec::from_iter((0..NODES).filter(|node| holder.is_none_or(|it| (it == *node) == on_leader)));
         let Some(number) = self.draw(&fitting) else { return };
         let (node, mark) = (&self.nodes[number], |name| self.journal.mark(name, 1));
-        let could_go_on = |other: usize| self.nodes[other].at().is_some_and(|at| self.database.has_all_after(at.index));
+        let could_go_on = |other: usize| {
+            place(&self.nodes[other].disk.borrow().at_worst()).is_some_and(|at| self.database.has_all_after(at.index))
+        };
         match fault {
             NodeFault::Kill => {
                 mark("node_killed");
@@ -226,6 +241,11 @@ impl Rack {
             }
             NodeFault::Pause | NodeFault::LoseDisk => return,
             NodeFault::CutOff => return self.database.cut_off(number, time),
+            NodeFault::Unplug => {
+                mark("node_unplugged");
+                node.unplugged_until.set(now() + time);
+                return node.cable.unplug();
+            }
             NodeFault::Lag => {
                 mark("lagging_node");
                 node.slow_until.set(now() + time);
@@ -245,6 +265,7 @@ impl Rack {
         self.database.mend();
         for node in &self.nodes {
             node.back_at.take();
+            node.unplugged_until.take();
             node.disk.borrow().mend();
         }
     }

@@ -22,7 +22,7 @@ pub use blobs::SimBlobs;
 use futures_util::future::BoxFuture;
 pub use log::Database;
 use parking_lot::Mutex;
-pub use process::{Power, Switch, process};
+pub use process::{Cable, Power, Switch, process};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 pub use store::{Backup, Disk};

@@ -1,17 +1,21 @@
-//! One of several processes on a host. It can be paused or killed alone, and it listens on a switch that they share.
+//! One of several processes on a host. It can be paused, killed or unplugged alone, and it listens on a switch that they share.
 
 use std::{
     collections::BTreeMap,
     io,
     net::{IpAddr, SocketAddr},
-    pin::pin,
+    pin::{Pin, pin},
     sync::Arc,
+    task::{Context, Poll, Waker, ready},
 };
 
 use async_trait::async_trait;
 use futures_util::future::{BoxFuture, Either, LocalBoxFuture, select};
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, watch};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    sync::{mpsc, watch},
+};
 use weft_runtime::{Incoming, Job, Listener, Network, Protocol, Runtime, Side, SrvRecord, Stream, Tasks, TlsFiles};
 
 const PIPE_BYTES: usize = 16 << 10;
@@ -38,9 +42,57 @@ impl Switch {
     }
 }
 
+/// What joins a process to the switch. While it is out, it holds the tasks that wait to read or write.
+#[derive(Clone, Default)]
+pub struct Cable(Arc<Mutex<Option<Vec<Waker>>>>);
+
+impl Cable {
+    pub fn unplug(&self) {
+        self.0.lock().get_or_insert_default();
+    }
+
+    pub fn plug_in(&self) {
+        self.0.lock().take().into_iter().flatten().for_each(Waker::wake);
+    }
+
+    fn poll_plugged(&self, context: &Context<'_>) -> Poll<()> {
+        let Some(waiting) = &mut *self.0.lock() else { return Poll::Ready(()) };
+        waiting.push(context.waker().clone());
+        Poll::Pending
+    }
+
+    fn carry(&self, stream: Stream) -> Stream {
+        Box::new(Carried(stream, self.clone()))
+    }
+}
+
+struct Carried(Stream, Cable);
+
+impl AsyncRead for Carried {
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, to: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        ready!(self.1.poll_plugged(context));
+        Pin::new(&mut self.0).poll_read(context, to)
+    }
+}
+
+impl AsyncWrite for Carried {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        ready!(self.1.poll_plugged(context));
+        Pin::new(&mut self.0).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(context)
+    }
+}
+
 /// `rt` for a process that runs while `power` is on.
-pub fn process(rt: Runtime, switch: &Switch, power: watch::Receiver<Power>) -> Runtime {
-    let network = Arc::new(Local { switch: switch.clone(), outside: rt.network.clone() });
+pub fn process(rt: Runtime, (switch, cable): (&Switch, &Cable), power: watch::Receiver<Power>) -> Runtime {
+    let network = Arc::new(Local { switch: switch.clone(), cable: cable.clone(), outside: rt.network.clone() });
     Runtime { network, tasks: Arc::new(Powered { tasks: rt.tasks.clone(), power }), ..rt }
 }
 
@@ -88,6 +140,7 @@ impl Tasks for Powered {
 
 struct Local {
     switch: Switch,
+    cable: Cable,
     outside: Arc<dyn Network>,
 }
 
@@ -108,7 +161,7 @@ impl Network for Local {
         let (near, far) = tokio::io::duplex(PIPE_BYTES);
         let stream = Box::pin(async { Ok((Box::new(far) as Stream, Protocol::Http1)) });
         self.switch.connect(address.port(), Incoming { peer: address, stream })?;
-        Ok(Box::new(near))
+        Ok(self.cable.carry(Box::new(near)))
     }
 
     async fn seal(&self, stream: Stream, _: Side, _: &str) -> io::Result<Stream> {
@@ -122,11 +175,11 @@ impl Network for Local {
     async fn listen(&self, address: SocketAddr, _: Option<&TlsFiles>) -> io::Result<Box<dyn Listener>> {
         let (sender, incoming) = mpsc::unbounded_channel();
         self.switch.0.lock().insert(address.port(), sender);
-        Ok(Box::new(Port(address, incoming.into())))
+        Ok(Box::new(Port(address, incoming.into(), self.cable.clone())))
     }
 }
 
-struct Port(SocketAddr, tokio::sync::Mutex<mpsc::UnboundedReceiver<Incoming>>);
+struct Port(SocketAddr, tokio::sync::Mutex<mpsc::UnboundedReceiver<Incoming>>, Cable);
 
 #[async_trait]
 impl Listener for Port {
@@ -135,6 +188,9 @@ impl Listener for Port {
     }
 
     async fn accept(&self) -> io::Result<Incoming> {
-        self.1.lock().await.recv().await.ok_or(io::ErrorKind::NotConnected.into())
+        let Incoming { peer, stream } = self.1.lock().await.recv().await.ok_or(io::ErrorKind::NotConnected)?;
+        let cable = self.2.clone();
+        let stream = async move { stream.await.map(|(stream, protocol)| (cable.carry(stream), protocol)) };
+        Ok(Incoming { peer, stream: Box::pin(stream) })
     }
 }

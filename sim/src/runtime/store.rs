@@ -1,6 +1,7 @@
-//! A disk in memory. A write takes time, and a crash during it loses the whole batch or none of it.
+//! A disk in memory. A write takes time, and a crash during it loses the whole batch or none of it. It may also
+//! lose the last of the writes that were not synced.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -13,6 +14,8 @@ use weft_runtime::{Batch, Direction, Op, Snapshot, Store, StoreError, Visitor};
 use crate::Journal;
 
 const USUAL_LATENCY_MS: u64 = 7;
+/// With more than this many, the system writes the oldest out by itself.
+const MOST_UNSYNCED: usize = 64;
 
 #[derive(Clone, Default)]
 struct Rows(OrdMap<Bytes, Bytes>);
@@ -26,6 +29,8 @@ pub struct Disk(Arc<Mutex<Platter>>);
 struct Platter {
     blobs: super::SimBlobs,
     synced: Rows,
+    /// What `synced` was before each write that a power cut can still take back.
+    before_unsynced: VecDeque<Rows>,
     /// The last value of each row that was deleted by its key.
     deleted: Rows,
     /// Counts crashes. A store that was mounted before the last one is cut off.
@@ -47,6 +52,7 @@ impl Disk {
         Self(Arc::new(Mutex::new(Platter {
             blobs: super::SimBlobs::default(),
             synced: Rows::default(),
+            before_unsynced: VecDeque::new(),
             deleted: Rows::default(),
             life: 0,
             latency_ms: USUAL_LATENCY_MS,
@@ -74,7 +80,21 @@ impl Disk {
 
     /// Call this before the host's tasks are dropped, so that nothing they do on the way out reaches the disk.
     pub fn cut_power(&self) {
-        self.0.lock().life += 1;
+        let platter = &mut *self.0.lock();
+        platter.life += 1;
+        let mut before = std::mem::take(&mut platter.before_unsynced);
+        if !before.is_empty()
+            && let Some(rows) = before.remove(platter.rng.random_range(0..=before.len()))
+        {
+            platter.journal.mark("unsynced_writes_lost", 1);
+            platter.synced = rows;
+        }
+    }
+
+    /// The least that a power cut would leave.
+    pub fn at_worst(&self) -> impl Snapshot + use<> {
+        let platter = self.0.lock();
+        platter.before_unsynced.front().unwrap_or(&platter.synced).clone()
     }
 
     /// Has the host crashed during its `write`-th write from now, or at once if that is 0.
@@ -178,6 +198,25 @@ impl Mounted {
         tokio::time::sleep(Duration::from_millis(latency_ms)).await;
         if self.disk.0.lock().life == self.life { Ok(()) } else { Err(StoreError("the power is off".to_owned())) }
     }
+
+    async fn put(&self, batch: Batch, syncs: bool) -> Result<(), StoreError> {
+        let _one_at_a_time = self.head.lock().await;
+        self.spin().await?;
+        let before = (!syncs).then(|| self.disk.0.lock().synced.clone());
+        if !self.disk.0.lock().write(&batch)?.1 {
+            return std::future::pending().await;
+        }
+        let written = {
+            let platter = &mut *self.disk.0.lock();
+            platter.before_unsynced.extend(before);
+            let kept = if syncs { 0 } else { MOST_UNSYNCED };
+            platter.before_unsynced.drain(..platter.before_unsynced.len().saturating_sub(kept));
+            platter.synced.clone()
+        };
+        self.spin().await?;
+        *self.acknowledged.lock() = written;
+        Ok(())
+    }
 }
 
 #[async_trait]
@@ -187,15 +226,11 @@ impl Store for Mounted {
     }
 
     async fn write(&self, batch: Batch) -> Result<(), StoreError> {
-        let _one_at_a_time = self.head.lock().await;
-        self.spin().await?;
-        if !self.disk.0.lock().write(&batch)?.1 {
-            return std::future::pending().await;
-        }
-        let synced = self.disk.0.lock().synced.clone();
-        self.spin().await?;
-        *self.acknowledged.lock() = synced;
-        Ok(())
+        self.put(batch, true).await
+    }
+
+    async fn write_unsynced(&self, batch: Batch) -> Result<(), StoreError> {
+        self.put(batch, false).await
     }
 }
 

@@ -34,8 +34,8 @@ fn syncs_on_any_node_keep_a_user_online() {
 
 #[test]
 fn a_write_goes_through_within_five_seconds_of_losing_the_leader_and_one_of_stopping_it() {
-    use NodeFault::{CutOff, Kill, Pause, Stop};
-    for (seed, (fault, limit)) in (0..).zip([(Kill, 5), (Pause, 5), (CutOff, 5), (Stop, 1)].repeat(3)) {
+    use NodeFault::{CutOff, Kill, Pause, Stop, Unplug};
+    for (seed, (fault, limit)) in (0..).zip([(Kill, 5), (Pause, 5), (CutOff, 5), (Unplug, 5), (Stop, 1)].repeat(3)) {
         on_a_cluster(seed, async move |cluster| {
             let (client, clock, ann) = (&cluster.client, &cluster.rt.clock, cluster.client.register(0, "ann").await?);
             cluster.sleep(Duration::from_millis(2000 + seed * 130)).await;
@@ -52,6 +52,39 @@ fn a_write_goes_through_within_five_seconds_of_losing_the_leader_and_one_of_stop
                     return Ok(());
                 }
             }
+        });
+    }
+}
+
+#[test]
+fn a_sliding_sync_is_sent_no_room_twice_and_outlives_the_node_that_remembers_it() {
+    for seed in 0..6 {
+        on_a_cluster(seed, async move |cluster| {
+            let (client, clock, ann) = (&cluster.client, &cluster.rt.clock, cluster.client.register(0, "ann").await?);
+            let room = client.post(&ann, "/createRoom", &json!({})).await?["room_id"].take();
+            let (room, mut pos) = (room.as_str().context("no room")?, String::new());
+            let lists = json!({"lists": {"all": {"ranges": [[0, 9]], "timeline_limit": 1}}});
+            let mut is_sent = async || loop {
+                let path = format!("/_matrix/client/unstable/org.matrix.simplified_msc3575/sync?pos={pos}");
+                // The balancer may pick a node that is paused.
+                if let Ok(answer) = clock.timeout(Duration::from_secs(5), client.post(&ann, &path, &lists)).await {
+                    let answer = answer?;
+                    pos = answer["pos"].as_str().context("no pos")?.to_owned();
+                    return anyhow::Ok(answer["rooms"][room].is_object());
+                }
+            };
+            cluster.sleep(Duration::from_secs(2)).await;
+            for round in 0..20 {
+                ensure!(is_sent().await? == (round == 0), "in round {round}");
+            }
+            let (began, rack) = (clock.uptime(), cluster.machines[0].rack.as_ref().context("no cluster")?);
+            rack.hit(NodeFault::Pause, false, Duration::from_secs(600)).await;
+            let mut again = 0;
+            for _ in 0..20 {
+                again += u32::from(is_sent().await?);
+            }
+            ensure!(again <= 1 && clock.uptime() < began + Duration::from_secs(300), "sent {again} more times");
+            Ok(())
         });
     }
 }

@@ -52,14 +52,41 @@ async fn keeps_the_contract<S: Store>(open: impl Fn() -> S) {
     assert_eq!(store.snapshot().get(b"e").unwrap(), Some(Vec::new()), "an empty value is a value");
     assert_eq!(all(&*first), "12345", "a snapshot never changes");
 
+    store.write_unsynced(vec![put(b"f", "7")]).await.unwrap();
+    assert_eq!(all(&*store.snapshot()), "6475", "an unsynced write shows at once");
+
     drop((empty, first, store));
-    assert_eq!(all(&*open().snapshot()), "645", "what was acknowledged is there on reopening");
+    assert_eq!(all(&*open().snapshot()), "6475", "what was acknowledged is there on reopening");
 }
 
 #[tokio::test]
 async fn rocksdb_keeps_the_contract() {
     let folder = tempfile::tempdir().unwrap();
     keeps_the_contract(|| RocksStore::open(folder.path(), 1, 1 << 20).unwrap()).await;
+}
+
+#[tokio::test]
+#[expect(clippy::disallowed_methods, reason = "this damages real files")]
+async fn rocksdb_opens_with_a_hole_among_its_unsynced_writes_and_not_with_one_before_them() {
+    for (damaged, kept) in [("one", None), ("two", None), ("three", Some("onetwo"))] {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || RocksStore::open(folder.path(), 1, 1 << 20);
+        let store = open().unwrap();
+        store.write_unsynced(vec![put(b"1", "one")]).await.unwrap();
+        store.write(vec![put(b"2", "two")]).await.unwrap();
+        store.write_unsynced(vec![put(b"3", "three")]).await.unwrap();
+        store.write_unsynced(vec![put(b"4", "four")]).await.unwrap();
+        drop(store);
+        let mut files = std::fs::read_dir(folder.path().join("store")).unwrap().map(|file| file.unwrap().path());
+        let log = files.find(|path| path.extension().unwrap_or_default() == "log").unwrap();
+        let mut bytes = std::fs::read(&log).unwrap();
+        let at = bytes.windows(damaged.len()).position(|window| window == damaged.as_bytes()).unwrap();
+        bytes[at..at + damaged.len()].fill(0);
+        std::fs::write(log, bytes).unwrap();
+        for _ in 0..2 {
+            assert_eq!(open().ok().map(|store| all(&*store.snapshot())).as_deref(), kept, "with {damaged} damaged");
+        }
+    }
 }
 
 fn simulate(test: impl Future<Output = ()> + 'static) {
@@ -96,5 +123,23 @@ fn a_crash_loses_an_unsynced_batch_whole_or_not_at_all() {
             Vec::from_iter(outcomes),
             [(false, String::new()), (false, "12".to_owned()), (true, "12".to_owned())]
         );
+    });
+}
+
+#[test]
+fn a_power_cut_takes_back_only_the_last_of_the_writes_since_a_sync() {
+    simulate(async {
+        let mut outcomes = std::collections::BTreeSet::new();
+        for seed in 0..50 {
+            let disk = Disk::new(seed, Journal::default());
+            let store = disk.mount();
+            store.write_unsynced(vec![put(b"a", "1")]).await.unwrap();
+            store.write(vec![put(b"b", "2")]).await.unwrap();
+            store.write_unsynced(vec![put(b"c", "3")]).await.unwrap();
+            store.write_unsynced(vec![put(b"d", "4")]).await.unwrap();
+            disk.cut_power();
+            outcomes.insert(all(&*disk.mount().snapshot()));
+        }
+        assert_eq!(Vec::from_iter(outcomes), ["12", "123", "1234"]);
     });
 }

@@ -1,7 +1,7 @@
 //! Token buckets by key, on the runtime's clock. A charge can be given back, for limits that count only one outcome,
 //! such as a wrong password.
 
-use std::{sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use weft_runtime::Clock;
@@ -29,12 +29,18 @@ struct Buckets {
     full_at: Unordered<String, Duration>,
     /// How many buckets the last sweep left.
     swept_to: usize,
+    /// What each key has taken lately, if another node is to be told.
+    accounts: Option<BTreeMap<String, Duration>>,
 }
 
 impl Buckets {
     /// How long the bucket takes to fill.
     fn debt(&self, key: &str, now: Duration) -> Duration {
         self.full_at.get(key).map_or(Duration::ZERO, |at| at.saturating_sub(now))
+    }
+
+    fn account(&mut self, key: &str, amount: Duration) {
+        self.accounts.iter_mut().for_each(|accounts| *accounts.entry(key.to_owned()).or_default() += amount);
     }
 
     fn set_debt(&mut self, key: &str, now: Duration, debt: Duration) {
@@ -76,15 +82,45 @@ impl Limiter {
             return Err(Error::busy(format!("Too many requests. {}", self.reason)).with("retry_after_ms", wait_ms));
         }
         buckets.set_debt(key, now, debt);
+        buckets.account(key, rate.interval);
         Ok(())
     }
 
     /// Takes `count` tokens for something that has already happened. The bucket then owes for at most `longest`.
     pub fn overdraw(&self, key: &str, count: u32, longest: Duration) {
         let Some(rate) = (self.rate)() else { return };
+        self.add(key, rate.interval * count, longest);
+        self.buckets.lock().account(key, rate.interval * count);
+    }
+
+    /// As [`Self::overdraw`], with the time in which the rate gives those tokens. Gives how long the bucket takes to fill.
+    pub fn add(&self, key: &str, amount: Duration, longest: Duration) -> Duration {
+        let Some(rate) = (self.rate)() else { return Duration::ZERO };
         let (now, mut buckets) = (self.clock.uptime(), self.buckets.lock());
-        let debt = buckets.debt(key, now) + rate.interval * count;
-        buckets.set_debt(key, now, debt.min(rate.span() + longest));
+        let debt = buckets.debt(key, now).saturating_add(amount).min(rate.span() + longest);
+        buckets.set_debt(key, now, debt);
+        debt
+    }
+
+    /// Makes the bucket take at least `debt` to fill.
+    pub fn raise(&self, key: &str, debt: Duration) {
+        let (now, mut buckets) = (self.clock.uptime(), self.buckets.lock());
+        let debt = debt.max(buckets.debt(key, now));
+        buckets.set_debt(key, now, debt);
+    }
+
+    /// From now on, the caller must take the accounts again and again.
+    pub fn keep_accounts(&self) {
+        self.buckets.lock().accounts.get_or_insert_default();
+    }
+
+    /// Up to `most` of the keys that have taken `least` or more since the last call, the heaviest first.
+    pub fn take_accounts(&self, least: Duration, most: usize) -> Vec<(String, Duration)> {
+        let accounts = self.buckets.lock().accounts.as_mut().map(std::mem::take).unwrap_or_default();
+        let mut heavy = Vec::from_iter(accounts.into_iter().filter(|(_, amount)| *amount >= least));
+        heavy.sort_by_key(|(_, amount)| Reverse(*amount));
+        heavy.truncate(most);
+        heavy
     }
 
     /// How long an overdrawn bucket goes on owing.

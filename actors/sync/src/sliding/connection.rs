@@ -91,6 +91,11 @@ pub(super) fn name(viewer: &Viewer, conn_id: Option<&str>) -> String {
     hex::encode(&Sha256::digest(parts.to_string())[..8])
 }
 
+/// The node of a cluster that gave `pos`, and so remembers its connection.
+pub fn holder(pos: &str) -> Option<&str> {
+    pos.split('_').nth(3)
+}
+
 impl SlidingState {
     /// What the client has, now that it has acknowledged `pos`.
     pub fn resume(&self, hs: &StoreLayer, name: &str, pos: Option<&str>) -> Result<Known> {
@@ -126,7 +131,8 @@ impl SlidingState {
 
     /// Remembers an answer to `asked`, and gives its `pos`.
     pub fn offer(&self, hs: &StoreLayer, name: &str, asked: Option<&str>, offer: Known) -> String {
-        let pos = format!("{}_{name}_{}", SyncToken(offer.at.unwrap_or_default()), hs.rt.entropy.token(8));
+        let mut pos = format!("{}_{name}_{}", SyncToken(offer.at.unwrap_or_default()), hs.rt.entropy.token(8));
+        pos.extend(hs.node.get().into_iter().flat_map(|node| ["_", node]));
         let mut connections = self.connections.lock();
         if let Some(connection) = connections.get_mut(name).filter(|connection| connection.pos.as_deref() == asked) {
             connection.offers.truncate(MAX_OFFERS - 1);

@@ -25,10 +25,13 @@ use weft_services::ephemeral::presence;
 use weft_store::{Result, db::Reader};
 
 pub(crate) use self::connection::SlidingStates;
-pub use self::wire::{Query, Request};
 use self::{
     connection::Known,
     wire::{Count, Response},
+};
+pub use self::{
+    connection::holder,
+    wire::{Query, Request},
 };
 use crate::{
     SyncLayer,

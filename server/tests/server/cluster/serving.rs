@@ -44,9 +44,16 @@ fn what_one_node_has_acknowledged_every_node_shows_at_once() {
 
     let sliding = "/_matrix/client/unstable/org.matrix.simplified_msc3575/sync";
     let lists = json!({"lists": {"all": {"ranges": [[0, 9]], "timeline_limit": 1}}});
-    let pos = alice.on(node(1)).post(sliding, lists.clone()).ok()["pos"].take();
-    let next = alice.on(node(2)).post(&format!("{sliding}?pos={}", pos.as_str().unwrap()), lists).ok();
-    assert!(next["rooms"][&room].is_null(), "a connection goes on where it was: {next}");
+    let rooms_on_the_others = || {
+        let mut last = alice.on(node(1)).post(sliding, lists.clone()).ok();
+        [2, 0, 1].map(|turn| {
+            let path = format!("{sliding}?pos={}", last["pos"].as_str().unwrap());
+            last = alice.on(node(turn)).post(&path, lists.clone()).ok();
+            last["rooms"][&room].is_object()
+        })
+    };
+    // A node hears of a new one within a second.
+    eventually("a connection goes on where it was", rooms_on_the_others, |rooms| *rooms == [false; 3]);
 
     let session =
         node(1).anonymous().post("/register", json!({"username": "bob", "password": "secret"})).json["session"].take();
@@ -88,6 +95,10 @@ fn a_follower_serves_syncs_itself_and_has_the_leader_write_for_them() {
     let delivered = alice.on(follower).sync(&first);
     alice.on(follower).sync(&delivered);
     assert_eq!((letters(&delivered), letters(&alice.on(follower).sync(&Value::Null))), (1, 0), "it was acknowledged");
+
+    let lists = json!({"lists": {"all": {"ranges": [[0, 9]], "timeline_limit": 1}}});
+    let slid = alice.on(follower).post("/_matrix/client/unstable/org.matrix.simplified_msc3575/sync", lists).ok();
+    assert_eq!(bodies(&slid["rooms"][&room]["timeline"]), ["wake up"]);
 
     assert_eq!(metric(ports[0], "weft_sync_looks_total"), 0, "the leader has served no sync");
     let roles = [(0, "leader"), (0, "follower"), (1, "leader"), (1, "follower")];
@@ -151,6 +162,29 @@ fn limits_and_the_admin_api_go_by_the_client_and_not_by_the_node_that_passes_its
     assert_eq!(status(&[("x-forwarded-for", "192.0.2.1")]), 404);
     assert_eq!(status(&[("x-forwarded-for", "192.0.2.1"), ("weft-origin", "127.0.0.1 7")]), 404);
     assert!(nodes.all[2].outcome("user list").contains("alice"));
+}
+
+#[test]
+#[ignore = "run by `./x cluster-test`"]
+fn reads_on_all_nodes_count_against_one_rate() {
+    let postgres = Postgres::start();
+    let settings = "trusted_proxies = ['127.0.0.1/32']
+        rate_limits = { enabled = true, address = { per_minute = 1, burst = 300 } }";
+    let nodes = Nodes::start(&postgres.url(), settings);
+    let token = format!("Bearer {}", nodes.all[0].register("alice").token);
+    let read = |node: usize| {
+        let url = format!("{}/_matrix/client/v3/account/whoami", nodes.all[node].url);
+        request("GET", &url, &[("authorization", &token), ("x-forwarded-for", "192.0.2.1")], b"").unwrap().status
+    };
+    assert!((0..290).all(|_| read(1) == 200));
+    // Alone, each of the others would take 300 more.
+    for node in [0, 2] {
+        let slowly = |_: &usize| {
+            thread::sleep(Duration::from_millis(100));
+            read(node) == 200
+        };
+        assert!((0..150).take_while(slowly).count() < 150, "on node {node}");
+    }
 }
 
 #[test]

@@ -3,13 +3,16 @@
 use rand::RngExt;
 
 use super::{Draw, Move, Step};
-use crate::cluster::NodeFault::{self, CutOff, FailDisk, Kill, Lag, LoseDisk, LoseReplies, Outage, Pause, Stop};
+use crate::cluster::NodeFault::{
+    self, CutOff, FailDisk, Kill, Lag, LoseDisk, LoseReplies, Outage, Pause, Stop, Unplug,
+};
 
 /// Each move with its weight.
 pub(super) const MOVES: &[(u32, Move)] = &[
     (4, |draw| draw.hit(&[Kill, Kill, Stop])),
     (4, |draw| draw.hit(&[Pause])),
     (3, |draw| draw.hit(&[CutOff, CutOff, Outage])),
+    (2, |draw| draw.hit(&[Unplug])),
     (2, |draw| draw.hit(&[LoseDisk])),
     (4, |draw| draw.hit(&[Lag, Lag, FailDisk])),
     (4, |draw| draw.hit(&[LoseReplies])),
