@@ -1,6 +1,9 @@
 //! Taking in the events whose wait is over.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 use ruma::{RoomId, ServerName};
 use serde_json::value::RawValue;
@@ -24,6 +27,9 @@ const OTHER_SERVERS: usize = 2;
 
 /// For how many events of a batch another copy is sought.
 const SECOND_OPINIONS: usize = 10;
+
+/// A batch of this many takes in none of the events that it frees.
+const FULL_BATCH: usize = 1000;
 
 /// A copy of the event that verifies, from one of the room's servers.
 async fn other_copy(hs: &Arc<FederationLayer>, room: &RoomId, due: &DueEvent) -> Result<Option<Pdu>> {
@@ -92,9 +98,9 @@ pub(super) async fn store(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<()
 }
 
 pub(super) async fn place(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<()> {
-    let due_events = verified(hs, room, Queue::Place).await?;
-    let others = sources(hs, room, None, OTHER_SERVERS)?;
-    for (DueEvent { id, source, role, .. }, pdu) in due_events {
+    let mut due_events = VecDeque::from(verified(hs, room, Queue::Place).await?);
+    let (others, mut freed) = (sources(hs, room, None, OTHER_SERVERS)?, BTreeSet::new());
+    while let Some((DueEvent { id, source, role, .. }, pdu)) = due_events.pop_front() {
         let source = source.filter(|source| source != hs.name());
         let rest = others.iter().filter(|other| Some(*other) != source.as_ref());
         let mut servers = Vec::from_iter(source.iter().chain(rest).cloned());
@@ -110,6 +116,15 @@ pub(super) async fn place(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<()
         });
         if !outcome.await.is_err_and(|error| error.is_transient()) && role == Role::Pushed {
             hs.room(room, move |room| room.finish_due_event(&id)).await?;
+        }
+        // Those that waited for it may be ancestors of the rest, which would be shown before them and judged without them.
+        if let Some((next, _)) = due_events.front().filter(|_| due_events.len() < FULL_BATCH)
+            && OwnView::required(hs, room)?
+                .shallowest_due()?
+                .is_some_and(|(depth, id)| depth < next.depth && freed.insert(id))
+        {
+            due_events.extend(verified(hs, room, Queue::Place).await?);
+            due_events.make_contiguous().sort_by_key(|(due, _)| due.depth);
         }
     }
     Ok(())

@@ -41,6 +41,11 @@ impl RoomData<'_> {
         rows.into_iter().map(|((_, id), ())| due(id)).collect()
     }
 
+    /// The depth and the ID of the shallowest event that is due for its place.
+    pub fn shallowest_due(&self) -> Result<Option<(u64, OwnedEventId)>> {
+        Ok(WAITS.of(self.id).within(Queue::Place.name()).first(self.read, ..)?.map(|(event, ())| event))
+    }
+
     /// Whether the states that follow `id` still lack it, because it is a state event that others were judged past.
     fn is_passed_over(&self, id: &EventId) -> Result<bool> {
         let is_passed = |row: Waiting| row.order.is_some() && row.skeleton.is_some_and(|it| it.slot.is_some());

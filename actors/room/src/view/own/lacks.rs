@@ -101,6 +101,10 @@ impl OwnView<'_> {
         self.data().has_due_state()
     }
 
+    pub fn shallowest_due(&self) -> Result<Option<(u64, OwnedEventId)>> {
+        self.data().shallowest_due()
+    }
+
     pub fn partial_joins(&self) -> Result<Vec<(OwnedEventId, PartialJoin)>> {
         PARTIAL_JOINS.of(&self.id).all(&self.reader)
     }

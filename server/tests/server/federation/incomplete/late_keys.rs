@@ -95,6 +95,20 @@ fn nothing_is_shown_behind_an_encryption_event_that_waits() {
 }
 
 #[test]
+fn events_that_a_key_frees_at_once_do_not_overtake_those_that_it_frees_in_turn() {
+    let (room, gone) = (Hosted::start(), absent_server());
+    let (daemon, bob) = joined(&room);
+    room.member(&gone.signer, "dave");
+    room.add(&gone.signer, "dave", json!({"type": "m.room.encryption", "state_key": "", "content": {}}));
+    let events = [room.say("one"), room.say("two"), room.say_as(&gone.signer, "dave", "three"), room.say("four")];
+    room.push(&daemon, &Vec::from_iter(&events));
+    revive(&gone);
+    eventually("the room goes on", || bob.history(&room.id), |seen| bodies(seen).len() == 4);
+    assert_eq!(bodies(&bob.history(&room.id)), ["one", "two", "three", "four"]);
+    check(daemon);
+}
+
+#[test]
 fn a_member_in_the_state_at_a_gap_comes_when_their_server_returns() {
     let (room, gone) = (Hosted::start(), absent_server());
     let (daemon, bob) = joined(&room);
