@@ -62,12 +62,11 @@ pub async fn all(stage: &Stage) -> anyhow::Result<()> {
     }
     for (room, (timelines, absent)) in rooms.iter().zip(arrivals) {
         let knot = if settled { Some(state::tie_in(stage, room).await?) } else { None };
-        if settled {
-            sync::check(stage, room).await?;
-        }
+        let skips = if settled { sync::check(stage, room).await? } else { Vec::new() };
         let history = History::gather(stage, room).await?;
         let reaches = Reaches::survey(stage, &history).await?;
         liveness::check(stage, room, &history, &reaches, absent);
+        sync::check_skips(stage, &history, skips);
         sync::check_withdrawals(stage, room, &history, &reaches);
         durability::check(stage, room, &timelines, &history, &reaches);
         state::check(stage, room, &history, &reaches, &timelines, knot).await?;

@@ -38,13 +38,39 @@ fn untied(mut folded: Folded, paged: &[Value]) -> Folded {
     folded
 }
 
-pub async fn check(stage: &Stage, room: &Room) -> anyhow::Result<()> {
+/// An event that a client's timeline stepped over, before a later gap.
+pub struct Skip {
+    id: String,
+    /// The servers whose keys the client's own is known to have had by then.
+    heard: BTreeSet<String>,
+    violation: Violation,
+}
+
+pub async fn check(stage: &Stage, room: &Room) -> anyhow::Result<Vec<Skip>> {
+    let mut skips = Vec::new();
     for &person in stage.users.keys().filter(|person| attends(stage, room, person.server)) {
-        if let Some(violation) = of_client(stage, room, person).await? {
+        if let Some(violation) = of_client(stage, room, person, &mut skips).await? {
             stage.cluster.journal.violation(violation.on(person.server));
         }
     }
-    Ok(())
+    Ok(skips)
+}
+
+/// An event may take its place in history late only if it, or one that authorizes it, waited for a key.
+pub fn check_skips(stage: &Stage, history: &History, skips: Vec<Skip>) {
+    let may_have_waited = |Skip { id, heard, .. }: &Skip| {
+        let (mut chain, mut met) = (Vec::from_iter(history.place(id)), BTreeSet::new());
+        while let Some(place) = chain.pop() {
+            if history.events[place].signers().any(|(server, _)| !heard.contains(server)) {
+                return true;
+            }
+            chain.extend(history.grounds(place).filter(|cited| met.insert(*cited)));
+        }
+        false
+    };
+    if let Some(skip) = skips.into_iter().find(|skip| !may_have_waited(skip)) {
+        stage.cluster.journal.violation(skip.violation);
+    }
 }
 
 /// An event may leave a server's timeline only if it is rejected, once that server has what it can get.
@@ -59,7 +85,12 @@ pub fn check_withdrawals(stage: &Stage, room: &Room, history: &History, reaches:
     }
 }
 
-async fn of_client(stage: &Stage, room: &Room, person: Person) -> anyhow::Result<Option<Violation>> {
+async fn of_client(
+    stage: &Stage,
+    room: &Room,
+    person: Person,
+    skips: &mut Vec<Skip>,
+) -> anyhow::Result<Option<Violation>> {
     let kind = if stage.slides(person) { "sliding sync" } else { "sync" };
     let says = |what: String| Checker::Sync.says(format!("in room {}, by {kind}, {what}", room.number));
     let folded = || stage.seen[&person].borrow().rooms.get(&room.id).cloned();
@@ -99,8 +130,7 @@ async fn of_client(stage: &Stage, room: &Room, person: Person) -> anyhow::Result
     let places: BTreeMap<&String, usize> = log.iter().zip(0..).collect();
     let senders = events.iter().filter(|event| fixed_id(event).is_some()).map(|event| event["sender"].as_str());
     let servers = Vec::from_iter(senders.map(|sender| sender.and_then(|id| id.split_once(':')).unwrap_or_default().1));
-    let own = server_name(person.server);
-    let (mut given, mut heard) = (BTreeSet::new(), BTreeSet::from([own.as_str()]));
+    let (mut given, mut heard) = (BTreeSet::new(), BTreeSet::from([server_name(person.server)]));
     for (index, (token, ids)) in folded.stretches.iter().enumerate() {
         if let Some(id) = ids.iter().find(|id| !given.insert(*id)) {
             return Ok(Some(says(format!("{person} is given {id} twice")).at(id)));
@@ -117,14 +147,22 @@ async fn of_client(stage: &Stage, room: &Room, person: Person) -> anyhow::Result
             return Ok(Some(says(format!("{person} is given {id}, which paging does not show")).at(id)));
         }
         // An event whose key came late takes its place in history, and then too a gap follows.
-        heard.extend(ids.iter().map(|id| servers[places[id]]));
-        let came_late = |server: &&str| index + 1 < folded.stretches.len() && !heard.contains(server);
-        let adjoin = |pair: &[String]| {
-            servers.get(places[&pair[0]] + 1..places[&pair[1]]).is_some_and(|between| between.iter().all(came_late))
-        };
-        if let Some(pair) = ids.windows(2).find(|pair| !adjoin(pair)) {
-            let message = format!("{person} is given {} straight after {}, and paging disagrees", pair[1], pair[0]);
-            return Ok(Some(says(message).at(&pair[1])));
+        heard.extend(ids.iter().map(|id| servers[places[id]].to_owned()));
+        for pair in ids.windows(2) {
+            let violation = || {
+                let message = format!("{person} is given {} straight after {}, and paging disagrees", pair[1], pair[0]);
+                says(message).at(&pair[1]).on(person.server)
+            };
+            match log.get(places[&pair[0]] + 1..places[&pair[1]]) {
+                Some(between) if between.is_empty() || index + 1 < folded.stretches.len() => {
+                    skips.extend(between.iter().map(|id| Skip {
+                        id: id.clone(),
+                        heard: heard.clone(),
+                        violation: violation(),
+                    }))
+                }
+                _ => return Ok(Some(violation())),
+            }
         }
         let (Some(token), Some(first), true) = (token, ids.first(), index + GAPS_PAGED >= folded.stretches.len())
         else {
