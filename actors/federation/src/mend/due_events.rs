@@ -46,8 +46,13 @@ async fn other_copy(hs: &Arc<FederationLayer>, room: &RoomId, due: &DueEvent) ->
 }
 
 /// Takes the next events of `queue`, and gives those that verify. The others wait on.
-async fn verified(hs: &Arc<FederationLayer>, room: &RoomId, queue: Queue) -> Result<Vec<(DueEvent, Pdu)>> {
-    let due_events = hs.room(room, move |room| room.due_events(queue)).await?;
+async fn verified(
+    hs: &Arc<FederationLayer>,
+    room: &RoomId,
+    queue: Queue,
+    above: Option<u64>,
+) -> Result<Vec<(DueEvent, Pdu)>> {
+    let due_events = hs.room(room, move |room| room.due_events(queue, above)).await?;
     let rules = version::rules(OwnView::required(hs, room)?.version())?;
     let (mut copies, mut events, mut sound) = (Vec::new(), Vec::new(), Vec::new());
     for mut due in due_events {
@@ -91,14 +96,14 @@ async fn verified(hs: &Arc<FederationLayer>, room: &RoomId, queue: Queue) -> Res
 }
 
 pub(super) async fn store(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<()> {
-    let (due_events, pdus): (Vec<_>, Vec<_>) = verified(hs, room, Queue::Store).await?.into_iter().unzip();
+    let (due_events, pdus): (Vec<_>, Vec<_>) = verified(hs, room, Queue::Store, None).await?.into_iter().unzip();
     let Some(first) = due_events.into_iter().next() else { return Ok(()) };
     let source = first.source.unwrap_or_else(|| hs.name().to_owned());
     hs.room(room, move |room| room.add_or_keep(pdus, &source)).await
 }
 
 pub(super) async fn place(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<()> {
-    let mut due_events = VecDeque::from(verified(hs, room, Queue::Place).await?);
+    let mut due_events = VecDeque::from(verified(hs, room, Queue::Place, None).await?);
     let (others, mut freed) = (sources(hs, room, None, OTHER_SERVERS)?, BTreeSet::new());
     while let Some((DueEvent { id, source, role, .. }, pdu)) = due_events.pop_front() {
         let source = source.filter(|source| source != hs.name());
@@ -118,12 +123,11 @@ pub(super) async fn place(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<()
             hs.room(room, move |room| room.finish_due_event(&id)).await?;
         }
         // Those that waited for it may be ancestors of the rest, which would be shown before them and judged without them.
-        if let Some((next, _)) = due_events.front().filter(|_| due_events.len() < FULL_BATCH)
-            && OwnView::required(hs, room)?
-                .shallowest_due()?
-                .is_some_and(|(depth, id)| depth < next.depth && freed.insert(id))
-        {
-            due_events.extend(verified(hs, room, Queue::Place).await?);
+        let Some((next, _)) = due_events.front().filter(|_| due_events.len() < FULL_BATCH) else { continue };
+        let (depth, known) = (next.depth, freed.len());
+        freed.extend(OwnView::required(hs, room)?.due_above(depth)?);
+        if freed.len() > known {
+            due_events.extend(verified(hs, room, Queue::Place, Some(depth)).await?);
             due_events.make_contiguous().sort_by_key(|(due, _)| due.depth);
         }
     }

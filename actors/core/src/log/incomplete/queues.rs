@@ -1,6 +1,9 @@
 //! Ending a wait: queueing the events whose blocker is gone, and handing them to the mender.
 
-use std::ops::Bound;
+use std::ops::{
+    Bound,
+    ControlFlow::{Break, Continue},
+};
 
 use ruma::{EventId, OwnedEventId, OwnedServerName};
 use weft_event::Pdu;
@@ -41,9 +44,19 @@ impl RoomData<'_> {
         rows.into_iter().map(|((_, id), ())| due(id)).collect()
     }
 
-    /// The depth and the ID of the shallowest event that is due for its place.
-    pub fn shallowest_due(&self) -> Result<Option<(u64, OwnedEventId)>> {
-        Ok(WAITS.of(self.id).within(Queue::Place.name()).first(self.read, ..)?.map(|(event, ())| event))
+    /// The shallowest events that are due for their place, and are less deep than `depth`.
+    pub fn due_above(&self, depth: u64) -> Result<Vec<OwnedEventId>> {
+        let mut due = Vec::new();
+        WAITS.of(self.id).within(Queue::Place.name()).scan(
+            self.read,
+            ..,
+            Direction::Forward,
+            |(its_depth, id), ()| {
+                due.extend((its_depth < depth).then_some(id));
+                Ok(if its_depth < depth && due.len() < DUE_AT_ONCE { Continue(()) } else { Break(()) })
+            },
+        )?;
+        Ok(due)
     }
 
     /// Whether the states that follow `id` still lack it, because it is a state event that others were judged past.
@@ -165,12 +178,12 @@ impl Room<'_> {
         }
     }
 
-    /// Takes the shallowest events of `queue`. They wait for another try until their outcome says otherwise.
-    /// Ahead of a rework, only those are placed that it would have to do without.
-    pub fn due_events(&mut self, queue: Queue) -> Result<Vec<DueEvent>> {
+    /// Takes the shallowest events of `queue`, if they are less deep than `above`. They wait for another try until their
+    /// outcome says otherwise. Ahead of a rework, only those are placed that it would have to do without.
+    pub fn due_events(&mut self, queue: Queue, above: Option<u64>) -> Result<Vec<DueEvent>> {
         let rows = WAITS.of(self.id).within(queue.name()).range(self.txn, .., Direction::Forward, DUE_AT_ONCE)?;
         let (mut due_events, mut named) = (Vec::new(), Vec::new());
-        for ((_, id), ()) in rows {
+        for ((_, id), ()) in rows.into_iter().take_while(|((depth, _), ())| above.is_none_or(|above| *depth < above)) {
             if matches!(queue, Queue::Place) && self.lacks.is_reworking() && !self.data().is_passed_over(&id)? {
                 continue;
             }

@@ -101,8 +101,8 @@ impl OwnView<'_> {
         self.data().has_due_state()
     }
 
-    pub fn shallowest_due(&self) -> Result<Option<(u64, OwnedEventId)>> {
-        self.data().shallowest_due()
+    pub fn due_above(&self, depth: u64) -> Result<Vec<OwnedEventId>> {
+        self.data().due_above(depth)
     }
 
     pub fn partial_joins(&self) -> Result<Vec<(OwnedEventId, PartialJoin)>> {
