@@ -43,6 +43,8 @@ pub struct Skip {
     id: String,
     /// The servers whose keys the client's own is known to have had by then.
     heard: BTreeSet<String>,
+    /// The events that the client had been given by then.
+    given: Vec<String>,
     violation: Violation,
 }
 
@@ -58,15 +60,18 @@ pub async fn check(stage: &Stage, room: &Room) -> anyhow::Result<Vec<Skip>> {
 
 /// An event may take its place in history late only if it, or one that authorizes it, waited for a key.
 pub fn check_skips(stage: &Stage, history: &History, skips: Vec<Skip>) {
-    let may_have_waited = |Skip { id, heard, .. }: &Skip| {
-        let (mut chain, mut met) = (Vec::from_iter(history.place(id)), BTreeSet::new());
+    let with_grounds = |ids: &[String]| {
+        let mut chain = Vec::from_iter(ids.iter().filter_map(|id| history.place(id)));
+        let mut met = BTreeSet::from_iter(chain.iter().copied());
         while let Some(place) = chain.pop() {
-            if history.events[place].signers().any(|(server, _)| !heard.contains(server)) {
-                return true;
-            }
             chain.extend(history.grounds(place).filter(|cited| met.insert(*cited)));
         }
-        false
+        met
+    };
+    let may_have_waited = |Skip { id, heard, given, .. }: &Skip| {
+        let is_unheard = |place: &usize| history.events[*place].signers().any(|(server, _)| !heard.contains(server));
+        history.place(id).iter().any(is_unheard)
+            || with_grounds(std::slice::from_ref(id)).difference(&with_grounds(given)).any(is_unheard)
     };
     if let Some(skip) = skips.into_iter().find(|skip| !may_have_waited(skip)) {
         stage.cluster.journal.violation(skip.violation);
@@ -158,6 +163,7 @@ async fn of_client(
                     skips.extend(between.iter().map(|id| Skip {
                         id: id.clone(),
                         heard: heard.clone(),
+                        given: given.iter().copied().cloned().collect(),
                         violation: violation(),
                     }))
                 }
