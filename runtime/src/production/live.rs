@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use super::OpenError;
+use super::{OpenError, wal::UNSYNCED};
 
 const ATTEMPTS: usize = 200;
 const PAUSE: Duration = Duration::from_millis(20);
@@ -56,7 +56,7 @@ pub(super) fn hold(store: &Path) -> Result<Vec<(String, File, fs::Metadata)>, Op
     let open = || {
         let mut files = Vec::new();
         for name in names(store)? {
-            let is_data = name == "CURRENT"
+            let is_data = ["CURRENT", UNSYNCED].contains(&name.as_str())
                 || name.starts_with("MANIFEST-")
                 || [".log", ".sst", ".blob"].iter().any(|end| name.ends_with(end));
             if is_data && let Some(file) = present(File::open(store.join(&name)))? {

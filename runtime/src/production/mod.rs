@@ -52,6 +52,8 @@ pub struct Options<'a> {
     /// Roots to trust beside the system's.
     pub ca_file: Option<&'a Path>,
     pub cache_bytes: usize,
+    /// Whether the store is a node's copy of a cluster's log.
+    pub is_replica: bool,
     pub bucket: Option<&'a BucketSettings>,
     /// Where blobs are kept, if not inside `data_dir`.
     pub media_dir: Option<&'a Path>,
@@ -60,7 +62,8 @@ pub struct Options<'a> {
 /// Opens the store and assembles a runtime on `threads`.
 pub fn open(options: &Options<'_>, threads: Arc<Threads>) -> Result<Runtime, OpenError> {
     let network = Arc::new(TcpNetwork::new(options.ca_file)?);
-    let store = Arc::new(RocksStore::open(options.data_dir, options.format, options.cache_bytes)?);
+    let open_store = if options.is_replica { RocksStore::open_replica } else { RocksStore::open };
+    let store = Arc::new(open_store(options.data_dir, options.format, options.cache_bytes)?);
     match options.media_dir {
         Some(media_dir) => media_link::point(options.data_dir, media_dir)?,
         None => media_link::require_mounted(options.data_dir)?,

@@ -31,10 +31,17 @@ impl RocksStore {
         data_dir::claim(data_dir, format, |lock| Self::open_locked(data_dir, lock, cache_bytes))
     }
 
+    /// Opens a store that is to take [unsynced writes](Store::write_unsynced).
+    pub fn open_replica(data_dir: &Path, format: u32, cache_bytes: usize) -> Result<Self, OpenError> {
+        let options = chained(options(cache_bytes)).map_err(OpenError::at(data_dir))?;
+        data_dir::claim(data_dir, format, |lock| Self::open_with(data_dir, lock, options))
+    }
+
     /// Opens a store whose write-ahead log is damaged, and drops all that follows the damage.
     pub fn salvage(data_dir: &Path, format: u32, cache_bytes: usize) -> Result<Self, OpenError> {
         data_dir::format(data_dir, format)?;
-        let (path, mut options) = (data_dir.join(STORE), options(cache_bytes));
+        let path = data_dir.join(STORE);
+        let mut options = chained(options(cache_bytes)).map_err(OpenError::at(&path))?;
         options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
         data_dir::claim(data_dir, format, |lock| {
             let db = DB::open(&options, &path).map_err(OpenError::at(&path))?;
@@ -54,8 +61,13 @@ impl RocksStore {
     }
 
     pub(super) fn open_locked(data_dir: &Path, lock: Lock, cache_bytes: usize) -> Result<Self, OpenError> {
-        let (path, mut options) = (data_dir.join(STORE), options(cache_bytes));
+        Self::open_with(data_dir, lock, options(cache_bytes))
+    }
+
+    fn open_with(data_dir: &Path, lock: Lock, mut options: Options) -> Result<Self, OpenError> {
+        let path = data_dir.join(STORE);
         if Unsynced::is_marked(&path) {
+            options = chained(options).map_err(OpenError::at(&path))?;
             options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
         } else if let Some(tail) = wal::find_torn_tail(&path)? {
             tail.set_aside(&path)?;
@@ -81,6 +93,7 @@ impl RocksStore {
         let db = live::steadily(&path, || {
             let (acknowledged, mut options) = (Acknowledged::read(&path)?, options.clone());
             if Unsynced::is_marked(&path) || wal::find_torn_tail(&path)?.is_some() {
+                options = chained(options).map_err(OpenError::at(&path))?;
                 options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
             }
             let db = DB::open_for_read_only(&options, &path, false).map_err(OpenError::at(&path))?;
@@ -97,6 +110,12 @@ fn require_acknowledged(path: &Path, db: &DB, acknowledged: u64) -> Result<(), O
         )));
     }
     Ok(())
+}
+
+/// Each file of the write-ahead log then states the length of the one before. A power cut can take the unsynced end of one
+/// file and leave the next, and RocksDB would replay both.
+fn chained(mut options: Options) -> Result<Options, rocksdb::Error> {
+    options.get_options_from_string("track_and_verify_wals=true")
 }
 
 fn options(cache_bytes: usize) -> Options {

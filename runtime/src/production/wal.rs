@@ -22,7 +22,7 @@ use super::{
 };
 
 const ACKNOWLEDGED: &str = "ACKNOWLEDGED";
-const UNSYNCED: &str = "UNSYNCED";
+pub(super) const UNSYNCED: &str = "UNSYNCED";
 const BLOCK: usize = 32 << 10;
 /// A checksum, a length and a type.
 const HEADER: usize = 7;

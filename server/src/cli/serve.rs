@@ -39,6 +39,7 @@ pub(super) fn runtime(config: &Config, threads: Arc<Threads>) -> anyhow::Result<
         format: FORMAT,
         ca_file: config.federation.ca_file.as_deref(),
         cache_bytes: config.cache.store_bytes(),
+        is_replica: config.cluster.is_some(),
         bucket: config.media.s3.as_ref(),
         media_dir: config.media.directory.as_deref(),
     };

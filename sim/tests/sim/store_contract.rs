@@ -70,7 +70,7 @@ async fn rocksdb_keeps_the_contract() {
 async fn rocksdb_opens_with_a_hole_among_its_unsynced_writes_and_not_with_one_before_them() {
     for (damaged, kept) in [("one", None), ("two", None), ("three", Some("onetwo"))] {
         let folder = tempfile::tempdir().unwrap();
-        let open = || RocksStore::open(folder.path(), 1, 1 << 20);
+        let open = || RocksStore::open_replica(folder.path(), 1, 1 << 20);
         let store = open().unwrap();
         store.write_unsynced(vec![put(b"1", "one")]).await.unwrap();
         store.write(vec![put(b"2", "two")]).await.unwrap();
@@ -87,6 +87,27 @@ async fn rocksdb_opens_with_a_hole_among_its_unsynced_writes_and_not_with_one_be
             assert_eq!(open().ok().map(|store| all(&*store.snapshot())).as_deref(), kept, "with {damaged} damaged");
         }
     }
+}
+
+#[tokio::test]
+#[expect(clippy::disallowed_methods, reason = "this copies real files")]
+async fn rocksdb_replays_no_file_of_its_log_after_one_that_lost_its_end() {
+    let (live, cut) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let copy_new_files = |folder: &str, end: &str| {
+        std::fs::create_dir_all(cut.path().join(folder)).unwrap();
+        let files = std::fs::read_dir(live.path().join(folder)).unwrap().map(|file| file.unwrap().path());
+        let pairs = files.map(|from| (cut.path().join(folder).join(from.file_name().unwrap()), from));
+        let new = pairs.filter(|(to, from)| from.is_file() && from.to_str().unwrap().ends_with(end) && !to.exists());
+        new.map(|(to, from)| std::fs::copy(from, to).unwrap()).count()
+    };
+    let store = RocksStore::open_replica(live.path(), 1, 1 << 20).unwrap();
+    store.write_unsynced(vec![put(b"1", "kept")]).await.unwrap();
+    assert!(copy_new_files("", "") > 0 && copy_new_files("store", "") > 0);
+    while copy_new_files("store", ".log") == 0 {
+        store.write_unsynced(vec![Op::Put(Bytes::from_static(b"2"), vec![b'x'; 100_000].into())]).await.unwrap();
+    }
+    assert_eq!(all(&*RocksStore::read_only(cut.path(), 1, 1 << 20).unwrap().snapshot()).len(), "kept".len());
+    assert_eq!(all(&*RocksStore::open(cut.path(), 1, 1 << 20).unwrap().snapshot()).len(), "kept".len());
 }
 
 fn simulate(test: impl Future<Output = ()> + 'static) {

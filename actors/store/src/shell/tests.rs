@@ -70,6 +70,7 @@ fn with_counters(idle: Duration, test: impl AsyncFnOnce(Counters)) {
             format: 1,
             ca_file: None,
             cache_bytes: 1 << 20,
+            is_replica: false,
             bucket: None,
             media_dir: None,
         };

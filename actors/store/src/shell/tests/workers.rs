@@ -64,6 +64,7 @@ fn with_layer(idle: Duration, test: impl AsyncFnOnce(&Arc<Layer>)) {
             format: 1,
             ca_file: None,
             cache_bytes: 1 << 20,
+            is_replica: false,
             bucket: None,
             media_dir: None,
         };
