@@ -3,7 +3,7 @@
 pub mod classic;
 mod fields;
 pub mod legacy;
-mod poll;
+pub mod poll;
 pub mod push;
 mod receipts;
 pub mod search;

@@ -8,7 +8,7 @@ use weft_store::{Result, StoreLayer};
 
 const LONGEST: Duration = Duration::from_secs(300);
 
-pub(crate) fn timeout(asked_ms: Option<u64>) -> Duration {
+pub fn timeout(asked_ms: Option<u64>) -> Duration {
     Duration::from_millis(asked_ms.unwrap_or(0)).min(LONGEST)
 }
 

@@ -104,7 +104,7 @@ async fn reply(node: &Node, leading: &Leading, body: Incoming) -> anyhow::Result
     match question {
         Question::Place => {}
         Question::PlaceAfter(index) => {
-            let news = node.member.replica.reached(index.saturating_add(1));
+            let news = leading.store.await_news(index);
             hs.rt.clock.timeout(LONGEST_WAIT, news).await.unwrap_or(());
         }
         Question::Errand(errand) => {
@@ -115,5 +115,5 @@ async fn reply(node: &Node, leading: &Leading, body: Incoming) -> anyhow::Result
         }
         Question::Checkpoint => return Ok(Response::new(checkpoint::body(&node.member.rt))),
     }
-    Ok(Response::new(full(serde_json::to_vec(&leading.place().await?)?)))
+    Ok(Response::new(full(serde_json::to_vec(&leading.place(&node.member).await?)?)))
 }

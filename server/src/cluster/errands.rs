@@ -7,7 +7,10 @@ use parking_lot::Mutex;
 use weft_runtime::{Clock, Runtime, StoreError};
 use weft_store::cluster::{Errand, Leader, Syncing};
 
-use super::link::{Link, Question};
+use super::{
+    link::{Link, Question},
+    progress::Progress,
+};
 
 const LONGEST_ERRAND: Duration = Duration::from_secs(10);
 const TELL_EVERY: Duration = Duration::from_secs(1);
@@ -15,24 +18,17 @@ const SYNCS_PER_ERRAND: usize = 500;
 /// More than this wait only while the leader does not answer.
 const MAX_UNTOLD: usize = 200_000;
 
-/// The index up to which a follower's readers see the log. It is 0 until the store is known to be a copy of its leader's.
-pub type Shown = tokio::sync::watch::Sender<u64>;
-
-pub async fn reach(shown: &Shown, index: u64) {
-    drop(shown.subscribe().wait_for(|shown| *shown >= index).await);
-}
-
 pub struct Errands {
     clock: Arc<dyn Clock>,
     link: Arc<Link>,
-    shown: Shown,
+    progress: Arc<Progress>,
     untold: Mutex<Vec<Syncing>>,
 }
 
 impl Errands {
-    pub fn start(rt: &Runtime, link: &Arc<Link>, shown: &Shown) -> Arc<Self> {
-        let (clock, link, shown) = (rt.clock.clone(), link.clone(), shown.clone());
-        let this = Arc::new(Self { clock, link, shown, untold: Mutex::default() });
+    pub fn start(rt: &Runtime, link: &Arc<Link>, progress: &Arc<Progress>) -> Arc<Self> {
+        let (clock, link, progress) = (rt.clock.clone(), link.clone(), progress.clone());
+        let this = Arc::new(Self { clock, link, progress, untold: Mutex::default() });
         rt.tasks.spawn(this.clone().keep_telling());
         this
     }
@@ -56,7 +52,7 @@ impl Errands {
 impl Leader for Errands {
     async fn run(&self, errand: Errand) -> weft_store::Result<()> {
         let done = async {
-            reach(&self.shown, self.link.place(&Question::Errand(errand), LONGEST_ERRAND).await?.index).await;
+            self.progress.reach(self.link.place(&Question::Errand(errand), LONGEST_ERRAND).await?).await;
             anyhow::Ok(())
         };
         let outcome = self.clock.timeout(LONGEST_ERRAND, done).await.unwrap_or_else(|late| Err(late.into()));

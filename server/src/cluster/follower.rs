@@ -1,6 +1,7 @@
 //! Following one leader: applying the log as far as the leader has shown it, and reading from the copy.
 
 use std::{
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -8,17 +9,19 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::{Either, select};
 use http::{Response, StatusCode, request::Parts};
 use parking_lot::Mutex;
 use weft_actors::Homeserver;
-use weft_runtime::Head;
+use weft_runtime::{Head, Place};
 use weft_store::plants::planted;
 
 use super::{
     checkpoint,
-    errands::{Errands, Shown, reach},
+    errands::Errands,
     link::{Link, Question},
     member::{Adrift, Applied, Member, POLL},
+    progress::Progress,
     rates,
     reads::{is_long_poll, is_served_by_followers},
     term::{Ending, Term},
@@ -31,6 +34,8 @@ pub const LONGEST_WAIT: Duration = Duration::from_secs(2);
 const CATCH_UP: Duration = Duration::from_secs(1);
 /// Long polls come in crowds. One asks its question no sooner than this after the last, so that more share each.
 const POLLS_ASK_EVERY: Duration = Duration::from_millis(8);
+/// The tail asks no more often, so that under load it reads several entries at once.
+const TAIL_ASKS_EVERY: Duration = Duration::from_millis(6);
 /// A leader that has not answered for this long is out of this node's reach.
 const LONGEST_SILENCE: Duration = LONGEST_WAIT.saturating_add(Duration::from_millis(500));
 
@@ -48,11 +53,11 @@ pub struct Following {
     pub link: Arc<Link>,
     /// There once the copy can be read. Without it, every request goes to the leader.
     reading: Mutex<Option<Reading>>,
-    shown: Shown,
+    progress: Arc<Progress>,
     /// How many times the leader has been asked for its place.
     questions: AtomicU64,
-    /// The number of the last question that was answered, and the index that it gave.
-    answer: tokio::sync::Mutex<(u64, u64)>,
+    /// The number of the last question that was answered, and the place that it gave.
+    answer: tokio::sync::Mutex<(u64, Place)>,
     /// The uptime at which the last of them was asked.
     asked: Mutex<Duration>,
     /// Since when the tail has been asking with no answer.
@@ -66,9 +71,9 @@ impl Following {
             term: Term::until(&member.rt.clock, Duration::MAX),
             link: Arc::new(link),
             reading: Mutex::default(),
-            shown: Shown::new(0),
+            progress: Arc::default(),
             questions: 0.into(),
-            answer: (0, 0).into(),
+            answer: Default::default(),
             asked: Mutex::default(),
             unanswered: Mutex::default(),
         })
@@ -84,65 +89,100 @@ impl Following {
         reading.iter().for_each(|reading| reading.term.end());
     }
 
-    pub fn is_unheard(&self) -> bool {
-        self.unanswered.lock().is_some_and(|since| self.member.rt.clock.uptime() > since + LONGEST_SILENCE)
+    /// The uptime of the first question that the leader has left unanswered, if that is long ago.
+    pub fn unheard_since(&self) -> Option<Duration> {
+        self.unanswered.lock().filter(|since| self.member.rt.clock.uptime() > *since + LONGEST_SILENCE)
     }
 
     /// Keeps the copy up to date.
     pub async fn tail(&self, head: &Head) {
-        let mut may_open = true;
+        let member = &self.member;
+        let mut is_open = false;
         loop {
-            match self.step(head, &mut may_open).await {
-                Ok(()) => self.member.recover(),
+            let outcome = if is_open { self.keep_up().await } else { self.open().await };
+            let outcome = match outcome {
+                Err(error) if error.is::<Adrift>() => {
+                    self.stop_reading();
+                    self.progress.show(0);
+                    is_open = false;
+                    checkpoint::fill(member, &self.link, &head.cluster).await
+                }
+                outcome => outcome.inspect(|()| is_open = true),
+            };
+            match outcome {
+                Ok(()) => member.recover(),
                 Err(error) => {
-                    self.member.complain(&error);
-                    self.member.rt.clock.sleep(POLL).await;
+                    member.complain(&error);
+                    member.rt.clock.sleep(POLL).await;
                 }
             }
         }
     }
 
-    async fn step(&self, head: &Head, may_open: &mut bool) -> anyhow::Result<()> {
-        let Self { member, link, shown, .. } = self;
-        let question = if *may_open { Question::Place } else { Question::PlaceAfter(member.replica.index()) };
-        self.unanswered.lock().get_or_insert(member.rt.clock.uptime());
-        let last = link.place(&question, 2 * LONGEST_WAIT).await?;
+    async fn ask(&self, question: Question) -> anyhow::Result<Place> {
+        self.unanswered.lock().get_or_insert(self.member.rt.clock.uptime());
+        let last = self.link.place(&question, 2 * LONGEST_WAIT).await?;
         self.unanswered.lock().take();
+        Ok(last)
+    }
+
+    /// Finds that the store is a copy of the leader's, and starts to read from it.
+    async fn open(&self) -> anyhow::Result<()> {
+        self.apply(self.ask(Question::Place).await?).await?;
+        if let Err(error) = self.start_reading().await {
+            tracing::warn!(%error, "this node passes reads on to the leader too");
+        }
+        tracing::info!("following {}", self.link.address);
+        self.note_in_step();
+        Ok(())
+    }
+
+    /// Applies the leader's next news, and meanwhile what readers wait for.
+    async fn keep_up(&self) -> anyhow::Result<()> {
+        let (replica, clock) = (&self.member.replica, &self.member.rt.clock);
+        let (began, mut news) = (clock.uptime(), pin!(self.ask(Question::PlaceAfter(replica.index()))));
+        let last = loop {
+            match select(news.as_mut(), pin!(self.progress.wanted_after(replica.index()))).await {
+                Either::Left((last, _)) => break last?,
+                Either::Right((wanted, _)) => self.apply(wanted).await?,
+            }
+        };
+        if last.index > replica.index() {
+            self.apply(last).await?;
+        }
+        self.note_in_step();
+        let rest = (began + TAIL_ASKS_EVERY).saturating_sub(clock.uptime());
+        if !rest.is_zero()
+            && let Ok(wanted) = clock.timeout(rest, self.progress.wanted_after(replica.index())).await
+        {
+            self.apply(wanted).await?;
+        }
+        Ok(())
+    }
+
+    async fn apply(&self, last: Place) -> anyhow::Result<()> {
+        let member = &self.member;
         member.heard.fetch_max(last.index, Ordering::Relaxed);
-        loop {
-            let Applied { batch, notices } = match member.advance(last).await {
-                Ok(Some(applied)) => applied,
-                Ok(None) => break,
-                Err(error) if error.is::<Adrift>() => {
-                    self.stop_reading();
-                    shown.send_replace(0);
-                    *may_open = true;
-                    return checkpoint::fill(member, link, &head.cluster).await;
-                }
-                Err(error) => return Err(error),
-            };
+        while let Some(Applied { batch, notices }) = member.advance(last).await? {
             let Some(Reading { gate, .. }) = self.reading() else { continue };
             if notices.is_none_or(|notices| gate.hs.copied(&batch, &notices).is_err()) {
                 tracing::warn!("this node passes reads on too, since it can't make out all that its leader writes");
                 self.stop_reading();
             }
-            shown.send_replace(member.replica.index());
+            self.progress.show(member.replica.index());
         }
-        if std::mem::take(may_open) {
-            if let Err(error) = self.start_reading().await {
-                tracing::warn!(%error, "this node passes reads on to the leader too");
-            }
-            tracing::info!("following {}", link.address);
-        }
-        shown.send_replace(member.replica.index());
-        member.in_step.lock().replace(member.rt.clock.uptime());
         Ok(())
+    }
+
+    fn note_in_step(&self) {
+        self.progress.show(self.member.replica.index());
+        self.member.in_step.lock().replace(self.member.rt.clock.uptime());
     }
 
     async fn start_reading(&self) -> weft_store::Result<()> {
         let (member, term) = (&self.member, Term::until(&self.member.rt.clock, Duration::MAX));
         let (ending, rt) = (Ending(term.clone()), term.runtime(&member.rt, member.replica.clone()));
-        let errands = Errands::start(&rt, &self.link, &self.shown);
+        let errands = Errands::start(&rt, &self.link, &self.progress);
         let hs = Homeserver::follow(member.config.clone(), rt, errands).await?;
         let gate = member.open_gate(&hs);
         hs.rt.tasks.spawn(rates::keep_sharing(gate.clone(), self.link.clone()));
@@ -177,11 +217,11 @@ impl Following {
             if answer.0 <= earlier {
                 let number = self.questions.fetch_add(1, Ordering::SeqCst) + 1;
                 *self.asked.lock() = clock.uptime();
-                *answer = (number, self.link.place(&Question::Place, CATCH_UP).await.ok()?.index);
+                *answer = (number, self.link.place(&Question::Place, CATCH_UP).await.ok()?);
             }
-            let index = answer.1;
+            let place = answer.1;
             drop(answer);
-            reach(&self.shown, index).await;
+            self.progress.reach(place).await;
             Some(())
         };
         matches!(clock.timeout(CATCH_UP, caught_up).await, Ok(Some(())))

@@ -103,15 +103,17 @@ impl Door for Node {
         peer: IpAddr,
         request: Request<Incoming>,
     ) -> Response<Body> {
-        self.note_visit();
         let (head, body) = request.into_parts();
+        if !status::is_monitoring(router, peer, &head) {
+            self.note_visit();
+        }
         let (is_head, body) = (head.method == Method::HEAD, Unread::new(body));
         let outcome = if let Some(status) = status::answer(&self, router, &head).await {
             status
         } else if *self.stopping.borrow() {
             Err(overloaded())
         } else {
-            let _counted = (!head.method.is_safe()).then(|| {
+            let _counted = (!head.method.is_safe() && !is_served_by_followers(&head)).then(|| {
                 self.writes.fetch_add(1, Ordering::SeqCst);
                 Counted(&self.writes)
             });
@@ -178,8 +180,16 @@ impl Visit<'_> {
         };
         self.keep_small_body().await?;
         let Some(link) = peers.link(&tag).filter(|_| matches!(self.payload, Payload::Kept(_))) else { return Ok(None) };
-        let (passed, gone) = (pin!(self.pass_on(&link)), pin!(peers.gone(&tag)));
-        Ok(if let Either::Left((Ok(response), _)) = select(passed, gone).await { Some(response) } else { None })
+        let passed = self.node.member.rt.clock.timeout(reads::wait(&self.head) + PATIENCE, self.pass_on(&link));
+        Ok(match select(pin!(passed), pin!(peers.gone(&tag))).await {
+            Either::Left((Ok(answer), _)) => answer.ok(),
+            Either::Left((Err(_), _)) => {
+                // That node may be well, and out of this one's reach alone.
+                link.close_idle();
+                None
+            }
+            Either::Right(_) => None,
+        })
     }
 
     async fn keep_small_body(&mut self) -> weft_store::Result<()> {

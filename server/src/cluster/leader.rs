@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
+use parking_lot::Mutex;
 use weft_accounts::user;
 use weft_actors::Homeserver;
 use weft_runtime::{Place, Store};
@@ -24,6 +25,9 @@ pub struct Leading {
     pub term: Arc<Term>,
     pub epoch: u64,
     pub gate: Arc<Gate>,
+    pub store: Arc<Logged>,
+    /// The last place that was found to be shown.
+    shown: Mutex<Option<Place>>,
 }
 
 /// The term of a lease that was asked for at the uptime `asked`.
@@ -76,17 +80,21 @@ impl Leading {
         {
             tracing::warn!("register the first account, an admin, with this one-use registration token: {token}");
         }
-        Ok(Arc::new(Self { term: term.clone(), epoch, gate: member.open_gate(&hs) }))
+        Ok(Arc::new(Self { term: term.clone(), epoch, gate: member.open_gate(&hs), store, shown: None.into() }))
     }
 
     /// A place that has all that was acknowledged so far, and nothing that this node does not show yet.
-    pub async fn place(&self) -> anyhow::Result<Place> {
+    pub async fn place(&self, member: &Member) -> anyhow::Result<Place> {
+        if let Some(at) = member.replica.at().filter(|at| *self.shown.lock() == Some(*at)) {
+            return Ok(at);
+        }
         let snapshot = self.gate.hs.rt.store.snapshot();
         let position = position_of(&*snapshot)?;
         // The committer publishes a write as soon as it hears of it.
         while self.gate.hs.reader().position < position {
             tokio::task::yield_now().await;
         }
-        Membership::of(&*snapshot)?.and_then(|member| member.at).context("the store is not whole")
+        let at = Membership::of(&*snapshot)?.and_then(|member| member.at).context("the store is not whole")?;
+        Ok(*self.shown.lock().insert(at))
     }
 }

@@ -35,7 +35,7 @@ pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
 #[derive(Serialize, Deserialize)]
 pub enum Question {
     Place,
-    /// Waits a while for an entry after this index.
+    /// Waits a while for news after this index.
     PlaceAfter(u64),
     Errand(Errand),
     Checkpoint,
@@ -83,6 +83,10 @@ impl Link {
         let (sender, driver) = rt.clock.timeout(HANDSHAKE, connect).await??;
         rt.tasks.spawn(async { drop(driver.await) });
         Ok(sender)
+    }
+
+    pub fn close_idle(&self) {
+        self.idle.lock().clear();
     }
 
     pub async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, Miss> {

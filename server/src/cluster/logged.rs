@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use weft_runtime::{Batch, Snapshot, Store, StoreError};
 use weft_store::plants::planted;
 
@@ -22,6 +23,8 @@ use super::{
 const RETRY: Duration = Duration::from_millis(50);
 /// A leader whose write has hung for this long lets another take over.
 const LONGEST_WRITE: Duration = Duration::from_secs(15);
+/// An entry with no notices wakes no sync, so followers hear of it this much later, with those that came meanwhile.
+const NO_HURRY: Duration = Duration::from_millis(100);
 
 pub struct Logged {
     member: Arc<Member>,
@@ -30,11 +33,21 @@ pub struct Logged {
     turn: tokio::sync::Mutex<()>,
     /// When the write that is under way began.
     began: Mutex<Option<Duration>>,
+    /// The index of the last entry that has notices.
+    noted: watch::Sender<u64>,
 }
 
 impl Logged {
     pub fn new(member: &Arc<Member>, term: &Arc<Term>, epoch: u64) -> Arc<Self> {
-        Arc::new(Self { member: member.clone(), term: term.clone(), epoch, turn: ().into(), began: None.into() })
+        let (turn, began, noted) = Default::default();
+        Arc::new(Self { member: member.clone(), term: term.clone(), epoch, turn, began, noted })
+    }
+
+    /// Waits until a follower that is at `index` should read on.
+    pub async fn await_news(&self, index: u64) {
+        self.member.replica.reached(index.saturating_add(1)).await;
+        let mut noted = self.noted.subscribe();
+        drop(self.member.rt.clock.timeout(NO_HURRY, noted.wait_for(|noted| *noted > index)).await);
     }
 
     pub fn is_stuck(&self) -> bool {
@@ -76,7 +89,11 @@ impl Logged {
             }
             rt.clock.sleep(RETRY).await;
         }
-        replica.apply(entry.follows, entry.batch, at).await.map(Ok)
+        replica.apply(entry.follows, entry.batch, at).await?;
+        if !entry.note.is_empty() {
+            self.noted.send_replace(at.index);
+        }
+        Ok(Ok(()))
     }
 }
 

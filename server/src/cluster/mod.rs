@@ -14,6 +14,7 @@ mod logged;
 mod member;
 mod node;
 mod peers;
+mod progress;
 mod rates;
 mod reads;
 mod replica;

@@ -22,7 +22,7 @@ use super::{
     leader::{self, Leading},
     link::Link,
     member::{BRIEFLY, LEASE, Member, POLL},
-    peers::{Peers, UNHEARD},
+    peers::{ISOLATED, Peers, UNHEARD},
     term::{Ending, Term},
 };
 use crate::http::Gate;
@@ -69,7 +69,7 @@ pub struct Node {
 }
 
 impl Node {
-    pub const ROLES: [&str; 5] = ["leader", "follower", UNHEARD, "copying", "seeking"];
+    pub const ROLES: [&str; 6] = ["leader", "follower", UNHEARD, ISOLATED, "copying", "seeking"];
 
     pub fn new(member: Arc<Member>) -> Arc<Self> {
         Arc::new(Self {
@@ -92,8 +92,11 @@ impl Node {
         match self.role() {
             Role::Leader(_) => "leader",
             Role::Follower(_) if self.member.replica.at().is_none() => "copying",
-            Role::Follower(following) if following.is_unheard() => UNHEARD,
-            Role::Follower(_) => "follower",
+            Role::Follower(following) => match following.unheard_since() {
+                Some(since) if *self.visited.lock() >= since => UNHEARD,
+                Some(_) => ISOLATED,
+                None => "follower",
+            },
             Role::Seeking(_) => "seeking",
         }
     }
@@ -141,8 +144,8 @@ impl Node {
         }
     }
 
-    /// Returns once nobody has reached this leader for a while, and a follower says that it has tried. A leader that
-    /// clients or a balancer still reach stays, or two nodes that can't reach each other would take turns.
+    /// Returns once nobody has reached this leader for a while, and a follower that is reached says that it has tried. A
+    /// leader that clients or a balancer still reach stays, or two nodes that can't reach each other would take turns.
     async fn await_isolation(&self) {
         let clock = &self.member.rt.clock;
         self.note_visit();

@@ -27,6 +27,8 @@ pub fn tag(cluster: &str, node: &str) -> String {
 
 /// The role of a follower whose leader does not answer it.
 pub const UNHEARD: &str = "unheard";
+/// The same, if nobody has reached that follower either. It would make no better leader.
+pub const ISOLATED: &str = "isolated";
 
 #[derive(Default)]
 pub struct Peers {
@@ -36,10 +38,12 @@ pub struct Peers {
 }
 
 impl Peers {
-    /// If the log does not answer, no node is taken to be alive.
+    /// If the log does not answer, the links stay, since every sliding sync on them would be sent its rooms again.
     pub async fn refresh(&self, member: &Arc<Member>) {
-        let mut alive = member.within(BRIEFLY, member.log.sightings()).await.unwrap_or_default();
-        alive.retain(|it| it.node != member.name && it.ago < SILENCE && it.role != "stopped");
+        let Ok(mut alive) = member.within(BRIEFLY, member.log.sightings()).await else {
+            return self.is_one_unheard.store(false, Relaxed);
+        };
+        alive.retain(|it| it.node != member.name && it.ago < SILENCE && !["stopped", ISOLATED].contains(&&*it.role));
         self.is_one_unheard.store(alive.extract_if(.., |it| it.role == UNHEARD).count() > 0, Relaxed);
         let cluster = member.replica.member().map(|it| it.cluster).unwrap_or_default();
         self.links.send_if_modified(|links| {

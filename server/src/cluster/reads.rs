@@ -1,5 +1,7 @@
 //! The requests that a follower answers itself. Each reads only the store, and writes only by an errand.
 
+use std::time::Duration;
+
 use http::{Method, request::Parts};
 use weft_sync::sliding;
 
@@ -28,6 +30,11 @@ pub fn is_served_by_followers(request: &Parts) -> bool {
 
 fn parameter<'a>(request: &'a Parts, name: &str) -> Option<&'a str> {
     request.uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+}
+
+/// How long a sync asks to wait for news.
+pub fn wait(request: &Parts) -> Duration {
+    weft_sync::poll::timeout(parameter(request, "timeout").and_then(|timeout| timeout.parse().ok()))
 }
 
 /// Whether the request says that it is in no hurry.

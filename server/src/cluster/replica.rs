@@ -1,6 +1,6 @@
 //! A node's own store, as a copy of the log.
 //!
-//! An entry is durable once the log has it, so nothing waits for this node's disk. What a power cut takes back is read
+//! An entry is durable once the log has it, so it is not synced to this node's disk by itself. What a power cut takes back is read
 //! from the log again.
 
 use std::{sync::Arc, time::Duration};

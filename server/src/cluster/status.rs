@@ -1,6 +1,6 @@
 //! `/health` and `/metrics`, which each node answers of itself.
 
-use std::fmt::Write;
+use std::{fmt::Write, net::IpAddr};
 
 use http::{Method, Response, StatusCode, header::CONTENT_TYPE, request::Parts};
 use ruma::api::error::ErrorCode;
@@ -12,6 +12,11 @@ use super::{
     node::{Node, Role},
 };
 use crate::http::{Body, Router, full};
+
+/// Such a request does not show that clients can reach this node.
+pub fn is_monitoring(router: &Router, peer: IpAddr, request: &Parts) -> bool {
+    std::ptr::eq(router, &*crate::METRICS) || request.uri.path() == "/health" && peer.to_canonical().is_loopback()
+}
 
 /// `None` for a request that is for the homeserver.
 pub async fn answer(node: &Node, router: &Router, request: &Parts) -> Option<Result<Response<Body>>> {

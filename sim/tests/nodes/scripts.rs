@@ -88,3 +88,22 @@ fn a_sliding_sync_is_sent_no_room_twice_and_outlives_the_node_that_remembers_it(
         });
     }
 }
+
+#[test]
+fn an_idle_leader_stays_while_the_follower_that_lost_it_is_reached_by_nobody() {
+    on_a_cluster(0, async move |cluster| {
+        cluster.client.register(0, "ann").await?;
+        let rack = cluster.machines[0].rack.as_ref().context("no cluster")?;
+        cluster.sleep(Duration::from_secs(5)).await;
+        let (log, time) = (rack.database.connect(0), Duration::from_secs(60));
+        let before = log.head().await?.context("no head")?.epoch;
+        rack.hit(NodeFault::Stop, false, time).await;
+        for _ in 0..10 {
+            rack.hit(NodeFault::Unplug, false, time).await;
+        }
+        cluster.sleep(Duration::from_secs(30)).await;
+        ensure!(log.sightings().await?.iter().any(|it| it.role == "isolated"), "no node is isolated");
+        ensure!(log.head().await?.context("no head")?.epoch == before, "the leader has changed");
+        Ok(())
+    });
+}

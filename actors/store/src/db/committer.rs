@@ -228,7 +228,11 @@ impl Db {
 }
 
 /// The notices of a commit, for other nodes. It is JSON, so that another version of Weft can't mistake one for another.
+/// It is empty if there are none.
 fn note(group: &[Submitted]) -> Vec<u8> {
+    if group.iter().all(|one| one.notices.is_empty()) {
+        return Vec::new();
+    }
     let notices = group.iter().flat_map(|one| one.notices.iter().map(|notice| (one.position.0, notice)));
     serde_json::to_vec(&Vec::from_iter(notices)).unwrap_or_else(|error| error.to_string().into())
 }

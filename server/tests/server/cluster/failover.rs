@@ -94,6 +94,23 @@ fn a_stalled_upload_does_not_hold_up_a_handover() {
 
 #[test]
 #[ignore = "run by `./x cluster-test`"]
+fn a_sliding_sync_that_waits_does_not_hold_up_a_node_that_stops() {
+    let postgres = Postgres::start();
+    let mut nodes = Nodes::start(&postgres.url(), "");
+    let alice = nodes.all[1].register("alice");
+    let path = "/_matrix/client/unstable/org.matrix.simplified_msc3575/sync";
+    let pos = alice.post(path, json!({})).ok()["pos"].take();
+    let mut waiting = TcpStream::connect(alice.url.trim_start_matches("http://")).unwrap();
+    let head = format!("Host: test\r\nAuthorization: Bearer {}\r\nContent-Length: 2", alice.token);
+    write!(waiting, "POST {path}?timeout=60000&pos={} HTTP/1.1\r\n{head}\r\n\r\n{{}}", pos.as_str().unwrap()).unwrap();
+    alice.get("/account/whoami").ok();
+    let began = Instant::now();
+    nodes.all[1].stop();
+    assert!(began.elapsed() < Duration::from_secs(8), "{:?}", began.elapsed());
+}
+
+#[test]
+#[ignore = "run by `./x cluster-test`"]
 fn a_host_of_postgresql_that_hangs_is_passed_over() {
     let (postgres, hung) = (Postgres::start(), TcpListener::bind("127.0.0.1:0").unwrap());
     let url = postgres.url().replace('@', &format!("@{},", hung.local_addr().unwrap()));

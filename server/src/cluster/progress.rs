@@ -1,0 +1,35 @@
+//! How much of the log a follower's readers see, and how much they wait for.
+
+use tokio::sync::watch;
+use weft_runtime::Place;
+
+#[derive(Default)]
+pub struct Progress {
+    /// It is 0 until the store is known to be a copy of its leader's.
+    shown: watch::Sender<u64>,
+    wanted: watch::Sender<Place>,
+}
+
+impl Progress {
+    pub fn show(&self, index: u64) {
+        self.shown.send_replace(index);
+    }
+
+    /// Waits until readers see a place that the leader has given.
+    pub async fn reach(&self, place: Place) {
+        self.wanted.send_if_modified(|wanted| {
+            let is_later = place.index > wanted.index;
+            if is_later {
+                *wanted = place;
+            }
+            is_later
+        });
+        drop(self.shown.subscribe().wait_for(|shown| *shown >= place.index).await);
+    }
+
+    /// Waits until a reader wants a place after `index`.
+    pub async fn wanted_after(&self, index: u64) -> Place {
+        drop(self.wanted.subscribe().wait_for(|wanted| wanted.index > index).await);
+        *self.wanted.borrow()
+    }
+}
