@@ -63,6 +63,9 @@ impl Room<'_> {
         let states = stored.states.ok_or_else(|| Error::invariant("a placed event has no state"))?;
         self.head.mark.end = pos.next();
         tracing::debug!(room = %self.id, event = %pdu.id, kind = pdu.kind, sender = %pdu.sender, %pos, "appended");
+        if pdu.state_key.is_none() && pdu.content.get() == "{}" && !self.is_local(&pdu.sender) {
+            self.note_if_hidden(event, states.before)?;
+        }
 
         self.follow_waiting(&replaced)?;
         self.follow_strays(&mut replaced);

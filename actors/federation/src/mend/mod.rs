@@ -2,6 +2,7 @@
 //!
 //! `due_events` takes in the events whose wait is over, and `rounds` asks other servers for the rest.
 
+mod blanks;
 mod due_events;
 mod rounds;
 

@@ -11,7 +11,7 @@ use ruma::{EventId, OwnedEventId, OwnedServerName, RoomId};
 use weft_room::{DueEvent, Keyless, OwnView, PartialJoin};
 use weft_store::{Error, Result, shell::Progress};
 
-use super::{sources, through_any};
+use super::{blanks, sources, through_any};
 use crate::{
     FederationLayer,
     history::{
@@ -31,7 +31,7 @@ const LONGEST_WAIT_FOR_MEMBERS: Duration = Duration::from_secs(600);
 const MEMBERS_AFTER_LEAVING_MS: u64 = 24 * 3600 * 1000;
 const SERVERS_FOR_MEMBERS: usize = 20;
 const OTHERS_PER_ROUND: usize = 2;
-const SERVERS_FOR_AN_EVENT: usize = 2;
+pub(super) const SERVERS_FOR_AN_EVENT: usize = 2;
 const EVENTS_PER_ROUND: usize = 100;
 const CONCURRENT_EVENTS: usize = 8;
 /// In a room that waits for more servers than this, keys that come one by one are gathered for [`GATHERING`].
@@ -263,24 +263,14 @@ impl Schedule {
         hs.room(room, move |room| room.admit_strays(Some(since_ms))).await.map(|()| Next::Now)
     }
 
-    /// Asks for whole copies of current state that came redacted, at doubling intervals.
+    /// Asks for whole copies of events that came redacted, at doubling intervals.
     async fn blanks(&mut self, hs: &Arc<FederationLayer>, room: &RoomId) -> Result<Next> {
         let blanks = OwnView::required(hs, room)?.blanks()?;
-        let Some(newest_ms) = blanks.iter().map(|blank| blank.since_ms).max() else { return Ok(Next::Never) };
+        let Some(newest_ms) = blanks.iter().map(|(blank, _)| blank.since_ms).max() else { return Ok(Next::Never) };
         if self.blanks.0 == newest_ms && hs.rt.clock.uptime() < self.blanks.1 {
             return Ok(Next::At(self.blanks.1));
         }
-        for server in sources(hs, room, None, SERVERS_FOR_AN_EVENT)? {
-            let fetcher = Fetcher::new(hs, &server, room)?;
-            let mut copies = Vec::new();
-            for blank in OwnView::required(hs, room)?.blanks()? {
-                let Ok(copy) = fetcher.event(blank.id).await else { break };
-                copies.extend(copy);
-            }
-            fetcher.store_outliers(copies).await?;
-            hs.room(room, |room| room.review_blanks()).await?;
-        }
-        hs.room(room, |room| room.review_blanks()).await?;
+        blanks::ask_for(hs, room).await?;
         self.blanks = (newest_ms, hs.rt.clock.uptime() + 4 * self.pause(hs, newest_ms));
         Ok(Next::Now)
     }

@@ -122,8 +122,10 @@ impl OwnView<'_> {
         self.data().retries(after, limit)
     }
 
-    pub fn blanks(&self) -> Result<Vec<Blank>> {
-        Ok(self.data().lacks()?.blanks)
+    /// Each with the one server to ask for it, if there is only one.
+    pub fn blanks(&self) -> Result<Vec<(Blank, Option<OwnedServerName>)>> {
+        let data = self.data();
+        data.lacks()?.blanks.into_iter().map(|blank| data.source_of(&blank).map(|source| (blank, source))).collect()
     }
 
     pub fn pressing_stray(&self) -> Result<Option<(Option<u32>, u64)>> {
