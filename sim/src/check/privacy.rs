@@ -60,6 +60,19 @@ fn without_late_removals(stage: &Stage, history: &History, person: Person) -> Op
     late.contains(&true).then(|| history.blind_to(&late).ok())?
 }
 
+/// Whether history visibility hides an event from `person`, whenever they join.
+pub fn is_closed_to(history: &History, person: Person, id: &str) -> bool {
+    let (setting, own) =
+        (("m.room.history_visibility".to_owned(), String::new()), ("m.room.member".to_owned(), person.id()));
+    history.states(id).is_some_and(|both| {
+        both.into_iter().all(|state| {
+            let rule = (history.field(state, &setting, "history_visibility"), history.field(state, &own, "membership"));
+            !matches!(rule, (_, Some("join")) | (Some("invited"), Some("invite")))
+                && matches!(rule.0, Some("invited" | "joined"))
+        })
+    })
+}
+
 /// Holds every event that a user was shown against the spec's rules of history visibility, on the oracle's states.
 pub fn check(stage: &Stage, room: &Room, history: &History, reaches: &Reaches<'_>, timelines: &[(Person, Vec<Value>)]) {
     let states: Vec<_> = history.events.iter().filter_map(|event| history.states(&event.id)).collect();

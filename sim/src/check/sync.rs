@@ -78,11 +78,14 @@ pub fn check_skips(stage: &Stage, history: &History, skips: Vec<Skip>) {
     }
 }
 
-/// An event may leave a server's timeline only if it is rejected, once that server has what it can get.
+/// An event may leave a client's timeline only if it is rejected or hidden from them, once their server has what it can get.
 pub fn check_withdrawals(stage: &Stage, room: &Room, history: &History, reaches: &Reaches<'_>) {
-    for (server, id) in room.withdrawn.borrow().iter() {
+    for (person @ Person { server, .. }, id) in room.withdrawn.borrow().iter() {
         stage.cluster.journal.mark("withdrawn_event", 1);
-        if !history.is_rejected(id) && !reaches.seems_refused(*server, id) {
+        if !history.is_rejected(id)
+            && !reaches.seems_refused(*server, id)
+            && !privacy::is_closed_to(history, *person, id)
+        {
             let message =
                 format!("in room {}, hs{server} gave {id} in a sync, and paging does not show it", room.number);
             stage.cluster.journal.violation(Checker::Sync.says(message).on(*server).at(id));
@@ -144,10 +147,10 @@ async fn of_client(
         let voided =
             ids.iter().rposition(|id| folded.provisional.contains(id)).filter(|_| index + 1 < folded.stretches.len());
         let (token, ids) = voided.map_or((token, &ids[..]), |last| (&None, &ids[last + 1..]));
-        // So can a key that comes late. `check_withdrawals` sees to it that only rejected events go.
+        // So can a key that comes late. `check_withdrawals` sees to it that only those go that should.
         let (ids, gone): (Vec<_>, Vec<_>) =
             ids.iter().cloned().partition(|id| places.contains_key(id) || index + 1 == folded.stretches.len());
-        room.withdrawn.borrow_mut().extend(gone.into_iter().map(|id| (person.server, id)));
+        room.withdrawn.borrow_mut().extend(gone.into_iter().map(|id| (person, id)));
         if let Some(id) = ids.iter().find(|id| !places.contains_key(id)) {
             return Ok(Some(says(format!("{person} is given {id}, which paging does not show")).at(id)));
         }

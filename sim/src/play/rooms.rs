@@ -41,7 +41,7 @@ pub struct Room {
     /// The servers that still lack the members at the end. The other checkers leave them to the one that looks into that.
     pub stranded: RefCell<BTreeSet<usize>>,
     /// The events that a server showed, and took back with a gap in the timeline.
-    pub withdrawn: RefCell<BTreeSet<(usize, String)>>,
+    pub withdrawn: RefCell<BTreeSet<(Person, String)>>,
     /// The visiting servers that have been in the room.
     visited: RefCell<BTreeSet<usize>>,
     restricted: Cell<bool>,
