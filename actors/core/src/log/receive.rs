@@ -64,7 +64,15 @@ impl Room<'_> {
     fn receive_policed(&mut self, pdu: &Pdu, if_unsigned: Receipt) -> Result<Receipt> {
         let (mut receipt, placement) = self.judge(pdu)?;
         // A soft failure is for good, so it must not come from a current state that is about to change.
-        if matches!(receipt, Receipt::SoftFailed(_)) && self.is_catching_up()? {
+        // A rejection is not, but what follows the event would meanwhile be shown without it.
+        let is_premature = match receipt {
+            Receipt::SoftFailed(_) => true,
+            Receipt::Rejected(_) => {
+                placement.is_some() && self.is_waiting(&pdu.id)? && !self.data().is_passed_over(&pdu.id)?
+            }
+            _ => false,
+        };
+        if is_premature && self.is_catching_up()? {
             return self.put_off(pdu, placement).map(|()| receipt);
         }
         if receipt == Receipt::Accepted && self.data().unmet_policy(self.head.mark.state, &self.rules, pdu)?.is_some() {

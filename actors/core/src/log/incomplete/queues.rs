@@ -60,7 +60,7 @@ impl RoomData<'_> {
     }
 
     /// Whether the states that follow `id` still lack it, because it is a state event that others were judged past.
-    fn is_passed_over(&self, id: &EventId) -> Result<bool> {
+    pub(crate) fn is_passed_over(&self, id: &EventId) -> Result<bool> {
         let is_passed = |row: Waiting| row.order.is_some() && row.skeleton.is_some_and(|it| it.slot.is_some());
         Ok(self.waiting(id)?.is_some_and(is_passed) && self.find(id)?.is_none_or(|(_, it)| it.states.is_none()))
     }
@@ -87,7 +87,7 @@ impl Room<'_> {
         self.put_waiting(&pdu.id, Some(&row))
     }
 
-    /// Puts off a soft failure. That has no bearing on the states that follow the event, so they need not wait for it.
+    /// Puts off a refusal. A soft failure has no bearing on the states that follow the event, so they need not wait for it.
     pub(crate) fn put_off(&mut self, pdu: &Pdu, placement: Option<Placement>) -> Result<()> {
         let followed = self.is_followed(&pdu.id)?.then(|| pdu.id.clone());
         if let Some(placement) = placement
