@@ -52,8 +52,8 @@ impl Stage {
         self.read_back(user, target, &path, |body| body[&field] == serial).await?;
         let path = format!("/directory/room/{}", encoded(&format!("#r{serial}:{server}")));
         self.insist(owner, Method::PUT, &path, &json!({"room_id": room.id})).await?;
-        // A server that upgrades a room moves its aliases to the new one.
-        let moved = |id: &Value| id.is_string() && room.upgraded_on.borrow().contains(&target.server);
+        // Each server moves its aliases to the room that replaces this one, once it is in that.
+        let moved = |id: &Value| id.is_string() && room.is_upgraded.get();
         self.read_back(user, target, &path, |body| body["room_id"] == room.id || moved(&body["room_id"])).await?;
         self.cluster.journal.mark("remote_look_up", (user.server != target.server).into());
         let in_room = |rest: &str| format!("/_matrix/client/v1{}", room.path(rest));

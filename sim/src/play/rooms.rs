@@ -36,8 +36,8 @@ pub struct Room {
     pub promised: RefCell<Vec<String>>,
     /// The messages that someone has asked to redact, whatever the answer was.
     pub struck: RefCell<BTreeSet<String>>,
-    /// The servers that have been asked to upgrade the room, whatever they answered.
-    pub upgraded_on: RefCell<BTreeSet<usize>>,
+    /// Whether a server has been asked to upgrade the room, whatever it answered.
+    pub is_upgraded: Cell<bool>,
     /// The servers that still lack the members at the end. The other checkers leave them to the one that looks into that.
     pub stranded: RefCell<BTreeSet<usize>>,
     /// The events that a server showed, and took back with a gap in the timeline.
@@ -60,7 +60,7 @@ pub struct Sent {
 
 impl Room {
     fn new(number: usize, id: String, version: u32, anchors: Vec<Person>) -> Rc<Self> {
-        let (sent, odd, promised, struck, upgraded_on, stranded, withdrawn, visited, restricted) = Default::default();
+        let (sent, odd, promised, struck, is_upgraded, stranded, withdrawn, visited, restricted) = Default::default();
         Rc::new(Self {
             number,
             id,
@@ -70,7 +70,7 @@ impl Room {
             odd,
             promised,
             struck,
-            upgraded_on,
+            is_upgraded,
             stranded,
             withdrawn,
             visited,
@@ -292,7 +292,7 @@ impl Stage {
                     user.role == Role::Admin && user.server < self.world.homes && self.room(*into).is_err(),
                     "only the admin of a home upgrades, into a new number"
                 );
-                room.upgraded_on.borrow_mut().insert(user.server);
+                room.is_upgraded.set(true);
                 let answer = call(Method::POST, "/upgrade", json!({"new_version": version.to_string()})).await?;
                 let successor = Room::new(*into, text(&answer["replacement_room"])?, *version, vec![user]);
                 self.rooms.borrow_mut().entry(*into).or_insert(successor);
