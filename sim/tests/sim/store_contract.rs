@@ -90,7 +90,6 @@ async fn rocksdb_opens_with_a_hole_among_its_unsynced_writes_and_not_with_one_be
 }
 
 #[tokio::test]
-#[expect(clippy::disallowed_methods, reason = "this copies real files")]
 async fn rocksdb_replays_no_file_of_its_log_after_one_that_lost_its_end() {
     let (live, cut) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let copy_new_files = |folder: &str, end: &str| {
@@ -98,7 +97,7 @@ async fn rocksdb_replays_no_file_of_its_log_after_one_that_lost_its_end() {
         let files = std::fs::read_dir(live.path().join(folder)).unwrap().map(|file| file.unwrap().path());
         let pairs = files.map(|from| (cut.path().join(folder).join(from.file_name().unwrap()), from));
         let new = pairs.filter(|(to, from)| from.is_file() && from.to_str().unwrap().ends_with(end) && !to.exists());
-        new.map(|(to, from)| std::fs::copy(from, to).unwrap()).count()
+        new.map(|(to, from)| std::fs::copy(from, to).unwrap()).sum::<u64>()
     };
     let store = RocksStore::open_replica(live.path(), 1, 1 << 20).unwrap();
     store.write_unsynced(vec![put(b"1", "kept")]).await.unwrap();

@@ -105,6 +105,9 @@ impl Room<'_> {
             let against = self.with_cited_levels(before, &stored.auth)?;
             let fate = if self.check_against_state(&pdu, against)?.is_ok() { stored.fate } else { Fate::Rejected };
             self.place(&pdu, Placement { auth: stored.auth, before, claimed: true }, fate)?;
+            if !lacking.is_empty() {
+                self.note_doubt()?;
+            }
             self.note_claim(event, lacking)?;
         }
         Ok(())

@@ -85,8 +85,8 @@ impl Doubt {
 }
 
 impl Room<'_> {
-    /// Called when an event is judged past a state event that waits.
-    pub(super) fn note_doubt(&mut self) -> Result<()> {
+    /// Called when an event is judged past a state event that waits, or on the state at a gap that names one.
+    pub(crate) fn note_doubt(&mut self) -> Result<()> {
         self.doubt_for(KEY_EXPECTED_MS + PLACE_EXPECTED_MS)
     }
 
@@ -126,7 +126,7 @@ impl Room<'_> {
                 return Ok(true);
             }
             for ((_, id), _) in rivals {
-                if let Some(row) = data.waiting(&id)?
+                if let Some(row) = data.waiting(&id)?.filter(|row| row.order.is_some())
                     && data.is_expected_soon(&row, now)?
                     && data.is_credible(&row, state, &self.rules)?
                 {
@@ -143,9 +143,9 @@ impl RoomData<'_> {
         Ok(DOUBT.of(self.id).get(self.read, ())?.is_some_and(|doubt| now.steady_ms < doubt.until_ms))
     }
 
-    /// Whether others were judged past `row`, and it is likely to come in soon.
+    /// Whether others were judged past `row` or without it, and it is likely to come in soon.
     pub fn is_expected_soon(&self, row: &Waiting, now: Moment) -> Result<bool> {
-        if row.order.is_none() || row.json.is_none() {
+        if row.order.is_none() && !row.named || row.json.is_none() {
             return Ok(false);
         }
         let root = self.root_of_wait(row.clone())?;
