@@ -73,6 +73,8 @@ struct Doubt {
     until_ms: u64,
     /// When all the time in doubt will have been earned back.
     repaid_ms: u64,
+    /// The last span that was granted, by the clock. A restart makes the two clocks one, and so may move the others.
+    by_clock_ms: (u64, u64),
 }
 
 impl Doubt {
@@ -80,7 +82,7 @@ impl Doubt {
         let (from, repaid) = (self.until_ms.max(now_ms), self.repaid_ms.max(now_ms));
         let wanted = (now_ms + span_ms).saturating_sub(from);
         let granted = wanted.min((now_ms + MAX_DEBT_MS).saturating_sub(repaid) / COST);
-        *self = Self { until_ms: from + granted, repaid_ms: repaid + granted * COST };
+        (self.until_ms, self.repaid_ms) = (from + granted, repaid + granted * COST);
     }
 }
 
@@ -96,7 +98,9 @@ impl Room<'_> {
 
     fn doubt_for(&mut self, span_ms: u64) -> Result<()> {
         let mut doubt = DOUBT.of(self.id).get(self.txn, ())?.unwrap_or_default();
-        doubt.extend(self.env.moment(self.now_ms).steady_ms, span_ms);
+        let steady_ms = self.env.moment(self.now_ms).steady_ms;
+        doubt.extend(steady_ms, span_ms);
+        doubt.by_clock_ms = (self.now_ms, self.now_ms + doubt.until_ms.saturating_sub(steady_ms));
         DOUBT.of(self.id).put(self.txn, (), &doubt);
         Ok(())
     }
@@ -140,7 +144,8 @@ impl Room<'_> {
 
 impl RoomData<'_> {
     pub fn may_doubt(&self, now: Moment) -> Result<bool> {
-        Ok(DOUBT.of(self.id).get(self.read, ())?.is_some_and(|doubt| now.steady_ms < doubt.until_ms))
+        let Doubt { until_ms, by_clock_ms: (from, to), .. } = DOUBT.of(self.id).get(self.read, ())?.unwrap_or_default();
+        Ok(now.steady_ms < until_ms || (from..to).contains(&now.wall_ms))
     }
 
     /// Whether others were judged past `row` or without it, and it is likely to come in soon.
