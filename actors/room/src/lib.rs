@@ -21,8 +21,8 @@ pub use weft_core::{
         grant::EventGrant,
         hole::Ancestor,
         incomplete::{
-            Blocker, DueEvent, Keyless, Moment, Omission, PartialJoin, Queue, Review, Role, Verdict, incomplete_rooms,
-            is_partial, is_vital,
+            Blocker, DueEvent, KEY_EXPECTED_MS, Keyless, Moment, Omission, PartialJoin, Queue, Review, Role, Verdict,
+            incomplete_rooms, is_partial, is_vital,
         },
         index::{RECURSION_DEPTH, check_stems, index_account, index_kin, index_profile, index_stems, reindex_logs},
         ordering::charters,

@@ -8,7 +8,7 @@ use std::{
 
 use futures_util::{StreamExt, stream};
 use ruma::{EventId, OwnedEventId, OwnedServerName, RoomId};
-use weft_room::{DueEvent, Keyless, OwnView, PartialJoin};
+use weft_room::{DueEvent, KEY_EXPECTED_MS, Keyless, OwnView, PartialJoin};
 use weft_store::{Error, Result, shell::Progress};
 
 use super::{blanks, sources, through_any};
@@ -197,9 +197,13 @@ impl Schedule {
     ) -> Result<Next> {
         let (now, view) = (hs.rt.clock.uptime(), OwnView::required(hs, room)?);
         let (mut arrived, mut plan) = (Vec::new(), BTreeMap::new());
+        let is_retrying = view.retrying_since_ms()?.is_some();
         for (server, keyless) in keyless {
             let due = self.keys.get(server).copied().unwrap_or(now + SHORTEST_WAIT);
-            if needs(keyless).iter().any(|need| is_met(hs, server, need)) || due <= now && !view.waits_for(server)? {
+            // A copy whose check was cut short waits for another try. Its key must still count as expected.
+            let may_be_needed = is_retrying && hs.now_ms() < keyless.since_ms.saturating_add(KEY_EXPECTED_MS);
+            let is_idle = due <= now && !may_be_needed && !view.waits_for(server)?;
+            if is_idle || needs(keyless).iter().any(|need| is_met(hs, server, need)) {
                 arrived.push(server.clone());
             }
             plan.insert(server.clone(), due);

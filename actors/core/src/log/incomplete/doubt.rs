@@ -22,7 +22,7 @@ use crate::log::{
 const DOUBT: Table<RoomId, (), Doubt> = Table::new("doubt");
 
 /// For this long after a server's key was first missed, it is expected to come.
-const KEY_EXPECTED_MS: u64 = 120_000;
+pub const KEY_EXPECTED_MS: u64 = 120_000;
 /// How long an event that has all that it needs takes to be placed.
 const PLACE_EXPECTED_MS: u64 = 10_000;
 const REWORK_EXPECTED_MS: u64 = 20_000;

@@ -43,7 +43,7 @@ pub(crate) use self::doubt::SteadyClock;
 pub use self::{
     blanks::Blank,
     claims::{AWAITED, COMPLETED, NAMED_SERVERS, Omission, PARTIAL_JOINS, PartialJoin},
-    doubt::Moment,
+    doubt::{KEY_EXPECTED_MS, Moment},
     queues::DueEvent,
     review::Review,
     verdict::Verdict,
