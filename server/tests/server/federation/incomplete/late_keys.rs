@@ -195,7 +195,7 @@ fn an_event_that_one_late_key_rejects_and_another_allows_gets_its_place_back() {
     eventually("the join is rejected", shown, |shown| !shown.contains(&join.id));
     let synced = bob.sync(&json!(null));
     revive(&second);
-    let shown = eventually("the join is back", shown, |shown| shown.contains(&join.id));
+    let shown = eventually("the join is back", shown, |shown| shown.contains(&join.id) && shown.contains(&unban.id));
     assert!(shown.ends_with(&[join.id, after.id, ban.id, unban.id]), "{shown:?}");
     assert_eq!(bob.sync(&synced)["rooms"]["join"][&room.id]["timeline"]["limited"], true);
     assert!(room.members(&bob).contains(&eve));
