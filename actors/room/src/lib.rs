@@ -57,7 +57,7 @@ pub use self::view::{
     StickyEvent, Survey, SyncRequest, Timeline, Viewer, Walked, add_own_event, check_acl,
     dates::latest_time,
     find_people, own_event, predecessor, show, show_grant, valid_avatar,
-    whole::{await_members, await_members_briefly, whole_within},
+    whole::{after_rework, await_members, await_members_briefly, whole_within},
 };
 
 weft_store::catalog!(weft_core::log::TABLES);

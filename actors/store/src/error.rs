@@ -88,6 +88,10 @@ impl Error {
         )
     }
 
+    pub fn is_incomplete_state(&self) -> bool {
+        matches!(self, Self::Refused(refusal) if refusal.code.as_str() == INCOMPLETE_STATE)
+    }
+
     pub fn forbidden(message: impl Display) -> Self {
         Self::refuse(StatusCode::FORBIDDEN, ErrorCode::Forbidden, message)
     }

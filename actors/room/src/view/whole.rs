@@ -16,6 +16,8 @@ use super::{RoomView, Viewer};
 const PATIENCE: Duration = Duration::from_secs(120);
 /// How long another server's does. It may be waiting for us as we wait for it, and it has others to ask.
 const BRIEFLY: Duration = Duration::from_secs(2);
+/// How long a server waits for the state before its join, which it has no other way to ask for.
+const AFTER_JOIN: Duration = Duration::from_secs(20);
 const REWORK_POLL: Duration = Duration::from_millis(20);
 
 fn still_joining() -> Error {
@@ -61,4 +63,16 @@ pub async fn await_members_briefly(hs: &RoomLayer, room: &RoomId) -> Result<bool
         hs.rt.clock.sleep(REWORK_POLL).await;
     }
     Ok(whole)
+}
+
+/// Does `read`, and again for as long as it refuses a state that is being worked out again.
+pub async fn after_rework<T>(hs: &RoomLayer, read: impl Fn() -> Result<T>) -> Result<T> {
+    let deadline = hs.rt.clock.uptime() + AFTER_JOIN;
+    loop {
+        match hs.read(&read).await {
+            Err(error) if error.is_incomplete_state() && hs.rt.clock.uptime() < deadline => {}
+            outcome => return outcome,
+        }
+        hs.rt.clock.sleep(REWORK_POLL).await;
+    }
 }

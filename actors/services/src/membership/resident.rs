@@ -14,7 +14,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use weft_event::{Membership, Pdu, Unverified, pdu::field};
 use weft_federation::{admit_endorsed, verify_pdu};
-use weft_room::{OwnView, ServerView, await_members_briefly, check_acl};
+use weft_room::{OwnView, ServerView, after_rework, await_members_briefly, check_acl};
 use weft_store::{Error, Result, version};
 
 use super::{
@@ -134,15 +134,15 @@ pub async fn accept_join(
     let admitted =
         admit_endorsed(hs, join, move |room| if vouching { restricted::check(room, &here, &user) } else { Ok(()) });
     answer.event = Some(bill.settle(admitted.await)?.json);
-    let read = hs.read(|| {
+    let (before, servers) = after_rework(hs, || {
         let view = ServerView::after_join(hs, origin, room, id)?;
         if omit_members {
             view.partial_state(id).map(|(before, servers)| (before, Some(Vec::from_iter(servers))))
         } else {
             view.state(id).map(|before| (before, None))
         }
-    });
-    let (before, servers) = read.await?;
+    })
+    .await?;
     (answer.members_omitted, answer.servers_in_room) = (omit_members, servers);
     (answer.state, answer.auth_chain) = (before.state, before.auth_chain);
     Ok(answer)

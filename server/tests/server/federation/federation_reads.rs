@@ -41,6 +41,43 @@ fn a_peer_gets_the_events_between_two_that_it_has() {
 }
 
 #[test]
+fn hidden_history_keeps_what_the_rules_read_and_no_more() {
+    for (version, displayname) in [("8", json!("carol")), ("9", Value::Null)] {
+        let (daemon, peer) = (Daemon::start(), Peer::start());
+        let (alice, carol) = (daemon.register("alice"), daemon.register("carol"));
+        let lobby = carol.create_room(json!({}));
+        let room = alice.create_room(json!({"room_version": version, "preset": "private_chat"}));
+        let set = |kind: &str, content: Value| {
+            let id = alice.put(&format!("/rooms/{room}/state/m.room.{kind}"), content).ok()["event_id"].take();
+            id.as_str().unwrap().to_owned()
+        };
+        set("history_visibility", json!({"history_visibility": "joined"}));
+        let topic = set("topic", json!({"topic": "secret"}));
+        let levels = set("power_levels", json!({"users": {&alice.id: 100}, "invite": 30}));
+        let allow = json!([{"type": "m.room_membership", "room_id": lobby}]);
+        set("join_rules", json!({"join_rule": "restricted", "allow": allow}));
+        carol.post(&format!("/rooms/{lobby}/invite"), json!({"user_id": alice.id})).ok();
+        alice.post(&format!("/join/{}", encoded(&lobby)), json!({})).ok();
+        carol.post(&format!("/join/{}", encoded(&room)), json!({})).ok();
+        let join = alice.get(&format!("/rooms/{room}/state/m.room.member/{}?format=event", carol.id)).ok();
+        carol.post(&format!("/rooms/{room}/leave"), json!({})).ok();
+        set("topic", json!({"topic": "open"}));
+        set("power_levels", json!({"users": {&alice.id: 100}}));
+        set("join_rules", json!({"join_rule": "public"}));
+        peer.join(&daemon, &room, "bob");
+
+        let content =
+            |id: &str| peer.get(&daemon, &format!("/v1/event/{}", encoded(id))).ok()["pdus"][0]["content"].take();
+        let join = content(join["event_id"].as_str().unwrap());
+        assert_eq!((&join["join_authorised_via_users_server"], &join["displayname"]), (&json!(alice.id), &displayname));
+        assert_eq!(content(&levels)["invite"], 30);
+        assert_eq!(content(&topic), json!({}));
+        let state = peer.get(&daemon, &format!("/v1/state/{}?event_id={}", encoded(&room), encoded(&levels))).ok();
+        assert!(!state.to_string().contains("secret"), "{state}");
+    }
+}
+
+#[test]
 fn a_peer_knocks_and_withdraws() {
     let (daemon, peer) = (Daemon::start(), Peer::start());
     let (alice, bob) = (daemon.register("alice"), peer.user("bob"));

@@ -52,8 +52,11 @@ impl Lab {
             let entry = &model.events[place];
             places.insert(place);
             let Some((_, field)) = SECRETS.iter().find(|(kind, _)| entry.text("type") == *kind) else { continue };
-            let is_whole =
-                is_open(place) || model.server_may_see(asker, place) || model.holders(&model.current).contains(&place);
+            let needs_authoriser = model.version < 9 && !entry.content()["join_authorised_via_users_server"].is_null();
+            let is_whole = is_open(place)
+                || needs_authoriser
+                || model.server_may_see(asker, place)
+                || model.holders(&model.current).contains(&place);
             self.cluster.journal.mark("history_withheld", (!is_whole).into());
             let expected = if is_whole { &entry.content()[field] } else { &Value::Null };
             let rule = "a server is given whole what history visibility lets it see, and no more";

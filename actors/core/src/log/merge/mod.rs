@@ -22,6 +22,7 @@ use self::{by_depth::ByDepth, conflict::Conflict, graph::Graph, rush::Rush};
 pub use self::{
     graph::Vertices,
     overflow::{Attempt, Patience},
+    replay::is_power_event,
     resolver::replay,
     step::{Rank, Step},
 };

@@ -19,7 +19,7 @@ use super::{
 use crate::log::record::{event::EventNo, tables::CREATE_EVENT};
 
 /// Whether `pdu` can take a right from someone else. Resolution settles such events first.
-pub(super) fn is_power_event(pdu: &Pdu) -> bool {
+pub fn is_power_event(pdu: &Pdu) -> bool {
     match (pdu.kind.as_str(), pdu.state_key.as_deref()) {
         (CREATE | POWER_LEVELS | JOIN_RULES, key) => key == Some(""),
         (MEMBER, target) => {

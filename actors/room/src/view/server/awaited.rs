@@ -60,8 +60,8 @@ impl ServerView<'_> {
     /// out, a server that relied on our answer would never hear of them.
     pub(super) fn with_awaited(&self, id: &EventId) -> Result<((Vec<EventNo>, Entries), Awaited)> {
         let (data, lacks): (RoomData<'_>, _) = (self.data(), self.data().lacks()?);
-        // One who has just joined is a member by now, so it is too late to send it elsewhere.
-        if lacks.partial || !self.has_just_joined && !self.is_sure_before(id)? {
+        // One who has just joined is a member by now, so it is too late to send it elsewhere. It waits out a rework.
+        if lacks.partial || lacks.is_reworking() || !self.has_just_joined && !self.is_sure_before(id)? {
             return Err(Error::incomplete_state());
         }
         let (mut cited, mut entries) = self.auth_and_state(id)?;
@@ -72,6 +72,8 @@ impl ServerView<'_> {
         let (limit, before) = (event.depth()?, event.states.map(|states| states.before).unwrap_or_default());
         let (mut rows, behind) = (AWAITED.of(&self.id).all(&self.reader)?, data.awaited_behind(id)?);
         rows.retain(|((_, (depth, id)), _)| behind.as_ref().map_or(*depth < limit, |behind| behind.contains(id)));
+        let dropped = self.dropped_behind(id, rows.iter().map(|((_, waiting), _)| waiting.clone()).collect())?;
+        rows.retain(|((_, (_, id)), _)| !dropped.contains(id));
         let (mut taken, mut stack) = (BTreeSet::new(), Vec::new());
         for (slot, (depth, id)) in BTreeMap::from_iter(rows.into_iter().map(|(key, _)| key)) {
             let held = data.lookup(before, &slot.0, &slot.1)?;

@@ -1,6 +1,7 @@
 //! A room as another server may see it.
 
 mod awaited;
+mod dropped;
 mod erasure;
 mod history;
 mod state;
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use ruma::{EventId, RoomId, ServerName, UserId};
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use weft_core::log::{
     actor::RoomLayer,
@@ -21,7 +23,11 @@ use weft_core::log::{
         tables::ROOM_OF,
     },
 };
-use weft_event::{MEMBER, Membership, pdu::field, rules::THIRD_PARTY_INVITE};
+use weft_event::{
+    MEMBER, Membership, POWER_LEVELS,
+    pdu::field,
+    rules::{AUTHORISER, THIRD_PARTY_INVITE},
+};
 use weft_store::{
     Error, Result,
     db::{Global, Reader},
@@ -92,7 +98,22 @@ impl<'a> ServerView<'a> {
 
     /// The event whole if the server may see it, and redacted otherwise.
     fn shown(&self, event: &StoredEvent) -> Result<Box<RawValue>> {
-        if self.may_see(event)? { self.unless_erased(event) } else { self.redacted(event) }
+        let is_whole = self.is_judged_by_content(event)? || self.may_see(event)?;
+        if is_whole { self.unless_erased(event) } else { self.redacted(event) }
+    }
+
+    /// Whether redaction takes away something that the rules read. A server could then reject the event, or those that cite it.
+    fn is_judged_by_content(&self, event: &StoredEvent) -> Result<bool> {
+        let has = |name| Ok::<_, Error>(field::<IgnoredAny>(event.content()?, name).is_some());
+        Ok(match event.state_key.as_ref().map(|_| event.kind.as_str()) {
+            Some(POWER_LEVELS | THIRD_PARTY_INVITE) => true,
+            Some(MEMBER) => {
+                let redaction = version::rules(self.version())?.redaction;
+                has("third_party_invite")?
+                    || !redaction.keep_room_member_join_authorised_via_users_server && has(AUTHORISER)?
+            }
+            _ => false,
+        })
     }
 
     fn is_theirs(&self, user: &str) -> bool {
@@ -119,11 +140,6 @@ impl<'a> ServerView<'a> {
     fn may_see(&self, event: &StoredEvent) -> Result<bool> {
         let theirs = |user: &str| self.is_theirs(user);
         if theirs(event.sender.as_str()) || event.state_key.as_deref().is_some_and(theirs) {
-            return Ok(true);
-        }
-        // Redaction takes from these what authorizes them, so the server would reject the invite and all that cites it.
-        let is_redeemed = || Ok::<_, Error>(field::<Box<RawValue>>(event.content()?, "third_party_invite").is_some());
-        if event.state_key.is_some() && (event.kind == THIRD_PARTY_INVITE || event.kind == MEMBER && is_redeemed()?) {
             return Ok(true);
         }
         // Who may see an outlier is not known, but one that sets state is part of a state or an auth chain.

@@ -61,6 +61,37 @@ fn a_state_that_a_members_waiting_event_would_change_is_not_given_until_the_key_
 }
 
 #[test]
+fn a_waiting_event_is_named_in_a_state_only_if_the_merges_behind_it_would_keep_it() {
+    for (rule, is_kept) in [("public", true), ("invite", false)] {
+        let (room, gone, joiner) = (Hosted::start(), absent_server(), Peer::start());
+        let (daemon, bob) = joined(&room);
+        let mut dave = None;
+        let topic = room.aside(|| {
+            dave = Some(room.member(&gone.signer, "dave"));
+            room.add(&gone.signer, "dave", json!({"type": "m.room.topic", "state_key": "", "content": {}}))
+        });
+        let (dave, rules) = (dave.unwrap(), room.set("m.room.join_rules", json!({"join_rule": rule})));
+        let merge = json!({"type": "m.test", "content": {}, "prev_events": [rules.id, topic.id]});
+        let merge = room.add(&room.host.signer, "admin", merge);
+        room.push(&daemon, &[&dave, &topic, &rules, &merge]);
+        room.push(&daemon, &[&room.set("m.room.join_rules", json!({"join_rule": "public", "again": true}))]);
+
+        let path = format!("/v1/make_join/{}/{}?ver=11", encoded(&room.id), encoded(&joiner.user("carol")));
+        let join = joiner.sign("11", joiner.get(&daemon, &path).ok()["event"].take());
+        let path = format!("/v2/send_join/{}/{}", encoded(&room.id), encoded(&join.id));
+        let state = joiner.call(&daemon, "PUT", &path, join.json).ok()["state"].take();
+        let names = |event: &Event| state.as_array().unwrap().iter().any(|it| it["hashes"] == event.json["hashes"]);
+        assert_eq!(names(&dave), is_kept, "{state}");
+        assert!(names(&topic), "{state}");
+
+        revive(&gone);
+        let has_topic = || (gone.push(&daemon, &[], &[]), bob.get(&format!("/rooms/{}/state/m.room.topic", room.id))).1;
+        eventually("the key comes", || has_topic().status, |status| *status == 200);
+        assert_eq!(room.members(&bob).contains(&gone.user("dave")), is_kept);
+    }
+}
+
+#[test]
 fn a_server_may_name_only_so_many_events_that_nobody_gives() {
     for (count, is_taken) in [(200, true), (10_001, false)] {
         let room = Hosted::start();
