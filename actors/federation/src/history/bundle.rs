@@ -81,7 +81,7 @@ pub fn is_unverifiable(error: &Error) -> bool {
 
 fn unverifiable(pdu: &Pdu, server: &ServerName, cause: &Error) -> Error {
     let message = format!(
-        "The room can't be shown without an {} event that {server} signed, and neither that server nor a notary gives its key: {cause}",
+        "The room can't be shown without its {} event, which {server} signed, and neither that server nor a notary gives its key: {cause}",
         pdu.kind
     );
     Error::refuse(StatusCode::BAD_GATEWAY, ErrorCode::Unknown, message)

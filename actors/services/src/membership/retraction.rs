@@ -2,7 +2,7 @@
 //!
 //! The attempt is on disk before it is sent, so a crash leaves no ghost member either.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use ruma::{OwnedEventId, OwnedRoomId, OwnedServerName, OwnedUserId, RoomId, RoomVersionId, ServerName, UserId};
@@ -129,6 +129,7 @@ impl Work for Retractor {
             ATTEMPTS.of(&Global).within(room).all(&hs.reader())?
         };
         let (now, (until, pause)) = (hs.rt.clock.uptime(), self.rest);
+        let mut down = BTreeMap::new();
         for ((user, id), attempt) in attempts {
             let age_ms = hs.now_ms().saturating_sub(attempt.since_ms);
             if age_ms >= IN_FLIGHT_MS {
@@ -139,7 +140,7 @@ impl Work for Retractor {
                 let pause = (pause * 2).clamp(SHORTEST_REST, LONGEST_REST);
                 self.rest = (now + pause, pause);
             }
-            match retract(hs, room, (&user, &id), &attempt).await {
+            match retract(hs, room, (&user, &id), &attempt, &mut down).await {
                 Ok(false) if age_ms < IN_FLIGHT_MS => progress = progress.and(Ok(Progress::IdleFor(RECHECK))),
                 Ok(false) if age_ms < EXPIRY_MS => {}
                 Err(error) if error.is_transient() && age_ms < EXPIRY_MS => progress = Err(error),
@@ -150,12 +151,14 @@ impl Work for Retractor {
     }
 }
 
-/// Says whether the matter is settled. If not, no server that answered has the join.
+/// Says whether the matter is settled. If not, no server that answered has the join. A silent server takes long, so
+/// those that were `down` for another attempt are not asked.
 async fn retract(
     hs: &Arc<ServiceLayer>,
     room: &RoomId,
     (user, id): (&UserId, &OwnedEventId),
     attempt: &Attempt,
+    down: &mut BTreeMap<OwnedServerName, Error>,
 ) -> Result<bool> {
     let membership = || -> Result<_> { Ok(standing(&hs.reader(), user, room)?.map(|it| it.value.membership)) };
     let is_moot = || -> Result<bool> {
@@ -169,9 +172,14 @@ async fn retract(
         if is_moot()? {
             return Ok(true);
         }
-        let leave = match make_leave(hs, server, room, &attempt.version, draft.clone()).await {
+        let made = match down.get(server) {
+            Some(error) => Err(error.clone()),
+            None => make_leave(hs, server, room, &attempt.version, draft.clone()).await,
+        };
+        let leave = match made {
             Ok(leave) if leave.auth_events.contains(id) => leave,
             Err(error) if error.is_transient() => {
+                down.insert(server.clone(), error.clone());
                 failure = failure.or((!host_lacks_it).then_some(error));
                 continue;
             }
