@@ -264,7 +264,7 @@ impl Checker<'_, '_> {
             let agrees = stored.id == *id && stored.states.is_some_and(|states| states.after == *state);
             ensure(agrees, "a forward extremity disagrees with its event")?;
         }
-        if self.room.awaits_members()? {
+        if self.room.data().awaits_members()? {
             return Ok(());
         }
         self.follows(head.extremities.iter().map(Extremity::tip).collect(), head.mark.state, "the current state")

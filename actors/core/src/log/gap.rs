@@ -104,7 +104,7 @@ impl Room<'_> {
             let (pdu, (before, lacking)) = (self.pdu(event)?, self.claimed_state(state)?);
             let against = self.with_cited_levels(before, &stored.auth)?;
             let fate = if self.check_against_state(&pdu, against)?.is_ok() { stored.fate } else { Fate::Rejected };
-            self.place(&pdu, Placement { auth: stored.auth, before, claimed: true }, fate)?;
+            self.place_ahead(&pdu, Placement { auth: stored.auth, before, claimed: true }, fate)?;
             if !lacking.is_empty() {
                 self.note_doubt()?;
             }

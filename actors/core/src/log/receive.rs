@@ -251,7 +251,9 @@ impl Room<'_> {
         };
         let (old, claim) = (stored.states, self.standing_claim(&stored)?);
         let (before, claimed) = claim.map_or((before, claimed), |claim| (claim, true));
-        let new = self.set_states(event, &mut stored, pdu, (before, claimed), fate != Fate::Rejected)?;
+        // The state that has rejected it is not the one that it keeps.
+        let counts = fate != Fate::Rejected || claim.is_some() && old.is_some_and(|old| old.after != old.before);
+        let new = self.set_states(event, &mut stored, pdu, (before, claimed), counts)?;
         self.note_placed(pdu, old, new)?;
         self.apply_early_redactions(&mut stored)?;
         if pdu.redacts.is_none() {

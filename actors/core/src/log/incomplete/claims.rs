@@ -71,6 +71,11 @@ pub struct Omission {
 }
 
 impl RoomData<'_> {
+    /// Whether some join's members have yet to be fetched.
+    pub(crate) fn awaits_members(&self) -> Result<bool> {
+        Ok(PARTIAL_JOINS.of(self.id).first(self.read, ..)?.is_some())
+    }
+
     /// The membership that `user` has by the deepest waiting copy that a peer's state names.
     pub fn awaited_membership(&self, user: &UserId) -> Result<Option<Membership>> {
         for ((_, id), membership) in
@@ -151,7 +156,7 @@ impl Room<'_> {
     /// `state`, which is to become current, without the old joins of our users that it would bring back. A merge of states
     /// that lack members can do that where the true one does not, and the user would be shown what follows.
     pub(crate) fn without_returns(&mut self, state: StateId) -> Result<StateId> {
-        if !self.lacks.partial || !self.awaits_members()? {
+        if !self.lacks.partial || !self.data().awaits_members()? {
             return Ok(state);
         }
         let mut kept = Vec::new();
@@ -323,6 +328,7 @@ impl Room<'_> {
         }
         self.extend_claim(event, order, rest.lacking)?;
         PARTIAL_JOINS.of(self.id).delete(self.txn, join);
+        self.cache.merges.clear();
         // An event that was checked only against its own auth events is judged again, even if no member was left out.
         self.start_rework(order, true)?;
         Ok(None)
@@ -336,14 +342,9 @@ impl Room<'_> {
         self.extend_claim(event, 0, lacking)
     }
 
-    /// Whether some join's members have yet to be fetched.
-    pub(crate) fn awaits_members(&self) -> Result<bool> {
-        Ok(PARTIAL_JOINS.of(self.id).first(self.txn, ..)?.is_some())
-    }
-
     /// Ends the wait of all who need the room's members, unless there is more to do first.
     pub fn declare_whole(&mut self) -> Result<()> {
-        if !self.lacks.partial || self.lacks.is_reworking() || self.awaits_members()? {
+        if !self.lacks.partial || self.lacks.is_reworking() || self.data().awaits_members()? {
             return Ok(());
         }
         self.lacks.partial = false;

@@ -99,6 +99,15 @@ impl Room<'_> {
         self.follow_waiting(&followed.into_iter().collect())
     }
 
+    /// Places an event beside the log. If no hole will ask for it, it stays due for its place in the log.
+    pub(crate) fn place_ahead(&mut self, pdu: &Pdu, placement: Placement, fate: Fate) -> Result<()> {
+        let row = self.waiting(&pdu.id)?.filter(|row| row.followed || matches!(row.role, Role::Past(_)));
+        self.place(pdu, placement, fate)?;
+        let Some(row) = row.filter(Waiting::is_for_log) else { return Ok(()) };
+        self.queue_again(pdu, row.role)?;
+        self.follow_waiting(&row.followed.then(|| pdu.id.clone()).into_iter().collect())
+    }
+
     fn requeue(&mut self, id: &EventId, queue: impl Fn(&Waiting) -> Queue) -> Result<()> {
         let Some(mut row) = self.waiting(id)? else { return Ok(()) };
         row.waits_for = queue(&row).name().to_owned();

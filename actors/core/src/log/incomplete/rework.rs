@@ -178,7 +178,7 @@ impl Room<'_> {
     fn allows(&mut self, pdu: &Pdu, before: StateId) -> Result<bool> {
         Ok(match self.cited_auth(pdu)? {
             // A key can come before the members do.
-            Ok((auth, Ok(()))) if self.lacks.partial && self.awaits_members()? => {
+            Ok((auth, Ok(()))) if self.lacks.partial && self.data().awaits_members()? => {
                 self.check_provisionally(pdu, before, &auth)?.is_ok()
             }
             Ok((auth, Ok(()))) => self.check_again(pdu, before, Some(&auth))?.is_ok(),

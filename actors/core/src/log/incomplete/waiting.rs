@@ -334,6 +334,7 @@ impl Room<'_> {
             row.waits_for = Queue::Store.name().to_owned();
             self.wake_mender();
         }
+        tracing::debug!(room = %self.id, event = %pdu.id, ?role, waits_for = row.waits_for, "kept");
         self.await_slot(&pdu.id, &row);
         self.put_waiting(&pdu.id, Some(&row))
     }

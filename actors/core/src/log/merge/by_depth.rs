@@ -126,7 +126,8 @@ impl<'a> ByDepth<'a> {
         Ok(())
     }
 
-    /// Holds `event` against what is decided so far, with `interim` on top. Its own auth events count for nothing.
+    /// Holds `event` against what is decided so far, with `interim` on top. Its own auth events count for nothing,
+    /// except for the members that a join has left out.
     fn check(&self, event: EventNo, interim: Option<(&Slot, EventNo)>) -> Result<Ruling> {
         let (pdu, mut against) = (&self.graph.vertex(event)?.pdu, BTreeMap::new());
         for slot in self.graph.slots_read_by(pdu).unwrap_or_default() {
@@ -134,6 +135,10 @@ impl<'a> ByDepth<'a> {
                 Some((_, decided)) => *decided,
                 None => self.graph.data.lookup(self.first, &slot.0, &slot.1)?,
             };
+            let is_left_out = holder.is_none() && slot.0 == MEMBER && !self.slots.contains_key(&slot);
+            if is_left_out && self.graph.data.awaits_members()? {
+                against.extend(self.graph.cited_by(&*self.graph.vertex(event)?)?.remove_entry(&slot));
+            }
             against.extend(holder.map(|entry| (slot, entry.event)));
         }
         against.extend(interim.map(|(slot, event)| (slot.clone(), event)));
