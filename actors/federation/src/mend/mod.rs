@@ -118,16 +118,9 @@ impl Work for Mender {
     async fn step(&mut self, hs: &Arc<FederationLayer>) -> Result<Progress> {
         let room = &*self.room;
         let busy = hs.menders.chores.lock(room.to_owned()).await;
-        let chore = match OwnView::open(hs, room)? {
-            // Whoever was in the room while its members were left out may still ask for them.
-            Some(view) if view.is_resident() || view.is_partial()? => view.chore()?,
-            // Nobody gives history to a server that has left. But it is still asked for the states behind its own events,
-            // and gives none until they are worked out.
-            Some(view) if !matches!(view.chore()?, None | Some(Chore::DueEvents(Queue::Place))) => view.chore()?,
-            _ => {
-                hs.menders.watch(room, BTreeSet::new());
-                return Ok(Progress::Idle);
-            }
+        let Some(chore) = OwnView::open(hs, room)?.map(|view| view.chore()).transpose()? else {
+            hs.menders.watch(room, BTreeSet::new());
+            return Ok(Progress::Idle);
         };
         let Some(chore) = chore else {
             drop(busy);

@@ -29,6 +29,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 /// Nothing works well in a room without its members, so they are asked for more often.
 const LONGEST_WAIT_FOR_MEMBERS: Duration = Duration::from_secs(600);
 const MEMBERS_AFTER_LEAVING_MS: u64 = 24 * 3600 * 1000;
+/// In a room that we have left, a key is asked for until it has been missing this long. It is taken whenever it comes.
+const KEYS_AFTER_LEAVING_MS: u64 = 24 * 3600 * 1000;
 const SERVERS_FOR_MEMBERS: usize = 20;
 const OTHERS_PER_ROUND: usize = 2;
 pub(super) const SERVERS_FOR_AN_EVENT: usize = 2;
@@ -118,9 +120,13 @@ impl Schedule {
     /// Does the first thing that is due.
     pub async fn run(&mut self, hs: &Arc<FederationLayer>, room: &RoomId) -> Result<Progress> {
         self.epoch_ms.get_or_insert_with(|| hs.now_ms().saturating_sub(uptime_ms(hs)));
-        let keyless = OwnView::required(hs, room)?.keyless()?;
-        let watched = keyless.iter().map(|(server, _)| server).chain(&self.failed).cloned().collect();
-        let returned = hs.menders.watch(room, watched);
+        let (mut keyless, has_left) = OwnView::required(hs, room).and_then(|it| Ok((it.keyless()?, it.has_left()?)))?;
+        let awaited = BTreeSet::from_iter(keyless.iter().map(|(server, _)| server.clone()));
+        let returned = hs.menders.watch(room, &awaited | &self.failed);
+        keyless.retain(|(server, keyless)| {
+            let is_sought = !has_left || hs.now_ms() < keyless.since_ms.saturating_add(KEYS_AFTER_LEAVING_MS);
+            is_sought || needs(keyless).iter().any(|need| is_met(hs, server, need))
+        });
         self.keys.extend(returned.iter().map(|server| (server.clone(), Duration::ZERO)));
         if !returned.is_disjoint(&self.failed) {
             (self.members, self.events) = (Duration::ZERO, self.events.map(|(news, _)| (news, Duration::ZERO)));
@@ -128,8 +134,9 @@ impl Schedule {
         let (mut wake, mut pressing) = (None::<Duration>, false);
         for kind in 0..5 {
             let next = match kind {
-                0 => self.members(hs, room).await?,
                 1 => self.keys(hs, room, &keyless).await?,
+                _ if has_left => Next::Never,
+                0 => self.members(hs, room).await?,
                 2 => self.gap(hs, room).await?,
                 3 => self.events(hs, room).await?,
                 _ => self.blanks(hs, room).await?,
@@ -144,7 +151,7 @@ impl Schedule {
         }
         let Some(wait) = wake.map(|wake| wake.saturating_sub(hs.rt.clock.uptime())) else {
             *self = Self::default();
-            hs.menders.watch(room, BTreeSet::new());
+            hs.menders.watch(room, awaited);
             return Ok(Progress::Idle);
         };
         // Keys and single events may never come, so waiting for them does not count as being busy.

@@ -188,12 +188,13 @@ impl Room<'_> {
     }
 
     /// Takes the shallowest events of `queue`, if they are less deep than `above`. They wait for another try until their
-    /// outcome says otherwise. Ahead of a rework, only those are placed that it would have to do without.
+    /// outcome says otherwise. Ahead of a rework, or in a room that we have left, only those are placed that states lack.
     pub fn due_events(&mut self, queue: Queue, above: Option<u64>) -> Result<Vec<DueEvent>> {
         let rows = WAITS.of(self.id).within(queue.name()).range(self.txn, .., Direction::Forward, DUE_AT_ONCE)?;
         let (mut due_events, mut named) = (Vec::new(), Vec::new());
+        let is_state_only = self.lacks.is_reworking() || !self.is_resident() && !self.lacks.partial;
         for ((_, id), ()) in rows.into_iter().take_while(|((depth, _), ())| above.is_none_or(|above| *depth < above)) {
-            if matches!(queue, Queue::Place) && self.lacks.is_reworking() && !self.data().is_passed_over(&id)? {
+            if matches!(queue, Queue::Place) && is_state_only && !self.data().is_passed_over(&id)? {
                 continue;
             }
             let mut row = WAITING.of(self.id).require(self.txn, &id)?;

@@ -219,3 +219,20 @@ fn a_server_that_has_left_still_works_out_the_states_that_it_is_asked_for() {
     assert!(strings(&room.host.get(&daemon, &path).ok()["pdu_ids"]).contains(&late.id));
     check(daemon);
 }
+
+#[test]
+fn a_server_that_has_left_still_gets_the_keys_that_its_states_lack() {
+    let (room, gone) = (Hosted::start(), absent_server());
+    room.set("m.room.name", json!({"name": "old"}));
+    let (daemon, bob) = joined(&room);
+    room.member(&gone.signer, "dave");
+    let name = room.add(&gone.signer, "dave", json!({"type": "m.room.name", "state_key": "", "content": {}}));
+    let after = room.say("after");
+    room.push(&daemon, &[&after]);
+    bob.post(&format!("/rooms/{}/leave", room.id), json!({})).ok();
+    revive(&gone);
+    let path = format!("/v1/state_ids/{}?event_id={}", encoded(&room.id), encoded(&after.id));
+    let state = || room.host.get(&daemon, &path).json;
+    eventually("the state has the new name", state, |state| state["pdu_ids"].to_string().contains(&name.id));
+    check(daemon);
+}
