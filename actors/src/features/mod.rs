@@ -69,7 +69,7 @@ impl Features for AllFeatures {
     }
 
     fn member_changed(&self, room: &mut Room<'_>, change: MemberChange<'_>) -> Result<()> {
-        let MemberChange { user, joined, first_of_server, was_resident, cause } = change;
+        let MemberChange { user, joined, first_of_server, was_resident, is_new_room, cause } = change;
         rooms::member_moved_for_services(room, user, joined)?;
         audience::tell_of_member(room, user, joined, first_of_server, cause)?;
         let local = room.is_local(user);
@@ -87,6 +87,9 @@ impl Features for AllFeatures {
             if account.guest && !weft_services::guests::admits_guests(room)? {
                 user::departures::queue(room.txn, room.id.as_str());
             }
+        }
+        if !was_resident && !local && !is_new_room {
+            e2ee::membership_moved_unwatched(room.txn, room.id, user, joined);
         }
         let was_resident = was_resident && !(joined && weft_store::plants::planted!("remote_join_no_device_change"));
         if was_resident || local { e2ee::membership_moved(room.txn, room.id, user, joined, local) } else { Ok(()) }

@@ -70,7 +70,7 @@ pub(super) fn tell_rooms(hs: &StoreLayer, txn: &mut Txn, user: &UserId) -> Resul
 
 /// Called by a room, in the batch in which `user` starts or stops being joined.
 pub fn membership_moved(txn: &mut Txn, room: &RoomId, user: &UserId, joined: bool, local: bool) -> Result<()> {
-    ROOM_NEWS.of(room).append(txn, &(if joined { News::Joined } else { News::Left }, user.to_owned()));
+    membership_moved_unwatched(txn, room, user, joined);
     if joined
         && local
         && weft_federation::link::has_followers(txn, room)?
@@ -80,6 +80,11 @@ pub fn membership_moved(txn: &mut Txn, room: &RoomId, user: &UserId, joined: boo
         weft_federation::link::post_introduction(txn, room, user)?;
     }
     remote::member_moved(txn, room, user, joined, local)
+}
+
+/// As [`membership_moved`], while none of our users is in the room. The log must still lead back to the members whom they left.
+pub fn membership_moved_unwatched(txn: &mut Txn, room: &RoomId, user: &UserId, joined: bool) {
+    ROOM_NEWS.of(room).append(txn, &(if joined { News::Joined } else { News::Left }, user.to_owned()));
 }
 
 /// Called by a room, in the batch in which `user` is invited, or stops being invited without joining.

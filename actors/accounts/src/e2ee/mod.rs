@@ -33,7 +33,10 @@ pub use self::{
     announcer::{Announcers, introduction, needs_introducing, note_told, server_arrived, signing_key_update},
     cross_signing::upload_signatures,
     device_keys::upload_keys,
-    device_lists::{add_imported_changes, device_list_changes, invite_moved, key_changes, membership_moved},
+    device_lists::{
+        add_imported_changes, device_list_changes, invite_moved, key_changes, membership_moved,
+        membership_moved_unwatched,
+    },
     fan_out::SERVERS_AT_ONCE,
     lookup::{claim_keys, claim_local_keys, local_devices, local_keys, query_keys},
     one_time_keys::{check_keys, key_counts},

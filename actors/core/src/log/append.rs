@@ -163,7 +163,7 @@ impl Room<'_> {
     pub(crate) fn move_state(&mut self, state: StateId, cause: EventNo, earlier: Mark) -> Result<()> {
         let state = self.without_returns(state)?;
         let changes = self.data().diff(self.head.mark.state, state)?;
-        self.head.mark.state = state;
+        let is_new_room = std::mem::replace(&mut self.head.mark.state, state) == StateId::default();
         // With no local member yet, nobody follows the devices of those who are already here.
         let watched = self.head.local > 0;
         self.pardon_sticky(&changes)?;
@@ -203,7 +203,14 @@ impl Room<'_> {
             }
             if joined != 0 {
                 let first_of_server = self.count_member(user, joined)?;
-                let change = MemberChange { user, joined: joined > 0, first_of_server, was_resident: watched, cause };
+                let change = MemberChange {
+                    user,
+                    joined: joined > 0,
+                    first_of_server,
+                    was_resident: watched,
+                    is_new_room,
+                    cause,
+                };
                 self.features().member_changed(self, change)?;
             }
         }

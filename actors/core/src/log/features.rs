@@ -30,6 +30,8 @@ pub struct MemberChange<'a> {
     pub first_of_server: bool,
     /// This server had a member before the event.
     pub was_resident: bool,
+    /// The room had no state here before the event.
+    pub is_new_room: bool,
     pub cause: EventNo,
 }
 

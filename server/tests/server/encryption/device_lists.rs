@@ -136,6 +136,25 @@ fn someone_who_left_learns_nothing_of_those_who_came_later() {
 }
 
 #[test]
+fn someone_who_left_stops_following_the_members_of_that_time_though_their_server_was_away() {
+    let (one, two) = (Daemon::start(), Daemon::start());
+    let [alice, dave, erin] = ["alice", "dave", "erin"].map(|name| one.register(name));
+    let [bob, carol] = ["bob", "carol"].map(|name| two.register(name));
+    let room = public_room(&alice);
+    dave.join(&room, &alice);
+    bob.join(&room, &alice);
+    bob.get(&format!("/rooms/{room}/members")).ok();
+    let inside = bob.sync(&Value::Null);
+    leave(&bob, &room);
+    let members = || alice.get(&format!("/rooms/{room}/joined_members")).ok()["joined"].take();
+    eventually("the leave arrives", members, |members| members[&bob.id].is_null());
+    leave(&dave, &room);
+    erin.join(&room, &alice);
+    carol.join(&room, &alice);
+    assert_eq!(bob.sync(&inside)["device_lists"]["left"], json!([alice.id, dave.id]));
+}
+
+#[test]
 fn a_user_in_no_room_hears_of_their_own_new_device() {
     let daemon = Daemon::start();
     let alice = daemon.register("alice");
