@@ -214,7 +214,7 @@ impl Room<'_> {
                 self.features().member_changed(self, change)?;
             }
         }
-        // The mender rests while none of our users is in the room, and a merge can bring one back as a join does.
+        // The mender fetches no history while none of our users is in the room, and a merge can bring one back as a join does.
         if !watched && self.head.local > 0 && self.lacks != Lacks::default() {
             self.wake_mender();
         }

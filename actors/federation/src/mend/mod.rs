@@ -59,8 +59,9 @@ impl Menders {
         let rooms = incomplete_rooms(&hs.reader())?;
         for room in rooms {
             // The events that were being tried wait for another try, and those behind them must not go first.
-            let chore = OwnView::open(hs, &room).and_then(|view| view.map(|view| view.chore()).transpose());
-            if matches!(chore, Ok(Some(Some(_)))) {
+            // In a room that we have left, no other try would come.
+            let is_urgent = |view: OwnView<'_>| Ok(view.chore()?.is_some() || view.has_left()?);
+            if matches!(OwnView::open(hs, &room).and_then(|view| view.map(is_urgent).transpose()), Ok(Some(true))) {
                 rounds::retry_kept(hs, &room).await.unwrap_or_else(|error| hs.metrics.note(&error));
             }
             Self::wake(hs, &room);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use weft_event::{Membership, Pdu};
 use weft_room::standing;
 use weft_store::{
-    Backlog, Error, Result,
+    Backlog, Error, PeerFault, Result,
     db::{Global, Table, Txn},
     shell::{Progress, Pumps, Work},
 };
@@ -179,7 +179,9 @@ async fn retract(
         let leave = match made {
             Ok(leave) if leave.auth_events.contains(id) => leave,
             Err(error) if error.is_transient() => {
-                down.insert(server.clone(), error.clone());
+                if matches!(&error, Error::Peer(peer) if matches!(peer.fault, PeerFault::Unreachable(_))) {
+                    down.insert(server.clone(), error.clone());
+                }
                 failure = failure.or((!host_lacks_it).then_some(error));
                 continue;
             }

@@ -52,7 +52,7 @@ impl Lab {
             let entry = &model.events[place];
             places.insert(place);
             let Some((_, field)) = SECRETS.iter().find(|(kind, _)| entry.text("type") == *kind) else { continue };
-            let needs_authoriser = model.version < 9 && !entry.content()["join_authorised_via_users_server"].is_null();
+            let needs_authoriser = model.version == 8 && !entry.content()["join_authorised_via_users_server"].is_null();
             let is_whole = is_open(place)
                 || needs_authoriser
                 || model.server_may_see(asker, place)

@@ -188,13 +188,15 @@ impl Room<'_> {
     }
 
     /// Takes the shallowest events of `queue`, if they are less deep than `above`. They wait for another try until their
-    /// outcome says otherwise. Ahead of a rework, or in a room that we have left, only those are placed that states lack.
+    /// outcome says otherwise. Ahead of a rework, only those are placed that it would have to do without. So it is in a
+    /// room that we have left, where the others wait for our return, since nobody would give their history.
     pub fn due_events(&mut self, queue: Queue, above: Option<u64>) -> Result<Vec<DueEvent>> {
         let rows = WAITS.of(self.id).within(queue.name()).range(self.txn, .., Direction::Forward, DUE_AT_ONCE)?;
         let (mut due_events, mut named) = (Vec::new(), Vec::new());
-        let is_state_only = self.lacks.is_reworking() || !self.is_resident() && !self.lacks.partial;
+        let has_left = !self.is_resident() && !self.lacks.partial;
         for ((_, id), ()) in rows.into_iter().take_while(|((depth, _), ())| above.is_none_or(|above| *depth < above)) {
-            if matches!(queue, Queue::Place) && is_state_only && !self.data().is_passed_over(&id)? {
+            let is_spare = matches!(queue, Queue::Place) && !self.data().is_passed_over(&id)?;
+            if is_spare && self.lacks.is_reworking() {
                 continue;
             }
             let mut row = WAITING.of(self.id).require(self.txn, &id)?;
@@ -207,6 +209,9 @@ impl Room<'_> {
             }
             row.waits_for = Queue::Retry.name().to_owned();
             self.put_waiting(&id, Some(&row))?;
+            if is_spare && has_left {
+                continue;
+            }
             let stored = self.data().find(&id)?.filter(|_| row.json.is_none());
             let stored = stored.map(|(_, stored)| stored.pdu(&self.rules)).transpose()?;
             due_events.push(DueEvent { stored, ..DueEvent::of(id, row) });

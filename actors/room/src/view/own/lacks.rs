@@ -78,8 +78,8 @@ impl OwnView<'_> {
         Ok(false)
     }
 
-    /// Nobody gives history to a server that has left. It is still asked for the states behind its own events, so it goes on
-    /// with what those need. Whoever was in the room while its members were left out may still ask for them.
+    /// Whether nobody will give this server the room's history. One that was in the room while its members were left out may
+    /// still ask for those.
     pub fn has_left(&self) -> Result<bool> {
         Ok(!self.is_resident() && !self.is_partial()?)
     }
@@ -93,7 +93,7 @@ impl OwnView<'_> {
             Some(Chore::Review(review))
         } else if lacks.is_reworking() {
             Some(Chore::Rework)
-        } else if lacks.waiting > 0 && data.is_queued(Queue::Place)? && (!self.has_left()? || data.has_due_state()?) {
+        } else if lacks.waiting > 0 && data.is_queued(Queue::Place)? {
             Some(Chore::DueEvents(Queue::Place))
         } else if lacks.partial && self.partial_joins()?.is_empty() {
             Some(Chore::DeclareWhole)

@@ -72,7 +72,8 @@ impl ServerView<'_> {
         let (limit, before) = (event.depth()?, event.states.map(|states| states.before).unwrap_or_default());
         let (mut rows, behind) = (AWAITED.of(&self.id).all(&self.reader)?, data.awaited_behind(id)?);
         rows.retain(|((_, (depth, id)), _)| behind.as_ref().map_or(*depth < limit, |behind| behind.contains(id)));
-        let dropped = self.dropped_behind(id, rows.iter().map(|((_, waiting), _)| waiting.clone()).collect())?;
+        let dropped =
+            self.dropped_behind((limit, id), rows.iter().map(|((_, waiting), _)| waiting.clone()).collect())?;
         rows.retain(|((_, (_, id)), _)| !dropped.contains(id));
         let (mut taken, mut stack) = (BTreeSet::new(), Vec::new());
         for (slot, (depth, id)) in BTreeMap::from_iter(rows.into_iter().map(|(key, _)| key)) {

@@ -108,9 +108,10 @@ impl<'a> ServerView<'a> {
         Ok(match event.state_key.as_ref().map(|_| event.kind.as_str()) {
             Some(POWER_LEVELS | THIRD_PARTY_INVITE) => true,
             Some(MEMBER) => {
-                let redaction = version::rules(self.version())?.redaction;
-                has("third_party_invite")?
-                    || !redaction.keep_room_member_join_authorised_via_users_server && has(AUTHORISER)?
+                let rules = version::rules(self.version())?;
+                let loses_authoriser = rules.authorization.restricted_join_rule
+                    && !rules.redaction.keep_room_member_join_authorised_via_users_server;
+                has("third_party_invite")? || loses_authoriser && has(AUTHORISER)?
             }
             _ => false,
         })

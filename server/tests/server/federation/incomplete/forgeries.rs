@@ -64,6 +64,8 @@ fn a_state_that_a_members_waiting_event_would_change_is_not_given_until_the_key_
 fn a_waiting_event_is_named_in_a_state_only_if_the_merges_behind_it_would_keep_it() {
     for (rule, is_kept) in [("public", true), ("invite", false)] {
         let (room, gone, joiner) = (Hosted::start(), absent_server(), Peer::start());
+        // The room has Dave's kick, and not the join that follows it.
+        room.moderate(&gone.user("dave"), "leave");
         let (daemon, bob) = joined(&room);
         let mut dave = None;
         let topic = room.aside(|| {
@@ -81,12 +83,13 @@ fn a_waiting_event_is_named_in_a_state_only_if_the_merges_behind_it_would_keep_i
         let path = format!("/v2/send_join/{}/{}", encoded(&room.id), encoded(&join.id));
         let state = joiner.call(&daemon, "PUT", &path, join.json).ok()["state"].take();
         let names = |event: &Event| state.as_array().unwrap().iter().any(|it| it["hashes"] == event.json["hashes"]);
-        assert_eq!(names(&dave), is_kept, "{state}");
-        assert!(names(&topic), "{state}");
+        assert_eq!([names(&dave), names(&topic)], [is_kept; 2], "{state}");
 
         revive(&gone);
-        let has_topic = || (gone.push(&daemon, &[], &[]), bob.get(&format!("/rooms/{}/state/m.room.topic", room.id))).1;
-        eventually("the key comes", || has_topic().status, |status| *status == 200);
+        let path = format!("/v1/state_ids/{}?event_id={}", encoded(&room.id), encoded(&topic.id));
+        let ask = || (gone.push(&daemon, &[], &[]), room.host.get(&daemon, &path).status).1;
+        eventually("the key comes", ask, |status| *status == 200);
+        assert_eq!(bob.get(&format!("/rooms/{}/state/m.room.topic", room.id)).status == 200, is_kept);
         assert_eq!(room.members(&bob).contains(&gone.user("dave")), is_kept);
     }
 }
