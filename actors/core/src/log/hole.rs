@@ -8,7 +8,7 @@ use ruma::{EventId, OwnedEventId, RoomId, ServerName};
 use weft_event::{CREATE, Pdu};
 use weft_store::{
     Error, Result,
-    db::{Direction, Table},
+    db::{Direction, Notice, Table},
 };
 
 use super::{
@@ -219,6 +219,12 @@ impl Room<'_> {
             && self.fits(pdu, before)?
         {
             let (_, stored) = self.enter(pdu, Placement { auth: stored.auth, before, claimed }, pos, None)?;
+            // What it redacts may have come live, and be counted as unread.
+            if let Some((_, target)) = stored.redacts.as_ref().map(|id| self.data().find(id)).transpose()?.flatten()
+                && matches!(target.fate, Fate::Logged(pos) if pos.offset >= 0)
+            {
+                self.txn.notify(Notice::HistoryChanged(self.id.to_owned()));
+            }
             return self.stick(&stored, self.now_ms).map(|()| true);
         }
         if matches!(stored.fate, Fate::Outlier | Fate::Rejected) {

@@ -95,6 +95,8 @@ pub struct NotifiableEvent<'a, F> {
     pub pos: LogPos,
     view: &'a RoomView<'a>,
     gist: &'a Gist<F>,
+    /// It lies on a branch that the member is not in, and counts only for what it redacts.
+    is_hidden: bool,
 }
 
 /// The end of a room's log, as far as it is needed to tell whose counts it can't have changed.
@@ -151,9 +153,9 @@ impl<F> NotifiableEvent<'_, F> {
         self.gist.thread.as_deref()
     }
 
-    /// `None` if it is redacted.
+    /// `None` if it is redacted, or hidden from the member.
     pub fn facts(&self) -> Option<&F> {
-        self.gist.facts.as_ref()
+        self.gist.facts.as_ref().filter(|_| !self.is_hidden)
     }
 
     /// The event that the facts are of, for a rule that asks about something else.
@@ -278,7 +280,8 @@ impl RoomView<'_> {
             if joined && !was_joined {
                 return Ok(Walked::ToTheJoin);
             }
-            if joined && pos.offset >= 0 && visit(NotifiableEvent { pos, view: self, gist })?.is_break() {
+            let event = NotifiableEvent { pos, view: self, gist, is_hidden: !joined };
+            if (joined || gist.redacted.is_some()) && pos.offset >= 0 && visit(event)?.is_break() {
                 return Ok(Walked::Partly(pos));
             }
         }

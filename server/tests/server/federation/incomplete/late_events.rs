@@ -159,3 +159,21 @@ fn an_ancestor_that_cites_another_rooms_event_is_rejected_and_its_descendants_ar
         check(daemon);
     }
 }
+
+#[test]
+fn a_redaction_from_inside_a_gap_ends_the_notification_of_its_target() {
+    let room = Hosted::start();
+    let (daemon, bob) = joined(&room);
+    let unread = || {
+        let mut room = bob.sync(&json!(null))["rooms"]["join"][&room.id].take();
+        room["unread_notifications"]["notification_count"].take().as_u64().unwrap()
+    };
+    let spam = room.say("spam");
+    room.push(&daemon, &[&spam]);
+    room.add(&room.host.signer, "admin", json!({"type": "m.room.redaction", "content": {"redacts": spam.id}}));
+    let other = || room.add(&room.host.signer, "admin", json!({"type": "m.test", "content": {}}));
+    room.push(&daemon, &[&Vec::from_iter((0..30).map(|_| other()))[29]]);
+    assert_eq!(unread(), 1);
+    bob.get(&format!("/rooms/{}/messages?dir=b&limit=100", room.id)).ok();
+    assert_eq!(unread(), 0);
+}
