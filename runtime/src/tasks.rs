@@ -17,6 +17,11 @@ pub trait Tasks: Send + Sync {
         self.spawn_boxed(task);
     }
 
+    /// Runs a light task that must keep time. In the daemon it has a thread to itself, so that no crowd of requests delays it.
+    fn spawn_punctual(&self, task: BoxFuture<'static, ()>) {
+        self.spawn_boxed(task);
+    }
+
     /// Calls `start` on a thread that can host actix actors. Successive calls spread over those threads.
     fn place(&self, start: Job);
 

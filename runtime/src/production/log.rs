@@ -65,7 +65,10 @@ const DISSOLVE: &str = "WITH fence AS (DELETE FROM weft_lease WHERE epoch = $1 R
         nodes AS (DELETE FROM weft_nodes WHERE EXISTS (SELECT FROM fence))
     SELECT 1 FROM fence";
 
-pub struct PostgresLog(Connections);
+pub struct PostgresLog {
+    connections: Connections,
+    renewals: Connections,
+}
 
 fn column<'a, T: FromSql<'a>>(row: &'a Row, index: usize) -> Result<T, LogError> {
     row.try_get(index).map_err(failed)
@@ -83,12 +86,12 @@ impl PostgresLog {
     /// With `sslmode=require`, the server must show a certificate from the system's roots or from those in `ca_file`.
     /// Call this on the tokio runtime that is to drive the connections.
     pub fn new(url: &str, ca_file: Option<&Path>) -> Result<Self, OpenError> {
-        Connections::new(url, ca_file).map(Self)
+        Connections::new(url, ca_file).map(|connections| Self { renewals: connections.apart(), connections })
     }
 
     /// Whether `statement` gave a row.
     async fn holds(&self, statement: &str, values: &[Value<'_>]) -> Result<bool, LogError> {
-        Ok(!self.0.query(statement, values).await?.is_empty())
+        Ok(!self.connections.query(statement, values).await?.is_empty())
     }
 
     async fn has_tables(&self) -> Result<bool, LogError> {
@@ -101,7 +104,7 @@ impl Log for PostgresLog {
     async fn head(&self) -> Result<Option<Head>, LogError> {
         let statement = "SELECT cluster, epoch, CASE WHEN until > clock_timestamp() THEN holder END,
             last_index, last_epoch, format FROM weft_lease";
-        let rows = match self.0.query(statement, &[]).await {
+        let rows = match self.connections.query(statement, &[]).await {
             Err(_) if !self.has_tables().await? => return Ok(None),
             rows => rows?,
         };
@@ -116,7 +119,7 @@ impl Log for PostgresLog {
     }
 
     async fn found(&self, cluster: &str, format: u32) -> Result<(), LogError> {
-        self.0.run(TABLES).await?;
+        self.connections.run(TABLES).await?;
         let statement = "INSERT INTO weft_lease (cluster, format) VALUES ($1, $2) ON CONFLICT DO NOTHING";
         self.holds(statement, &[(&cluster, Type::TEXT), (&i64::from(format), Type::INT8)]).await.map(drop)
     }
@@ -130,21 +133,24 @@ impl Log for PostgresLog {
             (&signed(bid.at.index), Type::INT8),
             (&signed(bid.at.epoch), Type::INT8),
         ];
-        self.0.query(ACQUIRE, &values).await?.first().map(|row| count(row, 0)).transpose()
+        self.connections.query(ACQUIRE, &values).await?.first().map(|row| count(row, 0)).transpose()
     }
 
     async fn renew(&self, epoch: u64, lasts: Duration) -> Result<bool, LogError> {
-        self.holds(RENEW, &[(&signed(epoch), Type::INT8), (&lasts.as_secs_f64(), Type::FLOAT8)]).await
+        // The lease is given up from another thread than the one that has kept it.
+        let connections = if lasts.is_zero() { &self.connections } else { &self.renewals };
+        let values: [Value<'_>; 2] = [(&signed(epoch), Type::INT8), (&lasts.as_secs_f64(), Type::FLOAT8)];
+        Ok(!connections.query(RENEW, &values).await?.is_empty())
     }
 
     async fn append(&self, at: Place, data: &[u8]) -> Result<bool, LogError> {
         let values: [Value<'_>; 3] =
             [(&signed(at.index), Type::INT8), (&signed(at.epoch), Type::INT8), (&data, Type::BYTEA)];
-        Ok(!self.0.query_often(APPEND, &values).await?.is_empty())
+        Ok(!self.connections.query_often(APPEND, &values).await?.is_empty())
     }
 
     async fn read(&self, after: u64, last: u64) -> Result<Vec<Bytes>, LogError> {
-        let rows = self.0.query(READ, &[(&signed(after), Type::INT8), (&signed(last), Type::INT8)]).await?;
+        let rows = self.connections.query(READ, &[(&signed(after), Type::INT8), (&signed(last), Type::INT8)]).await?;
         rows.iter().map(|row| column(row, 0).map(Bytes::copy_from_slice)).collect()
     }
 
@@ -161,7 +167,7 @@ impl Log for PostgresLog {
             let ago = Duration::from_millis(count(row, 3)?);
             Ok(Sighting { node: column(row, 0)?, role: column(row, 1)?, applied: count(row, 2)?, ago })
         };
-        self.0.query(SIGHTINGS, &[]).await?.iter().map(sighting).collect()
+        self.connections.query(SIGHTINGS, &[]).await?.iter().map(sighting).collect()
     }
 
     async fn dissolve(&self, epoch: u64) -> Result<bool, LogError> {

@@ -41,8 +41,9 @@ pub(super) struct Connections {
     hosts: Vec<Config>,
     tls: Option<MakeRustlsConnect>,
     idle: Mutex<Vec<Connection>>,
-    /// Connections are driven here, since the thread that writes the store may block.
-    pool: Handle,
+    /// Connections are driven here, since the thread that writes the store may block. Without it, each is driven by the
+    /// runtime that asks for it.
+    pool: Option<Handle>,
 }
 
 /// The client's own message leaves out the cause.
@@ -91,13 +92,18 @@ impl Connections {
         }
         let roots = (config.get_ssl_mode() == SslMode::Require).then(|| network::roots(ca_file)).transpose()?;
         let tls = roots.map(|roots| MakeRustlsConnect::new(tls::client(roots)));
-        Ok(Self { hosts, tls, idle: Mutex::default(), pool: Handle::current() })
+        Ok(Self { hosts, tls, idle: Mutex::default(), pool: Some(Handle::current()) })
+    }
+
+    /// Other connections to the same hosts, for a caller that must not wait for the pool.
+    pub fn apart(&self) -> Self {
+        Self { hosts: self.hosts.clone(), tls: self.tls.clone(), idle: Mutex::default(), pool: None }
     }
 
     async fn connect(&self, host: &Config) -> Result<Connection, LogError> {
         let (config, tls) = (host.clone(), self.tls.clone());
         let (made, client) = tokio::sync::oneshot::channel();
-        let driver = self.pool.spawn(async move {
+        let driver = self.pool.clone().unwrap_or_else(Handle::current).spawn(async move {
             match tls {
                 Some(tls) => drive(config.connect(tls).await, made).await,
                 None => drive(config.connect(NoTls).await, made).await,

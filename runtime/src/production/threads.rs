@@ -63,6 +63,16 @@ impl Tasks for Threads {
         });
     }
 
+    fn spawn_punctual(&self, task: BoxFuture<'static, ()>) {
+        let start = || -> io::Result<_> {
+            let own = runtime::Builder::new_current_thread().enable_all().build()?;
+            std::thread::Builder::new().name("punctual".to_owned()).spawn(move || own.block_on(task))
+        };
+        if let Err(error) = start() {
+            tracing::error!(%error, "can't start a thread");
+        }
+    }
+
     fn place(&self, start: Job) {
         let next = self.next.fetch_add(1, Ordering::Relaxed);
         self.arbiters[next % self.arbiters.len()].spawn_fn(start);

@@ -9,9 +9,13 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::{Either, select};
+use futures_util::{
+    FutureExt,
+    future::{Either, select},
+};
 use http::{Response, StatusCode, request::Parts};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use weft_actors::Homeserver;
 use weft_runtime::{Head, Place};
 use weft_store::plants::planted;
@@ -32,6 +36,9 @@ use crate::http::{Body, Gate};
 pub const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// A follower that can't catch up in this time leaves the read to the leader.
 const CATCH_UP: Duration = Duration::from_secs(1);
+/// The same for a long poll, which also waits this long for a new follower to start reading. Each would hold a connection to the
+/// leader, which is busiest just then.
+const POLLS_CATCH_UP: Duration = Duration::from_secs(3);
 /// Long polls come in crowds. One asks its question no sooner than this after the last, so that more share each.
 const POLLS_ASK_EVERY: Duration = Duration::from_millis(8);
 /// The tail asks no more often, so that under load it reads several entries at once.
@@ -53,6 +60,8 @@ pub struct Following {
     pub link: Arc<Link>,
     /// There once the copy can be read. Without it, every request goes to the leader.
     reading: Mutex<Option<Reading>>,
+    /// True once it has been decided whether the copy can be read for now.
+    is_decided: watch::Sender<bool>,
     progress: Arc<Progress>,
     /// How many times the leader has been asked for its place.
     questions: AtomicU64,
@@ -71,6 +80,7 @@ impl Following {
             term: Term::until(&member.rt.clock, Duration::MAX),
             link: Arc::new(link),
             reading: Mutex::default(),
+            is_decided: watch::Sender::new(false),
             progress: Arc::default(),
             questions: 0.into(),
             answer: Default::default(),
@@ -103,6 +113,7 @@ impl Following {
             let outcome = match outcome {
                 Err(error) if error.is::<Adrift>() => {
                     self.stop_reading();
+                    self.is_decided.send_replace(true);
                     self.progress.show(0);
                     is_open = false;
                     checkpoint::fill(member, &self.link, &head.cluster).await
@@ -132,6 +143,7 @@ impl Following {
         if let Err(error) = self.start_reading().await {
             tracing::warn!(%error, "this node passes reads on to the leader too");
         }
+        self.is_decided.send_replace(true);
         tracing::info!("following {}", self.link.address);
         self.note_in_step();
         Ok(())
@@ -195,6 +207,10 @@ impl Following {
     where
         F: Future<Output = Response<Body>>,
     {
+        if is_long_poll(request) && !*self.is_decided.borrow() {
+            let mut is_decided = self.is_decided.subscribe();
+            drop(self.member.rt.clock.timeout(POLLS_CATCH_UP, is_decided.wait_for(|it| *it).map(drop)).await);
+        }
         let reading = self.reading().filter(|_| is_served_by_followers(request))?;
         if !planted!("cluster_stale_follower_read") && !self.catch_up(is_long_poll(request)).await {
             return None;
@@ -224,6 +240,6 @@ impl Following {
             self.progress.reach(place).await;
             Some(())
         };
-        matches!(clock.timeout(CATCH_UP, caught_up).await, Ok(Some(())))
+        matches!(clock.timeout(if can_wait { POLLS_CATCH_UP } else { CATCH_UP }, caught_up).await, Ok(Some(())))
     }
 }

@@ -19,6 +19,8 @@ use crate::http::Gate;
 /// For how long a leader trusts its lease, from when it asked for it. The rest allows for clocks that run at other rates.
 const TRUSTED: Duration = LEASE.saturating_sub(Duration::from_millis(300));
 const RENEW_EVERY: Duration = Duration::from_millis(500);
+/// A leader whose other tasks have not run for this long lets another take over.
+const LONGEST_STALL: Duration = Duration::from_secs(15);
 const TRIM_EVERY: Duration = Duration::from_secs(5);
 
 pub struct Leading {
@@ -35,9 +37,18 @@ pub fn term(member: &Member, asked: Duration) -> Arc<Term> {
     Term::until(&member.rt.clock, asked + TRUSTED)
 }
 
-async fn renew(member: Arc<Member>, term: Arc<Term>, epoch: u64, store: Arc<Logged>) {
+/// Keeps `beat` at the uptime, for as long as ordinary tasks get to run.
+async fn pulse(member: Arc<Member>, beat: Arc<Mutex<Duration>>) {
+    loop {
+        member.rt.clock.sleep(LONGEST_STALL / 5).await;
+        *beat.lock() = member.rt.clock.uptime();
+    }
+}
+
+/// It must not queue behind requests. They come all at once to a new leader, whose successor would get the same crowd.
+async fn renew(member: Arc<Member>, term: Arc<Term>, epoch: u64, store: Arc<Logged>, beat: Arc<Mutex<Duration>>) {
     let (clock, mut rest) = (&member.rt.clock, RENEW_EVERY);
-    while !store.is_stuck() {
+    while !store.is_stuck() && clock.uptime() < *beat.lock() + LONGEST_STALL {
         clock.sleep(rest.min(term.left())).await;
         let asked = clock.uptime();
         match member.within(BRIEFLY.min(term.left()), member.log.renew(epoch, LEASE)).await {
@@ -70,7 +81,9 @@ impl Leading {
     pub async fn start(member: &Arc<Member>, term: &Arc<Term>, epoch: u64) -> anyhow::Result<Arc<Self>> {
         let store = Logged::new(member, term, epoch);
         let rt = term.runtime(&member.rt, store.clone());
-        rt.tasks.spawn(renew(member.clone(), term.clone(), epoch, store.clone()));
+        let beat = Arc::new(Mutex::new(rt.clock.uptime()));
+        rt.tasks.spawn(pulse(member.clone(), beat.clone()));
+        rt.tasks.spawn_punctual(Box::pin(renew(member.clone(), term.clone(), epoch, store.clone(), beat)));
         rt.tasks.spawn(trim(member.clone()));
         // This empty entry shows that the disk works, and gives followers a place of this epoch to reach.
         store.write(Vec::new()).await?;

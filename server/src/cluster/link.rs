@@ -12,6 +12,7 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::sync::Semaphore;
 use weft_runtime::{Place, Side};
 use weft_store::cluster::Errand;
 
@@ -28,6 +29,8 @@ pub const CUT: HeaderName = HeaderName::from_static("weft-cut");
 pub const HANDSHAKE: Duration = Duration::from_secs(3);
 /// A connection is not used again after this long a rest. Its other end waits longer.
 pub const LONGEST_REST: Duration = Duration::from_secs(60);
+/// How many connections are made at a time. With thousands at once, all would time out and be made again.
+const MAX_DIALS: usize = 16;
 const MAX_IDLE: usize = 256;
 pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
@@ -59,20 +62,26 @@ pub struct Link {
     pub address: SocketAddr,
     epoch: u64,
     idle: Arc<Idle>,
+    dials: Semaphore,
 }
 
 impl Link {
     pub fn new(member: &Arc<Member>, address: SocketAddr, epoch: u64) -> Self {
-        Self { member: member.clone(), address, epoch, idle: Arc::default() }
+        Self { member: member.clone(), address, epoch, idle: Arc::default(), dials: Semaphore::new(MAX_DIALS) }
     }
 
-    async fn connection(&self) -> anyhow::Result<SendRequest<Body>> {
+    /// One that `is_urgent` does not wait for its turn to dial.
+    async fn connection(&self, is_urgent: bool) -> anyhow::Result<SendRequest<Body>> {
         let Member { rt, settings, .. } = &*self.member;
         let is_fit = |(since, sender): &(Duration, SendRequest<Body>)| {
             sender.is_ready() && rt.clock.uptime() < *since + LONGEST_REST
         };
-        let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(is_fit);
-        if let Some((_, sender)) = idle {
+        let idle = || std::iter::from_fn(|| self.idle.lock().pop()).find(is_fit).map(|(_, sender)| sender);
+        if let Some(sender) = idle() {
+            return Ok(sender);
+        }
+        let _turn = if is_urgent { None } else { Some(rt.clock.timeout(HANDSHAKE, self.dials.acquire()).await??) };
+        if let Some(sender) = idle() {
             return Ok(sender);
         }
         let connect = async {
@@ -90,8 +99,12 @@ impl Link {
     }
 
     pub async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, Miss> {
+        self.send_as(request, false).await
+    }
+
+    async fn send_as(&self, request: Request<Body>, is_urgent: bool) -> Result<Response<Incoming>, Miss> {
         let unreachable = |error: anyhow::Error| error.context(format!("can't reach the leader at {}", self.address));
-        let mut sender = self.connection().await.map_err(|error| Miss::Unsent(unreachable(error)))?;
+        let mut sender = self.connection(is_urgent).await.map_err(|error| Miss::Unsent(unreachable(error)))?;
         let response = sender.try_send_request(request).await.map_err(|mut error| {
             let miss = if error.take_message().is_some() { Miss::Unsent } else { Miss::Cut };
             miss(unreachable(error.into_error().into()))
@@ -116,7 +129,7 @@ impl Link {
     pub async fn ask(&self, question: &Question) -> anyhow::Result<Incoming> {
         let request = Request::post("/").body(full(serde_json::to_vec(&(self.epoch, question))?))?;
         let response = self
-            .send(request)
+            .send_as(request, matches!(question, Question::Place | Question::PlaceAfter(_)))
             .await
             .map_err(|(Miss::Unsent(error) | Miss::Untaken(error) | Miss::Cut(error))| error)?;
         ensure!(response.status().is_success(), "the leader answered {}", response.status());

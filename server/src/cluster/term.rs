@@ -103,6 +103,11 @@ impl Tasks for Mortal {
         }));
     }
 
+    fn spawn_punctual(&self, task: BoxFuture<'static, ()>) {
+        let term = self.term.clone();
+        self.tasks.spawn_punctual(Box::pin(async move { term.run(task).await.unwrap_or(()) }));
+    }
+
     fn place(&self, start: Job) {
         self.tasks.place(start);
     }

@@ -5,6 +5,7 @@ mod crowd;
 mod disk;
 mod flood;
 mod greed;
+mod handover;
 mod kills;
 mod nodes;
 mod outsiders;
