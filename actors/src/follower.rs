@@ -56,6 +56,10 @@ impl Homeserver {
                 let attempt = Attempt { callers: Callers::ALL, ip, agent: agent.as_deref() };
                 user::authenticate(hs, &token, attempt).await.map(drop)
             }
+            Errand::Seen(devices) => {
+                devices.into_iter().for_each(|seen| user::record_seen(hs, seen));
+                Ok(())
+            }
             Errand::Syncing(Syncing { user, device, is_online, timeout }) => {
                 presence::syncing(hs, &Viewer::new(user, device), status(is_online), timeout).await
             }

@@ -38,8 +38,10 @@ impl Membership {
 /// A write that a read causes.
 #[derive(Serialize, Deserialize)]
 pub enum Errand {
-    /// A token is used for the first time, or its device has not been seen for a while.
+    /// A refreshed token is used for the first time, which ends the one before it.
     Authenticate { token: String, ip: Option<IpAddr>, agent: Option<String> },
+    /// These devices had not been seen for a while.
+    Seen(Vec<SeenDevice>),
     /// A device has begun a sync that may change its user's presence.
     Syncing(Syncing),
     /// These syncs only keep presence as it was when they began.
@@ -50,13 +52,21 @@ pub enum Errand {
     Count { room: OwnedRoomId, members: Vec<(OwnedUserId, bool)> },
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Syncing {
     pub user: OwnedUserId,
     pub device: OwnedDeviceId,
     /// If not, it is unavailable.
     pub is_online: bool,
     pub timeout: Duration,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SeenDevice {
+    pub user: OwnedUserId,
+    pub device: OwnedDeviceId,
+    pub ip: Option<IpAddr>,
+    pub agent: Option<String>,
 }
 
 #[async_trait]
@@ -66,4 +76,7 @@ pub trait Leader: Send + Sync {
 
     /// Has the leader told of `sync` soon, together with others.
     fn still_syncing(&self, sync: Syncing);
+
+    /// The same for a device's "last seen".
+    fn seen(&self, seen: SeenDevice);
 }

@@ -4,12 +4,23 @@ use std::{pin::pin, time::Duration};
 
 use futures_util::future::{Either, select};
 use tokio::sync::watch;
-use weft_store::{Result, StoreLayer};
+use weft_accounts::user;
+use weft_store::{Result, StoreLayer, token::SyncToken};
+
+use crate::SyncLayer;
 
 const LONGEST: Duration = Duration::from_secs(300);
 
 pub fn timeout(asked_ms: Option<u64>) -> Duration {
     Duration::from_millis(asked_ms.unwrap_or(0)).min(LONGEST)
+}
+
+/// Returns once a sync with these tokens may have news that should not wait, or at once if that is not known.
+pub async fn outlast_lull(hs: &SyncLayer, access_token: &str, SyncToken(since): SyncToken) {
+    let Some(user) = user::likely_owner(hs, access_token) else { return };
+    while let Some(mut wake) = hs.trackers().lull(&user, since)
+        && wake.changed().await.is_ok()
+    {}
 }
 
 /// What one look gives. It does not keep its snapshot, which a long poll must not pin.

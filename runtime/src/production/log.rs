@@ -137,10 +137,15 @@ impl Log for PostgresLog {
     }
 
     async fn renew(&self, epoch: u64, lasts: Duration) -> Result<bool, LogError> {
-        // The lease is given up from another thread than the one that has kept it.
-        let connections = if lasts.is_zero() { &self.connections } else { &self.renewals };
         let values: [Value<'_>; 2] = [(&signed(epoch), Type::INT8), (&lasts.as_secs_f64(), Type::FLOAT8)];
-        Ok(!connections.query(RENEW, &values).await?.is_empty())
+        // The lease is given up from another thread than the one that has kept it. And a database that is full refuses the
+        // renewals a connection of their own.
+        if !lasts.is_zero()
+            && let Ok(rows) = self.renewals.query(RENEW, &values).await
+        {
+            return Ok(!rows.is_empty());
+        }
+        self.holds(RENEW, &values).await
     }
 
     async fn append(&self, at: Place, data: &[u8]) -> Result<bool, LogError> {

@@ -8,16 +8,16 @@ use http::{HeaderName, HeaderValue, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::sync::Semaphore;
+use tokio::{io::AsyncReadExt, sync::Semaphore};
 use tokio_io_timeout::TimeoutWriter;
 use weft_actors::Homeserver;
 use weft_runtime::{Listener, Side};
 
 use super::{
     checkpoint,
-    follower::LONGEST_WAIT,
     leader::Leading,
-    link::{CUT, HANDSHAKE, LONGEST_REST, MAX_MESSAGE_BYTES, ORIGIN, Question, UNTAKEN},
+    line,
+    link::{CUT, HANDSHAKE, LONGEST_REST, MAX_MESSAGE_BYTES, ORIGIN, Purpose, Question, UNTAKEN},
     member::{PATIENTLY, POLL},
     node::{Node, Role},
     rates, reads,
@@ -37,18 +37,27 @@ pub async fn serve(node: Arc<Node>, listener: Box<dyn Listener>, router: &'stati
         let (Ok(stranger), node) = (strangers.clone().try_acquire_owned(), node.clone()) else { continue };
         rt.tasks.spawn(async move {
             let (rt, secret) = (&node.member.rt, &node.member.settings.secret);
-            let sealed = async { rt.network.seal(incoming.stream.await?.0, Side::Accepted, secret).await };
-            let Ok(Ok(stream)) = rt.clock.timeout(HANDSHAKE, sealed).await else {
+            let sealed = async {
+                let mut stream = rt.network.seal(incoming.stream.await?.0, Side::Accepted, secret).await?;
+                stream.read_u8().await.map(|purpose| (stream, purpose))
+            };
+            let Ok(Ok((stream, purpose))) = rt.clock.timeout(HANDSHAKE, sealed).await else {
                 return tracing::debug!(peer = %incoming.peer, "a connection did not prove that it is a node's");
             };
             drop(stranger);
             // The other node reads an answer as fast as its client does, or as its disk takes a checkpoint.
             let mut stream = TimeoutWriter::new(stream);
             stream.set_timeout(Some(2 * node.member.config.limits.get().patience() + 3 * PATIENTLY));
+            let stream = Box::pin(stream);
+            if purpose == Purpose::Line as u8 {
+                return line::serve(&node, stream)
+                    .await
+                    .unwrap_or_else(|error| tracing::debug!("a line ends: {error:#}"));
+            }
             let mut builder = http1::Builder::new();
             builder.auto_date_header(false).timer(TokioTimer::new()).header_read_timeout(2 * LONGEST_REST);
             let service = service_fn(|request| answer(&node, router, request).map(Ok::<_, Infallible>).boxed());
-            drop(builder.serve_connection(TokioIo::new(Box::pin(stream)), service).await);
+            drop(builder.serve_connection(TokioIo::new(stream), service).await);
         });
     }
 }
@@ -102,11 +111,6 @@ async fn reply(node: &Node, leading: &Leading, body: Incoming) -> anyhow::Result
     }
     let hs = &leading.gate.hs;
     match question {
-        Question::Place => {}
-        Question::PlaceAfter(index) => {
-            let news = leading.store.await_news(index);
-            hs.rt.clock.timeout(LONGEST_WAIT, news).await.unwrap_or(());
-        }
         Question::Errand(errand) => {
             Homeserver::run_errand(hs, errand).await.inspect_err(|error| hs.metrics.note(error))?;
         }

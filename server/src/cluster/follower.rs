@@ -2,10 +2,7 @@
 
 use std::{
     pin::pin,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
@@ -19,21 +16,21 @@ use tokio::sync::watch;
 use weft_actors::Homeserver;
 use weft_runtime::{Head, Place};
 use weft_store::plants::planted;
+use weft_sync::poll::outlast_lull;
 
 use super::{
     checkpoint,
     errands::Errands,
-    link::{Link, Question},
+    line::{Asked, Line},
+    link::Link,
     member::{Adrift, Applied, Member, POLL},
     progress::Progress,
     rates,
-    reads::{is_long_poll, is_served_by_followers},
+    reads::{is_long_poll, is_served_by_followers, is_timeless, listener},
     term::{Ending, Term},
 };
 use crate::http::{Body, Gate};
 
-/// How long the leader holds a question for the next entry.
-pub const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// A follower that can't catch up in this time leaves the read to the leader.
 const CATCH_UP: Duration = Duration::from_secs(1);
 /// The same for a long poll, which also waits this long for a new follower to start reading. Each would hold a connection to the
@@ -41,10 +38,8 @@ const CATCH_UP: Duration = Duration::from_secs(1);
 const POLLS_CATCH_UP: Duration = Duration::from_secs(3);
 /// Long polls come in crowds. One asks its question no sooner than this after the last, so that more share each.
 const POLLS_ASK_EVERY: Duration = Duration::from_millis(8);
-/// The tail asks no more often, so that under load it reads several entries at once.
-const TAIL_ASKS_EVERY: Duration = Duration::from_millis(6);
-/// A leader that has not answered for this long is out of this node's reach.
-const LONGEST_SILENCE: Duration = LONGEST_WAIT.saturating_add(Duration::from_millis(500));
+/// The same for one that has no event and nothing of its user's own to bring, until it has.
+const IDLE_POLLS_ASK_EVERY: Duration = Duration::from_millis(100);
 
 /// A homeserver on the copy. It has a term of its own, so that its end cuts no request that was passed on.
 #[derive(Clone)]
@@ -63,14 +58,7 @@ pub struct Following {
     /// True once it has been decided whether the copy can be read for now.
     is_decided: watch::Sender<bool>,
     progress: Arc<Progress>,
-    /// How many times the leader has been asked for its place.
-    questions: AtomicU64,
-    /// The number of the last question that was answered, and the place that it gave.
-    answer: tokio::sync::Mutex<(u64, Place)>,
-    /// The uptime at which the last of them was asked.
-    asked: Mutex<Duration>,
-    /// Since when the tail has been asking with no answer.
-    unanswered: Mutex<Option<Duration>>,
+    pub line: Line,
 }
 
 impl Following {
@@ -82,10 +70,7 @@ impl Following {
             reading: Mutex::default(),
             is_decided: watch::Sender::new(false),
             progress: Arc::default(),
-            questions: 0.into(),
-            answer: Default::default(),
-            asked: Mutex::default(),
-            unanswered: Mutex::default(),
+            line: Line::new(member),
         })
     }
 
@@ -99,17 +84,16 @@ impl Following {
         reading.iter().for_each(|reading| reading.term.end());
     }
 
-    /// The uptime of the first question that the leader has left unanswered, if that is long ago.
-    pub fn unheard_since(&self) -> Option<Duration> {
-        self.unanswered.lock().filter(|since| self.member.rt.clock.uptime() > *since + LONGEST_SILENCE)
+    /// Keeps the copy up to date.
+    pub async fn follow(&self, head: &Head) {
+        select(pin!(self.line.keep_open(&self.link, &self.progress)), pin!(self.tail(head))).await;
     }
 
-    /// Keeps the copy up to date.
-    pub async fn tail(&self, head: &Head) {
+    async fn tail(&self, head: &Head) {
         let member = &self.member;
-        let mut is_open = false;
+        let (mut is_open, mut answers) = (false, self.line.answer.subscribe());
         loop {
-            let outcome = if is_open { self.keep_up().await } else { self.open().await };
+            let outcome = if is_open { self.keep_up(&mut answers).await } else { self.open().await };
             let outcome = match outcome {
                 Err(error) if error.is::<Adrift>() => {
                     self.stop_reading();
@@ -130,16 +114,9 @@ impl Following {
         }
     }
 
-    async fn ask(&self, question: Question) -> anyhow::Result<Place> {
-        self.unanswered.lock().get_or_insert(self.member.rt.clock.uptime());
-        let last = self.link.place(&question, 2 * LONGEST_WAIT).await?;
-        self.unanswered.lock().take();
-        Ok(last)
-    }
-
     /// Finds that the store is a copy of the leader's, and starts to read from it.
     async fn open(&self) -> anyhow::Result<()> {
-        self.apply(self.ask(Question::Place).await?).await?;
+        self.apply(self.line.place_after(self.line.last_asked()).await).await?;
         if let Err(error) = self.start_reading().await {
             tracing::warn!(%error, "this node passes reads on to the leader too");
         }
@@ -149,26 +126,19 @@ impl Following {
         Ok(())
     }
 
-    /// Applies the leader's next news, and meanwhile what readers wait for.
-    async fn keep_up(&self) -> anyhow::Result<()> {
-        let (replica, clock) = (&self.member.replica, &self.member.rt.clock);
-        let (began, mut news) = (clock.uptime(), pin!(self.ask(Question::PlaceAfter(replica.index()))));
-        let last = loop {
-            match select(news.as_mut(), pin!(self.progress.wanted_after(replica.index()))).await {
-                Either::Left((last, _)) => break last?,
-                Either::Right((wanted, _)) => self.apply(wanted).await?,
-            }
-        };
-        if last.index > replica.index() {
+    /// Applies the next place that is heard of. Only an answer shows that this node is in step, since news may be old.
+    async fn keep_up(&self, answers: &mut watch::Receiver<(u64, Place)>) -> anyhow::Result<()> {
+        let index = self.member.replica.index();
+        if let Either::Right((wanted, _)) =
+            select(pin!(answers.changed()), pin!(self.progress.wanted_after(index))).await
+        {
+            return self.apply(wanted).await;
+        }
+        let (_, last) = *answers.borrow_and_update();
+        if last.index > index {
             self.apply(last).await?;
         }
         self.note_in_step();
-        let rest = (began + TAIL_ASKS_EVERY).saturating_sub(clock.uptime());
-        if !rest.is_zero()
-            && let Ok(wanted) = clock.timeout(rest, self.progress.wanted_after(replica.index())).await
-        {
-            self.apply(wanted).await?;
-        }
         Ok(())
     }
 
@@ -212,7 +182,8 @@ impl Following {
             drop(self.member.rt.clock.timeout(POLLS_CATCH_UP, is_decided.wait_for(|it| *it).map(drop)).await);
         }
         let reading = self.reading().filter(|_| is_served_by_followers(request))?;
-        if !planted!("cluster_stale_follower_read") && !self.catch_up(is_long_poll(request)).await {
+        let is_fresh = is_timeless(request) || planted!("cluster_stale_follower_read");
+        if !is_fresh && !self.catch_up(&reading.gate, request).await {
             return None;
         }
         // An errand may have failed.
@@ -220,26 +191,28 @@ impl Following {
         response.filter(|response| response.status() != StatusCode::SERVICE_UNAVAILABLE)
     }
 
+    /// Holds a long poll back for a moment, so that others can share the question after `earlier`.
+    async fn await_company(&self, gate: &Gate, request: &Parts, earlier: Asked) {
+        let clock = &self.member.rt.clock;
+        let rest =
+            |every: Duration| Some((earlier.at + every).saturating_sub(clock.uptime())).filter(|rest| !rest.is_zero());
+        if let Some((rest, (token, since))) = rest(IDLE_POLLS_ASK_EVERY).zip(listener(request)) {
+            drop(clock.timeout(rest, outlast_lull(&gate.hs, token, since)).await);
+        }
+        if let Some(rest) = rest(POLLS_ASK_EVERY) {
+            clock.sleep(rest).await;
+        }
+    }
+
     /// Waits until this node shows all that the cluster had acknowledged at the call, and says whether that came soon.
-    async fn catch_up(&self, can_wait: bool) -> bool {
-        let (clock, earlier) = (&self.member.rt.clock, self.questions.load(Ordering::SeqCst));
-        let rest = (*self.asked.lock() + POLLS_ASK_EVERY).saturating_sub(clock.uptime());
+    async fn catch_up(&self, gate: &Gate, request: &Parts) -> bool {
+        let (earlier, can_wait) = (self.line.last_asked(), is_long_poll(request));
         let caught_up = async {
-            if can_wait && !rest.is_zero() {
-                clock.sleep(rest).await;
+            if can_wait {
+                self.await_company(gate, request, earlier).await;
             }
-            // One question serves all the requests that came before it was asked.
-            let mut answer = self.answer.lock().await;
-            if answer.0 <= earlier {
-                let number = self.questions.fetch_add(1, Ordering::SeqCst) + 1;
-                *self.asked.lock() = clock.uptime();
-                *answer = (number, self.link.place(&Question::Place, CATCH_UP).await.ok()?);
-            }
-            let place = answer.1;
-            drop(answer);
-            self.progress.reach(place).await;
-            Some(())
+            self.progress.reach(self.line.place_after(earlier).await).await;
         };
-        matches!(clock.timeout(if can_wait { POLLS_CATCH_UP } else { CATCH_UP }, caught_up).await, Ok(Some(())))
+        self.member.rt.clock.timeout(if can_wait { POLLS_CATCH_UP } else { CATCH_UP }, caught_up).await.is_ok()
     }
 }

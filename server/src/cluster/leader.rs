@@ -1,6 +1,6 @@
 //! Leading: a whole homeserver runs on the logged store for as long as the lease is renewed.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use parking_lot::Mutex;
@@ -47,11 +47,12 @@ async fn pulse(member: Arc<Member>, beat: Arc<Mutex<Duration>>) {
 
 /// It must not queue behind requests. They come all at once to a new leader, whose successor would get the same crowd.
 async fn renew(member: Arc<Member>, term: Arc<Term>, epoch: u64, store: Arc<Logged>, beat: Arc<Mutex<Duration>>) {
-    let (clock, mut rest) = (&member.rt.clock, RENEW_EVERY);
+    // The first renewal has to connect, so it gets the whole term.
+    let (clock, mut rest, mut limit) = (&member.rt.clock, Duration::ZERO, TRUSTED);
     while !store.is_stuck() && clock.uptime() < *beat.lock() + LONGEST_STALL {
         clock.sleep(rest.min(term.left())).await;
         let asked = clock.uptime();
-        match member.within(BRIEFLY.min(term.left()), member.log.renew(epoch, LEASE)).await {
+        match member.within(mem::replace(&mut limit, BRIEFLY).min(term.left()), member.log.renew(epoch, LEASE)).await {
             Ok(true) => {
                 term.extend(asked + TRUSTED);
                 rest = RENEW_EVERY;

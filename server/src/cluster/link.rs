@@ -12,8 +12,8 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tokio::sync::Semaphore;
-use weft_runtime::{Place, Side};
+use tokio::{io::AsyncWriteExt, sync::Semaphore};
+use weft_runtime::{Place, Side, Stream};
 use weft_store::cluster::Errand;
 
 use super::{member::Member, rates::Amounts};
@@ -34,15 +34,30 @@ const MAX_DIALS: usize = 16;
 const MAX_IDLE: usize = 256;
 pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
-/// What a follower asks for itself. The first three are answered with the leader's [`Place`].
+/// The first byte on a sealed connection.
+pub enum Purpose {
+    Http,
+    /// See `line.rs`.
+    Line,
+}
+
+/// What a follower asks for itself.
 #[derive(Serialize, Deserialize)]
 pub enum Question {
-    Place,
-    /// Waits a while for news after this index.
-    PlaceAfter(u64),
+    /// It is answered with the leader's [`Place`].
     Errand(Errand),
     Checkpoint,
     Spent(Amounts),
+}
+
+impl Question {
+    /// Of these a follower has only a few under way, so they need not queue behind its clients' requests.
+    fn is_urgent(&self) -> bool {
+        match self {
+            Self::Errand(errand) => matches!(errand, Errand::StillSyncing(_) | Errand::Seen(_)),
+            Self::Checkpoint | Self::Spent(_) => true,
+        }
+    }
 }
 
 /// Why a request has no answer.
@@ -60,7 +75,7 @@ type Idle = Mutex<Vec<(Duration, SendRequest<Body>)>>;
 pub struct Link {
     member: Arc<Member>,
     pub address: SocketAddr,
-    epoch: u64,
+    pub epoch: u64,
     idle: Arc<Idle>,
     dials: Semaphore,
 }
@@ -70,9 +85,21 @@ impl Link {
         Self { member: member.clone(), address, epoch, idle: Arc::default(), dials: Semaphore::new(MAX_DIALS) }
     }
 
+    pub async fn dial(&self, purpose: Purpose) -> anyhow::Result<Stream> {
+        let Member { rt, settings, .. } = &*self.member;
+        let connect = async {
+            let stream = rt.network.dial(self.address, None).await?;
+            let stream = rt.network.seal(stream, Side::Dialled, &settings.secret).await;
+            let mut stream = stream.context("does it have the same cluster.secret?")?;
+            stream.write_u8(purpose as u8).await?;
+            Ok(stream)
+        };
+        rt.clock.timeout(HANDSHAKE, connect).await?
+    }
+
     /// One that `is_urgent` does not wait for its turn to dial.
     async fn connection(&self, is_urgent: bool) -> anyhow::Result<SendRequest<Body>> {
-        let Member { rt, settings, .. } = &*self.member;
+        let rt = &self.member.rt;
         let is_fit = |(since, sender): &(Duration, SendRequest<Body>)| {
             sender.is_ready() && rt.clock.uptime() < *since + LONGEST_REST
         };
@@ -84,12 +111,7 @@ impl Link {
         if let Some(sender) = idle() {
             return Ok(sender);
         }
-        let connect = async {
-            let stream = rt.network.dial(self.address, None).await?;
-            let stream = rt.network.seal(stream, Side::Dialled, &settings.secret).await;
-            anyhow::Ok(http1::handshake(TokioIo::new(stream.context("does it have the same cluster.secret?")?)).await?)
-        };
-        let (sender, driver) = rt.clock.timeout(HANDSHAKE, connect).await??;
+        let (sender, driver) = http1::handshake(TokioIo::new(self.dial(Purpose::Http).await?)).await?;
         rt.tasks.spawn(async { drop(driver.await) });
         Ok(sender)
     }
@@ -129,7 +151,7 @@ impl Link {
     pub async fn ask(&self, question: &Question) -> anyhow::Result<Incoming> {
         let request = Request::post("/").body(full(serde_json::to_vec(&(self.epoch, question))?))?;
         let response = self
-            .send_as(request, matches!(question, Question::Place | Question::PlaceAfter(_)))
+            .send_as(request, question.is_urgent())
             .await
             .map_err(|(Miss::Unsent(error) | Miss::Untaken(error) | Miss::Cut(error))| error)?;
         ensure!(response.status().is_success(), "the leader answered {}", response.status());

@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, ensure};
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use weft_runtime::{Batch, Snapshot, Store, StoreError};
@@ -26,6 +26,13 @@ const LONGEST_WRITE: Duration = Duration::from_secs(15);
 /// An entry with no notices wakes no sync, so followers hear of it this much later, with those that came meanwhile.
 const NO_HURRY: Duration = Duration::from_millis(100);
 
+/// The indexes of this term's last entry, and of its last with notices.
+#[derive(Clone, Copy, Default)]
+struct Written {
+    last: u64,
+    noted: u64,
+}
+
 pub struct Logged {
     member: Arc<Member>,
     term: Arc<Term>,
@@ -33,21 +40,21 @@ pub struct Logged {
     turn: tokio::sync::Mutex<()>,
     /// When the write that is under way began.
     began: Mutex<Option<Duration>>,
-    /// The index of the last entry that has notices.
-    noted: watch::Sender<u64>,
+    written: watch::Sender<Written>,
 }
 
 impl Logged {
     pub fn new(member: &Arc<Member>, term: &Arc<Term>, epoch: u64) -> Arc<Self> {
-        let (turn, began, noted) = Default::default();
-        Arc::new(Self { member: member.clone(), term: term.clone(), epoch, turn, began, noted })
+        let (turn, began, written) = Default::default();
+        Arc::new(Self { member: member.clone(), term: term.clone(), epoch, turn, began, written })
     }
 
     /// Waits until a follower that is at `index` should read on.
     pub async fn await_news(&self, index: u64) {
-        self.member.replica.reached(index.saturating_add(1)).await;
-        let mut noted = self.noted.subscribe();
-        drop(self.member.rt.clock.timeout(NO_HURRY, noted.wait_for(|noted| *noted > index)).await);
+        let mut written = self.written.subscribe();
+        if written.wait_for(|it| it.last > index).await.is_ok_and(|it| it.noted <= index) {
+            drop(self.member.rt.clock.timeout(NO_HURRY, written.wait_for(|it| it.noted > index).map(drop)).await);
+        }
     }
 
     pub fn is_stuck(&self) -> bool {
@@ -90,9 +97,8 @@ impl Logged {
             rt.clock.sleep(RETRY).await;
         }
         replica.apply(entry.follows, entry.batch, at).await?;
-        if !entry.note.is_empty() {
-            self.noted.send_replace(at.index);
-        }
+        let noted = if entry.note.is_empty() { self.written.borrow().noted } else { at.index };
+        self.written.send_replace(Written { last: at.index, noted });
         Ok(Ok(()))
     }
 }

@@ -9,6 +9,7 @@ mod follower;
 mod front;
 mod leader;
 mod leave;
+mod line;
 mod link;
 mod logged;
 mod member;

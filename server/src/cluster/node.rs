@@ -18,8 +18,9 @@ use weft_runtime::{Head, Place};
 use weft_store::{cluster::Membership, limits::Pool};
 
 use super::{
-    follower::{Following, LONGEST_WAIT},
+    follower::Following,
     leader::{self, Leading},
+    line::LONGEST_WAIT,
     link::Link,
     member::{BRIEFLY, LEASE, Member, POLL},
     peers::{ISOLATED, Peers, UNHEARD},
@@ -92,7 +93,7 @@ impl Node {
         match self.role() {
             Role::Leader(_) => "leader",
             Role::Follower(_) if self.member.replica.at().is_none() => "copying",
-            Role::Follower(following) => match following.unheard_since() {
+            Role::Follower(following) => match following.line.unheard_since() {
                 Some(since) if *self.visited.lock() >= since => UNHEARD,
                 Some(_) => ISOLATED,
                 None => "follower",
@@ -261,7 +262,7 @@ impl Node {
                 }
             }
         };
-        select(pin!(deposed), pin!(following.tail(head))).await;
+        select(pin!(deposed), pin!(following.follow(head))).await;
         following.stop_reading();
         self.seek();
         Ok(())

@@ -15,8 +15,8 @@ impl Progress {
         self.shown.send_replace(index);
     }
 
-    /// Waits until readers see a place that the leader has given.
-    pub async fn reach(&self, place: Place) {
+    /// Has the log applied up to a place that the leader has given.
+    pub fn want(&self, place: Place) {
         self.wanted.send_if_modified(|wanted| {
             let is_later = place.index > wanted.index;
             if is_later {
@@ -24,10 +24,15 @@ impl Progress {
             }
             is_later
         });
+    }
+
+    /// The same, and waits until readers see it.
+    pub async fn reach(&self, place: Place) {
+        self.want(place);
         drop(self.shown.subscribe().wait_for(|shown| *shown >= place.index).await);
     }
 
-    /// Waits until a reader wants a place after `index`.
+    /// Waits until a place after `index` is wanted.
     pub async fn wanted_after(&self, index: u64) -> Place {
         drop(self.wanted.subscribe().wait_for(|wanted| wanted.index > index).await);
         *self.wanted.borrow()

@@ -135,14 +135,6 @@ impl Replica {
         index_of(&self.member.borrow())
     }
 
-    pub async fn reached(&self, index: u64) {
-        let has =
-            |member: &Option<Membership>| member.as_ref().and_then(|it| it.at).is_some_and(|at| at.index >= index);
-        if self.member.clone().wait_for(has).await.is_err() {
-            std::future::pending().await
-        }
-    }
-
     pub fn is_empty(&self) -> anyhow::Result<bool> {
         let mut is_empty = true;
         self.snapshot().scan(&[], END, Direction::Forward, &mut |_, _| {

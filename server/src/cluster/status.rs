@@ -7,8 +7,8 @@ use ruma::api::error::ErrorCode;
 use weft_store::{Error, Result, limits::overloaded};
 
 use super::{
-    follower::LONGEST_WAIT,
     front::PATIENCE,
+    line::LONGEST_WAIT,
     node::{Node, Role},
 };
 use crate::http::{Body, Router, full};

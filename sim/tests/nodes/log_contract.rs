@@ -111,6 +111,19 @@ async fn postgresql_keeps_the_contract() {
     keeps_the_contract([(); 2].map(|()| Arc::new(PostgresLog::new(&database.url(), None).unwrap()) as _)).await;
 }
 
+#[tokio::test]
+#[ignore = "it needs PostgreSQL"]
+async fn a_lease_is_renewed_though_postgresql_takes_no_more_connections() {
+    let database = postgres::Postgres::start();
+    database.run("CREATE ROLE few LOGIN; GRANT ALL ON SCHEMA public TO few");
+    let log = PostgresLog::new(&database.url().replace("weft@", "few@"), None).unwrap();
+    log.found("one", 2).await.unwrap();
+    let bid = Bid { cluster: "one", node: "a", at: Place::default(), format: 2 };
+    let epoch = log.acquire(bid, LONG).await.unwrap().unwrap();
+    database.run("ALTER ROLE few CONNECTION LIMIT 0");
+    assert!(log.renew(epoch, LONG).await.unwrap());
+}
+
 #[test]
 fn the_simulated_log_keeps_the_contract() {
     let mut sim = turmoil::Builder::new().build();

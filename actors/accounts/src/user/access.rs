@@ -3,9 +3,13 @@
 use std::{net::IpAddr, sync::Arc};
 
 use http::StatusCode;
-use ruma::api::error::ErrorCode;
+use ruma::{OwnedUserId, api::error::ErrorCode};
 use weft_room::Viewer;
-use weft_store::{Error, Result, cluster::Errand, db::Global};
+use weft_store::{
+    Error, Result,
+    cluster::{Errand, SeenDevice},
+    db::Global,
+};
 
 use super::{
     account::{ACCOUNT, Account, suspended},
@@ -59,28 +63,39 @@ pub async fn authenticate(hs: &Arc<AccountLayer>, token: &str, attempt: Attempt<
     if attempt.callers.only_admins {
         super::delegation::Delegation::require_admin_scope(&reader, &user, &id)?;
     }
-    let is_unseen = device(&reader, &user, &id)?.is_some_and(|device| device.is_unseen(now_ms));
-    if let Some(leader) = hs.leader.get().filter(|_| is_unseen || unused) {
+    if let Some(leader) = hs.leader.get().filter(|_| unused) {
         let agent = attempt.agent.map(str::to_owned);
         leader.run(Errand::Authenticate { token: text.to_owned(), ip: attempt.ip, agent }).await?;
         return Ok(Viewer::new(user, id));
     }
-    if is_unseen {
+    if device(&reader, &user, &id)?.is_some_and(|device| device.is_unseen(now_ms)) {
         let agent = attempt.agent.map(|agent| agent.chars().take(MAX_AGENT_CHARS).collect());
-        let seen = Seen { at_ms: now_ms, ip: attempt.ip.map(|ip| ip.to_string()), agent };
-        let (this, user, id) = (hs.clone(), user.clone(), id.clone());
-        // The device's "last seen" is written in the background, so that the request neither waits for that write nor
-        // fails with it.
-        hs.rt.tasks.spawn(async move {
-            if let Err(error) = this.user(&user, move |txn, user| note_seen(txn, user, &id, seen)).await {
-                this.metrics.note(&error);
-            }
-        });
+        record_seen(hs, SeenDevice { user: user.clone(), device: id.clone(), ip: attempt.ip, agent });
     }
     if unused {
         hs.user(&user, move |txn, _| note_first_use(txn, token)).await?;
     }
     Ok(Viewer::new(user, id))
+}
+
+/// Writes a device's "last seen" in the background, so that its request neither waits for that write nor fails with it.
+pub fn record_seen(hs: &Arc<AccountLayer>, seen: SeenDevice) {
+    if let Some(leader) = hs.leader.get() {
+        return leader.seen(seen);
+    }
+    let (SeenDevice { user, device, ip, agent }, this) = (seen, hs.clone());
+    let seen = Seen { at_ms: hs.now_ms(), ip: ip.map(|ip| ip.to_string()), agent };
+    hs.rt.tasks.spawn(async move {
+        if let Err(error) = this.user(&user, move |txn, user| note_seen(txn, user, &device, seen)).await {
+            this.metrics.note(&error);
+        }
+    });
+}
+
+/// Whose token this is. It does not look at the account, so it must decide nothing about what a request may see or do.
+pub fn likely_owner(hs: &AccountLayer, token: &str) -> Option<OwnedUserId> {
+    let Access { user, expires_ms, .. } = ACCESS.of(&Global).get(&hs.reader(), token_hash(token)).ok()??;
+    expires_ms.is_none_or(|expiry| expiry > hs.now_ms()).then_some(user)
 }
 
 pub fn admit(account: &Account, callers: Callers) -> Result<()> {

@@ -34,7 +34,7 @@ use weft_store::{Result, db::Txn, shell::KeyedLock};
 
 pub(crate) use self::guesses::Guesses;
 pub use self::{
-    access::{Attempt, Callers, admit, authenticate, closed_to_guests},
+    access::{Attempt, Callers, admit, authenticate, closed_to_guests, likely_owner, record_seen},
     account::keeps_password,
     account::{
         Account, Kind, NewAccount, account, active_account, available, change_password, create_account, deactivate,

@@ -223,6 +223,9 @@ async fn relay(hs: &StoreLayer, leader: &dyn Leader, viewer: &Viewer, status: St
 
 /// For a sync that the leader hears of late. It counts for nothing if the user's status has changed since.
 pub async fn was_syncing(hs: &Arc<ServiceLayer>, viewer: &Viewer, status: Status, timeout: Duration) -> Result<()> {
+    if Claims::renew(hs, viewer, status, timeout + BETWEEN_SYNCS).is_some() {
+        return Ok(());
+    }
     let is_same = Presence::of(&hs.reader(), &viewer.user)?.status == status;
     if is_same { syncing(hs, viewer, status, timeout).await } else { Ok(()) }
 }

@@ -66,6 +66,8 @@ struct Tracker {
     /// The last change that the user was woken for, and the last that concerned only them.
     due: Position,
     own: Position,
+    /// The last event in one of their rooms that has no crowd.
+    event: Position,
     rooms: Recency<OwnedRoomId>,
     /// The rooms in which someone's presence changed.
     near: Recency<OwnedRoomId>,
@@ -118,6 +120,9 @@ impl Inner {
         for listener in &audience.listeners {
             if let Some(tracker) = self.trackers.get_mut(listener) {
                 tracker.rooms.put(room, at, ());
+                if pace == Pace::Now {
+                    tracker.event = at;
+                }
                 tracker.wake(at);
             }
         }
@@ -207,6 +212,13 @@ impl Trackers {
         self.inner.lock().at_rest(user, since).map(|tracker| tracker.waker.subscribe())
     }
 
+    /// What fires at the next change, if there is at most typing, others' receipts and presence after `since`.
+    pub(crate) fn lull(&self, user: &UserId, since: Position) -> Option<watch::Receiver<()>> {
+        let inner = self.inner.lock();
+        let tracker = inner.trackers.get(user).filter(|it| it.from.max(it.own).max(it.event) <= since)?;
+        inner.crowds(tracker).all(|(_, crowd)| crowd.urgent <= since).then(|| tracker.waker.subscribe())
+    }
+
     /// Whether all that changed after `since` is paced, and a lap is on its way to the user.
     pub(crate) fn is_pacing(&self, user: &UserId, since: Position) -> bool {
         let inner = self.inner.lock();
@@ -217,8 +229,10 @@ impl Trackers {
         let inner = &mut *self.inner.lock();
         if inner.trackers.get_mut(user).map(|tracker| tracker.used = true).is_none() {
             let (from, joined) = (inner.reader.position, Roster(&inner.reader).rooms_of(user)?);
-            let (due, own, rooms, near, crowds, waker) = Default::default();
-            inner.trackers.insert(user.to_owned(), Tracker { from, due, own, rooms, near, crowds, waker, used: true });
+            let (due, own, event, rooms, near, crowds, waker) = Default::default();
+            inner
+                .trackers
+                .insert(user.to_owned(), Tracker { from, due, own, event, rooms, near, crowds, waker, used: true });
             joined.iter().for_each(|room| inner.seat(user, room));
         }
         let tracker = inner.trackers.get(user).ok_or_else(|| weft_store::Error::invariant("a tracker is gone"))?;

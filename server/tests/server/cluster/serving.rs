@@ -4,7 +4,7 @@ use std::{
     io::{Read, Write},
     net::TcpStream,
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use serde_json::{Value, json};
@@ -117,6 +117,61 @@ fn a_follower_serves_syncs_itself_and_has_the_leader_write_for_them() {
         |roles| *roles == ["leader 0", "follower 0"],
     );
     assert!(leader.outcome("cluster status").contains("follower"));
+}
+
+#[test]
+#[ignore = "run by `./x cluster-test`"]
+fn a_long_poll_with_no_news_on_a_follower_misses_nothing_that_was_acknowledged() {
+    let postgres = Postgres::start();
+    let nodes = Nodes::start(&postgres.url(), "");
+    let alice = nodes.all[0].register("alice");
+    let room = alice.create_room(json!({}));
+    for turn in 0..20 {
+        let device = nodes.all[0].log_in("alice").on(&nodes.all[1]);
+        let poll = |since: &Value| device.get(&format!("/sync?timeout=50000&since={}", since.as_str().unwrap()));
+        let since = device.sync(&Value::Null)["next_batch"].take();
+        let said = ["one", "two"].map(|word| format!("{word} {turn}"));
+        said.iter().for_each(|body| drop(alice.say(&room, body)));
+        let mut news = poll(&since).ok();
+        assert_eq!(bodies(&news["rooms"]["join"][&room]["timeline"]["events"]), said);
+        device.on(&nodes.all[0]).post("/logout", json!({})).ok();
+        poll(&news["next_batch"].take()).refused(401, "M_UNKNOWN_TOKEN");
+    }
+}
+
+#[test]
+#[ignore = "run by `./x cluster-test`"]
+fn a_follower_troubles_the_leader_with_no_preflight_and_with_few_writes_for_many_devices_seen() {
+    let (postgres, ports) = (Postgres::start(), [free_port(), free_port()]);
+    let mut nodes = Nodes::named("cluster.test");
+    for port in ports {
+        nodes.add(&postgres.url(), &format!("metrics.address = '127.0.0.1:{port}'")).restart();
+        nodes.leader();
+    }
+    let (leader, follower) = (&nodes.all[0], &nodes.all[1]);
+    let alice = leader.register("alice");
+    let devices = Vec::from_iter((0..30).map(|_| leader.log_in("alice").on(follower)));
+    let (began, before) = (Instant::now(), metric(ports[0], "weft_cluster_applied_entries"));
+    devices.iter().for_each(|device| drop(device.get("/account/whoami").ok()));
+    let seconds = began.elapsed().as_secs();
+    let seen = || {
+        let list = alice.get("/devices").ok();
+        let others = list["devices"].as_array().unwrap().iter().filter(|it| it["device_id"] != alice.device);
+        others.filter(|it| it["last_seen_ip"] == "127.0.0.1").count()
+    };
+    eventually("each is seen", seen, |count| *count == devices.len());
+    let entries = metric(ports[0], "weft_cluster_applied_entries") - before;
+    assert!(entries < 20 + 3 * seconds, "{entries} entries in {seconds} s");
+
+    for (method, path) in [("OPTIONS", "v3/sync"), ("GET", "versions")] {
+        let reply = request(method, &format!("{}/_matrix/client/{path}", follower.url), &[], b"").unwrap();
+        assert_eq!(reply.status, 200);
+    }
+    let answered = |port| {
+        ["method=\"\",route=\"none\"", "method=\"GET\",route=\"/_matrix/client/versions\""]
+            .map(|labels| metric(port, &format!("weft_requests_total{{{labels},status=\"2xx\"}}")))
+    };
+    assert_eq!(ports.map(answered), [[0, 0], [1, 1]]);
 }
 
 #[test]
