@@ -54,6 +54,9 @@ pub async fn serve(node: Arc<Node>, listener: Box<dyn Listener>, router: &'stati
                     .await
                     .unwrap_or_else(|error| tracing::debug!("a line ends: {error:#}"));
             }
+            if purpose != Purpose::Http as u8 {
+                return tracing::debug!(peer = %incoming.peer, "a node speaks in a way that this one does not know");
+            }
             let mut builder = http1::Builder::new();
             builder.auto_date_header(false).timer(TokioTimer::new()).header_read_timeout(2 * LONGEST_REST);
             let service = service_fn(|request| answer(&node, router, request).map(Ok::<_, Infallible>).boxed());

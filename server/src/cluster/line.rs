@@ -26,10 +26,12 @@ use super::{
     progress::Progress,
 };
 
-/// How long a question may go unanswered, before the connection is given up for another.
+/// How long a leader that is well may take to answer.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// A leader that has not answered for this long is out of this node's reach.
 const LONGEST_SILENCE: Duration = LONGEST_WAIT.saturating_add(Duration::from_millis(500));
+/// Either end gives the connection up after this. A leader that is only slow would be slower still with a new one to make.
+const HANG_UP: Duration = LONGEST_WAIT.saturating_mul(2);
 /// A follower asks at least this often, so that each end knows that the other is there.
 const HEARTBEAT: Duration = Duration::from_millis(500);
 /// News is sent no more often, so that under load a follower reads several entries at once.
@@ -59,7 +61,7 @@ async fn say(stream: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result
 
 /// The leader's end. It hangs up unless this node leads in the follower's epoch.
 pub async fn serve(node: &Node, mut stream: impl AsyncRead + AsyncWrite + Unpin) -> anyhow::Result<()> {
-    let epoch = node.member.rt.clock.timeout(LONGEST_WAIT, stream.read_u64()).await??;
+    let epoch = node.member.rt.clock.timeout(HANG_UP, stream.read_u64()).await??;
     node.note_visit();
     let Role::Leader(leading) = node.role() else { return Ok(()) };
     ensure!(leading.epoch == epoch, "a follower is of another epoch");
@@ -72,6 +74,8 @@ async fn keep_telling(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
 ) -> anyhow::Result<Infallible> {
     let (clock, mut told, mut told_at) = (&node.member.rt.clock, u64::MAX, Duration::ZERO);
+    // One timer serves many questions, and is set again when it rings.
+    let (mut asked_at, mut timer) = (clock.uptime(), pin!(clock.sleep(HANG_UP)));
     loop {
         let news = async {
             leading.store.await_news(told).await;
@@ -80,15 +84,23 @@ async fn keep_telling(
                 clock.sleep(rest).await;
             }
         };
-        let is_answer = match select(pin!(stream.read_u8()), pin!(news)).await {
-            Either::Left((question, _)) => question.map(|_| true)?,
-            Either::Right(_) => false,
+        let is_answer = match select(select(pin!(stream.read_u8()), pin!(news)), timer.as_mut()).await {
+            Either::Left((Either::Left((question, _)), _)) => question.map(|_| true)?,
+            Either::Left((Either::Right(_), _)) => false,
+            Either::Right(_) => {
+                ensure!(clock.uptime() < asked_at + 2 * HANG_UP, "a follower has fallen silent");
+                timer.set(clock.sleep(HANG_UP));
+                continue;
+            }
         };
         if is_answer {
+            asked_at = clock.uptime();
             node.note_visit();
         } else {
             told_at = clock.uptime();
         }
+        // The process may have been paused since the term last looked at the clock, and the question be newer than that.
+        ensure!(!leading.term.left().is_zero(), "the term has ended");
         let place = leading.place(&node.member).await?;
         told = place.index;
         Frame { is_answer, place }.write(&mut stream).await?;
@@ -163,7 +175,7 @@ impl Line {
                 say(&mut writer, &[0]).await?;
                 next_answer(&mut frames, progress).await
             };
-            let place = clock.timeout(LONGEST_WAIT, answer).await.context("it does not answer")??;
+            let place = clock.timeout(HANG_UP, answer).await.context("it does not answer")??;
             *self.answered.lock() = clock.uptime();
             self.answer.send_replace((number, place));
 
