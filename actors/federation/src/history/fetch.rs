@@ -2,7 +2,11 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    slice,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -27,6 +31,7 @@ use crate::{
         search::BackoffUse,
         verify::{Checked, verify_each},
     },
+    mend::let_due_events_pass,
     request::request,
 };
 
@@ -48,6 +53,8 @@ pub(crate) struct Fetcher<'a> {
     pub origin: &'a ServerName,
     pub room: &'a RoomId,
     pub rules: RoomVersionRules,
+    /// Whether its events still wait for those that the room's mender is taking in. The mender's own never do.
+    pub gives_way: AtomicBool,
 }
 
 /// The ancestors of a pushed event.
@@ -84,7 +91,16 @@ pub async fn bridge_to_join(
 
 impl<'a> Fetcher<'a> {
     pub fn new(hs: &'a Arc<FederationLayer>, origin: &'a ServerName, room: &'a RoomId) -> Result<Self> {
-        Ok(Self { hs, origin, room, rules: version::rules(OwnView::required(hs, room)?.version())? })
+        let rules = version::rules(OwnView::required(hs, room)?.version())?;
+        Ok(Self { hs, origin, room, rules, gives_way: false.into() })
+    }
+
+    /// Call this just before `pushed` are offered. A mender that is too slow once is not waited for again.
+    pub async fn give_way(&self, pushed: &[Pdu]) {
+        if self.gives_way.load(Relaxed) {
+            let passed = let_due_events_pass(self.hs, self.room, pushed).await;
+            self.gives_way.store(passed.inspect_err(|error| self.hs.metrics.note(error)).unwrap_or(false), Relaxed);
+        }
     }
 
     /// Gets the history of `pushed` from its sender, then takes it in.
@@ -319,6 +335,7 @@ impl<'a> Fetcher<'a> {
     }
 
     async fn offer(&self, pdu: &Pdu) -> Result<Receipt> {
+        self.give_way(slice::from_ref(pdu)).await;
         let pdu = pdu.clone();
         self.hs.room_patiently(self.room, move |room| room.offer(&pdu)).await
     }

@@ -52,7 +52,7 @@ pub async fn take_in(
     }
     let (mut outcomes, mut verified) = (Vec::new(), Vec::new());
     let checked = verify_each(hs, events, &rules, KEY_PATIENCE, BackoffUse::Routine).await?;
-    let fetcher = Fetcher { hs, origin, room, rules };
+    let fetcher = Fetcher { hs, origin, room, rules, gives_way: true.into() };
     for Checked { pdu, flaw } in checked {
         // No server in the room has this event, so to refuse it splits nobody's state.
         if pdu.membership().is_some()
@@ -72,6 +72,7 @@ pub async fn take_in(
         let outcome = if kept { fetcher.keep(&pdu, blocker).await } else { Err(error) };
         outcomes.push((pdu, outcome));
     }
+    fetcher.give_way(&verified).await;
     let batch = verified.clone();
     let receipts = hs.room_patiently(room, move |room| {
         let receipts = batch.iter().map(|pdu| room.offer(pdu)).collect::<Result<_>>()?;

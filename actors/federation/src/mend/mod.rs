@@ -15,8 +15,9 @@ use std::{
 use async_trait::async_trait;
 use futures_util::{FutureExt, future::join};
 use parking_lot::Mutex;
-use ruma::{OwnedRoomId, OwnedServerName, RoomId, ServerName};
+use ruma::{OwnedEventId, OwnedRoomId, OwnedServerName, RoomId, ServerName};
 use tokio::sync::Notify;
+use weft_event::Pdu;
 use weft_room::{Chore, OwnView, Queue, Review, incomplete_rooms};
 use weft_store::{
     Backlog, Error, Result,
@@ -206,6 +207,29 @@ pub(crate) async fn settle(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<(
         let Some(chore) = OwnView::required(hs, room)?.chore()? else { return Ok(()) };
         carry_out(hs, room, chore).await?;
     }
+}
+
+/// Gives the room a moment to take in the events whose wait is over, if `pushed` follows one that waits. It would be shown
+/// ahead of them, with a state that lacks them. Says whether that was long enough.
+pub(crate) async fn let_due_events_pass(hs: &Arc<FederationLayer>, room: &RoomId, pushed: &[Pdu]) -> Result<bool> {
+    let view = OwnView::required(hs, room)?;
+    let mut parents = pushed.iter().flat_map(|pdu| &pdu.prev_events);
+    let waits = |any, id: &OwnedEventId| Ok::<_, Error>(any || view.is_kept(id)? && !view.has_placed(id)?);
+    if view.waiting_events()? == 0 || !parents.try_fold(false, waits)? {
+        return Ok(true);
+    }
+    drop(view);
+    let passed = async {
+        loop {
+            let busy = hs.menders.chores.lock(room.to_owned()).await;
+            if OwnView::required(hs, room)?.chore()?.is_none() {
+                return Ok(true);
+            }
+            drop(busy);
+            hs.rt.clock.sleep(CHORES_EVERY / 50).await;
+        }
+    };
+    hs.rt.clock.timeout(CHORES_EVERY, passed).await.unwrap_or(Ok(false))
 }
 
 /// `first`, and then up to `others` of the room's other servers.
