@@ -63,6 +63,8 @@ pub struct FederationLayer {
     routes: Routes,
     backfills: Backfills,
     pub menders: Menders,
+    /// Held while a room does a chore, for its mender or for a repair.
+    chores: KeyedLock<OwnedRoomId>,
     /// Held while a room is being joined over federation.
     pub joins: KeyedLock<OwnedRoomId>,
     devices: Box<dyn DeviceNews>,
@@ -80,6 +82,7 @@ impl FederationLayer {
             routes: Routes::default(),
             backfills: Backfills::default(),
             menders: Menders::new(below.idle()),
+            chores: KeyedLock::default(),
             joins: KeyedLock::default(),
             devices,
             policy_lists: PolicyLists::default(),

@@ -24,14 +24,13 @@ use weft_event::{Membership, Pdu, Unverified, sort_topologically};
 use weft_room::{Blocker, OwnView, Receipt, Role};
 use weft_store::{Error, Result, version};
 
-use super::{bundle::Bundle, policy::endorse};
+use super::{bundle::Bundle, give_way::let_due_events_pass, policy::endorse};
 use crate::{
     FederationLayer,
     keys::{
         search::BackoffUse,
         verify::{Checked, verify_each},
     },
-    mend::let_due_events_pass,
     request::request,
 };
 

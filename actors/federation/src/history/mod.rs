@@ -4,4 +4,5 @@ pub(crate) mod backfill;
 mod blanks;
 pub(crate) mod bundle;
 pub(crate) mod fetch;
+mod give_way;
 pub(crate) mod policy;

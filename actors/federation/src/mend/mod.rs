@@ -15,14 +15,13 @@ use std::{
 use async_trait::async_trait;
 use futures_util::{FutureExt, future::join};
 use parking_lot::Mutex;
-use ruma::{OwnedEventId, OwnedRoomId, OwnedServerName, RoomId, ServerName};
+use ruma::{OwnedRoomId, OwnedServerName, RoomId, ServerName};
 use tokio::sync::Notify;
-use weft_event::Pdu;
 use weft_room::{Chore, OwnView, Queue, Review, incomplete_rooms};
 use weft_store::{
     Backlog, Error, Result,
     db::Notice,
-    shell::{KeyedLock, Progress, Pumps, Work},
+    shell::{Progress, Pumps, Work},
 };
 
 use self::rounds::Schedule;
@@ -43,13 +42,11 @@ struct Interest {
 pub struct Menders {
     workers: Pumps<Mender>,
     interests: Mutex<BTreeMap<OwnedRoomId, Interest>>,
-    /// Held for a chore, which a repair may do too.
-    chores: KeyedLock<OwnedRoomId>,
 }
 
 impl Menders {
     pub fn new(idle: Duration) -> Self {
-        Self { workers: Pumps::new(idle), interests: Mutex::default(), chores: KeyedLock::default() }
+        Self { workers: Pumps::new(idle), interests: Mutex::default() }
     }
 
     pub fn backlogs(&self) -> Vec<Backlog> {
@@ -119,7 +116,7 @@ impl Work for Mender {
 
     async fn step(&mut self, hs: &Arc<FederationLayer>) -> Result<Progress> {
         let room = &*self.room;
-        let busy = hs.menders.chores.lock(room.to_owned()).await;
+        let busy = hs.chores.lock(room.to_owned()).await;
         let Some(chore) = OwnView::open(hs, room)?.map(|view| view.chore()).transpose()? else {
             hs.menders.watch(room, BTreeSet::new());
             return Ok(Progress::Idle);
@@ -203,33 +200,10 @@ async fn give_turns(hs: &Arc<FederationLayer>, room: &RoomId, review: Review) ->
 /// Returns once the room has done all that it can with what it has.
 pub(crate) async fn settle(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<()> {
     loop {
-        let _busy = hs.menders.chores.lock(room.to_owned()).await;
+        let _busy = hs.chores.lock(room.to_owned()).await;
         let Some(chore) = OwnView::required(hs, room)?.chore()? else { return Ok(()) };
         carry_out(hs, room, chore).await?;
     }
-}
-
-/// Gives the room a moment to take in the events whose wait is over, if `pushed` follows one that waits. It would be shown
-/// ahead of them, with a state that lacks them. Says whether that was long enough.
-pub(crate) async fn let_due_events_pass(hs: &Arc<FederationLayer>, room: &RoomId, pushed: &[Pdu]) -> Result<bool> {
-    let view = OwnView::required(hs, room)?;
-    let mut parents = pushed.iter().flat_map(|pdu| &pdu.prev_events);
-    let waits = |any, id: &OwnedEventId| Ok::<_, Error>(any || view.is_kept(id)? && !view.has_placed(id)?);
-    if view.waiting_events()? == 0 || !parents.try_fold(false, waits)? {
-        return Ok(true);
-    }
-    drop(view);
-    let passed = async {
-        loop {
-            let busy = hs.menders.chores.lock(room.to_owned()).await;
-            if OwnView::required(hs, room)?.chore()?.is_none() {
-                return Ok(true);
-            }
-            drop(busy);
-            hs.rt.clock.sleep(CHORES_EVERY / 50).await;
-        }
-    };
-    hs.rt.clock.timeout(CHORES_EVERY, passed).await.unwrap_or(Ok(false))
 }
 
 /// `first`, and then up to `others` of the room's other servers.

@@ -68,7 +68,7 @@ pub(crate) async fn try_all_now(hs: &Arc<FederationLayer>, room: &RoomId) -> Res
 /// Queues every event of which a copy waits for another try.
 pub(super) async fn retry_kept(hs: &Arc<FederationLayer>, room: &RoomId) -> Result<()> {
     // They are taken in order only once all are queued.
-    let _busy = hs.menders.chores.lock(room.to_owned()).await;
+    let _busy = hs.chores.lock(room.to_owned()).await;
     let mut cursor = None;
     loop {
         let due_events = OwnView::required(hs, room)?.retries(cursor, EVENTS_PER_ROUND)?;
