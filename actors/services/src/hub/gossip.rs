@@ -53,6 +53,8 @@ pub(super) async fn hear(hs: &Arc<FederationLayer>, origin: &ServerName, news: N
     if !hs.config.hub.enabled || !ledger::has_had_charter(&reader, &id)? {
         return Ok(());
     }
+    // News of which nothing passes is no greeting: two servers that drop each other's proofs would answer for ever.
+    let greeting = news.attestations.is_empty() && news.proofs.is_empty();
     let (mut sound, mut outage) = (News { complaint: news.complaint, ..News::of(&id, None) }, Ok(()));
     let mut passes = |checked: Result<()>| match checked {
         Err(error) if error.is_transient() => {
@@ -75,7 +77,7 @@ pub(super) async fn hear(hs: &Arc<FederationLayer>, origin: &ServerName, news: N
         }
     }
     let origin = origin.to_owned();
-    hs.room(&id, move |room| ledger::hear(room, &origin, sound)).await?;
+    hs.room(&id, move |room| ledger::hear(room, &origin, sound, greeting)).await?;
     outage
 }
 

@@ -221,8 +221,7 @@ fn convict(room: &mut Room<'_>, proof: Proof) -> Result<()> {
 }
 
 /// Takes in what `origin` sent, whose signatures have been checked, and tells it what it turns out to lack.
-pub(super) fn hear(room: &mut Room<'_>, origin: &ServerName, news: News) -> Result<()> {
-    let greeting = news.attestations.is_empty() && news.proofs.is_empty();
+pub(super) fn hear(room: &mut Room<'_>, origin: &ServerName, news: News, greeting: bool) -> Result<()> {
     news.proofs.into_iter().try_for_each(|proof| convict(room, proof))?;
     let (mut reply, mut gained) = (News::of(room.id, None), Vec::new());
     for attestation in news.attestations {
