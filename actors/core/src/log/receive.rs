@@ -6,6 +6,7 @@ use weft_store::{Error, Result};
 
 use super::{
     expiry::Horizon,
+    incomplete::is_vital,
     merge::Tip,
     record::{
         event::{EventNo, Fate, States, StoredEvent},
@@ -68,7 +69,8 @@ impl Room<'_> {
         let is_premature = match receipt {
             Receipt::SoftFailed(_) => true,
             Receipt::Rejected(_) => {
-                placement.is_some() && self.is_waiting(&pdu.id)? && !self.data().is_passed_over(&pdu.id)?
+                let matters = is_vital(&pdu.kind, pdu.state_key.as_deref()) || self.is_waiting(&pdu.id)?;
+                placement.is_some() && matters && !self.data().is_passed_over(&pdu.id)?
             }
             _ => false,
         };
