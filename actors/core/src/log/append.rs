@@ -66,6 +66,9 @@ impl Room<'_> {
         if pdu.state_key.is_none() && pdu.content.get() == "{}" && !self.is_local(&pdu.sender) {
             self.note_if_hidden(event, states.before)?;
         }
+        if pdu.prev_events.len() > 1 && self.is_local(&pdu.sender) {
+            self.note_own_merge();
+        }
 
         self.follow_waiting(&replaced)?;
         self.follow_strays(&mut replaced);

@@ -11,7 +11,7 @@ use weft_store::Result;
 use crate::log::{
     record::{
         data::RoomData,
-        event::{EventNo, Fate},
+        event::EventNo,
         state::{StateId, Visibility},
     },
     turn::Room,
@@ -28,6 +28,8 @@ pub struct Blank {
     event: EventNo,
     pub id: OwnedEventId,
     pub since_ms: u64,
+    /// It is state, and no event of ours has merged the extremities since it became current.
+    unmerged: bool,
 }
 
 impl RoomData<'_> {
@@ -39,12 +41,11 @@ impl RoomData<'_> {
 }
 
 impl Room<'_> {
-    /// Whether `event` came as part of the room's history, and without its content. A state comes whole.
+    /// Whether `event` came without its content. The state at a gap can too, since it is fetched event by event.
     fn is_blank(&self, event: EventNo) -> Result<bool> {
         let stored = self.data().shared(event)?;
         Ok(stored.content_text() == "{}"
             && stored.redacted_by.is_none()
-            && stored.fate != Fate::Outlier
             && Unverified::parse_historic(&stored.raw()?, &self.rules).is_ok_and(|copy| !copy.is_whole()))
     }
 
@@ -52,10 +53,19 @@ impl Room<'_> {
     pub(crate) fn note_if_blank(&mut self, event: EventNo) -> Result<()> {
         let listed = self.lacks.blanks.iter().any(|blank| blank.event == event);
         if !listed && self.lacks.blanks.len() < MAX_BLANKS && self.is_blank(event)? {
-            let id = self.data().shared(event)?.id.clone();
-            self.lacks.blanks.push(Blank { event, id, since_ms: self.now_ms });
+            let stored = self.data().shared(event)?;
+            let (id, unmerged) = (stored.id.clone(), stored.state_key.is_some());
+            self.lacks.blanks.push(Blank { event, id, since_ms: self.now_ms, unmerged });
         }
         Ok(())
+    }
+
+    /// Called when an event of ours merges extremities. State that was current only here then becomes so for the peers,
+    /// who give it whole, so the asking starts afresh.
+    pub(crate) fn note_own_merge(&mut self) {
+        for blank in self.lacks.blanks.iter_mut().filter(|blank| blank.unmerged) {
+            (blank.since_ms, blank.unmerged) = (self.now_ms, false);
+        }
     }
 
     /// Called when another server's message is appended. No peer is given a redacted copy of open history.
