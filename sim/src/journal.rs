@@ -1,6 +1,7 @@
 //! What a run leaves behind: a digest of everything that happened, its marks, its story and its violations.
 
 use std::{
+    collections::BTreeSet,
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
     time::Duration,
@@ -28,6 +29,8 @@ struct Entries {
     violations: Vec<Violation>,
     happenings: Vec<Happening>,
     histories: Vec<History>,
+    /// The events that went by `/send_join`.
+    handshakes: BTreeSet<String>,
 }
 
 /// Simulated time since the run began. Zero outside a host.
@@ -74,12 +77,21 @@ impl Journal {
         }
     }
 
+    pub(crate) fn note_handshake(&self, event: String) {
+        self.0.lock().handshakes.insert(event);
+    }
+
+    pub(crate) fn went_by_handshake(&self, event: &str) -> bool {
+        self.0.lock().handshakes.contains(event)
+    }
+
     pub(crate) fn keep(&self, history: History) {
         self.0.lock().histories.push(history);
     }
 
     pub(crate) fn report(&self, seed: u64, servers: usize, elapsed: Duration) -> Report {
-        let Entries { digest, marks, mut violations, mut happenings, histories } = std::mem::take(&mut *self.0.lock());
+        let Entries { digest, marks, mut violations, mut happenings, histories, .. } =
+            std::mem::take(&mut *self.0.lock());
         violations.sort_by_key(|violation| violation.checker);
         happenings.iter_mut().for_each(|happening| happening.until = happening.until.min(elapsed));
         happenings.sort_by_key(|happening| happening.from);

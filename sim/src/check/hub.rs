@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use weft_services::hub::HUB;
 
-use super::History;
+use super::{History, history::Event};
 use crate::{
     Checker,
     cluster::items,
@@ -43,13 +43,20 @@ pub async fn check(
 fn one_order(stage: &Stage, history: &History, timelines: &[(Person, Vec<Value>)]) {
     let journal = &stage.cluster.journal;
     journal.mark("hub_orderly", 1);
+    let unordered = authorised_elsewhere(stage, history);
     let since = history.events.iter().enumerate().skip_while(|(_, event)| event.pdu["type"] != HUB);
-    if let Some((_, event)) = since.skip(1).find(|(place, event)| event.parents != [place - 1]) {
+    let chain = Vec::from_iter(since.filter(|(_, event)| !unordered.contains(event.id.as_str())));
+    let forks = |pair: &&[(usize, &Event)]| {
+        let [(last, _), (place, event)] = [pair[0], pair[1]];
+        if unordered.is_empty() { event.parents != [last] } else { !history.is_ancestor(last, place) }
+    };
+    if let Some([_, (_, event)]) = chain.windows(2).find(forks) {
         let message = format!("room {} forks at {}, under a healthy hub", history.room, history.describe(&event.id));
         journal.violation(Checker::Hub.says(message).at(&event.id));
     }
     let order = |events: &[Value]| {
-        Vec::from_iter(events.iter().skip_while(|event| event["type"] != HUB).map(|event| event["event_id"].clone()))
+        let ids = events.iter().skip_while(|event| event["type"] != HUB).filter_map(|event| event["event_id"].as_str());
+        Vec::from_iter(ids.filter(|id| !unordered.contains(id)).map(str::to_owned))
     };
     let (first, expected) = (timelines[0].0, order(&timelines[0].1));
     if let Some((other, _)) = timelines.iter().find(|(_, events)| expected.is_empty() || order(events) != expected) {
@@ -57,6 +64,14 @@ fn one_order(stage: &Stage, history: &History, timelines: &[(Person, Vec<Value>)
             format!("in room {}, {first} and {other} have different timelines under a healthy hub", history.room);
         journal.violation(Checker::Hub.says(message).on(other.server));
     }
+}
+
+/// The joins that a participant sent through another server once the room had been restricted. No hub orders those.
+fn authorised_elsewhere<'a>(stage: &Stage, history: &'a History) -> BTreeSet<&'a str> {
+    let restricts =
+        |event: &Event| event.pdu["content"]["join_rule"].as_str().is_some_and(|it| it.ends_with("restricted"));
+    let since = history.events.iter().skip_while(|event| !restricts(event));
+    since.map(|event| event.id.as_str()).filter(|id| stage.cluster.journal.went_by_handshake(id)).collect()
 }
 
 fn verdicts(stage: &Stage, room: &Room, server: usize, status: &Value) {

@@ -15,6 +15,7 @@ use std::{
 
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use turmoil::net::TcpStream;
@@ -206,6 +207,12 @@ impl Socket {
         let traffic = Traffic::of(&line)?;
         if let Some((_, mark)) = TELLING.iter().find(|(start, _)| server.is_some() && line.starts_with(start)) {
             self.journal.mark(mark, 1);
+        }
+        if traffic == Traffic::Join
+            && let Some(path) = String::from_utf8_lossy(arrived).split([' ', '?']).nth(1)
+            && let Some((_, event)) = path.rsplit_once('/')
+        {
+            self.journal.note_handshake(percent_decode_str(event).decode_utf8_lossy().into_owned());
         }
         let submits = line.contains(SUBMIT_PATH);
         let stall = submits.then_some((Ignored::Submissions, "hub_stall"));

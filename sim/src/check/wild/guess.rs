@@ -215,7 +215,9 @@ impl Judge<'_> {
             client.shown.iter().rev().copied().filter(|other| *other != tip && client.may_be_tip(history, *other));
         let tips = Vec::from_iter(tips);
         // A short timeline does not show the other extremities, and three can lose a slot that any two of them keep.
-        let rivals = Vec::from_iter(states.values().copied().filter(|other| beside.contains(other)));
+        // A room that comes afresh shows none, not even those from before a gap.
+        let is_unseen = |other: &usize| beside.contains(other) || client.shown.iter().all(|shown| shown > other);
+        let rivals = Vec::from_iter(states.values().copied().filter(is_unseen));
         let pairs = rivals.iter().flat_map(|first| {
             let apart = move |second: &&usize| first < *second && !history.is_ancestor(*first, **second);
             rivals.iter().filter(apart).map(|second| vec![*first, *second])
