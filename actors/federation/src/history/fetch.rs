@@ -66,9 +66,16 @@ struct Missing {
     past: BTreeSet<OwnedEventId>,
 }
 
-/// Takes in what `pdu` follows, but not `pdu`.
+/// Takes in the parents of an event that `origin` offers. It has yet to log that event, so it can't trace what lies behind it.
 pub async fn fetch_parents(hs: &Arc<FederationLayer>, origin: &ServerName, pdu: &Pdu) -> Result<()> {
-    Fetcher::new(hs, origin, &pdu.room)?.history(pdu).await.map(drop)
+    let fetcher = Fetcher::new(hs, origin, &pdu.room)?;
+    for id in &pdu.prev_events {
+        let is_missing = fetcher.view().and_then(|view| Ok(!view.can_follow(id)? && !view.is_kept(id)?))?;
+        if is_missing && let Some(parent) = fetcher.verified_event(id, Unverified::parse).await? {
+            fetcher.complete(&parent).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Takes in the events between ours and a `join` that `origin` has accepted. If they can't all be had, this gives the whole
@@ -420,16 +427,24 @@ impl<'a> Fetcher<'a> {
         bundle.store(self.hs, KEY_PATIENCE).await
     }
 
+    /// The event `id`, if it can be had and verified.
+    async fn verified_event(
+        &self,
+        id: &EventId,
+        parse: fn(&RawValue, &RoomVersionRules) -> Result<Unverified>,
+    ) -> Result<Option<Pdu>> {
+        let event = self.event(id.to_owned()).await?.and_then(|json| parse(&json, &self.rules).ok());
+        let event = Vec::from_iter(event.filter(|event| event.claims().id == id && event.claims().room == self.room));
+        let checked = verify_each(self.hs, event, &self.rules, KEY_PATIENCE, BackoffUse::Routine).await?.pop();
+        Ok(checked.filter(|checked| checked.flaw.is_none()).map(|checked| checked.pdu))
+    }
+
     /// Stores the event `id` beside the log, if it can be had, verified and judged.
     pub async fn obtain(&self, id: &EventId) -> Result<()> {
         if self.view()?.has(id)? {
             return Ok(());
         }
-        let event =
-            self.event(id.to_owned()).await?.and_then(|json| Unverified::parse_historic(&json, &self.rules).ok());
-        let event = Vec::from_iter(event.filter(|event| event.claims().id == id && event.claims().room == self.room));
-        let checked = verify_each(self.hs, event, &self.rules, KEY_PATIENCE, BackoffUse::Routine).await?.pop();
-        let Some(Checked { pdu, flaw: None }) = checked else { return Ok(()) };
+        let Some(pdu) = self.verified_event(id, Unverified::parse_historic).await? else { return Ok(()) };
         if !self.has_met_all(&pdu.auth_events)? {
             self.auth_chain(id).await?;
         }
