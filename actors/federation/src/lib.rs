@@ -33,7 +33,7 @@ pub use self::{
     history::{
         backfill::{event_at, fill_page},
         bundle::{Bundle, is_unverifiable},
-        fetch::{bridge_to_join, fetch_parents},
+        fetch::{bridge_to_join, fetch_parent},
         policy::{admit_endorsed, endorse},
     },
     intake::{

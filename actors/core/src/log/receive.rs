@@ -69,7 +69,10 @@ impl Room<'_> {
         let is_premature = match receipt {
             Receipt::SoftFailed(_) => true,
             Receipt::Rejected(_) => {
-                let matters = is_vital(&pdu.kind, pdu.state_key.as_deref()) || self.is_waiting(&pdu.id)?;
+                // What its own auth events forbid stays rejected, and a stranger must not fill the queue with it.
+                let matters = self.is_waiting(&pdu.id)?
+                    || is_vital(&pdu.kind, pdu.state_key.as_deref())
+                        && matches!(self.cited_auth(pdu)?, Ok((_, Ok(()))));
                 placement.is_some() && matters && !self.data().is_passed_over(&pdu.id)?
             }
             _ => false,

@@ -66,13 +66,14 @@ struct Missing {
     past: BTreeSet<OwnedEventId>,
 }
 
-/// Takes in the parents of an event that `origin` offers. It has yet to log that event, so it can't trace what lies behind it.
-pub async fn fetch_parents(hs: &Arc<FederationLayer>, origin: &ServerName, pdu: &Pdu) -> Result<()> {
-    let fetcher = Fetcher::new(hs, origin, &pdu.room)?;
+/// Takes in a missing parent of an event that `origin` offers. It has yet to log that event, so it can't trace what lies behind
+/// it. One parent may cost as much as a pushed event, so any other is left for the next offer.
+pub async fn fetch_parent(hs: &Arc<FederationLayer>, origin: &ServerName, pdu: &Pdu) -> Result<()> {
+    let fetcher = Fetcher { gives_way: true.into(), ..Fetcher::new(hs, origin, &pdu.room)? };
     for id in &pdu.prev_events {
-        let is_missing = fetcher.view().and_then(|view| Ok(!view.can_follow(id)? && !view.is_kept(id)?))?;
-        if is_missing && let Some(parent) = fetcher.verified_event(id, Unverified::parse).await? {
-            fetcher.complete(&parent).await?;
+        if fetcher.view().and_then(|view| Ok(!view.can_follow(id)? && !view.is_kept(id)?))? {
+            let Some(parent) = fetcher.verified_event(id, Unverified::parse).await? else { break };
+            return fetcher.complete(&parent).await;
         }
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::StatusCode;
 use ruma::{OwnedEventId, RoomId, ServerName, api::error::ErrorCode};
 use weft_event::{Pdu, Unverified};
-use weft_federation::{FederationLayer, await_join, fetch_parents, verify_pdu};
+use weft_federation::{FederationLayer, await_join, fetch_parent, verify_pdu};
 use weft_room::{OwnView, Room, ServerView};
 use weft_store::{Error, Result, plants::planted, version};
 
@@ -43,7 +43,7 @@ pub async fn answer(
 
     let (mut floor, mut known) = (None, None);
     if let Some(first) = chain.first() {
-        fetch_parents(hs, origin, first).await?;
+        fetch_parent(hs, origin, first).await?;
         (floor, known) = (Some(Floor::take(hs, room, origin).await?), Some((first.prev_events.clone(), first.depth)));
     }
     let turn = hs.room_patiently(room, move |room| {
